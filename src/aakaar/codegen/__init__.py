@@ -1,0 +1,1 @@
+"""Kernels to loops to text. Each target has its own schedules and its own emitter."""

@@ -1,0 +1,305 @@
+"""Write loop IR in the order that it reads.
+
+    with b.loop(rows) as row:
+        x = b.load(source, b.index(row * width), lanes=8)
+        b.store(result, b.index(row * 8), b.mul(x, 2.0))
+
+Equal values are made once, and each is placed in the outermost block where its operands exist.
+That does the work of LLVM's own IR passes, which would double the time to compile.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from aakaar.ir import index as ix
+from aakaar.ir.dtypes import DType, Number, bool_, coerce, int64
+from aakaar.ir.index import Index
+from aakaar.ir.loops import (
+    Assign,
+    If,
+    Instruction,
+    Let,
+    Loop,
+    Memory,
+    Program,
+    Space,
+    Statement,
+    Store,
+    Value,
+)
+from aakaar.ir.ops import COMPARISONS, Op
+
+Operand = Value | Number
+SCRATCH_ALIGNMENT = 64
+
+
+class _Block:
+    def __init__(self, conditional: bool = False) -> None:
+        self.statements: list[Statement] = []
+        self.known: dict[object, Value] = {}
+        self.conditional = conditional
+
+
+def constant(value: Number, dtype: DType, lanes: int = 1) -> Value:
+    value = coerce(value, dtype)
+    return Value(repr(value), dtype, lanes, value)  # the name tells -0.0 from 0.0
+
+
+class Builder:
+    def __init__(self) -> None:
+        self._blocks = [_Block()]
+        self._depths: dict[str, int] = {}
+        self._numbers = itertools.count()
+        self._named: dict[str, Value] = {}  # what each index variable and symbol stands for
+        self._memories: list[Memory] = []
+        self._scalars: list[Value] = []
+        self._symbols: list[Value] = []
+        self._tasks: Index = 0
+        self._scratch_bytes: Index = 0
+
+    def finish(self) -> Program:
+        return Program(
+            tuple(self._memories),
+            tuple(self._scalars),
+            tuple(self._symbols),
+            self._blocks[0].statements,
+            self._tasks,
+            self._scratch_bytes,
+        )
+
+    # Arguments
+
+    def memory(self, name: str, space: Space, dtype: DType) -> Memory:
+        self._memories.append(Memory(name, space, dtype))
+        return self._memories[-1]
+
+    def scratch(self, name: str, dtype: DType, size: Index) -> Memory:
+        start = self.index(self._scratch_bytes)
+        lines = ix.ceil_divide(size * dtype.itemsize, SCRATCH_ALIGNMENT)
+        self._scratch_bytes += lines * SCRATCH_ALIGNMENT
+        self._memories.append(Memory(name, Space.SCRATCH, dtype, start))
+        return self._memories[-1]
+
+    def scalar(self, dtype: DType) -> Value:
+        self._scalars.append(Value(f"a{len(self._scalars)}", dtype))
+        return self._scalars[-1]
+
+    # Control
+
+    @contextmanager
+    def loop(self, trips: Index, parallel: bool = False) -> Iterator[Index]:
+        """Count from 0 to `trips`. The parallel loop shares its iterations among threads."""
+        if parallel:
+            self._tasks = trips
+        elif trips == 1:
+            yield 0
+            return
+        count = self.index(trips)
+        self._blocks.append(_Block())
+        counter = self._fresh("i", int64, 1, len(self._blocks) - 1)
+        yield self.as_index(counter, 0, ix.bounds(trips)[1] - 1)
+        body = self._blocks.pop().statements
+        self._blocks[-1].statements.append(Loop(counter, count, parallel, body))
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        self._blocks.append(_Block(conditional=True))
+        yield
+        body = self._blocks.pop().statements
+        self._blocks[-1].statements.append(If(condition, body))
+
+    def accumulator(self, initial: Value) -> Value:
+        accumulator = self._fresh("acc", initial.dtype, initial.lanes, len(self._blocks) - 1)
+        self.assign(accumulator, initial)
+        return accumulator
+
+    def assign(self, accumulator: Value, value: Value) -> None:
+        self._blocks[-1].statements.append(
+            Assign(accumulator, self.splat(value, accumulator.lanes))
+        )
+
+    def read(self, accumulator: Value) -> Value:
+        return self._here(Instruction.READ, accumulator.dtype, accumulator.lanes, (accumulator,))
+
+    # Memory
+
+    def load(
+        self, memory: Memory, offset: Value, lanes: int = 1, mask: Value | None = None
+    ) -> Value:
+        """Consecutive elements from `offset`, or with a vector of offsets, one from each."""
+        op = Instruction.LOAD if offset.lanes == 1 else Instruction.GATHER
+        lanes = max(lanes, offset.lanes)
+        operands = (offset,) if mask is None else (offset, self.splat(mask, lanes))
+        if memory.space is not Space.INPUT:
+            return self._here(op, memory.dtype, lanes, operands, memory)
+        # A load may be out of bounds outside its `if`, and a vector one outside a loop of no trips.
+        depths = range(len(self._blocks))
+        floor = max(d for d in depths if d == 0 or lanes > 1 or self._blocks[d].conditional)
+        return self._shared(op, memory.dtype, lanes, operands, memory, floor)
+
+    def store(self, memory: Memory, offset: Value, value: Value, mask: Value | None = None) -> None:
+        self._blocks[-1].statements.append(Store(memory, offset, value, mask))
+
+    def prefetch(self, memory: Memory, offset: Value) -> None:
+        self._here(Instruction.PREFETCH, bool_, 1, (offset,), memory)
+
+    # Arithmetic
+
+    def apply(self, op: Op, *operands: Operand) -> Value:
+        """Numbers take the type of the values beside them, and scalars spread to their lanes."""
+        typed = operands[1:] if op is Op.WHERE else operands
+        dtype = next(x.dtype for x in typed if isinstance(x, Value))
+        values = [x if isinstance(x, Value) else constant(x, dtype) for x in operands]
+        lanes = max(value.lanes for value in values)
+        spread = tuple(self.splat(value, lanes) for value in values)
+        return self._shared(op, bool_ if op in COMPARISONS else dtype, lanes, spread)
+
+    def add(self, a: Operand, b: Operand) -> Value:
+        return self.apply(Op.ADD, a, b)
+
+    def sub(self, a: Operand, b: Operand) -> Value:
+        return self.apply(Op.SUB, a, b)
+
+    def mul(self, a: Operand, b: Operand) -> Value:
+        return self.apply(Op.MUL, a, b)
+
+    def fma(self, a: Operand, b: Operand, c: Operand) -> Value:
+        return self.apply(Op.FMA, a, b, c)
+
+    def less(self, a: Operand, b: Operand) -> Value:
+        return self.apply(Op.LT, a, b)
+
+    def select(self, condition: Value, then: Operand, otherwise: Operand) -> Value:
+        return self.apply(Op.WHERE, condition, then, otherwise)
+
+    def cast(self, x: Value, dtype: DType) -> Value:
+        return x if x.dtype is dtype else self._shared(Op.CAST, dtype, x.lanes, (x,))
+
+    def bitcast(self, x: Value, dtype: DType) -> Value:
+        return self._shared(Instruction.BITCAST, dtype, x.lanes, (x,))
+
+    def call(self, function: str, *operands: Value) -> Value:
+        """A C math function on each lane. It stays in its block, which may be a rare path."""
+        lanes = max(x.lanes for x in operands)
+        spread = tuple(self.splat(x, lanes) for x in operands)
+        depth = len(self._blocks) - 1
+        floor = depth if self._blocks[depth].conditional else 0
+        return self._shared(Instruction.CALL, operands[0].dtype, lanes, spread, function, floor)
+
+    # Lanes
+
+    def splat(self, x: Value, lanes: int) -> Value:
+        if x.lanes == lanes:
+            return x
+        if x.constant is not None:
+            return x._replace(lanes=lanes)
+        return self._shared(Instruction.SPLAT, x.dtype, lanes, (x,))
+
+    def lane_numbers(self, lanes: int, dtype: DType = int64) -> Value:
+        return self._shared(Instruction.LANES, dtype, lanes, ())
+
+    def shuffle(self, a: Value, b: Value, picks: Sequence[int]) -> Value:
+        return self._shared(Instruction.SHUFFLE, a.dtype, len(picks), (a, b), tuple(picks))
+
+    def any(self, flags: Value) -> Value:
+        return flags if flags.lanes == 1 else self._shared(Instruction.ANY, bool_, 1, (flags,))
+
+    # Indices
+
+    def as_index(self, value: Value, low: Index, high: Index) -> Index:
+        """Let an int64 value that lies in `low..high` take part in index arithmetic."""
+        if value.constant is not None:
+            return int(value.constant)
+        self._named[value.name] = value
+        return ix.variable(value.name, low, high)
+
+    def least(self, a: Index, b: Index) -> Index:
+        """The smaller of two non-negative indices, of which `a` has the tighter upper bound."""
+        if ix.provably_at_most(a, b):
+            return a
+        if ix.provably_at_most(b, a):
+            return b
+        value = self.apply(Op.MINIMUM, self.index(a), self.index(b))
+        return self.as_index(value, 0, ix.bounds(a)[1])
+
+    def index(self, index: Index) -> Value:
+        """Compute an index, adding first the terms that change least often."""
+        parts = [self._monomial(atoms, factor) for atoms, factor in ix.terms(index).items()]
+        parts.sort(key=lambda part: (part.lanes, part.constant is not None, self._depth(part)))
+        total = parts[0] if parts else constant(0, int64)
+        for part in parts[1:]:
+            total = self.add(total, part)
+        return total
+
+    def _monomial(self, atoms: ix.Monomial, coefficient: int) -> Value:
+        factors = sorted(map(self._atom, atoms), key=self._depth)
+        total = constant(coefficient, int64)
+        for factor in factors:
+            total = factor if total.constant == 1 else self.mul(factor, total)
+        return total
+
+    def _atom(self, atom: ix.Atom) -> Value:
+        if isinstance(atom, ix.Division):
+            return self._division(atom)
+        if isinstance(atom, ix.Symbol) and atom.text not in self._named:
+            self._symbols.append(Value(atom.text, int64))
+            self._named[atom.text] = self._symbols[-1]
+        return self._named[atom.text]
+
+    def _division(self, atom: ix.Division) -> Value:
+        dividend, divisor = self.index(atom.dividend), self.index(atom.divisor)
+        divisor = self.splat(divisor, dividend.lanes)
+        if ix.provably_at_most(0, atom.dividend):
+            op = Instruction.MODULUS if atom.is_remainder else Instruction.QUOTIENT
+            return self._shared(op, int64, dividend.lanes, (dividend, divisor))
+        left = self.apply(Op.FMOD, dividend, divisor)
+        negative = self.less(left, 0)
+        if atom.is_remainder:
+            return self.select(negative, self.add(left, divisor), left)
+        return self.sub(self.apply(Op.DIV, dividend, divisor), self.cast(negative, int64))
+
+    # Placement
+
+    def _depth(self, value: Value) -> int:
+        return self._depths.get(value.name, 0)
+
+    def _fresh(self, prefix: str, dtype: DType, lanes: int, depth: int) -> Value:
+        value = Value(f"{prefix}{next(self._numbers)}", dtype, lanes)
+        self._depths[value.name] = depth
+        return value
+
+    def _here(
+        self,
+        op: Instruction,
+        dtype: DType,
+        lanes: int,
+        operands: tuple[Value, ...],
+        attribute: Any = None,
+    ) -> Value:
+        """Emit something whose value depends on when it runs."""
+        result = self._fresh("v", dtype, lanes, len(self._blocks) - 1)
+        self._blocks[-1].statements.append(Let(result, op, operands, attribute))
+        return result
+
+    def _shared(
+        self,
+        op: Op | Instruction,
+        dtype: DType,
+        lanes: int,
+        operands: tuple[Value, ...],
+        attribute: Any = None,
+        floor: int = 0,
+    ) -> Value:
+        """Emit a pure value, or find it, as far out as its operands and `floor` allow."""
+        depth = max([floor, *map(self._depth, operands)])
+        block = self._blocks[depth]
+        key = (op, dtype, lanes, operands, attribute)
+        result = block.known.get(key)
+        if result is None:
+            result = block.known[key] = self._fresh("v", dtype, lanes, depth)
+            block.statements.append(Let(result, op, operands, attribute))
+        return result

@@ -1,0 +1,1 @@
+"""Schedules, vector math and the LLVM emitter for CPUs."""

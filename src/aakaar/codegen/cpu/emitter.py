@@ -1,0 +1,299 @@
+"""Translate loop IR to LLVM IR, statement by statement.
+
+Every kernel is `void kernel(i64* arguments, i64 first_task, i64 end_task, ptr scratch)`.
+Accumulators become phi nodes here, so the module needs no optimization pass.
+"""
+
+from __future__ import annotations
+
+import itertools
+
+from aakaar.codegen.cpu import llvm_text as text
+from aakaar.codegen.cpu.target import Target
+from aakaar.ir import dtypes
+from aakaar.ir.dtypes import DType
+from aakaar.ir.loops import (
+    Assign,
+    If,
+    Instruction,
+    Let,
+    Loop,
+    Memory,
+    Program,
+    Statement,
+    Store,
+    Value,
+    walk,
+)
+from aakaar.ir.ops import Op
+
+
+def emit(program: Program, target: Target) -> str:
+    emitter = _Emitter(target)
+    emitter.arguments(program)
+    emitter.block(program.body)
+    width = 8 * target.vector_bytes
+    return "\n".join(
+        [
+            f'target triple = "{target.triple}"',
+            "",
+            "define void @kernel(ptr %arguments, i64 %first, i64 %end, ptr %scratch) nounwind",
+            f'    "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}" {{',
+            "entry:",
+            *emitter.lines,
+            "  ret void",
+            "}",
+            *emitter.declarations.values(),
+            "",
+        ]
+    )
+
+
+class _Emitter:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.lines: list[str] = []
+        self.declarations: dict[str, str] = {}
+        self.spelling: dict[str, str] = {}  # of each value, and of what each accumulator holds now
+        self.label = "entry"
+        self.numbers = itertools.count()
+
+    def let(self, expression: str) -> str:
+        name = f"%t{next(self.numbers)}"
+        self.lines.append(f"  {name} = {expression}")
+        return name
+
+    def do(self, instruction: str) -> None:
+        self.lines.append("  " + instruction)
+
+    def start(self, label: str) -> None:
+        self.lines.append(f"{label}:")
+        self.label = label
+
+    def name(self, value: Value) -> str:
+        if value.constant is not None:
+            return text.literal(value.constant, value.dtype, value.lanes)
+        return self.spelling[value.name]
+
+    def typed(self, value: Value) -> str:
+        return f"{text.type_of(value)} {self.name(value)}"
+
+    def call(self, result: str, function: str, *arguments: tuple[str, str]) -> str:
+        types = ", ".join(kind for kind, _ in arguments)
+        self.declarations[function] = f"declare {result} @{function}({types})"
+        return f"call {result} @{function}({', '.join(' '.join(pair) for pair in arguments)})"
+
+    def arguments(self, program: Program) -> None:
+        passed = [(memory.name, "ptr") for memory in program.memories if memory.start is None]
+        passed += [(value.name, text.type_of(value)) for value in program.scalars + program.symbols]
+        for slot, (name, kind) in enumerate(passed):
+            address = self.let(f"getelementptr i64, ptr %arguments, i64 {slot}")
+            self.do(f"%{name} = load {kind}, ptr {address}")
+            self.spelling[name] = f"%{name}"
+
+    def block(self, body: list[Statement]) -> None:
+        for statement in body:
+            match statement:
+                case Let(result):
+                    self.spelling[result.name] = self.value(statement)
+                case Assign(accumulator, value):
+                    self.spelling[accumulator.name] = self.name(value)
+                case Store():
+                    self.store(statement)
+                case Loop():
+                    self.loop(statement)
+                case If():
+                    self.branch(statement)
+
+    def carried(self, body: list[Statement]) -> dict[Value, str]:
+        """The outer accumulators that `body` assigns, with what they hold before it."""
+        assigned = (s.accumulator for s in walk(body) if isinstance(s, Assign))
+        return {acc: self.spelling[acc.name] for acc in assigned if acc.name in self.spelling}
+
+    def merge(self, before: dict[Value, str], skipped_from: str, finished_at: str) -> None:
+        for accumulator, old in before.items():
+            sources = f"[{old}, %{skipped_from}], [{self.name(accumulator)}, %{finished_at}]"
+            self.spelling[accumulator.name] = self.let(f"phi {text.type_of(accumulator)} {sources}")
+
+    def loop(self, loop: Loop) -> None:
+        name, entry, before = loop.counter.name, self.label, self.carried(loop.body)
+        first, end = ("%first", "%end") if loop.parallel else ("0", self.name(loop.trips))
+        self.do(
+            f"br i1 {self.let(f'icmp slt i64 {first}, {end}')}, label %{name}.body, label %{name}.done"
+        )
+        self.start(f"{name}.body")
+        phis_at = len(self.lines)
+        self.spelling[name] = f"%{name}"
+        self.spelling.update({acc.name: f"%{acc.name}.{name}" for acc in before})
+        self.block(loop.body)
+        following = self.let(f"add nuw nsw i64 %{name}, 1")
+        more = self.let(f"icmp ne i64 {following}, {end}")
+        self.do(f"br i1 {more}, label %{name}.body, label %{name}.done")
+        last = self.label
+        self.lines[phis_at:phis_at] = [
+            f"  %{name} = phi i64 [{first}, %{entry}], [{following}, %{last}]",
+            *(
+                f"  %{acc.name}.{name} = phi {text.type_of(acc)} "
+                f"[{old}, %{entry}], [{self.name(acc)}, %{last}]"
+                for acc, old in before.items()
+            ),
+        ]
+        self.start(f"{name}.done")
+        self.merge(before, entry, last)
+
+    def branch(self, branch: If) -> None:
+        name, entry, before = f"if{next(self.numbers)}", self.label, self.carried(branch.body)
+        self.do(f"br {self.typed(branch.condition)}, label %{name}.then, label %{name}.done")
+        self.start(f"{name}.then")
+        self.block(branch.body)
+        self.do(f"br label %{name}.done")
+        last = self.label
+        self.start(f"{name}.done")
+        self.merge(before, entry, last)
+
+    def address(self, memory: Memory, offset: Value) -> str:
+        base = f"%{memory.name}"
+        if memory.start is not None:
+            base = self.let(f"getelementptr i8, ptr %scratch, {self.typed(memory.start)}")
+        return self.let(
+            f"getelementptr {text.type_name(memory.dtype)}, ptr {base}, {self.typed(offset)}"
+        )
+
+    def masked(self, mask: Value) -> tuple[str, str]:
+        """A mask as an argument. LLVM's masked intrinsics take vectors, even of one lane."""
+        kind = f"<{mask.lanes} x i1>"
+        return kind, self.let(f"bitcast {self.typed(mask)} to {kind}")
+
+    def load(self, let: Let) -> str:
+        result, (offset, *mask) = let.result, let.operands
+        lanes, element = result.lanes, text.type_name(result.dtype)
+        address, align = self.address(let.attribute, offset), result.dtype.itemsize
+        if let.op is Instruction.LOAD and not mask:
+            return self.let(f"load {text.type_of(result)}, ptr {address}, align {align}")
+        kind, overload = f"<{lanes} x {element}>", f"v{lanes}{text.suffix(result.dtype, 1)}"
+        function, pointer = f"llvm.masked.load.{overload}.p0", "ptr"
+        if let.op is Instruction.GATHER:
+            function, pointer = f"llvm.masked.gather.{overload}.v{lanes}p0", f"<{lanes} x ptr>"
+        active = self.masked(mask[0]) if mask else (f"<{lanes} x i1>", "splat (i1 true)")
+        arguments = (pointer, address), ("i32", str(align)), active, (kind, "zeroinitializer")
+        loaded = self.let(self.call(kind, function, *arguments))
+        return self.let(f"bitcast {kind} {loaded} to {text.type_of(result)}")
+
+    def store(self, store: Store) -> None:
+        value, address = store.value, self.address(store.memory, store.offset)
+        align = value.dtype.itemsize
+        if store.mask is None:
+            self.do(f"store {self.typed(value)}, ptr {address}, align {align}")
+            return
+        function = f"llvm.masked.store.{text.suffix(value.dtype, value.lanes)}.p0"
+        stored = text.type_of(value), self.name(value)
+        place = ("ptr", address), ("i32", str(align))
+        self.do(self.call("void", function, stored, *place, self.masked(store.mask)))
+
+    def value(self, let: Let) -> str:
+        result, op, operands = let.result, let.op, let.operands
+        if op in text.BINARY:
+            a, b = operands
+            return self.let(f"{text.binary(op, a.dtype)} {self.typed(a)}, {self.name(b)}")
+        if isinstance(op, Op):
+            return self.arithmetic(op, result, operands)
+        match op:
+            case Instruction.LOAD | Instruction.GATHER:
+                return self.load(let)
+            case Instruction.READ:
+                return self.name(operands[0])
+            case Instruction.SPLAT:
+                kind = text.type_of(result)
+                first = self.let(f"insertelement {kind} poison, {self.typed(operands[0])}, i32 0")
+                zeros = f"<{result.lanes} x i32> zeroinitializer"
+                return self.let(f"shufflevector {kind} {first}, {kind} poison, {zeros}")
+            case Instruction.LANES:
+                element = text.type_name(result.dtype)
+                return "<" + ", ".join(f"{element} {n}" for n in range(result.lanes)) + ">"
+            case Instruction.SHUFFLE:
+                return self.shuffle(operands[0], operands[1], let.attribute)
+            case Instruction.BITCAST:
+                return self.let(f"bitcast {self.typed(operands[0])} to {text.type_of(result)}")
+            case Instruction.ANY:
+                bits = self.let(f"bitcast {self.typed(operands[0])} to i{operands[0].lanes}")
+                return self.let(f"icmp ne i{operands[0].lanes} {bits}, 0")
+            case Instruction.PREFETCH:
+                address = "ptr", self.address(let.attribute, operands[0])
+                read_data_keep = ("i32", "0"), ("i32", "3"), ("i32", "1")
+                self.do(self.call("void", "llvm.prefetch.p0", address, *read_data_keep))
+                return "false"
+        return self.each_lane(let.attribute, result, operands)
+
+    def arithmetic(self, op: Op, result: Value, operands: tuple[Value, ...]) -> str:
+        x, kind, is_float = operands[0], text.type_of(result), result.dtype.is_floating_point
+        pairs = [(kind, self.name(operand)) for operand in operands]
+        overload = text.suffix(result.dtype, result.lanes)
+        match op:
+            case Op.CAST:
+                return self.cast(x, result.dtype)
+            case Op.WHERE:
+                return self.let("select " + ", ".join(map(self.typed, operands)))
+            case Op.NEG:
+                return self.let(
+                    f"fneg {self.typed(x)}"
+                    if is_float
+                    else f"sub {kind} zeroinitializer, {self.name(x)}"
+                )
+            case Op.NOT:
+                ones = text.literal(dtypes.coerce(-1, x.dtype), x.dtype, x.lanes)
+                return self.let(f"xor {self.typed(x)}, {ones}")
+            case Op.MAXIMUM | Op.MINIMUM:
+                return self.extreme(op, *operands)
+            case Op.FMA if not (is_float and self.target.has_fma):
+                product = self.let(f"{text.binary(Op.MUL, x.dtype)} {self.typed(x)}, {pairs[1][1]}")
+                return self.let(f"{text.binary(Op.ADD, x.dtype)} {kind} {product}, {pairs[2][1]}")
+            case Op.ABS if not is_float:
+                return self.let(self.call(kind, f"llvm.abs.{overload}", *pairs, ("i1", "false")))
+        return self.let(self.call(kind, f"llvm.{text.FLOAT_INTRINSICS[op]}.{overload}", *pairs))
+
+    def extreme(self, op: Op, a: Value, b: Value) -> str:
+        """The comparison is false on NaN and so picks `b`; only a NaN in `a` needs a test."""
+        low, high = (b, a) if op is Op.MAXIMUM else (a, b)
+        flags = text.type_name(dtypes.bool_, a.lanes)
+        wins = self.let(f"{text.binary(Op.LT, a.dtype)} {self.typed(low)}, {self.name(high)}")
+        picked = self.let(f"select {flags} {wins}, {self.typed(a)}, {self.typed(b)}")
+        if not a.dtype.is_floating_point:
+            return picked
+        is_nan = self.let(f"fcmp uno {self.typed(a)}, {self.name(a)}")
+        return self.let(f"select {flags} {is_nan}, {self.typed(a)}, {text.type_of(a)} {picked}")
+
+    def cast(self, x: Value, dtype: DType) -> str:
+        if dtype is dtypes.bool_:
+            return self.let(f"{text.binary(Op.NE, x.dtype)} {self.typed(x)}, zeroinitializer")
+        kind = text.type_name(dtype, x.lanes)
+        converted = self.let(f"{text.conversion(x.dtype, dtype)} {self.typed(x)} to {kind}")
+        if x.dtype.is_floating_point and not dtype.is_floating_point:
+            return self.let(f"freeze {kind} {converted}")  # out of range: any value, but one value
+        return converted
+
+    def shuffle(self, a: Value, b: Value, picks: tuple[int, ...]) -> str:
+        kind = f"<{a.lanes} x {text.type_name(a.dtype)}>"
+        left, right = (
+            self.let(f"bitcast {self.typed(x)} to {kind}") if x.lanes == 1 else self.name(x)
+            for x in (a, b)
+        )
+        order = f"<{len(picks)} x i32> <" + ", ".join(f"i32 {pick}" for pick in picks) + ">"
+        picked = self.let(f"shufflevector {kind} {left}, {kind} {right}, {order}")
+        if len(picks) > 1:
+            return picked
+        return self.let(f"extractelement <1 x {text.type_name(a.dtype)}> {picked}, i32 0")
+
+    def each_lane(self, function: str, result: Value, operands: tuple[Value, ...]) -> str:
+        element = text.type_name(result.dtype)
+        if result.lanes == 1:
+            return self.let(
+                self.call(element, function, *((element, self.name(x)) for x in operands))
+            )
+        vector = "poison"
+        for lane in range(result.lanes):
+            picked = [self.let(f"extractelement {self.typed(x)}, i32 {lane}") for x in operands]
+            value = self.let(self.call(element, function, *((element, x) for x in picked)))
+            vector = self.let(
+                f"insertelement {text.type_of(result)} {vector}, {element} {value}, i32 {lane}"
+            )
+        return vector

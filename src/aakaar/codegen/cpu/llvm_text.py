@@ -1,0 +1,90 @@
+"""How types, constants and single operations are spelled in LLVM IR."""
+
+from __future__ import annotations
+
+import math
+import struct
+
+from aakaar.ir import dtypes
+from aakaar.ir.dtypes import DType, Number
+from aakaar.ir.loops import Instruction, Value
+from aakaar.ir.ops import Op
+
+_FLOATS = {"float16": "half", "float32": "float", "float64": "double"}
+
+# The instruction for floats, for signed integers and for unsigned ones.
+BINARY: dict[Op | Instruction, tuple[str, str, str]] = {
+    Op.ADD: ("fadd", "add", "add"),
+    Op.SUB: ("fsub", "sub", "sub"),
+    Op.MUL: ("fmul", "mul", "mul"),
+    Op.DIV: ("fdiv", "sdiv", "udiv"),
+    Op.FMOD: ("frem", "srem", "urem"),
+    Op.AND: ("", "and", "and"),
+    Op.OR: ("", "or", "or"),
+    Op.XOR: ("", "xor", "xor"),
+    Op.SHIFT_LEFT: ("", "shl", "shl"),
+    Op.SHIFT_RIGHT: ("", "lshr", "lshr"),
+    Op.EQ: ("fcmp oeq", "icmp eq", "icmp eq"),
+    Op.NE: ("fcmp une", "icmp ne", "icmp ne"),
+    Op.LT: ("fcmp olt", "icmp slt", "icmp ult"),
+    Op.LE: ("fcmp ole", "icmp sle", "icmp ule"),
+    Instruction.QUOTIENT: ("", "udiv", "udiv"),
+    Instruction.MODULUS: ("", "urem", "urem"),
+}
+
+FLOAT_INTRINSICS: dict[Op | Instruction, str] = {
+    Op.ABS: "fabs",
+    Op.SQRT: "sqrt",
+    Op.FLOOR: "floor",
+    Op.ROUND: "rint",
+    Op.FMA: "fma",
+}
+
+
+def binary(op: Op | Instruction, dtype: DType) -> str:
+    return BINARY[op][0 if dtype.is_floating_point else 1 if dtype.is_signed else 2]
+
+
+def type_name(dtype: DType, lanes: int = 1) -> str:
+    element = "i1" if dtype is dtypes.bool_ else _FLOATS.get(dtype.name, f"i{8 * dtype.itemsize}")
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def suffix(dtype: DType, lanes: int) -> str:
+    """The part of an intrinsic's name that says which overload is meant."""
+    element = f"f{8 * dtype.itemsize}" if dtype.is_floating_point else type_name(dtype)
+    return element if lanes == 1 else f"v{lanes}{element}"
+
+
+def _rounded_to_float32(value: float) -> float:
+    try:
+        return float(struct.unpack("<f", struct.pack("<f", value))[0])
+    except OverflowError:
+        return math.copysign(math.inf, value)
+
+
+def literal(value: Number, dtype: DType, lanes: int = 1) -> str:
+    """A constant by its bit pattern. LLVM spells a float as the double of the same value."""
+    if dtype.is_floating_point:
+        exact = _rounded_to_float32(value) if dtype is dtypes.float32 else value
+        text = "0x" + struct.pack(">d", exact).hex()
+    else:
+        text = str(value).lower()
+    return text if lanes == 1 else f"splat ({type_name(dtype)} {text})"
+
+
+def type_of(value: Value) -> str:
+    return type_name(value.dtype, value.lanes)
+
+
+def conversion(source: DType, result: DType) -> str:
+    """The instruction that converts between two numeric types of different width or kind."""
+    if source.is_floating_point:
+        if not result.is_floating_point:
+            return "fptosi"
+        return "fpext" if result.itemsize > source.itemsize else "fptrunc"
+    if result.is_floating_point:
+        return "sitofp" if source.is_signed else "uitofp"
+    if source is not dtypes.bool_ and result.itemsize <= source.itemsize:
+        return "trunc" if result.itemsize < source.itemsize else "bitcast"
+    return "sext" if source.is_signed else "zext"

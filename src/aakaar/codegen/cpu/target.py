@@ -1,0 +1,41 @@
+"""What the schedules need to know about a CPU."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from aakaar.ir.dtypes import DType, computed_as
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: str  # in LLVM's form: "+avx2,-avx512f"
+    vector_bytes: int
+    registers: int
+    has_fma: bool
+    converts_float16: bool
+
+    def lanes(self, dtype: DType) -> int:
+        """How many elements one register holds. Narrow types take the lanes of float32."""
+        return self.vector_bytes // max(computed_as(dtype).itemsize, 4)
+
+
+def describe(triple: str, cpu: str, features: str) -> Target:
+    has = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
+    if triple.startswith(("aarch64", "arm64")):
+        return Target(triple, cpu, features, 16, 32, has_fma=True, converts_float16=True)
+    vector_bytes, registers = (64, 32) if "avx512f" in has else (32 if "avx2" in has else 16, 16)
+    return Target(triple, cpu, features, vector_bytes, registers, "fma" in has, "f16c" in has)
+
+
+_X86 = "x86_64-unknown-linux-gnu"
+_AVX2 = "+avx2,+fma,+f16c"
+
+# Targets that code can be generated for on any machine.
+NAMED = {
+    "x86-64": describe(_X86, "x86-64", ""),
+    "avx2": describe(_X86, "x86-64-v3", _AVX2),
+    "avx512": describe(_X86, "x86-64-v4", _AVX2 + ",+avx512f"),
+    "neon": describe("aarch64-unknown-linux-gnu", "generic", "+neon"),
+}

@@ -1,0 +1,1 @@
+"""The intermediate representations: data, printers and verifiers, with no policy."""

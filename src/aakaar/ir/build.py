@@ -1,0 +1,159 @@
+"""Constructors for graph nodes, which work out each result's type and shape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from aakaar.ir import dtypes
+from aakaar.ir.dtypes import DType, Number
+from aakaar.ir.graph import Node, broadcast_shape, constant, elementwise
+from aakaar.ir.index import Index, product
+from aakaar.ir.ops import Op
+from aakaar.ir.sizes import Shape
+
+
+def replace_axis(shape: Shape, axis: int, extent: Index) -> Shape:
+    return (*shape[:axis], extent, *shape[axis + 1 :])
+
+
+def kept_shape(shape: Shape, axes: Sequence[int]) -> Shape:
+    """`shape` after a reduction that keeps its axes."""
+    return tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
+
+
+def like(op: Op, x: Node, *rest: Node, attribute: Any = None) -> Node:
+    """An op whose result has the type and shape of `x`."""
+    return Node(op, x.dtype, x.shape, (x, *rest), attribute)
+
+
+def zeros_like(x: Node) -> Node:
+    return constant(0, x.dtype, x.shape)
+
+
+def cast(x: Node, dtype: DType) -> Node:
+    return x if x.dtype is dtype else Node(Op.CAST, dtype, x.shape, (x,))
+
+
+def widen(x: Node) -> Node:
+    return cast(x, dtypes.computed_as(x.dtype))
+
+
+def extent(size: Index, dtype: DType = dtypes.int64) -> Node:
+    """A size as a value."""
+    if isinstance(size, int):
+        return constant(size, dtype)
+    return cast(Node(Op.EXTENT, dtypes.int64, (), attribute=size), dtype)
+
+
+def count(x: Node, axes: Sequence[int]) -> Node:
+    """How many elements a reduction over `axes` takes in, in the type of `x`."""
+    return extent(product(x.shape[axis] for axis in axes), x.dtype)
+
+
+def iota(shape: Shape) -> Node:
+    return Node(Op.IOTA, dtypes.int64, shape)
+
+
+def positions(shape: Shape, axis: int) -> Node:
+    """Each element's coordinate along `axis`, in a shape that broadcasts to `shape`."""
+    return iota(replace_axis((1,) * len(shape), axis, shape[axis]))
+
+
+def where(condition: Node, then: Node | Number, otherwise: Node | Number) -> Node:
+    return elementwise(Op.WHERE, condition, then, otherwise)
+
+
+def fma(a: Node | Number, b: Node | Number, c: Node | Number) -> Node:
+    return elementwise(Op.FMA, a, b, c)
+
+
+def exp(x: Node) -> Node:
+    return like(Op.EXP, x)
+
+
+def log(x: Node) -> Node:
+    return like(Op.LOG, x)
+
+
+def sqrt(x: Node) -> Node:
+    return like(Op.SQRT, x)
+
+
+def reshape(x: Node, shape: Shape) -> Node:
+    return x if x.shape == shape else Node(Op.RESHAPE, x.dtype, shape, (x,))
+
+
+def expand(x: Node, shape: Shape) -> Node:
+    return x if x.shape == shape else Node(Op.EXPAND, x.dtype, shape, (x,))
+
+
+def permute(x: Node, order: Sequence[int]) -> Node:
+    return Node(Op.PERMUTE, x.dtype, tuple(x.shape[axis] for axis in order), (x,), tuple(order))
+
+
+def transpose(x: Node) -> Node:
+    return permute(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
+
+
+def narrow(x: Node, axis: int, start: Node, length: Index, step: int = 1) -> Node:
+    return Node(Op.SLICE, x.dtype, replace_axis(x.shape, axis, length), (x, start), (axis, step))
+
+
+def flip(x: Node, axis: int) -> Node:
+    return narrow(x, axis, extent(x.shape[axis] - 1), x.shape[axis], -1)
+
+
+def pad(x: Node, axis: int, start: Node, length: Index) -> Node:
+    return Node(Op.PAD, x.dtype, replace_axis(x.shape, axis, length), (x, start), axis)
+
+
+def gather(x: Node, axis: int, at: Node) -> Node:
+    return Node(Op.GATHER, x.dtype, at.shape, (x, at), axis)
+
+
+def place(base: Node) -> Node:
+    return Node(Op.PLACE, base.dtype, base.shape)
+
+
+def update(base: Node, target: Node, value: Node, add: bool = False) -> Node:
+    return like(Op.UPDATE, base, target, value, attribute=add)
+
+
+def place_steps(target: Node) -> list[Node]:
+    """The views that lead from a PLACE to `target`, in order."""
+    steps = []
+    while target.op is not Op.PLACE:
+        steps.append(target)
+        target = target.operands[0]
+    return steps[::-1]
+
+
+def read_place(base: Node, target: Node) -> Node:
+    """The elements of `base` that `target` picks."""
+    for step in place_steps(target):
+        base = Node(step.op, base.dtype, step.shape, (base, *step.operands[1:]), step.attribute)
+    return base
+
+
+def reduce(op: Op, x: Node, axes: Sequence[int]) -> Node:
+    """A composite reduction that keeps its axes."""
+    dtype = dtypes.int64 if op in (Op.ARGMAX, Op.ARGMIN) else x.dtype
+    return Node(op, dtype, kept_shape(x.shape, axes), (x,), tuple(axes))
+
+
+def sum_to(x: Node, shape: Shape) -> Node:
+    """Undo a broadcast from `shape` by summing."""
+    aligned = (1,) * (x.rank - len(shape)) + shape
+    axes = [axis for axis in range(x.rank) if aligned[axis] == 1 and x.shape[axis] != 1]
+    return reshape(reduce(Op.SUM, x, axes) if axes else x, shape)
+
+
+def matmul(a: Node, b: Node) -> Node:
+    batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
+    return Node(Op.MATMUL, a.dtype, (*batch, a.shape[-2], b.shape[-1]), (a, b))
+
+
+def as_matrix(x: Node) -> Node:
+    """`x` with all its leading axes merged."""
+    return reshape(x, (product(x.shape[:-1]), x.shape[-1]))

@@ -1,0 +1,195 @@
+"""The graph IR: pure, typed, immutable tensor operations.
+
+    graph = node* return node*
+    node  = %n: dtype[extent, ...] = op operand* [; attribute]
+
+An extent is an int or an expression in size symbols. There are no effects: a write is
+`update base place value`, a new tensor in which the elements that `place` picks are replaced.
+Arithmetic on nodes builds nodes, so that passes read like the formulas that they apply.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from aakaar.ir import dtypes
+from aakaar.ir.dtypes import DType, Number
+from aakaar.ir.index import Index, product
+from aakaar.ir.ops import COMPARISONS, Op
+from aakaar.ir.sizes import Shape, format_shape
+
+_serials = itertools.count()
+
+
+class Reduction(NamedTuple):
+    """A reduction along one axis, which is kept. With `block`, each block gives one result."""
+
+    combine: Op
+    axis: int
+    block: int | None = None
+
+    def __repr__(self) -> str:
+        block = f" block={self.block}" if self.block else ""
+        return f"{self.combine.label} axis={self.axis}{block}"
+
+
+class TapeEntry(NamedTuple):
+    """One recorded op. `values` are its result and then its operands, as positions among the
+    backward node's operands. `parents` has, for each operand, the entry that made it, or None."""
+
+    op: Op
+    attribute: Any
+    values: tuple[int, ...]
+    parents: tuple[int | None, ...]
+
+
+# The ops to differentiate, the root first. A leaf is an entry whose op is INPUT. Entries are
+# stored as plain tuples, which are several times quicker to make.
+Tape = tuple[tuple[Op, Any, tuple[int, ...], tuple[int | None, ...]], ...]
+
+
+class Node:
+    __slots__ = ("attribute", "dtype", "op", "operands", "serial", "shape")
+
+    def __init__(
+        self,
+        op: Op,
+        dtype: DType,
+        shape: Shape,
+        operands: tuple[Node, ...] = (),
+        attribute: Any = None,
+    ) -> None:
+        self.op = op
+        self.dtype = dtype
+        self.shape = shape
+        self.operands = operands
+        self.attribute = attribute
+        self.serial = next(_serials)  # order of creation, which is a topological order
+
+    @property
+    def size(self) -> Index:
+        return product(self.shape)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def with_operands(self, operands: Iterable[Node]) -> Node:
+        return Node(self.op, self.dtype, self.shape, tuple(operands), self.attribute)
+
+    def __add__(self, other: Node | Number) -> Node:
+        return elementwise(Op.ADD, self, other)
+
+    def __radd__(self, other: Number) -> Node:
+        return elementwise(Op.ADD, other, self)
+
+    def __sub__(self, other: Node | Number) -> Node:
+        return elementwise(Op.SUB, self, other)
+
+    def __rsub__(self, other: Number) -> Node:
+        return elementwise(Op.SUB, other, self)
+
+    def __mul__(self, other: Node | Number) -> Node:
+        return elementwise(Op.MUL, self, other)
+
+    def __rmul__(self, other: Number) -> Node:
+        return elementwise(Op.MUL, other, self)
+
+    def __truediv__(self, other: Node | Number) -> Node:
+        return elementwise(Op.DIV, self, other)
+
+    def __rtruediv__(self, other: Number) -> Node:
+        return elementwise(Op.DIV, other, self)
+
+    def __neg__(self) -> Node:
+        return elementwise(Op.NEG, self)
+
+    def __invert__(self) -> Node:
+        return elementwise(Op.NOT, self)
+
+    def __and__(self, other: Node | Number) -> Node:
+        return elementwise(Op.AND, self, other)
+
+    def __or__(self, other: Node | Number) -> Node:
+        return elementwise(Op.OR, self, other)
+
+    def __lt__(self, other: Node | Number) -> Node:
+        return elementwise(Op.LT, self, other)
+
+    def __le__(self, other: Node | Number) -> Node:
+        return elementwise(Op.LE, self, other)
+
+    def __gt__(self, other: Node | Number) -> Node:
+        return elementwise(Op.LT, other, self)
+
+    def __ge__(self, other: Node | Number) -> Node:
+        return elementwise(Op.LE, other, self)
+
+    def equals(self, other: Node | Number) -> Node:
+        return elementwise(Op.EQ, self, other)
+
+    def differs(self, other: Node | Number) -> Node:
+        return elementwise(Op.NE, self, other)
+
+
+def constant(value: Number, dtype: DType, shape: Shape = ()) -> Node:
+    return Node(Op.CONSTANT, dtype, shape, attribute=dtypes.coerce(value, dtype))
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    """The shape that `shapes` broadcast to, given that they do."""
+    columns = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
+    return tuple(next((n for n in column if n != 1), 1) for column in columns)[::-1]
+
+
+def elementwise(op: Op, *operands: Node | Number) -> Node:
+    """Apply `op`. Numbers take the type of the nodes beside them."""
+    typed = operands[1:] if op is Op.WHERE else operands
+    dtype = next(x.dtype for x in typed if isinstance(x, Node))
+    nodes = tuple(x if isinstance(x, Node) else constant(x, dtype) for x in operands)
+    shape = broadcast_shape(*(node.shape for node in nodes))
+    return Node(op, dtypes.bool_ if op in COMPARISONS else dtype, shape, nodes)
+
+
+def ancestors(roots: Iterable[Node], stop: Iterable[Node] = ()) -> list[Node]:
+    """`roots` and all that they are computed from, short of `stop`, with operands first."""
+    seen = set(stop)
+    found = [root for root in dict.fromkeys(roots) if root not in seen]
+    seen.update(found)
+    for node in found:
+        for operand in node.operands:
+            if operand not in seen:
+                seen.add(operand)
+                found.append(operand)
+    return sorted(found, key=lambda node: node.serial)
+
+
+class Graph:
+    def __init__(self, outputs: Iterable[Node]) -> None:
+        self.outputs = tuple(outputs)
+        self.nodes = ancestors(self.outputs)
+
+    def rewrite(self, rule: Callable[[Node], Node]) -> Graph:
+        """Replace each node by `rule(node)`, whose operands have been replaced already."""
+        replaced: dict[Node, Node] = {}
+        for node in self.nodes:
+            replaced[node] = rule(node.with_operands(replaced[x] for x in node.operands))
+        return Graph(replaced[output] for output in self.outputs)
+
+    def names(self) -> dict[Node, str]:
+        return {node: f"%{number}" for number, node in enumerate(self.nodes)}
+
+    def __str__(self) -> str:
+        names = self.names()
+        lines = []
+        for node in self.nodes:
+            line = f"{names[node]}: {node.dtype.name}{format_shape(node.shape)} = "
+            line += " ".join([node.op.label, *(names[x] for x in node.operands)])
+            if node.op is Op.BACKWARD:
+                line += " ; tape of " + ", ".join(entry[0].label for entry in node.attribute)
+            elif node.attribute is not None:
+                line += f" ; {node.attribute}"
+            lines.append(line)
+        return "\n".join([*lines, "return " + " ".join(names[x] for x in self.outputs)])

@@ -1,0 +1,249 @@
+"""The kernel IR: what the fuser hands to a back end. It says what to compute, not in what loops.
+
+    kernel = form, buffer*, scalar*, stage*
+    stage  = for row < rows, i0 < extent, i1 < extent ...:
+                 term*
+                 buffer[index] (= | += | max= ...) term
+    term   = buffer[index] [if term] | scalar | literal | position(index) | op(term*)
+
+Views are gone: every read is an offset into a dense buffer. Rows are independent of each other,
+and a stage reads what an earlier stage of its kernel wrote only within its own row. The variable
+`t3` in an index is the value of term 3.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from enum import Enum
+from typing import NamedTuple
+
+from aakaar.ir.dtypes import DType, Number
+from aakaar.ir.index import Index, product, stride, substitute, variables
+from aakaar.ir.ops import Op, cost
+
+ROW = "row"
+
+
+def loop_name(depth: int) -> str:
+    return f"i{depth}"
+
+
+def term_name(number: int) -> str:
+    return f"t{number}"
+
+
+class Load(NamedTuple):
+    dtype: DType
+    buffer: int
+    offset: Index
+    guard: int | None  # where this term is false, nothing is read and the value is zero
+
+
+class Scalar(NamedTuple):
+    dtype: DType
+    slot: int
+
+
+class Literal(NamedTuple):
+    dtype: DType
+    value: Number
+
+
+class Position(NamedTuple):
+    dtype: DType
+    offset: Index
+
+
+class Apply(NamedTuple):
+    dtype: DType
+    op: Op
+    operands: tuple[int, ...]
+
+
+Term = Load | Scalar | Literal | Position | Apply
+
+
+class Action(Enum):
+    """What a stage does with its results. The last loop of a reduction or a scan is its axis."""
+
+    MAP = "map"
+    REDUCE_ROW = "reduce_row"  # neighbours along the axis are neighbours in memory
+    REDUCE_COLUMN = "reduce_column"  # they are far apart
+    CONTRACT = "contract"  # sums the product of its two results
+    SCAN = "scan"
+    UPDATE = "update"  # stores to some elements of a buffer that already holds the base
+    SCATTER = "scatter"  # an update in which two iterations may meet at one element
+    CHECK = "check"  # stores its first result, and fails where the second is false
+
+
+class Stage(NamedTuple):
+    action: Action
+    rows: Index
+    extents: tuple[Index, ...]
+    terms: tuple[Term, ...]
+    results: tuple[int, ...]
+    dtype: DType
+    buffer: int
+    offset: Index
+    combine: Op | None = None
+    limit: Index | None = None  # the last loop also stops here: a ragged final block
+
+    @property
+    def has_axis(self) -> bool:
+        return self.action in (
+            Action.REDUCE_ROW,
+            Action.REDUCE_COLUMN,
+            Action.CONTRACT,
+            Action.SCAN,
+        )
+
+    @property
+    def free_extents(self) -> tuple[Index, ...]:
+        """The loops whose iterations are independent."""
+        return self.extents[:-1] if self.has_axis else self.extents
+
+    @property
+    def points(self) -> Index:
+        return self.rows * product(self.extents)
+
+    @property
+    def cost(self) -> int:
+        """Roughly the instructions for one point."""
+        return sum(cost(t.op) if isinstance(t, Apply) else isinstance(t, Load) for t in self.terms)
+
+    def loads(self) -> Iterator[Load]:
+        return (term for term in self.terms if isinstance(term, Load))
+
+    def indices(self) -> Iterator[Index]:
+        yield self.offset
+        if self.limit is not None:
+            yield self.limit
+        yield from (term.offset for term in self.terms if isinstance(term, Load | Position))
+
+    def reindexed(self, values: Mapping[str, Index], rows: Index, *extents: Index) -> Stage:
+        """The same stage in new loops, given each old loop variable in terms of them."""
+        return self._replace(
+            rows=rows,
+            extents=extents,
+            terms=tuple(
+                term._replace(offset=substitute(term.offset, values))
+                if isinstance(term, Load | Position)
+                else term
+                for term in self.terms
+            ),
+            offset=substitute(self.offset, values),
+            limit=None if self.limit is None else substitute(self.limit, values),
+        )
+
+    def stride(self, offset: Index, name: str) -> Index | None:
+        """How far `offset` moves along the loop `name`; None if that is irregular."""
+        moving: set[str] = set()
+        for number, term in enumerate(self.terms):
+            if not (moving | {name}).isdisjoint(inputs_of(term)):
+                moving.add(term_name(number))
+        return stride(offset, name) if moving.isdisjoint(variables(offset)) else None
+
+
+def inputs_of(term: Term) -> frozenset[str]:
+    """The names of the loop variables and terms that `term` uses."""
+    match term:
+        case Apply(operands=operands):
+            return frozenset(map(term_name, operands))
+        case Load(offset=offset, guard=int(guard)):
+            return variables(offset) | {term_name(guard)}
+        case Load(offset=offset) | Position(offset=offset):
+            return variables(offset)
+    return frozenset()
+
+
+class Form(Enum):
+    """The shape of a whole kernel. A back end has a schedule for each."""
+
+    MAP = "map"  # stages share one loop, i0
+    ROWS = "rows"  # stages run one after another on each row
+    COLUMNS = "columns"  # column reductions over (i0, axis), then maps over i0
+    CONTRACT = "contract"  # a contraction whose row is its batch, then maps over its rows
+    SCAN = "scan"  # one scan over (i0, axis)
+
+
+class Role(Enum):
+    INPUT = "input"
+    OUTPUT = "output"
+    LOCAL = "local"  # written and read inside the kernel alone
+
+
+class Operand(NamedTuple):
+    role: Role
+    dtype: DType
+    size: Index
+
+
+class Kernel(NamedTuple):
+    """Kernels that print alike compute alike, so the text serves as a key."""
+
+    form: Form
+    buffers: tuple[Operand, ...]
+    scalars: tuple[DType, ...]
+    stages: tuple[Stage, ...]
+
+    @property
+    def work(self) -> Index:
+        return sum(stage.points * max(stage.cost, 1) for stage in self.stages)
+
+    @property
+    def flops(self) -> Index:
+        total: Index = 0
+        for stage in self.stages:
+            applied = sum(isinstance(term, Apply) for term in stage.terms)
+            is_product = stage.action is Action.CONTRACT
+            total += stage.points * (2 if is_product else applied + (stage.combine is not None))
+        return total
+
+    def bytes_moved(self, size_of: Callable[[Index], int]) -> int:
+        """Memory traffic, if every element that the kernel touches moves once."""
+        touched = [0] * len(self.buffers)
+        for stage in self.stages:
+            for buffer in (stage.buffer, *(load.buffer for load in stage.loads())):
+                touched[buffer] += size_of(stage.points)
+        return sum(
+            min(count, size_of(buffer.size)) * buffer.dtype.itemsize
+            for buffer, count in zip(self.buffers, touched, strict=True)
+            if buffer.role is not Role.LOCAL
+        )
+
+    def __str__(self) -> str:
+        lines = [f"{self.form.value} kernel:"]
+        for number, buffer in enumerate(self.buffers):
+            lines.append(f"  {buffer.role.value} b{number}: {buffer.dtype.name}[{buffer.size}]")
+        lines += [f"  scalar a{slot}: {dtype.name}" for slot, dtype in enumerate(self.scalars)]
+        for stage in self.stages:
+            lines += ["  " + line for line in _format_stage(stage)]
+        return "\n".join(lines)
+
+
+def _format_term(term: Term) -> str:
+    match term:
+        case Load(_, buffer, offset, guard):
+            return f"b{buffer}[{offset}]" + ("" if guard is None else f" if {term_name(guard)}")
+        case Scalar(_, slot):
+            return f"a{slot}"
+        case Literal(_, value):
+            return repr(value)
+        case Position(_, offset):
+            return f"position({offset})"
+        case Apply(_, op, operands):
+            return f"{op.label}({', '.join(map(term_name, operands))})"
+
+
+def _format_stage(stage: Stage) -> Iterator[str]:
+    loops = [f"{ROW} < {stage.rows}"]
+    loops += [f"{loop_name(depth)} < {extent}" for depth, extent in enumerate(stage.extents)]
+    limit = "" if stage.limit is None else f" and < {stage.limit}"
+    yield f"{stage.action.value} for {', '.join(loops)}{limit}:"
+    for number, term in enumerate(stage.terms):
+        yield f"  {term_name(number)}: {term.dtype.name} = {_format_term(term)}"
+    results = (" * " if stage.action is Action.CONTRACT else " if ").join(
+        map(term_name, stage.results)
+    )
+    combine = stage.combine.label if stage.combine else ""
+    yield f"  b{stage.buffer}[{stage.offset}] {combine}= {results}"

@@ -1,0 +1,77 @@
+"""The plan IR: everything needed to run a graph, holding no buffer and no machine code.
+
+    plan     = guard*, arena slot*, output*, step*
+    step     = launch kernel(location*, scalar*) | copy location -> location
+    location = input n | output n | arena n
+
+A guard is an expression in size symbols that must be non-negative for the plan to apply. An
+output either gets fresh memory or takes over an input that nothing else can reach.
+"""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import NamedTuple
+
+from aakaar.ir.index import Index
+from aakaar.ir.kernel import Kernel
+
+
+class Area(Enum):
+    INPUT = "input"
+    OUTPUT = "output"
+    ARENA = "arena"
+
+
+class Location(NamedTuple):
+    area: Area
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.area.value}{self.number}"
+
+
+class Launch(NamedTuple):
+    name: str
+    kernel: Kernel
+    buffers: tuple[Location, ...]  # one for each of the kernel's buffers that is not local
+    scalars: tuple[int, ...]
+    check: int | None  # the label of the check that this kernel makes
+
+
+class Copy(NamedTuple):
+    source: Location
+    destination: Location
+    nbytes: Index
+
+
+class Output(NamedTuple):
+    nbytes: Index
+    reuses: int | None  # the input whose memory it takes
+
+
+class Plan(NamedTuple):
+    guards: tuple[Index, ...]
+    arena: tuple[tuple[Index, ...], ...]  # for each slot, the bytes that each of its tenants needs
+    outputs: tuple[Output, ...]
+    steps: tuple[Launch | Copy, ...]
+
+    @property
+    def launches(self) -> list[Launch]:
+        return [step for step in self.steps if isinstance(step, Launch)]
+
+    def __str__(self) -> str:
+        lines = [f"guard {guard} >= 0" for guard in self.guards]
+        for number, tenants in enumerate(self.arena):
+            sizes = ", ".join(dict.fromkeys(map(str, tenants)))
+            lines.append(f"arena{number}: {sizes} bytes")
+        for number, output in enumerate(self.outputs):
+            reuse = "" if output.reuses is None else f", in place of input{output.reuses}"
+            lines.append(f"output{number}: {output.nbytes} bytes{reuse}")
+        for step in self.steps:
+            if isinstance(step, Copy):
+                lines.append(f"copy {step.source} -> {step.destination}, {step.nbytes} bytes")
+            else:
+                arguments = [*map(str, step.buffers), *(f"scalar{n}" for n in step.scalars)]
+                lines.append(f"launch {step.name}({', '.join(arguments)})")
+        return "\n".join(lines)

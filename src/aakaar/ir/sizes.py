@@ -1,0 +1,52 @@
+"""Questions about sizes that may be symbolic.
+
+A choice that could change a result's bits asks through `at_most` or `fixed`, which answer for the
+run being compiled and leave a guard, so a symbolic plan makes the same choices as a specialized
+one. A choice that affects only speed uses `hint` or `is_below`, and leaves none.
+"""
+
+from __future__ import annotations
+
+from aakaar.ir.index import Index, Symbol, atoms, evaluate, provably_at_most
+
+Shape = tuple[Index, ...]
+
+
+def symbols(size: Index) -> list[Symbol]:
+    return [atom for atom in atoms(size) if isinstance(atom, Symbol)]
+
+
+def hint(size: Index) -> int:
+    """The size's value in the run that is being compiled."""
+    if isinstance(size, int):
+        return size
+    return evaluate(size, {symbol.text: symbol.hint for symbol in symbols(size)})
+
+
+def is_below(size: Index, bound: int) -> bool:
+    """Whether the size is constant and under `bound`. A symbol counts as large."""
+    return isinstance(size, int) and size < bound
+
+
+def _guard(non_negative: Index) -> None:
+    if not provably_at_most(0, non_negative):
+        guards = symbols(non_negative)[0].guards
+        if non_negative not in guards:
+            guards.append(non_negative)
+
+
+def at_most(size: Index, bound: int) -> bool:
+    answer = hint(size) <= bound
+    _guard(bound - size if answer else size - bound - 1)
+    return answer
+
+
+def fixed(size: Index) -> int:
+    value = hint(size)
+    _guard(size - value)
+    _guard(value - size)
+    return value
+
+
+def format_shape(shape: Shape) -> str:
+    return "[" + ", ".join(map(str, shape)) + "]"
