@@ -1,0 +1,227 @@
+"""Evaluate a graph in plain NumPy: the reference for what each primitive op means.
+
+Tests compare generated code with it, and nothing else runs it. Where an op's rounding is left open
+(sums, contractions, transcendental functions), it computes in float64 and rounds once.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from aakaar.ir import dtypes
+from aakaar.ir.arrays import Array, from_storage, to_storage
+from aakaar.ir.dtypes import DType, Number
+from aakaar.ir.graph import Graph, Node, Reduction
+from aakaar.ir.ops import TRANSCENDENTALS, Kind, Op, identity
+from aakaar.ir.sizes import hint
+
+
+class CheckFailed(Exception):
+    """A CHECK node found `value`, the first element at which its condition is false."""
+
+    def __init__(self, label: int, value: Number) -> None:
+        super().__init__(f"check {label} failed on the value {value}")
+        self.label = label
+        self.value = value
+
+
+def interpret(graph: Graph, inputs: Sequence[Array], scalars: Sequence[Number]) -> list[Array]:
+    """The graph's outputs, as fresh arrays. They and the inputs are in storage form."""
+    values: dict[Node, Array] = {}
+    places: set[Node] = set()  # their values are positions in an update's base, not elements
+    with np.errstate(all="ignore"):
+        for node in graph.nodes:
+            if node.op.kind is Kind.SOURCE:
+                value = _source(node, inputs, scalars)
+            else:
+                value = _operation(node, [values[operand] for operand in node.operands])
+            if node.op is Op.PLACE or (node.op.kind is Kind.VIEW and node.operands[0] in places):
+                places.add(node)
+            else:
+                value = _rounded(value, node.dtype)
+            values[node] = np.broadcast_to(value, _shape(node))
+    return [np.array(to_storage(values[node], node.dtype), order="C") for node in graph.outputs]
+
+
+def _shape(node: Node) -> tuple[int, ...]:
+    return tuple(map(hint, node.shape))
+
+
+def _rounded(value: Array, dtype: DType) -> Array:
+    """`value` rounded to `dtype`, and held in the type that `dtype` computes in."""
+    return to_storage(from_storage(to_storage(value, dtype), dtype), dtypes.computed_as(dtype))
+
+
+def _precise(x: Array) -> Array:
+    return x.astype(np.float64) if x.dtype.kind == "f" else x
+
+
+def _source(node: Node, inputs: Sequence[Array], scalars: Sequence[Number]) -> Array:
+    match node.op:
+        case Op.INPUT:
+            return from_storage(inputs[node.attribute], node.dtype).reshape(_shape(node))
+        case Op.SCALAR:
+            return np.array(dtypes.coerce(scalars[node.attribute], node.dtype))
+        case Op.CONSTANT:
+            return np.array(node.attribute)
+        case Op.EXTENT:
+            return np.array(hint(node.attribute))
+    return np.arange(hint(node.size), dtype=np.int64).reshape(_shape(node))
+
+
+def _operation(node: Node, operands: list[Array]) -> Array:
+    if node.op.kind is Kind.ELEMENTWISE:
+        if node.op in TRANSCENDENTALS or node.op is Op.FMA:
+            operands = [_precise(x) for x in operands]
+        return np.asarray(_ELEMENTWISE[node.op](*operands))
+    x, shape = operands[0], _shape(node)
+    match node.op:
+        case Op.RESHAPE:
+            return x.reshape(shape)
+        case Op.PERMUTE:
+            return x.transpose(node.attribute)
+        case Op.EXPAND:
+            return x
+        case Op.SLICE:
+            axis, step = node.attribute
+            return _slice(x, axis, int(operands[1]), shape[axis], step)
+        case Op.PAD:
+            return _pad(x, node.attribute, int(operands[1]), shape)
+        case Op.GATHER:
+            return _gather(x, node.attribute, operands[1])
+        case Op.REDUCE:
+            return _reduce(_precise(x), node.attribute, node.dtype, shape)
+        case Op.CONTRACT:
+            return np.asarray(_precise(x) @ _precise(operands[1]))
+        case Op.SCAN:
+            return np.cumsum(_precise(x), node.attribute)
+        case Op.UPDATE:
+            return _update(x, operands[1], operands[2], add=node.attribute)
+        case Op.CHECK:
+            if not operands[1].all():
+                raise CheckFailed(node.attribute, x[~operands[1]][0].item())
+            return x
+    raise ValueError(f"interpret: {node.op.label} is a composite; decompose the graph first")
+
+
+def _slice(x: Array, axis: int, start: int, length: int, step: int) -> Array:
+    if length == 0:
+        return x[_along(axis, slice(0, 0))]
+    last = start + step * (length - 1)
+    _require_in_range(Op.SLICE, np.array([start, last]), x.shape[axis])
+    return x[_along(axis, slice(start, None, step))][_along(axis, slice(length))]
+
+
+def _pad(x: Array, axis: int, start: int, shape: tuple[int, ...]) -> Array:
+    result = np.zeros(shape, x.dtype)
+    low, high = max(start, 0), min(start + x.shape[axis], shape[axis])
+    if low < high:
+        result[_along(axis, slice(low, high))] = x[_along(axis, slice(low - start, high - start))]
+    return result
+
+
+def _gather(x: Array, axis: int, positions: Array) -> Array:
+    _require_in_range(Op.GATHER, positions, x.shape[axis])
+    coordinates: list[Array] = list(np.indices(positions.shape, sparse=True))
+    coordinates[axis] = positions
+    return np.asarray(x[tuple(coordinates)])
+
+
+def _along(axis: int, part: slice) -> tuple[slice, ...]:
+    return (slice(None),) * axis + (part,)
+
+
+def _require_in_range(op: Op, positions: Array, extent: int) -> None:
+    """NumPy would wrap or clip a read that generated code makes out of bounds."""
+    outside = positions[(positions < 0) | (positions >= extent)]
+    if outside.size:
+        raise IndexError(f"interpret: {op.label} reads position {outside[0]} of {extent}")
+
+
+def _reduce(x: Array, reduction: Reduction, dtype: DType, shape: tuple[int, ...]) -> Array:
+    combine, axis, block = reduction
+    if x.size == 0:
+        return np.full(shape, identity(combine, dtype))
+    function = {Op.ADD: np.add, Op.MAXIMUM: np.maximum, Op.MINIMUM: np.minimum}[combine]
+    starts = np.arange(0, x.shape[axis], block or x.shape[axis])
+    return np.asarray(function.reduceat(x, starts, axis))
+
+
+def _update(base: Array, positions: Array, value: Array, add: bool) -> Array:
+    result = base.flatten()
+    written = np.broadcast_to(value, positions.shape).ravel()
+    if add:
+        np.add.at(result, positions.ravel(), written)
+    else:
+        result[positions.ravel()] = written
+    return result.reshape(base.shape)
+
+
+def _divide(a: Array, b: Array) -> Array:
+    return np.asarray(a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b)
+
+
+def _power(base: Array, exponent: Array) -> Array:
+    if base.dtype.kind == "f":
+        return np.asarray(base**exponent)
+    negative = exponent < 0
+    power = base ** np.where(negative, exponent & 1, exponent)
+    return np.where(negative & (np.abs(base) != 1), 0, power)
+
+
+def _shift_right(x: Array, count: Array) -> Array:
+    unsigned = f"u{x.itemsize}"
+    return np.asarray(x.astype(unsigned) >> count.astype(unsigned))
+
+
+def _philox(counter: Array, key: Array) -> Array:
+    mask = 0xFFFFFFFF
+    counter, key = counter.astype(np.uint64), key.astype(np.uint64)
+    low, high = counter & mask, counter >> 32
+    for _ in range(10):
+        product = low * 0xD256D193
+        low, high = (product >> 32) ^ (key & mask) ^ high, product & mask
+        key = key + 0x9E3779B9
+    return np.asarray(high << 32 | low)
+
+
+# Results are converted to the node's type afterwards, which is all that a cast has to do.
+_ELEMENTWISE: dict[Op, Callable[..., object]] = {
+    Op.COPY: np.asarray,
+    Op.CAST: np.asarray,
+    Op.NEG: np.negative,
+    Op.ABS: np.abs,
+    Op.NOT: np.invert,
+    Op.FLOOR: np.floor,
+    Op.ROUND: np.rint,
+    Op.SQRT: np.sqrt,
+    Op.EXP: np.exp,
+    Op.LOG: np.log,
+    Op.TANH: np.tanh,
+    Op.ERF: np.vectorize(math.erf, otypes=[np.float64]),
+    Op.SIN: np.sin,
+    Op.COS: np.cos,
+    Op.ADD: np.add,
+    Op.SUB: np.subtract,
+    Op.MUL: np.multiply,
+    Op.DIV: _divide,
+    Op.FMOD: np.fmod,
+    Op.POW: _power,
+    Op.MAXIMUM: np.maximum,
+    Op.MINIMUM: np.minimum,
+    Op.AND: np.bitwise_and,
+    Op.OR: np.bitwise_or,
+    Op.XOR: np.bitwise_xor,
+    Op.SHIFT_LEFT: np.left_shift,
+    Op.SHIFT_RIGHT: _shift_right,
+    Op.EQ: np.equal,
+    Op.NE: np.not_equal,
+    Op.LT: np.less,
+    Op.LE: np.less_equal,
+    Op.WHERE: np.where,
+    Op.FMA: lambda a, b, c: a * b + c,
+    Op.PHILOX: _philox,
+}

@@ -1,0 +1,174 @@
+"""Verify the graph IR: the operands, type and shape of every primitive node.
+
+Sizes are compared by their hints, since the two sides of a reshape may use unrelated symbols.
+"""
+
+from __future__ import annotations
+
+import math
+
+from aakaar.ir.dtypes import bool_, int64
+from aakaar.ir.graph import Graph, Node, broadcast_shape
+from aakaar.ir.ops import COMPOSITES, Kind, Op
+from aakaar.ir.sizes import hint
+from aakaar.ir.verify.rules import (
+    COMBINERS,
+    require,
+    require_computed_alike,
+    require_count,
+    require_type,
+    verify_elementwise,
+    within,
+)
+
+Sizes = tuple[int, ...]
+
+_PLACE_VIEWS = frozenset({Op.RESHAPE, Op.PERMUTE, Op.SLICE, Op.GATHER})
+_OPERAND_COUNTS = {Op.SLICE: 2, Op.PAD: 2, Op.GATHER: 2, Op.CONTRACT: 2, Op.CHECK: 2, Op.UPDATE: 3}
+
+
+def verify_graph(graph: Graph, primitive: bool = False) -> None:
+    """With `primitive`, composites are refused; otherwise their types are taken on trust."""
+    outputs = set(graph.outputs)
+    places: dict[Node, Node] = {}  # for each step of a place, the PLACE that it starts from
+    for node, name in graph.names().items():
+        with within(f"{name} ({node.op.label})"):
+            require(min(_sizes(node), default=0) >= 0, f"has the shape {_sizes(node)}")
+            if node.op.kind in COMPOSITES:
+                require(not primitive, "is a composite, in a graph that should have none left")
+            else:
+                _verify_node(node)
+            _follow_places(node, places)
+            require(node not in places or node not in outputs, "is a place, and is returned")
+
+
+def _sizes(node: Node) -> Sizes:
+    return tuple(map(hint, node.shape))
+
+
+def _require_shape(what: str, node: Node, wanted: Sizes) -> None:
+    require(_sizes(node) == wanted, f"{what} has the shape {_sizes(node)}, not {wanted}")
+
+
+def _require_broadcast(source: Sizes, target: Sizes) -> None:
+    pairs = zip(reversed(source), reversed(target), strict=False)
+    fits = len(source) <= len(target) and all(a in (1, b) for a, b in pairs)
+    require(fits, f"{source} does not broadcast to {target}")
+
+
+def _require_axis(x: Node, axis: int) -> None:
+    require(0 <= axis < x.rank, f"axis {axis} is out of range for rank {x.rank}")
+
+
+def _require_resized(node: Node, axis: int, extent: int) -> None:
+    """`node` has the shape of its first operand, but for `extent` along `axis`."""
+    sizes = _sizes(node.operands[0])
+    _require_shape("the result", node, (*sizes[:axis], extent, *sizes[axis + 1 :]))
+
+
+def _verify_node(node: Node) -> None:
+    match node.op.kind:
+        case Kind.SOURCE:
+            require_count(node.operands, 0)
+            _verify_source(node)
+        case Kind.ELEMENTWISE:
+            verify_elementwise(node.op, node.dtype, [x.dtype for x in node.operands])
+            shapes = [_sizes(x) for x in node.operands]
+            joint = tuple(map(hint, broadcast_shape(*shapes)))
+            for shape in shapes:
+                _require_broadcast(shape, joint)
+            _require_shape("the result", node, joint)
+        case Kind.VIEW:
+            require_count(node.operands, _OPERAND_COUNTS.get(node.op, 1))
+            require_type("the result", node.dtype, node.operands[0].dtype)
+            _verify_view(node, *node.operands)
+        case Kind.ANCHOR:
+            require_count(node.operands, _OPERAND_COUNTS.get(node.op, 1))
+            require_computed_alike("the result", node.dtype, node.operands[0].dtype)
+            _verify_anchor(node, *node.operands)
+
+
+def _verify_source(node: Node) -> None:
+    attribute = node.attribute
+    match node.op:
+        case Op.INPUT | Op.SCALAR:
+            require(isinstance(attribute, int) and attribute >= 0, f"has the position {attribute}")
+        case Op.CONSTANT:
+            require(isinstance(attribute, int | float), f"has the value {attribute!r}")
+        case Op.EXTENT | Op.IOTA:
+            require_type("the result", node.dtype, int64)
+
+
+def _verify_view(node: Node, x: Node, *rest: Node) -> None:
+    before, after = _sizes(x), _sizes(node)
+    match node.op:
+        case Op.RESHAPE:
+            require(math.prod(before) == math.prod(after), f"reshapes {before} to {after}")
+        case Op.PERMUTE:
+            order = node.attribute
+            require(sorted(order) == list(range(x.rank)), f"{order} does not order {x.rank} axes")
+            _require_shape("the result", node, tuple(before[axis] for axis in order))
+        case Op.EXPAND:
+            _require_broadcast(before, after)
+        case Op.SLICE | Op.PAD:
+            axis, step = node.attribute if node.op is Op.SLICE else (node.attribute, 1)
+            _require_axis(x, axis)
+            _require_axis(node, axis)
+            _require_resized(node, axis, after[axis])
+            require_type("the start", rest[0].dtype, int64)
+            _require_shape("the start", rest[0], ())
+            require(step != 0, "has a step of 0")
+            if node.op is Op.SLICE and after[axis]:
+                fits = abs(step) * (after[axis] - 1) < before[axis]
+                require(fits, f"{after[axis]} steps of {step} do not fit in {before[axis]}")
+        case Op.GATHER:
+            _require_axis(x, node.attribute)
+            require_type("the index", rest[0].dtype, int64)
+            _require_shape("the result", node, _sizes(rest[0]))
+            others = (axis for axis in range(x.rank) if axis != node.attribute)
+            fits = node.rank == x.rank and all(after[axis] <= before[axis] for axis in others)
+            require(fits, f"positions of shape {after} do not fit in {before}")
+
+
+def _verify_anchor(node: Node, x: Node, *rest: Node) -> None:
+    sizes = _sizes(x)
+    match node.op:
+        case Op.REDUCE:
+            combine, axis, block = node.attribute
+            require(combine in COMBINERS, f"cannot reduce by {combine.label}")
+            _require_axis(x, axis)
+            _require_resized(node, axis, -(-sizes[axis] // block) if block else 1)
+        case Op.CONTRACT:
+            right = _sizes(rest[0])
+            require_computed_alike("the second operand", rest[0].dtype, x.dtype)
+            fits = len(sizes) == len(right) >= 2 and (*sizes[:-2], sizes[-1]) == right[:-1]
+            require(fits, f"cannot contract {sizes} with {right}")
+            _require_shape("the result", node, (*sizes[:-1], right[-1]))
+        case Op.SCAN:
+            _require_axis(x, node.attribute)
+            _require_shape("the result", node, sizes)
+        case Op.UPDATE:
+            target, value = rest
+            require_type("the result", node.dtype, x.dtype)
+            require_computed_alike("the value", value.dtype, x.dtype)
+            _require_shape("the result", node, sizes)
+            _require_broadcast(_sizes(value), _sizes(target))
+        case Op.CHECK:
+            require_type("the condition", rest[0].dtype, bool_)
+            _require_shape("the condition", rest[0], sizes)
+            _require_shape("the result", node, sizes)
+
+
+def _follow_places(node: Node, places: dict[Node, Node]) -> None:
+    """A place has no value: it may only be viewed, or be written through."""
+    values = list(node.operands)
+    if node.op is Op.PLACE:
+        places[node] = node
+    elif node.op in _PLACE_VIEWS and values[0] in places:
+        places[node] = places[values.pop(0)]
+    elif node.op is Op.UPDATE:
+        target = values.pop(1)
+        require(target in places, "does not write through a chain of views on a place")
+        _require_shape("the place", places[target], _sizes(node))
+    if node.op is not Op.BACKWARD:  # its operands include those of the updates on its tape
+        require(places.keys().isdisjoint(values), "uses a place as a value")

@@ -1,0 +1,81 @@
+"""Verify the plan IR: locations, the order of reads and writes, and updates made in place."""
+
+from __future__ import annotations
+
+from aakaar.ir.index import Index
+from aakaar.ir.kernel import Action, Role
+from aakaar.ir.plan import Area, Copy, Launch, Location, Plan
+from aakaar.ir.sizes import hint
+from aakaar.ir.verify.kernel import PARTIAL_WRITES
+from aakaar.ir.verify.rules import require, require_count, within
+
+Access = tuple[Location, Index]  # and the bytes that are used there
+
+
+def verify_plan(plan: Plan) -> None:
+    donors = _donors(plan)
+    filled = set(donors)
+    overwritten: set[Location] = set()  # inputs whose memory an output has begun to change
+    for number, step in enumerate(plan.steps):
+        with within(f"step {number} ({'copy' if isinstance(step, Copy) else step.name})"):
+            reads, writes = _accesses(step)
+            for location, nbytes in reads + writes:
+                _verify_location(plan, location, nbytes)
+            for location, nbytes in reads:
+                ready = location.area is Area.INPUT or location in filled or hint(nbytes) == 0
+                require(ready, f"reads {location} before it is written")
+                require(location not in overwritten, f"reads {location} after it is overwritten")
+            if isinstance(step, Launch) and step.check is not None:
+                # A failed check must leave the inputs as they were.
+                names = ", ".join(sorted(map(str, overwritten)))
+                require(not overwritten, f"makes a check after {names} is overwritten")
+            for location, _ in writes:
+                require(location.area is not Area.INPUT, f"writes {location}")
+                filled.add(location)
+                if location in donors:
+                    overwritten.add(donors[location])
+    for number, output in enumerate(plan.outputs):
+        location = Location(Area.OUTPUT, number)
+        require(location in filled or hint(output.nbytes) == 0, f"{location} is never written")
+
+
+def _donors(plan: Plan) -> dict[Location, Location]:
+    """For each output that reuses an input, that input."""
+    donors: dict[Location, Location] = {}
+    for number, output in enumerate(plan.outputs):
+        if output.reuses is not None:
+            donor = Location(Area.INPUT, output.reuses)
+            require(donor not in donors.values(), f"output{number} is the second to reuse {donor}")
+            donors[Location(Area.OUTPUT, number)] = donor
+    return donors
+
+
+def _accesses(step: Launch | Copy) -> tuple[list[Access], list[Access]]:
+    """What a step reads and what it writes. An update does both to its output."""
+    if isinstance(step, Copy):
+        return [(step.source, step.nbytes)], [(step.destination, step.nbytes)]
+    kernel = step.kernel
+    passed = [(n, b) for n, b in enumerate(kernel.buffers) if b.role is not Role.LOCAL]
+    require_count(step.buffers, len(passed), "buffers")
+    require_count(step.scalars, len(kernel.scalars), "scalars")
+    checks = any(stage.action is Action.CHECK for stage in kernel.stages)
+    require(checks == (step.check is not None), "needs a label if and only if it makes a check")
+    first_actions = {stage.buffer: stage.action for stage in reversed(kernel.stages)}
+    reads, writes = [], []
+    for location, (number, buffer) in zip(step.buffers, passed, strict=True):
+        access = location, buffer.size * buffer.dtype.itemsize
+        if buffer.role is Role.INPUT or first_actions.get(number) in PARTIAL_WRITES:
+            reads.append(access)
+        if buffer.role is Role.OUTPUT:
+            writes.append(access)
+    return reads, writes
+
+
+def _verify_location(plan: Plan, location: Location, nbytes: Index) -> None:
+    require(location.number >= 0, f"there is no {location}")
+    if location.area is Area.INPUT:  # a plan does not list its inputs
+        return
+    slots = plan.arena if location.area is Area.ARENA else [(o.nbytes,) for o in plan.outputs]
+    require(location.number < len(slots), f"there is no {location}")
+    room = max(map(hint, slots[location.number]), default=0)
+    require(hint(nbytes) <= room, f"uses {hint(nbytes)} bytes of {location}, which has {room}")
