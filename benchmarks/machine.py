@@ -1,0 +1,43 @@
+"""Describe the hardware and the software that a figure was measured on, and how busy it was."""
+
+import os
+import platform
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+
+def describe(packages: Iterable[str] = ()) -> str:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    names = dict.fromkeys(["aakaar", "llvmlite", "numpy", *packages])
+    versions = ", ".join(f"{name} {version(name)}" for name in names)
+    limits = sorted(f"{k}={v}" for k, v in os.environ.items() if k.endswith("_NUM_THREADS"))
+    hardware = ", ".join([_processor(), f"{cores} logical cores", *limits])
+    return (
+        f"Hardware: {hardware}; {platform.system()} {platform.machine()}.\n"
+        f"Versions: Python {platform.python_version()}, {versions}."
+    )
+
+
+def busy_seconds() -> float:
+    """CPU time spent by all processes on the cores that we may use; 0 where that is not known."""
+    if not hasattr(os, "sched_getaffinity"):
+        return 0.0
+    cores = {f"cpu{core}" for core in os.sched_getaffinity(0)}
+    with suppress(OSError):
+        rows = (line.split() for line in Path("/proc/stat").read_text().splitlines())
+        # The first three figures are user, nice and system time.
+        ticks = sum(sum(map(int, figures[:3])) for name, *figures in rows if name in cores)
+        return ticks / os.sysconf("SC_CLK_TCK")
+    return 0.0
+
+
+def _processor() -> str:
+    with suppress(OSError, KeyError):
+        lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+        fields = {key.strip(): value.strip() for key, _, value in lines}
+        flags = fields.get("flags", "").split()
+        vectors = [flag for flag in ("avx512f", "avx2") if flag in flags]
+        return ", ".join([fields["model name"], *vectors[:1]])
+    return platform.processor() or platform.machine()

@@ -1,0 +1,162 @@
+"""One contestant in a process of its own: `Worker` is the parent's end and `_serve` the child's.
+
+Thread pools spin for a while after their last task, and would take cores from whoever is timed
+next. So a worker is suspended whenever it is not answering a request.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from aakaar.bench.definition import Sample, Size
+from aakaar.bench.measure import MismatchError, check, time_turn
+from aakaar.bench.runners import Runner
+from aakaar.bench.workloads import WORKLOADS
+from peers import CONTESTANTS, Contestant
+
+_SETTINGS = {
+    # By default glibc returns large blocks to the system, and a library that allocates its
+    # results would mostly be timed taking page faults. The padding keeps threads' heaps too.
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
+    "MALLOC_TOP_PAD_": str(1 << 28),
+    # No pool of compiler processes starting up behind a timed turn.
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+}
+# These would stop OpenBLAS from choosing the kernels that suit the CPU.
+_UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+
+_AUDITION_ROUNDS = 3
+_AUDITION_SECONDS = 0.03
+_SPIN_DOWN_SECONDS = 0.5
+
+
+class WorkerError(Exception):
+    """A contestant gave a wrong result, raised an exception or died."""
+
+
+class Turn(NamedTuple):
+    call_seconds: float
+    """The median time of a call."""
+    cpu_seconds: float
+    """What the worker used over the whole turn, on all its threads."""
+
+
+class Worker:
+    def __init__(self, contestant: Contestant) -> None:
+        self.contestant = contestant
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def prepare(self, workload: str, size: Size, samples: Sequence[Sample]) -> str | None:
+        """Check every idiom and keep the fastest. Returns its name, or None if there is none."""
+        idiom: str | None = self._request("prepare", workload, size, samples)
+        return idiom
+
+    def take_turn(self, seconds: float) -> Turn:
+        """Time the prepared idiom for about `seconds`."""
+        return Turn(*self._request("take_turn", seconds))
+
+    def close(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.communicate()
+            self._process = None
+
+    def _request(self, method: str, *arguments: object) -> Any:
+        process = self._process = self._process or self._start()
+        assert process.stdin is not None and process.stdout is not None
+        try:
+            _resume(process)
+            pickle.dump((method, arguments), process.stdin)
+            process.stdin.flush()
+            error, answer = pickle.load(process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            self.close()  # The next request starts another.
+            raise WorkerError(f"its process ended with status {process.returncode}") from None
+        _suspend(process)
+        if error is not None:
+            raise WorkerError(error)
+        return answer
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        inherited = {name: value for name, value in os.environ.items() if name not in _UNSET}
+        return subprocess.Popen(
+            [sys.executable, __file__, self.contestant.name],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=inherited | _SETTINGS,
+            # If the parent is killed, the system hangs up on a stopped group that it orphans.
+            process_group=None if sys.platform == "win32" else 0,
+        )
+
+
+def _suspend(process: subprocess.Popen[bytes]) -> None:
+    if sys.platform == "win32":
+        time.sleep(_SPIN_DOWN_SECONDS)
+    else:
+        process.send_signal(signal.SIGSTOP)
+
+
+def _resume(process: subprocess.Popen[bytes]) -> None:
+    if sys.platform != "win32":
+        process.send_signal(signal.SIGCONT)
+
+
+class _Server:
+    """The child's side of `Worker`'s methods."""
+
+    _runner: Runner
+    _samples: Sequence[Sample]
+
+    def __init__(self, contestant: Contestant) -> None:
+        self._contestant = contestant
+
+    def prepare(self, workload: str, size: Size, samples: Sequence[Sample]) -> str | None:
+        idioms = self._contestant.load()(WORKLOADS[workload], size)
+        if not idioms:
+            return None
+        for name, runner in idioms.items():
+            try:
+                check(runner, samples)
+            except MismatchError as error:
+                raise MismatchError(f"{name}: {error}") from None
+        times: dict[str, list[float]] = {name: [] for name in idioms}
+        for _ in range(_AUDITION_ROUNDS if len(idioms) > 1 else 0):
+            for name, runner in idioms.items():
+                times[name].append(time_turn(runner, samples, _AUDITION_SECONDS))
+        fastest = min(idioms, key=lambda name: min(times[name], default=0.0))
+        self._runner, self._samples = idioms[fastest], samples
+        return fastest
+
+    def take_turn(self, seconds: float) -> tuple[float, float]:
+        start = time.process_time()
+        return time_turn(self._runner, self._samples, seconds), time.process_time() - start
+
+
+def _serve(contestant: Contestant) -> None:
+    # Replies get the real stdout to themselves; whatever a library prints goes to stderr.
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    server = _Server(contestant)
+    with replies, suppress(EOFError):
+        while True:
+            method, arguments = pickle.load(sys.stdin.buffer)
+            reply: tuple[str | None, object]
+            try:
+                reply = None, getattr(server, method)(*arguments)
+            except Exception as error:
+                traceback.print_exc()
+                reply = f"{type(error).__name__}: {error}".splitlines()[0], None
+            pickle.dump(reply, replies)
+            replies.flush()
+
+
+if __name__ == "__main__":
+    _serve(CONTESTANTS[sys.argv[1]])

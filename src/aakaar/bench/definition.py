@@ -1,0 +1,90 @@
+"""What a workload is.
+
+A workload is written once against PyTorch's API and takes the library as its first argument, so
+the same lines run on aakaar and on PyTorch. Its reference is independent NumPy code.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Arrays: TypeAlias = Sequence[Array]
+Size: TypeAlias = tuple[int, ...]
+Library: TypeAlias = Any  # The module aakaar or torch.
+Tensor: TypeAlias = Any  # A tensor of whichever library runs the workload.
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One set of float32 inputs, and the float64 results that they should give, by name."""
+
+    inputs: Arrays
+    expected: Mapping[str, Array]
+    parameters: Arrays = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload(ABC):
+    name: str
+    sizes: Mapping[str, Size]
+    """By kind: "round", "ragged" (a multiple of no tile or vector) and "quick" (for tests)."""
+    inputs: Callable[..., Arrays]
+    """`inputs(rng, *size)`"""
+    shows_fusion: bool = True
+    """Whether it counts towards the geometric mean of the fusion workloads."""
+
+    def samples(self, size: Size) -> list[Sample]:
+        """Two samples. Timed calls alternate, so none sees the inputs of the call before it."""
+        return [self._sample(np.random.default_rng(seed), size) for seed in range(2)]
+
+    @abstractmethod
+    def _sample(self, rng: np.random.Generator, size: Size) -> Sample: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expression(Workload):
+    """A pure function of its inputs."""
+
+    program: Callable[..., Sequence[Tensor]]
+    """`program(library, *inputs)`"""
+    reference: Callable[..., Arrays]
+    """`reference(*inputs)`"""
+
+    def _sample(self, rng: np.random.Generator, size: Size) -> Sample:
+        inputs = _cast(self.inputs(rng, *size), np.float32)
+        outputs = self.reference(*_cast(inputs, np.float64))
+        return Sample(inputs, {f"output {index}": out for index, out in enumerate(outputs)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training(Workload):
+    """One SGD step. Its results are the loss, every gradient and every updated parameter."""
+
+    model: Callable[..., Any]
+    """`model(library, *size)`: a module that maps the inputs to the loss."""
+    parameters: Callable[..., Mapping[str, Array]]
+    """`parameters(rng, *size)`: initial values, in the order of the module's `parameters()`."""
+    reference: Callable[..., tuple[Array, Arrays]]
+    """`reference(parameters, *inputs)`: the loss and the gradients."""
+    learning_rate: float
+
+    def _sample(self, rng: np.random.Generator, size: Size) -> Sample:
+        named = self.parameters(rng, *size)
+        parameters = _cast(list(named.values()), np.float32)
+        inputs = _cast(self.inputs(rng, *size), np.float32)
+        loss, gradients = self.reference(_cast(parameters, np.float64), *_cast(inputs, np.float64))
+        expected = {"loss": loss}
+        for name, gradient in zip(named, gradients, strict=True):
+            expected[f"gradient of {name}"] = gradient
+        for name, parameter, gradient in zip(named, parameters, gradients, strict=True):
+            expected[f"updated {name}"] = parameter - self.learning_rate * gradient
+        return Sample(inputs, expected, parameters)
+
+
+def _cast(arrays: Arrays, dtype: type[np.floating[Any]]) -> Arrays:
+    return [array.astype(dtype) for array in arrays]

@@ -1,0 +1,44 @@
+"""Format figures as a Markdown table that also lines up in a terminal."""
+
+from collections.abc import Sequence
+
+from aakaar.bench.definition import Size
+
+
+def format_table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 2) -> str:
+    """The first `labels` columns are aligned left, and the figures after them right."""
+    widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
+
+    def line(cells: Sequence[str]) -> str:
+        padded = [
+            cell.ljust(width) if index < labels else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(cells, widths, strict=True))
+        ]
+        return f"| {' | '.join(padded)} |"
+
+    rule = ["-" * (width - 1) + ("-" if i < labels else ":") for i, width in enumerate(widths)]
+    return "\n".join(map(line, [header, rule, *rows]))
+
+
+def format_size(size: Size) -> str:
+    return "x".join(map(str, size))
+
+
+def format_seconds(seconds: float) -> str:
+    return _with_unit(seconds * 1e6, ("us", "ms", "s"))
+
+
+def format_bytes(count: int) -> str:
+    return _with_unit(count, ("B", "kB", "MB", "GB"))
+
+
+def format_ratio(ratio: float) -> str:
+    return f"{ratio:.2f}x"
+
+
+def _with_unit(value: float, units: Sequence[str]) -> str:
+    for unit in units[:-1]:
+        if value < 999.5:
+            return f"{value:.3g} {unit}"
+        value /= 1000
+    return f"{value:.3g} {units[-1]}"
