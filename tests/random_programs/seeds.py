@@ -1,0 +1,18 @@
+"""Which seeds are tested, and how a failing one is reported."""
+
+import os
+
+from random_programs.program import Program
+from random_programs.shrink import Check, shrink
+
+SEEDS = range(*map(int, os.environ.get("AAKAAR_TEST_SEEDS", "0:150").split(":")))
+SHRINK_SECONDS = float(os.environ.get("AAKAAR_TEST_SHRINK", "5"))
+
+
+def holds(check: Check, program: Program) -> None:
+    """Run `check`, and add to its error a short script that shows the same fault."""
+    try:
+        check(program)
+    except Exception as error:
+        error.add_note(f"\nThe program, shrunk:\n\n{shrink(program, check, SHRINK_SECONDS)}")
+        raise
