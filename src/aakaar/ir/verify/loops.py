@@ -153,14 +153,17 @@ def _verify_arithmetic(op: Op, result: Value, operands: tuple[Value, ...]) -> No
 
 def _verify_instruction(let: Let, op: Instruction) -> None:
     result, operands = let.result, let.operands
-    if op is not Instruction.CALL:
+    if op is Instruction.ASSEMBLE:
+        require_count(operands, result.lanes)
+    elif op is not Instruction.CALL:
         require_count(operands, _OPERAND_COUNTS.get(op, 1))
     match op:
         case Instruction.READ | Instruction.CALL | Instruction.QUOTIENT | Instruction.MODULUS:
             for operand in operands:
                 _require_type(operand, result.dtype, result.lanes)
-        case Instruction.SPLAT:
-            _require_type(operands[0], result.dtype, 1)
+        case Instruction.SPLAT | Instruction.ASSEMBLE:
+            for operand in operands:
+                _require_type(operand, result.dtype, 1)
         case Instruction.SHUFFLE:
             lanes, picks = operands[0].lanes, let.attribute
             for operand in operands:
