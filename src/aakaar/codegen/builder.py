@@ -199,6 +199,9 @@ class Builder:
             return x._replace(lanes=lanes)
         return self._shared(Instruction.SPLAT, x.dtype, lanes, (x,))
 
+    def assemble(self, values: Sequence[Value]) -> Value:
+        return self._shared(Instruction.ASSEMBLE, values[0].dtype, len(values), tuple(values))
+
     def lane_numbers(self, lanes: int, dtype: DType = int64) -> Value:
         return self._shared(Instruction.LANES, dtype, lanes, ())
 

@@ -16,16 +16,8 @@ from aakaar.ir.arrays import Array, from_storage, to_storage
 from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.graph import Graph, Node, Reduction
 from aakaar.ir.ops import TRANSCENDENTALS, Kind, Op, identity
+from aakaar.ir.plan import CheckFailed
 from aakaar.ir.sizes import hint
-
-
-class CheckFailed(Exception):
-    """A CHECK node found `value`, the first element at which its condition is false."""
-
-    def __init__(self, label: int, value: Number) -> None:
-        super().__init__(f"check {label} failed on the value {value}")
-        self.label = label
-        self.value = value
 
 
 def interpret(graph: Graph, inputs: Sequence[Array], scalars: Sequence[Number]) -> list[Array]:

@@ -137,6 +137,8 @@ class Stage(NamedTuple):
 
     def stride(self, offset: Index, name: str) -> Index | None:
         """How far `offset` moves along the loop `name`; None if that is irregular."""
+        if not any(used.startswith("t") for used in variables(offset)):
+            return stride(offset, name)
         moving: set[str] = set()
         for number, term in enumerate(self.terms):
             if not (moving | {name}).isdisjoint(inputs_of(term)):

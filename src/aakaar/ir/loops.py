@@ -60,6 +60,7 @@ class Instruction(Enum):
     GATHER = "gather"  # offsets, [mask] ; memory
     READ = "read"  # accumulator
     SPLAT = "splat"
+    ASSEMBLE = "assemble"  # one value for each lane
     LANES = "lanes"  # 0, 1, 2 ...
     SHUFFLE = "shuffle"  # a, b ; lanes taken from the two laid end to end
     BITCAST = "bitcast"

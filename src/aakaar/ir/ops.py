@@ -18,7 +18,7 @@ class Kind(Enum):
     ANCHOR = auto()  # needs loops of its own
     POINTWISE_COMPOSITE = auto()  # expands to elementwise ops alone
     COMPOSITE = auto()  # expands to any other ops
-    WRITE_COMPOSITE = auto()  # a composite that gives the next value of its first operand
+    OPTIMIZER = auto()  # a composite of an optimizer: the next value of its first operand
 
 
 class Op(Enum):
@@ -80,7 +80,7 @@ class Op(Enum):
     PERMUTE = "permute", Kind.VIEW  # ; order
     EXPAND = "expand", Kind.VIEW
     SLICE = "slice", Kind.VIEW  # x, start ; (axis, step)
-    PAD = "pad", Kind.VIEW  # x, start ; axis. x lies at `start`, among zeros
+    PAD = "pad", Kind.VIEW  # x, start ; axis. All of x lies at `start`, among zeros
     GATHER = "gather", Kind.VIEW  # x, positions ; axis. Positions are in range
 
     REDUCE = "reduce", Kind.ANCHOR  # ; Reduction
@@ -108,7 +108,7 @@ class Op(Enum):
     GELU = "gelu", Kind.POINTWISE_COMPOSITE  # ; whether to approximate with tanh
     SOFTPLUS = "softplus", Kind.POINTWISE_COMPOSITE  # x, beta, threshold
 
-    UNIFORM = "uniform", Kind.COMPOSITE  # counter, key
+    UNIFORM = "uniform", Kind.COMPOSITE  # counter, key ; how many random bits
     NORMAL = "normal", Kind.COMPOSITE  # counter, key
     SUM = "sum", Kind.COMPOSITE  # ; axes. A reduction's shape says whether it keeps them
     MEAN = "mean", Kind.COMPOSITE  # ; axes
@@ -120,7 +120,7 @@ class Op(Enum):
     ARGMAX = "argmax", Kind.COMPOSITE  # ; (axis,)
     ARGMIN = "argmin", Kind.COMPOSITE  # ; (axis,)
     CUMSUM = "cumsum", Kind.COMPOSITE  # ; axis
-    CAT = "cat", Kind.COMPOSITE  # *pieces ; axis
+    CAT = "cat", Kind.COMPOSITE  # *pieces, *their starts ; axis
     MATMUL = "matmul", Kind.COMPOSITE  # two matrices or more, whose batches broadcast
     LINEAR = "linear", Kind.COMPOSITE  # x, weight, [bias]
     SOFTMAX = "softmax", Kind.COMPOSITE  # ; axis
@@ -128,20 +128,20 @@ class Op(Enum):
     NORMALIZE = "normalize", Kind.COMPOSITE  # x, epsilon ; axes. Zero mean and unit variance
     LAYER_NORM = "layer_norm", Kind.COMPOSITE  # x, epsilon, weight, bias ; axes
     PICK = "pick", Kind.COMPOSITE  # x, positions ; axis. A gather of one element a row
+    ASSIGN = "assign", Kind.COMPOSITE  # old, new
     BACKWARD = "backward", Kind.COMPOSITE  # seed, *values ; Tape. Has a result for each leaf
     RESULT = "result", Kind.COMPOSITE  # a node with several results ; which
 
-    ASSIGN = "assign", Kind.WRITE_COMPOSITE  # old, new
-    DESCEND = "descend", Kind.WRITE_COMPOSITE  # parameter, direction, rate
-    AVERAGE = "average", Kind.WRITE_COMPOSITE  # old, sample, decay, gain ; power of the sample
-    ADAM = "adam", Kind.WRITE_COMPOSITE  # parameter, mean, square, step, rate, beta1, beta2, eps
+    INCREMENT = "increment", Kind.OPTIMIZER
+    DESCEND = "descend", Kind.OPTIMIZER  # parameter, direction, rate
+    AVERAGE = "average", Kind.OPTIMIZER  # old, sample, decay, gain ; power of the sample
+    ADAM = "adam", Kind.OPTIMIZER  # parameter, mean, square, step, rate, beta1, beta2, eps
 
 
-COMPOSITES = frozenset({Kind.POINTWISE_COMPOSITE, Kind.COMPOSITE, Kind.WRITE_COMPOSITE})
+COMPOSITES = frozenset({Kind.POINTWISE_COMPOSITE, Kind.COMPOSITE, Kind.OPTIMIZER})
 COMPARISONS = frozenset({Op.EQ, Op.NE, Op.LT, Op.LE})
 TRANSCENDENTALS = frozenset({Op.EXP, Op.LOG, Op.TANH, Op.ERF, Op.SIN, Op.COS, Op.POW})
 MATRIX_PRODUCTS = frozenset({Op.MATMUL, Op.LINEAR})
-WRITES = frozenset({Op.UPDATE, *(op for op in Op if op.kind is Kind.WRITE_COMPOSITE)})
 
 
 def cost(op: Op) -> int:

@@ -10,9 +10,11 @@ output either gets fresh memory or takes over an input that nothing else can rea
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from enum import Enum
 from typing import NamedTuple
 
+from aakaar.ir.dtypes import Number
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import Kernel
 
@@ -45,6 +47,15 @@ class Copy(NamedTuple):
     nbytes: Index
 
 
+class CheckFailed(Exception):
+    """The check with this `label` found its condition false at `value`."""
+
+    def __init__(self, label: int, value: Number) -> None:
+        super().__init__(f"check {label} failed on the value {value}")
+        self.label = label
+        self.value = value
+
+
 class Output(NamedTuple):
     nbytes: Index
     reuses: int | None  # the input whose memory it takes
@@ -59,6 +70,12 @@ class Plan(NamedTuple):
     @property
     def launches(self) -> list[Launch]:
         return [step for step in self.steps if isinstance(step, Launch)]
+
+    def bytes_moved(self, size_of: Callable[[Index], int]) -> int:
+        return sum(
+            2 * size_of(step.nbytes) if isinstance(step, Copy) else step.kernel.bytes_moved(size_of)
+            for step in self.steps
+        )
 
     def __str__(self) -> str:
         lines = [f"guard {guard} >= 0" for guard in self.guards]

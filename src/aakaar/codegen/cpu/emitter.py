@@ -207,6 +207,8 @@ class _Emitter:
                 first = self.let(f"insertelement {kind} poison, {self.typed(operands[0])}, i32 0")
                 zeros = f"<{result.lanes} x i32> zeroinitializer"
                 return self.let(f"shufflevector {kind} {first}, {kind} poison, {zeros}")
+            case Instruction.ASSEMBLE:
+                return self.assemble(result, [self.name(x) for x in operands])
             case Instruction.LANES:
                 element = text.type_name(result.dtype)
                 return "<" + ", ".join(f"{element} {n}" for n in range(result.lanes)) + ">"
@@ -283,17 +285,22 @@ class _Emitter:
             return picked
         return self.let(f"extractelement <1 x {text.type_name(a.dtype)}> {picked}, i32 0")
 
+    def assemble(self, result: Value, elements: list[str]) -> str:
+        vector, kind, element = "poison", text.type_of(result), text.type_name(result.dtype)
+        for lane, value in enumerate(elements):
+            vector = self.let(f"insertelement {kind} {vector}, {element} {value}, i32 {lane}")
+        return vector
+
     def each_lane(self, function: str, result: Value, operands: tuple[Value, ...]) -> str:
         element = text.type_name(result.dtype)
+
+        def call(arguments: list[str]) -> str:
+            return self.let(self.call(element, function, *((element, x) for x in arguments)))
+
         if result.lanes == 1:
-            return self.let(
-                self.call(element, function, *((element, self.name(x)) for x in operands))
-            )
-        vector = "poison"
-        for lane in range(result.lanes):
-            picked = [self.let(f"extractelement {self.typed(x)}, i32 {lane}") for x in operands]
-            value = self.let(self.call(element, function, *((element, x) for x in picked)))
-            vector = self.let(
-                f"insertelement {text.type_of(result)} {vector}, {element} {value}, i32 {lane}"
-            )
-        return vector
+            return call([self.name(x) for x in operands])
+        values = [
+            call([self.let(f"extractelement {self.typed(x)}, i32 {lane}") for x in operands])
+            for lane in range(result.lanes)
+        ]
+        return self.assemble(result, values)

@@ -32,7 +32,7 @@ def identity(machine: Machine) -> str:
 
 
 @functools.lru_cache(maxsize=8)
-def _code_generator(machine: Machine) -> Any:
+def _code_generator(machine: Machine, optimize: bool = True) -> Any:
     if machine == host():
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
@@ -40,7 +40,12 @@ def _code_generator(machine: Machine) -> Any:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(machine.triple).create_target_machine(
-        cpu=machine.cpu, features=machine.features, opt=2, reloc="pic", codemodel="small", jit=True
+        cpu=machine.cpu,
+        features=machine.features,
+        opt=2 if optimize else 0,
+        reloc="pic",
+        codemodel="small",
+        jit=True,
     )
 
 
@@ -50,10 +55,10 @@ def _parse(source: str, context: Any) -> Any:
     return module
 
 
-def object_code(source: str, machine: Machine) -> bytes:
+def object_code(source: str, machine: Machine, optimize: bool = True) -> bytes:
     # A context keeps every type and constant that it has seen, so each module gets its own.
     with llvm.create_context() as context, _parse(source, context) as module:
-        return bytes(_code_generator(machine).emit_object(module))
+        return bytes(_code_generator(machine, optimize).emit_object(module))
 
 
 def assembly(source: str, machine: Machine) -> str:
@@ -63,7 +68,7 @@ def assembly(source: str, machine: Machine) -> str:
 
 @functools.cache
 def _linker() -> Any:
-    return llvm.create_lljit_compiler(_code_generator(host()))
+    return llvm.create_lljit_compiler(_code_generator(host(), True))
 
 
 class Library:

@@ -1,0 +1,271 @@
+"""The schedule for contractions: packed panels round a register tile, after BLIS.
+
+    for each task: a block of strips by a block of panels
+        for each block of the depth
+            pack the right operand's panels                      stays in L2
+            for each strip of the left operand                   stays in L1
+                for each panel: accumulate one tile              stays in registers
+                after the last block, run the epilogue on the strip
+
+Packing evaluates the operand's whole expression, so views, casts and prologues cost nothing more.
+Every element is summed in the same order, whatever the tile, the blocks and the threads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
+
+from aakaar.codegen.builder import constant
+from aakaar.codegen.cpu.frame import Frame, Points
+from aakaar.codegen.cpu.spans import filled, sweep, transposed
+from aakaar.codegen.cpu.target import Target
+from aakaar.ir import index as ix
+from aakaar.ir.dtypes import DType
+from aakaar.ir.index import Index, ceil_divide
+from aakaar.ir.kernel import Action, Load, loop_name
+from aakaar.ir.loops import THREADS, Value
+from aakaar.ir.ops import Op
+from aakaar.ir.sizes import hint, is_below
+
+ROWS, COLUMNS, DEPTH = map(loop_name, range(3))
+DEPTH_BYTES = 2048  # of one row of a strip
+PACKED_BYTES = 256 << 10  # of the right operand's block: half of a small L2
+BLOCK_ROWS = 1024  # enough to pay for packing the right operand
+STRIPS_PER_PACK = 8  # a transposed left operand is packed this wide, to use whole cache lines
+UNROLL = 4
+
+Element = Callable[[Index, Index], Value]  # of the left operand, by row and depth within the block
+
+
+class Tile(NamedTuple):
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+
+class Range(NamedTuple):
+    start: Index
+    length: Index
+
+
+def choose_tile(target: Target, dtype: DType, rows: Index, columns: Index) -> Tile:
+    """The tallest tile whose accumulators fit in registers beside one step's operands."""
+    lanes = target.lanes(dtype)
+    vectors = 1 if is_below(columns, lanes + 1) else 3 if target.registers > lanes * 4 else 2
+    spare = vectors + (2 if target.has_fma else 3)
+    height = min(
+        (target.registers - spare) // vectors,
+        8 if target.registers > 16 else 6 + 2 * (vectors == 1),
+    )
+    return Tile(min(height, rows) if isinstance(rows, int) else height, vectors, lanes)
+
+
+def schedule_contraction(frame: Frame) -> None:
+    _Contraction(frame).run()
+
+
+class _Contraction:
+    def __init__(self, frame: Frame) -> None:
+        self.frame, self.b = frame, frame.b
+        self.stage = stage = frame.kernel.stages[0]
+        self.rows, self.columns, self.depth = stage.extents
+        self.tile = tile = choose_tile(frame.target, stage.dtype, self.rows, self.columns)
+        self.strips = ceil_divide(self.rows, tile.rows)
+        self.panels = ceil_divide(self.columns, tile.columns)
+        self.block_depth = DEPTH_BYTES // max(stage.dtype.itemsize, 4)
+        self.packed_depth = _capped(
+            ceil_divide(self.depth, tile.lanes) * tile.lanes, self.block_depth
+        )
+        self.most_strips = _capped(self.strips, BLOCK_ROWS // tile.rows)
+        self.most_panels = _capped(self.panels, PACKED_BYTES // DEPTH_BYTES // tile.columns)
+        self.depth_blocks = ceil_divide(self.depth, self.block_depth)
+        # The extra row keeps the panels out of each other's cache sets.
+        self.panel_size = (self.packed_depth + 1) * tile.columns
+        self.packed = self.b.scratch("right", stage.dtype, self.most_panels * self.panel_size)
+        self.strip_size = tile.rows * self.most_panels * tile.columns
+        kept_strips = 1 if self.depth_blocks == 1 else self.most_strips
+        self.sums = self.b.scratch("sums", stage.dtype, kept_strips * self.strip_size)
+
+    def run(self) -> None:
+        b = self.b
+        with self.tasks() as (batch, strips, panels), b.loop(self.depth_blocks) as block:
+            start = block * self.block_depth
+            depth = Range(start, b.least(self.block_depth, self.depth - start))
+            if self.is_dense(COLUMNS, DEPTH) and not self.is_dense(COLUMNS, COLUMNS):
+                self.pack_transposed(batch, panels, depth)
+            else:
+                self.pack(batch, panels, depth)
+            with self.left_strips(batch, strips, depth) as (strip, element):
+                top = (strips.start + strip) * self.tile.rows
+                sums = 0 if self.depth_blocks == 1 else strip * self.strip_size
+                with b.loop(panels.length) as panel:
+                    self.accumulate(element, top, panel, depth, sums)
+                is_last = b.apply(Op.EQ, b.index(block), b.index(self.depth_blocks - 1))
+                with nullcontext() if self.depth_blocks == 1 else b.when(is_last):
+                    self.finish(batch, top, panels, sums)
+
+    def is_dense(self, loop: str, along: str) -> bool:
+        """Whether the operand that `loop` indexes is contiguous `along` a loop."""
+        offsets = (x.offset for x in self.stage.loads() if self.stage.stride(x.offset, loop) != 0)
+        return any(self.stage.stride(offset, along) == 1 for offset in offsets)
+
+    @contextmanager
+    def tasks(self) -> Iterator[tuple[Index, Range, Range]]:
+        """Cut the result into even blocks, as many as divide evenly among the threads."""
+        threads = ix.of(ix.Symbol(THREADS, 1, []))
+        down = ceil_divide(self.strips, self.most_strips)
+        across = ceil_divide(self.panels, self.most_panels)
+        if hint(self.stage.rows) < 8:
+            if hint(self.rows) > 2 * hint(self.columns):
+                down = ceil_divide(down, threads) * threads
+            else:
+                across = ceil_divide(across, threads) * threads
+        with self.b.loop(self.stage.rows * down * across, parallel=True) as task:
+            batch, block_row, block_column = ix.unflatten(task, (self.stage.rows, down, across))
+            yield (
+                self.named(batch, self.stage.rows - 1),
+                self.share(self.strips, block_row, down, self.most_strips),
+                self.share(self.panels, block_column, across, self.most_panels),
+            )
+
+    def named(self, index: Index, high: Index) -> Index:
+        return self.b.as_index(self.b.index(index), 0, high)
+
+    def share(self, total: Index, part: Index, parts: Index, most: int) -> Range:
+        if parts == 1:
+            return Range(0, total)
+        part = self.named(part, parts - 1)
+        start, end = (self.named(n * total // parts, total) for n in (part, part + 1))
+        return Range(start, self.named(end - start, most))
+
+    def pack(self, batch: Index, panels: Range, depth: Range) -> None:
+        b, width = self.b, self.tile.columns
+        left = panels.start * width
+        with b.loop(depth.length) as k:
+            for span in sweep(b, left, self.columns, width, panels.length * width):
+                value = Points(self.frame, self.stage, [batch, 0, span, depth.start + k]).result(1)
+                at = (span.start - left) // width * self.panel_size + k * width
+                b.store(self.packed, b.index(at), filled(b, value, span, width, 0))
+
+    def pack_transposed(self, batch: Index, panels: Range, depth: Range) -> None:
+        b, tile = self.b, self.tile
+        with b.loop(panels.length) as panel, b.loop(tile.vectors) as vector:
+            left = (panels.start + panel) * tile.columns + vector * tile.lanes
+            columns = [
+                self.clamped(left + n, self.columns, tile.columns) for n in range(tile.lanes)
+            ]
+            for span in sweep(b, depth.start, self.depth, tile.lanes, self.block_depth):
+                values = [
+                    Points(self.frame, self.stage, [batch, 0, j, span]).result(1) for j in columns
+                ]
+                square = transposed(b, [filled(b, x, span, tile.lanes, 0) for x in values])
+                at = panel * self.panel_size + vector * tile.lanes
+                for k, value in enumerate(square):
+                    b.store(
+                        self.packed,
+                        b.index(at + (span.start - depth.start + k) * tile.columns),
+                        value,
+                    )
+
+    def clamped(self, index: Index, extent: Index, unit: int) -> Index:
+        """A ragged tile repeats the last row or column, and that result is dropped."""
+        return index if extent % unit == 0 else self.b.least(extent - 1, index)
+
+    @contextmanager
+    def left_strips(
+        self, batch: Index, strips: Range, depth: Range
+    ) -> Iterator[tuple[Index, Element]]:
+        """Loop over the block's strips, reading the left operand in place if it is plain."""
+        b, frame, stage, tile = self.b, self.frame, self.stage, self.tile
+        term = stage.terms[stage.results[0]]
+        if isinstance(term, Load) and term.guard is None and stage.stride(term.offset, DEPTH) == 1:
+            with b.loop(strips.length) as strip:
+                yield (
+                    strip,
+                    lambda i, k: Points(frame, stage, [batch, i, 0, depth.start + k]).result(),
+                )
+        elif self.is_dense(ROWS, ROWS):
+            height = tile.rows * STRIPS_PER_PACK
+            packed = b.scratch("left", stage.dtype, self.packed_depth * height)
+            with b.loop(ceil_divide(strips.length, STRIPS_PER_PACK)) as group:
+                first = group * STRIPS_PER_PACK
+                top = (strips.start + first) * tile.rows
+                count = b.least(height, self.rows - top)
+                with b.loop(depth.length) as k:
+                    for span in sweep(b, 0, count, tile.lanes):
+                        at = [batch, span._replace(start=top + span.start), 0, depth.start + k]
+                        value = b.splat(Points(frame, stage, at).result(), span.lanes)
+                        b.store(packed, b.index(k * height + span.start), value)
+                with b.loop(b.least(STRIPS_PER_PACK, strips.length - first)) as strip:
+                    yield first + strip, lambda i, k: b.load(packed, b.index(k * height + i - top))
+        else:
+            packed = b.scratch("left", stage.dtype, self.packed_depth * tile.rows)
+            with b.loop(strips.length) as strip:
+                top = (strips.start + strip) * tile.rows
+                with b.loop(b.least(tile.rows, self.rows - top)) as row:
+                    for span in sweep(b, depth.start, self.depth, tile.lanes, self.block_depth):
+                        value = Points(frame, stage, [batch, top + row, 0, span]).result()
+                        offset = row * self.packed_depth + span.start - depth.start
+                        b.store(packed, b.index(offset), b.splat(value, span.lanes))
+                yield strip, lambda i, k: b.load(packed, b.index((i - top) * self.packed_depth + k))
+
+    def accumulate(
+        self, element: Element, top: Index, panel: Index, depth: Range, sums: Index
+    ) -> None:
+        """The microkernel: add one strip times one panel to a tile of the sums."""
+        b, tile = self.b, self.tile
+        rows = [self.clamped(top + i, self.rows, tile.rows) for i in range(tile.rows)]
+        zero = constant(0, self.stage.dtype, tile.lanes)
+        cells = {(i, j): b.accumulator(zero) for i in range(tile.rows) for j in range(tile.vectors)}
+
+        def step(k: Index) -> None:
+            at = panel * self.panel_size + k * tile.columns
+            right = [
+                b.load(self.packed, b.index(at + j * tile.lanes), tile.lanes)
+                for j in range(tile.vectors)
+            ]
+            for i, row in enumerate(rows):
+                left = element(row, k)
+                for j, vector in enumerate(right):
+                    b.assign(cells[i, j], b.fma(left, vector, b.read(cells[i, j])))
+
+        whole = depth.length // UNROLL
+        if whole != 0:
+            with b.loop(whole) as turn:
+                for n in range(UNROLL):
+                    step(turn * UNROLL + n)
+        if self.depth % UNROLL != 0:
+            with b.loop(depth.length % UNROLL) as turn:
+                step(whole * UNROLL + turn)
+
+        width = self.most_panels * tile.columns
+        corner = sums + panel * tile.columns
+        places = {(i, j): b.index(corner + i * width + j * tile.lanes) for i, j in cells}
+        if self.depth_blocks != 1:
+            with b.when(b.less(0, b.index(depth.start))):
+                for at, cell in cells.items():
+                    b.assign(cell, b.add(b.load(self.sums, places[at], tile.lanes), b.read(cell)))
+        for at, cell in cells.items():
+            b.store(self.sums, places[at], b.read(cell))
+
+    def finish(self, batch: Index, top: Index, panels: Range, sums: Index) -> None:
+        b, tile, epilogue = self.b, self.tile, self.frame.stages(Action.MAP)
+        left, width = panels.start * tile.columns, self.most_panels * tile.columns
+        with b.loop(b.least(tile.rows, self.rows - top)) as i:
+            row = self.named(top + i, self.rows - 1)
+            for span in sweep(b, left, self.columns, tile.columns, panels.length * tile.columns):
+                value = b.load(self.sums, b.index(sums + i * width + span.start - left), span.lanes)
+                Points(self.frame, self.stage, [batch, row, span]).store(value)
+                self.frame.run_maps(
+                    epilogue, [batch * self.rows + row], span, {self.stage.buffer: value}
+                )
+
+
+def _capped(size: Index, cap: int) -> int:
+    return min(size, cap) if isinstance(size, int) else cap

@@ -1,0 +1,25 @@
+"""Lower a kernel to loops, by the schedule for its form."""
+
+from __future__ import annotations
+
+from aakaar.codegen.cpu.frame import Frame
+from aakaar.codegen.cpu.gemm import schedule_contraction
+from aakaar.codegen.cpu.maps import schedule_columns, schedule_map, schedule_scan
+from aakaar.codegen.cpu.rows import schedule_rows
+from aakaar.codegen.cpu.target import Target
+from aakaar.ir.kernel import Form, Kernel
+from aakaar.ir.loops import Program
+
+_SCHEDULES = {
+    Form.MAP: schedule_map,
+    Form.ROWS: schedule_rows,
+    Form.COLUMNS: schedule_columns,
+    Form.CONTRACT: schedule_contraction,
+    Form.SCAN: schedule_scan,
+}
+
+
+def lower(kernel: Kernel, target: Target) -> Program:
+    frame = Frame(kernel, target)
+    _SCHEDULES[kernel.form](frame)
+    return frame.b.finish()

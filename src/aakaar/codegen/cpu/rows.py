@@ -1,0 +1,113 @@
+"""The schedule for kernels that work row by row, such as softmax and layer norm.
+
+Each task is a row. Stages with equal loops share one pass over it, and a result that a later pass
+needs waits in a register, if there is one a row, or else in scratch.
+"""
+
+from __future__ import annotations
+
+import functools
+from contextlib import ExitStack
+
+from aakaar.codegen.cpu.frame import Frame, Points, Registers
+from aakaar.codegen.cpu.maps import starting_value, vector_lanes
+from aakaar.codegen.cpu.spans import Span, filled, fold, sweep
+from aakaar.ir.dtypes import float32
+from aakaar.ir.index import Index, ceil_divide
+from aakaar.ir.kernel import Action, Load, Stage
+from aakaar.ir.loops import Value
+
+SUM_BLOCK = 1024  # elements that are added up before they join the row's total
+
+
+def schedule_rows(frame: Frame) -> None:
+    passes = _passes(frame.kernel.stages)
+    for number, stages in enumerate(passes):
+        later = {load.buffer for p in passes[number + 1 :] for s in p for load in s.loads()}
+        for stage in stages:
+            if stage.buffer in later and stage.buffer not in frame.memories and stage.free_extents:
+                frame.keep_row(stage)
+    with frame.b.loop(frame.kernel.stages[0].rows, parallel=True) as row:
+        registers: Registers = {}
+        for stages in passes:
+            _run_pass(frame, stages, row, registers)
+
+
+def _passes(stages: tuple[Stage, ...]) -> list[list[Stage]]:
+    passes: list[list[Stage]] = []
+    made: dict[int, tuple[int, Stage]] = {}
+
+    def earliest(stage: Stage, load: Load) -> int:
+        number, maker = made[load.buffer]
+        same_point = (maker.action, maker.extents, maker.offset) == (
+            Action.MAP,
+            stage.extents,
+            load.offset,
+        )
+        return number if same_point else number + 1
+
+    for stage in stages:
+        number = max((earliest(stage, x) for x in stage.loads() if x.buffer in made), default=0)
+        while number < len(passes) and _loops(passes[number][0]) != _loops(stage):
+            number += 1
+        if number == len(passes):
+            passes.append([])
+        passes[number].append(stage)
+        made[stage.buffer] = number, stage
+    return passes
+
+
+def _loops(stage: Stage) -> object:
+    return stage.extents, stage.limit
+
+
+def _run_pass(frame: Frame, stages: list[Stage], row: Index, registers: Registers) -> None:
+    b, extents = frame.b, stages[0].extents
+    maps = [stage for stage in stages if stage.action is Action.MAP]
+    reductions = [stage for stage in stages if stage.action is not Action.MAP]
+    if not extents:
+        frame.run_maps(maps, [row], Span(0), registers)
+        return
+    with ExitStack() as nest:
+        at = [row, *(nest.enter_context(b.loop(extent)) for extent in extents[:-1])]
+        if not reductions:
+            for span in sweep(b, 0, extents[-1], vector_lanes(frame, maps)):
+                frame.run_maps(maps, at, span, dict(registers))
+            return
+        totals = _reduce(frame, maps, reductions, at, registers)
+        for stage, total in zip(reductions, totals, strict=True):
+            value = fold(b, total, functools.partial(frame.combine, stage))
+            Points(frame, stage, at).store(value)
+            if not stage.free_extents:
+                registers[stage.buffer] = value
+
+
+def _reduce(
+    frame: Frame, maps: list[Stage], reductions: list[Stage], at: list[Index], registers: Registers
+) -> list[Value]:
+    """Each reduction's vector of partial results. Its lanes depend on the target alone."""
+    b, first, lanes = frame.b, reductions[0], 2 * frame.target.lanes(float32)
+    length = end = first.extents[-1]
+    if first.limit is not None:
+        end = Points(frame, first, at).located(first.limit)
+        length = b.least(length, end)
+    blocks = ceil_divide(length, SUM_BLOCK)
+    totals = [b.accumulator(starting_value(stage, lanes)) for stage in reductions]
+    with b.loop(blocks) as block:
+        sums = (
+            totals if blocks == 1 else [b.accumulator(starting_value(s, lanes)) for s in reductions]
+        )
+        for span in sweep(b, block * SUM_BLOCK, end, lanes, SUM_BLOCK):
+            here = dict(registers)
+            frame.run_maps(maps, at, span, here)
+            for stage, partial in zip(reductions, sums, strict=True):
+                spare = starting_value(stage, 1).constant
+                assert spare is not None
+                value = filled(
+                    b, Points(frame, stage, [*at, span], here).result(), span, lanes, spare
+                )
+                b.assign(partial, frame.combine(stage, value, b.read(partial)))
+        if sums is not totals:
+            for stage, partial, total in zip(reductions, sums, totals, strict=True):
+                b.assign(total, frame.combine(stage, b.read(partial), b.read(total)))
+    return [b.read(total) for total in totals]

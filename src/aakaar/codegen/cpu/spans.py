@@ -1,0 +1,79 @@
+"""Cover a range with vectors, and combine or rearrange their lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from typing import NamedTuple
+
+from aakaar.codegen.builder import Builder, constant
+from aakaar.ir.dtypes import Number, int32
+from aakaar.ir.index import Index
+from aakaar.ir.loops import Value
+from aakaar.ir.ops import Op
+
+
+class Span(NamedTuple):
+    """Consecutive points of a loop. With a mask, only its true lanes exist; the first always does."""
+
+    start: Index
+    lanes: int = 1
+    mask: Value | None = None
+
+
+def sweep(
+    b: Builder, start: Index, end: Index, lanes: int, most: Index | None = None
+) -> Iterator[Span]:
+    """Yield inside a loop of whole vectors over `start..end`, and once more for what is left.
+
+    `most` cuts the range short, and is a multiple of `lanes`. A tail of known length is a narrower
+    vector; only one that depends on a symbol needs a mask.
+    """
+    count = end - start if most is None else b.least(most, end - start)
+    whole, left = count // lanes, count % lanes
+    if whole != 0:
+        with b.loop(whole) as step:
+            yield Span(start + step * lanes, lanes)
+    tail = (end - start) % lanes
+    if tail == 0 or left == 0:
+        return
+    with nullcontext() if isinstance(left, int) else b.when(b.apply(Op.NE, b.index(left), 0)):
+        if isinstance(tail, int):
+            yield Span(start + whole * lanes, tail)
+        else:
+            mask = b.less(b.lane_numbers(lanes, int32), b.cast(b.index(left), int32))
+            yield Span(start + whole * lanes, lanes, mask)
+
+
+def filled(b: Builder, value: Value, span: Span, lanes: int, fill: Number) -> Value:
+    """`value` as `lanes` lanes, of which those outside the span hold `fill`."""
+    value = b.splat(value, span.lanes)
+    if span.mask is not None:
+        return b.select(span.mask, value, fill)
+    if span.lanes == lanes:
+        return value
+    spare = constant(fill, value.dtype, span.lanes)
+    return b.shuffle(value, spare, [min(lane, span.lanes) for lane in range(lanes)])
+
+
+def fold(b: Builder, value: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """Combine a power of two of lanes into one, by halves."""
+    while value.lanes > 1:
+        half = value.lanes // 2
+        low, high = (b.shuffle(value, value, range(at, at + half)) for at in (0, half))
+        value = combine(low, high)
+    return value
+
+
+def transposed(b: Builder, rows: list[Value]) -> list[Value]:
+    """Transpose a square of vectors by swapping the off-diagonal blocks of each size in turn."""
+    rows, lanes = list(rows), len(rows)
+    size = 1
+    while size < lanes:
+        upper = [lanes + lane - size if lane & size else lane for lane in range(lanes)]
+        lower = [lanes + lane if lane & size else lane + size for lane in range(lanes)]
+        for top in (row for row in range(lanes) if not row & size):
+            pair = rows[top], rows[top + size]
+            rows[top], rows[top + size] = b.shuffle(*pair, upper), b.shuffle(*pair, lower)
+        size *= 2
+    return rows

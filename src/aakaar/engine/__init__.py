@@ -1,0 +1,1 @@
+"""From pending nodes to results: the pipeline, its caches and the policy of when to run."""

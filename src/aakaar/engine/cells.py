@@ -1,0 +1,45 @@
+"""The places that hold a current value, and weak lists of those that may still be pending."""
+
+from __future__ import annotations
+
+from weakref import ref
+
+from aakaar.engine.pending import Pending
+from aakaar.ir.ops import Op
+
+
+class Cell:
+    """A write replaces the node here, and whatever was built before keeps the old one."""
+
+    __slots__ = ("__weakref__", "_node")
+    _node: Pending
+
+
+class Register:
+    """Appending a weak reference is much quicker than adding to a weak set; sweeps bound it."""
+
+    def __init__(self) -> None:
+        self._references: list[ref[Cell]] = []
+        self._sweep_at = 1024
+
+    def add(self, cell: Cell) -> None:
+        self._references.append(ref(cell))
+        if len(self._references) > self._sweep_at:
+            self.pending()
+
+    def pending(self) -> list[Pending]:
+        """The nodes of the live cells that have not been computed, oldest first."""
+        taken = self._references[:]
+        del self._references[: len(taken)]  # another thread may be appending
+        cells = {
+            id(cell): cell
+            for reference in taken
+            if (cell := reference()) is not None and cell._node.op is not Op.INPUT
+        }
+        self._references[:0] = map(ref, cells.values())
+        self._sweep_at = 1024 + 2 * len(cells)
+        return [cell._node for cell in cells.values()]
+
+
+created = Register()
+written = Register()

@@ -1,0 +1,39 @@
+"""What the process has compiled, run and allocated."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from aakaar.runtime.buffers import pool
+
+
+class _Counters:
+    kernels_compiled = 0
+    kernels_run = 0
+    plans_built = 0
+    bytes_moved = 0
+    products_dropped = 0
+
+
+counters = _Counters()
+
+
+class Stats(NamedTuple):
+    kernels_compiled: int  # by LLVM; those loaded from disk do not count
+    kernels_run: int
+    plans_built: int
+    bytes_moved: int  # read and written by the kernels that ran, each element counted once a kernel
+    bytes_in_use: int
+    peak_bytes: int
+
+
+def stats() -> Stats:
+    """A snapshot of the counters, which run from the start of the process."""
+    return Stats(
+        counters.kernels_compiled,
+        counters.kernels_run,
+        counters.plans_built,
+        counters.bytes_moved,
+        pool.bytes_in_use,
+        pool.peak_bytes,
+    )

@@ -1,0 +1,91 @@
+"""The nodes that capture builds: as light as possible, and replaced by their results when run."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any, NamedTuple
+
+from aakaar.engine.counters import counters
+from aakaar.ir.dtypes import DType
+from aakaar.ir.ops import Op
+from aakaar.runtime.buffers import Buffer
+
+# Bits of `Pending.state`.
+SAVED = 1  # gradient history holds it and its operands
+SEEN = 2  # a plan has computed it in passing, without keeping the result
+WRITE = 4  # it is the new value of a tensor whose old value is its first operand
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class Pending:
+    """A graph node with concrete sizes. Once computed it is an INPUT, and `data` is its buffer.
+
+    `data` is also a SCALAR's number, a CHECK's Complaint, and a BACKWARD's weak references to its
+    results. `depth` is the length of the longest chain of pending work that ends here.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "attribute",
+        "data",
+        "depth",
+        "dtype",
+        "op",
+        "operands",
+        "shape",
+        "state",
+    )
+
+    def __init__(
+        self,
+        op: Op,
+        dtype: DType,
+        shape: tuple[int, ...],
+        operands: tuple[Pending, ...] = (),
+        attribute: Any = None,
+        data: Any = None,
+        depth: int = 0,
+    ) -> None:
+        self.op = op
+        self.dtype = dtype
+        self.shape = shape
+        self.operands = operands
+        self.attribute = attribute
+        self.data = data
+        self.depth = depth
+        self.state = 0
+
+    def settle(self, buffer: Buffer) -> None:
+        self.data = buffer
+        self.op = Op.INPUT
+        self.attribute = None
+        self.depth = self.state = 0
+        self.operands = ()
+
+
+class PendingProduct(Pending):
+    """A matrix product, which notes if it is dropped unrun: a sign of a mistaken timing loop."""
+
+    __slots__ = ()
+
+    def __del__(self, tally: Any = counters) -> None:  # bound now, as globals go first at exit
+        if self.operands and not self.state & SEEN:
+            tally.products_dropped += 1
+
+
+class Complaint(NamedTuple):
+    """What to raise when a check fails. `{}` in the message stands for the bad value."""
+
+    error: type[Exception]
+    message: str
+    origin: str
+
+
+def user_line() -> str:
+    """The innermost line outside this package that is running now."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"

@@ -1,0 +1,62 @@
+"""The compiler's table of contents."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from aakaar.codegen.cpu.emitter import emit
+from aakaar.codegen.cpu.lowering import lower
+from aakaar.codegen.cpu.target import Target
+from aakaar.engine.settings import Options
+from aakaar.ir.graph import Graph
+from aakaar.ir.index import Index
+from aakaar.ir.kernel import Kernel
+from aakaar.ir.loops import Program
+from aakaar.ir.plan import Plan
+from aakaar.passes.autodiff import differentiate
+from aakaar.passes.decompose import decompose
+from aakaar.passes.fuse import Group, fuse
+from aakaar.passes.memory import plan_memory
+from aakaar.passes.simplify import simplify
+from aakaar.passes.stages import give_memory
+
+
+class Compilation(NamedTuple):
+    optimized: Graph
+    groups: list[Group]
+    plan: Plan
+
+
+def to_primitives(graph: Graph) -> Graph:
+    return decompose(differentiate(graph))
+
+
+def compile_graph(
+    graph: Graph, spare_inputs: Collection[int], guards: Sequence[Index], options: Options
+) -> Compilation:
+    """From a captured graph to a plan. `guards` is the list that the graph's symbols add to."""
+    primitive = to_primitives(graph)
+    optimized = give_memory(simplify(primitive))
+    groups = fuse(optimized, merge=options.fuse)
+    plan = plan_memory(groups, optimized.outputs, spare_inputs, guards)
+    if options.verify:
+        from aakaar.ir import verify
+
+        verify.verify_graph(graph)
+        verify.verify_graph(primitive, primitive=True)
+        verify.verify_graph(optimized, primitive=True)
+        for group in groups:
+            verify.verify_kernel(group.kernel)
+        verify.verify_plan(plan)
+    return Compilation(optimized, groups, plan)
+
+
+def compile_kernel(kernel: Kernel, target: Target, options: Options) -> tuple[Program, str]:
+    """From one kernel of a plan to its loops and their source text."""
+    program = lower(kernel, target)
+    if options.verify:
+        from aakaar.ir import verify
+
+        verify.verify_program(program)
+    return program, emit(program, target)

@@ -1,0 +1,83 @@
+"""Decide which results a plan keeps beyond those asked for, and which inputs it may overwrite.
+
+A node that something outside still refers to must stay computable. Keeping its result costs a
+write to memory. Leaving it pending costs computing it again, and keeps its inputs alive. So:
+
+- a matrix product that is still needed is always kept;
+- a result that the user holds is kept if it was costly, but not if broadcasting has made it larger
+  than any real tensor of the graph;
+- a cheap one is left pending, once: a graph that repeats work, or that trains, keeps them all;
+- what only gradient history holds is recomputed, from the products, in the backward pass.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from aakaar.engine.pending import SAVED, SEEN
+from aakaar.engine.trace import Trace
+from aakaar.ir.ops import MATRIX_PRODUCTS, Kind, Op
+
+_COSTLY = (Kind.ANCHOR, Kind.COMPOSITE, Kind.OPTIMIZER)
+_CREATIONS = (Op.FULL, Op.ARANGE, Op.LINSPACE, Op.UNIFORM, Op.NORMAL)
+
+
+class Retention(NamedTuple):
+    outputs: tuple[int, ...]
+    spare_inputs: frozenset[int]  # positions among the inputs
+    passed: tuple[int, ...]  # nodes to mark as seen
+
+
+def _user_references(trace: Trace, outside: list[int], operands: list[list[int]]) -> list[int]:
+    counts = list(outside)
+    for number, node in enumerate(trace.nodes):
+        if node.state & SAVED:
+            for saved in (number, *operands[number]):
+                counts[saved] -= 1
+    return counts
+
+
+def retain(trace: Trace, keep_all: bool = False) -> Retention:
+    nodes, operands, order = trace.nodes, trace.operands(), trace.order()
+    outside = trace.outside_references()
+    by_user = _user_references(trace, outside, operands)
+    keep_all = keep_all or any(node.state & SEEN or node.op is Op.BACKWARD for node in nodes)
+    largest = max(
+        math.prod(node.shape)
+        for number, node in enumerate(nodes)
+        if number < trace.root_count
+        or node.op in (Op.INPUT, *_CREATIONS)
+        or node.op.kind in _COSTLY
+    )
+
+    costly, has_data = [False] * len(nodes), [False] * len(nodes)
+    for number in order:
+        op = nodes[number].op
+        costly[number] = op.kind in _COSTLY or any(costly[x] for x in operands[number])
+        has_data[number] = op is Op.INPUT or any(has_data[x] for x in operands[number])
+
+    def is_worth_keeping(number: int) -> bool:
+        node = nodes[number]
+        if node.op.kind in (Kind.SOURCE, Kind.VIEW) or node.op is Op.BACKWARD:
+            return False
+        if by_user[number] > 0:
+            wanted = keep_all or costly[number] or not has_data[number]
+            return wanted and math.prod(node.shape) <= largest
+        return node.op in MATRIX_PRODUCTS or (node.op.kind in _COSTLY and not node.state & SAVED)
+
+    outputs = list(range(trace.root_count))
+    passed = [number for number, node in enumerate(nodes) if node.op in MATRIX_PRODUCTS]
+    reachable = [count > 0 for count in outside]
+    for number in reversed(order):
+        if number < trace.root_count or not reachable[number]:
+            continue
+        if is_worth_keeping(number):
+            outputs.append(number)
+            continue
+        if nodes[number].op.kind not in (Kind.SOURCE, Kind.VIEW):
+            passed.append(number)
+        for operand in operands[number]:
+            reachable[operand] = True
+    spare = (slot for slot, number in enumerate(trace.numbers(Op.INPUT)) if not reachable[number])
+    return Retention(tuple(sorted(outputs)), frozenset(spare), tuple(passed))

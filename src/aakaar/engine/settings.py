@@ -1,0 +1,60 @@
+"""What governs compilation: options for each thread, and the number of threads for all."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import NamedTuple
+
+from aakaar.runtime.cpu.cores import default_threads
+
+
+class Options(NamedTuple):
+    fuse: bool = True
+    interpret: bool = False  # run the reference interpreter in place of generated code
+    verify: bool = False  # check the IR after each pass
+
+
+class _PerThread(threading.local):
+    options = Options()  # what a thread starts with
+
+
+current = _PerThread()
+_threads = 0
+
+
+@contextmanager
+def overridden(**changes: bool) -> Iterator[None]:
+    before = current.options
+    current.options = before._replace(**changes)
+    try:
+        yield
+    finally:
+        current.options = before
+
+
+def options(*, fuse: bool | None = None) -> AbstractContextManager[None]:
+    """Govern what this thread realizes or explains inside the `with` block.
+
+    With `fuse=False` every primitive op is a kernel of its own. Results keep the same bits.
+    """
+    if fuse is not None and not isinstance(fuse, bool):
+        raise TypeError(f"options: fuse must be True or False, not {fuse!r}")
+    return overridden() if fuse is None else overridden(fuse=fuse)
+
+
+def get_num_threads() -> int:
+    """How many threads a large kernel runs on."""
+    global _threads
+    if not _threads:
+        _threads = default_threads()
+    return _threads
+
+
+def set_num_threads(count: int) -> None:
+    """Run large kernels on `count` threads. Results keep the same bits."""
+    global _threads
+    if isinstance(count, bool) or not isinstance(count, int) or count < 1:
+        raise ValueError(f"set_num_threads: expected a positive integer, not {count!r}")
+    _threads = count

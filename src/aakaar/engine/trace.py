@@ -1,0 +1,116 @@
+"""Walk pending nodes once, giving a key that says everything a plan depends on."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Hashable, Iterable, Sequence
+
+from aakaar.engine.pending import Pending
+from aakaar.ir.graph import Graph, Node
+from aakaar.ir.ops import Op
+from aakaar.ir.sizes import Shape
+
+_signature = operator.attrgetter("op", "dtype", "shape", "attribute", "state")
+_END = -1  # closes a node's operands in the list of edges
+_BACKWARD = Op.BACKWARD
+
+
+def _reference_counts(nodes: list[Pending]) -> tuple[int, ...]:
+    return tuple(map(sys.getrefcount, nodes))
+
+
+# What the count is for a node that only the walk's own list refers to.
+[_UNREFERENCED] = _reference_counts([Pending.__new__(Pending)])
+
+
+def _walk(roots: Iterable[Pending]) -> tuple[list[Pending], int, tuple[int, ...]]:
+    nodes = list(dict.fromkeys(roots))
+    root_count = len(nodes)
+    numbers = dict(zip(nodes, range(root_count), strict=True))
+    edges = []
+    for node in nodes:
+        for operand in node.operands:
+            if operand not in numbers:
+                numbers[operand] = len(nodes)
+                nodes.append(operand)
+            edges.append(numbers[operand])
+        edges.append(_END)
+        if node.op is _BACKWARD:  # its gradients share most of their work, so take them together
+            for reference in node.data:
+                result = reference()
+                if result is not None and result not in numbers and result.data is None:
+                    numbers[result] = len(nodes)
+                    nodes.append(result)
+    return nodes, root_count, tuple(edges)
+
+
+class Trace:
+    """The roots, and after them all that they need. A node goes by its position in `nodes`.
+
+    Reference counts are part of the key, because they tell what is reachable from outside: which
+    results are worth keeping, and which inputs may be overwritten.
+    """
+
+    __slots__ = ("edges", "key", "nodes", "references", "root_count")
+
+    def __init__(self, roots: Iterable[Pending]) -> None:
+        self.nodes, self.root_count, self.edges = _walk(roots)
+        self.references = _reference_counts(self.nodes)
+        signatures = tuple(map(_signature, self.nodes))
+        self.key: Hashable = (self.root_count, self.edges, self.references, signatures)
+
+    def numbers(self, op: Op) -> list[int]:
+        return [number for number, node in enumerate(self.nodes) if node.op is op]
+
+    def operands(self) -> list[list[int]]:
+        lists: list[list[int]] = [[]]
+        for edge in self.edges:
+            if edge == _END:
+                lists.append([])
+            else:
+                lists[-1].append(edge)
+        return lists[:-1]
+
+    def outside_references(self) -> list[int]:
+        """How many references each node has from anything but the nodes of this trace."""
+        counts = [count - _UNREFERENCED for count in self.references]
+        for edge in self.edges:
+            if edge != _END:
+                counts[edge] -= 1
+        return counts
+
+    def order(self) -> list[int]:
+        """Every node after its operands, depth first, which keeps related work together."""
+        remaining = [iter(operands) for operands in self.operands()]
+        entered = [False] * len(self.nodes)
+        order = []
+        for root in range(len(self.nodes)):
+            path = [] if entered[root] else [root]
+            entered[root] = True
+            while path:
+                operand = next((n for n in remaining[path[-1]] if not entered[n]), None)
+                if operand is None:
+                    order.append(path.pop())
+                else:
+                    entered[operand] = True
+                    path.append(operand)
+        return order
+
+    def graph(self, outputs: Sequence[int], shapes: Sequence[Shape] | None = None) -> Graph:
+        """The graph IR of these nodes, with `shapes` in place of theirs if given."""
+        labels = {number: number for number in self.numbers(Op.CHECK)}
+        for op in (Op.INPUT, Op.SCALAR):
+            labels.update((number, slot) for slot, number in enumerate(self.numbers(op)))
+        operands = self.operands()
+        made: dict[int, Node] = {}
+        for number in self.order():
+            node = self.nodes[number]
+            made[number] = Node(
+                node.op,
+                node.dtype,
+                node.shape if shapes is None else shapes[number],
+                tuple(made[operand] for operand in operands[number]),
+                labels.get(number, node.attribute),
+            )
+        return Graph(made[number] for number in outputs)

@@ -1,0 +1,110 @@
+"""Check and normalize the arguments that many ops share. Each error starts with the op's name."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from aakaar.frontend import handle
+from aakaar.frontend.capture import Dims
+from aakaar.ir.dtypes import DType, Number
+
+if TYPE_CHECKING:
+    from aakaar.frontend.handle import Tensor
+
+Dim = int | Sequence[int] | None
+
+
+def tensor_argument(name: str, value: object) -> Tensor:
+    if not isinstance(value, handle.Tensor):
+        raise TypeError(f"{name}: expected a Tensor, not {type(value).__name__}")
+    return value
+
+
+def floating(name: str, value: object) -> Tensor:
+    tensor = tensor_argument(name, value)
+    if not tensor.dtype.is_floating_point:
+        raise RuntimeError(f"{name}: expected a floating-point tensor, not {tensor.dtype.name}")
+    return tensor
+
+
+def dtype_argument(name: str, dtype: object, default: DType) -> DType:
+    if dtype is None:
+        return default
+    if not isinstance(dtype, DType):
+        raise TypeError(f"{name}: dtype must be one such as aakaar.float32, not {dtype!r}")
+    return dtype
+
+
+def number(name: str, value: object) -> Number:
+    """A Python number, from one of Python's or NumPy's, or from a tensor with no dimensions."""
+    if isinstance(value, np.generic) or (isinstance(value, handle.Tensor) and not value.shape):
+        value = value.item()
+    if not isinstance(value, int | float):
+        raise TypeError(f"{name}: expected a number, not {type(value).__name__}")
+    if isinstance(value, int) and not -(1 << 63) <= value < 1 << 64:
+        raise OverflowError(f"{name}: {value} does not fit in 64 bits")
+    return value
+
+
+def integer(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name}: expected an integer, not {type(value).__name__}") from None
+
+
+def integers(name: str, values: Sequence[Any]) -> Dims:
+    """Accept both `f(2, 3)` and `f((2, 3))`."""
+    if len(values) == 1 and isinstance(values[0], tuple | list):
+        values = values[0]
+    return tuple([value if type(value) is int else integer(name, value) for value in values])
+
+
+def shape_argument(name: str, values: Sequence[Any]) -> Dims:
+    shape = integers(name, values)
+    if any(extent < 0 for extent in shape):
+        raise RuntimeError(f"{name}: the shape {shape} has a negative size")
+    return shape
+
+
+def axis(name: str, dim: int, rank: int) -> int:
+    """A tensor with no dimensions accepts 0 and -1, as in PyTorch."""
+    dim, count = dim if type(dim) is int else integer(name, dim), rank or 1
+    if not -count <= dim < count:
+        raise IndexError(f"{name}: dim {dim} is out of range: expected {-count} to {count - 1}")
+    return dim % count
+
+
+def axes(name: str, dim: Dim, rank: int) -> Dims:
+    """Sorted axes. None, or an empty list, means all."""
+    dims = dim if isinstance(dim, tuple | list) else () if dim is None else (dim,)
+    found = sorted([axis(name, d, rank) for d in dims])
+    if len(set(found)) != len(found):
+        raise RuntimeError(f"{name}: dim {dim} names a dimension more than once")
+    return tuple(found if found and rank else range(rank))
+
+
+def broadcast(name: str, a: Dims, b: Dims) -> Dims:
+    if a == b or not b:
+        return a
+    longer, shorter = (a, b) if len(a) >= len(b) else (b, a)
+    shape = list(longer)
+    for position, extent in enumerate(shorter, len(longer) - len(shorter)):
+        if shape[position] == 1:
+            shape[position] = extent
+        elif extent != 1 and extent != shape[position]:
+            raise RuntimeError(
+                f"{name}: cannot broadcast {a} with {b}: sizes {shape[position]} and {extent} differ"
+            )
+    return tuple(shape)
+
+
+def refuse(name: str, **arguments: object) -> None:
+    """Refuse, by name, any of these PyTorch arguments that is set."""
+    for argument, value in arguments.items():
+        if value is not None and value is not False:
+            raise NotImplementedError(f"{name}: the argument {argument} is not supported")

@@ -1,0 +1,180 @@
+"""Elementwise arithmetic."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from aakaar.frontend import arguments, checks, handle, promotion
+from aakaar.frontend.capture import scalar
+from aakaar.frontend.promotion import binary, converted, pointwise, unary, unified
+from aakaar.ir import dtypes
+from aakaar.ir.dtypes import Number
+from aakaar.ir.ops import Op
+
+if TYPE_CHECKING:
+    from aakaar.frontend.handle import Tensor
+    from aakaar.frontend.promotion import Operand
+
+
+def _not_bool(name: str, *values: object) -> None:
+    for value in values:
+        if isinstance(value, bool) or getattr(value, "dtype", None) is dtypes.bool_:
+            raise RuntimeError(f"{name}: not defined for bool; use ^, ~ or a cast")
+
+
+def _scaled(name: str, input: Operand, other: Operand, alpha: Number) -> Operand:
+    if type(alpha) is int and alpha == 1:
+        return other
+    alpha, term = arguments.number(name, alpha), promotion.operand(name, other)
+    dtype = promotion.result_type(promotion.operand(name, input), term)
+    if isinstance(alpha, float) and not dtype.is_floating_point:
+        raise RuntimeError(f"{name}: alpha must be an integer for {dtype.name} tensors")
+    return term * alpha if isinstance(term, int | float) else mul(term.to(dtype), alpha)
+
+
+def add(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
+    return binary("add", Op.ADD, input, _scaled("add", input, other, alpha))
+
+
+def sub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
+    _not_bool("sub", input, other)
+    return binary("sub", Op.SUB, input, _scaled("sub", input, other, alpha))
+
+
+def mul(input: Operand, other: Operand) -> Tensor:
+    if isinstance(input, int | float):
+        input, other = other, input
+    return binary("mul", Op.MUL, input, other)
+
+
+def _dividing(name: str, op: Op, input: Operand, other: Operand) -> Tensor:
+    """A division that keeps integers as integers, and so can meet a zero."""
+    dtype = promotion.result_type(promotion.operand(name, input), promotion.operand(name, other))
+    if dtype.is_floating_point:
+        return binary(name, op, input, other)
+    if dtype is dtypes.bool_:
+        raise RuntimeError(f"{name}: not defined for bool")
+    _, (dividend, divisor) = unified(name, input, other)
+    return pointwise(name, op, dtype, (dividend, checks.nonzero_divisor(name, divisor)))
+
+
+def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    if rounding_mode is None:
+        return binary("div", Op.DIV, input, other, floating=True)
+    if rounding_mode == "floor":
+        return _dividing("div", Op.FLOOR_DIVIDE, input, other)
+    if rounding_mode == "trunc":
+        return trunc(_dividing("div", Op.DIV, input, other))
+    raise RuntimeError(
+        f"div: rounding_mode must be None, 'trunc' or 'floor', not {rounding_mode!r}"
+    )
+
+
+def true_divide(input: Operand, other: Operand) -> Tensor:
+    return div(input, other)
+
+
+def floor_divide(input: Operand, other: Operand) -> Tensor:
+    return _dividing("floor_divide", Op.FLOOR_DIVIDE, input, other)
+
+
+def remainder(input: Operand, other: Operand) -> Tensor:
+    """Has the sign of the divisor, like Python's `%`."""
+    return _dividing("remainder", Op.REMAINDER, input, other)
+
+
+def fmod(input: Operand, other: Operand) -> Tensor:
+    """Has the sign of the dividend, like C's."""
+    return _dividing("fmod", Op.FMOD, input, other)
+
+
+def pow(input: Operand, exponent: Operand) -> Tensor:
+    power = promotion.operand("pow", exponent)
+    dtype, operands = unified("pow", input, power)
+    if dtype is dtypes.bool_:
+        raise RuntimeError("pow: not defined for bool")
+    if isinstance(power, int | float):
+        if power < 0 and not dtype.is_floating_point:
+            raise RuntimeError("pow: an integer cannot be raised to a negative power")
+        if power in (1, 2, 3, -1, -2):
+            return pointwise("pow", Op.WHOLE_POWER, dtype, operands[:1], int(power))
+        if power in (0.5, -0.5):
+            return pointwise("pow", Op.SQRT if power > 0 else Op.RSQRT, dtype, operands[:1])
+    return pointwise("pow", Op.POW, dtype, operands)
+
+
+def square(input: Tensor) -> Tensor:
+    return pow(input, 2)
+
+
+def reciprocal(input: Tensor) -> Tensor:
+    return unary("reciprocal", Op.WHOLE_POWER, input, attribute=-1)
+
+
+def _same_type(name: str, op: Op, input: Tensor) -> Tensor:
+    _not_bool(name, input)
+    return pointwise(name, op, arguments.tensor_argument(name, input).dtype, (input,))
+
+
+def neg(input: Tensor) -> Tensor:
+    return _same_type("neg", Op.NEG, input)
+
+
+def abs(input: Tensor) -> Tensor:
+    return _same_type("abs", Op.ABS, input)
+
+
+def sign(input: Tensor) -> Tensor:
+    return input.clone() if input.dtype is dtypes.bool_ else _same_type("sign", Op.SIGN, input)
+
+
+def _rounding(op: Op, input: Tensor) -> Tensor:
+    is_float = arguments.tensor_argument(op.label, input).dtype.is_floating_point
+    return _same_type(op.label, op if is_float else Op.COPY, input)
+
+
+def floor(input: Tensor) -> Tensor:
+    return _rounding(Op.FLOOR, input)
+
+
+def ceil(input: Tensor) -> Tensor:
+    return _rounding(Op.CEIL, input)
+
+
+def round(input: Tensor) -> Tensor:
+    """To the nearest integer, and from halfway to the even one."""
+    return _rounding(Op.ROUND, input)
+
+
+def trunc(input: Tensor) -> Tensor:
+    return _rounding(Op.TRUNC, input)
+
+
+def maximum(input: Operand, other: Operand) -> Tensor:
+    return binary("maximum", Op.MAXIMUM, input, other)
+
+
+def minimum(input: Operand, other: Operand) -> Tensor:
+    return binary("minimum", Op.MINIMUM, input, other)
+
+
+def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    given = [promotion.operand("clamp", bound) for bound in (min, max) if bound is not None]
+    if not given:
+        raise RuntimeError("clamp: give min, max or both")
+    if len(given) == 1 and isinstance(given[0], handle.Tensor):  # a tie then shares the gradient
+        return maximum(input, given[0]) if max is None else minimum(input, given[0])
+    dtype = promotion.result_type(arguments.tensor_argument("clamp", input), *given)
+    bounds = [
+        scalar(limit, dtype) if bound is None else promotion.stored("clamp", bound, dtype)
+        for bound, limit in zip((min, max), dtypes.limits(dtype), strict=True)
+    ]
+    return pointwise("clamp", Op.CLAMP, dtype, (converted(input, dtype), *bounds))
+
+
+def clamp_min(input: Tensor, min: Operand) -> Tensor:
+    return clamp(input, min=min)
+
+
+def clamp_max(input: Tensor, max: Operand) -> Tensor:
+    return clamp(input, max=max)

@@ -1,0 +1,149 @@
+"""Record one op. Every op of the front end ends here, so this is the hot path."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from aakaar.engine import cells
+from aakaar.engine.budget import AUDIT_MASK, LONG, audit
+from aakaar.engine.pending import Pending
+from aakaar.frontend import handle
+from aakaar.frontend.history import History, mode
+from aakaar.ir.dtypes import DType, Number, coerce, int64
+from aakaar.ir.ops import Op
+
+if TYPE_CHECKING:
+    from aakaar.frontend.handle import Tensor
+
+Dims = tuple[int, ...]
+_SCALAR = Op.SCALAR
+_new = object.__new__
+_register = cells.created.add
+
+
+class Step(NamedTuple):
+    """One view op, to be replayed on whatever its base holds at the time."""
+
+    op: Op
+    shape: Dims
+    attribute: Any = None
+    argument: Pending | None = None  # a slice's start, or a gather's positions
+
+
+class View(NamedTuple):
+    """How a tensor aliases another. Strides and offset are in elements of the owner's memory.
+
+    `source` owns the memory, or is a detached alias of the owner. A detached alias shares values
+    with its source but has a gradient history of its own.
+    """
+
+    source: Tensor
+    steps: tuple[Step, ...]
+    shape: Dims
+    strides: Dims
+    offset: int
+    is_detached: bool = False
+
+
+def scalar(value: Number, dtype: DType = int64) -> Pending:
+    """A number that reaches its kernel as an argument, so a new value compiles nothing."""
+    return Pending(_SCALAR, dtype, (), (), None, coerce(value, dtype))
+
+
+def wrap(node: Pending, history: History | None = None) -> Tensor:
+    """A tensor that owns `node`."""
+    tensor = _new(handle.Tensor)
+    tensor._node = node
+    tensor._history = history
+    tensor._view = None
+    return tensor
+
+
+def alias(view: View) -> Tensor:
+    tensor = _new(handle.Tensor)
+    tensor._history = None
+    tensor._view = view
+    return tensor
+
+
+def current(tensor: Tensor) -> tuple[Pending, History | None]:
+    """The tensor's value now, and its history. A view derives both afresh from its source."""
+    view = tensor._view
+    if view is None:
+        return tensor._node, tensor._history
+    node, history = current(view.source)
+    if view.is_detached:
+        return replay(view.steps, node, None)[0], tensor._history
+    return replay(view.steps, node, history if mode.enabled else None)
+
+
+def replay(
+    steps: Sequence[Step], node: Pending, history: History | None
+) -> tuple[Pending, History | None]:
+    for op, shape, attribute, argument in steps:
+        if argument is None:
+            node = Pending(op, node.dtype, shape, (node,), attribute, None, node.depth)
+        else:
+            depth = max(node.depth, argument.depth)
+            node = Pending(op, node.dtype, shape, (node, argument), attribute, None, depth)
+        if history is not None:
+            history = History(node, (history,) if argument is None else (history, None))
+    return node, history
+
+
+def build(
+    op: Op,
+    dtype: DType,
+    shape: Dims,
+    operands: Sequence[Tensor | Pending],
+    attribute: Any = None,
+    kind: type[Pending] = Pending,
+) -> tuple[Pending, History | None]:
+    """The node for an op, and its history if it needs one."""
+    nodes, parents, depth, is_tracked = [], [], 0, False
+    for operand in operands:
+        if isinstance(operand, Pending):
+            node, parent = operand, None
+        elif operand._view is None:
+            node, parent = operand._node, operand._history
+        else:
+            node, parent = current(operand)
+        nodes.append(node)
+        parents.append(parent)
+        if parent is not None:
+            is_tracked = True
+        if node.depth > depth:
+            depth = node.depth
+    node = kind(op, dtype, shape, tuple(nodes), attribute, None, depth + 1)
+    if is_tracked and dtype.is_floating_point and mode.enabled:
+        return node, History(node, tuple(parents))
+    return node, None
+
+
+def record(
+    op: Op,
+    dtype: DType,
+    shape: Dims,
+    operands: Sequence[Tensor | Pending],
+    attribute: Any = None,
+    kind: type[Pending] = Pending,
+) -> Tensor:
+    """A new tensor: the result of `op`."""
+    return publish(*build(op, dtype, shape, operands, attribute, kind))
+
+
+def publish(node: Pending, history: History | None) -> Tensor:
+    """A tensor for the user to hold."""
+    tensor = wrap(node, history)
+    _register(tensor)
+    if not node.depth & AUDIT_MASK or node.depth >= LONG:
+        audit(node)
+    return tensor
+
+
+def through(tensor: Tensor, steps: Sequence[Step]) -> Tensor:
+    """A new tensor, not an alias, with the elements of `tensor` that `steps` pick."""
+    node, history = current(tensor)
+    node, history = replay(steps, node, history if mode.enabled else None)
+    return record(Op.COPY, node.dtype, node.shape, (wrap(node, history),))

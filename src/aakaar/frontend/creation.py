@@ -1,0 +1,213 @@
+"""Make tensors: from outside data, which is copied, and from nothing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from aakaar.engine.pending import Pending
+from aakaar.frontend import arguments, devices, handle, layout, promotion
+from aakaar.frontend.capture import Dims, record, scalar, wrap
+from aakaar.frontend.devices import Device
+from aakaar.ir import dtypes
+from aakaar.ir.arrays import Array, storage_type, to_storage
+from aakaar.ir.dtypes import DType, Number
+from aakaar.ir.ops import Op
+from aakaar.runtime.buffers import Buffer, capacity_for
+
+if TYPE_CHECKING:
+    from aakaar.frontend.handle import Tensor
+
+Size = int | Sequence[int]
+
+
+def placed(name: str, tensor: Tensor, device: Device, requires_grad: bool) -> Tensor:
+    devices.require(name, device)
+    return tensor.requires_grad_() if requires_grad else tensor
+
+
+def _as_array(name: str, data: object) -> tuple[Array, DType]:
+    """Outside data, and the type that it gives a tensor."""
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise ValueError(f"{name}: the nested sequences have different lengths") from None
+    dtype = dtypes.BY_NAME.get(array.dtype.name)
+    if dtype is None or dtype is dtypes.bfloat16:
+        found = "strings" if array.dtype.kind in "US" else f"values of type {array.dtype.name}"
+        raise TypeError(f"{name}: cannot hold {found}; the types are {', '.join(dtypes.BY_NAME)}")
+    first = data
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    is_typed = isinstance(first, np.ndarray | np.generic | handle.Tensor)
+    return array, dtypes.float32 if dtype is dtypes.float64 and not is_typed else dtype
+
+
+def _copied(array: Array, dtype: DType) -> Tensor:
+    buffer = Buffer(capacity_for(array.size * dtype.itemsize))
+    buffer.array(storage_type(dtype), array.shape)[...] = to_storage(array, dtype)
+    return wrap(Pending(Op.INPUT, dtype, array.shape, data=buffer))
+
+
+def tensor(
+    data: Any, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
+) -> Tensor:
+    """A copy of `data`. Python floats give float32 and ints int64; an array keeps its type."""
+    if isinstance(data, handle.Tensor):
+        result = data.detach().to(arguments.dtype_argument("tensor", dtype, data.dtype), copy=True)
+        return placed("tensor", result, device, requires_grad)
+    array, natural = _as_array("tensor", data)
+    dtype = arguments.dtype_argument("tensor", dtype, natural)
+    if (
+        dtype.category is dtypes.Category.INTEGER
+        and array.size
+        and not isinstance(data, np.ndarray)
+    ):
+        for end in (array.min(), array.max()):
+            promotion.stored("tensor", end, dtype)
+    return placed("tensor", _copied(array, dtype), device, requires_grad)
+
+
+def as_tensor(data: Any, dtype: DType | None = None, device: Device = None) -> Tensor:
+    """`data` itself if it is a tensor of the right type, and otherwise a copy."""
+    if isinstance(data, handle.Tensor):
+        return data.to(device=device, dtype=dtype)
+    return tensor(data, dtype=dtype, device=device)
+
+
+def from_numpy(array: Array, requires_grad: bool = False, *, device: Device = None) -> Tensor:
+    """A copy of `array`: unlike PyTorch's, it does not follow later changes."""
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"from_numpy: expected a NumPy array, not {type(array).__name__}")
+    return placed("from_numpy", _copied(*_as_array("from_numpy", array)), device, requires_grad)
+
+
+def _filled(
+    name: str, size: Sequence[Size], value: Number, dtype: DType | None, default: DType
+) -> Tensor:
+    dtype = arguments.dtype_argument(name, dtype, default)
+    filling = promotion.stored(name, arguments.number(name, value), dtype)
+    return record(Op.FULL, dtype, arguments.shape_argument(name, size), (filling,))
+
+
+def full(
+    size: Size,
+    fill_value: Number,
+    *,
+    dtype: DType | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    natural = promotion.number_type(arguments.number("full", fill_value))
+    return placed(
+        "full", _filled("full", (size,), fill_value, dtype, natural), device, requires_grad
+    )
+
+
+def zeros(
+    *size: Size, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
+) -> Tensor:
+    return placed("zeros", _filled("zeros", size, 0, dtype, dtypes.float32), device, requires_grad)
+
+
+def ones(
+    *size: Size, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
+) -> Tensor:
+    return placed("ones", _filled("ones", size, 1, dtype, dtypes.float32), device, requires_grad)
+
+
+def empty(
+    *size: Size, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
+) -> Tensor:
+    """A tensor to be overwritten. It holds zeros, which cost nothing unless they are read."""
+    return placed("empty", _filled("empty", size, 0, dtype, dtypes.float32), device, requires_grad)
+
+
+def _in_layout_of(model: Tensor, made: Tensor) -> Tensor:
+    """A tensor of equal elements, laid out like `model`."""
+    order = promotion.memory_order(model.shape, (model,))
+    if order is None:
+        return made
+    return made.reshape([model.shape[axis] for axis in order]).permute(layout.inverse(order))
+
+
+def full_like(
+    input: Tensor,
+    fill_value: Number,
+    *,
+    dtype: DType | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    model = arguments.tensor_argument("full_like", input)
+    made = _filled("full_like", (model.shape,), fill_value, dtype, model.dtype)
+    return placed("full_like", _in_layout_of(model, made), device, requires_grad)
+
+
+def zeros_like(
+    input: Tensor, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
+) -> Tensor:
+    return full_like(input, 0, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+def ones_like(
+    input: Tensor, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
+) -> Tensor:
+    return full_like(input, 1, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+empty_like = zeros_like
+
+
+def arange(
+    start: Number = 0,
+    end: Number | None = None,
+    step: Number = 1,
+    *,
+    dtype: DType | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    given = (0, start, step) if end is None else (start, end, step)
+    start, end, step = numbers = [arguments.number("arange", value) for value in given]
+    if step == 0 or not all(map(math.isfinite, numbers)) or (end - start) * step < 0:
+        raise RuntimeError(f"arange: cannot go from {start} to {end} in steps of {step}")
+    is_whole = not any(isinstance(value, float) for value in numbers)
+    dtype = arguments.dtype_argument("arange", dtype, dtypes.int64 if is_whole else dtypes.float32)
+    count = -int((start - end) // step) if is_whole else math.ceil((end - start) / step)
+    exact = dtypes.float64 if dtype.is_floating_point and not is_whole else dtypes.int64
+    result = record(Op.ARANGE, dtype, (count,), (scalar(start, exact), scalar(step, exact)))
+    return placed("arange", result, device, requires_grad)
+
+
+def linspace(
+    start: Number,
+    end: Number,
+    steps: int,
+    *,
+    dtype: DType | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`steps` evenly spaced values, with both ends."""
+    shape: Dims = arguments.shape_argument("linspace", (steps,))
+    dtype = arguments.dtype_argument("linspace", dtype, dtypes.float32)
+    ends = [scalar(arguments.number("linspace", value), dtypes.float64) for value in (start, end)]
+    return placed("linspace", record(Op.LINSPACE, dtype, shape, ends), device, requires_grad)
+
+
+def eye(
+    n: int,
+    m: int | None = None,
+    *,
+    dtype: DType | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    rows, columns = arguments.shape_argument("eye", (n, n if m is None else m))
+    diagonal = arange(rows)[:, None] == arange(columns)
+    dtype = arguments.dtype_argument("eye", dtype, dtypes.float32)
+    return placed("eye", diagonal.to(dtype), device, requires_grad)

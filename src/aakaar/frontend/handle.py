@@ -1,0 +1,485 @@
+"""The Tensor class. Its methods are the functions of the modules beside it, by topic."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from aakaar.engine.cells import Cell
+from aakaar.frontend import (
+    arithmetic,
+    conversion,
+    creation,
+    devices,
+    functions,
+    gradients,
+    indexing,
+    joining,
+    logic,
+    products,
+    randomness,
+    realization,
+    reductions,
+    views,
+    writes,
+)
+from aakaar.frontend.capture import Dims, View
+from aakaar.frontend.history import History, Leaf
+from aakaar.frontend.sizes import ElementCount
+from aakaar.frontend.writes import in_place
+from aakaar.ir import dtypes
+from aakaar.ir.arrays import Array
+from aakaar.ir.dtypes import DType
+
+if TYPE_CHECKING:
+    from aakaar.frontend.promotion import Operand
+
+
+def _operator(
+    function: Callable[[Any, Any], Tensor], reflected: bool = False
+) -> Callable[[Tensor, Operand], Tensor]:
+    """An operator, which leaves an operand of an unknown type its own turn."""
+
+    def method(self: Tensor, other: Operand) -> Any:
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
+        return function(other, self) if reflected else function(self, other)
+
+    return method
+
+
+def _matmul(a: Tensor | Array, b: Tensor | Array) -> Tensor:
+    return products.matmul(
+        *(creation.tensor(x) if isinstance(x, np.ndarray) else x for x in (a, b))
+    )
+
+
+def _conversion(target: DType | str) -> Callable[[Tensor], Tensor]:
+    return lambda input: conversion.to(input, target)
+
+
+class Tensor(Cell):
+    """An array whose value is computed when it is needed, and is what eager execution would give.
+
+    A tensor either owns a node or is a view of one that does.
+    """
+
+    __slots__ = ("__dict__", "_history", "_leaf", "_view")
+    _view: View | None
+    _history: History | None
+    _leaf: Leaf
+
+    __array_priority__ = 1000  # so that `array + tensor` comes here
+
+    def __init__(self, data: Any = ()) -> None:
+        """A float32 copy of `data`. `aakaar.tensor` is the general way to make one."""
+        if isinstance(data, builtins.int):
+            raise TypeError(
+                "Tensor: to make one from sizes use aakaar.empty; from a number, aakaar.tensor"
+            )
+        self._become(creation.tensor(data, dtype=dtypes.float32))
+
+    def _become(self, other: Tensor) -> None:
+        """Be an alias of `other`."""
+        self._view, self._history = views.view_of(other), None
+
+    @property
+    def shape(self) -> Dims:
+        return self._node.shape if self._view is None else self._view.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._node.dtype if self._view is None else self._view.source.dtype
+
+    @property
+    def device(self) -> devices.device:
+        return devices.CPU
+
+    @property
+    def is_cuda(self) -> builtins.bool:
+        return self.device.type == "cuda"
+
+    @property
+    def ndim(self) -> builtins.int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> ElementCount:
+        """The number of elements. It can also be called: `size()` is the shape, `size(0)` a size."""
+        return ElementCount(self.shape)
+
+    def dim(self) -> builtins.int:
+        return len(self.shape)
+
+    def numel(self) -> builtins.int:
+        return math.prod(self.shape)
+
+    def element_size(self) -> builtins.int:
+        return self.dtype.itemsize
+
+    def is_floating_point(self) -> builtins.bool:
+        return self.dtype.is_floating_point
+
+    def realize(self) -> Tensor:
+        """Compute this tensor now, and return it."""
+        realization.realize(self)
+        return self
+
+    # Gradients
+
+    @property
+    def requires_grad(self) -> builtins.bool:
+        return gradients.requires_grad(self)
+
+    @requires_grad.setter
+    def requires_grad(self, value: builtins.bool) -> None:
+        gradients.requires_grad_(self, value)
+
+    @property
+    def grad(self) -> Tensor | None:
+        return gradients.get_grad(self)
+
+    @grad.setter
+    def grad(self, value: Tensor | None) -> None:
+        gradients.set_grad(self, value)
+
+    @property
+    def grad_fn(self) -> History | None:
+        return gradients.grad_fn(self)
+
+    @property
+    def is_leaf(self) -> builtins.bool:
+        return gradients.is_leaf(self)
+
+    @property
+    def data(self) -> Tensor:
+        """An alias with no gradient history. Assigning to it copies values of the same shape."""
+        return views.detach(self)
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        if (value.dtype, value.shape) != (self.dtype, self.shape):
+            raise NotImplementedError("data: the new value must have the same type and shape")
+        indexing.setitem(views.detach(self), ..., value.detach())
+
+    backward = gradients.backward
+    requires_grad_ = gradients.requires_grad_
+    detach = views.detach
+
+    # Views
+
+    @property
+    def T(self) -> Tensor:
+        return views.permute(self, tuple(reversed(range(self.ndim))))
+
+    @property
+    def mT(self) -> Tensor:
+        return views.transpose(self)
+
+    reshape = views.reshape
+    view = views.view
+    view_as = views.view_as
+    reshape_as = views.reshape_as
+    flatten = views.flatten
+    squeeze = views.squeeze
+    unsqueeze = views.unsqueeze
+    permute = views.permute
+    transpose = views.transpose
+    t = views.t
+    expand = views.expand
+    expand_as = views.expand_as
+    broadcast_to = views.broadcast_to
+    narrow = views.narrow
+    select = views.select
+    is_contiguous = views.is_contiguous
+    contiguous = views.contiguous
+    stride = views.stride
+    storage_offset = views.storage_offset
+
+    # Copies and conversions
+
+    clone = joining.clone
+    flip = joining.flip
+    gather = indexing.gather
+    scatter = indexing.scatter
+    scatter_add = indexing.scatter_add
+    index_select = indexing.index_select
+    to = conversion.to
+    tolist = conversion.tolist
+    item = conversion.item
+    numpy = to_numpy = conversion.numpy
+    to_device = type_as = conversion.to
+    cpu = _conversion("cpu")
+    cuda = gpu = _conversion("cuda")
+    bool = _conversion(dtypes.bool_)
+    byte = _conversion(dtypes.uint8)
+    char = _conversion(dtypes.int8)
+    short = _conversion(dtypes.int16)
+    int = _conversion(dtypes.int32)
+    long = _conversion(dtypes.int64)
+    half = _conversion(dtypes.float16)
+    bfloat16 = _conversion(dtypes.bfloat16)
+    float = _conversion(dtypes.float32)
+    double = _conversion(dtypes.float64)
+
+    # Elementwise ops
+
+    add = arithmetic.add
+    sub = arithmetic.sub
+    mul = arithmetic.mul
+    div = arithmetic.div
+    true_divide = arithmetic.true_divide
+    floor_divide = arithmetic.floor_divide
+    remainder = arithmetic.remainder
+    fmod = arithmetic.fmod
+    pow = arithmetic.pow
+    square = arithmetic.square
+    reciprocal = arithmetic.reciprocal
+    neg = arithmetic.neg
+    abs = arithmetic.abs
+    sign = arithmetic.sign
+    floor = arithmetic.floor
+    ceil = arithmetic.ceil
+    round = arithmetic.round
+    trunc = arithmetic.trunc
+    maximum = arithmetic.maximum
+    minimum = arithmetic.minimum
+    clamp = arithmetic.clamp
+    clamp_min = arithmetic.clamp_min
+    clamp_max = arithmetic.clamp_max
+    clip = arithmetic.clamp
+    sqrt = functions.sqrt
+    rsqrt = functions.rsqrt
+    exp = functions.exp
+    log = functions.log
+    log1p = functions.log1p
+    tanh = functions.tanh
+    erf = functions.erf
+    sin = functions.sin
+    cos = functions.cos
+    sigmoid = functions.sigmoid
+    relu = functions.relu
+    leaky_relu = functions.leaky_relu
+    eq = logic.eq
+    ne = logic.ne
+    lt = logic.lt
+    le = logic.le
+    gt = logic.gt
+    ge = logic.ge
+    bitwise_and = logic.bitwise_and
+    bitwise_or = logic.bitwise_or
+    bitwise_xor = logic.bitwise_xor
+    bitwise_not = logic.bitwise_not
+    logical_and = logic.logical_and
+    logical_or = logic.logical_or
+    logical_xor = logic.logical_xor
+    logical_not = logic.logical_not
+    isnan = logic.isnan
+    isinf = logic.isinf
+    isfinite = logic.isfinite
+    masked_fill = logic.masked_fill
+    isclose = logic.isclose
+    allclose = logic.allclose
+    equal = logic.equal
+
+    def where(self, condition: Tensor, other: Operand) -> Tensor:
+        return logic.where(condition, self, other)
+
+    # Reductions and products
+
+    sum = reductions.sum
+    mean = reductions.mean
+    var = reductions.var
+    std = reductions.std
+    amax = reductions.amax
+    amin = reductions.amin
+    max = reductions.max
+    min = reductions.min
+    argmax = reductions.argmax
+    argmin = reductions.argmin
+    any = reductions.any
+    all = reductions.all
+    cumsum = reductions.cumsum
+    softmax = reductions.softmax
+    log_softmax = reductions.log_softmax
+    matmul = products.matmul
+    mm = products.mm
+    bmm = products.bmm
+
+    # In place
+
+    copy_ = writes.copy_
+    fill_ = writes.fill_
+    zero_ = writes.zero_
+    scatter_ = indexing.scatter_
+    scatter_add_ = indexing.scatter_add_
+    uniform_ = randomness.uniform_
+    normal_ = randomness.normal_
+    add_ = in_place(arithmetic.add)
+    sub_ = in_place(arithmetic.sub)
+    mul_ = in_place(arithmetic.mul)
+    div_ = in_place(arithmetic.div)
+    true_divide_ = in_place(arithmetic.true_divide)
+    floor_divide_ = in_place(arithmetic.floor_divide)
+    remainder_ = in_place(arithmetic.remainder)
+    fmod_ = in_place(arithmetic.fmod)
+    pow_ = in_place(arithmetic.pow)
+    square_ = in_place(arithmetic.square)
+    reciprocal_ = in_place(arithmetic.reciprocal)
+    neg_ = in_place(arithmetic.neg)
+    abs_ = in_place(arithmetic.abs)
+    sign_ = in_place(arithmetic.sign)
+    floor_ = in_place(arithmetic.floor)
+    ceil_ = in_place(arithmetic.ceil)
+    round_ = in_place(arithmetic.round)
+    trunc_ = in_place(arithmetic.trunc)
+    clamp_ = in_place(arithmetic.clamp)
+    clamp_min_ = in_place(arithmetic.clamp_min)
+    clamp_max_ = in_place(arithmetic.clamp_max)
+    sqrt_ = in_place(functions.sqrt)
+    rsqrt_ = in_place(functions.rsqrt)
+    exp_ = in_place(functions.exp)
+    log_ = in_place(functions.log)
+    log1p_ = in_place(functions.log1p)
+    tanh_ = in_place(functions.tanh)
+    erf_ = in_place(functions.erf)
+    sin_ = in_place(functions.sin)
+    cos_ = in_place(functions.cos)
+    sigmoid_ = in_place(functions.sigmoid)
+    relu_ = in_place(functions.relu)
+    bitwise_and_ = in_place(logic.bitwise_and)
+    bitwise_or_ = in_place(logic.bitwise_or)
+    bitwise_xor_ = in_place(logic.bitwise_xor)
+    masked_fill_ = in_place(logic.masked_fill)
+
+    # Operators
+
+    __add__ = _operator(arithmetic.add)
+    __radd__ = _operator(arithmetic.add, reflected=True)
+    __iadd__ = _operator(add_)
+    __sub__ = _operator(arithmetic.sub)
+    __rsub__ = _operator(arithmetic.sub, reflected=True)
+    __isub__ = _operator(sub_)
+    __mul__ = _operator(arithmetic.mul)
+    __rmul__ = _operator(arithmetic.mul, reflected=True)
+    __imul__ = _operator(mul_)
+    __truediv__ = _operator(arithmetic.div)
+    __rtruediv__ = _operator(arithmetic.div, reflected=True)
+    __itruediv__ = _operator(div_)
+    __floordiv__ = _operator(arithmetic.floor_divide)
+    __rfloordiv__ = _operator(arithmetic.floor_divide, reflected=True)
+    __ifloordiv__ = _operator(floor_divide_)
+    __mod__ = _operator(arithmetic.remainder)
+    __rmod__ = _operator(arithmetic.remainder, reflected=True)
+    __imod__ = _operator(remainder_)
+    __pow__ = _operator(arithmetic.pow)
+    __rpow__ = _operator(arithmetic.pow, reflected=True)
+    __ipow__ = _operator(pow_)
+    __matmul__ = _operator(_matmul)
+    __rmatmul__ = _operator(_matmul, reflected=True)
+    __and__ = _operator(logic.bitwise_and)
+    __rand__ = _operator(logic.bitwise_and, reflected=True)
+    __iand__ = _operator(bitwise_and_)
+    __or__ = _operator(logic.bitwise_or)
+    __ror__ = _operator(logic.bitwise_or, reflected=True)
+    __ior__ = _operator(bitwise_or_)
+    __xor__ = _operator(logic.bitwise_xor)
+    __rxor__ = _operator(logic.bitwise_xor, reflected=True)
+    __ixor__ = _operator(bitwise_xor_)
+    __eq__ = _operator(logic.eq)  # type: ignore[assignment]
+    __ne__ = _operator(logic.ne)  # type: ignore[assignment]
+    __lt__ = _operator(logic.lt)
+    __le__ = _operator(logic.le)
+    __gt__ = _operator(logic.gt)
+    __ge__ = _operator(logic.ge)
+    __neg__ = arithmetic.neg
+    __abs__ = arithmetic.abs
+    __invert__ = logic.bitwise_not
+
+    # Python's protocols
+
+    __getitem__ = indexing.getitem
+    __setitem__ = indexing.setitem
+    __repr__ = conversion.describe
+    __hash__ = object.__hash__
+
+    def __len__(self) -> builtins.int:
+        if not self.shape:
+            raise TypeError("len: the tensor has no dimensions")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (indexing.getitem(self, row) for row in range(len(self)))
+
+    def __contains__(self, value: Operand) -> builtins.bool:
+        return builtins.bool(reductions.any(logic.eq(self, value)))
+
+    def __bool__(self) -> builtins.bool:
+        if self.numel() != 1:
+            raise RuntimeError(f"bool: a tensor of {self.shape} is ambiguous; use any() or all()")
+        return builtins.bool(self.item())
+
+    def __int__(self) -> builtins.int:
+        return builtins.int(self.item())
+
+    def __float__(self) -> builtins.float:
+        return builtins.float(self.item())
+
+    def __index__(self) -> builtins.int:
+        if self.dtype.is_floating_point or self.numel() != 1:
+            raise TypeError("only an integer tensor of one element can be an index")
+        return builtins.int(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if not self.shape else object.__format__(self, spec)
+
+    def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a tensor cannot be given to NumPy without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies and pickles hold the values, and alias nothing."""
+        if not self.is_leaf:
+            raise RuntimeError("only a leaf can be copied or pickled; use detach() or clone()")
+        state = (type(self), self.numpy(), self.dtype, self.requires_grad, self.grad)
+        return _restore, state, self.__dict__ or None
+
+    def __pos__(self) -> Tensor:
+        return self
+
+
+def _restore(
+    kind: type[Tensor], values: Array, dtype: DType, requires_grad: bool, grad: Tensor | None
+) -> Tensor:
+    tensor = object.__new__(kind)
+    tensor._become(creation.tensor(values, dtype=dtype))
+    tensor.requires_grad, tensor.grad = requires_grad, grad
+    return tensor
+
+
+_OPERANDS = (Tensor, float, int, np.generic, np.ndarray)
+
+
+class Extremes(Tensor):
+    """What `max` and `min` give along a dimension: a tensor of the values, and also a pair."""
+
+    __slots__ = ("indices", "values")
+
+    def __init__(self, values: Tensor, indices: Tensor) -> None:
+        self._become(values)
+        self.values, self.indices = values, indices
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter((self.values, self.indices))
+
+    def __getitem__(self, key: Any) -> Tensor:
+        """An integer picks from the pair; any other key indexes the values."""
+        return (self.values, self.indices)[key] if isinstance(key, int) else self.values[key]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Extremes, (self.values, self.indices)

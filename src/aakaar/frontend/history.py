@@ -1,0 +1,119 @@
+"""Gradient history: how each tensor that requires grad was made.
+
+It is kept apart from the graph's own edges, which go when a node is computed. So reading a value
+loses no gradient, and `backward()` can free the history while values are still pending.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from aakaar.engine.pending import SAVED, Pending
+from aakaar.ir.ops import Op
+
+if TYPE_CHECKING:
+    from aakaar.frontend.handle import Tensor
+
+P = ParamSpec("P")
+R = TypeVar("R")
+_serials = itertools.count()
+
+
+class History:
+    """One op. `values` holds its result and operands until a backward pass frees them."""
+
+    __slots__ = ("attribute", "op", "parents", "serial", "values")
+
+    def __init__(self, node: Pending, parents: tuple[History | None, ...]) -> None:
+        self.op: Op = node.op
+        self.attribute: Any = node.attribute
+        self.values: tuple[Pending, ...] = (node, *node.operands)
+        self.parents = parents
+        self.serial = next(_serials)
+        node.state |= SAVED
+
+    def name(self) -> str:
+        return self.op.label.title().replace("_", "") + "Backward"
+
+    def __repr__(self) -> str:
+        return f"<{self.name()}>"
+
+
+class Leaf(History):
+    """Where a gradient ends up."""
+
+    __slots__ = ("dtype", "grad", "is_active", "shape")
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.op, self.attribute, self.values, self.parents = Op.INPUT, None, (), ()
+        self.serial = -next(_serials)  # leaves come last on a tape
+        self.dtype, self.shape = tensor.dtype, tensor.shape
+        self.grad: Tensor | None = None
+        self.is_active = True
+
+
+class _Mode(threading.local):
+    enabled = True
+
+
+mode = _Mode()
+
+
+def is_grad_enabled() -> bool:
+    return mode.enabled
+
+
+class _GradMode:
+    """A context manager or a decorator that sets, for this thread, whether ops are recorded."""
+
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
+        self._before: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._before.append(mode.enabled)
+        mode.enabled = self._enabled
+
+    def __exit__(self, *exception: object) -> None:
+        mode.enabled = self._before.pop()
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(function)
+        def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+            with _GradMode(self._enabled):
+                return function(*args, **kwargs)
+
+        return wrapper
+
+
+class no_grad(_GradMode):
+    """Record no gradient history inside this block or function."""
+
+    def __init__(self) -> None:
+        super().__init__(False)
+
+
+class enable_grad(_GradMode):
+    """Record gradient history inside this block or function, even within `no_grad`."""
+
+    def __init__(self) -> None:
+        super().__init__(True)
+
+
+class set_grad_enabled(_GradMode):
+    """Turn recording on or off now; as a context manager, until the block ends."""
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__(bool(mode))
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        self.__exit__()
+        return super().__call__(function)

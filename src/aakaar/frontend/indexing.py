@@ -1,0 +1,232 @@
+"""Read and write elements by position: `x[...]`, gather and scatter."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from aakaar.engine.pending import Pending
+from aakaar.frontend import arguments, checks, creation, handle, views, writes
+from aakaar.frontend.capture import Dims, Step, View, current, publish, through
+from aakaar.frontend.history import mode
+from aakaar.ir import dtypes
+from aakaar.ir.ops import Op
+
+if TYPE_CHECKING:
+    from aakaar.frontend.handle import Tensor
+    from aakaar.frontend.promotion import Operand
+
+
+class _Key(NamedTuple):
+    view: View  # what the numbers, slices and Nones select
+    tensors: dict[int, Tensor]  # the index tensors, by the axis of the view that each applies to
+
+
+def _item(item: Any) -> Any:
+    if isinstance(item, bool | np.bool_):
+        raise NotImplementedError("index: True and False are not supported as indices")
+    if isinstance(item, list | tuple | range | np.ndarray):
+        item = creation.tensor(item)
+        item = item if item.numel() else item.long()
+    if isinstance(item, handle.Tensor):
+        is_number = not item.shape and item.dtype.category is dtypes.Category.INTEGER
+        return item.item() if is_number else item
+    if item is None or item is Ellipsis or isinstance(item, slice):
+        return item
+    if not hasattr(item, "__index__"):
+        raise IndexError(f"index: expected integers, slices, None, ... or tensors, not {item!r}")
+    return item.__index__()
+
+
+def _parse(input: Tensor, key: Any) -> _Key:
+    items = [i if type(i) is int else _item(i) for i in (key if type(key) is tuple else (key,))]
+    view = views.view_of(input)
+    masks = [i for i in items if isinstance(i, handle.Tensor) and i.dtype is dtypes.bool_]
+    skipped = len(view.shape) - sum(i is not None and i is not Ellipsis for i in items)
+    skipped -= sum(mask.ndim - 1 for mask in masks)
+    if skipped < 0:
+        raise IndexError(f"index: too many indices for a tensor of {view.shape}")
+    if sum(item is Ellipsis for item in items) > 1:
+        raise IndexError("index: only one ... is allowed")
+    axis, kept, tensors = 0, list[int | None](), {}
+    for item in items:
+        count = 1
+        if isinstance(item, int):
+            size = view.shape[axis]
+            if not -size <= item < size:
+                raise IndexError(f"index: {item} is out of range for dim {axis} of {input.shape}")
+            view, axis = views.sliced(view, axis, item % size, 1), axis + 1
+            continue
+        if item is None:
+            kept.append(None)
+            continue
+        if item is Ellipsis:
+            count = skipped
+        elif isinstance(item, slice):
+            span = range(*item.indices(view.shape[axis]))
+            view = views.sliced(view, axis, span.start, len(span), span.step)
+        else:
+            tensors[len(kept)] = item
+            count = item.ndim if item.dtype is dtypes.bool_ else 1
+        kept += range(axis, axis + count)
+        axis += count
+    kept += range(axis, len(view.shape))
+    shape = [1 if n is None else view.shape[n] for n in kept]
+    strides = [1] * len(kept)
+    for position, n in reversed(list(enumerate(kept))):
+        after = shape[position + 1] * strides[position + 1] if position + 1 < len(kept) else 1
+        strides[position] = after if n is None else view.strides[n]
+    return _Key(views.reshaped(view, tuple(shape), tuple(strides)), tensors)
+
+
+def _gathering(axis: int, positions: Tensor) -> Step:
+    return Step(Op.GATHER, positions.shape, axis, current(positions)[0])
+
+
+def _tensor_steps(
+    name: str, shape: Dims, tensors: dict[int, Tensor], wraps: bool = True
+) -> list[Step]:
+    """Index with tensors as NumPy does, by one gather along the indexed axes, merged."""
+    steps, axes = [], list(tensors)
+    picked: Dims = ()
+    for index in tensors.values():
+        if index.dtype is dtypes.bool_:
+            raise NotImplementedError(
+                "index: a boolean mask can only be assigned one value; to read, use where()"
+            )
+        try:
+            picked = arguments.broadcast(name, picked, index.shape)
+        except RuntimeError as error:
+            raise IndexError(str(error)) from None
+    flat, *rest = (checks.in_range(name, tensors[axis], shape[axis], wraps) for axis in axes)
+    for axis, positions in zip(axes[1:], rest, strict=True):
+        flat = flat * shape[axis] + positions
+    before, after = shape[: axes[0]], shape[axes[-1] + 1 :]
+    if axes[-1] - axes[0] >= len(axes):  # axes that are apart go to the front
+        order = (*axes, *(axis for axis in range(len(shape)) if axis not in tensors))
+        steps.append(Step(Op.PERMUTE, tuple(shape[axis] for axis in order), order))
+        before, after = (), steps[0].shape[len(axes) :]
+    count = math.prod(picked)
+    positions = flat.reshape(count, *[1] * len(after)).expand(*before, count, *after)
+    return [
+        *steps,
+        Step(Op.RESHAPE, (*before, math.prod(shape[axis] for axis in axes), *after)),
+        _gathering(len(before), positions),
+        Step(Op.RESHAPE, (*before, *picked, *after)),
+    ]
+
+
+def getitem(input: Tensor, key: Any) -> Tensor:
+    view, tensors = _parse(input, key)
+    part = views.finished(view)
+    return through(part, _tensor_steps("index", view.shape, tensors)) if tensors else part
+
+
+def _is_same_memory(a: Tensor, b: Tensor) -> bool:
+    x, y = views.rooted(a), views.rooted(b)
+    return x.source is y.source and (x.shape, x.strides, x.offset) == (y.shape, y.strides, y.offset)
+
+
+def setitem(input: Tensor, key: Any, value: Operand) -> None:
+    view, tensors = _parse(input, key)
+    part = views.finished(view)
+    if isinstance(value, list | tuple):
+        value = creation.tensor(value, dtype=input.dtype)
+    if not tensors:
+        # `x[i] += 1` ends by assigning x[i] to itself.
+        if isinstance(value, handle.Tensor) and _is_same_memory(part, value):
+            if views.view_of(value).source is view.source or not mode.enabled:
+                return
+        if not getattr(value, "shape", ()):
+            part.fill_(value)
+        else:
+            writes.write("index", part, writes.fitted("index", value, part, part.shape))
+        return
+    [(axis, mask), *others] = tensors.items()
+    if mask.dtype is dtypes.bool_ and not others and math.prod(getattr(value, "shape", ())) == 1:
+        if mask.shape != part.shape[axis : axis + mask.ndim]:
+            raise IndexError(f"index: a mask of {mask.shape} does not match {input.shape}")
+        spread = mask[(..., *[None] * (part.ndim - axis - mask.ndim))]
+        part.masked_fill_(spread, value.reshape(()) if hasattr(value, "reshape") else value)
+        return
+    steps = _tensor_steps("index", view.shape, tensors)
+    writes.write("index", part, writes.fitted("index", value, part, steps[-1].shape), steps)
+
+
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    axis = arguments.axis("index_select", dim, input.ndim)
+    if arguments.tensor_argument("index_select", index).ndim > 1:
+        raise IndexError(f"index_select: the index must be a vector, not {index.shape}")
+    if not input.shape:
+        return index_select(input.reshape(1), 0, index).reshape(())
+    return through(
+        input, _tensor_steps("index_select", input.shape, {axis: index.reshape(-1)}, False)
+    )
+
+
+def _along_steps(name: str, input: Tensor, dim: int, index: Tensor) -> list[Step]:
+    """The steps to the elements that gather reads and scatter writes."""
+    shape = arguments.tensor_argument(name, input).shape or (1,)
+    asked = arguments.tensor_argument(name, index).shape or (1,)
+    axis = arguments.axis(name, dim, len(shape))
+    if len(asked) != len(shape) or any(asked[n] > shape[n] for n in range(len(shape)) if n != axis):
+        raise RuntimeError(
+            f"{name}: an index of {index.shape} does not fit {input.shape}: it needs as many "
+            f"dimensions, and may be larger only along dim {dim}"
+        )
+    positions = checks.in_range(name, index, shape[axis], error=RuntimeError).reshape(asked)
+    return [Step(Op.RESHAPE, shape), _gathering(axis, positions), Step(Op.RESHAPE, index.shape)]
+
+
+def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    return through(input, _along_steps("gather", input, dim, index))
+
+
+def _source(name: str, input: Tensor, index: Tensor, src: object) -> Tensor | Pending:
+    if not isinstance(src, handle.Tensor):
+        return writes.fitted(name, src, input, ())
+    if src.dtype is not input.dtype:
+        raise RuntimeError(f"{name}: the types {input.dtype.name} and {src.dtype.name} differ")
+    if src.ndim != index.ndim or any(n > m for n, m in zip(index.shape, src.shape, strict=True)):
+        raise RuntimeError(
+            f"{name}: an index of {index.shape} does not fit a source of {src.shape}"
+        )
+    return src[tuple(slice(extent) for extent in index.shape)]
+
+
+def scatter(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: Operand | None = None,
+) -> Tensor:
+    steps, given = _along_steps("scatter", input, dim, index), value if src is None else src
+    return publish(*writes.updated(input, steps, _source("scatter", input, index, given)))
+
+
+def scatter_(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: Operand | None = None,
+) -> Tensor:
+    steps, given = _along_steps("scatter_", input, dim, index), value if src is None else src
+    return writes.write("scatter_", input, _source("scatter_", input, index, given), steps)
+
+
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    steps = _along_steps("scatter_add", input, dim, index)
+    return publish(*writes.updated(input, steps, _source("scatter_add", input, index, src), True))
+
+
+def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    steps = _along_steps("scatter_add_", input, dim, index)
+    return writes.write(
+        "scatter_add_", input, _source("scatter_add_", input, index, src), steps, True
+    )

@@ -1,0 +1,103 @@
+"""Ops that rearrange elements into a new tensor."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from aakaar.frontend import arguments, creation, logic
+from aakaar.frontend.capture import record, scalar
+from aakaar.frontend.promotion import pointwise
+from aakaar.ir import dtypes
+from aakaar.ir.ops import Op
+
+if TYPE_CHECKING:
+    from aakaar.frontend.handle import Tensor
+
+
+def clone(input: Tensor) -> Tensor:
+    return pointwise("clone", Op.COPY, arguments.tensor_argument("clone", input).dtype, (input,))
+
+
+def flip(input: Tensor, *axes: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
+    asked = arguments.integers("flip", axes if dims is None else (dims,))
+    chosen = arguments.axes("flip", asked, input.ndim) if asked else ()
+    return clone(
+        input[tuple(slice(None, None, -1 if n in chosen else 1) for n in range(input.ndim))]
+    )
+
+
+def _pieces(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
+    if not isinstance(tensors, list | tuple):
+        raise TypeError(
+            f"{name}: expected a list or tuple of tensors, not {type(tensors).__name__}"
+        )
+    if not tensors:
+        raise ValueError(f"{name}: expected at least one tensor")
+    dtype = functools.reduce(
+        dtypes.promote, (arguments.tensor_argument(name, x).dtype for x in tensors)
+    )
+    return [x.to(dtype) for x in tensors]
+
+
+def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    pieces = _pieces("cat", tensors)
+    pieces = [x for x in pieces if x.shape != (0,)] or pieces  # PyTorch lets these join anything
+    shape = list(pieces[0].shape)
+    if not shape:
+        raise RuntimeError("cat: cannot join tensors with no dimensions; use stack")
+    axis = arguments.axis("cat", dim, len(shape))
+    for piece in pieces:
+        shape[axis : axis + 1] = piece.shape[axis : axis + 1] or (0,)
+        if piece.shape != tuple(shape):
+            raise RuntimeError(
+                f"cat: cannot join {pieces[0].shape} and {piece.shape} along dim {dim}"
+            )
+    *starts, shape[axis] = itertools.accumulate((x.shape[axis] for x in pieces), initial=0)
+    return record(Op.CAT, pieces[0].dtype, tuple(shape), (*pieces, *map(scalar, starts)), axis)
+
+
+def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    first, *_ = pieces = _pieces("stack", tensors)
+    for piece in pieces:
+        if piece.shape != first.shape:
+            raise RuntimeError(f"stack: the shapes {first.shape} and {piece.shape} differ")
+    axis = arguments.axis("stack", dim, first.ndim + 1)
+    return cat([piece.unsqueeze(axis) for piece in pieces], axis)
+
+
+def pad(
+    input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
+) -> Tensor:
+    """Add elements before and after dimensions, the last first. A negative amount removes some."""
+    if mode != "constant":
+        raise NotImplementedError(f"pad: mode {mode!r} is not supported, only 'constant'")
+    amounts = arguments.integers("pad", (pad,))
+    if len(amounts) % 2 or len(amounts) > 2 * arguments.tensor_argument("pad", input).ndim:
+        raise RuntimeError(
+            f"pad: {amounts} is not a pair for each of the last dimensions of {input.shape}"
+        )
+    result = input
+    for axis, before, after in zip(
+        reversed(range(input.ndim)), amounts[::2], amounts[1::2], strict=False
+    ):
+        kept = input.shape[axis] + min(before, 0) + min(after, 0)
+        if kept < 0:
+            raise RuntimeError(f"pad: {amounts} removes more than all of {input.shape}")
+        shape = (
+            *result.shape[:axis],
+            input.shape[axis] + before + after,
+            *result.shape[axis + 1 :],
+        )
+        part = result.narrow(axis, max(-before, 0), kept)
+        result = record(Op.PAD, input.dtype, shape, (part, scalar(max(before, 0))), axis)
+    result = record(Op.COPY, input.dtype, result.shape, (result,))
+    if value is None or (value == 0 and str(value) != "-0.0"):
+        return result
+    inside = _pad(creation.ones(input.shape, dtype=dtypes.bool_), amounts)
+    return logic.masked_fill(result, ~inside, value)
+
+
+_pad = pad  # within the function, PyTorch's name for the amounts hides it

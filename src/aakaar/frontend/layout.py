@@ -1,0 +1,79 @@
+"""The strides that PyTorch would give. They decide which reshapes alias and how results are laid."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from aakaar.frontend.capture import Dims
+
+
+def dense_strides(shape: Dims) -> Dims:
+    strides, step = [], 1
+    for extent in reversed(shape):
+        strides.append(step)
+        step *= extent or 1
+    return tuple(strides[::-1])
+
+
+def is_dense(shape: Dims, strides: Dims) -> bool:
+    pairs = zip(shape, strides, dense_strides(shape), strict=True)
+    return 0 in shape or all(extent == 1 or have == want for extent, have, want in pairs)
+
+
+def reshaped_strides(shape: Dims, strides: Dims, new: Dims) -> Dims | None:
+    """The strides with which `new` covers the same elements in order, if there are any."""
+    if 0 in shape:
+        return dense_strides(new)
+    runs: list[tuple[int, int]] = []  # evenly spaced stretches, as (count, stride)
+    for extent, stride in zip(shape, strides, strict=True):
+        if extent == 1:
+            continue
+        if runs and runs[-1][1] == extent * stride:
+            extent *= runs.pop()[0]
+        runs.append((extent, stride))
+    result = []
+    left, stride = runs.pop() if runs else (1, 1)
+    for extent in reversed(new):
+        if left == 1 and extent != 1:
+            left, stride = runs.pop()
+        if left % extent:
+            return None
+        result.append(stride)
+        left, stride = left // extent, stride * extent
+    return tuple(result[::-1])
+
+
+def broadcast_strides(shape: Dims, strides: Dims, to: Dims) -> Dims:
+    extra = len(to) - len(shape)
+    kept = (s if n == m else 0 for n, m, s in zip(shape, to[extra:], strides, strict=True))
+    return (0,) * extra + tuple(kept)
+
+
+def result_order(shape: Dims, operands: Sequence[Dims]) -> Dims | None:
+    """An elementwise result's axes from slowest to fastest, or None if that is the usual order.
+
+    For each pair of axes, the first operand that is broadcast along neither decides.
+    """
+
+    def is_slower(a: int, b: int) -> bool | None:
+        for strides in operands:
+            first, second = abs(strides[a]), abs(strides[b])
+            if first and second and (first != second or shape[a] > shape[b]):
+                return first >= second
+        return None
+
+    order = list(reversed(range(len(shape))))
+    for moving in range(1, len(order)):
+        for place in reversed(range(moving)):
+            verdict = is_slower(order[place], order[moving])
+            if verdict:
+                order[place], order[moving] = order[moving], order[place]
+                moving = place
+            elif verdict is not None:
+                break
+    real = [axis for axis in reversed(order) if shape[axis] != 1]
+    return None if real == sorted(real) or 0 in shape else tuple(reversed(order))
+
+
+def inverse(order: Dims) -> Dims:
+    return tuple(order.index(axis) for axis in range(len(order)))

@@ -1,0 +1,143 @@
+"""Comparisons, bitwise and logical ops, and selection by a mask."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from aakaar.frontend import arguments, promotion
+from aakaar.frontend.promotion import pointwise, unified
+from aakaar.ir.dtypes import bool_
+from aakaar.ir.ops import Op
+
+if TYPE_CHECKING:
+    from aakaar.frontend.handle import Tensor
+    from aakaar.frontend.promotion import Operand
+
+
+def _compare(name: str, op: Op, a: Operand, b: Operand) -> Tensor:
+    return pointwise(name, op, bool_, unified(name, a, b)[1])
+
+
+def eq(input: Tensor, other: Operand) -> Tensor:
+    return _compare("eq", Op.EQ, input, other)
+
+
+def ne(input: Tensor, other: Operand) -> Tensor:
+    return _compare("ne", Op.NE, input, other)
+
+
+def lt(input: Tensor, other: Operand) -> Tensor:
+    return _compare("lt", Op.LT, input, other)
+
+
+def le(input: Tensor, other: Operand) -> Tensor:
+    return _compare("le", Op.LE, input, other)
+
+
+def gt(input: Tensor, other: Operand) -> Tensor:
+    return _compare("gt", Op.LT, other, input)
+
+
+def ge(input: Tensor, other: Operand) -> Tensor:
+    return _compare("ge", Op.LE, other, input)
+
+
+def _bitwise(name: str, op: Op, *values: Operand) -> Tensor:
+    dtype, operands = unified(name, *values)
+    if dtype.is_floating_point:
+        raise RuntimeError(f"{name}: expected integers or bools, not {dtype.name}")
+    return pointwise(name, op, dtype, operands)
+
+
+def bitwise_and(input: Tensor, other: Operand) -> Tensor:
+    return _bitwise("bitwise_and", Op.AND, input, other)
+
+
+def bitwise_or(input: Tensor, other: Operand) -> Tensor:
+    return _bitwise("bitwise_or", Op.OR, input, other)
+
+
+def bitwise_xor(input: Tensor, other: Operand) -> Tensor:
+    return _bitwise("bitwise_xor", Op.XOR, input, other)
+
+
+def bitwise_not(input: Tensor) -> Tensor:
+    return _bitwise("bitwise_not", Op.NOT, input)
+
+
+def _logical(name: str, op: Op, *tensors: Tensor) -> Tensor:
+    return _bitwise(name, op, *(arguments.tensor_argument(name, x).to(bool_) for x in tensors))
+
+
+def logical_and(input: Tensor, other: Tensor) -> Tensor:
+    return _logical("logical_and", Op.AND, input, other)
+
+
+def logical_or(input: Tensor, other: Tensor) -> Tensor:
+    return _logical("logical_or", Op.OR, input, other)
+
+
+def logical_xor(input: Tensor, other: Tensor) -> Tensor:
+    return _logical("logical_xor", Op.XOR, input, other)
+
+
+def logical_not(input: Tensor) -> Tensor:
+    return _logical("logical_not", Op.NOT, input)
+
+
+def isnan(input: Tensor) -> Tensor:
+    return ne(input, input)
+
+
+def isinf(input: Tensor) -> Tensor:
+    return eq(input.abs(), math.inf) if input.dtype.is_floating_point else isnan(input)
+
+
+def isfinite(input: Tensor) -> Tensor:
+    return lt(input.abs(), math.inf) if input.dtype.is_floating_point else eq(input, input)
+
+
+def _mask(name: str, mask: Tensor) -> Tensor:
+    if arguments.tensor_argument(name, mask).dtype is not bool_:
+        raise RuntimeError(f"{name}: the condition must be bool, not {mask.dtype.name}")
+    return mask
+
+
+def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
+    values = [promotion.operand("where", value) for value in (input, other)]
+    dtype = promotion.result_type(*values)
+    branches = [promotion.stored("where", value, dtype) for value in values]
+    return pointwise("where", Op.WHERE, dtype, (_mask("where", condition), *branches))
+
+
+def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    if getattr(value, "shape", ()):
+        raise RuntimeError("masked_fill: the value must be a number or have no dimensions")
+    filling = promotion.stored("masked_fill", value, input.dtype)
+    operands = (_mask("masked_fill", mask), filling, input)
+    return pointwise("masked_fill", Op.WHERE, input.dtype, operands).contiguous()
+
+
+def isclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    if input.dtype is not arguments.tensor_argument("isclose", other).dtype:
+        raise RuntimeError(f"isclose: the types {input.dtype.name} and {other.dtype.name} differ")
+    a, b = (x.detach().to(promotion.as_floating(x.dtype)) for x in (input, other))
+    error = (a - b).abs()
+    close = eq(input, other) | (isfinite(error) & le(error, atol + rtol * b.abs()))
+    return close | (isnan(a) & isnan(b)) if equal_nan else close
+
+
+def allclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+
+
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether the shapes and all the elements are the same."""
+    return input.shape == arguments.tensor_argument("equal", other).shape and bool(
+        eq(input, other).all()
+    )

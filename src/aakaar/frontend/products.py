@@ -1,0 +1,89 @@
+"""Matrix products. Operands may have any strides."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from aakaar.engine.pending import PendingProduct
+from aakaar.frontend import arguments
+from aakaar.frontend.capture import record
+from aakaar.ir import dtypes
+from aakaar.ir.ops import Op
+
+if TYPE_CHECKING:
+    from aakaar.frontend.handle import Tensor
+
+
+def _check_types(name: str, first: Tensor, *others: Tensor) -> None:
+    dtype = arguments.tensor_argument(name, first).dtype
+    for other in others:
+        if arguments.tensor_argument(name, other).dtype is not dtype:
+            raise RuntimeError(
+                f"{name}: the types {dtype.name} and {other.dtype.name} differ; convert one with to()"
+            )
+    if dtype is dtypes.bool_:
+        raise RuntimeError(f"{name}: not defined for bool")
+
+
+def _product(name: str, a: Tensor, b: Tensor) -> Tensor:
+    _check_types(name, a, b)
+    problem = f"{name}: cannot multiply {a.shape} by {b.shape}"
+    if not a.shape or not b.shape:
+        raise RuntimeError(f"{problem}: both need at least one dimension")
+    left = a.unsqueeze(0) if a.ndim == 1 else a
+    right = b.unsqueeze(1) if b.ndim == 1 else b
+    (rows, depth), (inner, columns) = left.shape[-2:], right.shape[-2:]
+    if depth != inner:
+        raise RuntimeError(f"{problem}: inner sizes {depth} and {inner} differ")
+    batch = arguments.broadcast(problem, left.shape[:-2], right.shape[:-2])
+    result = record(
+        Op.MATMUL, a.dtype, (*batch, rows, columns), (left, right), None, PendingProduct
+    )
+    if left is a and right is b:
+        return result
+    return result.reshape(*batch, *[rows][: left is a], *[columns][: right is b])
+
+
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    """Matrix product. Leading dimensions are a batch and broadcast; a vector is a row or column."""
+    return _product("matmul", input, other)
+
+
+def _of_rank(name: str, rank: int, a: Tensor, b: Tensor) -> Tensor:
+    _check_types(name, a, b)
+    if a.ndim != rank or b.ndim != rank or a.shape[:-2] != b.shape[:-2]:
+        raise RuntimeError(
+            f"{name}: cannot multiply {a.shape} by {b.shape}: expected {rank} dimensions, "
+            "without broadcasting; matmul is more general"
+        )
+    return _product(name, a, b)
+
+
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    return _of_rank("mm", 2, input, mat2)
+
+
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    return _of_rank("bmm", 3, input, mat2)
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input @ weight.T + bias`."""
+    operands = (input, weight) if bias is None else (input, weight, bias)
+    _check_types("linear", *operands)
+    shape, weights = input.shape, weight.shape
+    if len(weights) == 1:
+        product = _product("linear", input, weight)
+        return product if bias is None else product + bias
+    if len(weights) != 2 or shape[-1:] != weights[1:]:
+        raise RuntimeError(
+            f"linear: cannot apply a weight of {weights}, which is (out, in), to an input of {shape}"
+        )
+    shape = (*shape[:-1], weights[0])
+    if (
+        bias is not None
+        and bias.shape != weights[:1]
+        and arguments.broadcast("linear", shape, bias.shape) != shape
+    ):
+        raise RuntimeError(f"linear: cannot add a bias of {bias.shape} to a result of {shape}")
+    return record(Op.LINEAR, input.dtype, shape, operands, None, PendingProduct)

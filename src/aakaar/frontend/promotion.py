@@ -1,0 +1,139 @@
+"""What the elementwise ops share: promotion of types, broadcasting and the result's layout."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from aakaar.engine.pending import Pending
+from aakaar.frontend import arguments, creation, handle, layout, views
+from aakaar.frontend.capture import Dims, record, scalar
+from aakaar.ir import dtypes
+from aakaar.ir.dtypes import Category, DType, Number
+from aakaar.ir.ops import Op
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from aakaar.frontend.handle import Tensor
+
+    Operand: TypeAlias = Tensor | Number | np.generic | NDArray[Any]
+
+
+def operand(name: str, value: object) -> Tensor | Number:
+    if isinstance(value, handle.Tensor) or type(value) is float:
+        return value
+    if isinstance(value, np.ndarray):
+        return creation.tensor(value)
+    if not isinstance(value, int | float | np.generic):
+        raise TypeError(f"{name}: expected a Tensor or a number, not {type(value).__name__}")
+    return arguments.number(name, value)
+
+
+def number_type(value: Number) -> DType:
+    if isinstance(value, float):
+        return dtypes.float32
+    return dtypes.bool_ if isinstance(value, bool) else dtypes.int64
+
+
+def result_type(*operands: Tensor | Number) -> DType:
+    """PyTorch's rule: numbers yield to tensors, and tensors with no dimensions to the others,
+    unless they are of a higher category."""
+    ranks: list[DType | None] = [None, None, None]
+    for value in operands:
+        if isinstance(value, int | float):
+            rank, dtype = 2, number_type(value)
+        else:
+            rank, dtype = (0 if value.shape else 1), value.dtype
+        ranks[rank] = dtypes.promote(ranks[rank] or dtype, dtype)
+    result, *lower = (dtype for dtype in ranks if dtype is not None)
+    for dtype in lower:
+        if dtype.category > result.category:
+            result = dtype
+    return result
+
+
+def as_floating(dtype: DType) -> DType:
+    return dtype if dtype.is_floating_point else dtypes.float32
+
+
+def stored(name: str, value: object, dtype: DType) -> Tensor | Pending:
+    """An operand that is to be stored as `dtype`. A number must fit it."""
+    given = operand(name, value)
+    if isinstance(given, int | float) and dtype.category is Category.INTEGER:
+        low, high = dtypes.limits(dtype)
+        if not (low if dtype.is_signed else -high) <= given <= high:
+            raise RuntimeError(f"{name}: {given} cannot be stored as {dtype.name} without overflow")
+    return converted(given, dtype)
+
+
+def converted(value: Tensor | Number, dtype: DType) -> Tensor | Pending:
+    if isinstance(value, int | float):
+        return scalar(value, dtype)
+    return value if value.dtype is dtype else pointwise("to", Op.CAST, dtype, (value,))
+
+
+def pointwise(
+    name: str, op: Op, dtype: DType, operands: Sequence[Tensor | Pending], attribute: Any = None
+) -> Tensor:
+    """Record an op whose operands, already of the right types, broadcast against each other."""
+    shape: Dims = ()
+    has_views = False
+    for value in operands:
+        if not isinstance(value, Pending):
+            shape = arguments.broadcast(name, shape, value.shape) if shape else value.shape
+            has_views = has_views or value._view is not None
+    order = memory_order(shape, operands) if has_views and len(shape) > 1 else None
+    if order is None:
+        return record(op, dtype, shape, operands, attribute)
+    # The result follows its operands' layout, so compute it in that order and view it in this.
+    turned = [
+        x if isinstance(x, Pending) else x[(None,) * (len(shape) - x.ndim)].permute(order)
+        for x in operands
+    ]
+    result = record(op, dtype, tuple(shape[axis] for axis in order), turned, attribute)
+    return result.permute(layout.inverse(order))
+
+
+def memory_order(shape: Dims, operands: Sequence[Tensor | Pending]) -> Dims | None:
+    found = [views.rooted(x) for x in operands if not isinstance(x, Pending)]
+    if not any(step.op is Op.PERMUTE for view in found for step in view.steps):
+        return None
+    strides = [layout.broadcast_strides(view.shape, view.strides, shape) for view in found]
+    return layout.result_order(shape, strides)
+
+
+def unified(
+    name: str, *values: object, floating: bool = False
+) -> tuple[DType, list[Tensor | Pending]]:
+    """The operands in their common type."""
+    operands = [operand(name, value) for value in values]
+    dtype = result_type(*operands)
+    dtype = as_floating(dtype) if floating else dtype
+    return dtype, [converted(value, dtype) for value in operands]
+
+
+def binary(name: str, op: Op, a: Operand, b: Operand, floating: bool = False) -> Tensor:
+    if isinstance(a, handle.Tensor) and a._view is None and a._node.dtype is dtypes.float32:
+        shape = a._node.shape  # the commonest cases need no promotion and no change of layout
+        if type(b) is float:
+            return record(op, dtypes.float32, shape, (a, scalar(b, dtypes.float32)))
+        if isinstance(b, handle.Tensor) and b._view is None and b._node.dtype is dtypes.float32:
+            return record(
+                op, dtypes.float32, arguments.broadcast(name, shape, b._node.shape), (a, b)
+            )
+    left, right = operand(name, a), operand(name, b)
+    dtype = as_floating(result_type(left, right)) if floating else result_type(left, right)
+    # As in PyTorch, a single number that scales a half is not rounded to a half first.
+    scales = op in (Op.MUL, Op.DIV, Op.FLOOR_DIVIDE) and not getattr(right, "shape", ())
+    right_type = dtypes.computed_as(dtype) if scales else dtype
+    return pointwise(name, op, dtype, (converted(left, dtype), converted(right, right_type)))
+
+
+def unary(name: str, op: Op, input: Tensor, *numbers: Number, attribute: Any = None) -> Tensor:
+    """A function with floating-point results. `numbers` are its parameters."""
+    dtype = as_floating(arguments.tensor_argument(name, input).dtype)
+    parameters = [scalar(arguments.number(name, n), dtypes.computed_as(dtype)) for n in numbers]
+    return pointwise(name, op, dtype, (converted(input, dtype), *parameters), attribute)

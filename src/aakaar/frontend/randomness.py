@@ -1,0 +1,108 @@
+"""Random numbers. A draw reserves its counters when it is made, so laziness cannot reorder it."""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import TYPE_CHECKING
+
+from aakaar.engine.execution import lock
+from aakaar.frontend import arguments, writes
+from aakaar.frontend.capture import record, scalar
+from aakaar.frontend.creation import Size, placed
+from aakaar.frontend.devices import Device
+from aakaar.ir import dtypes
+from aakaar.ir.dtypes import DType
+from aakaar.ir.ops import Op
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from aakaar.frontend.handle import Tensor
+
+# As many bits as each type holds exactly, so that a uniform draw never rounds up to 1.
+_PRECISION = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
+_ODD_GOLDEN_RATIO = 0x9E3779B97F4A7C15
+
+
+class _Stream:
+    def __init__(self, seed: int) -> None:
+        self.restart(seed)
+
+    def restart(self, seed: int) -> None:
+        """Philox's key has 32 bits, so the rest of the seed picks where the counter starts."""
+        with lock:
+            self.key, self.counter = seed & 0xFFFFFFFF, (seed >> 32) * _ODD_GOLDEN_RATIO
+
+    def reserve(self, count: int) -> tuple[int, int]:
+        with lock:
+            self.counter += count
+            return self.counter - count, self.key
+
+
+_global = _Stream(int.from_bytes(os.urandom(8)))
+
+
+def manual_seed(seed: int) -> None:
+    """Restart the global generator."""
+    _global.restart(arguments.integer("manual_seed", seed))
+
+
+def _draw(name: str, op: Op, size: Sequence[Size], dtype: DType | None, seed: int | None) -> Tensor:
+    shape = arguments.shape_argument(name, size)
+    dtype = arguments.dtype_argument(name, dtype, dtypes.float32)
+    if not dtype.is_floating_point:
+        raise RuntimeError(f"{name}: expected a floating-point type, not {dtype.name}")
+    stream = _global if seed is None else _Stream(arguments.integer(name, seed))
+    operands = [scalar(word) for word in stream.reserve(math.prod(shape))]
+    return record(op, dtype, shape, operands, _PRECISION[dtype] if op is Op.UNIFORM else None)
+
+
+def rand(
+    *size: Size,
+    dtype: DType | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+    seed: int | None = None,
+) -> Tensor:
+    """Uniform in [0, 1). With `seed`, the global generator is neither used nor advanced."""
+    return placed("rand", _draw("rand", Op.UNIFORM, size, dtype, seed), device, requires_grad)
+
+
+def randn(
+    *size: Size,
+    dtype: DType | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+    seed: int | None = None,
+) -> Tensor:
+    """Standard normal. With `seed`, the global generator is neither used nor advanced."""
+    return placed("randn", _draw("randn", Op.NORMAL, size, dtype, seed), device, requires_grad)
+
+
+def rand_like(
+    input: Tensor, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
+) -> Tensor:
+    return rand(input.shape, dtype=dtype or input.dtype, device=device, requires_grad=requires_grad)
+
+
+def randn_like(
+    input: Tensor, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
+) -> Tensor:
+    return randn(
+        input.shape, dtype=dtype or input.dtype, device=device, requires_grad=requires_grad
+    )
+
+
+def uniform_(input: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
+    if low > high:
+        raise RuntimeError(f"uniform_: the range from {low} to {high} is empty")
+    draw = _draw("uniform_", Op.UNIFORM, (input.shape,), input.dtype, None)
+    return writes.write("uniform_", input, draw * (high - low) + low)
+
+
+def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+    if std < 0:
+        raise RuntimeError(f"normal_: std must not be negative, but is {std}")
+    draw = _draw("normal_", Op.NORMAL, (input.shape,), input.dtype, None)
+    return writes.write("normal_", input, draw * std + mean)

@@ -1,0 +1,41 @@
+"""Say when pending work runs."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING
+
+from aakaar.engine import cells
+from aakaar.engine.counters import counters
+from aakaar.engine.execution import compute
+from aakaar.engine.pending import Pending
+from aakaar.frontend import arguments, views
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from aakaar.frontend.handle import Tensor
+
+
+def roots(name: str, tensors: Iterable[Tensor]) -> list[Pending]:
+    """The nodes that hold these tensors' memory. A view is realized by realizing its owner."""
+    checked = [arguments.tensor_argument(name, tensor) for tensor in tensors]
+    return [(x if x._view is None else views.rooted(x).source)._node for x in checked]
+
+
+def realize(*tensors: Tensor) -> None:
+    """Compute these tensors now, as one graph."""
+    compute(roots("realize", tensors))
+
+
+def synchronize() -> None:
+    """Compute every pending tensor that is still held, and wait until that is done."""
+    compute([*cells.created.pending(), *cells.written.pending()])
+    dropped, counters.products_dropped = counters.products_dropped, 0
+    if dropped:
+        warnings.warn(
+            f"synchronize: {dropped} matrix product(s) were dropped before they ran, so a timing "
+            "that includes them measures nothing. Call realize() on each result.",
+            UserWarning,
+            stacklevel=2,
+        )

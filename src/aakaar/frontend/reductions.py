@@ -1,0 +1,191 @@
+"""Ops that combine the elements along some dimensions."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, overload
+
+from aakaar.engine.pending import Pending
+from aakaar.frontend import arguments, arithmetic, handle
+from aakaar.frontend.arguments import Dim
+from aakaar.frontend.capture import record, scalar
+from aakaar.ir import dtypes
+from aakaar.ir.dtypes import DType
+from aakaar.ir.ops import Op
+
+if TYPE_CHECKING:
+    from aakaar.frontend.handle import Extremes, Tensor
+
+
+def _reduce(name: str, op: Op, input: Tensor, dim: Dim, keepdim: bool, *more: Pending) -> Tensor:
+    shape = arguments.tensor_argument(name, input).shape
+    axes = arguments.axes(name, dim, len(shape))
+    if op not in (Op.SUM, Op.MEAN, Op.VAR) and 0 in (shape[axis] for axis in axes):
+        error = RuntimeError if dim is None and op in (Op.AMAX, Op.AMIN) else IndexError
+        raise error(f"{name}: cannot reduce an empty dimension of {shape}")
+    if keepdim:
+        shape = tuple([1 if axis in axes else extent for axis, extent in enumerate(shape)])
+    else:
+        shape = tuple([extent for axis, extent in enumerate(shape) if axis not in axes])
+    dtype = dtypes.int64 if op in (Op.ARGMAX, Op.ARGMIN) else input.dtype
+    return record(op, dtype, shape, (input, *more), axes)
+
+
+def _summable(name: str, input: Tensor, dtype: DType | None) -> Tensor:
+    own = arguments.tensor_argument(name, input).dtype
+    return input.to(
+        arguments.dtype_argument(name, dtype, own if own.is_floating_point else dtypes.int64)
+    )
+
+
+def sum(
+    input: Tensor, dim: Dim = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    return _reduce("sum", Op.SUM, _summable("sum", input, dtype), dim, keepdim)
+
+
+def mean(
+    input: Tensor, dim: Dim = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    input = arguments.floating("mean", input if dtype is None else input.to(dtype))
+    return _reduce("mean", Op.MEAN, input, dim, keepdim)
+
+
+def var(
+    input: Tensor,
+    dim: Dim = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    if isinstance(dim, bool):  # var(x, False)
+        dim, unbiased = None, dim
+    if correction is None:
+        correction = 1 if unbiased is None else unbiased
+    elif unbiased is not None:
+        raise TypeError("var: give correction or unbiased, not both")
+    lost = scalar(
+        arguments.number("var", correction),
+        dtypes.computed_as(arguments.floating("var", input).dtype),
+    )
+    return _reduce("var", Op.VAR, input, dim, keepdim, lost)
+
+
+def std(
+    input: Tensor,
+    dim: Dim = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    wide = input.to(dtypes.computed_as(arguments.floating("std", input).dtype))
+    variance = var(wide, dim, unbiased, keepdim, correction=correction)
+    is_flat = variance == 0  # where the root's slope is infinite, PyTorch's gradient is zero
+    return variance.masked_fill(is_flat, 1).sqrt().masked_fill(is_flat, 0).to(input.dtype)
+
+
+def var_mean(
+    input: Tensor,
+    dim: Dim = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    variance = var(input, dim, unbiased, keepdim, correction=correction)
+    return variance, mean(input, None if isinstance(dim, bool) else dim, keepdim)
+
+
+def amax(input: Tensor, dim: Dim = None, keepdim: bool = False) -> Tensor:
+    return _reduce("amax", Op.AMAX, input, dim, keepdim)
+
+
+def amin(input: Tensor, dim: Dim = None, keepdim: bool = False) -> Tensor:
+    return _reduce("amin", Op.AMIN, input, dim, keepdim)
+
+
+def _along_one(name: str, op: Op, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+    shape = arguments.tensor_argument(name, input).shape
+    if dim is not None:
+        dim = arguments.axis(name, dim, len(shape))
+    if dim is not None and shape:
+        return _reduce(name, op, input, dim, keepdim)
+    flat = _reduce(name, op, input.reshape(-1), 0, False)
+    return flat.reshape((1,) * len(shape)) if keepdim else flat
+
+
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The position of the first maximum, or of the first NaN."""
+    return _along_one("argmax", Op.ARGMAX, input, dim, keepdim)
+
+
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return _along_one("argmin", Op.ARGMIN, input, dim, keepdim)
+
+
+def _extremes(op: Op, position: Op, input: Tensor, dim: int, keepdim: bool) -> Extremes:
+    return handle.Extremes(*(_along_one(op.label, o, input, dim, keepdim) for o in (op, position)))
+
+
+@overload
+def max(input: Tensor, dim: Tensor | None = None) -> Tensor: ...
+@overload
+def max(input: Tensor, dim: int, keepdim: bool = False) -> Extremes: ...
+def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Tensor:
+    """The greatest element; along `dim`, the values and their indices; or of two tensors."""
+    if isinstance(dim, handle.Tensor):
+        return arithmetic.maximum(input, dim)
+    if dim is None:
+        return _reduce("max", Op.AMAX, input, None, keepdim)
+    return _extremes(Op.MAX, Op.ARGMAX, input, dim, keepdim)
+
+
+@overload
+def min(input: Tensor, dim: Tensor | None = None) -> Tensor: ...
+@overload
+def min(input: Tensor, dim: int, keepdim: bool = False) -> Extremes: ...
+def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Tensor:
+    """The least element; along `dim`, the values and their indices; or of two tensors."""
+    if isinstance(dim, handle.Tensor):
+        return arithmetic.minimum(input, dim)
+    if dim is None:
+        return _reduce("min", Op.AMIN, input, None, keepdim)
+    return _extremes(Op.MIN, Op.ARGMIN, input, dim, keepdim)
+
+
+def _truth(name: str, flags: Tensor, dim: Dim, keepdim: bool) -> Tensor:
+    return flags.clone() if dim in ((), []) else _reduce(name, Op.SUM, flags, dim, keepdim)
+
+
+def any(input: Tensor, dim: Dim = None, keepdim: bool = False) -> Tensor:
+    found = _truth("any", input.to(dtypes.bool_), dim, keepdim)
+    return found.to(dtypes.uint8) if input.dtype is dtypes.uint8 else found
+
+
+def all(input: Tensor, dim: Dim = None, keepdim: bool = False) -> Tensor:
+    found = ~_truth("all", input.logical_not(), dim, keepdim)
+    return found.to(dtypes.uint8) if input.dtype is dtypes.uint8 else found
+
+
+def _along(op: Op, input: Tensor, dim: int) -> Tensor:
+    """An op that keeps its operand's shape and works along one dimension."""
+    axis = arguments.axis(op.label, dim, input.ndim)
+    if not input.shape:
+        return _along(op, input.reshape(1), 0).reshape(())
+    return record(op, input.dtype, input.shape, (input,), axis)
+
+
+def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    return _along(Op.CUMSUM, _summable("cumsum", input, dtype), dim)
+
+
+def softmax(input: Tensor, dim: int = -1, dtype: DType | None = None) -> Tensor:
+    return _along(
+        Op.SOFTMAX, arguments.floating("softmax", input.to(dtype) if dtype else input), dim
+    )
+
+
+def log_softmax(input: Tensor, dim: int = -1, dtype: DType | None = None) -> Tensor:
+    input = arguments.floating("log_softmax", input.to(dtype) if dtype else input)
+    return _along(Op.LOG_SOFTMAX, input, dim)

@@ -1,0 +1,142 @@
+"""Change a tensor's values. A write gives the owner a new node; no memory changes until it runs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Concatenate, ParamSpec
+
+from aakaar.engine import cells
+from aakaar.engine.budget import AUDIT_MASK, LONG, audit
+from aakaar.engine.pending import WRITE, Pending
+from aakaar.frontend import arguments, layout, promotion, views
+from aakaar.frontend.capture import Step, build, current, replay, wrap
+from aakaar.frontend.history import History, Leaf, mode, no_grad
+from aakaar.ir.ops import Op
+
+if TYPE_CHECKING:
+    from aakaar.frontend.handle import Tensor
+    from aakaar.frontend.promotion import Operand
+
+P = ParamSpec("P")
+
+
+def _is_leaf_alias(tensor: Tensor) -> bool:
+    return isinstance(views.view_of(tensor).source._history, Leaf)
+
+
+def updated(
+    base: Tensor, steps: Sequence[Step], value: Tensor | Pending, add: bool = False
+) -> tuple[Pending, History | None]:
+    """`base` with `value` put in, or added to, the elements that `steps` pick."""
+    shapes = [base.shape, *(step.shape for step in steps)]
+    count = len(steps)
+    # Trailing reshapes and permutations are undone on the value, which keeps the stores in order.
+    while count and steps[count - 1].op in (Op.RESHAPE, Op.PERMUTE):
+        count -= 1
+    if count < len(steps) and value.shape:
+        undo = [Step(Op.EXPAND, shapes[-1])]
+        for step, shape in reversed(list(zip(steps[count:], shapes[count:], strict=False))):
+            undo.append(Step(step.op, shape, step.attribute and layout.inverse(step.attribute)))
+        assert not isinstance(value, Pending)
+        node, history = current(value)
+        value = wrap(*replay(undo, node, history if mode.enabled else None))
+    if count == 0:
+        return build(Op.ASSIGN, base.dtype, base.shape, (base, value))
+    place, _ = replay(steps[:count], Pending(Op.PLACE, base.dtype, base.shape), None)
+    return build(Op.UPDATE, base.dtype, base.shape, (base, place, value), add)
+
+
+def write(
+    name: str,
+    target: Tensor,
+    value: Tensor | Pending,
+    steps: Sequence[Step] = (),
+    add: bool = False,
+) -> Tensor:
+    """Store `value`, of the right type and shape, in `target` or in the part that `steps` pick."""
+    view = views.view_of(target)
+    if mode.enabled and isinstance(view.source._history, Leaf):
+        raise RuntimeError(
+            f"{name}: cannot change in place a leaf that requires grad, or a view of one; "
+            "do it under no_grad()"
+        )
+    if any(n > 1 and not stride for n, stride in zip(view.shape, view.strides, strict=True)):
+        raise RuntimeError(
+            f"{name}: several elements of this expanded tensor share one location; clone() it first"
+        )
+    root = view.source
+    node, history = updated(root, (*view.steps, *steps), value, add)
+    if history is not None:
+        root._history = history
+    install(root, node)
+    return target
+
+
+def install(root: Tensor, node: Pending) -> None:
+    """Make `node`, whose first operand is the old value, the value of an owner or a detached alias."""
+    node.state |= WRITE
+    if root._view is not None:
+        steps, root = root._view.steps, root._view.source
+        if steps:
+            with no_grad():
+                node, _ = updated(root, steps, wrap(node))
+            node.state |= WRITE
+    root._node = node
+    cells.written.add(root)
+    if not node.depth & AUDIT_MASK or node.depth >= LONG:
+        audit(node)
+
+
+def fitted(name: str, value: object, target: Tensor, shape: tuple[int, ...]) -> Tensor | Pending:
+    """`value` in the type of `target`, and checked to broadcast to `shape`."""
+    operand = promotion.operand(name, value)
+    if isinstance(operand, int | float):
+        return promotion.stored(name, operand, target.dtype)
+    extra = operand.ndim - len(shape)
+    if extra > 0 and operand.shape[:extra] == (1,) * extra:
+        operand = operand.reshape(operand.shape[extra:])
+    if arguments.broadcast(name, shape, operand.shape) != shape:
+        raise RuntimeError(f"{name}: cannot write {operand.shape} into {shape}")
+    return operand.to(target.dtype)
+
+
+def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
+    """Overwrite with `src`. On a leaf that requires grad this is allowed, and is not recorded."""
+    if mode.enabled and _is_leaf_alias(input):
+        with no_grad():
+            return copy_(input, src)
+    return write("copy_", input, fitted("copy_", src, input, input.shape))
+
+
+def fill_(input: Tensor, value: Operand) -> Tensor:
+    if getattr(value, "shape", ()):
+        raise RuntimeError("fill_: the value must be a number or have no dimensions")
+    once = tuple(slice(0, 1 if stride == 0 else None) for stride in input.stride())
+    write("fill_", input[once] if 0 in input.stride() else input, fitted("fill_", value, input, ()))
+    return input
+
+
+def zero_(input: Tensor) -> Tensor:
+    return fill_(input, 0)
+
+
+def in_place(
+    function: Callable[Concatenate[Tensor, P], Tensor],
+) -> Callable[Concatenate[Tensor, P], Tensor]:
+    """The form of an op that stores its result in its first argument."""
+    name = function.__name__ + "_"
+
+    @functools.wraps(function)
+    def method(input: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
+        result = function(input, *args, **kwargs)
+        if result.dtype.category > input.dtype.category:
+            raise RuntimeError(
+                f"{name}: cannot store a {result.dtype.name} result in {input.dtype.name}"
+            )
+        if result.shape != input.shape:
+            raise RuntimeError(f"{name}: cannot store a result of {result.shape} in {input.shape}")
+        return write(name, input, result.to(input.dtype))
+
+    method.__name__ = method.__qualname__ = name
+    return method

@@ -1,0 +1,1 @@
+"""See what the compiler does with a program."""

@@ -1,0 +1,37 @@
+"""Plain-text tables."""
+
+from __future__ import annotations
+
+import itertools
+import textwrap
+from collections.abc import Collection, Sequence
+
+WIDEST_CELL = 48
+
+
+def with_unit(count: float) -> str:
+    """A count to three figures, such as 4.19M."""
+    for unit in ("", "k", "M", "G"):
+        if count < 999.5:
+            return f"{count:.3g}{unit}"
+        count /= 1000
+    return f"{count:.3g}T"
+
+
+def format_table(rows: Sequence[Sequence[str]], right_aligned: Collection[int] = ()) -> str:
+    """Align the columns, wrapping long cells."""
+    lines = [
+        line
+        for row in rows
+        for line in itertools.zip_longest(
+            *(textwrap.wrap(c, WIDEST_CELL) for c in row), fillvalue=""
+        )
+    ]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.rjust(width) if number in right_aligned else cell.ljust(width)
+            for number, (cell, width) in enumerate(zip(line, widths, strict=True))
+        ).rstrip()
+        for line in lines
+    )

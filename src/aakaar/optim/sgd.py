@@ -1,0 +1,50 @@
+"""Stochastic gradient descent."""
+
+from __future__ import annotations
+
+from aakaar.frontend import creation
+from aakaar.frontend.handle import Tensor
+from aakaar.ir.ops import Op
+from aakaar.optim.optimizer import Group, Optimizer, Params, advance, setting
+
+
+class SGD(Optimizer):
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        if nesterov and (momentum <= 0 or dampening != 0):
+            raise ValueError("SGD: nesterov needs a momentum and no dampening")
+        defaults = {
+            "lr": lr,
+            "momentum": momentum,
+            "dampening": dampening,
+            "weight_decay": weight_decay,
+            "nesterov": nesterov,
+            "maximize": maximize,
+        }
+        super().__init__(params, defaults)
+
+    def update(self, group: Group, pairs: list[tuple[Tensor, Tensor]]) -> None:
+        rate, momentum = setting(group["lr"]), group["momentum"]
+        for parameter, grad in pairs:
+            direction = -grad if group["maximize"] else grad
+            if group["weight_decay"]:
+                direction = direction + parameter * group["weight_decay"]
+            if momentum:
+                state, gain = self.state[parameter], 1 - group["dampening"]
+                if not state:  # the first step takes the gradient whole
+                    state["momentum_buffer"], gain = creation.zeros_like(parameter), 1
+                velocity = state["momentum_buffer"]
+                advance(
+                    Op.AVERAGE, velocity, direction, setting(momentum), setting(gain), attribute=1
+                )
+                direction = direction + velocity * momentum if group["nesterov"] else velocity
+            advance(Op.DESCEND, parameter, direction, rate)

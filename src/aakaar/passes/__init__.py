@@ -1,0 +1,1 @@
+"""Transformations from a captured graph to a plan, one file a pass."""

@@ -1,0 +1,92 @@
+"""Replace each backward request by the ops that compute its gradients.
+
+    %2 = tanh %0                             %2 = tanh %0
+    %3 = backward %1 %2 %0 ; tape     ->     %4 = %1 * (1 - %2 * %2)
+    %4 = result %3 ; 0
+
+The gradients are ordinary nodes, so they fuse with the forward pass and with the update.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import TypeVar
+
+from aakaar.ir import build
+from aakaar.ir.graph import Graph, Node, TapeEntry, ancestors
+from aakaar.ir.ops import Kind, Op
+from aakaar.passes.composites import expand
+from aakaar.passes.derivatives import RULES, Gradients
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+def differentiate(graph: Graph) -> Graph:
+    results: dict[Node, list[Node]] = {}
+
+    def rule(node: Node) -> Node:
+        if node.op is Op.BACKWARD:
+            results[node] = _play_tape(node)
+        elif node.op is Op.RESULT:
+            gradient: Node = results[node.operands[0]][node.attribute]
+            return gradient
+        return node
+
+    return graph.rewrite(rule) if any(node.op is Op.BACKWARD for node in graph.nodes) else graph
+
+
+def _play_tape(request: Node) -> list[Node]:
+    """The gradient of each leaf on the tape, in the tape's order."""
+    values = request.operands
+    totals = {0: values[0]}
+    leaves = []
+    for number, entry in enumerate(map(TapeEntry._make, request.attribute)):
+        grad = totals.pop(number)
+        if entry.op is Op.INPUT:
+            leaves.append(grad)
+            continue
+        out, *operands = (values[position] for position in entry.values)
+        forward = Node(entry.op, out.dtype, out.shape, tuple(operands), entry.attribute)
+        _accumulate(totals, entry.parents, forward, _pull_back(forward, out, grad))
+    return leaves
+
+
+def _accumulate(
+    totals: dict[Key, Node], parents: Sequence[Key | None], forward: Node, gradients: Gradients
+) -> None:
+    for number, (parent, operand) in enumerate(zip(parents, forward.operands, strict=True)):
+        if parent is None:
+            continue
+        grad = gradients[number] if number < len(gradients) else None
+        if grad is None:
+            grad = build.zeros_like(operand)
+        grad = build.cast(build.sum_to(grad, operand.shape), operand.dtype)
+        totals[parent] = totals[parent] + grad if parent in totals else grad
+
+
+def _pull_back(forward: Node, out: Node, grad: Node) -> Gradients:
+    """The operands' gradients, given that of `forward`, whose value is at hand as `out`."""
+    rule = RULES.get(forward.op)
+    if rule is None:
+        return _pull_back_through_expansion(forward, grad)
+    arguments = [grad, out, *forward.operands]
+    if forward.op.kind is not Kind.VIEW and forward.op is not Op.UPDATE:
+        arguments = [build.widen(x) for x in arguments]
+    return rule(*arguments) if forward.attribute is None else rule(*arguments, forward.attribute)
+
+
+def _pull_back_through_expansion(forward: Node, grad: Node) -> Gradients:
+    # Copies keep the operands apart, should one node be passed twice.
+    operands = [build.like(Op.COPY, x) for x in forward.operands]
+    result = expand(forward.with_operands(operands))
+    inside = ancestors([result], stop=operands)
+    active = {x for x in operands if x.dtype.is_floating_point}
+    for node in inside:
+        if node.dtype.is_floating_point and not active.isdisjoint(node.operands):
+            active.add(node)
+    totals = {result: grad}
+    for node in reversed(inside):
+        if node in totals and node in active:
+            parents = [x if x in active else None for x in node.operands]
+            _accumulate(totals, parents, node, _pull_back(node, node, totals[node]))
+    return [totals.get(x) for x in operands]

@@ -1,0 +1,228 @@
+"""Write each stage as a function from loop variables to a value, turning views into offsets.
+
+    %1 = permute %0 ; (1, 0)             map for i0 < 3, i1 < 2:
+    %2 = exp %1                   ->       t0 = %0[3*i1 + i0]
+                                           t1 = exp(t0)
+                                           %2[2*i0 + i1] = t1
+
+Until `fuse` numbers them for each kernel, a stage's buffers and scalars go by their nodes' serials.
+"""
+
+from __future__ import annotations
+
+from aakaar.ir import build
+from aakaar.ir import index as ix
+from aakaar.ir.dtypes import bool_, int64
+from aakaar.ir.graph import Graph, Node
+from aakaar.ir.index import Index
+from aakaar.ir.kernel import (
+    Action,
+    Apply,
+    Literal,
+    Load,
+    Position,
+    Scalar,
+    Stage,
+    Term,
+    loop_name,
+    term_name,
+)
+from aakaar.ir.ops import Kind, Op, identity
+from aakaar.passes import reductions
+from aakaar.passes.regrid import split_at_divisions
+from aakaar.passes.stages import Stages, storage
+
+At = tuple[Index, ...]
+
+
+def write_bodies(graph: Graph, stages: Stages) -> dict[Node, Stage]:
+    """The body of each stage, in an order in which they can run."""
+    bodies: dict[Node, Stage] = {}
+    for node in graph.nodes:
+        if node not in stages.chosen:
+            continue
+        body = _Writer(node, stages).stage(node)
+        if node.op is Op.UPDATE and _reads_what_it_overwrites(body, node):
+            base, target, value = node.operands
+            saved = build.like(Op.COPY, value)
+            stages.chosen.add(saved)
+            bodies[saved] = split_at_divisions(_Writer(saved, stages).stage(saved))
+            body = _Writer(node, stages).stage(node.with_operands([base, target, saved]))
+        bodies[node] = body if node.op is Op.CONTRACT else split_at_divisions(body)
+    return bodies
+
+
+def _reads_what_it_overwrites(body: Stage, update: Node) -> bool:
+    base = storage(update.operands[0]).serial
+    return any(
+        load.buffer == base and (body.action is Action.SCATTER or load.offset != body.offset)
+        for load in body.loads()
+    )
+
+
+def _broadcast(at: At, operand: Node) -> At:
+    trailing = at[len(at) - operand.rank :]
+    return tuple(0 if n == 1 else i for i, n in zip(trailing, operand.shape, strict=True))
+
+
+class _Writer:
+    def __init__(self, owner: Node, stages: Stages) -> None:
+        self.owner = owner
+        self.stages = stages
+        self.extents: list[Index] = []
+        self.terms: list[Term] = []
+        self.numbers: dict[object, int] = {}
+        self.values: dict[tuple[Node, At, int | None], int] = {}
+
+    def loop(self, extent: Index) -> Index:
+        if extent == 1:
+            return 0
+        self.extents.append(extent)
+        return ix.counter(loop_name(len(self.extents) - 1), extent)
+
+    def loops(self, shape: At) -> At:
+        return tuple(self.loop(extent) for extent in shape)
+
+    def finish(self, action: Action, at: At, *results: int, combine: Op | None = None) -> Stage:
+        owner, extents, terms = self.owner, tuple(self.extents), tuple(self.terms)
+        offset = ix.flatten(at, owner.shape)
+        return Stage(action, 1, extents, terms, results, owner.dtype, owner.serial, offset, combine)
+
+    def stage(self, node: Node) -> Stage:
+        match node.op:
+            case Op.REDUCE if node not in self.stages.written_out:
+                return self.reduction(node)
+            case Op.CONTRACT:
+                a, b = node.operands
+                *batch, i, j = at = self.loops(node.shape)
+                k = self.loop(a.shape[-1])
+                factors = self.value(a, (*batch, i, k)), self.value(b, (*batch, k, j))
+                return self.finish(Action.CONTRACT, at, *factors, combine=Op.ADD)
+            case Op.SCAN:
+                axis = node.attribute
+                at = self.loops(build.replace_axis(node.shape, axis, 1))
+                at = build.replace_axis(at, axis, self.loop(node.shape[axis]))
+                value = self.value(node.operands[0], at)
+                return self.finish(Action.SCAN, at, value, combine=Op.ADD)
+            case Op.UPDATE:
+                return self.update(node)
+            case Op.CHECK:
+                at = self.loops(node.shape)
+                return self.finish(Action.CHECK, at, *(self.value(x, at) for x in node.operands))
+        at = self.loops(node.shape)
+        return self.finish(Action.MAP, at, self.compute(node, at, None))
+
+    def reduction(self, node: Node) -> Stage:
+        [x], (combine, axis, block) = node.operands, node.attribute
+        at, length = self.loops(node.shape), x.shape[axis]
+        start = at[axis] * (block or 0)
+        value = self.value(x, build.replace_axis(at, axis, start + self.loop(block or length)))
+        action = Action.REDUCE_ROW if reductions.is_row(x.shape, axis) else Action.REDUCE_COLUMN
+        stage = self.finish(action, at, value, combine=combine)
+        return stage._replace(limit=length - start) if block and length % block != 0 else stage
+
+    def update(self, node: Node) -> Stage:
+        _, target, value = node.operands
+        at = self.loops(target.shape)
+        result = self.value(value, _broadcast(at, value))
+        steps = build.place_steps(target)
+        for step in reversed(steps):
+            at, _ = self.through(step, at, None)
+        action = Action.SCATTER if any(step.op is Op.GATHER for step in steps) else Action.UPDATE
+        return self.finish(action, at, result, combine=Op.ADD if node.attribute else None)
+
+    def term(self, term: Term) -> int:
+        key = (type(term), term, repr(term.value) if isinstance(term, Literal) else None)
+        if key not in self.numbers:
+            self.numbers[key] = len(self.terms)
+            self.terms.append(term)
+        return self.numbers[key]
+
+    def value(self, node: Node, at: At, guard: int | None = None) -> int:
+        """The term for one element of `node`. Where `guard` is false it may be anything."""
+        outer = guard
+        while node.op.kind is Kind.VIEW:
+            at, guard = self.through(node, at, guard)
+            node = node.operands[0]
+        is_loaded = node.op is Op.INPUT or node in self.stages.chosen
+        if (node, at, guard) not in self.values:
+            self.values[node, at, guard] = (
+                self.term(Load(node.dtype, node.serial, ix.flatten(at, node.shape), guard))
+                if is_loaded
+                else self.compute(node, at, guard)
+            )
+        value = self.values[node, at, guard]
+        if guard is None or guard == outer or is_loaded:
+            return value
+        zero = self.term(Literal(node.dtype, identity(Op.ADD, node.dtype)))
+        return self.term(Apply(node.dtype, Op.WHERE, (guard, value, zero)))
+
+    def compute(self, node: Node, at: At, guard: int | None) -> int:
+        match node.op:
+            case Op.CONSTANT:
+                return self.term(Literal(node.dtype, node.attribute))
+            case Op.SCALAR:
+                return self.term(Scalar(node.dtype, node.serial))
+            case Op.IOTA:
+                return self.term(Position(int64, ix.flatten(at, node.shape)))
+            case Op.EXTENT:
+                return self.term(Position(int64, node.attribute))
+            case Op.COPY:
+                return self.value(node.operands[0], at, guard)
+            case Op.REDUCE:
+                return self.short_reduction(node, at, guard)
+        operands = tuple(self.value(x, _broadcast(at, x), guard) for x in node.operands)
+        return self.term(Apply(node.dtype, node.op, operands))
+
+    def short_reduction(self, node: Node, at: At, guard: int | None) -> int:
+        [x], (combine, axis, _) = node.operands, node.attribute
+
+        def join(a: int, b: int) -> int:
+            return self.term(Apply(node.dtype, combine, (a, b)))
+
+        along = [build.replace_axis(at, axis, step) for step in range(x.shape[axis])]
+        values = [self.value(x, position, guard) for position in along]
+        total = reductions.written_out(values, reductions.is_row(x.shape, axis), join)
+        if combine is Op.ADD and node.dtype.is_floating_point:
+            return join(total, self.term(Literal(node.dtype, 0.0)))  # as a loop does, drop -0.0
+        return total
+
+    def position(self, node: Node, at: At, guard: int | None, low: Index, high: Index) -> Index:
+        """An integer node's value as an index."""
+        if node.op in (Op.CONSTANT, Op.EXTENT):
+            known: Index = node.attribute
+            return known
+        return ix.variable(term_name(self.value(node, at, guard)), low, high)
+
+    def through(self, view: Node, at: At, guard: int | None) -> tuple[At, int | None]:
+        """Where in its operand the view's element lies, and the guard that says if it does."""
+        x, *rest = view.operands
+        match view.op:
+            case Op.RESHAPE:
+                return ix.unflatten(ix.flatten(at, view.shape), x.shape), guard
+            case Op.PERMUTE:
+                return tuple(at[view.attribute.index(axis)] for axis in range(x.rank)), guard
+            case Op.EXPAND:
+                return _broadcast(at, x), guard
+            case Op.GATHER:
+                axis = view.attribute
+                moved = self.position(rest[0], at, guard, 0, x.shape[axis] - 1)
+            case Op.SLICE:
+                axis, step = view.attribute
+                reach, last = (view.shape[axis] - 1) * step, x.shape[axis] - 1
+                low, high = (0, last - reach) if step > 0 else (-reach, last)
+                moved = self.position(rest[0], (), None, low, high) + at[axis] * step
+            case _:
+                axis = view.attribute
+                room = view.shape[axis] - x.shape[axis]
+                moved = at[axis] - self.position(rest[0], (), None, 0, room)
+                guard = self.inside(moved, x.shape[axis], guard)
+        return build.replace_axis(at, axis, moved), guard
+
+    def inside(self, index: Index, extent: Index, guard: int | None) -> int | None:
+        for low, high in ((0, index), (index, extent - 1)):
+            if not ix.provably_at_most(low, high):
+                ends = self.term(Position(int64, low)), self.term(Position(int64, high))
+                test = self.term(Apply(bool_, Op.LE, ends))
+                guard = test if guard is None else self.term(Apply(bool_, Op.AND, (guard, test)))
+        return guard

@@ -1,0 +1,149 @@
+"""A kernel in the making, and the rules for which stages may join it."""
+
+from __future__ import annotations
+
+from aakaar.ir import index as ix
+from aakaar.ir.index import Index
+from aakaar.ir.kernel import ROW, Action, Form, Load, Stage
+from aakaar.ir.sizes import hint, is_below
+from aakaar.passes import regrid
+
+LARGEST_KERNEL = 320  # in cost of one point of each stage; bounds compile time and spills
+ENOUGH_ROWS = 8  # to share among threads
+SMALL = 1 << 15  # points that one thread gets through about as soon as several
+LONGEST_SCRATCH = 1 << 17  # elements a stage may keep for one row
+SHORTEST_ROW = 16  # under this, work done once a row is better vectorized across rows
+
+_FORMS = {
+    Action.REDUCE_ROW: Form.ROWS,
+    Action.REDUCE_COLUMN: Form.COLUMNS,
+    Action.CONTRACT: Form.CONTRACT,
+    Action.SCAN: Form.SCAN,
+}
+_LONERS = {
+    Action.CHECK: "a check runs before all that relies on it",
+    Action.UPDATE: "a write to part of a tensor runs alone",
+    Action.SCATTER: "a write through indices runs alone",
+    Action.SCAN: "a scan runs alone",
+}
+
+
+def _size(stage: Stage) -> Index:
+    """How many elements a map, a reduction or a contraction makes."""
+    return ix.product(stage.free_extents)
+
+
+def _common_width(a: Index, b: Index) -> Index | None:
+    if ix.exact_quotient(a, b) is not None:
+        return b
+    return a if ix.exact_quotient(b, a) is not None else None
+
+
+class Cluster:
+    def __init__(self, first: Stage) -> None:
+        self.form = _FORMS.get(first.action, Form.MAP)
+        self.stages = [first]
+        self._sizes = {first.buffer: _size(first)}
+        self._rows = regrid.row_counts(first)  # those that suit every stage
+        is_product = self.form is Form.CONTRACT
+        self._width = first.extents[-2] if is_product else regrid.run_length(first)
+
+    @property
+    def points(self) -> Index:
+        return max((stage.points for stage in self.stages), key=hint)
+
+    def join(self, stage: Stage) -> str | None:
+        """Take `stage` in, or say why not."""
+        for action in (stage.action, self.stages[0].action):
+            if action in _LONERS:
+                return _LONERS[action]
+        if stage.action is Action.CONTRACT:
+            return "a matrix product needs its operands whole"
+        if sum(other.cost for other in self.stages) + stage.cost > LARGEST_KERNEL:
+            return "the kernel is full"
+        inside = [load for load in stage.loads() if load.buffer in self._sizes]
+        if stage.action is Action.REDUCE_COLUMN:
+            refusal = self._join_columns(stage, inside)
+        elif self.form in (Form.MAP, Form.ROWS):
+            refusal = self._join_pointwise(stage, inside) and self._join_rows(stage, inside)
+        else:
+            refusal = self._join_pointwise(stage, inside)
+        if refusal is None:
+            self.stages.append(stage)
+            self._sizes[stage.buffer] = _size(stage)
+        return refusal
+
+    def _join_pointwise(self, stage: Stage, inside: list[Load]) -> str | None:
+        """Run in the same loop as the maps, or as an epilogue."""
+        if stage.action is not Action.MAP or self.form is Form.ROWS:
+            return "a reduction needs whole rows"
+        moved = any(load.offset != stage.offset or load.guard is not None for load in inside)
+        if moved or _size(stage) != _size(self.stages[0]):
+            return "it reads results at other positions than its own"
+        return self._share_loop(stage)
+
+    def _join_columns(self, stage: Stage, inside: list[Load]) -> str | None:
+        first = self.stages[0]
+        if inside or self.form is not Form.COLUMNS:
+            return "a column reduction needs whole columns"
+        if (stage.extents, stage.limit) != (first.extents, first.limit):
+            return "their loops differ"
+        return self._share_loop(stage)
+
+    def _share_loop(self, stage: Stage) -> str | None:
+        width = _common_width(regrid.run_length(stage), self._width)
+        if width is None or (width != self._width and self.form is Form.CONTRACT):
+            return "their loops differ"
+        self._width = width
+        self._rows = [rows for rows in self._rows if rows in regrid.row_counts(stage)]
+        return None
+
+    def _join_rows(self, stage: Stage, inside: list[Load]) -> str | None:
+        own = regrid.row_counts(stage)
+        options = [n for n in self._rows if n in own and self._stays_in_row(stage, n, inside)]
+        rows = options[-1]  # a single row always suits
+        sizes = [*self._sizes.values(), _size(stage)]
+        is_map = stage.action is Action.MAP
+        if is_below(rows, ENOUGH_ROWS):
+            beside = self.points == stage.points
+            for most, points, yields in (
+                (self._rows[-1], self.points, beside and self.form is Form.MAP and not is_map),
+                (own[-1], stage.points, beside and self.form is Form.ROWS and is_map),
+            ):
+                if rows != most and not is_below(points, SMALL) and not yields:
+                    return "it reads across rows, which threads share out"
+        if any(hint(size) > LONGEST_SCRATCH * hint(rows) for size in sizes):
+            return "a row is too long to stay in cache"
+        longest = max(self.points, stage.points, key=hint)
+        if (
+            is_map
+            and self.form is Form.MAP
+            and is_below(longest // rows, SHORTEST_ROW)
+            and rows != 1
+        ):
+            return "its rows are too short"
+        self.form, self._rows = Form.ROWS, options
+        return None
+
+    def _stays_in_row(self, stage: Stage, rows: Index, inside: list[Load]) -> bool:
+        if rows == 1 or not inside:
+            return True
+        row = ix.counter(ROW, rows)
+        for load in regrid.as_rows(stage, rows).loads():
+            if load.buffer in self._sizes:
+                length = self._sizes[load.buffer] // rows
+                within = load.offset - row * length
+                if ROW in ix.variables(within) or not ix.provably_within(within, length):
+                    return False
+        return True
+
+    def regridded(self) -> list[Stage]:
+        """The stages, in the loops that the kernel's form prescribes."""
+        if self.form is Form.ROWS:
+            return [regrid.as_rows(stage, self._rows[-1]) for stage in self.stages]
+        return [
+            regrid.as_rows(stage, ix.product(stage.extents[:-3]))
+            if stage.action is Action.CONTRACT
+            else regrid.as_runs(stage, self._width)
+            for stage in self.stages
+        ]

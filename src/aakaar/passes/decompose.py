@@ -1,0 +1,23 @@
+"""Replace every composite by primitives.
+
+%1 = softmax %0 ; 1    ->    %1 = reduce %0 ; maximum axis=1
+                             %2 = exp (%0 - %1)
+                             %3 = reduce %2 ; add axis=1
+                             %4 = %2 * (1 / %3)
+"""
+
+from __future__ import annotations
+
+from aakaar.ir.graph import Graph, Node
+from aakaar.ir.ops import COMPOSITES
+from aakaar.passes.composites import expand
+
+
+def decompose(graph: Graph) -> Graph:
+    while any(node.op.kind in COMPOSITES for node in graph.nodes):
+        graph = graph.rewrite(_expand_once)
+    return graph
+
+
+def _expand_once(node: Node) -> Node:
+    return expand(node) if node.op.kind in COMPOSITES else node

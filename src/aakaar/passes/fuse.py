@@ -1,0 +1,163 @@
+"""Merge nodes into kernels.
+
+    %1 = reduce %0 ; maximum axis=1         kernel over rows:
+    %2 = exp (%0 - %1)                ->      stage 1: %1
+    %3 = reduce %2 ; add axis=1               stage 2: %2 (local), %3
+    %4 = %2 / %3                              stage 3: %4 (output)
+
+One greedy pass offers each stage to the kernels that make its inputs, and then to those that read
+the same input. A stage that nobody takes starts a kernel, which keeps the reason.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections import defaultdict
+from typing import NamedTuple
+
+from aakaar.ir.graph import Graph, Node
+from aakaar.ir.kernel import Action, Kernel, Load, Operand, Role, Scalar, Stage, Term
+from aakaar.ir.ops import Op
+from aakaar.ir.sizes import hint
+from aakaar.passes.bodies import write_bodies
+from aakaar.passes.clusters import Cluster
+from aakaar.passes.stages import Stages, storage
+
+SIBLINGS_TRIED = 4  # keeps the pass linear when many kernels read one input
+
+
+class Group(NamedTuple):
+    """A kernel and the graph nodes that its buffers and scalars stand for."""
+
+    kernel: Kernel
+    buffers: tuple[Node, ...]
+    scalars: tuple[Node, ...]
+    base: Node | None  # what an update's output must hold before the kernel runs
+    reason: str  # why it is not part of an earlier kernel
+
+    def nodes(self, role: Role) -> list[Node]:
+        pairs = zip(self.buffers, self.kernel.buffers, strict=True)
+        return [node for node, operand in pairs if operand.role is role]
+
+
+def fuse(graph: Graph, merge: bool = True) -> list[Group]:
+    """The graph's kernels, in the order to run them. Without `merge`, each op gets its own."""
+    bodies = write_bodies(graph, Stages(graph, merge))
+    fuser = _Fuser({node.serial: node for node in (*graph.nodes, *bodies)}, graph.outputs)
+    for stage in bodies.values():
+        fuser.place(stage, merge)
+    return [fuser.finish(cluster) for cluster in fuser.schedule()]
+
+
+class _Fuser:
+    def __init__(self, nodes: dict[int, Node], outputs: tuple[Node, ...]) -> None:
+        self.nodes = nodes
+        self.outputs = {node.serial for node in outputs}
+        self.makers: dict[int, Cluster] = {}
+        self.readers: dict[int, list[Cluster]] = defaultdict(list)
+        self.followers: dict[Cluster, set[Cluster]] = {}
+        self.reasons: dict[Cluster, str] = {}
+        self.times: dict[Cluster, int] = {}  # a cluster's time is later than its producers'
+        self.clock = itertools.count()
+
+    def base(self, stage: Stage) -> Node | None:
+        node = self.nodes[stage.buffer]
+        return storage(node.operands[0]) if node.op is Op.UPDATE else None
+
+    def place(self, stage: Stage, merge: bool) -> None:
+        reads = dict.fromkeys(load.buffer for load in stage.loads())
+        if base := self.base(stage):
+            reads[base.serial] = None
+        producers = list(dict.fromkeys(self.makers[b] for b in reads if b in self.makers))
+        producers.sort(key=lambda cluster: -hint(cluster.points))  # the most traffic saved first
+        siblings = [
+            cluster
+            for buffer in reads
+            if self.nodes[buffer].size == stage.points
+            for cluster in self.readers[buffer][-SIBLINGS_TRIED:]
+            if cluster not in producers
+        ]
+        home, reason = None, "fusion is off"
+        if merge:
+            home, reason = self.offer(stage, producers, siblings)
+        if home is None:
+            home = Cluster(stage)
+            self.reasons[home], self.followers[home] = reason, set()
+        if not self.followers[home]:
+            self.times[home] = next(self.clock)
+        self.makers[stage.buffer] = home
+        for buffer in reads:
+            self.readers[buffer].append(home)
+        for producer in producers:
+            if producer is not home:
+                self.followers[producer].add(home)
+
+    def offer(
+        self, stage: Stage, producers: list[Cluster], siblings: list[Cluster]
+    ) -> tuple[Cluster | None, str]:
+        latest = max((self.times[cluster] for cluster in producers), default=-1)
+        refusals = []
+        for cluster in producers + siblings:
+            if self.followers[cluster] and self.times[cluster] < latest:
+                refusals.append("it also needs a later kernel's result")
+            elif refusal := cluster.join(stage):
+                refusals.append(refusal)
+            else:
+                return cluster, ""
+        return None, refusals[0] if producers else "it needs no other kernel's result"
+
+    def schedule(self) -> list[Cluster]:
+        """Checks go first and final writes last, so that those writes can be done in place."""
+
+        def urgency(cluster: Cluster) -> tuple[int, int, Cluster]:
+            action = cluster.stages[0].action
+            may_overwrite = action in (Action.UPDATE, Action.SCATTER) or not self.followers[cluster]
+            return -1 if action is Action.CHECK else may_overwrite, self.times[cluster], cluster
+
+        waiting = dict.fromkeys(self.followers, 0)
+        for follower in itertools.chain.from_iterable(self.followers.values()):
+            waiting[follower] += 1
+        ready = sorted(urgency(cluster) for cluster, count in waiting.items() if count == 0)
+        order = []
+        while ready:
+            order.append(heapq.heappop(ready)[-1])
+            for follower in self.followers[order[-1]]:
+                waiting[follower] -= 1
+                if waiting[follower] == 0:
+                    heapq.heappush(ready, urgency(follower))
+        return order
+
+    def role(self, buffer: int, cluster: Cluster) -> Role:
+        if self.makers.get(buffer) is not cluster:
+            return Role.INPUT
+        escapes = buffer in self.outputs or any(r is not cluster for r in self.readers[buffer])
+        return Role.OUTPUT if escapes else Role.LOCAL
+
+    def finish(self, cluster: Cluster) -> Group:
+        """Number buffers and scalars by first use, so that equal work gives an equal kernel."""
+        buffers: dict[int, int] = {}
+        scalars: dict[int, int] = {}
+
+        def renumber(term: Term) -> Term:
+            if isinstance(term, Load):
+                return term._replace(buffer=buffers.setdefault(term.buffer, len(buffers)))
+            if isinstance(term, Scalar):
+                return term._replace(slot=scalars.setdefault(term.slot, len(scalars)))
+            return term
+
+        stages = []
+        for stage in cluster.regridded():
+            terms = tuple(map(renumber, stage.terms))
+            buffer = buffers.setdefault(stage.buffer, len(buffers))
+            stages.append(stage._replace(terms=terms, buffer=buffer))
+        buffer_nodes = tuple(self.nodes[serial] for serial in buffers)
+        scalar_nodes = tuple(self.nodes[serial] for serial in scalars)
+        kernel = Kernel(
+            cluster.form,
+            tuple(Operand(self.role(n.serial, cluster), n.dtype, n.size) for n in buffer_nodes),
+            tuple(node.dtype for node in scalar_nodes),
+            tuple(stages),
+        )
+        base = self.base(cluster.stages[0])
+        return Group(kernel, buffer_nodes, scalar_nodes, base, self.reasons[cluster])

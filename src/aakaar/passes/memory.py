@@ -1,0 +1,131 @@
+"""Give every buffer a location, and make the plan.
+
+    %2 = kernel0(%0, %1)            launch kernel0(input0, input1, arena0)
+    %3 = kernel1(%0, %2)     ->     launch kernel1(input0, arena0, output0)
+    return %3                       output0 is in place of input0
+
+A result may take over an input that nothing outside the graph can reach, if its kernel is the
+last to read that input, reads it only where it writes, and comes after every check. Temporaries
+share the slots of an arena.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from aakaar.ir.graph import Node
+from aakaar.ir.index import Index
+from aakaar.ir.kernel import Action, Form, Role
+from aakaar.ir.ops import Op
+from aakaar.ir.plan import Area, Copy, Launch, Location, Output, Plan
+from aakaar.ir.sizes import hint
+from aakaar.passes.fuse import Group
+
+
+def _nbytes(node: Node) -> Index:
+    return node.size * node.dtype.itemsize
+
+
+def _reads(group: Group) -> list[Node]:
+    return group.nodes(Role.INPUT) + ([group.base] if group.base else [])
+
+
+def _check(group: Group) -> int | None:
+    return next((n.attribute for n in group.nodes(Role.OUTPUT) if n.op is Op.CHECK), None)
+
+
+def plan_memory(
+    groups: Sequence[Group],
+    outputs: Sequence[Node],
+    spare_inputs: Collection[int],
+    guards: Sequence[Index],
+) -> Plan:
+    heirs = _find_heirs(groups, outputs, spare_inputs)
+    locations = {node: Location(Area.OUTPUT, number) for number, node in enumerate(outputs)}
+    arena = _place_temporaries(groups, heirs, locations)
+
+    def locate(node: Node) -> Location:
+        if node.op is Op.INPUT:
+            return Location(Area.INPUT, node.attribute)
+        return locations[heirs.get(node, node)]
+
+    steps: list[Launch | Copy] = []
+    names: dict[str, str] = {}
+    for group in groups:
+        if group.base and group.base not in heirs:
+            [result] = group.nodes(Role.OUTPUT)
+            steps.append(Copy(locate(group.base), locate(result), _nbytes(result)))
+        name = names.setdefault(str(group.kernel), f"{group.kernel.form.value}{len(names)}")
+        local = group.nodes(Role.LOCAL)
+        buffers = tuple(locate(node) for node in group.buffers if node not in local)
+        scalars = tuple(node.attribute for node in group.scalars)
+        steps.append(Launch(name, group.kernel, buffers, scalars, _check(group)))
+    reused = {heir: node.attribute for node, heir in heirs.items() if node.op is Op.INPUT}
+    results = tuple(Output(_nbytes(node), reused.get(node)) for node in outputs)
+    return Plan(tuple(guards), arena, results, tuple(steps))
+
+
+def _find_heirs(
+    groups: Sequence[Group], outputs: Sequence[Node], spare_inputs: Collection[int]
+) -> dict[Node, Node]:
+    """For each buffer that is overwritten in place, the last node to live in its memory."""
+    last_read = {node: time for time, group in enumerate(groups) for node in _reads(group)}
+    checks = [time for time, group in enumerate(groups) if _check(group) is not None]
+    last_check, final = max(checks, default=-1), set(outputs)
+    heirs: dict[Node, Node] = {}
+    for time, group in reversed(list(enumerate(groups))):
+        for result in group.nodes(Role.OUTPUT):
+            heir = heirs.get(result, result)
+            for old in [group.base] if group.base else _read_where_written(group, result):
+                if old.op is Op.INPUT:
+                    free = old.attribute in spare_inputs and time > last_check and heir in final
+                else:
+                    free = old not in final
+                if free and last_read[old] == time and old not in heirs:
+                    heirs[old] = heir
+                    break
+    return heirs
+
+
+def _read_where_written(group: Group, result: Node) -> list[Node]:
+    """The graph inputs that the kernel reads only at the element of `result` that it is making."""
+    kernel = group.kernel
+    [maker] = (stage for stage in kernel.stages if group.buffers[stage.buffer] is result)
+    if kernel.form is Form.ROWS or maker.action is not Action.MAP:
+        return []
+    moved = {
+        group.buffers[load.buffer]
+        for stage in kernel.stages
+        for load in stage.loads()
+        if stage.action is not Action.MAP or load.offset != stage.offset
+    }
+    alike = (n for n in group.nodes(Role.INPUT) if (n.size, n.dtype) == (result.size, result.dtype))
+    return [node for node in alike if node.op is Op.INPUT and node not in moved]
+
+
+def _place_temporaries(
+    groups: Sequence[Group], heirs: dict[Node, Node], locations: dict[Node, Location]
+) -> tuple[tuple[Index, ...], ...]:
+    """Add arena locations to `locations`, and return the sizes that each slot must hold."""
+    last_read = {heirs.get(n, n): time for time, group in enumerate(groups) for n in _reads(group)}
+    slots: list[list[Index]] = []
+    vacant: list[int] = []
+    leaving: dict[int, list[int]] = defaultdict(list)
+    for time, group in enumerate(groups):
+        for node in (heirs.get(result, result) for result in group.nodes(Role.OUTPUT)):
+            if node in locations:
+                continue
+            need = _nbytes(node)
+            if vacant:
+                slot = min(vacant, key=lambda n: abs(max(map(hint, slots[n])) - hint(need)))
+                vacant.remove(slot)
+            else:
+                slot = len(slots)
+                slots.append([])
+            if need not in slots[slot]:
+                slots[slot].append(need)
+            locations[node] = Location(Area.ARENA, slot)
+            leaving[last_read[node]].append(slot)
+        vacant += leaving.pop(time, [])
+    return tuple(map(tuple, slots))

@@ -1,0 +1,166 @@
+"""Choose the stages: the nodes that get loops of their own and a place for their result.
+
+Every other node is written into the loops of whatever uses it.
+
+    %1 = reduce %0 ; maximum           stage: a reduction
+    %2 = %0 - %1
+    %3 = exp %2                        stage: used twice, and too costly to repeat
+    %4 = reduce %3 ; add               stage: a reduction
+    %5 = %3 / %4                       stage: an output
+
+A stage is not yet a kernel, nor even a trip to memory: `fuse` merges stages again.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from aakaar.ir import build
+from aakaar.ir.graph import Graph, Node
+from aakaar.ir.ops import Kind, Op, cost
+from aakaar.passes.reductions import SHORT
+
+REPEATABLE = 6  # the cost up to which computing a value again beats storing and loading it
+LARGEST_STAGE = 160  # bounds the size of one loop body, and so the time to compile it
+
+
+def storage(node: Node) -> Node:
+    """The node whose memory holds `node`: a reshape of dense memory is the same memory."""
+    while node.op is Op.RESHAPE:
+        node = node.operands[0]
+    return node
+
+
+def _is_computed(node: Node) -> bool:
+    return node.op.kind in (Kind.ELEMENTWISE, Kind.ANCHOR)
+
+
+def give_memory(graph: Graph) -> Graph:
+    """Add copies, so that each output and each base of an update can have dense memory."""
+
+    def rule(node: Node) -> Node:
+        if node.op is Op.UPDATE:
+            base, *rest = node.operands
+            if not _is_computed(storage(base)) and storage(base).op is not Op.INPUT:
+                return node.with_operands([build.like(Op.COPY, base), *rest])
+        return node
+
+    outputs: dict[Node, None] = {}
+    for output in map(storage, graph.rewrite(rule).outputs):
+        is_own = _is_computed(output) and output not in outputs
+        outputs[output if is_own else build.like(Op.COPY, output)] = None
+    return Graph(outputs)
+
+
+class Stages:
+    """`chosen` holds the stages. `written_out` holds the reductions that need no loop."""
+
+    def __init__(self, graph: Graph, fuse: bool) -> None:
+        self.chosen = {output for output in graph.outputs if 0 not in output.shape}
+        self.written_out: set[Node] = set()
+        self._costs: dict[Node, int] = {}  # of computing a node where it is used
+        self._beneath: dict[Node, Node] = {}  # the first node under a view that is not a view
+        self._late: set[Node] = set()  # nodes that use the result of a stage
+        self._shared: set[Node] = set()  # stages only because they have several users
+        self._users: dict[Node, set[Node]] = defaultdict(set)
+        for node in graph.nodes:
+            for operand in node.operands:
+                self._users[operand].add(node)
+        if fuse:
+            for node in graph.nodes:
+                self._visit(node)
+            self._release_private(graph)
+        else:
+            self.chosen.update(n for n in graph.nodes if _is_computed(n) and 0 not in n.shape)
+
+    def _cost(self, node: Node) -> int:
+        beneath = self._beneath.get(node, node)
+        own = 1 if beneath in self.chosen else self._costs[beneath]
+        return own + (self._costs[node] if beneath is not node else 0)
+
+    def _choose(self, node: Node) -> None:
+        node = self._beneath.get(node, node)
+        if _is_computed(node):
+            self.chosen.add(node)
+            self._shared.discard(node)
+
+    def _visit(self, node: Node) -> None:
+        operands = list(dict.fromkeys(node.operands))
+        for operand in operands:
+            if self._repeats(node, operand) and self._cost(operand) > REPEATABLE:
+                self._choose(operand)
+        if any(x in self.chosen or x in self._late for x in operands):
+            self._late.add(node)
+
+        if node.op.kind is Kind.SOURCE:
+            self._costs[node] = int(node.op in (Op.INPUT, Op.IOTA))
+        elif node.op.kind is Kind.VIEW:
+            viewed = node.operands[0]
+            self._beneath[node] = self._beneath.get(viewed, viewed)
+            inherited = self._costs[viewed] if viewed in self._beneath else 0
+            self._costs[node] = inherited + sum(self._cost(x) for x in node.operands[1:])
+        elif node.op.kind is Kind.ELEMENTWISE:
+            if sum(map(self._cost, operands)) > LARGEST_STAGE:
+                self._choose(max(operands, key=self._cost))
+            self._costs[node] = cost(node.op) + sum(map(self._cost, operands))
+        else:
+            self._visit_anchor(node)
+
+        beneath = self._beneath.get(node, node)
+        is_shared = len(self._users[node]) > 1 and self._cost(node) > REPEATABLE
+        if is_shared and _is_computed(beneath) and beneath not in self.chosen:
+            self.chosen.add(beneath)
+            self._shared.add(beneath)
+
+    @staticmethod
+    def _repeats(node: Node, operand: Node) -> bool:
+        """Whether `node` would compute each element of `operand` many times."""
+        if node.op is Op.CONTRACT:
+            return True
+        broadcasts = node.op.kind is Kind.ELEMENTWISE or node.op in (Op.EXPAND, Op.GATHER)
+        return broadcasts and operand.size != node.size and not _picks_few(node, operand)
+
+    def _visit_anchor(self, node: Node) -> None:
+        x = node.operands[0]
+        self._costs[node] = 1
+        if node.op is Op.REDUCE:
+            length = x.shape[node.attribute.axis]
+            if isinstance(length, int) and length <= SHORT:
+                total = length * (self._cost(x) + 1)
+                if total <= LARGEST_STAGE // 2:
+                    self.written_out.add(node)
+                    self._costs[node] = total
+                    return
+        elif node.op is Op.UPDATE:
+            self._choose(x)
+        elif node.op is Op.CONTRACT:
+            for operand in node.operands:
+                # Arithmetic is done once in the kernel before, but once a block in packing.
+                beneath = self._beneath.get(operand, operand)
+                if beneath in self._late and beneath.op is not Op.CAST:
+                    self._choose(beneath)
+        self.chosen.add(node)
+
+    def _release_private(self, graph: Graph) -> None:
+        """Undo a stage whose users all read it, at one position, in one other stage."""
+        homes: dict[Node, Node | None] = {}
+        totals: dict[Node, int] = {}
+        for node in reversed(graph.nodes):
+            found = {homes[user] if _aligned(user, node) else None for user in self._users[node]}
+            home = found.pop() if len(found) == 1 else None
+            if node in self._shared and home is not None:
+                total = totals.get(home, self._costs[home]) + self._costs[node]
+                if total <= LARGEST_STAGE:
+                    totals[home] = total
+                    self.chosen.remove(node)
+            homes[node] = node if node in self.chosen else home
+
+
+def _picks_few(node: Node, operand: Node) -> bool:
+    return node.op is Op.GATHER and node.shape[node.attribute] == 1 and operand is node.operands[0]
+
+
+def _aligned(user: Node, operand: Node) -> bool:
+    return user.op is Op.REDUCE or (
+        user.op.kind is Kind.ELEMENTWISE and user.shape == operand.shape
+    )

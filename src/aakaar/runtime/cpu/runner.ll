@@ -1,0 +1,205 @@
+; Runs a plan's steps, sharing each step's tasks among threads. See runner.py for the tables.
+;
+; The shared state is 64-bit words, with a cache line for each thing that is written:
+;   0       the chunks not yet claimed: the first in the low half, the end in the high half
+;   16      how many chunks are done
+;   32..37  the job: function, arguments, tasks, chunks, scratch, scratch bytes a thread
+; A worker's record is: the state, its number, its lock, and whether it sleeps on that lock.
+
+declare i32 @acquire_lock(ptr, i32)
+declare void @release_lock(ptr)
+declare i32 @yield_core()
+declare ptr @memcpy(ptr, ptr, i64)
+
+; The built-in kernel for a copy step. Its arguments are the destination and the source.
+define void @copy(ptr %arguments, i64 %first, i64 %end, ptr %scratch) nounwind {
+  %destination = load ptr, ptr %arguments
+  %source.at = getelementptr i64, ptr %arguments, i64 1
+  %source = load ptr, ptr %source.at
+  %to = getelementptr i8, ptr %destination, i64 %first
+  %from = getelementptr i8, ptr %source, i64 %first
+  %count = sub i64 %end, %first
+  call ptr @memcpy(ptr %to, ptr %from, i64 %count)
+  ret void
+}
+
+; Claim and run one chunk, or return false. Even threads take from the front and odd ones from the
+; back, so that a thread meets the same data from kernel to kernel. The job is read only after a
+; claim, when it cannot end, so a thread that is slow to arrive holds nobody up.
+define internal i1 @work(ptr %state, i64 %thread) nounwind noinline {
+entry:
+  %odd = trunc i64 %thread to i1
+  br label %look
+look:
+  %range = load atomic i64, ptr %state acquire, align 8
+  %front = and i64 %range, 4294967295
+  %back = lshr i64 %range, 32
+  %left = icmp ult i64 %front, %back
+  br i1 %left, label %claim, label %idle
+claim:
+  %change = select i1 %odd, i64 -4294967296, i64 1
+  %rest = add i64 %range, %change
+  %swap = cmpxchg ptr %state, i64 %range, i64 %rest acq_rel acquire
+  %won = extractvalue { i64, i1 } %swap, 1
+  br i1 %won, label %run, label %look
+run:
+  %last = sub i64 %back, 1
+  %chunk = select i1 %odd, i64 %last, i64 %front
+  %job.at = getelementptr i64, ptr %state, i64 32
+  %job = load { ptr, ptr, i64, i64, ptr, i64 }, ptr %job.at
+  %function = extractvalue { ptr, ptr, i64, i64, ptr, i64 } %job, 0
+  %arguments = extractvalue { ptr, ptr, i64, i64, ptr, i64 } %job, 1
+  %tasks = extractvalue { ptr, ptr, i64, i64, ptr, i64 } %job, 2
+  %chunks = extractvalue { ptr, ptr, i64, i64, ptr, i64 } %job, 3
+  %scratch = extractvalue { ptr, ptr, i64, i64, ptr, i64 } %job, 4
+  %bytes = extractvalue { ptr, ptr, i64, i64, ptr, i64 } %job, 5
+  %before = mul i64 %chunk, %tasks
+  %first = udiv i64 %before, %chunks
+  %after = add i64 %before, %tasks
+  %end = udiv i64 %after, %chunks
+  %skip = mul i64 %thread, %bytes
+  %own = getelementptr i8, ptr %scratch, i64 %skip
+  call void %function(ptr %arguments, i64 %first, i64 %end, ptr %own)
+  %done.at = getelementptr i64, ptr %state, i64 16
+  atomicrmw add ptr %done.at, i64 1 release
+  ret i1 true
+idle:
+  ret i1 false
+}
+
+; A worker's whole life. It spins for a while, since the next kernel is usually near, and then
+; sleeps. Missing a wake-up costs only speed: the caller does whatever nobody else claims.
+define void @serve(ptr %worker) nounwind {
+entry:
+  %state = load ptr, ptr %worker
+  %thread.at = getelementptr i64, ptr %worker, i64 1
+  %thread = load i64, ptr %thread.at
+  %lock.at = getelementptr i64, ptr %worker, i64 2
+  %lock = load ptr, ptr %lock.at
+  %asleep.at = getelementptr i64, ptr %worker, i64 3
+  br label %poll
+poll:
+  %spins = phi i64 [0, %entry], [0, %poll], [%more, %wait], [0, %sleep]
+  %worked = call i1 @work(ptr %state, i64 %thread)
+  br i1 %worked, label %poll, label %wait
+wait:
+  PAUSE
+  %more = add i64 %spins, 1
+  %patient = icmp ult i64 %more, 8192
+  br i1 %patient, label %poll, label %sleep
+sleep:
+  store atomic i64 1, ptr %asleep.at seq_cst, align 8
+  call i32 @acquire_lock(ptr %lock, i32 1)
+  br label %poll
+}
+
+define internal void @share(ptr %state, ptr %workers, i64 %chunks) nounwind noinline {
+entry:
+  %done.at = getelementptr i64, ptr %state, i64 16
+  store atomic i64 0, ptr %done.at monotonic, align 8
+  %range = shl i64 %chunks, 32
+  store atomic i64 %range, ptr %state seq_cst, align 8
+  br label %next
+next:
+  %entry.at = phi ptr [%workers, %entry], [%following, %test], [%following, %wake]
+  %following = getelementptr ptr, ptr %entry.at, i64 1
+  %worker = load ptr, ptr %entry.at
+  %finished = icmp eq ptr %worker, null
+  br i1 %finished, label %help, label %test
+test:
+  %asleep.at = getelementptr i64, ptr %worker, i64 3
+  %asleep = atomicrmw xchg ptr %asleep.at, i64 0 seq_cst
+  %awake = icmp eq i64 %asleep, 0
+  br i1 %awake, label %next, label %wake
+wake:
+  %lock.at = getelementptr i64, ptr %worker, i64 2
+  %lock = load ptr, ptr %lock.at
+  call void @release_lock(ptr %lock)
+  br label %next
+help:
+  %worked = call i1 @work(ptr %state, i64 0)
+  br i1 %worked, label %help, label %join
+join:
+  %spins = phi i64 [0, %help], [%more, %wait], [0, %yield]
+  %done = load atomic i64, ptr %done.at acquire, align 8
+  %all = icmp eq i64 %done, %chunks
+  br i1 %all, label %exit, label %wait
+wait:
+  PAUSE
+  %more = add i64 %spins, 1
+  %patient = icmp ult i64 %more, 1024
+  br i1 %patient, label %join, label %yield
+yield:
+  call i32 @yield_core()
+  br label %join
+exit:
+  ret void
+}
+
+; Returns 0, or the number, from 1, of the step whose check failed.
+define i64 @run(ptr %steps, ptr %frame) nounwind {
+entry:
+  %context = load { i64, ptr, ptr, ptr, ptr }, ptr %frame
+  %status = extractvalue { i64, ptr, ptr, ptr, ptr } %context, 1
+  %scratch = extractvalue { i64, ptr, ptr, ptr, ptr } %context, 2
+  %state = extractvalue { i64, ptr, ptr, ptr, ptr } %context, 3
+  %workers = extractvalue { i64, ptr, ptr, ptr, ptr } %context, 4
+  store i64 0, ptr %status
+  br label %fetch
+fetch:
+  %number = phi i64 [1, %entry], [%number.next, %check]
+  %step = phi ptr [%steps, %entry], [%step.next, %check]
+  %function = load ptr, ptr %step
+  %finished = icmp eq ptr %function, null
+  br i1 %finished, label %succeed, label %begin
+begin:
+  %head = load [5 x i64], ptr %step
+  %tasks = extractvalue [5 x i64] %head, 1
+  %chunks = extractvalue [5 x i64] %head, 2
+  %bytes = extractvalue [5 x i64] %head, 3
+  %count = extractvalue [5 x i64] %head, 4
+  %recipes = getelementptr i64, ptr %step, i64 5
+  %arguments = getelementptr [2 x i64], ptr %recipes, i64 %count
+  %step.next = getelementptr i64, ptr %arguments, i64 %count
+  br label %gather
+gather:
+  %n = phi i64 [0, %begin], [%n.next, %gather]
+  %recipe.at = getelementptr [2 x i64], ptr %recipes, i64 %n
+  %recipe = load [2 x i64], ptr %recipe.at
+  %slot = extractvalue [2 x i64] %recipe, 0
+  %addend = extractvalue [2 x i64] %recipe, 1
+  %word.at = getelementptr i64, ptr %frame, i64 %slot
+  %word = load i64, ptr %word.at
+  %argument = add i64 %word, %addend
+  %argument.at = getelementptr i64, ptr %arguments, i64 %n
+  store i64 %argument, ptr %argument.at
+  %n.next = add i64 %n, 1
+  %gathered = icmp eq i64 %n.next, %count
+  br i1 %gathered, label %choose, label %gather
+choose:
+  %alone = icmp eq i64 %chunks, 1
+  br i1 %alone, label %inline, label %shared
+inline:
+  call void %function(ptr %arguments, i64 0, i64 %tasks, ptr %scratch)
+  br label %check
+shared:
+  %job.0 = insertvalue { ptr, ptr, i64, i64, ptr, i64 } poison, ptr %function, 0
+  %job.1 = insertvalue { ptr, ptr, i64, i64, ptr, i64 } %job.0, ptr %arguments, 1
+  %job.2 = insertvalue { ptr, ptr, i64, i64, ptr, i64 } %job.1, i64 %tasks, 2
+  %job.3 = insertvalue { ptr, ptr, i64, i64, ptr, i64 } %job.2, i64 %chunks, 3
+  %job.4 = insertvalue { ptr, ptr, i64, i64, ptr, i64 } %job.3, ptr %scratch, 4
+  %job.5 = insertvalue { ptr, ptr, i64, i64, ptr, i64 } %job.4, i64 %bytes, 5
+  %job.at = getelementptr i64, ptr %state, i64 32
+  store { ptr, ptr, i64, i64, ptr, i64 } %job.5, ptr %job.at
+  call void @share(ptr %state, ptr %workers, i64 %chunks)
+  br label %check
+check:
+  %flag = load i64, ptr %status
+  %number.next = add i64 %number, 1
+  %sound = icmp eq i64 %flag, 0
+  br i1 %sound, label %fetch, label %fail
+fail:
+  ret i64 %number
+succeed:
+  ret i64 0
+}

@@ -1,0 +1,98 @@
+"""The native loop that runs a whole plan in one call, and the threads that help it.
+
+Its code is in runner.ll. It reads two tables of 64-bit words:
+
+    frame = 0, status, scratch, shared state, workers, then the plan's buffers and scalars
+    steps = (function, tasks, chunks, scratch bytes, n, (slot, addend) * n, space for n)*, 0
+
+Argument i of a step is `frame[slot] + addend`. Workers are native threads that never touch Python.
+Callers hold the engine's lock.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from aakaar.runtime.cpu import code, toolchain
+
+ZERO_SLOT, STATUS_SLOT, ARENA_SLOT, CONTEXT_SLOTS = 0, 1, 2, 5
+
+_POINTER = ctypes.c_void_p
+
+
+def _python_function(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, _POINTER).value or 0
+
+
+def _immortal(*words: int, size: int = 0) -> int:
+    """Memory that is never freed, because a worker may read it while the interpreter exits."""
+    allocate = _python_function("PyMem_RawCalloc", _POINTER, ctypes.c_size_t, ctypes.c_size_t)
+    address = int(allocate(max(size, len(words)) + 16, 8))
+    (ctypes.c_int64 * len(words)).from_address(address)[:] = words
+    return address
+
+
+@functools.cache
+def _library() -> toolchain.Library:
+    with open(os.path.join(os.path.dirname(__file__), "runner.ll")) as file:
+        source = file.read()
+    triple = toolchain.host().triple
+    pause = "call void @llvm.x86.sse2.pause()" if triple.startswith("x86") else ""
+    if triple.startswith(("aarch64", "arm64")):
+        pause = "call void @llvm.aarch64.isb(i32 15)"
+    if sys.platform == "win32":
+        yield_core = ctypes.windll.kernel32.SwitchToThread
+    else:
+        yield_core = ctypes.CDLL(None).sched_yield
+    imports = {
+        "acquire_lock": _address(ctypes.pythonapi.PyThread_acquire_lock),
+        "release_lock": _address(ctypes.pythonapi.PyThread_release_lock),
+        "yield_core": _address(yield_core),
+    }
+    source = f'target triple = "{triple}"\n' + source.replace("PAUSE", pause)
+    library = toolchain.Library(code.fetch(source, False)[0], ["run", "serve", "copy"], imports)
+    _python_function("Py_IncRef", None, ctypes.py_object)(library)  # workers outlive the modules
+    return library
+
+
+class Runner:
+    """A pool of `threads` threads, the caller among them. They start when first needed."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.copy_function = _library().address("copy")
+        self.call = ctypes.CFUNCTYPE(ctypes.c_int64, _POINTER, _POINTER)(_library().address("run"))
+        self.status = (ctypes.c_int64 * 2)()
+        self.status_address = ctypes.addressof(self.status)
+        self.state = _immortal(size=48)
+        self.workers = 0  # the address of their records' addresses, which end in null
+
+    def start_workers(self) -> None:
+        new_lock = _python_function("PyThread_allocate_lock", _POINTER)
+        acquire = _python_function("PyThread_acquire_lock", ctypes.c_int, _POINTER, ctypes.c_int)
+        start = _python_function("PyThread_start_new_thread", ctypes.c_ulong, _POINTER, _POINTER)
+        records = []
+        for number in range(1, self.threads):
+            lock = new_lock()
+            acquire(lock, 1)
+            records.append(_immortal(self.state, number, lock, 0))
+            start(_library().address("serve"), records[-1])  # if it fails, others take its share
+        self.workers = _immortal(*records, 0)
+
+
+@functools.cache
+def runner(threads: int) -> Runner:
+    return Runner(threads)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=runner.cache_clear)  # the workers stay in the parent

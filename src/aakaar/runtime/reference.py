@@ -1,0 +1,35 @@
+"""Run a graph on the NumPy interpreter, behind an executable's interface. For tests alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from aakaar.ir.arrays import storage_type
+from aakaar.ir.dtypes import DType, Number
+from aakaar.ir.graph import Graph
+from aakaar.ir.interpreter import interpret
+from aakaar.ir.sizes import hint
+from aakaar.runtime.buffers import Buffer, capacity_for
+
+
+class Interpretation:
+    kernel_count = 0
+    bytes_moved = 0
+
+    def __init__(self, graph: Graph, inputs: Sequence[tuple[DType, tuple[int, ...]]]) -> None:
+        self._graph = graph
+        self._types = [*inputs, *((x.dtype, tuple(map(hint, x.shape))) for x in graph.outputs)]
+
+    def allocate(self, inputs: Sequence[Buffer]) -> list[Buffer]:
+        return [Buffer(capacity_for(hint(x.size) * x.dtype.itemsize)) for x in self._graph.outputs]
+
+    def run(self, buffers: Sequence[Buffer], scalars: Sequence[Number], outcome: list[int]) -> None:
+        arrays = [
+            buffer.array(storage_type(dtype), shape)
+            for buffer, (dtype, shape) in zip(buffers, self._types, strict=True)
+        ]
+        count = len(arrays) - len(self._graph.outputs)
+        results = interpret(self._graph, arrays[:count], scalars)
+        for array, result in zip(arrays[count:], results, strict=True):
+            array[...] = result
+        outcome.append(0)
