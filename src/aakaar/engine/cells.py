@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from weakref import ref
 
-from aakaar.engine.pending import Pending
+from aakaar.engine.pending import FAILED, Pending
 from aakaar.ir.ops import Op
 
 
@@ -28,13 +28,15 @@ class Register:
             self.pending()
 
     def pending(self) -> list[Pending]:
-        """The nodes of the live cells that have not been computed, oldest first."""
+        """The nodes of the live cells that have neither been computed nor failed, oldest first."""
         taken = self._references[:]
         del self._references[: len(taken)]  # another thread may be appending
         cells = {
             id(cell): cell
             for reference in taken
-            if (cell := reference()) is not None and cell._node.op is not Op.INPUT
+            if (cell := reference()) is not None
+            and cell._node.op is not Op.INPUT
+            and not cell._node.state & FAILED
         }
         self._references[:0] = map(ref, cells.values())
         self._sweep_at = 1024 + 2 * len(cells)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from aakaar.engine import cells, settings
 from aakaar.engine.counters import counters
-from aakaar.engine.pending import SEEN, WRITE, Complaint, Pending
+from aakaar.engine.pending import FAILED, SEEN, WRITE, Complaint, Pending
 from aakaar.engine.plans import Binding, bind
 from aakaar.engine.trace import Trace
 from aakaar.ir.ops import Kind, Op
@@ -41,17 +41,13 @@ def compute(roots: Iterable[Pending], keep_all: bool = False) -> None:
             runnable.run(inputs + outputs, [nodes[n].data for n in binding.scalars], outcome)
             _settle(nodes, binding, outputs)
         except CheckFailed as failure:
-            error = _fail(nodes[failure.label], failure, waiting)
+            raise _fail(nodes[failure.label], failure, waiting) from None
         except BaseException:
             if outcome == [0]:  # interrupted, but inputs may have been overwritten already
                 _settle(nodes, binding, outputs)
             raise
-        else:
-            counters.kernels_run += runnable.kernel_count
-            counters.bytes_moved += runnable.bytes_moved
-            return
-        del trace, nodes, inputs, outputs  # a traceback that is kept must not keep these
-        raise error
+        counters.kernels_run += runnable.kernel_count
+        counters.bytes_moved += runnable.bytes_moved
 
 
 def _settle(nodes: list[Pending], binding: Binding, outputs: list[Buffer]) -> None:
@@ -71,6 +67,11 @@ def _fail(check: Pending, failure: CheckFailed, roots: list[Pending]) -> Excepti
     for node in spoiled:
         if node.state & WRITE:
             node.op, node.operands, node.attribute = Op.COPY, node.operands[:1], None
+        elif node.op is Op.RESULT:  # a failed backward pass adds nothing to any gradient
+            zero = Pending(Op.SCALAR, node.dtype, (), data=0.0)
+            node.op, node.operands, node.attribute = Op.FULL, (zero,), None
+        else:
+            node.state |= FAILED
     complaint: Complaint = check.data
     return complaint.error(
         f"{complaint.message.format(failure.value)} (built at {complaint.origin})"

@@ -15,6 +15,7 @@ from aakaar.runtime.buffers import Buffer
 SAVED = 1  # gradient history holds it and its operands
 SEEN = 2  # a plan has computed it in passing, without keeping the result
 WRITE = 4  # it is the new value of a tensor whose old value is its first operand
+FAILED = 8  # it depends on a check whose failure has been raised
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 

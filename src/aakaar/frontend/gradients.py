@@ -95,7 +95,7 @@ def _seed(input: Tensor, gradient: Tensor | None) -> Pending:
             )
         return Pending(Op.CONSTANT, input.dtype, input.shape, attribute=1.0)
     if arguments.tensor_argument("backward", gradient).shape != input.shape:
-        raise RuntimeError(f"backward: a gradient of {gradient.shape} does not fit {input.shape}")
+        raise RuntimeError(f"backward: the gradient has shape {gradient.shape}, not {input.shape}")
     return current(gradient.detach().to(input.dtype))[0]
 
 
