@@ -98,7 +98,8 @@ def broadcast(name: str, a: Dims, b: Dims) -> Dims:
             shape[position] = extent
         elif extent != 1 and extent != shape[position]:
             raise RuntimeError(
-                f"{name}: cannot broadcast {a} with {b}: sizes {shape[position]} and {extent} differ"
+                f"{name}: cannot broadcast {a} with {b}: "
+                f"sizes {shape[position]} and {extent} differ"
             )
     return tuple(shape)
 

@@ -109,7 +109,7 @@ class Tensor(Cell):
 
     @property
     def size(self) -> ElementCount:
-        """The number of elements. It can also be called: `size()` is the shape, `size(0)` a size."""
+        """The number of elements. Called, `size()` is the shape and `size(0)` one extent."""
         return ElementCount(self.shape)
 
     def dim(self) -> builtins.int:

@@ -124,8 +124,9 @@ def getitem(input: Tensor, key: Any) -> Tensor:
     return through(part, _tensor_steps("index", view.shape, tensors)) if tensors else part
 
 
-def _is_same_memory(a: Tensor, b: Tensor) -> bool:
-    x, y = views.rooted(a), views.rooted(b)
+def _is_same_place(a: Tensor, b: Tensor) -> bool:
+    """Whether the two alias element for element and, if it matters, share their history."""
+    x, y = map(views.view_of if mode.enabled else views.rooted, (a, b))
     return x.source is y.source and (x.shape, x.strides, x.offset) == (y.shape, y.strides, y.offset)
 
 
@@ -136,9 +137,8 @@ def setitem(input: Tensor, key: Any, value: Operand) -> None:
         value = creation.tensor(value, dtype=input.dtype)
     if not tensors:
         # `x[i] += 1` ends by assigning x[i] to itself.
-        if isinstance(value, handle.Tensor) and _is_same_memory(part, value):
-            if views.view_of(value).source is view.source or not mode.enabled:
-                return
+        if isinstance(value, handle.Tensor) and _is_same_place(part, value):
+            return
         if not getattr(value, "shape", ()):
             part.fill_(value)
         else:

@@ -1,4 +1,4 @@
-"""The strides that PyTorch would give. They decide which reshapes alias and how results are laid."""
+"""PyTorch's strides, which decide whether a reshape aliases and how a result is laid out."""
 
 from __future__ import annotations
 

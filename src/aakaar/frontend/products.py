@@ -19,7 +19,7 @@ def _check_types(name: str, first: Tensor, *others: Tensor) -> None:
     for other in others:
         if arguments.tensor_argument(name, other).dtype is not dtype:
             raise RuntimeError(
-                f"{name}: the types {dtype.name} and {other.dtype.name} differ; convert one with to()"
+                f"{name}: the types {dtype.name} and {other.dtype.name} differ; use to()"
             )
     if dtype is dtypes.bool_:
         raise RuntimeError(f"{name}: not defined for bool")
@@ -77,7 +77,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return product if bias is None else product + bias
     if len(weights) != 2 or shape[-1:] != weights[1:]:
         raise RuntimeError(
-            f"linear: cannot apply a weight of {weights}, which is (out, in), to an input of {shape}"
+            f"linear: cannot apply an (out, in) weight of {weights} to an input of {shape}"
         )
     shape = (*shape[:-1], weights[0])
     if (

@@ -74,7 +74,7 @@ def write(
 
 
 def install(root: Tensor, node: Pending) -> None:
-    """Make `node`, whose first operand is the old value, the value of an owner or a detached alias."""
+    """Give an owner or a detached alias the value `node`, whose first operand is the old one."""
     node.state |= WRITE
     if root._view is not None:
         steps, root = root._view.steps, root._view.source

@@ -84,7 +84,7 @@ class Report:
         self.kernels = [KernelReport(run.name, run.kernel, g.reason, target) for run, g in pairs]
 
     def dump(self, stage: str) -> str:
-        """The text of one stage: "graph", "optimized", "fused", "loops", "plan", "source" or "asm"."""
+        """The text of one stage: graph, optimized, fused, loops, plan, source or asm."""
         optimized, groups, plan = self._compilation
         distinct = {kernel.name: kernel for kernel in self.kernels}
         match stage:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 
-Array = NDArray[Any]
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+Array = np.ndarray[Any, np.dtype[Any]]
 
 _STORAGE_TYPES = {
     dtype: np.dtype("uint16" if dtype is dtypes.bfloat16 else dtype.name) for dtype in dtypes.ALL

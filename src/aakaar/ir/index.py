@@ -198,7 +198,10 @@ def product(factors: Iterable[Index]) -> Index:
 
 
 def bounds(index: Index) -> tuple[Index, Index]:
-    """Sizes between which `index` lies. A term may hold only one atom that varies."""
+    """Sizes that `index` lies between.
+
+    A term may hold one atom that varies, times non-negative sizes.
+    """
     low: Index = 0
     high: Index = 0
     for monomial, coefficient in terms(index).items():

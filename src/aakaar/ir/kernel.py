@@ -18,7 +18,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from aakaar.ir.dtypes import DType, Number
-from aakaar.ir.index import Index, product, stride, substitute, variables
+from aakaar.ir.index import Index, counter, flatten, product, stride, substitute, variables
 from aakaar.ir.ops import Op, cost
 
 ROW = "row"
@@ -105,6 +105,12 @@ class Stage(NamedTuple):
     @property
     def points(self) -> Index:
         return self.rows * product(self.extents)
+
+    @property
+    def flat_position(self) -> Index:
+        """How many points of the row come before the current one."""
+        loops = [counter(loop_name(depth), extent) for depth, extent in enumerate(self.extents)]
+        return flatten(loops, self.extents)
 
     @property
     def cost(self) -> int:

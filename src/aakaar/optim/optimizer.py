@@ -37,7 +37,7 @@ def advance(op: Op, target: Tensor, *operands: Tensor | Pending, attribute: Any 
 
 
 class Optimizer:
-    """`param_groups` may be changed between steps. Subclasses define `update`, or their own `step`."""
+    """`param_groups` may be changed between steps. A subclass defines `update` or `step`."""
 
     def __init__(self, params: Params, defaults: Group) -> None:
         name = type(self).__name__

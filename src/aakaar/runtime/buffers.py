@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+from aakaar.ir.arrays import Array
 
 ALIGNMENT = 64
 SPARE_BYTES = 64 << 20  # the pool may always keep this much, and otherwise up to the peak in use
 
-Block = tuple[NDArray[np.uint8], int]  # an aligned array, and its address
+Block = tuple[Array, int]  # an aligned array, and its address
 
 
 class Pool:
@@ -80,7 +81,7 @@ class Buffer:
         shape: tuple[int, ...],
         strides: tuple[int, ...] | None = None,
         offset: int = 0,
-    ) -> NDArray[Any]:
+    ) -> Array:
         """A NumPy view, with `strides` and `offset` in elements. It must not outlive the buffer."""
         steps = None if strides is None else tuple(step * dtype.itemsize for step in strides)
         return np.ndarray(shape, dtype, self.block[0], offset * dtype.itemsize, steps)

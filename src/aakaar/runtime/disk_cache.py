@@ -7,9 +7,13 @@ by rename. The cache is disposable: whatever goes wrong with it, the code is com
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import sys
+
+try:  # hashlib would load OpenSSL too, which takes several milliseconds
+    from _blake2 import blake2b
+except ImportError:
+    from hashlib import blake2b
 
 LARGEST_BYTES = 256 << 20
 SUFFIX = ".kernel"
@@ -30,7 +34,7 @@ def folder() -> str:
 
 
 def _digest(data: bytes) -> bytes:
-    return hashlib.blake2b(data, digest_size=_CHECKSUM_BYTES).digest()
+    return blake2b(data, digest_size=_CHECKSUM_BYTES).digest()
 
 
 def _name(key: str) -> str:

@@ -118,9 +118,8 @@ class _Emitter:
     def loop(self, loop: Loop) -> None:
         name, entry, before = loop.counter.name, self.label, self.carried(loop.body)
         first, end = ("%first", "%end") if loop.parallel else ("0", self.name(loop.trips))
-        self.do(
-            f"br i1 {self.let(f'icmp slt i64 {first}, {end}')}, label %{name}.body, label %{name}.done"
-        )
+        enters = self.let(f"icmp slt i64 {first}, {end}")
+        self.do(f"br i1 {enters}, label %{name}.body, label %{name}.done")
         self.start(f"{name}.body")
         phis_at = len(self.lines)
         self.spelling[name] = f"%{name}"

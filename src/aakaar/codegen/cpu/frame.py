@@ -1,4 +1,4 @@
-"""What every schedule shares: a kernel's arguments, and its stages' values at a vector of points."""
+"""What schedules share: a kernel's arguments, and its stages' values at a vector of points."""
 
 from __future__ import annotations
 
@@ -42,6 +42,7 @@ class Frame:
             if buffer.role is not Role.LOCAL:
                 space = Space.INPUT if buffer.role is Role.INPUT else Space.OUTPUT
                 self.memories[number] = b.memory(f"b{number}", space, stored_as(buffer.dtype))
+        self.dense_copies: dict[tuple[Load, tuple[Index, ...]], Memory] = {}  # by load and loops
         if kernel.stages[0].action is Action.CHECK:
             self.status = b.memory("status", Space.STATUS, dtypes.int64)
         self.scalars = [
@@ -145,9 +146,11 @@ class Points:
         if load.buffer in self.registers:
             value = self.registers[load.buffer]
             return value if guard is None else b.select(guard, value, 0)
-        stored = self._read(
-            self.frame.memories[load.buffer], self._address(load.buffer, load.offset), guard
-        )
+        if copy := self.frame.dense_copies.get((load, self.stage.extents)):
+            stored = self._read(copy, self.located(self.stage.flat_position), None)
+        else:
+            memory = self.frame.memories[load.buffer]
+            stored = self._read(memory, self._address(load.buffer, load.offset), guard)
         return self.frame.arithmetic.unpack(stored, load.dtype)
 
     def _read(self, memory: Memory, offset: Index, guard: Value | None) -> Value:

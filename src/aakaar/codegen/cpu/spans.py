@@ -14,7 +14,7 @@ from aakaar.ir.ops import Op
 
 
 class Span(NamedTuple):
-    """Consecutive points of a loop. With a mask, only its true lanes exist; the first always does."""
+    """Consecutive points of a loop. With a mask, only true lanes exist; the first always does."""
 
     start: Index
     lanes: int = 1

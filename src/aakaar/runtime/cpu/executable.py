@@ -127,7 +127,7 @@ class Executable:
         ]
 
     def run(self, buffers: Sequence[Buffer], scalars: Sequence[Number], outcome: list[int]) -> None:
-        """Run on the inputs and then the outputs. `outcome` gets a 0 on success, even if interrupted."""
+        """`buffers` are the inputs, then the outputs. Success puts 0 in `outcome`, come what may."""
         pool = runner(self._threads)
         if self._is_shared and not pool.workers:
             pool.start_workers()

@@ -37,7 +37,7 @@ def _immortal(*words: int, size: int = 0) -> int:
     """Memory that is never freed, because a worker may read it while the interpreter exits."""
     allocate = _python_function("PyMem_RawCalloc", _POINTER, ctypes.c_size_t, ctypes.c_size_t)
     address = int(allocate(max(size, len(words)) + 16, 8))
-    (ctypes.c_int64 * len(words)).from_address(address)[:] = words
+    (ctypes.c_int64 * len(words)).from_address(address)[:] = list(words)
     return address
 
 
