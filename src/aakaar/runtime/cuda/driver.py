@@ -1,0 +1,63 @@
+"""The few calls of NVIDIA's driver that are needed, as each binding must offer them.
+
+A call that fails raises `CudaError`, or `OutOfMemoryError`. Handles are plain values: dropping one
+releases nothing, so that no finalizer ever reaches the driver, in any thread or forked child.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, Protocol
+
+from aakaar.ir.arrays import Array
+
+Handle = Any  # a stream, an event or a loaded kernel, in the binding's own terms
+
+KERNEL_NAME = "kernel"
+STREAM_NON_BLOCKING = 1
+EVENT_DISABLE_TIMING = 2
+
+
+class Card(NamedTuple):
+    name: str
+    architecture: str
+    multiprocessors: int
+
+
+class Driver(Protocol):
+    """Making one starts CUDA. From `create_stream` on, a context must be current."""
+
+    name: str
+
+    def version(self) -> int:
+        """The latest CUDA that the driver supports, as 1000 * major + 10 * minor."""
+
+    def device_count(self) -> int: ...
+    def describe(self, index: int) -> Card: ...
+
+    def primary_context(self, index: int) -> Handle:
+        """The context that other libraries use too. It lasts as long as the process."""
+
+    def push(self, context: Handle) -> None: ...
+    def pop(self) -> None: ...
+
+    def create_stream(self) -> Handle: ...
+    def wait_for_stream(self, stream: Handle) -> None: ...
+    def create_event(self) -> Handle: ...
+    def record(self, event: Handle, stream: Handle) -> None: ...
+    def wait_for_event(self, event: Handle) -> None: ...
+
+    def load(self, cubin: bytes) -> Handle: ...
+    def unload(self, kernel: Handle) -> None: ...
+    def launch(
+        self, kernel: Handle, blocks: int, threads: int, parameters: bytes, stream: Handle
+    ) -> None: ...
+
+    def allocate(self, nbytes: int) -> int: ...
+    def free(self, address: int) -> None: ...
+    def free_and_total_bytes(self) -> tuple[int, int]: ...
+
+    # These four are queued on the stream, and may not have happened when they return.
+    def copy(self, destination: int, source: int, nbytes: int, stream: Handle) -> None: ...
+    def clear(self, address: int, nbytes: int, stream: Handle) -> None: ...
+    def upload(self, address: int, array: Array, stream: Handle) -> None: ...
+    def download(self, array: Array, address: int, stream: Handle) -> None: ...

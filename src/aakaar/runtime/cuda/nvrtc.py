@@ -1,0 +1,140 @@
+"""Turn CUDA C into a cubin, through NVRTC. This needs no driver and no GPU.
+
+A cubin is machine code for one architecture, and any driver of NVRTC's major version loads it.
+PTX would not do: a driver rejects PTX from a later minor version than its own.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import re
+from typing import Any, NamedTuple
+
+from aakaar.runtime import disk_cache
+from aakaar.runtime.cuda.errors import CUDA_12_CURE, CudaError, missing_extra
+
+_LENGTH_BYTES = 8
+
+
+class Compiled(NamedTuple):
+    cubin: bytes
+    ptx: str
+    registers: int  # a thread
+    spill_bytes: int  # stored and loaded
+
+
+@functools.cache
+def _library() -> Any:
+    try:
+        library = importlib.import_module("cuda.bindings.nvrtc")
+    except ImportError as error:
+        raise missing_extra("cuda-bindings", "cuda") from error
+    try:
+        library.nvrtcVersion()  # the first call loads the shared library
+    except (RuntimeError, OSError) as error:
+        raise missing_extra("nvidia-cuda-nvrtc", "cuda") from error
+    return library
+
+
+def _call(function: str, *arguments: object) -> Any:
+    """The call's one result, or else a list of them."""
+    status, *results = getattr(_library(), function)(*arguments)
+    if status:
+        raise CudaError(f"{function} failed: {status.name}")
+    return results[0] if len(results) == 1 else results
+
+
+def is_available() -> bool:
+    try:
+        _library()
+    except CudaError:
+        return False
+    return True
+
+
+@functools.cache
+def version() -> tuple[int, int]:
+    major, minor = _call("nvrtcVersion")
+    return major, minor
+
+
+@functools.cache
+def architectures() -> tuple[str, ...]:
+    """What this NVRTC compiles for, oldest first."""
+    return tuple(f"sm_{number}" for number in sorted(_call("nvrtcGetSupportedArchs")))
+
+
+def check_architecture(architecture: str) -> None:
+    known = architectures()
+    if architecture in known:
+        return
+    major, minor = version()
+    cure = "choose one of those"
+    if re.fullmatch(r"sm_\d+", architecture):
+        number, oldest, newest = (int(name[3:]) for name in (architecture, known[0], known[-1]))
+        if number > newest:
+            cure = "for a newer GPU, run pip install --upgrade cuda-bindings nvidia-cuda-nvrtc"
+        elif 50 <= number < oldest:
+            cure = f"for a GPU this old, {CUDA_12_CURE}"
+        elif number < oldest:
+            cure = "a GPU this old cannot be used"
+    raise CudaError(
+        f"NVRTC {major}.{minor} cannot compile for {architecture}, "
+        f"only for {', '.join(known)}: {cure}"
+    )
+
+
+def options(architecture: str) -> list[str]:
+    chosen = [
+        f"--gpu-architecture={architecture}",
+        "--std=c++17",
+        "--fmad=false",  # a multiply and an add are fused only where the source says so
+        "--ptxas-options=-v",  # puts registers and spills in the log
+    ]
+    if version() >= (12, 9):
+        chosen.append("--no-cache")  # NVRTC's own cache would start the driver
+    return chosen
+
+
+def _read(program: Any, part: str) -> bytes:
+    contents = bytearray(_call(f"nvrtcGet{part}Size", program))
+    _call(f"nvrtcGet{part}", program, contents)
+    return bytes(contents)
+
+
+def _read_text(program: Any, part: str) -> str:
+    return _read(program, part).rstrip(b"\0").decode(errors="replace")
+
+
+def compile_source(source: str, architecture: str) -> Compiled:
+    check_architecture(architecture)
+    flags = [option.encode() for option in options(architecture)]
+    program = _call("nvrtcCreateProgram", source.encode(), b"kernel.cu", 0, [], [])
+    try:
+        (status,) = _library().nvrtcCompileProgram(program, len(flags), flags)
+        log = _read_text(program, "ProgramLog")
+        if status:
+            raise CudaError(f"cannot compile a kernel for {architecture} ({status.name}):\n{log}")
+        return Compiled(
+            cubin=_read(program, "CUBIN"),
+            ptx=_read_text(program, "PTX"),
+            registers=max(map(int, re.findall(r"Used (\d+) registers", log)), default=0),
+            spill_bytes=sum(map(int, re.findall(r"(\d+) bytes spill", log))),
+        )
+    finally:
+        _call("nvrtcDestroyProgram", program)
+
+
+def fetch(source: str, architecture: str) -> tuple[bytes, bool]:
+    """The cubin, and whether it had to be compiled.
+
+    An entry on disk is the cubin's length, the cubin, and the source, so that it can be read.
+    """
+    key = f"nvrtc {version()} {' '.join(options(architecture))}\n{source}"
+    if entry := disk_cache.load(key):
+        length = int.from_bytes(entry[:_LENGTH_BYTES], "little")
+        return entry[_LENGTH_BYTES : _LENGTH_BYTES + length], False
+    cubin = compile_source(source, architecture).cubin
+    disk_cache.save(key, len(cubin).to_bytes(_LENGTH_BYTES, "little") + cubin + source.encode())
+    return cubin, True
