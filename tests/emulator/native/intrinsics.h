@@ -1,0 +1,52 @@
+// The device functions that the driver supplies to kernels. Only declarations, so that g++ has
+// no code to generate for them in each kernel. `line` tells one barrier or shuffle from another.
+#pragma once
+#pragma GCC visibility push(default)
+
+struct uint3 {
+  unsigned x, y, z;
+};
+extern uint3 threadIdx, blockIdx, blockDim, gridDim;
+
+#define CALLER_LINE int line = __builtin_LINE()
+#define FOR_EACH_NUMBER(X) X(int) X(unsigned) X(long long) X(unsigned long long) X(float) X(double)
+
+void __syncthreads(CALLER_LINE);
+void __syncwarp(unsigned mask = ~0u, CALLER_LINE);
+
+#define DECLARE_SHUFFLES(T)                                                              \
+  T __shfl_sync(unsigned mask, T value, int source, int width = 32, CALLER_LINE);        \
+  T __shfl_xor_sync(unsigned mask, T value, int flipped, int width = 32, CALLER_LINE);   \
+  T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = 32, CALLER_LINE); \
+  T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width = 32, CALLER_LINE);
+FOR_EACH_NUMBER(DECLARE_SHUFFLES)
+
+#define DECLARE_EXTREMES(T) T min(T left, T right); T max(T left, T right);
+FOR_EACH_NUMBER(DECLARE_EXTREMES)
+
+int atomicAdd(int* address, int value);
+unsigned atomicAdd(unsigned* address, unsigned value);
+unsigned long long atomicAdd(unsigned long long* address, unsigned long long value);
+float atomicAdd(float* address, float value);
+double atomicAdd(double* address, double value);
+int atomicCAS(int* address, int expected, int value);
+unsigned atomicCAS(unsigned* address, unsigned expected, unsigned value);
+unsigned long long atomicCAS(unsigned long long* address, unsigned long long expected,
+                             unsigned long long value);
+
+int __float_as_int(float value);
+float __int_as_float(int bits);
+unsigned __float_as_uint(float value);
+float __uint_as_float(unsigned bits);
+long long __double_as_longlong(double value);
+double __longlong_as_double(long long bits);
+unsigned __umulhi(unsigned left, unsigned right);
+
+// Twins of the helpers that generated sources write in PTX, under `#ifdef __CUDA_ARCH__`.
+float half_to_float(short bits);
+short float_to_half(float value);
+float to_tf32(float value);
+void mma_tf32(float& c0, float& c1, float& c2, float& c3, float a0, float a1, float a2, float a3,
+              float b0, float b1, CALLER_LINE);
+
+#pragma GCC visibility pop
