@@ -50,7 +50,7 @@ class BindingsDriver:
         # returns. So one table, which points at the words of one buffer, serves every launch.
         words = np.zeros(_MOST_PARAMETERS, np.uint64)
         self._parameters = words.data.cast("B")
-        self._table = np.arange(_address(words), _address(words) + words.nbytes, 8, np.uint64)
+        self._table = np.arange(0, words.nbytes, 8, dtype=np.uint64) + np.uint64(_address(words))
         self._table_address = _address(self._table)
         self._launch = self._api.cuLaunchKernel
 
@@ -59,7 +59,7 @@ class BindingsDriver:
         message = f"{function} failed: {status.name if unknown else text.decode()}"
         if status == self._api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
             return errors.OutOfMemoryError(message)
-        return errors.CudaError(message)
+        return errors.call_failed(message)
 
     def _call(self, function: str, *arguments: object) -> Any:
         """The call's one result, or else a list of them."""

@@ -7,6 +7,9 @@ CUDA_12_CURE = (
     'pip install "cuda-bindings==12.*" nvidia-cuda-nvrtc-cu12'
 )
 
+# PyCUDA passes on the driver's words for an error, and not its code.
+_FAULTS = ("illegal", "misaligned", "launch failure", "timed out")
+
 
 class CudaError(RuntimeError):
     """CUDA cannot be used, or a call to it failed."""
@@ -14,6 +17,12 @@ class CudaError(RuntimeError):
 
 class OutOfMemoryError(CudaError, MemoryError):
     """A GPU's memory is full. The process can carry on."""
+
+
+def call_failed(message: str) -> CudaError:
+    if any(fault in message for fault in _FAULTS):
+        message += " (an earlier kernel faulted, so this GPU is unusable until Python is restarted)"
+    return CudaError(message)
 
 
 def missing_extra(package: str, extra: str) -> CudaError:

@@ -75,7 +75,7 @@ class PycudaDriver:
     def _failure(self, error: Exception) -> errors.CudaError:
         if isinstance(error, self._api.MemoryError):
             return errors.OutOfMemoryError(str(error))
-        return errors.CudaError(str(error))
+        return errors.call_failed(str(error))
 
     def _keep(self, handle: Handle) -> Handle:
         self._lasting.append(handle)
