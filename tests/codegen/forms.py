@@ -1,0 +1,62 @@
+"""Programs that between them take every schedule and every kind of instruction."""
+
+import numpy as np
+from support.reference import make, sample, softmax
+
+import aakaar
+
+A, B = sample((37, 45)), sample((45, 29), seed=1)
+DEEP, WIDE = sample((13, 530), "int8", low=-4, high=5), sample((530, 53), "int8", 1, -4, 5)
+WHOLE = sample((37, 45), "int32")
+ROWS = np.array([3, 0, 3, 36, 7])
+
+
+def written(x):
+    x[1::2, 3:] = 7
+    return x
+
+
+def functions(library, x):
+    size = abs(x) + 1
+    return library.exp(x) + library.log(size) * library.tanh(x) + library.sin(x) * size**1.5
+
+
+def added_at_rows():
+    result = A.copy()
+    np.add.at(result, ROWS, A[:5])
+    return result
+
+
+# Each program, and NumPy's result.
+FORMS = {
+    "map": (lambda: functions(aakaar, make(A)), functions(np, A)),
+    "float64": (lambda: functions(aakaar, make(A, "float64")), functions(np, A)),
+    "rounding": (
+        lambda: make(A).floor() + make(A).round() * make(A).fmod(0.5),
+        np.floor(A) + np.round(A) * np.fmod(A, 0.5),
+    ),
+    "erf": (lambda: make(A, "float64").erf() + make(A).erf().neg() + make(A).cos(), np.cos(A)),
+    "integers": (lambda: make(WHOLE, "int32") // 7 + make(WHOLE, "int8"), WHOLE // 7 + WHOLE),
+    "halves": (
+        lambda: make(WHOLE, "float16") * 2 + (make(WHOLE, "bfloat16") + 1).half(),
+        WHOLE * 3 + 1,
+    ),
+    "strided": (lambda: make(A).t()[::2].maximum(make(0.5)), np.maximum(A.T[::2], 0.5)),
+    "padded": (lambda: aakaar.nn.functional.pad(make(A), (2, 1)), np.pad(A, ((0, 0), (2, 1)))),
+    "rows": (lambda: make(A).softmax(1), softmax(A)),
+    "argmax": (lambda: make(A).argmax(1), A.argmax(1)),
+    "columns": (lambda: make(A).mean(0), A.mean(0)),
+    "scan": (lambda: make(A).cumsum(0), A.cumsum(0)),
+    "contract": (lambda: (make(A) @ make(B)).relu(), np.maximum(A @ B, 0)),
+    "contract_transposed": (lambda: make(A.T.copy()).t() @ make(B.T.copy()).t(), A @ B),
+    "contract_deep": (
+        lambda: make(DEEP, "float64") @ make(WIDE, "float64"),
+        DEEP.astype(float) @ WIDE,
+    ),
+    "update": (lambda: written(make(A)), written(A.copy())),
+    "gather": (lambda: make(A)[make(ROWS, "int64")], A[ROWS]),
+    "scatter": (
+        lambda: make(A).scatter_add(0, make(ROWS, "int64")[:, None].expand(5, 45), make(A[:5])),
+        added_at_rows(),
+    ),
+}

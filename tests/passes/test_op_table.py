@@ -1,0 +1,71 @@
+"""No op in the table is dead: some program puts each one in a graph."""
+
+import re
+
+from engine.harness import given
+from support.reference import make
+
+import aakaar
+from aakaar import optim
+from aakaar.engine.trace import Trace
+from aakaar.ir.ops import COMPOSITES, Op
+from aakaar.nn import functional as F
+from aakaar.passes.composites import EXPANSIONS
+
+UNARY = "neg abs floor ceil round trunc sign sqrt rsqrt exp log log1p tanh erf sin cos relu sigmoid"
+BINARY = "add sub mul div fmod remainder floor_divide pow maximum minimum eq ne lt le"
+ALONG_A_DIM = "sum mean var amax amin argmax argmin cumsum softmax log_softmax"
+
+
+def programs():
+    x, y, whole = given(12, 12), given(12, 12, seed=1), given(12, dtype="int32")
+    labels = make(range(12), "int64")
+    yield from (getattr(aakaar, name)(x) for name in UNARY.split())
+    yield from (getattr(aakaar, name)(x, y) for name in BINARY.split())
+    yield from (getattr(x, name)(1) for name in ALONG_A_DIM.split())
+    yield from (f(x) for f in (F.leaky_relu, F.silu, F.gelu, F.softplus))
+    yield from (x.max(1).values, x.min(1).values, x**3, x.clamp(0, 1), x.double(), x.clone())
+    yield from (~whole, whole & 1, whole | 1, whole ^ 1, aakaar.where(x > 0, x, y))
+    yield from (aakaar.full((3,), 2.0), aakaar.arange(3), aakaar.linspace(0, 1, 3))
+    yield from (aakaar.rand(3, seed=0), aakaar.randn(3, seed=0), aakaar.cat([x, y]))
+    yield from (x.view(-1) + 1, x.t() + 1, x[:1].expand(3, 12) + 1, F.pad(x, (1, 1)), x[labels])
+    yield from (x @ y, F.linear(x, y), F.cross_entropy(x, labels))
+    yield from (F.layer_norm(x, (12,)), F.layer_norm(x, (12,), y[0], y[1]))
+    target = x.clone()
+    target[1:] = 0
+    yield target
+    yield x.clone().copy_(y)
+    leaf = make([1, 2], requires_grad=True)
+    (leaf * leaf).sum().backward()
+    yield leaf.grad
+
+
+def ops_of_an_optimizer_step(monkeypatch):
+    """A step runs at once, so it cannot be explained."""
+    found, walk = set(), Trace.__init__
+
+    def spy(trace, roots):
+        walk(trace, roots)
+        found.update(node.op.label for node in trace.nodes)
+
+    leaf = make([1, 2], requires_grad=True)
+    leaf.sum().backward()
+    monkeypatch.setattr(Trace, "__init__", spy)
+    optim.SGD([leaf], lr=0.1).step()
+    optim.Adam([leaf]).step()
+    return found
+
+
+def test_every_op_is_reachable(monkeypatch):
+    found = ops_of_an_optimizer_step(monkeypatch)
+    monkeypatch.undo()
+    for result in programs():
+        report = aakaar.explain(result)
+        found.update(re.findall(r"\] = (\w+)", report.dump("graph") + report.dump("optimized")))
+    # An extent needs a size symbol, which only a plan for varying sizes has.
+    assert {op.label for op in Op} - found == {Op.EXTENT.label}
+
+
+def test_every_composite_expands_or_is_left_to_autodiff():
+    composites = {op for op in Op if op.kind in COMPOSITES}
+    assert composites ^ set(EXPANSIONS) == {Op.BACKWARD, Op.RESULT}

@@ -1,0 +1,80 @@
+"""What the package exports, ships and loads."""
+
+import importlib
+import pkgutil
+import tomllib
+from importlib import resources
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+import pytest
+from engine.harness import counted, given, run_python, start_cold
+from support.reference import assert_close, read, softmax
+
+import aakaar
+
+PACKAGES = ["aakaar", "aakaar.nn", "aakaar.optim"]
+
+
+@pytest.mark.parametrize("name", PACKAGES)
+def test_all_lists_each_public_name_once(name):
+    package = importlib.import_module(name)
+    public = {
+        name
+        for name, value in vars(package).items()
+        if not name.startswith("_") and not isinstance(value, ModuleType)
+    }
+    assert public <= set(package.__all__) <= set(vars(package))
+    assert len(package.__all__) == len(set(package.__all__))
+
+
+@pytest.mark.parametrize("name", PACKAGES)
+def test_no_module_shares_its_name_with_a_public_function(name):
+    package = importlib.import_module(name)
+    modules = {module.name for module in pkgutil.iter_modules(package.__path__)}
+    for shared in modules & set(package.__all__):
+        assert isinstance(getattr(package, shared), ModuleType), shared
+
+
+def test_the_wheel_takes_the_files_that_are_not_python():
+    root = Path(__file__).parents[1]
+    project = tomllib.loads((root / "pyproject.toml").read_text())
+    # Left unconfigured, Hatchling ships every file of the package that git does not ignore.
+    assert project["build-system"]["build-backend"] == "hatchling.build"
+    assert "build" not in project["tool"]["hatch"]
+    ignored = (root / ".gitignore").read_text().split()
+    for name in ("py.typed", "runtime/cpu/runner.ll"):
+        assert (resources.files("aakaar") / name).is_file()
+        assert not any(Path("src/aakaar", name).match(pattern) for pattern in ignored)
+
+
+def test_a_program_on_the_cpu_loads_nothing_that_it_does_not_need():
+    script = "import sys, aakaar; aakaar.ones(3).exp().tolist(); print(*sys.modules)"
+    loaded = run_python(script).stdout.split()
+    unwanted = (
+        *("torch", "jax", "cuda", "nvidia", "cupy"),
+        *("aakaar.bench", "aakaar.codegen.cuda", "aakaar.runtime.cuda", "aakaar.ir.interpreter"),
+    )
+    assert "aakaar" in loaded
+    assert [name for name in loaded if name.startswith(unwanted)] == []
+
+
+def test_numpy_computes_nothing(monkeypatch):
+    x, weight = given(21, 19), given(19, 23, seed=1)
+
+    def program():
+        return read((x @ weight + 1).tanh().softmax(1))
+
+    def refuse(*arguments, **options):
+        raise AssertionError("NumPy was asked to compute")
+
+    start_cold()
+    with monkeypatch.context() as patch:
+        ufuncs = [name for name, value in vars(np).items() if isinstance(value, np.ufunc)]
+        for name in [*ufuncs, "dot", "einsum", "tensordot", "sum", "max", "mean", "where"]:
+            patch.setattr(np, name, refuse)
+        with counted() as work:
+            result = program()
+    assert work.kernels_run == 2
+    assert_close(aakaar.tensor(result), softmax(np.tanh(read(x) @ read(weight) + 1)), rtol=1e-4)
