@@ -92,6 +92,8 @@ def test_launches_keep_to_the_limits():
     for blocks, threads in [(0, 1), (2**31, 1), (1, 0), (1, 257)]:
         with fails("INVALID_VALUE"):
             launch(kernel, blocks, threads, x)
+    largest = "__shared__ float s[12288]; s[(int)*x] = 1; __syncthreads(); *x = s[t];"
+    launch(load("float* x", largest), 1, 1, x)
     with fails("INVALID_VALUE"):
         load(", ".join(f"double p{index}" for index in range(513)), "")
 

@@ -63,7 +63,8 @@ Result build_kernel(const std::string& source, const std::string& name, HostKern
   kernel->library = dlopen(library.c_str(), RTLD_NOW);
   if (!kernel->library) return complain(INVALID_SOURCE, "%s", dlerror());
   kernel->source_path = path;
-  kernel->run_thread = reinterpret_cast<void (*)(const Address*)>(dlsym(kernel->library, "run_thread"));
+  kernel->run_thread =
+      reinterpret_cast<void (*)(const Address*)>(dlsym(kernel->library, "run_thread"));
   auto shared = static_cast<char**>(dlsym(kernel->library, "shared_memory"));
   kernel->shared_begin = shared[0];
   kernel->shared_end = shared[1];

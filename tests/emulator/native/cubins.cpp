@@ -22,12 +22,16 @@ std::string_view cubin_at(const void* image) {
                           header.e_phoff + header.e_phnum * header.e_phentsize)};
 }
 
+static bool has_new_format(std::string_view cubin) { return cubin[EI_ABIVERSION] >= 8; }
+
+static int target_of(std::string_view cubin) {
+  return read_at<Elf64_Ehdr>(cubin, 0).e_flags >> (has_new_format(cubin) ? 8 : 0) & 0xFF;
+}
+
 Result check_compatible(std::string_view cubin) {
-  auto header = read_at<Elf64_Ehdr>(cubin, 0);
-  bool new_format = header.e_ident[EI_ABIVERSION] >= 8;
-  int target = header.e_flags >> (new_format ? 8 : 0) & 0xFF;
+  int target = target_of(cubin);
   // CUDA 12 writes the new format only from sm_100 on.
-  if (new_format && target < 100 && driver_version() < 13000) return INVALID_IMAGE;
+  if (has_new_format(cubin) && target < 100 && driver_version() < 13000) return INVALID_IMAGE;
   return target / 10 == capability() / 10 && target <= capability() ? SUCCESS : NO_BINARY_FOR_GPU;
 }
 
@@ -65,5 +69,7 @@ Result read_resources(std::string_view cubin, const std::string& kernel, Resourc
   read_records(cubin, find_section(cubin, ".nv.info"), resources);
   read_records(cubin, find_section(cubin, ".nv.info." + kernel), resources);
   resources->shared_bytes = find_section(cubin, ".nv.shared." + kernel).sh_size;
+  // From sm_90 on, the section also holds a kilobyte that the system reserves.
+  if (target_of(cubin) >= 90 && resources->shared_bytes > 1024) resources->shared_bytes -= 1024;
   return SUCCESS;
 }

@@ -67,3 +67,10 @@ EXPORT Result cuDeviceGetAttribute(int* value, int attribute, int device) {
   ENTER_DEVICE(device);
   return *value = attribute_value(attribute), SUCCESS;
 }
+
+EXPORT Result cuDeviceComputeCapability(int* major, int* minor, int device) {
+  ENTER_DEVICE(device);
+  *major = capability() / 10;
+  *minor = capability() % 10;
+  return SUCCESS;
+}

@@ -72,7 +72,8 @@ EXPORT Result cuMemAlloc_v2(Address* address, size_t size) {
   if (!size) return INVALID_VALUE;
   if (size > bytes_free()) return OUT_OF_MEMORY;
   size_t mapped = round_up(size, PAGE_BYTES);
-  void* area = mmap(nullptr, mapped + 2 * GUARD_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* area =
+      mmap(nullptr, mapped + 2 * GUARD_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (area == MAP_FAILED) return OUT_OF_MEMORY;
   char* pages = static_cast<char*>(area) + GUARD_BYTES;
   if (mprotect(pages, mapped, PROT_READ | PROT_WRITE)) return OUT_OF_MEMORY;
@@ -154,13 +155,13 @@ static Result fill(Address to, T value, size_t count, Stream* stream) {
   return enqueue(stream, [=] { std::fill_n(reinterpret_cast<T*>(to), count, value); });
 }
 
-#define FILLS(bits)                                                                         \
-  EXPORT Result cuMemsetD##bits##_v2(Address to, uint##bits##_t value, size_t count) {      \
-    return fill(to, value, count, nullptr);                                                 \
-  }                                                                                         \
-  EXPORT Result cuMemsetD##bits##Async(Address to, uint##bits##_t value, size_t count,      \
-                                       Stream* stream) {                                    \
-    return fill(to, value, count, stream);                                                  \
+#define FILLS(bits)                                                                    \
+  EXPORT Result cuMemsetD##bits##_v2(Address to, uint##bits##_t value, size_t count) { \
+    return fill(to, value, count, nullptr);                                            \
+  }                                                                                    \
+  EXPORT Result cuMemsetD##bits##Async(Address to, uint##bits##_t value, size_t count, \
+                                       Stream* stream) {                               \
+    return fill(to, value, count, stream);                                             \
   }
 FILLS(8)
 FILLS(16)

@@ -31,7 +31,8 @@ EXPORT Result cuModuleLoadDataEx(Module** module, const void* image, unsigned co
                                  void** values) {
   enum { INFO_LOG_SIZE = 4, ERROR_LOG_SIZE = 6 };  // on return, how much was written
   for (unsigned index = 0; index < count; ++index)
-    if (options[index] == INFO_LOG_SIZE || options[index] == ERROR_LOG_SIZE) values[index] = nullptr;
+    if (options[index] == INFO_LOG_SIZE || options[index] == ERROR_LOG_SIZE)
+      values[index] = nullptr;
   return cuModuleLoadData(module, image);
 }
 
@@ -55,7 +56,7 @@ EXPORT Result cuModuleGetFunction(Function** function, Module* module, const cha
     Function loaded;
     TRY(read_resources(module->cubin, name, &loaded.resources));
     if (loaded.resources.parameter_bytes > MOST_PARAMETER_BYTES)
-      return complain(INVALID_VALUE, "%s has over %u bytes of parameters", name, MOST_PARAMETER_BYTES);
+      return complain(INVALID_VALUE, "over %u bytes of parameters", MOST_PARAMETER_BYTES);
     TRY(build_kernel(module->source, name, &loaded.kernel));
     module->functions[name] = loaded;
   }
@@ -105,7 +106,8 @@ static Result read_arguments(void** pointers, void** extra, std::vector<Address>
 
 EXPORT Result cuLaunchKernel(Function* function, unsigned blocks, unsigned grid_y, unsigned grid_z,
                              unsigned threads, unsigned block_y, unsigned block_z,
-                             unsigned dynamic_bytes, Stream* stream, void** pointers, void** extra) {
+                             unsigned dynamic_bytes, Stream* stream, void** pointers,
+                             void** extra) {
   ENTER_CONTEXT();
   TRY(functions.check_current(function));
   const Resources& resources = function->resources;
@@ -114,8 +116,7 @@ EXPORT Result cuLaunchKernel(Function* function, unsigned blocks, unsigned grid_
   if (grid_y != 1 || grid_z != 1 || block_y != 1 || block_z != 1 || dynamic_bytes)
     return complain(NOT_SUPPORTED, "only 1-D launches with static shared memory are emulated");
   if (resources.registers * threads > MOST_REGISTERS) return LAUNCH_OUT_OF_RESOURCES;
-  if (size_t(function->kernel.shared_end - function->kernel.shared_begin) > 2 * MOST_SHARED_BYTES)
-    return INVALID_VALUE;
+  if (resources.shared_bytes > MOST_SHARED_BYTES) return INVALID_VALUE;
   std::string order = setting("AAKAAR_EMULATOR_ORDER", "forward");
   if (order != "forward" && order != "reverse")
     return complain(INVALID_VALUE, "AAKAAR_EMULATOR_ORDER must be forward or reverse");

@@ -37,8 +37,8 @@ static T update(T* address, Change change) {
 #define DEFINE_ADD(T, sum) \
   T atomicAdd(T* address, T value) { return update(address, [=](T old) { return sum; }); }
 
-#define DEFINE_SWAP(T)                                                          \
-  T atomicCAS(T* address, T expected, T value) {                                \
+#define DEFINE_SWAP(T)                                                            \
+  T atomicCAS(T* address, T expected, T value) {                                  \
     return update(address, [=](T old) { return old == expected ? value : old; }); \
   }
 

@@ -42,19 +42,19 @@ static unsigned within_reach(unsigned source, int width) {
   return source < segment_start(width) + width ? source : own_lane();
 }
 
-#define DEFINE_SHUFFLES(T)                                                          \
-  T __shfl_sync(unsigned mask, T value, int source, int width, int line) {          \
-    return shuffle(mask, value, segment_start(width) + (source & (width - 1)), line); \
-  }                                                                                 \
-  T __shfl_xor_sync(unsigned mask, T value, int flipped, int width, int line) {     \
+#define DEFINE_SHUFFLES(T)                                                               \
+  T __shfl_sync(unsigned mask, T value, int source, int width, int line) {               \
+    return shuffle(mask, value, segment_start(width) + (source & (width - 1)), line);    \
+  }                                                                                      \
+  T __shfl_xor_sync(unsigned mask, T value, int flipped, int width, int line) {          \
     return shuffle(mask, value, within_reach(own_lane() ^ (flipped & 31), width), line); \
-  }                                                                                 \
-  T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width, int line) {   \
-    bool reaches = own_lane() >= segment_start(width) + delta;                      \
-    return shuffle(mask, value, own_lane() - (reaches ? delta : 0), line);          \
-  }                                                                                 \
-  T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width, int line) { \
-    return shuffle(mask, value, within_reach(own_lane() + delta, width), line);     \
+  }                                                                                      \
+  T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width, int line) {        \
+    bool reaches = own_lane() >= segment_start(width) + delta;                           \
+    return shuffle(mask, value, own_lane() - (reaches ? delta : 0), line);               \
+  }                                                                                      \
+  T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width, int line) {      \
+    return shuffle(mask, value, within_reach(own_lane() + delta, width), line);          \
   }
 FOR_EACH_NUMBER(DEFINE_SHUFFLES)
 
