@@ -3,7 +3,56 @@ import os
 
 import pytest
 
+import aakaar
+import emulator
 from aakaar.engine import settings
+from support import reference
+
+# These folders' tests make every tensor through support.reference, and so run on each device.
+ON_EVERY_DEVICE = ("frontend", "nn", "optim", "semantics")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--emulate",
+        action="store_true",
+        help="run the gpu tests on an emulated CUDA driver, in both warp orders",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("emulate"):
+        if missing := emulator.missing_requirement():
+            raise pytest.UsageError(f"--emulate: {missing}")
+        emulator.install(config.cache.mkdir("emulator"))
+
+
+def pytest_generate_tests(metafunc):
+    """Give `device` its values, the GPU's under the gpu marker."""
+    item = metafunc.definition
+    orders = ("forward", "reverse") if metafunc.config.getoption("emulate") else ("",)
+    gpus = [pytest.param(("cuda", order), id=f"cuda{order and '-'}{order}") for order in orders]
+    if item.get_closest_marker("gpu"):
+        metafunc.parametrize("device", gpus, indirect=True)
+    elif item.path.parent.name in ON_EVERY_DEVICE and not item.get_closest_marker("cpu_only"):
+        marked = [pytest.param(*gpu.values, id=gpu.id, marks=pytest.mark.gpu) for gpu in gpus]
+        metafunc.parametrize(
+            "device", [pytest.param(("cpu", ""), id="cpu"), *marked], indirect=True
+        )
+
+
+@pytest.fixture(autouse=True)
+def device(request, monkeypatch):
+    """The device under test, which is also where support.reference puts tensors."""
+    name, order = getattr(request, "param", ("cpu", ""))
+    monkeypatch.setattr(reference, "DEVICE", name)
+    if order:
+        monkeypatch.setenv("AAKAAR_EMULATOR_ORDER", order)
+    elif name == "cuda" and not aakaar.cuda.is_available():
+        pytest.skip("needs an NVIDIA GPU and the cuda extra, or --emulate")
+    yield name
+    if order:
+        assert emulator.clear_fault() == 0, "a kernel faulted"
 
 
 @pytest.fixture(scope="session", autouse=True)

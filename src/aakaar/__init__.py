@@ -87,7 +87,7 @@ from aakaar.frontend.logic import (
     ne,
     where,
 )
-from aakaar.frontend.products import bmm, matmul, mm
+from aakaar.frontend.products import bmm, matmul, mm, set_tf32
 from aakaar.frontend.randomness import manual_seed, rand, rand_like, randn, randn_like
 from aakaar.frontend.realization import realize, synchronize
 from aakaar.frontend.reductions import (
@@ -257,6 +257,7 @@ __all__ = [
     "select",
     "set_grad_enabled",
     "set_num_threads",
+    "set_tf32",
     "short",
     "sigmoid",
     "sign",

@@ -20,6 +20,7 @@ from aakaar.ir.dtypes import DType, Number, bool_, coerce, int64
 from aakaar.ir.index import Index
 from aakaar.ir.loops import (
     Assign,
+    Barrier,
     If,
     Instruction,
     Let,
@@ -61,7 +62,7 @@ class Builder:
         self._tasks: Index = 0
         self._scratch_bytes: Index = 0
 
-    def finish(self) -> Program:
+    def finish(self, block_threads: int = 1, resident_blocks: int | None = None) -> Program:
         return Program(
             tuple(self._memories),
             tuple(self._scalars),
@@ -69,6 +70,8 @@ class Builder:
             self._blocks[0].statements,
             self._tasks,
             self._scratch_bytes,
+            block_threads,
+            resident_blocks,
         )
 
     # Arguments
@@ -84,6 +87,10 @@ class Builder:
         self._memories.append(Memory(name, Space.SCRATCH, dtype, start))
         return self._memories[-1]
 
+    def shared(self, name: str, dtype: DType, size: int) -> Memory:
+        self._memories.append(Memory(name, Space.SHARED, dtype, size=size))
+        return self._memories[-1]
+
     def scalar(self, dtype: DType) -> Value:
         self._scalars.append(Value(f"a{len(self._scalars)}", dtype))
         return self._scalars[-1]
@@ -91,7 +98,7 @@ class Builder:
     # Control
 
     @contextmanager
-    def loop(self, trips: Index, parallel: bool = False) -> Iterator[Index]:
+    def loop(self, trips: Index, parallel: bool = False, unrolled: bool = False) -> Iterator[Index]:
         """Count from 0 to `trips`. The parallel loop shares its iterations among threads."""
         if parallel:
             self._tasks = trips
@@ -103,7 +110,7 @@ class Builder:
         counter = self._fresh("i", int64, 1, len(self._blocks) - 1)
         yield self.as_index(counter, 0, ix.bounds(trips)[1] - 1)
         body = self._blocks.pop().statements
-        self._blocks[-1].statements.append(Loop(counter, count, parallel, body))
+        self._blocks[-1].statements.append(Loop(counter, count, parallel, body, unrolled))
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
@@ -111,6 +118,9 @@ class Builder:
         yield
         body = self._blocks.pop().statements
         self._blocks[-1].statements.append(If(condition, body))
+
+    def barrier(self, whole_block: bool = True) -> None:
+        self._blocks[-1].statements.append(Barrier(whole_block))
 
     def accumulator(self, initial: Value) -> Value:
         accumulator = self._fresh("acc", initial.dtype, initial.lanes, len(self._blocks) - 1)
@@ -143,6 +153,9 @@ class Builder:
 
     def store(self, memory: Memory, offset: Value, value: Value, mask: Value | None = None) -> None:
         self._blocks[-1].statements.append(Store(memory, offset, value, mask))
+
+    def atomic_add(self, memory: Memory, offset: Value, value: Value) -> None:
+        self._blocks[-1].statements.append(Store(memory, offset, value, None, adds=True))
 
     def prefetch(self, memory: Memory, offset: Value) -> None:
         self._here(Instruction.PREFETCH, bool_, 1, (offset,), memory)
@@ -182,13 +195,15 @@ class Builder:
     def bitcast(self, x: Value, dtype: DType) -> Value:
         return self._shared(Instruction.BITCAST, dtype, x.lanes, (x,))
 
-    def call(self, function: str, *operands: Value) -> Value:
+    def call(self, function: str, *operands: Value, dtype: DType | None = None) -> Value:
         """A C math function on each lane. It stays in its block, which may be a rare path."""
         lanes = max(x.lanes for x in operands)
         spread = tuple(self.splat(x, lanes) for x in operands)
         depth = len(self._blocks) - 1
         floor = depth if self._blocks[depth].conditional else 0
-        return self._shared(Instruction.CALL, operands[0].dtype, lanes, spread, function, floor)
+        return self._shared(
+            Instruction.CALL, dtype or operands[0].dtype, lanes, spread, function, floor
+        )
 
     # Lanes
 
@@ -211,7 +226,22 @@ class Builder:
     def any(self, flags: Value) -> Value:
         return flags if flags.lanes == 1 else self._shared(Instruction.ANY, bool_, 1, (flags,))
 
+    # GPU threads
+
+    def thread(self) -> Value:
+        return self._shared(Instruction.THREAD, int64, 1, ())
+
+    def exchange(self, x: Value, lane: Value) -> Value:
+        return self._here(Instruction.EXCHANGE, x.dtype, 1, (x, lane))
+
+    def mma(self, c: Value, a: Value, b: Value) -> Value:
+        return self._here(Instruction.MMA, c.dtype, c.lanes, (c, a, b))
+
     # Indices
+
+    def named(self, index: Index, high: Index) -> Index:
+        """Compute an index that is known to lie in `0..high`, and go on with it as one variable."""
+        return self.as_index(self.index(index), 0, high)
 
     def as_index(self, value: Value, low: Index, high: Index) -> Index:
         """Let an int64 value that lies in `low..high` take part in index arithmetic."""
@@ -235,14 +265,22 @@ class Builder:
         parts.sort(key=lambda part: (part.lanes, part.constant is not None, self._depth(part)))
         total = parts[0] if parts else constant(0, int64)
         for part in parts[1:]:
-            total = self.add(total, part)
+            total = self._on_indices(Instruction.OFFSET, total, part)
         return total
+
+    def _on_indices(self, op: Instruction, a: Value, b: Value) -> Value:
+        lanes = max(a.lanes, b.lanes)
+        return self._shared(op, int64, lanes, (self.splat(a, lanes), self.splat(b, lanes)))
 
     def _monomial(self, atoms: ix.Monomial, coefficient: int) -> Value:
         factors = sorted(map(self._atom, atoms), key=self._depth)
         total = constant(coefficient, int64)
         for factor in factors:
-            total = factor if total.constant == 1 else self.mul(factor, total)
+            total = (
+                factor
+                if total.constant == 1
+                else self._on_indices(Instruction.SCALE, factor, total)
+            )
         return total
 
     def _atom(self, atom: ix.Atom) -> Value:
@@ -255,10 +293,9 @@ class Builder:
 
     def _division(self, atom: ix.Division) -> Value:
         dividend, divisor = self.index(atom.dividend), self.index(atom.divisor)
-        divisor = self.splat(divisor, dividend.lanes)
         if ix.provably_at_most(0, atom.dividend):
             op = Instruction.MODULUS if atom.is_remainder else Instruction.QUOTIENT
-            return self._shared(op, int64, dividend.lanes, (dividend, divisor))
+            return self._on_indices(op, dividend, divisor)
         left = self.apply(Op.FMOD, dividend, divisor)
         negative = self.less(left, 0)
         if atom.is_remainder:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from aakaar.runtime.buffers import pool
+
+if TYPE_CHECKING:
+    from aakaar.runtime.cuda.gpu import Gpu
 
 
 class _Counters:
@@ -16,15 +19,20 @@ class _Counters:
 
 
 counters = _Counters()
+gpus: list[Gpu] = []  # those that have been used
 
 
 class Stats(NamedTuple):
-    kernels_compiled: int  # by LLVM; those loaded from disk do not count
+    kernels_compiled: int  # by LLVM or NVRTC; those loaded from disk do not count
     kernels_run: int
     plans_built: int
     bytes_moved: int  # read and written by the kernels that ran, each element counted once a kernel
-    bytes_in_use: int
-    peak_bytes: int
+    bytes_in_use: int  # on all devices
+    peak_bytes: int  # the sum of each device's peak
+
+
+def bytes_in_use() -> int:
+    return pool.bytes_in_use + sum([gpu.bytes_in_use for gpu in gpus])
 
 
 def stats() -> Stats:
@@ -34,6 +42,6 @@ def stats() -> Stats:
         counters.kernels_run,
         counters.plans_built,
         counters.bytes_moved,
-        pool.bytes_in_use,
-        pool.peak_bytes,
+        bytes_in_use(),
+        pool.peak_bytes + sum(gpu.peak_bytes for gpu in gpus),
     )

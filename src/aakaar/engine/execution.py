@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from aakaar.engine import cells, settings
-from aakaar.engine.counters import counters
-from aakaar.engine.pending import FAILED, SEEN, WRITE, Complaint, Pending
+from aakaar.engine.counters import counters, gpus
+from aakaar.engine.failures import Unconfirmed, fail
+from aakaar.engine.pending import SEEN, Pending
 from aakaar.engine.plans import Binding, bind
 from aakaar.engine.trace import Trace
-from aakaar.ir.ops import Kind, Op
+from aakaar.ir.ops import Op
 from aakaar.ir.plan import CheckFailed
-from aakaar.runtime.buffers import Buffer
 
+_unconfirmed: dict[int, Unconfirmed] = {}  # by device
 lock = threading.RLock()
 
 if hasattr(os, "register_at_fork"):
@@ -25,54 +26,65 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def compute(roots: Iterable[Pending], keep_all: bool = False) -> None:
+def compute(roots: Sequence[Pending], keep_all: bool = False) -> None:
     """Give each root its buffer. With `keep_all`, do so too for whatever is held on the way."""
     with lock:
-        waiting = [root for root in roots if root.op is not Op.INPUT]
-        if not waiting:
-            return
-        trace = Trace(waiting)
-        binding = bind(trace, keep_all, settings.current.options, settings.get_num_threads())
-        runnable, nodes = binding.runnable, trace.nodes
-        inputs = [nodes[number].data for number in binding.inputs]
-        outputs = runnable.allocate(inputs)
-        outcome: list[int] = []
-        try:
-            runnable.run(inputs + outputs, [nodes[n].data for n in binding.scalars], outcome)
+        for device in sorted({root.device for root in roots}):
+            confirm(device)
+            waiting = [x for x in roots if x.device == device and x.op is not Op.INPUT]
+            if waiting:
+                _run(waiting, keep_all)
+
+
+def confirm(device: int) -> None:
+    """Raise the error, if there is one, of the last plan that was started on a device."""
+    if device in _unconfirmed:
+        _unconfirmed.pop(device).confirm()
+
+
+def wait_for_gpus() -> None:
+    with lock:
+        for gpu in gpus:
+            confirm(gpu.index + 1)
+            gpu.synchronize()
+
+
+def _run(roots: list[Pending], keep_all: bool, unpin: bool = True) -> None:
+    trace = Trace(roots)
+    binding = bind(trace, keep_all, settings.current.options, settings.get_num_threads())
+    runnable, nodes = binding.runnable, trace.nodes
+    if unpin and binding.retention.pinned and (readers := _small_readers(nodes, binding)):
+        del trace, nodes
+        return _run([*roots, *readers], keep_all, unpin=False)
+    inputs = [nodes[number].data for number in binding.inputs]
+    outputs = runnable.allocate(inputs)
+    outcome: list[int] = []
+    try:
+        checks = runnable.run(inputs + outputs, [nodes[n].data for n in binding.scalars], outcome)
+        if checks is not None:
+            _unconfirmed[nodes[0].device] = Unconfirmed(checks, nodes, binding.retention.outputs)
+        _settle(nodes, binding, outputs)
+    except CheckFailed as failure:
+        raise fail(nodes[failure.label], failure, roots) from None
+    except BaseException:
+        if outcome == [0]:  # interrupted, but inputs may have been overwritten already
             _settle(nodes, binding, outputs)
-        except CheckFailed as failure:
-            raise _fail(nodes[failure.label], failure, waiting) from None
-        except BaseException:
-            if outcome == [0]:  # interrupted, but inputs may have been overwritten already
-                _settle(nodes, binding, outputs)
-            raise
-        counters.kernels_run += runnable.kernel_count
-        counters.bytes_moved += runnable.bytes_moved
+        raise
+    counters.kernels_run += runnable.kernel_count
+    counters.bytes_moved += runnable.bytes_moved
 
 
-def _settle(nodes: list[Pending], binding: Binding, outputs: list[Buffer]) -> None:
+def _settle(nodes: list[Pending], binding: Binding, outputs: list[object]) -> None:
     for number in binding.retention.passed:
         nodes[number].state |= SEEN
     for number, buffer in zip(binding.retention.outputs, outputs, strict=True):
         nodes[number].settle(buffer)
 
 
-def _fail(check: Pending, failure: CheckFailed, roots: list[Pending]) -> Exception:
-    """Undo every pending write that depends on the check, and all of an optimizer's step."""
-    trace = Trace([*roots, *cells.written.pending()])
-    spoiled = {check}
-    for node in map(trace.nodes.__getitem__, trace.order()):
-        if node.op.kind is Kind.OPTIMIZER or not spoiled.isdisjoint(node.operands):
-            spoiled.add(node)
-    for node in spoiled:
-        if node.state & WRITE:
-            node.op, node.operands, node.attribute = Op.COPY, node.operands[:1], None
-        elif node.op is Op.RESULT:  # a failed backward pass adds nothing to any gradient
-            zero = Pending(Op.SCALAR, node.dtype, (), data=0.0)
-            node.op, node.operands, node.attribute = Op.FULL, (zero,), None
-        else:
-            node.state |= FAILED
-    complaint: Complaint = check.data
-    return complaint.error(
-        f"{complaint.message.format(failure.value)} (built at {complaint.origin})"
-    )
+def _small_readers(nodes: list[Pending], binding: Binding) -> list[Pending]:
+    """The pending tensors that are quicker to compute than their input would be to copy."""
+    pinned = {nodes[number] for number in binding.retention.pinned}
+    held = Trace([*cells.created.pending(), *cells.written.pending()])
+    reached = held.totals({n: node.nbytes for n, node in enumerate(held.nodes) if node in pinned})
+    pairs = zip(held.nodes[: held.root_count], reached, strict=False)
+    return [node for node, nbytes in pairs if 2 * node.nbytes < nbytes]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 from typing import Any, NamedTuple
@@ -9,13 +10,14 @@ from typing import Any, NamedTuple
 from aakaar.engine.counters import counters
 from aakaar.ir.dtypes import DType
 from aakaar.ir.ops import Op
-from aakaar.runtime.buffers import Buffer
 
 # Bits of `Pending.state`.
 SAVED = 1  # gradient history holds it and its operands
 SEEN = 2  # a plan has computed it in passing, without keeping the result
 WRITE = 4  # it is the new value of a tensor whose old value is its first operand
 FAILED = 8  # it depends on a check whose failure has been raised
+
+CPU = 0  # a device is a number: GPU n is n + 1
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -32,6 +34,7 @@ class Pending:
         "attribute",
         "data",
         "depth",
+        "device",
         "dtype",
         "op",
         "operands",
@@ -48,6 +51,7 @@ class Pending:
         attribute: Any = None,
         data: Any = None,
         depth: int = 0,
+        device: int = CPU,
     ) -> None:
         self.op = op
         self.dtype = dtype
@@ -56,9 +60,14 @@ class Pending:
         self.attribute = attribute
         self.data = data
         self.depth = depth
+        self.device = device
         self.state = 0
 
-    def settle(self, buffer: Buffer) -> None:
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def settle(self, buffer: object) -> None:
         self.data = buffer
         self.op = Op.INPUT
         self.attribute = None

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from aakaar.codegen.cpu.emitter import emit
-from aakaar.codegen.cpu.lowering import lower
-from aakaar.codegen.cpu.target import Target
+from aakaar.engine.backends import Generator
 from aakaar.engine.settings import Options
 from aakaar.ir.graph import Graph
 from aakaar.ir.index import Index
@@ -15,11 +13,11 @@ from aakaar.ir.kernel import Kernel
 from aakaar.ir.loops import Program
 from aakaar.ir.plan import Plan
 from aakaar.passes.autodiff import differentiate
+from aakaar.passes.copies import give_memory, take_snapshots
 from aakaar.passes.decompose import decompose
 from aakaar.passes.fuse import Group, fuse
 from aakaar.passes.memory import plan_memory
 from aakaar.passes.simplify import simplify
-from aakaar.passes.stages import give_memory
 
 
 class Compilation(NamedTuple):
@@ -37,7 +35,7 @@ def compile_graph(
 ) -> Compilation:
     """From a captured graph to a plan. `guards` is the list that the graph's symbols add to."""
     primitive = to_primitives(graph)
-    optimized = give_memory(simplify(primitive))
+    optimized = give_memory(take_snapshots(simplify(primitive)))
     groups = fuse(optimized, merge=options.fuse)
     plan = plan_memory(groups, optimized.outputs, spare_inputs, guards)
     if options.verify:
@@ -52,11 +50,11 @@ def compile_graph(
     return Compilation(optimized, groups, plan)
 
 
-def compile_kernel(kernel: Kernel, target: Target, options: Options) -> tuple[Program, str]:
+def compile_kernel(kernel: Kernel, generator: Generator, options: Options) -> tuple[Program, str]:
     """From one kernel of a plan to its loops and their source text."""
-    program = lower(kernel, target)
+    program = generator.lower(kernel)
     if options.verify:
         from aakaar.ir import verify
 
         verify.verify_program(program)
-    return program, emit(program, target)
+    return program, generator.emit(program)

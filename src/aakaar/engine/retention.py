@@ -6,7 +6,7 @@ write to memory. Leaving it pending costs computing it again, and keeps its inpu
 - a matrix product that is still needed is always kept;
 - a result that the user holds is kept if it was costly, but not if broadcasting has made it larger
   than any real tensor of the graph;
-- a cheap one is left pending, once: a graph that repeats work, or that trains, keeps them all;
+- a cheap one is left pending, once: a graph that repeats work, trains or writes keeps them all;
 - what only gradient history holds is recomputed, from the products, in the backward pass.
 """
 
@@ -19,7 +19,9 @@ from aakaar.engine.pending import SAVED, SEEN
 from aakaar.engine.trace import Trace
 from aakaar.ir.ops import MATRIX_PRODUCTS, Kind, Op
 
+COSTLY_COPY = 1 << 20  # bytes
 _COSTLY = (Kind.ANCHOR, Kind.COMPOSITE, Kind.OPTIMIZER)
+_THOROUGH = (Op.BACKWARD, Op.UPDATE)
 _CREATIONS = (Op.FULL, Op.ARANGE, Op.LINSPACE, Op.UNIFORM, Op.NORMAL)
 
 
@@ -27,6 +29,7 @@ class Retention(NamedTuple):
     outputs: tuple[int, ...]
     spare_inputs: frozenset[int]  # positions among the inputs
     passed: tuple[int, ...]  # nodes to mark as seen
+    pinned: tuple[int, ...]  # large inputs that a write must copy, as something else reaches them
 
 
 def _user_references(trace: Trace, outside: list[int], operands: list[list[int]]) -> list[int]:
@@ -42,7 +45,7 @@ def retain(trace: Trace, keep_all: bool = False) -> Retention:
     nodes, operands, order = trace.nodes, trace.operands(), trace.order()
     outside = trace.outside_references()
     by_user = _user_references(trace, outside, operands)
-    keep_all = keep_all or any(node.state & SEEN or node.op is Op.BACKWARD for node in nodes)
+    keep_all = keep_all or any(node.state & SEEN or node.op in _THOROUGH for node in nodes)
     largest = max(
         math.prod(node.shape)
         for number, node in enumerate(nodes)
@@ -80,4 +83,10 @@ def retain(trace: Trace, keep_all: bool = False) -> Retention:
         for operand in operands[number]:
             reachable[operand] = True
     spare = (slot for slot, number in enumerate(trace.numbers(Op.INPUT)) if not reachable[number])
-    return Retention(tuple(sorted(outputs)), frozenset(spare), tuple(passed))
+    bases = (operands[number][0] for number in trace.numbers(Op.UPDATE))
+    pinned = (
+        n
+        for n in bases
+        if nodes[n].op is Op.INPUT and reachable[n] and nodes[n].nbytes >= COSTLY_COPY
+    )
+    return Retention(tuple(sorted(outputs)), frozenset(spare), tuple(passed), tuple(pinned))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from aakaar.engine.pending import Pending
 from aakaar.ir.graph import Graph, Node
@@ -96,6 +96,13 @@ class Trace:
                     entered[operand] = True
                     path.append(operand)
         return order
+
+    def totals(self, weights: Mapping[int, int]) -> list[int]:
+        """For each node, the weights of the nodes that it needs, counted once a path but capped."""
+        totals, operands, cap = [0] * len(self.nodes), self.operands(), sum(weights.values())
+        for n in self.order():
+            totals[n] = min(cap, weights.get(n, 0) + sum(totals[x] for x in set(operands[n])))
+        return totals
 
     def graph(self, outputs: Sequence[int], shapes: Sequence[Shape] | None = None) -> Graph:
         """The graph IR of these nodes, with `shapes` in place of theirs if given."""

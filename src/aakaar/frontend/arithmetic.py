@@ -60,6 +60,12 @@ def _dividing(name: str, op: Op, input: Operand, other: Operand) -> Tensor:
 
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode is None:
+        if (
+            isinstance(input, int | float)
+            and isinstance(other, handle.Tensor)
+            and other.dtype.is_half
+        ):
+            return mul(reciprocal(other), input)  # as in PyTorch: the number may not fit a half
         return binary("div", Op.DIV, input, other, floating=True)
     if rounding_mode == "floor":
         return _dividing("div", Op.FLOOR_DIVIDE, input, other)

@@ -6,17 +6,19 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aakaar.engine import cells
-from aakaar.engine.budget import AUDIT_MASK, LONG, audit
-from aakaar.engine.pending import Pending
-from aakaar.frontend import handle
+from aakaar.engine.budget import LONG, cut_long_chain
+from aakaar.engine.pending import CPU, Pending
+from aakaar.frontend import devices, handle
 from aakaar.frontend.history import History, mode
 from aakaar.ir.dtypes import DType, Number, coerce, int64
-from aakaar.ir.ops import Op
+from aakaar.ir.ops import Kind, Op
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
 
 Dims = tuple[int, ...]
+# A tensor, and a list that gets a stand-in for it if `x.data = y` gives it other memory.
+Link = tuple["Tensor", list["Tensor"]]
 _SCALAR = Op.SCALAR
 _new = object.__new__
 _register = cells.created.add
@@ -34,21 +36,37 @@ class Step(NamedTuple):
 class View(NamedTuple):
     """How a tensor aliases another. Strides and offset are in elements of the owner's memory.
 
-    `source` owns the memory, or is a detached alias of the owner. A detached alias shares values
+    The source owns the memory, or is a detached alias of the owner. A detached alias shares values
     with its source but has a gradient history of its own.
     """
 
-    source: Tensor
+    link: Link
     steps: tuple[Step, ...]
     shape: Dims
     strides: Dims
     offset: int
     is_detached: bool = False
 
+    @property
+    def source(self) -> Tensor:
+        tensor, successor = self.link
+        return successor[0] if successor else tensor
 
-def scalar(value: Number, dtype: DType = int64) -> Pending:
-    """A number that reaches its kernel as an argument, so a new value compiles nothing."""
-    return Pending(_SCALAR, dtype, (), (), None, coerce(value, dtype))
+
+def link_to(tensor: Tensor) -> Link:
+    try:
+        return tensor, tensor._successor
+    except AttributeError:
+        tensor._successor = []
+        return tensor, tensor._successor
+
+
+def scalar(value: Number, dtype: DType = int64, device: int = CPU) -> Pending:
+    """A number that reaches its kernel as an argument, so a new value compiles nothing.
+
+    It suits any device, so `device` matters only to an op that has no other operand.
+    """
+    return Pending(_SCALAR, dtype, (), (), None, coerce(value, dtype), 0, device)
 
 
 def wrap(node: Pending, history: History | None = None) -> Tensor:
@@ -82,11 +100,9 @@ def replay(
     steps: Sequence[Step], node: Pending, history: History | None
 ) -> tuple[Pending, History | None]:
     for op, shape, attribute, argument in steps:
-        if argument is None:
-            node = Pending(op, node.dtype, shape, (node,), attribute, None, node.depth)
-        else:
-            depth = max(node.depth, argument.depth)
-            node = Pending(op, node.dtype, shape, (node, argument), attribute, None, depth)
+        operands, depth = ((node,), 0) if argument is None else ((node, argument), argument.depth)
+        depth = max(depth, node.depth)
+        node = Pending(op, node.dtype, shape, operands, attribute, None, depth, node.device)
         if history is not None:
             history = History(node, (history,) if argument is None else (history, None))
     return node, history
@@ -101,7 +117,7 @@ def build(
     kind: type[Pending] = Pending,
 ) -> tuple[Pending, History | None]:
     """The node for an op, and its history if it needs one."""
-    nodes, parents, depth, is_tracked = [], [], 0, False
+    nodes, parents, depth, device, is_tracked = [], [], 0, CPU, False
     for operand in operands:
         if isinstance(operand, Pending):
             node, parent = operand, None
@@ -115,10 +131,24 @@ def build(
             is_tracked = True
         if node.depth > depth:
             depth = node.depth
-    node = kind(op, dtype, shape, tuple(nodes), attribute, None, depth + 1)
+        if node.device:
+            device = node.device
+    if device and any(node.device != device and node.op is not _SCALAR for node in nodes):
+        return build(op, dtype, shape, [_beside(op, x, device) for x in operands], attribute, kind)
+    node = kind(op, dtype, shape, tuple(nodes), attribute, None, depth + 1, device)
     if is_tracked and dtype.is_floating_point and mode.enabled:
         return node, History(node, tuple(parents))
     return node, None
+
+
+def _beside(op: Op, operand: Tensor | Pending, device: int) -> Tensor | Pending:
+    """As in PyTorch, a CPU tensor with no dimensions may join an elementwise op on a GPU."""
+    if isinstance(operand, Pending) or operand._device == device:
+        return operand
+    is_elementwise = op.kind in (Kind.ELEMENTWISE, Kind.POINTWISE_COMPOSITE)
+    if operand.shape or operand._device != CPU or not is_elementwise:
+        raise devices.mismatch(op.label, operand._device, device)
+    return operand.to(devices.named(device))
 
 
 def record(
@@ -137,8 +167,8 @@ def publish(node: Pending, history: History | None) -> Tensor:
     """A tensor for the user to hold."""
     tensor = wrap(node, history)
     _register(tensor)
-    if not node.depth & AUDIT_MASK or node.depth >= LONG:
-        audit(node)
+    if node.depth >= LONG:
+        cut_long_chain(node)
     return tensor
 
 

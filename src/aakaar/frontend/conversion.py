@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from aakaar.engine.execution import compute
-from aakaar.frontend import arguments, devices, handle, views
+from aakaar.frontend import arguments, devices, handle, transfers
 from aakaar.frontend.devices import Device
 from aakaar.frontend.promotion import pointwise
-from aakaar.ir.arrays import Array, from_storage, storage_type
+from aakaar.ir.arrays import Array, from_storage
 from aakaar.ir.dtypes import DType
 from aakaar.ir.ops import Op
 
@@ -31,27 +30,29 @@ def to(
     Returns the tensor itself if nothing has to change, unless `copy` is set.
     """
     if isinstance(device, DType):
-        dtype = device
+        device, dtype = None, device
     elif isinstance(device, handle.Tensor):
-        dtype = device.dtype
-    else:
-        devices.require("to", device)
-        dtype = arguments.dtype_argument("to", dtype, input.dtype)
+        dtype, device = device.dtype, device.device
+    dtype, result = arguments.dtype_argument("to", dtype, input.dtype), input
+    if device is not None and (number := devices.resolve(device)) != input._device:
+        result = transfers.moved(input, number)
     if dtype is not input.dtype:
-        return pointwise("to", Op.CAST, dtype, (input,))
-    return input.clone() if copy else input
+        result = pointwise("to", Op.CAST, dtype, (result,))
+    return input.clone() if copy and result is input else result
+
+
+def cuda(input: Tensor, device: Device | int = None, non_blocking: bool = False) -> Tensor:
+    """The tensor on a GPU: by default the one that it is on, or else the first."""
+    if device is None and input.is_cuda:
+        return input
+    return to(
+        input, devices.device("cuda", device) if isinstance(device, int) else device or "cuda"
+    )
 
 
 def numpy(input: Tensor) -> Array:
     """A copy of the values. NumPy has no bfloat16, so that type gives float32."""
-    view = views.rooted(input)
-    node = view.source._node  # this reference keeps other threads from overwriting the buffer
-    if 0 in view.shape:
-        stored = np.empty(view.shape, storage_type(node.dtype))
-    else:
-        compute([node])
-        stored = node.data.array(storage_type(node.dtype), view.shape, view.strides, view.offset)
-    return from_storage(stored.copy(), node.dtype)
+    return from_storage(transfers.to_host(input), input.dtype)
 
 
 def tolist(input: Tensor) -> Any:

@@ -8,15 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from aakaar.engine.pending import Pending
-from aakaar.frontend import arguments, devices, handle, layout, promotion
-from aakaar.frontend.capture import Dims, record, scalar, wrap
+from aakaar.frontend import arguments, devices, handle, layout, promotion, transfers
+from aakaar.frontend.capture import Dims, record, scalar
 from aakaar.frontend.devices import Device
 from aakaar.ir import dtypes
-from aakaar.ir.arrays import Array, storage_type, to_storage
+from aakaar.ir.arrays import Array, to_storage
 from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.ops import Op
-from aakaar.runtime.buffers import Buffer, capacity_for
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
@@ -24,8 +22,7 @@ if TYPE_CHECKING:
 Size = int | Sequence[int]
 
 
-def placed(name: str, tensor: Tensor, device: Device, requires_grad: bool) -> Tensor:
-    devices.require(name, device)
+def as_leaf(tensor: Tensor, requires_grad: bool) -> Tensor:
     return tensor.requires_grad_() if requires_grad else tensor
 
 
@@ -46,10 +43,8 @@ def _as_array(name: str, data: object) -> tuple[Array, DType]:
     return array, dtypes.float32 if dtype is dtypes.float64 and not is_typed else dtype
 
 
-def _copied(array: Array, dtype: DType) -> Tensor:
-    buffer = Buffer(capacity_for(array.size * dtype.itemsize))
-    buffer.array(storage_type(dtype), array.shape)[...] = to_storage(array, dtype)
-    return wrap(Pending(Op.INPUT, dtype, array.shape, data=buffer))
+def _copied(array: Array, dtype: DType, device: Device) -> Tensor:
+    return transfers.from_host(to_storage(array, dtype), dtype, devices.resolve(device))
 
 
 def tensor(
@@ -57,8 +52,8 @@ def tensor(
 ) -> Tensor:
     """A copy of `data`. Python floats give float32 and ints int64; an array keeps its type."""
     if isinstance(data, handle.Tensor):
-        result = data.detach().to(arguments.dtype_argument("tensor", dtype, data.dtype), copy=True)
-        return placed("tensor", result, device, requires_grad)
+        result = data.detach().to(device, dtype, copy=True)
+        return as_leaf(result, requires_grad)
     array, natural = _as_array("tensor", data)
     dtype = arguments.dtype_argument("tensor", dtype, natural)
     if (
@@ -67,8 +62,8 @@ def tensor(
         and not isinstance(data, np.ndarray)
     ):
         for end in (array.min(), array.max()):
-            promotion.stored("tensor", end, dtype)
-    return placed("tensor", _copied(array, dtype), device, requires_grad)
+            promotion.check_fits("tensor", end.item(), dtype)
+    return as_leaf(_copied(array, dtype, device), requires_grad)
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: Device = None) -> Tensor:
@@ -82,14 +77,16 @@ def from_numpy(array: Array, requires_grad: bool = False, *, device: Device = No
     """A copy of `array`: unlike PyTorch's, it does not follow later changes."""
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, not {type(array).__name__}")
-    return placed("from_numpy", _copied(*_as_array("from_numpy", array)), device, requires_grad)
+    return as_leaf(_copied(*_as_array("from_numpy", array), device), requires_grad)
 
 
 def _filled(
-    name: str, size: Sequence[Size], value: Number, dtype: DType | None, default: DType
+    name: str, size: Sequence[Size], value: Number, dtype: DType | None, device: Device
 ) -> Tensor:
-    dtype = arguments.dtype_argument(name, dtype, default)
-    filling = promotion.stored(name, arguments.number(name, value), dtype)
+    value = arguments.number(name, value)
+    dtype = arguments.dtype_argument(name, dtype, promotion.number_type(value))
+    promotion.check_fits(name, value, dtype)
+    filling = scalar(value, dtype, devices.resolve(device))
     return record(Op.FULL, dtype, arguments.shape_argument(name, size), (filling,))
 
 
@@ -101,29 +98,26 @@ def full(
     device: Device = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    natural = promotion.number_type(arguments.number("full", fill_value))
-    return placed(
-        "full", _filled("full", (size,), fill_value, dtype, natural), device, requires_grad
-    )
+    return as_leaf(_filled("full", (size,), fill_value, dtype, device), requires_grad)
 
 
 def zeros(
     *size: Size, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
-    return placed("zeros", _filled("zeros", size, 0, dtype, dtypes.float32), device, requires_grad)
+    return as_leaf(_filled("zeros", size, 0.0, dtype, device), requires_grad)
 
 
 def ones(
     *size: Size, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
-    return placed("ones", _filled("ones", size, 1, dtype, dtypes.float32), device, requires_grad)
+    return as_leaf(_filled("ones", size, 1.0, dtype, device), requires_grad)
 
 
 def empty(
     *size: Size, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
     """A tensor to be overwritten. It holds zeros, which cost nothing unless they are read."""
-    return placed("empty", _filled("empty", size, 0, dtype, dtypes.float32), device, requires_grad)
+    return as_leaf(_filled("empty", size, 0.0, dtype, device), requires_grad)
 
 
 def _in_layout_of(model: Tensor, made: Tensor) -> Tensor:
@@ -143,8 +137,10 @@ def full_like(
     requires_grad: bool = False,
 ) -> Tensor:
     model = arguments.tensor_argument("full_like", input)
-    made = _filled("full_like", (model.shape,), fill_value, dtype, model.dtype)
-    return placed("full_like", _in_layout_of(model, made), device, requires_grad)
+    made = _filled(
+        "full_like", (model.shape,), fill_value, dtype or model.dtype, device or model.device
+    )
+    return as_leaf(_in_layout_of(model, made), requires_grad)
 
 
 def zeros_like(
@@ -179,8 +175,13 @@ def arange(
     dtype = arguments.dtype_argument("arange", dtype, dtypes.int64 if is_whole else dtypes.float32)
     count = -int((start - end) // step) if is_whole else math.ceil((end - start) / step)
     exact = dtypes.float64 if dtype.is_floating_point and not is_whole else dtypes.int64
-    result = record(Op.ARANGE, dtype, (count,), (scalar(start, exact), scalar(step, exact)))
-    return placed("arange", result, device, requires_grad)
+    result = record(
+        Op.ARANGE,
+        dtype,
+        (count,),
+        (scalar(start, exact, devices.resolve(device)), scalar(step, exact)),
+    )
+    return as_leaf(result, requires_grad)
 
 
 def linspace(
@@ -195,8 +196,11 @@ def linspace(
     """`steps` evenly spaced values, with both ends."""
     shape: Dims = arguments.shape_argument("linspace", (steps,))
     dtype = arguments.dtype_argument("linspace", dtype, dtypes.float32)
-    ends = [scalar(arguments.number("linspace", value), dtypes.float64) for value in (start, end)]
-    return placed("linspace", record(Op.LINSPACE, dtype, shape, ends), device, requires_grad)
+    ends = [
+        scalar(arguments.number("linspace", value), dtypes.float64, devices.resolve(device))
+        for value in (start, end)
+    ]
+    return as_leaf(record(Op.LINSPACE, dtype, shape, ends), requires_grad)
 
 
 def eye(
@@ -208,6 +212,6 @@ def eye(
     requires_grad: bool = False,
 ) -> Tensor:
     rows, columns = arguments.shape_argument("eye", (n, n if m is None else m))
-    diagonal = arange(rows)[:, None] == arange(columns)
+    diagonal = arange(rows, device=device)[:, None] == arange(columns, device=device)
     dtype = arguments.dtype_argument("eye", dtype, dtypes.float32)
-    return placed("eye", diagonal.to(dtype), device, requires_grad)
+    return as_leaf(diagonal.to(dtype), requires_grad)

@@ -1,6 +1,12 @@
-"""Where a tensor lives."""
+"""Where a tensor lives. Inside the package a device is a number: 0 for the CPU, n + 1 for GPU n."""
 
 from __future__ import annotations
+
+import functools
+
+from aakaar.engine.backends import backend_for
+from aakaar.engine.execution import lock
+from aakaar.engine.pending import CPU
 
 
 class device:
@@ -14,6 +20,8 @@ class device:
         kind, colon, suffix = str(type).partition(":")
         if kind not in ("cpu", "cuda", "gpu") or (colon and not suffix.isdecimal()):
             raise RuntimeError(f"device: expected 'cpu', 'cuda' or 'cuda:N', not {type!r}")
+        if index is not None and (colon or not isinstance(index, int) or index < 0):
+            raise RuntimeError(f"device: {index!r} cannot be the index of {type!r}")
         self.type = "cpu" if kind == "cpu" else "cuda"
         self.index = int(suffix) if colon else index
 
@@ -24,20 +32,42 @@ class device:
         return f"device({str(self)!r})"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, str | device) and str(self) == str(other).replace("gpu", "cuda")
+        """With no index, "cuda" is the first GPU."""
+        try:
+            return isinstance(other, str | device) and _number(device(other)) == _number(self)
+        except RuntimeError:
+            return False
 
     def __hash__(self) -> int:
-        return hash(str(self))
+        return hash(str(self) if self.index else self.type)
 
 
 Device = device | str | None
-CPU = device("cpu")
 
 
-def require(name: str, wanted: Device) -> None:
-    """Raise unless tensors can be put on `wanted`."""
-    if wanted is not None and device(wanted).type != "cpu":
-        raise RuntimeError(
-            f"{name}: cannot use the device {str(wanted)!r}: this version of aakaar has no CUDA "
-            "back end. Use device='cpu'"
-        )
+def _number(wanted: device) -> int:
+    return CPU if wanted.type == "cpu" else (wanted.index or 0) + 1
+
+
+@functools.cache
+def named(number: int) -> device:
+    return device("cpu") if number == CPU else device("cuda", number - 1)
+
+
+def resolve(wanted: Device, default: int = CPU) -> int:
+    """The number of a device that can be used. If it cannot, the error says why."""
+    if wanted is None:
+        return default
+    number = _number(device(wanted))
+    with lock:
+        try:
+            backend_for(number)
+        except RuntimeError as error:
+            raise type(error)(f"cannot use the CUDA device {named(number)}: {error}") from None
+    return number
+
+
+def mismatch(name: str, a: int, b: int) -> RuntimeError:
+    return RuntimeError(
+        f"{name}: the tensors are on two devices, {named(a)} and {named(b)}; move one with to()"
+    )

@@ -1,31 +1,18 @@
-"""Leaves, their gradients, and `backward()`, which only records a request for the autodiff pass."""
+"""Which tensors require grad, and the gradients that leaves hold."""
 
 from __future__ import annotations
 
-import operator
-import threading
-import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from aakaar.engine import cells
-from aakaar.engine.execution import compute
-from aakaar.engine.pending import SAVED, Pending
-from aakaar.frontend import arguments, views, writes
-from aakaar.frontend.capture import current, publish
-from aakaar.frontend.history import History, Leaf, enable_grad, no_grad
+from aakaar.engine.pending import FAILED
+from aakaar.frontend import arguments, views
+from aakaar.frontend.capture import current
+from aakaar.frontend.history import History, Leaf, enable_grad
 from aakaar.ir.ops import Op
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
-
-
-class _Previous(threading.local):
-    results: tuple[weakref.ref[Pending], ...] = ()
-
-
-_previous = _Previous()
-_serial = operator.attrgetter("serial")
 
 
 def history_of(tensor: Tensor) -> History | None:
@@ -72,108 +59,44 @@ def _leaf(tensor: Tensor) -> Leaf:
     return tensor._leaf
 
 
+def set_data(tensor: Tensor, data: Tensor) -> None:
+    if tensor.requires_grad:
+        arguments.floating("data", data)
+    history, grad = history_of(tensor), get_grad(tensor)
+    is_alike = _kind(arguments.tensor_argument("data", data)) == _kind(tensor)
+    if not is_alike and not tensor.is_leaf:
+        raise RuntimeError(f"data: only a leaf that is {_kind(tensor)} can become {_kind(data)}")
+    views.rebind(tensor, data)
+    if not is_alike:
+        tensor._leaf = Leaf(tensor)
+        tensor._leaf.grad, history = grad, history and tensor._leaf
+    tensor._history = history
+
+
+def _kind(tensor: Tensor) -> str:
+    return f"{tensor.dtype.name} of {tensor.shape} on {tensor.device}"
+
+
 def get_grad(tensor: Tensor) -> Tensor | None:
-    return tensor._leaf.grad if hasattr(tensor, "_leaf") else None
+    return gradient_of(tensor._leaf) if hasattr(tensor, "_leaf") else None
+
+
+def gradient_of(leaf: Leaf) -> Tensor | None:
+    grad = leaf.grad
+    if (
+        grad is not None
+        and grad._view is None
+        and grad._node.op is Op.FULL
+        and grad._node.state & FAILED
+    ):
+        grad = leaf.grad = None  # all that it held came from a backward pass that failed
+    return grad
 
 
 def set_grad(tensor: Tensor, grad: Tensor | None) -> None:
-    if grad is not None:
-        found = (arguments.tensor_argument("grad", grad).dtype.name, grad.shape)
-        if found != (tensor.dtype.name, tensor.shape):
-            raise RuntimeError(
-                f"grad: a {tensor.dtype.name} tensor of {tensor.shape} cannot have a "
-                f"{found[0]} gradient of {found[1]}"
-            )
+    if grad is not None and _kind(arguments.tensor_argument("grad", grad)) != _kind(tensor):
+        raise RuntimeError(f"grad: expected {_kind(tensor)}, not {_kind(grad)}")
     _leaf(tensor).grad = grad
-
-
-def _seed(input: Tensor, gradient: Tensor | None) -> Pending:
-    if gradient is None:
-        if input.numel() != 1:
-            raise RuntimeError(
-                f"backward: a tensor of {input.shape} is not a scalar; sum it, or pass a gradient"
-            )
-        return Pending(Op.CONSTANT, input.dtype, input.shape, attribute=1.0)
-    if arguments.tensor_argument("backward", gradient).shape != input.shape:
-        raise RuntimeError(f"backward: the gradient has shape {gradient.shape}, not {input.shape}")
-    return current(gradient.detach().to(input.dtype))[0]
-
-
-def _ancestry(root: History) -> list[History]:
-    """The root first, each op before those that made its operands, and the leaves last."""
-    found, seen = [root], {root}
-    for history in found:
-        if not history.values and history.op is not Op.INPUT:
-            raise RuntimeError(
-                "backward: this graph's history was freed by an earlier backward(); "
-                "pass retain_graph=True to the first call to go through it a second time"
-            )
-        for parent in history.parents:
-            if parent is not None and parent not in seen:
-                seen.add(parent)
-                found.append(parent)
-    found.sort(key=_serial, reverse=True)
-    return found
-
-
-def _request(seed: Pending, ancestry: list[History]) -> Pending:
-    entries: dict[History | None, int | None] = {h: n for n, h in enumerate(ancestry)}
-    entries[None] = None
-    values = {seed: 0}
-    tape = [
-        (
-            history.op,
-            history.attribute,
-            tuple([values.setdefault(node, len(values)) for node in history.values]),
-            tuple([entries[parent] for parent in history.parents]),
-        )
-        for history in ancestry
-    ]
-    depth = max([node.depth for node in values]) + 1
-    return Pending(Op.BACKWARD, seed.dtype, (), tuple(values), tuple(tape), None, depth)
-
-
-def _finish_previous_pass() -> None:
-    """Cut a training loop that never reads anything at the same place in every step."""
-    waiting = [node for ref in _previous.results if (node := ref()) and node.op is Op.RESULT]
-    _previous.results = ()
-    if waiting:
-        compute([*cells.written.pending(), *waiting])
-
-
-def backward(
-    input: Tensor,
-    gradient: Tensor | None = None,
-    retain_graph: bool | None = None,
-    create_graph: bool = False,
-) -> None:
-    """Add the gradient of this tensor to `.grad` of every leaf that it was computed from."""
-    arguments.refuse("backward", create_graph=create_graph)
-    root = history_of(input)
-    if root is None:
-        raise RuntimeError("backward: this tensor does not require grad and has no grad_fn")
-    seed, ancestry = _seed(input, gradient), _ancestry(root)
-    _finish_previous_pass()
-    request = _request(seed, ancestry)
-    leaves = [history for history in ancestry if isinstance(history, Leaf)]
-    results = [
-        Pending(Op.RESULT, leaf.dtype, leaf.shape, (request,), number, None, request.depth)
-        for number, leaf in enumerate(leaves)
-    ]
-    request.data = _previous.results = tuple(map(weakref.ref, results))
-    if not retain_graph:
-        for history in ancestry:
-            if history.values:
-                history.values[0].state &= ~SAVED
-                history.values = history.parents = ()
-    for leaf, result in zip(leaves, results, strict=True):
-        if not leaf.is_active:
-            continue
-        if leaf.grad is None:
-            leaf.grad = publish(result, None)
-        else:
-            with no_grad():
-                writes.write("backward", leaf.grad, leaf.grad + publish(result, None))
 
 
 def clear(tensors: Iterable[Tensor], set_to_none: bool = True) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from aakaar.engine.cells import Cell
 from aakaar.frontend import (
     arithmetic,
+    backpropagation,
     conversion,
     creation,
     devices,
@@ -68,10 +69,11 @@ class Tensor(Cell):
     A tensor either owns a node or is a view of one that does.
     """
 
-    __slots__ = ("__dict__", "_history", "_leaf", "_view")
+    __slots__ = ("__dict__", "_history", "_leaf", "_successor", "_view")
     _view: View | None
     _history: History | None
     _leaf: Leaf
+    _successor: list[Tensor]  # see capture.Link
 
     __array_priority__ = 1000  # so that `array + tensor` comes here
 
@@ -97,7 +99,11 @@ class Tensor(Cell):
 
     @property
     def device(self) -> devices.device:
-        return devices.CPU
+        return devices.named(self._device)
+
+    @property
+    def _device(self) -> builtins.int:
+        return self._node.device if self._view is None else self._view.source._device
 
     @property
     def is_cuda(self) -> builtins.bool:
@@ -157,16 +163,14 @@ class Tensor(Cell):
 
     @property
     def data(self) -> Tensor:
-        """An alias with no gradient history. Assigning to it copies values of the same shape."""
+        """An alias with no gradient history. Assigning to it gives this tensor other memory."""
         return views.detach(self)
 
     @data.setter
     def data(self, value: Tensor) -> None:
-        if (value.dtype, value.shape) != (self.dtype, self.shape):
-            raise NotImplementedError("data: the new value must have the same type and shape")
-        indexing.setitem(views.detach(self), ..., value.detach())
+        gradients.set_data(self, value)
 
-    backward = gradients.backward
+    backward = backpropagation.backward
     requires_grad_ = gradients.requires_grad_
     detach = views.detach
 
@@ -214,7 +218,7 @@ class Tensor(Cell):
     numpy = to_numpy = conversion.numpy
     to_device = type_as = conversion.to
     cpu = _conversion("cpu")
-    cuda = gpu = _conversion("cuda")
+    cuda = gpu = conversion.cuda
     bool = _conversion(dtypes.bool_)
     byte = _conversion(dtypes.uint8)
     char = _conversion(dtypes.int8)
@@ -446,7 +450,14 @@ class Tensor(Cell):
         """Copies and pickles hold the values, and alias nothing."""
         if not self.is_leaf:
             raise RuntimeError("only a leaf can be copied or pickled; use detach() or clone()")
-        state = (type(self), self.numpy(), self.dtype, self.requires_grad, self.grad)
+        state = (
+            type(self),
+            self.numpy(),
+            self.dtype,
+            str(self.device),
+            self.requires_grad,
+            self.grad,
+        )
         return _restore, state, self.__dict__ or None
 
     def __pos__(self) -> Tensor:
@@ -454,10 +465,15 @@ class Tensor(Cell):
 
 
 def _restore(
-    kind: type[Tensor], values: Array, dtype: DType, requires_grad: bool, grad: Tensor | None
+    kind: type[Tensor],
+    values: Array,
+    dtype: DType,
+    device: str,
+    requires_grad: bool,
+    grad: Tensor | None,
 ) -> Tensor:
     tensor = object.__new__(kind)
-    tensor._become(creation.tensor(values, dtype=dtype))
+    tensor._become(creation.tensor(values, dtype=dtype, device=device))
     tensor.requires_grad, tensor.grad = requires_grad, grad
     return tensor
 

@@ -43,17 +43,39 @@ class History:
         return f"<{self.name()}>"
 
 
-class Leaf(History):
-    """Where a gradient ends up."""
+class End(History):
+    """Where one backward request stops, and gives a result."""
 
-    __slots__ = ("dtype", "grad", "is_active", "shape")
+    __slots__ = ("device", "dtype", "shape")
 
     def __init__(self, tensor: Tensor) -> None:
         self.op, self.attribute, self.values, self.parents = Op.INPUT, None, (), ()
-        self.serial = -next(_serials)  # leaves come last on a tape
-        self.dtype, self.shape = tensor.dtype, tensor.shape
+        self.serial = -next(_serials)  # ends come last on a tape
+        self.dtype, self.shape, self.device = tensor.dtype, tensor.shape, tensor._device
+
+
+class Leaf(End):
+    """Where a gradient is kept."""
+
+    __slots__ = ("grad", "is_active")
+
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__(tensor)
         self.grad: Tensor | None = None
         self.is_active = True
+
+
+class Crossing(End):
+    """A transfer. It ends one device's backward pass, and `source` starts another's."""
+
+    __slots__ = ("source", "source_device")
+
+    def __init__(self, tensor: Tensor, source: History, source_device: int) -> None:
+        super().__init__(tensor)
+        self.source, self.source_device = source, source_device
+
+    def name(self) -> str:
+        return "ToBackward"
 
 
 class _Mode(threading.local):

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from aakaar.engine.pending import Pending
-from aakaar.frontend import arguments, checks, creation, handle, views, writes
+from aakaar.engine.pending import CPU, Pending
+from aakaar.frontend import arguments, checks, creation, devices, handle, views, writes
 from aakaar.frontend.capture import Dims, Step, View, current, publish, through
 from aakaar.frontend.history import mode
 from aakaar.ir import dtypes
@@ -17,6 +17,9 @@ from aakaar.ir.ops import Op
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
     from aakaar.frontend.promotion import Operand
+
+
+_NOT_POSITIONS = (list, tuple, range, np.ndarray, slice, type(None), type(...))
 
 
 class _Key(NamedTuple):
@@ -40,8 +43,15 @@ def _item(item: Any) -> Any:
     return item.__index__()
 
 
+def _is_several(key: Any) -> bool:
+    """Whether `key` has an item for each dimension. PyTorch takes some short lists as tuples."""
+    if isinstance(key, list) and len(key) < 32:
+        return any(isinstance(i, (handle.Tensor, *_NOT_POSITIONS)) for i in key)
+    return isinstance(key, tuple)
+
+
 def _parse(input: Tensor, key: Any) -> _Key:
-    items = [i if type(i) is int else _item(i) for i in (key if type(key) is tuple else (key,))]
+    items = [i if type(i) is int else _item(i) for i in (key if _is_several(key) else (key,))]
     view = views.view_of(input)
     masks = [i for i in items if isinstance(i, handle.Tensor) and i.dtype is dtypes.bool_]
     skipped = len(view.shape) - sum(i is not None and i is not Ellipsis for i in items)
@@ -68,7 +78,7 @@ def _parse(input: Tensor, key: Any) -> _Key:
             span = range(*item.indices(view.shape[axis]))
             view = views.sliced(view, axis, span.start, len(span), span.step)
         else:
-            tensors[len(kept)] = item
+            tensors[len(kept)] = item.to(input.device) if item._device == CPU else item
             count = item.ndim if item.dtype is dtypes.bool_ else 1
         kept += range(axis, axis + count)
         axis += count
@@ -81,15 +91,17 @@ def _parse(input: Tensor, key: Any) -> _Key:
     return _Key(views.reshaped(view, tuple(shape), tuple(strides)), tensors)
 
 
-def _gathering(axis: int, positions: Tensor) -> Step:
+def _gathering(name: str, input: Tensor, axis: int, positions: Tensor) -> Step:
+    if positions._device != input._device:
+        raise devices.mismatch(name, input._device, positions._device)
     return Step(Op.GATHER, positions.shape, axis, current(positions)[0])
 
 
 def _tensor_steps(
-    name: str, shape: Dims, tensors: dict[int, Tensor], wraps: bool = True
+    name: str, input: Tensor, tensors: dict[int, Tensor], wraps: bool = True
 ) -> list[Step]:
     """Index with tensors as NumPy does, by one gather along the indexed axes, merged."""
-    steps, axes = [], list(tensors)
+    steps, axes, shape = [], list(tensors), input.shape
     picked: Dims = ()
     for index in tensors.values():
         if index.dtype is dtypes.bool_:
@@ -113,7 +125,7 @@ def _tensor_steps(
     return [
         *steps,
         Step(Op.RESHAPE, (*before, math.prod(shape[axis] for axis in axes), *after)),
-        _gathering(len(before), positions),
+        _gathering(name, input, len(before), positions),
         Step(Op.RESHAPE, (*before, *picked, *after)),
     ]
 
@@ -121,7 +133,7 @@ def _tensor_steps(
 def getitem(input: Tensor, key: Any) -> Tensor:
     view, tensors = _parse(input, key)
     part = views.finished(view)
-    return through(part, _tensor_steps("index", view.shape, tensors)) if tensors else part
+    return through(part, _tensor_steps("index", part, tensors)) if tensors else part
 
 
 def _is_same_place(a: Tensor, b: Tensor) -> bool:
@@ -151,7 +163,7 @@ def setitem(input: Tensor, key: Any, value: Operand) -> None:
         spread = mask[(..., *[None] * (part.ndim - axis - mask.ndim))]
         part.masked_fill_(spread, value.reshape(()) if hasattr(value, "reshape") else value)
         return
-    steps = _tensor_steps("index", view.shape, tensors)
+    steps = _tensor_steps("index", part, tensors)
     writes.write("index", part, writes.fitted("index", value, part, steps[-1].shape), steps)
 
 
@@ -161,9 +173,7 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
         raise IndexError(f"index_select: the index must be a vector, not {index.shape}")
     if not input.shape:
         return index_select(input.reshape(1), 0, index).reshape(())
-    return through(
-        input, _tensor_steps("index_select", input.shape, {axis: index.reshape(-1)}, False)
-    )
+    return through(input, _tensor_steps("index_select", input, {axis: index.reshape(-1)}, False))
 
 
 def _along_steps(name: str, input: Tensor, dim: int, index: Tensor) -> list[Step]:
@@ -177,7 +187,11 @@ def _along_steps(name: str, input: Tensor, dim: int, index: Tensor) -> list[Step
             f"dimensions, and may be larger only along dim {dim}"
         )
     positions = checks.in_range(name, index, shape[axis], error=RuntimeError).reshape(asked)
-    return [Step(Op.RESHAPE, shape), _gathering(axis, positions), Step(Op.RESHAPE, index.shape)]
+    return [
+        Step(Op.RESHAPE, shape),
+        _gathering(name, input, axis, positions),
+        Step(Op.RESHAPE, index.shape),
+    ]
 
 
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
@@ -222,11 +236,15 @@ def scatter_(
 
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     steps = _along_steps("scatter_add", input, dim, index)
-    return publish(*writes.updated(input, steps, _source("scatter_add", input, index, src), True))
+    addends = _source("scatter_add", input, index, arguments.tensor_argument("scatter_add", src))
+    assert isinstance(addends, handle.Tensor)
+    wide = dtypes.computed_as(input.dtype)  # a half would stop growing after a few hundred addends
+    return publish(*writes.updated(input.to(wide), steps, addends.to(wide), True)).to(input.dtype)
 
 
 def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    if input.dtype.is_half:
+        return writes.write("scatter_add_", input, scatter_add(input, dim, index, src))
     steps = _along_steps("scatter_add_", input, dim, index)
-    return writes.write(
-        "scatter_add_", input, _source("scatter_add_", input, index, src), steps, True
-    )
+    addends = _source("scatter_add_", input, index, src)
+    return writes.write("scatter_add_", input, addends, steps, add=True)

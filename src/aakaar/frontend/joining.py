@@ -96,7 +96,7 @@ def pad(
     result = record(Op.COPY, input.dtype, result.shape, (result,))
     if value is None or (value == 0 and str(value) != "-0.0"):
         return result
-    inside = _pad(creation.ones(input.shape, dtype=dtypes.bool_), amounts)
+    inside = _pad(creation.ones(input.shape, dtype=dtypes.bool_, device=input.device), amounts)
     return logic.masked_fill(result, ~inside, value)
 
 

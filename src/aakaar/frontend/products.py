@@ -14,6 +14,24 @@ if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
 
 
+_tf32 = False
+
+
+def set_tf32(enabled: bool) -> None:
+    """Let float32 matrix products built from now on round their factors to 10 bits of mantissa.
+
+    They then run on tensor cores, on GPUs from sm_80. Memory stays float32. Off by default.
+    """
+    global _tf32
+    if not isinstance(enabled, bool):
+        raise TypeError(f"set_tf32: expected True or False, not {enabled!r}")
+    _tf32 = enabled
+
+
+def _allows_tf32(dtype: dtypes.DType) -> bool:
+    return dtype.is_half or (_tf32 and dtype is dtypes.float32)  # TF32 holds every half exactly
+
+
 def _check_types(name: str, first: Tensor, *others: Tensor) -> None:
     dtype = arguments.tensor_argument(name, first).dtype
     for other in others:
@@ -37,7 +55,12 @@ def _product(name: str, a: Tensor, b: Tensor) -> Tensor:
         raise RuntimeError(f"{problem}: inner sizes {depth} and {inner} differ")
     batch = arguments.broadcast(problem, left.shape[:-2], right.shape[:-2])
     result = record(
-        Op.MATMUL, a.dtype, (*batch, rows, columns), (left, right), None, PendingProduct
+        Op.MATMUL,
+        a.dtype,
+        (*batch, rows, columns),
+        (left, right),
+        _allows_tf32(a.dtype),
+        PendingProduct,
     )
     if left is a and right is b:
         return result
@@ -86,4 +109,6 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         and arguments.broadcast("linear", shape, bias.shape) != shape
     ):
         raise RuntimeError(f"linear: cannot add a bias of {bias.shape} to a result of {shape}")
-    return record(Op.LINEAR, input.dtype, shape, operands, None, PendingProduct)
+    return record(
+        Op.LINEAR, input.dtype, shape, operands, _allows_tf32(input.dtype), PendingProduct
+    )

@@ -59,13 +59,18 @@ def as_floating(dtype: DType) -> DType:
     return dtype if dtype.is_floating_point else dtypes.float32
 
 
+def check_fits(name: str, value: Number, dtype: DType) -> None:
+    if dtype.category is Category.INTEGER:
+        low, high = dtypes.limits(dtype)
+        if not (low if dtype.is_signed else -high) <= value <= high:
+            raise RuntimeError(f"{name}: {value} cannot be stored as {dtype.name} without overflow")
+
+
 def stored(name: str, value: object, dtype: DType) -> Tensor | Pending:
     """An operand that is to be stored as `dtype`. A number must fit it."""
     given = operand(name, value)
-    if isinstance(given, int | float) and dtype.category is Category.INTEGER:
-        low, high = dtypes.limits(dtype)
-        if not (low if dtype.is_signed else -high) <= given <= high:
-            raise RuntimeError(f"{name}: {given} cannot be stored as {dtype.name} without overflow")
+    if isinstance(given, int | float):
+        check_fits(name, given, dtype)
     return converted(given, dtype)
 
 

@@ -7,9 +7,9 @@ import os
 from typing import TYPE_CHECKING
 
 from aakaar.engine.execution import lock
-from aakaar.frontend import arguments, writes
+from aakaar.frontend import arguments, devices, writes
 from aakaar.frontend.capture import record, scalar
-from aakaar.frontend.creation import Size, placed
+from aakaar.frontend.creation import Size, as_leaf
 from aakaar.frontend.devices import Device
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
@@ -48,13 +48,16 @@ def manual_seed(seed: int) -> None:
     _global.restart(arguments.integer("manual_seed", seed))
 
 
-def _draw(name: str, op: Op, size: Sequence[Size], dtype: DType | None, seed: int | None) -> Tensor:
+def _draw(
+    name: str, op: Op, size: Sequence[Size], dtype: DType | None, device: Device, seed: int | None
+) -> Tensor:
     shape = arguments.shape_argument(name, size)
     dtype = arguments.dtype_argument(name, dtype, dtypes.float32)
     if not dtype.is_floating_point:
         raise RuntimeError(f"{name}: expected a floating-point type, not {dtype.name}")
+    where = devices.resolve(device)
     stream = _global if seed is None else _Stream(arguments.integer(name, seed))
-    operands = [scalar(word) for word in stream.reserve(math.prod(shape))]
+    operands = [scalar(word, device=where) for word in stream.reserve(math.prod(shape))]
     return record(op, dtype, shape, operands, _PRECISION[dtype] if op is Op.UNIFORM else None)
 
 
@@ -66,7 +69,7 @@ def rand(
     seed: int | None = None,
 ) -> Tensor:
     """Uniform in [0, 1). With `seed`, the global generator is neither used nor advanced."""
-    return placed("rand", _draw("rand", Op.UNIFORM, size, dtype, seed), device, requires_grad)
+    return as_leaf(_draw("rand", Op.UNIFORM, size, dtype, device, seed), requires_grad)
 
 
 def randn(
@@ -77,32 +80,40 @@ def randn(
     seed: int | None = None,
 ) -> Tensor:
     """Standard normal. With `seed`, the global generator is neither used nor advanced."""
-    return placed("randn", _draw("randn", Op.NORMAL, size, dtype, seed), device, requires_grad)
+    return as_leaf(_draw("randn", Op.NORMAL, size, dtype, device, seed), requires_grad)
 
 
 def rand_like(
     input: Tensor, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
-    return rand(input.shape, dtype=dtype or input.dtype, device=device, requires_grad=requires_grad)
+    return rand(
+        input.shape,
+        dtype=dtype or input.dtype,
+        device=device or input.device,
+        requires_grad=requires_grad,
+    )
 
 
 def randn_like(
     input: Tensor, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
     return randn(
-        input.shape, dtype=dtype or input.dtype, device=device, requires_grad=requires_grad
+        input.shape,
+        dtype=dtype or input.dtype,
+        device=device or input.device,
+        requires_grad=requires_grad,
     )
 
 
 def uniform_(input: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
     if low > high:
         raise RuntimeError(f"uniform_: the range from {low} to {high} is empty")
-    draw = _draw("uniform_", Op.UNIFORM, (input.shape,), input.dtype, None)
+    draw = _draw("uniform_", Op.UNIFORM, (input.shape,), input.dtype, input.device, None)
     return writes.write("uniform_", input, draw * (high - low) + low)
 
 
 def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     if std < 0:
         raise RuntimeError(f"normal_: std must not be negative, but is {std}")
-    draw = _draw("normal_", Op.NORMAL, (input.shape,), input.dtype, None)
+    draw = _draw("normal_", Op.NORMAL, (input.shape,), input.dtype, input.device, None)
     return writes.write("normal_", input, draw * std + mean)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import warnings
 from typing import TYPE_CHECKING
 
-from aakaar.engine import cells
+from aakaar.engine import budget, cells
 from aakaar.engine.counters import counters
-from aakaar.engine.execution import compute
+from aakaar.engine.execution import compute, wait_for_gpus
 from aakaar.engine.pending import Pending
 from aakaar.frontend import arguments, views
 
@@ -25,12 +25,13 @@ def roots(name: str, tensors: Iterable[Tensor]) -> list[Pending]:
 
 def realize(*tensors: Tensor) -> None:
     """Compute these tensors now, as one graph."""
-    compute(roots("realize", tensors))
+    budget.realize(roots("realize", tensors))
 
 
 def synchronize() -> None:
-    """Compute every pending tensor that is still held, and wait until that is done."""
+    """Compute every pending tensor that is still held, and wait for every GPU."""
     compute([*cells.created.pending(), *cells.written.pending()])
+    wait_for_gpus()
     dropped, counters.products_dropped = counters.products_dropped, 0
     if dropped:
         warnings.warn(

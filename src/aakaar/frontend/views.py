@@ -6,13 +6,19 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, overload
 
-from aakaar.frontend import arguments, layout
-from aakaar.frontend.capture import Dims, Step, View, alias, scalar, through
+from aakaar.engine import cells
+from aakaar.engine.pending import Pending
+from aakaar.frontend import arguments, handle, layout
+from aakaar.frontend.capture import Dims, Step, View, alias, link_to, scalar, through
 from aakaar.frontend.history import mode
+from aakaar.ir.dtypes import int64
 from aakaar.ir.ops import Op
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
+
+LARGEST_FIXED_STEP = 8  # a slice's step beyond this is a kernel's argument, and not a constant
+_NOTHING = Pending(Op.INPUT, int64, (0,))
 
 
 def view_of(tensor: Tensor) -> View:
@@ -20,8 +26,12 @@ def view_of(tensor: Tensor) -> View:
     view = tensor._view
     if view is None:
         shape = tensor._node.shape
-        return View(tensor, (), shape, layout.dense_strides(shape), 0)
-    return View(tensor, (), view.shape, view.strides, view.offset) if view.is_detached else view
+        return View(link_to(tensor), (), shape, layout.dense_strides(shape), 0)
+    return (
+        View(link_to(tensor), (), view.shape, view.strides, view.offset)
+        if view.is_detached
+        else view
+    )
 
 
 def rooted(tensor: Tensor) -> View:
@@ -29,12 +39,24 @@ def rooted(tensor: Tensor) -> View:
     view = view_of(tensor)
     if (outer := view.source._view) is None:
         return view
-    return view._replace(source=outer.source, steps=outer.steps + view.steps)
+    return view._replace(link=outer.link, steps=outer.steps + view.steps)
 
 
 def detach(input: Tensor) -> Tensor:
     """An alias that has no gradient history."""
     return alias(rooted(input)._replace(is_detached=True))
+
+
+def rebind(tensor: Tensor, data: Tensor) -> None:
+    """Make `tensor` a detached alias of `data`. What aliased it before keeps its old memory."""
+    stand_in = object.__new__(handle.Tensor)
+    stand_in._view, stand_in._history = tensor._view, tensor._history
+    if tensor._view is None:
+        stand_in._node, tensor._node = tensor._node, _NOTHING
+        cells.written.add(stand_in)
+    link_to(tensor)[1].append(stand_in)
+    tensor._successor = []
+    tensor._view = rooted(stand_in if data is tensor else data)._replace(is_detached=True)
 
 
 def finished(view: View) -> Tensor:
@@ -43,34 +65,56 @@ def finished(view: View) -> Tensor:
 
 
 def _extended(view: View, step: Step, strides: Dims, offset: int) -> View:
-    """Add a step, merged with the last if it is of the same sort, so that chains stay short."""
+    """Add a step, merged if possible with an earlier one of its sort, to keep chains short."""
     steps = view.steps
-    if steps and steps[-1].op is step.op:
-        last = steps[-1]
-        if step.op is Op.PERMUTE:
-            order = tuple(last.attribute[axis] for axis in step.attribute)
-            steps, step = steps[:-1], step._replace(attribute=order)
-        elif step.op is not Op.SLICE:
-            steps = steps[:-1]
-        elif last.argument and step.argument and last.attribute[0] == step.attribute[0]:
-            (axis, outer), inner = last.attribute, step.attribute[1]
-            start = scalar(last.argument.data + outer * step.argument.data)
-            steps, step = steps[:-1], Step(Op.SLICE, step.shape, (axis, outer * inner), start)
-    return View(view.source, (*steps, step), step.shape, strides, offset)
+    if step.op is Op.SLICE:
+        steps = _with_slice(steps, step)
+    elif not steps or steps[-1].op is not step.op or step.op is Op.GATHER:
+        steps = (*steps, step)
+    elif step.op is Op.PERMUTE:
+        order = tuple(steps[-1].attribute[axis] for axis in step.attribute)
+        steps = (*steps[:-1], step._replace(attribute=order))
+    else:
+        steps = (*steps[:-1], step)
+    return View(view.link, steps, step.shape, strides, offset)
+
+
+def _with_slice(steps: tuple[Step, ...], new: Step) -> tuple[Step, ...]:
+    """Slices of different axes commute, so look back past them for one of the same axis."""
+    axis, inner = new.attribute
+    for number, old in reversed(list(enumerate(steps))):
+        if old.op is not Op.SLICE:
+            break
+        if old.attribute[0] == axis:
+            assert old.argument and new.argument
+            outer = old.attribute[1]
+            start = scalar(old.argument.data + outer * new.argument.data)
+            merged = Step(Op.SLICE, old.shape, (axis, outer * inner), start)
+            shortened = [
+                step._replace(shape=(*step.shape[:axis], new.shape[axis], *step.shape[axis + 1 :]))
+                for step in (merged, *steps[number + 1 :])
+            ]
+            return (*steps[:number], *shortened)
+    return (*steps, new)
 
 
 def sliced(view: View, axis: int, start: int, length: int, step: int = 1) -> View:
-    shape, strides = list(view.shape), list(view.strides)
-    if length == shape[axis] and step == 1:
+    if length == view.shape[axis] and step == 1:
         return view
     start = start if length else 0
-    offset = view.offset + start * strides[axis]
-    shape[axis] = length
-    strides[axis] *= step
-    along = (axis, step if length > 1 else 1)
-    return _extended(
-        view, Step(Op.SLICE, tuple(shape), along, scalar(start)), tuple(strides), offset
-    )
+    shape = (*view.shape[:axis], length, *view.shape[axis + 1 :])
+    strides = (*view.strides[:axis], view.strides[axis] * step, *view.strides[axis + 1 :])
+    step = step if length > 1 else 1
+    if abs(step) <= LARGEST_FIXED_STEP:
+        picking = Step(Op.SLICE, shape, (axis, step), scalar(start))
+    else:
+        device = view.source._device
+        line = (length, *[1] * (len(shape) - axis - 1))
+        operands = (scalar(start), scalar(step))
+        positions = Pending(Op.ARANGE, int64, line, operands, device=device)
+        spread = Pending(Op.EXPAND, int64, shape, (positions,), device=device)
+        picking = Step(Op.GATHER, shape, axis, spread)
+    return _extended(view, picking, strides, view.offset + start * view.strides[axis])
 
 
 def reshaped(view: View, shape: Dims, strides: Dims) -> View:

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Concatenate, ParamSpec
 
 from aakaar.engine import cells
-from aakaar.engine.budget import AUDIT_MASK, LONG, audit
+from aakaar.engine.budget import LONG, cut_long_chain
+from aakaar.engine.execution import compute
 from aakaar.engine.pending import WRITE, Pending
-from aakaar.frontend import arguments, layout, promotion, views
+from aakaar.frontend import arguments, devices, layout, promotion, views
 from aakaar.frontend.capture import Step, build, current, replay, wrap
 from aakaar.frontend.history import History, Leaf, mode, no_grad
 from aakaar.ir.ops import Op
@@ -43,7 +44,9 @@ def updated(
         value = wrap(*replay(undo, node, history if mode.enabled else None))
     if count == 0:
         return build(Op.ASSIGN, base.dtype, base.shape, (base, value))
-    place, _ = replay(steps[:count], Pending(Op.PLACE, base.dtype, base.shape), None)
+    place, _ = replay(
+        steps[:count], Pending(Op.PLACE, base.dtype, base.shape, device=base._device), None
+    )
     return build(Op.UPDATE, base.dtype, base.shape, (base, place, value), add)
 
 
@@ -84,8 +87,8 @@ def install(root: Tensor, node: Pending) -> None:
             node.state |= WRITE
     root._node = node
     cells.written.add(root)
-    if not node.depth & AUDIT_MASK or node.depth >= LONG:
-        audit(node)
+    if node.depth >= LONG:
+        cut_long_chain(node)
 
 
 def fitted(name: str, value: object, target: Tensor, shape: tuple[int, ...]) -> Tensor | Pending:
@@ -98,7 +101,7 @@ def fitted(name: str, value: object, target: Tensor, shape: tuple[int, ...]) -> 
         operand = operand.reshape(operand.shape[extra:])
     if arguments.broadcast(name, shape, operand.shape) != shape:
         raise RuntimeError(f"{name}: cannot write {operand.shape} into {shape}")
-    return operand.to(target.dtype)
+    return operand.to(target.device, target.dtype)
 
 
 def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
@@ -129,7 +132,11 @@ def in_place(
 
     @functools.wraps(function)
     def method(input: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
+        if input._view is None and input._node.op is Op.FULL:
+            compute([input._node])  # or a loop that accumulates here would differ in its first turn
         result = function(input, *args, **kwargs)
+        if result._device != input._device:
+            raise devices.mismatch(name, input._device, result._device)
         if result.dtype.category > input.dtype.category:
             raise RuntimeError(
                 f"{name}: cannot store a {result.dtype.name} result in {input.dtype.name}"

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections import Counter
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from aakaar.codegen.cpu.target import NAMED, Target
+from aakaar.codegen.cpu.target import NAMED
 from aakaar.engine import settings
+from aakaar.engine.backends import CpuGenerator, Generator, backend_for
 from aakaar.engine.execution import lock
 from aakaar.engine.pipeline import compile_graph, compile_kernel
-from aakaar.engine.plans import host_target
 from aakaar.engine.retention import retain
 from aakaar.engine.trace import Trace
 from aakaar.frontend import devices, realization
@@ -19,7 +21,6 @@ from aakaar.ir.graph import Graph
 from aakaar.ir.kernel import Action, Apply, Kernel
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import hint
-from aakaar.runtime.cpu import toolchain
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
@@ -42,17 +43,17 @@ def _op_names(kernel: Kernel) -> list[str]:
 class KernelReport:
     """One launch of the plan. Launches that share a name share their code."""
 
-    def __init__(self, name: str, kernel: Kernel, reason: str, target: Target) -> None:
+    def __init__(self, name: str, kernel: Kernel, reason: str, generator: Generator) -> None:
         self.name = name
         self.ops = _op_names(kernel)
         self.bytes_moved = kernel.bytes_moved(hint)
         self.flops = hint(kernel.flops)
         self.reason = reason  # why it is not part of an earlier kernel
-        self._kernel, self._target = kernel, target
+        self._kernel, self._generator = kernel, generator
 
     @functools.cached_property
     def _texts(self) -> tuple[str, str]:
-        program, source = compile_kernel(self._kernel, self._target, settings.current.options)
+        program, source = compile_kernel(self._kernel, self._generator, settings.current.options)
         return str(program), source
 
     @property
@@ -61,14 +62,28 @@ class KernelReport:
 
     @property
     def source(self) -> str:
-        """LLVM IR."""
+        """LLVM IR or CUDA C."""
         return self._texts[1]
 
     @functools.cached_property
-    def asm(self) -> str:
-        machine = toolchain.Machine(self._target.triple, self._target.cpu, self._target.features)
+    def _assembled(self) -> tuple[str, Mapping[str, int]]:
         with lock:
-            return toolchain.assembly(self.source, machine)
+            return self._generator.assemble(self.source)
+
+    @property
+    def asm(self) -> str:
+        """Assembly, or PTX, which needs NVRTC."""
+        return self._assembled[0]
+
+    @property
+    def registers(self) -> int | None:
+        """For a GPU, the registers that a thread takes. It needs NVRTC."""
+        return self._assembled[1].get("registers")
+
+    @property
+    def spill_bytes(self) -> int | None:
+        """For a GPU, the bytes stored and loaded because registers ran out. It needs NVRTC."""
+        return self._assembled[1].get("spill_bytes")
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}: {' '.join(self.ops)}>"
@@ -77,11 +92,11 @@ class KernelReport:
 class Report:
     """Print it for a table of kernels, or `dump` a stage."""
 
-    def __init__(self, graph: Graph, spare_inputs: frozenset[int], target: Target) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, spare_inputs: frozenset[int], generator: Generator) -> None:
+        self._graph, self._generator = graph, generator
         self._compilation = compile_graph(graph, spare_inputs, (), settings.current.options)
         pairs = zip(self._compilation.plan.launches, self._compilation.groups, strict=True)
-        self.kernels = [KernelReport(run.name, run.kernel, g.reason, target) for run, g in pairs]
+        self.kernels = [KernelReport(run.name, run.kernel, g.reason, generator) for run, g in pairs]
 
     def dump(self, stage: str) -> str:
         """The text of one stage: graph, optimized, fused, loops, plan, source or asm."""
@@ -98,7 +113,7 @@ class Report:
                     parts.append(f"# {kernel.name}: {' '.join(buffers + scalars)}\n{group.kernel}")
                 return "\n\n".join(parts)
             case "loops" | "source" | "asm":
-                mark = ";" if stage == "source" else "#"
+                mark = self._generator.comment if stage == "source" else "#"
                 return "\n\n".join(f"{mark} {n}\n{getattr(k, stage)}" for n, k in distinct.items())
         raise ValueError(f"dump: no stage is called {stage!r}; choose from {', '.join(STAGES)}")
 
@@ -113,30 +128,48 @@ class Report:
         moved = self._compilation.plan.bytes_moved(hint)
         flops = sum(kernel.flops for kernel in self.kernels)
         rows.append((f"{len(self.kernels)} in all", "", with_unit(moved), with_unit(flops), ""))
-        return format_table(rows, right_aligned=(2, 3))
+        if not self._generator.reports_resources():
+            return format_table(rows, right_aligned=(2, 3))
+        first = {kernel.name: kernel for kernel in reversed(self.kernels)}
+        used = [
+            (str(first[k.name].registers), str(first[k.name].spill_bytes)) for k in self.kernels
+        ]
+        extra = [("registers", "spills"), *used, ("", "")]
+        wider = [(*row[:4], *more, row[4]) for row, more in zip(rows, extra, strict=True)]
+        return format_table(wider, right_aligned=(2, 3, 4, 5))
 
 
-def _target(name: str | None) -> Target:
-    kind, _, variant = (name or "cpu").partition(":")
-    if kind in ("cuda", "gpu"):
-        devices.require("explain", kind)
-    if kind != "cpu" or (variant and variant not in NAMED):
-        choices = ", ".join(["cpu", *(f"cpu:{variant}" for variant in NAMED)])
-        raise ValueError(f"explain: no target is called {name!r}; choose from {choices}")
-    return NAMED[variant] if variant else host_target()
+def _generator(target: str | None, device: int) -> Generator:
+    if target is None:
+        return backend_for(device).generator
+    if named := re.fullmatch(r"(?:cuda|gpu):(sm_\d{2,3})", target):
+        from aakaar.engine.cuda_backend import CudaGenerator
+
+        return CudaGenerator(named[1])
+    if target.startswith("cpu:") and target[4:] in NAMED:
+        return CpuGenerator(NAMED[target[4:]])
+    if re.fullmatch(r"cpu|(cuda|gpu)(:\d+)?", target):
+        return backend_for(devices.resolve(target)).generator
+    choices = ", ".join(["cpu", *(f"cpu:{name}" for name in NAMED), "cuda", "cuda:sm_90"])
+    raise ValueError(f"explain: no target is called {target!r}; choose from {choices} and the like")
 
 
 def explain(*tensors: Tensor, target: str | None = None) -> Report:
     """Compile what `realize(*tensors)` would run, without running it.
 
-    `target` is this machine by default, or one such as "cpu:avx512" or "cpu:neon".
+    `target` is the tensors' device by default. One such as "cuda:sm_90" or "cpu:neon" need not be
+    present.
     """
     if not tensors:
         raise TypeError("explain: expected at least one tensor")
     with lock:
-        roots = [node for node in realization.roots("explain", tensors) if node.op is not Op.INPUT]
+        nodes = realization.roots("explain", tensors)
+        if others := [node.device for node in nodes if node.device != nodes[0].device]:
+            raise devices.mismatch("explain", nodes[0].device, others[0])
+        generator = _generator(target, nodes[0].device)
+        roots = [node for node in nodes if node.op is not Op.INPUT]
         if not roots:
-            return Report(Graph(()), frozenset(), _target(target))
+            return Report(Graph(()), frozenset(), generator)
         trace = Trace(roots)
         retention = retain(trace)
-        return Report(trace.graph(retention.outputs), retention.spare_inputs, _target(target))
+        return Report(trace.graph(retention.outputs), retention.spare_inputs, generator)

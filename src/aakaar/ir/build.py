@@ -149,9 +149,9 @@ def sum_to(x: Node, shape: Shape) -> Node:
     return reshape(reduce(Op.SUM, x, axes) if axes else x, shape)
 
 
-def matmul(a: Node, b: Node) -> Node:
+def matmul(a: Node, b: Node, tf32: bool = False) -> Node:
     batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
-    return Node(Op.MATMUL, a.dtype, (*batch, a.shape[-2], b.shape[-1]), (a, b))
+    return Node(Op.MATMUL, a.dtype, (*batch, a.shape[-2], b.shape[-1]), (a, b), tf32)
 
 
 def as_matrix(x: Node) -> Node:

@@ -87,6 +87,7 @@ class Stage(NamedTuple):
     offset: Index
     combine: Op | None = None
     limit: Index | None = None  # the last loop also stops here: a ragged final block
+    tf32: bool = False  # a contraction may round its factors to TF32
 
     @property
     def has_axis(self) -> bool:
@@ -116,6 +117,15 @@ class Stage(NamedTuple):
     def cost(self) -> int:
         """Roughly the instructions for one point."""
         return sum(cost(t.op) if isinstance(t, Apply) else isinstance(t, Load) for t in self.terms)
+
+    @property
+    def stores_densely(self) -> bool:
+        return self.stride(self.offset, loop_name(0)) == 1
+
+    def is_dense(self, loop: str, along: str) -> bool:
+        """Whether a load that moves with `loop` is dense `along` a loop."""
+        offsets = (x.offset for x in self.loads() if self.stride(x.offset, loop) != 0)
+        return any(self.stride(offset, along) == 1 for offset in offsets)
 
     def loads(self) -> Iterator[Load]:
         return (term for term in self.terms if isinstance(term, Load))
@@ -247,7 +257,7 @@ def _format_stage(stage: Stage) -> Iterator[str]:
     loops = [f"{ROW} < {stage.rows}"]
     loops += [f"{loop_name(depth)} < {extent}" for depth, extent in enumerate(stage.extents)]
     limit = "" if stage.limit is None else f" and < {stage.limit}"
-    yield f"{stage.action.value} for {', '.join(loops)}{limit}:"
+    yield f"{stage.action.value} for {', '.join(loops)}{limit}{', in tf32' * stage.tf32}:"
     for number, term in enumerate(stage.terms):
         yield f"  {term_name(number)}: {term.dtype.name} = {_format_term(term)}"
     results = (" * " if stage.action is Action.CONTRACT else " if ").join(

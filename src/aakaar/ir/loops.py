@@ -3,10 +3,14 @@
     program   = memory*, parameter*, statement*
     statement = value = op(value*)                    arithmetic, by the graph's own ops
               | value = instruction(value*)           see Instruction
-              | memory[value] = value [if value]
+              | memory[value] (= | +=) value [if value]       += is atomic
               | accumulator = value
-              | for value in range(value): statement*       serial, or parallel over tasks
+              | for value in range(value): statement*         serial, unrolled or parallel
               | if value: statement*
+              | barrier (warp | block)
+
+The parallel loop's tasks go to CPU threads or to GPU blocks. On a GPU every thread of a block runs
+the whole program, and a load or store of several lanes is aligned to their size.
 
 A value is assigned once and is visible to the end of its block. Only accumulators change. All the
 decisions are made by now: an emitter translates each statement as it stands.
@@ -42,8 +46,9 @@ class Value(NamedTuple):
 class Space(Enum):
     INPUT = "input"  # does not change while it is being read
     OUTPUT = "output"
-    SCRATCH = "scratch"  # private to a thread
-    STATUS = "status"  # two int64: whether a check failed, and a value that failed it
+    SCRATCH = "scratch"  # private to a CPU thread or a GPU block
+    SHARED = "shared"  # a GPU block's memory on the chip
+    STATUS = "status"  # two int64: not zero once a check fails, and a value that failed it
 
 
 class Memory(NamedTuple):
@@ -51,6 +56,11 @@ class Memory(NamedTuple):
     space: Space
     dtype: DType
     start: Value | None = None  # for scratch, the distance in bytes from its beginning
+    size: int | None = None  # for shared memory, in elements
+
+    @property
+    def is_argument(self) -> bool:
+        return self.space not in (Space.SCRATCH, Space.SHARED)
 
 
 class Instruction(Enum):
@@ -65,10 +75,15 @@ class Instruction(Enum):
     SHUFFLE = "shuffle"  # a, b ; lanes taken from the two laid end to end
     BITCAST = "bitcast"
     ANY = "any"
+    OFFSET = "offset"  # a sum of indices, which unlike the user's integers cannot overflow
+    SCALE = "scale"  # their product
     QUOTIENT = "quotient"  # of a non-negative index by a positive one
     MODULUS = "modulus"
     CALL = "call"  # ; a C math function, applied to each lane
     PREFETCH = "prefetch"  # offset ; memory. Has no result worth using, and never faults
+    THREAD = "thread"  # its number within the GPU block
+    EXCHANGE = "exchange"  # value, lane: that value in another thread of the warp
+    MMA = "mma"  # c, a, b: a warp's 16x8 c + a @ b on tensor cores, in 4, 4 and 2 lanes a thread
 
     @property
     def label(self) -> str:
@@ -87,6 +102,7 @@ class Store(NamedTuple):
     offset: Value
     value: Value
     mask: Value | None
+    adds: bool = False
 
 
 class Assign(NamedTuple):
@@ -99,6 +115,7 @@ class Loop(NamedTuple):
     trips: Value
     parallel: bool
     body: list[Statement]
+    unrolled: bool = False
 
 
 class If(NamedTuple):
@@ -106,11 +123,15 @@ class If(NamedTuple):
     body: list[Statement]
 
 
-Statement = Let | Store | Assign | Loop | If
+class Barrier(NamedTuple):
+    whole_block: bool
+
+
+Statement = Let | Store | Assign | Loop | If | Barrier
 
 
 class Program(NamedTuple):
-    """Its arguments are, in order: the memories that are not scratch, the scalars, the symbols."""
+    """Its arguments are, in order: memories, scalars and symbols."""
 
     memories: tuple[Memory, ...]
     scalars: tuple[Value, ...]  # each arrives as a float64 or an int64
@@ -118,6 +139,8 @@ class Program(NamedTuple):
     body: list[Statement]  # holds exactly one parallel loop, at its end
     tasks: Index
     scratch_bytes: Index
+    block_threads: int = 1
+    resident_blocks: int | None = None  # on a multiprocessor; it sets the registers of a thread
 
     def __str__(self) -> str:
         head = [f"{m.space.value} {m.name}: {m.dtype.name}[]" for m in self.memories]
@@ -145,12 +168,16 @@ def _format(body: list[Statement], indent: str) -> Iterator[str]:
         match statement:
             case Let(result):
                 yield f"{indent}{result}: {result.type} = {_format_let(statement)}"
-            case Store(memory, offset, value, mask):
-                yield f"{indent}{memory.name}[{offset}] = {value}" + (f" if {mask}" if mask else "")
+            case Store(memory, offset, value, mask, adds):
+                line = f"{indent}{memory.name}[{offset}] {'+=' if adds else '='} {value}"
+                yield line + (f" if {mask}" if mask else "")
+            case Barrier(whole_block):
+                yield f"{indent}barrier {'block' if whole_block else 'warp'}"
             case Assign(accumulator, value):
                 yield f"{indent}{accumulator} = {value}"
-            case Loop(counter, trips, parallel, inner):
-                yield f"{indent}for {counter} in {'parallel' if parallel else 'range'}({trips}):"
+            case Loop(counter, trips, parallel, inner, unrolled):
+                kind = "parallel" if parallel else "unrolled" if unrolled else "range"
+                yield f"{indent}for {counter} in {kind}({trips}):"
                 yield from _format(inner, indent + "  ")
             case If(condition, inner):
                 yield f"{indent}if {condition}:"

@@ -84,7 +84,7 @@ class Op(Enum):
     GATHER = "gather", Kind.VIEW  # x, positions ; axis. Positions are in range
 
     REDUCE = "reduce", Kind.ANCHOR  # ; Reduction
-    CONTRACT = "contract", Kind.ANCHOR  # (..., m, k), (..., k, n) with equal batches
+    CONTRACT = "contract", Kind.ANCHOR  # (..., m, k), (..., k, n) with equal batches ; tf32
     SCAN = "scan", Kind.ANCHOR  # ; axis. A running sum
     UPDATE = "update", Kind.ANCHOR  # base, place, value ; whether to add rather than replace
     CHECK = "check", Kind.ANCHOR  # value, ok ; label. `value`, or a failure where `ok` is false
@@ -121,8 +121,8 @@ class Op(Enum):
     ARGMIN = "argmin", Kind.COMPOSITE  # ; (axis,)
     CUMSUM = "cumsum", Kind.COMPOSITE  # ; axis
     CAT = "cat", Kind.COMPOSITE  # *pieces, *their starts ; axis
-    MATMUL = "matmul", Kind.COMPOSITE  # two matrices or more, whose batches broadcast
-    LINEAR = "linear", Kind.COMPOSITE  # x, weight, [bias]
+    MATMUL = "matmul", Kind.COMPOSITE  # two matrices or more, whose batches broadcast ; tf32
+    LINEAR = "linear", Kind.COMPOSITE  # x, weight, [bias] ; tf32
     SOFTMAX = "softmax", Kind.COMPOSITE  # ; axis
     LOG_SOFTMAX = "log_softmax", Kind.COMPOSITE  # ; axis
     NORMALIZE = "normalize", Kind.COMPOSITE  # x, epsilon ; axes. Zero mean and unit variance

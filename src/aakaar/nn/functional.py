@@ -73,7 +73,7 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
         raise ValueError(f"dropout: p must be between 0 and 1, not {p}")
     if not training or p == 0:
         return input
-    kept = randomness.rand(arguments.floating("dropout", input).shape) >= p
+    kept = randomness.rand(arguments.floating("dropout", input).shape, device=input.device) >= p
     return _delivered("dropout", input, input * kept * (1 / (1 - p) if p < 1 else 0.0), inplace)
 
 

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from aakaar.frontend import arguments, creation, gradients, views
+from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
+from aakaar.ir.dtypes import DType
 
 
 class Parameter(Tensor):
@@ -89,6 +91,26 @@ class Module:
 
     def eval(self) -> Self:
         return self.train(False)
+
+    def to(self, device: Device | DType = None, dtype: DType | None = None) -> Self:
+        """Move or convert the parameters, which keep their identity, and their gradients."""
+        if isinstance(device, DType):
+            device, dtype = None, device
+        for parameter in self.parameters():
+            data, grad = parameter.detach(), parameter.grad
+            moved = data.to(device, dtype if data.dtype.is_floating_point else None)
+            if moved is not data:
+                parameter.data = moved
+                parameter.grad = None if grad is None else grad.to(moved)
+        return self
+
+    def cuda(self, device: int = 0) -> Self:
+        return self.to(f"cuda:{device}")
+
+    gpu = cuda
+
+    def cpu(self) -> Self:
+        return self.to("cpu")
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         gradients.clear(self.parameters(), set_to_none)

@@ -23,19 +23,22 @@ class Adam(Optimizer):
         *,
         maximize: bool = False,
     ) -> None:
-        arguments.refuse(type(self).__name__, amsgrad=amsgrad)
-        if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
-            raise ValueError(
-                f"{type(self).__name__}: betas must be two numbers in [0, 1), not {betas}"
-            )
         defaults = {
             "lr": lr,
             "betas": betas,
             "eps": eps,
             "weight_decay": weight_decay,
+            "amsgrad": amsgrad,
             "maximize": maximize,
         }
         super().__init__(params, defaults)
+
+    def check(self, group: Group) -> None:
+        super().check(group)
+        name, betas = type(self).__name__, group["betas"]
+        arguments.refuse(name, amsgrad=group["amsgrad"])
+        if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
+            raise ValueError(f"{name}: betas must be two numbers in [0, 1), not {betas}")
 
     def update(self, group: Group, pairs: list[tuple[Tensor, Tensor]]) -> None:
         rate, epsilon, decay = setting(group["lr"]), setting(group["eps"]), group["weight_decay"]
@@ -45,7 +48,7 @@ class Adam(Optimizer):
         for parameter, grad in pairs:
             state = self.state[parameter]
             if not state:
-                state["step"] = creation.zeros((), dtype=float64)
+                state["step"] = creation.zeros((), dtype=float64, device=parameter.device)
                 state["exp_avg"] = creation.zeros_like(parameter)
                 state["exp_avg_sq"] = creation.zeros_like(parameter)
             step, mean, square = state["step"], state["exp_avg"], state["exp_avg_sq"]

@@ -6,15 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from aakaar.engine import cells
-from aakaar.engine.execution import compute
+from aakaar.engine import budget, cells
 from aakaar.engine.pending import Pending
 from aakaar.frontend import arguments, gradients, writes
 from aakaar.frontend.capture import build, scalar
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import enable_grad, no_grad
 from aakaar.ir.dtypes import float64
-from aakaar.ir.ops import Op
+from aakaar.ir.ops import Kind, Op
 
 Group = dict[str, Any]
 Params = Iterable[Tensor] | Iterable[Group]
@@ -46,9 +45,6 @@ class Optimizer:
         given: list[Any] = list(params)
         if not given:
             raise ValueError(f"{name}: the list of parameters is empty")
-        for option, value in defaults.items():
-            if isinstance(value, int | float) and not value >= 0:
-                raise ValueError(f"{name}: {option} must not be negative, but is {value}")
         self.defaults = defaults
         self.param_groups: list[Group] = []
         self.state: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
@@ -65,7 +61,16 @@ class Optimizer:
             if id(parameter) in taken:
                 raise ValueError(f"{name}: a parameter appears more than once")
             taken.add(id(parameter))
-        self.param_groups.append({**self.defaults, **param_group, "params": params})
+        group = {**self.defaults, **param_group, "params": params}
+        self.check(group)
+        self.param_groups.append(group)
+
+    def check(self, group: Group) -> None:
+        """Refuse bad options."""
+        for option in self.defaults:
+            if isinstance(value := group[option], int | float) and not value >= 0:
+                name = type(self).__name__
+                raise ValueError(f"{name}: {option} must not be negative, but is {value}")
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for group in self.param_groups:
@@ -90,9 +95,10 @@ class Optimizer:
                 pairs = [(p, grad) for p in group["params"] if (grad := p.grad) is not None]
                 self.update(group, pairs)
         try:
-            compute(cells.written.pending())
+            budget.realize(cells.written.pending())
         except (IndexError, RuntimeError, ZeroDivisionError):
-            for parameter in list(self.state)[known:]:
-                del self.state[parameter]
+            if not any(node.op.kind is Kind.OPTIMIZER for node in cells.written.pending()):
+                for parameter in list(self.state)[known:]:  # made for a step that was undone
+                    del self.state[parameter]
             raise
         return loss

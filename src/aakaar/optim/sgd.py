@@ -20,8 +20,6 @@ class SGD(Optimizer):
         *,
         maximize: bool = False,
     ) -> None:
-        if nesterov and (momentum <= 0 or dampening != 0):
-            raise ValueError("SGD: nesterov needs a momentum and no dampening")
         defaults = {
             "lr": lr,
             "momentum": momentum,
@@ -31,6 +29,11 @@ class SGD(Optimizer):
             "maximize": maximize,
         }
         super().__init__(params, defaults)
+
+    def check(self, group: Group) -> None:
+        super().check(group)
+        if group["nesterov"] and (group["momentum"] <= 0 or group["dampening"] != 0):
+            raise ValueError("SGD: nesterov needs a momentum and no dampening")
 
     def update(self, group: Group, pairs: list[tuple[Tensor, Tensor]]) -> None:
         rate, momentum = setting(group["lr"]), group["momentum"]

@@ -29,8 +29,9 @@ from aakaar.ir.kernel import (
 )
 from aakaar.ir.ops import Kind, Op, identity
 from aakaar.passes import reductions
+from aakaar.passes.copies import storage
 from aakaar.passes.regrid import split_at_divisions
-from aakaar.passes.stages import Stages, storage
+from aakaar.passes.stages import Stages
 
 At = tuple[Index, ...]
 
@@ -97,7 +98,8 @@ class _Writer:
                 *batch, i, j = at = self.loops(node.shape)
                 k = self.loop(a.shape[-1])
                 factors = self.value(a, (*batch, i, k)), self.value(b, (*batch, k, j))
-                return self.finish(Action.CONTRACT, at, *factors, combine=Op.ADD)
+                stage = self.finish(Action.CONTRACT, at, *factors, combine=Op.ADD)
+                return stage._replace(tf32=bool(node.attribute))
             case Op.SCAN:
                 axis = node.attribute
                 at = self.loops(build.replace_axis(node.shape, axis, 1))

@@ -300,7 +300,7 @@ def is_transposed(x: Node) -> bool:
 @expansion(Op.MATMUL)
 def _matmul(node: Node, a: Node, b: Node) -> Node:
     if b.rank == 2 and a.rank > 2:
-        return reshape(build.matmul(build.as_matrix(a), b), node.shape)
+        return reshape(build.matmul(build.as_matrix(a), b, node.attribute), node.shape)
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     if depth == 1:
         return a * b
@@ -310,12 +310,14 @@ def _matmul(node: Node, a: Node, b: Node) -> Node:
         axis = products.rank - (1 if along_rows else 2)
         return reshape(reduce(Op.SUM, products, [axis]), node.shape)
     operands = tuple(build.expand(x, node.shape[:-2] + x.shape[-2:]) for x in (a, b))
-    return Node(Op.CONTRACT, a.dtype, node.shape, operands)
+    return Node(Op.CONTRACT, a.dtype, node.shape, operands, node.attribute)
 
 
 @expansion(Op.LINEAR)
 def _linear(node: Node, x: Node, weight: Node, bias: Node | None = None) -> Node:
-    product = reshape(build.matmul(build.as_matrix(x), transpose(weight)), node.shape)
+    product = reshape(
+        build.matmul(build.as_matrix(x), transpose(weight), node.attribute), node.shape
+    )
     return product if bias is None else product + bias
 
 

@@ -237,8 +237,9 @@ def _pad(grad: Node, out: Node, x: Node, start: Node, axis: int) -> Gradients:
 
 @derivative(Op.GATHER)
 def _gather(grad: Node, out: Node, x: Node, at: Node, axis: int) -> Gradients:
-    target = build.gather(build.place(x), axis, at)
-    return (build.update(build.zeros_like(x), target, grad, add=True),)
+    zeros = build.zeros_like(build.widen(x))
+    target = build.gather(build.place(zeros), axis, at)
+    return (build.update(zeros, target, build.widen(grad), add=True),)
 
 
 @derivative(Op.PICK)
@@ -326,16 +327,20 @@ def _normalize(grad: Node, out: Node, x: Node, epsilon: Node, axes: Axes) -> Gra
     return (across * composites.inverse_deviation(x, epsilon, axes),)
 
 
-def _product_like(a: Node, b: Node, model: Node) -> Node:
+def _product_like(a: Node, b: Node, model: Node, tf32: bool) -> Node:
     """`a @ b`, computed in the layout of `model`, so that no transposing copy follows."""
     if composites.is_transposed(model):
-        return transpose(matmul(transpose(b), transpose(a)))
-    return matmul(a, b)
+        return transpose(matmul(transpose(b), transpose(a), tf32))
+    return matmul(a, b, tf32)
 
 
 @derivative(Op.MATMUL)
-def _matmul(grad: Node, out: Node, a: Node, b: Node) -> Gradients:
-    of_a = _product_like(grad, transpose(b), a)
-    if b.rank == 2:  # one long product, and not a batch of them followed by a sum
+def _matmul(grad: Node, out: Node, a: Node, b: Node, tf32: bool) -> Gradients:
+    """A matrix shared by a batch gets one long product, and not many and then their sum."""
+    left, right = grad, transpose(b)
+    if a.rank == 2 and b.rank > 2:
+        left, right = transpose(build.as_matrix(transpose(grad))), build.as_matrix(right)
+    of_a = _product_like(left, right, a, tf32)
+    if b.rank == 2:
         a, grad = build.as_matrix(a), build.as_matrix(grad)
-    return of_a, _product_like(transpose(a), grad, b)
+    return of_a, _product_like(transpose(a), grad, b, tf32)

@@ -22,7 +22,8 @@ from aakaar.ir.ops import Op
 from aakaar.ir.sizes import hint
 from aakaar.passes.bodies import write_bodies
 from aakaar.passes.clusters import Cluster
-from aakaar.passes.stages import Stages, storage
+from aakaar.passes.copies import is_snapshot, storage
+from aakaar.passes.stages import Stages
 
 SIBLINGS_TRIED = 4  # keeps the pass linear when many kernels read one input
 
@@ -101,6 +102,8 @@ class _Fuser:
         for cluster in producers + siblings:
             if self.followers[cluster] and self.times[cluster] < latest:
                 refusals.append("it also needs a later kernel's result")
+            elif any(is_snapshot(self.nodes[s.buffer]) for s in (stage, cluster.stages[0])):
+                refusals.append("a view is copied out before its tensor is written")
             elif refusal := cluster.join(stage):
                 refusals.append(refusal)
             else:

@@ -15,41 +15,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from aakaar.ir import build
 from aakaar.ir.graph import Graph, Node
 from aakaar.ir.ops import Kind, Op, cost
+from aakaar.passes.copies import is_computed, is_snapshot
 from aakaar.passes.reductions import SHORT
 
 REPEATABLE = 6  # the cost up to which computing a value again beats storing and loading it
 LARGEST_STAGE = 160  # bounds the size of one loop body, and so the time to compile it
-
-
-def storage(node: Node) -> Node:
-    """The node whose memory holds `node`: a reshape of dense memory is the same memory."""
-    while node.op is Op.RESHAPE:
-        node = node.operands[0]
-    return node
-
-
-def _is_computed(node: Node) -> bool:
-    return node.op.kind in (Kind.ELEMENTWISE, Kind.ANCHOR)
-
-
-def give_memory(graph: Graph) -> Graph:
-    """Add copies, so that each output and each base of an update can have dense memory."""
-
-    def rule(node: Node) -> Node:
-        if node.op is Op.UPDATE:
-            base, *rest = node.operands
-            if not _is_computed(storage(base)) and storage(base).op is not Op.INPUT:
-                return node.with_operands([build.like(Op.COPY, base), *rest])
-        return node
-
-    outputs: dict[Node, None] = {}
-    for output in map(storage, graph.rewrite(rule).outputs):
-        is_own = _is_computed(output) and output not in outputs
-        outputs[output if is_own else build.like(Op.COPY, output)] = None
-    return Graph(outputs)
 
 
 class Stages:
@@ -57,6 +29,7 @@ class Stages:
 
     def __init__(self, graph: Graph, fuse: bool) -> None:
         self.chosen = {output for output in graph.outputs if 0 not in output.shape}
+        self.chosen.update(filter(is_snapshot, graph.nodes))
         self.written_out: set[Node] = set()
         self._costs: dict[Node, int] = {}  # of computing a node where it is used
         self._beneath: dict[Node, Node] = {}  # the first node under a view that is not a view
@@ -71,7 +44,7 @@ class Stages:
                 self._visit(node)
             self._release_private(graph)
         else:
-            self.chosen.update(n for n in graph.nodes if _is_computed(n) and 0 not in n.shape)
+            self.chosen.update(n for n in graph.nodes if is_computed(n) and 0 not in n.shape)
 
     def _cost(self, node: Node) -> int:
         beneath = self._beneath.get(node, node)
@@ -80,7 +53,7 @@ class Stages:
 
     def _choose(self, node: Node) -> None:
         node = self._beneath.get(node, node)
-        if _is_computed(node):
+        if is_computed(node):
             self.chosen.add(node)
             self._shared.discard(node)
 
@@ -108,7 +81,7 @@ class Stages:
 
         beneath = self._beneath.get(node, node)
         is_shared = len(self._users[node]) > 1 and self._cost(node) > REPEATABLE
-        if is_shared and _is_computed(beneath) and beneath not in self.chosen:
+        if is_shared and is_computed(beneath) and beneath not in self.chosen:
             self.chosen.add(beneath)
             self._shared.add(beneath)
 

@@ -84,7 +84,7 @@ class _Emitter:
         return f"call {result} @{function}({', '.join(' '.join(pair) for pair in arguments)})"
 
     def arguments(self, program: Program) -> None:
-        passed = [(memory.name, "ptr") for memory in program.memories if memory.start is None]
+        passed = [(memory.name, "ptr") for memory in program.memories if memory.is_argument]
         passed += [(value.name, text.type_of(value)) for value in program.scalars + program.symbols]
         for slot, (name, kind) in enumerate(passed):
             address = self.let(f"getelementptr i64, ptr %arguments, i64 {slot}")

@@ -1,201 +1,69 @@
-"""What schedules share: a kernel's arguments, and its stages' values at a vector of points."""
+"""Where a CPU differs from the shared way of computing a stage."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
 
-from aakaar.codegen.builder import Builder, constant
-from aakaar.codegen.cpu.arithmetic import Arithmetic, stored_as
-from aakaar.codegen.cpu.spans import Span, filled, fold
+from aakaar.codegen.arithmetic import Arithmetic
+from aakaar.codegen.builder import Builder
+from aakaar.codegen.cpu import vector_math
 from aakaar.codegen.cpu.target import Target
-from aakaar.ir import dtypes
-from aakaar.ir import index as ix
+from aakaar.codegen.frame import Frame
+from aakaar.ir.dtypes import DType, float16, float32, float64, int16, int32, int64
 from aakaar.ir.index import Index
-from aakaar.ir.kernel import (
-    ROW,
-    Action,
-    Apply,
-    Kernel,
-    Literal,
-    Load,
-    Position,
-    Role,
-    Scalar,
-    Stage,
-    loop_name,
-    term_name,
-)
+from aakaar.ir.kernel import Action, Kernel
 from aakaar.ir.loops import Memory, Space, Value
 from aakaar.ir.ops import Op
 
-Registers = dict[int, Value]  # what each of the kernel's own buffers holds at the current points
 WIDEST_SHUFFLED_STRIDE = 4
 
 
-class Frame:
-    def __init__(self, kernel: Kernel, target: Target) -> None:
-        self.kernel, self.target = kernel, target
-        self.b = b = Builder()
-        self.arithmetic = Arithmetic(b, target)
-        self.memories: dict[int, Memory] = {}
-        for number, buffer in enumerate(kernel.buffers):
-            if buffer.role is not Role.LOCAL:
-                space = Space.INPUT if buffer.role is Role.INPUT else Space.OUTPUT
-                self.memories[number] = b.memory(f"b{number}", space, stored_as(buffer.dtype))
-        self.dense_copies: dict[tuple[Load, tuple[Index, ...]], Memory] = {}  # by load and loops
-        if kernel.stages[0].action is Action.CHECK:
-            self.status = b.memory("status", Space.STATUS, dtypes.int64)
-        self.scalars = [
-            b.scalar(dtypes.float64 if dtype.is_floating_point else dtypes.int64)
-            for dtype in kernel.scalars
-        ]
+class CpuArithmetic(Arithmetic):
+    def __init__(self, b: Builder, target: Target) -> None:
+        super().__init__(b)
+        self.target = target
 
-    def stages(self, *actions: Action) -> list[Stage]:
-        return [stage for stage in self.kernel.stages if stage.action in actions]
+    def transcendental(self, op: Op, *operands: Value) -> Value:
+        if operands[0].dtype is float32:
+            return vector_math.transcendental(self.b, self.target, op, *operands)
+        return super().transcendental(op, *operands)
 
-    def keep_row(self, stage: Stage) -> None:
-        """Give a local buffer scratch for one row."""
-        length = self.kernel.buffers[stage.buffer].size // stage.rows
-        memory = self.b.scratch(f"b{stage.buffer}", stored_as(stage.dtype), length)
-        self.memories[stage.buffer] = memory
-
-    def combine(self, stage: Stage, a: Value, b: Value) -> Value:
-        assert stage.combine is not None
-        return self.arithmetic.apply(stage.combine, stage.dtype, (a, b))
-
-    def run_maps(
-        self, stages: Sequence[Stage], at: Sequence[Index], span: Span, registers: Registers
-    ) -> None:
-        """Compute maps along the loop after those in `at`, adding their values to `registers`."""
-        points = [Points(self, stage, [*at, span], registers) for stage in stages]
-        for stage, point in zip(stages, points, strict=True):
-            registers[stage.buffer] = point.result()
-        for stage, point in zip(stages, points, strict=True):
-            point.store(registers[stage.buffer])  # last: an output may lie over an input
-
-
-class Points:
-    """A stage at some points: `at` has its row and then its loops, of which one may be a span."""
-
-    def __init__(
-        self,
-        frame: Frame,
-        stage: Stage,
-        at: Sequence[Index | Span],
-        registers: Mapping[int, Value] | None = None,
-    ) -> None:
-        self.frame, self.b, self.stage = frame, frame.b, stage
-        self.registers = {} if registers is None else registers
-        self.span = next((place for place in at if isinstance(place, Span)), Span(0))
-        self.values: dict[int, Value] = {}
-        self.vectors: set[str] = set()  # the index variables that differ between lanes
-        self.lane_name = ""
-        lane: Index = 0
-        if self.span.lanes > 1:
-            numbers = self.b.lane_numbers(self.span.lanes)
-            lane, self.lane_name = self.b.as_index(numbers, 0, self.span.lanes - 1), numbers.name
-            self.vectors.add(numbers.name)
-        self.at = {
-            loop_name(depth - 1) if depth else ROW: p.start + lane if isinstance(p, Span) else p
-            for depth, p in enumerate(at)
-        }
-
-    def result(self, which: int = 0) -> Value:
-        return self.value(self.stage.results[which])
-
-    def value(self, number: int) -> Value:
-        if number not in self.values:
-            self.values[number] = self._compute(number)
-        return self.values[number]
-
-    def _compute(self, number: int) -> Value:
-        arithmetic = self.frame.arithmetic
-        match term := self.stage.terms[number]:
-            case Apply(dtype, op, operands):
-                return arithmetic.apply(op, dtype, [self.value(x) for x in operands])
-            case Literal(dtype, value):
-                return arithmetic.rounded(constant(value, dtypes.computed_as(dtype)), dtype)
-            case Scalar(dtype, slot):
-                return arithmetic.apply(Op.CAST, dtype, [self.frame.scalars[slot]])
-            case Position(_, offset):
-                return self.b.index(self.located(offset))
-            case Load():
-                return self._load(term)
-
-    def located(self, offset: Index) -> Index:
-        """An index of the stage in terms of the builder's values."""
-        values = dict(self.at)
-        for atom in ix.atoms(offset):
-            if isinstance(atom, ix.Variable) and atom.text not in values:
-                number = next(n for n in range(len(self.stage.terms)) if term_name(n) == atom.text)
-                value = self.b.cast(self.value(number), dtypes.int64)
-                values[atom.text] = self.b.as_index(value, atom.low, atom.high)
-                if value.lanes > 1:
-                    self.vectors.add(value.name)
-        return ix.substitute(offset, values)
-
-    def _address(self, buffer: int, offset: Index) -> Index:
-        operand = self.frame.kernel.buffers[buffer]
-        if operand.role is Role.LOCAL and self.stage.rows != 1:
-            offset -= ix.counter(ROW, self.stage.rows) * (operand.size // self.stage.rows)
-        return self.located(offset)
-
-    def _load(self, load: Load) -> Value:
+    def fmod(self, a: Value, divisor: Value) -> Value:
+        """For float32, float64 gives the exact remainder of any quotient below 2**24."""
         b = self.b
-        guard = None if load.guard is None else self.value(load.guard)
-        if load.buffer in self.registers:
-            value = self.registers[load.buffer]
-            return value if guard is None else b.select(guard, value, 0)
-        if copy := self.frame.dense_copies.get((load, self.stage.extents)):
-            stored = self._read(copy, self.located(self.stage.flat_position), None)
-        else:
-            memory = self.frame.memories[load.buffer]
-            stored = self._read(memory, self._address(load.buffer, load.offset), guard)
-        return self.frame.arithmetic.unpack(stored, load.dtype)
+        if a.dtype is not float32:
+            return super().fmod(a, divisor)
+        x, y = (b.cast(b.apply(Op.ABS, value), float64) for value in (a, divisor))
+        quotient = b.apply(Op.DIV, x, y)
+        left = b.cast(b.sub(x, b.mul(b.cast(b.cast(quotient, int32), float64), y)), float32)
+        sign = b.apply(Op.AND, b.bitcast(a, int32), 1 << 31)
+        result = b.accumulator(b.bitcast(b.apply(Op.OR, sign, b.bitcast(left, int32)), float32))
+        is_easy = b.apply(Op.AND, b.less(quotient, 2.0**24), b.less(y, math.inf))
+        with b.when(b.any(b.apply(Op.NOT, is_easy))):
+            b.assign(result, b.call("fmodf", a, divisor))
+        return b.read(result)
 
-    def _read(self, memory: Memory, offset: Index, guard: Value | None) -> Value:
-        b, lanes, mask = self.b, self.span.lanes, self.span.mask
-        varying = self.vectors & ix.variables(offset)
-        if not varying and (guard is None or guard.lanes == 1):
-            return b.load(memory, b.index(offset), 1, guard)
-        if guard is not None:
-            mask = guard if mask is None else b.apply(Op.AND, mask, guard)
-        if not varying:
-            assert mask is not None
-            return b.select(mask, b.load(memory, b.index(offset), 1, b.any(mask)), 0)
-        step = ix.stride(offset, self.lane_name) if varying == {self.lane_name} else None
-        if step is None or (step != 1 and mask is not None):
-            return b.load(memory, b.index(offset), lanes, mask)
-        first = ix.substitute(offset, {self.lane_name: 0})
-        if step == 1:
-            return b.load(memory, b.index(first), lanes, mask)
-        if isinstance(step, int) and abs(step) <= WIDEST_SHUFFLED_STRIDE:
-            reach = step * (lanes - 1)
-            wide = b.load(memory, b.index(first + min(reach, 0)), abs(reach) + 1)
-            return b.shuffle(wide, wide, [n * step - min(reach, 0) for n in range(lanes)])
-        return b.assemble([b.load(memory, b.index(first + step * n)) for n in range(lanes)])
+    def pack(self, value: Value, dtype: DType) -> Value:
+        if dtype is float16 and self.target.converts_float16:
+            return self.b.bitcast(self.b.cast(value, float16), int16)
+        return super().pack(value, dtype)
 
-    def store(self, value: Value) -> None:
-        """Write consecutive elements of the stage's buffer, if it has any memory."""
-        b, stage, span, arithmetic = self.b, self.stage, self.span, self.frame.arithmetic
-        memory = self.frame.memories.get(stage.buffer)
-        if memory is None:
-            return
-        address = self._address(stage.buffer, stage.offset)
-        first = b.index(ix.substitute(address, {self.lane_name: 0}))
-        if stage.action in (Action.UPDATE, Action.SCATTER) and stage.combine:
-            old = arithmetic.unpack(b.load(memory, first, span.lanes, span.mask), stage.dtype)
-            value = self.frame.combine(stage, old, value)
-        b.store(memory, first, b.splat(arithmetic.pack(value, stage.dtype), span.lanes), span.mask)
-        if stage.action is Action.CHECK:
-            self._report_failures(value)
+    def unpack(self, stored: Value, dtype: DType) -> Value:
+        if dtype is float16 and self.target.converts_float16:
+            return self.b.cast(self.b.bitcast(stored, float16), float32)
+        return super().unpack(stored, dtype)
 
-    def _report_failures(self, value: Value) -> None:
-        b, lanes = self.b, 1 << (self.span.lanes - 1).bit_length()
-        failed = filled(b, b.apply(Op.NOT, self.result(1)), self.span, lanes, False)
-        with b.when(b.any(failed)):
-            values = filled(b, b.cast(value, dtypes.int64), self.span, lanes, 0)
-            culprits = b.select(failed, values, dtypes.limits(dtypes.int64)[0])
-            culprit = fold(b, culprits, lambda x, y: b.apply(Op.MAXIMUM, x, y))
-            b.store(self.frame.status, b.index(0), constant(1, dtypes.int64))
-            b.store(self.frame.status, b.index(1), culprit)
+
+class CpuFrame(Frame):
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        super().__init__(kernel, CpuArithmetic(Builder(), target))
+        self.target = target
+        if kernel.stages[0].action is Action.CHECK:
+            self.status = self.b.memory("status", Space.STATUS, int64)
+
+    def load_strided(self, memory: Memory, first: Index, step: Index, lanes: int) -> Value:
+        if not isinstance(step, int) or abs(step) > WIDEST_SHUFFLED_STRIDE:
+            return super().load_strided(memory, first, step, lanes)
+        reach = step * (lanes - 1)
+        wide = self.load_run(memory, first + min(reach, 0), abs(reach) + 1, None)
+        return self.b.shuffle(wide, wide, [n * step - min(reach, 0) for n in range(lanes)])

@@ -18,9 +18,10 @@ from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 from aakaar.codegen.builder import constant
-from aakaar.codegen.cpu.frame import Frame, Points
-from aakaar.codegen.cpu.spans import filled, sweep, transposed
+from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.target import Target
+from aakaar.codegen.frame import Points
+from aakaar.codegen.spans import filled, sweep, transposed
 from aakaar.ir import index as ix
 from aakaar.ir.dtypes import DType
 from aakaar.ir.index import Index, ceil_divide
@@ -34,6 +35,7 @@ DEPTH_BYTES = 2048  # of one row of a strip
 PACKED_BYTES = 256 << 10  # of the right operand's block: half of a small L2
 BLOCK_ROWS = 1024  # enough to pay for packing the right operand
 STRIPS_PER_PACK = 8  # a transposed left operand is packed this wide, to use whole cache lines
+TALLEST_TILE = 8  # each row also takes a register for its address, or on NEON for its element
 UNROLL = 4
 
 Element = Callable[[Index, Index], Value]  # of the left operand, by row and depth within the block
@@ -57,21 +59,18 @@ class Range(NamedTuple):
 def choose_tile(target: Target, dtype: DType, rows: Index, columns: Index) -> Tile:
     """The tallest tile whose accumulators fit in registers beside one step's operands."""
     lanes = target.lanes(dtype)
-    vectors = 1 if is_below(columns, lanes + 1) else 3 if target.registers > lanes * 4 else 2
+    vectors = 1 if is_below(columns, lanes + 1) else 2
     spare = vectors + (2 if target.has_fma else 3)
-    height = min(
-        (target.registers - spare) // vectors,
-        8 if target.registers > 16 else 6 + 2 * (vectors == 1),
-    )
+    height = min((target.registers - spare) // vectors, TALLEST_TILE)
     return Tile(min(height, rows) if isinstance(rows, int) else height, vectors, lanes)
 
 
-def schedule_contraction(frame: Frame) -> None:
+def schedule_contraction(frame: CpuFrame) -> None:
     _Contraction(frame).run()
 
 
 class _Contraction:
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, frame: CpuFrame) -> None:
         self.frame, self.b = frame, frame.b
         self.stage = stage = frame.kernel.stages[0]
         self.rows, self.columns, self.depth = stage.extents
@@ -84,6 +83,10 @@ class _Contraction:
         )
         self.most_strips = _capped(self.strips, BLOCK_ROWS // tile.rows)
         self.most_panels = _capped(self.panels, PACKED_BYTES // DEPTH_BYTES // tile.columns)
+        left = stage.terms[stage.results[0]]
+        self.in_place = (
+            isinstance(left, Load) and left.guard is None and stage.stride(left.offset, DEPTH) == 1
+        )
         self.depth_blocks = ceil_divide(self.depth, self.block_depth)
         # The extra row keeps the panels out of each other's cache sets.
         self.panel_size = (self.packed_depth + 1) * tile.columns
@@ -97,23 +100,21 @@ class _Contraction:
         with self.tasks() as (batch, strips, panels), b.loop(self.depth_blocks) as block:
             start = block * self.block_depth
             depth = Range(start, b.least(self.block_depth, self.depth - start))
-            if self.is_dense(COLUMNS, DEPTH) and not self.is_dense(COLUMNS, COLUMNS):
+            if self.stage.is_dense(COLUMNS, DEPTH) and not self.stage.is_dense(COLUMNS, COLUMNS):
                 self.pack_transposed(batch, panels, depth)
             else:
                 self.pack(batch, panels, depth)
             with self.left_strips(batch, strips, depth) as (strip, element):
                 top = (strips.start + strip) * self.tile.rows
                 sums = 0 if self.depth_blocks == 1 else strip * self.strip_size
+                rows, repeated = self.strip_rows(top)
                 with b.loop(panels.length) as panel:
-                    self.accumulate(element, top, panel, depth, sums)
+                    self.accumulate(element, rows, panel, depth, sums)
                 is_last = b.apply(Op.EQ, b.index(block), b.index(self.depth_blocks - 1))
                 with nullcontext() if self.depth_blocks == 1 else b.when(is_last):
-                    self.finish(batch, top, panels, sums)
-
-    def is_dense(self, loop: str, along: str) -> bool:
-        """Whether the operand that `loop` indexes is contiguous `along` a loop."""
-        offsets = (x.offset for x in self.stage.loads() if self.stage.stride(x.offset, loop) != 0)
-        return any(self.stage.stride(offset, along) == 1 for offset in offsets)
+                    self.finish(
+                        batch, top, panels, sums + repeated * self.most_panels * self.tile.columns
+                    )
 
     @contextmanager
     def tasks(self) -> Iterator[tuple[Index, Range, Range]]:
@@ -129,20 +130,17 @@ class _Contraction:
         with self.b.loop(self.stage.rows * down * across, parallel=True) as task:
             batch, block_row, block_column = ix.unflatten(task, (self.stage.rows, down, across))
             yield (
-                self.named(batch, self.stage.rows - 1),
+                self.b.named(batch, self.stage.rows - 1),
                 self.share(self.strips, block_row, down, self.most_strips),
                 self.share(self.panels, block_column, across, self.most_panels),
             )
 
-    def named(self, index: Index, high: Index) -> Index:
-        return self.b.as_index(self.b.index(index), 0, high)
-
     def share(self, total: Index, part: Index, parts: Index, most: int) -> Range:
         if parts == 1:
             return Range(0, total)
-        part = self.named(part, parts - 1)
-        start, end = (self.named(n * total // parts, total) for n in (part, part + 1))
-        return Range(start, self.named(end - start, most))
+        part = self.b.named(part, parts - 1)
+        start, end = (self.b.named(n * total // parts, total) for n in (part, part + 1))
+        return Range(start, self.b.named(end - start, most))
 
     def pack(self, batch: Index, panels: Range, depth: Range) -> None:
         b, width = self.b, self.tile.columns
@@ -177,20 +175,31 @@ class _Contraction:
         """A ragged tile repeats the last row or column, and that result is dropped."""
         return index if extent % unit == 0 else self.b.least(extent - 1, index)
 
+    def strip_rows(self, top: Index) -> tuple[list[Index], Index]:
+        """The rows that a strip computes, and how many at its start belong to the strip before.
+
+        Where it can, a ragged strip slides back, so that its rows stay evenly spaced and need
+        only one address.
+        """
+        height = self.tile.rows
+        if self.in_place and isinstance(self.rows, int) and self.rows % height:
+            first = self.b.least(self.rows - height, top)
+            return [first + i for i in range(height)], top - first
+        return [self.clamped(top + i, self.rows, height) for i in range(height)], 0
+
     @contextmanager
     def left_strips(
         self, batch: Index, strips: Range, depth: Range
     ) -> Iterator[tuple[Index, Element]]:
         """Loop over the block's strips, reading the left operand in place if it is plain."""
         b, frame, stage, tile = self.b, self.frame, self.stage, self.tile
-        term = stage.terms[stage.results[0]]
-        if isinstance(term, Load) and term.guard is None and stage.stride(term.offset, DEPTH) == 1:
+        if self.in_place:
             with b.loop(strips.length) as strip:
                 yield (
                     strip,
                     lambda i, k: Points(frame, stage, [batch, i, 0, depth.start + k]).result(),
                 )
-        elif self.is_dense(ROWS, ROWS):
+        elif self.stage.is_dense(ROWS, ROWS):
             height = tile.rows * STRIPS_PER_PACK
             packed = b.scratch("left", stage.dtype, self.packed_depth * height)
             with b.loop(ceil_divide(strips.length, STRIPS_PER_PACK)) as group:
@@ -216,11 +225,10 @@ class _Contraction:
                 yield strip, lambda i, k: b.load(packed, b.index((i - top) * self.packed_depth + k))
 
     def accumulate(
-        self, element: Element, top: Index, panel: Index, depth: Range, sums: Index
+        self, element: Element, rows: list[Index], panel: Index, depth: Range, sums: Index
     ) -> None:
         """The microkernel: add one strip times one panel to a tile of the sums."""
         b, tile = self.b, self.tile
-        rows = [self.clamped(top + i, self.rows, tile.rows) for i in range(tile.rows)]
         zero = constant(0, self.stage.dtype, tile.lanes)
         cells = {(i, j): b.accumulator(zero) for i in range(tile.rows) for j in range(tile.vectors)}
 
@@ -258,7 +266,7 @@ class _Contraction:
         b, tile, epilogue = self.b, self.tile, self.frame.stages(Action.MAP)
         left, width = panels.start * tile.columns, self.most_panels * tile.columns
         with b.loop(b.least(tile.rows, self.rows - top)) as i:
-            row = self.named(top + i, self.rows - 1)
+            row = self.b.named(top + i, self.rows - 1)
             for span in sweep(b, left, self.columns, tile.columns, panels.length * tile.columns):
                 value = b.load(self.sums, b.index(sums + i * width + span.start - left), span.lanes)
                 Points(self.frame, self.stage, [batch, row, span]).store(value)

@@ -28,6 +28,8 @@ BINARY: dict[Op | Instruction, tuple[str, str, str]] = {
     Op.NE: ("fcmp une", "icmp ne", "icmp ne"),
     Op.LT: ("fcmp olt", "icmp slt", "icmp ult"),
     Op.LE: ("fcmp ole", "icmp sle", "icmp ule"),
+    Instruction.OFFSET: ("", "add", "add"),
+    Instruction.SCALE: ("", "mul", "mul"),
     Instruction.QUOTIENT: ("", "udiv", "udiv"),
     Instruction.MODULUS: ("", "urem", "urem"),
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from aakaar.codegen.cpu.frame import Frame
+from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.gemm import schedule_contraction
 from aakaar.codegen.cpu.maps import schedule_columns, schedule_map, schedule_scan
 from aakaar.codegen.cpu.rows import schedule_rows
@@ -20,6 +20,6 @@ _SCHEDULES = {
 
 
 def lower(kernel: Kernel, target: Target) -> Program:
-    frame = Frame(kernel, target)
+    frame = CpuFrame(kernel, target)
     _SCHEDULES[kernel.form](frame)
     return frame.b.finish()

@@ -8,15 +8,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from aakaar.codegen.arithmetic import stored_as
 from aakaar.codegen.builder import constant
-from aakaar.codegen.cpu.arithmetic import stored_as
-from aakaar.codegen.cpu.frame import Frame, Points, Registers
-from aakaar.codegen.cpu.spans import sweep
+from aakaar.codegen.cpu.frame import CpuFrame
+from aakaar.codegen.frame import Points, Registers
+from aakaar.codegen.spans import sweep
 from aakaar.ir import dtypes
 from aakaar.ir.index import Index, ceil_divide
-from aakaar.ir.kernel import Action, Stage, loop_name
-from aakaar.ir.loops import Value
-from aakaar.ir.ops import Op, identity
+from aakaar.ir.kernel import Action, Stage
+from aakaar.ir.ops import Op
 from aakaar.ir.sizes import is_below
 
 MAP_TILE = 4096
@@ -24,22 +24,13 @@ ROWS_AT_ONCE = 8  # streams that the hardware prefetcher follows; also the first
 HEAVY = 48  # a loop body of this cost keeps the CPU busy with one register a value
 
 
-def vector_lanes(frame: Frame, stages: list[Stage], registers: int = 2) -> int:
+def vector_lanes(frame: CpuFrame, stages: list[Stage], registers: int = 2) -> int:
     lanes = min(frame.target.lanes(buffer.dtype) for buffer in frame.kernel.buffers)
     return lanes if sum(stage.cost for stage in stages) > HEAVY else lanes * registers
 
 
-def starting_value(stage: Stage, lanes: int) -> Value:
-    assert stage.combine is not None
-    return constant(identity(stage.combine, stage.dtype), stage.dtype, lanes)
-
-
-def _stores_densely(stage: Stage) -> bool:
-    return stage.stride(stage.offset, loop_name(0)) == 1
-
-
 @contextmanager
-def _tiles(frame: Frame, tile: int) -> Iterator[tuple[Index, Index]]:
+def _tiles(frame: CpuFrame, tile: int) -> Iterator[tuple[Index, Index]]:
     """Loop over tiles, yielding the row and the first column."""
     b, stage = frame.b, frame.kernel.stages[0]
     tiles = ceil_divide(stage.extents[0], tile)
@@ -48,19 +39,19 @@ def _tiles(frame: Frame, tile: int) -> Iterator[tuple[Index, Index]]:
         b.loop(1 if in_order else stage.rows * tiles, parallel=True) as task,
         b.loop(stage.rows * tiles if in_order else 1) as turn,
     ):
-        row = b.as_index(b.index((task + turn) // tiles), 0, stage.rows - 1)
-        yield row, b.as_index(b.index((task + turn) % tiles), 0, tiles - 1) * tile
+        row = b.named((task + turn) // tiles, stage.rows - 1)
+        yield row, b.named((task + turn) % tiles, tiles - 1) * tile
 
 
-def schedule_map(frame: Frame) -> None:
+def schedule_map(frame: CpuFrame) -> None:
     stages = list(frame.kernel.stages)
-    lanes = vector_lanes(frame, stages) if _stores_densely(stages[0]) else 1
+    lanes = vector_lanes(frame, stages) if stages[0].stores_densely else 1
     with _tiles(frame, MAP_TILE) as (row, left):
         for span in sweep(frame.b, left, stages[0].extents[0], lanes, MAP_TILE):
             frame.run_maps(stages, [row], span, {})
 
 
-def schedule_columns(frame: Frame) -> None:
+def schedule_columns(frame: CpuFrame) -> None:
     b, reductions = frame.b, frame.stages(Action.REDUCE_COLUMN)
     first, lanes = reductions[0], vector_lanes(frame, reductions, 4 // min(len(reductions), 2))
     width, length = first.extents
@@ -73,13 +64,17 @@ def schedule_columns(frame: Frame) -> None:
         with b.loop(ceil_divide(b.least(tile, width - left), lanes)) as step:
             for stage, total in zip(reductions, totals, strict=True):
                 b.store(
-                    total, b.index(step * lanes), pack(starting_value(stage, lanes), stage.dtype)
+                    total,
+                    b.index(step * lanes),
+                    pack(frame.starting_value(stage, lanes), stage.dtype),
                 )
 
         with b.loop(ceil_divide(length, ROWS_AT_ONCE)) as group:
             top = group * ROWS_AT_ONCE
             for span in sweep(b, left, width, lanes, tile):
-                sums = [b.accumulator(starting_value(stage, span.lanes)) for stage in reductions]
+                sums = [
+                    b.accumulator(frame.starting_value(stage, span.lanes)) for stage in reductions
+                ]
                 with b.loop(b.least(ROWS_AT_ONCE, length - top)) as step:
                     for stage, partial in zip(reductions, sums, strict=True):
                         value = Points(frame, stage, [row, span, top + step]).result()
@@ -100,11 +95,11 @@ def schedule_columns(frame: Frame) -> None:
             frame.run_maps(frame.stages(Action.MAP), [row], span, registers)
 
 
-def schedule_scan(frame: Frame) -> None:
+def schedule_scan(frame: CpuFrame) -> None:
     """A running sum cannot be blocked, so floats accumulate in float64."""
     b, [stage] = frame.b, frame.kernel.stages
     width, length = stage.extents
-    lanes = vector_lanes(frame, [stage]) if _stores_densely(stage) else 1
+    lanes = vector_lanes(frame, [stage]) if stage.stores_densely else 1
     wide = dtypes.float64 if stage.dtype.is_floating_point else stage.dtype
     with _tiles(frame, lanes) as (row, left):
         for span in sweep(b, left, width, lanes, lanes):

@@ -10,10 +10,12 @@ import functools
 from collections.abc import Iterator
 from contextlib import ExitStack
 
-from aakaar.codegen.cpu.arithmetic import stored_as
-from aakaar.codegen.cpu.frame import Frame, Points, Registers
-from aakaar.codegen.cpu.maps import starting_value, vector_lanes
-from aakaar.codegen.cpu.spans import Span, filled, fold, sweep
+from aakaar.codegen.arithmetic import stored_as
+from aakaar.codegen.cpu.frame import CpuFrame
+from aakaar.codegen.cpu.maps import vector_lanes
+from aakaar.codegen.frame import Points, Registers
+from aakaar.codegen.row_passes import into_passes, kept_between
+from aakaar.codegen.spans import Span, filled, fold, sweep
 from aakaar.ir.dtypes import float32
 from aakaar.ir.index import Index, ceil_divide, product
 from aakaar.ir.kernel import Action, Load, Role, Stage, inputs_of, loop_name
@@ -28,13 +30,13 @@ UNCACHED = 1 << 17  # elements from which a buffer is unlikely to be in a core's
 Streams = list[tuple[Memory, Index]]  # buffers to prefetch, and how far ahead
 
 
-def schedule_rows(frame: Frame) -> None:
-    passes = _passes(frame.kernel.stages)
-    for number, stages in enumerate(passes):
-        later = {load.buffer for p in passes[number + 1 :] for s in p for load in s.loads()}
-        for stage in stages:
-            if stage.buffer in later and stage.buffer not in frame.memories and stage.free_extents:
-                frame.keep_row(stage)
+def schedule_rows(frame: CpuFrame) -> None:
+    passes = into_passes(frame.kernel)
+    for stage in kept_between(passes, frame.kernel):
+        memory = frame.b.scratch(
+            f"b{stage.buffer}", stored_as(stage.dtype), frame.row_length(stage)
+        )
+        frame.memories[stage.buffer] = memory
     for stage in frame.kernel.stages:
         _copy_shared_strided_inputs(frame, stage)
     busiest = max(passes, key=lambda stages: sum(stage.cost for stage in stages))
@@ -45,7 +47,7 @@ def schedule_rows(frame: Frame) -> None:
             _run_pass(frame, stages, row, registers, streams)
 
 
-def _copy_shared_strided_inputs(frame: Frame, stage: Stage) -> None:
+def _copy_shared_strided_inputs(frame: CpuFrame, stage: Stage) -> None:
     """What every row reads with a stride is gathered once, into scratch, before the rows begin."""
     b, loops = frame.b, [loop_name(depth) for depth in range(len(stage.extents))]
     size = product(stage.extents)
@@ -69,7 +71,7 @@ def _copy_shared_strided_inputs(frame: Frame, stage: Stage) -> None:
             frame.dense_copies[load, stage.extents] = copy
 
 
-def _streams(frame: Frame, stages: list[Stage]) -> Streams:
+def _streams(frame: CpuFrame, stages: list[Stage]) -> Streams:
     """What to prefetch in the busiest pass, so that the others do not wait on memory alone:
     the next row of each input, and this row of each output that is still to be written."""
     rows, extents = stages[0].rows, stages[0].extents
@@ -86,7 +88,7 @@ def _streams(frame: Frame, stages: list[Stage]) -> Streams:
 
 
 def _sweep(
-    frame: Frame, streams: Streams, row_start: Index, spans: Iterator[Span]
+    frame: CpuFrame, streams: Streams, row_start: Index, spans: Iterator[Span]
 ) -> Iterator[Span]:
     for span in spans:
         for memory, ahead in streams:
@@ -94,36 +96,8 @@ def _sweep(
         yield span
 
 
-def _passes(stages: tuple[Stage, ...]) -> list[list[Stage]]:
-    passes: list[list[Stage]] = []
-    made: dict[int, tuple[int, Stage]] = {}
-
-    def earliest(stage: Stage, load: Load) -> int:
-        number, maker = made[load.buffer]
-        same_point = (maker.action, maker.extents, maker.offset) == (
-            Action.MAP,
-            stage.extents,
-            load.offset,
-        )
-        return number if same_point else number + 1
-
-    for stage in stages:
-        number = max((earliest(stage, x) for x in stage.loads() if x.buffer in made), default=0)
-        while number < len(passes) and _loops(passes[number][0]) != _loops(stage):
-            number += 1
-        if number == len(passes):
-            passes.append([])
-        passes[number].append(stage)
-        made[stage.buffer] = number, stage
-    return passes
-
-
-def _loops(stage: Stage) -> object:
-    return stage.extents, stage.limit
-
-
 def _run_pass(
-    frame: Frame, stages: list[Stage], row: Index, registers: Registers, streams: Streams
+    frame: CpuFrame, stages: list[Stage], row: Index, registers: Registers, streams: Streams
 ) -> None:
     b, extents = frame.b, stages[0].extents
     maps = [stage for stage in stages if stage.action is Action.MAP]
@@ -151,7 +125,7 @@ def _run_pass(
 
 
 def _reduce(
-    frame: Frame,
+    frame: CpuFrame,
     maps: list[Stage],
     reductions: list[Stage],
     at: list[Index],
@@ -165,10 +139,12 @@ def _reduce(
         end = Points(frame, first, at).located(first.limit)
         length = b.least(length, end)
     blocks = ceil_divide(length, SUM_BLOCK)
-    totals = [b.accumulator(starting_value(stage, lanes)) for stage in reductions]
+    totals = [b.accumulator(frame.starting_value(stage, lanes)) for stage in reductions]
     with b.loop(blocks) as block:
         sums = (
-            totals if blocks == 1 else [b.accumulator(starting_value(s, lanes)) for s in reductions]
+            totals
+            if blocks == 1
+            else [b.accumulator(frame.starting_value(s, lanes)) for s in reductions]
         )
         for span in _sweep(
             frame,
@@ -179,7 +155,7 @@ def _reduce(
             here = dict(registers)
             frame.run_maps(maps, at, span, here)
             for stage, partial in zip(reductions, sums, strict=True):
-                spare = starting_value(stage, 1).constant
+                spare = frame.starting_value(stage, 1).constant
                 assert spare is not None
                 value = filled(
                     b, Points(frame, stage, [*at, span], here).result(), span, lanes, spare

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Sequence
 
-from aakaar.ir.dtypes import DType, bool_, int64
+from aakaar.ir.dtypes import DType, bool_, float32, int64
 from aakaar.ir.loops import (
     Assign,
+    Barrier,
     If,
     Instruction,
     Let,
@@ -25,6 +26,11 @@ from aakaar.ir.verify.rules import require, require_count, verify_elementwise, w
 
 _OPERAND_COUNTS = {
     Instruction.LANES: 0,
+    Instruction.THREAD: 0,
+    Instruction.EXCHANGE: 2,
+    Instruction.MMA: 3,
+    Instruction.OFFSET: 2,
+    Instruction.SCALE: 2,
     Instruction.SHUFFLE: 2,
     Instruction.QUOTIENT: 2,
     Instruction.MODULUS: 2,
@@ -59,6 +65,8 @@ def _describe(statement: Statement) -> str:
             return f"loop over {counter}"
         case If(condition):
             return f"if {condition}"
+        case Barrier():
+            return "barrier"
 
 
 class _Verifier:
@@ -158,7 +166,22 @@ def _verify_instruction(let: Let, op: Instruction) -> None:
     elif op is not Instruction.CALL:
         require_count(operands, _OPERAND_COUNTS.get(op, 1))
     match op:
-        case Instruction.READ | Instruction.CALL | Instruction.QUOTIENT | Instruction.MODULUS:
+        case Instruction.CALL:
+            for operand in operands:
+                _require_type(operand, operands[0].dtype, result.lanes)
+        case Instruction.EXCHANGE:
+            _require_type(operands[0], result.dtype, 1)
+            _require_type(operands[1], int64, 1)
+        case Instruction.MMA:
+            for operand, lanes in zip((result, *operands), (4, 4, 4, 2), strict=True):
+                _require_type(operand, float32, lanes)
+        case (
+            Instruction.READ
+            | Instruction.OFFSET
+            | Instruction.SCALE
+            | Instruction.QUOTIENT
+            | Instruction.MODULUS
+        ):
             for operand in operands:
                 _require_type(operand, result.dtype, result.lanes)
         case Instruction.SPLAT | Instruction.ASSEMBLE:

@@ -20,8 +20,6 @@ from typing import Any
 
 from aakaar.runtime.cpu import code, toolchain
 
-ZERO_SLOT, STATUS_SLOT, ARENA_SLOT, CONTEXT_SLOTS = 0, 1, 2, 5
-
 _POINTER = ctypes.c_void_p
 
 

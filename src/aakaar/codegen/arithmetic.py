@@ -1,4 +1,4 @@
-"""The graph's elementwise ops and element types, in the instructions that a CPU has.
+"""The graph's elementwise ops and element types, in the instructions that processors have.
 
 In registers a half is a float32 that has been rounded to the half type, and a bool is one bit.
 """
@@ -8,8 +8,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from aakaar.codegen.builder import Builder, constant
-from aakaar.codegen.cpu import vector_math
-from aakaar.codegen.cpu.target import Target
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType, bfloat16, bool_, float16, float32, int16, int32, int64
 from aakaar.ir.loops import Value
@@ -25,9 +23,16 @@ def stored_as(dtype: DType) -> DType:
 
 
 class Arithmetic:
-    def __init__(self, b: Builder, target: Target) -> None:
+    """A target overrides whatever it has a better way to do."""
+
+    def __init__(self, b: Builder) -> None:
         self.b = b
-        self.target = target
+
+    def transcendental(self, op: Op, *operands: Value) -> Value:
+        return self.b.call(op.label + ("f" if operands[0].dtype is float32 else ""), *operands)
+
+    def fmod(self, a: Value, divisor: Value) -> Value:
+        return self.b.apply(Op.FMOD, a, divisor)
 
     def apply(self, op: Op, dtype: DType, operands: Sequence[Value]) -> Value:
         value = self._compute(op, dtypes.computed_as(dtype), *operands)
@@ -38,8 +43,6 @@ class Arithmetic:
 
     def pack(self, value: Value, dtype: DType) -> Value:
         """A value in the form that memory holds."""
-        if dtype is float16 and self.target.converts_float16:
-            return self.b.bitcast(self.b.cast(value, float16), int16)
         if dtype.is_half:
             narrow = self._to_bfloat16 if dtype is bfloat16 else self._to_float16
             return self.b.cast(narrow(value), int16)
@@ -49,11 +52,9 @@ class Arithmetic:
         b = self.b
         if dtype is bfloat16:
             return b.bitcast(b.apply(Op.SHIFT_LEFT, b.cast(stored, int32), 16), float32)
-        if dtype is float16 and self.target.converts_float16:
-            return b.cast(b.bitcast(stored, float16), float32)
-        return (
-            self._from_float16(b.cast(stored, int32)) if dtype is float16 else b.cast(stored, dtype)
-        )
+        if dtype is float16:
+            return self._from_float16(b.cast(stored, int32))
+        return b.cast(stored, dtype)
 
     def _compute(self, op: Op, dtype: DType, *operands: Value) -> Value:
         b, x = self.b, operands[0]
@@ -63,10 +64,10 @@ class Arithmetic:
             return b.cast(x, dtype)
         if op is Op.PHILOX:
             return self._philox(*operands)
-        if x.dtype is float32 and op in TRANSCENDENTALS:
-            return vector_math.transcendental(b, self.target, op, *operands)
+        if x.dtype.is_floating_point and op is Op.FMOD:
+            return self.fmod(*operands)
         if x.dtype.is_floating_point:
-            return b.call(op.label, *operands) if op in TRANSCENDENTALS else b.apply(op, *operands)
+            return (self.transcendental if op in TRANSCENDENTALS else b.apply)(op, *operands)
         if op in (Op.DIV, Op.FMOD):
             return self._divide(op, *operands)
         if op is Op.POW:
@@ -76,7 +77,7 @@ class Arithmetic:
         return b.apply(_ON_BOOLS.get(op, op) if dtype is bool_ else op, *operands)
 
     def _divide(self, op: Op, a: Value, divisor: Value) -> Value:
-        """The CPU traps on a divisor of 0, which spare lanes hold, and on lowest / -1."""
+        """A CPU traps on a divisor of 0, which spare lanes hold, and on lowest / -1."""
         b = self.b
         is_zero = b.apply(Op.EQ, divisor, 0)
         if not a.dtype.is_signed:

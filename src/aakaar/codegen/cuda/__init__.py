@@ -1,0 +1,1 @@
+"""Schedules and the CUDA C emitter for NVIDIA GPUs."""

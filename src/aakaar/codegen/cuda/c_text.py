@@ -1,0 +1,171 @@
+"""How types, constants and single operations are spelled in CUDA C, with no header."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from aakaar.ir import dtypes
+from aakaar.ir.dtypes import DType, Number
+from aakaar.ir.loops import Instruction
+from aakaar.ir.ops import Op
+
+TYPES = {
+    dtypes.bool_: "bool",
+    dtypes.uint8: "unsigned char",
+    dtypes.int8: "signed char",
+    dtypes.int16: "short",
+    dtypes.int32: "int",
+    dtypes.int64: "long long",
+    dtypes.float32: "float",
+    dtypes.float64: "double",
+}
+
+_INFIX: dict[Op | Instruction, str] = {
+    Op.ADD: "+",
+    Op.SUB: "-",
+    Op.MUL: "*",
+    Op.DIV: "/",
+    Op.FMOD: "%",
+    Op.AND: "&",
+    Op.OR: "|",
+    Op.XOR: "^",
+    Op.SHIFT_LEFT: "<<",
+    Op.SHIFT_RIGHT: ">>",
+    Op.EQ: "==",
+    Op.NE: "!=",
+    Op.LT: "<",
+    Op.LE: "<=",
+    Instruction.OFFSET: "+",
+    Instruction.SCALE: "*",
+    Instruction.QUOTIENT: "/",
+    Instruction.MODULUS: "%",
+}
+_MATH: dict[Op | Instruction, str] = {
+    Op.ABS: "fabs",
+    Op.SQRT: "sqrt",
+    Op.FLOOR: "floor",
+    Op.ROUND: "rint",
+    Op.FMOD: "fmod",
+    Op.FMA: "fma",
+}
+# Signed overflow is undefined in C, so integers wrap by way of their unsigned type.
+_UNSIGNED = (
+    Op.ADD,
+    Op.SUB,
+    Op.MUL,
+    Op.SHIFT_LEFT,
+    Op.SHIFT_RIGHT,
+    Instruction.QUOTIENT,
+    Instruction.MODULUS,
+)
+_BITCASTS = {
+    dtypes.float32: "__int_as_float",
+    dtypes.int32: "__float_as_int",
+    dtypes.float64: "__longlong_as_double",
+    dtypes.int64: "__double_as_longlong",
+}
+
+# What a kernel may need before it, by the name whose use asks for it. All PTX is in here.
+PRELUDE = {
+    "Pack<": "template <class T, int N> struct __align__(sizeof(T) * N) Pack { T at[N]; };",
+    "maximum(": """\
+template <class T> __device__ __forceinline__ T maximum(T a, T b) {
+  return a != a || b < a ? a : b;
+}""",
+    "minimum(": """\
+template <class T> __device__ __forceinline__ T minimum(T a, T b) {
+  return a != a || a < b ? a : b;
+}""",
+    "half_to_float(": """\
+#ifdef __CUDA_ARCH__
+__device__ __forceinline__ float half_to_float(short bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+#endif""",
+    "float_to_half(": """\
+#ifdef __CUDA_ARCH__
+__device__ __forceinline__ short float_to_half(float value) {
+  short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+#endif""",
+    "to_tf32(": """\
+#ifdef __CUDA_ARCH__
+__device__ __forceinline__ float to_tf32(float value) {
+  int bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+  return __int_as_float(bits);
+}
+#endif""",
+    "mma_tf32(": """\
+#ifdef __CUDA_ARCH__
+__device__ __forceinline__ void mma_tf32(float& c0, float& c1, float& c2, float& c3, float a0,
+                                         float a1, float a2, float a3, float b0, float b1) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)
+      : "r"(__float_as_int(a0)), "r"(__float_as_int(a1)), "r"(__float_as_int(a2)),
+        "r"(__float_as_int(a3)), "r"(__float_as_int(b0)), "r"(__float_as_int(b1)));
+}
+#endif""",
+}
+
+
+def literal(value: Number, dtype: DType) -> str:
+    """A constant that has exactly this type and value."""
+    if dtype is dtypes.bool_:
+        return str(value).lower()
+    if not dtype.is_floating_point:
+        if dtype.itemsize < 4:
+            return f"({TYPES[dtype]}){value}"
+        suffix = "LL" if dtype is dtypes.int64 else ""
+        if value == dtypes.limits(dtype)[0]:  # its magnitude alone does not fit
+            return f"({value + 1}{suffix} - 1)"
+        return f"({value}{suffix})" if value < 0 else f"{value}{suffix}"
+    with np.errstate(over="ignore"):
+        exact = np.array(value, dtype.name)
+    if not math.isfinite(exact):
+        bits = dtypes.int32 if dtype is dtypes.float32 else dtypes.int64
+        return f"{_BITCASTS[dtype]}({literal(int(exact.view(bits.name)), bits)})"
+    text = f"{float(exact):.9g}" if dtype is dtypes.float32 else repr(float(exact))
+    text += ("" if "." in text or "e" in text else ".0") + ("f" if dtype is dtypes.float32 else "")
+    return f"({text})" if text.startswith("-") else text
+
+
+def _unsigned(dtype: DType) -> str:
+    return "unsigned long long" if dtype is dtypes.int64 else "unsigned"
+
+
+def expression(op: Op | Instruction, dtype: DType, result: DType, x: Sequence[str]) -> str:
+    """`op` on one lane of operands of type `dtype`, to be assigned to a variable of `result`."""
+    if dtype.is_floating_point and op in _MATH:
+        return f"{_MATH[op]}{'f' if dtype is dtypes.float32 else ''}({', '.join(x)})"
+    wide = f"({_unsigned(dtype)})"
+    match op:
+        case Op.CAST:
+            return f"({TYPES[result]}){x[0]}"
+        case Instruction.BITCAST:
+            return f"{_BITCASTS[result]}({x[0]})"
+        case Op.WHERE:
+            return f"{x[0]} ? {x[1]} : {x[2]}"
+        case Op.MAXIMUM | Op.MINIMUM:
+            return f"{op.label}({x[0]}, {x[1]})"
+        case Op.NOT:
+            return ("!" if dtype is dtypes.bool_ else "~") + x[0]
+        case Op.NEG:
+            return f"-{x[0]}" if dtype.is_floating_point else f"0 - {wide}{x[0]}"
+        case Op.ABS:
+            return f"{x[0]} < 0 ? 0 - {wide}{x[0]} : {x[0]}"
+        case Op.FMA:
+            return f"{wide}{x[0]} * {x[1]} + {x[2]}"
+        case Op.SHIFT_RIGHT if dtype.itemsize < 4:
+            return f"({x[0]} & {(1 << 8 * dtype.itemsize) - 1}) >> {x[1]}"
+    is_unsigned = op in _UNSIGNED and not dtype.is_floating_point
+    return f"{wide if is_unsigned else ''}{x[0]} {_INFIX[op]} {x[1]}"

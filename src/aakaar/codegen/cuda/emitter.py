@@ -1,0 +1,183 @@
+"""Translate loop IR to CUDA C, statement by statement.
+
+A value with lanes becomes one variable a lane, so rearranging lanes emits nothing. Every parameter
+is 8 bytes: the program's own, and then its scratch if it has any.
+"""
+
+from __future__ import annotations
+
+from aakaar.codegen.cuda import c_text
+from aakaar.codegen.cuda.c_text import TYPES
+from aakaar.ir import dtypes
+from aakaar.ir.loops import (
+    Assign,
+    Barrier,
+    If,
+    Instruction,
+    Let,
+    Loop,
+    Memory,
+    Program,
+    Space,
+    Statement,
+    Store,
+    Value,
+)
+from aakaar.ir.ops import Op
+
+_ALL_LANES = "0xffffffffu"
+
+
+def emit(program: Program) -> str:
+    parameters = [
+        f"{'const ' * (memory.space is Space.INPUT)}{TYPES[memory.dtype]}* {memory.name}"
+        for memory in program.memories
+        if memory.is_argument
+    ]
+    parameters += [f"{TYPES[x.dtype]} {x.name}" for x in program.scalars + program.symbols]
+    emitter = _Emitter()
+    if program.scratch_bytes != 0:
+        parameters += ["char* scratch", "long long scratch_bytes"]
+        emitter.line("scratch += blockIdx.x * scratch_bytes;")
+    for memory in program.memories:
+        if memory.space is Space.SHARED:
+            alignment = max(16, 4 * memory.dtype.itemsize)
+            array = f"{TYPES[memory.dtype]} {memory.name}[{memory.size}]"
+            emitter.line(f"__shared__ __align__({alignment}) {array};")
+    emitter.block(program.body)
+    body = "\n".join(emitter.lines)
+    prelude = "".join(f"{text}\n\n" for use, text in c_text.PRELUDE.items() if use in body)
+    bounds = ", ".join(str(n) for n in (program.block_threads, program.resident_blocks) if n)
+    head = f'extern "C" __global__ void __launch_bounds__({bounds})'
+    return f"{prelude}{head}\nkernel({', '.join(parameters)}) {{\n{body}\n}}\n"
+
+
+class _Emitter:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.indent = "  "
+        self.spelling: dict[str, list[str]] = {}  # of each value's lanes
+
+    def line(self, text: str) -> None:
+        self.lines.append(self.indent + text)
+
+    def lanes(self, value: Value) -> list[str]:
+        if value.constant is not None:
+            return [c_text.literal(value.constant, value.dtype)] * value.lanes
+        return self.spelling.get(value.name, [value.name])
+
+    def name(self, value: Value) -> str:
+        [only] = self.lanes(value)
+        return only
+
+    def declare(self, value: Value, expressions: list[str]) -> list[str]:
+        names = (
+            [f"{value.name}_{n}" for n in range(value.lanes)] if value.lanes > 1 else [value.name]
+        )
+        pairs = ", ".join(f"{n} = {e}" for n, e in zip(names, expressions, strict=True))
+        self.line(f"{TYPES[value.dtype]} {pairs};")
+        return names
+
+    def nested(self, head: str, body: list[Statement]) -> None:
+        self.line(head + " {")
+        self.indent += "  "
+        self.block(body)
+        self.indent = self.indent[:-2]
+        self.line("}")
+
+    def block(self, body: list[Statement]) -> None:
+        for statement in body:
+            match statement:
+                case Let(result):
+                    self.spelling[result.name] = self.value(statement)
+                case Assign(accumulator, value) if accumulator.name not in self.spelling:
+                    self.spelling[accumulator.name] = self.declare(accumulator, self.lanes(value))
+                case Assign(accumulator, value):
+                    pairs = zip(self.lanes(accumulator), self.lanes(value), strict=True)
+                    self.line(" ".join(f"{name} = {lane};" for name, lane in pairs))
+                case Store():
+                    self.store(statement)
+                case Loop():
+                    self.loop(statement)
+                case If(condition, inner):
+                    self.nested(f"if ({self.name(condition)})", inner)
+                case Barrier(whole_block):
+                    self.line("__syncthreads();" if whole_block else "__syncwarp();")
+
+    def loop(self, loop: Loop) -> None:
+        i = loop.counter.name
+        first, step = ("blockIdx.x", f"{i} += gridDim.x") if loop.parallel else ("0", f"{i}++")
+        if loop.unrolled:
+            self.line("#pragma unroll")
+        self.nested(
+            f"for (long long {i} = {first}; {i} < {self.name(loop.trips)}; {step})", loop.body
+        )
+
+    def element(self, memory: Memory, offset: str) -> str:
+        if memory.start is None:
+            return f"{memory.name}[{offset}]"
+        return f"(({TYPES[memory.dtype]}*)(scratch + {self.name(memory.start)}))[{offset}]"
+
+    def store(self, store: Store) -> None:
+        value, place = store.value, self.element(store.memory, self.name(store.offset))
+        assert store.mask is None
+        if store.adds:
+            kind = "unsigned long long" if value.dtype is dtypes.int64 else TYPES[value.dtype]
+            self.line(f"atomicAdd(({kind}*)&{place}, ({kind}){self.name(value)});")
+        elif value.lanes == 1:
+            self.line(f"{place} = {self.name(value)};")
+        else:
+            pack = f"Pack<{TYPES[value.dtype]}, {value.lanes}>"
+            self.line(f"*({pack}*)&{place} = {pack}{{{{{', '.join(self.lanes(value))}}}}};")
+
+    def load(self, let: Let) -> list[str]:
+        result, (offset, *mask) = let.result, let.operands
+        offsets = self.lanes(offset)
+        if let.op is Instruction.LOAD and result.lanes > 1:
+            if not mask:
+                pack = f"Pack<{TYPES[result.dtype]}, {result.lanes}>"
+                place = self.element(let.attribute, offsets[0])
+                self.line(f"{pack} {result.name} = *(const {pack}*)&{place};")
+                return [f"{result.name}.at[{lane}]" for lane in range(result.lanes)]
+            offsets = [f"{offsets[0]} + {lane}" for lane in range(result.lanes)]
+        elements = [self.element(let.attribute, at) for at in offsets]
+        if mask:
+            elements = [
+                f"{on} ? {x} : 0" for on, x in zip(self.lanes(mask[0]), elements, strict=True)
+            ]
+        return self.declare(result, elements)
+
+    def value(self, let: Let) -> list[str]:
+        result, op = let.result, let.op
+        operands = [self.lanes(operand) for operand in let.operands]
+        together = [lane for operand in operands for lane in operand]
+        match op:
+            case Instruction.LOAD | Instruction.GATHER:
+                return self.load(let)
+            case Instruction.SPLAT:
+                return together * result.lanes
+            case Instruction.ASSEMBLE:
+                return together
+            case Instruction.SHUFFLE:
+                return [together[pick] for pick in let.attribute]
+            case Instruction.LANES:
+                return [c_text.literal(lane, result.dtype) for lane in range(result.lanes)]
+            case Instruction.READ:
+                return self.declare(result, together)
+            case Instruction.THREAD:
+                return self.declare(result, ["threadIdx.x"])
+            case Instruction.ANY:
+                return self.declare(result, [" || ".join(together)])
+            case Instruction.EXCHANGE:
+                return self.declare(
+                    result, [f"__shfl_sync({_ALL_LANES}, {together[0]}, (int){together[1]})"]
+                )
+            case Instruction.MMA:
+                sums = self.declare(result, operands[0])
+                self.line(f"mma_tf32({', '.join(sums + operands[1] + operands[2])});")
+                return sums
+        each = list(zip(*operands, strict=True))
+        if op is Instruction.CALL:
+            return self.declare(result, [f"{let.attribute}({', '.join(x)})" for x in each])
+        dtype = let.operands[op is Op.WHERE].dtype
+        return self.declare(result, [c_text.expression(op, dtype, result.dtype, x) for x in each])

@@ -1,0 +1,152 @@
+"""Where a GPU differs from the shared way of computing a stage, and how threads share work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from aakaar.codegen.arithmetic import Arithmetic
+from aakaar.codegen.builder import Builder, constant
+from aakaar.codegen.cuda.target import BLOCK, QUAD, WARP, CudaTarget
+from aakaar.codegen.frame import Frame
+from aakaar.codegen.spans import Span
+from aakaar.ir.dtypes import DType, float16, float32, int16, int32, int64
+from aakaar.ir.index import Index, ceil_divide, provably_at_most
+from aakaar.ir.kernel import Action, Kernel, Stage
+from aakaar.ir.loops import Memory, Space, Value
+from aakaar.ir.ops import Op
+from aakaar.ir.sizes import is_below
+
+
+class CudaArithmetic(Arithmetic):
+    def pack(self, value: Value, dtype: DType) -> Value:
+        if dtype is float16:
+            return self.b.call("float_to_half", value, dtype=int16)
+        return super().pack(value, dtype)
+
+    def unpack(self, stored: Value, dtype: DType) -> Value:
+        if dtype is float16:
+            return self.b.call("half_to_float", stored, dtype=float32)
+        return super().unpack(stored, dtype)
+
+
+def adds_atomically(stage: Stage) -> bool:
+    return stage.action is Action.SCATTER and stage.dtype.itemsize >= 4
+
+
+class CudaFrame(Frame):
+    """Every kernel is given the status, and does nothing once a check before it has failed."""
+
+    def __init__(self, kernel: Kernel, target: CudaTarget) -> None:
+        super().__init__(kernel, CudaArithmetic(Builder()))
+        self.target = target
+        self.resident_blocks: int | None = None
+        self.status = self.b.memory("status", Space.STATUS, int64)
+        if kernel.stages[0].action is Action.CHECK:
+            self._code = self.b.scalar(int64)
+        self.thread = self.b.as_index(self.b.thread(), 0, BLOCK - 1)
+
+    def failure_code(self) -> Value:
+        return self._code
+
+    @contextmanager
+    def tasks(self, count: Index) -> Iterator[Index]:
+        """The grid-stride loop, in which a block takes one task at a time."""
+        b = self.b
+        is_sound = b.apply(Op.EQ, b.load(self.status, b.index(0)), 0)
+        with b.loop(count, parallel=True) as task, b.when(is_sound):
+            yield task
+
+    def when_below(self, index: Index, extent: Index) -> AbstractContextManager[None]:
+        if provably_at_most(index, extent - 1):
+            return nullcontext()
+        return self.b.when(self.b.less(self.b.index(index), self.b.index(extent)))
+
+    @contextmanager
+    def items(self, count: Index, team: int = 1) -> Iterator[Index]:
+        """Spread items over the whole grid, one to each team of neighbouring threads."""
+        with self.tasks(ceil_divide(count, BLOCK // team)) as task:
+            item = task * (BLOCK // team) + self.thread // team
+            with self.when_below(item, count):
+                yield self.b.named(item, count - 1)
+
+    @contextmanager
+    def turns(self, count: Index, member: Index, team: int) -> Iterator[Index]:
+        """Spread items over one team, whose members take them in turn."""
+        with (
+            self.b.loop(ceil_divide(count, team)) as turn,
+            self.when_below(turn * team + member, count),
+        ):
+            yield self.b.named(turn * team + member, count - 1)
+
+    def quad(self, first: Index, width: Index, ragged: bool | None = None) -> Iterator[Span]:
+        """Yield for the four columns from `first`, or, at a ragged end, for one at a time."""
+        b = self.b
+        if not (width % QUAD != 0 if ragged is None else ragged):
+            yield Span(first, QUAD)
+            return
+        is_whole = b.apply(Op.LE, b.index(first + QUAD), b.index(width))
+        if not is_below(width, QUAD):
+            with b.when(is_whole):
+                yield Span(first, QUAD)
+        with b.when(b.apply(Op.NOT, is_whole)), b.loop(b.named(width - first, QUAD - 1)) as step:
+            yield Span(first + step)
+
+    def _alignments(self, first: Index) -> Iterator[bool]:
+        """Yield whether a run is aligned: once if that is known, or else in both arms of a test.
+
+        Every buffer starts on an aligned address, so the offset alone decides.
+        """
+        b, misalignment = self.b, first % QUAD
+        if isinstance(misalignment, int):
+            yield misalignment == 0
+            return
+        is_aligned = b.apply(Op.EQ, b.apply(Op.AND, b.index(first), QUAD - 1), 0)
+        with b.when(is_aligned):
+            yield True
+        with b.when(b.apply(Op.NOT, is_aligned)):
+            yield False
+
+    def load_run(self, memory: Memory, first: Index, lanes: int, mask: Value | None) -> Value:
+        b = self.b
+        if lanes == 1 or mask is not None:
+            return super().load_run(memory, first, lanes, mask)
+        if first % QUAD == 0:
+            return b.load(memory, b.index(first), lanes)
+        run = b.accumulator(constant(0, memory.dtype, lanes))
+        for is_aligned in self._alignments(first):
+            if is_aligned:
+                b.assign(run, b.load(memory, b.index(first), lanes))
+            else:
+                b.assign(run, self.load_strided(memory, first, 1, lanes))
+        return b.read(run)
+
+    def store_run(self, memory: Memory, first: Index, value: Value, mask: Value | None) -> None:
+        assert mask is None
+        b = self.b
+        for is_whole in [True] if value.lanes == 1 else self._alignments(first):
+            if is_whole:
+                b.store(memory, b.index(first), value)
+            else:
+                for lane in range(value.lanes):
+                    b.store(memory, b.index(first + lane), b.shuffle(value, value, [lane]))
+
+    def add_run(self, stage: Stage, first: Index, value: Value, span: Span) -> None:
+        if adds_atomically(stage):
+            self.b.atomic_add(self.memories[stage.buffer], self.b.index(first), value)
+        else:
+            super().add_run(stage, first, value, span)
+
+    def exchange(self, value: Value, lane: Value) -> Value:
+        """`value` as another thread of the warp holds it. All 32 must ask together."""
+        wide = value if value.dtype.itemsize >= 4 else self.b.cast(value, int32)
+        return self.b.cast(self.b.exchange(wide, lane), value.dtype)
+
+    def across_warp(self, stage: Stage, value: Value) -> Value:
+        """Reduce over the warp, leaving the result in all its threads."""
+        b, distance = self.b, WARP // 2
+        while distance:
+            partner = b.apply(Op.XOR, b.index(self.thread % WARP), distance)
+            value = self.combine(stage, value, self.exchange(value, partner))
+            distance //= 2
+        return value

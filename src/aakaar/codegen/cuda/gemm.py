@@ -1,0 +1,265 @@
+"""The schedule for contractions: tiles in shared memory, cut among warps and then among registers.
+
+    for each task: a square tile of the result
+        for each step of the depth
+            fetch the next step's operands into registers        evaluating any prologue
+            multiply this step's, from shared memory             by FMA, or on tensor cores
+            put the fetched values in the other half of shared memory
+        pass the sums through shared memory to the epilogue      so that its accesses coalesce
+
+The eight warps lie four down and two across the tile.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from aakaar.codegen.builder import constant
+from aakaar.codegen.cuda.frame import CudaFrame
+from aakaar.codegen.cuda.target import BLOCK, QUAD, WARP
+from aakaar.codegen.frame import Points
+from aakaar.codegen.spans import Span, filled
+from aakaar.ir.dtypes import float32
+from aakaar.ir.index import Index, ceil_divide, unflatten
+from aakaar.ir.kernel import Action, loop_name
+from aakaar.ir.loops import Value
+from aakaar.ir.ops import Op
+from aakaar.ir.sizes import hint
+
+ROWS, COLUMNS, DEPTH = map(loop_name, range(3))
+LARGE_SIDE, SMALL_SIDE = 128, 64
+ENOUGH_TILES = 96  # large tiles are used only if there are enough of them to fill a GPU
+WARPS_DOWN, WARPS_ACROSS = 4, 2
+MMA_ROWS, MMA_COLUMNS, MMA_DEPTH = 16, 8, 8
+
+
+class Operand(NamedTuple):
+    """One operand's tile: `side` lines, which are rows or columns of the result, by the depth."""
+
+    which: int
+    extent: Index  # how many lines the whole operand has
+    along_depth: bool  # whether global memory is dense along the depth
+    line_stride: int  # in shared memory
+    depth_stride: int
+
+
+def schedule_contraction(frame: CudaFrame) -> None:
+    stage = frame.kernel.stages[0]
+    on_tensor_cores = stage.tf32 and stage.dtype is float32 and frame.target.has_tf32
+    (_TensorCores if on_tensor_cores else _Contraction)(frame).run()
+
+
+class _Contraction:
+    """Each thread sums a few 4 by 4 squares, with FMA."""
+
+    def __init__(self, frame: CudaFrame) -> None:
+        self.frame, self.b = frame, frame.b
+        self.stage = stage = frame.kernel.stages[0]
+        self.rows, self.columns, self.depth = stage.extents
+        large = stage.rows * (self.rows // LARGE_SIDE) * (self.columns // LARGE_SIDE)
+        is_large = hint(large) >= ENOUGH_TILES and stage.dtype.itemsize <= 4
+        self.side = LARGE_SIDE if is_large else SMALL_SIDE
+        if not is_large:  # left to choose, the assembler spills registers to fit a fourth block
+            frame.resident_blocks = 2
+        self.step = self.step_depth()
+        self.warp_rows, self.warp_columns = self.side // WARPS_DOWN, self.side // WARPS_ACROSS
+        self.lane, warp = frame.thread % WARP, frame.thread // WARP
+        self.warp_row, self.warp_column = warp // WARPS_ACROSS, warp % WARPS_ACROSS
+        self.operands = [self.operand(0, ROWS, self.rows), self.operand(1, COLUMNS, self.columns)]
+        self.tile_size = max(
+            max(x.line_stride * self.side, x.depth_stride * self.step) for x in self.operands
+        )
+        self.pitch = self.side + 8  # of a row of sums on its way to the epilogue
+        size = max(4 * self.tile_size, self.warp_rows * self.pitch)
+        self.shared = self.b.shared("tiles", stage.dtype, size)
+
+    def step_depth(self) -> int:
+        return BLOCK * QUAD // self.side  # one quad of each operand for each thread
+
+    def strides(self, along_depth: bool) -> tuple[int, int]:
+        return 1, self.side + 4  # the padding spreads a transposing store over the banks
+
+    def operand(self, which: int, loop: str, extent: Index) -> Operand:
+        along_depth = not self.stage.is_dense(loop, loop)
+        return Operand(which, extent, along_depth, *self.strides(along_depth))
+
+    def at(self, operand: Operand, half: Index, line: Index, k: Index) -> Index:
+        start = (2 * half + operand.which) * self.tile_size
+        return start + line * operand.line_stride + k * operand.depth_stride
+
+    def run(self) -> None:
+        b, frame = self.b, self.frame
+        grid = (self.stage.rows, *(ceil_divide(n, self.side) for n in (self.rows, self.columns)))
+        with frame.tasks(grid[0] * grid[1] * grid[2]) as task:
+            batch, down, across = (
+                b.named(i, n - 1) for i, n in zip(unflatten(task, grid), grid, strict=True)
+            )
+            corner = (down * self.side, across * self.side)
+            count = self.side * self.side // (BLOCK * QUAD)
+            sums = [b.accumulator(constant(0, self.stage.dtype, QUAD)) for _ in range(count)]
+            self.stash(self.fetch(batch, corner, 0), 0)
+            b.barrier()
+            with b.loop(ceil_divide(self.depth, self.step) - 1) as turn:
+                fetched = self.fetch(batch, corner, (turn + 1) * self.step)
+                self.multiply(sums, b.named(turn % 2, 1))
+                self.stash(fetched, b.named((turn + 1) % 2, 1))
+                b.barrier()
+            self.multiply(sums, b.named((ceil_divide(self.depth, self.step) - 1) % 2, 1))
+            b.barrier()
+            self.finish(sums, batch, corner)
+
+    def quads(self) -> Iterator[tuple[Operand, Index, Index]]:
+        """The line and depth, within a step's tiles, of each quad that this thread moves."""
+        for operand in self.operands:
+            per_run = (self.step if operand.along_depth else self.side) // QUAD
+            for first in range(0, self.side * self.step // QUAD, BLOCK):
+                run, piece = (first + self.frame.thread) // per_run, self.frame.thread % per_run
+                yield (
+                    (operand, run, piece * QUAD)
+                    if operand.along_depth
+                    else (operand, piece * QUAD, run)
+                )
+
+    def fetch(self, batch: Index, corner: tuple[Index, Index], depth: Index) -> list[Value]:
+        """Beyond an operand's edge the values are zero."""
+        b, frame, fetched = self.b, self.frame, []
+        for operand, line, k in self.quads():
+            line, k = corner[operand.which] + line, depth + k
+            first, end = (k, self.depth) if operand.along_depth else (line, operand.extent)
+            quad = b.accumulator(constant(0, self.stage.dtype, QUAD))
+            with frame.when_below(line, operand.extent), frame.when_below(k, self.depth):
+                for span in self.spans(first, end):
+                    place = (line, span) if operand.along_depth else (span, k)
+                    at = (batch, 0, *place) if operand.which else (batch, place[0], 0, place[1])
+                    value = Points(frame, self.stage, at).result(operand.which)
+                    b.assign(quad, filled(b, value, span, QUAD, 0))
+            fetched.append(b.read(quad))
+        return fetched
+
+    def spans(self, first: Index, end: Index) -> Iterator[Span]:
+        b = self.b
+        if end % QUAD == 0:
+            yield Span(first, QUAD)
+            return
+        left = b.index(end - first)
+        with b.when(b.less(QUAD - 1, left)):
+            yield Span(first, QUAD)
+        with b.when(b.less(left, QUAD)):
+            yield Span(first, QUAD, b.less(b.lane_numbers(QUAD), left))
+
+    def rounded(self, value: Value) -> Value:
+        return value
+
+    def stash(self, fetched: list[Value], half: Index) -> None:
+        b = self.b
+        for (operand, line, k), quad in zip(self.quads(), fetched, strict=True):
+            first, quad = self.at(operand, half, line, k), self.rounded(quad)
+            stride = operand.depth_stride if operand.along_depth else operand.line_stride
+            if stride == 1:
+                b.store(self.shared, b.index(first), quad)
+            else:
+                for n in range(QUAD):
+                    b.store(self.shared, b.index(first + n * stride), b.shuffle(quad, quad, [n]))
+
+    def squares(self) -> tuple[list[Index], list[Index]]:
+        """The first rows and columns, within its warp's part, of this thread's squares.
+
+        A warp's threads lie four down and eight across, so its reads have no bank conflicts.
+        """
+        rows = [n + self.lane // 8 * QUAD for n in range(0, self.warp_rows, 4 * QUAD)]
+        return rows, [n + self.lane % 8 * QUAD for n in range(0, self.warp_columns, 8 * QUAD)]
+
+    def multiply(self, sums: list[Value], half: Index) -> None:
+        b, (left, right), (rows, columns) = self.b, self.operands, self.squares()
+        top, side = self.warp_row * self.warp_rows, self.warp_column * self.warp_columns
+        with b.loop(self.step, unrolled=True) as k:
+            down = [
+                b.load(self.shared, b.index(self.at(left, half, top + i, k)), QUAD) for i in rows
+            ]
+            across = [
+                b.load(self.shared, b.index(self.at(right, half, side + j, k)), QUAD)
+                for j in columns
+            ]
+            factors = [(b.shuffle(x, x, [n]), y) for x in down for n in range(QUAD) for y in across]
+            for total, (x, y) in zip(sums, factors, strict=True):
+                b.assign(total, b.apply(Op.FMA, x, y, b.read(total)))
+
+    def pieces(self, sums: list[Value]) -> Iterator[tuple[Index, Index, Value]]:
+        """This thread's sums, as runs with their row and column in its warp's part."""
+        rows, columns = self.squares()
+        places = [(i + n, j) for i in rows for n in range(QUAD) for j in columns]
+        for (row, column), total in zip(places, sums, strict=True):
+            yield row, column, self.b.read(total)
+
+    def finish(self, sums: list[Value], batch: Index, corner: tuple[Index, Index]) -> None:
+        """Each row of warps in turn lays out its sums, and all threads run the epilogue on them."""
+        b, frame, per_row = self.b, self.frame, self.side // QUAD
+        with b.loop(WARPS_DOWN) as band:
+            with b.when(b.apply(Op.EQ, b.index(self.warp_row), b.index(band))):
+                for row, column, run in self.pieces(sums):
+                    at = row * self.pitch + self.warp_column * self.warp_columns + column
+                    b.store(self.shared, b.index(at), run)
+            b.barrier()
+            with frame.turns(self.warp_rows * per_row, frame.thread, BLOCK) as item:
+                i, j = (
+                    b.named(item // per_row, self.warp_rows - 1),
+                    b.named(item % per_row, per_row - 1) * QUAD,
+                )
+                row, column = corner[0] + band * self.warp_rows + i, corner[1] + j
+                with frame.when_below(row, self.rows), frame.when_below(column, self.columns):
+                    row = b.named(row, self.rows - 1)
+                    for span in frame.quad(column, self.columns):
+                        at = i * self.pitch + span.start - corner[1]
+                        value = b.load(self.shared, b.index(at), span.lanes)
+                        Points(frame, self.stage, [batch, row, span]).store(value)
+                        registers = {self.stage.buffer: value}
+                        frame.run_maps(
+                            frame.stages(Action.MAP), [batch * self.rows + row], span, registers
+                        )
+            b.barrier()
+
+
+class _TensorCores(_Contraction):
+    """Each warp sums 16 by 8 fragments with `mma.sync`, from factors rounded to TF32.
+
+    With g = lane // 4 and t = lane % 4, a thread holds rows g and g + 8 of the left fragment,
+    column g of the right, both at depths t and t + 4, and columns 2t and 2t + 1 of the sums.
+    """
+
+    def step_depth(self) -> int:
+        return 2 * MMA_DEPTH
+
+    def strides(self, along_depth: bool) -> tuple[int, int]:
+        """A tile keeps its operand's layout, padded so that fragment reads meet no conflicts."""
+        return (self.step + 4, 1) if along_depth else (1, self.side + 8)
+
+    def rounded(self, value: Value) -> Value:
+        return self.b.call("to_tf32", value)
+
+    def fragments(self) -> tuple[list[Index], list[Index]]:
+        rows = [n + self.lane // 4 for n in range(0, self.warp_rows, MMA_ROWS)]
+        return rows, list(range(0, self.warp_columns, MMA_COLUMNS))
+
+    def multiply(self, sums: list[Value], half: Index) -> None:
+        b, (left, right), (rows, columns) = self.b, self.operands, self.fragments()
+        top = self.warp_row * self.warp_rows
+        side = self.warp_column * self.warp_columns + self.lane // 4
+
+        def fragment(operand: Operand, lines: list[Index], k: Index) -> Value:
+            places = [self.at(operand, half, line, k + n) for n in (0, 4) for line in lines]
+            return b.assemble([b.load(self.shared, b.index(place)) for place in places])
+
+        with b.loop(self.step // MMA_DEPTH, unrolled=True) as turn:
+            k = turn * MMA_DEPTH + self.lane % 4
+            down = [fragment(left, [top + i, top + i + 8], k) for i in rows]
+            across = [fragment(right, [side + j], k) for j in columns]
+            for total, (x, y) in zip(sums, ((x, y) for x in down for y in across), strict=True):
+                b.assign(total, b.mma(b.read(total), x, y))
+
+    def pieces(self, sums: list[Value]) -> Iterator[tuple[Index, Index, Value]]:
+        rows, columns = self.fragments()
+        places = [(i, j + self.lane % 4 * 2) for i in rows for j in columns]
+        for (row, column), total in zip(places, map(self.b.read, sums), strict=True):
+            yield row, column, self.b.shuffle(total, total, [0, 1])
+            yield row + 8, column, self.b.shuffle(total, total, [2, 3])

@@ -1,0 +1,25 @@
+"""Lower a kernel to a GPU's loops, by the schedule for its form."""
+
+from __future__ import annotations
+
+from aakaar.codegen.cuda.frame import CudaFrame
+from aakaar.codegen.cuda.gemm import schedule_contraction
+from aakaar.codegen.cuda.maps import schedule_columns, schedule_map, schedule_scan
+from aakaar.codegen.cuda.rows import schedule_rows
+from aakaar.codegen.cuda.target import BLOCK, CudaTarget
+from aakaar.ir.kernel import Form, Kernel
+from aakaar.ir.loops import Program
+
+_SCHEDULES = {
+    Form.MAP: schedule_map,
+    Form.ROWS: schedule_rows,
+    Form.COLUMNS: schedule_columns,
+    Form.CONTRACT: schedule_contraction,
+    Form.SCAN: schedule_scan,
+}
+
+
+def lower(kernel: Kernel, target: CudaTarget) -> Program:
+    frame = CudaFrame(kernel, target)
+    _SCHEDULES[kernel.form](frame)
+    return frame.b.finish(BLOCK, frame.resident_blocks)

@@ -1,0 +1,111 @@
+"""Schedules for kernels whose columns are independent: maps, column reductions and scans.
+
+Neighbouring threads take neighbouring columns, so that a warp's accesses coalesce.
+"""
+
+from __future__ import annotations
+
+from aakaar.codegen.arithmetic import stored_as
+from aakaar.codegen.builder import constant
+from aakaar.codegen.cuda.frame import CudaFrame, adds_atomically
+from aakaar.codegen.cuda.target import BLOCK, QUAD, WARP
+from aakaar.codegen.frame import Points, Registers
+from aakaar.codegen.spans import Span
+from aakaar.ir import dtypes
+from aakaar.ir.index import Index, ceil_divide
+from aakaar.ir.kernel import Action, Stage
+from aakaar.ir.ops import Op
+
+SLICES = BLOCK // WARP  # of a column, each reduced by one warp of the block
+
+
+def _divided(frame: CudaFrame, item: Index, rows: Index, columns: Index) -> tuple[Index, Index]:
+    return frame.b.named(item // columns, rows - 1), frame.b.named(item % columns, columns - 1)
+
+
+def schedule_map(frame: CudaFrame) -> None:
+    stages = list(frame.kernel.stages)
+    first = stages[0]
+    if first.action is Action.SCATTER and first.combine and not adds_atomically(first):
+        _scatter_in_order(frame, first)
+        return
+    [width] = first.extents
+    lanes = QUAD if first.stores_densely and first.action is not Action.SCATTER else 1
+    pieces = ceil_divide(width, lanes)
+    with frame.items(first.rows * pieces) as item:
+        row, piece = _divided(frame, item, first.rows, pieces)
+        for span in frame.quad(piece * QUAD, width) if lanes == QUAD else [Span(piece)]:
+            frame.run_maps(stages, [row], span, {})
+
+
+def _scatter_in_order(frame: CudaFrame, stage: Stage) -> None:
+    """Narrow types have no atomic add. Dense columns never meet, so a thread can own one."""
+    b, [width] = frame.b, stage.extents
+    shared, own = (width, 1) if stage.stores_densely else (1, width)
+    with frame.items(shared) as column, b.loop(stage.rows) as row, b.loop(own) as step:
+        frame.run_maps([stage], [row], Span(column + step), {})
+
+
+def schedule_columns(frame: CudaFrame) -> None:
+    """A block takes 32 columns. Each warp reduces a slice, and the first combines them."""
+    b, reductions = frame.b, frame.stages(Action.REDUCE_COLUMN)
+    first, arithmetic = reductions[0], frame.arithmetic
+    width, length = first.extents
+    tiles = ceil_divide(width, WARP)
+    slices = [b.shared(f"slices{n}", stored_as(s.dtype), BLOCK) for n, s in enumerate(reductions)]
+    with frame.tasks(first.rows * tiles) as task:
+        row, tile = _divided(frame, task, first.rows, tiles)
+        column = tile * WARP + frame.thread % WARP
+        if first.limit is not None:
+            length = b.least(length, Points(frame, first, [row, 0]).located(first.limit))
+        sums = [b.accumulator(frame.starting_value(stage)) for stage in reductions]
+        with (
+            frame.when_below(column, width),
+            frame.turns(length, frame.thread // WARP, SLICES) as at,
+        ):
+            for stage, partial in zip(reductions, sums, strict=True):
+                value = Points(frame, stage, [row, column, at]).result()
+                b.assign(partial, frame.combine(stage, b.read(partial), value))
+        for stage, partial, memory in zip(reductions, sums, slices, strict=True):
+            b.store(memory, b.index(frame.thread), arithmetic.pack(b.read(partial), stage.dtype))
+        b.barrier()
+        with frame.when_below(frame.thread, WARP), frame.when_below(column, width):
+            registers: Registers = {}
+            for stage, memory in zip(reductions, slices, strict=True):
+                total = frame.starting_value(stage)
+                for number in range(SLICES):
+                    part = b.load(memory, b.index(number * WARP + frame.thread))
+                    total = frame.combine(stage, total, arithmetic.unpack(part, stage.dtype))
+                Points(frame, stage, [row, column]).store(total)
+                registers[stage.buffer] = total
+            frame.run_maps(frame.stages(Action.MAP), [row], Span(column), registers)
+        b.barrier()
+
+
+def schedule_scan(frame: CudaFrame) -> None:
+    """A thread scans each column; where the axis is the dense one, a warp scans each line."""
+    b, [stage] = frame.b, frame.kernel.stages
+    width, length = stage.extents
+    team = 1 if stage.stores_densely else WARP
+    member = frame.thread % team
+    wide = dtypes.float64 if stage.dtype.is_floating_point else stage.dtype
+    with frame.items(stage.rows * width, team) as item:
+        row, column = _divided(frame, item, stage.rows, width)
+        carry = b.accumulator(constant(0, wide))
+        with b.loop(ceil_divide(length, team)) as turn:
+            at = turn * team + member
+            own = b.accumulator(constant(0, wide))
+            with frame.when_below(at, length):
+                b.assign(own, b.cast(Points(frame, stage, [row, column, at]).result(), wide))
+            total, distance = b.read(own), 1
+            while distance < team:
+                source = b.index(member - distance)
+                earlier = frame.exchange(total, b.apply(Op.AND, source, WARP - 1))
+                total = b.select(
+                    b.less(source, 0), total, frame.arithmetic.apply(Op.ADD, wide, (earlier, total))
+                )
+                distance *= 2
+            total = frame.arithmetic.apply(Op.ADD, wide, (b.read(carry), total))
+            with frame.when_below(at, length):
+                Points(frame, stage, [row, column, at]).store(b.cast(total, stage.dtype))
+            b.assign(carry, total if team == 1 else frame.exchange(total, b.index(WARP - 1)))

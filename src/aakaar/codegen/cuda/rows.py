@@ -1,0 +1,120 @@
+"""The schedule for kernels that work row by row, such as softmax and layer norm.
+
+A team of threads takes each row: a warp if the row is short, and otherwise the whole block. Results
+that a later pass needs wait in shared memory, or in global scratch if they might not fit.
+"""
+
+from __future__ import annotations
+
+import functools
+from contextlib import ExitStack
+
+from aakaar.codegen.arithmetic import stored_as
+from aakaar.codegen.cuda.frame import CudaFrame
+from aakaar.codegen.cuda.target import BLOCK, QUAD, WARP
+from aakaar.codegen.frame import Points, Registers
+from aakaar.codegen.row_passes import into_passes, kept_between
+from aakaar.codegen.spans import Span, fold
+from aakaar.ir.index import Index, ceil_divide, product, unflatten
+from aakaar.ir.kernel import Action, Stage
+from aakaar.ir.loops import Value
+from aakaar.ir.sizes import hint, is_below
+
+LONGEST_WARP_ROW = 1024
+SHARED_BYTES = 40 << 10  # of the 48 KB that a block gets without opting in to more
+
+
+def schedule_rows(frame: CudaFrame) -> None:
+    _Rows(frame).run()
+
+
+class _Rows:
+    def __init__(self, frame: CudaFrame) -> None:
+        self.frame, self.b = frame, frame.b
+        longest = max(hint(product(stage.extents)) for stage in frame.kernel.stages)
+        self.team = WARP if longest <= LONGEST_WARP_ROW else BLOCK
+        self.member = frame.thread % self.team
+        self.registers: Registers = {}
+
+    def run(self) -> None:
+        frame, passes = self.frame, into_passes(self.frame.kernel)
+        self.make_room(kept_between(passes, frame.kernel))
+        with frame.items(frame.kernel.stages[0].rows, self.team) as row:
+            for stages in passes:
+                maps = [stage for stage in stages if stage.action is Action.MAP]
+                reductions = [stage for stage in stages if stage.action is not Action.MAP]
+                if reductions:
+                    self.reduce(maps, reductions, row)
+                else:
+                    self.map(maps, row)
+                self.b.barrier(whole_block=self.team == BLOCK)
+
+    def make_room(self, stages: list[Stage]) -> None:
+        frame, teams, room = self.frame, BLOCK // self.team, SHARED_BYTES
+        for stage in stages:
+            name, dtype = f"b{stage.buffer}", stored_as(stage.dtype)
+            length = ceil_divide(frame.row_length(stage), QUAD) * QUAD
+            if isinstance(length, int) and is_below(teams * length * dtype.itemsize, room + 1):
+                frame.memories[stage.buffer] = self.b.shared(name, dtype, teams * length)
+                room -= teams * length * dtype.itemsize
+            else:
+                frame.memories[stage.buffer] = self.b.scratch(name, dtype, teams * length)
+            frame.row_starts[stage.buffer] = frame.thread // self.team * length
+
+    def map(self, stages: list[Stage], row: Index) -> None:
+        frame, extents = self.frame, stages[0].extents
+        if not extents:  # every member needs the values, and one stores them
+            for point in frame.compute_maps(stages, [row], Span(0), self.registers):
+                self.store_once(point, point.result())
+            return
+        grid = (*extents[:-1], ceil_divide(extents[-1], QUAD))
+        with frame.turns(product(grid), self.member, self.team) as item:
+            *outer, piece = (
+                self.b.named(i, n - 1) for i, n in zip(unflatten(item, grid), grid, strict=True)
+            )
+            for span in frame.quad(piece * QUAD, extents[-1]):
+                frame.run_maps(stages, [row, *outer], span, dict(self.registers))
+
+    def store_once(self, point: Points, value: Value) -> None:
+        if point.stage.buffer in self.frame.memories:
+            with self.frame.when_below(self.member, 1):
+                point.store(value)
+
+    def reduce(self, maps: list[Stage], reductions: list[Stage], row: Index) -> None:
+        b, frame, first = self.b, self.frame, reductions[0]
+        with ExitStack() as nest:
+            at = [row, *(nest.enter_context(b.loop(extent)) for extent in first.free_extents)]
+            length = end = first.extents[-1]
+            if first.limit is not None:
+                end = Points(frame, first, at).located(first.limit)
+                length = b.least(length, end)
+            sums = [b.accumulator(frame.starting_value(stage)) for stage in reductions]
+            with frame.turns(ceil_divide(length, QUAD), self.member, self.team) as piece:
+                for span in frame.quad(piece * QUAD, length, ragged=end % QUAD != 0):
+                    here = dict(self.registers)
+                    frame.run_maps(maps, at, span, here)
+                    for stage, partial in zip(reductions, sums, strict=True):
+                        values = b.splat(
+                            Points(frame, stage, [*at, span], here).result(), span.lanes
+                        )
+                        value = fold(b, values, functools.partial(frame.combine, stage))
+                        b.assign(partial, frame.combine(stage, b.read(partial), value))
+            for stage, partial in zip(reductions, sums, strict=True):
+                total = self.across_team(stage, b.read(partial))
+                self.store_once(Points(frame, stage, at), total)
+                if not stage.free_extents:
+                    self.registers[stage.buffer] = total
+
+    def across_team(self, stage: Stage, value: Value) -> Value:
+        b, frame, arithmetic = self.b, self.frame, self.frame.arithmetic
+        value = frame.across_warp(stage, value)
+        if self.team == WARP:
+            return value
+        warps = b.shared(f"warps{stage.buffer}", stored_as(stage.dtype), BLOCK // WARP)
+        with frame.when_below(frame.thread % WARP, 1):
+            b.store(warps, b.index(frame.thread // WARP), arithmetic.pack(value, stage.dtype))
+        b.barrier()
+        parts = [b.load(warps, b.index(warp)) for warp in range(BLOCK // WARP)]
+        b.barrier()
+        values = (arithmetic.unpack(part, stage.dtype) for part in parts)
+        return functools.reduce(functools.partial(frame.combine, stage), values)

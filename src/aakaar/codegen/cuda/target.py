@@ -1,0 +1,17 @@
+"""What the schedules need to know about a GPU."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+WARP = 32
+BLOCK = 256  # threads, in every kernel
+QUAD = 4  # elements that a thread moves at once: 128 bits of float32
+
+
+class CudaTarget(NamedTuple):
+    architecture: str  # such as "sm_90"
+
+    @property
+    def has_tf32(self) -> bool:
+        return int(self.architecture.removeprefix("sm_")) >= 80

@@ -1,0 +1,121 @@
+"""What joins a code generator to a runtime, for each kind of device."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+from aakaar.codegen.cpu import emitter, lowering
+from aakaar.codegen.cpu.target import Target, describe
+from aakaar.engine.pending import CPU
+from aakaar.ir.arrays import Array
+from aakaar.ir.dtypes import Number
+from aakaar.ir.kernel import Kernel
+from aakaar.ir.loops import Program
+from aakaar.ir.plan import Plan
+from aakaar.runtime.bound import Function, Signature
+from aakaar.runtime.buffers import Buffer, capacity_for
+from aakaar.runtime.cpu import code, toolchain
+from aakaar.runtime.cpu.executable import Executable
+
+
+class Generator(Protocol):
+    """Makes code for a target, which need not be present."""
+
+    comment: str  # what starts a comment in its source
+
+    def lower(self, kernel: Kernel) -> Program: ...
+
+    def emit(self, program: Program) -> str: ...
+
+    def assemble(self, source: str) -> tuple[str, Mapping[str, int]]:
+        """The assembly, and whatever the compiler says about the resources that it takes."""
+
+    def reports_resources(self) -> bool: ...
+
+
+class Runnable(Protocol):
+    kernel_count: int
+    bytes_moved: int
+
+    def allocate(self, inputs: Sequence[Any]) -> list[Any]:
+        """Buffers for the outputs."""
+
+    def run(
+        self, buffers: Sequence[Any], scalars: Sequence[Number], outcome: list[int]
+    ) -> Callable[[], None] | None:
+        """Run on the inputs and then the outputs, and put 0 in `outcome` once that cannot fail.
+
+        A failed check raises CheckFailed, either here or from the function that is returned.
+        """
+
+
+class Backend(Protocol):
+    generator: Generator
+
+    def __hash__(self) -> int: ...
+
+    def load(self, source: str) -> tuple[Any, bool]:
+        """Runnable code, and whether it had to be compiled."""
+
+    def bind(
+        self, plan: Plan, functions: Mapping[str, Function], signature: Signature, threads: int
+    ) -> Runnable: ...
+
+    def store(self, array: Array) -> Any:
+        """A new buffer with a copy of the array, in row-major order."""
+
+    def fetch(self, buffer: Any, start: int, end: int) -> Array:
+        """A range of a buffer's bytes. It may be a view, which lasts as long as the buffer."""
+
+
+class CpuGenerator:
+    comment = ";"
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    def lower(self, kernel: Kernel) -> Program:
+        return lowering.lower(kernel, self.target)
+
+    def emit(self, program: Program) -> str:
+        return emitter.emit(program, self.target)
+
+    def assemble(self, source: str) -> tuple[str, Mapping[str, int]]:
+        machine = toolchain.Machine(self.target.triple, self.target.cpu, self.target.features)
+        return toolchain.assembly(source, machine), {}
+
+    def reports_resources(self) -> bool:
+        return False
+
+
+class CpuBackend:
+    def __init__(self) -> None:
+        self.generator: Generator = CpuGenerator(describe(*toolchain.host()))
+
+    def load(self, source: str) -> tuple[Any, bool]:
+        object_code, was_compiled = code.fetch(source)
+        return toolchain.Library(object_code, ["kernel"]), was_compiled
+
+    def bind(
+        self, plan: Plan, functions: Mapping[str, Function], signature: Signature, threads: int
+    ) -> Runnable:
+        return Executable(plan, functions, signature, threads)
+
+    def store(self, array: Array) -> Buffer:
+        buffer = Buffer(capacity_for(array.nbytes))
+        buffer.array(array.dtype, array.shape)[...] = array
+        return buffer
+
+    def fetch(self, buffer: Buffer, start: int, end: int) -> Array:
+        return buffer.block[0][start:end]
+
+
+@functools.cache
+def backend_for(device: int) -> Backend:
+    if device == CPU:
+        return CpuBackend()
+    from aakaar.engine.cuda_backend import CudaBackend  # not imported until a GPU is asked for
+
+    return CudaBackend(device - 1)

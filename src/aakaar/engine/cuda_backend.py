@@ -1,0 +1,68 @@
+"""The CUDA generator joined to the CUDA runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from aakaar.codegen.cuda import emitter, lowering
+from aakaar.codegen.cuda.target import CudaTarget
+from aakaar.engine.backends import Generator
+from aakaar.engine.counters import gpus
+from aakaar.ir.arrays import Array
+from aakaar.ir.kernel import Kernel
+from aakaar.ir.loops import Program
+from aakaar.ir.plan import Plan
+from aakaar.runtime.bound import Function, Signature
+from aakaar.runtime.buffers import capacity_for
+from aakaar.runtime.cuda import nvrtc
+from aakaar.runtime.cuda.executable import CudaExecutable
+from aakaar.runtime.cuda.gpu import DeviceBuffer, gpu
+
+
+class CudaGenerator:
+    comment = "//"
+
+    def __init__(self, architecture: str) -> None:
+        self.target = CudaTarget(architecture)
+
+    def lower(self, kernel: Kernel) -> Program:
+        return lowering.lower(kernel, self.target)
+
+    def emit(self, program: Program) -> str:
+        return emitter.emit(program)
+
+    def assemble(self, source: str) -> tuple[str, Mapping[str, int]]:
+        compiled = nvrtc.compile_source(source, self.target.architecture)
+        return compiled.ptx, {"registers": compiled.registers, "spill_bytes": compiled.spill_bytes}
+
+    def reports_resources(self) -> bool:
+        return nvrtc.is_available()
+
+
+class CudaBackend:
+    def __init__(self, index: int) -> None:
+        self.gpu = gpu(index)
+        self.generator: Generator = CudaGenerator(self.gpu.architecture)
+        gpus.append(self.gpu)
+
+    def load(self, source: str) -> tuple[Any, bool]:
+        cubin, was_compiled = nvrtc.fetch(source, self.gpu.architecture)
+        return self.gpu.load(cubin), was_compiled
+
+    def bind(
+        self, plan: Plan, functions: Mapping[str, Function], signature: Signature, threads: int
+    ) -> CudaExecutable:
+        return CudaExecutable(plan, functions, signature, self.gpu)
+
+    def store(self, array: Array) -> DeviceBuffer:
+        buffer = self.gpu.allocate(capacity_for(array.nbytes))
+        self.gpu.upload(buffer.address, np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+        return buffer
+
+    def fetch(self, buffer: DeviceBuffer, start: int, end: int) -> Array:
+        array = np.empty(end - start, np.uint8)
+        self.gpu.download(array, buffer.address + start)
+        return array

@@ -1,0 +1,71 @@
+"""What happens to pending work when a check in it fails."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from aakaar.engine import cells
+from aakaar.engine.pending import FAILED, WRITE, Complaint, Pending
+from aakaar.engine.trace import Trace
+from aakaar.ir.ops import Kind, Op
+from aakaar.ir.plan import CheckFailed
+
+
+def fail(check: Pending, failure: CheckFailed, roots: Iterable[Pending]) -> Exception:
+    """Undo each pending write that depends on the check, and return the error to raise.
+
+    An optimizer's step is undone whole, and a backward pass adds to no gradient. Any other tensor
+    that depends on the check raises again if it is read.
+    """
+    trace = Trace([*roots, *cells.written.pending(), *cells.created.pending()])
+    nodes = [trace.nodes[number] for number in trace.order()]
+    spoiled = _dependents({check}, nodes)
+    if any(node.op.kind is Kind.OPTIMIZER for node in spoiled):
+        spoiled = _dependents({check, *(n for n in nodes if n.op.kind is Kind.OPTIMIZER)}, nodes)
+    for node in spoiled:
+        if node.state & WRITE:
+            node.op, node.operands, node.attribute = Op.COPY, node.operands[:1], None
+            continue
+        node.state |= FAILED
+        if node.op is Op.RESULT:
+            zero = Pending(Op.SCALAR, node.dtype, (), data=0.0)
+            node.op, node.operands, node.attribute = Op.FULL, (zero,), None
+    complaint: Complaint = check.data
+    message = complaint.message.format(failure.value)
+    return complaint.error(f"{message} (built at {complaint.origin})")
+
+
+def _dependents(spoiled: set[Pending], nodes: list[Pending]) -> set[Pending]:
+    for node in nodes:
+        operands = node.operands
+        if node.state & WRITE and operands[0].state & WRITE:
+            operands = operands[1:]  # a write over an undone one lands on the older value
+        if not spoiled.isdisjoint(operands):
+            spoiled.add(node)
+    return spoiled
+
+
+class Unconfirmed:
+    """A plan that a GPU is running, whose checks have not been looked at.
+
+    Kernels do nothing once a check has failed, so every input is then intact, and the results can
+    simply become pending again.
+    """
+
+    def __init__(
+        self, confirm: Callable[[], None], nodes: list[Pending], outputs: Sequence[int]
+    ) -> None:
+        self._confirm, self._nodes = confirm, nodes
+        self._before: list[tuple[Any, ...]] = [
+            (node, node.op, node.operands, node.attribute, node.data, node.depth, node.state)
+            for node in map(nodes.__getitem__, outputs)
+        ]
+
+    def confirm(self) -> None:
+        try:
+            self._confirm()
+        except CheckFailed as failure:
+            for node, *fields in self._before:
+                node.op, node.operands, node.attribute, node.data, node.depth, node.state = fields
+            raise fail(self._nodes[failure.label], failure, (x[0] for x in self._before)) from None

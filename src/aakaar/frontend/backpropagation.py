@@ -1,0 +1,139 @@
+"""`backward()`, which only records a request. The autodiff pass runs when a plan is built."""
+
+from __future__ import annotations
+
+import operator
+import threading
+import weakref
+from typing import TYPE_CHECKING
+
+from aakaar.engine import budget, cells
+from aakaar.engine.pending import SAVED, Pending
+from aakaar.frontend import arguments, devices, transfers, writes
+from aakaar.frontend.capture import current, wrap
+from aakaar.frontend.gradients import gradient_of, history_of
+from aakaar.frontend.history import Crossing, End, History, Leaf, no_grad
+from aakaar.ir.ops import Op
+
+if TYPE_CHECKING:
+    from aakaar.frontend.handle import Tensor
+
+
+class _Previous(threading.local):
+    results: tuple[weakref.ref[Pending], ...] = ()
+
+
+_previous = _Previous()
+_serial = operator.attrgetter("serial")
+
+
+def _seed(input: Tensor, gradient: Tensor | None) -> Pending:
+    if gradient is None:
+        if input.numel() != 1:
+            raise RuntimeError(
+                f"backward: a tensor of {input.shape} is not a scalar; sum it, or pass a gradient"
+            )
+        return Pending(Op.CONSTANT, input.dtype, input.shape, attribute=1.0, device=input._device)
+    if arguments.tensor_argument("backward", gradient).shape != input.shape:
+        raise RuntimeError(f"backward: the gradient has shape {gradient.shape}, not {input.shape}")
+    if gradient._device != input._device:
+        raise devices.mismatch("backward", input._device, gradient._device)
+    return current(gradient.detach().to(input.dtype))[0]
+
+
+def _ancestry(root: History) -> list[History]:
+    """The root first, each op before those that made its operands, and the ends last."""
+    found, seen = [root], {root}
+    for history in found:
+        if not history.values and history.op is not Op.INPUT:
+            raise RuntimeError(
+                "backward: this graph's history was freed by an earlier backward(); "
+                "pass retain_graph=True to the first call to go through it a second time"
+            )
+        for parent in history.parents:
+            if parent is not None and parent not in seen:
+                seen.add(parent)
+                found.append(parent)
+    found.sort(key=_serial, reverse=True)
+    return found
+
+
+def _request(seed: Pending, ancestry: list[History]) -> Pending:
+    entries: dict[History | None, int | None] = {h: n for n, h in enumerate(ancestry)}
+    entries[None] = None
+    values = {seed: 0}
+    tape = [
+        (
+            history.op,
+            history.attribute,
+            tuple([values.setdefault(node, len(values)) for node in history.values]),
+            tuple([entries[parent] for parent in history.parents]),
+        )
+        for history in ancestry
+    ]
+    depth = max([node.depth for node in values]) + 1
+    return Pending(
+        Op.BACKWARD, seed.dtype, (), tuple(values), tuple(tape), None, depth, seed.device
+    )
+
+
+def _finish_previous_pass() -> None:
+    """Cut a training loop that never reads anything at the same place in every step."""
+    waiting = [node for ref in _previous.results if (node := ref()) and node.op is Op.RESULT]
+    _previous.results = ()
+    if waiting:
+        budget.realize([*cells.written.pending(), *waiting])
+
+
+def backward(
+    input: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+) -> None:
+    """Add the gradient of this tensor to `.grad` of every leaf that it was computed from."""
+    arguments.refuse("backward", create_graph=create_graph)
+    root = history_of(input)
+    if root is None:
+        raise RuntimeError("backward: this tensor does not require grad and has no grad_fn")
+    seed, ancestry = _seed(input, gradient), _ancestry(root)
+    _finish_previous_pass()
+    gradients, used = _differentiate(seed, ancestry), list(ancestry)
+    # Each transfer starts a pass on its source's device. The latest has all its gradient by then.
+    while crossings := [end for end in gradients if isinstance(end, Crossing)]:
+        latest = min(crossings, key=_serial)
+        seed = transfers.moved(gradients.pop(latest), latest.source_device)._node
+        used += (ancestry := _ancestry(latest.source))
+        for end, grad in _differentiate(seed, ancestry).items():
+            gradients[end] = gradients[end] + grad if end in gradients else grad
+    if not retain_graph:
+        for history in used:
+            if history.values:
+                history.values[0].state &= ~SAVED
+                history.values = history.parents = ()
+    for leaf, grad in gradients.items():
+        if isinstance(leaf, Leaf) and leaf.is_active:
+            _accumulate(leaf, grad)
+
+
+def _differentiate(seed: Pending, ancestry: list[History]) -> dict[End, Tensor]:
+    request = _request(seed, ancestry)
+    ends = [history for history in ancestry if isinstance(history, End)]
+    results = [
+        Pending(Op.RESULT, end.dtype, end.shape, (request,), n, None, request.depth, end.device)
+        for n, end in enumerate(ends)
+    ]
+    request.data = _previous.results = tuple(map(weakref.ref, results))
+    tensors = {end: wrap(result) for end, result in zip(ends, results, strict=True)}
+    for tensor in tensors.values():
+        cells.created.add(tensor)
+    return tensors
+
+
+def _accumulate(leaf: Leaf, grad: Tensor) -> None:
+    so_far = gradient_of(leaf)
+    if so_far is None:
+        leaf.grad = grad
+    else:
+        with no_grad():
+            writes.write("backward", so_far, so_far + grad)

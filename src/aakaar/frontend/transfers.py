@@ -1,0 +1,59 @@
+"""Move values between NumPy and a device, and between devices.
+
+A transfer happens at once. That costs nothing that could have been fused, and it keeps every
+pending graph, and so every plan, on one device.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from aakaar.engine import budget, execution
+from aakaar.engine.backends import backend_for
+from aakaar.engine.pending import Pending
+from aakaar.frontend import views
+from aakaar.frontend.capture import current, wrap
+from aakaar.frontend.history import Crossing, mode
+from aakaar.ir.arrays import Array, storage_type
+from aakaar.ir.dtypes import DType
+from aakaar.ir.ops import Op
+
+if TYPE_CHECKING:
+    from aakaar.frontend.handle import Tensor
+
+
+def from_host(stored: Array, dtype: DType, device: int) -> Tensor:
+    """A tensor with a copy of an array that is in storage form."""
+    with execution.lock:
+        buffer = backend_for(device).store(stored)
+    tensor = wrap(Pending(Op.INPUT, dtype, stored.shape, data=buffer, device=device))
+    budget.watch_memory()
+    return tensor
+
+
+def to_host(tensor: Tensor) -> Array:
+    """A copy of the values, in storage form."""
+    view = views.rooted(tensor)
+    node = view.source._node  # this reference keeps the buffer from being overwritten
+    dtype = storage_type(node.dtype)
+    if 0 in view.shape:
+        return np.empty(view.shape, dtype)
+    start = end = view.offset * dtype.itemsize
+    strides = [stride * dtype.itemsize for stride in view.strides]
+    for extent, stride in zip(view.shape, strides, strict=True):
+        start, end = start + min(stride, 0) * (extent - 1), end + max(stride, 0) * (extent - 1)
+    with execution.lock:
+        budget.realize([node])
+        execution.confirm(node.device)
+        data = backend_for(node.device).fetch(node.data, start, end + dtype.itemsize)
+    return np.ndarray(view.shape, dtype, data, view.offset * dtype.itemsize - start, strides).copy()
+
+
+def moved(tensor: Tensor, device: int) -> Tensor:
+    """A copy on another device, through which gradients flow back."""
+    result = from_host(to_host(tensor), tensor.dtype, device)
+    if mode.enabled and (history := current(tensor)[1]) is not None:
+        result._history = Crossing(result, history, tensor._device)
+    return result

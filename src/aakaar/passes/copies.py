@@ -1,0 +1,77 @@
+"""Add the copies that memory needs, after `simplify` has removed all others.
+
+%1 = slice %0                      %1 = copy (slice %0) ; snapshot
+%2 = update %0 ...         ->      %2 = update %0 ...                   can now be in place
+return (%2 + %1) (permute %2)      return (%2 + %1) (copy (permute %2))
+"""
+
+from __future__ import annotations
+
+from aakaar.ir import build
+from aakaar.ir.graph import Graph, Node
+from aakaar.ir.ops import Kind, Op
+from aakaar.ir.sizes import hint
+
+SNAPSHOT = "snapshot"
+WORTH_A_SNAPSHOT = 1 << 14  # elements; a smaller tensor is as quickly copied whole
+_NARROWING = (Op.SLICE, Op.RESHAPE, Op.PERMUTE, Op.GATHER)
+
+
+def storage(node: Node) -> Node:
+    """The node whose memory holds `node`: a reshape of dense memory is the same memory."""
+    while node.op is Op.RESHAPE:
+        node = node.operands[0]
+    return node
+
+
+def is_computed(node: Node) -> bool:
+    return node.op.kind in (Kind.ELEMENTWISE, Kind.ANCHOR)
+
+
+def is_snapshot(node: Node) -> bool:
+    return node.op is Op.COPY and node.attribute == SNAPSHOT
+
+
+def take_snapshots(graph: Graph) -> Graph:
+    """Copy out each small view of a tensor that is then written, so the write need not wait for
+    the view's users, nor copy the whole tensor for them."""
+    bases = {storage(node.operands[0]) for node in graph.nodes if node.op is Op.UPDATE}
+    if not bases:
+        return graph
+    replaced: dict[Node, Node] = {}
+    snapshots: dict[Node, Node] = {}
+
+    def is_small_view(node: Node) -> bool:
+        beneath = node
+        while beneath.op in _NARROWING:
+            beneath = beneath.operands[0]
+        is_small = 4 * hint(node.size) <= hint(beneath.size) >= WORTH_A_SNAPSHOT
+        return beneath in bases and is_small
+
+    def operand(user: Node, x: Node) -> Node:
+        if (user.op in _NARROWING and x is user.operands[0]) or not is_small_view(x):
+            return replaced[x]
+        if x not in snapshots:
+            snapshots[x] = build.like(Op.COPY, replaced[x], attribute=SNAPSHOT)
+        return snapshots[x]
+
+    for node in graph.nodes:
+        replaced[node] = node.with_operands(operand(node, x) for x in node.operands)
+    return Graph(replaced[output] for output in graph.outputs)
+
+
+def give_memory(graph: Graph) -> Graph:
+    """Add copies, so that each output and each base of an update can have dense memory."""
+
+    def rule(node: Node) -> Node:
+        if node.op is Op.UPDATE:
+            base, *rest = node.operands
+            if not is_computed(storage(base)) and storage(base).op is not Op.INPUT:
+                return node.with_operands([build.like(Op.COPY, base), *rest])
+        return node
+
+    outputs: dict[Node, None] = {}
+    for output in map(storage, graph.rewrite(rule).outputs):
+        is_own = is_computed(output) and output not in outputs
+        outputs[output if is_own else build.like(Op.COPY, output)] = None
+    return Graph(outputs)
