@@ -1,9 +1,9 @@
 """Programs that between them take every schedule and every kind of instruction."""
 
 import numpy as np
-from support.reference import make, sample, softmax
 
 import aakaar
+from support.reference import make, sample, softmax
 
 A, B = sample((37, 45)), sample((45, 29), seed=1)
 DEEP, WIDE = sample((13, 530), "int8", low=-4, high=5), sample((530, 53), "int8", 1, -4, 5)

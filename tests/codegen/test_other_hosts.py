@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from codegen.forms import FORMS
 from engine.harness import run_python
-from support.reference import rounded
 
 from aakaar.codegen.cpu.target import NAMED
 from aakaar.runtime.cpu import toolchain
+from support.reference import rounded
 
 SCRIPT = """
 import os, numpy as np

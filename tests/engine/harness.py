@@ -9,10 +9,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-from support.reference import make, read, sample
 
 import aakaar
 from aakaar.engine import plans
+from support.reference import make, read, sample
 
 TESTS = Path(__file__).parents[1]
 

@@ -3,11 +3,11 @@
 import gc
 
 from engine.harness import counted, given
-from support.reference import assert_equal, read
 
 from aakaar.engine import plans
 from aakaar.engine.bounded import BoundedCache
 from aakaar.runtime.cpu.toolchain import Library
+from support.reference import assert_equal, read
 
 
 def test_old_entries_go_and_one_in_use_stays():

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from engine.harness import assert_same_bits, bits, counted, given, start_cold
 from engine.training import Training
-from support.reference import assert_equal, counting, make
 
 import aakaar
+from support.reference import assert_equal, counting, make
 
 BATCH_SIZES = [int(n) for n in np.random.default_rng(0).permutation(np.arange(2, 302, 3))]
 HANDFUL = 8

@@ -1,10 +1,9 @@
 """A training loop with all that could upset a plan cache."""
 
-from support.reference import make, sample
-
 import aakaar
 from aakaar import nn, optim
 from aakaar.nn import functional as F
+from support.reference import make, sample
 
 
 class Descent:

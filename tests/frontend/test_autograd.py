@@ -1,9 +1,9 @@
 """The bookkeeping around gradients: accumulation, history and grad mode."""
 
 import pytest
-from support.reference import assert_equal, create, make
 
 import aakaar
+from support.reference import assert_equal, create, make
 
 
 @pytest.fixture

@@ -4,6 +4,8 @@ import operator
 
 import numpy as np
 import pytest
+
+import aakaar
 from support.reference import (
     DTYPES,
     FLOATS,
@@ -18,8 +20,6 @@ from support.reference import (
     rounded,
     sample,
 )
-
-import aakaar
 
 ARITHMETIC = {
     "add": np.add,
@@ -210,3 +210,16 @@ def test_allclose_honours_its_tolerances():
     assert not aakaar.allclose(make([1]), make([INF]))
     assert not aakaar.allclose(make([NAN]), make([NAN]))
     assert aakaar.allclose(make([NAN]), make([NAN]), equal_nan=True)
+
+
+def test_a_number_too_large_for_a_half_can_be_divided_by_one():
+    assert_equal(2.0**17 / make([128], "float16"), [1024], "float16")
+
+
+def test_float32_fmod_is_exact_for_every_size_of_quotient():
+    generator = np.random.default_rng(0)
+    sizes = np.exp2(np.sort(generator.uniform(-10, 40, 4000)))
+    b = generator.standard_normal(4000).astype(np.float32)
+    a = (np.round(sizes) * b + generator.choice([0, 1e-7, 0.3], 4000)).astype(np.float32)
+    found = aakaar.fmod(make(a), make(b)).numpy()
+    np.testing.assert_array_equal(found.view(np.int32), np.fmod(a, b).view(np.int32))

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+
+import aakaar
 from support.reference import (
     DTYPES,
     NAN,
@@ -14,8 +16,6 @@ from support.reference import (
     rounded,
     sample,
 )
-
-import aakaar
 
 NUMPY_DTYPES = [dtype for dtype in DTYPES if dtype != "bfloat16"]
 

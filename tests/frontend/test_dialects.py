@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+
+import aakaar
 from support.reference import (
     assert_close,
     assert_equal,
@@ -13,8 +15,6 @@ from support.reference import (
     sample,
     softmax,
 )
-
-import aakaar
 
 
 def test_size_is_the_element_count_and_can_be_called():

@@ -5,6 +5,8 @@ import operator
 
 import numpy as np
 import pytest
+
+import aakaar
 from support.reference import (
     DTYPES,
     FLOATS,
@@ -18,8 +20,6 @@ from support.reference import (
     rounded,
     sample,
 )
-
-import aakaar
 
 
 @pytest.mark.parametrize("target", DTYPES)

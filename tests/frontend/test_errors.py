@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from support.reference import assert_equal, create, make
 
 import aakaar
+from support.reference import assert_equal, create, make
 
 
 def ones(*shape, dtype="float32"):
@@ -124,6 +124,7 @@ def test_a_refused_write_changes_nothing():
     ],
     ids=["zeros", "tensor", "to", "cuda", "gpu"],
 )
+@pytest.mark.cpu_only
 def test_cuda_without_a_gpu_says_what_is_missing(move):
     if aakaar.cuda.is_available():
         pytest.skip("this machine has a GPU")

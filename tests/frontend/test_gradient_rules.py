@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from support.gradients import check_gradients, points
-from support.reference import FLOATS, INF, assert_equal, make, sample
 
 import aakaar
+from support.gradients import check_gradients, points
+from support.reference import FLOATS, INF, assert_equal, make, sample
 
 
 def index(values):

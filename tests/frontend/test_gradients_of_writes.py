@@ -1,10 +1,10 @@
 """Gradients through in-place ops and assignment, against finite differences."""
 
 import pytest
-from support.gradients import check_gradients, points
-from support.reference import assert_equal, make
 
 import aakaar
+from support.gradients import check_gradients, points
+from support.reference import assert_equal, make
 
 
 def add_in_place(h, y):

@@ -4,6 +4,7 @@ import operator
 
 import numpy as np
 import pytest
+
 from support.reference import INF, NAN, assert_close, assert_equal, make, rounded, sample
 
 METHODS = {

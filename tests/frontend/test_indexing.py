@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from support.reference import DTYPES, assert_equal, counting, create, make, sample
 
 import aakaar
+from support.reference import DTYPES, assert_equal, counting, create, make, sample
 
 at = np.s_
 BASIC = [
@@ -190,3 +190,27 @@ def test_a_large_scatter_add_loses_no_update():
     index = sample(200_003, "int64", low=0, high=5)
     counts = make(np.zeros(5)).scatter_add(0, make(index, "int64"), make(np.ones(index.size)))
     assert_equal(counts, np.bincount(index))
+
+
+def test_a_list_of_sequences_indexes_one_dimension_each():
+    assert_equal(make(counting(3, 3))[[[0, 1], [1, 2]]], [1, 5])
+
+
+@pytest.mark.parametrize("step", [9, 23, -11])
+def test_a_long_step_reads_writes_and_passes_gradients(step):
+    values = counting(3, 70, 2)
+    x = make(values, requires_grad=True)
+    (x[:, 40::step][:, 1:] * 3).sum().backward()
+    expected = np.zeros_like(values)
+    expected[:, 40::step][:, 1:] = 3
+    assert_equal(x.grad, expected)
+    x.detach()[:, 40::step] += 1
+    values[:, 40::step] += 1
+    assert_equal(x, values)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("method", ["scatter_add", "scatter_add_"])
+def test_scatter_add_of_halves_rounds_once(dtype, method):
+    at, ones = make(np.zeros(4096), "int64"), make(np.ones(4096), dtype)
+    assert_equal(getattr(make([0], dtype), method)(0, at, ones), [4096], dtype)

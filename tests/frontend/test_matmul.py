@@ -5,6 +5,8 @@ Most operands hold small integers, so any order of summation is exact and result
 
 import numpy as np
 import pytest
+
+import aakaar
 from support.reference import (
     FLOATS,
     INF,
@@ -16,8 +18,6 @@ from support.reference import (
     make,
     sample,
 )
-
-import aakaar
 
 
 def whole(shape, seed):

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 import pytest
-from support.reference import FLOATS, create, dtype_of, make, read
 
 import aakaar
+from support.reference import FLOATS, create, dtype_of, make, read
 
 COUNT = 100_003
 

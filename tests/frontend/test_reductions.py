@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+
+import aakaar
 from support.reference import (
     DTYPES,
     FLOATS,
@@ -17,8 +19,6 @@ from support.reference import (
     sample,
     softmax,
 )
-
-import aakaar
 
 REDUCTIONS = {
     "sum": np.sum,

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from support.reference import DTYPES, INF, NUMBERS, assert_equal, counting, make, rounded, sample
 
 import aakaar
+from support.reference import DTYPES, INF, NUMBERS, assert_equal, counting, make, rounded, sample
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

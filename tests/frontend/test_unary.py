@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 import pytest
+
+import aakaar
 from support.reference import (
     FLOATS,
     INF,
@@ -17,8 +19,6 @@ from support.reference import (
     rounded,
     sample,
 )
-
-import aakaar
 
 POSITIVE, ANY = (0.05, 9), (-4, 4)
 SMOOTH = {

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from support.reference import DTYPES, assert_equal, counting, make, sample
 
 import aakaar
+from support.reference import DTYPES, assert_equal, counting, make, sample
 
 # Each pair is an op on a (2, 3, 4) tensor and the same op in NumPy.
 MOVEMENTS = {

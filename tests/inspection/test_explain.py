@@ -4,10 +4,10 @@ import re
 
 import pytest
 from engine.harness import counted, given
-from support.reference import assert_close, make, read, softmax
 
 import aakaar
 from aakaar.inspection.tables import format_table, with_unit
+from support.reference import assert_close, make, read, softmax
 
 # What each stage shows of the program below.
 STAGES = {

@@ -4,6 +4,9 @@ import math
 
 import numpy as np
 import pytest
+
+import aakaar
+from aakaar.nn import functional as F
 from support.gradients import check_gradients, points
 from support.reference import (
     FLOATS,
@@ -17,9 +20,6 @@ from support.reference import (
     sample,
     softmax,
 )
-
-import aakaar
-from aakaar.nn import functional as F
 
 
 def tanh_gelu(a):

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from support.gradients import check_gradients, points
-from support.reference import NAN, assert_close, assert_equal, log_softmax, make, sample
 
 from aakaar.nn import functional as F
+from support.gradients import check_gradients, points
+from support.reference import NAN, assert_close, assert_equal, log_softmax, make, sample
 
 REDUCTIONS = {"mean": np.mean, "sum": np.sum, "none": np.asarray}
 # What each loss does to its input before it picks the labelled entry.

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from support.reference import assert_close, assert_equal, create, layer_norm, make, read, sample
 
 import aakaar
 from aakaar import nn
 from aakaar.nn import functional as F
+from support.reference import assert_close, assert_equal, create, layer_norm, make, read, sample
 
 
 class Scaled(nn.Module):

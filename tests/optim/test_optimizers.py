@@ -1,10 +1,10 @@
 """Update rules and the optimizer's bookkeeping."""
 
 import pytest
-from support.reference import assert_close, assert_equal, make, sample
 
 import aakaar
 from aakaar import optim
+from support.reference import assert_close, assert_equal, make, sample
 
 SETTINGS = [
     ("SGD", {}),
@@ -139,3 +139,11 @@ def test_parameters_must_be_leaves_in_one_group_each():
     for parameters in ([], [w * 2], [{"params": [w]}, {"params": [w]}]):
         with pytest.raises(ValueError):
             optim.SGD(parameters, lr=0.1)
+
+
+def test_a_groups_options_are_checked_like_the_defaults():
+    w = make([1], requires_grad=True)
+    with pytest.raises(NotImplementedError, match="amsgrad"):
+        aakaar.optim.Adam([{"params": [w], "amsgrad": True}])
+    with pytest.raises(ValueError, match="lr"):
+        aakaar.optim.SGD([{"params": [w], "lr": -1.0}])

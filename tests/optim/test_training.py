@@ -4,11 +4,11 @@ import gc
 
 import numpy as np
 import pytest
-from support.reference import assert_close, create, make, read, sample
 
 import aakaar
 from aakaar import nn, optim
 from aakaar.nn import functional as F
+from support.reference import assert_close, create, make, read, sample
 
 
 def test_a_small_network_fits_a_sine():

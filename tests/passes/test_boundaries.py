@@ -2,9 +2,9 @@
 
 import pytest
 from engine.harness import given
-from support.reference import assert_close, make, read
 
 import aakaar
+from support.reference import assert_close, make, read
 
 
 def product(n=24):

@@ -1,6 +1,7 @@
 """The branches of the derivative rules that no test of an op's gradient takes."""
 
 import pytest
+
 from support.gradients import check_gradients, points
 
 

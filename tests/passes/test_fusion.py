@@ -5,10 +5,10 @@ import math
 import numpy as np
 import pytest
 from engine.harness import assert_same_bits, bits, counted, given
-from support.reference import assert_close, layer_norm, read, softmax
 
 import aakaar
 from aakaar.nn import functional as F
+from support.reference import assert_close, layer_norm, read, softmax
 
 
 def gelu(a):

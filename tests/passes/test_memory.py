@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pytest
 from engine.harness import counted, given, start_cold
-from support.reference import assert_close, assert_equal, make, read, sample
 
 import aakaar
 from aakaar import optim
+from support.reference import assert_close, assert_equal, make, read, sample
 
 ROWS, COLUMNS = 200, 64
 ROW_BYTES = COLUMNS * 4

@@ -3,7 +3,6 @@
 import re
 
 from engine.harness import given
-from support.reference import make
 
 import aakaar
 from aakaar import optim
@@ -11,6 +10,7 @@ from aakaar.engine.trace import Trace
 from aakaar.ir.ops import COMPOSITES, Op
 from aakaar.nn import functional as F
 from aakaar.passes.composites import EXPANSIONS
+from support.reference import make
 
 UNARY = "neg abs floor ceil round trunc sign sqrt rsqrt exp log log1p tanh erf sin cos relu sigmoid"
 BINARY = "add sub mul div fmod remainder floor_divide pow maximum minimum eq ne lt le"

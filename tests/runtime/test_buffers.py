@@ -4,11 +4,11 @@ import gc
 
 import pytest
 from engine.harness import counted, given
-from support.reference import assert_equal, read
 
 import aakaar
 from aakaar.runtime import buffers
 from aakaar.runtime.buffers import Buffer, Pool, capacity_for
+from support.reference import assert_equal, read
 
 
 @pytest.mark.parametrize("nbytes", [0, 1, 64, 65, 1000, 4096, 4097, 10**6 + 1])

@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
-from support.reference import assert_close, assert_equal, counting, make, sample
 
 import aakaar
+from support.reference import assert_close, assert_equal, counting, make, sample
 
 BASES = {"stored": make, "pending": lambda a: make(a - 1) + 1}
 

@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+
+import aakaar
+from aakaar.nn import functional as F
 from support.reference import (
     assert_close,
     assert_equal,
@@ -12,9 +15,6 @@ from support.reference import (
     sample,
     softmax,
 )
-
-import aakaar
-from aakaar.nn import functional as F
 
 
 def work_done():

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support.reference import assert_equal, make
 
 import aakaar
+from support.reference import assert_equal, make
 
 WORKERS = 4
 
@@ -69,6 +69,7 @@ def test_grad_mode_belongs_to_its_thread():
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.cpu_only
 def test_forked_children_run_large_kernels_and_compile_new_ones():
     x = make(np.full((700, 700), 3))
     assert_equal((x * x).sum(0), np.full(700, 6300))

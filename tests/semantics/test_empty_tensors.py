@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from support.reference import NAN, assert_equal, counting, make
 
 import aakaar
 from aakaar.nn import functional as F
+from support.reference import NAN, assert_equal, counting, make
 
 PROGRAMS = {
     "sum": (lambda x: x.exp().sum(0) + 1, [1, 1, 1]),

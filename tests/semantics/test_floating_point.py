@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+
+import aakaar
+from aakaar.nn import functional as F
 from support.reference import (
     INF,
     NAN,
@@ -14,9 +17,6 @@ from support.reference import (
     rounded,
     sample,
 )
-
-import aakaar
-from aakaar.nn import functional as F
 
 AWKWARD = [0.0, -0.0, 0.1, -7, 1e-42, 1e-8, 3e38, -3e38, INF, -INF, NAN]
 REWRITES = {

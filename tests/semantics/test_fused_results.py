@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from support.reference import assert_close, assert_equal, counting, make, read, sample
 
 import aakaar
 from aakaar.nn import functional as F
+from support.reference import assert_close, assert_equal, counting, make, read, sample
 
 
 @pytest.mark.parametrize("shape", [(16, 16), (35, 11)], ids=str)

@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
-from support.reference import create, make
 
 import aakaar
+from support.reference import create, make
 
 
 def test_division_of_large_integers_follows_python():

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
+import aakaar
+from aakaar.nn import functional as F
 from support.reference import (
     INTEGERS,
     assert_close,
@@ -15,9 +18,6 @@ from support.reference import (
     read,
     sample,
 )
-
-import aakaar
-from aakaar.nn import functional as F
 
 BAD_INDEX = (IndexError, RuntimeError)
 BAD_DIVISOR = (ZeroDivisionError, RuntimeError)
@@ -147,7 +147,7 @@ def test_a_failed_write_raises_once_and_leaves_the_base(name, pending):
     ("name", "options"), [("SGD", {"momentum": 0.9}), ("Adam", {}), ("AdamW", {})]
 )
 @pytest.mark.parametrize("failing_step", [0, 3])
-def test_a_failed_step_leaves_parameters_and_state(name, options, failing_step):
+def test_a_failed_step_leaves_parameters_and_state(name, options, failing_step, device):
     def train(fail_at):
         w, b = (make(sample(shape), requires_grad=True) for shape in ((3, 4), (3,)))
         optimizer = getattr(aakaar.optim, name)([w, b], lr=0.1, **options)
@@ -162,6 +162,8 @@ def test_a_failed_step_leaves_parameters_and_state(name, options, failing_step):
                 before = read(w), read(b)
                 with pytest.raises(BAD_INDEX):
                     step([1, 3])
+                    if device != "cpu":
+                        aakaar.synchronize()  # a GPU reports later
                 assert_equal(w, before[0])
                 assert_equal(b, before[1])
             step([number % 3, 2])
@@ -169,3 +171,38 @@ def test_a_failed_step_leaves_parameters_and_state(name, options, failing_step):
 
     for interrupted, clean in zip(train(failing_step), train(None), strict=True):
         assert_close(interrupted, read(clean))
+
+
+def test_a_failed_write_keeps_the_later_writes_that_do_not_need_it():
+    x = make([0, 0, 0])
+    x[longs([7])] = 1
+    x[0] = 5
+    x[1] = 6
+    with pytest.raises(BAD_INDEX):
+        read(x)
+    assert_equal(x, [5, 6, 0])
+
+
+@pytest.mark.parametrize("noticed_in", ["loss", "gradient"])
+def test_a_backward_pass_that_has_failed_leaves_nothing_to_step_with(noticed_in):
+    w = make(np.ones((2, 3)), requires_grad=True)
+    optimizer = aakaar.optim.AdamW([w], lr=0.1)
+    loss = F.cross_entropy(w, longs([0, 9]))
+    loss.backward()
+    with pytest.raises(BAD_INDEX):
+        read(loss if noticed_in == "loss" else w.grad)
+    assert w.grad is None
+    optimizer.step()
+    assert_equal(w, np.ones((2, 3)))
+
+
+def test_writes_to_a_failed_tensor_do_not_keep_raising():
+    broken = make(np.ones((3, 2)))[longs([0, 5])]
+    broken[0] = 1
+    broken[1] = 2
+    with pytest.raises(BAD_INDEX):
+        read(broken)
+    w = make([1], requires_grad=True)
+    w.sum().backward()
+    aakaar.optim.SGD([w], lr=0.5).step()
+    assert_equal(w, [0.5])

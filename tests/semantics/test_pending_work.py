@@ -4,9 +4,9 @@ import gc
 
 import numpy as np
 import pytest
-from support.reference import assert_close, assert_equal, counting, create, make, sample
 
 import aakaar
+from support.reference import assert_close, assert_equal, counting, create, make, sample
 
 MIB = 2**20
 

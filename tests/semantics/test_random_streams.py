@@ -4,10 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
-from support.reference import assert_equal, create, make, read
 
 import aakaar
 from aakaar.nn import functional as F
+from support.reference import assert_equal, create, make, read
 
 DRAWS = {
     "rand": lambda: create(aakaar.rand, 131),

@@ -23,8 +23,8 @@ def fail(check: Pending, failure: CheckFailed, roots: Iterable[Pending]) -> Exce
     spoiled = _dependents({check}, nodes)
     if any(node.op.kind is Kind.OPTIMIZER for node in spoiled):
         spoiled = _dependents({check, *(n for n in nodes if n.op.kind is Kind.OPTIMIZER)}, nodes)
-    for node in spoiled:
-        if node.state & WRITE:
+    for node, can_be_undone in spoiled.items():
+        if can_be_undone:
             node.op, node.operands, node.attribute = Op.COPY, node.operands[:1], None
             continue
         node.state |= FAILED
@@ -36,13 +36,14 @@ def fail(check: Pending, failure: CheckFailed, roots: Iterable[Pending]) -> Exce
     return complaint.error(f"{message} (built at {complaint.origin})")
 
 
-def _dependents(spoiled: set[Pending], nodes: list[Pending]) -> set[Pending]:
+def _dependents(causes: set[Pending], nodes: list[Pending]) -> dict[Pending, bool]:
+    """The nodes that depend on `causes`, and for each whether it is a write that can be undone."""
+    spoiled: dict[Pending, bool] = {}
     for node in nodes:
-        operands = node.operands
-        if node.state & WRITE and operands[0].state & WRITE:
-            operands = operands[1:]  # a write over an undone one lands on the older value
-        if not spoiled.isdisjoint(operands):
-            spoiled.add(node)
+        # A write over an undone one lands on the older value, so its base does not spoil it.
+        has_base = bool(node.state & WRITE) and spoiled.get(node.operands[0], True)
+        if node in causes or any(x in spoiled for x in node.operands[has_base:]):
+            spoiled[node] = has_base
     return spoiled
 
 

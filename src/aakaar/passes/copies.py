@@ -48,16 +48,16 @@ def take_snapshots(graph: Graph) -> Graph:
         is_small = 4 * hint(node.size) <= hint(beneath.size) >= WORTH_A_SNAPSHOT
         return beneath in bases and is_small
 
-    def operand(user: Node, x: Node) -> Node:
-        if (user.op in _NARROWING and x is user.operands[0]) or not is_small_view(x):
-            return replaced[x]
-        if x not in snapshots:
+    def read(x: Node) -> Node:
+        if x not in snapshots and is_small_view(x):
             snapshots[x] = build.like(Op.COPY, replaced[x], attribute=SNAPSHOT)
-        return snapshots[x]
+        return snapshots.get(x, replaced[x])
 
     for node in graph.nodes:
-        replaced[node] = node.with_operands(operand(node, x) for x in node.operands)
-    return Graph(replaced[output] for output in graph.outputs)
+        viewed = node.operands[: node.op in _NARROWING]  # a view is copied out only at its end
+        operands = [replaced[x] if x in viewed else read(x) for x in node.operands]
+        replaced[node] = node.with_operands(operands)
+    return Graph(map(read, graph.outputs))
 
 
 def give_memory(graph: Graph) -> Graph:

@@ -111,12 +111,14 @@ class _Fuser:
         return None, refusals[0] if producers else "it needs no other kernel's result"
 
     def schedule(self) -> list[Cluster]:
-        """Checks go first and final writes last, so that those writes can be done in place."""
+        """Checks and snapshots go first and writes last, so that the writes can be in place."""
 
         def urgency(cluster: Cluster) -> tuple[int, int, Cluster]:
-            action = cluster.stages[0].action
-            may_overwrite = action in (Action.UPDATE, Action.SCATTER) or not self.followers[cluster]
-            return -1 if action is Action.CHECK else may_overwrite, self.times[cluster], cluster
+            first = cluster.stages[0]
+            if first.action is Action.CHECK or is_snapshot(self.nodes[first.buffer]):
+                return -1, self.times[cluster], cluster
+            is_write = first.action in (Action.UPDATE, Action.SCATTER)
+            return is_write or not self.followers[cluster], self.times[cluster], cluster
 
         waiting = dict.fromkeys(self.followers, 0)
         for follower in itertools.chain.from_iterable(self.followers.values()):

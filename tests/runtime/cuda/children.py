@@ -7,12 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import emulator
 import numpy as np
 import pytest
-from emulator.harness import driver_folder, missing_nvrtc, missing_pycuda, require
 
+import emulator
 from aakaar.runtime.cuda import nvrtc
+from emulator.harness import driver_folder, missing_nvrtc, missing_pycuda, require
 
 BOTH = ("cuda-bindings", "pycuda")
 

@@ -5,7 +5,6 @@ import os
 
 import numpy as np
 import pytest
-from emulator import counters
 from runtime.cuda.children import (
     BOTH,
     current_context,
@@ -20,6 +19,7 @@ from runtime.cuda.children import (
 from aakaar.runtime.cuda import gpu as gpus
 from aakaar.runtime.cuda.errors import CudaError, OutOfMemoryError
 from aakaar.runtime.cuda.gpu import device_count, gpu, opened
+from emulator import counters
 
 MEGABYTE = 1 << 20
 

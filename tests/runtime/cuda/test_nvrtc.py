@@ -2,11 +2,11 @@ import subprocess
 import sys
 
 import pytest
-from emulator.harness import missing_nvrtc, require
 
 from aakaar.runtime import disk_cache
 from aakaar.runtime.cuda import nvrtc
 from aakaar.runtime.cuda.errors import CudaError
+from emulator.harness import missing_nvrtc, require
 
 MULTIPLY_ADD = 'extern "C" __global__ void kernel(float* x) { x[0] = x[1] * x[2] + x[3]; }  // é'
 

@@ -6,12 +6,12 @@ import sys
 from unittest import mock
 
 import pytest
-from emulator.harness import missing_pycuda
 from runtime.cuda.children import BOTH, SCALE, emulate, in_child
 
 from aakaar.runtime.cuda import nvrtc
 from aakaar.runtime.cuda.errors import CudaError
 from aakaar.runtime.cuda.gpu import device_count, gpu, opened
+from emulator.harness import missing_pycuda
 
 
 def assert_unusable(message: str) -> None:

@@ -25,7 +25,7 @@ from aakaar.ir.sizes import hint, is_below
 SUM_BLOCK = 1024  # elements that are added up before they join the row's total
 MANY_ROWS = 64
 LARGEST_COPY = 1 << 15  # elements
-UNCACHED = 1 << 17  # elements from which a buffer is unlikely to be in a core's own cache
+UNCACHED = 1 << 19  # elements from which a buffer is unlikely to be in a core's own cache
 
 Streams = list[tuple[Memory, Index]]  # buffers to prefetch, and how far ahead
 
