@@ -1,6 +1,7 @@
 """The command line, and the checks that stand between a result and its reported time."""
 
 import dataclasses
+import itertools
 import subprocess
 import sys
 
@@ -8,7 +9,9 @@ import numpy as np
 import pytest
 
 import aakaar
-from aakaar.bench.measure import MismatchError, compare
+from aakaar.bench import definition, measure
+from aakaar.bench.measure import MismatchError, check, compare
+from aakaar.bench.runners import AAKAAR, ExpressionRunner, plain_runner
 from aakaar.bench.table import format_bytes, format_seconds
 from aakaar.bench.workloads import SINE_STEP, SOFTMAX, WORKLOADS
 from aakaar.cli import main
@@ -102,6 +105,49 @@ def test_bench_names_the_parameter_whose_gradient_is_wrong(capsys, monkeypatch):
 def test_a_wrong_value_shape_or_dtype_is_a_mismatch(found, message):
     with pytest.raises(MismatchError, match=message):
         compare("result", found, np.ones(3))
+
+
+def test_bench_says_in_one_line_why_there_is_no_gpu(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    result = python("-m", "aakaar", "bench", "--device", "cuda")
+    assert (result.returncode, result.stdout) == (1, "")
+    (line,) = result.stderr.splitlines()
+    assert line.startswith("aakaar bench: ")
+    assert "NVIDIA" in line or "CUDA" in line
+
+
+def test_every_workload_has_every_kind_of_size():
+    assert all(each.sizes.keys() == SOFTMAX.sizes.keys() for each in WORKLOADS.values())
+
+
+@pytest.mark.parametrize("name", ["elementwise", "softmax", "layer_norm"])
+def test_a_large_sample_repeats_its_rows_and_all_of_them_are_checked(name, monkeypatch):
+    monkeypatch.setattr(definition, "MOST_DISTINCT_ELEMENTS", 0)
+    workload, size = WORKLOADS[name], (150, 8)
+    samples = workload.samples(size)
+    assert len(samples[0].expected["output 0"]) < len(samples[0].inputs[0]) == 150
+    check(plain_runner(aakaar, AAKAAR, workload, size), samples)
+
+    def spoiled(*inputs):
+        (out,) = workload.program(aakaar, *inputs)
+        return [aakaar.cat([out[:-1], out[-1:] + 1])]
+
+    with pytest.raises(MismatchError, match="from row 122 differs"):
+        check(ExpressionRunner(AAKAAR, spoiled), samples)
+    with pytest.raises(MismatchError, match="expected 150 rows"):
+        check(ExpressionRunner(AAKAAR, lambda *inputs: [spoiled(*inputs)[0][:122]]), samples)
+
+
+def test_queued_calls_are_timed_until_they_finish(monkeypatch):
+    clock, queued = [0.0], []
+
+    def synchronize():
+        clock[0] += 1 + sum(queued)  # Waiting costs half as much as a call.
+        queued.clear()
+
+    monkeypatch.setattr(measure, "perf_counter", lambda: clock[0])
+    calls = itertools.repeat(lambda: queued.append(2))
+    assert measure.time_queued(calls, 1000, synchronize) == pytest.approx(2, rel=0.01)
 
 
 def test_figures_take_the_unit_that_keeps_three_digits():

@@ -5,9 +5,10 @@ import sys
 from collections.abc import Sequence
 
 import aakaar
-from aakaar.bench import fusion
+from aakaar.bench import fusion, trials
 from aakaar.bench.measure import MismatchError
 from aakaar.bench.workloads import WORKLOADS, select
+from aakaar.runtime.cuda.errors import CudaError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,6 +31,7 @@ def _configure_bench(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "workloads", nargs="*", metavar="WORKLOAD", help=f"{', '.join(WORKLOADS)} (default: all)"
     )
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="(default: cpu)")
     parser.add_argument("--quick", action="store_true", help="small sizes and few calls")
     parser.set_defaults(run=_run_bench)
 
@@ -40,9 +42,10 @@ def _run_bench(arguments: argparse.Namespace) -> int:
     except ValueError as error:
         print(f"aakaar bench: {error}", file=sys.stderr)
         return 2
+    effort = trials.QUICK if arguments.quick else trials.FULL[arguments.device]
     try:
-        print(fusion.run(workloads, fusion.QUICK if arguments.quick else fusion.FULL))
-    except MismatchError as error:
+        print(fusion.run(workloads, effort, arguments.device))
+    except (MismatchError, CudaError) as error:
         print(f"aakaar bench: {error}", file=sys.stderr)
         return 1
     return 0

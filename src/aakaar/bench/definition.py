@@ -4,6 +4,7 @@ A workload is written once against PyTorch's API and takes the library as its fi
 the same lines run on aakaar and on PyTorch. Its reference is independent NumPy code.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,10 @@ Size: TypeAlias = tuple[int, ...]
 Library: TypeAlias = Any  # The module aakaar or torch.
 Tensor: TypeAlias = Any  # A tensor of whichever library runs the workload.
 
+MOST_DISTINCT_ELEMENTS = 1 << 23
+"""Beyond this, a row-wise workload repeats a few rows, which keeps its reference cheap."""
+DISTINCT_ROWS = 61  # A prime, so that a row that is off by some tiles or blocks is still wrong.
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -26,13 +31,16 @@ class Sample:
     inputs: Arrays
     expected: Mapping[str, Array]
     parameters: Arrays = ()
+    repeated_to: int | None = None
+    """If set, each result has this many rows, which cycle through the expected ones."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Workload(ABC):
     name: str
     sizes: Mapping[str, Size]
-    """By kind: "round", "ragged" (a multiple of no tile or vector) and "quick" (for tests)."""
+    """By kind: "round", "ragged" (a multiple of no tile or vector), their larger counterparts
+    "gpu_round" and "gpu_ragged", and "quick" (for tests)."""
     inputs: Callable[..., Arrays]
     """`inputs(rng, *size)`"""
     shows_fusion: bool = True
@@ -54,8 +62,17 @@ class Expression(Workload):
     """`program(library, *inputs)`"""
     reference: Callable[..., Arrays]
     """`reference(*inputs)`"""
+    row_wise: bool = False
+    """Whether a row of the result depends on no other row of the inputs that are matrices."""
 
     def _sample(self, rng: np.random.Generator, size: Size) -> Sample:
+        if not self.row_wise or math.prod(size) <= MOST_DISTINCT_ELEMENTS:
+            return self._distinct_sample(rng, size)
+        few = self._distinct_sample(rng, (DISTINCT_ROWS, *size[1:]))
+        inputs = [np.resize(x, size) if x.ndim == 2 else x for x in few.inputs]
+        return Sample(inputs, few.expected, repeated_to=size[0])
+
+    def _distinct_sample(self, rng: np.random.Generator, size: Size) -> Sample:
         inputs = _cast(self.inputs(rng, *size), np.float32)
         outputs = self.reference(*_cast(inputs, np.float64))
         return Sample(inputs, {f"output {index}": out for index, out in enumerate(outputs)})

@@ -21,7 +21,7 @@ from aakaar.bench.definition import (
 
 class Runner(Protocol):
     def bind(self, sample: Sample) -> Callable[[], Any]:
-        """Load a sample and return the call to time, which finishes its work before it returns."""
+        """Load a sample and return the call to time, which finishes or queues all of its work."""
 
     def read(self, result: Any) -> Arrays:
         """What the latest call computed, in the order of `Sample.expected`."""
@@ -34,12 +34,22 @@ class Backend:
     load: Callable[[Array], Tensor]
     finish: Callable[[Sequence[Tensor]], object]
     read: Callable[[Tensor], Array]
+    device: str = "cpu"
+    synchronize: Callable[[], object] | None = None
+    """Waits for the device, where `finish` only queues the work."""
 
 
 AAKAAR = Backend(
     load=lambda array: aakaar.from_numpy(array),
     finish=lambda tensors: aakaar.realize(*tensors),
     read=lambda tensor: tensor.numpy(),
+)
+AAKAAR_CUDA = Backend(
+    load=lambda array: AAKAAR.load(array).to("cuda"),
+    finish=AAKAAR.finish,
+    read=lambda tensor: AAKAAR.read(tensor.cpu()),
+    device="cuda",
+    synchronize=aakaar.synchronize,
 )
 
 
@@ -99,6 +109,6 @@ def plain_runner(library: Library, backend: Backend, workload: Workload, size: S
         case Expression():
             return ExpressionRunner(backend, partial(workload.program, library))
         case Training():
-            model = workload.model(library, *size)
+            model = workload.model(library, *size).to(backend.device)
             return TrainingRunner(library, backend, model, workload.learning_rate)
     raise TypeError(f"{workload.name}: no runner for a {type(workload).__name__}")

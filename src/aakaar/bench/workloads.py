@@ -11,7 +11,13 @@ from aakaar.bench.definition import Array, Arrays, Expression, Library, Tensor, 
 
 LAYER_NORM_EPSILON = 1e-5
 
-_MATRIX_SIZES = {"round": (2048, 1024), "ragged": (2039, 1021), "quick": (37, 53)}
+_MATRIX_SIZES = {
+    "round": (2048, 1024),
+    "ragged": (2039, 1021),
+    "gpu_round": (65536, 1024),  # 268 MB, several times the largest L2 cache.
+    "gpu_ragged": (65521, 1021),
+    "quick": (37, 53),
+}
 
 
 def _normal(rng: Generator, *shapes: int | tuple[int, ...]) -> Arrays:
@@ -27,7 +33,13 @@ def _gelu(x: Array) -> Array:
 
 MATMUL = Expression(
     name="matmul",
-    sizes={"round": (1024, 1024, 1024), "ragged": (1001, 997, 1003), "quick": (37, 29, 53)},
+    sizes={
+        "round": (1024, 1024, 1024),
+        "ragged": (1001, 997, 1003),
+        "gpu_round": (2048, 2048, 2048),
+        "gpu_ragged": (2039, 2027, 2029),
+        "quick": (37, 29, 53),
+    },
     inputs=lambda rng, rows, depth, columns: _normal(rng, (rows, depth), (depth, columns)),
     program=lambda library, left, right: [left @ right],
     reference=lambda left, right: [left @ right],
@@ -47,6 +59,7 @@ ELEMENTWISE = Expression(
     inputs=lambda rng, *shape: _normal(rng, shape, shape, shape, shape[-1]),
     program=_chain,
     reference=lambda x, gate, residual, bias: [_gelu(x + bias) * gate + residual],
+    row_wise=True,
 )
 
 
@@ -61,6 +74,7 @@ SOFTMAX = Expression(
     inputs=lambda rng, *shape: _normal(rng, shape),
     program=lambda library, x: [library.nn.functional.softmax(x, dim=-1)],
     reference=_softmax_reference,
+    row_wise=True,
 )
 
 
@@ -83,11 +97,12 @@ LAYER_NORM = Expression(
     inputs=lambda rng, *shape: _normal(rng, shape, shape, shape[-1], shape[-1]),
     program=_layer_norm,
     reference=_layer_norm_reference,
+    row_wise=True,
 )
 
 COLUMN_STATS = Expression(
     name="column_stats",
-    sizes={"round": (4096, 1024), "ragged": (4093, 1021), "quick": (37, 53)},
+    sizes=_MATRIX_SIZES | {"round": (4096, 1024), "ragged": (4093, 1021)},
     inputs=lambda rng, *shape: [rng.normal(loc=3.0, size=shape)],
     program=lambda library, x: [x.mean(dim=0), x.var(dim=0, correction=0)],
     reference=lambda x: [x.mean(axis=0), x.var(axis=0)],
@@ -101,7 +116,13 @@ def _pairwise(library: Library, points: Tensor) -> list[Tensor]:
 
 PAIRWISE = Expression(
     name="pairwise",
-    sizes={"round": (2048, 3), "ragged": (2039, 3), "quick": (37, 3)},
+    sizes={
+        "round": (2048, 3),
+        "ragged": (2039, 3),
+        "gpu_round": (8192, 3),
+        "gpu_ragged": (8191, 3),
+        "quick": (37, 3),
+    },
     inputs=lambda rng, *shape: _normal(rng, shape),
     program=_pairwise,
     reference=lambda points: [np.array([np.linalg.norm(points - p, axis=1).sum() for p in points])],
@@ -120,7 +141,13 @@ def _linear_gelu(library: Library, x: Tensor, weight: Tensor, bias: Tensor) -> l
 
 LINEAR_GELU = Expression(
     name="linear_gelu",
-    sizes={"round": (128, 768, 3072), "ragged": (127, 771, 3067), "quick": (13, 29, 53)},
+    sizes={
+        "round": (128, 768, 3072),
+        "ragged": (127, 771, 3067),
+        "gpu_round": (4096, 768, 3072),
+        "gpu_ragged": (4093, 771, 3067),
+        "quick": (13, 29, 53),
+    },
     inputs=_linear_inputs,
     program=_linear_gelu,
     reference=lambda x, weight, bias: [_gelu(x @ weight.T + bias)],
@@ -172,7 +199,13 @@ def _sine_reference(parameters: Arrays, x: Array, target: Array) -> tuple[Array,
 
 SINE_STEP = Training(
     name="sine_step",
-    sizes={"round": (64, 16), "ragged": (67, 19), "quick": (13, 5)},
+    sizes={
+        "round": (64, 16),
+        "ragged": (67, 19),
+        "gpu_round": (64, 16),  # No larger: this workload measures the overhead of a step.
+        "gpu_ragged": (67, 19),
+        "quick": (13, 5),
+    },
     inputs=_sine_inputs,
     parameters=_sine_parameters,
     model=_sine_model,
