@@ -18,6 +18,7 @@ from aakaar.codegen.spans import Span, fold
 from aakaar.ir.index import Index, ceil_divide, product, unflatten
 from aakaar.ir.kernel import Action, Stage
 from aakaar.ir.loops import Value
+from aakaar.ir.ops import Op
 from aakaar.ir.sizes import hint, is_below
 
 LONGEST_WARP_ROW = 1024
@@ -35,6 +36,7 @@ class _Rows:
         self.team = WARP if longest <= LONGEST_WARP_ROW else BLOCK
         self.member = frame.thread % self.team
         self.registers: Registers = {}
+        frame.resident_blocks = 1  # left to choose, the assembler spills to fit eight blocks
 
     def run(self) -> None:
         frame, passes = self.frame, into_passes(self.frame.kernel)
@@ -109,7 +111,9 @@ class _Rows:
         b, frame, arithmetic = self.b, self.frame, self.frame.arithmetic
         value = frame.across_warp(stage, value)
         if self.team == WARP:
-            return value
+            # A tie between 0.0 and -0.0 goes either way, lane by lane, so one lane speaks for all.
+            may_differ = stage.dtype.is_floating_point and stage.combine is not Op.ADD
+            return frame.exchange(value, b.index(0)) if may_differ else value
         warps = b.shared(f"warps{stage.buffer}", stored_as(stage.dtype), BLOCK // WARP)
         with frame.when_below(frame.thread % WARP, 1):
             b.store(warps, b.index(frame.thread // WARP), arithmetic.pack(value, stage.dtype))
