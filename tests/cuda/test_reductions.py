@@ -1,0 +1,128 @@
+"""Row kernels, column reductions and scans. Whole numbers sum exactly, in any order."""
+
+import numpy as np
+import pytest
+
+import aakaar
+from aakaar.nn import functional as F
+from support.reference import (
+    NAN,
+    assert_close,
+    assert_equal,
+    layer_norm,
+    make,
+    read,
+    sample,
+    softmax,
+)
+
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("grid")]
+
+
+def whole(*shape, seed=0):
+    return sample(shape, "int64", seed, -9, 10)
+
+
+@pytest.mark.parametrize(
+    ("shape", "by_block", "in_scratch"),
+    [
+        ((27, 37), False, False),
+        ((19, 1024), False, False),
+        ((9, 1027), True, False),
+        ((9, 10243), True, True),
+    ],
+)
+def test_softmax_with_each_team_and_each_kind_of_scratch(shape, by_block, in_scratch):
+    x = sample(shape)
+    y = make(x).softmax(1)
+    [kernel] = aakaar.explain(y).kernels
+    assert ("__syncthreads" in kernel.source) == by_block
+    assert ("char* scratch" in kernel.source) == in_scratch
+    assert_close(y, softmax(x), rtol=2e-6, atol=0)
+
+
+def test_rows_of_a_varying_length_wait_in_global_scratch():
+    for shape in [(20, 40), (23, 50), (41, 33), (17, 300), (9, 1501)]:
+        x = sample(shape)
+        assert_close(make(x).softmax(1), softmax(x), rtol=2e-6, atol=0)
+
+
+@pytest.mark.parametrize("width", [50, 1100])
+def test_layer_norm_and_its_gradient(width):
+    values, weights = sample((19, width)), sample((19, width), seed=1)
+    x = make(values, requires_grad=True)
+    y = F.layer_norm(x, (width,))
+    y.backward(make(weights))
+    aakaar.realize(y, x.grad)
+    normal = layer_norm(values)
+    along = normal * (weights * normal).mean(1, keepdims=True)
+    spread = np.sqrt(values.var(1, keepdims=True) + 1e-5)
+    assert_close(y, normal, rtol=3e-6)
+    assert_close(x.grad, (weights - weights.mean(1, keepdims=True) - along) / spread, rtol=3e-6)
+
+
+@pytest.mark.parametrize("width", [40, 1100])
+def test_a_value_for_each_row_is_updated_and_then_used_along_the_row(width):
+    values, before = whole(19, width), whole(19, 1, seed=1)
+    x, running = make(values), make(before)
+    running += x.sum(1, keepdim=True)
+    y = x - running
+    aakaar.realize(running, y)
+    after = before + values.sum(1, keepdims=True)
+    assert_equal(running, after)
+    assert_equal(y, values - after)
+
+
+@pytest.mark.parametrize("shape", [(140_001,), (2, 131_074)])
+def test_a_long_row_is_summed_in_blocks(shape):
+    x = whole(*shape)
+    total = make(x).sum(-1)
+    assert len(aakaar.explain(total).kernels) > 1
+    assert_equal(total, x.sum(-1))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float16", "int8", "int64"])
+def test_every_width_of_value_crosses_lanes_and_warps(dtype):
+    x = sample((5, 1030), dtype, low=-100, high=-1)
+    x[np.arange(5), [0, 130, 600, 1023, 1029]] = np.arange(5)
+    assert_equal(make(x, dtype).amax(1), x.max(1), dtype)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_maximum_keeps_nan_and_its_index_is_the_first(axis):
+    x = whole(70, 75).astype(float)
+    x[3, 74] = x[69, 5] = NAN
+    values, indices = make(x).max(axis)
+    aakaar.realize(values, indices)
+    assert_equal(values, x.max(axis))
+    assert_equal(indices, x.argmax(axis))
+
+
+@pytest.mark.parametrize("width", [128, 1152])
+def test_a_whole_row_sees_the_same_sign_of_a_maximum_of_zero(width):
+    x = make(np.tile(np.repeat([0.0, -0.0], 4), (9, width // 8)))
+    signs = np.signbit(read(x.amax(1, keepdim=True) * (x + 1)))
+    assert (signs == signs[:, :1]).all()
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((40, 96), 0), ((3, 21, 37), 1), ((777, 70), 0)])
+def test_columns_are_summed_with_their_epilogue(shape, axis):
+    x = whole(*shape)
+    y = make(x).sum(axis) * 2 + 1
+    assert "slices0" in aakaar.explain(y).dump("source")
+    assert_equal(y, x.sum(axis) * 2 + 1)
+
+
+def test_column_sums_of_varying_sizes():
+    for shape in [(300, 40), (400, 50), (513, 33), (1000, 97)]:
+        x = whole(*shape)
+        assert_equal(make(x).sum(0), x.sum(0))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize("axis", [1, 2])
+def test_a_thread_scans_a_column_and_a_warp_a_line(axis, dtype):
+    x = whole(9, 11, 77)
+    y = make(x, dtype).cumsum(axis)
+    assert ("__shfl_sync" in aakaar.explain(y).dump("source")) == (axis == 2)
+    assert_equal(y, x.cumsum(axis), dtype)
