@@ -10,9 +10,9 @@ from types import ModuleType
 import numpy as np
 import pytest
 from engine.harness import counted, given, run_python, start_cold
-from support.reference import assert_close, read, softmax
 
 import aakaar
+from support.reference import assert_close, read, softmax
 
 PACKAGES = ["aakaar", "aakaar.nn", "aakaar.optim"]
 

@@ -19,6 +19,8 @@ _unconfirmed: dict[int, Unconfirmed] = {}  # by device
 lock = threading.RLock()
 
 if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=gpus.clear)  # the GPUs stay with the parent
+    os.register_at_fork(after_in_child=_unconfirmed.clear)
     os.register_at_fork(
         before=lock.acquire,
         after_in_parent=lock.release,

@@ -37,7 +37,7 @@ def overridden(**changes: bool) -> Iterator[None]:
 def options(*, fuse: bool | None = None) -> AbstractContextManager[None]:
     """Govern what this thread realizes or explains inside the `with` block.
 
-    With `fuse=False` every primitive op is a kernel of its own. Results keep the same bits.
+    With `fuse=False` every primitive op is a kernel of its own. On a CPU the bits are the same.
     """
     if fuse is not None and not isinstance(fuse, bool):
         raise TypeError(f"options: fuse must be True or False, not {fuse!r}")

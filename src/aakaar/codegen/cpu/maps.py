@@ -15,11 +15,12 @@ from aakaar.codegen.frame import Points, Registers
 from aakaar.codegen.spans import sweep
 from aakaar.ir import dtypes
 from aakaar.ir.index import Index, ceil_divide
-from aakaar.ir.kernel import Action, Stage
+from aakaar.ir.kernel import Action, Stage, loop_name
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import is_below
 
 MAP_TILE = 4096
+CACHE_LINE_ELEMENTS = 16
 ROWS_AT_ONCE = 8  # streams that the hardware prefetcher follows; also the first level of a sum
 HEAVY = 48  # a loop body of this cost keeps the CPU busy with one register a value
 
@@ -30,8 +31,8 @@ def vector_lanes(frame: CpuFrame, stages: list[Stage], registers: int = 2) -> in
 
 
 @contextmanager
-def _tiles(frame: CpuFrame, tile: int) -> Iterator[tuple[Index, Index]]:
-    """Loop over tiles, yielding the row and the first column."""
+def _tiles(frame: CpuFrame, tile: int, downwards: bool = False) -> Iterator[tuple[Index, Index]]:
+    """Loop over tiles, along rows or else down columns, yielding the row and the first column."""
     b, stage = frame.b, frame.kernel.stages[0]
     tiles = ceil_divide(stage.extents[0], tile)
     in_order = stage.action is Action.SCATTER
@@ -39,15 +40,28 @@ def _tiles(frame: CpuFrame, tile: int) -> Iterator[tuple[Index, Index]]:
         b.loop(1 if in_order else stage.rows * tiles, parallel=True) as task,
         b.loop(stage.rows * tiles if in_order else 1) as turn,
     ):
-        row = b.named((task + turn) // tiles, stage.rows - 1)
-        yield row, b.named((task + turn) % tiles, tiles - 1) * tile
+        number = task + turn
+        row, column = (
+            (number % stage.rows, number // stage.rows)
+            if downwards
+            else (number // tiles, number % tiles)
+        )
+        yield b.named(row, stage.rows - 1), b.named(column, tiles - 1) * tile
+
+
+def _transposes(stage: Stage) -> bool:
+    """Whether it reads far apart along its rows, where the next row will want the same lines."""
+    steps = (stage.stride(load.offset, loop_name(0)) for load in stage.loads())
+    return any(step is not None and not is_below(step, CACHE_LINE_ELEMENTS) for step in steps)
 
 
 def schedule_map(frame: CpuFrame) -> None:
     stages = list(frame.kernel.stages)
     lanes = vector_lanes(frame, stages) if stages[0].stores_densely else 1
-    with _tiles(frame, MAP_TILE) as (row, left):
-        for span in sweep(frame.b, left, stages[0].extents[0], lanes, MAP_TILE):
+    downwards = stages[0].action is Action.MAP and any(map(_transposes, stages))
+    tile = max(lanes, CACHE_LINE_ELEMENTS) if downwards else MAP_TILE
+    with _tiles(frame, tile, downwards) as (row, left):
+        for span in sweep(frame.b, left, stages[0].extents[0], lanes, tile):
             frame.run_maps(stages, [row], span, {})
 
 

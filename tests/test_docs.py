@@ -1,0 +1,22 @@
+"""The `python` blocks of each page run, in order, and print what its `text` blocks show."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", ROOT / "docs/laziness.md", ROOT / "docs/inspecting.md"]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run_and_print_what_is_shown(page, capsys):
+    examples = blocks(page, "python")
+    assert examples
+    exec(compile("\n".join(examples), str(page), "exec"), {})
+    printed = capsys.readouterr().out
+    assert [shown for shown in blocks(page, "text") if shown not in printed] == []
