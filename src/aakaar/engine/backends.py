@@ -16,7 +16,7 @@ from aakaar.ir.loops import Program
 from aakaar.ir.plan import Plan
 from aakaar.runtime.bound import Function, Signature
 from aakaar.runtime.buffers import Buffer, capacity_for
-from aakaar.runtime.cpu import code, toolchain
+from aakaar.runtime.cpu import code, runner, toolchain
 from aakaar.runtime.cpu.executable import Executable
 
 
@@ -56,6 +56,9 @@ class Backend(Protocol):
 
     def __hash__(self) -> int: ...
 
+    def prepare(self) -> None:
+        """A plan is about to be built."""
+
     def load(self, source: str) -> tuple[Any, bool]:
         """Runnable code, and whether it had to be compiled."""
 
@@ -93,6 +96,9 @@ class CpuGenerator:
 class CpuBackend:
     def __init__(self) -> None:
         self.generator: Generator = CpuGenerator(describe(*toolchain.host()))
+
+    def prepare(self) -> None:
+        runner.prepare()
 
     def load(self, source: str) -> tuple[Any, bool]:
         object_code, was_compiled = code.fetch(source)

@@ -48,6 +48,9 @@ class CudaBackend:
         self.generator: Generator = CudaGenerator(self.gpu.architecture)
         gpus.append(self.gpu)
 
+    def prepare(self) -> None:
+        pass
+
     def load(self, source: str) -> tuple[Any, bool]:
         cubin, was_compiled = nvrtc.fetch(source, self.gpu.architecture)
         return self.gpu.load(cubin), was_compiled

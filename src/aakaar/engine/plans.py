@@ -93,6 +93,7 @@ def _variant_for(
         if (values := variant.template.match(sizes)) is not None:
             return variant, values
 
+    backend.prepare()
     template = Template([*(variant.sizes for variant in variants), sizes])
     graph = trace.graph(retention.outputs, template.shapes(shapes))
     plan = compile_graph(graph, retention.spare_inputs, template.guards, options).plan

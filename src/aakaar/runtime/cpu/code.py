@@ -2,15 +2,32 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+
 from aakaar.runtime import disk_cache
 from aakaar.runtime.cpu import toolchain
 
 
-def fetch(source: str, optimize: bool = True) -> tuple[bytes, bool]:
+def _key(source: str) -> str:
+    return toolchain.identity(toolchain.host()) + source
+
+
+def _saved(source: str, code: bytes) -> bytes:
+    disk_cache.save(_key(source), code)
+    return code
+
+
+def fetch(source: str) -> tuple[bytes, bool]:
     """The object code for the host, and whether it had to be compiled."""
-    key = toolchain.identity(toolchain.host()) + source
-    if code := disk_cache.load(key):
+    if code := disk_cache.load(_key(source)):
         return code, False
-    code = toolchain.object_code(source, toolchain.host(), optimize)
-    disk_cache.save(key, code)
-    return code, True
+    return _saved(source, toolchain.object_code(source, toolchain.host())), True
+
+
+def fetch_soon(source: str) -> Callable[[], bytes]:
+    """As `fetch`, for code whose speed matters little, compiling in the background."""
+    if code := disk_cache.load(_key(source)):
+        return lambda: code
+    wait = toolchain.object_code_soon(source, toolchain.host())
+    return functools.cache(lambda: _saved(source, wait()))

@@ -40,13 +40,19 @@ def _immortal(*words: int, size: int = 0) -> int:
 
 
 @functools.cache
-def _library() -> toolchain.Library:
+def prepare() -> Callable[[], bytes]:
+    """Start on the runner's object code, which can compile while the first plan is being made."""
     with open(os.path.join(os.path.dirname(__file__), "runner.ll")) as file:
         source = file.read()
     triple = toolchain.host().triple
     pause = "call void @llvm.x86.sse2.pause()" if triple.startswith("x86") else ""
     if triple.startswith(("aarch64", "arm64")):
         pause = "call void @llvm.aarch64.isb(i32 15)"
+    return code.fetch_soon(f'target triple = "{triple}"\n' + source.replace("PAUSE", pause))
+
+
+@functools.cache
+def _library() -> toolchain.Library:
     if sys.platform == "win32":
         yield_core = ctypes.windll.kernel32.SwitchToThread
     else:
@@ -56,8 +62,7 @@ def _library() -> toolchain.Library:
         "release_lock": _address(ctypes.pythonapi.PyThread_release_lock),
         "yield_core": _address(yield_core),
     }
-    source = f'target triple = "{triple}"\n' + source.replace("PAUSE", pause)
-    library = toolchain.Library(code.fetch(source, False)[0], ["run", "serve", "copy"], imports)
+    library = toolchain.Library(prepare()(), ["run", "serve", "copy"], imports)
     _python_function("Py_IncRef", None, ctypes.py_object)(library)  # workers outlive the modules
     return library
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import llvmlite
@@ -32,7 +33,7 @@ def identity(machine: Machine) -> str:
 
 
 @functools.lru_cache(maxsize=8)
-def _code_generator(machine: Machine, optimize: bool = True) -> Any:
+def _code_generator(machine: Machine, optimize: bool) -> Any:
     if machine == host():
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
@@ -55,15 +56,33 @@ def _parse(source: str, context: Any) -> Any:
     return module
 
 
-def object_code(source: str, machine: Machine, optimize: bool = True) -> bytes:
+def object_code(source: str, machine: Machine) -> bytes:
     # A context keeps every type and constant that it has seen, so each module gets its own.
     with llvm.create_context() as context, _parse(source, context) as module:
-        return bytes(_code_generator(machine, optimize).emit_object(module))
+        return bytes(_code_generator(machine, True).emit_object(module))
+
+
+def object_code_soon(source: str, machine: Machine) -> Callable[[], bytes]:
+    """Start compiling, unoptimized, on another thread, and return a function that waits for it.
+
+    LLVM runs without the GIL, so the caller's Python goes on meanwhile.
+    """
+    generator, context = _code_generator(machine, False), llvm.create_context()
+    module, made = _parse(source, context), list[bytes]()
+    thread = threading.Thread(target=lambda: made.append(generator.emit_object(module)))
+    thread.start()
+
+    def wait() -> bytes:
+        thread.join()
+        with context, module:
+            return made[0] if made else bytes(generator.emit_object(module))  # lost in a fork
+
+    return wait
 
 
 def assembly(source: str, machine: Machine) -> str:
     with llvm.create_context() as context, _parse(source, context) as module:
-        return str(_code_generator(machine).emit_assembly(module))
+        return str(_code_generator(machine, True).emit_assembly(module))
 
 
 @functools.cache
