@@ -35,6 +35,9 @@ def programs():
     target[1:] = 0
     yield target
     yield x.clone().copy_(y)
+    taps = make([[[1, 2]]], requires_grad=True)
+    F.conv1d(F.conv_transpose1d(x[:, None], taps), taps).sum().backward()
+    yield taps.grad
     leaf = make([1, 2], requires_grad=True)
     (leaf * leaf).sum().backward()
     yield leaf.grad
@@ -63,7 +66,8 @@ def test_every_op_is_reachable(monkeypatch):
         report = aakaar.explain(result)
         found.update(re.findall(r"\] = (\w+)", report.dump("graph") + report.dump("optimized")))
     # An extent needs a size symbol, which only a plan for varying sizes has.
-    assert {op.label for op in Op} - found == {Op.EXTENT.label}
+    # Autodiff makes a convolution's weight gradient, and the next pass expands it.
+    assert {op.label for op in Op} - found == {Op.EXTENT.label, Op.CONVOLUTION_WEIGHT.label}
 
 
 def test_every_composite_expands_or_is_left_to_autodiff():

@@ -28,11 +28,11 @@ def set_tf32(enabled: bool) -> None:
     _tf32 = enabled
 
 
-def _allows_tf32(dtype: dtypes.DType) -> bool:
+def allows_tf32(dtype: dtypes.DType) -> bool:
     return dtype.is_half or (_tf32 and dtype is dtypes.float32)  # TF32 holds every half exactly
 
 
-def _check_types(name: str, first: Tensor, *others: Tensor) -> None:
+def check_types(name: str, first: Tensor, *others: Tensor) -> None:
     dtype = arguments.tensor_argument(name, first).dtype
     for other in others:
         if arguments.tensor_argument(name, other).dtype is not dtype:
@@ -44,7 +44,7 @@ def _check_types(name: str, first: Tensor, *others: Tensor) -> None:
 
 
 def _product(name: str, a: Tensor, b: Tensor) -> Tensor:
-    _check_types(name, a, b)
+    check_types(name, a, b)
     problem = f"{name}: cannot multiply {a.shape} by {b.shape}"
     if not a.shape or not b.shape:
         raise RuntimeError(f"{problem}: both need at least one dimension")
@@ -59,7 +59,7 @@ def _product(name: str, a: Tensor, b: Tensor) -> Tensor:
         a.dtype,
         (*batch, rows, columns),
         (left, right),
-        _allows_tf32(a.dtype),
+        allows_tf32(a.dtype),
         PendingProduct,
     )
     if left is a and right is b:
@@ -73,7 +73,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 
 
 def _of_rank(name: str, rank: int, a: Tensor, b: Tensor) -> Tensor:
-    _check_types(name, a, b)
+    check_types(name, a, b)
     if a.ndim != rank or b.ndim != rank or a.shape[:-2] != b.shape[:-2]:
         raise RuntimeError(
             f"{name}: cannot multiply {a.shape} by {b.shape}: expected {rank} dimensions, "
@@ -93,7 +93,7 @@ def bmm(input: Tensor, mat2: Tensor) -> Tensor:
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`."""
     operands = (input, weight) if bias is None else (input, weight, bias)
-    _check_types("linear", *operands)
+    check_types("linear", *operands)
     shape, weights = input.shape, weight.shape
     if len(weights) == 1:
         product = _product("linear", input, weight)
@@ -109,6 +109,4 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         and arguments.broadcast("linear", shape, bias.shape) != shape
     ):
         raise RuntimeError(f"linear: cannot add a bias of {bias.shape} to a result of {shape}")
-    return record(
-        Op.LINEAR, input.dtype, shape, operands, _allows_tf32(input.dtype), PendingProduct
-    )
+    return record(Op.LINEAR, input.dtype, shape, operands, allows_tf32(input.dtype), PendingProduct)

@@ -108,6 +108,16 @@ def pad(x: Node, axis: int, start: Node, length: Index) -> Node:
     return Node(Op.PAD, x.dtype, replace_axis(x.shape, axis, length), (x, start), axis)
 
 
+def window(x: Node, axis: int, places: Index, taps: Index, stride: int, dilation: int) -> Node:
+    shape = (*x.shape[:axis], places, taps, *x.shape[axis + 1 :])
+    return Node(Op.WINDOW, x.dtype, shape, (x,), (axis, stride, dilation))
+
+
+def dense(x: Node) -> Node:
+    """`x`, stored in memory of its own rather than computed where it is used."""
+    return like(Op.COPY, x, attribute="dense")
+
+
 def gather(x: Node, axis: int, at: Node) -> Node:
     return Node(Op.GATHER, x.dtype, at.shape, (x, at), axis)
 

@@ -35,6 +35,16 @@ class Reduction(NamedTuple):
         return f"{self.combine.label} axis={self.axis}{block}"
 
 
+class Convolution(NamedTuple):
+    """Each tuple has an item for each dimension after the batch and the channels."""
+
+    stride: tuple[int, ...]
+    padding: tuple[tuple[int, int], ...]  # zeros before and after
+    dilation: tuple[int, ...]
+    groups: int
+    tf32: bool
+
+
 class TapeEntry(NamedTuple):
     """One recorded op. `values` are its result and then its operands, as positions among the
     backward node's operands. `parents` has, for each operand, the entry that made it, or None."""

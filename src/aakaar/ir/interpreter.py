@@ -82,6 +82,10 @@ def _operation(node: Node, operands: list[Array]) -> Array:
             return _slice(x, axis, int(operands[1]), shape[axis], step)
         case Op.PAD:
             return _pad(x, node.attribute, int(operands[1]), shape)
+        case Op.WINDOW:
+            axis, stride, dilation = node.attribute
+            places, taps = map(np.arange, shape[axis : axis + 2])
+            return np.asarray(np.take(x, places[:, None] * stride + taps * dilation, axis))
         case Op.GATHER:
             return _gather(x, node.attribute, operands[1])
         case Op.REDUCE:

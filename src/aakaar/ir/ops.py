@@ -41,7 +41,7 @@ class Op(Enum):
     IOTA = "iota", Kind.SOURCE  # each element's row-major position
     PLACE = "place", Kind.SOURCE  # stands for the base in the view that an update writes through
 
-    COPY = "copy", Kind.ELEMENTWISE
+    COPY = "copy", Kind.ELEMENTWISE  # [; why it must be stored]
     CAST = "cast", Kind.ELEMENTWISE
     NEG = "neg", Kind.ELEMENTWISE
     ABS = "abs", Kind.ELEMENTWISE
@@ -81,6 +81,7 @@ class Op(Enum):
     EXPAND = "expand", Kind.VIEW
     SLICE = "slice", Kind.VIEW  # x, start ; (axis, step)
     PAD = "pad", Kind.VIEW  # x, start ; axis. All of x lies at `start`, among zeros
+    WINDOW = "window", Kind.VIEW  # ; (axis, stride, dilation). The axis becomes places, and taps
     GATHER = "gather", Kind.VIEW  # x, positions ; axis. Positions are in range
 
     REDUCE = "reduce", Kind.ANCHOR  # ; Reduction
@@ -123,6 +124,9 @@ class Op(Enum):
     CAT = "cat", Kind.COMPOSITE  # *pieces, *their starts ; axis
     MATMUL = "matmul", Kind.COMPOSITE  # two matrices or more, whose batches broadcast ; tf32
     LINEAR = "linear", Kind.COMPOSITE  # x, weight, [bias] ; tf32
+    CONVOLVE = "convolve", Kind.COMPOSITE  # x, weight, [bias] ; Convolution
+    CONVOLVE_TRANSPOSED = "convolve_transposed", Kind.COMPOSITE  # x, weight, [bias] ; Convolution
+    CONVOLUTION_WEIGHT = "convolution_weight", Kind.COMPOSITE  # x, gradient ; Convolution
     SOFTMAX = "softmax", Kind.COMPOSITE  # ; axis
     LOG_SOFTMAX = "log_softmax", Kind.COMPOSITE  # ; axis
     NORMALIZE = "normalize", Kind.COMPOSITE  # x, epsilon ; axes. Zero mean and unit variance
@@ -141,7 +145,7 @@ class Op(Enum):
 COMPOSITES = frozenset({Kind.POINTWISE_COMPOSITE, Kind.COMPOSITE, Kind.OPTIMIZER})
 COMPARISONS = frozenset({Op.EQ, Op.NE, Op.LT, Op.LE})
 TRANSCENDENTALS = frozenset({Op.EXP, Op.LOG, Op.TANH, Op.ERF, Op.SIN, Op.COS, Op.POW})
-MATRIX_PRODUCTS = frozenset({Op.MATMUL, Op.LINEAR})
+MATRIX_PRODUCTS = frozenset({Op.MATMUL, Op.LINEAR, Op.CONVOLVE, Op.CONVOLVE_TRANSPOSED})
 
 
 def cost(op: Op) -> int:

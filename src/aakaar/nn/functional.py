@@ -14,16 +14,41 @@ from aakaar.frontend.promotion import unary
 from aakaar.frontend.reductions import log_softmax, softmax
 from aakaar.ir import dtypes
 from aakaar.ir.ops import Op
+from aakaar.nn.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
 from aakaar.nn.losses import cross_entropy, mse_loss, nll_loss
+from aakaar.nn.pooling import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    avg_pool1d,
+    avg_pool2d,
+    interpolate,
+    max_pool1d,
+    max_pool2d,
+)
 
 __all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "conv1d",
+    "conv2d",
+    "conv_transpose1d",
+    "conv_transpose2d",
     "cross_entropy",
     "dropout",
     "gelu",
+    "interpolate",
     "layer_norm",
     "leaky_relu",
     "linear",
     "log_softmax",
+    "max_pool1d",
+    "max_pool2d",
     "mse_loss",
     "nll_loss",
     "pad",

@@ -206,6 +206,13 @@ class _Writer:
                 return tuple(at[view.attribute.index(axis)] for axis in range(x.rank)), guard
             case Op.EXPAND:
                 return _broadcast(at, x), guard
+            case Op.WINDOW:
+                axis, stride, dilation = view.attribute
+                return (
+                    *at[:axis],
+                    at[axis] * stride + at[axis + 1] * dilation,
+                    *at[axis + 2 :],
+                ), guard
             case Op.GATHER:
                 axis = view.attribute
                 moved = self.position(rest[0], at, guard, 0, x.shape[axis] - 1)

@@ -35,7 +35,7 @@ def derivative(*ops: Op) -> Callable[[Rule], Rule]:
 
 
 @derivative(Op.COPY, Op.CAST, Op.EXPAND)
-def _identity(grad: Node, out: Node, x: Node) -> Gradients:
+def _identity(grad: Node, out: Node, x: Node, *_: object) -> Gradients:
     return (grad,)
 
 

@@ -50,7 +50,7 @@ def _reduced(node: Node) -> Node:
     if node.op.kind is Kind.VIEW and node.op is not Op.PAD and x.op is Op.CONSTANT:
         return constant(x.attribute, node.dtype, node.shape)
     match node.op:
-        case Op.COPY:
+        case Op.COPY if node.attribute is None:
             return x
         case Op.CAST if x.op is Op.CAST and x.operands[0].dtype is node.dtype:
             was_widened = x.dtype is dtypes.computed_as(node.dtype)

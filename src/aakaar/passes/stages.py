@@ -17,7 +17,7 @@ from collections import defaultdict
 
 from aakaar.ir.graph import Graph, Node
 from aakaar.ir.ops import Kind, Op, cost
-from aakaar.passes.copies import is_computed, is_snapshot
+from aakaar.passes.copies import is_computed
 from aakaar.passes.reductions import SHORT
 
 REPEATABLE = 6  # the cost up to which computing a value again beats storing and loading it
@@ -29,7 +29,7 @@ class Stages:
 
     def __init__(self, graph: Graph, fuse: bool) -> None:
         self.chosen = {output for output in graph.outputs if 0 not in output.shape}
-        self.chosen.update(filter(is_snapshot, graph.nodes))
+        self.chosen.update(n for n in graph.nodes if n.op is Op.COPY and n.attribute)
         self.written_out: set[Node] = set()
         self._costs: dict[Node, int] = {}  # of computing a node where it is used
         self._beneath: dict[Node, Node] = {}  # the first node under a view that is not a view
@@ -90,7 +90,11 @@ class Stages:
         """Whether `node` would compute each element of `operand` many times."""
         if node.op is Op.CONTRACT:
             return True
-        broadcasts = node.op.kind is Kind.ELEMENTWISE or node.op in (Op.EXPAND, Op.GATHER)
+        broadcasts = node.op.kind is Kind.ELEMENTWISE or node.op in (
+            Op.EXPAND,
+            Op.GATHER,
+            Op.WINDOW,
+        )
         return broadcasts and operand.size != node.size and not _picks_few(node, operand)
 
     def _visit_anchor(self, node: Node) -> None:

@@ -21,7 +21,7 @@ from aakaar.codegen.builder import constant
 from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.target import Target
 from aakaar.codegen.frame import Points
-from aakaar.codegen.spans import filled, sweep, transposed
+from aakaar.codegen.spans import Span, filled, sweep, transposed
 from aakaar.ir import index as ix
 from aakaar.ir.dtypes import DType
 from aakaar.ir.index import Index, ceil_divide
@@ -36,6 +36,7 @@ PACKED_BYTES = 256 << 10  # of the right operand's block: half of a small L2
 BLOCK_ROWS = 1024  # enough to pay for packing the right operand
 STRIPS_PER_PACK = 8  # a transposed left operand is packed this wide, to use whole cache lines
 TALLEST_TILE = 8  # each row also takes a register for its address, or on NEON for its element
+LONGEST_RUN = 256
 UNROLL = 4
 
 Element = Callable[[Index, Index], Value]  # of the left operand, by row and depth within the block
@@ -100,7 +101,9 @@ class _Contraction:
         with self.tasks() as (batch, strips, panels), b.loop(self.depth_blocks) as block:
             start = block * self.block_depth
             depth = Range(start, b.least(self.block_depth, self.depth - start))
-            if self.stage.is_dense(COLUMNS, DEPTH) and not self.stage.is_dense(COLUMNS, COLUMNS):
+            if run := self.column_run():
+                self.pack_runs(batch, panels, depth, run)
+            elif self.stage.is_dense(COLUMNS, DEPTH) and not self.stage.is_dense(COLUMNS, COLUMNS):
                 self.pack_transposed(batch, panels, depth)
             else:
                 self.pack(batch, panels, depth)
@@ -148,8 +151,45 @@ class _Contraction:
         with b.loop(depth.length) as k:
             for span in sweep(b, left, self.columns, width, panels.length * width):
                 value = Points(self.frame, self.stage, [batch, 0, span, depth.start + k]).result(1)
-                at = (span.start - left) // width * self.panel_size + k * width
-                b.store(self.packed, b.index(at), filled(b, value, span, width, 0))
+                self.put(value, span, left, k)
+
+    def column_run(self) -> int | None:
+        """If the columns are a reshape of short lines, as an image's are, their length."""
+        column = ix.counter(COLUMNS, self.columns)
+        for load in self.stage.loads():
+            for atom in ix.atoms(load.offset):
+                if isinstance(atom, ix.Division) and atom.dividend == column and atom.is_remainder:
+                    run = atom.divisor
+                    if isinstance(run, int) and run <= LONGEST_RUN and self.columns % run == 0:
+                        return run
+        return None
+
+    def pack_runs(self, batch: Index, panels: Range, depth: Range, run: int) -> None:
+        """Lay whole lines end to end, each read with vectors, and cut the panels from them."""
+        b, width = self.b, self.tile.columns
+        left, most = panels.start * width, panels.length * width
+        lines = b.scratch("lines", self.stage.dtype, self.most_panels * width + 2 * run)
+        first = b.named(left // run, self.columns // run)
+        count = ceil_divide(b.least(self.columns, left + most), run) - first
+        with b.loop(depth.length) as k:
+            with b.loop(b.named(count, self.columns // run)) as line:
+                start = b.named(first + line, self.columns // run - 1) * run
+                for span in sweep(b, 0, run, self.tile.lanes):
+                    at = [batch, 0, span._replace(start=start + span.start), depth.start + k]
+                    value = b.splat(Points(self.frame, self.stage, at).result(1), span.lanes)
+                    b.store(lines, b.index(line * run + span.start), value)
+            for span in sweep(b, left, self.columns, width, most):
+                self.put(
+                    b.load(lines, b.index(span.start - first * run), span.lanes, span.mask),
+                    span,
+                    left,
+                    k,
+                )
+
+    def put(self, value: Value, span: Span, left: Index, k: Index) -> None:
+        width = self.tile.columns
+        at = (span.start - left) // width * self.panel_size + k * width
+        self.b.store(self.packed, self.b.index(at), filled(self.b, value, span, width, 0))
 
     def pack_transposed(self, batch: Index, panels: Range, depth: Range) -> None:
         b, tile = self.b, self.tile

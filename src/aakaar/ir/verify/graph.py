@@ -110,6 +110,13 @@ def _verify_view(node: Node, x: Node, *rest: Node) -> None:
             _require_shape("the result", node, tuple(before[axis] for axis in order))
         case Op.EXPAND:
             _require_broadcast(before, after)
+        case Op.WINDOW:
+            axis, stride, dilation = node.attribute
+            _require_axis(x, axis)
+            places, taps = after[axis : axis + 2]
+            _require_shape("the result", node, (*before[:axis], places, taps, *before[axis + 1 :]))
+            reach = (places - 1) * stride + (taps - 1) * dilation
+            require(reach < before[axis], f"reaches {reach} along an axis of {before[axis]}")
         case Op.SLICE | Op.PAD:
             axis, step = node.attribute if node.op is Op.SLICE else (node.attribute, 1)
             _require_axis(x, axis)

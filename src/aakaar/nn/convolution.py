@@ -1,0 +1,223 @@
+"""Convolution in one and two dimensions: the functions and the layers."""
+
+from __future__ import annotations
+
+import math
+
+from aakaar.engine.pending import PendingProduct
+from aakaar.frontend import products, randomness
+from aakaar.frontend.capture import Dims, record
+from aakaar.frontend.devices import Device
+from aakaar.frontend.handle import Tensor
+from aakaar.ir.dtypes import DType
+from aakaar.ir.graph import Convolution
+from aakaar.ir.ops import Op
+from aakaar.nn.module import Module, Parameter
+from aakaar.nn.windows import PerDim, check_rank, per_dim, place_count
+
+
+def _padding(
+    name: str, padding: PerDim | str, taps: Dims, stride: Dims, dilation: Dims
+) -> tuple[tuple[int, int], ...]:
+    """The zeros before and after each dimension."""
+    if not isinstance(padding, str) or padding == "valid":
+        amounts = per_dim(name, "padding", 0 if isinstance(padding, str) else padding, len(taps), 0)
+        return tuple((amount, amount) for amount in amounts)
+    if padding != "same" or set(stride) != {1}:
+        raise RuntimeError(
+            f"{name}: padding may be 'valid', or 'same' with a stride of 1, not {padding!r}"
+        )
+    totals = (d * (k - 1) for k, d in zip(taps, dilation, strict=True))
+    return tuple((total // 2, total - total // 2) for total in totals)
+
+
+def _convolve(
+    count: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: PerDim,
+    padding: PerDim | str,
+    dilation: PerDim,
+    groups: int,
+    output_padding: PerDim | None = None,  # given if it is transposed
+) -> Tensor:
+    name = f"conv{count}d" if output_padding is None else f"conv_transpose{count}d"
+    check_rank(name, input, count)
+    if input.ndim == count + 1:
+        rest = (stride, padding, dilation, groups, output_padding)
+        return _convolve(count, input.unsqueeze(0), weight, bias, *rest).squeeze(0)
+    operands = (input, weight) if bias is None else (input, weight, bias)
+    products.check_types(name, *operands)
+    [groups] = per_dim(name, "groups", groups, 1)
+    problem = f"{name}: a weight of {weight.shape} in {groups} group(s) does not fit"
+    if weight.ndim != input.ndim or weight.shape[0] % groups or 0 in weight.shape:
+        raise RuntimeError(f"{problem} an input of {input.shape}")
+    first, second, taps = weight.shape[0], weight.shape[1] * groups, weight.shape[2:]
+    inputs, outputs = (second, first) if output_padding is None else (first, second)
+    if input.shape[1] != inputs or 0 in input.shape[2:]:
+        raise RuntimeError(f"{problem} an input of {input.shape}")
+    if bias is not None and bias.shape != (outputs,):
+        raise RuntimeError(f"{problem} a bias of {bias.shape}")
+
+    steps, gaps = per_dim(name, "stride", stride, count), per_dim(name, "dilation", dilation, count)
+    zeros = _padding(name, padding, taps, steps, gaps)
+    sizes = zip(input.shape[2:], map(sum, zeros), taps, steps, gaps, strict=True)
+    if output_padding is None:
+        op, places = Op.CONVOLVE, [place_count(name, n + p, k, s, d) for n, p, k, s, d in sizes]
+    else:
+        extra = per_dim(name, "output_padding", output_padding, count, 0)
+        if any(e >= max(s, d) for e, s, d in zip(extra, steps, gaps, strict=True)):
+            raise RuntimeError(
+                f"{name}: output_padding must be less than the stride or the dilation"
+            )
+        full = ((n - 1) * s + d * (k - 1) + 1 - p for n, p, k, s, d in sizes)
+        op, places = Op.CONVOLVE_TRANSPOSED, [n + e for n, e in zip(full, extra, strict=True)]
+        if min(places) < 1:
+            raise RuntimeError(f"{name}: a padding of {padding} leaves nothing of the result")
+    how = Convolution(steps, zeros, gaps, groups, products.allows_tf32(input.dtype))
+    return record(
+        op, input.dtype, (input.shape[0], outputs, *places), operands, how, PendingProduct
+    )
+
+
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerDim = 1,
+    padding: PerDim | str = 0,
+    dilation: PerDim = 1,
+    groups: int = 1,
+) -> Tensor:
+    return _convolve(1, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv_transpose1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerDim = 1,
+    padding: PerDim = 0,
+    output_padding: PerDim = 0,
+    groups: int = 1,
+    dilation: PerDim = 1,
+) -> Tensor:
+    return _convolve(1, input, weight, bias, stride, padding, dilation, groups, output_padding)
+
+
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerDim = 1,
+    padding: PerDim | str = 0,
+    dilation: PerDim = 1,
+    groups: int = 1,
+) -> Tensor:
+    return _convolve(2, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerDim = 1,
+    padding: PerDim = 0,
+    output_padding: PerDim = 0,
+    groups: int = 1,
+    dilation: PerDim = 1,
+) -> Tensor:
+    return _convolve(2, input, weight, bias, stride, padding, dilation, groups, output_padding)
+
+
+class _Conv(Module):
+    _dims: int
+    output_padding: Dims | None = None
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: PerDim,
+        stride: PerDim = 1,
+        padding: PerDim | str = 0,
+        dilation: PerDim = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: Device = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        name, count = type(self).__name__, self._dims
+        if padding_mode != "zeros":
+            raise NotImplementedError(f"{name}: padding_mode {padding_mode!r} is not supported")
+        if groups < 1 or in_channels % groups or out_channels % groups:
+            raise ValueError(f"{name}: groups, {groups}, must divide both numbers of channels")
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.kernel_size = per_dim(name, "kernel_size", kernel_size, count)
+        self.stride = per_dim(name, "stride", stride, count)
+        self.dilation = per_dim(name, "dilation", dilation, count)
+        self.padding = (
+            padding if isinstance(padding, str) else per_dim(name, "padding", padding, count, 0)
+        )
+        _padding(name, padding, self.kernel_size, self.stride, self.dilation)
+        channels = (in_channels, out_channels)
+        first, second = channels if isinstance(self, _ConvTranspose) else channels[::-1]
+        shape = (first, second // groups, *self.kernel_size)
+        bound = (math.prod(shape[1:]) or 1) ** -0.5
+
+        def drawn(*size: int) -> Parameter:
+            return Parameter(
+                randomness.rand(size, dtype=dtype, device=device) * (2 * bound) - bound
+            )
+
+        self.weight = drawn(*shape)
+        self.bias = drawn(out_channels) if bias else None
+
+    def forward(self, input: Tensor) -> Tensor:
+        settings = (self.stride, self.padding, self.dilation, self.groups, self.output_padding)
+        return _convolve(self._dims, input, self.weight, self.bias, *settings)
+
+    def extra_repr(self) -> str:
+        sizes = f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}"
+        return f"{self.in_channels}, {self.out_channels}, {sizes}"
+
+
+class _ConvTranspose(_Conv):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: PerDim,
+        stride: PerDim = 1,
+        padding: PerDim = 0,
+        output_padding: PerDim = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: PerDim = 1,
+        padding_mode: str = "zeros",
+        device: Device = None,
+        dtype: DType | None = None,
+    ) -> None:
+        geometry = (kernel_size, stride, padding, dilation, groups)
+        super().__init__(in_channels, out_channels, *geometry, bias, padding_mode, device, dtype)
+        name = type(self).__name__
+        self.output_padding = per_dim(name, "output_padding", output_padding, self._dims, 0)
+
+
+class Conv1d(_Conv):
+    _dims = 1
+
+
+class Conv2d(_Conv):
+    _dims = 2
+
+
+class ConvTranspose1d(_ConvTranspose):
+    _dims = 1
+
+
+class ConvTranspose2d(_ConvTranspose):
+    _dims = 2

@@ -1,0 +1,147 @@
+"""Convolution, pooling and resizing give PyTorch's values and gradients."""
+
+import numpy as np
+import pytest
+
+import aakaar
+import aakaar.nn.functional as F
+from support.reference import assert_close, create, make, sample
+
+
+def case(function, *shapes, **options):
+    label = "-".join([function, *map(str, shapes), *(f"{k}={v}" for k, v in options.items())])
+    return pytest.param(function, shapes, options, id=label.replace(" ", ""))
+
+
+IMAGE = (2, 4, 9, 11)
+ON_EVERY_DEVICE = [
+    case("conv2d", IMAGE, (6, 2, 3, 2), (6,), stride=2, padding=1, groups=2),
+    case("conv_transpose1d", (2, 3, 7), (3, 2, 3), (2,), stride=2, padding=1, output_padding=1),
+    case("max_pool2d", IMAGE, kernel_size=3, stride=2, padding=1),
+    case("avg_pool2d", IMAGE, kernel_size=2),
+    case("adaptive_avg_pool1d", (2, 3, 11), output_size=4),
+    case("interpolate", (2, 3, 5), size=8, mode="linear"),
+]
+ON_THE_CPU = [
+    case("conv1d", (2, 3, 40), (5, 3, 4), (5,), stride=3, dilation=2),
+    case("conv1d", (3, 300), (2, 3, 2), padding="same"),
+    case("conv2d", IMAGE, (7, 4, 3, 3), padding=1),
+    case("conv2d", IMAGE, (5, 4, 1, 1), (5,)),
+    case("conv2d", IMAGE, (5, 4, 1, 1), stride=2, padding=2),
+    case("conv2d", IMAGE, (4, 1, 3, 3), (4,), padding=1, groups=4),
+    case("conv2d", IMAGE, (8, 1, 2, 3), groups=4, stride=(1, 3), dilation=(3, 1)),
+    case("conv2d", IMAGE, (3, 4, 9, 11), padding="valid"),
+    case("conv2d", (1, 70, 19, 23), (13, 70, 3, 3), padding=(0, 2)),
+    case("conv2d", (1, 2, 3, 150), (3, 2, 2, 2)),
+    case("conv2d", (0, 4, 5, 5), (3, 4, 3, 3), (3,)),
+    case("conv_transpose2d", IMAGE, (4, 3, 3, 2), (6,), stride=(2, 3), groups=2),
+    case("conv_transpose2d", IMAGE, (4, 2, 2, 2), padding=3, dilation=2, output_padding=1),
+    case("max_pool1d", (3, 10), kernel_size=3, stride=2, ceil_mode=True),
+    case("max_pool2d", IMAGE, kernel_size=2, padding=1, ceil_mode=True),
+    case("max_pool2d", IMAGE, kernel_size=(2, 3), stride=1, dilation=2),
+    case("avg_pool1d", (2, 3, 10), kernel_size=3, stride=2, padding=1, ceil_mode=True),
+    case("avg_pool2d", IMAGE, kernel_size=4, stride=3, padding=2, count_include_pad=False),
+    case("avg_pool2d", IMAGE, kernel_size=3, divisor_override=5),
+    case("adaptive_avg_pool2d", IMAGE, output_size=1),
+    case("adaptive_avg_pool2d", IMAGE, output_size=(None, 14)),
+    case("adaptive_max_pool2d", IMAGE, output_size=(3, 4)),
+    case("interpolate", IMAGE, scale_factor=2),
+    case("interpolate", IMAGE, scale_factor=1.7),
+    case("interpolate", IMAGE, size=(4, 20), mode="nearest-exact"),
+    case("interpolate", IMAGE, scale_factor=(0.6, 2.5), mode="bilinear"),
+    case("interpolate", IMAGE, size=(1, 17), mode="bilinear", align_corners=True),
+]
+
+
+def check(torch, function, shapes, options, dtype, tolerance):
+    # Whole numbers make ties, which decide where a maximum's gradient goes.
+    arrays = [np.round(sample(shape, seed=n)) for n, shape in enumerate(shapes)]
+    ours = [make(array, dtype, requires_grad=True) for array in arrays]
+    theirs = [torch.tensor(array, requires_grad=True) for array in arrays]
+    found = getattr(F, function)(*ours, **options)
+    expected = getattr(torch.nn.functional, function)(*theirs, **options)
+    seed = sample(tuple(expected.shape), seed=9)
+    found.backward(make(seed, dtype))
+    expected.backward(torch.tensor(seed))
+    pairs = [(found, expected), *((a.grad, b.grad) for a, b in zip(ours, theirs, strict=True))]
+    for a, b in pairs:
+        wanted = b.detach().numpy()
+        assert_close(a, wanted, dtype, atol=tolerance * np.abs(wanted).max(initial=1))
+
+
+@pytest.mark.parametrize(("function", "shapes", "options"), ON_EVERY_DEVICE)
+def test_each_kind_matches_pytorch(torch, function, shapes, options):
+    check(torch, function, shapes, options, "float32", 1e-6)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 3e-6), ("float64", 1e-13)])
+@pytest.mark.parametrize(("function", "shapes", "options"), ON_THE_CPU)
+def test_each_option_matches_pytorch(torch, function, shapes, options, dtype, tolerance):
+    check(torch, function, shapes, options, dtype, tolerance)
+
+
+@pytest.mark.cpu_only
+def test_changing_batches_and_images_share_their_plans(torch):
+    start = aakaar.stats().plans_built
+    for n in range(2, 14):
+        shapes = ((n, 3, n + 10, 30 - n), (5, 3, 3, 3), (5,))
+        check(torch, "conv2d", shapes, {"stride": 2, "padding": 1}, "float32", 3e-6)
+    assert aakaar.stats().plans_built - start <= 10  # two plans a size would be 24
+
+
+@pytest.mark.cpu_only
+def test_bias_norm_and_activation_run_in_the_convolutions_kernel():
+    x, weight, bias, scale = (make(sample(s)) for s in (IMAGE, (6, 4, 3, 3), (6,), (6, 1, 1)))
+    [kernel] = aakaar.explain((F.conv2d(x, weight, bias) * scale + scale).relu()).kernels
+    assert kernel.ops[0] == "matmul"
+
+
+@pytest.mark.parametrize(
+    ("layer", "arguments"),
+    [
+        ("Conv1d", (4, 6, 3, 2, 1)),
+        ("Conv2d", (4, 6, 3, 1, "same", 2, 2, False)),
+        ("ConvTranspose1d", (4, 6, 3, 2)),
+        ("ConvTranspose2d", (4, 6, 3, 2, 1, 1, 2)),
+        ("MaxPool1d", (2,)),
+        ("MaxPool2d", (3, 2, 1, 1, False, True)),
+        ("AvgPool1d", (2,)),
+        ("AvgPool2d", (3, 2, 1, True, False)),
+        ("AdaptiveAvgPool1d", (3,)),
+        ("AdaptiveAvgPool2d", (3,)),
+        ("AdaptiveMaxPool1d", (3,)),
+        ("AdaptiveMaxPool2d", (3,)),
+        ("Upsample", (None, 2, "bilinear")),
+    ],
+)
+@pytest.mark.cpu_only
+def test_a_layer_takes_pytorchs_arguments(torch, layer, arguments):
+    ours, theirs = (getattr(library.nn, layer)(*arguments) for library in (aakaar, torch))
+    for a, b in zip(ours.parameters(), theirs.parameters(), strict=True):
+        assert a.shape == b.shape
+        a.copy_(make(b.detach().numpy()))
+    x = sample(IMAGE[:3] if "1d" in layer else IMAGE)
+    assert_close(ours(make(x)), theirs(torch.tensor(x).float()).detach().numpy(), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x, w: F.conv2d(x[0, 0], w), "conv2d: expected 4 dimensions"),
+        (lambda x, w: F.conv2d(x, w, groups=2), r"weight of \(6, 4, 3, 3\) in 2 group"),
+        (lambda x, w: F.conv2d(x, w, w[:2, 0, 0, 0]), r"a bias of \(2,\)"),
+        (lambda x, w: F.conv2d(x, w, dilation=5), "a window of 11 does not fit"),
+        (lambda x, w: F.conv2d(x, w, stride=0), "stride must be"),
+        (lambda x, w: F.conv2d(x, w, stride=2, padding="same"), "with a stride of 1"),
+        (lambda x, w: F.conv2d(x, w.double()), "float32 and float64"),
+        (lambda x, w: F.conv_transpose2d(x, w[:4], output_padding=1), "output_padding must"),
+        (lambda x, w: F.max_pool2d(x, 2, padding=2), "padding of 2"),
+        (lambda x, w: F.max_pool2d(x, 2, return_indices=True), "return_indices"),
+        (lambda x, w: F.interpolate(x, 4, mode="bicubic"), "bicubic"),
+    ],
+)
+def test_bad_arguments_are_named(call, message):
+    with pytest.raises(RuntimeError, match=message):
+        call(create(aakaar.ones, IMAGE), create(aakaar.ones, 6, 4, 3, 3))
