@@ -1,7 +1,8 @@
 """NVIDIA GPUs. Nothing touches CUDA until a function here is called or a tensor is put there."""
 
 from aakaar.engine import counters, execution
-from aakaar.frontend.realization import synchronize
+from aakaar.frontend import devices, realization
+from aakaar.frontend.devices import Device
 
 __all__ = ["device_count", "empty_cache", "get_device_name", "is_available", "synchronize"]
 
@@ -18,15 +19,22 @@ def is_available() -> bool:
     return device_count() > 0
 
 
-def get_device_name(device: int = 0) -> str:
+def get_device_name(device: Device = None) -> str:
     from aakaar.runtime.cuda import gpu
 
     with execution.lock:
-        return gpu.gpu(device).name
+        return gpu.gpu(devices.gpu(device).index or 0).name
 
 
 def empty_cache() -> None:
     """Give memory that no tensor uses back to the driver."""
     with execution.lock:
+        execution.confirm_all()
         for gpu in counters.gpus:
             gpu.empty_cache()
+
+
+def synchronize(device: Device = None) -> None:
+    """As `aakaar.synchronize`, which waits for every GPU and so for this one."""
+    devices.gpu(device)
+    realization.synchronize()

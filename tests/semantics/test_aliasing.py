@@ -216,3 +216,13 @@ def test_a_pending_gradient_ignores_later_writes():
     with aakaar.no_grad():
         w.zero_().realize()
     assert_equal(w.grad, [6, 16])
+
+
+def test_a_partial_write_keeps_the_rest_when_its_source_is_overwritten_in_the_same_plan():
+    x = make([1, 2, 3, 4])
+    y = x.clone()
+    y[0] = -1
+    x += 10
+    aakaar.realize(y, x)
+    assert_equal(y, [-1, 2, 3, 4])
+    assert_equal(x, [11, 12, 13, 14])

@@ -110,3 +110,13 @@ def test_spare_lanes_raise_no_errors(width):
     ones = make(np.ones(width), "int64")
     assert (6 // ones).tolist() == [6] * width
     assert make([4]).gather(0, ones - 1).tolist() == [4] * width
+
+
+def test_many_column_reductions_of_one_tensor_fit_their_kernels():
+    values = np.arange(64 * 16).reshape(64, 16) % 30
+    x = make(values, "int64")
+    counts = [(x == k).sum(0) for k in range(30)]
+    aakaar.realize(*counts)
+    np.testing.assert_array_equal(
+        [count.tolist() for count in counts], [(values == k).sum(0) for k in range(30)]
+    )

@@ -27,6 +27,11 @@ class Register:
         if len(self._references) > self._sweep_at:
             self.pending()
 
+    def keep_only(self, device: int) -> None:
+        self._references[:] = [
+            r for r in self._references if (cell := r()) is not None and cell._node.device == device
+        ]
+
     def pending(self) -> list[Pending]:
         """The nodes of the live cells that have neither been computed nor failed, oldest first."""
         taken = self._references[:]

@@ -6,10 +6,10 @@ import os
 import threading
 from collections.abc import Sequence
 
-from aakaar.engine import cells, settings
+from aakaar.engine import cells, interrupts, settings
 from aakaar.engine.counters import counters, gpus
 from aakaar.engine.failures import Unconfirmed, fail
-from aakaar.engine.pending import SEEN, Pending
+from aakaar.engine.pending import CPU, SEEN, Pending
 from aakaar.engine.plans import Binding, bind
 from aakaar.engine.trace import Trace
 from aakaar.ir.ops import Op
@@ -18,9 +18,16 @@ from aakaar.ir.plan import CheckFailed
 _unconfirmed: dict[int, Unconfirmed] = {}  # by device
 lock = threading.RLock()
 
+
+def _leave_gpus_to_the_parent() -> None:
+    gpus.clear()
+    _unconfirmed.clear()
+    cells.created.keep_only(CPU)
+    cells.written.keep_only(CPU)
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=gpus.clear)  # the GPUs stay with the parent
-    os.register_at_fork(after_in_child=_unconfirmed.clear)
+    os.register_at_fork(after_in_child=_leave_gpus_to_the_parent)
     os.register_at_fork(
         before=lock.acquire,
         after_in_parent=lock.release,
@@ -41,23 +48,40 @@ def compute(roots: Sequence[Pending], keep_all: bool = False) -> None:
 def confirm(device: int) -> None:
     """Raise the error, if there is one, of the last plan that was started on a device."""
     if device in _unconfirmed:
-        _unconfirmed.pop(device).confirm()
+        with interrupts.deferred():
+            _unconfirmed.pop(device).confirm()
+
+
+def confirm_all() -> None:
+    if _unconfirmed:
+        with lock:
+            for device in list(_unconfirmed):
+                confirm(device)
 
 
 def wait_for_gpus() -> None:
     with lock:
+        confirm_all()
         for gpu in gpus:
-            confirm(gpu.index + 1)
             gpu.synchronize()
 
 
 def _run(roots: list[Pending], keep_all: bool, unpin: bool = True) -> None:
     trace = Trace(roots)
     binding = bind(trace, keep_all, settings.current.options, settings.get_num_threads())
-    runnable, nodes = binding.runnable, trace.nodes
+    nodes = trace.nodes
     if unpin and binding.retention.pinned and (readers := _small_readers(nodes, binding)):
         del trace, nodes
         return _run([*roots, *readers], keep_all, unpin=False)
+    if nodes[0].device:
+        with interrupts.deferred():  # a GPU's kernels are queued one by one, from Python
+            _launch(roots, nodes, binding)
+    else:
+        _launch(roots, nodes, binding)
+
+
+def _launch(roots: list[Pending], nodes: list[Pending], binding: Binding) -> None:
+    runnable = binding.runnable
     inputs = [nodes[number].data for number in binding.inputs]
     outputs = runnable.allocate(inputs)
     outcome: list[int] = []

@@ -25,7 +25,10 @@ def fail(check: Pending, failure: CheckFailed, roots: Iterable[Pending]) -> Exce
         spoiled = _dependents({check, *(n for n in nodes if n.op.kind is Kind.OPTIMIZER)}, nodes)
     for node, can_be_undone in spoiled.items():
         if can_be_undone:
-            node.op, node.operands, node.attribute = Op.COPY, node.operands[:1], None
+            if node.data is not None:
+                node.data()
+            node.op, node.operands = Op.COPY, node.operands[:1]
+            node.attribute = node.data = None
             continue
         node.state |= FAILED
         if node.op is Op.RESULT:

@@ -25,8 +25,9 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 class Pending:
     """A graph node with concrete sizes. Once computed it is an INPUT, and `data` is its buffer.
 
-    `data` is also a SCALAR's number, a CHECK's Complaint, and a BACKWARD's weak references to its
-    results. `depth` is the length of the longest chain of pending work that ends here.
+    `data` is also a SCALAR's number, a CHECK's Complaint, a BACKWARD's weak references to its
+    results, and what to call, if anything, when a write is undone. `depth` is the length of the
+    longest chain of pending work that ends here.
     """
 
     __slots__ = (

@@ -102,7 +102,7 @@ def backward(
     # Each transfer starts a pass on its source's device. The latest has all its gradient by then.
     while crossings := [end for end in gradients if isinstance(end, Crossing)]:
         latest = min(crossings, key=_serial)
-        seed = transfers.moved(gradients.pop(latest), latest.source_device)._node
+        seed = current(transfers.moved(gradients.pop(latest), latest.source_device))[0]
         used += (ancestry := _ancestry(latest.source))
         for end, grad in _differentiate(seed, ancestry).items():
             gradients[end] = gradients[end] + grad if end in gradients else grad

@@ -41,13 +41,11 @@ def to(
     return input.clone() if copy and result is input else result
 
 
-def cuda(input: Tensor, device: Device | int = None, non_blocking: bool = False) -> Tensor:
+def cuda(input: Tensor, device: Device = None, non_blocking: bool = False) -> Tensor:
     """The tensor on a GPU: by default the one that it is on, or else the first."""
     if device is None and input.is_cuda:
         return input
-    return to(
-        input, devices.device("cuda", device) if isinstance(device, int) else device or "cuda"
-    )
+    return to(input, devices.gpu(device))
 
 
 def numpy(input: Tensor) -> Array:

@@ -138,7 +138,11 @@ def full_like(
 ) -> Tensor:
     model = arguments.tensor_argument("full_like", input)
     made = _filled(
-        "full_like", (model.shape,), fill_value, dtype or model.dtype, device or model.device
+        "full_like",
+        (model.shape,),
+        fill_value,
+        dtype or model.dtype,
+        model.device if device is None else device,
     )
     return as_leaf(_in_layout_of(model, made), requires_grad)
 

@@ -16,7 +16,8 @@ class device:
     type: str
     index: int | None
 
-    def __init__(self, type: str | device, index: int | None = None) -> None:
+    def __init__(self, type: str | device | int, index: int | None = None) -> None:
+        type = f"cuda:{type}" if isinstance(type, int) else type
         kind, colon, suffix = str(type).partition(":")
         if kind not in ("cpu", "cuda", "gpu") or (colon and not suffix.isdecimal()):
             raise RuntimeError(f"device: expected 'cpu', 'cuda' or 'cuda:N', not {type!r}")
@@ -42,7 +43,7 @@ class device:
         return hash(str(self) if self.index else self.type)
 
 
-Device = device | str | None
+Device = device | str | int | None
 
 
 def _number(wanted: device) -> int:
@@ -65,6 +66,14 @@ def resolve(wanted: Device, default: int = CPU) -> int:
         except RuntimeError as error:
             raise type(error)(f"cannot use the CUDA device {named(number)}: {error}") from None
     return number
+
+
+def gpu(wanted: Device) -> device:
+    """A GPU, by default the first."""
+    found = device("cuda" if wanted is None else wanted)
+    if found.type != "cuda":
+        raise RuntimeError(f"expected a CUDA device, not {wanted!r}")
+    return found
 
 
 def mismatch(name: str, a: int, b: int) -> RuntimeError:

@@ -95,7 +95,9 @@ def pointwise(
         return record(op, dtype, shape, operands, attribute)
     # The result follows its operands' layout, so compute it in that order and view it in this.
     turned = [
-        x if isinstance(x, Pending) else x[(None,) * (len(shape) - x.ndim)].permute(order)
+        x
+        if isinstance(x, Pending) or not x.shape
+        else x[(None,) * (len(shape) - x.ndim)].permute(order)
         for x in operands
     ]
     result = record(op, dtype, tuple(shape[axis] for axis in order), turned, attribute)

@@ -89,7 +89,7 @@ def rand_like(
     return rand(
         input.shape,
         dtype=dtype or input.dtype,
-        device=device or input.device,
+        device=input.device if device is None else device,
         requires_grad=requires_grad,
     )
 
@@ -100,7 +100,7 @@ def randn_like(
     return randn(
         input.shape,
         dtype=dtype or input.dtype,
-        device=device or input.device,
+        device=input.device if device is None else device,
         requires_grad=requires_grad,
     )
 

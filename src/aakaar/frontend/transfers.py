@@ -13,8 +13,8 @@ import numpy as np
 from aakaar.engine import budget, execution
 from aakaar.engine.backends import backend_for
 from aakaar.engine.pending import Pending
-from aakaar.frontend import views
-from aakaar.frontend.capture import current, wrap
+from aakaar.frontend import layout, promotion, views
+from aakaar.frontend.capture import current, through, wrap
 from aakaar.frontend.history import Crossing, mode
 from aakaar.ir.arrays import Array, storage_type
 from aakaar.ir.dtypes import DType
@@ -24,10 +24,20 @@ if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
 
 
+SPARSE, SMALL_BYTES = (
+    4,
+    1 << 16,
+)  # a view more spread out than this is gathered before it is fetched
+
+
 def from_host(stored: Array, dtype: DType, device: int) -> Tensor:
     """A tensor with a copy of an array that is in storage form."""
     with execution.lock:
-        buffer = backend_for(device).store(stored)
+        try:
+            buffer = backend_for(device).store(stored)
+        except MemoryError:
+            execution.confirm(device)  # until then, the last plan keeps all its inputs
+            buffer = backend_for(device).store(stored)
     tensor = wrap(Pending(Op.INPUT, dtype, stored.shape, data=buffer, device=device))
     budget.watch_memory()
     return tensor
@@ -44,6 +54,8 @@ def to_host(tensor: Tensor) -> Array:
     strides = [stride * dtype.itemsize for stride in view.strides]
     for extent, stride in zip(view.shape, strides, strict=True):
         start, end = start + min(stride, 0) * (extent - 1), end + max(stride, 0) * (extent - 1)
+    if node.device and end - start > SPARSE * tensor.numel() * dtype.itemsize + SMALL_BYTES:
+        return to_host(through(views.detach(tensor), ()))
     with execution.lock:
         budget.realize([node])
         execution.confirm(node.device)
@@ -52,7 +64,13 @@ def to_host(tensor: Tensor) -> Array:
 
 
 def moved(tensor: Tensor, device: int) -> Tensor:
-    """A copy on another device, through which gradients flow back."""
+    """A copy on another device, in the same layout, through which gradients flow back."""
+    if order := promotion.memory_order(tensor.shape, (tensor,)):
+        return _moved(tensor.permute(order), device).permute(layout.inverse(order))
+    return _moved(tensor, device)
+
+
+def _moved(tensor: Tensor, device: int) -> Tensor:
     result = from_host(to_host(tensor), tensor.dtype, device)
     if mode.enabled and (history := current(tensor)[1]) is not None:
         result._history = Crossing(result, history, tensor._device)

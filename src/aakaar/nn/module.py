@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from aakaar.frontend import arguments, creation, gradients, views
+from aakaar.frontend import arguments, creation, devices, gradients, views
 from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
 from aakaar.ir.dtypes import DType
@@ -104,8 +104,8 @@ class Module:
                 parameter.grad = None if grad is None else grad.to(moved)
         return self
 
-    def cuda(self, device: int = 0) -> Self:
-        return self.to(f"cuda:{device}")
+    def cuda(self, device: Device = None) -> Self:
+        return self.to(devices.gpu(device))
 
     gpu = cuda
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from aakaar.engine import budget, cells
-from aakaar.engine.pending import Pending
-from aakaar.frontend import arguments, gradients, writes
+from aakaar.engine.execution import compute, confirm_all
+from aakaar.engine.pending import WRITE, Pending
+from aakaar.frontend import arguments, gradients, views, writes
 from aakaar.frontend.capture import build, scalar
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import enable_grad, no_grad
 from aakaar.ir.dtypes import float64
-from aakaar.ir.ops import Kind, Op
+from aakaar.ir.ops import Op
 
 Group = dict[str, Any]
 Params = Iterable[Tensor] | Iterable[Group]
@@ -89,16 +91,17 @@ class Optimizer:
         if closure is not None:
             with enable_grad():
                 loss = closure()
+        # Whatever earlier work has left to raise comes first, so an error means no step was taken.
+        budget.watch_memory()
+        confirm_all()
         known = len(self.state)
         with no_grad():
             for group in self.param_groups:
                 pairs = [(p, grad) for p in group["params"] if (grad := p.grad) is not None]
                 self.update(group, pairs)
-        try:
-            budget.realize(cells.written.pending())
-        except (IndexError, RuntimeError, ZeroDivisionError):
-            if not any(node.op.kind is Kind.OPTIMIZER for node in cells.written.pending()):
-                for parameter in list(self.state)[known:]:  # made for a step that was undone
-                    del self.state[parameter]
-            raise
+        for parameter in list(self.state)[known:] if len(self.state) > known else ():
+            node = views.rooted(parameter).source._node
+            if node.state & WRITE:  # a first step that is undone leaves no state behind
+                node.data = functools.partial(self.state.pop, parameter, None)
+        compute(cells.written.pending())
         return loss

@@ -9,6 +9,7 @@ from aakaar.ir.sizes import hint, is_below
 from aakaar.passes import regrid
 
 LARGEST_KERNEL = 320  # in cost of one point of each stage; bounds compile time and spills
+MOST_COLUMN_SUMS = 8  # each takes registers, and on a GPU shared memory
 ENOUGH_ROWS = 8  # to share among threads
 SMALL = 1 << 15  # points that one thread gets through about as soon as several
 LONGEST_SCRATCH = 1 << 17  # elements a stage may keep for one row
@@ -86,6 +87,8 @@ class Cluster:
         first = self.stages[0]
         if inside or self.form is not Form.COLUMNS:
             return "a column reduction needs whole columns"
+        if sum(other.action is Action.REDUCE_COLUMN for other in self.stages) >= MOST_COLUMN_SUMS:
+            return "the kernel is full"
         if (stage.extents, stage.limit) != (first.extents, first.limit):
             return "their loops differ"
         return self._share_loop(stage)
