@@ -47,3 +47,11 @@ def test_a_varying_size_may_reach_zero_and_one():
     for rows in (5, 9, 14, 0, 1, 6):
         a = counting(rows, 3)
         assert_equal((make(a) + 1).sum(0), (a + 1).sum(0))
+
+
+def test_an_empty_vector_joins_any_tensor_and_gets_its_gradient():
+    nothing = make([], requires_grad=True)
+    joined = aakaar.cat([nothing, make([[1, 2]])], 1)
+    joined.sum().backward()
+    assert_equal(joined, [[1, 2]])
+    assert_equal(nothing.grad, np.zeros(0))

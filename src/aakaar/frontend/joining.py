@@ -44,17 +44,16 @@ def _pieces(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
 
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     pieces = _pieces("cat", tensors)
-    pieces = [x for x in pieces if x.shape != (0,)] or pieces  # PyTorch lets these join anything
-    shape = list(pieces[0].shape)
-    if not shape:
+    model = next((x.shape for x in pieces if x.shape != (0,)), (0,))
+    if not model:
         raise RuntimeError("cat: cannot join tensors with no dimensions; use stack")
-    axis = arguments.axis("cat", dim, len(shape))
+    axis, shape = arguments.axis("cat", dim, len(model)), list(model)
+    shape[axis] = 0
+    pieces = [x.reshape(shape) if x.shape == (0,) else x for x in pieces]  # these join anything
     for piece in pieces:
         shape[axis : axis + 1] = piece.shape[axis : axis + 1] or (0,)
         if piece.shape != tuple(shape):
-            raise RuntimeError(
-                f"cat: cannot join {pieces[0].shape} and {piece.shape} along dim {dim}"
-            )
+            raise RuntimeError(f"cat: cannot join {model} and {piece.shape} along dim {dim}")
     *starts, shape[axis] = itertools.accumulate((x.shape[axis] for x in pieces), initial=0)
     return record(Op.CAT, pieces[0].dtype, tuple(shape), (*pieces, *map(scalar, starts)), axis)
 
