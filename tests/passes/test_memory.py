@@ -127,3 +127,12 @@ def test_a_slot_is_not_reused_while_its_tenant_is_needed():
 
     expected = skip_connection(read(x).astype(float), read(weight))
     assert_close(skip_connection(x, weight), expected, rtol=1e-4)
+
+
+def test_an_update_copies_its_base_when_a_later_one_takes_that_memory():
+    base, at = aakaar.arange(6.0).realize(), aakaar.tensor([1])
+    first, second = base.scatter(0, at, 10.0), base.scatter(0, at + 1, 20.0)
+    del base
+    aakaar.realize(first, second)
+    assert first.tolist() == [0, 10, 2, 3, 4, 5]
+    assert second.tolist() == [0, 1, 20, 3, 4, 5]

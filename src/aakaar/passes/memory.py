@@ -53,9 +53,10 @@ def plan_memory(
     steps: list[Launch | Copy] = []
     names: dict[str, str] = {}
     for group in groups:
-        if group.base and group.base not in heirs:
+        if group.base:
             [result] = group.nodes(Role.OUTPUT)
-            steps.append(Copy(locate(group.base), locate(result), _nbytes(result)))
+            if heirs.get(group.base) is not heirs.get(result, result):
+                steps.append(Copy(locate(group.base), locate(result), _nbytes(result)))
         name = names.setdefault(str(group.kernel), f"{group.kernel.form.value}{len(names)}")
         local = group.nodes(Role.LOCAL)
         buffers = tuple(locate(node) for node in group.buffers if node not in local)
