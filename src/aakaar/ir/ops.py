@@ -107,6 +107,21 @@ class Op(Enum):
     SILU = "silu", Kind.POINTWISE_COMPOSITE
     GELU = "gelu", Kind.POINTWISE_COMPOSITE  # ; whether to approximate with tanh
     SOFTPLUS = "softplus", Kind.POINTWISE_COMPOSITE  # x, beta, threshold
+    EXPM1 = "expm1", Kind.POINTWISE_COMPOSITE
+    LOGARITHM = "logarithm", Kind.POINTWISE_COMPOSITE  # ; base
+    LOGADDEXP = "logaddexp", Kind.POINTWISE_COMPOSITE
+    XLOGY = "xlogy", Kind.POINTWISE_COMPOSITE
+    ERFC = "erfc", Kind.POINTWISE_COMPOSITE
+    TAN = "tan", Kind.POINTWISE_COMPOSITE
+    ATAN2 = "atan2", Kind.POINTWISE_COMPOSITE  # y, x
+    ASIN = "asin", Kind.POINTWISE_COMPOSITE
+    ACOS = "acos", Kind.POINTWISE_COMPOSITE
+    HYPOT = "hypot", Kind.POINTWISE_COMPOSITE
+    SINH = "sinh", Kind.POINTWISE_COMPOSITE
+    COSH = "cosh", Kind.POINTWISE_COMPOSITE
+    ASINH = "asinh", Kind.POINTWISE_COMPOSITE
+    ACOSH = "acosh", Kind.POINTWISE_COMPOSITE
+    ATANH = "atanh", Kind.POINTWISE_COMPOSITE
 
     UNIFORM = "uniform", Kind.COMPOSITE  # counter, key ; how many random bits
     NORMAL = "normal", Kind.COMPOSITE  # counter, key
@@ -120,6 +135,7 @@ class Op(Enum):
     ARGMAX = "argmax", Kind.COMPOSITE  # ; (axis,)
     ARGMIN = "argmin", Kind.COMPOSITE  # ; (axis,)
     CUMSUM = "cumsum", Kind.COMPOSITE  # ; axis
+    ARGSORT = "argsort", Kind.COMPOSITE  # x, *a network's masks ; descending. Along the last axis
     CAT = "cat", Kind.COMPOSITE  # *pieces, *their starts ; axis
     MATMUL = "matmul", Kind.COMPOSITE  # two matrices or more, whose batches broadcast ; tf32
     LINEAR = "linear", Kind.COMPOSITE  # x, weight, [bias] ; tf32

@@ -1,0 +1,254 @@
+"""The elementary functions that are not primitives, each with its derivative.
+
+They are written in the primitives, to a few units in the last place of float32 and of float64.
+Their expansions branch by range, so each has a rule of its own: a gradient taken through a branch
+that was not chosen could be NaN.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from aakaar.ir.build import exp, fma, like, log, sqrt, where
+from aakaar.ir.dtypes import float64
+from aakaar.ir.graph import Node, constant, elementwise
+from aakaar.ir.ops import Op
+from aakaar.passes.composites import expansion
+from aakaar.passes.derivatives import Gradients, derivative
+
+_HUGE = 2.0**28  # beyond this, x * x + 1 is x * x in every type
+
+
+def _abs(x: Node) -> Node:
+    return like(Op.ABS, x)
+
+
+def _is_negative(x: Node) -> Node:
+    """True of -0.0 too."""
+    return (x < 0) | (1 / x < 0)
+
+
+def _signed_as(x: Node, size: Node) -> Node:
+    """An odd function's value at `x`, from its value at `abs(x)`."""
+    return where(x.equals(0), x, where(x < 0, -size, size))
+
+
+def _polynomial(x: Node, coefficients: Sequence[float]) -> Node:
+    total = constant(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        total = fma(total, x, coefficient)
+    return total
+
+
+# Exponentials and logarithms
+
+
+@expansion(Op.EXPM1)
+def _expm1(node: Node, x: Node) -> Node:
+    terms = range(1, 18 if x.dtype is float64 else 11)
+    series = x * _polynomial(x, [1 / math.factorial(n) for n in terms])
+    return where(_abs(x) < 0.7, series, exp(x) - 1)
+
+
+@derivative(Op.EXPM1)
+def _expm1_slope(grad: Node, out: Node, x: Node) -> Gradients:
+    return (grad * exp(x),)
+
+
+@expansion(Op.LOGARITHM)
+def _logarithm(node: Node, x: Node) -> Node:
+    """Exact at the powers of the base, since programs round the result up or down."""
+    estimate = log(x) * (1 / math.log(node.attribute))
+    whole = like(Op.ROUND, estimate)
+    return where(elementwise(Op.POW, node.attribute, whole).equals(x), whole, estimate)
+
+
+@derivative(Op.LOGARITHM)
+def _logarithm_slope(grad: Node, out: Node, x: Node, base: int) -> Gradients:
+    return (grad / (x * math.log(base)),)
+
+
+@expansion(Op.LOGADDEXP)
+def _logaddexp(node: Node, a: Node, b: Node) -> Node:
+    gap = where(a.equals(b), 0, _abs(a - b))  # equal infinities have no difference
+    return elementwise(Op.MAXIMUM, a, b) + like(Op.LOG1P, exp(-gap))
+
+
+@derivative(Op.LOGADDEXP)
+def _logaddexp_slope(grad: Node, out: Node, a: Node, b: Node) -> Gradients:
+    return grad / (1 + exp(b - a)), grad / (1 + exp(a - b))
+
+
+@expansion(Op.XLOGY)
+def _xlogy(node: Node, x: Node, y: Node) -> Node:
+    return where(x.equals(0) & y.equals(y), 0, x * log(y))
+
+
+@derivative(Op.XLOGY)
+def _xlogy_slope(grad: Node, out: Node, x: Node, y: Node) -> Gradients:
+    return where(x.equals(0) & (y <= 0), 0, elementwise(Op.XLOGY, grad, y)), grad * x / y
+
+
+@expansion(Op.ERFC)
+def _erfc(node: Node, x: Node) -> Node:
+    """In the tail, the trapezoid rule on an integral for erfc, with a term for its pole.
+
+    The rule's error is exp(-(pi / step) ** 2).
+    """
+    step, count = (0.5, 12) if x.dtype is float64 else (0.7, 6)
+    far = elementwise(Op.MINIMUM, x, 30)
+    square, total = far * far, constant(0, x.dtype)
+    for n in range(count, 0, -1):
+        total = total + math.exp(-((n * step) ** 2)) / (square + (n * step) ** 2)
+    coarse = like(Op.ROUND, far * 64) * (1 / 64)  # its square is exact
+    scaled = far * (2 * step / math.pi) * (total + 0.5 / square)
+    tail = scaled * exp((coarse - far) * (coarse + far)) * exp(-(coarse * coarse))
+    pole = where(far < math.pi / step, 2 / (1 - exp(far * (math.tau / step))), 0)
+    return where(x < 0.5, 1 - like(Op.ERF, x), tail + pole)
+
+
+@derivative(Op.ERFC)
+def _erfc_slope(grad: Node, out: Node, x: Node) -> Gradients:
+    return (grad * (-2 / math.sqrt(math.pi) * exp(-(x * x))),)
+
+
+# Circular functions
+
+
+@expansion(Op.TAN)
+def _tan(node: Node, x: Node) -> Node:
+    return like(Op.SIN, x) / like(Op.COS, x)
+
+
+@derivative(Op.TAN)
+def _tan_slope(grad: Node, out: Node, x: Node) -> Gradients:
+    return (grad * (1 + out * out),)
+
+
+@expansion(Op.ATAN2)
+def _atan2(node: Node, y: Node, x: Node) -> Node:
+    """Fold the angle to within pi / 8 of zero, where Taylor's series is short."""
+    rise, run = _abs(y), _abs(x)
+    low, high = elementwise(Op.MINIMUM, rise, run), elementwise(Op.MAXIMUM, rise, run)
+    ratio = where(high.equals(0), 0, where(low.equals(high), 1, low / high))
+    is_wide = ratio > math.tan(math.pi / 8)
+    near = where(is_wide, (ratio - 1) / (ratio + 1), ratio)
+    terms = range(21 if y.dtype is float64 else 10)
+    angle = near * _polynomial(near * near, [(-1) ** n / (2 * n + 1) for n in terms])
+    angle = where(is_wide, angle + math.pi / 4, angle)
+    angle = where(rise > run, math.pi / 2 - angle, angle)
+    angle = where(_is_negative(x), math.pi - angle, angle)
+    return where(_is_negative(y), -angle, angle)
+
+
+@derivative(Op.ATAN2)
+def _atan2_slope(grad: Node, out: Node, y: Node, x: Node) -> Gradients:
+    square = x * x + y * y
+    scale = where(square.equals(0), 0, 1 / square)
+    return grad * x * scale, grad * -y * scale
+
+
+def _other_side(x: Node) -> Node:
+    return sqrt((1 - x) * (1 + x))
+
+
+@expansion(Op.ASIN)
+def _asin(node: Node, x: Node) -> Node:
+    return elementwise(Op.ATAN2, x, _other_side(x))
+
+
+@derivative(Op.ASIN)
+def _asin_slope(grad: Node, out: Node, x: Node) -> Gradients:
+    return (grad / _other_side(x),)
+
+
+@expansion(Op.ACOS)
+def _acos(node: Node, x: Node) -> Node:
+    return elementwise(Op.ATAN2, _other_side(x), x)
+
+
+@derivative(Op.ACOS)
+def _acos_slope(grad: Node, out: Node, x: Node) -> Gradients:
+    return (-grad / _other_side(x),)
+
+
+@expansion(Op.HYPOT)
+def _hypot(node: Node, a: Node, b: Node) -> Node:
+    a, b = _abs(a), _abs(b)
+    high = elementwise(Op.MAXIMUM, a, b)
+    ratio = where(high.equals(0), 0, elementwise(Op.MINIMUM, a, b) / high)
+    is_infinite = a.equals(math.inf) | b.equals(math.inf)
+    return where(is_infinite, math.inf, high * sqrt(fma(ratio, ratio, 1)))
+
+
+@derivative(Op.HYPOT)
+def _hypot_slope(grad: Node, out: Node, a: Node, b: Node) -> Gradients:
+    return grad * (a / out), grad * (b / out)
+
+
+# Hyperbolic functions
+
+
+def _half_exp(x: Node) -> Node:
+    """exp(x) / 2, which is finite a little further than exp(x) is."""
+    root = exp(x * 0.5)
+    return root * 0.5 * root
+
+
+@expansion(Op.SINH)
+def _sinh(node: Node, x: Node) -> Node:
+    size = _abs(x)
+    grown = like(Op.EXPM1, size)
+    return _signed_as(x, where(size < 40, 0.5 * (grown + grown / (grown + 1)), _half_exp(size)))
+
+
+@derivative(Op.SINH)
+def _sinh_slope(grad: Node, out: Node, x: Node) -> Gradients:
+    return (grad * like(Op.COSH, x),)
+
+
+@expansion(Op.COSH)
+def _cosh(node: Node, x: Node) -> Node:
+    half = _half_exp(_abs(x))
+    return half + 0.25 / half
+
+
+@derivative(Op.COSH)
+def _cosh_slope(grad: Node, out: Node, x: Node) -> Gradients:
+    return (grad * like(Op.SINH, x),)
+
+
+@expansion(Op.ASINH)
+def _asinh(node: Node, x: Node) -> Node:
+    size = _abs(x)
+    near = like(Op.LOG1P, size + x * x / (1 + sqrt(fma(x, x, 1))))
+    return _signed_as(x, where(size < _HUGE, near, log(size) + math.log(2)))
+
+
+@derivative(Op.ASINH)
+def _asinh_slope(grad: Node, out: Node, x: Node) -> Gradients:
+    return (grad / sqrt(fma(x, x, 1)),)
+
+
+@expansion(Op.ACOSH)
+def _acosh(node: Node, x: Node) -> Node:
+    near = like(Op.LOG1P, x - 1 + sqrt(x - 1) * sqrt(x + 1))
+    return where(x < _HUGE, near, log(x) + math.log(2))
+
+
+@derivative(Op.ACOSH)
+def _acosh_slope(grad: Node, out: Node, x: Node) -> Gradients:
+    return (grad / sqrt((x - 1) * (x + 1)),)
+
+
+@expansion(Op.ATANH)
+def _atanh(node: Node, x: Node) -> Node:
+    size = _abs(x)
+    value = 0.5 * like(Op.LOG1P, 2 * size / (1 - size))
+    return where(size > 1, math.nan, _signed_as(x, value))
+
+
+@derivative(Op.ATANH)
+def _atanh_slope(grad: Node, out: Node, x: Node) -> Gradients:
+    return (grad / ((1 - x) * (1 + x)),)

@@ -1,0 +1,66 @@
+"""Sorting, in comparisons and gathers, so that it needs nothing new of a back end.
+
+Ties go by position and NaN is greatest, which makes the order total: the sort is stable, and its
+result is a permutation whatever the values.
+"""
+
+from __future__ import annotations
+
+from aakaar.ir import build
+from aakaar.ir.build import cast, gather, reduce, reshape, where
+from aakaar.ir.dtypes import int32, int64
+from aakaar.ir.graph import Node, elementwise
+from aakaar.ir.ops import Op
+from aakaar.passes.composites import expansion
+
+
+def _precedes(a: Node, b: Node, is_earlier: Node, descending: bool) -> Node:
+    if descending:
+        a, b = b, a
+    if not a.dtype.is_floating_point:
+        return (a < b) | (a.equals(b) & is_earlier)
+    return where(b.differs(b), a.equals(a) | is_earlier, (a < b) | (a.equals(b) & is_earlier))
+
+
+def _moved(values: Node, places: Node) -> Node:
+    """Each value at its place along the last axis. The places are a permutation."""
+    blank = build.zeros_like(places)
+    return build.update(blank, gather(build.place(blank), places.rank - 1, places), values)
+
+
+def _by_rank(x: Node, descending: bool) -> Node:
+    """Count the elements that precede each one, and write its position there."""
+    last = x.rank - 1
+    mine, others = reshape(x, (*x.shape, 1)), reshape(x, (*x.shape[:-1], 1, x.shape[-1]))
+    is_earlier = build.positions(others.shape, last + 1) < build.positions(mine.shape, last)
+    ahead = cast(_precedes(others, mine, is_earlier, descending), int32)
+    ranks = cast(reshape(reduce(Op.SUM, ahead, [last + 1]), x.shape), int64)
+    return _moved(build.positions(x.shape, last), ranks)
+
+
+def _by_network(x: Node, descending: bool, masks: tuple[Node, ...]) -> Node:
+    """A bitonic network. Each pass pairs position i with i ^ mask, so all are the same kernel.
+
+    In this form every pair puts its first element at the lower position. So a partner beyond the
+    end stands for an element that comes last, and the length need not be a power of two.
+    """
+    last, levels = x.rank - 1, len(masks) // 2
+    mirrors, halves = masks[:levels], masks[levels:]
+    here, length = build.positions(x.shape, last), build.extent(x.shape[last])
+    order = build.expand(here, x.shape)
+    for level, mirror in enumerate(mirrors):
+        for mask in (mirror, *reversed(halves[:level])):
+            partner = elementwise(Op.XOR, here, mask)
+            partner = where(partner < length, partner, here)
+            other = gather(order, last, build.expand(partner, x.shape))
+            keys = gather(x, last, order), gather(x, last, other)
+            is_first = _precedes(*keys, order < other, descending)
+            # A scatter runs alone. Maps would fuse into long kernels, each to be compiled.
+            order = _moved(order, where(is_first.equals(here < partner), here, partner))
+    return order
+
+
+@expansion(Op.ARGSORT)
+def _argsort(node: Node, x: Node, *masks: Node) -> Node:
+    x = cast(x, int32) if x.dtype.itemsize == 1 else x
+    return _by_network(x, node.attribute, masks) if masks else _by_rank(x, node.attribute)
