@@ -147,9 +147,14 @@ def ceil(input: Tensor) -> Tensor:
     return _rounding(Op.CEIL, input)
 
 
-def round(input: Tensor) -> Tensor:
-    """To the nearest integer, and from halfway to the even one."""
-    return _rounding(Op.ROUND, input)
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """To the nearest, and from halfway to the even one."""
+    if not decimals:
+        return _rounding(Op.ROUND, input)
+    dtype, (x,) = promotion.widened("round", arguments.floating("round", input))
+    if decimals < 0:
+        return (round(x / 10.0**-decimals) * 10.0**-decimals).to(dtype)
+    return (round(x * 10.0**decimals) / 10.0**decimals).to(dtype)
 
 
 def trunc(input: Tensor) -> Tensor:

@@ -45,3 +45,8 @@ def nonzero_divisor(name: str, divisor: Tensor | Pending) -> Tensor | Pending:
     if divisor.data == 0:
         raise ZeroDivisionError(message)
     return divisor
+
+
+def required(value: Tensor, ok: Tensor, message: str) -> Tensor:
+    """An integer tensor that fails when it is computed, unless `ok`, of its shape, holds."""
+    return _checked(value, ok, RuntimeError, message)

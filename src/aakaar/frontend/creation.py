@@ -215,3 +215,62 @@ def eye(
     diagonal = arange(rows, device=device)[:, None] == arange(columns, device=device)
     dtype = arguments.dtype_argument("eye", dtype, dtypes.float32)
     return as_leaf(diagonal.to(dtype), requires_grad)
+
+
+def new_zeros(
+    input: Tensor,
+    *size: Size,
+    dtype: DType | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    made = _filled("new_zeros", size, 0, dtype or input.dtype, device or input.device)
+    return as_leaf(made, requires_grad)
+
+
+def new_ones(
+    input: Tensor,
+    *size: Size,
+    dtype: DType | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    made = _filled("new_ones", size, 1, dtype or input.dtype, device or input.device)
+    return as_leaf(made, requires_grad)
+
+
+def new_empty(
+    input: Tensor,
+    *size: Size,
+    dtype: DType | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    made = _filled("new_empty", size, 0, dtype or input.dtype, device or input.device)
+    return as_leaf(made, requires_grad)
+
+
+def new_full(
+    input: Tensor,
+    size: Size,
+    fill_value: Number,
+    *,
+    dtype: DType | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    made = _filled("new_full", (size,), fill_value, dtype or input.dtype, device or input.device)
+    return as_leaf(made, requires_grad)
+
+
+def new_tensor(
+    input: Tensor,
+    data: Any,
+    *,
+    dtype: DType | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    return tensor(
+        data, dtype=dtype or input.dtype, device=device or input.device, requires_grad=requires_grad
+    )

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from aakaar.frontend import arguments
-from aakaar.frontend.promotion import pointwise, unary
+from aakaar.frontend.promotion import binary, pointwise, unary
 from aakaar.ir import dtypes
 from aakaar.ir.ops import Op
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
+    from aakaar.frontend.promotion import Operand
 
 
 def sqrt(input: Tensor) -> Tensor:
@@ -61,3 +63,84 @@ def relu(input: Tensor) -> Tensor:
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01) -> Tensor:
     return unary("leaky_relu", Op.LEAKY_RELU, input, negative_slope)
+
+
+def expm1(input: Tensor) -> Tensor:
+    return unary("expm1", Op.EXPM1, input)
+
+
+def erfc(input: Tensor) -> Tensor:
+    return unary("erfc", Op.ERFC, input)
+
+
+def tan(input: Tensor) -> Tensor:
+    return unary("tan", Op.TAN, input)
+
+
+def asin(input: Tensor) -> Tensor:
+    return unary("asin", Op.ASIN, input)
+
+
+def acos(input: Tensor) -> Tensor:
+    return unary("acos", Op.ACOS, input)
+
+
+def sinh(input: Tensor) -> Tensor:
+    return unary("sinh", Op.SINH, input)
+
+
+def cosh(input: Tensor) -> Tensor:
+    return unary("cosh", Op.COSH, input)
+
+
+def asinh(input: Tensor) -> Tensor:
+    return unary("asinh", Op.ASINH, input)
+
+
+def acosh(input: Tensor) -> Tensor:
+    return unary("acosh", Op.ACOSH, input)
+
+
+def atanh(input: Tensor) -> Tensor:
+    return unary("atanh", Op.ATANH, input)
+
+
+def atan2(input: Tensor, other: Tensor) -> Tensor:
+    return binary("atan2", Op.ATAN2, input, other, floating=True)
+
+
+def hypot(input: Tensor, other: Tensor) -> Tensor:
+    return binary("hypot", Op.HYPOT, input, other, floating=True)
+
+
+def logaddexp(input: Tensor, other: Tensor) -> Tensor:
+    return binary("logaddexp", Op.LOGADDEXP, input, other, floating=True)
+
+
+def xlogy(input: Operand, other: Operand) -> Tensor:
+    """`input * log(other)`, and zero where `input` is."""
+    return binary("xlogy", Op.XLOGY, input, other, floating=True)
+
+
+def atan(input: Tensor) -> Tensor:
+    return unary("atan", Op.ATAN2, input, 1.0)
+
+
+def exp2(input: Tensor) -> Tensor:
+    return binary("exp2", Op.POW, 2.0, arguments.tensor_argument("exp2", input))
+
+
+def log2(input: Tensor) -> Tensor:
+    return unary("log2", Op.LOGARITHM, input, attribute=2)
+
+
+def log10(input: Tensor) -> Tensor:
+    return unary("log10", Op.LOGARITHM, input, attribute=10)
+
+
+def deg2rad(input: Tensor) -> Tensor:
+    return arguments.tensor_argument("deg2rad", input) * (math.pi / 180)
+
+
+def rad2deg(input: Tensor) -> Tensor:
+    return arguments.tensor_argument("rad2deg", input) * (180 / math.pi)

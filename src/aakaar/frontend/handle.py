@@ -1,4 +1,4 @@
-"""The Tensor class. Its methods are the functions of the modules beside it, by topic."""
+"""The Tensor class. Its state, properties and operators are here, and its ops in `methods`."""
 
 from __future__ import annotations
 
@@ -16,21 +16,19 @@ from aakaar.frontend import (
     conversion,
     creation,
     devices,
-    functions,
+    formulas,
     gradients,
     indexing,
-    joining,
     logic,
+    methods,
     products,
-    randomness,
     realization,
     reductions,
     views,
-    writes,
 )
-from aakaar.frontend.capture import Dims, View
+from aakaar.frontend.capture import View
 from aakaar.frontend.history import History, Leaf
-from aakaar.frontend.sizes import ElementCount
+from aakaar.frontend.sizes import ElementCount, Size
 from aakaar.frontend.writes import in_place
 from aakaar.ir import dtypes
 from aakaar.ir.arrays import Array
@@ -63,7 +61,7 @@ def _conversion(target: DType | str) -> Callable[[Tensor], Tensor]:
     return lambda input: conversion.to(input, target)
 
 
-class Tensor(Cell):
+class Tensor(Cell, methods.Elementwise, methods.Reducing, methods.Rearranging, methods.InPlace):
     """An array whose value is computed when it is needed, and is what eager execution would give.
 
     A tensor either owns a node or is a view of one that does.
@@ -90,8 +88,8 @@ class Tensor(Cell):
         self._view, self._history = views.view_of(other), None
 
     @property
-    def shape(self) -> Dims:
-        return self._node.shape if self._view is None else self._view.shape
+    def shape(self) -> Size:
+        return Size(self._node.shape if self._view is None else self._view.shape)
 
     @property
     def dtype(self) -> DType:
@@ -111,7 +109,7 @@ class Tensor(Cell):
 
     @property
     def ndim(self) -> builtins.int:
-        return len(self.shape)
+        return len(self._node.shape if self._view is None else self._view.shape)
 
     @property
     def size(self) -> ElementCount:
@@ -123,6 +121,8 @@ class Tensor(Cell):
 
     def numel(self) -> builtins.int:
         return math.prod(self.shape)
+
+    ndimension, nelement = dim, numel
 
     def element_size(self) -> builtins.int:
         return self.dtype.itemsize
@@ -184,34 +184,8 @@ class Tensor(Cell):
     def mT(self) -> Tensor:
         return views.transpose(self)
 
-    reshape = views.reshape
-    view = views.view
-    view_as = views.view_as
-    reshape_as = views.reshape_as
-    flatten = views.flatten
-    squeeze = views.squeeze
-    unsqueeze = views.unsqueeze
-    permute = views.permute
-    transpose = views.transpose
-    t = views.t
-    expand = views.expand
-    expand_as = views.expand_as
-    broadcast_to = views.broadcast_to
-    narrow = views.narrow
-    select = views.select
-    is_contiguous = views.is_contiguous
-    contiguous = views.contiguous
-    stride = views.stride
-    storage_offset = views.storage_offset
+    # Conversions
 
-    # Copies and conversions
-
-    clone = joining.clone
-    flip = joining.flip
-    gather = indexing.gather
-    scatter = indexing.scatter
-    scatter_add = indexing.scatter_add
-    index_select = indexing.index_select
     to = conversion.to
     tolist = conversion.tolist
     item = conversion.item
@@ -230,170 +204,52 @@ class Tensor(Cell):
     float = _conversion(dtypes.float32)
     double = _conversion(dtypes.float64)
 
-    # Elementwise ops
-
-    add = arithmetic.add
-    sub = arithmetic.sub
-    mul = arithmetic.mul
-    div = arithmetic.div
-    true_divide = arithmetic.true_divide
-    floor_divide = arithmetic.floor_divide
-    remainder = arithmetic.remainder
-    fmod = arithmetic.fmod
-    pow = arithmetic.pow
-    square = arithmetic.square
-    reciprocal = arithmetic.reciprocal
-    neg = arithmetic.neg
-    abs = arithmetic.abs
-    sign = arithmetic.sign
-    floor = arithmetic.floor
-    ceil = arithmetic.ceil
-    round = arithmetic.round
-    trunc = arithmetic.trunc
-    maximum = arithmetic.maximum
-    minimum = arithmetic.minimum
-    clamp = arithmetic.clamp
-    clamp_min = arithmetic.clamp_min
-    clamp_max = arithmetic.clamp_max
-    clip = arithmetic.clamp
-    sqrt = functions.sqrt
-    rsqrt = functions.rsqrt
-    exp = functions.exp
-    log = functions.log
-    log1p = functions.log1p
-    tanh = functions.tanh
-    erf = functions.erf
-    sin = functions.sin
-    cos = functions.cos
-    sigmoid = functions.sigmoid
-    relu = functions.relu
-    leaky_relu = functions.leaky_relu
-    eq = logic.eq
-    ne = logic.ne
-    lt = logic.lt
-    le = logic.le
-    gt = logic.gt
-    ge = logic.ge
-    bitwise_and = logic.bitwise_and
-    bitwise_or = logic.bitwise_or
-    bitwise_xor = logic.bitwise_xor
-    bitwise_not = logic.bitwise_not
-    logical_and = logic.logical_and
-    logical_or = logic.logical_or
-    logical_xor = logic.logical_xor
-    logical_not = logic.logical_not
-    isnan = logic.isnan
-    isinf = logic.isinf
-    isfinite = logic.isfinite
-    masked_fill = logic.masked_fill
-    isclose = logic.isclose
-    allclose = logic.allclose
-    equal = logic.equal
+    def type(self, dtype: DType, non_blocking: builtins.bool = False) -> Tensor:
+        return conversion.to(self, dtype=dtype)
 
     def where(self, condition: Tensor, other: Operand) -> Tensor:
         return logic.where(condition, self, other)
-
-    # Reductions and products
-
-    sum = reductions.sum
-    mean = reductions.mean
-    var = reductions.var
-    std = reductions.std
-    amax = reductions.amax
-    amin = reductions.amin
-    max = reductions.max
-    min = reductions.min
-    argmax = reductions.argmax
-    argmin = reductions.argmin
-    any = reductions.any
-    all = reductions.all
-    cumsum = reductions.cumsum
-    softmax = reductions.softmax
-    log_softmax = reductions.log_softmax
-    matmul = products.matmul
-    mm = products.mm
-    bmm = products.bmm
-
-    # In place
-
-    copy_ = writes.copy_
-    fill_ = writes.fill_
-    zero_ = writes.zero_
-    scatter_ = indexing.scatter_
-    scatter_add_ = indexing.scatter_add_
-    uniform_ = randomness.uniform_
-    normal_ = randomness.normal_
-    add_ = in_place(arithmetic.add)
-    sub_ = in_place(arithmetic.sub)
-    mul_ = in_place(arithmetic.mul)
-    div_ = in_place(arithmetic.div)
-    true_divide_ = in_place(arithmetic.true_divide)
-    floor_divide_ = in_place(arithmetic.floor_divide)
-    remainder_ = in_place(arithmetic.remainder)
-    fmod_ = in_place(arithmetic.fmod)
-    pow_ = in_place(arithmetic.pow)
-    square_ = in_place(arithmetic.square)
-    reciprocal_ = in_place(arithmetic.reciprocal)
-    neg_ = in_place(arithmetic.neg)
-    abs_ = in_place(arithmetic.abs)
-    sign_ = in_place(arithmetic.sign)
-    floor_ = in_place(arithmetic.floor)
-    ceil_ = in_place(arithmetic.ceil)
-    round_ = in_place(arithmetic.round)
-    trunc_ = in_place(arithmetic.trunc)
-    clamp_ = in_place(arithmetic.clamp)
-    clamp_min_ = in_place(arithmetic.clamp_min)
-    clamp_max_ = in_place(arithmetic.clamp_max)
-    sqrt_ = in_place(functions.sqrt)
-    rsqrt_ = in_place(functions.rsqrt)
-    exp_ = in_place(functions.exp)
-    log_ = in_place(functions.log)
-    log1p_ = in_place(functions.log1p)
-    tanh_ = in_place(functions.tanh)
-    erf_ = in_place(functions.erf)
-    sin_ = in_place(functions.sin)
-    cos_ = in_place(functions.cos)
-    sigmoid_ = in_place(functions.sigmoid)
-    relu_ = in_place(functions.relu)
-    bitwise_and_ = in_place(logic.bitwise_and)
-    bitwise_or_ = in_place(logic.bitwise_or)
-    bitwise_xor_ = in_place(logic.bitwise_xor)
-    masked_fill_ = in_place(logic.masked_fill)
 
     # Operators
 
     __add__ = _operator(arithmetic.add)
     __radd__ = _operator(arithmetic.add, reflected=True)
-    __iadd__ = _operator(add_)
+    __iadd__ = _operator(in_place(arithmetic.add))
     __sub__ = _operator(arithmetic.sub)
     __rsub__ = _operator(arithmetic.sub, reflected=True)
-    __isub__ = _operator(sub_)
+    __isub__ = _operator(in_place(arithmetic.sub))
     __mul__ = _operator(arithmetic.mul)
     __rmul__ = _operator(arithmetic.mul, reflected=True)
-    __imul__ = _operator(mul_)
+    __imul__ = _operator(in_place(arithmetic.mul))
     __truediv__ = _operator(arithmetic.div)
     __rtruediv__ = _operator(arithmetic.div, reflected=True)
-    __itruediv__ = _operator(div_)
+    __itruediv__ = _operator(in_place(arithmetic.div))
     __floordiv__ = _operator(arithmetic.floor_divide)
     __rfloordiv__ = _operator(arithmetic.floor_divide, reflected=True)
-    __ifloordiv__ = _operator(floor_divide_)
+    __ifloordiv__ = _operator(in_place(arithmetic.floor_divide))
     __mod__ = _operator(arithmetic.remainder)
     __rmod__ = _operator(arithmetic.remainder, reflected=True)
-    __imod__ = _operator(remainder_)
+    __imod__ = _operator(in_place(arithmetic.remainder))
     __pow__ = _operator(arithmetic.pow)
     __rpow__ = _operator(arithmetic.pow, reflected=True)
-    __ipow__ = _operator(pow_)
+    __ipow__ = _operator(in_place(arithmetic.pow))
     __matmul__ = _operator(_matmul)
     __rmatmul__ = _operator(_matmul, reflected=True)
     __and__ = _operator(logic.bitwise_and)
     __rand__ = _operator(logic.bitwise_and, reflected=True)
-    __iand__ = _operator(bitwise_and_)
+    __iand__ = _operator(in_place(logic.bitwise_and))
     __or__ = _operator(logic.bitwise_or)
     __ror__ = _operator(logic.bitwise_or, reflected=True)
-    __ior__ = _operator(bitwise_or_)
+    __ior__ = _operator(in_place(logic.bitwise_or))
     __xor__ = _operator(logic.bitwise_xor)
     __rxor__ = _operator(logic.bitwise_xor, reflected=True)
-    __ixor__ = _operator(bitwise_xor_)
+    __ixor__ = _operator(in_place(logic.bitwise_xor))
+    __lshift__ = _operator(formulas.bitwise_left_shift)
+    __rlshift__ = _operator(formulas.bitwise_left_shift, reflected=True)
+    __ilshift__ = _operator(in_place(formulas.bitwise_left_shift))
+    __rshift__ = _operator(formulas.bitwise_right_shift)
+    __rrshift__ = _operator(formulas.bitwise_right_shift, reflected=True)
+    __irshift__ = _operator(in_place(formulas.bitwise_right_shift))
     __eq__ = _operator(logic.eq)  # type: ignore[assignment]
     __ne__ = _operator(logic.ne)  # type: ignore[assignment]
     __lt__ = _operator(logic.lt)

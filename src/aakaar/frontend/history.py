@@ -10,7 +10,7 @@ import functools
 import itertools
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 from aakaar.engine.pending import SAVED, Pending
 from aakaar.ir.ops import Op
@@ -139,3 +139,12 @@ class set_grad_enabled(_GradMode):
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         self.__exit__()
         return super().__call__(function)
+
+
+@overload
+def inference_mode(mode: bool = True) -> _GradMode: ...
+@overload
+def inference_mode(mode: Callable[P, R]) -> Callable[P, R]: ...
+def inference_mode(mode: bool | Callable[P, R] = True) -> _GradMode | Callable[P, R]:
+    """The same as `no_grad`: the tensors made inside are ordinary ones."""
+    return _GradMode(False)(mode) if callable(mode) else _GradMode(not mode)

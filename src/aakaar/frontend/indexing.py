@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from aakaar.engine.pending import CPU, Pending
-from aakaar.frontend import arguments, checks, creation, devices, handle, views, writes
+from aakaar.frontend import arguments, checks, creation, devices, handle, masks, views, writes
 from aakaar.frontend.capture import Dims, Step, View, current, publish, through
 from aakaar.frontend.history import mode
 from aakaar.ir import dtypes
@@ -28,9 +28,7 @@ class _Key(NamedTuple):
 
 
 def _item(item: Any) -> Any:
-    if isinstance(item, bool | np.bool_):
-        raise NotImplementedError("index: True and False are not supported as indices")
-    if isinstance(item, list | tuple | range | np.ndarray):
+    if isinstance(item, bool | np.bool_ | list | tuple | range | np.ndarray):
         item = creation.tensor(item)
         item = item if item.numel() else item.long()
     if isinstance(item, handle.Tensor):
@@ -53,9 +51,9 @@ def _is_several(key: Any) -> bool:
 def _parse(input: Tensor, key: Any) -> _Key:
     items = [i if type(i) is int else _item(i) for i in (key if _is_several(key) else (key,))]
     view = views.view_of(input)
-    masks = [i for i in items if isinstance(i, handle.Tensor) and i.dtype is dtypes.bool_]
+    flags = [i for i in items if isinstance(i, handle.Tensor) and i.dtype is dtypes.bool_]
     skipped = len(view.shape) - sum(i is not None and i is not Ellipsis for i in items)
-    skipped -= sum(mask.ndim - 1 for mask in masks)
+    skipped -= sum(mask.ndim - 1 for mask in flags)
     if skipped < 0:
         raise IndexError(f"index: too many indices for a tensor of {view.shape}")
     if sum(item is Ellipsis for item in items) > 1:
@@ -80,6 +78,9 @@ def _parse(input: Tensor, key: Any) -> _Key:
         else:
             tensors[len(kept)] = item.to(input.device) if item._device == CPU else item
             count = item.ndim if item.dtype is dtypes.bool_ else 1
+            if count == 0:  # True or False picks from a new dimension of 1
+                tensors[len(kept)] = tensors[len(kept)].reshape(1)
+                kept.append(None)
         kept += range(axis, axis + count)
         axis += count
     kept += range(axis, len(view.shape))
@@ -97,17 +98,38 @@ def _gathering(name: str, input: Tensor, axis: int, positions: Tensor) -> Step:
     return Step(Op.GATHER, positions.shape, axis, current(positions)[0])
 
 
-def _tensor_steps(
+def coordinates(input: Tensor, axis: int) -> Tensor:
+    """Each element's position along `axis`, in a shape that broadcasts to the input's."""
+    line = creation.arange(input.shape[axis], device=input.device)
+    return line.view(input.shape[axis], *[1] * (input.ndim - axis - 1))
+
+
+def picked(input: Tensor, axis: int, positions: Tensor) -> Tensor:
+    """A gather with no check, for int64 positions that are in range whatever the values."""
+    return through(input, [_gathering("gather", input, axis, positions)])
+
+
+def _without_masks(name: str, shape: Dims, tensors: dict[int, Tensor]) -> dict[int, Tensor]:
+    """Replace each mask by the coordinates where it is true."""
+    found = {}
+    for axis, index in tensors.items():
+        if index.dtype is not dtypes.bool_:
+            found[axis] = index
+        elif index.shape != shape[axis : axis + index.ndim]:
+            raise IndexError(f"{name}: a mask of {index.shape} does not match {shape}")
+        else:
+            found.update(enumerate(masks.nonzero(index, as_tuple=True), axis))
+    return found
+
+
+def tensor_steps(
     name: str, input: Tensor, tensors: dict[int, Tensor], wraps: bool = True
 ) -> list[Step]:
     """Index with tensors as NumPy does, by one gather along the indexed axes, merged."""
+    tensors = _without_masks(name, input.shape, tensors)
     steps, axes, shape = [], list(tensors), input.shape
     picked: Dims = ()
     for index in tensors.values():
-        if index.dtype is dtypes.bool_:
-            raise NotImplementedError(
-                "index: a boolean mask can only be assigned one value; to read, use where()"
-            )
         try:
             picked = arguments.broadcast(name, picked, index.shape)
         except RuntimeError as error:
@@ -115,7 +137,8 @@ def _tensor_steps(
     flat, *rest = (checks.in_range(name, tensors[axis], shape[axis], wraps) for axis in axes)
     for axis, positions in zip(axes[1:], rest, strict=True):
         flat = flat * shape[axis] + positions
-    before, after = shape[: axes[0]], shape[axes[-1] + 1 :]
+    before: Dims = shape[: axes[0]]
+    after: Dims = shape[axes[-1] + 1 :]
     if axes[-1] - axes[0] >= len(axes):  # axes that are apart go to the front
         order = (*axes, *(axis for axis in range(len(shape)) if axis not in tensors))
         steps.append(Step(Op.PERMUTE, tuple(shape[axis] for axis in order), order))
@@ -133,7 +156,7 @@ def _tensor_steps(
 def getitem(input: Tensor, key: Any) -> Tensor:
     view, tensors = _parse(input, key)
     part = views.finished(view)
-    return through(part, _tensor_steps("index", part, tensors)) if tensors else part
+    return through(part, tensor_steps("index", part, tensors)) if tensors else part
 
 
 def _is_same_place(a: Tensor, b: Tensor) -> bool:
@@ -163,7 +186,7 @@ def setitem(input: Tensor, key: Any, value: Operand) -> None:
         spread = mask[(..., *[None] * (part.ndim - axis - mask.ndim))]
         part.masked_fill_(spread, value.reshape(()) if hasattr(value, "reshape") else value)
         return
-    steps = _tensor_steps("index", part, tensors)
+    steps = tensor_steps("index", part, tensors)
     writes.write("index", part, writes.fitted("index", value, part, steps[-1].shape), steps)
 
 
@@ -171,9 +194,11 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     axis = arguments.axis("index_select", dim, input.ndim)
     if arguments.tensor_argument("index_select", index).ndim > 1:
         raise IndexError(f"index_select: the index must be a vector, not {index.shape}")
+    if index.dtype is dtypes.bool_:
+        raise IndexError("index_select: the index must be int64 or int32, not bool")
     if not input.shape:
         return index_select(input.reshape(1), 0, index).reshape(())
-    return through(input, _tensor_steps("index_select", input, {axis: index.reshape(-1)}, False))
+    return through(input, tensor_steps("index_select", input, {axis: index.reshape(-1)}, False))
 
 
 def _along_steps(name: str, input: Tensor, dim: int, index: Tensor) -> list[Step]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, overload
 
 from aakaar.frontend import arguments, promotion
 from aakaar.frontend.promotion import pointwise, unified
@@ -104,7 +104,15 @@ def _mask(name: str, mask: Tensor) -> Tensor:
     return mask
 
 
-def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
+@overload
+def where(condition: Tensor) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
+def where(
+    condition: Tensor, input: Operand | None = None, other: Operand | None = None
+) -> Tensor | tuple[Tensor, ...]:
+    if input is None and other is None:
+        return arguments.tensor_argument("where", condition).nonzero(as_tuple=True)
     values = [promotion.operand("where", value) for value in (input, other)]
     dtype = promotion.result_type(*values)
     branches = [promotion.stored("where", value, dtype) for value in values]
@@ -134,6 +142,13 @@ def allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
     return bool(isclose(input, other, rtol, atol, equal_nan).all())
+
+
+def isin(elements: Tensor, test_elements: Tensor | float, *, invert: bool = False) -> Tensor:
+    """Compares every pair, so it suits a short list of test elements."""
+    tests = test_elements if isinstance(test_elements, int | float) else test_elements.reshape(-1)
+    found = eq(arguments.tensor_argument("isin", elements).unsqueeze(-1), tests).any(-1)
+    return ~found if invert else found
 
 
 def equal(input: Tensor, other: Tensor) -> bool:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from aakaar.engine.pending import PendingProduct
 from aakaar.frontend import arguments
-from aakaar.frontend.capture import record
+from aakaar.frontend.capture import Dims, record
 from aakaar.ir import dtypes
 from aakaar.ir.ops import Op
 
@@ -32,7 +32,7 @@ def _allows_tf32(dtype: dtypes.DType) -> bool:
     return dtype.is_half or (_tf32 and dtype is dtypes.float32)  # TF32 holds every half exactly
 
 
-def _check_types(name: str, first: Tensor, *others: Tensor) -> None:
+def check_types(name: str, first: Tensor, *others: Tensor) -> None:
     dtype = arguments.tensor_argument(name, first).dtype
     for other in others:
         if arguments.tensor_argument(name, other).dtype is not dtype:
@@ -44,7 +44,7 @@ def _check_types(name: str, first: Tensor, *others: Tensor) -> None:
 
 
 def _product(name: str, a: Tensor, b: Tensor) -> Tensor:
-    _check_types(name, a, b)
+    check_types(name, a, b)
     problem = f"{name}: cannot multiply {a.shape} by {b.shape}"
     if not a.shape or not b.shape:
         raise RuntimeError(f"{problem}: both need at least one dimension")
@@ -73,7 +73,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 
 
 def _of_rank(name: str, rank: int, a: Tensor, b: Tensor) -> Tensor:
-    _check_types(name, a, b)
+    check_types(name, a, b)
     if a.ndim != rank or b.ndim != rank or a.shape[:-2] != b.shape[:-2]:
         raise RuntimeError(
             f"{name}: cannot multiply {a.shape} by {b.shape}: expected {rank} dimensions, "
@@ -93,8 +93,9 @@ def bmm(input: Tensor, mat2: Tensor) -> Tensor:
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`."""
     operands = (input, weight) if bias is None else (input, weight, bias)
-    _check_types("linear", *operands)
-    shape, weights = input.shape, weight.shape
+    check_types("linear", *operands)
+    shape: Dims = input.shape
+    weights = weight.shape
     if len(weights) == 1:
         product = _product("linear", input, weight)
         return product if bias is None else product + bias

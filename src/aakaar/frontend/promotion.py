@@ -142,3 +142,10 @@ def unary(name: str, op: Op, input: Tensor, *numbers: Number, attribute: Any = N
     dtype = as_floating(arguments.tensor_argument(name, input).dtype)
     parameters = [scalar(arguments.number(name, n), dtypes.computed_as(dtype)) for n in numbers]
     return pointwise(name, op, dtype, (converted(input, dtype), *parameters), attribute)
+
+
+def widened(name: str, *values: object, floating: bool = False) -> tuple[DType, list[Tensor]]:
+    """The result's type, and the tensors in the type to compute it in, so a half rounds once."""
+    tensors = [arguments.tensor_argument(name, value) for value in values]
+    dtype = as_floating(result_type(*tensors)) if floating else result_type(*tensors)
+    return dtype, [x.to(dtypes.computed_as(dtype)) for x in tensors]

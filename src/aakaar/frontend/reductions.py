@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, overload
 from aakaar.engine.pending import Pending
 from aakaar.frontend import arguments, arithmetic, handle
 from aakaar.frontend.arguments import Dim
-from aakaar.frontend.capture import record, scalar
+from aakaar.frontend.capture import Dims, record, scalar
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 from aakaar.ir.ops import Op
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def _reduce(name: str, op: Op, input: Tensor, dim: Dim, keepdim: bool, *more: Pending) -> Tensor:
-    shape = arguments.tensor_argument(name, input).shape
+    shape: Dims = arguments.tensor_argument(name, input).shape
     axes = arguments.axes(name, dim, len(shape))
     if op not in (Op.SUM, Op.MEAN, Op.VAR) and 0 in (shape[axis] for axis in axes):
         error = RuntimeError if dim is None and op in (Op.AMAX, Op.AMIN) else IndexError

@@ -1,0 +1,129 @@
+"""Elementwise ops that are short formulas in the others."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from aakaar.frontend import arguments, creation, handle, limits, logic, promotion
+from aakaar.frontend.promotion import pointwise, unified, widened
+from aakaar.ir import dtypes
+from aakaar.ir.dtypes import Number
+from aakaar.ir.ops import Op
+
+if TYPE_CHECKING:
+    from aakaar.frontend.handle import Tensor
+    from aakaar.frontend.promotion import Operand
+
+
+def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
+    """Measured from the nearer end, so that weights of 0 and 1 give the ends exactly."""
+    if arguments.floating("lerp", input).dtype is not arguments.floating("lerp", end).dtype:
+        raise RuntimeError(f"lerp: the types {input.dtype.name} and {end.dtype.name} differ")
+    dtype, (a, b) = widened("lerp", input, end)
+    if not isinstance(weight, handle.Tensor):
+        weight = a.new_full((), arguments.number("lerp", weight))
+    weight = weight.to(a.dtype)
+    is_near = weight.abs() < 0.5
+    return (a.where(is_near, b) + weight.where(is_near, weight - 1) * (b - a)).to(dtype)
+
+
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    dtype, (base, a, b) = widened("addcmul", input, tensor1, tensor2)
+    value = dtypes.coerce(arguments.number("addcmul", value), dtype)
+    return (base + a * value * b).to(dtype)
+
+
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    dtype, (base, a, b) = widened("addcdiv", input, tensor1, tensor2)
+    if not (tensor1.is_floating_point() or tensor2.is_floating_point()):
+        raise RuntimeError("addcdiv: cannot divide two integer tensors; use div and add")
+    return (base + a * arguments.number("addcdiv", value) / b).to(dtype)
+
+
+def frac(input: Tensor) -> Tensor:
+    return arguments.floating("frac", input) - input.detach().trunc()
+
+
+def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    dtype, (x,) = widened("logit", input, floating=True)
+    x = x if eps is None else x.clamp(eps, 1 - eps)
+    is_outside = (x < 0) | (x > 1)
+    x = x * x.new_ones(()).masked_fill(is_outside, math.nan)  # there the gradient is NaN too
+    return (x / (1 - x)).log().to(dtype)
+
+
+def nan_to_num(
+    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    if not arguments.tensor_argument("nan_to_num", input).is_floating_point():
+        return input.clone()
+    largest = limits.finfo(input.dtype).max
+    result = logic.where(input.isnan(), 0.0 if nan is None else nan, input)
+    result = logic.where(isposinf(input), largest if posinf is None else posinf, result)
+    return logic.where(isneginf(input), -largest if neginf is None else neginf, result)
+
+
+def isposinf(input: Tensor) -> Tensor:
+    return arguments.tensor_argument("isposinf", input) == math.inf
+
+
+def isneginf(input: Tensor) -> Tensor:
+    return arguments.tensor_argument("isneginf", input) == -math.inf
+
+
+def signbit(input: Tensor) -> Tensor:
+    """True of negative numbers and -0.0. A NaN counts as positive."""
+    x = arguments.tensor_argument("signbit", input).detach()
+    return (x < 0) | (x.reciprocal() < 0) if x.is_floating_point() else x < 0
+
+
+def copysign(input: Tensor, other: Tensor | float) -> Tensor:
+    dtype = promotion.result_type(input, promotion.operand("copysign", other))
+    size = input.to(promotion.as_floating(dtype)).abs()
+    if isinstance(other, handle.Tensor):
+        return logic.where(signbit(other), -size, size)
+    return -size if math.copysign(1, other) < 0 else size
+
+
+def heaviside(input: Tensor, values: Tensor) -> Tensor:
+    if input.dtype is not arguments.tensor_argument("heaviside", values).dtype:
+        raise RuntimeError(
+            f"heaviside: the types {input.dtype.name} and {values.dtype.name} differ"
+        )
+    return logic.where(input == 0, values, (input > 0).to(input.dtype))
+
+
+def fmax(input: Tensor, other: Tensor) -> Tensor:
+    """The greater, or the one that is not NaN."""
+    return logic.where((input >= other) | logic.isnan(other), input, other)
+
+
+def fmin(input: Tensor, other: Tensor) -> Tensor:
+    return logic.where((input <= other) | logic.isnan(other), input, other)
+
+
+def _shifted(name: str, op: Op, input: Operand, other: Operand) -> Tensor:
+    """A processor's shift is undefined for a count that is negative or beyond the width."""
+    dtype, operands = unified(name, input, other)
+    if dtype.category is not dtypes.Category.INTEGER:
+        raise RuntimeError(f"{name}: expected integers, not {dtype.name}")
+    device = next((x.device for x in operands if isinstance(x, handle.Tensor)), None)
+    x, count = (
+        x if isinstance(x, handle.Tensor) else creation.full((), x.data, dtype=dtype, device=device)
+        for x in operands
+    )
+    is_valid = (count >= 0) & (count < 8 * dtype.itemsize)
+    count = count.where(is_valid, 0)
+    if op is Op.SHIFT_LEFT:
+        return pointwise(name, op, dtype, (x, count)).where(is_valid, 0)
+    sign = -(x < 0).to(dtype)  # the primitive fills with zeros, so a negative number is inverted
+    return pointwise(name, op, dtype, (x ^ sign, count)).where(is_valid, 0) ^ sign
+
+
+def bitwise_left_shift(input: Operand, other: Operand) -> Tensor:
+    return _shifted("bitwise_left_shift", Op.SHIFT_LEFT, input, other)
+
+
+def bitwise_right_shift(input: Operand, other: Operand) -> Tensor:
+    return _shifted("bitwise_right_shift", Op.SHIFT_RIGHT, input, other)

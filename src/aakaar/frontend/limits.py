@@ -1,0 +1,45 @@
+"""The range and precision of each type."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from aakaar.ir import dtypes
+from aakaar.ir.dtypes import DType
+
+if TYPE_CHECKING:
+    pass
+
+_MANTISSA_BITS = {dtypes.bfloat16: 7, dtypes.float16: 10, dtypes.float32: 23, dtypes.float64: 52}
+
+
+class finfo:
+    """The limits of a floating-point type."""
+
+    def __init__(self, type: DType = dtypes.float32) -> None:
+        if type not in _MANTISSA_BITS:
+            raise TypeError(f"finfo: expected a floating-point type, not {type!r}; use iinfo")
+        self.dtype, self.bits, mantissa = type.name, 8 * type.itemsize, _MANTISSA_BITS[type]
+        bias = (1 << self.bits - mantissa - 2) - 1
+        self.eps = math.ldexp(1, -mantissa)
+        self.max = math.ldexp(2 - self.eps, bias)
+        self.min = -self.max
+        self.tiny = self.smallest_normal = math.ldexp(1, 1 - bias)
+        self.resolution = 10.0 ** -int(mantissa * math.log10(2))
+
+    def __repr__(self) -> str:
+        return f"finfo(eps={self.eps:g}, max={self.max:g}, tiny={self.tiny:g}, dtype={self.dtype})"
+
+
+class iinfo:
+    """The limits of an integer type."""
+
+    def __init__(self, type: DType) -> None:
+        if not isinstance(type, DType) or type.category is not dtypes.Category.INTEGER:
+            raise TypeError(f"iinfo: expected an integer type, not {type!r}; use finfo")
+        self.dtype, self.bits = type.name, 8 * type.itemsize
+        self.min, self.max = map(int, dtypes.limits(type))
+
+    def __repr__(self) -> str:
+        return f"iinfo(min={self.min}, max={self.max}, dtype={self.dtype})"

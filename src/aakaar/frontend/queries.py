@@ -1,0 +1,28 @@
+"""Questions about a tensor that PyTorch also asks as functions."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from aakaar.frontend import arguments, handle
+from aakaar.ir import dtypes
+from aakaar.ir.dtypes import DType
+
+if TYPE_CHECKING:
+    from aakaar.frontend.handle import Tensor
+
+
+def is_tensor(obj: object) -> bool:
+    return isinstance(obj, handle.Tensor)
+
+
+def is_floating_point(input: Tensor) -> bool:
+    return arguments.tensor_argument("is_floating_point", input).is_floating_point()
+
+
+def numel(input: Tensor) -> int:
+    return arguments.tensor_argument("numel", input).numel()
+
+
+def get_default_dtype() -> DType:
+    return dtypes.float32

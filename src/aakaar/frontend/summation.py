@@ -1,0 +1,114 @@
+"""Einstein's summation: a chain of batched matrix products, from left to right."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from aakaar.frontend import arguments
+from aakaar.ir.dtypes import DType
+
+if TYPE_CHECKING:
+    from aakaar.frontend.handle import Tensor
+
+# A dimension is named by its letter, or if `...` covers it, by its distance from the last such.
+Label = str | int
+
+
+class _Term(NamedTuple):
+    tensor: Tensor
+    labels: list[Label]
+
+    def arranged(self, labels: Sequence[Label]) -> Tensor:
+        """With its dimensions in this order, and a size of 1 for each that it lacks."""
+        order = [self.labels.index(label) for label in labels if label in self.labels]
+        tensor = self.tensor if order == sorted(order) else self.tensor.permute(order)
+        return tensor[tuple(slice(None) if label in self.labels else None for label in labels)]
+
+    def summed_to(self, needed: Sequence[Label], dtype: DType | None) -> _Term:
+        axes = [axis for axis, label in enumerate(self.labels) if label not in needed]
+        kept = [label for label in self.labels if label in needed]
+        return _Term(self.tensor.sum(axes, dtype=dtype), kept) if axes else self
+
+
+def _labels(text: str, covered: int) -> list[Label]:
+    before, dots, after = text.partition("...")
+    if not all(letter.isascii() and letter.isalpha() for letter in before + after):
+        raise RuntimeError(f"einsum: {text!r} is not letters with at most one '...'")
+    return [*before, *range(covered if dots else 0, 0, -1), *after]
+
+
+def _term(text: str, tensor: Tensor) -> _Term:
+    """An operand, with the diagonal taken wherever a letter repeats."""
+    labels = _labels(text, tensor.ndim - len(text.replace("...", "")))
+    if len(labels) != tensor.ndim:
+        raise RuntimeError(f"einsum: {text!r} does not name the dimensions of {tensor.shape}")
+    while repeated := [label for label in labels if labels.count(label) > 1]:
+        a, b, *_ = (axis for axis, label in enumerate(labels) if label == repeated[0])
+        if tensor.shape[a] != tensor.shape[b]:
+            raise RuntimeError(f"einsum: {repeated[0]!r} has two sizes in {tensor.shape}")
+        tensor = tensor.diagonal(0, a, b)
+        labels = [*(label for axis, label in enumerate(labels) if axis not in (a, b)), repeated[0]]
+    return _Term(tensor, labels)
+
+
+def _without_broadcasts(terms: list[_Term]) -> list[_Term]:
+    """Drop each dimension of 1 whose label has another size elsewhere."""
+    sizes: dict[Label, int] = {}
+    for tensor, labels in terms:
+        for label, extent in zip(labels, tensor.shape, strict=True):
+            if extent != 1 and sizes.setdefault(label, extent) != extent:
+                name = label if isinstance(label, str) else "..."
+                raise RuntimeError(f"einsum: {name!r} has the sizes {sizes[label]} and {extent}")
+    result = []
+    for tensor, labels in terms:
+        axes = [n for n, label in enumerate(labels) if tensor.shape[n] == 1 and label in sizes]
+        result.append(
+            _Term(tensor.squeeze(axes), [x for n, x in enumerate(labels) if n not in axes])
+        )
+    return result
+
+
+def _product(a: _Term, b: _Term, needed: Sequence[Label]) -> _Term:
+    a = a.summed_to([*needed, *b.labels], a.tensor.dtype)
+    b = b.summed_to([*needed, *a.labels], b.tensor.dtype)
+    batch = [label for label in a.labels if label in b.labels and label in needed]
+    inner = [label for label in a.labels if label not in needed]
+    rows = [label for label in a.labels if label not in b.labels]
+    columns = [label for label in b.labels if label not in a.labels]
+    labels = batch + rows + columns
+    if not inner:
+        return _Term(a.arranged(labels) * b.arranged(labels), labels)
+    sizes = dict(zip(a.labels + b.labels, a.tensor.shape + b.tensor.shape, strict=True))
+    m, k, n = (math.prod(sizes[label] for label in group) for group in (rows, inner, columns))
+    leading = [sizes[label] for label in batch]
+    left = a.arranged(batch + rows + inner).reshape(*leading, m, k)
+    right = b.arranged(batch + inner + columns).reshape(*leading, k, n)
+    return _Term((left @ right).reshape([sizes[label] for label in labels]), labels)
+
+
+def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
+    if not isinstance(equation, str):
+        raise NotImplementedError("einsum: the sublist format is not supported; give an equation")
+    given = (
+        operands[0] if len(operands) == 1 and isinstance(operands[0], list | tuple) else operands
+    )
+    inputs, arrow, output = equation.replace(" ", "").partition("->")
+    if inputs.count(",") + 1 != len(given):
+        raise RuntimeError(f"einsum: {equation!r} does not name {len(given)} operands")
+    pairs = zip(inputs.split(","), given, strict=True)
+    terms = _without_broadcasts(
+        [_term(s, arguments.tensor_argument("einsum", x)) for s, x in pairs]
+    )
+    known = {label for term in terms for label in term.labels}
+    if not arrow:
+        output = "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
+    wanted = _labels(output, sum(isinstance(label, int) for label in known))
+    if len(set(wanted)) != len(wanted) or not known.issuperset(wanted):
+        raise RuntimeError(f"einsum: the output {output!r} repeats a letter or has a new one")
+    result, *rest = terms
+    while rest:
+        term, *rest = rest
+        result = _product(result, term, [*wanted, *(x for later in rest for x in later.labels)])
+    return result.summed_to(wanted, None).arranged(wanted)
