@@ -47,10 +47,9 @@ def frac(input: Tensor) -> Tensor:
 
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     dtype, (x,) = widened("logit", input, floating=True)
-    x = x if eps is None else x.clamp(eps, 1 - eps)
-    is_outside = (x < 0) | (x > 1)
-    x = x * x.new_ones(()).masked_fill(is_outside, math.nan)  # there the gradient is NaN too
-    return (x / (1 - x)).log().to(dtype)
+    if eps is not None and eps >= 0:
+        x = x.masked_fill(x > 1 - eps, 1 - eps).masked_fill(x < eps, eps)
+    return promotion.unary("logit", Op.LOGIT, x).to(dtype)
 
 
 def nan_to_num(

@@ -209,7 +209,7 @@ class Rearranging:
     contiguous = views.contiguous
     stride = views.stride
     storage_offset = views.storage_offset
-    split = splitting.split
+    split = splitting.split_method
     chunk = splitting.chunk
     tensor_split = splitting.tensor_split
     unbind = splitting.unbind

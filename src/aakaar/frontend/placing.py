@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from aakaar.frontend import arguments, handle, indexing, splitting, writes
+from aakaar.frontend import arguments, checks, handle, indexing, splitting, writes
 from aakaar.frontend.capture import Step, publish
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import Number
@@ -139,4 +139,5 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     shape = [
         -1 if n == axis else m for n, m in enumerate(arguments.broadcast("take_along_dim", a, b))
     ]
-    return input.expand(shape).gather(axis, indices.expand(shape))
+    positions = checks.in_range("take_along_dim", indices, input.size(axis), wraps=True)
+    return indexing.picked(input.expand(shape), axis, positions.expand(shape))

@@ -34,6 +34,13 @@ def split(
     return tuple(tensor.narrow(dim, start, n) for start, n in zip(starts, sizes, strict=False))
 
 
+def split_method(
+    input: Tensor, split_size: int | Sequence[int], dim: int = 0
+) -> tuple[Tensor, ...]:
+    """`Tensor.split`, which has another name for the sizes."""
+    return split(input, split_size, dim)
+
+
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """Pieces of one size and then a smaller one, so there may be fewer than `chunks`."""
     extent = _extent("chunk", input, dim)

@@ -111,6 +111,7 @@ class Op(Enum):
     LOGARITHM = "logarithm", Kind.POINTWISE_COMPOSITE  # ; base
     LOGADDEXP = "logaddexp", Kind.POINTWISE_COMPOSITE
     XLOGY = "xlogy", Kind.POINTWISE_COMPOSITE
+    LOGIT = "logit", Kind.POINTWISE_COMPOSITE
     ERFC = "erfc", Kind.POINTWISE_COMPOSITE
     TAN = "tan", Kind.POINTWISE_COMPOSITE
     ATAN2 = "atan2", Kind.POINTWISE_COMPOSITE  # y, x

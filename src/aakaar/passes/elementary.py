@@ -90,6 +90,16 @@ def _xlogy_slope(grad: Node, out: Node, x: Node, y: Node) -> Gradients:
     return where(x.equals(0) & (y <= 0), 0, elementwise(Op.XLOGY, grad, y)), grad * x / y
 
 
+@expansion(Op.LOGIT)
+def _logit(node: Node, x: Node) -> Node:
+    return log(x / (1 - x))
+
+
+@derivative(Op.LOGIT)
+def _logit_slope(grad: Node, out: Node, x: Node) -> Gradients:
+    return (where((x < 0) | (x > 1), math.nan, grad / (x * (1 - x))),)
+
+
 @expansion(Op.ERFC)
 def _erfc(node: Node, x: Node) -> Node:
     """In the tail, the trapezoid rule on an integral for erfc, with a term for its pole.
