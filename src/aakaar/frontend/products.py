@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from aakaar.engine.pending import PendingProduct
 from aakaar.frontend import arguments
-from aakaar.frontend.capture import record
+from aakaar.frontend.capture import Dims, record
 from aakaar.ir import dtypes
 from aakaar.ir.ops import Op
 
@@ -94,7 +94,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`."""
     operands = (input, weight) if bias is None else (input, weight, bias)
     check_types("linear", *operands)
-    shape, weights = input.shape, weight.shape
+    shape: Dims = input.shape
+    weights = weight.shape
     if len(weights) == 1:
         product = _product("linear", input, weight)
         return product if bias is None else product + bias
