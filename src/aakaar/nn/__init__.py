@@ -1,19 +1,89 @@
 """Neural network layers."""
 
-from aakaar.nn import functional
-from aakaar.nn.layers import GELU, Dropout, LayerNorm, Linear, ReLU, Sequential, Sigmoid, Tanh
-from aakaar.nn.module import Module, Parameter
+from aakaar.nn import functional, init, utils
+from aakaar.nn.activations import (
+    ELU,
+    GELU,
+    GLU,
+    SELU,
+    Hardsigmoid,
+    Hardswish,
+    Hardtanh,
+    LeakyReLU,
+    LogSigmoid,
+    LogSoftmax,
+    Mish,
+    ReLU,
+    ReLU6,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    Tanh,
+)
+from aakaar.nn.basic import Dropout, Embedding, Flatten, Identity, Linear
+from aakaar.nn.batch_norm import BatchNorm1d, BatchNorm2d
+from aakaar.nn.containers import ModuleDict, ModuleList, ParameterList, Sequential
+from aakaar.nn.criteria import (
+    BCELoss,
+    BCEWithLogitsLoss,
+    CrossEntropyLoss,
+    HuberLoss,
+    KLDivLoss,
+    L1Loss,
+    MSELoss,
+    NLLLoss,
+    SmoothL1Loss,
+)
+from aakaar.nn.module import Module
+from aakaar.nn.normalization import GroupNorm, LayerNorm, RMSNorm
+from aakaar.nn.parameter import Parameter
 
 __all__ = [
+    "ELU",
     "GELU",
+    "GLU",
+    "SELU",
+    "BCELoss",
+    "BCEWithLogitsLoss",
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "CrossEntropyLoss",
     "Dropout",
+    "Embedding",
+    "Flatten",
+    "GroupNorm",
+    "Hardsigmoid",
+    "Hardswish",
+    "Hardtanh",
+    "HuberLoss",
+    "Identity",
+    "KLDivLoss",
+    "L1Loss",
     "LayerNorm",
+    "LeakyReLU",
     "Linear",
+    "LogSigmoid",
+    "LogSoftmax",
+    "MSELoss",
+    "Mish",
     "Module",
+    "ModuleDict",
+    "ModuleList",
+    "NLLLoss",
     "Parameter",
+    "ParameterList",
+    "RMSNorm",
     "ReLU",
+    "ReLU6",
     "Sequential",
+    "SiLU",
     "Sigmoid",
+    "SmoothL1Loss",
+    "Softmax",
+    "Softplus",
     "Tanh",
     "functional",
+    "init",
+    "utils",
 ]

@@ -9,6 +9,8 @@ from aakaar.frontend.capture import record
 from aakaar.frontend.handle import Tensor
 from aakaar.ir import dtypes
 from aakaar.ir.ops import Op
+from aakaar.nn.activations import logsigmoid
+from aakaar.nn.precision import widened
 
 
 def _reduced(name: str, losses: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
@@ -19,19 +21,126 @@ def _reduced(name: str, losses: Tensor, reduction: str, weights: Tensor | None =
     return losses if reduction == "none" else losses.sum()
 
 
-def _widened(name: str, input: Tensor) -> Tensor:
-    return input.to(dtypes.computed_as(arguments.floating(name, input).dtype))
+# Distances
+
+
+def _difference(name: str, input: Tensor, target: Tensor) -> Tensor:
+    if (
+        arguments.tensor_argument(name, input).shape
+        != arguments.tensor_argument(name, target).shape
+    ):
+        arguments.broadcast(name, input.shape, target.shape)
+        warnings.warn(
+            f"{name}: the shapes {input.shape} and {target.shape} differ, and will be broadcast",
+            UserWarning,
+            stacklevel=3,
+        )
+    return input - target
 
 
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
-    if input.shape != arguments.tensor_argument("mse_loss", target).shape:
-        arguments.broadcast("mse_loss", input.shape, target.shape)
-        warnings.warn(
-            f"mse_loss: the shapes {input.shape} and {target.shape} differ, and will be broadcast",
-            UserWarning,
-            stacklevel=2,
-        )
-    return _reduced("mse_loss", (input - target).square(), reduction)
+    return _reduced("mse_loss", _difference("mse_loss", input, target).square(), reduction)
+
+
+def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    return _reduced("l1_loss", _difference("l1_loss", input, target).abs(), reduction)
+
+
+def _huber(name: str, error: Tensor, delta: float) -> Tensor:
+    error = widened(name, error)
+    near = error.abs() < delta
+    return logic.where(near, 0.5 * error.where(near, 0).square(), delta * (error.abs() - delta / 2))
+
+
+def huber_loss(
+    input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0
+) -> Tensor:
+    """Half the squared error up to `delta`, and a straight line beyond."""
+    name = "huber_loss"
+    if not delta > 0:
+        raise RuntimeError(f"{name}: delta must be positive, not {delta}")
+    error = _difference(name, input, target)
+    return _reduced(name, _huber(name, error, delta), reduction).to(error.dtype)
+
+
+def smooth_l1_loss(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0
+) -> Tensor:
+    """The absolute error, with its corner rounded within `beta` of zero."""
+    name = "smooth_l1_loss"
+    if not beta >= 0:
+        raise RuntimeError(f"{name}: beta must not be negative, but is {beta}")
+    error = _difference(name, input, target)
+    losses = _huber(name, error, beta) / beta if beta else error.abs()
+    return _reduced(name, losses, reduction).to(error.dtype)
+
+
+# Probabilities
+
+
+def _paired(name: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    x = widened(name, input)
+    if arguments.floating(name, target).shape != x.shape:
+        raise ValueError(f"{name}: a target of {target.shape} does not fit an input of {x.shape}")
+    return x, target.to(x.dtype)
+
+
+def _fitting(name: str, weight: Tensor, input: Tensor) -> Tensor:
+    if arguments.broadcast(name, input.shape, weight.shape) != input.shape:
+        raise RuntimeError(f"{name}: a weight of {weight.shape} does not fit {input.shape}")
+    return weight
+
+
+def binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+) -> Tensor:
+    """The loss of probabilities. As in PyTorch, logs stop at -100 and slopes at 1e12."""
+    name = "binary_cross_entropy"
+    x, y = _paired(name, input, target)
+    valid = (x >= 0) & (x <= 1) & (y >= 0) & (y <= 1)
+    message = f"{name}: every input and target must be between 0 and 1"
+    p = x.detach().where(checks._checked(valid.long(), valid, RuntimeError, message) != 0, 0.5)
+    losses = (y - 1) * (-p).log1p().clamp(min=-100) - y * p.log().clamp(min=-100)
+    if x.requires_grad:  # adds zero, with a slope that the clamped logs would not give
+        losses = losses + (x - p) * ((p - y.detach()) / (p * (1 - p)).clamp(min=1e-12))
+    if weight is not None:
+        losses = losses * _fitting(name, weight, x)
+    return _reduced(name, losses, reduction).to(input.dtype)
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    name = "binary_cross_entropy_with_logits"
+    x, y = _paired(name, input, target)
+    positive = y if pos_weight is None else y * _fitting(name, pos_weight, x)
+    scale = 1 if pos_weight is None else 1 - y + positive
+    losses = (1 - y) * x - scale * logsigmoid(x)
+    if weight is not None:
+        losses = losses * _fitting(name, weight, x)
+    return _reduced(name, losses, reduction).to(target.dtype)
+
+
+def kl_div(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False
+) -> Tensor:
+    """The divergence of log-probabilities from `target`. "batchmean" is the textbook's mean."""
+    name = "kl_div"
+    x, y = widened(name, input), widened(name, target)
+    losses = y.exp() * (y - x) if log_target else y * (y.masked_fill(y == 0, 1).log() - x)
+    if reduction == "batchmean":
+        loss = losses.sum() / (x.shape[0] if x.shape else 1)
+    else:
+        loss = _reduced(name, losses, reduction)
+    return loss.to(dtypes.promote(input.dtype, target.dtype))
+
+
+# Classes
 
 
 def _class_axis(name: str, input: Tensor, weight: Tensor | None) -> int:
@@ -88,7 +197,7 @@ def nll_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """The negated log-probability of each label."""
-    scores, target = _widened("nll_loss", input), arguments.tensor_argument("nll_loss", target)
+    scores, target = widened("nll_loss", input), arguments.tensor_argument("nll_loss", target)
     return _from_labels("nll_loss", scores, target, weight, ignore_index, reduction).to(input.dtype)
 
 
@@ -107,7 +216,7 @@ def cross_entropy(
         raise RuntimeError(
             f"{name}: label_smoothing must be between 0 and 1, not {label_smoothing}"
         )
-    logits = _widened(name, input)
+    logits = widened(name, input)
     axis = _class_axis(name, logits, weight)
     scores = logits.log_softmax(axis)
     if (

@@ -1,0 +1,188 @@
+"""Modules that only hold other modules, or parameters."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from typing import Any, ClassVar, Generic, Self, TypeVar, overload
+
+from aakaar.frontend.handle import Tensor
+from aakaar.nn.module import Module, Role
+from aakaar.nn.parameter import Parameter
+
+T = TypeVar("T")
+
+
+class _Listed(Module, Generic[T]):
+    """Members that are also the items of a list. One that is there twice counts twice."""
+
+    _role: ClassVar[Role] = "module"
+
+    def _accepted(self, item: object) -> object:
+        if item is not None and not isinstance(item, Module):
+            raise TypeError(f"{type(self).__name__}: expected modules, not {type(item).__name__}")
+        return item
+
+    def _names(self) -> list[str]:
+        return [name for name, role in self._roles.items() if role == self._role]
+
+    def _name_at(self, index: int) -> str:
+        names = self._names()
+        if not -len(names) <= operator.index(index) < len(names):
+            raise IndexError(
+                f"{type(self).__name__}: index {index} is out of range for {len(names)} items"
+            )
+        return names[index]
+
+    def _renumber(self, items: list[T]) -> None:
+        accepted = [self._accepted(item) for item in items]
+        for name in self._names():
+            delattr(self, name)
+        for number, item in enumerate(accepted):
+            self._put(str(number), self._role, item)
+
+    def _part(self, names: list[str]) -> Self:
+        return type(self)().extend(getattr(self, name) for name in names)
+
+    def __len__(self) -> int:
+        return len(self._names())
+
+    def __iter__(self) -> Iterator[T]:
+        return iter([getattr(self, name) for name in self._names()])
+
+    @overload
+    def __getitem__(self, index: int) -> T: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return self._part(self._names()[index])
+        return getattr(self, self._name_at(index))
+
+    def __setitem__(self, index: int, item: T) -> None:
+        self._put(self._name_at(index), self._role, self._accepted(item))
+
+    def __delitem__(self, index: int | slice) -> None:
+        items = list(self)
+        del items[index]
+        self._renumber(items)
+
+    def append(self, item: T) -> Self:
+        number = len(self)
+        while str(number) in self._roles:  # a slice of a Sequential keeps its numbers
+            number += 1
+        self._put(str(number), self._role, self._accepted(item))
+        return self
+
+    def extend(self, items: Iterable[T]) -> Self:
+        for item in list(items):
+            self.append(item)
+        return self
+
+    __iadd__ = extend
+
+    def __add__(self, other: Iterable[T]) -> Self:
+        return type(self)().extend(self).extend(other)
+
+    def insert(self, index: int, item: T) -> Self:
+        items = list(self)
+        items.insert(index, item)
+        self._renumber(items)
+        return self
+
+    def pop(self, index: int = -1) -> T:
+        item = self[index]
+        del self[index]
+        return item
+
+
+class Sequential(_Listed[Module]):
+    """Modules that are applied in order."""
+
+    def __init__(self, *modules: Module | Mapping[str, Module]) -> None:
+        named: Mapping[Any, Any] = dict(enumerate(modules))
+        if len(modules) == 1 and isinstance(modules[0], Mapping):
+            named = modules[0]
+        for name, module in named.items():
+            self._register("Sequential", str(name), "module", module, Module)
+
+    def _part(self, names: list[str]) -> Self:
+        return type(self)({name: getattr(self, name) for name in names})
+
+    def forward(self, input: Any) -> Any:
+        for module in self:
+            input = module(input)
+        return input
+
+
+class ModuleList(_Listed[Module]):
+    def __init__(self, modules: Iterable[Module] | None = None) -> None:
+        self.extend(() if modules is None else modules)
+
+    def _part(self, names: list[str]) -> Self:
+        return type(self)([getattr(self, name) for name in names])
+
+
+class ParameterList(_Listed[Tensor]):
+    """A list of parameters. A plain tensor that is put in becomes one."""
+
+    _role = "parameter"
+
+    def __init__(self, values: Iterable[Tensor] | None = None) -> None:
+        self.extend(() if values is None else values)
+
+    def _accepted(self, item: object) -> Parameter:
+        if not isinstance(item, Tensor):
+            raise TypeError(f"ParameterList: expected tensors, not {type(item).__name__}")
+        return item if isinstance(item, Parameter) else Parameter(item)
+
+
+Entries = Mapping[str, Module] | Iterable[tuple[str, Module]]
+
+
+class ModuleDict(Module):
+    def __init__(self, modules: Entries | ModuleDict | None = None) -> None:
+        self.update(() if modules is None else modules)
+
+    def _entries(self) -> dict[str, Module]:
+        return {name: vars(self)[name] for name, role in self._roles.items() if role == "module"}
+
+    def __getitem__(self, key: str) -> Module:
+        return self._entries()[key]
+
+    def __setitem__(self, key: str, module: Module) -> None:
+        self._register("ModuleDict", key, "module", module, Module)
+
+    def __delitem__(self, key: str) -> None:
+        self.pop(key)
+
+    def __len__(self) -> int:
+        return len(self._entries())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries())
+
+    def __contains__(self, key: str) -> bool:
+        return self._roles.get(key) == "module"
+
+    def keys(self) -> KeysView[str]:
+        return self._entries().keys()
+
+    def values(self) -> ValuesView[Module]:
+        return self._entries().values()
+
+    def items(self) -> ItemsView[str, Module]:
+        return self._entries().items()
+
+    def pop(self, key: str) -> Module:
+        module = self[key]
+        delattr(self, key)
+        return module
+
+    def clear(self) -> None:
+        for key in self:
+            delattr(self, key)
+
+    def update(self, modules: Entries | ModuleDict) -> None:
+        for key, module in dict(modules).items():
+            self[key] = module

@@ -1,0 +1,33 @@
+"""The tensors that modules train."""
+
+from __future__ import annotations
+
+from aakaar.frontend import arguments, creation, views
+from aakaar.frontend.devices import Device
+from aakaar.frontend.handle import Tensor
+from aakaar.ir.dtypes import DType
+
+
+class Parameter(Tensor):
+    """A tensor that a module trains. It aliases `data`, without its gradient history."""
+
+    __slots__ = ()
+
+    def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
+        data = creation.empty(0) if data is None else arguments.tensor_argument("Parameter", data)
+        self._view, self._history = views.detach(data)._view, None
+        self.requires_grad_(requires_grad)
+
+
+class Parameters(list[Parameter]):
+    """A list that `next()` also works on, as it does on PyTorch's generator."""
+
+    def __next__(self) -> Parameter:
+        if not self:
+            raise StopIteration
+        return self.pop(0)
+
+
+def blank(shape: tuple[int, ...], device: Device, dtype: DType | None) -> Parameter:
+    """A parameter for a layer's `reset_parameters` to fill."""
+    return Parameter(creation.empty(shape, dtype=dtype, device=device))
