@@ -17,6 +17,7 @@ SETTINGS = [
     ("Adam", {"weight_decay": 0.1}),
     ("AdamW", {}),
     ("AdamW", {"weight_decay": 0.5, "betas": (0.8, 0.95)}),
+    ("RMSprop", {"alpha": 0.8, "eps": 0.1, "momentum": 0.5, "centered": True}),
 ]
 
 
@@ -147,3 +148,9 @@ def test_a_groups_options_are_checked_like_the_defaults():
         aakaar.optim.Adam([{"params": [w], "amsgrad": True}])
     with pytest.raises(ValueError, match="lr"):
         aakaar.optim.SGD([{"params": [w], "lr": -1.0}])
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("options", [{}, {"weight_decay": 0.1, "maximize": True}], ids=str)
+def test_rmsprops_other_options_match_pytorch(torch, options):
+    test_steps_match_pytorch(torch, "RMSprop", options, "float64", 1e-11)

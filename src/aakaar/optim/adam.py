@@ -40,6 +40,9 @@ class Adam(Optimizer):
         if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
             raise ValueError(f"{name}: betas must be two numbers in [0, 1), not {betas}")
 
+    def state_names(self, group: Group) -> list[str]:
+        return ["step", "exp_avg", "exp_avg_sq"]
+
     def update(self, group: Group, pairs: list[tuple[Tensor, Tensor]]) -> None:
         rate, epsilon, decay = setting(group["lr"]), setting(group["eps"]), group["weight_decay"]
         beta1, beta2 = map(setting, group["betas"])

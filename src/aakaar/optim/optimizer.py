@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from aakaar.engine import budget, cells
 from aakaar.engine.pending import Pending
-from aakaar.frontend import arguments, gradients, writes
+from aakaar.frontend import arguments, gradients, realization, writes
 from aakaar.frontend.capture import build, scalar
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import enable_grad, no_grad
@@ -33,6 +34,15 @@ def advance(op: Op, target: Tensor, *operands: Tensor | Pending, attribute: Any 
     """Replace `target` by one of the optimizer ops applied to it."""
     node, _ = build(op, target.dtype, target.shape, (target, *operands), attribute)
     writes.install(target, node)
+
+
+def _restored(name: str, value: Any, parameter: Tensor) -> Any:
+    """A copy of one entry of a parameter's state. A step count must not round like a half."""
+    if not isinstance(value, Tensor):
+        return copy.deepcopy(value)
+    dtype = float64 if name == "step" else parameter.dtype
+    kept = dtype if value.dtype.is_floating_point or name == "step" else None
+    return value.detach().to(parameter.device, kept, copy=True)
 
 
 class Optimizer:
@@ -75,6 +85,61 @@ class Optimizer:
     def zero_grad(self, set_to_none: bool = True) -> None:
         for group in self.param_groups:
             gradients.clear(group["params"], set_to_none)
+
+    def state_names(self, group: Group) -> list[str]:
+        """What `update` keeps for a parameter. Each but "step" is shaped like the parameter."""
+        return []
+
+    def _parameters(self) -> list[Tensor]:
+        return [parameter for group in self.param_groups for parameter in group["params"]]
+
+    def state_dict(self) -> dict[str, Any]:
+        """The options and the state, with parameters as numbers. The tensors are not copies."""
+        numbers = {id(parameter): n for n, parameter in enumerate(self._parameters())}
+        return {
+            "state": {
+                numbers[id(p)]: dict(self.state[p]) for p in self._parameters() if self.state.get(p)
+            },
+            "param_groups": [
+                group | {"params": [numbers[id(p)] for p in group["params"]]}
+                for group in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Copy options and state in, to each parameter's device. An error changes nothing."""
+        if not isinstance(state_dict, Mapping) or not {"state", "param_groups"} <= set(state_dict):
+            raise self._misfit("it is not a dict with the keys 'state' and 'param_groups'")
+        saved = state_dict["param_groups"]
+        sizes = [[len(group["params"]) for group in x] for x in (saved, self.param_groups)]
+        if sizes[0] != sizes[1]:
+            raise self._misfit(f"its groups have {sizes[0]} parameters, and not {sizes[1]}")
+        groups, state = [], defaultdict[Tensor, dict[str, Any]](dict)
+        for given, own in zip(saved, self.param_groups, strict=True):
+            if missing := [option for option in self.defaults if option not in given]:
+                raise self._misfit(f"it lacks the options {missing}")
+            groups.append(group := copy.deepcopy(dict(given)) | {"params": own["params"]})
+            self.check(group)
+            for number, parameter in zip(given["params"], own["params"], strict=True):
+                if entries := state_dict["state"].get(number):
+                    self._check_entries(number, parameter, entries, self.state_names(group))
+                    state[parameter] = {k: _restored(k, v, parameter) for k, v in entries.items()}
+        values = [value for entries in state.values() for value in entries.values()]
+        realization.realize(*(value for value in values if isinstance(value, Tensor)))
+        self.param_groups, self.state = groups, state
+
+    def _check_entries(
+        self, number: int, parameter: Tensor, entries: Mapping[str, Any], names: list[str]
+    ) -> None:
+        for name in names:
+            value, shape = entries.get(name), () if name == "step" else parameter.shape
+            if not isinstance(value, Tensor):
+                raise self._misfit(f"parameter {number} has no tensor {name!r}")
+            if value.shape != shape:
+                raise self._misfit(f"{name} of parameter {number} is {value.shape}, not {shape}")
+
+    def _misfit(self, why: str) -> ValueError:
+        return ValueError(f"load_state_dict: the state does not fit {type(self).__name__}: {why}")
 
     def update(self, group: Group, pairs: list[tuple[Tensor, Tensor]]) -> None:
         """Record the update of one group's parameters, each paired with its gradient."""

@@ -35,6 +35,9 @@ class SGD(Optimizer):
         if group["nesterov"] and (group["momentum"] <= 0 or group["dampening"] != 0):
             raise ValueError("SGD: nesterov needs a momentum and no dampening")
 
+    def state_names(self, group: Group) -> list[str]:
+        return ["momentum_buffer"]
+
     def update(self, group: Group, pairs: list[tuple[Tensor, Tensor]]) -> None:
         rate, momentum = setting(group["lr"]), group["momentum"]
         for parameter, grad in pairs:

@@ -1,0 +1,115 @@
+"""Optimizer state: saved, loaded, and kept through a failed step."""
+
+import pytest
+
+import aakaar
+from aakaar import nn, optim
+from aakaar.nn import functional as F
+from support.reference import assert_close, make, read, sample
+
+OPTIONS = {"SGD": {"momentum": 0.9}, "Adam": {}, "RMSprop": {"momentum": 0.5, "centered": True}}
+
+
+def stepped(name, size=3, dtype="float32"):
+    weight = make(sample(size), dtype, requires_grad=True)
+    optimizer = getattr(optim, name)([weight], lr=0.1, **OPTIONS[name])
+    weight.grad = make(sample(size, seed=1), dtype)
+    optimizer.step()
+    return weight, optimizer
+
+
+def snapshot(optimizer):
+    state = optimizer.state_dict()
+    entries = {(n, k): read(v).tolist() for n, x in state["state"].items() for k, v in x.items()}
+    return entries, state["param_groups"]
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("name", OPTIONS)
+def test_pytorchs_state_loads_and_continues_alike(torch, name):
+    theirs = torch.tensor(sample(3), requires_grad=True)
+    reference = getattr(torch.optim, name)([theirs], lr=0.3, **OPTIONS[name])
+    theirs.grad = torch.tensor(sample(3, seed=1))
+    reference.step(), reference.step()
+    state = reference.state_dict()
+    state["state"] = {0: {k: aakaar.tensor(v.numpy()) for k, v in state["state"][0].items()}}
+    weight, optimizer = stepped(name)
+    assert set(optimizer.state_dict()["state"][0]) == set(state["state"][0])
+    weight.copy_(make(theirs.detach().numpy()))
+    optimizer.load_state_dict(state)
+    optimizer.step(), reference.step()
+    assert_close(weight, theirs.detach().numpy(), "float32", rtol=1e-5)
+
+
+@pytest.mark.cpu_only
+def test_loaded_state_is_a_copy_whose_step_count_is_exact():
+    (_, source), (_, optimizer) = stepped("Adam"), stepped("Adam", dtype="bfloat16")
+    source.state_dict()["state"][0]["step"].fill_(1001)
+    optimizer.load_state_dict(source.state_dict())
+    source.step()
+    state = optimizer.state_dict()["state"][0]
+    assert (state["step"].item(), state["exp_avg"].dtype) == (1001, aakaar.bfloat16)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("state", "words"),
+    [
+        (lambda: stepped("SGD")[1].state_dict(), "lacks the options .*betas"),
+        (lambda: stepped("Adam", 4)[1].state_dict(), r"exp_avg of parameter 0 is \(4,\)"),
+        (lambda: optim.Adam(nn.Linear(1, 1).parameters()).state_dict(), r"\[2\] parameters"),
+        (lambda: nn.Linear(1, 1).state_dict(), "param_groups"),
+    ],
+)
+def test_a_state_that_does_not_fit_changes_nothing(state, words):
+    _, optimizer = stepped("Adam")
+    before = snapshot(optimizer)
+    with pytest.raises(ValueError, match=words):
+        optimizer.load_state_dict(state())
+    assert snapshot(optimizer) == before
+
+
+class Run:
+    def __init__(self, device):
+        aakaar.manual_seed(0)
+        self.model = nn.Sequential(nn.BatchNorm1d(3, momentum=None)).to(device)
+        self.optimizer = optim.RMSprop(self.model.parameters(), **OPTIONS["RMSprop"])
+        self.scheduler = optim.lr_scheduler.ExponentialLR(self.optimizer, 0.9)
+
+    def step(self, label=0):
+        self.optimizer.zero_grad()
+        loss = F.cross_entropy(self.model(make(sample((4, 3)))), make([label, 1, 2, 0], "int64"))
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.model.parameters(), 0.1)
+        self.optimizer.step()
+        self.scheduler.step()
+        return loss.item()
+
+    def state(self):
+        return snapshot(self.optimizer)[0], [read(p).tolist() for p in self.model.parameters()]
+
+
+def test_statistics_clipping_and_schedules_join_the_step_and_build_nothing(device):
+    run = Run(device)
+    run.step(), run.step()
+    before = aakaar.stats()
+    for _ in range(4):
+        run.step()
+    after = aakaar.stats()
+    assert (after.plans_built, after.kernels_compiled) == (
+        before.plans_built,
+        before.kernels_compiled,
+    )
+    assert [read(buffer) for buffer in run.model.buffers()][-1] == 6
+    assert aakaar.stats().kernels_run == after.kernels_run
+
+
+def test_a_failed_step_with_clipping_leaves_parameters_and_state(device):
+    run = Run(device)
+    run.step()
+    before = run.state()
+    with pytest.raises(IndexError, match="label 7"):
+        run.step(label=7)
+    assert run.state() == before
+    run.step()
+    assert run.state() != before
