@@ -1,0 +1,85 @@
+"""Collections of samples."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Generic, TypeVar
+
+from aakaar.frontend import arguments, randomness
+from aakaar.frontend.handle import Tensor
+from aakaar.ir.dtypes import float64
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Dataset(Generic[T_co]):
+    """A subclass defines `__getitem__` and `__len__`."""
+
+    def __getitem__(self, index: Any) -> T_co:
+        raise NotImplementedError(f"{type(self).__name__} does not define __getitem__()")
+
+
+class IterableDataset(Dataset[T_co]):
+    """A stream of samples. A subclass defines `__iter__`."""
+
+    def __iter__(self) -> Iterator[T_co]:
+        raise NotImplementedError(f"{type(self).__name__} does not define __iter__()")
+
+
+class TensorDataset(Dataset[tuple[Tensor, ...]]):
+    """Each sample is one row of every tensor."""
+
+    def __init__(self, *tensors: Tensor) -> None:
+        shapes = [arguments.tensor_argument("TensorDataset", x).shape for x in tensors]
+        if () in shapes or len({shape[0] for shape in shapes}) != 1:
+            raise ValueError(f"TensorDataset: expected equal numbers of rows, not {shapes}")
+        self.tensors = tensors
+
+    def __getitem__(self, index: Any) -> tuple[Tensor, ...]:
+        return tuple(tensor[index] for tensor in self.tensors)
+
+    def __len__(self) -> int:
+        return len(self.tensors[0])
+
+
+class Subset(Dataset[T_co]):
+    def __init__(self, dataset: Dataset[T_co], indices: Sequence[int]) -> None:
+        self.dataset, self.indices = dataset, indices
+
+    def __getitem__(self, index: Any) -> T_co:
+        if isinstance(index, list):
+            return self.dataset[[self.indices[n] for n in index]]
+        return self.dataset[self.indices[index]]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+def shuffled(count: int) -> list[int]:
+    """A permutation that depends on the global generator alone, and so is in its saved state."""
+    keys = randomness.rand(count, dtype=float64).numpy()
+    order: list[int] = keys.argsort(kind="stable").tolist()
+    return order
+
+
+def random_split(
+    dataset: Dataset[T_co], lengths: Sequence[float], generator: None = None
+) -> list[Subset[T_co]]:
+    """Disjoint random subsets. `lengths` are counts, or fractions that add up to 1."""
+    arguments.refuse("random_split", generator=generator)
+    total = len(dataset)  # type: ignore[arg-type]
+    if math.isclose(sum(lengths), 1):
+        counts = [math.floor(total * fraction) for fraction in lengths]
+        for n in range(total - sum(counts)):
+            counts[n % len(counts)] += 1
+    else:
+        counts = [int(length) for length in lengths if length == int(length)]
+    if len(counts) != len(lengths) or sum(counts) != total or min(counts, default=0) < 0:
+        raise ValueError(
+            f"random_split: the lengths {list(lengths)} are neither counts that add up to {total} "
+            "nor fractions that add up to 1"
+        )
+    order, ends = shuffled(total), itertools.accumulate(counts, initial=0)
+    return [Subset(dataset, order[start:end]) for start, end in itertools.pairwise(ends)]

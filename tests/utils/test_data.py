@@ -1,0 +1,125 @@
+"""Datasets and the loader."""
+
+from collections import namedtuple
+
+import numpy as np
+import pytest
+
+import aakaar
+from aakaar.utils.data import DataLoader, IterableDataset, Subset, TensorDataset, random_split
+from support.reference import assert_equal, counting, make
+
+Pair = namedtuple("Pair", "left right")
+
+
+def numbered(count=10):
+    return TensorDataset(make(counting(count, 2)), make(range(count), "int64"))
+
+
+def labels(loader):
+    return [y.tolist() for _, y in loader]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"batch_size": 2}, [[0, 1], [2, 3], [4]]),
+        ({"batch_size": 2, "drop_last": True}, [[0, 1], [2, 3]]),
+        ({"batch_size": None}, [0, 1, 2, 3, 4]),
+        ({"batch_size": 2, "sampler": [4, -2, 0]}, [[4, 3], [0]]),
+        ({"batch_sampler": [[1], [3, 2]]}, [[1], [3, 2]]),
+        ({"batch_size": 3, "collate_fn": lambda rows: rows[-1]}, [2, 4]),
+    ],
+)
+def test_batches_and_their_count(options, expected):
+    loader = DataLoader(numbered(5), **options)
+    assert (labels(loader), len(loader)) == (expected, len(expected))
+
+
+def test_shuffling_follows_the_seed_and_keeps_rows_together():
+    loader = DataLoader(numbered(40), batch_size=40, shuffle=True)
+    aakaar.manual_seed(3)
+    [(x, y)], [second] = list(loader), labels(loader)
+    assert_equal(x, counting(40, 2)[y.numpy()])
+    assert sorted(second) == list(range(40)) != y.tolist() != second
+    aakaar.manual_seed(3)
+    assert labels(loader) == [y.tolist()]
+
+
+def check_one_gather():
+    def kernels(batch_size):
+        dataset = Subset(Subset(numbered(100), range(99, 0, -1)), range(1, 90))
+        x, _ = next(iter(DataLoader(dataset, batch_size)))
+        before = aakaar.stats().kernels_run
+        assert_equal(x, counting(100, 2)[98 : 98 - batch_size : -1])
+        return aakaar.stats().kernels_run - before
+
+    assert kernels(64) <= 2  # the gather, and the check of its positions
+
+
+def test_a_batch_of_a_tensor_dataset_is_one_gather():
+    check_one_gather()
+
+
+@pytest.mark.gpu
+def test_a_batch_on_a_gpu_is_one_gather():
+    check_one_gather()
+
+
+def test_a_subclass_that_changes_its_samples_is_obeyed():
+    class Doubled(TensorDataset):
+        def __getitem__(self, index):
+            return tuple(x * 2 for x in super().__getitem__(index))
+
+    assert labels(DataLoader(Subset(Doubled(*numbered().tensors), [1, 4]), 2)) == [[2, 8]]
+
+
+def test_samples_are_collated_as_pytorch_does(torch):
+    def plain(value):
+        if hasattr(value, "dtype"):
+            return str(value.dtype).rpartition(".")[2], value.tolist()
+        if isinstance(value, dict):
+            return {key: plain(x) for key, x in value.items()}
+        return (type(value), *map(plain, value)) if isinstance(value, list | tuple) else value
+
+    samples = [
+        {"a": np.full(2, n, "int16"), "b": (n / 3, "text", n), "c": Pair(n > 0, np.float32(n))}
+        for n in range(3)
+    ]
+    for size in (2, None):
+        expected = list(torch.utils.data.DataLoader(samples, size))
+        assert plain(list(DataLoader(samples, size))) == plain(expected)
+
+
+def test_a_stream_is_batched():
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return iter(range(5))
+
+    assert [x.tolist() for x in DataLoader(Stream(), 2)] == [[0, 1], [2, 3], [4]]
+
+
+@pytest.mark.parametrize(("lengths", "counts"), [([7, 3], [7, 3]), ([0.25, 0.25, 0.5], [3, 2, 5])])
+def test_a_random_split_uses_each_sample_once(lengths, counts):
+    aakaar.manual_seed(0)
+    parts = random_split(numbered(), lengths)
+    found = [sample[1].item() for part in parts for sample in part]
+    assert [len(part) for part in parts] == counts
+    assert sorted(found) == list(range(10)) != found
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda: DataLoader([1], num_workers=2), NotImplementedError, "num_workers"),
+        (lambda: DataLoader([1], batch_size=0), ValueError, "batch_size"),
+        (lambda: DataLoader([1], shuffle=True, sampler=[0]), ValueError, "sampler"),
+        (lambda: list(DataLoader(numbered(), sampler=[10])), IndexError, "index 10"),
+        (lambda: list(DataLoader([[1], [1, 2]], 2)), RuntimeError, "lengths differ"),
+        (lambda: random_split(numbered(), [4, 4]), ValueError, "add up to 10"),
+        (lambda: TensorDataset(make([1]), make([1, 2])), ValueError, "rows"),
+    ],
+)
+def test_misuse_is_refused_by_name(call, error, words):
+    with pytest.raises(error, match=words):
+        call()
