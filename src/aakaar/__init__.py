@@ -1,6 +1,7 @@
 """A lazy tensor compiler with PyTorch's API."""
 
-from aakaar import cuda, nn, optim
+from aakaar import cuda, nn, optim, utils
+from aakaar.checkpoint import load, save
 from aakaar.engine.counters import stats
 from aakaar.engine.settings import get_num_threads, options, set_num_threads
 from aakaar.frontend.arithmetic import (
@@ -88,7 +89,15 @@ from aakaar.frontend.logic import (
     where,
 )
 from aakaar.frontend.products import bmm, matmul, mm, set_tf32
-from aakaar.frontend.randomness import manual_seed, rand, rand_like, randn, randn_like
+from aakaar.frontend.randomness import (
+    get_rng_state,
+    manual_seed,
+    rand,
+    rand_like,
+    randn,
+    randn_like,
+    set_rng_state,
+)
 from aakaar.frontend.realization import realize, synchronize
 from aakaar.frontend.reductions import (
     all,
@@ -195,6 +204,7 @@ __all__ = [
     "gather",
     "ge",
     "get_num_threads",
+    "get_rng_state",
     "gt",
     "half",
     "index_select",
@@ -211,6 +221,7 @@ __all__ = [
     "le",
     "leaky_relu",
     "linspace",
+    "load",
     "log",
     "log1p",
     "log_softmax",
@@ -252,11 +263,13 @@ __all__ = [
     "reshape",
     "round",
     "rsqrt",
+    "save",
     "scatter",
     "scatter_add",
     "select",
     "set_grad_enabled",
     "set_num_threads",
+    "set_rng_state",
     "set_tf32",
     "short",
     "sigmoid",
@@ -280,6 +293,7 @@ __all__ = [
     "trunc",
     "uint8",
     "unsqueeze",
+    "utils",
     "var",
     "var_mean",
     "where",

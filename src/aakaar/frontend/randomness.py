@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import os
+import struct
 from typing import TYPE_CHECKING
 
 from aakaar.engine.execution import lock
 from aakaar.frontend import arguments, devices, writes
 from aakaar.frontend.capture import record, scalar
-from aakaar.frontend.creation import Size, as_leaf
+from aakaar.frontend.creation import Size, as_leaf, tensor
 from aakaar.frontend.devices import Device
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 # As many bits as each type holds exactly, so that a uniform draw never rounds up to 1.
 _PRECISION = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
 _ODD_GOLDEN_RATIO = 0x9E3779B97F4A7C15
+_STATE = struct.Struct("<IQ")  # the key and the counter. Checkpoints hold this, so it cannot change
 
 
 class _Stream:
@@ -46,6 +48,25 @@ _global = _Stream(int.from_bytes(os.urandom(8)))
 def manual_seed(seed: int) -> None:
     """Restart the global generator."""
     _global.restart(arguments.integer("manual_seed", seed))
+
+
+def get_rng_state() -> Tensor:
+    """The global generator's state, as bytes on the CPU. One generator serves every device."""
+    with lock:
+        state = _STATE.pack(_global.key, _global.counter % (1 << 64))
+    return tensor(list(state), dtype=dtypes.uint8)
+
+
+def set_rng_state(new_state: Tensor) -> None:
+    """Go on from where the global generator was when `get_rng_state` gave `new_state`."""
+    state = arguments.tensor_argument("set_rng_state", new_state)
+    if state.dtype is not dtypes.uint8 or state.shape != (_STATE.size,):
+        raise RuntimeError(
+            f"set_rng_state: expected what get_rng_state gives, uint8 of ({_STATE.size},), "
+            f"not {state.dtype.name} of {state.shape}"
+        )
+    with lock:
+        _global.key, _global.counter = _STATE.unpack(bytes(state.tolist()))
 
 
 def _draw(
