@@ -7,6 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "docs/laziness.md", ROOT / "docs/inspecting.md"]
+PAGES += [ROOT / "docs/training.md"]
 
 
 def blocks(page, language):
