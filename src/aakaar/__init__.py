@@ -2,7 +2,8 @@
 
 from math import e, inf, nan, pi
 
-from aakaar import cuda, nn, optim
+from aakaar import cuda, nn, optim, utils
+from aakaar.checkpoint import load, save
 from aakaar.engine.counters import stats
 from aakaar.engine.settings import get_num_threads, options, set_num_threads
 from aakaar.frontend import linalg
@@ -159,7 +160,15 @@ from aakaar.frontend.placing import (
 )
 from aakaar.frontend.products import bmm, matmul, mm, set_tf32
 from aakaar.frontend.queries import get_default_dtype, is_floating_point, is_tensor, numel
-from aakaar.frontend.randomness import manual_seed, rand, rand_like, randn, randn_like
+from aakaar.frontend.randomness import (
+    get_rng_state,
+    manual_seed,
+    rand,
+    rand_like,
+    randn,
+    randn_like,
+    set_rng_state,
+)
 from aakaar.frontend.realization import realize, synchronize
 from aakaar.frontend.reductions import (
     all,
@@ -372,6 +381,7 @@ __all__ = [
     "ge",
     "get_default_dtype",
     "get_num_threads",
+    "get_rng_state",
     "greater",
     "greater_equal",
     "gt",
@@ -411,6 +421,7 @@ __all__ = [
     "less_equal",
     "linalg",
     "linspace",
+    "load",
     "log",
     "log1p",
     "log2",
@@ -486,12 +497,14 @@ __all__ = [
     "roll",
     "round",
     "rsqrt",
+    "save",
     "scatter",
     "scatter_add",
     "searchsorted",
     "select",
     "set_grad_enabled",
     "set_num_threads",
+    "set_rng_state",
     "set_tf32",
     "short",
     "sigmoid",
@@ -535,6 +548,7 @@ __all__ = [
     "unbind",
     "unflatten",
     "unsqueeze",
+    "utils",
     "var",
     "var_mean",
     "vstack",

@@ -1,9 +1,44 @@
 """Neural network layers."""
 
-from aakaar.nn import functional
+from aakaar.nn import functional, init, utils
+from aakaar.nn.activations import (
+    ELU,
+    GELU,
+    GLU,
+    SELU,
+    Hardsigmoid,
+    Hardswish,
+    Hardtanh,
+    LeakyReLU,
+    LogSigmoid,
+    LogSoftmax,
+    Mish,
+    ReLU,
+    ReLU6,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    Tanh,
+)
+from aakaar.nn.basic import Dropout, Embedding, Flatten, Identity, Linear
+from aakaar.nn.batch_norm import BatchNorm1d, BatchNorm2d
+from aakaar.nn.containers import ModuleDict, ModuleList, ParameterList, Sequential
 from aakaar.nn.convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
-from aakaar.nn.layers import GELU, Dropout, LayerNorm, Linear, ReLU, Sequential, Sigmoid, Tanh
-from aakaar.nn.module import Module, Parameter
+from aakaar.nn.criteria import (
+    BCELoss,
+    BCEWithLogitsLoss,
+    CrossEntropyLoss,
+    HuberLoss,
+    KLDivLoss,
+    L1Loss,
+    MSELoss,
+    NLLLoss,
+    SmoothL1Loss,
+)
+from aakaar.nn.module import Module
+from aakaar.nn.normalization import GroupNorm, LayerNorm, RMSNorm
+from aakaar.nn.parameter import Parameter
 from aakaar.nn.pooling_layers import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -17,28 +52,63 @@ from aakaar.nn.pooling_layers import (
 )
 
 __all__ = [
+    "ELU",
     "GELU",
+    "GLU",
+    "SELU",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
     "AdaptiveMaxPool1d",
     "AdaptiveMaxPool2d",
     "AvgPool1d",
     "AvgPool2d",
+    "BCELoss",
+    "BCEWithLogitsLoss",
+    "BatchNorm1d",
+    "BatchNorm2d",
     "Conv1d",
     "Conv2d",
     "ConvTranspose1d",
     "ConvTranspose2d",
+    "CrossEntropyLoss",
     "Dropout",
+    "Embedding",
+    "Flatten",
+    "GroupNorm",
+    "Hardsigmoid",
+    "Hardswish",
+    "Hardtanh",
+    "HuberLoss",
+    "Identity",
+    "KLDivLoss",
+    "L1Loss",
     "LayerNorm",
+    "LeakyReLU",
     "Linear",
+    "LogSigmoid",
+    "LogSoftmax",
+    "MSELoss",
     "MaxPool1d",
     "MaxPool2d",
+    "Mish",
     "Module",
+    "ModuleDict",
+    "ModuleList",
+    "NLLLoss",
     "Parameter",
+    "ParameterList",
+    "RMSNorm",
     "ReLU",
+    "ReLU6",
     "Sequential",
+    "SiLU",
     "Sigmoid",
+    "SmoothL1Loss",
+    "Softmax",
+    "Softplus",
     "Tanh",
     "Upsample",
     "functional",
+    "init",
+    "utils",
 ]

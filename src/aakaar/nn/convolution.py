@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import math
-
 from aakaar.engine.pending import PendingProduct
-from aakaar.frontend import products, randomness
+from aakaar.frontend import products
 from aakaar.frontend.capture import Dims, record
 from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
 from aakaar.ir.dtypes import DType
 from aakaar.ir.graph import Convolution
 from aakaar.ir.ops import Op
-from aakaar.nn.module import Module, Parameter
+from aakaar.nn.basic import reset_uniformly
+from aakaar.nn.module import Module
+from aakaar.nn.parameter import Parameter, blank
 from aakaar.nn.windows import PerDim, check_rank, per_dim, place_count
 
 
@@ -133,6 +133,7 @@ def conv_transpose2d(
 
 class _Conv(Module):
     _dims: int
+    bias: Parameter | None
     output_padding: Dims | None = None
 
     def __init__(
@@ -166,15 +167,12 @@ class _Conv(Module):
         channels = (in_channels, out_channels)
         first, second = channels if isinstance(self, _ConvTranspose) else channels[::-1]
         shape = (first, second // groups, *self.kernel_size)
-        bound = (math.prod(shape[1:]) or 1) ** -0.5
+        self.weight = blank(shape, device, dtype)
+        self.register_parameter("bias", blank((out_channels,), device, dtype) if bias else None)
+        self.reset_parameters()
 
-        def drawn(*size: int) -> Parameter:
-            return Parameter(
-                randomness.rand(size, dtype=dtype, device=device) * (2 * bound) - bound
-            )
-
-        self.weight = drawn(*shape)
-        self.bias = drawn(out_channels) if bias else None
+    def reset_parameters(self) -> None:
+        reset_uniformly(self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
         settings = (self.stride, self.padding, self.dilation, self.groups, self.output_padding)
