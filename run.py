@@ -16,7 +16,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 COMMANDS = {
     "bench": ("", ["aakaar"], ["aakaar", "bench"]),
-    "test": ("[test]", ["aakaar", "xdist", "pytest_cov"], ["pytest", "-q", "-n", "auto"]),
+    "test": (
+        "[test]",
+        ["aakaar", "xdist", "pytest_cov", "safetensors"],
+        ["pytest", "-q", "-n", "auto"],
+    ),
 }
 
 

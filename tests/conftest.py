@@ -6,6 +6,7 @@ import pytest
 import aakaar
 import emulator
 from aakaar.engine import settings
+from aakaar.engine.counters import counters
 from support import reference
 
 # These folders' tests make every tensor through support.reference, and so run on each device.
@@ -46,6 +47,7 @@ def device(request, monkeypatch):
     """The device under test, which is also where support.reference puts tensors."""
     name, order = getattr(request, "param", ("cpu", ""))
     monkeypatch.setattr(reference, "DEVICE", name)
+    counters.products_dropped = 0  # or synchronize would warn of another test's
     if order:
         monkeypatch.setenv("AAKAAR_EMULATOR_ORDER", order)
     elif name == "cuda" and not aakaar.cuda.is_available():

@@ -1,5 +1,9 @@
 """A bad call raises at once, with PyTorch's exception type, and says what was wrong."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -113,20 +117,18 @@ def test_a_refused_write_changes_nothing():
     assert_equal(x, [1, 2, 3])
 
 
-@pytest.mark.parametrize(
-    "move",
-    [
-        lambda: aakaar.zeros(2, device="cuda"),
-        lambda: aakaar.tensor([1], device="gpu"),
-        lambda: ones(2).to("cuda"),
-        lambda: ones(2).cuda(),
-        lambda: ones(2).gpu(),
-    ],
-    ids=["zeros", "tensor", "to", "cuda", "gpu"],
-)
-@pytest.mark.cpu_only
-def test_cuda_without_a_gpu_says_what_is_missing(move):
-    if aakaar.cuda.is_available():
-        pytest.skip("this machine has a GPU")
-    with pytest.raises(RuntimeError, match="CUDA"):
+WITHOUT_A_GPU = """
+import aakaar, pytest
+x = aakaar.ones(2)
+moves = (lambda: aakaar.zeros(2, device="cuda"), lambda: aakaar.tensor([1], device="cuda:0"))
+for move in (*moves, lambda: x.to("cuda"), x.cuda, x.gpu):
+    with pytest.raises(RuntimeError, match=r"CUDA.*(driver|install|GPU)"):
         move()
+assert not aakaar.cuda.is_available()
+"""
+
+
+@pytest.mark.cpu_only
+def test_cuda_without_a_gpu_says_what_is_missing():
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run([sys.executable, "-c", WITHOUT_A_GPU], env=hidden, check=True)

@@ -74,10 +74,18 @@ def test_subscript_reads_what_numpy_reads(key):
 @pytest.mark.parametrize("key", BASIC + BACKWARDS + ADVANCED, ids=repr)
 def test_subscript_writes_what_numpy_writes(key):
     a = counting(4, 5, 6)
-    x, values = make(a), sample(a[key].shape)
+    # Where a position repeats its values agree, since on a GPU either write may win.
+    x, values = make(a), sample(a.shape)[key]
     x[on_device(key)] = make(values)
     a[key] = values
     assert_equal(x, a)
+
+
+@pytest.mark.cpu_only
+def test_the_last_write_to_a_repeated_position_wins():
+    x = make(np.zeros(5))
+    x[make([3, 0, -2], "int64")] = make([1, 2, 4])
+    assert_equal(x, [2, 0, 0, 4, 0])
 
 
 @pytest.mark.parametrize("key", [at[1, 2, 3], at[:, 1::2], at[ROWS], at[:, ROWS, ROWS]], ids=repr)
