@@ -3,7 +3,7 @@
     for each task: a block of strips by a block of panels
         for each block of the depth
             pack the right operand's panels                      stays in L2
-            for each strip of the left operand                   stays in L1
+            for each strip of the left operand
                 for each panel: accumulate one tile              stays in registers
                 after the last block, run the epilogue on the strip
 
@@ -31,7 +31,7 @@ from aakaar.ir.ops import Op
 from aakaar.ir.sizes import hint, is_below
 
 ROWS, COLUMNS, DEPTH = map(loop_name, range(3))
-DEPTH_BYTES = 2048  # of one row of a strip
+DEPTH_BYTES = 4096  # of one row of a strip
 PACKED_BYTES = 256 << 10  # of the right operand's block: half of a small L2
 BLOCK_ROWS = 1024  # enough to pay for packing the right operand
 STRIPS_PER_PACK = 8  # a transposed left operand is packed this wide, to use whole cache lines
