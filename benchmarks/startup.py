@@ -74,11 +74,19 @@ def main() -> int:
 
     medians = {label: statistics.median(run.seconds for run in runs[label]) for label in runs}
     rows = [
-        [label, format_seconds(median), str(max(run.kernels_compiled for run in runs[label]))]
+        [
+            label,
+            format_seconds(median),
+            format_seconds(min(run.seconds for run in runs[label])),
+            str(max(run.kernels_compiled for run in runs[label])),
+        ]
         for label, median in medians.items()
     ]
     ratio = medians["import aakaar"] / medians[f"import {_BASELINE}"]
-    print(format_table(["fresh process", "median", "kernels compiled"], rows, labels=1), end="\n\n")
+    print(
+        format_table(["fresh process", "median", "fastest", "kernels compiled"], rows, labels=1),
+        end="\n\n",
+    )
     print(f"`import aakaar` takes {format_ratio(ratio)} as long as `import {_BASELINE}`.")
     print(f"Softmax times start after the import. Processes for each figure: {arguments.runs}.")
     print(machine.describe())

@@ -6,7 +6,7 @@ import aakaar
 from support.reference import make, sample, softmax
 
 A, B = sample((37, 45)), sample((45, 29), seed=1)
-DEEP, WIDE = sample((13, 530), "int8", low=-4, high=5), sample((530, 53), "int8", 1, -4, 5)
+DEEP, WIDE = sample((13, 1030), "int8", low=-4, high=5), sample((1030, 53), "int8", 1, -4, 5)
 WHOLE = sample((37, 45), "int32")
 ROWS = np.array([3, 0, 3, 36, 7])
 

@@ -41,7 +41,7 @@ PROGRAMS = {
     "column_mean": (lambda n: given(n, 9).mean(0), [8, 9, 256, 257, 2**16, 2**16 + 1]),
     "sum_by_row_or_column": (lambda n: given(40, n).sum(0), [2, 7, 8, 33]),
     "softmax": (lambda n: given(9, n).softmax(1), [5, 15, 16, 1025]),
-    "matmul_depth": (lambda n: given(7, n) @ given(n, 17, seed=1), [3, 512, 513]),
+    "matmul_depth": (lambda n: given(7, n) @ given(n, 17, seed=1), [3, 1024, 1025]),
 }
 
 

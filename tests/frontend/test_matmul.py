@@ -41,7 +41,7 @@ SIZES = [
     (64, 64, 64),
     (3, 257, 5),
     (19, 256, 35),
-    (19, 513, 35),
+    (19, 1025, 35),
     (4, 1100, 130),
     (130, 1100, 3),
     (1, 2051, 70),
@@ -49,7 +49,7 @@ SIZES = [
     (1031, 7, 9),
     (9, 7, 4099),
     (127, 129, 131),
-    (301, 530, 277),
+    (301, 1030, 277),
 ]
 
 
@@ -90,7 +90,7 @@ def test_operands_may_have_any_layout(left, right):
         ((1, 7, 19), (3, 19, 21)),
         ((2, 1, 7, 5), (3, 5, 17)),
         ((2, 3, 1, 5), (2, 1, 5, 1)),
-        ((5, 33, 520), (5, 520, 35)),
+        ((5, 33, 1032), (5, 1032, 35)),
         ((200, 2, 2), (200, 2, 2)),
         ((0, 4), (4, 3)),
         ((3, 4), (4, 0)),
@@ -116,7 +116,7 @@ def test_an_expanded_operand_repeats_its_row():
     assert_equal(make(a).expand(9, 19) @ make(b), (a @ b).repeat(9, 0))
 
 
-@pytest.mark.parametrize("size", [(3, 4, 5), (19, 530, 35)], ids=str)
+@pytest.mark.parametrize("size", [(3, 4, 5), (19, 1030, 35)], ids=str)
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_float_products_are_accurate(dtype, size):
     rows, depth, columns = size
@@ -143,7 +143,7 @@ def test_mm_and_bmm_are_matmul():
         assert_equal(result, a[0] @ b[0])
 
 
-@pytest.mark.parametrize("depth", [5, 700])
+@pytest.mark.parametrize("depth", [5, 1100])
 def test_an_epilogue_sees_the_finished_sum(depth):
     a, b, bias = whole((31, depth), 1), whole((depth, 37), 2), whole(37, 3)
     product = make(a) @ make(b)

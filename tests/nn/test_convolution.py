@@ -31,7 +31,7 @@ ON_THE_CPU = [
     case("conv2d", IMAGE, (4, 1, 3, 3), (4,), padding=1, groups=4),
     case("conv2d", IMAGE, (8, 1, 2, 3), groups=4, stride=(1, 3), dilation=(3, 1)),
     case("conv2d", IMAGE, (3, 4, 9, 11), padding="valid"),
-    case("conv2d", (1, 70, 19, 23), (13, 70, 3, 3), padding=(0, 2)),
+    case("conv2d", (1, 120, 19, 23), (13, 120, 3, 3), padding=(0, 2)),
     case("conv2d", (1, 2, 3, 150), (3, 2, 2, 2)),
     case("conv2d", (0, 4, 5, 5), (3, 4, 3, 3), (3,)),
     case("conv_transpose2d", IMAGE, (4, 3, 3, 2), (6,), stride=(2, 3), groups=2),
@@ -145,3 +145,34 @@ def test_a_layer_takes_pytorchs_arguments(torch, layer, arguments):
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(RuntimeError, match=message):
         call(create(aakaar.ones, IMAGE), create(aakaar.ones, 6, 4, 3, 3))
+
+
+@pytest.mark.cpu_only
+def test_a_network_with_batch_norm_trains_as_in_pytorch(torch):
+    def network(nn):
+        first = (
+            nn.Conv2d(2, 6, 3, padding=1, bias=False),
+            nn.BatchNorm2d(6),
+            nn.ReLU(),
+            nn.MaxPool2d(2),
+        )
+        second = (nn.Conv2d(6, 8, 3, stride=2), nn.GELU(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        return nn.Sequential(*first, *second, nn.Linear(8, 3))
+
+    def losses(library, model):
+        optimizer, found = library.optim.AdamW(model.parameters(), lr=0.01), []
+        for step in range(20):
+            images = library.tensor(sample((10, 2, 12, 12), seed=step).astype(np.float32))
+            labels = library.tensor(sample(10, "int64", step, 0, 3))
+            optimizer.zero_grad()
+            loss = library.nn.functional.cross_entropy(model(images), labels)
+            loss.backward()
+            optimizer.step()
+            found.append(loss.item())
+        return found
+
+    torch.manual_seed(0)
+    ours, theirs = network(aakaar.nn), network(torch.nn)
+    ours.load_state_dict({k: aakaar.tensor(v.numpy()) for k, v in theirs.state_dict().items()})
+    np.testing.assert_allclose(losses(aakaar, ours), losses(torch, theirs), atol=1e-4)
+    assert_close(ours[1].running_var, theirs[1].running_var.numpy(), rtol=1e-4)
