@@ -226,3 +226,13 @@ def test_a_partial_write_keeps_the_rest_when_its_source_is_overwritten_in_the_sa
     aakaar.realize(y, x)
     assert_equal(y, [-1, 2, 3, 4])
     assert_equal(x, [11, 12, 13, 14])
+
+
+def test_a_write_to_one_row_of_an_expanded_tensor_reaches_them_all():
+    x = make([0, 1, 2, 3])
+    wide = x.expand(3, 4)
+    wide[1][1:3] = 7
+    wide[2] += 1
+    assert_equal(wide, [[1, 8, 8, 4]] * 3)
+    wide.fill_(5)
+    assert_equal(x, [5, 5, 5, 5])
