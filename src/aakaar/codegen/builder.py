@@ -243,6 +243,11 @@ class Builder:
         """Compute an index that is known to lie in `0..high`, and go on with it as one variable."""
         return self.as_index(self.index(index), 0, high)
 
+    def unravel(self, index: Index, grid: Sequence[Index]) -> list[Index]:
+        """The position of a row-major index in `grid`, each coordinate as one variable."""
+        position = ix.unflatten(index, grid)
+        return [self.named(at, extent - 1) for at, extent in zip(position, grid, strict=True)]
+
     def as_index(self, value: Value, low: Index, high: Index) -> Index:
         """Let an int64 value that lies in `low..high` take part in index arithmetic."""
         if value.constant is not None:

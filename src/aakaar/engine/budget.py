@@ -48,7 +48,7 @@ def watch_memory() -> None:
 
 
 def _hoarders() -> list[Pending]:
-    trace = Trace([*cells.created.pending(), *cells.written.pending()])
+    trace = Trace(cells.all_pending())
     nodes, outside = trace.nodes, trace.outside_references()
     orphans = {n: nodes[n].nbytes for n in trace.numbers(Op.INPUT) if outside[n] == 0}
     if sum(orphans.values()) < GROWTH_BYTES // 2:

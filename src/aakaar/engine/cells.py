@@ -50,3 +50,8 @@ class Register:
 
 created = Register()
 written = Register()
+
+
+def all_pending() -> list[Pending]:
+    """The value of every live tensor that is still to be computed."""
+    return [*created.pending(), *written.pending()]

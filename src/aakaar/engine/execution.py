@@ -110,7 +110,7 @@ def _settle(nodes: list[Pending], binding: Binding, outputs: list[object]) -> No
 def _small_readers(nodes: list[Pending], binding: Binding) -> list[Pending]:
     """The pending tensors that are quicker to compute than their input would be to copy."""
     pinned = {nodes[number] for number in binding.retention.pinned}
-    held = Trace([*cells.created.pending(), *cells.written.pending()])
+    held = Trace(cells.all_pending())
     reached = held.totals({n: node.nbytes for n, node in enumerate(held.nodes) if node in pinned})
     pairs = zip(held.nodes[: held.root_count], reached, strict=False)
     return [node for node, nbytes in pairs if 2 * node.nbytes < nbytes]

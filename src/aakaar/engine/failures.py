@@ -18,7 +18,7 @@ def fail(check: Pending, failure: CheckFailed, roots: Iterable[Pending]) -> Exce
     An optimizer's step is undone whole, and a backward pass adds to no gradient. Any other tensor
     that depends on the check raises again if it is read.
     """
-    trace = Trace([*roots, *cells.written.pending(), *cells.created.pending()])
+    trace = Trace([*roots, *cells.all_pending()])
     nodes = [trace.nodes[number] for number in trace.order()]
     spoiled = _dependents({check}, nodes)
     if any(node.op.kind is Kind.OPTIMIZER for node in spoiled):

@@ -30,7 +30,7 @@ def realize(*tensors: Tensor) -> None:
 
 def synchronize() -> None:
     """Compute every pending tensor that is still held, and wait for every GPU."""
-    compute([*cells.created.pending(), *cells.written.pending()])
+    compute(cells.all_pending())
     wait_for_gpus()
     dropped, counters.products_dropped = counters.products_dropped, 0
     if dropped:

@@ -24,10 +24,8 @@ if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
 
 
-SPARSE, SMALL_BYTES = (
-    4,
-    1 << 16,
-)  # a view more spread out than this is gathered before it is fetched
+# A view more spread out than this is gathered before it is fetched.
+SPARSE, SMALL_BYTES = 4, 1 << 16
 
 
 def from_host(stored: Array, dtype: DType, device: int) -> Tensor:

@@ -99,7 +99,7 @@ def binary_cross_entropy(
     x, y = _paired(name, input, target)
     valid = (x >= 0) & (x <= 1) & (y >= 0) & (y <= 1)
     message = f"{name}: every input and target must be between 0 and 1"
-    p = x.detach().where(checks._checked(valid.long(), valid, RuntimeError, message) != 0, 0.5)
+    p = x.detach().where(checks.required(valid.long(), valid, message) != 0, 0.5)
     losses = (y - 1) * (-p).log1p().clamp(min=-100) - y * p.log().clamp(min=-100)
     if x.requires_grad:  # adds zero, with a slope that the clamped logs would not give
         losses = losses + (x - p) * ((p - y.detach()) / (p * (1 - p)).clamp(min=1e-12))

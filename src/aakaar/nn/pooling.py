@@ -10,6 +10,7 @@ from aakaar.frontend.capture import Step, through
 from aakaar.frontend.handle import Tensor
 from aakaar.ir import dtypes
 from aakaar.ir.ops import Op
+from aakaar.nn.precision import widened
 from aakaar.nn.windows import PerDim, check_rank, per_dim, place_count
 
 OutputSize = int | Sequence[int | None]
@@ -87,7 +88,7 @@ def avg_pool(
     divisor: int | None,
 ) -> Tensor:
     name = f"avg_pool{count}d"
-    x = input.to(dtypes.computed_as(arguments.floating(name, input).dtype))
+    x = widened(name, input)
     counts: Tensor | int = 1
     for axis, geometry in _geometries(name, x, count, taps, stride, padding, 1):
         (size, step, margin, _), length = geometry, x.shape[axis]
@@ -118,7 +119,7 @@ def adaptive_pool(count: int, input: Tensor, output_size: OutputSize, averages: 
     sizes = per_dim(name, "output_size", output_size, count)  # type: ignore[arg-type]
     if 0 in lengths:
         raise RuntimeError(f"{name}: cannot pool the empty dimensions of {input.shape}")
-    x = input.to(dtypes.computed_as(input.dtype))
+    x = widened(name, input)
     for axis, size in reversed(list(enumerate(sizes, x.ndim - count))):
         length = x.shape[axis]
         if length % size == 0:
@@ -167,11 +168,7 @@ def interpolate(
         size = [math.floor(n * factor) for n, factor in zip(lengths, given, strict=True)]
         factors = factors if recompute_scale_factor else given
     sizes = per_dim(name, "size", size or 0, len(lengths))
-    x = (
-        input.to(dtypes.computed_as(arguments.floating(name, input).dtype))
-        if mode == linear
-        else input
-    )
+    x = widened(name, input) if mode == linear else input
     for axis, (new, factor) in reversed(list(enumerate(zip(sizes, factors, strict=True), 2))):
         old = x.shape[axis]
         scale = 1 / factor if factor else old / new

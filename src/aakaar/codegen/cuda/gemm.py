@@ -21,7 +21,7 @@ from aakaar.codegen.cuda.target import BLOCK, QUAD, WARP
 from aakaar.codegen.frame import Points
 from aakaar.codegen.spans import Span, filled
 from aakaar.ir.dtypes import float32
-from aakaar.ir.index import Index, ceil_divide, unflatten
+from aakaar.ir.index import Index, ceil_divide
 from aakaar.ir.kernel import Action, loop_name
 from aakaar.ir.loops import Value
 from aakaar.ir.ops import Op
@@ -92,9 +92,7 @@ class _Contraction:
         b, frame = self.b, self.frame
         grid = (self.stage.rows, *(ceil_divide(n, self.side) for n in (self.rows, self.columns)))
         with frame.tasks(grid[0] * grid[1] * grid[2]) as task:
-            batch, down, across = (
-                b.named(i, n - 1) for i, n in zip(unflatten(task, grid), grid, strict=True)
-            )
+            batch, down, across = b.unravel(task, grid)
             corner = (down * self.side, across * self.side)
             count = self.side * self.side // (BLOCK * QUAD)
             sums = [b.accumulator(constant(0, self.stage.dtype, QUAD)) for _ in range(count)]

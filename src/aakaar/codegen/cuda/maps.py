@@ -12,15 +12,11 @@ from aakaar.codegen.cuda.target import BLOCK, QUAD, WARP
 from aakaar.codegen.frame import Points, Registers
 from aakaar.codegen.spans import Span
 from aakaar.ir import dtypes
-from aakaar.ir.index import Index, ceil_divide
+from aakaar.ir.index import ceil_divide
 from aakaar.ir.kernel import Action, Stage
 from aakaar.ir.ops import Op
 
 SLICES = BLOCK // WARP  # of a column, each reduced by one warp of the block
-
-
-def _divided(frame: CudaFrame, item: Index, rows: Index, columns: Index) -> tuple[Index, Index]:
-    return frame.b.named(item // columns, rows - 1), frame.b.named(item % columns, columns - 1)
 
 
 def schedule_map(frame: CudaFrame) -> None:
@@ -33,7 +29,7 @@ def schedule_map(frame: CudaFrame) -> None:
     lanes = QUAD if first.stores_densely and first.action is not Action.SCATTER else 1
     pieces = ceil_divide(width, lanes)
     with frame.items(first.rows * pieces) as item:
-        row, piece = _divided(frame, item, first.rows, pieces)
+        row, piece = frame.b.unravel(item, (first.rows, pieces))
         for span in frame.quad(piece * QUAD, width) if lanes == QUAD else [Span(piece)]:
             frame.run_maps(stages, [row], span, {})
 
@@ -54,7 +50,7 @@ def schedule_columns(frame: CudaFrame) -> None:
     tiles = ceil_divide(width, WARP)
     slices = [b.shared(f"slices{n}", stored_as(s.dtype), BLOCK) for n, s in enumerate(reductions)]
     with frame.tasks(first.rows * tiles) as task:
-        row, tile = _divided(frame, task, first.rows, tiles)
+        row, tile = frame.b.unravel(task, (first.rows, tiles))
         column = tile * WARP + frame.thread % WARP
         if first.limit is not None:
             length = b.least(length, Points(frame, first, [row, 0]).located(first.limit))
@@ -90,7 +86,7 @@ def schedule_scan(frame: CudaFrame) -> None:
     member = frame.thread % team
     wide = dtypes.float64 if stage.dtype.is_floating_point else stage.dtype
     with frame.items(stage.rows * width, team) as item:
-        row, column = _divided(frame, item, stage.rows, width)
+        row, column = frame.b.unravel(item, (stage.rows, width))
         carry = b.accumulator(constant(0, wide))
         with b.loop(ceil_divide(length, team)) as turn:
             at = turn * team + member

@@ -15,7 +15,7 @@ from aakaar.codegen.cuda.target import BLOCK, QUAD, WARP
 from aakaar.codegen.frame import Points, Registers
 from aakaar.codegen.row_passes import into_passes, kept_between
 from aakaar.codegen.spans import Span, fold
-from aakaar.ir.index import Index, ceil_divide, product, unflatten
+from aakaar.ir.index import Index, ceil_divide, product
 from aakaar.ir.kernel import Action, Stage
 from aakaar.ir.loops import Value
 from aakaar.ir.ops import Op
@@ -71,9 +71,7 @@ class _Rows:
             return
         grid = (*extents[:-1], ceil_divide(extents[-1], QUAD))
         with frame.turns(product(grid), self.member, self.team) as item:
-            *outer, piece = (
-                self.b.named(i, n - 1) for i, n in zip(unflatten(item, grid), grid, strict=True)
-            )
+            *outer, piece = self.b.unravel(item, grid)
             for span in frame.quad(piece * QUAD, extents[-1]):
                 frame.run_maps(stages, [row, *outer], span, dict(self.registers))
 
