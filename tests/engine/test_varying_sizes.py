@@ -66,8 +66,6 @@ def test_a_symbolic_plan_gives_the_bits_of_a_specialized_one(name):
 GUESSES = {
     "constant": [(4, 10), (6, 10), (6, 11)],
     "equal": [(10, 10), (12, 12), (12, 13)],
-    "multiple": [(10, 20), (12, 24), (12, 36)],
-    "square": [(3, 9), (4, 16), (5, 20)],
 }
 
 

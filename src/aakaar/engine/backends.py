@@ -39,6 +39,9 @@ class Runnable(Protocol):
     kernel_count: int
     bytes_moved: int
 
+    def resized(self, sizes: Mapping[str, int]) -> Runnable:
+        """The same plan, for other values of its symbols."""
+
     def allocate(self, inputs: Sequence[Any]) -> list[Any]:
         """Buffers for the outputs."""
 

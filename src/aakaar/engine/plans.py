@@ -1,7 +1,8 @@
-"""Find or build what runs a trace. Three caches stand between a trace and a compiler:
+"""Find or build what runs a trace. Four caches stand between a trace and a compiler:
 
 the exact trace                 ->  a binding, ready to run
-its structure, without sizes    ->  the plans built for it, specialized or symbolic
+the trace with other sizes      ->  a binding to resize, with no pass over the graph
+its graph, without sizes        ->  the plans built for it, specialized or symbolic
 a kernel's text                 ->  linked machine code (and behind that, the disk cache)
 """
 
@@ -15,16 +16,16 @@ from aakaar.engine.backends import Backend, Runnable, backend_for
 from aakaar.engine.bounded import BoundedCache
 from aakaar.engine.counters import counters
 from aakaar.engine.pipeline import compile_graph, compile_kernel, to_primitives
-from aakaar.engine.retention import Retention, retain
+from aakaar.engine.retention import Retention, Scales, Weights, retain
 from aakaar.engine.settings import Options
-from aakaar.engine.templates import Sizes, Template, sizes_of, structure_of
+from aakaar.engine.templates import Shapes, Template, structure_of
 from aakaar.engine.trace import Trace
 from aakaar.ir.kernel import Kernel
 from aakaar.ir.ops import Op
 from aakaar.ir.plan import Plan
 from aakaar.runtime.bound import Function, Signature
 
-CACHED_NODES = 200_000  # in each of the two caches of traces
+CACHED_NODES = 200_000  # in each of the caches of traces
 ENTRY_WEIGHT = 100  # what an entry costs beyond its nodes
 CACHED_KERNELS = 2048
 PLANS_PER_STRUCTURE = 16
@@ -40,72 +41,105 @@ class Binding(NamedTuple):
 
 
 class _Variant(NamedTuple):
-    sizes: Sizes
+    shapes: Shapes
     template: Template
     plan: Plan
     functions: dict[str, Function]
 
 
+class _Family:
+    """Traces that differ only in their sizes."""
+
+    def __init__(self) -> None:
+        self._scales: Scales | None = None
+        self._members: list[tuple[Template, Weights, Binding]] = []
+
+    def add(self, trace: Trace, template: Template, binding: Binding) -> None:
+        self._scales = self._scales or Scales(trace)
+        self._members.append((template, self._scales.weigh(trace.nodes), binding))
+        del self._members[:-PLANS_PER_STRUCTURE]
+
+    def resized(self, trace: Trace) -> Binding | None:
+        if self._scales is None:
+            return None
+        weights = self._scales.weigh(trace.nodes)
+        for template, their_weights, binding in self._members:
+            if their_weights == weights and (sizes := template.match(trace.shapes)) is not None:
+                return binding._replace(runnable=binding.runnable.resized(sizes))
+        return None
+
+
+_families: BoundedCache[_Family] = BoundedCache(CACHED_NODES)
 _bindings: BoundedCache[Binding] = BoundedCache(CACHED_NODES)
 _structures: BoundedCache[list[_Variant]] = BoundedCache(CACHED_NODES)
 _functions: BoundedCache[Function] = BoundedCache(CACHED_KERNELS)
 
 
 def forget_plans() -> None:
+    _families.clear()
     _bindings.clear()
     _structures.clear()
 
 
 def bind(trace: Trace, keep_all: bool, options: Options, threads: int) -> Binding:
+    key = (trace.structure, keep_all, options, threads, trace.nodes[0].device)
+    weight = len(trace.nodes) + ENTRY_WEIGHT
+    family = _families.get(key) or _families.put(key, _Family(), weight)
+    binding = _bindings.get((family, trace.shapes))
+    if binding is None:
+        binding = family.resized(trace) or _first_binding(trace, family, keep_all, options, threads)
+        _bindings.put((family, trace.shapes), binding, weight)
+    return binding
+
+
+def _first_binding(
+    trace: Trace, family: _Family, keep_all: bool, options: Options, threads: int
+) -> Binding:
     device = trace.nodes[0].device
-    key = (trace.key, keep_all, options, threads, device)
-    binding = _bindings.get(key)
-    if binding is not None:
-        return binding
     retention = retain(trace, keep_all)
     inputs, scalars = trace.numbers(Op.INPUT), trace.numbers(Op.SCALAR)
-    runnable: Runnable
     if options.interpret and not device:
         from aakaar.runtime.reference import Interpretation
 
         graph = to_primitives(trace.graph(retention.outputs))
-        runnable = Interpretation(
-            graph, [(trace.nodes[n].dtype, trace.nodes[n].shape) for n in inputs]
-        )
-    else:
-        backend = backend_for(device)
-        variant, values = _variant_for(trace, retention, backend, options)
-        floats = [trace.nodes[number].dtype.is_floating_point for number in scalars]
-        signature = Signature(values, len(inputs), floats)
-        runnable = backend.bind(variant.plan, variant.functions, signature, threads)
+        types = [(trace.nodes[number].dtype, trace.shapes[number]) for number in inputs]
+        return Binding(Interpretation(graph, types), inputs, scalars, retention)
+    backend = backend_for(device)
+    variant, values = _variant_for(trace, retention, backend, options)
+    floats = [trace.nodes[number].dtype.is_floating_point for number in scalars]
+    signature = Signature(values, len(inputs), floats)
+    runnable = backend.bind(variant.plan, variant.functions, signature, threads)
     binding = Binding(runnable, inputs, scalars, retention)
-    return _bindings.put(key, binding, len(trace.nodes) + ENTRY_WEIGHT)
+    family.add(trace, variant.template, binding)
+    return binding
 
 
 def _variant_for(
     trace: Trace, retention: Retention, backend: Backend, options: Options
 ) -> tuple[_Variant, dict[str, int]]:
-    shapes = [node.shape for node in trace.nodes]
+    shapes = trace.shapes
     structure = tuple((n.op, n.dtype, structure_of(n.shape), n.attribute) for n in trace.nodes)
     key = (structure, trace.edges, retention.outputs, retention.spare_inputs, options, backend)
-    variants, sizes = _structures.get(key) or [], sizes_of(shapes)
+    variants = _structures.get(key) or []
     for variant in variants:
-        if (values := variant.template.match(sizes)) is not None:
+        if (values := variant.template.match(shapes)) is not None:
             return variant, values
 
     backend.prepare()
-    template = Template([*(variant.sizes for variant in variants), sizes])
-    graph = trace.graph(retention.outputs, template.shapes(shapes))
+    operands = trace.operands()
+    reshapes = [(number, operands[number][0]) for number in trace.numbers(Op.RESHAPE)]
+    template = Template([*(variant.shapes for variant in variants), shapes], reshapes)
+    graph = trace.graph(retention.outputs, template.shapes)
     plan = compile_graph(graph, retention.spare_inputs, template.guards, options).plan
     counters.plans_built += 1
     if os.environ.get("AAKAAR_DEBUG", "0") not in ("", "0"):
         print(f"aakaar: plan {counters.plans_built}\n{plan}\n", file=sys.stderr)
     kernels = {launch.name: launch.kernel for launch in plan.launches}
     variant = _Variant(
-        sizes, template, plan, {name: _link(k, backend, options) for name, k in kernels.items()}
+        shapes, template, plan, {name: _link(k, backend, options) for name, k in kernels.items()}
     )
     _structures.put(key, [*variants, variant][-PLANS_PER_STRUCTURE:], len(shapes) + ENTRY_WEIGHT)
-    values = template.match(sizes)
+    values = template.match(shapes)
     assert values is not None
     return variant, values
 

@@ -13,16 +13,17 @@ write to memory. Leaving it pending costs computing it again, and keeps its inpu
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from aakaar.engine.pending import SAVED, SEEN
+from aakaar.engine.pending import SAVED, SEEN, Pending
 from aakaar.engine.trace import Trace
 from aakaar.ir.ops import MATRIX_PRODUCTS, Kind, Op
 
 COSTLY_COPY = 1 << 20  # bytes
 _COSTLY = (Kind.ANCHOR, Kind.COMPOSITE, Kind.OPTIMIZER)
 _THOROUGH = (Op.BACKWARD, Op.UPDATE)
-_CREATIONS = (Op.FULL, Op.ARANGE, Op.LINSPACE, Op.UNIFORM, Op.NORMAL)
+_REAL = (Op.INPUT, Op.FULL, Op.ARANGE, Op.LINSPACE, Op.UNIFORM, Op.NORMAL)
 
 
 class Retention(NamedTuple):
@@ -30,6 +31,35 @@ class Retention(NamedTuple):
     spare_inputs: frozenset[int]  # positions among the inputs
     passed: tuple[int, ...]  # nodes to mark as seen
     pinned: tuple[int, ...]  # large inputs that a write must copy, as something else reaches them
+
+
+class Weights(NamedTuple):
+    """All that a trace's sizes have to say about what is kept."""
+
+    oversized: tuple[int, ...]  # results that are larger than any real tensor of the graph
+    large_bases: tuple[int, ...]  # inputs that are written to, and would be costly to copy
+
+
+class Scales:
+    """Weighs any trace that has this one's structure, without another walk."""
+
+    def __init__(self, trace: Trace) -> None:
+        nodes, operands, outside = trace.nodes, trace.operands(), trace.outside_references()
+        self._real, self._held = [], []
+        for number, node in enumerate(nodes):
+            if number < trace.root_count or node.op in _REAL or node.op.kind in _COSTLY:
+                self._real.append(number)
+            elif outside[number] > 0 and node.op.kind not in (Kind.SOURCE, Kind.VIEW):
+                self._held.append(number)
+        bases = (operands[number][0] for number in trace.numbers(Op.UPDATE))
+        self._bases = [number for number in bases if nodes[number].op is Op.INPUT]
+
+    def weigh(self, nodes: Sequence[Pending]) -> Weights:
+        largest = max(map(math.prod, {nodes[number].shape for number in self._real}))
+        return Weights(
+            tuple([n for n in self._held if math.prod(nodes[n].shape) > largest]),
+            tuple([n for n in self._bases if nodes[n].nbytes >= COSTLY_COPY]),
+        )
 
 
 def _user_references(trace: Trace, outside: list[int], operands: list[list[int]]) -> list[int]:
@@ -46,13 +76,7 @@ def retain(trace: Trace, keep_all: bool = False) -> Retention:
     outside = trace.outside_references()
     by_user = _user_references(trace, outside, operands)
     keep_all = keep_all or any(node.state & SEEN or node.op in _THOROUGH for node in nodes)
-    largest = max(
-        math.prod(node.shape)
-        for number, node in enumerate(nodes)
-        if number < trace.root_count
-        or node.op in (Op.INPUT, *_CREATIONS)
-        or node.op.kind in _COSTLY
-    )
+    oversized, large_bases = Scales(trace).weigh(nodes)
 
     costly, has_data = [False] * len(nodes), [False] * len(nodes)
     for number in order:
@@ -66,7 +90,7 @@ def retain(trace: Trace, keep_all: bool = False) -> Retention:
             return False
         if by_user[number] > 0:
             wanted = keep_all or costly[number] or not has_data[number]
-            return wanted and math.prod(node.shape) <= largest
+            return wanted and number not in oversized
         return node.op in MATRIX_PRODUCTS or (node.op.kind in _COSTLY and not node.state & SAVED)
 
     outputs = list(range(trace.root_count))
@@ -83,10 +107,5 @@ def retain(trace: Trace, keep_all: bool = False) -> Retention:
         for operand in operands[number]:
             reachable[operand] = True
     spare = (slot for slot, number in enumerate(trace.numbers(Op.INPUT)) if not reachable[number])
-    bases = (operands[number][0] for number in trace.numbers(Op.UPDATE))
-    pinned = (
-        n
-        for n in bases
-        if nodes[n].op is Op.INPUT and reachable[n] and nodes[n].nbytes >= COSTLY_COPY
-    )
+    pinned = (number for number in large_bases if reachable[number])
     return Retention(tuple(sorted(outputs)), frozenset(spare), tuple(passed), tuple(pinned))

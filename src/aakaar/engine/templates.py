@@ -3,6 +3,10 @@
     run 1:  [32, 10, 64] -> [320, 64]
     run 2:  [48, 10, 64] -> [480, 64]       template:  [s0, 10, 64] -> [10*s0, 64]
 
+Sizes that were equal in every run share a symbol, and a size that a reshape makes from others is
+their product. Any other is a symbol of its own, such as a cache's length and that plus one, or an
+image's width before and after a stride: no plan needs those relations, so none can be refuted.
+
 A template is a guess, and is checked against every size of each graph that would use it. Sizes of
 0 and 1 change what an op means, so they belong to the structure and never become symbols.
 """
@@ -10,64 +14,99 @@ A template is a guess, and is checked against every size of each graph that woul
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+import math
+import operator
+from collections.abc import Iterable, Iterator, Sequence
 
 from aakaar.ir import index as ix
 from aakaar.ir.index import Index
 from aakaar.ir.sizes import Shape
 
-Sizes = tuple[int, ...]  # every extent above 1, in the order of the graph's shapes
-_MOST_FACTORS = 3
+Shapes = tuple[tuple[int, ...], ...]  # of each node of a graph
+History = tuple[int, ...]  # one size, in each run
 
 
 def structure_of(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(min(extent, 2) for extent in shape)
-
-
-def sizes_of(shapes: Sequence[tuple[int, ...]]) -> Sizes:
-    return tuple(extent for shape in shapes for extent in shape if extent > 1)
+    return tuple([min(extent, 2) for extent in shape])
 
 
 class Template:
-    def __init__(self, runs: Sequence[Sizes]) -> None:
-        """The most specific template that fits all `runs`. The last gives the symbols' hints."""
+    def __init__(self, runs: Sequence[Shapes], reshapes: Iterable[tuple[int, int]] = ()) -> None:
+        """The most specific template that fits all `runs`. The last gives the symbols' hints.
+
+        `reshapes` are pairs of nodes, of which one is a reshape of the other.
+        """
         self.guards: list[Index] = []
-        self._sources: dict[str, int] = {}  # the position that each symbol is read from
-        histories = list(zip(*runs, strict=True))
-        symbols: list[Index] = []
-        meanings: dict[tuple[int, ...], Index] = {}
-        for history in sorted(set(histories), key=lambda history: (history[-1], history)):
-            meaning = self._as_product(history, symbols, runs)
-            if meaning is None:
-                name = f"s{len(symbols)}"
-                self._sources[name] = histories.index(history)
-                meaning = ix.of(ix.Symbol(name, history[-1], self.guards))
-                symbols.append(meaning)
-            meanings[history] = meaning
-        self._extents = [meanings[history] for history in histories]
+        self._sources: dict[str, tuple[int, int]] = {}  # the node and axis that give each symbol
+        nodes = [tuple(zip(*shapes, strict=True)) for shapes in zip(*runs, strict=True)]
+        products = dict(p for a, b in reshapes for p in _products(nodes[a], nodes[b]))
+        meanings: dict[History, Index] = {}
+        for number, histories in enumerate(nodes):
+            for axis, history in enumerate(histories):
+                if _varies(history) and history not in meanings and history not in products:
+                    name = f"s{len(self._sources)}"
+                    self._sources[name] = number, axis
+                    meanings[history] = ix.of(ix.Symbol(name, history[-1], self.guards))
 
-    def _values(self, sizes: Sizes) -> dict[str, int]:
-        return {name: sizes[position] for name, position in self._sources.items()}
+        def meaning(history: History) -> Index:
+            if history in products:
+                return ix.product(map(meaning, products[history]))
+            return meanings.get(history, history[-1])
 
-    def _as_product(
-        self, history: tuple[int, ...], symbols: list[Index], runs: Sequence[Sizes]
-    ) -> Index | None:
-        """A constant times some of the symbols, if that explains the size in every run."""
-        values = [self._values(run) for run in runs]
-        for count in range(_MOST_FACTORS + 1 if len(symbols) < 8 else 2):
-            for factors in itertools.combinations_with_replacement(symbols, count):
-                guess = ix.product(factors)
-                guess *= history[0] // ix.evaluate(guess, values[0])
-                if all(ix.evaluate(guess, v) == n for v, n in zip(values, history, strict=True)):
-                    return guess
-        return None
+        kinds = {histories: kind for kind, histories in enumerate(dict.fromkeys(nodes))}
+        self._kinds = [kinds[histories] for histories in nodes]
+        self._distinct = [tuple(map(meaning, histories)) for histories in kinds]
+        self._varying = [kind for shape, kind in kinds.items() if any(map(_varies, shape))]
 
-    def shapes(self, concrete: Sequence[tuple[int, ...]]) -> list[Shape]:
-        extents = iter(self._extents)
-        return [tuple(next(extents) if n > 1 else n for n in shape) for shape in concrete]
+    @property
+    def shapes(self) -> list[Shape]:
+        return [self._distinct[kind] for kind in self._kinds]
 
-    def match(self, sizes: Sizes) -> dict[str, int] | None:
-        """The symbols' values, if a plan made from this template serves these sizes."""
-        values = self._values(sizes)
-        fits = all(ix.evaluate(e, values) == n for e, n in zip(self._extents, sizes, strict=True))
-        return values if fits and all(ix.evaluate(g, values) >= 0 for g in self.guards) else None
+    def match(self, shapes: Shapes) -> dict[str, int] | None:
+        """The symbols' values, if a plan made from this template serves these shapes."""
+        values = {}
+        for name, (number, axis) in self._sources.items():
+            if axis >= len(shapes[number]) or shapes[number][axis] < 2:
+                return None
+            values[name] = shapes[number][axis]
+        if any(ix.evaluate(guard, values) < 0 for guard in self.guards):
+            return None
+        expected = self._distinct.copy()
+        for kind in self._varying:
+            expected[kind] = tuple([ix.evaluate(extent, values) for extent in expected[kind]])
+        return values if tuple(map(expected.__getitem__, self._kinds)) == shapes else None
+
+
+def _varies(history: History) -> bool:
+    return min(history) != max(history)
+
+
+def _products(
+    a: Sequence[History], b: Sequence[History]
+) -> Iterator[tuple[History, list[History]]]:
+    """The sizes on one side of a reshape that are products of sizes on the other."""
+    for left, right in _regroupings(a, b):
+        for whole, parts in ((left, right), (right, left)):
+            varying, factors = list(filter(_varies, whole)), list(filter(_varies, parts))
+            if len(varying) == 1 and factors and varying != factors:
+                scale, rest = divmod(varying[0][0], math.prod(factor[0] for factor in factors))
+                if not rest:
+                    yield varying[0], [(scale,) * len(varying[0]), *factors]
+
+
+def _regroupings(
+    a: Sequence[History], b: Sequence[History]
+) -> Iterator[tuple[Sequence[History], Sequence[History]]]:
+    """Cut two shapes into the shortest stretches that hold equally many elements in every run."""
+    if not any(map(_varies, a)) or any(0 in history for history in a):
+        return
+    ends = {total: end for end, total in enumerate(_running_products(b), 1)}
+    i = j = 0
+    for end, total in enumerate(_running_products(a), 1):
+        if total in ends:
+            yield a[i:end], b[j : ends[total]]
+            i, j = end, ends[total]
+
+
+def _running_products(shape: Sequence[History]) -> Iterator[History]:
+    return itertools.accumulate(shape, lambda a, b: tuple(map(operator.mul, a, b)))

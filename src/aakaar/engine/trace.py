@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import sys
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
@@ -11,7 +10,6 @@ from aakaar.ir.graph import Graph, Node
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import Shape
 
-_signature = operator.attrgetter("op", "dtype", "shape", "attribute", "state")
 _END = -1  # closes a node's operands in the list of edges
 _BACKWARD = Op.BACKWARD
 
@@ -52,13 +50,22 @@ class Trace:
     results are worth keeping, and which inputs may be overwritten.
     """
 
-    __slots__ = ("edges", "key", "nodes", "references", "root_count")
+    __slots__ = ("edges", "nodes", "references", "root_count", "shapes", "structure")
 
     def __init__(self, roots: Iterable[Pending]) -> None:
         self.nodes, self.root_count, self.edges = _walk(roots)
         self.references = _reference_counts(self.nodes)
-        signatures = tuple(map(_signature, self.nodes))
-        self.key: Hashable = (self.root_count, self.edges, self.references, signatures)
+        self.shapes = tuple([node.shape for node in self.nodes])
+        self.structure: Hashable = (
+            self.root_count,
+            self.edges,
+            self.references,
+            tuple([(node.op, node.dtype, node.attribute, node.state) for node in self.nodes]),
+        )
+
+    @property
+    def key(self) -> Hashable:
+        return self.structure, self.shapes
 
     def numbers(self, op: Op) -> list[int]:
         return [number for number, node in enumerate(self.nodes) if node.op is op]

@@ -217,17 +217,22 @@ class Kernel(NamedTuple):
             total += stage.points * (2 if is_product else applied + (stage.combine is not None))
         return total
 
-    def bytes_moved(self, size_of: Callable[[Index], int]) -> int:
-        """Memory traffic, if every element that the kernel touches moves once."""
-        touched = [0] * len(self.buffers)
+    def traffic(self) -> list[tuple[Index, Index]]:
+        """For each buffer in memory, the bytes that the loops touch and the bytes that it has."""
+        touched: list[Index] = [0] * len(self.buffers)
         for stage in self.stages:
+            points = stage.points
             for buffer in (stage.buffer, *(load.buffer for load in stage.loads())):
-                touched[buffer] += size_of(stage.points)
-        return sum(
-            min(count, size_of(buffer.size)) * buffer.dtype.itemsize
+                touched[buffer] += points
+        return [
+            (count * buffer.dtype.itemsize, buffer.size * buffer.dtype.itemsize)
             for buffer, count in zip(self.buffers, touched, strict=True)
             if buffer.role is not Role.LOCAL
-        )
+        ]
+
+    def bytes_moved(self, size_of: Callable[[Index], int]) -> int:
+        """Memory traffic, if every element that the kernel touches moves once."""
+        return sum(min(size_of(touched), size_of(size)) for touched, size in self.traffic())
 
     def __str__(self) -> str:
         lines = [f"{self.form.value} kernel:"]

@@ -6,6 +6,9 @@ threads and the plan cache cannot change it.
     sum [1000000, 64] axis=0    ->    reduce block=256    [3907, 64]
                                       reduce block=256    [16, 64]
                                       reduce              [1, 64]
+
+Reducing a single block's result changes no bit of it. So columns of a symbolic length are always
+taken by blocks, and one plan serves them as they grow past the first.
 """
 
 from __future__ import annotations
@@ -41,11 +44,17 @@ def reduce_axes(x: Node, combine: Op, axes: Sequence[int]) -> Node:
             continue
         row = is_row(x.shape, axis)
         longest, block = (LONGEST_ROW, ROW_BLOCK) if row else (COLUMN_BLOCK, COLUMN_BLOCK)
+        if not row and not isinstance(x.shape[axis], int):
+            x = _by_blocks(x, combine, axis, block)
         while not at_most(x.shape[axis], longest):
-            shape = replace_axis(x.shape, axis, ceil_divide(x.shape[axis], block))
-            x = Node(Op.REDUCE, x.dtype, shape, (x,), Reduction(combine, axis, block))
+            x = _by_blocks(x, combine, axis, block)
         x = Node(Op.REDUCE, x.dtype, replace_axis(x.shape, axis, 1), (x,), Reduction(combine, axis))
     return x
+
+
+def _by_blocks(x: Node, combine: Op, axis: int, block: int) -> Node:
+    shape = replace_axis(x.shape, axis, ceil_divide(x.shape[axis], block))
+    return Node(Op.REDUCE, x.dtype, shape, (x,), Reduction(combine, axis, block))
 
 
 def written_out(values: list[T], row: bool, combine: Callable[[T, T], T]) -> T:

@@ -2,24 +2,29 @@
 
 A run lays out a frame of 64-bit words: zero, the status, the arena, the device's own words, then
 the plan's inputs, outputs and scalars. Each argument of a kernel is `frame[slot] + addend`.
+
+Whatever depends on the sizes is left as a named blank, so that new sizes only fill the blanks in.
 """
 
 from __future__ import annotations
 
 import struct
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from aakaar.ir.index import Index, evaluate
 from aakaar.ir.loops import THREADS, Program
-from aakaar.ir.plan import Area, Launch, Location, Plan
+from aakaar.ir.plan import Area, Copy, Launch, Location, Plan
 from aakaar.runtime.buffers import capacity_for
 
 ZERO_SLOT, STATUS_SLOT, ARENA_SLOT, CONTEXT_SLOTS = 0, 1, 2, 5
 ALIGNMENT = 256  # of each part of the arena
 
-Argument = tuple[int, int]  # slot and addend
+Word = int | str  # a number, or the name of a blank
+Argument = tuple[int, Word]  # slot and addend
 B = TypeVar("B")
+P = TypeVar("P", bound="BoundPlan")
 
 
 class Function(NamedTuple):
@@ -45,43 +50,86 @@ class Signature(NamedTuple):
     scalar_is_float: Sequence[bool]
 
 
+def filled(words: Sequence[Word], blanks: Mapping[Word, int]) -> list[int]:
+    return cast("list[int]", list(map(blanks.get, words, words)))
+
+
 def _aligned(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
+def _traffic(plan: Plan) -> Counter[tuple[Index, Index]]:
+    """Pairs of sizes of which the lesser moves, with how often it does."""
+    kernels = {launch.name: launch.kernel for launch in plan.launches}
+    traffic: Counter[tuple[Index, Index]] = Counter()
+    for name, count in Counter(launch.name for launch in plan.launches).items():
+        for pair in kernels[name].traffic():
+            traffic[pair] += count
+    for step in plan.steps:
+        if isinstance(step, Copy):
+            traffic[step.nbytes, step.nbytes] += 2
+    return traffic
+
+
 class BoundPlan:
+    """A subclass lays out its steps, with blanks, and then calls `fit`."""
+
     def __init__(self, plan: Plan, signature: Signature) -> None:
-        self.plan, self.sizes = plan, signature.sizes
+        self.plan = plan
         self.kernel_count = len(plan.launches)
-        self.bytes_moved = plan.bytes_moved(self.size)
         self._first_output = CONTEXT_SLOTS + signature.input_count
         self._first_scalar = self._first_output + len(plan.outputs)
         scalars = "".join("d" if is_float else "q" for is_float in signature.scalar_is_float)
         self.pack_frame = struct.Struct(f"{self._first_scalar}q{scalars}").pack
-        self._outputs = [(x.reuses, capacity_for(self.size(x.nbytes))) for x in plan.outputs]
+        self._slot_names = [f"arena{number}" for number in range(len(plan.arena))]
+        self._fixed_bytes, self._varying_bytes = 0, []
+        for (touched, held), count in _traffic(plan).items():
+            if isinstance(touched, int) and isinstance(held, int):
+                self._fixed_bytes += count * min(touched, held)
+            else:
+                self._varying_bytes.append((touched, held, count))
+
+    def resized(self: P, sizes: Mapping[str, int]) -> P:
+        """The same plan, for other values of its symbols."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        other.fit(sizes)
+        return other
+
+    def fit(self, sizes: Mapping[str, int]) -> None:
+        """Work out all that depends on the sizes. A subclass goes on to fill in its blanks."""
+        self.sizes = sizes
+        self.bytes_moved = self._fixed_bytes + sum(
+            count * min(evaluate(touched, sizes), evaluate(held, sizes))
+            for touched, held, count in self._varying_bytes
+        )
+        self._outputs = [
+            (reuses, capacity_for(evaluate(nbytes, sizes)) if reuses is None else 0)
+            for nbytes, reuses in self.plan.outputs
+        ]
 
     def size(self, size: Index) -> int:
         return evaluate(size, self.sizes)
 
-    def lay_out_arena(self, scratch_bytes: int) -> int:
+    def lay_out_arena(self, scratch_bytes: int, blanks: dict[Word, int]) -> int:
         """Put the slots after the kernels' scratch, and return the arena's capacity."""
-        end, self._slots = _aligned(scratch_bytes), []
-        for tenants in self.plan.arena:
-            self._slots.append(end)
+        end = _aligned(scratch_bytes)
+        for name, tenants in zip(self._slot_names, self.plan.arena, strict=True):
+            blanks[name] = end
             end += _aligned(max(map(self.size, tenants)))
         return capacity_for(end) if end else 0
 
     def address(self, location: Location) -> Argument:
         if location.area is Area.ARENA:
-            return ARENA_SLOT, self._slots[location.number]
+            return ARENA_SLOT, self._slot_names[location.number]
         first = CONTEXT_SLOTS if location.area is Area.INPUT else self._first_output
         return first + location.number, 0
 
     def scalars(self, launch: Launch) -> list[Argument]:
         return [(self._first_scalar + number, 0) for number in launch.scalars]
 
-    def symbols(self, function: Function, threads: int = 1) -> list[Argument]:
-        return [(ZERO_SLOT, threads if s == THREADS else self.sizes[s]) for s in function.symbols]
+    def symbols(self, function: Function, threads: Word = 1) -> list[Argument]:
+        return [(ZERO_SLOT, threads if name == THREADS else name) for name in function.symbols]
 
     def outputs(self, inputs: Sequence[B], allocate: Callable[[int], B]) -> list[B]:
         return [allocate(size) if old is None else inputs[old] for old, size in self._outputs]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from aakaar.ir.arrays import storage_type
 from aakaar.ir.dtypes import DType, Number
@@ -19,6 +19,9 @@ class Interpretation:
     def __init__(self, graph: Graph, inputs: Sequence[tuple[DType, tuple[int, ...]]]) -> None:
         self._graph = graph
         self._types = [*inputs, *((x.dtype, tuple(map(hint, x.shape))) for x in graph.outputs)]
+
+    def resized(self, sizes: Mapping[str, int]) -> Interpretation:
+        return self  # its graph has no symbols
 
     def allocate(self, inputs: Sequence[Buffer]) -> list[Buffer]:
         return [Buffer(capacity_for(hint(x.size) * x.dtype.itemsize)) for x in self._graph.outputs]

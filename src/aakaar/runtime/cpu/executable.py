@@ -4,17 +4,35 @@ from __future__ import annotations
 
 import array
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from aakaar.ir.dtypes import Number
-from aakaar.ir.index import evaluate
+from aakaar.ir.index import Index, evaluate
 from aakaar.ir.loops import THREADS
 from aakaar.ir.plan import CheckFailed, Copy, Launch, Plan
-from aakaar.runtime.bound import STATUS_SLOT, Argument, BoundPlan, Function, Signature
+from aakaar.runtime.bound import STATUS_SLOT, Argument, BoundPlan, Function, Signature, Word, filled
 from aakaar.runtime.buffers import Buffer
 from aakaar.runtime.cpu.runner import runner
 
 SHARED_WORK = 1 << 17  # a kernel with less work than this runs on the calling thread alone
 CHUNKS_PER_THREAD = 8  # so that a thread that is slowed down leaves its share to the others
+
+
+class _Job(NamedTuple):
+    """The sizes that equal steps share."""
+
+    work: Index
+    tasks: Index
+    scratch_bytes: Index
+
+
+class _Share(NamedTuple):
+    """How a job is shared among threads: the words for it in a step."""
+
+    team: Word
+    tasks: Word
+    chunks: Word
+    scratch_bytes: Word
 
 
 class Executable(BoundPlan):
@@ -23,48 +41,57 @@ class Executable(BoundPlan):
     ) -> None:
         super().__init__(plan, signature)
         self._functions, self._threads = functions, threads  # the functions keep the code loaded
+        self._jobs: dict[_Job, _Share] = {}
+        self._words: list[Word] = []
         kernels = {launch.name: launch.kernel for launch in plan.launches}
-        teams = {name: self._team(self.size(kernel.work)) for name, kernel in kernels.items()}
-        scratch = (team * self.size(functions[name].scratch_bytes) for name, team in teams.items())
-        self._arena_capacity = self.lay_out_arena(max(scratch, default=0))
-        self._is_shared = False
-        self._table = array.array("q")
+        shares = {
+            name: self._share(_Job(kernels[name].work, function.tasks, function.scratch_bytes))
+            for name, function in functions.items()
+        }
         for step in plan.steps:
             if isinstance(step, Copy):
                 self._add_copy(step)
             else:
-                self._add_launch(step, teams[step.name])
-        self._table.append(0)
-        self._table_address = self._table.buffer_info()[0]
+                self._add_launch(step, shares[step.name])
+        self._words.append(0)
+        self.fit(signature.sizes)
 
-    def _team(self, work: int) -> int:
-        return self._threads if work >= SHARED_WORK else 1
+    def _share(self, job: _Job) -> _Share:
+        names = (f"{field}{len(self._jobs)}" for field in _Share._fields)
+        return self._jobs.setdefault(job, _Share(*names))
 
     def _add_copy(self, copy: Copy) -> None:
-        nbytes = self.size(copy.nbytes)
+        share = self._share(_Job(copy.nbytes // 4, copy.nbytes, 0))
         arguments = [self.address(copy.destination), self.address(copy.source)]
-        self._add(
-            runner(self._threads).copy_function, self._team(nbytes // 4), nbytes, 0, arguments
-        )
+        self._add(runner(self._threads).copy_function, share, arguments)
 
-    def _add_launch(self, launch: Launch, team: int) -> None:
+    def _add_launch(self, launch: Launch, share: _Share) -> None:
         function = self._functions[launch.name]
         arguments = [self.address(location) for location in launch.buffers]
         if launch.check is not None:
             arguments.append((STATUS_SLOT, 0))
-        arguments += self.scalars(launch) + self.symbols(function, team)
-        tasks = evaluate(function.tasks, {**self.sizes, THREADS: team})
-        scratch = self.size(function.scratch_bytes)
-        self._add(function.code.address("kernel"), team, tasks, scratch, arguments)
+        arguments += self.scalars(launch) + self.symbols(function, share.team)
+        self._add(function.code.address("kernel"), share, arguments)
 
-    def _add(
-        self, code: int, team: int, tasks: int, scratch: int, arguments: list[Argument]
-    ) -> None:
-        chunks = 1 if team == 1 else min(tasks, team * CHUNKS_PER_THREAD)
-        self._is_shared |= chunks > 1
-        self._table.extend((code, tasks, chunks, scratch, len(arguments)))
-        self._table.extend(word for argument in arguments for word in argument)
-        self._table.extend([0] * len(arguments))
+    def _add(self, code: int, share: _Share, arguments: list[Argument]) -> None:
+        self._words += (code, share.tasks, share.chunks, share.scratch_bytes, len(arguments))
+        self._words += (word for argument in arguments for word in argument)
+        self._words += [0] * len(arguments)
+
+    def fit(self, sizes: Mapping[str, int]) -> None:
+        super().fit(sizes)
+        symbols, most_scratch, self._is_shared = dict(sizes), 0, False
+        blanks: dict[Word, int] = dict(sizes.items())
+        for job, names in self._jobs.items():
+            team = symbols[THREADS] = self._threads if self.size(job.work) >= SHARED_WORK else 1
+            tasks, scratch = evaluate(job.tasks, symbols), self.size(job.scratch_bytes)
+            chunks = 1 if team == 1 else min(tasks, team * CHUNKS_PER_THREAD)
+            blanks.update(zip(names, (team, tasks, chunks, scratch), strict=True))
+            most_scratch = max(most_scratch, team * scratch)
+            self._is_shared |= chunks > 1
+        self._arena_capacity = self.lay_out_arena(most_scratch, blanks)
+        self._table = array.array("q", filled(self._words, blanks))
+        self._table_address = self._table.buffer_info()[0]
 
     def allocate(self, inputs: Sequence[Buffer]) -> list[Buffer]:
         return self.outputs(inputs, Buffer)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aakaar.ir.dtypes import Number
+from aakaar.ir.index import Index
 from aakaar.ir.plan import CheckFailed, Copy, Launch, Plan
 from aakaar.runtime.bound import (
     ARENA_SLOT,
@@ -19,6 +21,8 @@ from aakaar.runtime.bound import (
     BoundPlan,
     Function,
     Signature,
+    Word,
+    filled,
 )
 from aakaar.runtime.buffers import capacity_for
 from aakaar.runtime.cuda.gpu import DeviceBuffer, Event, Gpu
@@ -28,9 +32,12 @@ BLOCKS_WITH_SCRATCH = 4  # fewer where each needs global memory of its own
 STATUS_BYTES = 16
 
 
+Queue = Callable[..., None]  # takes a step's arguments
+
+
 class _Step(NamedTuple):
-    queue: Callable[[list[int]], None]
-    arguments: list[Argument]
+    queue: Queue
+    arguments: slice
     is_last_check: bool
 
 
@@ -55,38 +62,52 @@ class CudaExecutable(BoundPlan):
         self, plan: Plan, functions: Mapping[str, Function], signature: Signature, gpu: Gpu
     ) -> None:
         super().__init__(plan, signature)
-        self._gpu, self._status = gpu, _status(gpu).address
-        scratch = (self._blocks(f) * self.size(f.scratch_bytes) for f in functions.values())
-        self._arena_capacity = self.lay_out_arena(max(scratch, default=0))
+        self._gpu, self._status, self._functions = gpu, _status(gpu).address, functions
+        self._copies: dict[Index, Word] = {}  # the blank for each size of copy
         checks = [launch for launch in plan.launches if launch.check is not None]
-        self._steps = [
-            self._copy(step)
-            if isinstance(step, Copy)
-            else self._launch(step, functions[step.name], bool(checks) and step is checks[-1])
-            for step in plan.steps
-        ]
+        self._steps: list[_Step] = []
+        self._arguments: list[Argument] = []  # of all the steps, end to end
+        for step in plan.steps:
+            queue, arguments = self._copy(step) if isinstance(step, Copy) else self._launch(step)
+            span = slice(len(self._arguments), len(self._arguments) + len(arguments))
+            self._steps.append(_Step(queue, span, bool(checks) and step is checks[-1]))
+            self._arguments += arguments
+        self._slots = [slot for slot, _ in self._arguments]
+        self.fit(signature.sizes)
 
-    def _blocks(self, function: Function) -> int:
-        each = BLOCKS_PER_MULTIPROCESSOR if function.scratch_bytes == 0 else BLOCKS_WITH_SCRATCH
-        return min(self.size(function.tasks), each * self._gpu.multiprocessors)
+    def _copy(self, copy: Copy) -> tuple[Queue, list[Argument]]:
+        nbytes = self._copies.setdefault(copy.nbytes, f"copy{len(self._copies)}")
+        arguments = [self.address(copy.destination), self.address(copy.source), (ZERO_SLOT, nbytes)]
+        return self._gpu.copy, arguments
 
-    def _copy(self, copy: Copy) -> _Step:
-        gpu, nbytes = self._gpu, self.size(copy.nbytes)
-        arguments = [self.address(copy.destination), self.address(copy.source)]
-        return _Step(lambda words: gpu.copy(words[0], words[1], nbytes), arguments, False)
-
-    def _launch(self, launch: Launch, function: Function, is_last_check: bool) -> _Step:
+    def _launch(self, launch: Launch) -> tuple[Queue, list[Argument]]:
+        gpu, function = self._gpu, self._functions[launch.name]
         arguments = [*map(self.address, launch.buffers), (STATUS_SLOT, 0), *self.scalars(launch)]
         if launch.check is not None:
             arguments.append((ZERO_SLOT, launch.check + 1))
         arguments += self.symbols(function)
         if function.scratch_bytes != 0:
-            arguments += [(ARENA_SLOT, 0), (ZERO_SLOT, self.size(function.scratch_bytes))]
-        start = functools.partial(
-            self._gpu.launch, function.code, self._blocks(function), function.block_threads
-        )
+            arguments += [(ARENA_SLOT, 0), (ZERO_SLOT, f"{launch.name}.scratch")]
         pack = struct.Struct(f"{len(arguments)}q").pack
-        return _Step(lambda words: start(pack(*words)), arguments, is_last_check)
+
+        def queue(blocks: int, *words: int) -> None:
+            gpu.launch(function.code, blocks, function.block_threads, pack(*words))
+
+        return queue, [(ZERO_SLOT, f"{launch.name}.blocks"), *arguments]
+
+    def fit(self, sizes: Mapping[str, int]) -> None:
+        super().fit(sizes)
+        blanks: dict[Word, int] = dict(sizes.items())
+        blanks.update((name, self.size(nbytes)) for nbytes, name in self._copies.items())
+        most_scratch = 0
+        for name, function in self._functions.items():
+            each = BLOCKS_PER_MULTIPROCESSOR if function.scratch_bytes == 0 else BLOCKS_WITH_SCRATCH
+            blocks = min(self.size(function.tasks), each * self._gpu.multiprocessors)
+            scratch = self.size(function.scratch_bytes)
+            blanks[f"{name}.blocks"], blanks[f"{name}.scratch"] = blocks, scratch
+            most_scratch = max(most_scratch, blocks * scratch)
+        self._arena_capacity = self.lay_out_arena(most_scratch, blanks)
+        self._addends = filled([addend for _, addend in self._arguments], blanks)
 
     def allocate(self, inputs: Sequence[DeviceBuffer]) -> list[DeviceBuffer]:
         return self.outputs(inputs, self._gpu.allocate)
@@ -102,8 +123,9 @@ class CudaExecutable(BoundPlan):
             context = (0, self._status, arena.address if arena else 0, 0, 0)
             packed = self.pack_frame(*context, *[buffer.address for buffer in buffers], *scalars)
             frame = memoryview(packed).cast("q").tolist()
+            words = list(map(operator.add, map(frame.__getitem__, self._slots), self._addends))
             for queue, arguments, is_last_check in self._steps:
-                queue([frame[slot] + addend for slot, addend in arguments])
+                queue(*words[arguments])
                 if is_last_check:
                     checked = gpu.mark()
             outcome.append(0)
