@@ -40,6 +40,9 @@ def programs():
     taps = make([[[1, 2]]], requires_grad=True)
     F.conv1d(F.conv_transpose1d(x[:, None], taps), taps).sum().backward()
     yield taps.grad
+    heads = make([[1, 2], [3, 4]], requires_grad=True)
+    F.scaled_dot_product_attention(heads, heads, heads).sum().backward()
+    yield heads.grad
     leaf = make([1, 2], requires_grad=True)
     (leaf * leaf).sum().backward()
     yield leaf.grad

@@ -8,6 +8,7 @@ import struct
 from typing import TYPE_CHECKING
 
 from aakaar.engine.execution import lock
+from aakaar.engine.pending import CPU, Pending
 from aakaar.frontend import arguments, devices, writes
 from aakaar.frontend.capture import record, scalar
 from aakaar.frontend.creation import Size, as_leaf, tensor
@@ -69,6 +70,11 @@ def set_rng_state(new_state: Tensor) -> None:
         _global.key, _global.counter = _STATE.unpack(bytes(state.tolist()))
 
 
+def reserve(count: int, device: int = CPU, stream: _Stream = _global) -> list[Pending]:
+    """The counter and the key for a draw of `count` numbers."""
+    return [scalar(word, device=device) for word in stream.reserve(count)]
+
+
 def _draw(
     name: str, op: Op, size: Sequence[Size], dtype: DType | None, device: Device, seed: int | None
 ) -> Tensor:
@@ -78,7 +84,7 @@ def _draw(
         raise RuntimeError(f"{name}: expected a floating-point type, not {dtype.name}")
     where = devices.resolve(device)
     stream = _global if seed is None else _Stream(arguments.integer(name, seed))
-    operands = [scalar(word, device=where) for word in stream.reserve(math.prod(shape))]
+    operands = reserve(math.prod(shape), where, stream)
     return record(op, dtype, shape, operands, _PRECISION[dtype] if op is Op.UNIFORM else None)
 
 

@@ -45,6 +45,27 @@ class Convolution(NamedTuple):
     tf32: bool
 
 
+class Attention(NamedTuple):
+    """The optional operands are: a mask; p, counter and key for dropout; the statistics."""
+
+    causal: bool
+    masked: bool
+    drops: bool
+    grouped: bool  # consecutive query heads share a key head
+    interleaved: bool  # the result is (batch, length, heads, features)
+
+
+class Tiling(NamedTuple):
+    """Tiled attention has one flat result, in which its parts lie end to end.
+
+    Forward, they are the output and, if there is room, each query's peak and then its share.
+    Backward, they are the gradients of query, key and value.
+    """
+
+    causal: bool
+    interleaved: bool  # the last axis of the batch comes after the length in each matrix
+
+
 class TapeEntry(NamedTuple):
     """One recorded op. `values` are its result and then its operands, as positions among the
     backward node's operands. `parents` has, for each operand, the entry that made it, or None."""

@@ -14,7 +14,7 @@ import numpy as np
 from aakaar.ir import dtypes
 from aakaar.ir.arrays import Array, from_storage, to_storage
 from aakaar.ir.dtypes import DType, Number
-from aakaar.ir.graph import Graph, Node, Reduction
+from aakaar.ir.graph import Graph, Node, Reduction, Tiling
 from aakaar.ir.ops import TRANSCENDENTALS, Kind, Op, identity
 from aakaar.ir.plan import CheckFailed
 from aakaar.ir.sizes import hint
@@ -92,6 +92,8 @@ def _operation(node: Node, operands: list[Array]) -> Array:
             return _reduce(_precise(x), node.attribute, node.dtype, shape)
         case Op.CONTRACT:
             return np.asarray(_precise(x) @ _precise(operands[1]))
+        case Op.ATTEND | Op.ATTEND_BACKWARD:
+            return _attend(node.attribute, *map(_precise, operands))[: shape[0]]
         case Op.SCAN:
             return np.cumsum(_precise(x), node.attribute)
         case Op.UPDATE:
@@ -144,6 +146,28 @@ def _reduce(x: Array, reduction: Reduction, dtype: DType, shape: tuple[int, ...]
     function = {Op.ADD: np.add, Op.MAXIMUM: np.maximum, Op.MINIMUM: np.minimum}[combine]
     starts = np.arange(0, x.shape[axis], block or x.shape[axis])
     return np.asarray(function.reduceat(x, starts, axis))
+
+
+def _attend(
+    how: Tiling, query: Array, key: Array, value: Array, bias: Array, keep: Array, *backward: Array
+) -> Array:
+    def flat(*matrices: Array) -> list[Array]:
+        return [(x.swapaxes(-2, -3) if how.interleaved else x).ravel() for x in matrices]
+
+    scores = query @ key.swapaxes(-1, -2) + bias
+    if how.causal:
+        scores = np.where(np.tri(*scores.shape[-2:]) == 1, scores, -np.inf)
+    peak = scores.max(-1, keepdims=True)
+    peak[peak == -np.inf] = 0
+    total = np.exp(scores - peak).sum(-1, keepdims=True)
+    share = np.where(total == 0, 0, 1 / total)
+    weights = np.exp(scores - peak) * share
+    if not backward:
+        return np.concatenate([*flat(weights * keep @ value), peak.ravel(), share.ravel()])
+    grad, _, mean = backward
+    slopes = weights * (grad @ value.swapaxes(-1, -2) * keep - mean)
+    of_key, of_value = slopes.swapaxes(-1, -2) @ query, (weights * keep).swapaxes(-1, -2) @ grad
+    return np.concatenate(flat(slopes @ key, of_key, of_value))
 
 
 def _update(base: Array, positions: Array, value: Array, add: bool) -> Array:

@@ -70,10 +70,16 @@ class Action(Enum):
     REDUCE_ROW = "reduce_row"  # neighbours along the axis are neighbours in memory
     REDUCE_COLUMN = "reduce_column"  # they are far apart
     CONTRACT = "contract"  # sums the product of its two results
+    ATTEND = "attend"  # over queries, keys and features; its results are the op's operands
+    ATTEND_BACKWARD = "attend_backward"
     SCAN = "scan"
     UPDATE = "update"  # stores to some elements of a buffer that already holds the base
     SCATTER = "scatter"  # an update in which two iterations may meet at one element
     CHECK = "check"  # stores its first result, and fails where the second is false
+
+
+_PRODUCT_FLOPS = {Action.CONTRACT: 2, Action.ATTEND: 4, Action.ATTEND_BACKWARD: 10}
+_JOINTS = {Action.CONTRACT: " * ", Action.CHECK: " if "}
 
 
 class Stage(NamedTuple):
@@ -88,6 +94,7 @@ class Stage(NamedTuple):
     combine: Op | None = None
     limit: Index | None = None  # the last loop also stops here: a ragged final block
     tf32: bool = False  # a contraction may round its factors to TF32
+    causal: bool = False  # in attention, a query sees no later key
 
     @property
     def has_axis(self) -> bool:
@@ -182,6 +189,7 @@ class Form(Enum):
     COLUMNS = "columns"  # column reductions over (i0, axis), then maps over i0
     CONTRACT = "contract"  # a contraction whose row is its batch, then maps over its rows
     SCAN = "scan"  # one scan over (i0, axis)
+    ATTENTION = "attention"  # one stage, whose row is a head
 
 
 class Role(Enum):
@@ -213,8 +221,8 @@ class Kernel(NamedTuple):
         total: Index = 0
         for stage in self.stages:
             applied = sum(isinstance(term, Apply) for term in stage.terms)
-            is_product = stage.action is Action.CONTRACT
-            total += stage.points * (2 if is_product else applied + (stage.combine is not None))
+            each = _PRODUCT_FLOPS.get(stage.action, applied + (stage.combine is not None))
+            total += stage.points * (each // 2 if stage.causal else each)
         return total
 
     def traffic(self) -> list[tuple[Index, Index]]:
@@ -262,11 +270,10 @@ def _format_stage(stage: Stage) -> Iterator[str]:
     loops = [f"{ROW} < {stage.rows}"]
     loops += [f"{loop_name(depth)} < {extent}" for depth, extent in enumerate(stage.extents)]
     limit = "" if stage.limit is None else f" and < {stage.limit}"
-    yield f"{stage.action.value} for {', '.join(loops)}{limit}{', in tf32' * stage.tf32}:"
+    notes = ", in tf32" * stage.tf32 + ", causal" * stage.causal
+    yield f"{stage.action.value} for {', '.join(loops)}{limit}{notes}:"
     for number, term in enumerate(stage.terms):
         yield f"  {term_name(number)}: {term.dtype.name} = {_format_term(term)}"
-    results = (" * " if stage.action is Action.CONTRACT else " if ").join(
-        map(term_name, stage.results)
-    )
+    results = _JOINTS.get(stage.action, ", ").join(map(term_name, stage.results))
     combine = stage.combine.label if stage.combine else ""
     yield f"  b{stage.buffer}[{stage.offset}] {combine}= {results}"

@@ -86,6 +86,8 @@ class Op(Enum):
 
     REDUCE = "reduce", Kind.ANCHOR  # ; Reduction
     CONTRACT = "contract", Kind.ANCHOR  # (..., m, k), (..., k, n) with equal batches ; tf32
+    ATTEND = "attend", Kind.ANCHOR  # query, key, value, bias, keep ; Tiling
+    ATTEND_BACKWARD = "attend_backward", Kind.ANCHOR  # the same, gradient, statistics, mean
     SCAN = "scan", Kind.ANCHOR  # ; axis. A running sum
     UPDATE = "update", Kind.ANCHOR  # base, place, value ; whether to add rather than replace
     CHECK = "check", Kind.ANCHOR  # value, ok ; label. `value`, or a failure where `ok` is false
@@ -144,6 +146,8 @@ class Op(Enum):
     CONVOLVE = "convolve", Kind.COMPOSITE  # x, weight, [bias] ; Convolution
     CONVOLVE_TRANSPOSED = "convolve_transposed", Kind.COMPOSITE  # x, weight, [bias] ; Convolution
     CONVOLUTION_WEIGHT = "convolution_weight", Kind.COMPOSITE  # x, gradient ; Convolution
+    ATTENTION = "attention", Kind.COMPOSITE  # query, key, value, scale, *optional ; Attention
+    ATTENTION_STATISTICS = "attention_statistics", Kind.COMPOSITE  # the same, for the gradient
     SOFTMAX = "softmax", Kind.COMPOSITE  # ; axis
     LOG_SOFTMAX = "log_softmax", Kind.COMPOSITE  # ; axis
     NORMALIZE = "normalize", Kind.COMPOSITE  # x, epsilon ; axes. Zero mean and unit variance
@@ -162,7 +166,11 @@ class Op(Enum):
 COMPOSITES = frozenset({Kind.POINTWISE_COMPOSITE, Kind.COMPOSITE, Kind.OPTIMIZER})
 COMPARISONS = frozenset({Op.EQ, Op.NE, Op.LT, Op.LE})
 TRANSCENDENTALS = frozenset({Op.EXP, Op.LOG, Op.TANH, Op.ERF, Op.SIN, Op.COS, Op.POW})
-MATRIX_PRODUCTS = frozenset({Op.MATMUL, Op.LINEAR, Op.CONVOLVE, Op.CONVOLVE_TRANSPOSED})
+ATTENDS = frozenset({Op.ATTEND, Op.ATTEND_BACKWARD})
+MATRIX_PRODUCTS = frozenset(
+    {Op.MATMUL, Op.LINEAR, Op.CONVOLVE, Op.CONVOLVE_TRANSPOSED}
+    | {Op.ATTENTION, Op.ATTENTION_STATISTICS}
+)
 
 
 def cost(op: Op) -> int:

@@ -21,6 +21,7 @@ from aakaar.nn.activations import (
     silu,
     softplus,
 )
+from aakaar.nn.attention import scaled_dot_product_attention
 from aakaar.nn.basic import dropout, embedding
 from aakaar.nn.batch_norm import batch_norm
 from aakaar.nn.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
@@ -92,6 +93,7 @@ __all__ = [
     "relu",
     "relu6",
     "rms_norm",
+    "scaled_dot_product_attention",
     "selu",
     "sigmoid",
     "silu",

@@ -27,7 +27,7 @@ from aakaar.ir.kernel import (
     loop_name,
     term_name,
 )
-from aakaar.ir.ops import Kind, Op, identity
+from aakaar.ir.ops import ATTENDS, Kind, Op, identity
 from aakaar.passes import reductions
 from aakaar.passes.copies import storage
 from aakaar.passes.regrid import split_at_divisions
@@ -49,7 +49,7 @@ def write_bodies(graph: Graph, stages: Stages) -> dict[Node, Stage]:
             stages.chosen.add(saved)
             bodies[saved] = split_at_divisions(_Writer(saved, stages).stage(saved))
             body = _Writer(node, stages).stage(node.with_operands([base, target, saved]))
-        bodies[node] = body if node.op is Op.CONTRACT else split_at_divisions(body)
+        bodies[node] = body if node.op in (Op.CONTRACT, *ATTENDS) else split_at_divisions(body)
     return bodies
 
 
@@ -100,6 +100,8 @@ class _Writer:
                 factors = self.value(a, (*batch, i, k)), self.value(b, (*batch, k, j))
                 stage = self.finish(Action.CONTRACT, at, *factors, combine=Op.ADD)
                 return stage._replace(tf32=bool(node.attribute))
+            case Op.ATTEND | Op.ATTEND_BACKWARD:
+                return self.attention(node)
             case Op.SCAN:
                 axis = node.attribute
                 at = self.loops(build.replace_axis(node.shape, axis, 1))
@@ -122,6 +124,24 @@ class _Writer:
         action = Action.REDUCE_ROW if reductions.is_row(x.shape, axis) else Action.REDUCE_COLUMN
         stage = self.finish(action, at, value, combine=combine)
         return stage._replace(limit=length - start) if block and length % block != 0 else stage
+
+    def attention(self, node: Node) -> Stage:
+        """Its offset is that of the first of the matrices that it lays end to end."""
+        query, key, *_ = node.operands
+        batch = self.loops(query.shape[:-2])
+        i, j, e = self.loops((query.shape[-2], *key.shape[-2:]))
+        places = [(*batch, *at) for at in ((i, e), (j, e), (j, e), (i, j), (i, j), (i, e))]
+        results = [self.value(x, at) for x, at in zip(node.operands, places, strict=False)]
+        action = Action.ATTEND
+        if node.op is Op.ATTEND_BACKWARD:
+            action, (statistics, mean) = Action.ATTEND_BACKWARD, node.operands[-2:]
+            results += [self.value(statistics, (n, *batch, i)) for n in range(2)]
+            results.append(self.value(mean, (*batch, i, 0)))
+        at, shape = places[0], query.shape
+        if node.attribute.interleaved:
+            at, shape = ((*x[:-3], x[-2], x[-3], x[-1]) for x in (at, shape))
+        stage = self.finish(action, (ix.flatten(at, shape),), *results)
+        return stage._replace(causal=node.attribute.causal)
 
     def update(self, node: Node) -> Stage:
         _, target, value = node.operands

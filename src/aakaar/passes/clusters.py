@@ -20,12 +20,16 @@ _FORMS = {
     Action.REDUCE_COLUMN: Form.COLUMNS,
     Action.CONTRACT: Form.CONTRACT,
     Action.SCAN: Form.SCAN,
+    Action.ATTEND: Form.ATTENTION,
+    Action.ATTEND_BACKWARD: Form.ATTENTION,
 }
 _LONERS = {
     Action.CHECK: "a check runs before all that relies on it",
     Action.UPDATE: "a write to part of a tensor runs alone",
     Action.SCATTER: "a write through indices runs alone",
     Action.SCAN: "a scan runs alone",
+    Action.ATTEND: "attention runs alone",
+    Action.ATTEND_BACKWARD: "attention runs alone",
 }
 
 
@@ -146,7 +150,7 @@ class Cluster:
             return [regrid.as_rows(stage, self._rows[-1]) for stage in self.stages]
         return [
             regrid.as_rows(stage, ix.product(stage.extents[:-3]))
-            if stage.action is Action.CONTRACT
+            if stage.action is Action.CONTRACT or self.form is Form.ATTENTION
             else regrid.as_runs(stage, self._width)
             for stage in self.stages
         ]

@@ -16,7 +16,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from aakaar.ir.graph import Graph, Node
-from aakaar.ir.ops import Kind, Op, cost
+from aakaar.ir.ops import ATTENDS, Kind, Op, cost
 from aakaar.passes.copies import is_computed
 from aakaar.passes.reductions import SHORT
 
@@ -80,7 +80,9 @@ class Stages:
             self._visit_anchor(node)
 
         beneath = self._beneath.get(node, node)
-        is_shared = len(self._users[node]) > 1 and self._cost(node) > REPEATABLE
+        # What attention reads at each pair of query and key must never be stored.
+        users = [u for u in self._users[node] if u.op not in ATTENDS or node in u.operands[:3]]
+        is_shared = len(users) > 1 and self._cost(node) > REPEATABLE
         if is_shared and is_computed(beneath) and beneath not in self.chosen:
             self.chosen.add(beneath)
             self._shared.add(beneath)
@@ -90,6 +92,8 @@ class Stages:
         """Whether `node` would compute each element of `operand` many times."""
         if node.op is Op.CONTRACT:
             return True
+        if node.op in ATTENDS:
+            return operand in node.operands[1:3]
         broadcasts = node.op.kind is Kind.ELEMENTWISE or node.op in (
             Op.EXPAND,
             Op.GATHER,

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+from aakaar.codegen.attention import schedule_attention
 from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.gemm import schedule_contraction
 from aakaar.codegen.cpu.maps import schedule_columns, schedule_map, schedule_scan
 from aakaar.codegen.cpu.rows import schedule_rows
 from aakaar.codegen.cpu.target import Target
+from aakaar.codegen.cpu.team import CpuTeam
 from aakaar.ir.kernel import Form, Kernel
 from aakaar.ir.loops import Program
 
-_SCHEDULES = {
+_SCHEDULES: dict[Form, Callable[[CpuFrame], None]] = {
     Form.MAP: schedule_map,
     Form.ROWS: schedule_rows,
     Form.COLUMNS: schedule_columns,
     Form.CONTRACT: schedule_contraction,
     Form.SCAN: schedule_scan,
+    Form.ATTENTION: lambda frame: schedule_attention(CpuTeam(frame)),
 }
 
 

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+from aakaar.codegen.attention import schedule_attention
 from aakaar.codegen.cuda.frame import CudaFrame
 from aakaar.codegen.cuda.gemm import schedule_contraction
 from aakaar.codegen.cuda.maps import schedule_columns, schedule_map, schedule_scan
 from aakaar.codegen.cuda.rows import schedule_rows
 from aakaar.codegen.cuda.target import BLOCK, CudaTarget
+from aakaar.codegen.cuda.team import CudaTeam
 from aakaar.ir.kernel import Form, Kernel
 from aakaar.ir.loops import Program
 
-_SCHEDULES = {
+_SCHEDULES: dict[Form, Callable[[CudaFrame], None]] = {
     Form.MAP: schedule_map,
     Form.ROWS: schedule_rows,
     Form.COLUMNS: schedule_columns,
     Form.CONTRACT: schedule_contraction,
     Form.SCAN: schedule_scan,
+    Form.ATTENTION: lambda frame: schedule_attention(CudaTeam(frame)),
 }
 
 

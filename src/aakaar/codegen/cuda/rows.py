@@ -11,7 +11,7 @@ from contextlib import ExitStack
 
 from aakaar.codegen.arithmetic import stored_as
 from aakaar.codegen.cuda.frame import CudaFrame
-from aakaar.codegen.cuda.target import BLOCK, QUAD, WARP
+from aakaar.codegen.cuda.target import BLOCK, QUAD, SHARED_BYTES, WARP
 from aakaar.codegen.frame import Points, Registers
 from aakaar.codegen.row_passes import into_passes, kept_between
 from aakaar.codegen.spans import Span, fold
@@ -22,7 +22,6 @@ from aakaar.ir.ops import Op
 from aakaar.ir.sizes import hint, is_below
 
 LONGEST_WARP_ROW = 1024
-SHARED_BYTES = 40 << 10  # of the 48 KB that a block gets without opting in to more
 
 
 def schedule_rows(frame: CudaFrame) -> None:

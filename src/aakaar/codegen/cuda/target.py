@@ -7,6 +7,7 @@ from typing import NamedTuple
 WARP = 32
 BLOCK = 256  # threads, in every kernel
 QUAD = 4  # elements that a thread moves at once: 128 bits of float32
+SHARED_BYTES = 40 << 10  # of the 48 KB that a block gets without opting in to more
 
 
 class CudaTarget(NamedTuple):

@@ -25,6 +25,7 @@ Sizes = tuple[int, ...]
 
 _PLACE_VIEWS = frozenset({Op.RESHAPE, Op.PERMUTE, Op.EXPAND, Op.SLICE, Op.GATHER})
 _OPERAND_COUNTS = {Op.SLICE: 2, Op.PAD: 2, Op.GATHER: 2, Op.CONTRACT: 2, Op.CHECK: 2, Op.UPDATE: 3}
+_OPERAND_COUNTS |= {Op.ATTEND: 5, Op.ATTEND_BACKWARD: 8}
 
 
 def verify_graph(graph: Graph, primitive: bool = False) -> None:
@@ -151,6 +152,8 @@ def _verify_anchor(node: Node, x: Node, *rest: Node) -> None:
             fits = len(sizes) == len(right) >= 2 and (*sizes[:-2], sizes[-1]) == right[:-1]
             require(fits, f"cannot contract {sizes} with {right}")
             _require_shape("the result", node, (*sizes[:-1], right[-1]))
+        case Op.ATTEND | Op.ATTEND_BACKWARD:
+            _verify_attention(node, x, *rest)
         case Op.SCAN:
             _require_axis(x, node.attribute)
             _require_shape("the result", node, sizes)
@@ -164,6 +167,20 @@ def _verify_anchor(node: Node, x: Node, *rest: Node) -> None:
             require_type("the condition", rest[0].dtype, bool_)
             _require_shape("the condition", rest[0], sizes)
             _require_shape("the result", node, sizes)
+
+
+def _verify_attention(node: Node, query: Node, *rest: Node) -> None:
+    *batch, length, features = _sizes(query)
+    keys, heads = _sizes(rest[0])[-2], math.prod(batch)
+    shapes = [(*batch, keys, features)] * 2 + [(*batch, length, keys)] * 2
+    shapes += [_sizes(query), (2, *batch, length), (*batch, length, 1)]
+    for operand, shape in zip(rest, shapes, strict=False):
+        require_type("an operand", operand.dtype, node.dtype)
+        _require_shape("an operand", operand, shape)
+    sizes = [heads * (length + 2 * keys) * features]
+    if node.op is Op.ATTEND:
+        sizes = [heads * length * features, heads * length * (features + 2)]
+    require(node.rank == 1 and hint(node.size) in sizes, f"has the shape {_sizes(node)}")
 
 
 def _follow_places(node: Node, places: dict[Node, Node]) -> None:

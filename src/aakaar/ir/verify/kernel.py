@@ -41,7 +41,9 @@ _ACTIONS = {
     Form.COLUMNS: {Action.REDUCE_COLUMN, Action.MAP},
     Form.CONTRACT: {Action.CONTRACT, Action.MAP},
     Form.SCAN: {Action.SCAN},
+    Form.ATTENTION: {Action.ATTEND, Action.ATTEND_BACKWARD},
 }
+_RESULTS = {Action.CONTRACT: 2, Action.CHECK: 2, Action.ATTEND: 5, Action.ATTEND_BACKWARD: 9}
 _FIRST_ACTIONS = {Form.COLUMNS: Action.REDUCE_COLUMN, Form.CONTRACT: Action.CONTRACT}
 
 
@@ -101,7 +103,7 @@ def _verify_stage(kernel: Kernel, stage: Stage, filled: set[int]) -> None:
     if stage.action in _REDUCTIONS:
         require(stage.combine in COMBINERS, f"cannot reduce by {stage.combine}")
 
-    require_count(stage.results, 1 + (stage.action in (Action.CONTRACT, Action.CHECK)), "results")
+    require_count(stage.results, _RESULTS.get(stage.action, 1), "results")
     results = [_earlier(stage.terms, number) for number in stage.results]
     if stage.action is Action.CHECK:
         require_type("the condition", results.pop().dtype, bool_)

@@ -1,0 +1,394 @@
+"""The schedule for attention, which both targets share.
+
+    for each task: one head, and a chunk of its queries
+        for each block of keys
+            for each panel of queries that sees any of them
+                scores = keys @ queries.T                 a key in each row, a query in each lane
+                turn the scores into weights              raising each query's peak as it goes
+                result.T = result.T * fade + values.T @ weights
+
+With queries in the lanes, a softmax needs no work across lanes. The backward pass takes a whole
+head as its task, so that no two tasks add to one gradient. Every matrix lies in scratch, padded so
+that a product has no ragged edge, and a `Team` says how its threads share each step.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
+
+from aakaar.codegen.builder import constant
+from aakaar.codegen.frame import Frame, Points
+from aakaar.codegen.spans import Span, transposed
+from aakaar.ir.dtypes import int32
+from aakaar.ir.index import Index, ceil_divide
+from aakaar.ir.kernel import Action, Literal, loop_name
+from aakaar.ir.loops import Memory, Value
+from aakaar.ir.ops import Op
+
+QUERY, KEY, VALUE, BIAS, KEEP, GRADIENT, PEAK, SHARE, MEAN = range(9)  # the stage's results
+
+Sizes = tuple[Index, Index, Index]  # of a product: its rows, depth and columns
+
+
+class Team(Protocol):
+    """The threads that work on one task. Each loop ends only when all of them have done it."""
+
+    frame: Frame
+    lanes: int  # of a vector
+    tile_rows: int  # of a product's sums, which stay in registers
+    tile_columns: int
+    keys: int  # in a block; a multiple of tile_rows
+    panel: int  # queries; a multiple of tile_columns
+    chunk: int  # queries; a multiple of the panel
+
+    def memory(self, name: str, size: Index) -> Memory: ...
+
+    def tasks(self, count: Index) -> AbstractContextManager[Index]: ...
+
+    def grid(self, rows: Index, columns: Index) -> AbstractContextManager[tuple[Index, Index]]: ...
+
+    def runs(
+        self, rows: Index, start: Index, end: Index, most: int | None = None
+    ) -> Iterator[tuple[Index, Span]]:
+        """Cover each row from `start` to `end`, or for `most` columns if that is less."""
+
+
+class Matrix(NamedTuple):
+    memory: Memory
+    start: Index
+    row_step: Index
+    column_step: Index = 1
+
+    def at(self, row: Index, column: Index) -> Index:
+        return self.start + row * self.row_step + column * self.column_step
+
+    def below(self, row: Index) -> Matrix:
+        return self._replace(start=self.at(row, 0))
+
+    @property
+    def T(self) -> Matrix:
+        return self._replace(row_step=self.column_step, column_step=self.row_step)
+
+
+def schedule_attention(team: Team) -> None:
+    is_forward = team.frame.kernel.stages[0].action is Action.ATTEND
+    (_Forward if is_forward else _Backward)(team).run()
+
+
+def _round_up(size: Index, unit: int) -> Index:
+    return ceil_divide(size, unit) * unit
+
+
+class _Tiles:
+    """What the two passes share."""
+
+    def __init__(self, team: Team) -> None:
+        self.team, self.frame, self.b = team, team.frame, team.frame.b
+        [self.stage] = self.frame.kernel.stages
+        self.length, self.keys, self.features = self.stage.extents
+        # The features are the rows of some products, and the columns of others.
+        self.pitch = _round_up(_round_up(self.features, team.tile_rows), team.tile_columns)
+        self.padded: list[tuple[Matrix, Index]] = []
+        self.weights = self.matrix("weights", team.keys, team.panel)
+        self.key, self.value = (self.matrix(n, team.keys, self.pitch) for n in ("key", "value"))
+
+    def matrix(self, name: str, rows: Index, columns: Index) -> Matrix:
+        matrix = Matrix(self.team.memory(name, rows * columns), 0, columns)
+        self.padded.append((matrix, rows))
+        return matrix
+
+    def load(self, matrix: Matrix, row: Index, span: Span) -> Value:
+        return self.b.load(matrix.memory, self.b.index(matrix.at(row, span.start)), span.lanes)
+
+    def store(self, matrix: Matrix, row: Index, span: Span, value: Value) -> None:
+        at = self.b.index(matrix.at(row, span.start))
+        self.b.store(matrix.memory, at, self.b.splat(value, span.lanes))
+
+    def fill(self, matrix: Matrix, rows: Index, value: float = 0) -> None:
+        lanes = self.team.lanes
+        with self.team.grid(1, rows * matrix.row_step // lanes) as (_, n):
+            self.store(matrix, 0, Span(n * lanes, lanes), constant(value, self.stage.dtype))
+
+    def clear_all(self) -> None:
+        for matrix, rows in self.padded:
+            self.fill(matrix, rows)
+
+    def fetch(self, which: int, head: Index, first: Index, count: Index, into: Matrix) -> None:
+        for row, span in self.team.runs(count, 0, self.features):
+            place = (0, first + row) if which in (KEY, VALUE) else (first + row, 0)
+            value = Points(self.frame, self.stage, [head, *place, span]).result(which)
+            self.store(into, row, span, value)
+
+    def output(self, head: Index, start: Index, length: Index) -> Matrix:
+        """A head's part of the result that begins at `start`."""
+        step = self.stage.stride(self.stage.offset, loop_name(0))
+        assert step is not None
+        heads = step // self.features  # that take turns in memory
+        start += head // heads * length * step + head % heads * self.features
+        return Matrix(self.frame.memories[self.stage.buffer], start, step)
+
+    def deliver(self, source: Matrix, count: Index, into: Matrix) -> None:
+        for row, span in self.team.runs(count, 0, self.features):
+            at, value = into.at(row, span.start), self.load(source, row, span)
+            self.frame.store_run(into.memory, at, value, span.mask)
+
+    def transpose(self, source: Matrix, rows: Index, columns: Index, into: Matrix) -> None:
+        lanes = self.team.lanes
+        with self.team.grid(ceil_divide(rows, lanes), ceil_divide(columns, lanes)) as (i, j):
+            square = [
+                self.load(source, i * lanes + n, Span(j * lanes, lanes)) for n in range(lanes)
+            ]
+            for n, value in enumerate(transposed(self.b, square)):
+                self.store(into, j * lanes + n, Span(i * lanes, lanes), value)
+
+    def multiply(
+        self,
+        left: Matrix,
+        right: Matrix,
+        sizes: Sizes,
+        into: Matrix,
+        adds: bool = False,
+        fade: Matrix | None = None,  # a row of factors for what `into` held
+    ) -> None:
+        b, team, (rows, depth, columns) = self.b, self.team, sizes
+        down, across = ceil_divide(rows, team.tile_rows), ceil_divide(columns, team.tile_columns)
+        with team.grid(down, across) as (i, j):
+            lines = [i * team.tile_rows + n for n in range(team.tile_rows)]
+            starts = range(0, team.tile_columns, team.lanes)
+            spans = [Span(j * team.tile_columns + start, team.lanes) for start in starts]
+            zero = constant(0, self.stage.dtype, team.lanes)
+            sums = {(line, span): b.accumulator(zero) for line in lines for span in spans}
+            with b.loop(depth) as k:
+                vectors = {span: self.load(right, k, span) for span in spans}
+                for line in lines:
+                    factor = self.load(left, line, Span(k))
+                    for span, vector in vectors.items():
+                        b.assign(sums[line, span], b.fma(factor, vector, b.read(sums[line, span])))
+            for (line, span), total in sums.items():
+                value = b.read(total)
+                if fade is not None:
+                    value = b.fma(self.load(into, line, span), self.load(fade, 0, span), value)
+                elif adds:
+                    value = b.add(self.load(into, line, span), value)
+                self.store(into, line, span, value)
+
+    def meetings(self, start: Index, count: Index, first: Index, keys: Index) -> Iterator[Meeting]:
+        """Loop over the panels of `count` queries that see some of a block's keys."""
+        b, panel = self.b, self.team.panel
+        with b.loop(ceil_divide(count, panel)) as number:
+            query = start + number * panel
+            if not self.stage.causal:
+                yield Meeting(number, query, first, keys)
+                return
+            with b.when(b.less(b.index(first), b.index(query + panel))):
+                seen = b.apply(Op.MINIMUM, b.index(keys), b.index(query + panel - first))
+                yield Meeting(number, query, first, b.as_index(seen, 1, self.team.keys))
+
+    def at_pair(self, which: int, head: Index, queries: Span, key: Index) -> Value:
+        return Points(self.frame, self.stage, [head, queries, key, 0]).result(which)
+
+    def is_given(self, which: int, neutral: float) -> bool:
+        return self.stage.terms[self.stage.results[which]] != Literal(self.stage.dtype, neutral)
+
+    def masked(self, score: Value, head: Index, queries: Span, key: Index) -> Value:
+        b = self.b
+        if self.is_given(BIAS, 0):
+            score = b.add(score, self.at_pair(BIAS, head, queries, key))
+        if self.stage.causal:
+            ahead = b.cast(b.index(key - queries.start), int32)
+            lanes = b.lane_numbers(queries.lanes, int32) if queries.lanes > 1 else 0
+            score = b.select(b.less(lanes, ahead), -math.inf, score)
+        return score
+
+    def kept(self, value: Value, head: Index, queries: Span, key: Index) -> Value:
+        if not self.is_given(KEEP, 1):
+            return value
+        return self.b.mul(value, self.at_pair(KEEP, head, queries, key))
+
+    def exp(self, x: Value) -> Value:
+        return self.frame.arithmetic.transcendental(Op.EXP, x)
+
+    def zero_if(self, x: Value, special: float, otherwise: Value) -> Value:
+        return self.b.select(self.b.apply(Op.EQ, x, special), 0, otherwise)
+
+
+class Meeting(NamedTuple):
+    """A panel of queries, and the keys of a block that it sees."""
+
+    panel: Index
+    first_query: Index
+    first_key: Index
+    keys: Index
+
+
+class _Forward(_Tiles):
+    def __init__(self, team: Team) -> None:
+        super().__init__(team)
+        panels = team.chunk // team.panel
+        self.peaks, self.totals, self.fades = (
+            self.matrix(name, panels, team.panel) for name in ("peaks", "totals", "fades")
+        )
+        self.queries, self.results = (
+            self.matrix(name, panels * self.pitch, team.panel) for name in ("queries", "results")
+        )
+        self.rows = self.matrix("rows", team.panel, self.pitch)  # a panel on its way in or out
+
+    def run(self) -> None:
+        b, team = self.b, self.team
+        chunks = ceil_divide(self.length, team.chunk)
+        with team.tasks(self.stage.rows * chunks) as task:
+            head, chunk = b.unravel(task, (self.stage.rows, chunks))
+            start = chunk * team.chunk
+            count = b.least(team.chunk, self.length - start)
+            self.clear_all()
+            self.fill(self.peaks, team.chunk // team.panel, -math.inf)
+            with b.loop(ceil_divide(count, team.panel)) as panel:
+                first = start + panel * team.panel
+                self.fetch(QUERY, head, first, b.least(team.panel, self.length - first), self.rows)
+                queries = self.queries.below(panel * self.pitch)
+                self.transpose(self.rows, team.panel, self.features, queries)
+
+            end = b.least(self.keys, start + count) if self.stage.causal else self.keys
+            with b.loop(ceil_divide(end, team.keys)) as block:
+                first = block * team.keys
+                keys = b.least(team.keys, end - first)
+                self.fetch(KEY, head, first, keys, self.key)
+                self.fetch(VALUE, head, first, keys, self.value)
+                for meeting in self.meetings(start, count, first, keys):
+                    self.attend(head, meeting)
+
+            with b.loop(ceil_divide(count, team.panel)) as panel:
+                self.finish(head, panel, start + panel * team.panel)
+
+    def attend(self, head: Index, meeting: Meeting) -> None:
+        panel, line = self.team.panel, meeting.panel * self.pitch
+        sizes = (meeting.keys, self.features, panel)
+        self.multiply(self.key, self.queries.below(line), sizes, self.weights)
+        for _, queries in self.team.runs(1, meeting.first_query, self.length, panel):
+            self.weigh(head, meeting, queries)
+        sizes = (self.features, meeting.keys, panel)
+        self.multiply(self.value.T, self.weights, sizes, self.results.below(line), fade=self.fades)
+
+    def weigh(self, head: Index, meeting: Meeting, queries: Span) -> None:
+        """One step of the online softmax. A NaN misses the peak, but reaches the total."""
+        b, span = self.b, Span(queries.start - meeting.first_query, queries.lanes)
+        before = self.load(self.peaks, meeting.panel, span)
+        highest = b.accumulator(before)
+        with b.loop(meeting.keys) as j:
+            raw = self.load(self.weights, j, span)
+            score = self.masked(raw, head, queries, meeting.first_key + j)
+            if score is not raw:
+                self.store(self.weights, j, span, score)
+            so_far = b.read(highest)
+            b.assign(highest, b.select(b.less(so_far, score), score, so_far))
+        peak = b.read(highest)
+        shift = self.zero_if(peak, -math.inf, peak)
+        total = b.accumulator(constant(0, self.stage.dtype, span.lanes))
+        with b.loop(meeting.keys) as j:
+            weight = self.exp(b.sub(self.load(self.weights, j, span), shift))
+            b.assign(total, b.add(b.read(total), weight))
+            self.store(
+                self.weights, j, span, self.kept(weight, head, queries, meeting.first_key + j)
+            )
+        fade = self.exp(b.sub(before, shift))
+        earlier = self.load(self.totals, meeting.panel, span)
+        self.store(self.totals, meeting.panel, span, b.fma(earlier, fade, b.read(total)))
+        self.store(self.peaks, meeting.panel, span, peak)
+        self.store(self.fades, 0, span, fade)
+
+    def finish(self, head: Index, panel: Index, first: Index) -> None:
+        b, team, results = self.b, self.team, self.results.below(panel * self.pitch)
+        all_queries = self.stage.rows * self.length
+        size = all_queries * self.features
+        for _, queries in team.runs(1, first, self.length, team.panel):
+            span = Span(queries.start - first, queries.lanes)
+            peak, total = (self.load(matrix, panel, span) for matrix in (self.peaks, self.totals))
+            share = self.zero_if(total, 0, b.apply(Op.DIV, 1, total))
+            with b.loop(self.features) as row:
+                self.store(results, row, span, b.mul(self.load(results, row, span), share))
+            if self.frame.kernel.buffers[self.stage.buffer].size != size:
+                for n, statistic in enumerate((self.zero_if(peak, -math.inf, peak), share)):
+                    at = size + n * all_queries + head * self.length + queries.start
+                    memory = self.frame.memories[self.stage.buffer]
+                    self.frame.store_run(memory, at, statistic, queries.mask)
+        self.transpose(results, self.features, team.panel, self.rows)
+        output = self.output(head, 0, self.length).below(first)
+        self.deliver(self.rows, b.least(team.panel, self.length - first), output)
+
+
+class _Backward(_Tiles):
+    def __init__(self, team: Team) -> None:
+        super().__init__(team)
+        self.slopes = self.matrix("slopes", team.keys, team.panel)  # the gradient of the scores
+        self.of_key, self.of_value = (
+            self.matrix(name, team.keys, self.pitch) for name in ("of_key", "of_value")
+        )
+        self.panels = ceil_divide(self.length, team.panel)
+        self.query_rows, self.gradient_rows = (
+            self.matrix(name, self.panels * team.panel, self.pitch)
+            for name in ("query_rows", "gradient_rows")
+        )
+        self.queries, self.gradients, self.of_queries = (
+            self.matrix(name, self.panels * self.pitch, team.panel)
+            for name in ("queries", "gradients", "of_queries")
+        )
+
+    def run(self) -> None:
+        b, team, unit = self.b, self.team, self.stage.rows * self.features
+        with team.tasks(self.stage.rows) as head:
+            self.clear_all()
+            for which, rows, columns in (
+                (QUERY, self.query_rows, self.queries),
+                (GRADIENT, self.gradient_rows, self.gradients),
+            ):
+                self.fetch(which, head, 0, self.length, rows)
+                with b.loop(self.panels) as panel:
+                    into = columns.below(panel * self.pitch)
+                    self.transpose(rows.below(panel * team.panel), team.panel, self.features, into)
+
+            with b.loop(ceil_divide(self.keys, team.keys)) as block:
+                first = block * team.keys
+                keys = b.least(team.keys, self.keys - first)
+                self.fetch(KEY, head, first, keys, self.key)
+                self.fetch(VALUE, head, first, keys, self.value)
+                for meeting in self.meetings(0, self.length, first, keys):
+                    self.pull_back(head, meeting)
+                for n, gradient in enumerate((self.of_key, self.of_value)):
+                    output = self.output(head, unit * (self.length + n * self.keys), self.keys)
+                    self.deliver(gradient, keys, output.below(first))
+                    self.fill(gradient, team.keys)
+
+            with b.loop(self.panels) as panel:
+                source = self.of_queries.below(panel * self.pitch)
+                into = self.query_rows.below(panel * team.panel)
+                self.transpose(source, self.features, team.panel, into)
+            self.deliver(self.query_rows, self.length, self.output(head, 0, self.length))
+
+    def pull_back(self, head: Index, meeting: Meeting) -> None:
+        b, team, first, line = self.b, self.team, meeting.first_query, meeting.panel * self.pitch
+        sizes: Sizes = (meeting.keys, self.features, team.panel)
+        self.multiply(self.key, self.queries.below(line), sizes, self.weights)
+        self.multiply(self.value, self.gradients.below(line), sizes, self.slopes)
+
+        for j, queries in team.runs(meeting.keys, first, self.length, team.panel):
+            span, key = Span(queries.start - first, queries.lanes), meeting.first_key + j
+            peak, share, mean = (self.at_pair(n, head, queries, 0) for n in (PEAK, SHARE, MEAN))
+            score = self.masked(self.load(self.weights, j, span), head, queries, key)
+            weight = b.mul(self.exp(b.sub(score, peak)), share)
+            slope = self.kept(self.load(self.slopes, j, span), head, queries, key)
+            self.store(self.slopes, j, span, b.mul(weight, b.sub(slope, mean)))
+            self.store(self.weights, j, span, self.kept(weight, head, queries, key))
+        # A tile of the next products may reach past the keys that were seen, to raw scores.
+        spare = b.named(_round_up(meeting.keys, team.tile_rows) - meeting.keys, team.tile_rows - 1)
+        for j, span in team.runs(spare, 0, team.panel):
+            for matrix in (self.weights, self.slopes):
+                self.store(matrix, meeting.keys + j, span, constant(0, self.stage.dtype))
+
+        sizes = (meeting.keys, b.least(team.panel, self.length - first), self.features)
+        self.multiply(self.weights, self.gradient_rows.below(first), sizes, self.of_value, True)
+        self.multiply(self.slopes, self.query_rows.below(first), sizes, self.of_key, True)
+        sizes = (self.features, meeting.keys, team.panel)
+        self.multiply(self.key.T, self.slopes, sizes, self.of_queries.below(line), True)

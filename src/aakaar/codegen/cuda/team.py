@@ -1,0 +1,52 @@
+"""On a GPU, the team that takes a task of attention is a block."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from aakaar.codegen.cuda.frame import CudaFrame
+from aakaar.codegen.cuda.target import BLOCK, QUAD, SHARED_BYTES
+from aakaar.codegen.frame import Frame
+from aakaar.codegen.spans import Span
+from aakaar.ir.index import Index
+from aakaar.ir.loops import Memory
+
+
+class CudaTeam:
+    lanes = tile_columns = tile_rows = QUAD
+    keys = 32
+    panel = chunk = 128  # so that the scores have a tile for each thread
+
+    def __init__(self, frame: CudaFrame) -> None:
+        self.frame: Frame = frame
+        self._gpu = frame
+        self._room = SHARED_BYTES
+        frame.resident_blocks = 1
+
+    def memory(self, name: str, size: Index) -> Memory:
+        """Shared memory for as long as it lasts, and then global scratch."""
+        dtype = self.frame.kernel.stages[0].dtype
+        if isinstance(size, int) and size * dtype.itemsize <= self._room:
+            self._room -= size * dtype.itemsize
+            return self.frame.b.shared(name, dtype, size)
+        return self.frame.b.scratch(name, dtype, size)
+
+    def tasks(self, count: Index) -> AbstractContextManager[Index]:
+        return self._gpu.tasks(count)
+
+    @contextmanager
+    def grid(self, rows: Index, columns: Index) -> Iterator[tuple[Index, Index]]:
+        b = self.frame.b
+        with self._gpu.turns(rows * columns, self._gpu.thread, BLOCK) as item:
+            yield b.named(item // columns, rows - 1), b.named(item % columns, columns - 1)
+        b.barrier()
+
+    def runs(
+        self, rows: Index, start: Index, end: Index, most: int | None = None
+    ) -> Iterator[tuple[Index, Span]]:
+        with (
+            self.grid(rows, end - start if most is None else most) as (row, column),
+            self._gpu.when_below(start + column, end),
+        ):
+            yield row, Span(start + column)

@@ -1,0 +1,163 @@
+"""Attention and its gradients, as kernels that never store the scores.
+
+    weights = exp(scores - peak) * share          scores = query @ key.T * scale + bias
+    result  = (weights * keep) @ value            share  = 1 / sum(exp(scores - peak))
+
+The peak and the share of each query are its statistics, from which the backward pass makes the
+weights again. `bias` is the mask and `keep` the dropout. Both are expressions that the kernel
+evaluates where it needs them. One query, as in decoding, needs no tiles and gets the formula.
+"""
+
+from __future__ import annotations
+
+import math
+
+from aakaar.ir import build
+from aakaar.ir.build import cast, expand, extent, matmul, reduce, reshape, transpose, where
+from aakaar.ir.dtypes import bool_
+from aakaar.ir.graph import Attention, Node, Tiling, broadcast_shape, constant
+from aakaar.ir.index import Index, product
+from aakaar.ir.ops import Op
+from aakaar.ir.sizes import Shape, at_most
+from aakaar.passes.composites import expansion
+from aakaar.passes.derivatives import Gradients, derivative
+
+_SWAP_HEADS = (0, 2, 1, 3)
+_DROPOUT_BITS = 24
+
+
+def _with_heads(x: Node, heads: Index) -> Node:
+    """Repeat each head for the query heads that share it."""
+    *batch, own, length, features = x.shape
+    if own == heads:
+        return x
+    apart = reshape(x, (*batch, own, 1, length, features))
+    repeated = expand(apart, (*batch, own, heads // own, length, features))
+    return reshape(repeated, (*batch, heads, length, features))
+
+
+def _summed_over_groups(grad: Node, x: Node) -> Node:
+    *batch, heads, length, features = grad.shape
+    own = x.shape[-3]
+    apart = reshape(grad, (*batch, own, heads // own, length, features))
+    return reshape(reduce(Op.SUM, apart, [apart.rank - 3]), (*batch, own, length, features))
+
+
+def _resized(x: Node, features: Index) -> Node:
+    """Zeros added to the features change no score, and can be cut from a result."""
+    if x.shape[-1] == features:
+        return x
+    resize = build.pad if at_most(x.shape[-1] - features, 0) else build.narrow
+    return resize(x, x.rank - 1, extent(0), features)
+
+
+class _Attention:
+    def __init__(self, how: Attention, query: Node, key: Node, value: Node, *rest: Node) -> None:
+        self.how = how
+        self.scale, *extras = rest
+        if how.grouped:
+            key, value = (_with_heads(x, query.shape[-3]) for x in (key, value))
+        self.batch = broadcast_shape(*(x.shape[:-2] for x in (query, key, value)))
+        self.query, self.key, self.value = (
+            expand(x, self.batch + x.shape[-2:]) for x in (query * self.scale, key, value)
+        )
+        self.pairs = (*self.batch, query.shape[-2], key.shape[-2])
+        self.bias, self.keep = constant(0, query.dtype), constant(1, query.dtype)
+        if how.masked:
+            mask = extras.pop(0)
+            is_bool = mask.dtype is bool_
+            self.bias = where(mask, self.bias, -math.inf) if is_bool else cast(mask, query.dtype)
+        if how.drops:
+            p, counter, stream, *extras = extras
+            draw = Node(Op.UNIFORM, p.dtype, self.pairs, (counter, stream), _DROPOUT_BITS)
+            self.keep = where(draw >= p, 1 / (1 - p), 0)
+        self.statistics = extras[0] if extras else None
+        sizes = (query.shape[-1], value.shape[-1])
+        self.is_tiled = all(size not in (0, 1) for size in (*self.pairs[-2:], *sizes))
+        self.features = sizes[at_most(sizes[0] - sizes[1], 0)]
+
+    def scores(self) -> Node:
+        scores = matmul(self.query, transpose(self.key))
+        if self.how.masked:
+            scores = scores + self.bias
+        if self.how.causal:
+            queries, keys = (build.positions(self.pairs, scores.rank - n) for n in (2, 1))
+            scores = where(keys <= queries, scores, -math.inf)
+        return scores
+
+    def peak_and_share(self, scores: Node) -> tuple[Node, Node]:
+        peak = reduce(Op.AMAX, scores, [scores.rank - 1])
+        peak = where(peak.equals(-math.inf), 0, peak)
+        total = reduce(Op.SUM, build.exp(scores - peak), [scores.rank - 1])
+        return peak, where(total.equals(0), 0, 1 / total)
+
+    def weights(self) -> Node:
+        scores = self.scores()
+        peak, share = self.peak_and_share(scores)
+        return build.exp(scores - peak) * share
+
+    def tiled(self, op: Op, size: Index, *more: Node) -> Node:
+        matrices = (_resized(x, self.features) for x in (self.query, self.key, self.value))
+        operands = (*matrices, expand(self.bias, self.pairs), expand(self.keep, self.pairs), *more)
+        tiling = Tiling(self.how.causal, self.how.interleaved)
+        return Node(op, self.query.dtype, (size,), operands, tiling)
+
+    def attend(self, with_statistics: bool) -> Node:
+        return self.tiled(
+            Op.ATTEND, product(self.pairs[:-1]) * (self.features + 2 * with_statistics)
+        )
+
+    def stored(self, x: Node) -> Node:
+        """From the order of the axes here to the order in memory, or back."""
+        return build.permute(x, _SWAP_HEADS) if self.how.interleaved else x
+
+    def matrix(self, results: Node, start: Index, model: Node) -> Node:
+        """One of the results that a kernel has laid end to end, in the shape of `model`."""
+        shape = self.stored(_resized(model, self.features)).shape
+        return _resized(self.stored(_part(results, start, shape)), model.shape[-1])
+
+
+def _part(flat: Node, start: Index, shape: Shape) -> Node:
+    return reshape(build.narrow(flat, 0, extent(start), product(shape)), shape)
+
+
+@expansion(Op.ATTENTION)
+def _attention(node: Node, *operands: Node) -> Node:
+    a = _Attention(node.attribute, *operands)
+    if not a.is_tiled:
+        return a.stored(matmul(a.weights() * a.keep, a.value))
+    return a.stored(a.matrix(a.attend(a.statistics is not None), 0, a.stored(node)))
+
+
+@expansion(Op.ATTENTION_STATISTICS)
+def _statistics(node: Node, *operands: Node) -> Node:
+    """The kernel is the one that makes the result, and `simplify` merges the two."""
+    a = _Attention(node.attribute, *operands)
+    if not a.is_tiled:
+        return build.zeros_like(node)  # the formula's gradient does not read them
+    return _part(a.attend(True), product(a.pairs[:-1]) * a.features, node.shape)
+
+
+@derivative(Op.ATTENTION)
+def _gradients(grad: Node, out: Node, *rest: Node | Attention) -> Gradients:
+    operands, how = [x for x in rest if isinstance(x, Node)], rest[-1]
+    assert isinstance(how, Attention)
+    a = _Attention(how, *operands)
+    grad, weights = a.stored(grad), a.weights()
+    mean = reduce(Op.SUM, grad * a.stored(out), [grad.rank - 1])  # of the weights' gradients
+    of_scores = weights * (matmul(grad, transpose(a.value)) * a.keep - mean)
+    if a.is_tiled:  # then only a mask that needs a gradient uses `of_scores`
+        assert a.statistics is not None
+        unit, (length, keys) = product(a.batch) * a.features, a.pairs[-2:]
+        more = (_resized(grad, a.features), a.statistics, mean)
+        results = a.tiled(Op.ATTEND_BACKWARD, unit * (length + 2 * keys), *more)
+        of_query = a.matrix(results, 0, a.query)
+        of_key = a.matrix(results, unit * length, a.key)
+        of_value = a.matrix(results, unit * (length + keys), a.value)
+    else:
+        of_query, of_key = matmul(of_scores, a.key), matmul(transpose(of_scores), a.query)
+        of_value = matmul(transpose(weights * a.keep), grad)
+    if how.grouped:
+        of_key = _summed_over_groups(of_key, operands[1])
+        of_value = _summed_over_groups(of_value, operands[2])
+    return of_query * a.scale, of_key, of_value, None, of_scores
