@@ -67,12 +67,8 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return cat([piece.unsqueeze(axis) for piece in pieces], axis)
 
 
-def pad(
-    input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
-) -> Tensor:
-    """Add elements before and after dimensions, the last first. A negative amount removes some."""
-    if mode != "constant":
-        raise NotImplementedError(f"pad: mode {mode!r} is not supported, only 'constant'")
+def pad(input: Tensor, pad: Sequence[int], *, value: float | None = None) -> Tensor:
+    """Add a constant before and after dimensions, the last first. A negative amount removes."""
     amounts = arguments.integers("pad", (pad,))
     if len(amounts) % 2 or len(amounts) > 2 * arguments.tensor_argument("pad", input).ndim:
         raise RuntimeError(

@@ -23,6 +23,7 @@ from aakaar.nn.activations import (
 )
 from aakaar.nn.basic import Dropout, Embedding, Flatten, Identity, Linear
 from aakaar.nn.batch_norm import BatchNorm1d, BatchNorm2d
+from aakaar.nn.channels import Dropout1d, Dropout2d, InstanceNorm1d, InstanceNorm2d, PReLU
 from aakaar.nn.containers import ModuleDict, ModuleList, ParameterList, Sequential
 from aakaar.nn.convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
 from aakaar.nn.criteria import (
@@ -38,6 +39,16 @@ from aakaar.nn.criteria import (
 )
 from aakaar.nn.module import Module
 from aakaar.nn.normalization import GroupNorm, LayerNorm, RMSNorm
+from aakaar.nn.padding import (
+    ConstantPad1d,
+    ConstantPad2d,
+    ReflectionPad1d,
+    ReflectionPad2d,
+    ReplicationPad1d,
+    ReplicationPad2d,
+    ZeroPad1d,
+    ZeroPad2d,
+)
 from aakaar.nn.parameter import Parameter
 from aakaar.nn.pooling_layers import (
     AdaptiveAvgPool1d,
@@ -50,11 +61,17 @@ from aakaar.nn.pooling_layers import (
     MaxPool2d,
     Upsample,
 )
+from aakaar.nn.rearranging import PixelShuffle, PixelUnshuffle, Unflatten, Unfold
+from aakaar.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
+from aakaar.nn.similarity import CosineSimilarity
 
 __all__ = [
     "ELU",
     "GELU",
     "GLU",
+    "GRU",
+    "LSTM",
+    "RNN",
     "SELU",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
@@ -66,22 +83,31 @@ __all__ = [
     "BCEWithLogitsLoss",
     "BatchNorm1d",
     "BatchNorm2d",
+    "ConstantPad1d",
+    "ConstantPad2d",
     "Conv1d",
     "Conv2d",
     "ConvTranspose1d",
     "ConvTranspose2d",
+    "CosineSimilarity",
     "CrossEntropyLoss",
     "Dropout",
+    "Dropout1d",
+    "Dropout2d",
     "Embedding",
     "Flatten",
+    "GRUCell",
     "GroupNorm",
     "Hardsigmoid",
     "Hardswish",
     "Hardtanh",
     "HuberLoss",
     "Identity",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
     "KLDivLoss",
     "L1Loss",
+    "LSTMCell",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
@@ -95,11 +121,19 @@ __all__ = [
     "ModuleDict",
     "ModuleList",
     "NLLLoss",
+    "PReLU",
     "Parameter",
     "ParameterList",
+    "PixelShuffle",
+    "PixelUnshuffle",
     "RMSNorm",
+    "RNNCell",
     "ReLU",
     "ReLU6",
+    "ReflectionPad1d",
+    "ReflectionPad2d",
+    "ReplicationPad1d",
+    "ReplicationPad2d",
     "Sequential",
     "SiLU",
     "Sigmoid",
@@ -107,7 +141,11 @@ __all__ = [
     "Softmax",
     "Softplus",
     "Tanh",
+    "Unflatten",
+    "Unfold",
     "Upsample",
+    "ZeroPad1d",
+    "ZeroPad2d",
     "functional",
     "init",
     "utils",

@@ -12,6 +12,7 @@ from aakaar.ir.graph import Convolution
 from aakaar.ir.ops import Op
 from aakaar.nn.basic import reset_uniformly
 from aakaar.nn.module import Module
+from aakaar.nn.padding import BORDER_MODES, pad
 from aakaar.nn.parameter import Parameter, blank
 from aakaar.nn.windows import PerDim, check_rank, per_dim, place_count
 
@@ -152,8 +153,10 @@ class _Conv(Module):
     ) -> None:
         super().__init__()
         name, count = type(self).__name__, self._dims
-        if padding_mode != "zeros":
-            raise NotImplementedError(f"{name}: padding_mode {padding_mode!r} is not supported")
+        modes = ("zeros",) if isinstance(self, _ConvTranspose) else ("zeros", *BORDER_MODES)
+        if padding_mode not in modes:
+            raise ValueError(f"{name}: padding_mode must be in {modes}, not {padding_mode!r}")
+        self.padding_mode = padding_mode
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ValueError(f"{name}: groups, {groups}, must divide both numbers of channels")
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
@@ -175,7 +178,11 @@ class _Conv(Module):
         reset_uniformly(self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        settings = (self.stride, self.padding, self.dilation, self.groups, self.output_padding)
+        padding: PerDim | str = self.padding
+        if self.padding_mode != "zeros":
+            pairs = _padding("pad", padding, self.kernel_size, self.stride, self.dilation)
+            input, padding = pad(input, sum(pairs[::-1], ()), self.padding_mode), 0
+        settings = (self.stride, padding, self.dilation, self.groups, self.output_padding)
         return _convolve(self._dims, input, self.weight, self.bias, *settings)
 
     def extra_repr(self) -> str:

@@ -1,7 +1,6 @@
 """The layers as functions."""
 
 from aakaar.frontend.functions import sigmoid, tanh
-from aakaar.frontend.joining import pad
 from aakaar.frontend.patterns import one_hot
 from aakaar.frontend.products import linear
 from aakaar.frontend.reductions import log_softmax, softmax
@@ -24,6 +23,7 @@ from aakaar.nn.activations import (
 from aakaar.nn.attention import scaled_dot_product_attention
 from aakaar.nn.basic import dropout, embedding
 from aakaar.nn.batch_norm import batch_norm
+from aakaar.nn.channels import dropout1d, dropout2d, instance_norm, prelu
 from aakaar.nn.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
 from aakaar.nn.losses import (
     binary_cross_entropy,
@@ -37,6 +37,7 @@ from aakaar.nn.losses import (
     smooth_l1_loss,
 )
 from aakaar.nn.normalization import group_norm, layer_norm, normalize, rms_norm
+from aakaar.nn.padding import pad
 from aakaar.nn.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -48,6 +49,8 @@ from aakaar.nn.pooling import (
     max_pool1d,
     max_pool2d,
 )
+from aakaar.nn.rearranging import pixel_shuffle, pixel_unshuffle, unfold
+from aakaar.nn.similarity import cosine_similarity
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -63,8 +66,11 @@ __all__ = [
     "conv2d",
     "conv_transpose1d",
     "conv_transpose2d",
+    "cosine_similarity",
     "cross_entropy",
     "dropout",
+    "dropout1d",
+    "dropout2d",
     "elu",
     "embedding",
     "gelu",
@@ -74,6 +80,7 @@ __all__ = [
     "hardswish",
     "hardtanh",
     "huber_loss",
+    "instance_norm",
     "interpolate",
     "kl_div",
     "l1_loss",
@@ -90,6 +97,9 @@ __all__ = [
     "normalize",
     "one_hot",
     "pad",
+    "pixel_shuffle",
+    "pixel_unshuffle",
+    "prelu",
     "relu",
     "relu6",
     "rms_norm",
@@ -101,4 +111,5 @@ __all__ = [
     "softmax",
     "softplus",
     "tanh",
+    "unfold",
 ]

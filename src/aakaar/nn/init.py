@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from aakaar.frontend import arguments, creation, randomness
 from aakaar.frontend.handle import Tensor
 from aakaar.ir import dtypes
@@ -119,3 +121,16 @@ def kaiming_normal_(
     tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
 ) -> Tensor:
     return normal_(tensor, 0.0, _kaiming("kaiming_normal_", tensor, a, mode, nonlinearity))
+
+
+def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+    """Orthonormal rows, or columns if there are fewer, of the tensor flattened to a matrix."""
+    if arguments.floating("orthogonal_", tensor).ndim < 2:
+        raise ValueError(f"orthogonal_: needs two dimensions or more, not {tensor.shape}")
+    rows, columns = tensor.flatten(1).shape
+    draw = randomness.randn(max(rows, columns), min(rows, columns), dtype=dtypes.float64)
+    basis, triangle = np.linalg.qr(draw.numpy())
+    basis *= gain * np.sign(triangle.diagonal())  # without the signs, it would not be uniform
+    matrix = creation.tensor(basis.T if rows < columns else basis, device=tensor.device)
+    tensor.detach().copy_(matrix.reshape(tensor.shape))
+    return tensor

@@ -1,0 +1,106 @@
+"""Padding with a constant or with the input's own elements: the function and the layers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from aakaar.frontend import arguments, joining
+from aakaar.frontend.handle import Tensor
+from aakaar.nn.module import Module
+from aakaar.nn.windows import PerDim, check_rank
+
+BORDER_MODES = ("reflect", "replicate", "circular")
+
+
+def pad(
+    input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
+) -> Tensor:
+    """Add elements before and after dimensions, the last first. A negative amount removes some."""
+    if mode == "constant":
+        return joining.pad(input, pad, value=value)
+    if mode not in BORDER_MODES:
+        raise NotImplementedError(
+            f"pad: mode must be 'constant' or in {BORDER_MODES}, not {mode!r}"
+        )
+    if value:
+        raise RuntimeError(f"pad: mode {mode!r} takes no value")
+    amounts = arguments.integers("pad", (pad,))
+    if len(amounts) not in (2, 4, 6):
+        raise RuntimeError(f"pad: mode {mode!r} takes 1, 2 or 3 pairs, not {amounts}")
+    check_rank("pad", input, len(amounts) // 2)
+    removed = [min(amount, 0) for amount in amounts]
+    x = joining.pad(input, removed) if mode == "circular" else input  # it wraps what is left
+    for n in range(len(amounts) // 2):
+        x = _bordered(x, x.ndim - 1 - n, max(amounts[2 * n], 0), max(amounts[2 * n + 1], 0), mode)
+    return x if mode == "circular" else joining.pad(x, removed)
+
+
+def _bordered(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
+    length = x.shape[axis]
+    if not length or (mode != "replicate" and max(before, after) > length - (mode == "reflect")):
+        raise RuntimeError(
+            f"pad: dim {axis} of {x.shape} is too short for {mode!r} by {before} and {after}"
+        )
+    if mode == "circular":
+        first, last = x.narrow(axis, length - before, before), x.narrow(axis, 0, after)
+    elif mode == "reflect":
+        first = x.narrow(axis, 1, before).flip(axis)
+        last = x.narrow(axis, length - 1 - after, after).flip(axis)
+    else:
+        first, last = (
+            x.narrow(axis, edge, 1).expand(*x.shape[:axis], count, *x.shape[axis + 1 :])
+            for edge, count in ((0, before), (length - 1, after))
+        )
+    return joining.cat([first, x, last], axis)
+
+
+class _Pad(Module):
+    _shown = ("padding",)
+    _dims: int
+    _mode = "constant"
+    value = 0.0
+
+    def __init__(self, padding: PerDim) -> None:
+        amounts = arguments.integers(type(self).__name__, (padding,))
+        self.padding = amounts if isinstance(padding, Sequence) else amounts * 2 * self._dims
+
+    def forward(self, input: Tensor) -> Tensor:
+        return pad(input, self.padding, self._mode, self.value)
+
+
+class _ConstantPad(_Pad):
+    def __init__(self, padding: PerDim, value: float) -> None:
+        super().__init__(padding)
+        self.value = value
+
+
+class ZeroPad1d(_Pad):
+    _dims = 1
+
+
+class ZeroPad2d(_Pad):
+    _dims = 2
+
+
+class ConstantPad1d(_ConstantPad):
+    _dims = 1
+
+
+class ConstantPad2d(_ConstantPad):
+    _dims = 2
+
+
+class ReflectionPad1d(_Pad):
+    _dims, _mode = 1, "reflect"
+
+
+class ReflectionPad2d(_Pad):
+    _dims, _mode = 2, "reflect"
+
+
+class ReplicationPad1d(_Pad):
+    _dims, _mode = 1, "replicate"
+
+
+class ReplicationPad2d(_Pad):
+    _dims, _mode = 2, "replicate"

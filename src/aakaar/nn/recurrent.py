@@ -1,0 +1,252 @@
+"""Recurrent networks: each kind's step, a cell that takes one, and a layer that takes them all.
+
+A layer is unrolled, so each new sequence length is a new graph.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from aakaar.frontend import arguments, joining
+from aakaar.frontend.devices import Device
+from aakaar.frontend.handle import Tensor
+from aakaar.frontend.products import linear
+from aakaar.ir.dtypes import DType
+from aakaar.nn import init
+from aakaar.nn.basic import dropout
+from aakaar.nn.module import Module
+from aakaar.nn.parameter import blank
+
+State = tuple[Tensor, ...]
+"""The hidden values, and for an LSTM the cell's."""
+
+
+class _Recurrent(Module):
+    """Holds sets of weights, each under PyTorch's names and a suffix."""
+
+    _gates: int
+    _step: Callable[[Tensor, Tensor, State], State]
+    """The next state, from the projections of the input and of the hidden values."""
+    _shown = ("input_size", "hidden_size")
+    _has_cell = False
+    input_size: int
+    hidden_size: int
+    bias: bool
+    proj_size = 0
+
+    def _add_weights(self, suffix: str, inputs: int, device: Device, dtype: DType | None) -> None:
+        if inputs < 1 or self.hidden_size < 1:
+            raise ValueError(f"{type(self).__name__}: input_size and hidden_size must be positive")
+        rows = self._gates * self.hidden_size
+        shapes: dict[str, tuple[int, ...]] = {
+            "weight_ih": (rows, inputs),
+            "weight_hh": (rows, self.proj_size or self.hidden_size),
+        }
+        if self.bias:
+            shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)}
+        if self.proj_size:
+            shapes["weight_hr"] = (self.proj_size, self.hidden_size)
+        for name, shape in shapes.items():
+            self.register_parameter(name + suffix, blank(shape, device, dtype))
+
+    def reset_parameters(self) -> None:
+        for parameter in self.parameters():
+            init.uniform_(parameter, -(self.hidden_size**-0.5), self.hidden_size**-0.5)
+
+    def _project(self, x: Tensor, which: str) -> Tensor:
+        return linear(x, getattr(self, f"weight_{which}"), getattr(self, f"bias_{which}", None))
+
+    def _advance(self, projected: Tensor, state: State, suffix: str) -> State:
+        hidden, *rest = self._step(projected, self._project(state[0], f"hh{suffix}"), state)
+        return (self._project(hidden, f"hr{suffix}") if self.proj_size else hidden, *rest)
+
+    def _check(self, input: Tensor, ranks: tuple[int, int]) -> None:
+        name = type(self).__name__
+        if arguments.floating(name, input).ndim not in ranks or input.shape[-1] != self.input_size:
+            raise RuntimeError(
+                f"{name}: expected {ranks[0]} or {ranks[1]} dimensions and {self.input_size} "
+                f"features, not a tensor of {input.shape}"
+            )
+
+    def _initial(self, input: Tensor, given: Any, leading: tuple[int, ...]) -> State:
+        name = type(self).__name__
+        widths = (self.proj_size or self.hidden_size, self.hidden_size)[: 1 + self._has_cell]
+        shapes = [(*leading, width) for width in widths]
+        if given is None:
+            return tuple(input.new_zeros(shape) for shape in shapes)
+        state = tuple(given) if self._has_cell and isinstance(given, tuple | list) else (given,)
+        found = [arguments.tensor_argument(name, part).shape for part in state]
+        if found != shapes:
+            raise RuntimeError(f"{name}: the state must have the shapes {shapes}, not {found}")
+        return state
+
+    def _delivered(self, state: State) -> Tensor | State:
+        return state if self._has_cell else state[0]
+
+
+class _Plain(_Recurrent):
+    _gates = 1
+    nonlinearity: str
+
+    def _choose(self, nonlinearity: str) -> None:
+        if nonlinearity not in ("tanh", "relu"):
+            raise ValueError(
+                f"{type(self).__name__}: nonlinearity must be 'tanh' or 'relu', "
+                f"not {nonlinearity!r}"
+            )
+        self.nonlinearity = nonlinearity
+
+    def _step(self, input: Tensor, hidden: Tensor, state: State) -> State:
+        total = input + hidden
+        return (total.tanh() if self.nonlinearity == "tanh" else total.relu(),)
+
+
+class _LongShortTerm(_Recurrent):
+    _gates, _has_cell = 4, True
+
+    def _step(self, input: Tensor, hidden: Tensor, state: State) -> State:
+        admit, keep, candidate, show = (input + hidden).chunk(4, -1)
+        cell = keep.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
+        return show.sigmoid() * cell.tanh(), cell
+
+
+class _Gated(_Recurrent):
+    _gates = 3
+
+    def _step(self, input: Tensor, hidden: Tensor, state: State) -> State:
+        inputs, hiddens = input.chunk(3, -1), hidden.chunk(3, -1)
+        reset, keep = ((inputs[n] + hiddens[n]).sigmoid() for n in (0, 1))
+        candidate = (inputs[2] + reset * hiddens[2]).tanh()
+        return (candidate + keep * (state[0] - candidate),)
+
+
+class _Cell(_Recurrent):
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: Device = None,
+        dtype: DType | None = None,
+    ) -> None:
+        self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
+        self._add_weights("", input_size, device, dtype)
+        self.reset_parameters()
+
+    def forward(self, input: Tensor, hx: Tensor | State | None = None) -> Tensor | State:
+        self._check(input, (1, 2))
+        state = self._initial(input, hx, input.shape[:-1])
+        return self._delivered(self._advance(self._project(input, "ih"), state, ""))
+
+
+class RNNCell(_Plain, _Cell):
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        device: Device = None,
+        dtype: DType | None = None,
+    ) -> None:
+        self._choose(nonlinearity)
+        super().__init__(input_size, hidden_size, bias, device, dtype)
+
+
+class LSTMCell(_LongShortTerm, _Cell):
+    pass
+
+
+class GRUCell(_Gated, _Cell):
+    pass
+
+
+class _Layers(_Recurrent):
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: Device = None,
+        dtype: DType | None = None,
+    ) -> None:
+        name = type(self).__name__
+        if num_layers < 1:
+            raise ValueError(f"{name}: num_layers must be positive, not {num_layers}")
+        if not 0 <= dropout <= 1:
+            raise ValueError(f"{name}: dropout must be between 0 and 1, not {dropout}")
+        if proj_size and not (self._has_cell and 0 < proj_size < hidden_size):
+            raise ValueError(f"{name}: proj_size is for an LSTM, and must be below hidden_size")
+        self.input_size, self.hidden_size, self.proj_size = input_size, hidden_size, proj_size
+        self.num_layers, self.bias, self.batch_first = num_layers, bias, batch_first
+        self.dropout, self.bidirectional = dropout, bidirectional
+        outputs = (1 + bidirectional) * (proj_size or hidden_size)
+        for layer in range(num_layers):
+            for suffix in self._suffixes(layer):
+                self._add_weights(suffix, outputs if layer else input_size, device, dtype)
+        self.reset_parameters()
+
+    def _suffixes(self, layer: int) -> list[str]:
+        return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
+
+    def flatten_parameters(self) -> None:
+        """PyTorch packs its weights for cuDNN here. Ours need no packing."""
+
+    def forward(
+        self, input: Tensor, hx: Tensor | State | None = None
+    ) -> tuple[Tensor, Tensor | State]:
+        """The last layer's hidden values at each step, and every layer's final state."""
+        self._check(input, (2, 3))
+        time = int(self.batch_first and input.ndim == 3)
+        x = input.movedim(time, 0)
+        if not len(x):
+            raise RuntimeError(f"{type(self).__name__}: a tensor of {input.shape} has no steps")
+        passes = self.num_layers * (1 + self.bidirectional)
+        starts = self._initial(x, hx, (passes, *x.shape[1:-1]))
+        ends: list[State] = []
+        for layer in range(self.num_layers):
+            x, outputs = dropout(x, self.dropout, self.training and layer > 0), []
+            for suffix in self._suffixes(layer):
+                output, end = self._scan(x, tuple(part[len(ends)] for part in starts), suffix)
+                outputs.append(output)
+                ends.append(end)
+            x = joining.cat(outputs, -1)
+        return x.movedim(0, time), self._delivered(
+            tuple(map(joining.stack, zip(*ends, strict=True)))
+        )
+
+    def _scan(self, x: Tensor, state: State, suffix: str) -> tuple[Tensor, State]:
+        order, hiddens = -1 if suffix.endswith("reverse") else 1, []
+        for projected in self._project(x, f"ih{suffix}").unbind()[::order]:
+            state = self._advance(projected, state, suffix)
+            hiddens.append(state[0])
+        return joining.stack(hiddens[::order]), state
+
+
+class RNN(_Plain, _Layers):
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        """The remaining arguments are LSTM's, from `bias` on."""
+        self._choose(nonlinearity)
+        super().__init__(input_size, hidden_size, num_layers, *args, **kwargs)
+
+
+class LSTM(_LongShortTerm, _Layers):
+    pass
+
+
+class GRU(_Gated, _Layers):
+    pass

@@ -1,0 +1,27 @@
+"""How alike two vectors are."""
+
+from __future__ import annotations
+
+from aakaar.frontend import splitting
+from aakaar.frontend.handle import Tensor
+from aakaar.ir import dtypes
+from aakaar.nn.module import Module
+from aakaar.nn.normalization import normalize
+from aakaar.nn.precision import widened
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The dot product along `dim` of the two, each divided by its length or by `eps`."""
+    a, b = splitting.broadcast_tensors(*(widened("cosine_similarity", x) for x in (x1, x2)))
+    result = (normalize(a, 2, dim, eps) * normalize(b, 2, dim, eps)).sum(dim)
+    return result.to(dtypes.promote(x1.dtype, x2.dtype))
+
+
+class CosineSimilarity(Module):
+    _shown = ("dim", "eps")
+
+    def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
+        self.dim, self.eps = dim, eps
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return cosine_similarity(x1, x2, self.dim, self.eps)

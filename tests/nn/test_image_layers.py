@@ -1,0 +1,92 @@
+"""Padding, rearranging and per-channel layers against PyTorch's."""
+
+import numpy as np
+import pytest
+
+import aakaar
+from aakaar import nn
+from aakaar.nn import functional as F
+from support.reference import assert_close, assert_equal, counting, create, make, read, sample
+from support.twins import assert_agree, layer
+
+on_cpu = pytest.mark.cpu_only
+
+
+def case(name, *args, on, marks=on_cpu, **options):
+    return pytest.param(layer(name, *args, **options), on, id=f"{name}{args}{options}", marks=marks)
+
+
+@pytest.mark.parametrize(
+    ("build", "shapes"),
+    [
+        case("ReflectionPad2d", (1, 3, 2, 0), on=[(2, 2, 3, 4)], marks=()),
+        case("Unfold", (2, 3), (2, 1), (1, 0), (1, 2), on=[(2, 2, 4, 6)], marks=()),
+        case("ReplicationPad1d", 4, on=[(2, 3)]),
+        case("ConstantPad2d", 1, 2.5, on=[(2, 3)]),
+        case("ZeroPad1d", (2, -1), on=[(2, 3)]),
+        case("Conv2d", 2, 3, (2, 3), padding="same", padding_mode="circular", on=[(1, 2, 4, 5)]),
+        case("Unfold", 2, on=[(2, 3, 3)]),
+        case("PixelShuffle", 2, on=[(2, 8, 2, 3)]),
+        case("PixelUnshuffle", 3, on=[(2, 3, 6)]),
+        case("Unflatten", 1, (2, -1), on=[(2, 6)]),
+        case("InstanceNorm2d", 3, affine=True, on=[(2, 3, 2, 4)]),
+        case("InstanceNorm1d", 3, on=[(3, 5)]),
+        case("PReLU", 3, on=[(2, 3, 3)]),
+        case("PReLU", on=[(5,)]),
+        case("CosineSimilarity", -1, on=[(3, 1, 5), (4, 5)]),
+    ],
+)
+def test_a_layer_matches_pytorch(torch, build, shapes):
+    assert_agree(torch, build, *(sample(shape, seed=seed) for seed, shape in enumerate(shapes)))
+
+
+@on_cpu
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+@pytest.mark.parametrize("amounts", [(3, -2), (-1, 2, 0, 1)], ids=str)
+def test_a_negative_amount_crops_as_in_pytorch(torch, mode, amounts):
+    values = counting(1, 2, 5)
+    expected = torch.nn.functional.pad(torch.tensor(values), amounts, mode)
+    assert_equal(F.pad(make(values), amounts, mode), expected.numpy())
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"), [("Dropout1d", (20, 30, 4)), ("Dropout2d", (20, 30, 2, 2))]
+)
+def test_whole_channels_are_dropped(name, shape):
+    aakaar.manual_seed(0)
+    model, x = getattr(nn, name)(0.2), create(aakaar.ones, shape)
+    channels = read(model(x)).reshape(600, 4)
+    assert (channels == channels[:, :1]).all()
+    assert set(channels.flat) == {0, 1.25}
+    assert 0.15 < (channels == 0).mean() < 0.25
+    assert model.eval()(x) is x
+
+
+@on_cpu
+@pytest.mark.parametrize("shape", [(3, 2, 4), (5, 2)], ids=str)
+def test_orthogonal_weights(shape):
+    weight = read(nn.init.orthogonal_(nn.Parameter(aakaar.empty(shape)), 2)).reshape(shape[0], -1)
+    thin = weight if len(weight) > weight.shape[1] else weight.T
+    assert_close(make(thin.T @ thin), 4 * np.eye(thin.shape[1]), rtol=1e-5)
+
+
+@on_cpu
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda x: F.pad(x, (4, 0), "reflect"), RuntimeError, "too short"),
+        (lambda x: F.pad(x, (0, 5), "circular"), RuntimeError, "too short"),
+        (lambda x: F.pad(x, (1, 1), "replicate", 2), RuntimeError, "no value"),
+        (lambda x: F.pad(x, (1, 1), "edge"), NotImplementedError, "edge"),
+        (lambda x: F.pixel_shuffle(x, 2), RuntimeError, "factor of 2"),
+        (lambda x: F.pixel_unshuffle(x, 2), RuntimeError, "factor of 2"),
+        (lambda x: F.unfold(x, 4), RuntimeError, "does not fit"),
+        (lambda x: nn.PReLU(4)(x), RuntimeError, "slope"),
+        (lambda x: nn.InstanceNorm1d(3)(x[..., :1]), ValueError, "more than one value"),
+        (lambda x: nn.InstanceNorm1d(3, track_running_stats=True), NotImplementedError, "track"),
+        (lambda x: nn.ConvTranspose1d(3, 3, 1, padding_mode="reflect"), ValueError, "padding_mode"),
+    ],
+)
+def test_misuse_is_refused(call, error, words):
+    with pytest.raises(error, match=words):
+        call(make(sample((2, 3, 4))))

@@ -1,0 +1,67 @@
+"""Recurrent layers and cells against PyTorch's."""
+
+import pytest
+
+from aakaar import nn
+from support.reference import make, read, sample
+from support.twins import assert_agree, layer
+
+on_cpu = pytest.mark.cpu_only
+
+
+def with_pair(model, x, hidden, cell):
+    return model(x, (hidden, cell))
+
+
+def test_an_lstm_matches_pytorch(torch):
+    assert_agree(torch, layer("LSTM", 3, 4, batch_first=True), sample((2, 3, 3)))
+
+
+@on_cpu
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize(
+    ("build", "shapes"),
+    [
+        (
+            layer("LSTM", 3, 4, 2, bidirectional=True, proj_size=2),
+            [(2, 5, 3), (4, 5, 2), (4, 5, 4)],
+        ),
+        (layer("GRU", 3, 4, bias=False, batch_first=True), [(3, 3), (1, 4)]),
+        (layer("RNN", 3, 4, 2, "relu", True, True), [(5, 2, 3)]),
+        (layer("LSTMCell", 3, 4), [(2, 3), (2, 4), (2, 4)]),
+        (layer("GRUCell", 3, 4), [(2, 3), (2, 4)]),
+        (layer("RNNCell", 3, 4), [(3,)]),
+    ],
+)
+def test_options_and_given_states_match_pytorch(torch, build, shapes):
+    arrays = [sample(shape, seed=seed) for seed, shape in enumerate(shapes)]
+    assert_agree(torch, build, *arrays, call=with_pair if len(shapes) == 3 else None)
+
+
+@on_cpu
+def test_dropout_falls_between_layers_and_only_in_training():
+    model = nn.RNN(3, 4, 2, dropout=1.0)
+    inputs = [make(sample((2, 1, 3), seed=seed)) for seed in range(2)]
+    (first, first_states), (second, second_states) = map(model, inputs)
+    assert first.equal(second) and read(first).all()
+    assert not first_states[0].equal(second_states[0])
+    model.eval()
+    assert not model(inputs[0])[0].equal(model(inputs[1])[0])
+
+
+@on_cpu
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda x: nn.LSTM(4, 4)(x), RuntimeError, "4 features"),
+        (lambda x: nn.LSTM(3, 3)(x, x[:1]), RuntimeError, "state must have"),
+        (lambda x: nn.GRU(3, 3)(x, x[:1, :1]), RuntimeError, "state must have"),
+        (lambda x: nn.GRU(3, 3)(x[:0]), RuntimeError, "no steps"),
+        (lambda x: nn.GRUCell(3, 3)(x), RuntimeError, "1 or 2 dimensions"),
+        (lambda x: nn.GRU(3, 3, proj_size=2), ValueError, "proj_size"),
+        (lambda x: nn.RNN(3, 3, nonlinearity="gelu"), ValueError, "nonlinearity"),
+    ],
+)
+def test_misuse_is_refused(call, error, words):
+    with pytest.raises(error, match=words):
+        call(make(sample((2, 5, 3))))
