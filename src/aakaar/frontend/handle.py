@@ -26,9 +26,9 @@ from aakaar.frontend import (
     reductions,
     views,
 )
-from aakaar.frontend.capture import View
+from aakaar.frontend.capture import Dims, View
 from aakaar.frontend.history import History, Leaf
-from aakaar.frontend.sizes import ElementCount, Size
+from aakaar.frontend.sizes import ElementCount, Size, element_count
 from aakaar.frontend.writes import in_place
 from aakaar.ir import dtypes
 from aakaar.ir.arrays import Array
@@ -53,7 +53,8 @@ def _operator(
 
 def _matmul(a: Tensor | Array, b: Tensor | Array) -> Tensor:
     return products.matmul(
-        *(creation.tensor(x) if isinstance(x, np.ndarray) else x for x in (a, b))
+        creation.tensor(a) if isinstance(a, np.ndarray) else a,
+        creation.tensor(b) if isinstance(b, np.ndarray) else b,
     )
 
 
@@ -92,8 +93,15 @@ class Tensor(Cell, methods.Elementwise, methods.Reducing, methods.Rearranging, m
         return Size(self._node.shape if self._view is None else self._view.shape)
 
     @property
+    def _shape(self) -> Dims:
+        """The shape as a plain tuple, which is several times quicker to make and to index."""
+        return self._node.shape if self._view is None else self._view.shape
+
+    @property
     def dtype(self) -> DType:
-        return self._node.dtype if self._view is None else self._view.source.dtype
+        while (view := self._view) is not None:
+            self = view.source
+        return self._node.dtype
 
     @property
     def device(self) -> devices.device:
@@ -101,7 +109,9 @@ class Tensor(Cell, methods.Elementwise, methods.Reducing, methods.Rearranging, m
 
     @property
     def _device(self) -> builtins.int:
-        return self._node.device if self._view is None else self._view.source._device
+        while (view := self._view) is not None:
+            self = view.source
+        return self._node.device
 
     @property
     def is_cuda(self) -> builtins.bool:
@@ -114,13 +124,13 @@ class Tensor(Cell, methods.Elementwise, methods.Reducing, methods.Rearranging, m
     @property
     def size(self) -> ElementCount:
         """The number of elements. Called, `size()` is the shape and `size(0)` one extent."""
-        return ElementCount(self.shape)
+        return element_count(self._shape)
 
     def dim(self) -> builtins.int:
-        return len(self.shape)
+        return len(self._shape)
 
     def numel(self) -> builtins.int:
-        return math.prod(self.shape)
+        return math.prod(self._shape)
 
     ndimension, nelement = dim, numel
 

@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from types import EllipsisType, NoneType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from aakaar.engine.pending import CPU, Pending
-from aakaar.frontend import arguments, checks, creation, devices, handle, masks, views, writes
+from aakaar.frontend import (
+    arguments,
+    checks,
+    creation,
+    devices,
+    handle,
+    layout,
+    masks,
+    views,
+    writes,
+)
 from aakaar.frontend.capture import Dims, Step, View, current, publish, through
 from aakaar.frontend.history import mode
 from aakaar.ir import dtypes
@@ -19,12 +31,8 @@ if TYPE_CHECKING:
     from aakaar.frontend.promotion import Operand
 
 
-_NOT_POSITIONS = (list, tuple, range, np.ndarray, slice, type(None), type(...))
-
-
-class _Key(NamedTuple):
-    view: View  # what the numbers, slices and Nones select
-    tensors: dict[int, Tensor]  # the index tensors, by the axis of the view that each applies to
+_NOT_POSITIONS = (list, tuple, range, np.ndarray, slice, NoneType, EllipsisType)
+_BASIC = frozenset({int, slice, NoneType, EllipsisType})
 
 
 def _item(item: Any) -> Any:
@@ -41,55 +49,69 @@ def _item(item: Any) -> Any:
     return item.__index__()
 
 
-def _is_several(key: Any) -> bool:
-    """Whether `key` has an item for each dimension. PyTorch takes some short lists as tuples."""
+def _items(key: Any) -> Sequence[Any]:
+    """An item for each dimension. PyTorch takes some short lists as tuples."""
     if isinstance(key, list) and len(key) < 32:
-        return any(isinstance(i, (handle.Tensor, *_NOT_POSITIONS)) for i in key)
-    return isinstance(key, tuple)
+        return key if any(isinstance(i, (handle.Tensor, *_NOT_POSITIONS)) for i in key) else (key,)
+    return key if isinstance(key, tuple) else (key,)
 
 
-def _parse(input: Tensor, key: Any) -> _Key:
-    items = [i if type(i) is int else _item(i) for i in (key if _is_several(key) else (key,))]
-    view = views.view_of(input)
-    flags = [i for i in items if isinstance(i, handle.Tensor) and i.dtype is dtypes.bool_]
-    skipped = len(view.shape) - sum(i is not None and i is not Ellipsis for i in items)
-    skipped -= sum(mask.ndim - 1 for mask in flags)
+def _parse(input: Tensor, key: Any) -> tuple[View, dict[int, Tensor]]:
+    """What the numbers, slices and Nones select, and the index tensors by its axes."""
+    items, extra = _items(key), 0
+    kinds = list(map(type, items))
+    if not _BASIC.issuperset(kinds):
+        items = list(map(_item, items))
+        flags = [i for i in items if isinstance(i, handle.Tensor) and i.dtype is dtypes.bool_]
+        extra = sum(mask.ndim - 1 for mask in flags)
+    view, ellipses = views.view_of(input), kinds.count(EllipsisType)
+    rank = len(view.shape)
+    skipped = rank - (len(items) + extra - kinds.count(NoneType) - ellipses)
     if skipped < 0:
         raise IndexError(f"index: too many indices for a tensor of {view.shape}")
-    if sum(item is Ellipsis for item in items) > 1:
+    if ellipses > 1:
         raise IndexError("index: only one ... is allowed")
-    axis, kept, tensors = 0, list[int | None](), {}
+    axis, tensors = 0, {}
+    kept: list[int | None] = []
     for item in items:
-        count = 1
-        if isinstance(item, int):
+        if type(item) is slice:
+            if not (item.start is item.stop is None and item.step in (None, 1)):
+                span = range(*item.indices(view.shape[axis]))
+                view = views.sliced(view, axis, span.start, len(span), span.step)
+            kept.append(axis)
+            axis += 1
+        elif isinstance(item, int):
             size = view.shape[axis]
             if not -size <= item < size:
                 raise IndexError(f"index: {item} is out of range for dim {axis} of {input.shape}")
             view, axis = views.sliced(view, axis, item % size, 1), axis + 1
-            continue
-        if item is None:
+        elif item is None:
             kept.append(None)
-            continue
-        if item is Ellipsis:
-            count = skipped
-        elif isinstance(item, slice):
-            span = range(*item.indices(view.shape[axis]))
-            view = views.sliced(view, axis, span.start, len(span), span.step)
         else:
-            tensors[len(kept)] = item.to(input.device) if item._device == CPU else item
-            count = item.ndim if item.dtype is dtypes.bool_ else 1
-            if count == 0:  # True or False picks from a new dimension of 1
-                tensors[len(kept)] = tensors[len(kept)].reshape(1)
-                kept.append(None)
-        kept += range(axis, axis + count)
-        axis += count
-    kept += range(axis, len(view.shape))
-    shape = [1 if n is None else view.shape[n] for n in kept]
-    strides = [1] * len(kept)
-    for position, n in reversed(list(enumerate(kept))):
-        after = shape[position + 1] * strides[position + 1] if position + 1 < len(kept) else 1
-        strides[position] = after if n is None else view.strides[n]
-    return _Key(views.reshaped(view, tuple(shape), tuple(strides)), tensors)
+            count = skipped
+            if item is not Ellipsis:
+                tensors[len(kept)] = item.to(input.device) if item._device == CPU else item
+                count = item.ndim if item.dtype is dtypes.bool_ else 1
+                if count == 0:  # True or False picks from a new dimension of 1
+                    tensors[len(kept)] = tensors[len(kept)].reshape(1)
+                    kept.append(None)
+            kept += range(axis, axis + count)
+            axis += count
+    if len(kept) != axis or None in kept:
+        view = views.reshaped(
+            view, *_keeping(view.shape, view.strides, (*kept, *range(axis, rank)))
+        )
+    return view, tensors
+
+
+@layout.remembered
+def _keeping(shape: Dims, strides: Dims, axes: tuple[int | None, ...]) -> tuple[Dims, Dims]:
+    """The shape and strides of these axes, of which None is a new one."""
+    extents, steps, after = tuple(1 if n is None else shape[n] for n in axes), [], 1
+    for extent, axis in zip(reversed(extents), reversed(axes), strict=True):
+        steps.append(after if axis is None else strides[axis])
+        after = extent * steps[-1]
+    return extents, tuple(reversed(steps))
 
 
 def _gathering(name: str, input: Tensor, axis: int, positions: Tensor) -> Step:
@@ -161,8 +183,10 @@ def getitem(input: Tensor, key: Any) -> Tensor:
 
 def _is_same_place(a: Tensor, b: Tensor) -> bool:
     """Whether the two alias element for element and, if it matters, share their history."""
+    if a._shape != b._shape:
+        return False
     x, y = map(views.view_of if mode.enabled else views.rooted, (a, b))
-    return x.source is y.source and (x.shape, x.strides, x.offset) == (y.shape, y.strides, y.offset)
+    return x.source is y.source and (x.strides, x.offset) == (y.strides, y.offset)
 
 
 def setitem(input: Tensor, key: Any, value: Operand) -> None:
@@ -177,7 +201,7 @@ def setitem(input: Tensor, key: Any, value: Operand) -> None:
         if not getattr(value, "shape", ()):
             part.fill_(value)
         else:
-            writes.write("index", part, writes.fitted("index", value, part, part.shape))
+            writes.write("index", part, writes.fitted("index", value, part, part._shape))
         return
     [(axis, mask), *others] = tensors.items()
     if mask.dtype is dtypes.bool_ and not others and math.prod(getattr(value, "shape", ())) == 1:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -36,26 +35,26 @@ def _pieces(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
         )
     if not tensors:
         raise ValueError(f"{name}: expected at least one tensor")
-    dtype = functools.reduce(
-        dtypes.promote, (arguments.tensor_argument(name, x).dtype for x in tensors)
-    )
-    return [x.to(dtype) for x in tensors]
+    types = [arguments.tensor_argument(name, x).dtype for x in tensors]
+    dtype = functools.reduce(dtypes.promote, types)
+    return [x if own is dtype else x.to(dtype) for x, own in zip(tensors, types, strict=True)]
 
 
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     pieces = _pieces("cat", tensors)
-    model = next((x.shape for x in pieces if x.shape != (0,)), (0,))
+    model = next((x._shape for x in pieces if x._shape != (0,)), (0,))
     if not model:
         raise RuntimeError("cat: cannot join tensors with no dimensions; use stack")
-    axis, shape = arguments.axis("cat", dim, len(model)), list(model)
-    shape[axis] = 0
-    pieces = [x.reshape(shape) if x.shape == (0,) else x for x in pieces]  # these join anything
-    for piece in pieces:
-        shape[axis : axis + 1] = piece.shape[axis : axis + 1] or (0,)
-        if piece.shape != tuple(shape):
-            raise RuntimeError(f"cat: cannot join {model} and {piece.shape} along dim {dim}")
-    *starts, shape[axis] = itertools.accumulate((x.shape[axis] for x in pieces), initial=0)
-    return record(Op.CAT, pieces[0].dtype, tuple(shape), (*pieces, *map(scalar, starts)), axis)
+    axis, length, starts = arguments.axis("cat", dim, len(model)), 0, []
+    before, after = model[:axis], model[axis + 1 :]
+    for number, piece in enumerate(pieces):
+        if (shape := piece._shape) == (0,):  # this joins anything
+            pieces[number] = piece.reshape(shape := (*before, 0, *after))
+        if len(shape) != len(model) or shape[:axis] != before or shape[axis + 1 :] != after:
+            raise RuntimeError(f"cat: cannot join {model} and {shape} along dim {dim}")
+        starts.append(scalar(length))
+        length += shape[axis]
+    return record(Op.CAT, pieces[0].dtype, (*before, length, *after), (*pieces, *starts), axis)
 
 
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
@@ -86,7 +85,7 @@ def pad(input: Tensor, pad: Sequence[int], *, value: float | None = None) -> Ten
             input.shape[axis] + before + after,
             *result.shape[axis + 1 :],
         )
-        part = result.narrow(axis, max(-before, 0), kept)
+        part = result if min(before, after) >= 0 else result.narrow(axis, max(-before, 0), kept)
         result = record(Op.PAD, input.dtype, shape, (part, scalar(max(before, 0))), axis)
     result = record(Op.COPY, input.dtype, result.shape, (result,))
     if value is None or (value == 0 and str(value) != "-0.0"):

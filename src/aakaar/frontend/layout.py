@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable
+from typing import TypeVar, cast
 
 from aakaar.frontend.capture import Dims
 
+F = TypeVar("F", bound=Callable[..., object])
 
+
+def remembered(function: F) -> F:
+    """Keep a function's answers: a program asks about the same few shapes in every step."""
+    return cast(F, functools.lru_cache(maxsize=4096)(function))
+
+
+@remembered
 def dense_strides(shape: Dims) -> Dims:
     strides, step = [], 1
     for extent in reversed(shape):
@@ -15,9 +25,16 @@ def dense_strides(shape: Dims) -> Dims:
     return tuple(strides[::-1])
 
 
+@remembered
 def is_dense(shape: Dims, strides: Dims) -> bool:
     pairs = zip(shape, strides, dense_strides(shape), strict=True)
     return 0 in shape or all(extent == 1 or have == want for extent, have, want in pairs)
+
+
+@remembered
+def overlaps(shape: Dims, strides: Dims) -> bool:
+    """Whether several elements share one location."""
+    return any(extent > 1 and not stride for extent, stride in zip(shape, strides, strict=True))
 
 
 def reshaped_strides(shape: Dims, strides: Dims, new: Dims) -> Dims | None:
@@ -43,13 +60,15 @@ def reshaped_strides(shape: Dims, strides: Dims, new: Dims) -> Dims | None:
     return tuple(result[::-1])
 
 
+@remembered
 def broadcast_strides(shape: Dims, strides: Dims, to: Dims) -> Dims:
     extra = len(to) - len(shape)
     kept = (s if n == m else 0 for n, m, s in zip(shape, to[extra:], strides, strict=True))
     return (0,) * extra + tuple(kept)
 
 
-def result_order(shape: Dims, operands: Sequence[Dims]) -> Dims | None:
+@remembered
+def result_order(shape: Dims, operands: tuple[Dims, ...]) -> Dims | None:
     """An elementwise result's axes from slowest to fastest, or None if that is the usual order.
 
     For each pair of axes, the first operand that is broadcast along neither decides.
@@ -75,5 +94,6 @@ def result_order(shape: Dims, operands: Sequence[Dims]) -> Dims | None:
     return None if real == sorted(real) or 0 in shape else tuple(reversed(order))
 
 
+@remembered
 def inverse(order: Dims) -> Dims:
     return tuple(order.index(axis) for axis in range(len(order)))

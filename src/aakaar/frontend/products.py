@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from aakaar.engine.pending import PendingProduct
-from aakaar.frontend import arguments
+from aakaar.frontend import arguments, layout
 from aakaar.frontend.capture import Dims, record
 from aakaar.ir import dtypes
 from aakaar.ir.ops import Op
@@ -32,7 +32,8 @@ def allows_tf32(dtype: dtypes.DType) -> bool:
     return dtype.is_half or (_tf32 and dtype is dtypes.float32)  # TF32 holds every half exactly
 
 
-def check_types(name: str, first: Tensor, *others: Tensor) -> None:
+def check_types(name: str, first: Tensor, *others: Tensor) -> dtypes.DType:
+    """The operands' type, which must be one and the same."""
     dtype = arguments.tensor_argument(name, first).dtype
     for other in others:
         if arguments.tensor_argument(name, other).dtype is not dtype:
@@ -41,29 +42,29 @@ def check_types(name: str, first: Tensor, *others: Tensor) -> None:
             )
     if dtype is dtypes.bool_:
         raise RuntimeError(f"{name}: not defined for bool")
+    return dtype
+
+
+@layout.remembered
+def _product_shape(name: str, a: Dims, b: Dims) -> Dims:
+    """The result's shape, with a vector on the left taken as a row and on the right as a column."""
+    problem = f"{name}: cannot multiply {a} by {b}"
+    if not a or not b:
+        raise RuntimeError(f"{problem}: both need at least one dimension")
+    (rows, depth), (inner, columns) = (1, *a)[-2:], b[-2:] if len(b) > 1 else (*b, 1)
+    if depth != inner:
+        raise RuntimeError(f"{problem}: inner sizes {depth} and {inner} differ")
+    return (*arguments.broadcast(problem, a[:-2], b[:-2]), rows, columns)
 
 
 def _product(name: str, a: Tensor, b: Tensor) -> Tensor:
-    check_types(name, a, b)
-    problem = f"{name}: cannot multiply {a.shape} by {b.shape}"
-    if not a.shape or not b.shape:
-        raise RuntimeError(f"{problem}: both need at least one dimension")
+    dtype, shape = check_types(name, a, b), _product_shape(name, a._shape, b._shape)
     left = a.unsqueeze(0) if a.ndim == 1 else a
     right = b.unsqueeze(1) if b.ndim == 1 else b
-    (rows, depth), (inner, columns) = left.shape[-2:], right.shape[-2:]
-    if depth != inner:
-        raise RuntimeError(f"{problem}: inner sizes {depth} and {inner} differ")
-    batch = arguments.broadcast(problem, left.shape[:-2], right.shape[:-2])
-    result = record(
-        Op.MATMUL,
-        a.dtype,
-        (*batch, rows, columns),
-        (left, right),
-        allows_tf32(a.dtype),
-        PendingProduct,
-    )
+    result = record(Op.MATMUL, dtype, shape, (left, right), allows_tf32(dtype), PendingProduct)
     if left is a and right is b:
         return result
+    *batch, rows, columns = shape
     return result.reshape(*batch, *[rows][: left is a], *[columns][: right is b])
 
 
@@ -93,9 +94,8 @@ def bmm(input: Tensor, mat2: Tensor) -> Tensor:
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`."""
     operands = (input, weight) if bias is None else (input, weight, bias)
-    check_types("linear", *operands)
-    shape: Dims = input.shape
-    weights = weight.shape
+    dtype = check_types("linear", *operands)
+    shape, weights = input._shape, weight._shape
     if len(weights) == 1:
         product = _product("linear", input, weight)
         return product if bias is None else product + bias
@@ -106,8 +106,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     shape = (*shape[:-1], weights[0])
     if (
         bias is not None
-        and bias.shape != weights[:1]
+        and bias._shape != weights[:1]
         and arguments.broadcast("linear", shape, bias.shape) != shape
     ):
         raise RuntimeError(f"linear: cannot add a bias of {bias.shape} to a result of {shape}")
-    return record(Op.LINEAR, input.dtype, shape, operands, allows_tf32(input.dtype), PendingProduct)
+    return record(Op.LINEAR, dtype, shape, operands, allows_tf32(dtype), PendingProduct)

@@ -46,9 +46,9 @@ def result_type(*operands: Tensor | Number) -> DType:
         if isinstance(value, int | float):
             rank, dtype = 2, number_type(value)
         else:
-            rank, dtype = (0 if value.shape else 1), value.dtype
+            rank, dtype = (0 if value._shape else 1), value.dtype
         ranks[rank] = dtypes.promote(ranks[rank] or dtype, dtype)
-    result, *lower = (dtype for dtype in ranks if dtype is not None)
+    result, *lower = filter(None, ranks)
     for dtype in lower:
         if dtype.category > result.category:
             result = dtype
@@ -85,12 +85,12 @@ def pointwise(
 ) -> Tensor:
     """Record an op whose operands, already of the right types, broadcast against each other."""
     shape: Dims = ()
-    has_views = False
+    is_permuted = False
     for value in operands:
         if not isinstance(value, Pending):
-            shape = arguments.broadcast(name, shape, value.shape) if shape else value.shape
-            has_views = has_views or value._view is not None
-    order = memory_order(shape, operands) if has_views and len(shape) > 1 else None
+            shape = arguments.broadcast(name, shape, value._shape) if shape else value._shape
+            is_permuted = is_permuted or (value._view is not None and views.is_permuted(value))
+    order = memory_order(shape, operands) if is_permuted and len(shape) > 1 else None
     if order is None:
         return record(op, dtype, shape, operands, attribute)
     # The result follows its operands' layout, so compute it in that order and view it in this.
@@ -105,11 +105,11 @@ def pointwise(
 
 
 def memory_order(shape: Dims, operands: Sequence[Tensor | Pending]) -> Dims | None:
-    found = [views.rooted(x) for x in operands if not isinstance(x, Pending)]
-    if not any(step.op is Op.PERMUTE for view in found for step in view.steps):
+    tensors = [x for x in operands if not isinstance(x, Pending)]
+    if not any(map(views.is_permuted, tensors)):
         return None
-    strides = [layout.broadcast_strides(view.shape, view.strides, shape) for view in found]
-    return layout.result_order(shape, strides)
+    strides = [layout.broadcast_strides(x._shape, views.stride(x), shape) for x in tensors]
+    return layout.result_order(shape, tuple(strides))
 
 
 def unified(
@@ -131,6 +131,10 @@ def binary(name: str, op: Op, a: Operand, b: Operand, floating: bool = False) ->
             return record(
                 op, dtypes.float32, arguments.broadcast(name, shape, b._node.shape), (a, b)
             )
+    if isinstance(a, handle.Tensor) and isinstance(b, handle.Tensor) and b._shape:
+        dtype = a.dtype
+        if b.dtype is dtype and (dtype.is_floating_point or not floating):
+            return pointwise(name, op, dtype, (a, b))
     left, right = operand(name, a), operand(name, b)
     dtype = as_floating(result_type(left, right)) if floating else result_type(left, right)
     # As in PyTorch, a single number that scales a half is not rounded to a half first.

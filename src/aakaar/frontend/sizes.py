@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, SupportsIndex, overload
 
@@ -47,4 +48,10 @@ class ElementCount(int):
             return self._shape
         if not self._shape:
             raise IndexError("size: the tensor has no dimensions")
-        return self._shape[arguments.axis("size", dim, len(self._shape))]
+        extent: int = _item(self._shape, arguments.axis("size", dim, len(self._shape)))
+        return extent
+
+
+@functools.lru_cache(maxsize=1024)
+def element_count(shape: tuple[int, ...]) -> ElementCount:
+    return ElementCount(Size(shape))

@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 
 
 def _extent(name: str, input: Tensor, dim: int) -> int:
-    if not arguments.tensor_argument(name, input).shape:
+    if not (shape := arguments.tensor_argument(name, input)._shape):
         raise RuntimeError(f"{name}: the tensor has no dimensions")
-    return input.shape[arguments.axis(name, dim, input.ndim)]
+    return shape[arguments.axis(name, dim, len(shape))]
 
 
 def split(
@@ -31,7 +31,9 @@ def split(
     if sum(sizes) != extent:
         raise RuntimeError(f"split: the sizes {sizes} do not add up to dim {dim} of {tensor.shape}")
     starts = itertools.accumulate(sizes, initial=0)
-    return tuple(tensor.narrow(dim, start, n) for start, n in zip(starts, sizes, strict=False))
+    whole, axis = views.view_of(tensor), dim % tensor.ndim
+    parts = zip(starts, sizes, strict=False)
+    return tuple([views.finished(views.sliced(whole, axis, start, n)) for start, n in parts])
 
 
 def split_method(

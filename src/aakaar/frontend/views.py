@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 LARGEST_FIXED_STEP = 8  # a slice's step beyond this is a kernel's argument, and not a constant
 _NOTHING = Pending(Op.INPUT, int64, (0,))
+_SLICE, _PERMUTE, _GATHER = Op.SLICE, Op.PERMUTE, Op.GATHER  # an Enum's attributes are slow
 
 
 def view_of(tensor: Tensor) -> View:
@@ -39,12 +40,23 @@ def rooted(tensor: Tensor) -> View:
     view = view_of(tensor)
     if (outer := view.source._view) is None:
         return view
-    return view._replace(link=outer.link, steps=outer.steps + view.steps)
+    return View(outer.link, outer.steps + view.steps, *view[2:])
+
+
+def is_permuted(tensor: Tensor) -> bool:
+    """Whether a permutation lies between the tensor and its memory."""
+    while (view := tensor._view) is not None:
+        for step in view.steps:
+            if step.op is _PERMUTE:
+                return True
+        tensor = view.source
+    return False
 
 
 def detach(input: Tensor) -> Tensor:
     """An alias that has no gradient history."""
-    return alias(rooted(input)._replace(is_detached=True))
+    link, steps, shape, strides, offset, _ = rooted(input)
+    return alias(View(link, steps, shape, strides, offset, is_detached=True))
 
 
 def rebind(tensor: Tensor, data: Tensor) -> None:
@@ -67,13 +79,13 @@ def finished(view: View) -> Tensor:
 def _extended(view: View, step: Step, strides: Dims, offset: int) -> View:
     """Add a step, merged if possible with an earlier one of its sort, to keep chains short."""
     steps = view.steps
-    if step.op is Op.SLICE:
-        steps = _with_slice(steps, step)
-    elif not steps or steps[-1].op is not step.op or step.op is Op.GATHER:
+    if not steps or steps[-1].op is not step.op or step.op is _GATHER:
         steps = (*steps, step)
-    elif step.op is Op.PERMUTE:
-        order = tuple(steps[-1].attribute[axis] for axis in step.attribute)
-        steps = (*steps[:-1], step._replace(attribute=order))
+    elif step.op is _SLICE:
+        steps = _with_slice(steps, step)
+    elif step.op is _PERMUTE:
+        order = tuple([steps[-1].attribute[axis] for axis in step.attribute])
+        steps = (*steps[:-1], Step(_PERMUTE, step.shape, order))
     else:
         steps = (*steps[:-1], step)
     return View(view.link, steps, step.shape, strides, offset)
@@ -83,7 +95,7 @@ def _with_slice(steps: tuple[Step, ...], new: Step) -> tuple[Step, ...]:
     """Slices of different axes commute, so look back past them for one of the same axis."""
     axis, inner = new.attribute
     for number, old in reversed(list(enumerate(steps))):
-        if old.op is not Op.SLICE:
+        if old.op is not _SLICE:
             break
         if old.attribute[0] == axis:
             assert old.argument and new.argument
@@ -99,14 +111,16 @@ def _with_slice(steps: tuple[Step, ...], new: Step) -> tuple[Step, ...]:
 
 
 def sliced(view: View, axis: int, start: int, length: int, step: int = 1) -> View:
-    if length == view.shape[axis] and step == 1:
+    """A slice of the whole axis is a step too, so that one that grows to fill it keeps its plan."""
+    if length == view.shape[axis] <= 1 and step == 1:
         return view
     start = start if length else 0
-    shape = (*view.shape[:axis], length, *view.shape[axis + 1 :])
-    strides = (*view.strides[:axis], view.strides[axis] * step, *view.strides[axis + 1 :])
+    shape, strides = (*view.shape[:axis], length, *view.shape[axis + 1 :]), view.strides
+    if step != 1:
+        strides = (*strides[:axis], strides[axis] * step, *strides[axis + 1 :])
     step = step if length > 1 else 1
     if abs(step) <= LARGEST_FIXED_STEP:
-        picking = Step(Op.SLICE, shape, (axis, step), scalar(start))
+        picking = Step(_SLICE, shape, (axis, step), scalar(start))
     else:
         device = view.source._device
         line = (length, *[1] * (len(shape) - axis - 1))
@@ -125,38 +139,47 @@ def reshaped(view: View, shape: Dims, strides: Dims) -> View:
     )
 
 
+@layout.remembered
+def _permutation(shape: Dims, strides: Dims, order: Dims) -> tuple[Step, Dims]:
+    shape, strides = (tuple([dims[axis] for axis in order]) for dims in (shape, strides))
+    return Step(Op.PERMUTE, shape, order), strides
+
+
 def permuted(view: View, order: Dims) -> View:
-    shape, strides = (tuple([dims[axis] for axis in order]) for dims in (view.shape, view.strides))
-    return _extended(view, Step(Op.PERMUTE, shape, order), strides, view.offset)
+    return _extended(view, *_permutation(view.shape, view.strides, order), view.offset)
 
 
-def _resolved_shape(name: str, input: Tensor, sizes: Sequence[int | Sequence[int]]) -> Dims:
-    asked, count = arguments.integers(name, sizes), math.prod(input.shape)
-    shape, known = asked, math.prod(extent for extent in asked if extent != -1)
+@layout.remembered
+def _reshaping(name: str, old: Dims, strides: Dims, asked: Dims) -> tuple[Step, Dims | None]:
+    """The step to the shape that is asked for, and its strides if it can be an alias."""
+    shape, count, known = asked, math.prod(old), math.prod(n for n in asked if n != -1)
     if asked.count(-1) == 1 and known:
         shape = tuple(count // known if extent == -1 else extent for extent in asked)
     if math.prod(shape) != count or any(extent < 0 for extent in shape):
-        raise RuntimeError(f"{name}: cannot make {input.shape}, of {count} elements, into {asked}")
-    return shape
+        raise RuntimeError(f"{name}: cannot make {old}, of {count} elements, into {asked}")
+    return Step(Op.RESHAPE, shape), layout.reshaped_strides(old, strides, shape)
+
+
+def _alias_by(old: View, step: Step, strides: Dims) -> Tensor:
+    return finished(old if step.shape == old.shape else _extended(old, step, strides, old.offset))
 
 
 def reshape(input: Tensor, *shape: int | Sequence[int]) -> Tensor:
     """An alias where the strides allow one, and otherwise a copy."""
-    new, old = _resolved_shape("reshape", input, shape), view_of(input)
-    strides = layout.reshaped_strides(old.shape, old.strides, new)
-    if strides is None:
-        return through(input, [Step(Op.RESHAPE, new)])
-    return finished(reshaped(old, new, strides))
+    old, asked = view_of(input), arguments.integers("reshape", shape)
+    step, strides = _reshaping("reshape", old.shape, old.strides, asked)
+    return through(input, [step]) if strides is None else _alias_by(old, step, strides)
 
 
 def view(input: Tensor, *shape: int | Sequence[int]) -> Tensor:
-    new, old = _resolved_shape("view", input, shape), view_of(input)
-    strides = layout.reshaped_strides(old.shape, old.strides, new)
+    old, asked = view_of(input), arguments.integers("view", shape)
+    step, strides = _reshaping("view", old.shape, old.strides, asked)
     if strides is None:
         raise RuntimeError(
-            f"view: {old.shape} with strides {old.strides} cannot be seen as {new}; use reshape"
+            f"view: {old.shape} with strides {old.strides} cannot be seen as {step.shape}; "
+            "use reshape"
         )
-    return finished(reshaped(old, new, strides))
+    return _alias_by(old, step, strides)
 
 
 def view_as(input: Tensor, other: Tensor) -> Tensor:
@@ -168,7 +191,7 @@ def reshape_as(input: Tensor, other: Tensor) -> Tensor:
 
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-    shape = input.shape
+    shape = input._shape
     first, last = (arguments.axis("flatten", dim, len(shape)) for dim in (start_dim, end_dim))
     if first > last:
         raise RuntimeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
@@ -193,20 +216,22 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 
 
 def permute(input: Tensor, *dims: int | Sequence[int]) -> Tensor:
-    asked, rank = arguments.integers("permute", dims), input.ndim
-    order = tuple(arguments.axis("permute", dim, rank) for dim in asked)
+    old, asked = view_of(input), arguments.integers("permute", dims)
+    rank = len(old.shape)
+    order = tuple([arguments.axis("permute", dim, rank) for dim in asked])
     if sorted(order) != list(range(rank)):
-        raise RuntimeError(f"permute: {asked} is not an order of the dimensions of {input.shape}")
-    return finished(permuted(view_of(input), order))
+        raise RuntimeError(f"permute: {asked} is not an order of the dimensions of {old.shape}")
+    return finished(permuted(old, order))
 
 
 def transpose(input: Tensor, dim0: int = -2, dim1: int = -1) -> Tensor:
     """Swap two dimensions: by default, the last two."""
-    order = list(range(input.ndim))
-    a, b = (arguments.axis("transpose", dim, len(order)) for dim in (dim0, dim1))
+    old = view_of(input)
+    order = list(range(rank := len(old.shape)))
+    a, b = arguments.axis("transpose", dim0, rank), arguments.axis("transpose", dim1, rank)
     if order:
         order[a], order[b] = b, a
-    return finished(permuted(view_of(input), tuple(order)))
+    return finished(permuted(old, tuple(order)))
 
 
 def t(input: Tensor) -> Tensor:
@@ -215,18 +240,20 @@ def t(input: Tensor) -> Tensor:
     return transpose(input, 0, -1)
 
 
-def expand(input: Tensor, *sizes: int | Sequence[int]) -> Tensor:
-    old, asked = view_of(input), arguments.integers("expand", sizes)
-    had = (None,) * (len(asked) - len(old.shape)) + old.shape
+@layout.remembered
+def _expansion(old: Dims, strides: Dims, asked: Dims) -> tuple[Step, Dims]:
+    had = (None,) * (len(asked) - len(old)) + old
     shape = tuple(n if m == -1 and n is not None else m for n, m in zip(had, asked, strict=False))
     if len(had) != len(asked) or any(
         m < 0 or n not in (None, 1, m) for n, m in zip(had, shape, strict=True)
     ):
-        raise RuntimeError(f"expand: cannot expand {old.shape} to {asked}")
-    if shape == old.shape:
-        return finished(old)
-    strides = layout.broadcast_strides(old.shape, old.strides, shape)
-    return finished(_extended(old, Step(Op.EXPAND, shape), strides, old.offset))
+        raise RuntimeError(f"expand: cannot expand {old} to {asked}")
+    return Step(Op.EXPAND, shape), layout.broadcast_strides(old, strides, shape)
+
+
+def expand(input: Tensor, *sizes: int | Sequence[int]) -> Tensor:
+    old = view_of(input)
+    return _alias_by(old, *_expansion(old.shape, old.strides, arguments.integers("expand", sizes)))
 
 
 def expand_as(input: Tensor, other: Tensor) -> Tensor:
@@ -240,7 +267,7 @@ def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     axis = arguments.axis("narrow", dim, input.ndim)
     start, length = arguments.integers("narrow", (start, length))
-    extent = input.shape[axis] if input.shape else -1
+    extent = input._shape[axis] if input.ndim else -1
     first = start + extent if start < 0 else start
     if not 0 <= first <= extent:
         raise IndexError(f"narrow: start {start} is out of range for dim {dim} of {input.shape}")
@@ -267,7 +294,7 @@ def stride(input: Tensor) -> Dims: ...
 @overload
 def stride(input: Tensor, dim: int) -> int: ...
 def stride(input: Tensor, dim: int | None = None) -> Dims | int:
-    strides = view_of(input).strides
+    strides = (input._view or view_of(input)).strides
     return strides if dim is None else strides[arguments.axis("stride", dim, len(strides))]
 
 

@@ -30,8 +30,8 @@ def updated(
     base: Tensor, steps: Sequence[Step], value: Tensor | Pending, add: bool = False
 ) -> tuple[Pending, History | None]:
     """`base` with `value` put in, or added to, the elements that `steps` pick."""
-    shapes = [base.shape, *(step.shape for step in steps)]
-    count = len(steps)
+    shapes = [base._shape, *(step.shape for step in steps)]
+    dtype, count = base.dtype, len(steps)
     # Trailing reshapes and permutations are undone on the value, which keeps the stores in order.
     while count and steps[count - 1].op in (Op.RESHAPE, Op.PERMUTE):
         count -= 1
@@ -43,11 +43,9 @@ def updated(
         node, history = current(value)
         value = wrap(*replay(undo, node, history if mode.enabled else None))
     if count == 0:
-        return build(Op.ASSIGN, base.dtype, base.shape, (base, value))
-    place, _ = replay(
-        steps[:count], Pending(Op.PLACE, base.dtype, base.shape, device=base._device), None
-    )
-    return build(Op.UPDATE, base.dtype, base.shape, (base, place, value), add)
+        return build(Op.ASSIGN, dtype, shapes[0], (base, value))
+    place, _ = replay(steps[:count], Pending(Op.PLACE, dtype, shapes[0], device=base._device), None)
+    return build(Op.UPDATE, dtype, shapes[0], (base, place, value), add)
 
 
 def write(
@@ -64,7 +62,7 @@ def write(
             f"{name}: cannot change in place a leaf that requires grad, or a view of one; "
             "do it under no_grad()"
         )
-    if any(n > 1 and not stride for n, stride in zip(view.shape, view.strides, strict=True)):
+    if layout.overlaps(view.shape, view.strides):
         raise RuntimeError(
             f"{name}: several elements of this expanded tensor share one location; clone() it first"
         )
@@ -99,9 +97,9 @@ def fitted(name: str, value: object, target: Tensor, shape: tuple[int, ...]) -> 
     extra = operand.ndim - len(shape)
     if extra > 0 and operand.shape[:extra] == (1,) * extra:
         operand = operand.reshape(operand.shape[extra:])
-    if arguments.broadcast(name, shape, operand.shape) != shape:
+    if arguments.broadcast(name, shape, operand._shape) != shape:
         raise RuntimeError(f"{name}: cannot write {operand.shape} into {shape}")
-    return operand.to(target.device, target.dtype)
+    return operand.to(None if operand._device == target._device else target.device, target.dtype)
 
 
 def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:

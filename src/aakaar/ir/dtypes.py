@@ -87,5 +87,6 @@ def coerce(value: Number, dtype: DType) -> Number:
         return float(value)
     if dtype is bool_:
         return bool(value)
-    low = int(limits(dtype)[0])
-    return (int(value) - low) % (1 << 8 * dtype.itemsize) + low
+    count = 1 << 8 * dtype.itemsize
+    below_zero = count >> 1 if dtype.is_signed else 0
+    return (int(value) + below_zero) % count - below_zero

@@ -20,10 +20,10 @@ from aakaar.nn.precision import widened
 
 def check_parts(name: str, input: Tensor, shape: Dims, **parts: Tensor | None) -> None:
     """Weights and statistics have the input's type, or float32 beside a half type."""
+    types = input.dtype, dtypes.computed_as(input.dtype)
     for what, part in parts.items():
         if part is not None and (
-            arguments.tensor_argument(name, part).shape != shape
-            or part.dtype not in (input.dtype, dtypes.computed_as(input.dtype))
+            arguments.tensor_argument(name, part)._shape != shape or part.dtype not in types
         ):
             raise RuntimeError(
                 f"{name}: {what} must be {input.dtype.name} of shape {shape}, "
@@ -35,22 +35,23 @@ def standardized(
     name: str, input: Tensor, axes: Dims, eps: float, weight: Tensor | None, bias: Tensor | None
 ) -> Tensor:
     """Zero mean and unit variance over `axes`, then a scale and a shift that broadcast."""
-    wide = dtypes.computed_as(input.dtype)
+    dtype, shape = input.dtype, input._shape
+    wide = dtypes.computed_as(dtype)
     operands = (input, scalar(arguments.number(name, eps), wide))
     if weight is None and bias is None:
-        return record(Op.NORMALIZE, input.dtype, input.shape, operands, axes)
+        return record(Op.NORMALIZE, dtype, shape, operands, axes)
     affine = (
         scalar(1, wide) if weight is None else weight,
         scalar(0, wide) if bias is None else bias,
     )
-    return record(Op.LAYER_NORM, input.dtype, input.shape, (*operands, *affine), axes)
+    return record(Op.LAYER_NORM, dtype, shape, (*operands, *affine), axes)
 
 
 def _last_axes(
     name: str, input: Tensor, normalized_shape: Sequence[int], **parts: Tensor | None
 ) -> Dims:
     shape, last = (
-        arguments.floating(name, input).shape,
+        arguments.floating(name, input)._shape,
         arguments.integers(name, (normalized_shape,)),
     )
     if not last or shape[-len(last) :] != last:
