@@ -31,6 +31,7 @@ from aakaar.ir.loops import (
     Statement,
     Store,
     Value,
+    While,
 )
 from aakaar.ir.ops import COMPARISONS, Op
 
@@ -119,6 +120,14 @@ class Builder:
         body = self._blocks.pop().statements
         self._blocks[-1].statements.append(If(condition, body))
 
+    @contextmanager
+    def repeat(self, condition: Value) -> Iterator[None]:
+        """Loop while an accumulator is true."""
+        self._blocks.append(_Block(conditional=True))
+        yield
+        body = self._blocks.pop().statements
+        self._blocks[-1].statements.append(While(condition, body))
+
     def barrier(self, whole_block: bool = True) -> None:
         self._blocks[-1].statements.append(Barrier(whole_block))
 
@@ -156,6 +165,9 @@ class Builder:
 
     def atomic_add(self, memory: Memory, offset: Value, value: Value) -> None:
         self._blocks[-1].statements.append(Store(memory, offset, value, None, adds=True))
+
+    def fetch_add(self, memory: Memory, offset: Value, value: Value) -> Value:
+        return self._here(Instruction.FETCH_ADD, memory.dtype, 1, (offset, value), memory)
 
     def prefetch(self, memory: Memory, offset: Value) -> None:
         self._here(Instruction.PREFETCH, bool_, 1, (offset,), memory)
@@ -230,6 +242,9 @@ class Builder:
 
     def thread(self) -> Value:
         return self._shared(Instruction.THREAD, int64, 1, ())
+
+    def vote(self, flag: Value) -> Value:
+        return self._here(Instruction.VOTE, bool_, 1, (flag,))
 
     def exchange(self, x: Value, lane: Value) -> Value:
         return self._here(Instruction.EXCHANGE, x.dtype, 1, (x, lane))

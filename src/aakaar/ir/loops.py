@@ -6,6 +6,7 @@
               | memory[value] (= | +=) value [if value]       += is atomic
               | accumulator = value
               | for value in range(value): statement*         serial, unrolled or parallel
+              | while accumulator: statement*
               | if value: statement*
               | barrier (warp | block)
 
@@ -81,6 +82,8 @@ class Instruction(Enum):
     MODULUS = "modulus"
     CALL = "call"  # ; a C math function, applied to each lane
     PREFETCH = "prefetch"  # offset ; memory. Has no result worth using, and never faults
+    FETCH_ADD = "fetch_add"  # offset, value ; memory. Adds atomically, and gives what was there
+    VOTE = "vote"  # a barrier of the GPU block, which gives whether any thread's flag is true
     THREAD = "thread"  # its number within the GPU block
     EXCHANGE = "exchange"  # value, lane: that value in another thread of the warp
     MMA = "mma"  # c, a, b: a warp's 16x8 c + a @ b on tensor cores, in 4, 4 and 2 lanes a thread
@@ -118,6 +121,11 @@ class Loop(NamedTuple):
     unrolled: bool = False
 
 
+class While(NamedTuple):
+    condition: Value  # an accumulator
+    body: list[Statement]
+
+
 class If(NamedTuple):
     condition: Value
     body: list[Statement]
@@ -127,7 +135,7 @@ class Barrier(NamedTuple):
     whole_block: bool
 
 
-Statement = Let | Store | Assign | Loop | If | Barrier
+Statement = Let | Store | Assign | Loop | While | If | Barrier
 
 
 class Program(NamedTuple):
@@ -151,11 +159,13 @@ class Program(NamedTuple):
 def walk(body: list[Statement]) -> Iterator[Statement]:
     for statement in body:
         yield statement
-        if isinstance(statement, Loop | If):
+        if isinstance(statement, Loop | While | If):
             yield from walk(statement.body)
 
 
 def _format_let(let: Let) -> str:
+    if let.op is Instruction.FETCH_ADD:
+        return f"fetch_add({let.attribute.name}[{let.operands[0]}], {let.operands[1]})"
     if isinstance(let.attribute, Memory):
         offset, *mask = let.operands
         return f"{let.op.label} {let.attribute.name}[{offset}]" + "".join(f" if {m}" for m in mask)
@@ -179,6 +189,6 @@ def _format(body: list[Statement], indent: str) -> Iterator[str]:
                 kind = "parallel" if parallel else "unrolled" if unrolled else "range"
                 yield f"{indent}for {counter} in {kind}({trips}):"
                 yield from _format(inner, indent + "  ")
-            case If(condition, inner):
-                yield f"{indent}if {condition}:"
+            case If(condition, inner) | While(condition, inner):
+                yield f"{indent}{'if' if isinstance(statement, If) else 'while'} {condition}:"
                 yield from _format(inner, indent + "  ")

@@ -33,6 +33,14 @@ static void stop_thread(Stop stop) {
 
 void __syncthreads(int line) { stop_thread({Stop::BLOCK_BARRIER, line, nullptr}); }
 
+static bool ballot, last_ballot;  // of the barrier that threads are coming to, and the one before
+
+int __syncthreads_or(int flag, int line) {
+  ballot |= flag != 0;
+  __syncthreads(line);
+  return last_ballot;
+}
+
 void meet_warp(int line, void* operands, Combine combine) {
   warp_operands[threadIdx.x % WARP_SIZE] = operands;
   stop_thread({Stop::WARP_MEETING, line, combine});
@@ -75,7 +83,11 @@ static void run_cooperating_threads() {
   for (unsigned thread = 0; thread < blockDim.x; ++thread)
     fibers[thread] = start_fiber(thread, thread_main);
   unsigned warps = (blockDim.x + WARP_SIZE - 1) / WARP_SIZE;
-  while (advance_all(warps, advance_warp).kind != Stop::RETURNED) continue;
+  ballot = false;
+  while (advance_all(warps, advance_warp).kind != Stop::RETURNED) {
+    last_ballot = ballot;
+    ballot = false;
+  }
 }
 
 static void run_independent_threads() {

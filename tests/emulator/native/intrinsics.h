@@ -12,6 +12,7 @@ extern uint3 threadIdx, blockIdx, blockDim, gridDim;
 #define FOR_EACH_NUMBER(X) X(int) X(unsigned) X(long long) X(unsigned long long) X(float) X(double)
 
 void __syncthreads(CALLER_LINE);
+int __syncthreads_or(int flag, CALLER_LINE);
 void __syncwarp(unsigned mask = ~0u, CALLER_LINE);
 
 #define DECLARE_SHUFFLES(T)                                                              \

@@ -20,9 +20,11 @@ from aakaar.ir.loops import (
     Loop,
     Memory,
     Program,
+    Space,
     Statement,
     Store,
     Value,
+    While,
     walk,
 )
 from aakaar.ir.ops import Op
@@ -102,6 +104,8 @@ class _Emitter:
                     self.store(statement)
                 case Loop():
                     self.loop(statement)
+                case While():
+                    self.repeat(statement)
                 case If():
                     self.branch(statement)
 
@@ -131,12 +135,29 @@ class _Emitter:
         last = self.label
         self.lines[phis_at:phis_at] = [
             f"  %{name} = phi i64 [{first}, %{entry}], [{following}, %{last}]",
-            *(
-                f"  %{acc.name}.{name} = phi {text.type_of(acc)} "
-                f"[{old}, %{entry}], [{self.name(acc)}, %{last}]"
-                for acc, old in before.items()
-            ),
+            *self.phis(name, before, entry),
         ]
+        self.start(f"{name}.done")
+        self.merge(before, entry, last)
+
+    def phis(self, name: str, before: dict[Value, str], entry: str) -> list[str]:
+        """What a loop's accumulators hold at its top, given that its body has just ended."""
+        return [
+            f"  %{acc.name}.{name} = phi {text.type_of(acc)} "
+            f"[{old}, %{entry}], [{self.name(acc)}, %{self.label}]"
+            for acc, old in before.items()
+        ]
+
+    def repeat(self, loop: While) -> None:
+        name, entry, before = f"while{next(self.numbers)}", self.label, self.carried(loop.body)
+        self.do(f"br {self.typed(loop.condition)}, label %{name}.body, label %{name}.done")
+        self.start(f"{name}.body")
+        phis_at = len(self.lines)
+        self.spelling.update({acc.name: f"%{acc.name}.{name}" for acc in before})
+        self.block(loop.body)
+        self.do(f"br {self.typed(loop.condition)}, label %{name}.body, label %{name}.done")
+        last = self.label
+        self.lines[phis_at:phis_at] = self.phis(name, before, entry)
         self.start(f"{name}.done")
         self.merge(before, entry, last)
 
@@ -189,6 +210,16 @@ class _Emitter:
         place = ("ptr", address), ("i32", str(align))
         self.do(self.call("void", function, stored, *place, self.masked(store.mask)))
 
+    def fetch_add(self, memory: Memory, offset: Value, value: Value) -> str:
+        address, add = self.address(memory, offset), text.binary(Op.ADD, value.dtype)
+        if memory.space is not Space.SCRATCH:
+            return self.let(f"atomicrmw {add} ptr {address}, {self.typed(value)} monotonic")
+        kind = text.type_of(value)  # no other thread sees scratch
+        old = self.let(f"load {kind}, ptr {address}")
+        total = self.let(f"{add} {kind} {old}, {self.name(value)}")
+        self.do(f"store {kind} {total}, ptr {address}")
+        return old
+
     def value(self, let: Let) -> str:
         result, op, operands = let.result, let.op, let.operands
         if op in text.BINARY:
@@ -199,6 +230,8 @@ class _Emitter:
         match op:
             case Instruction.LOAD | Instruction.GATHER:
                 return self.load(let)
+            case Instruction.FETCH_ADD:
+                return self.fetch_add(let.attribute, *operands)
             case Instruction.READ:
                 return self.name(operands[0])
             case Instruction.SPLAT:

@@ -22,6 +22,7 @@ from aakaar.ir.loops import (
     Statement,
     Store,
     Value,
+    While,
 )
 from aakaar.ir.ops import Op
 
@@ -99,6 +100,8 @@ class _Emitter:
                     self.store(statement)
                 case Loop():
                     self.loop(statement)
+                case While(condition, inner):
+                    self.nested(f"while ({self.name(condition)})", inner)
                 case If(condition, inner):
                     self.nested(f"if ({self.name(condition)})", inner)
                 case Barrier(whole_block):
@@ -118,12 +121,15 @@ class _Emitter:
             return f"{memory.name}[{offset}]"
         return f"(({TYPES[memory.dtype]}*)(scratch + {self.name(memory.start)}))[{offset}]"
 
+    def atomic_add(self, place: str, value: Value) -> str:
+        kind = "unsigned long long" if value.dtype is dtypes.int64 else TYPES[value.dtype]
+        return f"atomicAdd(({kind}*)&{place}, ({kind}){self.name(value)})"
+
     def store(self, store: Store) -> None:
         value, place = store.value, self.element(store.memory, self.name(store.offset))
         assert store.mask is None
         if store.adds:
-            kind = "unsigned long long" if value.dtype is dtypes.int64 else TYPES[value.dtype]
-            self.line(f"atomicAdd(({kind}*)&{place}, ({kind}){self.name(value)});")
+            self.line(self.atomic_add(place, value) + ";")
         elif value.lanes == 1:
             self.line(f"{place} = {self.name(value)};")
         else:
@@ -154,6 +160,11 @@ class _Emitter:
         match op:
             case Instruction.LOAD | Instruction.GATHER:
                 return self.load(let)
+            case Instruction.FETCH_ADD:
+                place = self.element(let.attribute, together[0])
+                return self.declare(result, [self.atomic_add(place, let.operands[1])])
+            case Instruction.VOTE:
+                return self.declare(result, [f"__syncthreads_or({together[0]})"])
             case Instruction.SPLAT:
                 return together * result.lanes
             case Instruction.ASSEMBLE:

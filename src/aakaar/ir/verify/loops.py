@@ -19,6 +19,7 @@ from aakaar.ir.loops import (
     Statement,
     Store,
     Value,
+    While,
     walk,
 )
 from aakaar.ir.ops import Op
@@ -63,6 +64,8 @@ def _describe(statement: Statement) -> str:
             return f"assignment to {accumulator}"
         case Loop(counter):
             return f"loop over {counter}"
+        case While(condition):
+            return f"while {condition}"
         case If(condition):
             return f"if {condition}"
         case Barrier():
@@ -114,6 +117,10 @@ class _Verifier:
                     _verify_arithmetic(op, result, operands)
                 elif op in (Instruction.LOAD, Instruction.GATHER, Instruction.PREFETCH):
                     self.load(statement)
+                elif op is Instruction.FETCH_ADD:
+                    require_count(operands, 2)
+                    _require_type(result, statement.attribute.dtype, 1)
+                    self.statement(Store(statement.attribute, operands[0], operands[1], None))
                 else:
                     _verify_instruction(statement, op)
                 self.define(result)
@@ -132,6 +139,10 @@ class _Verifier:
             case Loop(counter, trips, _, body):
                 self.use_as(trips, int64, 1)
                 self.block(body, counter)
+            case While(condition, body):
+                self.use(condition, as_accumulator=True)
+                _require_type(condition, bool_, 1)
+                self.block(body)
             case If(condition, body):
                 self.use_as(condition, bool_, 1)
                 self.block(body)
@@ -196,6 +207,6 @@ def _verify_instruction(let: Let, op: Instruction) -> None:
         case Instruction.BITCAST:
             before, after = (x.dtype.itemsize * x.lanes for x in (operands[0], result))
             require(before == after, f"{operands[0].type} and {result.type} differ in size")
-        case Instruction.ANY:
+        case Instruction.ANY | Instruction.VOTE:
             _require_type(operands[0], bool_, operands[0].lanes)
             _require_type(result, bool_, 1)
