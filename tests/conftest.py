@@ -33,9 +33,12 @@ def pytest_generate_tests(metafunc):
     item = metafunc.definition
     orders = ("forward", "reverse") if metafunc.config.getoption("emulate") else ("",)
     gpus = [pytest.param(("cuda", order), id=f"cuda{order and '-'}{order}") for order in orders]
+    is_everywhere = item.path.parent.name in ON_EVERY_DEVICE or item.get_closest_marker(
+        "each_device"
+    )
     if item.get_closest_marker("gpu"):
         metafunc.parametrize("device", gpus, indirect=True)
-    elif item.path.parent.name in ON_EVERY_DEVICE and not item.get_closest_marker("cpu_only"):
+    elif is_everywhere and not item.get_closest_marker("cpu_only"):
         marked = [pytest.param(*gpu.values, id=gpu.id, marks=pytest.mark.gpu) for gpu in gpus]
         metafunc.parametrize(
             "device", [pytest.param(("cpu", ""), id="cpu"), *marked], indirect=True

@@ -232,6 +232,7 @@ from aakaar.frontend.views import (
     transpose,
     unsqueeze,
 )
+from aakaar.inspection.profiling import profile
 from aakaar.inspection.report import explain
 from aakaar.ir.dtypes import DType as dtype
 from aakaar.ir.dtypes import bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8
@@ -479,6 +480,7 @@ __all__ = [
     "pi",
     "pow",
     "prod",
+    "profile",
     "rad2deg",
     "rand",
     "rand_like",

@@ -18,6 +18,7 @@ from aakaar.passes.decompose import decompose
 from aakaar.passes.fuse import Group, fuse
 from aakaar.passes.memory import plan_memory
 from aakaar.passes.simplify import simplify
+from aakaar.runtime.timeline import phase
 
 
 class Compilation(NamedTuple):
@@ -30,6 +31,7 @@ def to_primitives(graph: Graph) -> Graph:
     return decompose(differentiate(graph))
 
 
+@phase("passes")
 def compile_graph(
     graph: Graph, spare_inputs: Collection[int], guards: Sequence[Index], options: Options
 ) -> Compilation:
@@ -50,6 +52,7 @@ def compile_graph(
     return Compilation(optimized, groups, plan)
 
 
+@phase("lowering")
 def compile_kernel(kernel: Kernel, generator: Generator, options: Options) -> tuple[Program, str]:
     """From one kernel of a plan to its loops and their source text."""
     program = generator.lower(kernel)

@@ -12,6 +12,7 @@ import os
 import sys
 from typing import NamedTuple
 
+from aakaar.engine import builds
 from aakaar.engine.backends import Backend, Runnable, backend_for
 from aakaar.engine.bounded import BoundedCache
 from aakaar.engine.counters import counters
@@ -125,6 +126,7 @@ def _variant_for(
         if (values := variant.template.match(shapes)) is not None:
             return variant, values
 
+    request = builds.begin(trace, retention, options)
     backend.prepare()
     operands = trace.operands()
     reshapes = [(number, operands[number][0]) for number in trace.numbers(Op.RESHAPE)]
@@ -139,6 +141,7 @@ def _variant_for(
         shapes, template, plan, {name: _link(k, backend, options) for name, k in kernels.items()}
     )
     _structures.put(key, [*variants, variant][-PLANS_PER_STRUCTURE:], len(shapes) + ENTRY_WEIGHT)
+    builds.finish(request)
     values = template.match(shapes)
     assert values is not None
     return variant, values

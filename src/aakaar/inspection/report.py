@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import re
-from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -16,9 +15,10 @@ from aakaar.engine.pipeline import compile_graph, compile_kernel
 from aakaar.engine.retention import retain
 from aakaar.engine.trace import Trace
 from aakaar.frontend import devices, realization
+from aakaar.inspection.summaries import counted, op_names
 from aakaar.inspection.tables import format_table, with_unit
 from aakaar.ir.graph import Graph
-from aakaar.ir.kernel import Action, Apply, Kernel
+from aakaar.ir.kernel import Kernel
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import hint
 
@@ -26,18 +26,6 @@ if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
 
 STAGES = ("graph", "optimized", "fused", "loops", "plan", "source", "asm")
-_REDUCTIONS = {Op.ADD: "sum", Op.MAXIMUM: "max", Op.MINIMUM: "min"}
-
-
-def _op_names(kernel: Kernel) -> list[str]:
-    names = []
-    for stage in kernel.stages:
-        names += [term.op.label for term in stage.terms if isinstance(term, Apply)]
-        if stage.action in (Action.REDUCE_ROW, Action.REDUCE_COLUMN) and stage.combine:
-            names.append(_REDUCTIONS[stage.combine])
-        elif stage.action is not Action.MAP:
-            names.append("matmul" if stage.action is Action.CONTRACT else stage.action.value)
-    return names or ["copy"]
 
 
 class KernelReport:
@@ -45,7 +33,7 @@ class KernelReport:
 
     def __init__(self, name: str, kernel: Kernel, reason: str, generator: Generator) -> None:
         self.name = name
-        self.ops = _op_names(kernel)
+        self.ops = op_names(kernel)
         self.bytes_moved = kernel.bytes_moved(hint)
         self.flops = hint(kernel.flops)
         self.reason = reason  # why it is not part of an earlier kernel
@@ -122,7 +110,7 @@ class Report:
             return "no kernels: nothing is left to compute"
         rows = [("kernel", "ops", "bytes", "FLOPs", "why it starts here")]
         for number, kernel in enumerate(self.kernels):
-            ops = " ".join(op if n == 1 else f"{op}*{n}" for op, n in Counter(kernel.ops).items())
+            ops = counted(kernel.ops)
             sizes = with_unit(kernel.bytes_moved), with_unit(kernel.flops)
             rows.append((kernel.name, ops, *sizes, kernel.reason if number else "it is the first"))
         moved = self._compilation.plan.bytes_moved(hint)

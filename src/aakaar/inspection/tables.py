@@ -18,14 +18,14 @@ def with_unit(count: float) -> str:
     return f"{count:.3g}T"
 
 
-def format_table(rows: Sequence[Sequence[str]], right_aligned: Collection[int] = ()) -> str:
+def format_table(
+    rows: Sequence[Sequence[str]], right_aligned: Collection[int] = (), widest: int = WIDEST_CELL
+) -> str:
     """Align the columns, wrapping long cells."""
     lines = [
         line
         for row in rows
-        for line in itertools.zip_longest(
-            *(textwrap.wrap(c, WIDEST_CELL) for c in row), fillvalue=""
-        )
+        for line in itertools.zip_longest(*(textwrap.wrap(c, widest) for c in row), fillvalue="")
     ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join(
@@ -35,3 +35,11 @@ def format_table(rows: Sequence[Sequence[str]], right_aligned: Collection[int] =
         ).rstrip()
         for line in lines
     )
+
+
+def duration(seconds: float) -> str:
+    """A time to three figures, such as 12.5 ms."""
+    for unit, scale in (("us", 1e6), ("ms", 1e3)):
+        if seconds * scale < 999.5:
+            return f"{seconds * scale:.3g} {unit}"
+    return f"{seconds:.3g} s" if seconds < 999.5 else f"{seconds:.0f} s"

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from aakaar.runtime import disk_cache
 from aakaar.runtime.cpu import toolchain
+from aakaar.runtime.timeline import phase
 
 
 def _key(source: str) -> str:
@@ -22,7 +23,8 @@ def fetch(source: str) -> tuple[bytes, bool]:
     """The object code for the host, and whether it had to be compiled."""
     if code := disk_cache.load(_key(source)):
         return code, False
-    return _saved(source, toolchain.object_code(source, toolchain.host())), True
+    with phase("LLVM"):
+        return _saved(source, toolchain.object_code(source, toolchain.host())), True
 
 
 def fetch_soon(source: str) -> Callable[[], bytes]:

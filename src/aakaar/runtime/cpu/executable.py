@@ -13,6 +13,8 @@ from aakaar.ir.plan import CheckFailed, Copy, Launch, Plan
 from aakaar.runtime.bound import STATUS_SLOT, Argument, BoundPlan, Function, Signature, Word, filled
 from aakaar.runtime.buffers import Buffer
 from aakaar.runtime.cpu.runner import runner
+from aakaar.runtime.cpu.stopwatch import stopwatch_for
+from aakaar.runtime.timeline import listeners
 
 SHARED_WORK = 1 << 17  # a kernel with less work than this runs on the calling thread alone
 CHUNKS_PER_THREAD = 8  # so that a thread that is slowed down leaves its share to the others
@@ -110,9 +112,10 @@ class Executable(BoundPlan):
             *[buffer.address for buffer in buffers],
             *scalars,
         )
+        watch = stopwatch_for(self, self._table) if listeners else None
         # No Python code, and so no signal handler, runs between the call and the append.
-        outcome.extend(map(pool.call, (self._table_address,), (frame,)))
-        if failed := outcome[0]:
+        outcome.extend(map(pool.call, (watch.address if watch else self._table_address,), (frame,)))
+        if failed := watch.stop(self, outcome[0]) if watch else outcome[0]:
             step = self.plan.steps[failed - 1]
             assert isinstance(step, Launch) and step.check is not None
             raise CheckFailed(step.check, pool.status[1])

@@ -100,14 +100,17 @@ class BindingsDriver:
     def wait_for_stream(self, stream: Handle) -> None:
         self._call("cuStreamSynchronize", stream)
 
-    def create_event(self) -> Handle:
-        return self._call("cuEventCreate", EVENT_DISABLE_TIMING)
+    def create_event(self, timed: bool) -> Handle:
+        return self._call("cuEventCreate", 0 if timed else EVENT_DISABLE_TIMING)
 
     def record(self, event: Handle, stream: Handle) -> None:
         self._call("cuEventRecord", event, stream)
 
     def wait_for_event(self, event: Handle) -> None:
         self._call("cuEventSynchronize", event)
+
+    def milliseconds_between(self, start: Handle, end: Handle) -> float:
+        return float(self._call("cuEventElapsedTime", start, end))
 
     def load(self, cubin: bytes) -> Handle:
         module = self._call("cuModuleLoadData", cubin)

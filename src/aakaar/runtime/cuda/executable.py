@@ -26,6 +26,8 @@ from aakaar.runtime.bound import (
 )
 from aakaar.runtime.buffers import capacity_for
 from aakaar.runtime.cuda.gpu import DeviceBuffer, Event, Gpu
+from aakaar.runtime.cuda.stopwatch import timed
+from aakaar.runtime.timeline import listeners
 
 BLOCKS_PER_MULTIPROCESSOR = 64  # in the grid; beyond that, each block takes several tasks
 BLOCKS_WITH_SCRATCH = 4  # fewer where each needs global memory of its own
@@ -124,7 +126,8 @@ class CudaExecutable(BoundPlan):
             packed = self.pack_frame(*context, *[buffer.address for buffer in buffers], *scalars)
             frame = memoryview(packed).cast("q").tolist()
             words = list(map(operator.add, map(frame.__getitem__, self._slots), self._addends))
-            for queue, arguments, is_last_check in self._steps:
+            steps = timed(self._steps, self, gpu) if listeners else self._steps
+            for queue, arguments, is_last_check in steps:
                 queue(*words[arguments])
                 if is_last_check:
                     checked = gpu.mark()

@@ -7,6 +7,8 @@ they only put a handle on a list, which a later call deals with.
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from aakaar.ir.arrays import Array
 from aakaar.runtime.cuda import nvrtc, startup
@@ -63,7 +65,7 @@ class Gpu:
         self._driver = driver
         self._pool = Pool(self, driver)
         self._dropped_modules: list[Handle] = []
-        self._spare_events: list[Handle] = []
+        self._spare_events: dict[bool, list[Handle]] = {False: [], True: []}  # by whether timed
         self._staged: list[Array] = []  # the sources of uploads that may still be queued
         self._staged_bytes = 0
 
@@ -132,12 +134,18 @@ class Gpu:
                 self._driver.download(array, address, self._stream)
                 self.synchronize()
 
-    def mark(self) -> Event:
+    def mark(self, timed: bool = False) -> Event:
         with self._context:
-            spare = self._spare_events
-            event = Event(spare.pop() if spare else self._driver.create_event(), spare)
+            spare = self._spare_events[timed]
+            event = Event(spare.pop() if spare else self._driver.create_event(timed), spare)
             self._driver.record(event.handle, self._stream)
         return event
+
+    def seconds_between(self, start: Event, end: Event) -> float:
+        """Wait for `end`. Both events must be timed ones."""
+        with self._context:
+            self._driver.wait_for_event(end.handle)
+            return self._driver.milliseconds_between(start.handle, end.handle) / 1000
 
     def download_after(self, event: Event, array: Array, address: int) -> None:
         """Fill an array, waiting only for `event`. Later work must not write what is read."""
@@ -158,6 +166,21 @@ class Gpu:
     def allocate(self, capacity: int) -> DeviceBuffer:
         """`capacity` comes from `capacity_for`."""
         return self._pool.allocate(capacity)
+
+    @contextmanager
+    def borrow(self, nbytes: int) -> Iterator[int]:
+        """The address of memory that is no tensor's, and that the pool neither counts nor keeps."""
+        with self._context:
+            try:
+                address = self._driver.allocate(nbytes)
+            except OutOfMemoryError:
+                self._pool.make_room()
+                address = self._driver.allocate(nbytes)
+            try:
+                yield address
+            finally:
+                self.synchronize()
+                self._driver.free(address)
 
     def empty_cache(self) -> None:
         """Give the spare blocks back to the driver, for other libraries and processes to use."""

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from aakaar.runtime import disk_cache
 from aakaar.runtime.cuda.errors import CUDA_12_CURE, CudaError, missing_extra
+from aakaar.runtime.timeline import phase
 
 _LENGTH_BYTES = 8
 
@@ -135,6 +136,7 @@ def fetch(source: str, architecture: str) -> tuple[bytes, bool]:
     if entry := disk_cache.load(key):
         length = int.from_bytes(entry[:_LENGTH_BYTES], "little")
         return entry[_LENGTH_BYTES : _LENGTH_BYTES + length], False
-    cubin = compile_source(source, architecture).cubin
+    with phase("NVRTC"):
+        cubin = compile_source(source, architecture).cubin
     disk_cache.save(key, len(cubin).to_bytes(_LENGTH_BYTES, "little") + cubin + source.encode())
     return cubin, True

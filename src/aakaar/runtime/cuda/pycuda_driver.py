@@ -118,8 +118,8 @@ class PycudaDriver:
         stream.synchronize()
 
     @_translated
-    def create_event(self) -> Handle:
-        return self._keep(self._api.Event(EVENT_DISABLE_TIMING))
+    def create_event(self, timed: bool) -> Handle:
+        return self._keep(self._api.Event(0 if timed else EVENT_DISABLE_TIMING))
 
     @_translated
     def record(self, event: Handle, stream: Handle) -> None:
@@ -128,6 +128,10 @@ class PycudaDriver:
     @_translated
     def wait_for_event(self, event: Handle) -> None:
         event.synchronize()
+
+    @_translated
+    def milliseconds_between(self, start: Handle, end: Handle) -> float:
+        return float(end.time_since(start))
 
     @_translated
     def load(self, cubin: bytes) -> Handle:

@@ -1,0 +1,130 @@
+"""Measure what a device can do at best: copy memory, and multiply and add in float32.
+
+Both run as plans, on the threads that any kernel would have. Neither shows in `stats` or a profile.
+"""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from aakaar.codegen.builder import Builder, constant
+from aakaar.engine import settings
+from aakaar.engine.backends import CpuGenerator, backend_for
+from aakaar.engine.execution import lock, wait_for_gpus
+from aakaar.engine.pending import CPU
+from aakaar.frontend import devices
+from aakaar.ir.dtypes import float32, int64
+from aakaar.ir.kernel import Action, Form, Kernel, Operand, Role, Stage
+from aakaar.ir.loops import Program, Space
+from aakaar.ir.plan import Area, Copy, Launch, Location, Plan
+from aakaar.runtime import timeline
+from aakaar.runtime.bound import Function, Signature
+
+COPIED_BYTES = 128 << 20  # with its copy, more than a processor's caches hold
+TRIAL_SECONDS, TRIALS = 0.01, 8
+TASKS_PER_CORE = 8
+GPU_BLOCK, GPU_CHAINS, GPU_UNROLL = 256, 8, 16
+
+
+class Ceilings(NamedTuple):
+    bytes_per_second: float  # of a large copy, counting what is read and what is written
+    flops_per_second: float  # in float32, counting a multiply-add as two; without tensor cores
+
+
+class _Memory(NamedTuple):
+    address: int
+
+
+def ceilings(device: devices.Device = "cpu") -> Ceilings:
+    """Measured once for each device and number of threads, in about half a second."""
+    with lock, timeline.unheard():
+        return _measure(devices.resolve(device), settings.get_num_threads())
+
+
+@functools.cache
+def _measure(device: int, threads: int) -> Ceilings:
+    with _memory(device, 2 * COPIED_BYTES) as address:
+        halves = [_Memory(address), _Memory(address + COPIED_BYTES)]
+        return Ceilings(_bandwidth(device, threads, halves), _peak(device, threads, halves[0]))
+
+
+@contextmanager
+def _memory(device: int, nbytes: int) -> Iterator[int]:
+    if device == CPU:
+        array = np.ones(nbytes, np.uint8)  # untouched pages would all be one page of zeros
+        yield array.ctypes.data
+    else:
+        from aakaar.runtime.cuda.gpu import gpu
+
+        with gpu(device - 1).borrow(nbytes) as address:
+            yield address
+
+
+def _best_rate(run: Callable[[int], object]) -> float:
+    """The most units of work a second, given a function that does any number of them."""
+
+    def seconds(units: int) -> float:
+        wait_for_gpus()
+        start = time.perf_counter()
+        run(units)
+        wait_for_gpus()
+        return time.perf_counter() - start
+
+    units = 1
+    while min(seconds(units), seconds(units)) < TRIAL_SECONDS:  # one may have been held up
+        units *= 2
+    return units / min(seconds(units) for _ in range(TRIALS))
+
+
+def _bandwidth(device: int, threads: int, halves: list[_Memory]) -> float:
+    copy = Copy(Location(Area.INPUT, 0), Location(Area.INPUT, 1), COPIED_BYTES)
+    runnable = backend_for(device).bind(
+        Plan((), (), (), (copy,)), {}, Signature({}, 2, ()), threads
+    )
+    return 2 * COPIED_BYTES * _best_rate(lambda n: [runnable.run(halves, (), []) for _ in range(n)])
+
+
+def _peak(device: int, threads: int, memory: _Memory) -> float:
+    backend = backend_for(device)
+    if isinstance(backend.generator, CpuGenerator):
+        target, tasks = backend.generator.target, TASKS_PER_CORE * threads
+        program, flops = _chains(tasks, target.registers * 3 // 4, lanes=target.lanes(float32))
+    else:
+        from aakaar.runtime.cuda.gpu import gpu
+
+        tasks = TASKS_PER_CORE * gpu(device - 1).multiprocessors
+        program, flops = _chains(tasks, GPU_CHAINS, block=GPU_BLOCK, unroll=GPU_UNROLL)
+    function = Function.of(program, backend.load(backend.generator.emit(program))[0])
+    # All that is asked of this kernel is whether it has work enough for every thread.
+    stage = Stage(Action.MAP, 1 << 30, (), (), (), float32, 0, 0)
+    kernel = Kernel(Form.MAP, (Operand(Role.OUTPUT, float32, 0),), (int64,), (stage,))
+    plan = Plan((), (), (), (Launch("peak", kernel, (Location(Area.INPUT, 0),), (0,), None),))
+    runnable = backend.bind(plan, {"peak": function}, Signature({}, 1, (False,)), threads)
+    return flops * _best_rate(lambda trips: runnable.run([memory], (trips,), []))
+
+
+def _chains(
+    tasks: int, chains: int, lanes: int = 1, block: int = 1, unroll: int = 1
+) -> tuple[Program, int]:
+    """A loop of independent multiply-adds in registers, and the FLOPs of one trip round it."""
+    b = Builder()
+    out = b.memory("out", Space.OUTPUT, float32)
+    if block > 1:
+        b.memory("status", Space.STATUS, int64)  # every GPU kernel is given it
+    trips = b.scalar(int64)
+    with b.loop(tasks, parallel=True) as task:
+        thread = task * block + (b.as_index(b.thread(), 0, block - 1) if block > 1 else 0)
+        seed = b.splat(b.cast(b.index(thread), float32), lanes)
+        totals = [b.accumulator(b.add(seed, float(n))) for n in range(chains)]
+        half = constant(0.5, float32)
+        with b.loop(b.as_index(trips, 1, 1 << 60)):
+            for total in totals * unroll:
+                b.assign(total, b.fma(b.read(total), half, half))
+        b.store(out, b.index(thread * lanes), functools.reduce(b.add, map(b.read, totals)))
+    return b.finish(block), 2 * tasks * block * lanes * chains * unroll

@@ -1,0 +1,226 @@
+"""`profile`: where the time went, kernel by kernel, and what was compiled and why."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import time
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+from aakaar.engine.execution import lock
+from aakaar.inspection.summaries import counted, domain, op_names
+from aakaar.inspection.tables import duration, format_table
+from aakaar.ir.plan import Copy, Launch, Plan
+from aakaar.runtime import timeline
+from aakaar.runtime.bound import BoundPlan
+
+if TYPE_CHECKING:
+    from aakaar.inspection.ceilings import Ceilings
+
+UNREAD_RUNS = 64  # reading a GPU's times waits for it, so they are read this far behind
+TRACED_LAUNCHES = 500_000  # later ones count in the totals, but are left out of the trace
+REMEMBERED_BINDINGS = 1024
+
+
+class KernelProfile:
+    """The launches of one kernel of one plan, added up. Plans are numbered as they first run."""
+
+    def __init__(self, plan: int, name: str, ops: list[str], shape: str, device: str) -> None:
+        self.plan, self.name, self.ops, self.device = plan, name, ops, device
+        self.shape = shape  # the extents of its loops, when it first ran
+        self.calls = self.bytes_moved = self.flops = 0
+        self.seconds = 0.0
+
+    @property
+    def bytes_per_second(self) -> float:
+        return self.bytes_moved / self.seconds if self.seconds else 0.0
+
+    @property
+    def flops_per_second(self) -> float:
+        return self.flops / self.seconds if self.seconds else 0.0
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name}: {self.calls} calls, {duration(self.seconds)}>"
+
+
+class Step(NamedTuple):
+    kernel: KernelProfile
+    bytes_moved: int
+    flops: int
+
+
+class Profile:
+    """Print it for a table, or `save_trace`."""
+
+    def __init__(self) -> None:
+        self.builds: list[timeline.Build] = []
+        self._phases: list[timeline.Phase] = []
+        self._runs: list[tuple[list[Step], Sequence[float]]] = []
+        self._launches = 0
+        self._unread: deque[timeline.Run] = deque()
+        self._plans: dict[int, tuple[int, Plan]] = {}  # by id, which holding the plan keeps unique
+        self._kernels: dict[tuple[int, str], KernelProfile] = {}
+        self._steps: dict[BoundPlan, list[Step]] = {}
+        self._start: float | None = None
+        self._end: float | None = None
+
+    def __enter__(self) -> Self:
+        if self._start is not None:
+            raise RuntimeError("profile: a profile records once; call aakaar.profile() for another")
+        with lock:
+            timeline.listeners.append(self._hear)
+        self._start = time.perf_counter()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with lock:
+            timeline.listeners.remove(self._hear)
+            self._read()
+            self._steps.clear()
+        self._end = time.perf_counter()
+
+    def _hear(self, event: timeline.Event) -> None:
+        match event:
+            case timeline.Run():
+                self._unread.append(event)
+                self._read(leaving=UNREAD_RUNS)
+            case timeline.Phase():
+                self._phases.append(event)
+            case timeline.Build():
+                self.builds.append(event)
+
+    def _read(self, leaving: int = 0) -> None:
+        while len(self._unread) > leaving:
+            run = self._unread.popleft()
+            steps, times = self._steps_of(run), run.times()
+            for (kernel, nbytes, flops), start, end in zip(steps, times, times[1:], strict=False):
+                kernel.calls += 1
+                kernel.seconds += end - start
+                kernel.bytes_moved += nbytes
+                kernel.flops += flops
+            if self._launches < TRACED_LAUNCHES:
+                self._runs.append((steps, times))
+            self._launches += len(times) - 1
+
+    def _steps_of(self, run: timeline.Run) -> list[Step]:
+        if run.bound not in self._steps:
+            if len(self._steps) >= REMEMBERED_BINDINGS:
+                self._steps.clear()
+            self._steps[run.bound] = [self._step(run, step) for step in run.bound.plan.steps]
+        return self._steps[run.bound]
+
+    def _step(self, run: timeline.Run, step: Launch | Copy) -> Step:
+        plan, size = run.bound.plan, run.bound.size
+        number, _ = self._plans.setdefault(id(plan), (len(self._plans), plan))
+        if isinstance(step, Copy):
+            name, ops, shape, work = "copy", ["copy"], "", (2 * size(step.nbytes), 0)
+        else:
+            name, ops, shape = step.name, op_names(step.kernel), domain(step.kernel, size)
+            work = step.kernel.bytes_moved(size), size(step.kernel.flops)
+        fresh = KernelProfile(number, name, ops, shape, run.device)
+        return Step(self._kernels.setdefault((number, name), fresh), *work)
+
+    @property
+    def kernels(self) -> list[KernelProfile]:
+        """The kernels that ran, with the most time first."""
+        with lock:
+            self._read()
+        return sorted((k for k in self._kernels.values() if k.calls), key=lambda k: -k.seconds)
+
+    @property
+    def seconds(self) -> float:
+        """The length of the `with` block, so far."""
+        return 0.0 if self._start is None else (self._end or time.perf_counter()) - self._start
+
+    @property
+    def kernel_seconds(self) -> float:
+        return sum(kernel.seconds for kernel in self.kernels)
+
+    @property
+    def compile_seconds(self) -> float:
+        """The time spent building plans, which includes loading their kernels from disk."""
+        return sum(build.end - build.start for build in self.builds)
+
+    def ceilings(self, device: str = "cpu") -> Ceilings:
+        """The device's measured `bytes_per_second` and `flops_per_second`."""
+        from aakaar.inspection.ceilings import ceilings
+
+        return ceilings(device)
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write a Chrome trace, which Perfetto and chrome://tracing open."""
+        from aakaar.inspection.chrome_trace import write_trace
+
+        with lock:
+            self._read()
+            write_trace(path, self._start or 0.0, self._runs, self.builds, self._phases)
+
+    def table(self, limit: int | None = 30) -> str:
+        """The `limit` kernels that took longest, the totals, and the plans that were built."""
+        if limit is not None and (not isinstance(limit, int) or limit < 1):
+            raise ValueError(f"table: limit must be a positive integer or None, not {limit!r}")
+        parts = self._kernel_table(limit), "\n".join(self._totals()), self._build_table(limit)
+        return "\n\n".join(filter(None, parts))
+
+    def __repr__(self) -> str:
+        return self.table()
+
+    def _kernel_table(self, limit: int | None) -> str:
+        kernels, total = self.kernels, self.kernel_seconds or 1.0
+        if not kernels:
+            return "no kernel ran: work is lazy, so realize or read its results inside the block"
+        heads = "plan kernel ops shape calls total share each GB/s copy% GFLOP/s peak%"
+        rows = [heads.split()]
+        for k in kernels[:limit]:
+            best = self.ceilings(k.device)
+            row = [str(k.plan), k.name, counted(k.ops), k.shape, str(k.calls), duration(k.seconds)]
+            row += [f"{k.seconds / total:.1%}", duration(k.seconds / k.calls)]
+            for rate, ceiling in zip((k.bytes_per_second, k.flops_per_second), best, strict=True):
+                row += [f"{rate / 1e9:.1f}", f"{rate / ceiling:.0%}"]
+            rows.append(row)
+        if rest := kernels[len(rows) - 1 :]:
+            seconds = sum(k.seconds for k in rest)
+            row = ["", f"{len(rest)} more", "", "", str(sum(k.calls for k in rest))]
+            rows.append([*row, duration(seconds), f"{seconds / total:.1%}", *[""] * 5])
+        return format_table(rows, right_aligned=(0, *range(4, 12)), widest=32)
+
+    def _totals(self) -> Iterator[str]:
+        yield (
+            f"{duration(self.seconds)} in all: {duration(self.kernel_seconds)} in kernels, "
+            f"{duration(self.compile_seconds)} compiling"
+        )
+        if self.builds:
+            phases: dict[str, float] = {}
+            for name, start, end in self._phases:
+                phases[name] = phases.get(name, 0.0) + end - start
+            yield "compiler: " + ", ".join(f"{name} {duration(s)}" for name, s in phases.items())
+        for device in sorted({kernel.device for kernel in self.kernels}):
+            copying, peak = (rate / 1e9 for rate in self.ceilings(device))
+            yield f"ceilings of {device}: copy {copying:.1f} GB/s, float32 peak {peak:.1f} GFLOP/s"
+        if untraced := self._launches - sum(len(times) - 1 for _, times in self._runs):
+            yield f"the trace leaves out the last {untraced:,} launches"
+
+    def _build_table(self, limit: int | None) -> str:
+        if not self.builds:
+            return ""
+        counts, seconds = Counter[tuple[str, str]](), dict[tuple[str, str], float]()
+        for build in self.builds:
+            key = os.path.basename(build.place), "again: " * build.is_repeat + build.reason
+            counts[key] += 1
+            seconds[key] = seconds.get(key, 0.0) + build.end - build.start
+        rows = [("compiled at", "times", "total", "why")]
+        for key in itertools.islice(counts, limit):
+            rows.append((key[0], str(counts[key]), duration(seconds[key]), key[1]))
+        if more := len(counts) + 1 - len(rows):
+            rows.append((f"{more} more", "", "", ""))
+        return format_table(rows, right_aligned=(1, 2), widest=72)
+
+
+def profile() -> Profile:
+    """Time every kernel that runs, and every plan that is built, inside the `with` block.
+
+    It sees all threads and devices, and changes neither what runs nor when.
+    """
+    return Profile()

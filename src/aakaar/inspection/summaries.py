@@ -1,0 +1,37 @@
+"""Say in a few words what a kernel does."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from aakaar.ir.index import Index
+from aakaar.ir.kernel import Action, Apply, Kernel
+from aakaar.ir.ops import Op
+
+_REDUCTIONS = {Op.ADD: "sum", Op.MAXIMUM: "max", Op.MINIMUM: "min"}
+
+
+def op_names(kernel: Kernel) -> list[str]:
+    names = []
+    for stage in kernel.stages:
+        names += [term.op.label for term in stage.terms if isinstance(term, Apply)]
+        if stage.action in (Action.REDUCE_ROW, Action.REDUCE_COLUMN) and stage.combine:
+            names.append(_REDUCTIONS[stage.combine])
+        elif stage.action is not Action.MAP:
+            names.append("matmul" if stage.action is Action.CONTRACT else stage.action.value)
+    return names or ["copy"]
+
+
+def counted(names: Iterable[str]) -> str:
+    """Such as `exp mul*2`."""
+    return " ".join(name if n == 1 else f"{name}*{n}" for name, n in Counter(names).items())
+
+
+def domain(kernel: Kernel, size_of: Callable[[Index], int]) -> str:
+    """The loops of its largest stage, such as `64x128x32`."""
+    if not kernel.stages:
+        return ""
+    stage = max(kernel.stages, key=lambda stage: size_of(stage.points))
+    extents = [size_of(extent) for extent in (stage.rows, *stage.extents)]
+    return "x".join(str(extent) for extent in extents if extent != 1) or "1"
