@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
 import machine
-from aakaar.bench.workloads import WORKLOADS, select
+from aakaar.bench.workloads import select
 from peers import CONTESTANTS
 from report import Case, render
+from suite.workloads import SUITE
 from worker import Turn, Worker, WorkerError
 
 
@@ -75,7 +76,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     names = list(CONTESTANTS)
-    add("workloads", nargs="*", metavar="WORKLOAD", help=f"{', '.join(WORKLOADS)} (default: all)")
+    add("workloads", nargs="*", metavar="WORKLOAD", help=f"{', '.join(SUITE)} (default: all)")
     add("--peers", nargs="+", choices=names, default=names, help="run only these beside aakaar")
     add("--skip", nargs="+", choices=names, default=[], help="leave these out")
     add("--sizes", nargs="+", choices=["round", "ragged", "quick"], default=["round", "ragged"])
@@ -85,7 +86,7 @@ def _parse_arguments() -> argparse.Namespace:
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     try:
-        arguments.workloads = select(arguments.workloads)
+        arguments.workloads = select(arguments.workloads, SUITE)
     except ValueError as error:
         parser.error(str(error))
     arguments.peers = ["aakaar", *arguments.peers]

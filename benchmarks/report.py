@@ -81,7 +81,7 @@ def _time(case: Case, contestant: Contestant) -> str:
 
 
 def _geometric_means(cases: Sequence[Case]) -> str:
-    fusion = [case for case in cases if case.workload.shows_fusion]
+    fusion = list(cases)
     if not any(FUSED in case.seconds for case in fusion):
         return ""
     groups = {case.kind: [c for c in fusion if c.kind == case.kind] for case in fusion}
@@ -90,7 +90,7 @@ def _geometric_means(cases: Sequence[Case]) -> str:
     rows = [[kind, _mean(group, PEERS), _mean(group, [UNFUSED])] for kind, group in groups.items()]
     names = ", ".join(dict.fromkeys(case.workload.name for case in fusion))
     table = format_table(["sizes", "vs fastest", "vs unfused"], rows, labels=1)
-    return f"Geometric mean over the fusion workloads ({names}):\n\n{table}"
+    return f"Geometric mean over the workloads ({names}):\n\n{table}"
 
 
 def _mean(cases: Sequence[Case], rivals: Sequence[Contestant]) -> str:

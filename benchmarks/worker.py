@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 from aakaar.bench.definition import Sample, Size
 from aakaar.bench.measure import MismatchError, check, time_turn
 from aakaar.bench.runners import Runner
-from aakaar.bench.workloads import WORKLOADS
 from peers import CONTESTANTS, Contestant
+from suite.workloads import SUITE
 
 _SETTINGS = {
     # By default glibc returns large blocks to the system, and a library that allocates its
@@ -119,7 +119,7 @@ class _Server:
         self._contestant = contestant
 
     def prepare(self, workload: str, size: Size, samples: Sequence[Sample]) -> str | None:
-        idioms = self._contestant.load()(WORKLOADS[workload], size)
+        idioms = self._contestant.load()(SUITE[workload], size)
         if not idioms:
             return None
         for name, runner in idioms.items():

@@ -80,7 +80,7 @@ def test_bench_reports_no_time_for_a_wrong_result(capsys, monkeypatch):
     assert main(["bench", "--quick", "softmax"]) == 1
     out, err = capsys.readouterr()
     assert out == ""
-    assert "softmax 37x53, fused: output 0 differs from the NumPy float64 reference" in err
+    assert "softmax 37x53, fused: output 0 differs from the float64 reference" in err
 
 
 def test_bench_names_the_parameter_whose_gradient_is_wrong(capsys, monkeypatch):

@@ -4,8 +4,9 @@ from contextlib import ExitStack
 
 import aakaar
 from aakaar.bench.definition import Size, Workload
-from aakaar.bench.runners import AAKAAR, plain_runner
+from aakaar.bench.runners import AAKAAR
 from peers import Idioms
+from suite.runners import runner
 
 # Options stay in force from one case to the next, so that entering them is never timed.
 _options = ExitStack()
@@ -22,4 +23,4 @@ def unfused(workload: Workload, size: Size) -> Idioms:
 def _plain(workload: Workload, size: Size, *, fuse: bool) -> Idioms:
     _options.close()
     _options.enter_context(aakaar.options(fuse=fuse))
-    return {"plain": plain_runner(aakaar, AAKAAR, workload, size)}
+    return {"plain": runner(aakaar, AAKAAR, workload, size)}

@@ -57,11 +57,11 @@ def _column_stats_by_matmul(x: Array) -> list[Array]:
     return [mean, weights @ jnp.square(x - mean)]
 
 
-def _pairwise(points: Array) -> list[Array]:
+def _n_body(points: Array) -> list[Array]:
     return [jnp.linalg.norm(points[:, None] - points, axis=-1).sum(axis=1)]
 
 
-def _pairwise_by_coordinate(coordinates: Array) -> list[Array]:
+def _n_body_by_coordinate(coordinates: Array) -> list[Array]:
     x, y, z = (jnp.square(c[:, None] - c) for c in coordinates)
     return [jnp.sqrt(x + y + z).sum(axis=1)]
 
@@ -85,9 +85,9 @@ _IDIOMS = {
         Idiom("plain", lambda x: [x.mean(axis=0), x.var(axis=0)]),
         Idiom("by matmul", _column_stats_by_matmul),
     ],
-    "pairwise": [
-        Idiom("plain", _pairwise),
-        Idiom("by coordinate", _pairwise_by_coordinate, coordinates_first),
+    "n_body": [
+        Idiom("plain", _n_body),
+        Idiom("by coordinate", _n_body_by_coordinate, coordinates_first),
     ],
     "linear_gelu": [
         Idiom("weight (out, in)", lambda x, weight, bias: _linear_gelu(x, weight.T, bias)),

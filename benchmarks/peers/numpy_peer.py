@@ -78,7 +78,7 @@ def _column_stats(x: Array) -> Arrays:
     return [mean, np.einsum("ij,ij->j", centered, centered) / len(x)]
 
 
-def _pairwise_by_coordinate(coordinates: Array) -> Arrays:
+def _n_body_by_coordinate(coordinates: Array) -> Arrays:
     squares = (np.square(d, out=d) for d in (np.subtract.outer(c, c) for c in coordinates))
     total = next(squares)
     for square in squares:
@@ -86,7 +86,7 @@ def _pairwise_by_coordinate(coordinates: Array) -> Arrays:
     return [np.sqrt(total, out=total).sum(axis=1)]
 
 
-def _pairwise_by_matmul(points: Array) -> Arrays:
+def _n_body_by_matmul(points: Array) -> Arrays:
     """|p - q|^2 = -2 p.q + |p|^2 + |q|^2, as a single product."""
     norms = np.vecdot(points, points)
     ones = np.ones_like(norms)
@@ -106,9 +106,9 @@ _IDIOMS = {
     "softmax": [Idiom("in place", _softmax)],
     "layer_norm": [Idiom("in place", _layer_norm)],
     "column_stats": [Idiom("einsum", _column_stats)],
-    "pairwise": [
-        Idiom("by coordinate", _pairwise_by_coordinate, coordinates_first),
-        Idiom("by matmul", _pairwise_by_matmul),
+    "n_body": [
+        Idiom("by coordinate", _n_body_by_coordinate, coordinates_first),
+        Idiom("by matmul", _n_body_by_matmul),
     ],
     "linear_gelu": [
         Idiom("weight (out, in)", lambda x, weight, bias: _linear_gelu(x, weight.T, bias)),

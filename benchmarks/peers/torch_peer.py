@@ -8,9 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from aakaar.bench.definition import Expression, Size, Training, Workload
-from aakaar.bench.runners import Backend, ExpressionRunner, TrainingRunner, plain_runner
+from aakaar.bench.runners import Backend, ExpressionRunner, TrainingRunner
 from peers import Idioms
 from peers.idioms import FunctionalTrainingRunner, Idiom, coordinates_first, weight_in_out
+from suite.runners import runner
 
 TORCH = Backend(
     load=torch.tensor,  # A copy in PyTorch's own aligned memory.
@@ -38,7 +39,7 @@ def _column_stats_two_pass(x: Tensor) -> list[Tensor]:
     return [mean, (x - mean).square_().mean(dim=0)]
 
 
-def _pairwise_by_coordinate(coordinates: Tensor) -> list[Tensor]:
+def _n_body_by_coordinate(coordinates: Tensor) -> list[Tensor]:
     x, y, z = ((c[:, None] - c).square_() for c in coordinates)
     return [x.add_(y).add_(z).sqrt_().sum(dim=1)]
 
@@ -52,17 +53,17 @@ _ALTERNATIVES = {
         Idiom("var_mean", lambda x: torch.var_mean(x, dim=0, correction=0)[::-1]),
         Idiom("two passes", _column_stats_two_pass),
     ],
-    "pairwise": [Idiom("by coordinate", _pairwise_by_coordinate, coordinates_first)],
+    "n_body": [Idiom("by coordinate", _n_body_by_coordinate, coordinates_first)],
     "linear_gelu": [Idiom("weight (in, out)", _addmm_gelu, weight_in_out)],
 }
 _EAGER_ALTERNATIVES = {
     "elementwise": [Idiom("in place", _chain_in_place)],
-    "pairwise": [Idiom("cdist", lambda points: [torch.cdist(points, points).sum(dim=1)])],
+    "n_body": [Idiom("cdist", lambda points: [torch.cdist(points, points).sum(dim=1)])],
 }
 
 
 def eager(workload: Workload, size: Size) -> Idioms:
-    idioms = {"plain": plain_runner(torch, TORCH, workload, size)}
+    idioms = {"plain": runner(torch, TORCH, workload, size)}
     for table in (_ALTERNATIVES, _EAGER_ALTERNATIVES):
         for idiom in table.get(workload.name, []):
             idioms[idiom.name] = ExpressionRunner(TORCH, idiom.function, idiom.layout)

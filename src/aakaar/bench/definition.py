@@ -43,8 +43,8 @@ class Workload(ABC):
     "gpu_round" and "gpu_ragged", and "quick" (for tests)."""
     inputs: Callable[..., Arrays]
     """`inputs(rng, *size)`"""
-    shows_fusion: bool = True
-    """Whether it counts towards the geometric mean of the fusion workloads."""
+    flops: Callable[..., int] = lambda *size: 0
+    """`flops(*size)`: the arithmetic that it cannot avoid, where that outweighs its traffic."""
 
     def samples(self, size: Size) -> list[Sample]:
         """Two samples. Timed calls alternate, so none sees the inputs of the call before it."""

@@ -56,7 +56,7 @@ def compare(name: str, found: Array, expected: Array, tolerance: float = TOLERAN
     if wrong.any():
         first = tuple(int(index) for index in np.unravel_index(wrong.argmax(), wrong.shape))
         raise MismatchError(
-            f"{name} differs from the NumPy float64 reference in {wrong.sum()} of {wrong.size} "
+            f"{name} differs from the float64 reference in {wrong.sum()} of {wrong.size} "
             f"elements: found {found[first]:.7g} at {first}, expected {expected[first]:.7g}"
         )
 

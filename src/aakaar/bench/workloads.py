@@ -1,7 +1,7 @@
 """The workloads. To add one, write its program and its reference, and list it in `WORKLOADS`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,7 @@ MATMUL = Expression(
     inputs=lambda rng, rows, depth, columns: _normal(rng, (rows, depth), (depth, columns)),
     program=lambda library, left, right: [left @ right],
     reference=lambda left, right: [left @ right],
-    shows_fusion=False,
+    flops=lambda *size: 2 * math.prod(size),
 )
 
 
@@ -109,13 +109,14 @@ COLUMN_STATS = Expression(
 )
 
 
-def _pairwise(library: Library, points: Tensor) -> list[Tensor]:
+def _n_body(library: Library, points: Tensor) -> list[Tensor]:
+    """The N-body sum: for each point, its distances to all the others."""
     offsets = points[:, None, :] - points[None, :, :]
     return [(offsets * offsets).sum(dim=-1).sqrt().sum(dim=1)]
 
 
-PAIRWISE = Expression(
-    name="pairwise",
+N_BODY = Expression(
+    name="n_body",
     sizes={
         "round": (2048, 3),
         "ragged": (2039, 3),
@@ -124,8 +125,10 @@ PAIRWISE = Expression(
         "quick": (37, 3),
     },
     inputs=lambda rng, *shape: _normal(rng, shape),
-    program=_pairwise,
+    program=_n_body,
     reference=lambda points: [np.array([np.linalg.norm(points - p, axis=1).sum() for p in points])],
+    # For each pair and coordinate: a difference, its square and a sum.
+    flops=lambda points, coordinates: 3 * coordinates * points**2,
 )
 
 
@@ -151,6 +154,7 @@ LINEAR_GELU = Expression(
     inputs=_linear_inputs,
     program=_linear_gelu,
     reference=lambda x, weight, bias: [_gelu(x @ weight.T + bias)],
+    flops=lambda *size: 2 * math.prod(size),
 )
 
 
@@ -211,7 +215,6 @@ SINE_STEP = Training(
     model=_sine_model,
     reference=_sine_reference,
     learning_rate=0.05,
-    shows_fusion=False,
 )
 
 WORKLOADS: dict[str, Workload] = {
@@ -222,16 +225,16 @@ WORKLOADS: dict[str, Workload] = {
         SOFTMAX,
         LAYER_NORM,
         COLUMN_STATS,
-        PAIRWISE,
+        N_BODY,
         LINEAR_GELU,
         SINE_STEP,
     )
 }
 
 
-def select(names: Sequence[str]) -> list[Workload]:
+def select(names: Sequence[str], among: Mapping[str, Workload] = WORKLOADS) -> list[Workload]:
     """The named workloads, or all of them if none is named."""
     for name in names:
-        if name not in WORKLOADS:
-            raise ValueError(f"unknown workload {name!r}: choose from {', '.join(WORKLOADS)}")
-    return [WORKLOADS[name] for name in dict.fromkeys(names or WORKLOADS)]
+        if name not in among:
+            raise ValueError(f"unknown workload {name!r}: choose from {', '.join(among)}")
+    return [among[name] for name in dict.fromkeys(names or among)]
