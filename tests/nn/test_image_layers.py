@@ -12,15 +12,23 @@ from support.twins import assert_agree, layer
 on_cpu = pytest.mark.cpu_only
 
 
-def case(name, *args, on, marks=on_cpu, **options):
-    return pytest.param(layer(name, *args, **options), on, id=f"{name}{args}{options}", marks=marks)
+def case(name, *args, on, **options):
+    return pytest.param(layer(name, *args, **options), on, id=f"{name}{args}{options}")
 
 
+def test_patches_of_a_reflected_image_match_pytorch(torch):
+    def build(library):
+        return library.nn.Sequential(library.nn.ReflectionPad2d(1), library.nn.Unfold(3))
+
+    assert_agree(torch, build, sample((2, 2, 3, 4)))
+
+
+@on_cpu
 @pytest.mark.parametrize(
     ("build", "shapes"),
     [
-        case("ReflectionPad2d", (1, 3, 2, 0), on=[(2, 2, 3, 4)], marks=()),
-        case("Unfold", (2, 3), (2, 1), (1, 0), (1, 2), on=[(2, 2, 4, 6)], marks=()),
+        case("ReflectionPad2d", (1, 3, 2, 0), on=[(2, 2, 3, 4)]),
+        case("Unfold", (2, 3), (2, 1), (1, 0), (1, 2), on=[(2, 2, 4, 6)]),
         case("ReplicationPad1d", 4, on=[(2, 3)]),
         case("ConstantPad2d", 1, 2.5, on=[(2, 3)]),
         case("ZeroPad1d", (2, -1), on=[(2, 3)]),

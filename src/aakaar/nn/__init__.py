@@ -38,6 +38,7 @@ from aakaar.nn.criteria import (
     SmoothL1Loss,
 )
 from aakaar.nn.module import Module
+from aakaar.nn.multihead import MultiheadAttention
 from aakaar.nn.normalization import GroupNorm, LayerNorm, RMSNorm
 from aakaar.nn.padding import (
     ConstantPad1d,
@@ -64,6 +65,13 @@ from aakaar.nn.pooling_layers import (
 from aakaar.nn.rearranging import PixelShuffle, PixelUnshuffle, Unflatten, Unfold
 from aakaar.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from aakaar.nn.similarity import CosineSimilarity
+from aakaar.nn.transformer import (
+    Transformer,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
 
 __all__ = [
     "ELU",
@@ -120,6 +128,7 @@ __all__ = [
     "Module",
     "ModuleDict",
     "ModuleList",
+    "MultiheadAttention",
     "NLLLoss",
     "PReLU",
     "Parameter",
@@ -141,6 +150,11 @@ __all__ = [
     "Softmax",
     "Softplus",
     "Tanh",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
     "Unflatten",
     "Unfold",
     "Upsample",
