@@ -10,7 +10,7 @@ from aakaar.engine.counters import counters
 from support import reference
 
 # These folders' tests make every tensor through support.reference, and so run on each device.
-ON_EVERY_DEVICE = ("frontend", "nn", "optim", "semantics")
+ON_EVERY_DEVICE = ("frontend", "models", "nn", "optim", "semantics")
 
 
 def pytest_addoption(parser):
@@ -18,6 +18,13 @@ def pytest_addoption(parser):
         "--emulate",
         action="store_true",
         help="run the gpu tests on an emulated CUDA driver, in both warp orders",
+    )
+    parser.addoption(
+        "--pretrained",
+        action="append",
+        default=[],
+        choices=["distilgpt2", "resnet18", "minilm", "smollm2", "all"],
+        help="download this model and run its tests; may be repeated",
     )
 
 
