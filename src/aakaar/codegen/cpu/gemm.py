@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from aakaar.codegen.builder import constant
 from aakaar.codegen.cpu.frame import CpuFrame
+from aakaar.codegen.cpu.lines import Lines
 from aakaar.codegen.cpu.target import Target
 from aakaar.codegen.frame import Points
 from aakaar.codegen.spans import Span, filled, sweep, transposed
@@ -101,8 +102,11 @@ class _Contraction:
         with self.tasks() as (batch, strips, panels), b.loop(self.depth_blocks) as block:
             start = block * self.block_depth
             depth = Range(start, b.least(self.block_depth, self.depth - start))
-            if run := self.column_run():
+            run = self.column_run()
+            if isinstance(run, int) and run <= LONGEST_RUN:
                 self.pack_runs(batch, panels, depth, run)
+            elif run is not None:
+                self.pack_lines(batch, panels, depth, run)
             elif self.stage.is_dense(COLUMNS, DEPTH) and not self.stage.is_dense(COLUMNS, COLUMNS):
                 self.pack_transposed(batch, panels, depth)
             else:
@@ -153,15 +157,15 @@ class _Contraction:
                 value = Points(self.frame, self.stage, [batch, 0, span, depth.start + k]).result(1)
                 self.put(value, span, left, k)
 
-    def column_run(self) -> int | None:
-        """If the columns are a reshape of short lines, as an image's are, their length."""
+    def column_run(self) -> Index | None:
+        """If the columns are a reshape of lines, as an image's are, their length."""
         column = ix.counter(COLUMNS, self.columns)
         for load in self.stage.loads():
             for atom in ix.atoms(load.offset):
-                if isinstance(atom, ix.Division) and atom.dividend == column and atom.is_remainder:
-                    run = atom.divisor
-                    if isinstance(run, int) and run <= LONGEST_RUN and self.columns % run == 0:
-                        return run
+                if not isinstance(atom, ix.Division) or atom.dividend != column:
+                    continue
+                if atom.is_remainder and self.columns % atom.divisor == 0:
+                    return atom.divisor
         return None
 
     def pack_runs(self, batch: Index, panels: Range, depth: Range, run: int) -> None:
@@ -185,6 +189,17 @@ class _Contraction:
                     left,
                     k,
                 )
+
+    def pack_lines(self, batch: Index, panels: Range, depth: Range, run: Index) -> None:
+        b, width = self.b, self.tile.columns
+        left, most = panels.start * width, panels.length * width
+        right = b.least(self.columns, left + most)
+        lines = Lines(self.frame, run, left, right, self.most_panels * width)
+        with b.when(b.less(0, b.index(most))), b.loop(depth.length) as k:
+            lines.fill(batch, depth.start + k)
+            for span in sweep(b, left, self.columns, width, most):
+                at = b.index(span.start - lines.origin)
+                self.put(b.load(lines.memory, at, span.lanes, span.mask), span, left, k)
 
     def put(self, value: Value, span: Span, left: Index, k: Index) -> None:
         width = self.tile.columns
