@@ -1,11 +1,19 @@
 """The disk cache is disposable: whatever is wrong with it, results are right."""
 
+import errno
 import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from engine.harness import run_python
 
 from aakaar.runtime import disk_cache
+from aakaar.runtime.cpu import code, toolchain
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes, limits and signals")
 
 
 @pytest.fixture
@@ -14,13 +22,13 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-def kernels_compiled_by_a_new_process():
+def kernels_compiled_by_a_new_process(prelude=""):
     script = """
 import aakaar
 assert (aakaar.tensor([1, 2]) * 3).tolist() == [3, 6]
 print(aakaar.stats().kernels_compiled)
 """
-    process = run_python(script)
+    process = run_python(prelude + script)
     assert process.stderr == ""
     return int(process.stdout)
 
@@ -87,13 +95,138 @@ def test_pruning_takes_the_oldest_entries_and_no_other_file(folder):
         os.utime(entry, (0, 1000 - age))
         known.add(entry)
     (folder / "notes.txt").write_bytes(bytes(5000))
-    disk_cache.prune(2500)
+    disk_cache.prune(2 * 4096)
     assert [disk_cache.load(str(age)) is not None for age in range(4)] == [True, True, False, False]
     assert (folder / "notes.txt").exists()
 
 
-def test_saving_prunes_from_time_to_time(folder, monkeypatch):
-    monkeypatch.setattr(disk_cache, "LARGEST_BYTES", 1000)
-    for key in range(1500):
-        disk_cache.save(str(key), bytes(100))
-    assert len(list(folder.iterdir())) < 750
+def test_saving_keeps_the_folder_within_its_limit(folder, monkeypatch):
+    monkeypatch.setattr(disk_cache, "LARGEST_BYTES", 1 << 20)
+    for key in range(600):
+        disk_cache.save(str(key), bytes(4000))
+        assert len(os.listdir(folder)) <= (1 << 20) // 4096
+    assert disk_cache.load("599") is not None
+
+
+def test_an_entry_that_is_used_outlives_a_newer_one(folder):
+    disk_cache.save("used", b"code")
+    disk_cache.save("idle", b"code")
+    os.utime(disk_cache._path("used"), (0, 1000))
+    os.utime(disk_cache._path("idle"), (0, 2000))
+    disk_cache.load("used")
+    disk_cache.prune(4096)
+    assert (disk_cache.load("used"), disk_cache.load("idle")) == (b"code", None)
+
+
+def test_the_key_has_the_source_the_compiler_and_the_cpu(monkeypatch):
+    host, keys = toolchain.host(), {code._key("source"), code._key("other source")}
+    for change in ({"cpu": "other"}, {"features": host.features + ",-fma"}, {"triple": "other"}):
+        monkeypatch.setattr(toolchain, "host", lambda change=change: host._replace(**change))
+        keys.add(code._key("source"))
+    monkeypatch.setattr(toolchain.llvmlite, "__version__", "0.0")
+    keys.add(code._key("source"))
+    monkeypatch.setattr(toolchain.llvm, "llvm_version_info", (1, 0, 0))
+    keys.add(code._key("source"))
+    assert len(keys) == 7
+
+
+@posix
+def test_the_folder_and_its_entries_are_private_whatever_the_umask(folder):
+    before = os.umask(0)
+    try:
+        disk_cache.save("key", b"code")
+    finally:
+        os.umask(before)
+    assert [path.stat().st_mode & 0o777 for path in (folder, *folder.iterdir())] == [0o700, 0o600]
+
+
+@posix
+def test_code_that_another_user_could_have_written_is_not_loaded(folder, monkeypatch):
+    disk_cache.save("key", b"code")
+    [entry] = folder.iterdir()
+    entry.chmod(0o660)
+    assert disk_cache.load("key") is None
+    entry.chmod(0o644)
+    assert disk_cache.load("key") == b"code"
+    monkeypatch.setattr(os, "geteuid", lambda: entry.stat().st_uid + 1)
+    assert disk_cache.load("key") is None
+
+
+@posix
+def test_a_pipe_in_an_entrys_place_is_a_miss(folder):
+    folder.mkdir()
+    os.mkfifo(disk_cache._path("key"))
+    assert disk_cache.load("key") is None
+
+
+def test_a_read_only_disk_serves_what_it_has(folder, monkeypatch):
+    disk_cache.save("old", b"code")
+    os.utime(disk_cache._path("old"), (0, 0))
+    real_open = os.open
+
+    def refuse(*arguments, **options):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    def open_to_read(path, flags, *mode):
+        return refuse() if flags & os.O_WRONLY else real_open(path, flags, *mode)
+
+    with monkeypatch.context() as patch:  # modes would not stop root
+        patch.setattr(os, "open", open_to_read)
+        for name in ("utime", "remove", "replace"):
+            patch.setattr(os, name, refuse)
+        disk_cache.save("new", b"code")
+        assert (disk_cache.load("old"), disk_cache.load("new")) == (b"code", None)
+
+
+# A write stops after 100 bytes: with an error, or with the signal that ends the process.
+SMALL_DISK = """
+import resource, signal, sys
+sys.dont_write_bytecode = True
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+"""
+
+
+@posix
+def test_a_full_disk_stops_nothing_and_is_left_as_it_was(folder):
+    assert kernels_compiled_by_a_new_process(SMALL_DISK) == 1
+    assert list(folder.iterdir()) == []
+
+
+@posix
+def test_a_process_killed_while_writing_leaves_only_a_draft_that_is_swept_up(folder):
+    script = SMALL_DISK + "signal.signal(signal.SIGXFSZ, signal.SIG_DFL)\n"
+    script += "import aakaar; (aakaar.tensor([1, 2]) * 3).tolist()"
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == -signal.SIGXFSZ
+    [draft] = folder.iterdir()
+    assert draft.stat().st_size == 100
+    assert kernels_compiled_by_a_new_process() == 1
+    os.utime(draft, (0, 0))
+    disk_cache.prune(disk_cache.LARGEST_BYTES)
+    assert not draft.exists()
+    assert kernels_compiled_by_a_new_process() == 0
+
+
+def test_eight_processes_that_fill_and_clear_one_cache_all_get_right_answers(folder, tmp_path):
+    gate = tmp_path / "gate"
+    gate.mkdir()
+    script = f"""
+import os, time, aakaar
+from aakaar.runtime import disk_cache
+os.mkdir(os.path.join({str(gate)!r}, str(os.getpid())))
+deadline = time.monotonic() + 60
+while len(os.listdir({str(gate)!r})) < 8 and time.monotonic() < deadline:
+    time.sleep(0.01)
+for turn in range(40):
+    disk_cache.save("shared", bytes([turn]) * 50_000)
+    found = disk_cache.load("shared")
+    assert found is None or found == found[:1] * 50_000
+    if turn % 10 == 0:
+        disk_cache.clear()
+x = aakaar.arange(6)
+print([(x * 3).tolist(), (x * x).sum().item(), x.cumsum(0).tolist()])
+"""
+    with ThreadPoolExecutor(8) as pool:
+        printed = {process.stdout for process in pool.map(run_python, [script] * 8)}
+    assert printed == {f"{[[0, 3, 6, 9, 12, 15], 55, [0, 1, 3, 6, 10, 15]]}\n"}
+    assert all(entry.name for entry in disk_cache.entries())

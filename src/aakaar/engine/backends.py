@@ -62,8 +62,8 @@ class Backend(Protocol):
     def prepare(self) -> None:
         """A plan is about to be built."""
 
-    def load(self, source: str) -> tuple[Any, bool]:
-        """Runnable code, and whether it had to be compiled."""
+    def load(self, source: str, name: str) -> tuple[Any, bool]:
+        """Runnable code, and whether it had to be compiled. The disk cache lists it by `name`."""
 
     def bind(
         self, plan: Plan, functions: Mapping[str, Function], signature: Signature, threads: int
@@ -103,8 +103,8 @@ class CpuBackend:
     def prepare(self) -> None:
         runner.prepare()
 
-    def load(self, source: str) -> tuple[Any, bool]:
-        object_code, was_compiled = code.fetch(source)
+    def load(self, source: str, name: str) -> tuple[Any, bool]:
+        object_code, was_compiled = code.fetch(source, name)
         return toolchain.Library(object_code, ["kernel"]), was_compiled
 
     def bind(

@@ -51,8 +51,8 @@ class CudaBackend:
     def prepare(self) -> None:
         pass
 
-    def load(self, source: str) -> tuple[Any, bool]:
-        cubin, was_compiled = nvrtc.fetch(source, self.gpu.architecture)
+    def load(self, source: str, name: str) -> tuple[Any, bool]:
+        cubin, was_compiled = nvrtc.fetch(source, self.gpu.architecture, name)
         return self.gpu.load(cubin), was_compiled
 
     def bind(

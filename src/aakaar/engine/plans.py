@@ -24,6 +24,7 @@ from aakaar.engine.trace import Trace
 from aakaar.ir.kernel import Kernel
 from aakaar.ir.ops import Op
 from aakaar.ir.plan import Plan
+from aakaar.ir.summaries import title
 from aakaar.runtime.bound import Function, Signature
 
 CACHED_NODES = 200_000  # in each of the caches of traces
@@ -152,6 +153,6 @@ def _link(kernel: Kernel, backend: Backend, options: Options) -> Function:
     if (function := _functions.get(key)) is not None:
         return function
     program, source = compile_kernel(kernel, backend.generator, options)
-    code, was_compiled = backend.load(source)
+    code, was_compiled = backend.load(source, title(kernel))
     counters.kernels_compiled += was_compiled
     return _functions.put(key, Function.of(program, code))

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from aakaar.inspection.summaries import counted
+from aakaar.ir.summaries import counted
 from aakaar.runtime.timeline import Build, Phase
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from aakaar.engine.execution import lock
-from aakaar.inspection.summaries import counted, domain, op_names
 from aakaar.inspection.tables import duration, format_table
 from aakaar.ir.plan import Copy, Launch, Plan
+from aakaar.ir.summaries import counted, domain, op_names
 from aakaar.runtime import timeline
 from aakaar.runtime.bound import BoundPlan
 

@@ -15,12 +15,12 @@ from aakaar.engine.pipeline import compile_graph, compile_kernel
 from aakaar.engine.retention import retain
 from aakaar.engine.trace import Trace
 from aakaar.frontend import devices, realization
-from aakaar.inspection.summaries import counted, op_names
 from aakaar.inspection.tables import format_table, with_unit
 from aakaar.ir.graph import Graph
 from aakaar.ir.kernel import Kernel
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import hint
+from aakaar.ir.summaries import counted, op_names
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor

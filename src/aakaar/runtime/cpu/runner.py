@@ -48,7 +48,8 @@ def prepare() -> Callable[[], bytes]:
     pause = "call void @llvm.x86.sse2.pause()" if triple.startswith("x86") else ""
     if triple.startswith(("aarch64", "arm64")):
         pause = "call void @llvm.aarch64.isb(i32 15)"
-    return code.fetch_soon(f'target triple = "{triple}"\n' + source.replace("PAUSE", pause))
+    source = f'target triple = "{triple}"\n' + source.replace("PAUSE", pause)
+    return code.fetch_soon(source, "the plan runner")
 
 
 @functools.cache

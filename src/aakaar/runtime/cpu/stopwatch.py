@@ -41,7 +41,8 @@ define void @stamp(ptr %arguments, i64 %first, i64 %end, ptr %scratch) nounwind 
 def _library() -> toolchain.Library:
     source = f'target triple = "{toolchain.host().triple}"\n{_STAMP}'
     clock = ctypes.cast(getattr(ctypes.pythonapi, _CLOCK), ctypes.c_void_p).value or 0
-    return toolchain.Library(code.fetch_soon(source)(), ["stamp"], {"clock": clock})
+    object_code = code.fetch_soon(source, "the profiler's clock")()
+    return toolchain.Library(object_code, ["stamp"], {"clock": clock})
 
 
 def _steps(table: Sequence[int]) -> Iterator[Sequence[int]]:

@@ -127,7 +127,7 @@ def compile_source(source: str, architecture: str) -> Compiled:
         _call("nvrtcDestroyProgram", program)
 
 
-def fetch(source: str, architecture: str) -> tuple[bytes, bool]:
+def fetch(source: str, architecture: str, name: str = "kernel") -> tuple[bytes, bool]:
     """The cubin, and whether it had to be compiled.
 
     An entry on disk is the cubin's length, the cubin, and the source, so that it can be read.
@@ -138,5 +138,6 @@ def fetch(source: str, architecture: str) -> tuple[bytes, bool]:
         return entry[_LENGTH_BYTES : _LENGTH_BYTES + length], False
     with phase("NVRTC"):
         cubin = compile_source(source, architecture).cubin
-    disk_cache.save(key, len(cubin).to_bytes(_LENGTH_BYTES, "little") + cubin + source.encode())
+    entry = len(cubin).to_bytes(_LENGTH_BYTES, "little") + cubin + source.encode()
+    disk_cache.save(key, entry, name, f"cuda:{architecture}")
     return cubin, True

@@ -35,3 +35,8 @@ def domain(kernel: Kernel, size_of: Callable[[Index], int]) -> str:
     stage = max(kernel.stages, key=lambda stage: size_of(stage.points))
     extents = [size_of(extent) for extent in (stage.rows, *stage.extents)]
     return "x".join(str(extent) for extent in extents if extent != 1) or "1"
+
+
+def title(kernel: Kernel) -> str:
+    """Such as `rows: max sub exp sum div mul`."""
+    return f"{kernel.form.value}: {counted(op_names(kernel))}"
