@@ -32,12 +32,16 @@ def main() -> int:
         workers = [stack.enter_context(closing(Worker(contestant))) for contestant in contestants]
         for number, case in enumerate(cases, start=1):
             print(f"[{number}/{len(cases)}]", *case.labels, file=sys.stderr)
-            _take_turns(case, _prepare(case, workers), arguments.rounds, arguments.seconds)
+            measure(case, workers, arguments.rounds, arguments.seconds)
 
     print(render(cases, contestants, notes), end="\n\n")
     print(f"Rounds: {arguments.rounds}, with turns of {arguments.seconds} s.")
     print(machine.describe(contestant.package for contestant in contestants))
     return 1 if any(case.failures for case in cases) else 0
+
+
+def measure(case: Case, workers: Sequence[Worker], rounds: int, seconds: float) -> None:
+    _take_turns(case, _prepare(case, workers), rounds, seconds)
 
 
 def _prepare(case: Case, workers: Sequence[Worker]) -> list[Worker]:

@@ -39,7 +39,8 @@ class Case:
         return min(times) / self.seconds[FUSED] if times and FUSED in self.seconds else None
 
 
-def render(cases: Sequence[Case], contestants: Sequence[Contestant], notes: Sequence[str]) -> str:
+def remarks(cases: Sequence[Case], notes: Sequence[str]) -> str:
+    """A list of the notes, the failures and the figures that cannot be trusted."""
     failures = [
         f"{contestant.title} failed on {' '.join(case.labels)}: {reason}"
         for case in cases
@@ -51,12 +52,16 @@ def render(cases: Sequence[Case], contestants: Sequence[Contestant], notes: Sequ
         for case in cases
         if case.outside_load > _TOLERATED_LOAD
     ]
+    return "\n".join(f"- {note}" for note in [*notes, *failures, *disturbed])
+
+
+def render(cases: Sequence[Case], contestants: Sequence[Contestant], notes: Sequence[str]) -> str:
     sections = [
         _times(cases, contestants),
         _LEGEND,
         _geometric_means(cases),
-        _idioms(cases, [contestant for contestant in contestants if contestant in PEERS]),
-        "\n".join(f"- {note}" for note in [*notes, *failures, *disturbed]),
+        idiom_table(cases, [contestant for contestant in contestants if contestant in PEERS]),
+        remarks(cases, notes),
     ]
     return "\n\n".join(section for section in sections if section)
 
@@ -68,13 +73,13 @@ def _times(cases: Sequence[Case], contestants: Sequence[Contestant]) -> str:
         ratios = [case.speed_up(PEERS), case.speed_up([UNFUSED])]
         rows.append(
             case.labels
-            + [_time(case, contestant) for contestant in contestants]
+            + [format_time(case, contestant) for contestant in contestants]
             + [_ABSENT if ratio is None else format_ratio(ratio) for ratio in ratios]
         )
     return format_table(header, rows)
 
 
-def _time(case: Case, contestant: Contestant) -> str:
+def format_time(case: Case, contestant: Contestant) -> str:
     if contestant in case.failures:
         return "failed"
     return format_seconds(case.seconds[contestant]) if contestant in case.seconds else _ABSENT
@@ -99,7 +104,7 @@ def _mean(cases: Sequence[Case], rivals: Sequence[Contestant]) -> str:
     return format_ratio(statistics.geometric_mean(ratios)) if len(ratios) == len(cases) else _ABSENT
 
 
-def _idioms(cases: Sequence[Case], peers: Sequence[Contestant]) -> str:
+def idiom_table(cases: Sequence[Case], peers: Sequence[Contestant]) -> str:
     if not peers:
         return ""
     header = ["workload", "size", *(peer.title for peer in peers)]

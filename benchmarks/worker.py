@@ -1,4 +1,4 @@
-"""One contestant in a process of its own: `Worker` is the parent's end and `_serve` the child's.
+"""One contestant in a process of its own: `Worker` is the parent's end and `serve` the child's.
 
 Thread pools spin for a while after their last task, and would take cores from whoever is timed
 next. So a worker is suspended whenever it is not answering a request.
@@ -16,9 +16,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from aakaar.bench.definition import Sample, Size
-from aakaar.bench.measure import MismatchError, check, time_turn
+from aakaar.bench.measure import TOLERANCE, MismatchError, check, time_turn
 from aakaar.bench.runners import Runner
-from peers import CONTESTANTS, Contestant
+from peers import CONTESTANTS, Contestant, Idioms
 from suite.workloads import SUITE
 
 _SETTINGS = {
@@ -50,8 +50,9 @@ class Turn(NamedTuple):
 
 
 class Worker:
-    def __init__(self, contestant: Contestant) -> None:
-        self.contestant = contestant
+    def __init__(self, contestant: Contestant, script: str = __file__) -> None:
+        """`script` is run with the contestant's name, and calls `serve`."""
+        self.contestant, self._script = contestant, script
         self._process: subprocess.Popen[bytes] | None = None
 
     def prepare(self, workload: str, size: Size, samples: Sequence[Sample]) -> str | None:
@@ -88,7 +89,7 @@ class Worker:
     def _start(self) -> subprocess.Popen[bytes]:
         inherited = {name: value for name, value in os.environ.items() if name not in _UNSET}
         return subprocess.Popen(
-            [sys.executable, __file__, self.contestant.name],
+            [sys.executable, self._script, self.contestant.name],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=inherited | _SETTINGS,
@@ -109,7 +110,7 @@ def _resume(process: subprocess.Popen[bytes]) -> None:
         process.send_signal(signal.SIGCONT)
 
 
-class _Server:
+class Server:
     """The child's side of `Worker`'s methods."""
 
     _runner: Runner
@@ -118,13 +119,19 @@ class _Server:
     def __init__(self, contestant: Contestant) -> None:
         self._contestant = contestant
 
+    def idioms(self, workload: str, size: Size) -> Idioms:
+        return self._contestant.load()(SUITE[workload], size)
+
+    def tolerance(self, workload: str) -> float:
+        return TOLERANCE
+
     def prepare(self, workload: str, size: Size, samples: Sequence[Sample]) -> str | None:
-        idioms = self._contestant.load()(SUITE[workload], size)
+        idioms = self.idioms(workload, size)
         if not idioms:
             return None
         for name, runner in idioms.items():
             try:
-                check(runner, samples)
+                check(runner, samples, self.tolerance(workload))
             except MismatchError as error:
                 raise MismatchError(f"{name}: {error}") from None
         times: dict[str, list[float]] = {name: [] for name in idioms}
@@ -140,11 +147,10 @@ class _Server:
         return time_turn(self._runner, self._samples, seconds), time.process_time() - start
 
 
-def _serve(contestant: Contestant) -> None:
+def serve(server: Server) -> None:
     # Replies get the real stdout to themselves; whatever a library prints goes to stderr.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    server = _Server(contestant)
     with replies, suppress(EOFError):
         while True:
             method, arguments = pickle.load(sys.stdin.buffer)
@@ -159,4 +165,4 @@ def _serve(contestant: Contestant) -> None:
 
 
 if __name__ == "__main__":
-    _serve(CONTESTANTS[sys.argv[1]])
+    serve(Server(CONTESTANTS[sys.argv[1]]))
