@@ -110,7 +110,9 @@ def test_a_cubin_needs_a_cache_entry_and_a_matching_device_and_driver():
     entry.write_bytes(b"damaged" * 20)
     with fails("FILE_NOT_FOUND"):
         cu("ModuleLoadData", cubin)
-    entry.write_bytes(bytes(16) + struct.pack("<Q", len(cubin)) + cubin + source.encode())
+    entry.write_bytes(
+        bytes(16) + b"name\ntarget\n" + struct.pack("<Q", len(cubin)) + cubin + source.encode()
+    )
     module = cu("ModuleLoadData", cubin)
     with fails("NOT_FOUND"):
         cu("ModuleGetFunction", module, b"other")

@@ -1,6 +1,6 @@
 // Finds the source of a cubin in the kernel cache, which holds two kinds of entry:
 //
-//     NAME.kernel            16 checksum bytes, the cubin's size in 8, the cubin, the source
+//     NAME.kernel            16 checksum bytes, two lines, the cubin's size in 8, cubin, source
 //     NAME.cubin, NAME.cu    for kernels written by hand
 #include <dirent.h>
 
@@ -34,13 +34,15 @@ static std::string cache_folder() {
 
 // Empty for any other file, such as code for the CPU.
 static CacheEntry read_entry(const std::string& path) {
-  constexpr size_t SIZE_AT = 16, CUBIN_AT = 24;
+  constexpr size_t CHECKSUM_BYTES = 16, CUBIN_AT = 8;
   size_t dot = path.rfind('.'), size;
   std::string suffix = path.substr(dot + 1);
   if (suffix == "cubin") return {read_file(path), read_file(path.substr(0, dot) + ".cu")};
   std::string contents = suffix == "kernel" ? read_file(path) : "";
+  contents.erase(0, CHECKSUM_BYTES);
+  for (int line = 0; line < 2; ++line) contents.erase(0, contents.find('\n') + 1);
   if (contents.size() < CUBIN_AT) return {};
-  memcpy(&size, &contents[SIZE_AT], sizeof size);
+  memcpy(&size, contents.data(), sizeof size);
   if (size > contents.size() - CUBIN_AT) return {};
   return {contents.substr(CUBIN_AT, size), contents.substr(CUBIN_AT + size)};
 }
