@@ -159,6 +159,13 @@ def test_divisions_vanish_at_matching_boundaries():
         assert ix.flatten(ix.unflatten(offset, (3, 5, width)), (3, 5, width)) == offset
 
 
+def test_divisions_vanish_over_a_product_of_symbols():
+    shape = (8, N, M)
+    offset = ix.counter("offset", ix.product(shape))
+    assert ix.flatten(ix.unflatten(offset, shape), shape) == offset
+    assert ix.counter("pixel", N * M) // M % N == ix.counter("pixel", N * M) // M
+
+
 def test_constants_are_plain_ints():
     i = ix.counter("i", 4)
     assert [i - i, (i + 8) // 4, (4 * i + 1) % 2, ix.counter("j", 1)] == [0, 2, 1, 0]

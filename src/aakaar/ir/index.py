@@ -268,6 +268,8 @@ def _divide(index: Index, divisor: Index) -> tuple[Index, Index]:
             return whole + low // divisor, rest - low // divisor * divisor
     if provably_within(rest, divisor):
         return whole, rest
+    if isinstance(rest, int) and rest < 0 and provably_at_most(-rest, divisor):
+        return whole - 1, rest + divisor  # the last position of a product of sizes
     # (unit*coarse + fine) / (unit*n) is coarse / n, when fine is less than one unit.
     for monomial, coefficient in terms(rest).items():
         scale = math.gcd(coefficient, *terms(divisor).values())

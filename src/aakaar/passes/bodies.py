@@ -119,10 +119,12 @@ class _Writer:
     def reduction(self, node: Node) -> Stage:
         [x], (combine, axis, block) = node.operands, node.attribute
         at, length = self.loops(node.shape), x.shape[axis]
-        start = at[axis] * (block or 0)
-        value = self.value(x, build.replace_axis(at, axis, start + self.loop(block or length)))
+        start, step = at[axis] * (block or 0), self.loop(block or length)
+        # A ragged block stops at the end of the axis, which `start + step` would not tell a view.
+        value = self.value(x, build.replace_axis(at, axis, ix.counter("along", length)))
         action = Action.REDUCE_ROW if reductions.is_row(x.shape, axis) else Action.REDUCE_COLUMN
         stage = self.finish(action, at, value, combine=combine)
+        stage = stage.reindexed({"along": start + step}, 1, *stage.extents)
         return stage._replace(limit=length - start) if block and length % block != 0 else stage
 
     def attention(self, node: Node) -> Stage:

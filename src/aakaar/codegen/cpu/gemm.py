@@ -160,13 +160,9 @@ class _Contraction:
     def column_run(self) -> Index | None:
         """If the columns are a reshape of lines, as an image's are, their length."""
         column = ix.counter(COLUMNS, self.columns)
-        for load in self.stage.loads():
-            for atom in ix.atoms(load.offset):
-                if not isinstance(atom, ix.Division) or atom.dividend != column:
-                    continue
-                if atom.is_remainder and self.columns % atom.divisor == 0:
-                    return atom.divisor
-        return None
+        atoms = (atom for load in self.stage.loads() for atom in ix.atoms(load.offset))
+        runs = (a.divisor for a in atoms if isinstance(a, ix.Division) and a.dividend == column)
+        return min((run for run in runs if self.columns % run == 0), key=hint, default=None)
 
     def pack_runs(self, batch: Index, panels: Range, depth: Range, run: int) -> None:
         """Lay whole lines end to end, each read with vectors, and cut the panels from them."""
