@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "docs/laziness.md", ROOT / "docs/inspecting.md"]
-PAGES += [ROOT / "docs/training.md"]
+PAGES += [ROOT / "docs/training.md", ROOT / "docs/interop.md"]
 
 
 def blocks(page, language):

@@ -50,6 +50,7 @@ from aakaar.frontend.creation import (
     zeros_like,
 )
 from aakaar.frontend.devices import device
+from aakaar.frontend.exchange import from_dlpack
 from aakaar.frontend.formulas import (
     addcdiv,
     addcmul,
@@ -375,6 +376,7 @@ __all__ = [
     "fmin",
     "fmod",
     "frac",
+    "from_dlpack",
     "from_numpy",
     "full",
     "full_like",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from aakaar.frontend import handle
+from aakaar.frontend import handle, limits
 from aakaar.frontend.capture import Dims
 from aakaar.ir.dtypes import DType, Number
 
@@ -68,7 +68,7 @@ def shape_argument(name: str, values: Sequence[Any]) -> Dims:
     shape = integers(name, values)
     if any(extent < 0 for extent in shape):
         raise RuntimeError(f"{name}: the shape {shape} has a negative size")
-    return shape
+    return limits.check_shape(name, shape)
 
 
 def axis(name: str, dim: int, rank: int) -> int:
@@ -96,6 +96,7 @@ def broadcast(name: str, a: Dims, b: Dims) -> Dims:
     for position, extent in enumerate(shorter, len(longer) - len(shorter)):
         if shape[position] == 1:
             shape[position] = extent
+            limits.check_shape(name, tuple(shape))
         elif extent != 1 and extent != shape[position]:
             raise RuntimeError(
                 f"{name}: cannot broadcast {a} with {b}: "

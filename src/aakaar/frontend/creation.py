@@ -8,7 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from aakaar.frontend import arguments, devices, handle, layout, promotion, transfers
+from aakaar.frontend import (
+    arguments,
+    devices,
+    exchange,
+    handle,
+    intake,
+    layout,
+    limits,
+    promotion,
+    transfers,
+)
 from aakaar.frontend.capture import Dims, record, scalar
 from aakaar.frontend.devices import Device
 from aakaar.ir import dtypes
@@ -26,24 +36,8 @@ def as_leaf(tensor: Tensor, requires_grad: bool) -> Tensor:
     return tensor.requires_grad_() if requires_grad else tensor
 
 
-def _as_array(name: str, data: object) -> tuple[Array, DType]:
-    """Outside data, and the type that it gives a tensor."""
-    try:
-        array = np.asarray(data)
-    except ValueError:
-        raise ValueError(f"{name}: the nested sequences have different lengths") from None
-    dtype = dtypes.BY_NAME.get(array.dtype.name)
-    if dtype is None or dtype is dtypes.bfloat16:
-        found = "strings" if array.dtype.kind in "US" else f"values of type {array.dtype.name}"
-        raise TypeError(f"{name}: cannot hold {found}; the types are {', '.join(dtypes.BY_NAME)}")
-    first = data
-    while isinstance(first, list | tuple) and first:
-        first = first[0]
-    is_typed = isinstance(first, np.ndarray | np.generic | handle.Tensor)
-    return array, dtypes.float32 if dtype is dtypes.float64 and not is_typed else dtype
-
-
-def _copied(array: Array, dtype: DType, device: Device) -> Tensor:
+def _copied(name: str, data: object, dtype: DType | None, device: Device) -> Tensor:
+    array, dtype = intake.read(name, data, dtype)
     return transfers.from_host(to_storage(array, dtype), dtype, devices.resolve(device))
 
 
@@ -51,19 +45,14 @@ def tensor(
     data: Any, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
     """A copy of `data`. Python floats give float32 and ints int64; an array keeps its type."""
+    dtype = None if dtype is None else arguments.dtype_argument("tensor", dtype, dtypes.float32)
     if isinstance(data, handle.Tensor):
         result = data.detach().to(device, dtype, copy=True)
-        return as_leaf(result, requires_grad)
-    array, natural = _as_array("tensor", data)
-    dtype = arguments.dtype_argument("tensor", dtype, natural)
-    if (
-        dtype.category is dtypes.Category.INTEGER
-        and array.size
-        and not isinstance(data, np.ndarray)
-    ):
-        for end in (array.min(), array.max()):
-            promotion.check_fits("tensor", end.item(), dtype)
-    return as_leaf(_copied(array, dtype, device), requires_grad)
+    elif exchange.is_foreign(data):
+        result = exchange.copy_in("tensor", data, device).to(device, dtype)
+    else:
+        result = _copied("tensor", data, dtype, device)
+    return as_leaf(result, requires_grad)
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: Device = None) -> Tensor:
@@ -77,7 +66,7 @@ def from_numpy(array: Array, requires_grad: bool = False, *, device: Device = No
     """A copy of `array`: unlike PyTorch's, it does not follow later changes."""
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, not {type(array).__name__}")
-    return as_leaf(_copied(*_as_array("from_numpy", array), device), requires_grad)
+    return as_leaf(_copied("from_numpy", array, None, device), requires_grad)
 
 
 def _filled(
@@ -182,7 +171,7 @@ def arange(
     result = record(
         Op.ARANGE,
         dtype,
-        (count,),
+        limits.check_shape("arange", (count,)),
         (scalar(start, exact, devices.resolve(device)), scalar(step, exact)),
     )
     return as_leaf(result, requires_grad)

@@ -16,6 +16,7 @@ from aakaar.frontend import (
     conversion,
     creation,
     devices,
+    exchange,
     formulas,
     gradients,
     indexing,
@@ -68,10 +69,11 @@ class Tensor(Cell, methods.Elementwise, methods.Reducing, methods.Rearranging, m
     A tensor either owns a node or is a view of one that does.
     """
 
-    __slots__ = ("__dict__", "_history", "_leaf", "_successor", "_view")
+    __slots__ = ("__dict__", "_history", "_leaf", "_mirrors", "_successor", "_view")
     _view: View | None
     _history: History | None
     _leaf: Leaf
+    _mirrors: dict[object, Any]  # see exchange.cuda_array_interface
     _successor: list[Tensor]  # see capture.Link
 
     __array_priority__ = 1000  # so that `array + tensor` comes here
@@ -276,6 +278,9 @@ class Tensor(Cell, methods.Elementwise, methods.Reducing, methods.Rearranging, m
     __setitem__ = indexing.setitem
     __repr__ = conversion.describe
     __hash__ = object.__hash__
+    __dlpack__ = exchange.to_dlpack
+    __dlpack_device__ = exchange.dlpack_device
+    __cuda_array_interface__ = property(exchange.cuda_array_interface)
 
     def __len__(self) -> builtins.int:
         if not self.shape:

@@ -17,6 +17,7 @@ from aakaar.frontend import (
     devices,
     handle,
     layout,
+    limits,
     masks,
     views,
     writes,
@@ -111,7 +112,7 @@ def _keeping(shape: Dims, strides: Dims, axes: tuple[int | None, ...]) -> tuple[
     for extent, axis in zip(reversed(extents), reversed(axes), strict=True):
         steps.append(after if axis is None else strides[axis])
         after = extent * steps[-1]
-    return extents, tuple(reversed(steps))
+    return limits.check_shape("index", extents), tuple(reversed(steps))
 
 
 def _gathering(name: str, input: Tensor, axis: int, positions: Tensor) -> Step:

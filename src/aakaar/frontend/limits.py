@@ -1,17 +1,26 @@
-"""The range and precision of each type."""
+"""The largest shape of a tensor, and the range and precision of each type."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 
-if TYPE_CHECKING:
-    pass
-
+MOST_DIMENSIONS = 64  # as in NumPy, through which values come and go
+MOST_ELEMENTS = (1 << 60) - 1  # so that an offset in bytes fits a signed 64-bit integer
 _MANTISSA_BITS = {dtypes.bfloat16: 7, dtypes.float16: 10, dtypes.float32: 23, dtypes.float64: 52}
+
+
+def check_shape(name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return `shape` if a tensor can have it. An empty tensor's strides must fit too."""
+    if len(shape) > MOST_DIMENSIONS:
+        raise RuntimeError(
+            f"{name}: a tensor has at most {MOST_DIMENSIONS} dimensions, not {len(shape)}"
+        )
+    if math.prod(filter(None, shape)) > MOST_ELEMENTS:
+        raise RuntimeError(f"{name}: {shape} is too large: a tensor has fewer than 2**60 elements")
+    return shape
 
 
 class finfo:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, overload
 
 from aakaar.engine import cells
 from aakaar.engine.pending import Pending
-from aakaar.frontend import arguments, handle, layout
+from aakaar.frontend import arguments, handle, layout, limits
 from aakaar.frontend.capture import Dims, Step, View, alias, link_to, scalar, through
 from aakaar.frontend.history import mode
 from aakaar.ir.dtypes import int64
@@ -157,6 +157,7 @@ def _reshaping(name: str, old: Dims, strides: Dims, asked: Dims) -> tuple[Step, 
         shape = tuple(count // known if extent == -1 else extent for extent in asked)
     if math.prod(shape) != count or any(extent < 0 for extent in shape):
         raise RuntimeError(f"{name}: cannot make {old}, of {count} elements, into {asked}")
+    limits.check_shape(name, shape)
     return Step(Op.RESHAPE, shape), layout.reshaped_strides(old, strides, shape)
 
 
@@ -212,7 +213,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     axis = arguments.axis("unsqueeze", dim, len(shape) + 1)
     strides.insert(axis, shape[axis] * strides[axis] if axis < len(shape) else 1)
     shape.insert(axis, 1)
-    return finished(reshaped(old, tuple(shape), tuple(strides)))
+    return finished(reshaped(old, limits.check_shape("unsqueeze", tuple(shape)), tuple(strides)))
 
 
 def permute(input: Tensor, *dims: int | Sequence[int]) -> Tensor:
@@ -248,6 +249,7 @@ def _expansion(old: Dims, strides: Dims, asked: Dims) -> tuple[Step, Dims]:
         m < 0 or n not in (None, 1, m) for n, m in zip(had, shape, strict=True)
     ):
         raise RuntimeError(f"expand: cannot expand {old} to {asked}")
+    limits.check_shape("expand", shape)
     return Step(Op.EXPAND, shape), layout.broadcast_strides(old, strides, shape)
 
 

@@ -100,6 +100,9 @@ class BindingsDriver:
     def wait_for_stream(self, stream: Handle) -> None:
         self._call("cuStreamSynchronize", stream)
 
+    def wait_for_context(self) -> None:
+        self._call("cuCtxSynchronize")
+
     def create_event(self, timed: bool) -> Handle:
         return self._call("cuEventCreate", 0 if timed else EVENT_DISABLE_TIMING)
 

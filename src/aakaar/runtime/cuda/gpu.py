@@ -49,6 +49,12 @@ class Event(_Loan):
     __slots__ = ()
 
 
+class Lent(_Loan):
+    """A buffer that another library uses, and may have queued work on even when it lets go."""
+
+    __slots__ = ()
+
+
 class Gpu:
     def __init__(self, driver: Driver, index: int) -> None:
         self.index = index
@@ -66,6 +72,7 @@ class Gpu:
         self._pool = Pool(self, driver)
         self._dropped_modules: list[Handle] = []
         self._spare_events: dict[bool, list[Handle]] = {False: [], True: []}  # by whether timed
+        self._given_back: list[DeviceBuffer] = []  # lent, and not yet safe to use again
         self._staged: list[Array] = []  # the sources of uploads that may still be queued
         self._staged_bytes = 0
 
@@ -162,6 +169,22 @@ class Gpu:
             self._staged_bytes = 0
             while self._dropped_modules:
                 self._driver.unload(self._dropped_modules.pop())
+
+    def wait_for_other_libraries(self) -> None:
+        """Wait for every stream of the context, which they share with us."""
+        with self._context:
+            count = len(self._given_back)
+            self._driver.wait_for_context()
+            del self._given_back[:count]
+
+    def lend(self, buffer: DeviceBuffer) -> Lent:
+        self.take_back()
+        return Lent(buffer, self._given_back)
+
+    def take_back(self) -> None:
+        """Return to the pool the lent buffers that have been let go of."""
+        if self._given_back:
+            self.wait_for_other_libraries()
 
     def allocate(self, capacity: int) -> DeviceBuffer:
         """`capacity` comes from `capacity_for`."""

@@ -86,6 +86,7 @@ class Pool:
 
     def trim(self) -> None:
         with self.gpu.current():
+            self.gpu.take_back()
             self.gpu.synchronize()  # queued work may still use a spare block
             for capacity, addresses in self.spare.items():
                 while addresses:

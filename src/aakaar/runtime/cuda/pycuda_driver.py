@@ -118,6 +118,10 @@ class PycudaDriver:
         stream.synchronize()
 
     @_translated
+    def wait_for_context(self) -> None:
+        self._api.Context.synchronize()
+
+    @_translated
     def create_event(self, timed: bool) -> Handle:
         return self._keep(self._api.Event(0 if timed else EVENT_DISABLE_TIMING))
 

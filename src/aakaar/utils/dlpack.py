@@ -1,0 +1,5 @@
+"""DLPack under the names that PyTorch gives it. Both directions copy."""
+
+from aakaar.frontend.exchange import from_dlpack, to_dlpack
+
+__all__ = ["from_dlpack", "to_dlpack"]
