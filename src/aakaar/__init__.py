@@ -5,7 +5,8 @@ from math import e, inf, nan, pi
 from aakaar import cuda, nn, optim, utils
 from aakaar.checkpoint import load, save
 from aakaar.engine.counters import stats
-from aakaar.engine.settings import get_num_threads, options, set_num_threads
+from aakaar.engine.scopes import options
+from aakaar.engine.settings import get_num_threads, set_num_threads
 from aakaar.frontend import linalg
 from aakaar.frontend.arithmetic import (
     abs,

@@ -73,6 +73,10 @@ def _run(roots: list[Pending], keep_all: bool, unpin: bool = True) -> None:
     if unpin and binding.retention.pinned and (readers := _small_readers(nodes, binding)):
         del trace, nodes
         return _run([*roots, *readers], keep_all, unpin=False)
+    if settings.current.options.check_nan:
+        from aakaar.engine.nans import rehearse
+
+        rehearse(roots, nodes, binding)
     if nodes[0].device:
         with interrupts.deferred():  # a GPU's kernels are queued one by one, from Python
             _launch(roots, nodes, binding)

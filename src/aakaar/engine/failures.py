@@ -13,16 +13,24 @@ from aakaar.ir.plan import CheckFailed
 
 
 def fail(check: Pending, failure: CheckFailed, roots: Iterable[Pending]) -> Exception:
-    """Undo each pending write that depends on the check, and return the error to raise.
+    """Undo what depends on the check, and return the error to raise."""
+    undo({check}, roots)
+    complaint: Complaint = check.data
+    message = complaint.message.format(failure.value)
+    return complaint.error(f"{message} (built at {complaint.origin})")
+
+
+def undo(causes: set[Pending], roots: Iterable[Pending]) -> None:
+    """Undo each pending write that depends on the causes.
 
     An optimizer's step is undone whole, and a backward pass adds to no gradient. Any other tensor
-    that depends on the check raises again if it is read.
+    that depends on them raises again if it is read.
     """
     trace = Trace([*roots, *cells.all_pending()])
     nodes = [trace.nodes[number] for number in trace.order()]
-    spoiled = _dependents({check}, nodes)
+    spoiled = _dependents(causes, nodes)
     if any(node.op.kind is Kind.OPTIMIZER for node in spoiled):
-        spoiled = _dependents({check, *(n for n in nodes if n.op.kind is Kind.OPTIMIZER)}, nodes)
+        spoiled = _dependents(causes | {n for n in nodes if n.op.kind is Kind.OPTIMIZER}, nodes)
     for node, can_be_undone in spoiled.items():
         if can_be_undone:
             if node.data is not None:
@@ -34,9 +42,6 @@ def fail(check: Pending, failure: CheckFailed, roots: Iterable[Pending]) -> Exce
         if node.op is Op.RESULT:
             zero = Pending(Op.SCALAR, node.dtype, (), data=0.0)
             node.op, node.operands, node.attribute = Op.FULL, (zero,), None
-    complaint: Complaint = check.data
-    message = complaint.message.format(failure.value)
-    return complaint.error(f"{message} (built at {complaint.origin})")
 
 
 def _dependents(causes: set[Pending], nodes: list[Pending]) -> dict[Pending, bool]:

@@ -19,7 +19,7 @@ FAILED = 8  # it depends on a check whose failure has been raised
 
 CPU = 0  # a device is a number: GPU n is n + 1
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Pending:
@@ -97,6 +97,6 @@ class Complaint(NamedTuple):
 def user_line() -> str:
     """The innermost line outside this package that is running now."""
     frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(PACKAGE):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"

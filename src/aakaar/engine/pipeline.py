@@ -39,7 +39,8 @@ def compile_graph(
     primitive = to_primitives(graph)
     optimized = give_memory(take_snapshots(simplify(primitive)))
     groups = fuse(optimized, merge=options.fuse)
-    plan = plan_memory(groups, optimized.outputs, spare_inputs, guards)
+    spare = () if options.check_nan else spare_inputs  # a rehearsal must overwrite nothing
+    plan = plan_memory(groups, optimized.outputs, spare, guards)
     if options.verify:
         from aakaar.ir import verify
 

@@ -139,7 +139,7 @@ def _variant_for(
         print(f"aakaar: plan {counters.plans_built}\n{plan}\n", file=sys.stderr)
     kernels = {launch.name: launch.kernel for launch in plan.launches}
     variant = _Variant(
-        shapes, template, plan, {name: _link(k, backend, options) for name, k in kernels.items()}
+        shapes, template, plan, {name: link(k, backend, options) for name, k in kernels.items()}
     )
     _structures.put(key, [*variants, variant][-PLANS_PER_STRUCTURE:], len(shapes) + ENTRY_WEIGHT)
     builds.finish(request)
@@ -148,7 +148,7 @@ def _variant_for(
     return variant, values
 
 
-def _link(kernel: Kernel, backend: Backend, options: Options) -> Function:
+def link(kernel: Kernel, backend: Backend, options: Options) -> Function:
     key = (str(kernel), backend)
     if (function := _functions.get(key)) is not None:
         return function

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from aakaar.runtime.cpu.cores import default_threads
@@ -12,6 +12,7 @@ from aakaar.runtime.cpu.cores import default_threads
 
 class Options(NamedTuple):
     fuse: bool = True
+    check_nan: bool = False
     interpret: bool = False  # run the reference interpreter in place of generated code
     verify: bool = False  # check the IR after each pass
 
@@ -32,16 +33,6 @@ def overridden(**changes: bool) -> Iterator[None]:
         yield
     finally:
         current.options = before
-
-
-def options(*, fuse: bool | None = None) -> AbstractContextManager[None]:
-    """Govern what this thread realizes or explains inside the `with` block.
-
-    With `fuse=False` every primitive op is a kernel of its own. On a CPU the bits are the same.
-    """
-    if fuse is not None and not isinstance(fuse, bool):
-        raise TypeError(f"options: fuse must be True or False, not {fuse!r}")
-    return overridden() if fuse is None else overridden(fuse=fuse)
 
 
 def get_num_threads() -> int:

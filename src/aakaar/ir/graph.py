@@ -81,8 +81,29 @@ class TapeEntry(NamedTuple):
 Tape = tuple[tuple[Op, Any, tuple[int, ...], tuple[int | None, ...]], ...]
 
 
+class Line(NamedTuple):
+    file: str
+    number: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.number}"
+
+
+class Origin(NamedTuple):
+    """The captured op that a node is part of. It changes nothing that is computed."""
+
+    op: Op
+    lines: tuple[Line, ...]  # the user's stack from the innermost, if it was tracked
+    is_gradient: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"the gradient of {self.op.label}" if self.is_gradient else self.op.label
+
+
 class Node:
-    __slots__ = ("attribute", "dtype", "op", "operands", "serial", "shape")
+    __slots__ = ("attribute", "dtype", "op", "operands", "origin", "serial", "shape")
 
     def __init__(
         self,
@@ -97,6 +118,7 @@ class Node:
         self.shape = shape
         self.operands = operands
         self.attribute = attribute
+        self.origin: Origin | None = None  # set only in graphs that are to be explained
         self.serial = next(_serials)  # order of creation, which is a topological order
 
     @property
@@ -108,7 +130,9 @@ class Node:
         return len(self.shape)
 
     def with_operands(self, operands: Iterable[Node]) -> Node:
-        return Node(self.op, self.dtype, self.shape, tuple(operands), self.attribute)
+        node = Node(self.op, self.dtype, self.shape, tuple(operands), self.attribute)
+        node.origin = self.origin
+        return node
 
     def __add__(self, other: Node | Number) -> Node:
         return elementwise(Op.ADD, self, other)
@@ -197,6 +221,15 @@ def ancestors(roots: Iterable[Node], stop: Iterable[Node] = ()) -> list[Node]:
     return sorted(found, key=lambda node: node.serial)
 
 
+def hand_on(origin: Origin, nodes: Iterable[Node]) -> None:
+    """Give an origin to the nodes that have none, and to the new nodes beneath them."""
+    found = list(nodes)
+    for node in found:
+        if node.origin is None:
+            node.origin = origin
+            found += node.operands
+
+
 class Graph:
     def __init__(self, outputs: Iterable[Node]) -> None:
         self.outputs = tuple(outputs)
@@ -206,7 +239,9 @@ class Graph:
         """Replace each node by `rule(node)`, whose operands have been replaced already."""
         replaced: dict[Node, Node] = {}
         for node in self.nodes:
-            replaced[node] = rule(node.with_operands(replaced[x] for x in node.operands))
+            replaced[node] = new = rule(node.with_operands(replaced[x] for x in node.operands))
+            if node.origin is not None:
+                hand_on(node.origin, (new, *new.operands))
         return Graph(replaced[output] for output in self.outputs)
 
     def names(self) -> dict[Node, str]:

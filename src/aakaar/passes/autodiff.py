@@ -13,7 +13,7 @@ from collections.abc import Hashable, Sequence
 from typing import TypeVar
 
 from aakaar.ir import build
-from aakaar.ir.graph import Graph, Node, TapeEntry, ancestors
+from aakaar.ir.graph import Graph, Node, TapeEntry, ancestors, hand_on
 from aakaar.ir.ops import Kind, Op
 from aakaar.passes.composites import expand
 from aakaar.passes.derivatives import RULES, Gradients
@@ -48,6 +48,9 @@ def _play_tape(request: Node) -> list[Node]:
         out, *operands = (values[position] for position in entry.values)
         forward = Node(entry.op, out.dtype, out.shape, tuple(operands), entry.attribute)
         _accumulate(totals, entry.parents, forward, _pull_back(forward, out, grad))
+        if out.origin is not None:
+            made = (totals[parent] for parent in entry.parents if parent is not None)
+            hand_on(out.origin._replace(op=entry.op, is_gradient=True), made)
     return leaves
 
 

@@ -1,0 +1,81 @@
+"""Remember which of the user's lines built each pending node, in the threads that ask.
+
+Capture knows nothing of this. While a thread is tracking, the constructor of `Pending` is swapped
+for one that also looks at the stack, so at other times it costs nothing.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from aakaar.engine.pending import PACKAGE, Pending
+from aakaar.engine.trace import Trace
+from aakaar.ir.graph import Graph, Line, Origin
+
+DEEPEST_STACK = 6  # of the user's frames, from the innermost
+
+
+class _PerThread(threading.local):
+    is_tracking = False
+
+
+_current = _PerThread()
+_lines: WeakKeyDictionary[Pending, tuple[Line, ...]] = WeakKeyDictionary()
+_plain_constructor = Pending.__init__
+_open_blocks: list[None] = []
+_swapping = threading.Lock()
+
+
+def _stack(frame: FrameType | None) -> tuple[Line, ...]:
+    lines: list[Line] = []
+    while frame is not None and len(lines) < DEEPEST_STACK:
+        code = frame.f_code
+        if not code.co_filename.startswith(PACKAGE):
+            lines.append(Line(code.co_filename, frame.f_lineno, code.co_name))
+            if code.co_name == "<module>":  # beyond it is whatever ran the script or the cell
+                break
+        frame = frame.f_back
+    return tuple(lines)
+
+
+def _tracking_constructor(node: Pending, *arguments: Any, **named: Any) -> None:
+    _plain_constructor(node, *arguments, **named)
+    if _current.is_tracking:
+        _lines[node] = _stack(sys._getframe(1))
+
+
+@contextmanager
+def tracking(is_on: bool = True) -> Iterator[None]:
+    before, _current.is_tracking = _current.is_tracking, is_on
+    with _swapping:
+        _open_blocks.append(None)
+        Pending.__init__ = _tracking_constructor  # type: ignore[method-assign, assignment]
+    try:
+        yield
+    finally:
+        _current.is_tracking = before
+        with _swapping:
+            _open_blocks.pop()
+            if not _open_blocks:
+                Pending.__init__ = _plain_constructor  # type: ignore[method-assign]
+
+
+def is_tracked(node: Pending) -> bool:
+    return node in _lines
+
+
+def graph_with_origins(trace: Trace, outputs: Sequence[int]) -> Graph:
+    """The trace's graph, with an origin on each node. The passes hand origins on."""
+    graph = trace.graph(outputs)
+    pairs = list(zip(graph.outputs, (trace.nodes[number] for number in outputs), strict=True))
+    for node, pending in pairs:
+        if node.origin is None:
+            node.origin = Origin(node.op, _lines.get(pending, ()))
+            pairs += zip(node.operands, pending.operands, strict=True)
+    return graph

@@ -1,0 +1,43 @@
+"""`options`: change how one thread captures and computes, for the length of a block."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from weakref import WeakSet
+
+from aakaar.engine import cells, origins, settings
+from aakaar.engine.execution import compute
+
+
+def options(
+    *, fuse: bool | None = None, check_nan: bool | None = None, source_lines: bool | None = None
+) -> AbstractContextManager[None]:
+    """Govern what this thread realizes or explains inside the `with` block.
+
+    With `fuse=False` every primitive op is a kernel of its own. On a CPU the bits are the same.
+
+    With `check_nan=True`, a result that holds a NaN raises FloatingPointError, naming the op and
+    the line where that NaN began. What the block leaves pending is computed at its end.
+
+    With `source_lines=True`, ops remember the lines that built them, for `explain` to show.
+    """
+    given = {"fuse": fuse, "check_nan": check_nan, "source_lines": source_lines}
+    for name, value in given.items():
+        if value is not None and not isinstance(value, bool):
+            raise TypeError(f"options: {name} must be True or False, not {value!r}")
+    return _scope({name: value for name, value in given.items() if value is not None})
+
+
+@contextmanager
+def _scope(changes: dict[str, bool]) -> Iterator[None]:
+    checks = changes.get("check_nan", False)
+    tracks = changes.pop("source_lines", checks or None)
+    with settings.overridden(**changes), ExitStack() as stack:
+        if tracks is not None:
+            stack.enter_context(origins.tracking(tracks))
+        earlier = WeakSet(cells.all_pending() if checks else ())
+        yield
+        if checks:
+            made = (node for node in cells.all_pending() if node not in earlier)
+            compute([node for node in made if not tracks or origins.is_tracked(node)])
