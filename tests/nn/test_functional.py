@@ -137,3 +137,15 @@ def test_pad_gradient(widths):
 def test_pad_refuses_an_unknown_mode():
     with pytest.raises((ValueError, RuntimeError), match="mode"):
         F.pad(make([[1, 2]]), (1, 1), mode="mirror")
+
+
+def test_rms_norm_of_a_permuted_input_is_contiguous(torch):
+    values, order = sample((2, 3, 4, 5)), (0, 2, 1, 3)
+    shape = tuple(values.shape[axis] for axis in order[2:])
+    weight = sample(shape, seed=1)
+    actual = F.rms_norm(make(values).permute(order), shape, make(weight))
+    expected = torch.nn.functional.rms_norm(
+        torch.tensor(values).permute(order), shape, torch.tensor(weight)
+    )
+    assert actual.stride() == expected.stride()
+    np.testing.assert_allclose(actual.numpy(), expected.numpy(), rtol=1e-5)

@@ -32,7 +32,7 @@ def programs():
     yield from (aakaar.rand(3, seed=0), aakaar.randn(3, seed=0), aakaar.cat([x, y]))
     yield from (x.view(-1) + 1, x.t() + 1, x[:1].expand(3, 12) + 1, F.pad(x, (1, 1)), x[labels])
     yield from (x @ y, F.linear(x, y), F.cross_entropy(x, labels))
-    yield from (F.layer_norm(x, (12,)), F.layer_norm(x, (12,), y[0], y[1]))
+    yield from (F.layer_norm(x, (12,)), F.layer_norm(x, (12,), y[0], y[1]), F.rms_norm(x, (12,)))
     target = x.clone()
     target[1:] = 0
     yield target

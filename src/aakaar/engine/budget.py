@@ -22,6 +22,8 @@ _baseline = 0  # bytes in use at the last count, or the least since
 def cut_long_chain(node: Pending) -> None:
     """Capture calls this from depth LONG. A loop is cut where it was cut before, so that each
     piece is the same graph."""
+    if node.depth < TOO_LONG and not _places:
+        return
     place = (user_line(), node.op)
     if node.depth >= TOO_LONG:
         if len(_places) >= REMEMBERED_PLACES:

@@ -7,6 +7,8 @@ from weakref import ref
 from aakaar.engine.pending import FAILED, Pending
 from aakaar.ir.ops import Op
 
+_INPUT = Op.INPUT
+
 
 class Cell:
     """A write replaces the node here, and whatever was built before keeps the old one."""
@@ -40,7 +42,7 @@ class Register:
             id(cell): cell
             for reference in taken
             if (cell := reference()) is not None
-            and cell._node.op is not Op.INPUT
+            and cell._node.op is not _INPUT
             and not cell._node.state & FAILED
         }
         self._references[:0] = map(ref, cells.values())

@@ -20,6 +20,7 @@ FAILED = 8  # it depends on a check whose failure has been raised
 CPU = 0  # a device is a number: GPU n is n + 1
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_INPUT = Op.INPUT  # the attributes of an Enum are slow to read
 
 
 class Pending:
@@ -70,7 +71,7 @@ class Pending:
 
     def settle(self, buffer: object) -> None:
         self.data = buffer
-        self.op = Op.INPUT
+        self.op = _INPUT
         self.attribute = None
         self.depth = self.state = 0
         self.operands = ()

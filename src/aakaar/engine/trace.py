@@ -26,20 +26,22 @@ def _walk(roots: Iterable[Pending]) -> tuple[list[Pending], int, tuple[int, ...]
     nodes = list(dict.fromkeys(roots))
     root_count = len(nodes)
     numbers = dict(zip(nodes, range(root_count), strict=True))
-    edges = []
+    edges, count = [], root_count
     for node in nodes:
         for operand in node.operands:
-            if operand not in numbers:
-                numbers[operand] = len(nodes)
+            number = numbers.setdefault(operand, count)
+            if number == count:
                 nodes.append(operand)
-            edges.append(numbers[operand])
+                count += 1
+            edges.append(number)
         edges.append(_END)
         if node.op is _BACKWARD:  # its gradients share most of their work, so take them together
             for reference in node.data:
                 result = reference()
                 if result is not None and result not in numbers and result.data is None:
-                    numbers[result] = len(nodes)
+                    numbers[result] = count
                     nodes.append(result)
+                    count += 1
     return nodes, root_count, tuple(edges)
 
 
@@ -56,11 +58,15 @@ class Trace:
         self.nodes, self.root_count, self.edges = _walk(roots)
         self.references = _reference_counts(self.nodes)
         self.shapes = tuple([node.shape for node in self.nodes])
+        # By columns: a tuple for each node would set off the garbage collector.
         self.structure: Hashable = (
             self.root_count,
             self.edges,
             self.references,
-            tuple([(node.op, node.dtype, node.attribute, node.state) for node in self.nodes]),
+            tuple([node.op for node in self.nodes]),
+            tuple([node.dtype for node in self.nodes]),
+            tuple([node.attribute for node in self.nodes]),
+            tuple([node.state for node in self.nodes]),
         )
 
     @property

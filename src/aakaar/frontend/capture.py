@@ -90,9 +90,10 @@ def current(tensor: Tensor) -> tuple[Pending, History | None]:
     view = tensor._view
     if view is None:
         return tensor._node, tensor._history
-    node, history = current(view.source)
+    source = view.source
+    node, history = (source._node, source._history) if source._view is None else current(source)
     if view.is_detached:
-        return replay(view.steps, node, None)[0], tensor._history
+        return replay(view.steps, node, None)[0] if view.steps else node, tensor._history
     return replay(view.steps, node, history if mode.enabled else None)
 
 
@@ -100,8 +101,8 @@ def replay(
     steps: Sequence[Step], node: Pending, history: History | None
 ) -> tuple[Pending, History | None]:
     for op, shape, attribute, argument in steps:
-        operands, depth = ((node,), 0) if argument is None else ((node, argument), argument.depth)
-        depth = max(depth, node.depth)
+        operands = (node,) if argument is None else (node, argument)
+        depth = node.depth if argument is None or argument.depth < node.depth else argument.depth
         node = Pending(op, node.dtype, shape, operands, attribute, None, depth, node.device)
         if history is not None:
             history = History(node, (history,) if argument is None else (history, None))

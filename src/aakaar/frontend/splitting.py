@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from aakaar.frontend import arguments, handle, views
+from aakaar.frontend import arguments, handle, layout, views
 from aakaar.frontend.capture import Dims
 from aakaar.frontend.sizes import Size
 
@@ -24,15 +24,15 @@ def _extent(name: str, input: Tensor, dim: int) -> int:
 def split(
     tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0
 ) -> tuple[Tensor, ...]:
-    extent = _extent("split", tensor, dim)
+    extent, whole = _extent("split", tensor, dim), views.view_of(tensor)
     sizes = arguments.shape_argument("split", (split_size_or_sections,))
-    if not isinstance(split_size_or_sections, Sequence) and sizes[0]:
-        sizes = tuple(min(sizes[0], extent - start) for start in range(0, extent or 1, sizes[0]))
+    if not isinstance(split_size_or_sections, tuple | list) and sizes[0]:
+        count, rest = divmod(extent, sizes[0])
+        sizes = sizes * count + (rest,) * (rest > 0 or not count)
     if sum(sizes) != extent:
         raise RuntimeError(f"split: the sizes {sizes} do not add up to dim {dim} of {tensor.shape}")
-    starts = itertools.accumulate(sizes, initial=0)
-    whole, axis = views.view_of(tensor), dim % tensor.ndim
-    parts = zip(starts, sizes, strict=False)
+    axis = dim % len(whole.shape)
+    parts = zip(itertools.accumulate(sizes, initial=0), sizes, strict=False)
     return tuple([views.finished(views.sliced(whole, axis, start, n)) for start, n in parts])
 
 
@@ -69,14 +69,19 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     return tuple(input.select(dim, n) for n in range(_extent("unbind", input, dim)))
 
 
+@layout.remembered
+def _unflattened(shape: Dims, dim: int, asked: Dims) -> Dims:
+    axis, known = dim % len(shape), math.prod(n for n in asked if n != -1)
+    parts = [shape[axis] // known if n == -1 and known else n for n in asked]
+    if not parts or asked.count(-1) > 1 or min(parts) < 0 or math.prod(parts) != shape[axis]:
+        raise RuntimeError(f"unflatten: cannot make dim {dim} of {shape} into {asked}")
+    return (*shape[:axis], *parts, *shape[axis + 1 :])
+
+
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
-    extent, asked = _extent("unflatten", input, dim), arguments.integers("unflatten", (sizes,))
-    known = math.prod(n for n in asked if n != -1)
-    parts = [extent // known if n == -1 and known else n for n in asked]
-    if not parts or asked.count(-1) > 1 or min(parts) < 0 or math.prod(parts) != extent:
-        raise RuntimeError(f"unflatten: cannot make dim {dim} of {input.shape} into {asked}")
-    axis = dim % input.ndim
-    return input.view(*input.shape[:axis], *parts, *input.shape[axis + 1 :])
+    _extent("unflatten", input, dim)
+    asked = arguments.integers("unflatten", (sizes,))
+    return views.view(input, _unflattened(input._shape, int(dim), asked))
 
 
 def ravel(input: Tensor) -> Tensor:

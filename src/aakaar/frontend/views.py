@@ -140,13 +140,18 @@ def reshaped(view: View, shape: Dims, strides: Dims) -> View:
 
 
 @layout.remembered
-def _permutation(shape: Dims, strides: Dims, order: Dims) -> tuple[Step, Dims]:
-    shape, strides = (tuple([dims[axis] for axis in order]) for dims in (shape, strides))
+def _permutation(old: Dims, strides: Dims, order: Dims, may_reshape: bool) -> tuple[Step, Dims]:
+    """One that moves only axes of 1 is a reshape, which costs the ops that read it less."""
+    shape, strides = (tuple([dims[axis] for axis in order]) for dims in (old, strides))
+    moved = [axis for axis in order if old[axis] != 1]
+    if may_reshape and moved == sorted(moved):
+        return Step(Op.RESHAPE, shape), strides
     return Step(Op.PERMUTE, shape, order), strides
 
 
 def permuted(view: View, order: Dims) -> View:
-    return _extended(view, *_permutation(view.shape, view.strides, order), view.offset)
+    merges = bool(view.steps) and view.steps[-1].op is _PERMUTE
+    return _extended(view, *_permutation(view.shape, view.strides, order, not merges), view.offset)
 
 
 @layout.remembered

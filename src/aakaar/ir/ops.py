@@ -152,6 +152,7 @@ class Op(Enum):
     LOG_SOFTMAX = "log_softmax", Kind.COMPOSITE  # ; axis
     NORMALIZE = "normalize", Kind.COMPOSITE  # x, epsilon ; axes. Zero mean and unit variance
     LAYER_NORM = "layer_norm", Kind.COMPOSITE  # x, epsilon, weight, bias ; axes
+    RMS_NORM = "rms_norm", Kind.COMPOSITE  # x, epsilon, weight ; axes
     PICK = "pick", Kind.COMPOSITE  # x, positions ; axis. A gather of one element a row
     ASSIGN = "assign", Kind.COMPOSITE  # old, new
     BACKWARD = "backward", Kind.COMPOSITE  # seed, *values ; Tape. Has a result for each leaf

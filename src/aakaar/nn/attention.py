@@ -59,7 +59,7 @@ def scaled_dot_product_attention(
     """
     products.check_types(_NAME, query, key, value)
     dtype = arguments.floating(_NAME, query).dtype
-    queries, keys, values = query.shape, key.shape, value.shape
+    queries, keys, values = query._shape, key._shape, value._shape
     if min(map(len, (queries, keys, values))) < (3 if enable_gqa else 2) or (
         (queries[-1], keys[-2]) != (keys[-1], values[-2])
     ):

@@ -80,11 +80,12 @@ def rms_norm(
 ) -> Tensor:
     """Divide the last dimensions by their root mean square, then scale them."""
     axes = _last_axes("rms_norm", input, normalized_shape, weight=weight)
-    x = widened("rms_norm", input)
+    wide = dtypes.computed_as(input.dtype)
     if eps is None:
-        eps = 2.0**-52 if x.dtype is dtypes.float64 else 2.0**-23
-    result = x * (x.square().mean(axes, keepdim=True) + eps).rsqrt()
-    return (result if weight is None else result * weight).to(input.dtype)
+        eps = 2.0**-52 if wide is dtypes.float64 else 2.0**-23
+    epsilon = scalar(arguments.number("rms_norm", eps), wide)
+    operands = (input, epsilon, scalar(1, wide) if weight is None else weight)
+    return record(Op.RMS_NORM, input.dtype, input._shape, operands, axes)
 
 
 def group_norm(

@@ -266,6 +266,11 @@ def _layer_norm(node: Node, x: Node, epsilon: Node, weight: Node, bias: Node) ->
     return fma(like(Op.NORMALIZE, x, epsilon, attribute=node.attribute), weight, bias)
 
 
+@expansion(Op.RMS_NORM)
+def _rms_norm(node: Node, x: Node, epsilon: Node, weight: Node) -> Node:
+    return x * like(Op.RSQRT, reduce(Op.MEAN, x * x, node.attribute) + epsilon) * weight
+
+
 # Data movement
 
 
