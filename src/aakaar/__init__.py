@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from aakaar import cuda, nn, optim, utils
+from aakaar import cuda, language, nn, optim, utils
 from aakaar.checkpoint import load, save
 from aakaar.engine.counters import stats
 from aakaar.engine.scopes import options
@@ -239,6 +239,16 @@ from aakaar.inspection.report import explain
 from aakaar.ir.dtypes import DType as dtype
 from aakaar.ir.dtypes import bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8
 from aakaar.ir.dtypes import bool_ as bool
+from aakaar.language.registry import (
+    clear_kernel_cache,
+    execute_kernel,
+    kernel,
+    list_available_functions,
+    register_kernel_from_code,
+    register_kernel_from_file,
+    reload_kernels,
+    unregister_kernel,
+)
 from aakaar.nn.losses import cross_entropy_from_probs
 from aakaar.optim.optimizer import zero_grad_all
 
@@ -323,6 +333,7 @@ __all__ = [
     "clamp",
     "clamp_max",
     "clamp_min",
+    "clear_kernel_cache",
     "clip",
     "clone",
     "concat",
@@ -359,6 +370,7 @@ __all__ = [
     "equal",
     "erf",
     "erfc",
+    "execute_kernel",
     "exp",
     "exp2",
     "explain",
@@ -417,7 +429,9 @@ __all__ = [
     "isnan",
     "isneginf",
     "isposinf",
+    "kernel",
     "kthvalue",
+    "language",
     "le",
     "leaky_relu",
     "lerp",
@@ -425,6 +439,7 @@ __all__ = [
     "less_equal",
     "linalg",
     "linspace",
+    "list_available_functions",
     "load",
     "log",
     "log1p",
@@ -495,6 +510,9 @@ __all__ = [
     "ravel",
     "realize",
     "reciprocal",
+    "register_kernel_from_code",
+    "register_kernel_from_file",
+    "reload_kernels",
     "relu",
     "remainder",
     "repeat_interleave",
@@ -552,6 +570,7 @@ __all__ = [
     "uint8",
     "unbind",
     "unflatten",
+    "unregister_kernel",
     "unsqueeze",
     "utils",
     "var",

@@ -37,6 +37,8 @@ def programs():
     target[1:] = 0
     yield target
     yield x.clone().copy_(y)
+    aakaar.execute_kernel("vector_relu", x, target := y.clone())
+    yield target
     taps = make([[[1, 2]]], requires_grad=True)
     F.conv1d(F.conv_transpose1d(x[:, None], taps), taps).sum().backward()
     yield taps.grad

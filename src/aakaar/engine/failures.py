@@ -16,8 +16,7 @@ def fail(check: Pending, failure: CheckFailed, roots: Iterable[Pending]) -> Exce
     """Undo what depends on the check, and return the error to raise."""
     undo({check}, roots)
     complaint: Complaint = check.data
-    message = complaint.message.format(failure.value)
-    return complaint.error(f"{message} (built at {complaint.origin})")
+    return complaint.exception(failure.value)
 
 
 def undo(causes: set[Pending], roots: Iterable[Pending]) -> None:

@@ -8,7 +8,7 @@ import sys
 from typing import Any, NamedTuple
 
 from aakaar.engine.counters import counters
-from aakaar.ir.dtypes import DType
+from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.ops import Op
 
 # Bits of `Pending.state`.
@@ -26,9 +26,9 @@ _INPUT = Op.INPUT  # the attributes of an Enum are slow to read
 class Pending:
     """A graph node with concrete sizes. Once computed it is an INPUT, and `data` is its buffer.
 
-    `data` is also a SCALAR's number, a CHECK's Complaint, a BACKWARD's weak references to its
-    results, and what to call, if anything, when a write is undone. `depth` is the length of the
-    longest chain of pending work that ends here.
+    `data` is also a SCALAR's number, a CHECK's or GRID's Complaint, a BACKWARD's or LAUNCH's weak
+    references to its results, and what to call, if anything, when a write is undone. `depth` is the
+    length of the longest chain of pending work that ends here.
     """
 
     __slots__ = (
@@ -93,6 +93,9 @@ class Complaint(NamedTuple):
     error: type[Exception]
     message: str
     origin: str
+
+    def exception(self, value: Number) -> Exception:
+        return self.error(f"{self.message.format(value)} (built at {self.origin})")
 
 
 def user_line() -> str:

@@ -83,6 +83,11 @@ def forget_plans() -> None:
     _structures.clear()
 
 
+def forget_code() -> None:
+    forget_plans()
+    _functions.clear()
+
+
 def bind(trace: Trace, keep_all: bool, options: Options, threads: int) -> Binding:
     key = (trace.structure, keep_all, options, threads, trace.nodes[0].device)
     weight = len(trace.nodes) + ENTRY_WEIGHT

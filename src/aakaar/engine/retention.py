@@ -86,7 +86,7 @@ def retain(trace: Trace, keep_all: bool = False) -> Retention:
 
     def is_worth_keeping(number: int) -> bool:
         node = nodes[number]
-        if node.op.kind in (Kind.SOURCE, Kind.VIEW) or node.op is Op.BACKWARD:
+        if node.op.kind in (Kind.SOURCE, Kind.VIEW) or node.op in (Op.BACKWARD, Op.LAUNCH):
             return False
         if by_user[number] > 0:
             wanted = keep_all or costly[number] or not has_data[number]

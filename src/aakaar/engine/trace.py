@@ -11,7 +11,7 @@ from aakaar.ir.ops import Op
 from aakaar.ir.sizes import Shape
 
 _END = -1  # closes a node's operands in the list of edges
-_BACKWARD = Op.BACKWARD
+_BACKWARD, _LAUNCH = Op.BACKWARD, Op.LAUNCH
 
 
 def _reference_counts(nodes: list[Pending]) -> tuple[int, ...]:
@@ -35,7 +35,7 @@ def _walk(roots: Iterable[Pending]) -> tuple[list[Pending], int, tuple[int, ...]
                 count += 1
             edges.append(number)
         edges.append(_END)
-        if node.op is _BACKWARD:  # its gradients share most of their work, so take them together
+        if node.op is _BACKWARD or node.op is _LAUNCH:  # its results share their work
             for reference in node.data:
                 result = reference()
                 if result is not None and result not in numbers and result.data is None:
@@ -119,7 +119,7 @@ class Trace:
 
     def graph(self, outputs: Sequence[int], shapes: Sequence[Shape] | None = None) -> Graph:
         """The graph IR of these nodes, with `shapes` in place of theirs if given."""
-        labels = {number: number for number in self.numbers(Op.CHECK)}
+        labels = {number: number for op in (Op.CHECK, Op.GRID) for number in self.numbers(op)}
         for op in (Op.INPUT, Op.SCALAR):
             labels.update((number, slot) for slot, number in enumerate(self.numbers(op)))
         operands = self.operands()

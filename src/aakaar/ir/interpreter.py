@@ -98,6 +98,8 @@ def _operation(node: Node, operands: list[Array]) -> Array:
             return np.cumsum(_precise(x), node.attribute)
         case Op.UPDATE:
             return _update(x, operands[1], operands[2], add=node.attribute)
+        case Op.LAUNCH:
+            raise ValueError("interpret: a custom kernel runs only as generated code")
         case Op.CHECK:
             if not operands[1].all():
                 raise CheckFailed(node.attribute, x[~operands[1]][0].item())

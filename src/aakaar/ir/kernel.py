@@ -20,6 +20,7 @@ from typing import NamedTuple
 from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.index import Index, counter, flatten, product, stride, substitute, variables
 from aakaar.ir.ops import Op, cost
+from aakaar.ir.routine import Routine
 
 ROW = "row"
 
@@ -76,8 +77,10 @@ class Action(Enum):
     UPDATE = "update"  # stores to some elements of a buffer that already holds the base
     SCATTER = "scatter"  # an update in which two iterations may meet at one element
     CHECK = "check"  # stores its first result, and fails where the second is false
+    CUSTOM = "custom"  # runs a routine, whose arrays and scalars are its terms; it may fail too
 
 
+CHECKS = frozenset({Action.CHECK, Action.CUSTOM})
 _PRODUCT_FLOPS = {Action.CONTRACT: 2, Action.ATTEND: 4, Action.ATTEND_BACKWARD: 10}
 _JOINTS = {Action.CONTRACT: " * ", Action.CHECK: " if "}
 
@@ -95,6 +98,15 @@ class Stage(NamedTuple):
     limit: Index | None = None  # the last loop also stops here: a ragged final block
     tf32: bool = False  # a contraction may round its factors to TF32
     causal: bool = False  # in attention, a query sees no later key
+    routine: Routine | None = None
+
+    @property
+    def outputs(self) -> list[int]:
+        """The buffers that it writes."""
+        if self.routine is None:
+            return [self.buffer]
+        arrays = list(self.loads())
+        return [arrays[number].buffer for number in self.routine.written]
 
     @property
     def has_axis(self) -> bool:
@@ -123,6 +135,8 @@ class Stage(NamedTuple):
     @property
     def cost(self) -> int:
         """Roughly the instructions for one point."""
+        if self.routine is not None:
+            return self.routine.cost
         return sum(cost(t.op) if isinstance(t, Apply) else isinstance(t, Load) for t in self.terms)
 
     @property
@@ -190,6 +204,7 @@ class Form(Enum):
     CONTRACT = "contract"  # a contraction whose row is its batch, then maps over its rows
     SCAN = "scan"  # one scan over (i0, axis)
     ATTENTION = "attention"  # one stage, whose row is a head
+    CUSTOM = "custom"  # one stage, with a row for each thread: of the launch, or of a grid's block
 
 
 class Role(Enum):
@@ -274,6 +289,9 @@ def _format_stage(stage: Stage) -> Iterator[str]:
     yield f"{stage.action.value} for {', '.join(loops)}{limit}{notes}:"
     for number, term in enumerate(stage.terms):
         yield f"  {term_name(number)}: {term.dtype.name} = {_format_term(term)}"
+    if stage.routine is not None:
+        yield from ("  " + line for line in stage.routine.lines)
+        return
     results = _JOINTS.get(stage.action, ", ").join(map(term_name, stage.results))
     combine = stage.combine.label if stage.combine else ""
     yield f"  b{stage.buffer}[{stage.offset}] {combine}= {results}"

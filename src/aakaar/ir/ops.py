@@ -40,6 +40,7 @@ class Op(Enum):
     EXTENT = "extent", Kind.SOURCE  # ; a size, as an int64 value. Made by passes alone
     IOTA = "iota", Kind.SOURCE  # each element's row-major position
     PLACE = "place", Kind.SOURCE  # stands for the base in the view that an update writes through
+    GRID = "grid", Kind.SOURCE  # ; label. Has no values: its shape counts a launch's threads
 
     COPY = "copy", Kind.ELEMENTWISE  # [; why it must be stored]
     CAST = "cast", Kind.ELEMENTWISE
@@ -91,6 +92,8 @@ class Op(Enum):
     SCAN = "scan", Kind.ANCHOR  # ; axis. A running sum
     UPDATE = "update", Kind.ANCHOR  # base, place, value ; whether to add rather than replace
     CHECK = "check", Kind.ANCHOR  # value, ok ; label. `value`, or a failure where `ok` is false
+    LAUNCH = "launch", Kind.ANCHOR  # *arrays, *scalars, grid ; Routine. A custom kernel
+    WRITTEN = "written", Kind.ANCHOR  # launch ; which array, as the launch leaves it
 
     FULL = "full", Kind.POINTWISE_COMPOSITE  # value
     ARANGE = "arange", Kind.POINTWISE_COMPOSITE  # start, step

@@ -30,6 +30,7 @@ from aakaar.ir.kernel import (
 from aakaar.ir.ops import ATTENDS, Kind, Op, identity
 from aakaar.passes import reductions
 from aakaar.passes.copies import storage
+from aakaar.passes.launches import launch_stages
 from aakaar.passes.regrid import split_at_divisions
 from aakaar.passes.stages import Stages
 
@@ -40,7 +41,9 @@ def write_bodies(graph: Graph, stages: Stages) -> dict[Node, Stage]:
     """The body of each stage, in an order in which they can run."""
     bodies: dict[Node, Stage] = {}
     for node in graph.nodes:
-        if node not in stages.chosen:
+        if node.op is Op.LAUNCH:
+            bodies |= launch_stages(node, stages.users[node])
+        if node not in stages.chosen or node.op in (Op.LAUNCH, Op.WRITTEN):
             continue
         body = _Writer(node, stages).stage(node)
         if node.op is Op.UPDATE and _reads_what_it_overwrites(body, node):

@@ -20,6 +20,7 @@ _FORMS = {
     Action.REDUCE_COLUMN: Form.COLUMNS,
     Action.CONTRACT: Form.CONTRACT,
     Action.SCAN: Form.SCAN,
+    Action.CUSTOM: Form.CUSTOM,
     Action.ATTEND: Form.ATTENTION,
     Action.ATTEND_BACKWARD: Form.ATTENTION,
 }
@@ -28,6 +29,7 @@ _LONERS = {
     Action.UPDATE: "a write to part of a tensor runs alone",
     Action.SCATTER: "a write through indices runs alone",
     Action.SCAN: "a scan runs alone",
+    Action.CUSTOM: "a custom kernel runs alone",
     Action.ATTEND: "attention runs alone",
     Action.ATTEND_BACKWARD: "attention runs alone",
 }
@@ -146,6 +148,8 @@ class Cluster:
 
     def regridded(self) -> list[Stage]:
         """The stages, in the loops that the kernel's form prescribes."""
+        if self.form is Form.CUSTOM:
+            return self.stages
         if self.form is Form.ROWS:
             return [regrid.as_rows(stage, self._rows[-1]) for stage in self.stages]
         return [

@@ -10,6 +10,7 @@ from __future__ import annotations
 from aakaar.ir import build
 from aakaar.ir.graph import Graph, Node
 from aakaar.ir.ops import Kind, Op
+from aakaar.ir.routine import Access
 from aakaar.ir.sizes import hint
 
 SNAPSHOT = "snapshot"
@@ -26,6 +27,13 @@ def storage(node: Node) -> Node:
 
 def is_computed(node: Node) -> bool:
     return node.op.kind in (Kind.ELEMENTWISE, Kind.ANCHOR)
+
+
+def dense_operands(node: Node) -> list[int]:
+    """The positions of the operands that must lie in memory of their own."""
+    if node.op is Op.LAUNCH:
+        return [n for n, x in enumerate(node.attribute.passed) if x.access is not Access.FILL]
+    return [0] if node.op is Op.UPDATE else []
 
 
 def is_snapshot(node: Node) -> bool:
@@ -61,14 +69,15 @@ def take_snapshots(graph: Graph) -> Graph:
 
 
 def give_memory(graph: Graph) -> Graph:
-    """Add copies, so that each output and each base of an update can have dense memory."""
+    """Add copies, so that each output, base of an update and array of a launch is dense."""
 
     def rule(node: Node) -> Node:
-        if node.op is Op.UPDATE:
-            base, *rest = node.operands
-            if not is_computed(storage(base)) and storage(base).op is not Op.INPUT:
-                return node.with_operands([build.like(Op.COPY, base), *rest])
-        return node
+        operands = list(node.operands)
+        for number in dense_operands(node):
+            held = storage(operands[number])
+            if not is_computed(held) and held.op is not Op.INPUT:
+                operands[number] = build.like(Op.COPY, operands[number])
+        return node.with_operands(operands) if dense_operands(node) else node
 
     outputs: dict[Node, None] = {}
     for output in map(storage, graph.rewrite(rule).outputs):

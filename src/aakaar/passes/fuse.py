@@ -17,12 +17,12 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from aakaar.ir.graph import Graph, Node
-from aakaar.ir.kernel import Action, Kernel, Load, Operand, Role, Scalar, Stage, Term
-from aakaar.ir.ops import Op
+from aakaar.ir.kernel import CHECKS, Action, Form, Kernel, Load, Operand, Role, Scalar, Stage, Term
 from aakaar.ir.sizes import hint
 from aakaar.passes.bodies import write_bodies
 from aakaar.passes.clusters import Cluster
-from aakaar.passes.copies import is_snapshot, storage
+from aakaar.passes.copies import is_snapshot
+from aakaar.passes.launches import base_of
 from aakaar.passes.stages import Stages
 
 SIBLINGS_TRIED = 4  # keeps the pass linear when many kernels read one input
@@ -34,7 +34,7 @@ class Group(NamedTuple):
     kernel: Kernel
     buffers: tuple[Node, ...]
     scalars: tuple[Node, ...]
-    base: Node | None  # what an update's output must hold before the kernel runs
+    bases: dict[Node, Node]  # for an output that is written in part, what it must hold before
     reason: str  # why it is not part of an earlier kernel
 
     def nodes(self, role: Role) -> list[Node]:
@@ -46,8 +46,9 @@ def fuse(graph: Graph, merge: bool = True) -> list[Group]:
     """The graph's kernels, in the order to run them. Without `merge`, each op gets its own."""
     bodies = write_bodies(graph, Stages(graph, merge))
     fuser = _Fuser({node.serial: node for node in (*graph.nodes, *bodies)}, graph.outputs)
-    for stage in bodies.values():
-        fuser.place(stage, merge)
+    for node, stage in bodies.items():
+        if stage.buffer == node.serial:  # and not a further result of the same stage
+            fuser.place(stage, merge)
     return [fuser.finish(cluster) for cluster in fuser.schedule()]
 
 
@@ -62,13 +63,13 @@ class _Fuser:
         self.times: dict[Cluster, int] = {}  # a cluster's time is later than its producers'
         self.clock = itertools.count()
 
-    def base(self, stage: Stage) -> Node | None:
-        node = self.nodes[stage.buffer]
-        return storage(node.operands[0]) if node.op is Op.UPDATE else None
+    def bases(self, stage: Stage) -> dict[Node, Node]:
+        results = (self.nodes[buffer] for buffer in stage.outputs)
+        return {result: base for result in results if (base := base_of(result))}
 
     def place(self, stage: Stage, merge: bool) -> None:
         reads = dict.fromkeys(load.buffer for load in stage.loads())
-        if base := self.base(stage):
+        for base in self.bases(stage).values():
             reads[base.serial] = None
         producers = list(dict.fromkeys(self.makers[b] for b in reads if b in self.makers))
         producers.sort(key=lambda cluster: -hint(cluster.points))  # the most traffic saved first
@@ -87,7 +88,7 @@ class _Fuser:
             self.reasons[home], self.followers[home] = reason, set()
         if not self.followers[home]:
             self.times[home] = next(self.clock)
-        self.makers[stage.buffer] = home
+        self.makers.update(dict.fromkeys(stage.outputs, home))
         for buffer in reads:
             self.readers[buffer].append(home)
         for producer in producers:
@@ -115,7 +116,7 @@ class _Fuser:
 
         def urgency(cluster: Cluster) -> tuple[int, int, Cluster]:
             first = cluster.stages[0]
-            if first.action is Action.CHECK or is_snapshot(self.nodes[first.buffer]):
+            if first.action in CHECKS or is_snapshot(self.nodes[first.buffer]):
                 return -1, self.times[cluster], cluster
             is_write = first.action in (Action.UPDATE, Action.SCATTER)
             return is_write or not self.followers[cluster], self.times[cluster], cluster
@@ -137,7 +138,7 @@ class _Fuser:
         if self.makers.get(buffer) is not cluster:
             return Role.INPUT
         escapes = buffer in self.outputs or any(r is not cluster for r in self.readers[buffer])
-        return Role.OUTPUT if escapes else Role.LOCAL
+        return Role.OUTPUT if escapes or cluster.form is Form.CUSTOM else Role.LOCAL
 
     def finish(self, cluster: Cluster) -> Group:
         """Number buffers and scalars by first use, so that equal work gives an equal kernel."""
@@ -164,5 +165,5 @@ class _Fuser:
             tuple(node.dtype for node in scalar_nodes),
             tuple(stages),
         )
-        base = self.base(cluster.stages[0])
-        return Group(kernel, buffer_nodes, scalar_nodes, base, self.reasons[cluster])
+        bases = self.bases(cluster.stages[0])
+        return Group(kernel, buffer_nodes, scalar_nodes, bases, self.reasons[cluster])

@@ -28,11 +28,13 @@ def _nbytes(node: Node) -> Index:
 
 
 def _reads(group: Group) -> list[Node]:
-    return group.nodes(Role.INPUT) + ([group.base] if group.base else [])
+    return [*group.nodes(Role.INPUT), *group.bases.values()]
 
 
 def _check(group: Group) -> int | None:
-    return next((n.attribute for n in group.nodes(Role.OUTPUT) if n.op is Op.CHECK), None)
+    results = group.nodes(Role.OUTPUT)
+    labelled = (n.operands[0].operands[-1] if n.op is Op.WRITTEN else n for n in results)
+    return next((n.attribute for n in labelled if n.op in (Op.CHECK, Op.GRID)), None)
 
 
 def plan_memory(
@@ -53,10 +55,9 @@ def plan_memory(
     steps: list[Launch | Copy] = []
     names: dict[str, str] = {}
     for group in groups:
-        if group.base:
-            [result] = group.nodes(Role.OUTPUT)
-            if heirs.get(group.base) is not heirs.get(result, result):
-                steps.append(Copy(locate(group.base), locate(result), _nbytes(result)))
+        for result, base in group.bases.items():
+            if heirs.get(base) is not heirs.get(result, result):
+                steps.append(Copy(locate(base), locate(result), _nbytes(result)))
         name = names.setdefault(str(group.kernel), f"{group.kernel.form.value}{len(names)}")
         local = group.nodes(Role.LOCAL)
         buffers = tuple(locate(node) for node in group.buffers if node not in local)
@@ -78,7 +79,7 @@ def _find_heirs(
     for time, group in reversed(list(enumerate(groups))):
         for result in group.nodes(Role.OUTPUT):
             heir = heirs.get(result, result)
-            for old in [group.base] if group.base else _read_where_written(group, result):
+            for old in _may_lie_under(group, result):
                 if old.op is Op.INPUT:
                     free = old.attribute in spare_inputs and time > last_check and heir in final
                 else:
@@ -87,6 +88,13 @@ def _find_heirs(
                     heirs[old] = heir
                     break
     return heirs
+
+
+def _may_lie_under(group: Group, result: Node) -> list[Node]:
+    base = group.bases.get(result)
+    if group.kernel.form is Form.CUSTOM:  # it may read its inputs anywhere
+        return [base] if base and base not in group.nodes(Role.INPUT) else []
+    return [base] if base else _read_where_written(group, result)
 
 
 def _read_where_written(group: Group, result: Node) -> list[Node]:
@@ -127,6 +135,6 @@ def _place_temporaries(
             if need not in slots[slot]:
                 slots[slot].append(need)
             locations[node] = Location(Area.ARENA, slot)
-            leaving[last_read[node]].append(slot)
+            leaving[last_read.get(node, time)].append(slot)
         vacant += leaving.pop(time, [])
     return tuple(map(tuple, slots))

@@ -17,7 +17,7 @@ from collections import defaultdict
 
 from aakaar.ir.graph import Graph, Node
 from aakaar.ir.ops import ATTENDS, Kind, Op, cost
-from aakaar.passes.copies import is_computed
+from aakaar.passes.copies import dense_operands, is_computed
 from aakaar.passes.reductions import SHORT
 
 REPEATABLE = 6  # the cost up to which computing a value again beats storing and loading it
@@ -35,10 +35,10 @@ class Stages:
         self._beneath: dict[Node, Node] = {}  # the first node under a view that is not a view
         self._late: set[Node] = set()  # nodes that use the result of a stage
         self._shared: set[Node] = set()  # stages only because they have several users
-        self._users: dict[Node, set[Node]] = defaultdict(set)
+        self.users: dict[Node, set[Node]] = defaultdict(set)
         for node in graph.nodes:
             for operand in node.operands:
-                self._users[operand].add(node)
+                self.users[operand].add(node)
         if fuse:
             for node in graph.nodes:
                 self._visit(node)
@@ -81,7 +81,7 @@ class Stages:
 
         beneath = self._beneath.get(node, node)
         # What attention reads at each pair of query and key must never be stored.
-        users = [u for u in self._users[node] if u.op not in ATTENDS or node in u.operands[:3]]
+        users = [u for u in self.users[node] if u.op not in ATTENDS or node in u.operands[:3]]
         is_shared = len(users) > 1 and self._cost(node) > REPEATABLE
         if is_shared and is_computed(beneath) and beneath not in self.chosen:
             self.chosen.add(beneath)
@@ -112,8 +112,9 @@ class Stages:
                     self.written_out.add(node)
                     self._costs[node] = total
                     return
-        elif node.op is Op.UPDATE:
-            self._choose(x)
+        elif node.op in (Op.UPDATE, Op.LAUNCH):
+            for number in dense_operands(node):
+                self._choose(node.operands[number])
         elif node.op is Op.CONTRACT:
             for operand in node.operands:
                 # Arithmetic is done once in the kernel before, but once a block in packing.
@@ -127,7 +128,7 @@ class Stages:
         homes: dict[Node, Node | None] = {}
         totals: dict[Node, int] = {}
         for node in reversed(graph.nodes):
-            found = {homes[user] if _aligned(user, node) else None for user in self._users[node]}
+            found = {homes[user] if _aligned(user, node) else None for user in self.users[node]}
             home = found.pop() if len(found) == 1 else None
             if node in self._shared and home is not None:
                 total = totals.get(home, self._costs[home]) + self._costs[node]

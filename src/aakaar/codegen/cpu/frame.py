@@ -11,7 +11,7 @@ from aakaar.codegen.cpu.target import Target
 from aakaar.codegen.frame import Frame
 from aakaar.ir.dtypes import DType, float16, float32, float64, int16, int32, int64
 from aakaar.ir.index import Index
-from aakaar.ir.kernel import Action, Kernel
+from aakaar.ir.kernel import CHECKS, Kernel
 from aakaar.ir.loops import Memory, Space, Value
 from aakaar.ir.ops import Op
 
@@ -58,7 +58,7 @@ class CpuFrame(Frame):
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__(kernel, CpuArithmetic(Builder(), target))
         self.target = target
-        if kernel.stages[0].action is Action.CHECK:
+        if kernel.stages[0].action in CHECKS:
             self.status = self.b.memory("status", Space.STATUS, int64)
 
     def load_strided(self, memory: Memory, first: Index, step: Index, lanes: int) -> Value:

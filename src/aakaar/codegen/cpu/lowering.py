@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from aakaar.codegen.attention import schedule_attention
+from aakaar.codegen.cpu.custom import schedule_custom
 from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.gemm import schedule_contraction
 from aakaar.codegen.cpu.maps import schedule_columns, schedule_map, schedule_scan
@@ -20,6 +21,7 @@ _SCHEDULES: dict[Form, Callable[[CpuFrame], None]] = {
     Form.COLUMNS: schedule_columns,
     Form.CONTRACT: schedule_contraction,
     Form.SCAN: schedule_scan,
+    Form.CUSTOM: schedule_custom,
     Form.ATTENTION: lambda frame: schedule_attention(CpuTeam(frame)),
 }
 

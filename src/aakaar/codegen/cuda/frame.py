@@ -12,7 +12,7 @@ from aakaar.codegen.frame import Frame
 from aakaar.codegen.spans import Span
 from aakaar.ir.dtypes import DType, float16, float32, int16, int32, int64
 from aakaar.ir.index import Index, ceil_divide, provably_at_most
-from aakaar.ir.kernel import Action, Kernel, Stage
+from aakaar.ir.kernel import CHECKS, Action, Kernel, Stage
 from aakaar.ir.loops import Memory, Space, Value
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import is_below
@@ -40,9 +40,10 @@ class CudaFrame(Frame):
     def __init__(self, kernel: Kernel, target: CudaTarget) -> None:
         super().__init__(kernel, CudaArithmetic(Builder()))
         self.target = target
+        self.block_threads = BLOCK
         self.resident_blocks: int | None = None
         self.status = self.b.memory("status", Space.STATUS, int64)
-        if kernel.stages[0].action is Action.CHECK:
+        if kernel.stages[0].action in CHECKS:
             self._code = self.b.scalar(int64)
         self.thread = self.b.as_index(self.b.thread(), 0, BLOCK - 1)
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from aakaar.codegen.attention import schedule_attention
+from aakaar.codegen.cuda.custom import schedule_custom
 from aakaar.codegen.cuda.frame import CudaFrame
 from aakaar.codegen.cuda.gemm import schedule_contraction
 from aakaar.codegen.cuda.maps import schedule_columns, schedule_map, schedule_scan
 from aakaar.codegen.cuda.rows import schedule_rows
-from aakaar.codegen.cuda.target import BLOCK, CudaTarget
+from aakaar.codegen.cuda.target import CudaTarget
 from aakaar.codegen.cuda.team import CudaTeam
 from aakaar.ir.kernel import Form, Kernel
 from aakaar.ir.loops import Program
@@ -20,6 +21,7 @@ _SCHEDULES: dict[Form, Callable[[CudaFrame], None]] = {
     Form.COLUMNS: schedule_columns,
     Form.CONTRACT: schedule_contraction,
     Form.SCAN: schedule_scan,
+    Form.CUSTOM: schedule_custom,
     Form.ATTENTION: lambda frame: schedule_attention(CudaTeam(frame)),
 }
 
@@ -27,4 +29,4 @@ _SCHEDULES: dict[Form, Callable[[CudaFrame], None]] = {
 def lower(kernel: Kernel, target: CudaTarget) -> Program:
     frame = CudaFrame(kernel, target)
     _SCHEDULES[kernel.form](frame)
-    return frame.b.finish(BLOCK, frame.resident_blocks)
+    return frame.b.finish(frame.block_threads, frame.resident_blocks)

@@ -83,6 +83,8 @@ def _verify_node(node: Node) -> None:
             require_count(node.operands, _OPERAND_COUNTS.get(node.op, 1))
             require_type("the result", node.dtype, node.operands[0].dtype)
             _verify_view(node, *node.operands)
+        case Kind.ANCHOR if node.op in (Op.LAUNCH, Op.WRITTEN):
+            _verify_launch(node)
         case Kind.ANCHOR:
             require_count(node.operands, _OPERAND_COUNTS.get(node.op, 1))
             require_computed_alike("the result", node.dtype, node.operands[0].dtype)
@@ -181,6 +183,21 @@ def _verify_attention(node: Node, query: Node, *rest: Node) -> None:
     if node.op is Op.ATTEND:
         sizes = [heads * length * features, heads * length * (features + 2)]
     require(node.rank == 1 and hint(node.size) in sizes, f"has the shape {_sizes(node)}")
+
+
+def _verify_launch(node: Node) -> None:
+    if node.op is Op.WRITTEN:
+        [launch] = node.operands
+        require(launch.op is Op.LAUNCH, "is not the result of a launch")
+        require(node.attribute in launch.attribute.written, "is not an array that is written")
+        require_type("the result", node.dtype, launch.operands[node.attribute].dtype)
+        _require_shape("the result", node, _sizes(launch.operands[node.attribute]))
+        return
+    parameters = (*node.attribute.passed, *node.attribute.scalars)
+    require_count(node.operands, len(parameters) + 1)
+    for operand, parameter in zip(node.operands, parameters, strict=False):
+        require_type(parameter.name, operand.dtype, parameter.dtype)
+    require(node.operands[-1].op is Op.GRID, "has no grid")
 
 
 def _follow_places(node: Node, places: dict[Node, Node]) -> None:

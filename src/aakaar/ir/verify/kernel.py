@@ -41,9 +41,11 @@ _ACTIONS = {
     Form.COLUMNS: {Action.REDUCE_COLUMN, Action.MAP},
     Form.CONTRACT: {Action.CONTRACT, Action.MAP},
     Form.SCAN: {Action.SCAN},
+    Form.CUSTOM: {Action.CUSTOM},
     Form.ATTENTION: {Action.ATTEND, Action.ATTEND_BACKWARD},
 }
 _RESULTS = {Action.CONTRACT: 2, Action.CHECK: 2, Action.ATTEND: 5, Action.ATTEND_BACKWARD: 9}
+_RESULTS[Action.CUSTOM] = 0
 _FIRST_ACTIONS = {Form.COLUMNS: Action.REDUCE_COLUMN, Form.CONTRACT: Action.CONTRACT}
 
 
@@ -54,6 +56,8 @@ def verify_kernel(kernel: Kernel) -> None:
         with within(f"stage {number} ({stage.action.value})"):
             if stage.action in PARTIAL_WRITES and _buffer(kernel, stage.buffer).role is Role.OUTPUT:
                 filled.add(stage.buffer)  # the plan has put the base there
+            if stage.action is Action.CUSTOM:
+                filled.update(stage.outputs)
             _verify_form(kernel, number, stage)
             _verify_stage(kernel, stage, filled)
             filled.add(stage.buffer)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from aakaar.ir.index import Index
-from aakaar.ir.kernel import Action, Role
+from aakaar.ir.kernel import CHECKS, Role
 from aakaar.ir.plan import Area, Copy, Launch, Location, Plan
 from aakaar.ir.sizes import hint
 from aakaar.ir.verify.kernel import PARTIAL_WRITES
@@ -58,7 +58,7 @@ def _accesses(step: Launch | Copy) -> tuple[list[Access], list[Access]]:
     passed = [(n, b) for n, b in enumerate(kernel.buffers) if b.role is not Role.LOCAL]
     require_count(step.buffers, len(passed), "buffers")
     require_count(step.scalars, len(kernel.scalars), "scalars")
-    checks = any(stage.action is Action.CHECK for stage in kernel.stages)
+    checks = any(stage.action in CHECKS for stage in kernel.stages)
     require(checks == (step.check is not None), "needs a label if and only if it makes a check")
     first_actions = {stage.buffer: stage.action for stage in reversed(kernel.stages)}
     reads, writes = [], []

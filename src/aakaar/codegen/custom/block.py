@@ -1,0 +1,75 @@
+"""What the threads of one block have in common: arguments, arrays and the report of a failure."""
+
+from __future__ import annotations
+
+from aakaar.codegen.arithmetic import stored_as
+from aakaar.codegen.builder import constant
+from aakaar.codegen.custom import phases
+from aakaar.codegen.frame import Frame
+from aakaar.ir import index as ix
+from aakaar.ir.dtypes import int64
+from aakaar.ir.index import Index
+from aakaar.ir.kernel import Load, Scalar
+from aakaar.ir.loops import Memory, Value
+from aakaar.ir.ops import Op
+from aakaar.ir.routine import BLOCK_IDS, GRID_SIZES, LARGEST_CULPRIT, SITE_BITS
+
+NO_SITE = constant(-1, int64)
+
+
+class Block:
+    """A target's subclass says where shared memory lies, and in what loops the phases run."""
+
+    def __init__(self, frame: Frame) -> None:
+        [stage] = frame.kernel.stages
+        assert stage.routine is not None
+        self.frame, self.b, self.routine = frame, frame.b, stage.routine
+        self.parts = phases.split(self.routine.body)
+        self.lasting = phases.lasting(self.parts)
+        self.memories = [frame.memories[t.buffer] for t in stage.terms if isinstance(t, Load)]
+        self.shared = {
+            self.allocate(f"shared{number}", number): max(array.size, 1)
+            for number, array in enumerate(self.routine.arrays)
+            if number >= len(self.routine.passed)
+        }
+        self.memories += self.shared
+        scalars = [frame.scalars[term.slot] for term in stage.terms if isinstance(term, Scalar)]
+        self.given = dict(zip(self.routine.scalars, scalars, strict=True))
+        self.count = stage.rows if len(stage.extents) == 0 else None  # of threads, if it is exact
+        self.grid = stage.extents or (1, 1, ix.ceil_divide(stage.rows, self.routine.threads))
+
+    def allocate(self, name: str, number: int) -> Memory:
+        array = self.routine.arrays[number]
+        return self.b.shared(name, stored_as(array.dtype), max(array.size, 1))
+
+    def start(self, task: Index) -> None:
+        """Begin the block with this number."""
+        places = (*self.b.unravel(task, self.grid)[::-1], *self.grid[::-1])
+        self.given.update(zip((*BLOCK_IDS, *GRID_SIZES), map(self.b.index, places), strict=True))
+        self._site = self.b.accumulator(NO_SITE)
+        self._culprit = self.b.accumulator(constant(0, int64))
+
+    def is_sound(self) -> Value:
+        return self.b.apply(Op.EQ, self.b.read(self._site), NO_SITE)
+
+    def all_are_sound(self) -> Value:
+        """Whether no block has reported a failure, nor any check before this launch."""
+        return self.b.apply(Op.EQ, self.b.load(self.frame.status, self.b.index(0)), 0)
+
+    def fail(self, site: int, culprit: Value) -> None:
+        """Only the first failure counts, since later ones may follow from it."""
+        with self.b.when(self.is_sound()):
+            self.b.assign(self._site, constant(site, int64))
+            self.b.assign(self._culprit, culprit)
+
+    def report(self) -> None:
+        """The site and the culprit share a word, so that blocks that race cannot mix them."""
+        b, status = self.b, self.frame.status
+        with b.when(b.apply(Op.NOT, self.is_sound())):
+            culprit = b.apply(Op.MINIMUM, b.read(self._culprit), LARGEST_CULPRIT)
+            culprit = b.apply(Op.MAXIMUM, culprit, -LARGEST_CULPRIT)
+            with b.when(self.all_are_sound()):
+                b.store(
+                    status, b.index(1), b.add(b.mul(culprit, 1 << SITE_BITS), b.read(self._site))
+                )
+                b.store(status, b.index(0), self.frame.failure_code())

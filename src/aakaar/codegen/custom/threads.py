@@ -1,0 +1,226 @@
+"""Write one phase for neighbouring threads that run together, as the lanes of a vector.
+
+A branch that they may not all take becomes a mask. Each access first tries the common case, in
+which every lane is active and in bounds, and only otherwise looks at lanes one by one. On a GPU
+there is one lane, so every branch is a plain one and no mask is ever made.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from aakaar.codegen.builder import constant
+from aakaar.codegen.custom.block import Block
+from aakaar.codegen.custom.phases import Phase
+from aakaar.codegen.custom.spread import Spread, Spreads
+from aakaar.codegen.spans import Span, filled, fold
+from aakaar.ir.dtypes import DType, int64, limits
+from aakaar.ir.loops import Value
+from aakaar.ir.ops import Op
+from aakaar.ir.routine import (
+    Assignment,
+    Branch,
+    Compute,
+    FetchAdd,
+    Place,
+    Read,
+    Repeat,
+    Require,
+    Step,
+    Update,
+    Write,
+    walk,
+)
+
+Mask = Value | None  # None when every lane is active
+
+
+class _Reach(NamedTuple):
+    """The elements that an access takes: those from a scalar offset on, or one for each offset."""
+
+    offset: Value
+    lanes: int
+    mask: Mask
+
+
+class Threads:
+    def __init__(
+        self, block: Block, spreads: Spreads, lanes: int, values: dict[Value, Value]
+    ) -> None:
+        self.block, self.b, self.arithmetic = block, block.b, block.frame.arithmetic
+        self.spreads, self.lanes = spreads, lanes
+        self.values = block.given | values
+        self.accumulators: dict[Value, Value] = {}
+
+    def width(self, value: Value) -> int:
+        """The lanes that hold it. Of consecutive values, only the first is held."""
+        return self.lanes if self.spreads[value] is Spread.ANY else 1
+
+    def get(self, value: Value) -> Value:
+        if value in self.accumulators:
+            return self.b.read(self.accumulators[value])
+        return value if value.constant is not None else self.values[value]
+
+    def vector(self, value: Value) -> Value:
+        held = self.b.splat(self.get(value), self.lanes)
+        if self.spreads[value] is Spread.CONSECUTIVE and self.lanes > 1:
+            return self.b.add(held, self.b.lane_numbers(self.lanes))
+        return held
+
+    def run(self, phase: Phase, mask: Mask = None) -> None:
+        self._assignments = Counter(s.result for s in walk(phase.body) if isinstance(s, Assignment))
+        self._steps(phase.body, mask)
+
+    def _set(self, result: Value, value: Value) -> None:
+        value = self.b.splat(value, self.width(result))
+        if result in self.accumulators:
+            self.b.assign(self.accumulators[result], value)
+        elif self._assignments[result] > 1:
+            self.accumulators[result] = self.b.accumulator(value)
+        else:
+            self.values[result] = value
+
+    def _as_held_by(self, result: Value, value: Value) -> Value:
+        return self.vector(value) if self.width(result) > 1 else self.get(value)
+
+    def _steps(self, body: list[Step], mask: Mask) -> None:
+        b = self.b
+        for step in body:
+            match step:
+                case Compute(result, op, operands):
+                    values = [self._as_held_by(result, x) for x in operands]
+                    self._set(result, self._compute(op, result.dtype, values))
+                case Update(result, value):
+                    new = self._as_held_by(result, value)
+                    if mask is not None and new.lanes > 1:
+                        new = b.select(mask, new, self.get(result))
+                    self._set(result, new)
+                case Read(result, place):
+                    self._set(result, self._read(result, place, mask))
+                case Write(place, value):
+                    self._write(place, value, mask)
+                case FetchAdd(result, place, value):
+                    self._set(result, self._fetch_add(place, value, mask))
+                case Require(condition, culprit, site):
+                    self._require(self.vector(condition), self.vector(culprit), site, mask)
+                case Branch(condition, inner):
+                    taken, inner_mask = self._test(condition, mask)
+                    with b.when(taken):
+                        self._steps(inner, inner_mask)
+                case Repeat(condition, inner):
+                    more = b.accumulator(self._goes_on(condition, mask))
+                    with b.repeat(more):
+                        self._steps(inner, self._test(condition, mask)[1])
+                        b.assign(more, self._goes_on(condition, mask))
+
+    def _compute(self, op: Op, dtype: DType, operands: list[Value]) -> Value:
+        if op is Op.COPY:
+            return operands[0]
+        is_division = op in (Op.DIV, Op.FMOD) and dtype is int64
+        if is_division and operands[1].constant not in (None, 0, -1):  # it cannot trap
+            return self.b.apply(op, *operands)
+        return self.arithmetic.apply(op, dtype, operands)
+
+    def _both(self, flags: Value, mask: Mask) -> Value:
+        return flags if mask is None else self.b.apply(Op.AND, flags, mask)
+
+    def _test(self, condition: Value, mask: Mask) -> tuple[Value, Mask]:
+        """Whether any active lane finds the condition true, and which do."""
+        flags = self.get(condition)
+        if flags.lanes == 1:
+            return flags, mask
+        flags = self._both(flags, mask)
+        return self.b.any(flags), flags
+
+    def _goes_on(self, condition: Value, mask: Mask) -> Value:
+        """A failed read gives zeros, on which a loop might never end."""
+        return self.b.apply(Op.AND, self._test(condition, mask)[0], self.block.is_sound())
+
+    # Memory
+
+    def _pinned(self, value: Value) -> Value:
+        """The builder would move whatever is computed from `value` out of this rare path."""
+        return self.b.read(self.b.accumulator(value))
+
+    def _lane(self, vector: Value, lane: int) -> Value:
+        return vector if vector.lanes == 1 else self.b.shuffle(vector, vector, [lane])
+
+    def _require(self, ok: Value, culprits: Value, site: int, mask: Mask) -> None:
+        b = self.b
+        failed = self._both(b.apply(Op.NOT, ok), mask)
+        with b.when(b.any(failed)):
+            highest, lanes = limits(int64)[1], 1 << (failed.lanes - 1).bit_length()
+            culprits = b.select(self._pinned(failed), culprits, highest)
+            culprits = filled(b, culprits, Span(0, failed.lanes), lanes, highest)
+            self.block.fail(site, fold(b, culprits, lambda x, y: b.apply(Op.MINIMUM, x, y)))
+
+    def _within(self, position: Value, end: Value) -> Value:
+        return self.b.apply(Op.AND, self.b.apply(Op.LE, 0, position), self.b.less(position, end))
+
+    def _checked(self, place: Place, positions: Value, mask: Mask) -> Value:
+        """The lanes that may make the access. Any other active one fails."""
+        inside = self._within(positions, self.get(place.length))
+        self._require(inside, positions, place.site, mask)
+        return self._both(inside, mask)
+
+    def _reaches(self, place: Place, mask: Mask, lanes: int) -> Iterator[_Reach]:
+        """Yield inside each of the branches that an access may take."""
+        b, first, length = self.b, self.get(place.position), self.get(place.length)
+        if lanes == 1:
+            inside = self._within(first, length)
+            with b.when(inside):
+                yield _Reach(first, 1, None)
+            with b.when(b.apply(Op.NOT, inside)):
+                self.block.fail(place.site, first)
+        elif self.spreads[place.position] is Spread.CONSECUTIVE:
+            is_plain = self._within(first, b.sub(length, lanes - 1))
+            if mask is not None:
+                is_plain = b.apply(Op.AND, is_plain, b.apply(Op.NOT, b.any(b.apply(Op.NOT, mask))))
+            with b.when(is_plain):
+                yield _Reach(first, lanes, None)
+            with b.when(b.apply(Op.NOT, is_plain)):
+                positions = b.add(self._pinned(first), b.lane_numbers(lanes))
+                yield _Reach(first, lanes, self._checked(place, positions, mask))
+        else:
+            positions = self.vector(place.position)
+            yield _Reach(positions, lanes, self._checked(place, positions, mask))
+
+    def _active_lanes(self, place: Place, mask: Mask) -> Iterator[tuple[int, Value]]:
+        """Yield each lane and its position, inside a test of whether it makes the access."""
+        positions = self.vector(place.position)
+        allowed = self._checked(place, positions, mask)
+        for lane in range(self.lanes):
+            with self.b.when(self._lane(allowed, lane)):
+                yield lane, self._lane(positions, lane)
+
+    def _read(self, result: Value, place: Place, mask: Mask) -> Value:
+        b, memory, lanes = self.b, self.block.memories[place.array], self.width(result)
+        stored = b.accumulator(constant(0, memory.dtype, lanes))
+        for reach in self._reaches(place, mask, lanes):
+            b.assign(stored, b.load(memory, reach.offset, reach.lanes, reach.mask))
+        dtype = self.block.routine.arrays[place.array].dtype
+        return b.cast(self.arithmetic.unpack(b.read(stored), dtype), result.dtype)
+
+    def _stored(self, place: Place, value: Value) -> Value:
+        dtype = self.block.routine.arrays[place.array].dtype
+        value = self.arithmetic.apply(Op.CAST, dtype, [self.vector(value)])
+        return self.arithmetic.pack(value, dtype)
+
+    def _write(self, place: Place, value: Value, mask: Mask) -> None:
+        b, memory, stored = self.b, self.block.memories[place.array], self._stored(place, value)
+        if self.lanes == 1 or self.spreads[place.position] is Spread.CONSECUTIVE:
+            for reach in self._reaches(place, mask, self.lanes):
+                b.store(memory, reach.offset, stored, reach.mask)
+        else:
+            for lane, position in self._active_lanes(place, mask):
+                b.store(memory, position, self._lane(stored, lane))
+
+    def _fetch_add(self, place: Place, value: Value, mask: Mask) -> Value:
+        b, memory, added = self.b, self.block.memories[place.array], self._stored(place, value)
+        old = [b.accumulator(constant(0, memory.dtype)) for _ in range(self.lanes)]
+        for lane, position in self._active_lanes(place, mask):
+            b.assign(old[lane], b.fetch_add(memory, position, self._lane(added, lane)))
+        found = b.assemble([b.read(x) for x in old]) if self.lanes > 1 else b.read(old[0])
+        return found if found.dtype.is_floating_point else b.cast(found, int64)

@@ -1,0 +1,182 @@
+"""Python's operators and the mathematical functions, in the ops that the back ends have."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import math
+from collections.abc import Callable
+
+from aakaar.ir.ops import Op
+from aakaar.language.writer import Misuse, Type, Typed, Writer, literal
+
+Formula = Callable[..., Typed]  # takes the writer and then the operands
+LARGEST_MULTIPLIED_POWER = 3  # of a float; more products would round too often
+
+
+def _plain(op: Op, least: Type = Type.INT, swapped: bool = False) -> Formula:
+    return lambda w, *operands: w.apply(op, *operands[:: -1 if swapped else 1], least=least)
+
+
+def _whole(*operands: Typed) -> None:
+    if any(x.type > Type.INT for x in operands):
+        raise Misuse("this operator needs integers, not floats")
+
+
+def _bitwise(op: Op, least: Type = Type.BOOL) -> Formula:
+    def formula(w: Writer, *operands: Typed) -> Typed:
+        _whole(*operands)
+        return w.apply(op, *operands, least=least)
+
+    return formula
+
+
+def _shift_count(w: Writer, x: Typed, count: Typed) -> Typed:
+    _whole(x, count)
+    count = w.convert(count, Type.INT)
+    w.require(w.apply(Op.LE, 0, count), count, ValueError, "the shift count {culprit} is negative")
+    return w.apply(Op.AND, w.apply(Op.MINIMUM, count, 63), 63)
+
+
+def _shift_left(w: Writer, x: Typed, count: Typed) -> Typed:
+    shifted = w.apply(Op.SHIFT_LEFT, x, _shift_count(w, x, count))
+    return w.select(w.apply(Op.LT, count, 64), shifted, 0)
+
+
+def _shift_right(w: Writer, x: Typed, count: Typed) -> Typed:
+    count = _shift_count(w, x, count)
+    sign = w.apply(Op.NEG, w.apply(Op.SHIFT_RIGHT, x, 63))  # the op itself fills with zeros
+    return w.apply(Op.XOR, w.apply(Op.SHIFT_RIGHT, w.apply(Op.XOR, x, sign), count), sign)
+
+
+def divide(w: Writer, a: Typed, b: Typed) -> tuple[Typed, Typed]:
+    """Python's `divmod`, whose quotient rounds down."""
+    a, b = w.unify((a, b), Type.INT)
+    if a.type is Type.INT:
+        if isinstance(b.constant, int) and b.constant > 0 and b.constant.bit_count() == 1:
+            count = literal(b.constant.bit_length() - 1)
+            return _shift_right(w, a, count), w.apply(Op.AND, a, b.constant - 1)
+        w.require(w.apply(Op.NE, b, 0), b, ZeroDivisionError, "integer division by zero")
+        whole = w.apply(Op.DIV, a, b)
+        left = w.apply(Op.SUB, a, w.apply(Op.MUL, whole, b))
+    else:
+        left = w.apply(Op.FMOD, a, b)
+        whole = w.apply(Op.ROUND, w.apply(Op.DIV, w.apply(Op.SUB, a, left), b))
+        whole = w.select(w.apply(Op.EQ, b, 0), w.apply(Op.DIV, a, b), whole)
+    signs_differ = w.logic(Op.XOR, w.apply(Op.LT, left, 0), w.apply(Op.LT, b, 0))
+    too_high = w.logic(Op.AND, w.apply(Op.NE, left, 0), signs_differ)
+    return w.apply(Op.SUB, whole, too_high), w.select(too_high, w.apply(Op.ADD, left, b), left)
+
+
+def _power(w: Writer, base: Typed, exponent: Typed) -> Typed:
+    known = exponent.constant
+    is_negative = known is not None and known < 0
+    base, exponent = w.unify((base, exponent), Type.FLOAT if is_negative else Type.INT)
+    most = 64 if base.type is Type.INT else LARGEST_MULTIPLIED_POWER
+    if known in range(1, most + 1):
+        assert known is not None
+        return functools.reduce(functools.partial(w.apply, Op.MUL), [base] * int(known))
+    if base.type is Type.INT:
+        message = "an integer cannot be raised to the power {culprit}; make it a float"
+        w.require(w.apply(Op.LE, 0, exponent), exponent, ValueError, message)
+    return w.apply(Op.POW, base, exponent)
+
+
+OPERATORS: dict[type[ast.AST], Formula] = {
+    ast.UAdd: lambda w, x: w.unify([x], Type.INT)[0],
+    ast.USub: _plain(Op.NEG),
+    ast.Invert: _bitwise(Op.NOT, Type.INT),
+    ast.Not: lambda w, x: w.logic(Op.NOT, w.convert(x, Type.BOOL)),
+    ast.Add: _plain(Op.ADD),
+    ast.Sub: _plain(Op.SUB),
+    ast.Mult: _plain(Op.MUL),
+    ast.Div: _plain(Op.DIV, Type.FLOAT),
+    ast.FloorDiv: lambda w, a, b: divide(w, a, b)[0],
+    ast.Mod: lambda w, a, b: divide(w, a, b)[1],
+    ast.Pow: _power,
+    ast.LShift: _shift_left,
+    ast.RShift: _shift_right,
+    ast.BitAnd: _bitwise(Op.AND),
+    ast.BitOr: _bitwise(Op.OR),
+    ast.BitXor: _bitwise(Op.XOR),
+    ast.Eq: _plain(Op.EQ),
+    ast.NotEq: _plain(Op.NE),
+    ast.Lt: _plain(Op.LT),
+    ast.LtE: _plain(Op.LE),
+    ast.Gt: _plain(Op.LT, swapped=True),
+    ast.GtE: _plain(Op.LE, swapped=True),
+}
+
+
+def _rounding(op: Op, upwards: bool = False) -> Formula:
+    def formula(w: Writer, x: Typed) -> Typed:
+        if x.type <= Type.INT:
+            return w.convert(x, Type.INT)
+        return w.apply(Op.NEG, w.apply(op, w.apply(Op.NEG, x))) if upwards else w.apply(op, x)
+
+    return formula
+
+
+def _to_int(formula: Formula) -> Formula:
+    return lambda w, x: w.convert(formula(w, x), Type.INT)
+
+
+def _real(op: Op) -> Formula:
+    return _plain(op, Type.FLOAT)
+
+
+def _sigmoid(w: Writer, x: Typed) -> Typed:
+    return w.apply(Op.DIV, 1, w.apply(Op.ADD, 1, _real(Op.EXP)(w, w.apply(Op.SUB, 0.0, x))))
+
+
+def _log2(w: Writer, x: Typed) -> Typed:
+    """Exact on powers of two, where the quotient of two rounded logarithms may not be."""
+    rough = w.apply(Op.DIV, _real(Op.LOG)(w, x), math.log(2))
+    nearest = w.apply(Op.ROUND, rough)
+    return w.select(w.apply(Op.EQ, w.apply(Op.POW, 2.0, nearest), x), nearest, rough)
+
+
+_floor, _ceil = _rounding(Op.FLOOR), _rounding(Op.FLOOR, upwards=True)
+
+
+def _trunc(w: Writer, x: Typed) -> Typed:
+    return w.select(w.apply(Op.LT, x, 0), _ceil(w, x), _floor(w, x))
+
+
+_MATH: dict[str, Formula] = {
+    **{op.label: _real(op) for op in (Op.EXP, Op.LOG, Op.SQRT, Op.SIN, Op.COS, Op.TANH, Op.ERF)},
+    "exp2": lambda w, x: w.apply(Op.POW, 2.0, x),
+    "log2": _log2,
+    "tan": lambda w, x: w.apply(Op.DIV, _real(Op.SIN)(w, x), _real(Op.COS)(w, x)),
+    "isnan": lambda w, x: w.apply(Op.NE, x, x),
+    "isinf": lambda w, x: w.apply(Op.EQ, w.apply(Op.ABS, x), math.inf),
+}
+
+# Each function by its full name. These take one number.
+UNARY: dict[str, Formula] = {
+    **{f"{module}.{name}": f for name, f in _MATH.items() for module in ("language", "math")},
+    "language.rsqrt": lambda w, x: w.apply(Op.DIV, 1, _real(Op.SQRT)(w, x)),
+    "language.sigmoid": _sigmoid,
+    "language.abs": _plain(Op.ABS),
+    "language.floor": _floor,
+    "language.ceil": _ceil,
+    "language.trunc": _trunc,
+    "math.fabs": _real(Op.ABS),
+    "math.floor": _to_int(_floor),
+    "math.ceil": _to_int(_ceil),
+    "math.trunc": _to_int(_trunc),
+    "builtins.abs": _plain(Op.ABS),
+    "builtins.round": _to_int(_rounding(Op.ROUND)),
+    "builtins.int": lambda w, x: w.convert(x, Type.INT),
+    "builtins.bool": lambda w, x: w.convert(x, Type.BOOL),
+    "builtins.float": lambda w, x: w.unify([x], Type.FLOAT)[0],
+}
+BINARY: dict[str, Formula] = {
+    "language.pow": _power,
+    "language.minimum": _plain(Op.MINIMUM),
+    "language.maximum": _plain(Op.MAXIMUM),
+    "math.pow": lambda w, a, b: _power(w, *w.unify((a, b), Type.FLOAT)),
+    "math.fmod": _real(Op.FMOD),
+    "builtins.pow": _power,
+}
+EXTREMES = {"builtins.min": Op.MINIMUM, "builtins.max": Op.MAXIMUM}  # of two numbers or more

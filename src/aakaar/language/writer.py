@@ -1,0 +1,233 @@
+"""Write a routine's steps, giving every number a type and working out those that are constant."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from aakaar.ir import dtypes
+from aakaar.ir.dtypes import DType, coerce
+from aakaar.ir.loops import Value
+from aakaar.ir.ops import COMPARISONS, Op
+from aakaar.ir.routine import (
+    Branch,
+    Compute,
+    Repeat,
+    Require,
+    Step,
+    Update,
+    inputs_of,
+    walk,
+)
+from aakaar.language.source import Location
+
+MOST_STEPS = 10_000
+DEEPEST = 60  # levels of branches and loops
+
+
+class Misuse(Exception):
+    """Something that a kernel may not do. Whoever knows the place in the source adds it."""
+
+
+class Type(IntEnum):
+    """An operation takes the higher of its operands' types.
+
+    FLOAT is Python's own: a double that, as in PyTorch, yields to a float32 that it meets.
+    """
+
+    BOOL = 0
+    INT = 1
+    FLOAT = 2
+    FLOAT32 = 3
+    FLOAT64 = 4
+
+    @property
+    def dtype(self) -> DType:
+        return (dtypes.bool_, dtypes.int64, dtypes.float64, dtypes.float32, dtypes.float64)[self]
+
+    @staticmethod
+    def of(dtype: DType) -> Type:
+        """What an element of a tensor is loaded as."""
+        if dtype.is_floating_point:
+            return Type.FLOAT64 if dtype is dtypes.float64 else Type.FLOAT32
+        return Type.BOOL if dtype is dtypes.bool_ else Type.INT
+
+
+class Typed(NamedTuple):
+    value: Value
+    type: Type
+
+    @property
+    def constant(self) -> dtypes.Number | None:
+        return self.value.constant
+
+
+class Site(NamedTuple):
+    """Where a launch can fail. In the message, `{culprit}` is the value at fault."""
+
+    error: type[Exception]
+    message: str
+    location: Location
+
+
+Operand = Typed | dtypes.Number
+
+
+def literal(number: dtypes.Number, type: Type | None = None) -> Typed:
+    if type is None:
+        is_float = isinstance(number, float)
+        type = Type.FLOAT if is_float else Type.BOOL if isinstance(number, bool) else Type.INT
+        if type is Type.INT and number != coerce(number, dtypes.int64):
+            raise Misuse("this integer does not fit in 64 bits")
+    number = coerce(number, type.dtype)
+    return Typed(Value(repr(number), type.dtype, 1, number), type)
+
+
+def _quotient(a: Any, b: Any) -> Any:
+    return a / b if isinstance(a, float) else abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+_FOLDS: dict[Op, Callable[..., Any]] = {
+    Op.CAST: lambda x: x,
+    Op.NEG: operator.neg,
+    Op.NOT: lambda x: not x if isinstance(x, bool) else ~x,
+    Op.ADD: operator.add,
+    Op.SUB: operator.sub,
+    Op.MUL: operator.mul,
+    Op.DIV: _quotient,
+    Op.AND: operator.and_,
+    Op.OR: operator.or_,
+    Op.XOR: operator.xor,
+    Op.SHIFT_LEFT: operator.lshift,
+    Op.SHIFT_RIGHT: lambda x, count: x % (1 << 64) >> count,
+    Op.EQ: operator.eq,
+    Op.NE: operator.ne,
+    Op.LT: operator.lt,
+    Op.LE: operator.le,
+    Op.MINIMUM: lambda a, b: a if a != a or a < b else b,
+    Op.MAXIMUM: lambda a, b: a if a != a or a > b else b,
+}
+
+
+class Writer:
+    location: Location  # of what is being translated
+
+    def __init__(self) -> None:
+        self.body: list[Step] = []
+        self.sites: list[Site] = []
+        self.depth = 0
+        self._numbers, self._steps = itertools.count(), 0
+
+    def spend(self) -> None:
+        """Count a step, even one that is folded away or written again: translation is bounded."""
+        self._steps += 1
+        if self._steps > MOST_STEPS:
+            raise Misuse(f"with its calls written out, this kernel exceeds {MOST_STEPS:,} steps")
+
+    def emit(self, step: Step) -> None:
+        self.spend()
+        self.body.append(step)
+
+    @contextmanager
+    def into(self, body: list[Step]) -> Iterator[list[Step]]:
+        if self.depth >= DEEPEST:
+            raise Misuse(f"branches, loops and early exits are nested more than {DEEPEST} deep")
+        outer, self.body = self.body, body
+        self.depth += 1
+        yield body
+        self.depth -= 1
+        self.body = outer
+
+    def fresh(self, type: Type) -> Typed:
+        return Typed(Value(f"r{next(self._numbers)}", type.dtype), type)
+
+    def compute(self, op: Op, type: Type, *operands: Typed) -> Typed:
+        known = [x.constant for x in operands if x.type is not Type.FLOAT32]
+        if op in _FOLDS and len(known) == len(operands) and None not in known:
+            is_open = op is Op.CAST and type is Type.INT and operands[0].type > Type.INT
+            if not is_open and not (op is Op.DIV and known[1] == 0):
+                return literal(_FOLDS[op](*known), type)
+        result = self.fresh(type)
+        self.emit(Compute(result.value, op, tuple(x.value for x in operands)))
+        return result
+
+    def convert(self, x: Operand, type: Type) -> Typed:
+        x = x if isinstance(x, Typed) else literal(x)
+        return (
+            Typed(x.value, type) if x.value.dtype is type.dtype else self.compute(Op.CAST, type, x)
+        )
+
+    def unify(self, operands: Sequence[Operand], least: Type = Type.BOOL) -> list[Typed]:
+        typed = [x if isinstance(x, Typed) else literal(x) for x in operands]
+        type = max(least, *(x.type for x in typed))
+        return [self.convert(x, type) for x in typed]
+
+    def apply(self, op: Op, *operands: Operand, least: Type = Type.INT) -> Typed:
+        typed = self.unify(operands, least)
+        return self.compute(op, Type.BOOL if op in COMPARISONS else typed[0].type, *typed)
+
+    def logic(self, op: Op, *flags: Operand) -> Typed:
+        return self.apply(op, *flags, least=Type.BOOL)
+
+    def select(self, condition: Typed, then: Operand, otherwise: Operand) -> Typed:
+        a, b = self.unify((then, otherwise))
+        if condition.constant is not None:
+            return a if condition.constant else b
+        return self.compute(Op.WHERE, a.type, condition, a, b)
+
+    def copy(self, x: Typed) -> Typed:
+        """A new value, which unlike `x` may be updated, or stays as it is when `x` is."""
+        return self.compute(Op.COPY, x.type, x)
+
+    def update(self, variable: Typed, x: Typed) -> None:
+        self.emit(Update(variable.value, self.convert(x, variable.type).value))
+
+    def site(self, error: type[Exception], message: str) -> int:
+        self.sites.append(Site(error, message, self.location))
+        return len(self.sites) - 1
+
+    def require(self, ok: Typed, culprit: Typed, error: type[Exception], message: str) -> None:
+        if ok.constant is not True:
+            self.emit(Require(ok.value, culprit.value, self.site(error, message)))
+
+    def join(
+        self, condition: Typed, arms: Sequence[list[Step]], pairs: Sequence[tuple[Typed, Typed]]
+    ) -> list[Typed]:
+        """Run one of two bodies, and give the side of each pair that goes with it."""
+        if all(isinstance(step, Compute) for arm in arms for step in arm):
+            self.body += itertools.chain(*arms)
+            return [self.select(condition, *pair) for pair in pairs]
+        results = [self.copy(literal(0, max(a.type, b.type))) for a, b in pairs]
+        for side, taken in enumerate((condition, self.logic(Op.NOT, condition))):
+            with self.into(arms[side]):
+                for result, pair in zip(results, pairs, strict=True):
+                    self.update(result, pair[side])
+            self.emit(Branch(taken.value, arms[side]))
+        return results
+
+
+def pruned(body: list[Step]) -> list[Step]:
+    """`body` without the arithmetic that nothing uses. A read stays, since it may fail."""
+    needs: dict[Value, list[Value]] = {}
+    waiting: list[Value] = []
+    for step in walk(body):
+        if isinstance(step, Compute | Update):
+            needs.setdefault(step.result, []).extend(inputs_of(step))
+        else:
+            waiting += inputs_of(step)
+    while waiting:
+        waiting += needs.pop(waiting.pop(), ())
+
+    def kept(steps: list[Step]) -> Iterator[Step]:
+        for step in steps:
+            if isinstance(step, Branch | Repeat):
+                if (inner := list(kept(step.body))) or isinstance(step, Repeat):
+                    yield step._replace(body=inner)
+            elif not (isinstance(step, Compute | Update) and step.result in needs):
+                yield step
+
+    return list(kept(body))
