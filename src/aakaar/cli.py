@@ -3,13 +3,16 @@
 import argparse
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 
 import aakaar
 from aakaar.bench import fusion, trials
 from aakaar.bench.measure import MismatchError
 from aakaar.bench.workloads import WORKLOADS, select
-from aakaar.inspection import cache_listing
+from aakaar.engine.pending import CPU
+from aakaar.inspection import cache_listing, page, scripts
+from aakaar.inspection.report import generator_for
 from aakaar.runtime.cuda.errors import CudaError
 
 
@@ -19,9 +22,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"aakaar {aakaar.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     _configure_bench(commands.add_parser("bench", help="time fused against unfused kernels"))
+    _configure_explain(commands.add_parser("explain", help="show what a script compiles to"))
     _configure_cache(commands.add_parser("cache", help="list or clear the compiled code on disk"))
 
-    arguments = parser.parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    end = words.index("--") if words[:1] == ["explain"] and "--" in words else len(words)
+    arguments = parser.parse_args(words[:end], argparse.Namespace(passed_on=words[end + 1 :]))
     try:
         status: int = arguments.run(arguments)
     except KeyboardInterrupt:
@@ -55,6 +61,76 @@ def _run_bench(arguments: argparse.Namespace) -> int:
         print(f"aakaar bench: {error}", file=sys.stderr)
         return 1
     return 0
+
+
+def _configure_explain(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "aakaar explain [-o PAGE] [--target TARGET] SCRIPT [-- ARGUMENT ...]"
+    parser.description = "Run a script, and show the kernels of each plan that it builds."
+    parser.add_argument("script", metavar="SCRIPT", help="a Python file; it gets what follows --")
+    parser.add_argument("-o", "--output", metavar="PAGE", help="write HTML instead of tables")
+    parser.add_argument("--target", help="show the code for this, such as cpu:neon or cuda:sm_90")
+    parser.set_defaults(run=_run_explain)
+
+
+def _check_explain(script: str, output: str | None, target: str | None) -> None:
+    """Find mistakes before the script has taken its time."""
+    if not os.path.isfile(script):
+        raise ValueError(f"there is no file {script}")
+    if output is not None:
+        if os.path.isdir(output) or not os.path.isdir(os.path.dirname(output)):
+            raise ValueError(f"cannot write {output}: expected a file in a folder that exists")
+        if os.path.exists(output) and os.path.samefile(script, output):
+            raise ValueError(f"the page would overwrite the script {script}")
+    generator_for(target, CPU)
+
+
+def _status_of_script(script: str, words: list[str], recording: scripts.Recording) -> int:
+    """However a script ends, what it built up to then is worth showing."""
+    try:
+        scripts.run_script(script, words, recording)
+    except SystemExit as stop:
+        if stop.code is None or isinstance(stop.code, int):
+            return stop.code or 0
+        print(stop.code, file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename != script:
+            frames = frames.tb_next
+        traceback.print_exception(type(error), error, frames)
+        return 1
+    return 0
+
+
+def _run_explain(arguments: argparse.Namespace) -> int:
+    # The paths are absolute, as the script may change folder.
+    script, recording = os.path.abspath(arguments.script), scripts.Recording()
+    output = None if arguments.output is None else os.path.abspath(arguments.output)
+    try:
+        _check_explain(script, output, arguments.target)
+    except (ValueError, CudaError) as error:
+        print(f"aakaar explain: {str(error).removeprefix('explain: ')}", file=sys.stderr)
+        return 2
+    status = _status_of_script(script, arguments.passed_on, recording)
+    if not (reports := recording.reports(arguments.target)):
+        print("aakaar explain: the script computed nothing", file=sys.stderr)
+        return status or 1
+    if recording.left_out:
+        print(
+            f"aakaar explain: the {recording.left_out} smallest plans are left out", file=sys.stderr
+        )
+    try:
+        if output is None:
+            print("\n\n".join(f"# {name}\n{report}" for name, report in reports), flush=True)
+        else:
+            page.save(output, page.render(os.path.basename(script), reports))
+            print(f"wrote {arguments.output}")
+    except (OSError, CudaError) as error:
+        print(f"aakaar explain: {error}", file=sys.stderr)
+        return status or 1
+    return status
 
 
 def _configure_cache(parser: argparse.ArgumentParser) -> None:

@@ -18,6 +18,7 @@ STAGES = {
     "plan": ["arena0: 8192 bytes", "launch rows0(", "launch contract1("],
     "source": ["; rows0", "; contract1", "define void @kernel", " x float>"],
     "asm": ["# rows0", "# contract1", "kernel:"],
+    "dot": ["digraph plan {", 'label="rows0"', 'label="exp\\nfloat32[64, 32]"'],
 }
 
 
@@ -75,6 +76,17 @@ def test_a_gradient_shows_its_request_and_then_its_derivative():
     assert "backward" in report.dump("graph")
     assert "backward" not in report.dump("optimized")
     assert "= cos" in report.dump("optimized")
+
+
+def test_dot_joins_each_node_to_its_operands_across_kernels():
+    text = aakaar.explain(program()).dump("dot")
+    labels = dict(re.findall(r'(n\d+) \[label="(\w+)', text))
+    edges = {(labels[a], labels[b]) for a, b in re.findall(r"(n\d+) -> (n\d+)", text)}
+    assert {(a.rstrip("01"), b) for a, b in edges} == {
+        *(("input", "max"), ("input", "sub"), ("max", "sub"), ("sub", "exp"), ("exp", "sum")),
+        *(("sum", "div"), ("exp", "mul"), ("div", "mul")),
+        *(("mul", "matmul"), ("input", "matmul"), ("matmul", "add")),
+    }
 
 
 def test_a_computed_tensor_has_no_kernels():

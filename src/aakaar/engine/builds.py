@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from aakaar.engine.pending import user_line
@@ -36,14 +36,22 @@ class Request(NamedTuple):
 
 
 _recent: deque[Request] = deque(maxlen=REMEMBERED_PLANS)
+watchers: list[Callable[[Request, Trace], None]] = []  # shown each graph before its plan is built
 
 
-def begin(trace: Trace, retention: Retention, options: Options) -> Request:
+def describe(trace: Trace, retention: Retention, options: Options) -> Request:
     columns = zip(*((n.op, n.dtype, n.shape, n.attribute) for n in trace.nodes), strict=True)
     device = trace.nodes[0].device
     return Request(
         user_line(), time.perf_counter(), device, options, retention, trace.edges, *columns
     )
+
+
+def begin(trace: Trace, retention: Retention, options: Options) -> Request:
+    request = describe(trace, retention, options)
+    for watcher in watchers:
+        watcher(request, trace)
+    return request
 
 
 def finish(request: Request) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ from aakaar.codegen.cpu.target import NAMED
 from aakaar.engine import settings
 from aakaar.engine.backends import CpuGenerator, Generator, backend_for
 from aakaar.engine.execution import lock
+from aakaar.engine.origins import graph_with_origins
 from aakaar.engine.pipeline import compile_graph, compile_kernel
 from aakaar.engine.retention import retain
 from aakaar.engine.trace import Trace
@@ -24,8 +26,9 @@ from aakaar.ir.summaries import counted, op_names
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
+    from aakaar.inspection.grouping import Cluster
 
-STAGES = ("graph", "optimized", "fused", "loops", "plan", "source", "asm")
+STAGES = ("graph", "optimized", "fused", "loops", "plan", "source", "asm", "dot")
 
 
 class KernelReport:
@@ -78,16 +81,42 @@ class KernelReport:
 
 
 class Report:
-    """Print it for a table of kernels, or `dump` a stage."""
+    """Print it for a table of kernels, `dump` a stage, or `save_html` for a page to explore."""
 
-    def __init__(self, graph: Graph, spare_inputs: frozenset[int], generator: Generator) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        spare_inputs: frozenset[int],
+        target: str | None,
+        device: int,
+        options: settings.Options,
+    ) -> None:
+        generator = generator_for(target, device)
+        self.target = target or str(devices.named(device))
         self._graph, self._generator = graph, generator
-        self._compilation = compile_graph(graph, spare_inputs, (), settings.current.options)
+        self._compilation = compile_graph(graph, spare_inputs, (), options)
         pairs = zip(self._compilation.plan.launches, self._compilation.groups, strict=True)
         self.kernels = [KernelReport(run.name, run.kernel, g.reason, generator) for run, g in pairs]
 
+    @functools.cached_property
+    def _clusters(self) -> list[Cluster]:
+        from aakaar.inspection.grouping import clusters
+
+        return clusters(self._compilation.optimized, self._compilation.groups)
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        """Write one page, which needs no network, that draws the kernels and shows their code."""
+        from aakaar.inspection import page
+
+        page.save(path, page.render("aakaar", [("", self)]))
+
+    def _repr_html_(self) -> str:
+        from aakaar.inspection import page
+
+        return page.framed(page.render("aakaar", [("", self)]))
+
     def dump(self, stage: str) -> str:
-        """The text of one stage: graph, optimized, fused, loops, plan, source or asm."""
+        """The text of one stage: graph, optimized, fused, loops, plan, source, asm or dot."""
         optimized, groups, plan = self._compilation
         distinct = {kernel.name: kernel for kernel in self.kernels}
         match stage:
@@ -103,6 +132,10 @@ class Report:
             case "loops" | "source" | "asm":
                 mark = self._generator.comment if stage == "source" else "#"
                 return "\n\n".join(f"{mark} {n}\n{getattr(k, stage)}" for n, k in distinct.items())
+            case "dot":
+                from aakaar.inspection.dot import to_dot
+
+                return to_dot([k.name for k in self.kernels], self._clusters, optimized.outputs)
         raise ValueError(f"dump: no stage is called {stage!r}; choose from {', '.join(STAGES)}")
 
     def __repr__(self) -> str:
@@ -127,7 +160,7 @@ class Report:
         return format_table(wider, right_aligned=(2, 3, 4, 5))
 
 
-def _generator(target: str | None, device: int) -> Generator:
+def generator_for(target: str | None, device: int) -> Generator:
     if target is None:
         return backend_for(device).generator
     if named := re.fullmatch(r"(?:cuda|gpu):(sm_\d{2,3})", target):
@@ -154,10 +187,12 @@ def explain(*tensors: Tensor, target: str | None = None) -> Report:
         nodes = realization.roots("explain", tensors)
         if others := [node.device for node in nodes if node.device != nodes[0].device]:
             raise devices.mismatch("explain", nodes[0].device, others[0])
-        generator = _generator(target, nodes[0].device)
-        roots = [node for node in nodes if node.op is not Op.INPUT]
-        if not roots:
-            return Report(Graph(()), frozenset(), generator)
-        trace = Trace(roots)
-        retention = retain(trace)
-        return Report(trace.graph(retention.outputs), retention.spare_inputs, generator)
+        graph, spare_inputs = Graph(()), frozenset[int]()
+        if roots := [node for node in nodes if node.op is not Op.INPUT]:
+            trace = Trace(roots)
+            retention = retain(trace)
+            graph, spare_inputs = (
+                graph_with_origins(trace, retention.outputs),
+                retention.spare_inputs,
+            )
+        return Report(graph, spare_inputs, target, nodes[0].device, settings.current.options)

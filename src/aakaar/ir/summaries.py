@@ -9,7 +9,7 @@ from aakaar.ir.index import Index
 from aakaar.ir.kernel import Action, Apply, Kernel
 from aakaar.ir.ops import Op
 
-_REDUCTIONS = {Op.ADD: "sum", Op.MAXIMUM: "max", Op.MINIMUM: "min"}
+REDUCTIONS = {Op.ADD: "sum", Op.MAXIMUM: "max", Op.MINIMUM: "min"}
 
 
 def op_names(kernel: Kernel) -> list[str]:
@@ -17,7 +17,7 @@ def op_names(kernel: Kernel) -> list[str]:
     for stage in kernel.stages:
         names += [term.op.label for term in stage.terms if isinstance(term, Apply)]
         if stage.action in (Action.REDUCE_ROW, Action.REDUCE_COLUMN) and stage.combine:
-            names.append(_REDUCTIONS[stage.combine])
+            names.append(REDUCTIONS[stage.combine])
         elif stage.routine is not None:
             names.append(stage.routine.name)
         elif stage.action is not Action.MAP:

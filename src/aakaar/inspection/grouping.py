@@ -1,0 +1,61 @@
+"""Work out which nodes of the graph each kernel computes, and what flows between kernels.
+
+A cheap node may be computed in several kernels, and is then a member of each.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from aakaar.ir.graph import Graph, Node, Origin, ancestors
+from aakaar.ir.kernel import Role
+from aakaar.ir.ops import Kind, Op
+from aakaar.ir.sizes import format_shape
+from aakaar.ir.summaries import REDUCTIONS
+from aakaar.passes.fuse import Group
+
+_NUMBERS = (Op.SCALAR, Op.CONSTANT, Op.EXTENT, Op.PLACE)
+_TRANSPARENT = (Op.RESHAPE, Op.EXPAND)  # too many, and too plain, to be worth drawing
+
+
+class Cluster(NamedTuple):
+    reads: dict[Node, int | None]  # what it loads, and the number of the kernel that made it
+    members: dict[Node, list[Node]]  # what it computes, and from which members and reads
+    writes: list[Node]
+    origins: list[Origin]
+
+
+def label(node: Node) -> str:
+    if node.op is Op.INPUT:
+        return f"input{node.attribute}"
+    if node.op is Op.REDUCE:
+        return REDUCTIONS.get(node.attribute.combine, node.op.label)
+    return "matmul" if node.op is Op.CONTRACT else node.op.label
+
+
+def type_of(node: Node) -> str:
+    return node.dtype.name + format_shape(node.shape)
+
+
+def clusters(graph: Graph, groups: Sequence[Group]) -> list[Cluster]:
+    makers = {node: n for n, group in enumerate(groups) for node in group.nodes(Role.OUTPUT)}
+    known = set(graph.nodes)
+    return [_cluster(group, makers, known) for group in groups]
+
+
+def _cluster(group: Group, makers: dict[Node, int], known: set[Node]) -> Cluster:
+    loaded = group.nodes(Role.INPUT) + ([group.base] if group.base else [])
+    # The fuser may add a copy, which is no node's operand, to stand for the value that it copies.
+    shown = {x if x in known else x.operands[0]: [x] for x in loaded}
+    writes, members = group.nodes(Role.OUTPUT), {}
+    for node in ancestors(writes, stop=shown):
+        operands = list(dict.fromkeys(x for operand in node.operands for x in shown[operand]))
+        is_bare_view = node.op.kind is Kind.VIEW and not operands  # of a number or a place
+        if node not in writes and (node.op in _NUMBERS + _TRANSPARENT or is_bare_view):
+            shown[node] = operands
+        else:
+            shown[node], members[node] = [node], operands
+    working = (x for x in members if x.op.kind is not Kind.VIEW or x.op is Op.GATHER)
+    origins = dict.fromkeys(node.origin for node in working if node.origin)
+    return Cluster({x: makers.get(x) for x in loaded}, members, writes, list(origins))

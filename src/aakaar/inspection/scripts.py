@@ -1,0 +1,75 @@
+"""`aakaar explain`: run a script, and make a report of each plan that it needs."""
+
+from __future__ import annotations
+
+import os
+import runpy
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from aakaar.engine import builds, cells, origins, settings
+from aakaar.engine.execution import lock
+from aakaar.engine.retention import retain
+from aakaar.engine.trace import Trace
+from aakaar.inspection.report import Report
+from aakaar.ir.graph import Graph
+
+MOST_PLANS = 40  # those with the most nodes are kept
+
+
+class Recording:
+    """The graphs that plans were built for. A plan that is used again is recorded once."""
+
+    def __init__(self) -> None:
+        self.left_out = 0
+        self._graphs: list[tuple[builds.Request, Graph]] = []
+
+    def _add(self, request: builds.Request, trace: Trace) -> None:
+        self._graphs.append((request, origins.graph_with_origins(trace, request.retention.outputs)))
+        if len(self._graphs) > MOST_PLANS:
+            self._graphs.remove(min(reversed(self._graphs), key=lambda x: len(x[1].nodes)))
+            self.left_out += 1
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        builds.watchers.append(self._add)
+        try:
+            with origins.tracking():
+                yield
+        finally:
+            builds.watchers.remove(self._add)
+
+    def add_pending(self) -> None:
+        """Add what is still held and was never computed, as it would be by `synchronize`."""
+        with lock:
+            for device in sorted({node.device for node in cells.all_pending()}):
+                trace = Trace(node for node in cells.all_pending() if node.device == device)
+                request = builds.describe(trace, retain(trace), settings.current.options)
+                self._add(request._replace(place="left pending"), trace)
+
+    def reports(self, target: str | None) -> list[tuple[str, Report]]:
+        """Each report, and where in the script its plan was needed."""
+        return [
+            (
+                os.path.basename(request.place),
+                Report(
+                    graph, request.retention.spare_inputs, target, request.device, request.options
+                ),
+            )
+            for request, graph in self._graphs
+        ]
+
+
+def run_script(path: str, arguments: Sequence[str], recording: Recording) -> None:
+    """Run it as `python path arguments` would. Whatever it raises is passed on."""
+    before = sys.argv, sys.path[:]
+    sys.argv = [path, *arguments]
+    sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+    try:
+        with recording.listening():
+            variables = runpy.run_path(path, run_name="__main__")
+        recording.add_pending()
+        del variables  # they were kept so that the script's tensors stayed alive
+    finally:
+        sys.argv, sys.path[:] = before
