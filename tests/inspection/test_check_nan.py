@@ -9,6 +9,7 @@ import pytest
 from engine.harness import bits, given
 
 import aakaar
+import aakaar.language as ol
 import aakaar.nn.functional as F
 from aakaar.engine import origins
 from aakaar.engine.pending import Pending
@@ -101,6 +102,21 @@ def test_a_nan_in_the_data_is_not_blamed_on_an_op():
     where = place(program, "* 2")
     assert lines[0] == f"mul was given a NaN in a tensor of shape [1, 2] (built at {where})"
     assert lines[-1].startswith("  that tensor was built at")
+
+
+@aakaar.kernel
+def roots(x: ol.ptr, out: ol.ptr):
+    i = ol.get_global_id()
+    out[i] = ol.sqrt(x[i])
+
+
+def test_a_custom_kernel_is_named():
+    def program():
+        out = make([0, 0])
+        roots(make([4, -1]), out)
+        return out + 1
+
+    assert complaint(program)[0] == f"roots made a NaN (built at {place(program, 'roots')})"
 
 
 def test_callers_are_listed():

@@ -28,6 +28,7 @@ from aakaar.ir.graph import Graph, Node, Origin, constant, elementwise
 from aakaar.ir.ops import Kind, Op
 from aakaar.ir.plan import CheckFailed
 from aakaar.ir.sizes import format_shape
+from aakaar.passes.launches import sources_of
 from aakaar.runtime import timeline
 from aakaar.runtime.bound import Signature
 
@@ -102,6 +103,8 @@ def _carriers(node: Node) -> dict[Node, Node]:
             return {a: build.where(condition, a, 0), b: build.where(condition, 0, b)}
     if node.op is Op.UPDATE:
         operands = operands[2], operands[0]
+    if node.op is Op.WRITTEN:
+        operands = sources_of(operands[0])
     return {x: x for x in operands if x.dtype.is_floating_point}
 
 

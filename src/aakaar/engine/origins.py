@@ -17,6 +17,7 @@ from weakref import WeakKeyDictionary
 from aakaar.engine.pending import PACKAGE, Pending
 from aakaar.engine.trace import Trace
 from aakaar.ir.graph import Graph, Line, Origin
+from aakaar.ir.ops import Op
 
 DEEPEST_STACK = 6  # of the user's frames, from the innermost
 
@@ -76,6 +77,8 @@ def graph_with_origins(trace: Trace, outputs: Sequence[int]) -> Graph:
     pairs = list(zip(graph.outputs, (trace.nodes[number] for number in outputs), strict=True))
     for node, pending in pairs:
         if node.origin is None:
-            node.origin = Origin(node.op, _lines.get(pending, ()))
+            maker = node.operands[0] if node.op is Op.WRITTEN else node
+            routine = maker.attribute.name if maker.op is Op.LAUNCH else ""
+            node.origin = Origin(maker.op, _lines.get(pending, ()), routine=routine)
             pairs += zip(node.operands, pending.operands, strict=True)
     return graph

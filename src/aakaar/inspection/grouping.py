@@ -14,6 +14,7 @@ from aakaar.ir.ops import Kind, Op
 from aakaar.ir.sizes import format_shape
 from aakaar.ir.summaries import REDUCTIONS
 from aakaar.passes.fuse import Group
+from aakaar.passes.launches import sources_of
 
 _NUMBERS = (Op.SCALAR, Op.CONSTANT, Op.EXTENT, Op.PLACE)
 _TRANSPARENT = (Op.RESHAPE, Op.EXPAND)  # too many, and too plain, to be worth drawing
@@ -29,6 +30,8 @@ class Cluster(NamedTuple):
 def label(node: Node) -> str:
     if node.op is Op.INPUT:
         return f"input{node.attribute}"
+    if node.op is Op.LAUNCH:
+        return str(node.attribute.name)
     if node.op is Op.REDUCE:
         return REDUCTIONS.get(node.attribute.combine, node.op.label)
     return "matmul" if node.op is Op.CONTRACT else node.op.label
@@ -45,12 +48,12 @@ def clusters(graph: Graph, groups: Sequence[Group]) -> list[Cluster]:
 
 
 def _cluster(group: Group, makers: dict[Node, int], known: set[Node]) -> Cluster:
-    loaded = group.nodes(Role.INPUT) + ([group.base] if group.base else [])
+    loaded = group.nodes(Role.INPUT) + list(group.bases.values())
     # The fuser may add a copy, which is no node's operand, to stand for the value that it copies.
     shown = {x if x in known else x.operands[0]: [x] for x in loaded}
     writes, members = group.nodes(Role.OUTPUT), {}
-    for node in ancestors(writes, stop=shown):
-        operands = list(dict.fromkeys(x for operand in node.operands for x in shown[operand]))
+    for node in ancestors(writes, shown, sources_of):
+        operands = list(dict.fromkeys(x for operand in sources_of(node) for x in shown[operand]))
         is_bare_view = node.op.kind is Kind.VIEW and not operands  # of a number or a place
         if node not in writes and (node.op in _NUMBERS + _TRANSPARENT or is_bare_view):
             shown[node] = operands

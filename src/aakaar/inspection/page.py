@@ -114,7 +114,7 @@ def _code(kernel: KernelReport) -> Json:
 
 
 def _short(origin: Origin) -> str:
-    return "\N{NABLA}" * origin.is_gradient + origin.op.label
+    return "\N{NABLA}" * origin.is_gradient + origin.name
 
 
 def _place(line: Line) -> str:

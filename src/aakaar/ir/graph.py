@@ -11,6 +11,7 @@ Arithmetic on nodes builds nodes, so that passes read like the formulas that the
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -96,10 +97,15 @@ class Origin(NamedTuple):
     op: Op
     lines: tuple[Line, ...]  # the user's stack from the innermost, if it was tracked
     is_gradient: bool = False
+    routine: str = ""  # the name of a custom kernel
+
+    @property
+    def name(self) -> str:
+        return self.routine or self.op.label
 
     @property
     def label(self) -> str:
-        return f"the gradient of {self.op.label}" if self.is_gradient else self.op.label
+        return f"the gradient of {self.name}" if self.is_gradient else self.name
 
 
 class Node:
@@ -208,13 +214,17 @@ def elementwise(op: Op, *operands: Node | Number) -> Node:
     return Node(op, dtypes.bool_ if op in COMPARISONS else dtype, shape, nodes)
 
 
-def ancestors(roots: Iterable[Node], stop: Iterable[Node] = ()) -> list[Node]:
+def ancestors(
+    roots: Iterable[Node],
+    stop: Iterable[Node] = (),
+    operands_of: Callable[[Node], Iterable[Node]] = operator.attrgetter("operands"),
+) -> list[Node]:
     """`roots` and all that they are computed from, short of `stop`, with operands first."""
     seen = set(stop)
     found = [root for root in dict.fromkeys(roots) if root not in seen]
     seen.update(found)
     for node in found:
-        for operand in node.operands:
+        for operand in operands_of(node):
             if operand not in seen:
                 seen.add(operand)
                 found.append(operand)

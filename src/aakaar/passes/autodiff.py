@@ -13,7 +13,7 @@ from collections.abc import Hashable, Sequence
 from typing import TypeVar
 
 from aakaar.ir import build
-from aakaar.ir.graph import Graph, Node, TapeEntry, ancestors, hand_on
+from aakaar.ir.graph import Graph, Node, Origin, TapeEntry, ancestors, hand_on
 from aakaar.ir.ops import Kind, Op
 from aakaar.passes.composites import expand
 from aakaar.passes.derivatives import RULES, Gradients
@@ -50,7 +50,7 @@ def _play_tape(request: Node) -> list[Node]:
         _accumulate(totals, entry.parents, forward, _pull_back(forward, out, grad))
         if out.origin is not None:
             made = (totals[parent] for parent in entry.parents if parent is not None)
-            hand_on(out.origin._replace(op=entry.op, is_gradient=True), made)
+            hand_on(Origin(entry.op, out.origin.lines, is_gradient=True), made)
     return leaves
 
 

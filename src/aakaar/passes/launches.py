@@ -47,3 +47,11 @@ def base_of(result: Node) -> Node | None:
         if launch.attribute.arrays[number].access is Access.WRITE:
             return storage(launch.operands[number])
     return None
+
+
+def sources_of(node: Node) -> tuple[Node, ...]:
+    """The operands whose values it uses: a launch uses neither its grid nor what it only fills."""
+    if node.op is not Op.LAUNCH:
+        return node.operands
+    filled = {n for n, array in enumerate(node.attribute.passed) if array.access is Access.FILL}
+    return tuple(x for n, x in enumerate(node.operands[:-1]) if n not in filled)
