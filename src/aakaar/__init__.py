@@ -33,6 +33,15 @@ from aakaar.frontend.arithmetic import (
     true_divide,
     trunc,
 )
+from aakaar.frontend.constructors import (
+    BoolTensor,
+    ByteTensor,
+    DoubleTensor,
+    FloatTensor,
+    HalfTensor,
+    IntTensor,
+    LongTensor,
+)
 from aakaar.frontend.contractions import addmm, addmv, baddbmm, dot, inner, mv, outer, tensordot
 from aakaar.frontend.creation import (
     arange,
@@ -160,7 +169,7 @@ from aakaar.frontend.placing import (
     take,
     take_along_dim,
 )
-from aakaar.frontend.products import bmm, matmul, mm, set_tf32
+from aakaar.frontend.products import bmm, matmul, mm, set_float32_matmul_precision, set_tf32
 from aakaar.frontend.queries import get_default_dtype, is_floating_point, is_tensor, numel
 from aakaar.frontend.randomness import (
     get_rng_state,
@@ -211,6 +220,7 @@ from aakaar.frontend.splitting import (
 )
 from aakaar.frontend.statistics import (
     aminmax,
+    cdist,
     count_nonzero,
     diff,
     dist,
@@ -250,6 +260,7 @@ from aakaar.language.registry import (
     unregister_kernel,
 )
 from aakaar.nn.losses import cross_entropy_from_probs
+from aakaar.nn.similarity import cosine_similarity
 from aakaar.optim.optimizer import zero_grad_all
 
 __version__ = "0.1.0"
@@ -277,6 +288,13 @@ short, int, long = int16, int32, int64
 half, float, double = float16, float32, float64
 
 __all__ = [
+    "BoolTensor",
+    "ByteTensor",
+    "DoubleTensor",
+    "FloatTensor",
+    "HalfTensor",
+    "IntTensor",
+    "LongTensor",
     "Size",
     "Tensor",
     "abs",
@@ -328,6 +346,7 @@ __all__ = [
     "broadcast_to",
     "bucketize",
     "cat",
+    "cdist",
     "ceil",
     "chunk",
     "clamp",
@@ -341,6 +360,7 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "cosine_similarity",
     "count_nonzero",
     "cross_entropy_from_probs",
     "cuda",
@@ -525,6 +545,7 @@ __all__ = [
     "scatter_add",
     "searchsorted",
     "select",
+    "set_float32_matmul_precision",
     "set_grad_enabled",
     "set_num_threads",
     "set_rng_state",

@@ -1,10 +1,18 @@
 """NVIDIA GPUs. Nothing touches CUDA until a function here is called or a tensor is put there."""
 
 from aakaar.engine import counters, execution
-from aakaar.frontend import devices, realization
+from aakaar.frontend import devices, randomness, realization
 from aakaar.frontend.devices import Device
 
-__all__ = ["device_count", "empty_cache", "get_device_name", "is_available", "synchronize"]
+__all__ = [
+    "device_count",
+    "empty_cache",
+    "get_device_name",
+    "is_available",
+    "manual_seed",
+    "manual_seed_all",
+    "synchronize",
+]
 
 
 def device_count() -> int:
@@ -24,6 +32,14 @@ def get_device_name(device: Device = None) -> str:
 
     with execution.lock:
         return gpu.gpu(devices.gpu(device).index or 0).name
+
+
+def manual_seed(seed: int) -> None:
+    """As `aakaar.manual_seed`: one generator serves every device."""
+    randomness.manual_seed(seed)
+
+
+manual_seed_all = manual_seed
 
 
 def empty_cache() -> None:

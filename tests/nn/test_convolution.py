@@ -139,7 +139,7 @@ def test_a_layer_takes_pytorchs_arguments(torch, layer, arguments):
         (lambda x, w: F.conv_transpose2d(x, w[:4], output_padding=1), "output_padding must"),
         (lambda x, w: F.max_pool2d(x, 2, padding=2), "padding of 2"),
         (lambda x, w: F.max_pool2d(x, 2, return_indices=True), "return_indices"),
-        (lambda x, w: F.interpolate(x, 4, mode="bicubic"), "bicubic"),
+        (lambda x, w: F.interpolate(x, 4, mode="trilinear"), "trilinear"),
     ],
 )
 def test_bad_arguments_are_named(call, message):

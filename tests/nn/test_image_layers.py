@@ -98,3 +98,23 @@ def test_orthogonal_weights(shape):
 def test_misuse_is_refused(call, error, words):
     with pytest.raises(error, match=words):
         call(make(sample((2, 3, 4))))
+
+
+@on_cpu
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "F.interpolate(x, (7, 3), mode='bicubic')",
+        "F.interpolate(x, scale_factor=1.7, mode='bicubic', align_corners=True)",
+        "F.interpolate(x, (3, 2), mode='area')",
+        "x.unfold(2, 2, 2).unfold(-2, 3, 1)",
+        "torch.cdist(x, x[0, 0, :3] * 2)",
+        "torch.cdist(x[0, 0], x[0, 0], p=1)",
+    ],
+)
+def test_a_function_matches_pytorch(torch, expression):
+    def call(model, x):
+        library = aakaar if isinstance(x, aakaar.Tensor) else torch
+        return eval(expression, {"torch": library, "F": library.nn.functional, "x": x})
+
+    assert_agree(torch, layer("Identity"), sample((1, 2, 4, 5)), call=call)

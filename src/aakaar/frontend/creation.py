@@ -21,6 +21,7 @@ from aakaar.frontend import (
 )
 from aakaar.frontend.capture import Dims, record, scalar
 from aakaar.frontend.devices import Device
+from aakaar.frontend.spelling import size_by_name
 from aakaar.ir import dtypes
 from aakaar.ir.arrays import Array, to_storage
 from aakaar.ir.dtypes import DType, Number
@@ -90,18 +91,21 @@ def full(
     return as_leaf(_filled("full", (size,), fill_value, dtype, device), requires_grad)
 
 
+@size_by_name
 def zeros(
     *size: Size, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
     return as_leaf(_filled("zeros", size, 0.0, dtype, device), requires_grad)
 
 
+@size_by_name
 def ones(
     *size: Size, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
     return as_leaf(_filled("ones", size, 1.0, dtype, device), requires_grad)
 
 
+@size_by_name
 def empty(
     *size: Size, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
@@ -210,6 +214,7 @@ def eye(
     return as_leaf(diagonal.to(dtype), requires_grad)
 
 
+@size_by_name
 def new_zeros(
     input: Tensor,
     *size: Size,
@@ -221,6 +226,7 @@ def new_zeros(
     return as_leaf(made, requires_grad)
 
 
+@size_by_name
 def new_ones(
     input: Tensor,
     *size: Size,
@@ -232,6 +238,7 @@ def new_ones(
     return as_leaf(made, requires_grad)
 
 
+@size_by_name
 def new_empty(
     input: Tensor,
     *size: Size,

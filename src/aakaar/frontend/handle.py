@@ -13,6 +13,7 @@ from aakaar.engine.cells import Cell
 from aakaar.frontend import (
     arithmetic,
     backpropagation,
+    constructors,
     conversion,
     creation,
     devices,
@@ -78,13 +79,9 @@ class Tensor(Cell, methods.Elementwise, methods.Reducing, methods.Rearranging, m
 
     __array_priority__ = 1000  # so that `array + tensor` comes here
 
-    def __init__(self, data: Any = ()) -> None:
-        """A float32 copy of `data`. `aakaar.tensor` is the general way to make one."""
-        if isinstance(data, builtins.int):
-            raise TypeError(
-                "Tensor: to make one from sizes use aakaar.empty; from a number, aakaar.tensor"
-            )
-        self._become(creation.tensor(data, dtype=dtypes.float32))
+    def __init__(self, *given: Any) -> None:
+        """A float32 tensor, from data or from sizes. `aakaar.tensor` is the general way."""
+        self._become(constructors.construct("Tensor", given, dtypes.float32, None))
 
     def _become(self, other: Tensor) -> None:
         """Be an alias of `other`."""
@@ -215,9 +212,7 @@ class Tensor(Cell, methods.Elementwise, methods.Reducing, methods.Rearranging, m
     bfloat16 = _conversion(dtypes.bfloat16)
     float = _conversion(dtypes.float32)
     double = _conversion(dtypes.float64)
-
-    def type(self, dtype: DType, non_blocking: builtins.bool = False) -> Tensor:
-        return conversion.to(self, dtype=dtype)
+    type = constructors.to_type
 
     def where(self, condition: Tensor, other: Operand) -> Tensor:
         return logic.where(condition, self, other)

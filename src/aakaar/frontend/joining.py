@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from aakaar.frontend import arguments, creation, logic
 from aakaar.frontend.capture import record, scalar
 from aakaar.frontend.promotion import pointwise
+from aakaar.frontend.spelling import numpy_names
 from aakaar.ir import dtypes
 from aakaar.ir.ops import Op
 
@@ -40,6 +41,7 @@ def _pieces(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     return [x if own is dtype else x.to(dtype) for x, own in zip(tensors, types, strict=True)]
 
 
+@numpy_names
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     pieces = _pieces("cat", tensors)
     model = next((x._shape for x in pieces if x._shape != (0,)), (0,))
@@ -57,6 +59,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return record(Op.CAT, pieces[0].dtype, (*before, length, *after), (*pieces, *starts), axis)
 
 
+@numpy_names
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     first, *_ = pieces = _pieces("stack", tensors)
     for piece in pieces:

@@ -2,6 +2,7 @@
 
 from aakaar.frontend import (
     arithmetic,
+    constructors,
     contractions,
     creation,
     formulas,
@@ -230,6 +231,7 @@ class Rearranging:
     repeat = patterns.repeat
     tile = patterns.tile
     repeat_interleave = patterns.repeat_interleave
+    unfold = patterns.unfold
     roll = patterns.roll
     tril = patterns.tril
     triu = patterns.triu
@@ -248,6 +250,7 @@ class Rearranging:
     take = placing.take
     take_along_dim = placing.take_along_dim
 
+    new = constructors.new
     new_zeros = creation.new_zeros
     new_ones = creation.new_ones
     new_empty = creation.new_empty

@@ -28,6 +28,16 @@ def set_tf32(enabled: bool) -> None:
     _tf32 = enabled
 
 
+def set_float32_matmul_precision(precision: str) -> None:
+    """PyTorch's switch for `set_tf32`: anything below "highest" turns it on."""
+    if precision not in ("highest", "high", "medium"):
+        raise ValueError(
+            "set_float32_matmul_precision: expected 'highest', 'high' or 'medium', "
+            f"not {precision!r}"
+        )
+    set_tf32(precision != "highest")
+
+
 def allows_tf32(dtype: dtypes.DType) -> bool:
     return dtype.is_half or (_tf32 and dtype is dtypes.float32)  # TF32 holds every half exactly
 

@@ -13,6 +13,7 @@ from aakaar.frontend import arguments, devices, writes
 from aakaar.frontend.capture import record, scalar
 from aakaar.frontend.creation import Size, as_leaf, tensor
 from aakaar.frontend.devices import Device
+from aakaar.frontend.spelling import size_by_name
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 from aakaar.ir.ops import Op
@@ -88,6 +89,7 @@ def _draw(
     return record(op, dtype, shape, operands, _PRECISION[dtype] if op is Op.UNIFORM else None)
 
 
+@size_by_name
 def rand(
     *size: Size,
     dtype: DType | None = None,
@@ -99,6 +101,7 @@ def rand(
     return as_leaf(_draw("rand", Op.UNIFORM, size, dtype, device, seed), requires_grad)
 
 
+@size_by_name
 def randn(
     *size: Size,
     dtype: DType | None = None,

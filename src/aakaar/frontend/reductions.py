@@ -8,6 +8,7 @@ from aakaar.engine.pending import Pending
 from aakaar.frontend import arguments, arithmetic, handle
 from aakaar.frontend.arguments import Dim
 from aakaar.frontend.capture import Dims, record, scalar
+from aakaar.frontend.spelling import numpy_names
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 from aakaar.ir.ops import Op
@@ -37,12 +38,14 @@ def _summable(name: str, input: Tensor, dtype: DType | None) -> Tensor:
     )
 
 
+@numpy_names
 def sum(
     input: Tensor, dim: Dim = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     return _reduce("sum", Op.SUM, _summable("sum", input, dtype), dim, keepdim)
 
 
+@numpy_names
 def mean(
     input: Tensor, dim: Dim = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -50,6 +53,7 @@ def mean(
     return _reduce("mean", Op.MEAN, input, dim, keepdim)
 
 
+@numpy_names
 def var(
     input: Tensor,
     dim: Dim = None,
@@ -71,6 +75,7 @@ def var(
     return _reduce("var", Op.VAR, input, dim, keepdim, lost)
 
 
+@numpy_names
 def std(
     input: Tensor,
     dim: Dim = None,
@@ -85,6 +90,7 @@ def std(
     return variance.masked_fill(is_flat, 1).sqrt().masked_fill(is_flat, 0).to(input.dtype)
 
 
+@numpy_names
 def var_mean(
     input: Tensor,
     dim: Dim = None,
@@ -97,10 +103,12 @@ def var_mean(
     return variance, mean(input, None if isinstance(dim, bool) else dim, keepdim)
 
 
+@numpy_names
 def amax(input: Tensor, dim: Dim = None, keepdim: bool = False) -> Tensor:
     return _reduce("amax", Op.AMAX, input, dim, keepdim)
 
 
+@numpy_names
 def amin(input: Tensor, dim: Dim = None, keepdim: bool = False) -> Tensor:
     return _reduce("amin", Op.AMIN, input, dim, keepdim)
 
@@ -115,11 +123,13 @@ def _along_one(name: str, op: Op, input: Tensor, dim: int | None, keepdim: bool)
     return flat.reshape((1,) * len(shape)) if keepdim else flat
 
 
+@numpy_names
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The position of the first maximum, or of the first NaN."""
     return _along_one("argmax", Op.ARGMAX, input, dim, keepdim)
 
 
+@numpy_names
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     return _along_one("argmin", Op.ARGMIN, input, dim, keepdim)
 
@@ -132,6 +142,7 @@ def _extremes(op: Op, position: Op, input: Tensor, dim: int, keepdim: bool) -> E
 def max(input: Tensor, dim: Tensor | None = None) -> Tensor: ...
 @overload
 def max(input: Tensor, dim: int, keepdim: bool = False) -> Extremes: ...
+@numpy_names
 def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Tensor:
     """The greatest element; along `dim`, the values and their indices; or of two tensors."""
     if isinstance(dim, handle.Tensor):
@@ -145,6 +156,7 @@ def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -
 def min(input: Tensor, dim: Tensor | None = None) -> Tensor: ...
 @overload
 def min(input: Tensor, dim: int, keepdim: bool = False) -> Extremes: ...
+@numpy_names
 def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Tensor:
     """The least element; along `dim`, the values and their indices; or of two tensors."""
     if isinstance(dim, handle.Tensor):
@@ -158,11 +170,13 @@ def _truth(name: str, flags: Tensor, dim: Dim, keepdim: bool) -> Tensor:
     return flags.clone() if dim in ((), []) else _reduce(name, Op.SUM, flags, dim, keepdim)
 
 
+@numpy_names
 def any(input: Tensor, dim: Dim = None, keepdim: bool = False) -> Tensor:
     found = _truth("any", input.to(dtypes.bool_), dim, keepdim)
     return found.to(dtypes.uint8) if input.dtype is dtypes.uint8 else found
 
 
+@numpy_names
 def all(input: Tensor, dim: Dim = None, keepdim: bool = False) -> Tensor:
     found = ~_truth("all", input.logical_not(), dim, keepdim)
     return found.to(dtypes.uint8) if input.dtype is dtypes.uint8 else found
@@ -176,16 +190,19 @@ def _along(op: Op, input: Tensor, dim: int) -> Tensor:
     return record(op, input.dtype, input.shape, (input,), axis)
 
 
+@numpy_names
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     return _along(Op.CUMSUM, _summable("cumsum", input, dtype), dim)
 
 
+@numpy_names
 def softmax(input: Tensor, dim: int = -1, dtype: DType | None = None) -> Tensor:
     return _along(
         Op.SOFTMAX, arguments.floating("softmax", input.to(dtype) if dtype else input), dim
     )
 
 
+@numpy_names
 def log_softmax(input: Tensor, dim: int = -1, dtype: DType | None = None) -> Tensor:
     input = arguments.floating("log_softmax", input.to(dtype) if dtype else input)
     return _along(Op.LOG_SOFTMAX, input, dim)

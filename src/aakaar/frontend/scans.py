@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from aakaar.frontend import arguments, indexing, joining
 from aakaar.frontend.sorting import Selection
+from aakaar.frontend.spelling import numpy_names
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 
@@ -29,6 +30,7 @@ def _zero_wins(product: Tensor, x: Tensor, count: Callable[[Tensor], Tensor]) ->
     return product.masked_fill(is_zero, 0)
 
 
+@numpy_names
 def prod(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -55,6 +57,7 @@ def _passes(x: Tensor, axis: int) -> list[tuple[Tensor, Tensor]]:
     return [((here - far).clamp_min(0).expand(x.shape), here >= far) for far in distances]
 
 
+@numpy_names
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     dtype, x = _factors("cumprod", input, dtype)
     axis = arguments.axis("cumprod", dim, x.ndim)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from aakaar.frontend import arguments, joining, linalg, reductions
 from aakaar.frontend.arguments import Dim
 from aakaar.frontend.promotion import widened
+from aakaar.frontend.spelling import numpy_names
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 
@@ -19,6 +20,7 @@ class Range(NamedTuple):
     max: Tensor
 
 
+@numpy_names
 def logsumexp(input: Tensor, dim: Dim, keepdim: bool = False) -> Tensor:
     dtype, (x,) = widened("logsumexp", input, floating=True)
     axes = arguments.axes("logsumexp", dim, x.ndim)
@@ -30,10 +32,12 @@ def logsumexp(input: Tensor, dim: Dim, keepdim: bool = False) -> Tensor:
     return (total.log() + shift.reshape(total.shape)).to(dtype)
 
 
+@numpy_names
 def count_nonzero(input: Tensor, dim: Dim = None) -> Tensor:
     return (arguments.tensor_argument("count_nonzero", input) != 0).sum(dim)
 
 
+@numpy_names
 def nansum(
     input: Tensor, dim: Dim = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -41,6 +45,7 @@ def nansum(
     return input.masked_fill(missing, 0).sum(dim, keepdim, dtype=dtype)
 
 
+@numpy_names
 def nanmean(
     input: Tensor, dim: Dim = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -52,6 +57,7 @@ def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> 
     return Range(reductions.amin(input, dim, keepdim), reductions.amax(input, dim, keepdim))
 
 
+@numpy_names
 def std_mean(
     input: Tensor,
     dim: Dim = None,
@@ -101,3 +107,11 @@ def norm(
 
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     return norm(input - other, p)
+
+
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
+    """The distance from each row of `x1` to each row of `x2`."""
+    left, right = (arguments.floating("cdist", x).shape for x in (x1, x2))
+    if len(left) < 2 or len(right) < 2 or left[-1] != right[-1] or p < 0:
+        raise RuntimeError(f"cdist: no {p}-distance between the rows of {left} and {right}")
+    return linalg.vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)

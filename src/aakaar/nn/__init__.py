@@ -24,7 +24,7 @@ from aakaar.nn.activations import (
 from aakaar.nn.basic import Dropout, Embedding, Flatten, Identity, Linear
 from aakaar.nn.batch_norm import BatchNorm1d, BatchNorm2d
 from aakaar.nn.channels import Dropout1d, Dropout2d, InstanceNorm1d, InstanceNorm2d, PReLU
-from aakaar.nn.containers import ModuleDict, ModuleList, ParameterList, Sequential
+from aakaar.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from aakaar.nn.convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
 from aakaar.nn.criteria import (
     BCELoss,
@@ -132,6 +132,7 @@ __all__ = [
     "NLLLoss",
     "PReLU",
     "Parameter",
+    "ParameterDict",
     "ParameterList",
     "PixelShuffle",
     "PixelUnshuffle",

@@ -137,21 +137,20 @@ class ParameterList(_Listed[Tensor]):
         return item if isinstance(item, Parameter) else Parameter(item)
 
 
-Entries = Mapping[str, Module] | Iterable[tuple[str, Module]]
+class _Keyed(Module, Generic[T]):
+    """Members that are also the values of a dict."""
 
+    _role: ClassVar[Role]
 
-class ModuleDict(Module):
-    def __init__(self, modules: Entries | ModuleDict | None = None) -> None:
-        self.update(() if modules is None else modules)
+    def _entries(self) -> dict[str, T]:
+        return {name: vars(self)[name] for name, role in self._roles.items() if role == self._role}
 
-    def _entries(self) -> dict[str, Module]:
-        return {name: vars(self)[name] for name, role in self._roles.items() if role == "module"}
-
-    def __getitem__(self, key: str) -> Module:
+    def __getitem__(self, key: str) -> T:
         return self._entries()[key]
 
-    def __setitem__(self, key: str, module: Module) -> None:
-        self._register("ModuleDict", key, "module", module, Module)
+    def __setitem__(self, key: str, value: T) -> None:
+        kind = Module if self._role == "module" else Parameter
+        self._register(type(self).__name__, key, self._role, value, kind)
 
     def __delitem__(self, key: str) -> None:
         self.pop(key)
@@ -163,26 +162,53 @@ class ModuleDict(Module):
         return iter(self._entries())
 
     def __contains__(self, key: str) -> bool:
-        return self._roles.get(key) == "module"
+        return self._roles.get(key) == self._role
 
     def keys(self) -> KeysView[str]:
         return self._entries().keys()
 
-    def values(self) -> ValuesView[Module]:
+    def values(self) -> ValuesView[T]:
         return self._entries().values()
 
-    def items(self) -> ItemsView[str, Module]:
+    def items(self) -> ItemsView[str, T]:
         return self._entries().items()
 
-    def pop(self, key: str) -> Module:
-        module = self[key]
+    def pop(self, key: str) -> T:
+        value = self[key]
         delattr(self, key)
-        return module
+        return value
 
     def clear(self) -> None:
         for key in self:
             delattr(self, key)
 
-    def update(self, modules: Entries | ModuleDict) -> None:
-        for key, module in dict(modules).items():
-            self[key] = module
+    def update(self, entries: Entries[T]) -> None:
+        for key, value in dict(entries).items():
+            self[key] = value
+
+
+Entries = Mapping[str, T] | Iterable[tuple[str, T]] | _Keyed[T]
+
+
+class ModuleDict(_Keyed[Module]):
+    _role = "module"
+
+    def __init__(self, modules: Entries[Module] | None = None) -> None:
+        self.update(() if modules is None else modules)
+
+
+class ParameterDict(_Keyed[Tensor]):
+    """A dict of parameters. A plain tensor that is put in becomes one."""
+
+    _role = "parameter"
+
+    def __init__(self, parameters: Entries[Tensor] | None = None) -> None:
+        self.update(() if parameters is None else parameters)
+
+    def __setitem__(self, key: str, value: Tensor) -> None:
+        is_plain = isinstance(value, Tensor) and not isinstance(value, Parameter)
+        super().__setitem__(key, Parameter(value) if is_plain else value)
+
+    def update(self, entries: Entries[Tensor]) -> None:
+        """As in PyTorch, the entries of a plain dict go in sorted by key."""
+        super().update(sorted(entries.items()) if type(entries) is dict else entries)

@@ -87,6 +87,12 @@ def _fans(name: str, tensor: Tensor) -> dict[str, int]:
     return {"fan_in": inputs * math.prod(window), "fan_out": outputs * math.prod(window)}
 
 
+def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
+    """Private in PyTorch too, but hand-written layers call it to draw their biases."""
+    fans = _fans("_calculate_fan_in_and_fan_out", tensor)
+    return fans["fan_in"], fans["fan_out"]
+
+
 def _xavier(name: str, tensor: Tensor, gain: float) -> float:
     return gain * math.sqrt(2 / sum(_fans(name, tensor).values()))
 

@@ -152,11 +152,12 @@ def interpolate(
     name, lengths = "interpolate", arguments.tensor_argument("interpolate", input).shape[2:]
     arguments.refuse(name, antialias=antialias)
     linear = {1: "linear", 2: "bilinear", 3: "trilinear"}.get(len(lengths))
-    if linear is None or mode not in ("nearest", "nearest-exact", linear):
+    smooth = (linear, "bicubic") if len(lengths) == 2 else (linear,)
+    if linear is None or mode not in ("nearest", "nearest-exact", "area", *smooth):
         raise NotImplementedError(f"{name}: mode {mode!r} is not supported for {input.shape}")
     if (size is None) == (scale_factor is None):
         raise ValueError(f"{name}: give either size or scale_factor")
-    if align_corners is not None and mode != linear:
+    if align_corners is not None and mode not in smooth:
         raise ValueError(f"{name}: align_corners has no meaning for mode {mode!r}")
     factors: Sequence[float | None] = [None] * len(lengths)
     if scale_factor is not None:
@@ -168,25 +169,42 @@ def interpolate(
         size = [math.floor(n * factor) for n, factor in zip(lengths, given, strict=True)]
         factors = factors if recompute_scale_factor else given
     sizes = per_dim(name, "size", size or 0, len(lengths))
-    x = widened(name, input) if mode == linear else input
+    if mode == "area":
+        return adaptive_pool(len(lengths), input, sizes, averages=True)
+    x = widened(name, input) if mode in smooth else input
     for axis, (new, factor) in reversed(list(enumerate(zip(sizes, factors, strict=True), 2))):
         old = x.shape[axis]
         scale = 1 / factor if factor else old / new
-        at = _along(x, axis, new).to(x.dtype if mode == linear else dtypes.float32)
-        if mode != linear:
+        at = _along(x, axis, new).to(x.dtype if mode in smooth else dtypes.float32)
+        if mode not in smooth:
             source = (at if mode == "nearest" else at + 0.5) * scale
             x = _taken(x, axis, source.long().clamp(max=old - 1).reshape(-1))
             continue
-        source = (
-            at * ((old - 1) / max(new - 1, 1))
-            if align_corners
-            else ((at + 0.5) * scale - 0.5).clamp(min=0)
-        )
-        low = source.long().clamp(max=old - 1)
-        share = (source - low).clamp(0, 1)
-        below, above = (_taken(x, axis, n.reshape(-1)) for n in (low, (low + 1).clamp(max=old - 1)))
-        x = below * (1 - share) + above * share
+        source = at * ((old - 1) / max(new - 1, 1)) if align_corners else (at + 0.5) * scale - 0.5
+        x = (_linear_at if mode == linear else _cubic_at)(x, axis, source)
     return x.to(input.dtype)
+
+
+def _linear_at(x: Tensor, axis: int, source: Tensor) -> Tensor:
+    source, last = source.clamp(min=0), x.shape[axis] - 1
+    low = source.long().clamp(max=last)
+    share = (source - low).clamp(0, 1)
+    below, above = (_taken(x, axis, n.reshape(-1)) for n in (low, (low + 1).clamp(max=last)))
+    return below * (1 - share) + above * share
+
+
+def _cubic_at(x: Tensor, axis: int, source: Tensor) -> Tensor:
+    """Keys' cubic convolution over four neighbours, with PyTorch's coefficient of -0.75."""
+    low, terms = source.floor(), []
+    for offset in (-1, 0, 1, 2):
+        gap = (source - low - offset).abs()
+        if offset in (0, 1):
+            weight = (1.25 * gap - 2.25) * gap * gap + 1
+        else:
+            weight = -0.75 * (gap - 1) * (gap - 2).square()
+        positions = (low.long() + offset).clamp(0, x.shape[axis] - 1)
+        terms.append(_taken(x, axis, positions.reshape(-1)) * weight)
+    return sum(terms[1:], terms[0])
 
 
 def max_pool1d(

@@ -1,0 +1,59 @@
+"""PyTorch's older ways to make a tensor: `Tensor(2, 3)`, `LongTensor(data)` and `x.new(...)`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from aakaar.frontend import conversion, creation, handle
+from aakaar.frontend.devices import Device
+from aakaar.frontend.sizes import Size
+from aakaar.ir import dtypes
+from aakaar.ir.dtypes import DType
+
+if TYPE_CHECKING:
+    from aakaar.frontend.handle import Tensor
+
+
+def construct(name: str, given: tuple[Any, ...], dtype: DType, device: Device) -> Tensor:
+    """Integers, or a shape, are the sizes of a tensor to be filled. A sequence is data."""
+    first = given[0] if given else 0
+    if len(given) > 1 or isinstance(first, int | np.integer | Size):
+        return creation.empty(*(given or (0,)), dtype=dtype, device=device)
+    if isinstance(first, float | np.floating):
+        raise TypeError(f"{name}: expected sizes or a sequence; for a number, use aakaar.tensor")
+    if isinstance(first, handle.Tensor):
+        return first.to(device, dtype)
+    return creation.tensor(first, dtype=dtype, device=device)
+
+
+def new(input: Tensor, *given: Any, device: Device = None) -> Tensor:
+    return construct("new", given, input.dtype, input.device if device is None else device)
+
+
+class TensorType(type):
+    """A class that stands for the CPU tensors of one type, and makes them."""
+
+    dtype: DType
+
+    def __call__(cls, *given: Any) -> Tensor:
+        return construct(cls.__name__, given, cls.dtype, "cpu")
+
+    def __instancecheck__(cls, x: object) -> bool:
+        return isinstance(x, handle.Tensor) and x.dtype is cls.dtype and not x.is_cuda
+
+
+def to_type(input: Tensor, dtype: DType | TensorType, non_blocking: bool = False) -> Tensor:
+    if isinstance(dtype, TensorType):
+        return conversion.to(input, "cpu", dtype.dtype)
+    return conversion.to(input, dtype=dtype)
+
+
+BoolTensor = TensorType("BoolTensor", (), {"dtype": dtypes.bool_})
+ByteTensor = TensorType("ByteTensor", (), {"dtype": dtypes.uint8})
+IntTensor = TensorType("IntTensor", (), {"dtype": dtypes.int32})
+LongTensor = TensorType("LongTensor", (), {"dtype": dtypes.int64})
+HalfTensor = TensorType("HalfTensor", (), {"dtype": dtypes.float16})
+FloatTensor = TensorType("FloatTensor", (), {"dtype": dtypes.float32})
+DoubleTensor = TensorType("DoubleTensor", (), {"dtype": dtypes.float64})
