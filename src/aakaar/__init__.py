@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from aakaar import cuda, language, nn, optim, utils
+from aakaar import autograd, cuda, language, nn, optim, utils
 from aakaar.checkpoint import load, save
 from aakaar.engine.counters import stats
 from aakaar.engine.scopes import options
@@ -329,6 +329,7 @@ __all__ = [
     "atanh",
     "atleast_1d",
     "atleast_2d",
+    "autograd",
     "baddbmm",
     "bernoulli",
     "bfloat16",

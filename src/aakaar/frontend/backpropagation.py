@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 from aakaar.engine import budget, cells
 from aakaar.engine.pending import SAVED, Pending
-from aakaar.frontend import arguments, devices, transfers, writes
+from aakaar.frontend import arguments, devices, writes
 from aakaar.frontend.capture import current, wrap
 from aakaar.frontend.gradients import gradient_of, history_of
-from aakaar.frontend.history import Crossing, End, History, Leaf, no_grad
+from aakaar.frontend.history import End, History, Junction, Leaf, no_grad
+from aakaar.frontend.relay import relay
 from aakaar.ir.ops import Op
 
 if TYPE_CHECKING:
@@ -42,15 +43,18 @@ def _seed(input: Tensor, gradient: Tensor | None) -> Pending:
 
 
 def _ancestry(root: History) -> list[History]:
-    """The root first, each op before those that made its operands, and the ends last."""
+    """Each op before those that made its operands, and the ends, junctions among them, last."""
     found, seen = [root], {root}
     for history in found:
-        if not history.values and history.op is not Op.INPUT:
+        parents = history.parents
+        if not history.values and isinstance(history, Junction):
+            parents = history.sources
+        elif not history.values and history.op is not Op.INPUT:
             raise RuntimeError(
                 "backward: this graph's history was freed by an earlier backward(); "
                 "pass retain_graph=True to the first call to go through it a second time"
             )
-        for parent in history.parents:
+        for parent in parents:
             if parent is not None and parent not in seen:
                 seen.add(parent)
                 found.append(parent)
@@ -98,19 +102,17 @@ def backward(
         raise RuntimeError("backward: this tensor does not require grad and has no grad_fn")
     seed, ancestry = _seed(input, gradient), _ancestry(root)
     _finish_previous_pass()
-    gradients, used = _differentiate(seed, ancestry), list(ancestry)
-    # Each transfer starts a pass on its source's device. The latest has all its gradient by then.
-    while crossings := [end for end in gradients if isinstance(end, Crossing)]:
-        latest = min(crossings, key=_serial)
-        seed = current(transfers.moved(gradients.pop(latest), latest.source_device))[0]
-        used += (ancestry := _ancestry(latest.source))
-        for end, grad in _differentiate(seed, ancestry).items():
-            gradients[end] = gradients[end] + grad if end in gradients else grad
+    if any(isinstance(history, Junction) for history in ancestry if not history.values):
+        gradients = relay(root, seed, ancestry, _differentiate)
+    else:
+        gradients = _differentiate(seed, ancestry)
     if not retain_graph:
-        for history in used:
+        for history in ancestry:
             if history.values:
                 history.values[0].state &= ~SAVED
                 history.values = history.parents = ()
+            elif isinstance(history, Junction):
+                history.free()
     for leaf, grad in gradients.items():
         if isinstance(leaf, Leaf) and leaf.is_active:
             _accumulate(leaf, grad)

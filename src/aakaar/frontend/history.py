@@ -9,10 +9,11 @@ from __future__ import annotations
 import functools
 import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 from aakaar.engine.pending import SAVED, Pending
+from aakaar.frontend import devices
 from aakaar.ir.ops import Op
 
 if TYPE_CHECKING:
@@ -65,14 +66,38 @@ class Leaf(End):
         self.is_active = True
 
 
-class Crossing(End):
-    """A transfer. It ends one device's backward pass, and `source` starts another's."""
+class Junction(End):
+    """A result whose gradient Python code passes on. One backward request ends, and more start."""
+
+    __slots__ = ()
+
+    @property
+    def sources(self) -> tuple[History | None, ...]:
+        raise NotImplementedError
+
+    def pull_back(self, totals: dict[History, Tensor]) -> Iterable[tuple[History, Tensor]]:
+        """Take this result's gradient out of `totals`, and give those of its sources."""
+        raise NotImplementedError
+
+    def free(self) -> None:
+        """No backward pass will come this way again."""
+
+
+class Crossing(Junction):
+    """A transfer."""
 
     __slots__ = ("source", "source_device")
 
     def __init__(self, tensor: Tensor, source: History, source_device: int) -> None:
         super().__init__(tensor)
         self.source, self.source_device = source, source_device
+
+    @property
+    def sources(self) -> tuple[History | None, ...]:
+        return (self.source,)
+
+    def pull_back(self, totals: dict[History, Tensor]) -> Iterable[tuple[History, Tensor]]:
+        return [(self.source, totals.pop(self).to(devices.named(self.source_device)))]
 
     def name(self) -> str:
         return "ToBackward"

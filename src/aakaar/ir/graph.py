@@ -77,8 +77,9 @@ class TapeEntry(NamedTuple):
     parents: tuple[int | None, ...]
 
 
-# The ops to differentiate, the root first. A leaf is an entry whose op is INPUT. Entries are
-# stored as plain tuples, which are several times quicker to make.
+# The ops to differentiate, the root first. A leaf is an entry whose op is INPUT. An entry that is
+# no other's parent is a further root, whose result stands for its gradient. Entries are stored as
+# plain tuples, which are several times quicker to make.
 Tape = tuple[tuple[Op, Any, tuple[int, ...], tuple[int | None, ...]], ...]
 
 

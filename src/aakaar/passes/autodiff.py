@@ -41,7 +41,7 @@ def _play_tape(request: Node) -> list[Node]:
     totals = {0: values[0]}
     leaves = []
     for number, entry in enumerate(map(TapeEntry._make, request.attribute)):
-        grad = totals.pop(number)
+        grad = totals.pop(number) if number in totals else values[entry.values[0]]
         if entry.op is Op.INPUT:
             leaves.append(grad)
             continue
