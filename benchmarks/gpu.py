@@ -13,7 +13,7 @@ from functools import partial
 import aakaar
 import machine
 from aakaar.bench import card, trials
-from aakaar.bench.definition import Sample, Size, Workload
+from aakaar.bench.definition import Size, Workload
 from aakaar.bench.measure import TF32_TOLERANCE, MismatchError, time_queued
 from aakaar.bench.runners import AAKAAR_CUDA
 from aakaar.bench.trials import Effort, Entrant, Trial
@@ -118,7 +118,7 @@ def _copy_bandwidth(effort: Effort) -> float:
 
 def _measure(workload: Workload, size: Size, entrants: Sequence[Entrant], effort: Effort) -> Result:
     samples = workload.samples(size)
-    result = Result(workload, size, _least_bytes(samples[0]))
+    result = Result(workload, size, samples[0].least_bytes)
     checked = []
     for entrant in entrants:
         if workload in (MATMUL, LINEAR_GELU) or not _uses_tf32(entrant):
@@ -147,14 +147,6 @@ def _attempt(entrant: Entrant, result: Result) -> Iterator[None]:
     except RuntimeError as error:  # Either library's CUDA errors, such as a lack of memory.
         reason = str(error).partition("\n")[0]
         result.failures[entrant.title] = f"{result.label}, {entrant.title}: {reason}"
-
-
-def _least_bytes(sample: Sample) -> int:
-    """Each input read once, and each result written once."""
-    elements = sum(x.size for x in sample.inputs)
-    for out in sample.expected.values():
-        elements += sample.repeated_to * out[0].size if sample.repeated_to else out.size
-    return elements * _FLOAT_BYTES
 
 
 def _driver_release() -> str:

@@ -7,6 +7,8 @@ from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
+_CLEAR_REFS = Path("/proc/self/clear_refs")
+
 
 def describe(packages: Iterable[str] = ()) -> str:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -31,6 +33,22 @@ def busy_seconds() -> float:
         ticks = sum(sum(map(int, figures[:3])) for name, *figures in rows if name in cores)
         return ticks / os.sysconf("SC_CLK_TCK")
     return 0.0
+
+
+def can_watch_memory() -> bool:
+    return os.access(_CLEAR_REFS, os.W_OK)
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has had resident since the last reset."""
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status["VmHWM"].removesuffix("kB")) * 1024
+
+
+def reset_peak_memory() -> int:
+    """Bring the peak down to what is resident now, and return that."""
+    _CLEAR_REFS.write_text("5")
+    return peak_memory()
 
 
 def _processor() -> str:

@@ -4,6 +4,7 @@ Thread pools spin for a while after their last task, and would take cores from w
 next. So a worker is suspended whenever it is not answering a request.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -11,12 +12,14 @@ import subprocess
 import sys
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import cycle
 from typing import Any, NamedTuple
 
+import machine
 from aakaar.bench.definition import Sample, Size
-from aakaar.bench.measure import TOLERANCE, MismatchError, check, time_turn
+from aakaar.bench.measure import TOLERANCE, MismatchError, check, check_results, time_turn
 from aakaar.bench.runners import Runner
 from peers import CONTESTANTS, Contestant, Idioms
 from suite.workloads import SUITE
@@ -36,6 +39,7 @@ _UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 _AUDITION_ROUNDS = 3
 _AUDITION_SECONDS = 0.03
 _SPIN_DOWN_SECONDS = 0.5
+_WATCHED_CALLS = 4
 
 
 class WorkerError(Exception):
@@ -50,19 +54,43 @@ class Turn(NamedTuple):
 
 
 class Worker:
-    def __init__(self, contestant: Contestant, script: str = __file__) -> None:
+    def __init__(
+        self,
+        contestant: Contestant,
+        script: str = __file__,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
         """`script` is run with the contestant's name, and calls `serve`."""
         self.contestant, self._script = contestant, script
+        self._environment = dict(environment or {})
         self._process: subprocess.Popen[bytes] | None = None
 
-    def prepare(self, workload: str, size: Size, samples: Sequence[Sample]) -> str | None:
+    def prepare(
+        self, workload: str, size: Size, samples: Sequence[Sample], only: str | None = None
+    ) -> str | None:
         """Check every idiom and keep the fastest. Returns its name, or None if there is none."""
-        idiom: str | None = self._request("prepare", workload, size, samples)
-        return idiom
+        return self._request("prepare", workload, size, samples, only)
 
     def take_turn(self, seconds: float) -> Turn:
         """Time the prepared idiom for about `seconds`."""
         return Turn(*self._request("take_turn", seconds))
+
+    def mean_call(self, seconds: float) -> float:
+        """The prepared idiom's mean time over about `seconds`."""
+        return self._request("mean_call", seconds)
+
+    def first_call(self, workload: str, size: Size, sample: Sample) -> float:
+        """The time of one call of the most usual idiom, once its data is loaded."""
+        return self._request("first_call", workload, size, sample)
+
+    def peak_memory(
+        self, workload: str, size: Size, sample: Sample, idiom: str, warm_up: Sample
+    ) -> int:
+        """How far resident memory rises over a few calls, from before the model is made.
+
+        `warm_up`, a sample of the quick size, first brings in the library's code and threads.
+        """
+        return self._request("peak_memory", workload, size, sample, idiom, warm_up)
 
     def close(self) -> None:
         if self._process is not None:
@@ -92,7 +120,7 @@ class Worker:
             [sys.executable, self._script, self.contestant.name],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=inherited | _SETTINGS,
+            env=inherited | _SETTINGS | self._environment,
             # If the parent is killed, the system hangs up on a stopped group that it orphans.
             process_group=None if sys.platform == "win32" else 0,
         )
@@ -125,8 +153,12 @@ class Server:
     def tolerance(self, workload: str) -> float:
         return TOLERANCE
 
-    def prepare(self, workload: str, size: Size, samples: Sequence[Sample]) -> str | None:
+    def prepare(
+        self, workload: str, size: Size, samples: Sequence[Sample], only: str | None = None
+    ) -> str | None:
         idioms = self.idioms(workload, size)
+        if only is not None:
+            idioms = {only: idioms[only]}
         if not idioms:
             return None
         for name, runner in idioms.items():
@@ -145,6 +177,37 @@ class Server:
     def take_turn(self, seconds: float) -> tuple[float, float]:
         start = time.process_time()
         return time_turn(self._runner, self._samples, seconds), time.process_time() - start
+
+    def mean_call(self, seconds: float) -> float:
+        calls = cycle([self._runner.bind(sample) for sample in self._samples])
+        next(calls)()
+        count, start = 0, time.perf_counter()
+        while not count or time.perf_counter() - start < seconds:
+            next(calls)()
+            count += 1
+        return (time.perf_counter() - start) / count
+
+    def first_call(self, workload: str, size: Size, sample: Sample) -> float:
+        runner = next(iter(self.idioms(workload, size).values()))
+        call = runner.bind(sample)
+        start = time.perf_counter()
+        result = call()
+        seconds = time.perf_counter() - start
+        check_results(runner.read(result), sample, self.tolerance(workload))
+        return seconds
+
+    def peak_memory(
+        self, workload: str, size: Size, sample: Sample, idiom: str, warm_up: Sample
+    ) -> int:
+        check(self.idioms(workload, SUITE[workload].sizes["quick"])[idiom], [warm_up])
+        gc.collect()
+        before = machine.reset_peak_memory()
+        call = self.idioms(workload, size)[idiom].bind(sample)
+        gc.collect()
+        machine.reset_peak_memory()  # Loading held a second copy of everything.
+        for _ in range(_WATCHED_CALLS):
+            call()
+        return max(machine.peak_memory() - before, 1)  # The quick size may fit in what was there.
 
 
 def serve(server: Server) -> None:

@@ -9,7 +9,7 @@ from aakaar.bench.definition import Size, Workload
 from aakaar.bench.runners import Runner
 
 Idioms = dict[str, Runner]
-"""The ways in which a library can run one workload, by name. The fastest is the one timed."""
+"""The ways in which a library can run one workload, by name, the most usual first."""
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,13 @@ class Contestant:
         return idioms
 
 
-FUSED = Contestant("aakaar", "aakaar", "aakaar", "fused")
+FUSED = Contestant("aakaar", "aakaar", "aakaar", "plain")
+JIT = Contestant("jit", "aakaar jit", "aakaar", "jitted")
 UNFUSED = Contestant("unfused", "unfused", "aakaar", "unfused")
-PEERS = (
-    Contestant("numpy", "NumPy", "numpy", "eager"),
-    Contestant("torch", "PyTorch", "torch", "eager"),
-    Contestant("compile", "torch.compile", "torch", "compiled"),
-    Contestant("jax", "JAX jit", "jax", "jitted"),
-)
-CONTESTANTS = {contestant.name: contestant for contestant in (FUSED, UNFUSED, *PEERS)}
+NUMPY = Contestant("numpy", "NumPy", "numpy", "eager")
+TORCH = Contestant("torch", "PyTorch", "torch", "eager")
+COMPILE = Contestant("compile", "torch.compile", "torch", "compiled")
+JAX = Contestant("jax", "JAX jit", "jax", "jitted")
+
+PEERS = (NUMPY, TORCH, COMPILE, JAX)
+CONTESTANTS = {contestant.name: contestant for contestant in (FUSED, JIT, UNFUSED, *PEERS)}

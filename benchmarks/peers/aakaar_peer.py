@@ -1,4 +1,4 @@
-"""aakaar runs each workload as it is defined: no jit, and no choice of idiom or layout."""
+"""aakaar runs each workload as it is defined: it gets no choice of idiom or layout."""
 
 from contextlib import ExitStack
 
@@ -6,21 +6,27 @@ import aakaar
 from aakaar.bench.definition import Size, Workload
 from aakaar.bench.runners import AAKAAR
 from peers import Idioms
-from suite.runners import runner
+from suite.runners import Decorator, runner, undecorated
 
 # Options stay in force from one case to the next, so that entering them is never timed.
 _options = ExitStack()
 
 
-def fused(workload: Workload, size: Size) -> Idioms:
-    return _plain(workload, size, fuse=True)
+def plain(workload: Workload, size: Size) -> Idioms:
+    return _as_defined(workload, size)
+
+
+def jitted(workload: Workload, size: Size) -> Idioms:
+    return _as_defined(workload, size, aakaar.jit)
 
 
 def unfused(workload: Workload, size: Size) -> Idioms:
-    return _plain(workload, size, fuse=False)
+    return _as_defined(workload, size, fuse=False)
 
 
-def _plain(workload: Workload, size: Size, *, fuse: bool) -> Idioms:
+def _as_defined(
+    workload: Workload, size: Size, decorate: Decorator = undecorated, *, fuse: bool = True
+) -> Idioms:
     _options.close()
     _options.enter_context(aakaar.options(fuse=fuse))
-    return {"plain": runner(aakaar, AAKAAR, workload, size)}
+    return {"plain": runner(aakaar, AAKAAR, workload, size, decorate)}

@@ -1,11 +1,17 @@
-"""What the peers share: alternative ways to write a workload, and a functional SGD step."""
+"""What the peers share: alternative ways to write a workload, and a functional Adam step."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
-from aakaar.bench.definition import Array, Arrays, Sample, Tensor
+import numpy as np
+
+from aakaar.bench.definition import Array, Arrays, Tensor
 from aakaar.bench.runners import Backend
+from suite.kinds import BETAS, EPSILON, LEARNING_RATE, MOMENTS, STEPS_TAKEN, NetworkSample
+
+Weights = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -27,43 +33,65 @@ def weight_in_out(x: Array, weight: Array, bias: Array) -> Arrays:
     return [x, weight.T.copy(), bias]
 
 
-class FunctionalTrainingRunner:
-    """SGD as a pure function from parameters to parameters, which a compiler can take whole.
+class AdamState(NamedTuple):
+    means: Weights
+    squares: Weights
+    weights: Weights
+    beta_powers: Sequence[Tensor]
+    """Each beta to the power of the number of the coming step."""
 
-    `differentiate(parameters, *inputs)` gives the loss and the gradients. The timed step does not
-    return its gradients, as a real one would not. Its updated parameters are checked, and the
-    gradients are computed again for their own check.
+
+def adam_update(state: AdamState, gradients: Weights, sqrt: Callable[..., Tensor]) -> AdamState:
+    """Adam as a pure function, which a compiler can take in one graph with the gradients."""
+    beta1, beta2 = BETAS
+    rate, gain = LEARNING_RATE / (1 - state.beta_powers[0]), 1 / (1 - state.beta_powers[1])
+    means = {k: beta1 * state.means[k] + (1 - beta1) * g for k, g in gradients.items()}
+    squares = {k: beta2 * state.squares[k] + (1 - beta2) * g * g for k, g in gradients.items()}
+    weights = {
+        k: weight - rate * means[k] / (sqrt(gain * squares[k]) + EPSILON)
+        for k, weight in state.weights.items()
+    }
+    powers = [power * beta for power, beta in zip(state.beta_powers, BETAS, strict=True)]
+    return AdamState(means, squares, weights, powers)
+
+
+class FunctionalAdamRunner:
+    """`step(state, *inputs)` gives the loss and the next state, and may use up the one given.
+
+    `axes(name, rank)` is the order in which the library keeps a weight's axes.
     """
 
     def __init__(
         self,
         backend: Backend,
-        differentiate: Callable[..., tuple[Tensor, Sequence[Tensor]]],
-        learning_rate: float,
-        jit: Callable[..., Callable[..., Sequence[Tensor]]] | None = None,
+        step: Callable[..., tuple[Tensor, AdamState]],
+        axes: Callable[[str, int], Sequence[int]] = lambda name, rank: range(rank),
+        layout: Callable[..., Arrays] = lambda *inputs: inputs,
     ) -> None:
-        def step(parameters: Sequence[Tensor], inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-            loss, gradients = differentiate(parameters, *inputs)
-            pairs = zip(parameters, gradients, strict=True)
-            return [loss, *(parameter - learning_rate * gradient for parameter, gradient in pairs)]
-
         self._backend = backend
-        self._differentiate = differentiate
-        self._step = jit(step) if jit else step
-        self._parameters: Sequence[Tensor] = []
+        self._step = step
+        self._axes = axes
+        self._layout = layout
 
-    def bind(self, sample: Sample) -> Callable[[], Sequence[Tensor]]:
-        self._parameters = [self._backend.load(array) for array in sample.parameters]
-        return partial(self._call, [self._backend.load(array) for array in sample.inputs])
+    def bind(self, sample: NetworkSample) -> Callable[[], Tensor]:
+        load = self._backend.load
+        groups = [
+            {name: load(x.transpose(self._axes(name, x.ndim)).copy()) for name, x in group.items()}
+            for group in (*(sample.moments[moment] for moment in MOMENTS), sample.weights)
+        ]
+        powers = [load(np.array(beta ** (STEPS_TAKEN + 1), np.float32)) for beta in BETAS]
+        self._state, self._names = AdamState(*groups, powers), list(sample.weights)
+        return partial(self._call, [load(array) for array in self._layout(*sample.inputs)])
 
-    def _call(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        before = self._parameters
-        outputs = self._step(before, inputs)
-        self._backend.finish(outputs)
-        loss, *self._parameters = outputs
-        return loss, before, inputs
+    def _call(self, inputs: Sequence[Tensor]) -> Tensor:
+        loss, self._state = self._step(self._state, *inputs)
+        self._backend.finish([loss])
+        return loss
 
-    def read(self, result: Sequence[Tensor]) -> Arrays:
-        loss, before, inputs = result
-        _, gradients = self._differentiate(before, *inputs)
-        return [self._backend.read(tensor) for tensor in (loss, *gradients, *self._parameters)]
+    def read(self, result: Tensor) -> Arrays:
+        arrays = [self._backend.read(result)]
+        for group in (self._state.means, self._state.squares, self._state.weights):
+            for name in self._names:
+                x = self._backend.read(group[name])
+                arrays.append(x.transpose(np.argsort(self._axes(name, x.ndim))))
+        return arrays

@@ -1,21 +1,33 @@
-"""JAX under jit. Every array is an argument, so that none is folded into the program."""
+"""JAX under jit. Every array is an argument, unless an idiom makes constants of the weights."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from aakaar.bench.definition import Size, Training, Workload
+from aakaar.bench.definition import Arrays, Size, Workload
 from aakaar.bench.runners import Backend, ExpressionRunner
 from aakaar.bench.workloads import LAYER_NORM_EPSILON
 from peers import Idioms
-from peers.idioms import FunctionalTrainingRunner, Idiom, coordinates_first, weight_in_out
+from peers import jax_networks as networks
+from peers.idioms import (
+    AdamState,
+    FunctionalAdamRunner,
+    Idiom,
+    adam_update,
+    coordinates_first,
+    weight_in_out,
+)
+from suite.kinds import AdamStep, Inference, NetworkSample
 
-jax.config.update("jax_platforms", "cpu")  # type: ignore[no-untyped-call]
+jax.config.update("jax_enable_compilation_cache", False)  # A first call is timed with none.
+jax.config.update("jax_platforms", "cpu")
 # Each call is awaited at once, so handing it to another thread would only add latency.
-jax.config.update("jax_cpu_enable_async_dispatch", False)  # type: ignore[no-untyped-call]
+jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def _finish(arrays: Sequence[Array]) -> None:
@@ -30,10 +42,6 @@ JAX = Backend(
 
 def _gelu(x: Array) -> Array:
     return jax.nn.gelu(x, approximate=False)
-
-
-def _gelu_by_erf(x: Array) -> Array:
-    return 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))
 
 
 def _chain(name: str, gelu: Callable[[Array], Array]) -> Idiom:
@@ -67,18 +75,12 @@ def _n_body_by_coordinate(coordinates: Array) -> list[Array]:
 
 
 def _linear_gelu(x: Array, weight: Array, bias: Array) -> list[Array]:
-    return [_gelu_by_erf(x @ weight + bias)]
-
-
-def _sine_loss(parameters: Sequence[Array], x: Array, target: Array) -> Array:
-    hidden_weight, hidden_bias, output_weight, output_bias = parameters
-    hidden = jnp.tanh(x @ hidden_weight.T + hidden_bias)
-    return jnp.square(hidden @ output_weight.T + output_bias - target).mean()
+    return [networks.gelu(x @ weight + bias)]
 
 
 _IDIOMS = {
     "matmul": [Idiom("plain", lambda left, right: [left @ right])],
-    "elementwise": [_chain("plain", _gelu), _chain("gelu by erf", _gelu_by_erf)],
+    "elementwise": [_chain("plain", _gelu), _chain("gelu by erf", networks.gelu)],
     "softmax": [Idiom("plain", lambda x: [jax.nn.softmax(x, axis=-1)])],
     "layer_norm": [Idiom("two passes", _layer_norm), Idiom("standardize", _standardize)],
     "column_stats": [
@@ -94,13 +96,69 @@ _IDIOMS = {
         Idiom("weight (in, out)", _linear_gelu, weight_in_out),
     ],
 }
-_LOSSES = {"sine_step": _sine_loss}
 
 
 def jitted(workload: Workload, size: Size) -> Idioms:
-    if isinstance(workload, Training) and workload.name in _LOSSES:
-        differentiate = jax.jit(jax.value_and_grad(_LOSSES[workload.name]))
-        step = FunctionalTrainingRunner(JAX, differentiate, workload.learning_rate, jax.jit)
-        return {"whole step": step}
+    if workload.name == "attention":
+        return _attention()
+    if isinstance(workload, AdamStep):
+        return {
+            name: FunctionalAdamRunner(JAX, _whole_step(loss), networks.axes, networks.arrange)
+            for name, loss in networks.variants(workload.name, size).items()
+        }
+    if isinstance(workload, Inference):
+        return {
+            name + suffix: _InferenceRunner(forward, constant_weights=bool(suffix))
+            for name, forward in networks.variants(workload.name, size).items()
+            for suffix in ("", ", constant weights")
+        }
     idioms = _IDIOMS.get(workload.name, [])
     return {i.name: ExpressionRunner(JAX, jax.jit(i.function), i.layout) for i in idioms}
+
+
+def _attention() -> Idioms:
+    """JAX's own function wants the tokens' axis before the heads'."""
+    swapped = replace(
+        JAX,
+        load=lambda array: JAX.load(array.swapaxes(1, 2).copy()),
+        read=lambda array: JAX.read(array).swapaxes(1, 2),
+    )
+    own = jax.jit(lambda *qkv: [networks.own_attention(*qkv)])
+    by_matmul = jax.jit(lambda *qkv: [networks.attend(*qkv)])
+    return {
+        "own attention": ExpressionRunner(swapped, own),
+        "attention by matmul": ExpressionRunner(JAX, by_matmul),
+    }
+
+
+def _whole_step(loss_of: Callable[..., Array]) -> Callable[..., tuple[Array, AdamState]]:
+    @partial(jax.jit, donate_argnums=0)
+    def step(state: AdamState, *inputs: Array) -> tuple[Array, AdamState]:
+        loss, gradients = jax.value_and_grad(loss_of)(state.weights, *inputs)
+        return loss, adam_update(state, gradients, jnp.sqrt)
+
+    return step
+
+
+class _InferenceRunner:
+    def __init__(self, forward: Callable[..., Array], *, constant_weights: bool) -> None:
+        self._forward = forward
+        self._constant_weights = constant_weights
+        self._jitted: Callable[..., Array] | None = None
+
+    def bind(self, sample: NetworkSample) -> Callable[[], Array]:
+        if self._jitted is None:
+            weights = {
+                name: JAX.load(x.transpose(networks.axes(name, x.ndim)).copy())
+                for name, x in sample.weights.items()
+            }
+            if self._constant_weights:
+                self._jitted = jax.jit(partial(self._forward, weights))
+            else:
+                self._jitted = partial(jax.jit(self._forward), weights)
+        inputs = [JAX.load(array) for array in networks.arrange(*sample.inputs)]
+        return lambda: self._jitted(*inputs).block_until_ready()
+
+    def read(self, result: Array) -> Arrays:
+        output = JAX.read(result)
+        return [np.moveaxis(output, -1, 1) if output.ndim == 4 else output]

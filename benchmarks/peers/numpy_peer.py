@@ -1,14 +1,14 @@
-"""NumPy, in place wherever it can be. A workload with no entry runs its reference in float32."""
+"""NumPy, in place wherever it can be. It sits out the workloads that have no entry here."""
 
 import math
 
 import numpy as np
 
-from aakaar.bench.definition import Array, Arrays, Expression, Size, Training, Workload
+from aakaar.bench.definition import Array, Arrays, Size, Workload
 from aakaar.bench.runners import Backend, ExpressionRunner
 from aakaar.bench.workloads import LAYER_NORM_EPSILON
 from peers import Idioms
-from peers.idioms import FunctionalTrainingRunner, Idiom, coordinates_first, weight_in_out
+from peers.idioms import Idiom, coordinates_first, weight_in_out
 
 _ALIGNMENT = 64
 
@@ -102,6 +102,7 @@ def _linear_gelu(x: Array, weight: Array, bias: Array) -> Arrays:
 
 
 _IDIOMS = {
+    "matmul": [Idiom("plain", lambda left, right: [left @ right])],
     "elementwise": [Idiom("in place", _chain)],
     "softmax": [Idiom("in place", _softmax)],
     "layer_norm": [Idiom("in place", _layer_norm)],
@@ -118,11 +119,5 @@ _IDIOMS = {
 
 
 def eager(workload: Workload, size: Size) -> Idioms:
-    match workload:
-        case Expression():
-            idioms = _IDIOMS.get(workload.name, [Idiom("plain", workload.reference)])
-            return {i.name: ExpressionRunner(NUMPY, i.function, i.layout) for i in idioms}
-        case Training():
-            step = FunctionalTrainingRunner(NUMPY, workload.reference, workload.learning_rate)
-            return {"explicit gradients": step}
-    return {}
+    idioms = _IDIOMS.get(workload.name, [])
+    return {i.name: ExpressionRunner(NUMPY, i.function, i.layout) for i in idioms}

@@ -1,17 +1,28 @@
 """PyTorch, eager and compiled. Both run a workload's own definition, and the alternatives here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils._pytree import tree_leaves
 
-from aakaar.bench.definition import Expression, Size, Training, Workload
-from aakaar.bench.runners import Backend, ExpressionRunner, TrainingRunner
+from aakaar.bench.definition import Array, Size, Workload
+from aakaar.bench.runners import Backend, ExpressionRunner
 from peers import Idioms
-from peers.idioms import FunctionalTrainingRunner, Idiom, coordinates_first, weight_in_out
-from suite.runners import runner
+from peers.idioms import (
+    AdamState,
+    FunctionalAdamRunner,
+    Idiom,
+    Weights,
+    adam_update,
+    coordinates_first,
+    weight_in_out,
+)
+from suite.kinds import AdamStep, Inference, Network
+from suite.runners import AdamRunner, InferenceRunner, runner
 
 TORCH = Backend(
     load=torch.tensor,  # A copy in PyTorch's own aligned memory.
@@ -27,6 +38,14 @@ TORCH_CUDA = Backend(
 )
 
 _compile = partial(torch.compile, dynamic=False, fullgraph=True)
+
+
+def _load_channels_last(array: Array) -> Tensor:
+    tensor = TORCH.load(array)
+    return tensor.to(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+
+
+_CHANNELS_LAST = replace(TORCH, load=_load_channels_last)
 
 
 def _chain_in_place(x: Tensor, gate: Tensor, residual: Tensor, bias: Tensor) -> list[Tensor]:
@@ -63,40 +82,67 @@ _EAGER_ALTERNATIVES = {
 
 
 def eager(workload: Workload, size: Size) -> Idioms:
-    idioms = {"plain": runner(torch, TORCH, workload, size)}
-    for table in (_ALTERNATIVES, _EAGER_ALTERNATIVES):
-        for idiom in table.get(workload.name, []):
-            idioms[idiom.name] = ExpressionRunner(TORCH, idiom.function, idiom.layout)
+    idioms: Idioms = {}
+    match workload:
+        case Inference():
+            for layout, (backend, model) in _layouts(workload, size).items():
+                idioms[f"inference mode{layout}"] = InferenceRunner(torch, backend, model)
+        case AdamStep():
+            for kind in ("fused", "foreach"):
+                for layout, (backend, model) in _layouts(workload, size).items():
+                    idioms[kind + layout] = AdamRunner(torch, backend, model, **{kind: True})
+        case _:
+            idioms["plain"] = runner(torch, TORCH, workload, size)
+            for table in (_ALTERNATIVES, _EAGER_ALTERNATIVES):
+                for idiom in table.get(workload.name, []):
+                    idioms[idiom.name] = ExpressionRunner(TORCH, idiom.function, idiom.layout)
     return idioms
 
 
 def compiled(workload: Workload, size: Size) -> Idioms:
+    from torch._inductor import config as inductor
+
     torch.compiler.reset()  # Or every call would first test the guards of earlier cases.
-    match workload:
-        case Expression():
-            plain = Idiom("plain", lambda *inputs: workload.program(torch, *inputs))
-            idioms = [plain, *_ALTERNATIVES.get(workload.name, [])]
-            return {i.name: ExpressionRunner(TORCH, _compile(i.function), i.layout) for i in idioms}
-        case Training():
-            model = _compile(workload.model(torch, *size))
-            return {
-                "model": TrainingRunner(torch, TORCH, model, workload.learning_rate),
-                "whole step": _whole_step(workload, size),
-            }
-    return {}
+    # Freezing packs the weights, and folds each batch norm into its convolution.
+    inductor.freezing = isinstance(workload, Inference)
+    if not isinstance(workload, Network):
+        return {"plain": runner(torch, TORCH, workload, size, _compile)} | {
+            idiom.name: ExpressionRunner(TORCH, _compile(idiom.function), idiom.layout)
+            for idiom in _ALTERNATIVES.get(workload.name, [])
+        }
+    # Inductor convolves with channels last whatever it is given, so that is what it is given.
+    layout, (backend, model) = _layouts(workload, size).popitem()
+    if isinstance(workload, Inference):
+        return {f"frozen{layout}": InferenceRunner(torch, backend, model, _compile)}
+    model.compile(dynamic=False, fullgraph=True)
+    whole_step = _compile(_whole_step(workload.model(torch, *size)))
+    return {
+        f"model, fused Adam{layout}": AdamRunner(torch, backend, model, fused=True),
+        f"whole step{layout}": FunctionalAdamRunner(backend, whole_step),
+    }
 
 
-def _whole_step(workload: Training, size: Size) -> FunctionalTrainingRunner:
+def _layouts(workload: Network, size: Size) -> dict[str, tuple[Backend, torch.nn.Module]]:
+    """A new model in each layout that applies, by what that adds to an idiom's name."""
     model = workload.model(torch, *size)
-    names = [name for name, _ in model.named_parameters()]
+    layouts = {"": (TORCH, model)}
+    if any(isinstance(layer, torch.nn.Conv2d) for layer in model.modules()):
+        model = workload.model(torch, *size).to(memory_format=torch.channels_last)
+        layouts[", channels last"] = _CHANNELS_LAST, model
+    return layouts
 
-    def loss(parameters: Sequence[Tensor], *inputs: Tensor) -> Tensor:
-        named = dict(zip(names, parameters, strict=True))
-        value: Tensor = torch.func.functional_call(model, named, inputs)
-        return value
 
-    def differentiate(parameters: Sequence[Tensor], *inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
-        gradients, value = torch.func.grad_and_value(loss)(parameters, *inputs)
-        return value, gradients
+def _whole_step(model: torch.nn.Module) -> Callable[..., tuple[Tensor, AdamState]]:
+    """Through torch.func, since `backward()` and `optimizer.step()` would each break the graph."""
 
-    return FunctionalTrainingRunner(TORCH, differentiate, workload.learning_rate, _compile)
+    def loss_of(weights: Weights, *inputs: Tensor) -> Tensor:
+        return torch.func.functional_call(model, weights, inputs)
+
+    def step(state: AdamState, *inputs: Tensor) -> tuple[Tensor, AdamState]:
+        gradients, loss = torch.func.grad_and_value(loss_of)(state.weights, *inputs)
+        updated = adam_update(state, gradients, torch.sqrt)
+        for old, new in zip(tree_leaves(state), tree_leaves(updated), strict=True):
+            old.copy_(new)
+        return loss, state
+
+    return step

@@ -31,6 +31,11 @@ class NetworkSample(Sample):
     moments: Mapping[str, Mapping[str, Array]]
     """For a step: each of Adam's `MOMENTS`, by the parameter's name."""
 
+    @property
+    def least_bytes(self) -> int:
+        groups = [self.weights, *self.moments.values()]
+        return super().least_bytes + sum(x.nbytes for group in groups for x in group.values())
+
 
 @dataclass(frozen=True, kw_only=True)
 class Network(Workload):

@@ -34,6 +34,15 @@ class Sample:
     repeated_to: int | None = None
     """If set, each result has this many rows, which cycle through the expected ones."""
 
+    @property
+    def least_bytes(self) -> int:
+        """The traffic of reading each input once, and writing each result once in float32."""
+        elements = sum(
+            self.repeated_to * out[0].size if self.repeated_to else out.size
+            for out in self.expected.values()
+        )
+        return sum(x.nbytes for x in self.inputs) + elements * np.dtype(np.float32).itemsize
+
 
 @dataclass(frozen=True, kw_only=True)
 class Workload(ABC):

@@ -7,7 +7,7 @@ from time import perf_counter
 
 import numpy as np
 
-from aakaar.bench.definition import Array, Sample
+from aakaar.bench.definition import Array, Arrays, Sample
 from aakaar.bench.runners import Runner
 
 TOLERANCE = 1e-4
@@ -27,14 +27,17 @@ class MismatchError(Exception):
 def check(runner: Runner, samples: Sequence[Sample], tolerance: float = TOLERANCE) -> None:
     """Raise `MismatchError` unless every result is right, on first calls and on cached ones."""
     for sample in [*samples, *samples]:
-        results = runner.read(runner.bind(sample)())
-        if len(results) != len(sample.expected):
-            raise MismatchError(f"{len(results)} results, expected {len(sample.expected)}")
-        for found, (name, expected) in zip(results, sample.expected.items(), strict=True):
-            if sample.repeated_to is None:
-                compare(name, found, expected, tolerance)
-            else:
-                _compare_repeats(name, found, expected, sample.repeated_to, tolerance)
+        check_results(runner.read(runner.bind(sample)()), sample, tolerance)
+
+
+def check_results(results: Arrays, sample: Sample, tolerance: float = TOLERANCE) -> None:
+    if len(results) != len(sample.expected):
+        raise MismatchError(f"{len(results)} results, expected {len(sample.expected)}")
+    for found, (name, expected) in zip(results, sample.expected.items(), strict=True):
+        if sample.repeated_to is None:
+            compare(name, found, expected, tolerance)
+        else:
+            _compare_repeats(name, found, expected, sample.repeated_to, tolerance)
 
 
 def _compare_repeats(name: str, found: Array, expected: Array, rows: int, tolerance: float) -> None:
