@@ -14,6 +14,7 @@ ON_EVERY_DEVICE = ("frontend", "language", "models", "nn", "optim", "semantics")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--update", action="store_true", help="rewrite the output in docs/tour.md")
     parser.addoption(
         "--emulate",
         action="store_true",

@@ -5,7 +5,7 @@ A cheap node may be computed in several kernels, and is then a member of each.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from aakaar.ir.graph import Graph, Node, Origin, ancestors
@@ -59,6 +59,11 @@ def _cluster(group: Group, makers: dict[Node, int], known: set[Node]) -> Cluster
             shown[node] = operands
         else:
             shown[node], members[node] = [node], operands
-    working = (x for x in members if x.op.kind is not Kind.VIEW or x.op is Op.GATHER)
-    origins = dict.fromkeys(node.origin for node in working if node.origin)
-    return Cluster({x: makers.get(x) for x in loaded}, members, writes, list(origins))
+    return Cluster({x: makers.get(x) for x in loaded}, members, writes, _origins(members))
+
+
+def _origins(members: Collection[Node]) -> list[Origin]:
+    """Views count only in a kernel that does nothing else."""
+    known = [node for node in members if node.origin]
+    working = [x for x in known if x.op.kind is not Kind.VIEW or x.op is Op.GATHER]
+    return list(dict.fromkeys(node.origin for node in working or known if node.origin))
