@@ -102,8 +102,8 @@ def _differences(old: Request, new: Request) -> list[str]:
 
 
 def _first_change(ops: Sequence[Op], old: Sequence[Any], new: Sequence[Any]) -> int | None:
-    """A node that differs, and an input if possible, since the rest follow from the inputs."""
-    changed = [n for n in range(len(ops)) if old[n] != new[n]]
+    """A node that differs: an input, or else one far from the results, as the rest follow it."""
+    changed = [n for n in reversed(range(len(ops))) if old[n] != new[n]]
     return min(changed, key=lambda n: (ops[n] is not Op.INPUT, ops[n] is Op.BACKWARD), default=None)
 
 

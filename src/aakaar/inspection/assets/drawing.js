@@ -113,7 +113,8 @@ function essentialEdges(boxes) {
 function drawGraph(svg, boxes, chosen, isLarge) {
   const drawn = new Map([...boxes].map(([number, box]) => [number, drawBox(box)]));
   const all = [...boxes].flatMap(([number, box]) => box.producers.map((from) => [from, number]));
-  const spacing = { nodesep: 22, edgesep: 12, ranksep: 26, marginx: 24, marginy: 18 };
+  const marginx = isLarge ? 200 : 24; // room to scroll an outer box to the middle
+  const spacing = { nodesep: 22, edgesep: 12, ranksep: 26, marginx, marginy: 18 };
   const graph = laidOut(drawn, isLarge ? essentialEdges(boxes) : all, spacing);
   const at = (number) => graph.node(String(number));
   const edges = graph.edges().map((edge) =>
