@@ -8,6 +8,7 @@ from support.reference import make, sample, softmax
 A, B = sample((37, 45)), sample((45, 29), seed=1)
 DEEP, WIDE = sample((13, 1030), "int8", low=-4, high=5), sample((1030, 53), "int8", 1, -4, 5)
 WHOLE = sample((37, 45), "int32")
+IMAGE, FILTERS = (sample(s, "int8", 2, -4, 5) for s in ((2, 17, 9, 8), (48, 17, 3, 3)))
 ROWS = np.array([3, 0, 3, 36, 7])
 
 
@@ -25,6 +26,22 @@ def added_at_rows():
     result = A.copy()
     np.add.at(result, ROWS, A[:5])
     return result
+
+
+def convolved(stride):
+    return aakaar.nn.functional.conv2d(make(IMAGE), make(FILTERS), stride=stride)
+
+
+def correlated():
+    windows = np.lib.stride_tricks.sliding_window_view(IMAGE.astype(float), (3, 3), (2, 3))
+    return np.einsum("ncyxij,ocij->noyx", windows, FILTERS)
+
+
+def attention_gradient():
+    value = make(A, requires_grad=True)
+    attend = aakaar.nn.functional.scaled_dot_product_attention
+    attend(make(A), make(A), value, scale=1 / 45).sum().backward()
+    return value.grad
 
 
 # Each program, and NumPy's result.
@@ -53,6 +70,13 @@ FORMS = {
         lambda: make(DEEP, "float64") @ make(WIDE, "float64"),
         DEEP.astype(float) @ WIDE,
     ),
+    "contract_swapped": (
+        lambda: make(A[:9]) @ make(np.tile(A, (2, 1))).t(),
+        A[:9] @ np.tile(A, (2, 1)).T,
+    ),
+    "windows": (lambda: convolved(stride=2), correlated()[..., ::2, ::2]),
+    "winograd": (lambda: convolved(stride=1), correlated()),
+    "attention": (attention_gradient, softmax(A @ A.T / 45).T @ np.ones((37, 45))),
     "update": (lambda: written(make(A)), written(A.copy())),
     "gather": (lambda: make(A)[make(ROWS, "int64")], A[ROWS]),
     "scatter": (

@@ -61,7 +61,8 @@ def inner_loop_of_matmul(target, size):
 @pytest.mark.parametrize("target", VECTOR_FMA)
 def test_the_inner_loop_of_matmul_is_vector_fmas(target):
     loop = inner_loop_of_matmul(target, 1001)
-    assert len(re.findall(VECTOR_FMA[target], loop)) >= 48  # four steps of a 6 by 2 tile
+    instructions = re.findall(r"^\t[a-z]", re.split(r"\t(?:j|b\.|cb)\w+\t", loop)[0], flags=re.M)
+    assert len(re.findall(VECTOR_FMA[target], loop)) >= max(16, len(instructions) / 2)
 
 
 @pytest.mark.parametrize("size", [256, 1001, 1024])

@@ -33,6 +33,13 @@ ON_THE_CPU = [
     case("conv2d", IMAGE, (3, 4, 9, 11), padding="valid"),
     case("conv2d", (1, 120, 19, 23), (13, 120, 3, 3), padding=(0, 2)),
     case("conv2d", (1, 2, 3, 150), (3, 2, 2, 2)),
+    case("conv2d", (2, 17, 9, 12), (35, 17, 3, 3), (35,), padding=1),
+    case("conv2d", (1, 16, 30, 7), (16, 16, 3, 3), padding=(3, 0)),
+    case("conv2d", (1, 130, 13, 13), (128, 130, 3, 3), padding=1),
+    case("conv2d", (3, 8, 20, 20), (48, 8, 3, 3), stride=2, padding=1),
+    case("conv2d", IMAGE, (1, 4, 3, 3), padding=1),
+    case("conv2d", (2, 9, 9, 11), (9, 1, 3, 3), stride=2, groups=9),
+    case("conv_transpose2d", IMAGE, (4, 16, 3, 3), padding=3, dilation=2, output_padding=1),
     case("conv2d", (0, 4, 5, 5), (3, 4, 3, 3), (3,)),
     case("conv_transpose2d", IMAGE, (4, 3, 3, 2), (6,), stride=(2, 3), groups=2),
     case("conv_transpose2d", IMAGE, (4, 2, 2, 2), padding=3, dilation=2, output_padding=1),
@@ -94,8 +101,32 @@ def test_changing_batches_and_images_share_their_plans(torch):
 @pytest.mark.cpu_only
 def test_bias_norm_and_activation_run_in_the_convolutions_kernel():
     x, weight, bias, scale = (make(sample(s)) for s in (IMAGE, (6, 4, 3, 3), (6,), (6, 1, 1)))
-    [kernel] = aakaar.explain((F.conv2d(x, weight, bias) * scale + scale).relu()).kernels
-    assert kernel.ops[0] == "matmul"
+    hidden = (F.conv2d(x, weight, bias) * scale + scale).relu()
+    assert len(aakaar.explain(hidden).kernels) == len(aakaar.explain(F.conv2d(x, weight)).kernels)
+    kernels = aakaar.explain(F.conv2d(hidden, make(sample((5, 6, 3, 3))))).kernels
+    assert ["matmul", "add", "mul", "add", "maximum"] in [kernel.ops for kernel in kernels]
+
+
+@pytest.mark.cpu_only
+def test_prepared_weights_are_kept_until_the_weights_change(torch):
+    values = sample((32, 16, 3, 3))
+    x, weight = make(sample((1, 16, 8, 8))), make(values)
+
+    def check_against(values):
+        wanted = torch.conv2d(torch.tensor(x.numpy()).double(), torch.tensor(values))
+        assert_close(F.conv2d(x, weight), wanted.numpy(), rtol=1e-4)
+
+    check_against(values)
+    held = aakaar.stats().bytes_in_use
+    check_against(values)
+    assert aakaar.stats().bytes_in_use == held
+    weight.mul_(2).realize()  # in place
+    assert aakaar.stats().bytes_in_use < held
+    check_against(values * 2)
+    weight[3] = 0
+    values[3] = 0
+    for _ in range(2):
+        check_against(values * 2)
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,7 @@ def programs():
     taps = make([[[1, 2]]], requires_grad=True)
     F.conv1d(F.conv_transpose1d(x[:, None], taps), taps).sum().backward()
     yield taps.grad
+    yield F.conv2d(given(1, 16, 6, 6), given(16, 16, 3, 3))
     heads = make([[1, 2], [3, 4]], requires_grad=True)
     F.scaled_dot_product_attention(heads, heads, heads).sum().backward()
     yield heads.grad

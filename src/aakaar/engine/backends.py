@@ -24,6 +24,7 @@ class Generator(Protocol):
     """Makes code for a target, which need not be present."""
 
     comment: str  # what starts a comment in its source
+    is_cpu: bool
 
     def lower(self, kernel: Kernel) -> Program: ...
 
@@ -78,6 +79,7 @@ class Backend(Protocol):
 
 class CpuGenerator:
     comment = ";"
+    is_cpu = True
 
     def __init__(self, target: Target) -> None:
         self.target = target

@@ -24,6 +24,7 @@ from aakaar.runtime.cuda.gpu import DeviceBuffer, gpu
 
 class CudaGenerator:
     comment = "//"
+    is_cpu = False
 
     def __init__(self, architecture: str) -> None:
         self.target = CudaTarget(architecture)

@@ -118,8 +118,8 @@ def _survey(nodes: Sequence[Node], trace: Trace) -> Mapping[Node, int]:
         summaries[node] = build.cast(build.reduce(Op.AMAX, level, [0]), int32)
     # Unfused, the many kernels are mostly copies of a few.
     options = settings.current.options._replace(fuse=False)
-    plan = compile_graph(Graph(summaries.values()), (), (), options).plan
     backend = backend_for(trace.nodes[0].device)
+    plan = compile_graph(Graph(summaries.values()), (), (), options, backend.generator.is_cpu).plan
     functions = {step.name: link(step.kernel, backend, options) for step in plan.launches}
     inputs, scalars = ([trace.nodes[n] for n in trace.numbers(op)] for op in _GIVEN)
     signature = Signature({}, len(inputs), [node.dtype.is_floating_point for node in scalars])

@@ -13,10 +13,12 @@ from aakaar.ir.kernel import Kernel
 from aakaar.ir.loops import Program
 from aakaar.ir.plan import Plan
 from aakaar.passes.autodiff import differentiate
+from aakaar.passes.channels import keep_channels_last
 from aakaar.passes.copies import give_memory, take_snapshots
 from aakaar.passes.decompose import decompose
 from aakaar.passes.fuse import Group, fuse
 from aakaar.passes.memory import plan_memory
+from aakaar.passes.preparation import NO_PREPARATION, prepare_first
 from aakaar.passes.simplify import simplify
 from aakaar.runtime.timeline import phase
 
@@ -27,20 +29,27 @@ class Compilation(NamedTuple):
     plan: Plan
 
 
-def to_primitives(graph: Graph) -> Graph:
-    return decompose(differentiate(graph))
+def to_primitives(graph: Graph, for_cpu: bool = False) -> Graph:
+    return decompose(keep_channels_last(differentiate(graph), for_cpu))
 
 
 @phase("passes")
 def compile_graph(
-    graph: Graph, spare_inputs: Collection[int], guards: Sequence[Index], options: Options
+    graph: Graph,
+    spare_inputs: Collection[int],
+    guards: Sequence[Index],
+    options: Options,
+    for_cpu: bool,
 ) -> Compilation:
     """From a captured graph to a plan. `guards` is the list that the graph's symbols add to."""
-    primitive = to_primitives(graph)
+    primitive = to_primitives(graph, for_cpu)
     optimized = give_memory(take_snapshots(simplify(primitive)))
     groups = fuse(optimized, merge=options.fuse)
     spare = () if options.check_nan else spare_inputs  # a rehearsal must overwrite nothing
-    plan = plan_memory(groups, optimized.outputs, spare, guards)
+    preparation = NO_PREPARATION
+    if for_cpu:
+        groups, preparation = prepare_first(groups, optimized.outputs, spare)
+    plan = plan_memory(groups, optimized.outputs, spare, guards, preparation)
     if options.verify:
         from aakaar.ir import verify
 

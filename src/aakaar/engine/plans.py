@@ -138,7 +138,8 @@ def _variant_for(
     reshapes = [(number, operands[number][0]) for number in trace.numbers(Op.RESHAPE)]
     template = Template([*(variant.shapes for variant in variants), shapes], reshapes)
     graph = trace.graph(retention.outputs, template.shapes)
-    plan = compile_graph(graph, retention.spare_inputs, template.guards, options).plan
+    for_cpu = backend.generator.is_cpu
+    plan = compile_graph(graph, retention.spare_inputs, template.guards, options, for_cpu).plan
     counters.plans_built += 1
     if os.environ.get("AAKAAR_DEBUG", "0") not in ("", "0"):
         print(f"aakaar: plan {counters.plans_built}\n{plan}\n", file=sys.stderr)

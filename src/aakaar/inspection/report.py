@@ -94,7 +94,7 @@ class Report:
         generator = generator_for(target, device)
         self.target = target or str(devices.named(device))
         self._graph, self._generator = graph, generator
-        self._compilation = compile_graph(graph, spare_inputs, (), options)
+        self._compilation = compile_graph(graph, spare_inputs, (), options, generator.is_cpu)
         pairs = zip(self._compilation.plan.launches, self._compilation.groups, strict=True)
         self.kernels = [KernelReport(run.name, run.kernel, g.reason, generator) for run, g in pairs]
 

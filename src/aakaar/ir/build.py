@@ -7,8 +7,8 @@ from typing import Any
 
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType, Number
-from aakaar.ir.graph import Node, broadcast_shape, constant, elementwise
-from aakaar.ir.index import Index, product
+from aakaar.ir.graph import PREPARED, Node, broadcast_shape, constant, elementwise
+from aakaar.ir.index import Index, product, provably_at_most
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import Shape
 
@@ -108,6 +108,18 @@ def pad(x: Node, axis: int, start: Node, length: Index) -> Node:
     return Node(Op.PAD, x.dtype, replace_axis(x.shape, axis, length), (x, start), axis)
 
 
+def shifted(x: Node, axis: int, start: int, length: Index) -> Node:
+    """`length` elements along `axis`: those of `x` from `start` on, cut to fit, among zeros."""
+    if start < 0:
+        x, start = narrow(x, axis, extent(-start), x.shape[axis] + start), 0
+    end = start + x.shape[axis]
+    if provably_at_most(end, length):
+        return x if x.shape[axis] == length else pad(x, axis, extent(start), length)
+    if start or not provably_at_most(length, end):
+        x = pad(x, axis, extent(start), end if provably_at_most(length, end) else end + length)
+    return narrow(x, axis, extent(0), length)
+
+
 def window(x: Node, axis: int, places: Index, taps: Index, stride: int, dilation: int) -> Node:
     shape = (*x.shape[:axis], places, taps, *x.shape[axis + 1 :])
     return Node(Op.WINDOW, x.dtype, shape, (x,), (axis, stride, dilation))
@@ -116,6 +128,11 @@ def window(x: Node, axis: int, places: Index, taps: Index, stride: int, dilation
 def dense(x: Node) -> Node:
     """`x`, stored in memory of its own rather than computed where it is used."""
     return like(Op.COPY, x, attribute="dense")
+
+
+def prepared(x: Node) -> Node:
+    """As `dense`, for weights: the copy may be kept for as long as they do not change."""
+    return like(Op.COPY, x, attribute=PREPARED)
 
 
 def gather(x: Node, axis: int, at: Node) -> Node:

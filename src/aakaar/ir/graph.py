@@ -23,6 +23,8 @@ from aakaar.ir.sizes import Shape, format_shape
 
 _serials = itertools.count()
 
+PREPARED = "prepared"  # the attribute of a copy of weights that is worth keeping between runs
+
 
 class Reduction(NamedTuple):
     """A reduction along one axis, which is kept. With `block`, each block gives one result."""
@@ -44,6 +46,7 @@ class Convolution(NamedTuple):
     dilation: tuple[int, ...]
     groups: int
     tf32: bool
+    on_cpu: bool = False  # set by a pass, once the target is known
 
 
 class Attention(NamedTuple):

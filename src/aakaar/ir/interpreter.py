@@ -92,6 +92,8 @@ def _operation(node: Node, operands: list[Array]) -> Array:
             return _reduce(_precise(x), node.attribute, node.dtype, shape)
         case Op.CONTRACT:
             return np.asarray(_precise(x) @ _precise(operands[1]))
+        case Op.WINOGRAD:
+            return _winograd(*map(_precise, operands))[:, : shape[1], : shape[2], : shape[3]]
         case Op.ATTEND | Op.ATTEND_BACKWARD:
             return _attend(node.attribute, *map(_precise, operands))[: shape[0]]
         case Op.SCAN:
@@ -148,6 +150,16 @@ def _reduce(x: Array, reduction: Reduction, dtype: DType, shape: tuple[int, ...]
     function = {Op.ADD: np.add, Op.MAXIMUM: np.maximum, Op.MINIMUM: np.minimum}[combine]
     starts = np.arange(0, x.shape[axis], block or x.shape[axis])
     return np.asarray(function.reduceat(x, starts, axis))
+
+
+def _winograd(patches: Array, filters: Array) -> Array:
+    before = np.array([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]])
+    after = np.array([[1, 1, 1, 0], [0, 1, -1, -1]])
+    spread = np.einsum("ai,nyxijc,bj->nyxabc", before, patches, before)
+    products = np.einsum("nyxabc,abco->nyxabo", spread, filters)
+    squares = np.einsum("ia,nyxabo,jb->nyixjo", after, products, after)
+    batch, down, _, across, _, outputs = squares.shape
+    return np.asarray(squares.reshape(batch, 2 * down, 2 * across, outputs))
 
 
 def _attend(

@@ -21,8 +21,10 @@ from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.index import Index, counter, flatten, product, stride, substitute, variables
 from aakaar.ir.ops import Op, cost
 from aakaar.ir.routine import Routine
+from aakaar.ir.sizes import format_shape
 
 ROW = "row"
+PANEL = 16  # columns of weights that a CPU reads in place, if each row of them follows the last
 
 
 def loop_name(depth: int) -> str:
@@ -71,6 +73,7 @@ class Action(Enum):
     REDUCE_ROW = "reduce_row"  # neighbours along the axis are neighbours in memory
     REDUCE_COLUMN = "reduce_column"  # they are far apart
     CONTRACT = "contract"  # sums the product of its two results
+    WINOGRAD = "winograd"  # over squares down and across, a patch's 4 by 4, outputs and inputs
     ATTEND = "attend"  # over queries, keys and features; its results are the op's operands
     ATTEND_BACKWARD = "attend_backward"
     SCAN = "scan"
@@ -81,7 +84,12 @@ class Action(Enum):
 
 
 CHECKS = frozenset({Action.CHECK, Action.CUSTOM})
-_PRODUCT_FLOPS = {Action.CONTRACT: 2, Action.ATTEND: 4, Action.ATTEND_BACKWARD: 10}
+_PRODUCT_FLOPS = {
+    Action.CONTRACT: 2,
+    Action.WINOGRAD: 2,
+    Action.ATTEND: 4,
+    Action.ATTEND_BACKWARD: 10,
+}
 _JOINTS = {Action.CONTRACT: " * ", Action.CHECK: " if "}
 
 
@@ -98,6 +106,7 @@ class Stage(NamedTuple):
     limit: Index | None = None  # the last loop also stops here: a ragged final block
     tf32: bool = False  # a contraction may round its factors to TF32
     causal: bool = False  # in attention, a query sees no later key
+    image: tuple[Index, ...] = ()  # the height, width and channels of a row of Winograd's result
     routine: Routine | None = None
 
     @property
@@ -203,6 +212,7 @@ class Form(Enum):
     COLUMNS = "columns"  # column reductions over (i0, axis), then maps over i0
     CONTRACT = "contract"  # a contraction whose row is its batch, then maps over its rows
     SCAN = "scan"  # one scan over (i0, axis)
+    WINOGRAD = "winograd"  # a convolution whose row is an image, then maps over its places
     ATTENTION = "attention"  # one stage, whose row is a head
     CUSTOM = "custom"  # one stage, with a row for each thread: of the launch, or of a grid's block
 
@@ -286,6 +296,7 @@ def _format_stage(stage: Stage) -> Iterator[str]:
     loops += [f"{loop_name(depth)} < {extent}" for depth, extent in enumerate(stage.extents)]
     limit = "" if stage.limit is None else f" and < {stage.limit}"
     notes = ", in tf32" * stage.tf32 + ", causal" * stage.causal
+    notes += f", into {format_shape(stage.image)}" if stage.image else ""
     yield f"{stage.action.value} for {', '.join(loops)}{limit}{notes}:"
     for number, term in enumerate(stage.terms):
         yield f"  {term_name(number)}: {term.dtype.name} = {_format_term(term)}"

@@ -2,10 +2,11 @@
 
     plan     = guard*, arena slot*, output*, step*
     step     = launch kernel(location*, scalar*) | copy location -> location
-    location = input n | output n | arena n
+    location = input n | output n | arena n | prepared n
 
 A guard is an expression in size symbols that must be non-negative for the plan to apply. An
-output either gets fresh memory or takes over an input that nothing else can reach.
+output either gets fresh memory or takes over an input that nothing else can reach. The first
+steps may only prepare weights, and a run that finds their results kept skips them.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ class Area(Enum):
     INPUT = "input"
     OUTPUT = "output"
     ARENA = "arena"
+    PREPARED = "prepared"
 
 
 class Location(NamedTuple):
@@ -61,11 +63,21 @@ class Output(NamedTuple):
     reuses: int | None  # the input whose memory it takes
 
 
+class Prepared(NamedTuple):
+    """A result that is kept with the input that it was made from."""
+
+    source: int
+    key: str  # equal for equal ways of making it, in any plan
+    nbytes: int
+
+
 class Plan(NamedTuple):
     guards: tuple[Index, ...]
     arena: tuple[tuple[Index, ...], ...]  # for each slot, the bytes that each of its tenants needs
     outputs: tuple[Output, ...]
     steps: tuple[Launch | Copy, ...]
+    prepared: tuple[Prepared, ...] = ()
+    preparing_steps: int = 0
 
     @property
     def launches(self) -> list[Launch]:
@@ -85,6 +97,8 @@ class Plan(NamedTuple):
         for number, output in enumerate(self.outputs):
             reuse = "" if output.reuses is None else f", in place of input{output.reuses}"
             lines.append(f"output{number}: {output.nbytes} bytes{reuse}")
+        for number, kept in enumerate(self.prepared):
+            lines.append(f"prepared{number}: {kept.nbytes} bytes, kept with input{kept.source}")
         for step in self.steps:
             if isinstance(step, Copy):
                 lines.append(f"copy {step.source} -> {step.destination}, {step.nbytes} bytes")

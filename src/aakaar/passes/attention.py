@@ -45,10 +45,7 @@ def _summed_over_groups(grad: Node, x: Node) -> Node:
 
 def _resized(x: Node, features: Index) -> Node:
     """Zeros added to the features change no score, and can be cut from a result."""
-    if x.shape[-1] == features:
-        return x
-    resize = build.pad if at_most(x.shape[-1] - features, 0) else build.narrow
-    return resize(x, x.rank - 1, extent(0), features)
+    return build.shifted(x, x.rank - 1, 0, features)
 
 
 class _Attention:

@@ -52,7 +52,9 @@ def write_bodies(graph: Graph, stages: Stages) -> dict[Node, Stage]:
             stages.chosen.add(saved)
             bodies[saved] = split_at_divisions(_Writer(saved, stages).stage(saved))
             body = _Writer(node, stages).stage(node.with_operands([base, target, saved]))
-        bodies[node] = body if node.op in (Op.CONTRACT, *ATTENDS) else split_at_divisions(body)
+        bodies[node] = (
+            body if node.op in (Op.CONTRACT, Op.WINOGRAD, *ATTENDS) else split_at_divisions(body)
+        )
     return bodies
 
 
@@ -103,6 +105,15 @@ class _Writer:
                 factors = self.value(a, (*batch, i, k)), self.value(b, (*batch, k, j))
                 stage = self.finish(Action.CONTRACT, at, *factors, combine=Op.ADD)
                 return stage._replace(tf32=bool(node.attribute))
+            case Op.WINOGRAD:
+                patches, filters = node.operands
+                *square, y, x, output, k = self.loops((*patches.shape[:5], *filters.shape[:1:-1]))
+                factors = (
+                    self.value(patches, (*square, y, x, k)),
+                    self.value(filters, (y, x, k, output)),
+                )
+                stage = self.finish(Action.WINOGRAD, (square[0], 0, 0, 0), *factors)
+                return stage._replace(image=node.shape[1:])
             case Op.ATTEND | Op.ATTEND_BACKWARD:
                 return self.attention(node)
             case Op.SCAN:

@@ -19,10 +19,17 @@ _FORMS = {
     Action.REDUCE_ROW: Form.ROWS,
     Action.REDUCE_COLUMN: Form.COLUMNS,
     Action.CONTRACT: Form.CONTRACT,
+    Action.WINOGRAD: Form.WINOGRAD,
     Action.SCAN: Form.SCAN,
     Action.CUSTOM: Form.CUSTOM,
     Action.ATTEND: Form.ATTENTION,
     Action.ATTEND_BACKWARD: Form.ATTENTION,
+}
+_PRODUCT_LOOPS = {  # how many there are after the batch
+    Action.CONTRACT: 3,
+    Action.WINOGRAD: 6,
+    Action.ATTEND: 3,
+    Action.ATTEND_BACKWARD: 3,
 }
 _LONERS = {
     Action.CHECK: "a check runs before all that relies on it",
@@ -37,7 +44,7 @@ _LONERS = {
 
 def _size(stage: Stage) -> Index:
     """How many elements a map, a reduction or a contraction makes."""
-    return ix.product(stage.free_extents)
+    return ix.product((*stage.extents[:-6], *stage.image) if stage.image else stage.free_extents)
 
 
 def _common_width(a: Index, b: Index) -> Index | None:
@@ -52,8 +59,11 @@ class Cluster:
         self.stages = [first]
         self._sizes = {first.buffer: _size(first)}
         self._rows = regrid.row_counts(first)  # those that suit every stage
-        is_product = self.form is Form.CONTRACT
-        self._width = first.extents[-2] if is_product else regrid.run_length(first)
+        self._is_product = first.action in _PRODUCT_LOOPS
+        if self._is_product:
+            self._width = first.image[-1] if first.image else first.extents[-2]
+        else:
+            self._width = regrid.run_length(first)
 
     @property
     def points(self) -> Index:
@@ -64,7 +74,7 @@ class Cluster:
         for action in (stage.action, self.stages[0].action):
             if action in _LONERS:
                 return _LONERS[action]
-        if stage.action is Action.CONTRACT:
+        if stage.action in _PRODUCT_LOOPS:
             return "a matrix product needs its operands whole"
         if sum(other.cost for other in self.stages) + stage.cost > LARGEST_KERNEL:
             return "the kernel is full"
@@ -101,7 +111,7 @@ class Cluster:
 
     def _share_loop(self, stage: Stage) -> str | None:
         width = _common_width(regrid.run_length(stage), self._width)
-        if width is None or (width != self._width and self.form is Form.CONTRACT):
+        if width is None or (width != self._width and self._is_product):
             return "their loops differ"
         self._width = width
         self._rows = [rows for rows in self._rows if rows in regrid.row_counts(stage)]
@@ -153,8 +163,8 @@ class Cluster:
         if self.form is Form.ROWS:
             return [regrid.as_rows(stage, self._rows[-1]) for stage in self.stages]
         return [
-            regrid.as_rows(stage, ix.product(stage.extents[:-3]))
-            if stage.action is Action.CONTRACT or self.form is Form.ATTENTION
+            regrid.as_rows(stage, ix.product(stage.extents[: -_PRODUCT_LOOPS[stage.action]]))
+            if stage.action in _PRODUCT_LOOPS
             else regrid.as_runs(stage, self._width)
             for stage in self.stages
         ]

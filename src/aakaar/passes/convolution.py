@@ -1,9 +1,9 @@
 """Convolution as a matrix product over windows of its input, and its gradients.
 
-    out[n, g, o, p] = sum over (c, j) of weight[g, o, c, j] * padded[n, g, c, p*stride + j*dilation]
+    out[n, p, g, o] = sum over (j, c) of padded[n, p*stride + j*dilation, g, c] * weight[g, o, c, j]
 
-The windows are a view, which the product's packing reads, so the forward pass and the input's
-gradient never store them. The weight's gradient does, to make its long inner dimension dense.
+Inside each expansion the channels come last, so that vectors run along them whatever the size of
+the image. The windows are a view that the product reads in place, and are never stored.
 """
 
 from __future__ import annotations
@@ -11,92 +11,160 @@ from __future__ import annotations
 import functools
 
 from aakaar.ir import build
-from aakaar.ir.build import extent, permute, reshape
-from aakaar.ir.graph import Convolution, Node, constant
-from aakaar.ir.index import product
+from aakaar.ir.build import cast, extent, permute, reshape
+from aakaar.ir.graph import Convolution, Node
+from aakaar.ir.index import Index, product
+from aakaar.ir.kernel import PANEL
 from aakaar.ir.ops import Op
-from aakaar.ir.sizes import Shape, fixed
+from aakaar.ir.sizes import Shape, at_most, fixed
+from aakaar.passes import winograd
+from aakaar.passes.channels import channels_first, channels_last
 from aakaar.passes.composites import expansion
 from aakaar.passes.derivatives import Gradients, derivative
 
+FEW_CHANNELS = 7  # too few to fill a vector
+WEIGHTS_A_PLACE = 32  # up to here, one gradient of the weights for each image takes little memory
+
 
 def _padded(x: Node, how: Convolution) -> Node:
-    padded = x
-    for axis, (before, after) in enumerate(how.padding, 2):
-        if before or after:
-            padded = build.pad(padded, axis, extent(before), x.shape[axis] + before + after)
-    return x if padded is x else build.dense(padded)  # once, and not a guard in every window
+    for axis, (before, after) in enumerate(how.padding, 1):
+        x = build.shifted(x, axis, before, x.shape[axis] + before + after)
+    return x
 
 
 def _patches(x: Node, how: Convolution, taps: Shape, places: Shape) -> Node:
-    """The windows of a padded input, as (batch, group, channel, *taps, *places)."""
-    batch, channels, *_ = x.shape
-    count = len(taps)
+    """The windows of an input, as (batch, *places, *taps, channel)."""
+    x, count = build.dense(_padded(x, how)), len(taps)  # once, and not a guard in every window
     for n in reversed(range(count)):
-        x = build.window(x, 2 + n, places[n], taps[n], how.stride[n], how.dilation[n])
-    x = permute(x, (0, 1, *range(3, 2 + 2 * count, 2), *range(2, 2 + 2 * count, 2)))
-    return reshape(x, (batch, how.groups, channels // how.groups, *taps, *places))
+        x = build.window(x, 1 + n, places[n], taps[n], how.stride[n], how.dilation[n])
+    return permute(x, (0, *range(1, 2 * count, 2), *range(2, 2 * count + 1, 2), 2 * count + 1))
 
 
-def _correlate(x: Node, filters: Node, how: Convolution, shape: Shape) -> Node:
-    """`x` is padded already, and `filters` is (group, output, input, *taps)."""
-    depth, places = product(filters.shape[2:]), shape[2:]
-    patches = _patches(x, how, filters.shape[3:], places)
-    right = reshape(patches, (shape[0], how.groups, depth, product(places)))
-    left = reshape(filters, (*filters.shape[:2], depth))
-    return reshape(build.matmul(left, right, how.tf32), shape)
+def _by_group(x: Node, axis: int, groups: Index) -> Node:
+    return reshape(x, (*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :]))
 
 
-def _by_group(weight: Node, groups: int) -> Node:
-    return reshape(weight, (groups, weight.shape[0] // groups, *weight.shape[1:]))
+def _as_matrices(x: Node, groups: Index, rows: Shape) -> Node:
+    """From (*rows, ..., channel) to a matrix for each group."""
+    x = _by_group(x, x.rank - 1, groups)
+    x = permute(x, (x.rank - 2, *range(x.rank - 2), x.rank - 1))
+    return reshape(x, (groups, product(rows), product(x.shape[1 + len(rows) :])))
 
 
-def _with_bias(result: Node, bias: Node | None) -> Node:
-    if bias is None:
-        return result
-    return result + reshape(bias, (*bias.shape, *[1] * (result.rank - 2)))
+def _product(left: Node, filters: Node, how: Convolution) -> Node:
+    """`filters` is (group, depth, output)."""
+    *rest, outputs = filters.shape
+    if not how.on_cpu or outputs % PANEL != 0:
+        return build.matmul(left, build.prepared(filters), how.tf32)
+    panels = permute(reshape(filters, (*rest, outputs // PANEL, PANEL)), (0, 2, 1, 3))
+    right = reshape(permute(build.prepared(panels), (0, 2, 1, 3)), filters.shape)
+    return build.matmul(left, right, how.tf32)
+
+
+def _correlate(x: Node, filters: Node, how: Convolution, places: Shape) -> Node:
+    """`filters` is (group, *taps, input, output), and the result is (batch, *places, channel)."""
+    (groups, *taps, inputs, outputs), rows = filters.shape, (x.shape[0], *places)
+    if winograd.suits(how, filters.shape, rows):
+        return winograd.correlate(_padded(x, how), reshape(filters, filters.shape[1:]), rows)
+    patches = _patches(x, how, tuple(taps), places)
+    if outputs == 1:  # as in a depthwise convolution: no product shares a factor with another
+        count = len(taps)
+        weights = build.prepared(permute(filters, (*range(1, count + 1), 0, count + 1, count + 2)))
+        terms = _by_group(patches, patches.rank - 1, groups) * reshape(weights, weights.shape[:-1])
+        axes = (*range(len(rows), len(rows) + count), terms.rank - 1)
+        return reshape(build.reduce(Op.SUM, terms, axes), (*rows, groups))
+    matrices = reshape(filters, (groups, product(taps) * inputs, outputs))
+    result = _product(_as_matrices(patches, groups, rows), matrices, how)
+    return reshape(permute(result, (1, 0, 2)), (*rows, groups * outputs))
+
+
+def _finished(node: Node, result: Node, bias: Node | None) -> Node:
+    return channels_first(cast(result if bias is None else result + bias, node.dtype))
 
 
 @expansion(Op.CONVOLVE)
 def _convolve(node: Node, x: Node, weight: Node, bias: Node | None = None) -> Node:
     how = node.attribute
-    filters = _by_group(weight, how.groups)
-    return _with_bias(_correlate(_padded(x, how), filters, how, node.shape), bias)
+    filters = permute(_by_group(weight, 0, how.groups), (0, *range(3, weight.rank + 1), 2, 1))
+    return _finished(node, _correlate(channels_last(x), filters, how, node.shape[2:]), bias)
 
 
 @expansion(Op.CONVOLVE_TRANSPOSED)
 def _convolve_transposed(node: Node, x: Node, weight: Node, bias: Node | None = None) -> Node:
-    """Spread the input out by the stride, among zeros, and convolve with the mirrored filters."""
     how: Convolution = node.attribute
-    axes = list(
-        enumerate(zip(x.shape[2:], weight.shape[2:], how.stride, how.dilation, strict=True), 2)
+    x, lengths, filters = channels_last(x), node.shape[2:], _by_group(weight, 0, how.groups)
+    if set(how.stride) != {1} or (how.groups == 1 and at_most(node.shape[1], FEW_CHANNELS)):
+        return _finished(node, _spread(x, filters, how, lengths), bias)
+    padding = []  # for a convolution with the mirrored filters
+    for axis, (before, after) in enumerate(how.padding):
+        reach = how.dilation[axis] * (fixed(weight.shape[2 + axis]) - 1)
+        padding.append((reach - before, reach - after + how.dilation[axis] - 1))
+        filters = build.flip(filters, 3 + axis)
+    filters = permute(filters, (0, *range(3, filters.rank), 1, 2))
+    result = _correlate(x, filters, how._replace(padding=tuple(padding)), lengths)
+    return _finished(node, result, bias)
+
+
+def _spread(x: Node, filters: Node, how: Convolution, lengths: Shape) -> Node:
+    """Make each place's whole window by one product, and add up the windows where they overlap."""
+    (groups, inputs, outputs, *taps), rows = filters.shape, x.shape[:-1]
+    count = len(taps)
+    filters = permute(filters, (0, 1, *range(3, 3 + count), 2))
+    matrices = reshape(filters, (groups, inputs, product(taps) * outputs))
+    windows = _product(_as_matrices(x, groups, rows), matrices, how)
+    windows = reshape(windows, (groups, *rows, *taps, outputs))
+    pairs = (axis for n in range(count) for axis in (2 + n, 2 + count + n))
+    windows = permute(windows, (1, *pairs, 0, windows.rank - 1))
+    total = reshape(windows, (*windows.shape[:-2], groups * outputs))
+    for n, (before, _) in enumerate(how.padding):
+        total = overlaid(total, 1 + n, how.stride[n], how.dilation[n], lengths[n] + before)
+        total = build.narrow(total, 1 + n, extent(before), lengths[n])
+    return total
+
+
+def overlaid(windows: Node, axis: int, stride: int, dilation: int, length: Index) -> Node:
+    """The opposite of a window view: the sum of the windows, each in its place along `axis`.
+
+    Stretches of one stride, one from each window, do not overlap, so each such layer is a view.
+    """
+    head, (places, taps), tail = (
+        windows.shape[part] for part in (slice(axis), slice(axis, axis + 2), slice(axis + 2, None))
     )
-    # The end has room for any output padding, which is less than the stride or the dilation.
-    lengths = [(n - 1) * s + 1 + 2 * d * (k - 1) + max(s, d) - 1 for _, (n, k, s, d) in axes]
-    zeros = constant(0, x.dtype, (*x.shape[:2], *lengths))
-    target, filters = build.place(zeros), _by_group(weight, how.groups)
-    for axis, (n, k, s, d) in axes:
-        target = build.narrow(target, axis, extent(d * (k - 1)), n, s)
-        filters = build.flip(filters, axis + 1)
-    spread = build.update(zeros, target, x)
-    for axis, (before, _) in enumerate(how.padding, 2):
-        spread = build.narrow(spread, axis, extent(before), spread.shape[axis] - before)
-    filters = build.dense(permute(filters, (0, 2, 1, *range(3, filters.rank))))
-    unstrided = how._replace(stride=(1,) * len(axes))
-    return _with_bias(_correlate(spread, filters, unstrided, node.shape), bias)
+    reach = fixed(taps) * dilation
+    apart = build.shifted(reshape(windows, (*head, places, taps, 1, *tail)), axis + 2, 0, dilation)
+    layers = -(-(reach - dilation + 1) // stride)
+    whole = build.shifted(
+        reshape(apart, (*head, places, reach, *tail)), axis + 1, 0, layers * stride
+    )
+    total = None
+    for start in range(0, layers * stride, stride):
+        layer = build.narrow(whole, axis + 1, extent(start), stride)
+        layer = build.shifted(reshape(layer, (*head, places * stride, *tail)), axis, start, length)
+        total = layer if total is None else total + layer
+    assert total is not None
+    return total
 
 
 @expansion(Op.CONVOLUTION_WEIGHT)
 def _convolution_weight(node: Node, x: Node, grad: Node) -> Node:
-    how, (batch, outputs, *_), places = node.attribute, grad.shape, grad.shape[2:]
-    patches = _patches(_padded(x, how), how, node.shape[2:], places)
-    width, depth = product(node.shape[1:]), batch * product(places)
-    inner = 3 + len(places)  # where the places start
-    order = (*range(1, inner), 0, *range(inner, patches.rank))
-    right = reshape(build.dense(permute(patches, order)), (how.groups, width, depth))
-    left = build.dense(permute(grad, (1, 0, *range(2, grad.rank))))
-    left = reshape(left, (how.groups, outputs // how.groups, depth))
-    return reshape(build.matmul(left, build.transpose(right), how.tf32), node.shape)
+    how, (_, inputs, *taps), places = node.attribute, node.shape, grad.shape[2:]
+    batch, groups, count = x.shape[0], how.groups, len(places)
+    patches, grad = _patches(channels_last(x), how, tuple(taps), places), channels_last(grad)
+    if node.shape[0] == groups:
+        factors = reshape(grad, (batch, *places, *[1] * count, groups, 1))
+        terms = _by_group(patches, patches.rank - 1, groups) * factors
+        total = reshape(build.reduce(Op.SUM, terms, range(1 + count)), (*taps, groups, inputs))
+        return permute(total, (count, count + 1, *range(count)))
+    left, right = (_as_matrices(y, groups, (batch, *places)) for y in (patches, grad))
+    if at_most(node.size - WEIGHTS_A_PLACE * product(places), 0):  # so threads share the batch
+        left, right = (
+            reshape(y, (groups, batch, product(places), y.shape[2])) for y in (left, right)
+        )
+    total = build.matmul(build.transpose(left), right, how.tf32)
+    if total.rank == 4:
+        total = build.reduce(Op.SUM, total, [1])
+    total = reshape(total, (groups, *taps, inputs, total.shape[-1]))
+    return reshape(permute(total, (0, count + 2, count + 1, *range(1, count + 1))), node.shape)
 
 
 def _gradients(op: Op, grad: Node, out: Node, x: Node, weight: Node, *rest: object) -> Gradients:
@@ -117,11 +185,5 @@ for _op in (Op.CONVOLVE, Op.CONVOLVE_TRANSPOSED):
 
 @derivative(Op.WINDOW)
 def _window(grad: Node, out: Node, x: Node, along: tuple[int, int, int]) -> Gradients:
-    """Windows overlap, but one tap of each does not, so add the taps in turn."""
     axis, stride, dilation = along
-    places, total = out.shape[axis], build.zeros_like(build.widen(x))
-    for tap in range(fixed(out.shape[axis + 1])):
-        part = build.narrow(build.widen(grad), axis + 1, extent(tap), 1)
-        target = build.narrow(build.place(total), axis, extent(tap * dilation), places, stride)
-        total = build.update(total, target, reshape(part, target.shape), add=True)
-    return (total,)
+    return (overlaid(build.widen(grad), axis, stride, dilation, x.shape[axis]),)

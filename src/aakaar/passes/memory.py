@@ -21,6 +21,7 @@ from aakaar.ir.ops import Op
 from aakaar.ir.plan import Area, Copy, Launch, Location, Output, Plan
 from aakaar.ir.sizes import hint
 from aakaar.passes.fuse import Group
+from aakaar.passes.preparation import NO_PREPARATION, Preparation
 
 
 def _nbytes(node: Node) -> Index:
@@ -42,9 +43,11 @@ def plan_memory(
     outputs: Sequence[Node],
     spare_inputs: Collection[int],
     guards: Sequence[Index],
+    preparation: Preparation = NO_PREPARATION,
 ) -> Plan:
     heirs = _find_heirs(groups, outputs, spare_inputs)
     locations = {node: Location(Area.OUTPUT, number) for number, node in enumerate(outputs)}
+    locations |= {node: Location(Area.PREPARED, n) for n, node in enumerate(preparation.results)}
     arena = _place_temporaries(groups, heirs, locations)
 
     def locate(node: Node) -> Location:
@@ -65,7 +68,8 @@ def plan_memory(
         steps.append(Launch(name, group.kernel, buffers, scalars, _check(group)))
     reused = {heir: node.attribute for node, heir in heirs.items() if node.op is Op.INPUT}
     results = tuple(Output(_nbytes(node), reused.get(node)) for node in outputs)
-    return Plan(tuple(guards), arena, results, tuple(steps))
+    prepared = tuple(preparation.results.values())
+    return Plan(tuple(guards), arena, results, tuple(steps), prepared, preparation.steps)
 
 
 def _find_heirs(

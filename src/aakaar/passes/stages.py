@@ -90,7 +90,7 @@ class Stages:
     @staticmethod
     def _repeats(node: Node, operand: Node) -> bool:
         """Whether `node` would compute each element of `operand` many times."""
-        if node.op is Op.CONTRACT:
+        if node.op in (Op.CONTRACT, Op.WINOGRAD):
             return True
         if node.op in ATTENDS:
             return operand in node.operands[1:3]
@@ -115,7 +115,7 @@ class Stages:
         elif node.op in (Op.UPDATE, Op.LAUNCH):
             for number in dense_operands(node):
                 self._choose(node.operands[number])
-        elif node.op is Op.CONTRACT:
+        elif node.op in (Op.CONTRACT, Op.WINOGRAD):
             for operand in node.operands:
                 # Arithmetic is done once in the kernel before, but once a block in packing.
                 beneath = self._beneath.get(operand, operand)

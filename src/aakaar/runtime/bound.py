@@ -1,7 +1,8 @@
 """A plan with its sizes known: what running it takes on any device.
 
 A run lays out a frame of 64-bit words: zero, the status, the arena, the device's own words, then
-the plan's inputs, outputs and scalars. Each argument of a kernel is `frame[slot] + addend`.
+the plan's inputs, outputs, prepared weights and scalars. Each argument of a kernel is
+`frame[slot] + addend`.
 
 Whatever depends on the sizes is left as a named blank, so that new sizes only fill the blanks in.
 """
@@ -76,9 +77,10 @@ class BoundPlan:
 
     def __init__(self, plan: Plan, signature: Signature) -> None:
         self.plan = plan
-        self.kernel_count = len(plan.launches)
+        self.kernel_count = len(plan.launches) - plan.preparing_steps
         self._first_output = CONTEXT_SLOTS + signature.input_count
-        self._first_scalar = self._first_output + len(plan.outputs)
+        self._first_prepared = self._first_output + len(plan.outputs)
+        self._first_scalar = self._first_prepared + len(plan.prepared)
         scalars = "".join("d" if is_float else "q" for is_float in signature.scalar_is_float)
         self.pack_frame = struct.Struct(f"{self._first_scalar}q{scalars}").pack
         self._slot_names = [f"arena{number}" for number in range(len(plan.arena))]
@@ -122,6 +124,8 @@ class BoundPlan:
     def address(self, location: Location) -> Argument:
         if location.area is Area.ARENA:
             return ARENA_SLOT, self._slot_names[location.number]
+        if location.area is Area.PREPARED:
+            return self._first_prepared + location.number, 0
         first = CONTEXT_SLOTS if location.area is Area.INPUT else self._first_output
         return first + location.number, 0
 

@@ -53,7 +53,7 @@ def capacity_for(nbytes: int) -> int:
 class Buffer:
     """Memory that returns to the pool when the last reference goes."""
 
-    __slots__ = ("address", "block", "capacity")
+    __slots__ = ("address", "block", "capacity", "prepared")
 
     def __init__(self, capacity: int) -> None:
         """`capacity` comes from `capacity_for`."""
@@ -64,6 +64,7 @@ class Buffer:
             self.capacity = 0
             self.block = pool.fresh(capacity)
         self.address = self.block[1]
+        self.prepared: dict[str, Buffer] | None = None  # its values in other layouts, by key
         self.capacity = capacity
         pool.bytes_in_use += capacity
         if pool.bytes_in_use > pool.peak_bytes:

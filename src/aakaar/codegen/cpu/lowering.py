@@ -12,6 +12,7 @@ from aakaar.codegen.cpu.maps import schedule_columns, schedule_map, schedule_sca
 from aakaar.codegen.cpu.rows import schedule_rows
 from aakaar.codegen.cpu.target import Target
 from aakaar.codegen.cpu.team import CpuTeam
+from aakaar.codegen.cpu.winograd import schedule_winograd
 from aakaar.ir.kernel import Form, Kernel
 from aakaar.ir.loops import Program
 
@@ -20,6 +21,7 @@ _SCHEDULES: dict[Form, Callable[[CpuFrame], None]] = {
     Form.ROWS: schedule_rows,
     Form.COLUMNS: schedule_columns,
     Form.CONTRACT: schedule_contraction,
+    Form.WINOGRAD: schedule_winograd,
     Form.SCAN: schedule_scan,
     Form.CUSTOM: schedule_custom,
     Form.ATTENTION: lambda frame: schedule_attention(CpuTeam(frame)),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from aakaar.codegen.cpu.frame import CpuFrame
-from aakaar.codegen.cpu.gemm import choose_tile
+from aakaar.codegen.cpu.tiles import choose_tile
 from aakaar.codegen.frame import Frame
 from aakaar.codegen.spans import Span, sweep
 from aakaar.ir.index import Index, ceil_divide

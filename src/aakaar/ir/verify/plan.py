@@ -75,7 +75,8 @@ def _verify_location(plan: Plan, location: Location, nbytes: Index) -> None:
     require(location.number >= 0, f"there is no {location}")
     if location.area is Area.INPUT:  # a plan does not list its inputs
         return
-    slots = plan.arena if location.area is Area.ARENA else [(o.nbytes,) for o in plan.outputs]
+    owned = plan.prepared if location.area is Area.PREPARED else plan.outputs
+    slots = plan.arena if location.area is Area.ARENA else [(each.nbytes,) for each in owned]
     require(location.number < len(slots), f"there is no {location}")
     room = max(map(hint, slots[location.number]), default=0)
     require(hint(nbytes) <= room, f"uses {hint(nbytes)} bytes of {location}, which has {room}")

@@ -11,7 +11,7 @@ from aakaar.ir.index import Index, evaluate
 from aakaar.ir.loops import THREADS
 from aakaar.ir.plan import CheckFailed, Copy, Launch, Plan
 from aakaar.runtime.bound import STATUS_SLOT, Argument, BoundPlan, Function, Signature, Word, filled
-from aakaar.runtime.buffers import Buffer
+from aakaar.runtime.buffers import Buffer, capacity_for
 from aakaar.runtime.cpu.runner import runner
 from aakaar.runtime.cpu.stopwatch import stopwatch_for
 from aakaar.runtime.timeline import listeners
@@ -50,7 +50,10 @@ class Executable(BoundPlan):
             name: self._share(_Job(kernels[name].work, function.tasks, function.scratch_bytes))
             for name, function in functions.items()
         }
+        self._overwritten = [old for _, old in plan.outputs if old is not None]
+        self._starts: list[int] = []  # of each step's words
         for step in plan.steps:
+            self._starts.append(len(self._words))
             if isinstance(step, Copy):
                 self._add_copy(step)
             else:
@@ -93,7 +96,11 @@ class Executable(BoundPlan):
             self._is_shared |= chunks > 1
         self._arena_capacity = self.lay_out_arena(most_scratch, blanks)
         self._table = array.array("q", filled(self._words, blanks))
-        self._table_address = self._table.buffer_info()[0]
+        self._full_table = self._table
+        if self.plan.prepared:
+            self._table = self._table[:]
+            for start in self._starts[: self.plan.preparing_steps]:
+                self._table[start + 1 : start + 3] = array.array("q", (0, 1))  # no tasks, one chunk
 
     def allocate(self, inputs: Sequence[Buffer]) -> list[Buffer]:
         return self.outputs(inputs, Buffer)
@@ -102,6 +109,12 @@ class Executable(BoundPlan):
         pool = runner(self._threads)
         if self._is_shared and not pool.workers:
             pool.start_workers()
+        for number in self._overwritten:
+            buffers[number].prepared = None
+        table, prepared = self._table, self._kept(buffers) if self.plan.prepared else []
+        if len(prepared) < len(self.plan.prepared):
+            table = self._full_table
+            prepared = [Buffer(capacity_for(each.nbytes)) for each in self.plan.prepared]
         arena = Buffer(self._arena_capacity) if self._arena_capacity else None
         frame = self.pack_frame(
             0,
@@ -110,12 +123,23 @@ class Executable(BoundPlan):
             pool.state,
             pool.workers,
             *[buffer.address for buffer in buffers],
+            *[buffer.address for buffer in prepared],
             *scalars,
         )
-        watch = stopwatch_for(self, self._table) if listeners else None
+        watch = stopwatch_for(self, table) if listeners else None
         # No Python code, and so no signal handler, runs between the call and the append.
-        outcome.extend(map(pool.call, (watch.address if watch else self._table_address,), (frame,)))
+        outcome.extend(
+            map(pool.call, (watch.address if watch else table.buffer_info()[0],), (frame,))
+        )
         if failed := watch.stop(self, outcome[0]) if watch else outcome[0]:
             step = self.plan.steps[failed - 1]
             assert isinstance(step, Launch) and step.check is not None
             raise CheckFailed(step.check, pool.status[1])
+        if table is not self._table:
+            for (source, key, _), buffer in zip(self.plan.prepared, prepared, strict=True):
+                buffers[source].prepared = (buffers[source].prepared or {}) | {key: buffer}
+
+    def _kept(self, buffers: Sequence[Buffer]) -> list[Buffer]:
+        """The prepared weights that earlier runs have left, and that are still right."""
+        found = ((buffers[source].prepared or {}).get(key) for source, key, _ in self.plan.prepared)
+        return [buffer for buffer in found if buffer is not None]

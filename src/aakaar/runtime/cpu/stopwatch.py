@@ -72,8 +72,10 @@ class Stopwatch:
         return failed
 
 
-_made: weakref.WeakKeyDictionary[BoundPlan, Stopwatch] = weakref.WeakKeyDictionary()
+_made: weakref.WeakKeyDictionary[BoundPlan, dict[int, Stopwatch]] = weakref.WeakKeyDictionary()
 
 
 def stopwatch_for(bound: BoundPlan, table: Sequence[int]) -> Stopwatch:
-    return _made.get(bound) or _made.setdefault(bound, Stopwatch(table))
+    """`table` is one of those that `bound` holds."""
+    watches = _made.setdefault(bound, {})
+    return watches.get(id(table)) or watches.setdefault(id(table), Stopwatch(table))

@@ -1,0 +1,190 @@
+"""Bring the operands of a product to the microkernel: in place if they are plain, or else packed.
+
+Packing evaluates an operand's whole expression, so views, casts and prologues cost nothing more.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from aakaar.codegen.builder import Builder
+from aakaar.codegen.cpu.frame import CpuFrame
+from aakaar.codegen.cpu.tiles import Tile
+from aakaar.codegen.frame import Points
+from aakaar.codegen.spans import Span, filled, sweep, transposed
+from aakaar.ir import index as ix
+from aakaar.ir.dtypes import int64
+from aakaar.ir.index import Index
+from aakaar.ir.kernel import PANEL, Load, loop_name
+from aakaar.ir.loops import Value
+
+DEPTH = loop_name(2)
+BLOCK_DEPTH_BYTES = 4096  # of one row of a strip
+
+
+class Range(NamedTuple):
+    start: Index
+    length: Index
+
+
+class Factor:
+    """One operand, as lines along the depth. Its lines are the result's rows, or its columns."""
+
+    def __init__(self, frame: CpuFrame, which: int) -> None:
+        self.frame, self.which = frame, which
+        self.stage = stage = frame.kernel.stages[0]
+        self.lines, self.depth = stage.extents[which], stage.extents[2]
+        self.block_depth = BLOCK_DEPTH_BYTES // max(stage.dtype.itemsize, 4)
+        term, loop = stage.terms[stage.results[which]], loop_name(which)
+        self.load = term if isinstance(term, Load) and term.guard is None else None
+        self.step = stage.stride(self.load.offset, DEPTH) if self.load else None
+        self.is_dense_across = stage.is_dense(loop, loop)
+        self.is_dense_along = stage.is_dense(loop, DEPTH)
+
+    def points(self, batch: Index, line: Index | Span, k: Index | Span) -> Points:
+        place = (0, line) if self.which else (line, 0)
+        return Points(self.frame, self.stage, [batch, *place, k])
+
+    def value(self, batch: Index, line: Index | Span, k: Index | Span) -> Value:
+        return self.points(batch, line, k).result(self.which)
+
+    def is_in_panels(self) -> bool:
+        """Whether it lies in memory as packing would leave it."""
+        if self.load is None or self.step != PANEL or self.lines % PANEL != 0:
+            return False
+        line = ix.counter("panel", self.lines // PANEL) * PANEL + ix.counter("lane", PANEL)
+        offset = ix.substitute(self.load.offset, {loop_name(self.which): line})
+        return self.stage.stride(offset, "lane") == 1 and not self._is_gathered()
+
+    def _is_gathered(self) -> bool:
+        assert self.load is not None
+        return any(name.startswith("t") for name in ix.variables(self.load.offset))
+
+    def window_offset(self) -> Index | None:
+        """If the depth runs over a window, the part of the offset that all lines share."""
+        if self.load is None or self.step is not None or self._is_gathered():
+            return None
+        terms = ix.terms(self.load.offset).items()
+        part = ix.polynomial({m: c for m, c in terms if any(DEPTH in a.variables for a in m)})
+        return part if ix.variables(part) == {DEPTH} else None
+
+
+Elements = Callable[[list[Index], Index], list[Value]]  # by rows, and by depth within the block
+
+
+class Strips:
+    """The operand that gives the microkernel one element for each row."""
+
+    def __init__(self, factor: Factor, height: int, most_depth: int) -> None:
+        self.factor, self.b, self.most_depth = factor, factor.frame.b, most_depth
+        self.window = factor.window_offset()
+        self.in_place = factor.step == 1 or self.window is not None
+        self.height = height  # of as many strips as are packed at once
+        if self.window is not None:
+            self.offsets = self.b.scratch("offsets", int64, most_depth)
+        elif not self.in_place:
+            self.packed = self.b.scratch("left", factor.stage.dtype, most_depth * height)
+
+    def start_block(self, depth: Range) -> None:
+        """A table of offsets makes a window as quick to walk as a row, whatever its shape."""
+        if self.window is not None:
+            with self.b.loop(depth.length) as k:
+                offset = ix.substitute(self.window, {DEPTH: depth.start + k})
+                self.b.store(self.offsets, self.b.index(k), self.b.index(offset))
+
+    def fetch(self, batch: Index, top: Index, count: Index, depth: Range) -> Elements:
+        b, factor, lanes = (
+            self.b,
+            self.factor,
+            self.factor.frame.target.lanes(self.factor.stage.dtype),
+        )
+        if self.window is not None:
+            return lambda rows, k: self._through_window(batch, rows, k)
+        if self.in_place:
+            return lambda rows, k: [factor.value(batch, i, depth.start + k) for i in rows]
+        if factor.is_dense_across:
+            row_step, depth_step = 1, self.height
+            with b.loop(depth.length) as k:
+                for span in sweep(b, 0, count, lanes):
+                    value = factor.value(
+                        batch, span._replace(start=top + span.start), depth.start + k
+                    )
+                    b.store(
+                        self.packed,
+                        b.index(k * depth_step + span.start),
+                        b.splat(value, span.lanes),
+                    )
+        else:
+            row_step, depth_step = self.most_depth, 1
+            with b.loop(count) as row:
+                for span in sweep(b, depth.start, factor.depth, lanes, factor.block_depth):
+                    value = b.splat(factor.value(batch, top + row, span), span.lanes)
+                    b.store(self.packed, b.index(row * row_step + span.start - depth.start), value)
+        return lambda rows, k: [
+            b.load(self.packed, b.index((i - top) * row_step + k * depth_step)) for i in rows
+        ]
+
+    def _through_window(self, batch: Index, rows: list[Index], k: Index) -> list[Value]:
+        b, factor, load = self.b, self.factor, self.factor.load
+        assert load is not None and self.window is not None
+        offset, memory = b.load(self.offsets, b.index(k)), factor.frame.memories[load.buffer]
+        starts = (factor.points(batch, i, 0).located(load.offset - self.window) for i in rows)
+        moved = b.as_index(offset, 0, factor.frame.kernel.buffers[load.buffer].size)
+        stored = (b.load(memory, b.index(start + moved)) for start in starts)
+        return [factor.frame.arithmetic.unpack(value, load.dtype) for value in stored]
+
+
+class Panels:
+    """The operand that gives the microkernel a row of vectors."""
+
+    def __init__(self, factor: Factor, tile: Tile, most_depth: int, most_panels: int) -> None:
+        self.factor, self.b, self.tile = factor, factor.frame.b, tile
+        self.in_place = factor.is_in_panels()
+        # The extra row keeps the panels out of each other's cache sets.
+        self.size = (most_depth + 1) * tile.columns
+        if not self.in_place:
+            self.packed = self.b.scratch("right", factor.stage.dtype, most_panels * self.size)
+
+    def vectors(
+        self, batch: Index, panels: Range, panel: Index, depth: Range, k: Index
+    ) -> list[Value]:
+        b, tile = self.b, self.tile
+        starts = range(0, tile.columns, tile.lanes)
+        if self.in_place:
+            left = (panels.start + panel) * tile.columns
+            spans = (Span(left + start, tile.lanes) for start in starts)
+            return [self.factor.value(batch, span, depth.start + k) for span in spans]
+        at = panel * self.size + k * tile.columns
+        return [b.load(self.packed, b.index(at + start), tile.lanes) for start in starts]
+
+    def pack(self, batch: Index, panels: Range, depth: Range) -> None:
+        b, factor, width = self.b, self.factor, self.tile.columns
+        if self.in_place:
+            return
+        if factor.is_dense_along and not factor.is_dense_across:
+            self._pack_transposed(batch, panels, depth)
+            return
+        left = panels.start * width
+        with b.loop(depth.length) as k:
+            for span in sweep(b, left, factor.lines, width, panels.length * width):
+                value = filled(b, factor.value(batch, span, depth.start + k), span, width, 0)
+                at = (span.start - left) // width * self.size + k * width
+                b.store(self.packed, b.index(at), value)
+
+    def _pack_transposed(self, batch: Index, panels: Range, depth: Range) -> None:
+        """Squares of 8 at most, since the code grows faster than the square."""
+        b, factor, tile, side = self.b, self.factor, self.tile, min(self.tile.lanes, 8)
+        with b.loop(panels.length) as panel, b.loop(tile.columns // side) as square:
+            left = (panels.start + panel) * tile.columns + square * side
+            lines = [clamped(b, left + n, factor.lines, tile.columns) for n in range(side)]
+            for span in sweep(b, depth.start, factor.depth, side, factor.block_depth):
+                values = [filled(b, factor.value(batch, j, span), span, side, 0) for j in lines]
+                at = panel * self.size + square * side + (span.start - depth.start) * tile.columns
+                for k, value in enumerate(transposed(b, values)):
+                    b.store(self.packed, b.index(at + k * tile.columns), value)
+
+
+def clamped(b: Builder, index: Index, extent: Index, unit: int) -> Index:
+    """A ragged tile repeats the last row or column, and that result is dropped."""
+    return index if extent % unit == 0 else b.least(extent - 1, index)

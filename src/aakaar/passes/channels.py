@@ -1,0 +1,96 @@
+"""Keep the channels last from one convolution to the next.
+
+    %1 = convolve %0 ...                     %1 = permute (convolve %0 ...) ; channels last
+    %2 = relu %1                      ->     %2 = relu %1
+    %3 = mean %2 ; (0, 2, 3)                 %3 = permute (mean %2 ; (0, 1, 2)) ; channels first
+
+A convolution works with its channels last and permutes them back. This pass moves that permutation
+past the ops that follow, until it meets the next convolution's and the two cancel.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from aakaar.ir import build
+from aakaar.ir.graph import Graph, Node
+from aakaar.ir.ops import Kind, Op
+from aakaar.ir.sizes import Shape
+
+_CONVOLUTIONS = (Op.CONVOLVE, Op.CONVOLVE_TRANSPOSED)
+_REDUCTIONS = (Op.SUM, Op.MEAN, Op.VAR, Op.AMAX, Op.AMIN, Op.MAX, Op.MIN, Op.ARGMAX, Op.ARGMIN)
+_OVER_AXES = (*_REDUCTIONS, Op.NORMALIZE, Op.LAYER_NORM)
+_ALONG_AN_AXIS = (Op.PAD, Op.GATHER, Op.CAT, Op.SOFTMAX, Op.LOG_SOFTMAX)
+
+
+def _last(shape: Shape) -> Shape:
+    return (shape[0], *shape[2:], shape[1])
+
+
+def channels_last(x: Node) -> Node:
+    return build.permute(x, (0, *range(2, x.rank), 1))
+
+
+def channels_first(x: Node) -> Node:
+    return build.permute(x, (0, x.rank - 1, *range(1, x.rank - 1)))
+
+
+def keep_channels_last(graph: Graph, on_cpu: bool) -> Graph:
+    if not any(node.op in _CONVOLUTIONS for node in graph.nodes):
+        return graph
+    moved: dict[Node, Node] = {}  # the same values with the channels last
+
+    def rule(node: Node) -> Node:
+        if node.op in _CONVOLUTIONS:
+            how = node.attribute._replace(on_cpu=on_cpu)
+            node = Node(node.op, node.dtype, node.shape, node.operands, how)
+            moved[node] = channels_last(node)
+        elif (
+            node.op in _REDUCTIONS
+            and node.rank < node.operands[0].rank
+            and node.operands[0] in moved
+        ):
+            kept = build.kept_shape(node.operands[0].shape, node.attribute)
+            reduced = rule(Node(node.op, node.dtype, kept, node.operands, node.attribute))
+            return rule(build.reshape(reduced, node.shape))
+        elif node.rank > 2 and (twin := _with_channels_last(node, moved)):
+            node = channels_first(twin)
+            moved[node] = twin
+        return node
+
+    return graph.rewrite(rule)
+
+
+def _with_channels_last(node: Node, moved: dict[Node, Node]) -> Node | None:
+    """The op on operands that have their channels last, if the one that matters most does."""
+    is_pointwise = node.op.kind in (Kind.ELEMENTWISE, Kind.POINTWISE_COMPOSITE)
+    leaders = node.operands if node.op is Op.CAT else node.operands[:1]
+    if is_pointwise:  # what is only broadcast suits either order
+        leaders = tuple(x for x in node.operands if x.shape == node.shape)
+    if not any(x in moved for x in leaders):
+        return None
+    x, attribute = node.operands[0], node.attribute
+    rank = node.rank if is_pointwise else x.rank
+
+    def new(axis: int) -> Any:
+        return _last(tuple(range(rank))).index(axis)
+
+    if node.op is Op.RESHAPE and node.shape[:2] == x.shape[:2]:
+        return build.reshape(moved[x], _last(node.shape))
+    if node.op in _OVER_AXES:
+        attribute = tuple(sorted(map(new, attribute)))
+    elif node.op in _ALONG_AN_AXIS:
+        attribute = new(attribute)
+    elif node.op is Op.SLICE or (node.op is Op.WINDOW and attribute[0] > 1):
+        attribute = (new(attribute[0]), *attribute[1:])
+    elif not is_pointwise and not (node.op is Op.EXPAND and node.rank == rank):
+        return None
+
+    def operand(y: Node) -> Node:
+        if y in moved and y.rank == rank:
+            return moved[y]
+        return channels_last(build.reshape(y, (1,) * (rank - y.rank) + y.shape)) if y.rank else y
+
+    return Node(
+        node.op, node.dtype, _last(node.shape), tuple(map(operand, node.operands)), attribute
+    )

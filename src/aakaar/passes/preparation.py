@@ -1,0 +1,79 @@
+"""Find the kernels that only rearrange weights, whose results hold for as long as the weights do.
+
+    %2 = kernel0(%0)                        %3 = kernel1(%1)            kept with input 1
+    %3 = kernel1(%1) ; prepared      ->     %2 = kernel0(%0)
+    %4 = kernel2(%2, %3)                    %4 = kernel2(%2, %3)
+
+They go first, and a run skips them if it finds their results kept. Weights that the plan may
+overwrite, as a training step does, are prepared every time.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from aakaar.ir.graph import PREPARED, Node
+from aakaar.ir.kernel import Role
+from aakaar.ir.ops import Op
+from aakaar.ir.plan import Prepared
+from aakaar.ir.sizes import hint, symbols
+from aakaar.passes.fuse import Group
+
+MOST_BYTES = 1 << 29  # that one plan keeps
+
+
+class Preparation(NamedTuple):
+    steps: int  # how many of the first groups prepare
+    results: dict[Node, Prepared]
+
+
+NO_PREPARATION = Preparation(0, {})
+
+
+def _is_fixed(group: Group) -> bool:
+    sizes = [buffer.size for buffer in group.kernel.buffers]
+    sizes += [index for stage in group.kernel.stages for index in (stage.points, *stage.indices())]
+    return not (group.scalars or group.bases or any(map(symbols, sizes)))
+
+
+def prepare_first(
+    groups: Sequence[Group], outputs: Collection[Node], spare_inputs: Collection[int]
+) -> tuple[list[Group], Preparation]:
+    if not any(node.attribute is PREPARED for group in groups for node in group.buffers):
+        return list(groups), NO_PREPARATION
+    derived: dict[Node, Prepared] = {}  # whatever is made from one lasting input alone
+
+    def origin(node: Node) -> Prepared | None:
+        if node.op is Op.INPUT and node.attribute not in spare_inputs:
+            return Prepared(node.attribute, "", 0)
+        return derived.get(node)
+
+    for group in groups:
+        origins, made = [*map(origin, group.nodes(Role.INPUT))], group.nodes(Role.OUTPUT)
+        sources = {each and each.source for each in origins}
+        if len(sources) != 1 or (source := sources.pop()) is None or not _is_fixed(group):
+            continue
+        if not any(node in outputs for node in made):
+            recipe = f"{group.kernel} {[each and each.key for each in origins]}"
+            for number, node in enumerate(made):
+                key = hashlib.sha256(f"{recipe} {number}".encode()).hexdigest()
+                derived[node] = Prepared(source, key, hint(node.size) * node.dtype.itemsize)
+
+    needed: set[Node] = set()
+    first: list[Group] = []
+    rest: list[Group] = []
+    room = MOST_BYTES
+    for group in reversed(groups):
+        made = group.nodes(Role.OUTPUT)
+        wanted = [node for node in made if node in derived and node.attribute is PREPARED]
+        room -= sum(derived[node].nbytes for node in wanted if node not in needed)
+        if not needed.isdisjoint(made) or (wanted and room >= 0):
+            needed.update(node for node in group.nodes(Role.INPUT) if node in derived)
+            first.append(group)
+        else:
+            rest.append(group)
+    read = {node for group in rest for node in (*group.nodes(Role.INPUT), *group.bases.values())}
+    kept = (node for group in first for node in group.nodes(Role.OUTPUT) if node in read)
+    return first[::-1] + rest[::-1], Preparation(len(first), {node: derived[node] for node in kept})

@@ -1,0 +1,61 @@
+"""A 3 by 3 convolution with 16 multiplications for each 2 by 2 square of results, in place of 36.
+
+    square = A.T @ (sum over channels of (G @ filter @ G.T) * (B.T @ patch @ B)) @ A
+
+This is Winograd's F(2x2, 3x3). Its coefficients are 0, 1 and a half, so it rounds about as well as
+the plain sum, and no result depends on an input outside its own window. Larger squares save more,
+but lose both. The graph transforms the filters, and one kernel does the rest.
+"""
+
+from __future__ import annotations
+
+from aakaar.ir import build
+from aakaar.ir.build import extent, permute, reshape, where
+from aakaar.ir.graph import Convolution, Node
+from aakaar.ir.index import ceil_divide, product
+from aakaar.ir.kernel import PANEL
+from aakaar.ir.ops import Op
+from aakaar.ir.sizes import Shape, at_most, is_below
+
+FEWEST_CHANNELS, MOST_CHANNELS = 16, 1024  # to pay for the transforms; to sum in one block
+FEWEST_PLACES = 160  # to pay for reading filters that are 16/9 as large
+
+
+def suits(how: Convolution, filters: Shape, places: Shape) -> bool:
+    """`filters` is (group, *taps, input, output), and `places` starts with the batch."""
+    if not how.on_cpu or (how.groups, how.stride, how.dilation) != (1, (1, 1), (1, 1)):
+        return False
+    _, height, width, inputs, outputs = filters
+    least = [(inputs, FEWEST_CHANNELS), (outputs, FEWEST_CHANNELS), (places[1], 4), (places[2], 4)]
+    # Small filters cost so little to read that the batch, which often varies, need not decide.
+    if not at_most(inputs * outputs, 1 << 14):
+        least.append((product(places), FEWEST_PLACES))
+    return (
+        all(at_most(size, 3) and not at_most(size, 2) for size in (height, width))
+        and all(not at_most(size, bound - 1) for size, bound in least)
+        and at_most(inputs, MOST_CHANNELS)
+    )
+
+
+def _transformed(filters: Node, axis: int) -> Node:
+    """G along one axis: from 3 taps to 4."""
+    a, b, c = (build.narrow(filters, axis, extent(n), 1) for n in range(3))
+    at = build.positions(build.replace_axis(filters.shape, axis, 4), axis)
+    middle = (a + c + where(at.equals(1), b, -b)) * 0.5
+    return where(at.equals(0), a, where(at.equals(3), c, middle))
+
+
+def correlate(padded: Node, filters: Node, places: Shape) -> Node:
+    """(batch, height + 2, width + 2, input) with (3, 3, input, output)."""
+    patches, (inputs, outputs) = padded, filters.shape[2:]
+    for axis in (2, 1):
+        patches = build.shifted(patches, axis, 0, patches.shape[axis] + 1)  # an odd size needs it
+        patches = build.window(patches, axis, ceil_divide(places[axis], 2), 4, 2, 1)
+    patches = permute(patches, (0, 1, 3, 2, 4, 5))
+
+    panels = 1 if is_below(outputs, PANEL + 1) else 2 * ceil_divide(outputs, 2 * PANEL)
+    filters = reshape(build.shifted(filters, 3, 0, panels * PANEL), (3, 3, inputs, panels, PANEL))
+    filters = build.prepared(permute(filters, (3, 0, 1, 2, 4)))
+    filters = build.prepared(_transformed(_transformed(filters, 1), 2))
+    filters = reshape(permute(filters, (1, 2, 3, 0, 4)), (4, 4, inputs, panels * PANEL))
+    return Node(Op.WINOGRAD, padded.dtype, (*places, outputs), (patches, filters))
