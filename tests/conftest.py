@@ -10,7 +10,7 @@ from aakaar.engine.counters import counters
 from support import reference
 
 # These folders' tests make every tensor through support.reference, and so run on each device.
-ON_EVERY_DEVICE = ("frontend", "language", "models", "nn", "optim", "semantics")
+ON_EVERY_DEVICE = ("frontend", "language", "models", "nn", "optim", "replay", "semantics")
 
 
 def pytest_addoption(parser):

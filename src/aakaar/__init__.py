@@ -262,6 +262,7 @@ from aakaar.language.registry import (
 from aakaar.nn.losses import cross_entropy_from_probs
 from aakaar.nn.similarity import cosine_similarity
 from aakaar.optim.optimizer import zero_grad_all
+from aakaar.replay.jitted import jit
 
 __version__ = "0.1.0"
 
@@ -450,6 +451,7 @@ __all__ = [
     "isnan",
     "isneginf",
     "isposinf",
+    "jit",
     "kernel",
     "kthvalue",
     "language",

@@ -19,6 +19,15 @@ _unconfirmed: dict[int, Unconfirmed] = {}  # by device
 lock = threading.RLock()
 
 
+class _Postponed(threading.local):
+    """While `jit` records a call, its graph is kept whole, and runs when the call returns."""
+
+    roots: list[Pending] | None = None  # what it has asked for meanwhile
+
+
+postponed = _Postponed()
+
+
 def _leave_gpus_to_the_parent() -> None:
     gpus.clear()
     _unconfirmed.clear()
@@ -37,6 +46,9 @@ if hasattr(os, "register_at_fork"):
 
 def compute(roots: Sequence[Pending], keep_all: bool = False) -> None:
     """Give each root its buffer. With `keep_all`, do so too for whatever is held on the way."""
+    if postponed.roots is not None:
+        postponed.roots += roots
+        return
     with lock:
         for device in sorted({root.device for root in roots}):
             confirm(device)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from aakaar.engine import budget, cells
 from aakaar.engine.pending import SAVED, Pending
-from aakaar.frontend import arguments, devices, writes
+from aakaar.frontend import arguments, devices, listening, writes
 from aakaar.frontend.capture import current, wrap
 from aakaar.frontend.gradients import gradient_of, history_of
 from aakaar.frontend.history import End, History, Junction, Leaf, no_grad
@@ -119,6 +119,8 @@ def backward(
 
 
 def _differentiate(seed: Pending, ancestry: list[History]) -> dict[End, Tensor]:
+    if listener := listening.current.listener:
+        listener.differentiates(ancestry)
     request = _request(seed, ancestry)
     ends = [history for history in ancestry if isinstance(history, End)]
     results = [

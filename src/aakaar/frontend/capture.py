@@ -10,6 +10,7 @@ from aakaar.engine.budget import LONG, cut_long_chain
 from aakaar.engine.pending import CPU, Pending
 from aakaar.frontend import devices, handle
 from aakaar.frontend.history import History, mode
+from aakaar.frontend.live import Live, carrier, derive
 from aakaar.ir.dtypes import DType, Number, coerce, int64
 from aakaar.ir.ops import Kind, Op
 
@@ -20,6 +21,7 @@ Dims = tuple[int, ...]
 # A tensor, and a list that gets a stand-in for it if `x.data = y` gives it other memory.
 Link = tuple["Tensor", list["Tensor"]]
 _SCALAR = Op.SCALAR
+_LIVE: type = Live
 _new = object.__new__
 _register = cells.created.add
 
@@ -66,6 +68,10 @@ def scalar(value: Number, dtype: DType = int64, device: int = CPU) -> Pending:
 
     It suits any device, so `device` matters only to an op that has no other operand.
     """
+    if type(value) is _LIVE:
+        return carrier(
+            Pending(_SCALAR, dtype, (), data=derive(coerce, value, dtype), device=device)
+        )
     return Pending(_SCALAR, dtype, (), (), None, coerce(value, dtype), 0, device)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from aakaar.frontend import (
 )
 from aakaar.frontend.capture import Dims, record, scalar
 from aakaar.frontend.devices import Device
+from aakaar.frontend.live import Live
 from aakaar.frontend.spelling import size_by_name
 from aakaar.ir import dtypes
 from aakaar.ir.arrays import Array, to_storage
@@ -49,6 +50,8 @@ def tensor(
     dtype = None if dtype is None else arguments.dtype_argument("tensor", dtype, dtypes.float32)
     if isinstance(data, handle.Tensor):
         result = data.detach().to(device, dtype, copy=True)
+    elif type(data) is Live and type(data.value) is float:  # a jitted function's argument
+        result = _filled("tensor", (), cast(float, data), dtype, device)
     elif exchange.is_foreign(data):
         result = exchange.copy_in("tensor", data, device).to(device, dtype)
     else:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from aakaar.engine.pending import FAILED
-from aakaar.frontend import arguments, views
+from aakaar.frontend import arguments, listening, views
 from aakaar.frontend.capture import current
 from aakaar.frontend.history import History, Leaf, enable_grad
 from aakaar.ir.ops import Op
@@ -53,6 +53,12 @@ def requires_grad_(input: Tensor, requires_grad: bool = True) -> Tensor:
 
 
 def _leaf(tensor: Tensor) -> Leaf:
+    if listener := listening.current.listener:
+        listener.needs_gradient(tensor)
+    return leaf_of(tensor)
+
+
+def leaf_of(tensor: Tensor) -> Leaf:
     """The tensor's record of its gradient, which outlasts turning `requires_grad` off."""
     if not hasattr(tensor, "_leaf"):
         tensor._leaf = Leaf(tensor)
@@ -66,6 +72,8 @@ def set_data(tensor: Tensor, data: Tensor) -> None:
     is_alike = _kind(arguments.tensor_argument("data", data)) == _kind(tensor)
     if not is_alike and not tensor.is_leaf:
         raise RuntimeError(f"data: only a leaf that is {_kind(tensor)} can become {_kind(data)}")
+    if _is_own_memory(tensor, data):  # as in `p.data -= step`
+        return
     views.rebind(tensor, data)
     if not is_alike:
         tensor._leaf = Leaf(tensor)
@@ -73,11 +81,19 @@ def set_data(tensor: Tensor, data: Tensor) -> None:
     tensor._history = history
 
 
+def _is_own_memory(tensor: Tensor, data: Tensor) -> bool:
+    own, given = views.rooted(tensor), views.rooted(data)
+    is_whole = tensor._view is None or tensor._view.is_detached
+    return is_whole and own.source is given.source and not own.steps and not given.steps
+
+
 def _kind(tensor: Tensor) -> str:
     return f"{tensor.dtype.name} of {tensor.shape} on {tensor.device}"
 
 
 def get_grad(tensor: Tensor) -> Tensor | None:
+    if listener := listening.current.listener:
+        listener.needs_gradient(tensor)
     return gradient_of(tensor._leaf) if hasattr(tensor, "_leaf") else None
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from aakaar.engine.execution import lock
 from aakaar.engine.pending import CPU, Pending
-from aakaar.frontend import arguments, devices, writes
+from aakaar.frontend import arguments, devices, listening, writes
 from aakaar.frontend.capture import record, scalar
 from aakaar.frontend.creation import Size, as_leaf, tensor
 from aakaar.frontend.devices import Device
@@ -44,18 +44,20 @@ class _Stream:
             return self.counter - count, self.key
 
 
-_global = _Stream(int.from_bytes(os.urandom(8)))
+global_stream = _Stream(int.from_bytes(os.urandom(8)))
 
 
 def manual_seed(seed: int) -> None:
     """Restart the global generator."""
-    _global.restart(arguments.integer("manual_seed", seed))
+    listening.cannot_be_replayed("it calls manual_seed")
+    global_stream.restart(arguments.integer("manual_seed", seed))
 
 
 def get_rng_state() -> Tensor:
     """The global generator's state, as bytes on the CPU. One generator serves every device."""
+    listening.cannot_be_replayed("it calls get_rng_state")
     with lock:
-        state = _STATE.pack(_global.key, _global.counter % (1 << 64))
+        state = _STATE.pack(global_stream.key, global_stream.counter % (1 << 64))
     return tensor(list(state), dtype=dtypes.uint8)
 
 
@@ -68,12 +70,15 @@ def set_rng_state(new_state: Tensor) -> None:
             f"not {state.dtype.name} of {state.shape}"
         )
     with lock:
-        _global.key, _global.counter = _STATE.unpack(bytes(state.tolist()))
+        global_stream.key, global_stream.counter = _STATE.unpack(bytes(state.tolist()))
 
 
-def reserve(count: int, device: int = CPU, stream: _Stream = _global) -> list[Pending]:
+def reserve(count: int, device: int = CPU, stream: _Stream = global_stream) -> list[Pending]:
     """The counter and the key for a draw of `count` numbers."""
-    return [scalar(word, device=device) for word in stream.reserve(count)]
+    words = stream.reserve(count)
+    if stream is global_stream and (listener := listening.current.listener):
+        words = listener.drew(*words, count)
+    return [scalar(word, device=device) for word in words]
 
 
 def _draw(
@@ -84,7 +89,7 @@ def _draw(
     if not dtype.is_floating_point:
         raise RuntimeError(f"{name}: expected a floating-point type, not {dtype.name}")
     where = devices.resolve(device)
-    stream = _global if seed is None else _Stream(arguments.integer(name, seed))
+    stream = global_stream if seed is None else _Stream(arguments.integer(name, seed))
     operands = reserve(math.prod(shape), where, stream)
     return record(op, dtype, shape, operands, _PRECISION[dtype] if op is Op.UNIFORM else None)
 

@@ -13,7 +13,7 @@ import numpy as np
 from aakaar.engine import budget, execution
 from aakaar.engine.backends import backend_for
 from aakaar.engine.pending import Pending
-from aakaar.frontend import layout, promotion, views
+from aakaar.frontend import layout, listening, promotion, views
 from aakaar.frontend.capture import current, through, wrap
 from aakaar.frontend.history import Crossing, mode
 from aakaar.ir.arrays import Array, storage_type
@@ -37,12 +37,16 @@ def from_host(stored: Array, dtype: DType, device: int) -> Tensor:
             execution.confirm(device)  # until then, the last plan keeps all its inputs
             buffer = backend_for(device).store(stored)
     tensor = wrap(Pending(Op.INPUT, dtype, stored.shape, data=buffer, device=device))
+    if listener := listening.current.listener:
+        listener.uploaded(tensor)
     budget.watch_memory()
     return tensor
 
 
 def to_host(tensor: Tensor) -> Array:
     """A copy of the values, in storage form."""
+    if listener := listening.current.listener:
+        raise listener.refusal_to_read()
     view = views.rooted(tensor)
     node = view.source._node  # this reference keeps the buffer from being overwritten
     dtype = storage_type(node.dtype)
@@ -68,8 +72,15 @@ def moved(tensor: Tensor, device: int) -> Tensor:
     return _moved(tensor, device)
 
 
+def copied(tensor: Tensor, device: int) -> Tensor:
+    """The values alone, on another device."""
+    with listening.heard_by(None):
+        return from_host(to_host(tensor), tensor.dtype, device)
+
+
 def _moved(tensor: Tensor, device: int) -> Tensor:
-    result = from_host(to_host(tensor), tensor.dtype, device)
+    listener = listening.current.listener
+    result = listener.transfer(tensor, device) if listener else copied(tensor, device)
     if mode.enabled and (history := current(tensor)[1]) is not None:
         result._history = Crossing(result, history, tensor._device)
     return result

@@ -16,7 +16,7 @@ import numpy as np
 
 from aakaar.engine.execution import compute
 from aakaar.engine.pending import Pending, user_line
-from aakaar.frontend import arguments, devices, layout, views, writes
+from aakaar.frontend import arguments, devices, layout, listening, views, writes
 from aakaar.frontend.capture import View, current, scalar, wrap
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import mode, no_grad
@@ -149,6 +149,7 @@ def _record(
         if tensor._view is None:  # computed with the rest, it needs no copy later
             launch.data.append(weakref.ref(tensor._node))
     if not targets:
+        listening.cannot_be_replayed("it launches a kernel that stores only to empty tensors")
         compute(list(results.values()))  # nothing will wait for it, but any store must raise
 
 

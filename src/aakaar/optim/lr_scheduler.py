@@ -7,19 +7,37 @@ from __future__ import annotations
 
 import bisect
 import copy
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from aakaar.frontend import arguments
+from aakaar.frontend import arguments, listening
 from aakaar.optim.optimizer import Group, Optimizer
 
 PerGroup = float | Sequence[float]
 
 
+def _announced(step: Callable[..., None]) -> Callable[..., None]:
+    """Tell `jit` of a step, so that its replays take one too."""
+
+    @functools.wraps(step)
+    def method(self: _Scheduler, *args: Any, **kwargs: Any) -> None:
+        listener = listening.current.listener
+        if listener is None or args or kwargs:
+            return step(self, *args, **kwargs)
+        return listener.schedule(self, step)
+
+    return method
+
+
 class _Scheduler:
     _unsaved: tuple[str, ...] = ("optimizer",)
     _last_lr: list[float]
+
+    def __init_subclass__(cls) -> None:
+        if "step" in vars(cls):
+            cls.step = _announced(vars(cls)["step"])  # type: ignore[attr-defined]
 
     def __init__(self, optimizer: Optimizer) -> None:
         if not isinstance(optimizer, Optimizer):

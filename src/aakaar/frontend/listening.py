@@ -1,0 +1,73 @@
+"""What the front end tells `jit` about, beyond the graph itself, while a jitted function runs."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from aakaar.engine.pending import user_line
+from aakaar.frontend import transfers
+
+if TYPE_CHECKING:
+    from aakaar.frontend.handle import Tensor
+    from aakaar.frontend.history import History
+
+
+class Listener:
+    """This one only refuses reads. It serves a call that is not being recorded."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def refusal_to_read(self) -> Exception:
+        return RuntimeError(
+            f"jit: cannot read a tensor's value inside {self.name} (at {user_line()}), because a "
+            "replay does not run that line. item(), numpy(), print(), `if tensor`, nonzero() and "
+            "boolean masks all read. Return the tensor and read it outside, or use where()"
+        )
+
+    def uploaded(self, tensor: Tensor) -> None:
+        """`tensor` was made from Python's or NumPy's data."""
+
+    def transfer(self, tensor: Tensor, device: int) -> Tensor:
+        return transfers.copied(tensor, device)
+
+    def drew(self, counter: int, key: int, count: int) -> tuple[Any, Any]:
+        """The counter and key to use for `count` draws from the global generator."""
+        return counter, key
+
+    def needs_gradient(self, tensor: Tensor) -> None:
+        """The tensor's `grad` is about to be read or changed."""
+
+    def differentiates(self, ancestry: list[History]) -> None:
+        """A backward pass is about to go through these ops."""
+
+    def schedule(self, scheduler: Any, step: Callable[[Any], None]) -> None:
+        """Step a learning-rate scheduler."""
+        step(scheduler)
+
+    def give_up(self, reason: str) -> None:
+        """The call does something that a replay would not do."""
+
+
+class _Current(threading.local):
+    listener: Listener | None = None
+
+
+current = _Current()
+
+
+@contextmanager
+def heard_by(listener: Listener | None) -> Iterator[None]:
+    before, current.listener = current.listener, listener
+    try:
+        yield
+    finally:
+        current.listener = before
+
+
+def cannot_be_replayed(reason: str) -> None:
+    if listener := current.listener:
+        listener.give_up(reason)

@@ -1,0 +1,315 @@
+"""Run a function once, and write the script that does the same without it.
+
+The call is a real one. Whatever stands in the way of a script, its result and effects are those
+of the undecorated function, but for all its work running at the end.
+"""
+
+from __future__ import annotations
+
+import sys
+import types
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from aakaar.engine import cells
+from aakaar.engine.execution import lock, postponed
+from aakaar.engine.pending import WRITE, Pending
+from aakaar.frontend import listening, products, transfers
+from aakaar.frontend.capture import current, wrap
+from aakaar.frontend.handle import Tensor
+from aakaar.frontend.history import History, Leaf, mode
+from aakaar.frontend.randomness import global_stream
+from aakaar.ir.ops import Op
+from aakaar.replay import places, tensors
+from aakaar.replay.effects import Effects, parents_of
+from aakaar.replay.launch import GraphLaunch, PlanLaunch
+from aakaar.replay.schedules import Schedules
+from aakaar.replay.script import Held, Replay, Script, Unreplayable, listed
+from aakaar.replay.stencil import Lineage, Stencil
+from aakaar.replay.watch import Watch
+
+
+class Outcome(NamedTuple):
+    result: Any
+    replay: Replay | None
+    obstacle: str | None  # why there is no replay, unless the next call is sure to differ anyway
+    to_compute: list[list[Pending]]  # in turn, as in a replay: the inputs, and then the results
+
+
+def _modes() -> tuple[bool, ...]:
+    """The settings that capture reads."""
+    return mode.enabled, products._tf32
+
+
+def _parameter_names(function: Any) -> tuple[str, ...]:
+    code = getattr(function, "__code__", None)
+    names = code.co_varnames[: code.co_argcount] if isinstance(code, types.CodeType) else ()
+    return names[isinstance(function, types.MethodType) :]
+
+
+class Recorder(listening.Listener):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._script = Script()
+        self._watch = Watch(self._script)
+        self._schedules = Schedules(self._watch)
+        self._obstacle: str | None = None
+        self._is_watching = True
+        self._entered: dict[int, types.CodeType] = {}
+        self._modes = _modes()
+        self._draws = 0
+        self._first_serial = History(Pending(Op.INPUT, None, ()), ()).serial  # type: ignore[arg-type]
+        self._older = set(cells.all_pending())
+        self._asked: list[Pending] = []
+        self._uploads: set[Pending] = set()
+        self._transfers: dict[Pending, Pending] = {}  # from each copy to its source
+        self._transferred: dict[Pending, str] = {}
+        self._has_first_step = False
+        self._inputs: list[Pending] = []
+
+    def record(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Outcome:
+        replay, result = None, None
+        roots: list[Pending] = []
+        postponed.roots = self._asked
+        try:
+            with self._attempt():
+                args = self._visit_call(function, args, kwargs)
+            with listening.heard_by(self), self._profiled():
+                result = function(*args, **kwargs)
+            with lock, self._attempt():
+                replay, roots = self._write_script(result)
+        finally:
+            postponed.roots = None
+            self._script.close()
+            self._schedules.is_open = False
+            self._watch.restore()
+        roots = self._asked if replay is None else roots
+        result = places.without_live(result, set(self._watch.known))
+        obstacle = self._obstacle
+        replay = None if self._has_first_step else replay
+        inputs = [node for node in self._inputs if node.op is not Op.INPUT] if roots else []
+        # Let go of the old values, so that those that nothing else holds can be overwritten.
+        vars(self._watch).clear()
+        vars(self).clear()
+        return Outcome(result, replay, obstacle, [inputs, roots])
+
+    @contextmanager
+    def _attempt(self) -> Iterator[None]:
+        """Do a part of the recording. It may give up, but the call goes on."""
+        was_watching, self._is_watching = self._is_watching, False
+        try:
+            yield
+        except Unreplayable as reason:
+            self.give_up(str(reason))
+        except RecursionError:
+            self.give_up("the objects that it can reach are nested too deeply")
+        finally:
+            self._is_watching = was_watching and self._obstacle is None
+
+    def _visit_call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        script, watch = self._script, self._watch
+        callee, positional, keywords = script.unpack("r0", 3)
+        script.require(f"len({positional}) == {len(args)}", "the number of arguments")
+        names = dict(enumerate(_parameter_names(function)))
+        live = [
+            watch.visit(Held(args[n], register, names.get(n, f"args[{n}]")), is_live=True)
+            for n, register in enumerate(script.unpack(positional, len(args)))
+        ]
+        watch.visit(Held(kwargs, keywords, "kwargs"), is_live=True)
+        script.require(f"{script.call(_modes)} == {script.constant(self._modes)}", "grad mode")
+        watch.visit(Held(function, callee, self.name))
+        return live
+
+    @contextmanager
+    def _profiled(self) -> Iterator[None]:
+        entered = self._entered
+
+        def on_event(frame: types.FrameType, event: str, _: Any) -> None:
+            if event == "call" and id(frame.f_code) not in entered and self._is_watching:
+                entered[id(frame.f_code)] = frame.f_code
+                with self._attempt():
+                    self._watch.enter(frame.f_code, frame.f_globals)
+
+        before: Any = sys.getprofile()
+        sys.setprofile(on_event)
+        try:
+            yield
+            if sys.getprofile() is not on_event:
+                self.give_up("its calls could not be followed")
+        finally:
+            if callable(before) or before is None:
+                sys.setprofile(before)
+            else:
+                before.enable()  # cProfile's, which is not a function
+
+    # What the front end reports
+
+    def give_up(self, reason: str) -> None:
+        self._obstacle, self._is_watching = self._obstacle or reason, False
+
+    def uploaded(self, tensor: Tensor) -> None:
+        self._uploads.add(tensor._node)
+
+    def transfer(self, tensor: Tensor, device: int) -> Tensor:
+        """Compute a copy of the source's graph, since computing a node makes it forget its op."""
+        source = current(tensor.detach())[0]
+        stencil, nodes = Stencil.of([source], lambda node: node.op is Op.INPUT)
+        copy = stencil.copy(nodes[: len(stencil.input_types)])[-1]
+        postponed.roots = None
+        try:
+            result = transfers.copied(wrap(copy), device)
+        finally:
+            postponed.roots = self._asked
+        self._transfers[result._node] = source
+        return result
+
+    def drew(self, counter: int, key: int, count: int) -> tuple[Any, Any]:
+        if self._obstacle is None:
+            with self._attempt():
+                script, stream = self._script, self._script.constant(global_stream)
+                start = f"{stream}.counter + {script.constant(self._draws)}"
+                self._draws += count
+                return (
+                    script.live(self._watch.part(counter, start, "the generator")),
+                    script.live(self._watch.part(key, f"{stream}.key", "the generator")),
+                )
+        return counter, key
+
+    def needs_gradient(self, tensor: Tensor) -> None:
+        if self._is_watching and (held := self._watch.known.get(id(tensor))):
+            with self._attempt():
+                self._watch.tensors.visit_gradient(held)
+
+    def differentiates(self, ancestry: list[History]) -> None:
+        for history in ancestry:
+            if isinstance(history, Leaf) and id(history) in self._watch.known:
+                with self._attempt():
+                    self._watch.tensors.visit_leaf(history)
+            elif not self._is_new(history):
+                self.give_up("its backward pass goes through ops from before the call")
+
+    def schedule(self, scheduler: Any, step: Callable[[Any], None]) -> None:
+        if self._is_watching:
+            with self._attempt():
+                self._schedules.before_step(scheduler, step)
+        was_watching, self._is_watching = self._is_watching, False
+        try:
+            step(scheduler)
+        finally:
+            self._is_watching = was_watching and self._obstacle is None
+        if self._is_watching:
+            with self._attempt():
+                self._schedules.after_step(scheduler)
+
+    def _is_new(self, history: History) -> bool:
+        return abs(history.serial) > self._first_serial
+
+    # The script's actions
+
+    def _write_script(self, result: Any) -> tuple[Replay | None, list[Pending]]:
+        """The replay, and the nodes that it would have computed."""
+        script = self._script
+        if _modes() != self._modes:
+            self.give_up("it changes grad mode or set_tf32, and does not change it back")
+        if self._obstacle is not None:
+            return None, []
+        self._schedules.leave_to_the_steps()
+        self._watch.finish()
+        effects = Effects(self._watch, self._is_new)
+        effects.repeat_changes()
+        returned = effects.build(result)
+        made = effects.ancestry(list(effects.histories))
+        given = list(
+            dict.fromkeys(x for h in made for x in parents_of(h) if not effects.is_made(x))
+        )
+        registers = [effects.given_history(history) for history in given]
+        changes = script.set_aside_actions()
+
+        held = list(dict.fromkeys([*(new for _, _, new in effects.writes), *effects.values]))
+        roots = [node for node in held if not self._is_input(node)]
+        is_planned = not made and len({root.device for root in roots}) == 1
+        if is_planned:
+            self._run_as_plan(effects, held, roots)
+        else:
+            numbers = self._run_as_graph(effects, held, made)
+        for register, expression in effects.leaves:
+            script.do(f"{register} = {expression}")
+        if made:
+            lineage = Lineage(given, made, numbers)
+            script.do(f"made = {script.call(lineage.copy, listed(registers), 'nodes')}")
+            for history, register in effects.histories.items():
+                script.do(f"{register} = made[{len(given) + made.index(history)}]")
+        if self._draws:
+            script.do(f"{script.constant(global_stream)}.counter += {script.constant(self._draws)}")
+        for change in changes:
+            script.do(change)
+        self._schedules.repeat()
+        must_compute = bool(self._asked) or not made
+        if not is_planned:
+            for owner in effects.owners:
+                script.do(script.call(cells.created.add, owner))
+            script.do(f"launch.finish(nodes, {must_compute})")
+        script.do(f"return ({returned},)")
+        for tensor in effects.tensors:
+            tensors.make_bare(tensor)
+        return script.finished(), roots if must_compute else []
+
+    def _run_as_plan(self, effects: Effects, held: list[Pending], roots: list[Pending]) -> None:
+        stencil, nodes, operands = self._stencil(held)
+        numbers = {node: n for n, node in enumerate(nodes)}
+        self._inputs = nodes[: len(stencil.input_types)]
+        results = {node: n for n, node in enumerate([*roots, *self._inputs])}
+        launch = PlanLaunch(
+            stencil,
+            [numbers[root] for root in roots],
+            [results[new] for _, _, new in effects.writes],
+            [None if old in held else numbers.get(old) for _, old, _ in effects.writes],
+        )
+        targets = listed(register for register, _, _ in effects.writes)
+        self._script.do(f"nodes = {self._script.call(launch.__call__, *operands, targets)}")
+        self._script.do("if nodes is None: return None")
+        for node, register in effects.values.items():
+            self._script.do(f"{register} = nodes[{results[node]}]")
+
+    def _run_as_graph(
+        self, effects: Effects, held: list[Pending], made: list[History]
+    ) -> dict[Pending, int]:
+        saved = [history.values[0] for history in made if history.values]
+        stencil, nodes, operands = self._stencil([*held, *saved])
+        numbers = {node: n for n, node in enumerate(nodes)}
+        written = [numbers[new] for _, _, new in effects.writes]
+        launch = GraphLaunch(stencil, [numbers[node] for node in held], written)
+        targets = listed(register for register, _, _ in effects.writes)
+        self._script.do(f"launch = {self._script.constant(launch)}")
+        self._script.do(f"nodes = launch({', '.join(operands)}, {targets})")
+        for node, register in effects.values.items():
+            self._script.do(f"{register} = nodes[{numbers[node]}]")
+        return numbers
+
+    def _is_input(self, node: Pending) -> bool:
+        return node.op is Op.INPUT or node in self._watch.tensors.owners or node in self._older
+
+    def _stencil(self, roots: list[Pending]) -> tuple[Stencil, list[Pending], list[str]]:
+        """A stencil, its nodes, and a replay's lists of owners and of live numbers for it."""
+        stencil, nodes = Stencil.of(roots, self._is_input)
+        # What undoes an optimizer's first step is tied to that optimizer.
+        self._has_first_step |= any(x.state & WRITE and callable(x.data) for x in nodes)
+        owners = [self._owner(node) for node in nodes[: len(stencil.input_types)]]
+        numbers = [self._script.number(nodes[n].data) for n in stencil.live]
+        return stencil, nodes, [listed(owners), listed(numbers)]
+
+    def _owner(self, node: Pending) -> str:
+        script = self._script
+        if register := self._watch.tensors.owners.get(node) or self._transferred.get(node):
+            return register
+        if node in self._uploads:
+            return script.constant(wrap(node))
+        if node not in self._transfers:
+            raise Unreplayable("it uses a tensor that is out of reach")
+        stencil, nodes, operands = self._stencil([self._transfers[node]])
+        launch = GraphLaunch(stencil, [len(nodes) - 1], [])
+        self._transferred[node] = script.let(
+            script.call(launch.transfer, *operands, str(node.device))
+        )
+        return self._transferred[node]

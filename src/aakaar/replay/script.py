@@ -1,0 +1,186 @@
+"""The straight-line Python function that a recording becomes. For `lambda x, lr: x * lr`:
+
+    def replay(r0):                                 # the function and its arguments
+        try:
+            r1 = r0[1]                              # questions, which change nothing
+            if not (type(r1) is c0): return c1      # a guard, which says what differs
+            r2 = r0[2]
+            r3 = c2(r2, c3)                         # arithmetic on a live number
+        except Exception:
+            return c4
+        nodes = c5([r1], [r3], [])                  # actions: run the plan,
+        if nodes is None: return None
+        return (c6(nodes[0], None),)                # and rebuild the result
+
+Registers are `r`, and every value is a constant `c`, so the text holds nothing of the user's and
+is the same for every size. A guard costs a few bytecodes, where a loop over objects would cost a
+call each.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+import types
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aakaar.engine.pending import Pending
+from aakaar.frontend.live import Live, bare, itself, pinned
+
+MOST_LINES = 200_000
+
+# It gives the result in a tuple, or the name of what differs, or None if a check failed.
+Replay = Callable[[Any], tuple[Any] | str | None]
+
+
+class Unreplayable(Exception):
+    """Says, after the word "because", why a call cannot be replayed."""
+
+
+class Held(NamedTuple):
+    """A value of the call being recorded, where a replay has its own, and its name for the user."""
+
+    value: Any
+    register: str
+    path: str
+
+
+def same(a: Any, b: Any) -> bool:
+    """Equality that tells 1 from 1.0 and 0.0 from -0.0, and under which NaN is NaN."""
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if type(a) is tuple:
+        return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(same, a, b)))
+    if isinstance(a, float | complex | np.inexact):
+        return repr(a) == repr(b)
+    return bool(a == b)
+
+
+@functools.lru_cache(maxsize=16)
+def _compiled(text: str) -> types.CodeType:
+    module = compile(text, "<aakaar.jit>", "exec")
+    return next(code for code in module.co_consts if isinstance(code, types.CodeType))
+
+
+class Script:
+    def __init__(self) -> None:
+        self.is_open = True
+        self.carriers: list[Pending] = []
+        self._questions: list[str] = []
+        self._actions: list[str] = []
+        self._constants: dict[str, Any] = {}
+        self._names: dict[int, str] = {}  # of the constants, by id
+        self._asked: dict[str, str] = {}
+        self._paths: dict[str, str] = {}  # of the live numbers, by register
+        self._count = itertools.count(1)
+
+    def close(self) -> None:
+        """Let go of everything, since a live number that has strayed still refers to this."""
+        for scalar in self.carriers:
+            scalar.data = bare(scalar.data)
+        vars(self).clear()
+        self.is_open = False
+
+    def constant(self, value: Any) -> str:
+        if value is None or type(value) is bool:
+            return repr(value)
+        if id(value) not in self._names:
+            self._names[id(value)] = name = f"c{len(self._constants)}"
+            self._constants[name] = value
+        return self._names[id(value)]
+
+    def call(self, function: Callable[..., Any], *operands: str) -> str:
+        return f"{self.constant(function)}({', '.join(operands)})"
+
+    def _ask(self, line: str) -> None:
+        if len(self._questions) > MOST_LINES:
+            raise Unreplayable("it can reach too many objects to check them all")
+        self._questions.append(line)
+
+    def _register(self) -> str:
+        return f"r{next(self._count)}"
+
+    def load(self, expression: str) -> str:
+        """A register with the value of an expression that changes nothing."""
+        if expression not in self._asked:
+            self._asked[expression] = register = self._register()
+            self._ask(f"{register} = {expression}")
+        return self._asked[expression]
+
+    def unpack(self, expression: str, count: int) -> list[str]:
+        registers = [self._register() for _ in range(count)]
+        if registers:
+            self._ask(f"{', '.join(registers)}, = {expression}")
+        return registers
+
+    def require(self, condition: str, path: str) -> None:
+        if condition not in self._asked:
+            self._asked[condition] = ""
+            self._ask(f"if not ({condition}): return {self.constant(path)}")
+
+    def require_same(self, expression: str, value: Any, path: str) -> None:
+        name = self.constant(value)
+        equal = "" if name[0] != "c" else f" or {self.call(same, expression, name)}"
+        self.require(f"{expression} is {name}{equal}", path)
+
+    def do(self, statement: str) -> None:
+        self._actions.append(statement)
+
+    def let(self, expression: str) -> str:
+        """An action's result."""
+        register = self._register()
+        self.do(f"{register} = {expression}")
+        return register
+
+    def set_aside_actions(self) -> list[str]:
+        actions, self._actions = self._actions, []
+        return actions
+
+    # The ledger of live numbers
+
+    def live(self, held: Held) -> Live:
+        self._paths[held.register] = held.path
+        return Live(held.value, held.register, self)
+
+    def number(self, value: Any) -> str:
+        is_mine = type(value) is Live and value.ledger is self
+        return value.register if is_mine else self.constant(pinned(value))
+
+    def _applied(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> tuple[str, str]:
+        registers = [self.number(operand) for operand in operands]
+        path = next(self._paths[x] for x in registers if x in self._paths)
+        return registers[0] if function is itself else self.call(function, *registers), path
+
+    def derived(self, function: Callable[..., Any], operands: tuple[Any, ...], value: Any) -> Live:
+        expression, path = self._applied(function, operands)
+        register = self.load(expression)
+        if function is operator.pow:  # which may give a complex number
+            self.require(f"type({register}) is {self.constant(type(value))}", path)
+        return self.live(Held(value, register, path))
+
+    def decided(self, function: Callable[..., Any], operands: tuple[Any, ...], value: Any) -> None:
+        expression, path = self._applied(function, operands)
+        self.require_same(expression, value, path)
+
+    def finished(self) -> Replay:
+        unknown = self.constant("something that it reads")
+        lines = [
+            "def replay(r0):",
+            "    try:",
+            *(f"        {line}" for line in self._questions),
+            "    except Exception:",
+            f"        return {unknown}",
+            *(f"    {line}" for line in self._actions),
+        ]
+        # A copy of the code, because the interpreter specializes it to one set of globals.
+        return types.FunctionType(_compiled("\n".join(lines)).replace(), self._constants)
+
+
+def listed(registers: Iterable[str]) -> str:
+    return f"[{', '.join(registers)}]"

@@ -1,0 +1,143 @@
+"""Guard the tensors that a call can reach: type, layout, aliases, history and gradient.
+
+Values are never guarded. A replay takes them from whichever tensors are in the same places.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from aakaar.engine.pending import Pending
+from aakaar.frontend import gradients
+from aakaar.frontend.capture import View, link_to, scalar, wrap
+from aakaar.frontend.history import History, Leaf
+from aakaar.frontend.live import bare
+from aakaar.ir.ops import Op
+from aakaar.replay.places import SLOT, Access, Place
+from aakaar.replay.script import Held, Script
+from aakaar.replay.uses import Use
+
+if TYPE_CHECKING:
+    from aakaar.replay.watch import Watch
+
+GRADIENT = Access("", lambda leaf, _: gradients.gradient_of(leaf), SLOT.put)
+IS_ACTIVE = SLOT._replace(text="{0}.is_active")
+
+
+class Found(NamedTuple):
+    """A tensor as it was before the call."""
+
+    held: Held
+    node: Pending | None
+    view: View | None  # with live positions
+    history: History | None
+    successor: list[Any]  # which `x.data = y` fills
+
+
+class Tensors:
+    def __init__(self, watch: Watch, script: Script) -> None:
+        self._watch, self._script = watch, script
+        self.found: list[Found] = []
+        self._unwatched: dict[Leaf, Held] = {}
+        self.owners: dict[Pending, str] = {}  # for each value, the register of a tensor that has it
+
+    def visit(self, held: Held) -> None:
+        tensor, register, path = held
+        node = None
+        if tensor._view is None:
+            node = self._visit_owner(held)
+        else:
+            tensor._view = self._visit_view(held)
+        history = tensor._history
+        self.found.append(Found(held, node, tensor._view, history, link_to(tensor)[1]))
+        path = f"whether {path} requires grad"
+        if history is None:
+            self._script.require(f"{register}._history is None", path)
+        else:
+            self._visit_history(self._watch.part(history, f"{register}._history", path), held.path)
+
+    def _visit_owner(self, held: Held) -> Pending:
+        (tensor, register, path), constant = held, self._script.constant
+        node: Pending = tensor._node
+        self._script.require(f"{register}._view is None", f"the layout of {path}")
+        self._script.require(f"{register}._node.shape == {constant(node.shape)}", shape_of(path))
+        self._script.require(
+            f"{register}._node.dtype is {constant(node.dtype)} "
+            f"and {register}._node.device == {node.device}",
+            f"the type or device of {path}",
+        )
+        if (first := self.owners.setdefault(node, register)) != register:
+            self._script.require(f"{register}._node is {first}._node", path)
+        return node
+
+    def _visit_view(self, held: Held) -> View:
+        """Where a view starts is live, so that each batch sliced from one tensor is replayed."""
+        (tensor, register, path), script = held, self._script
+        view: View = tensor._view
+        at, layout = script.load(f"{register}._view"), f"the layout of {path}"
+        script.require(f"{at} is not None", layout)
+        script.require(f"{at}.shape == {script.constant(view.shape)}", shape_of(path))
+        script.require(
+            f"{at}.is_detached is {view.is_detached} and len({at}.steps) == {len(view.steps)}",
+            layout,
+        )
+        self._watch.visit(self._watch.part(view.source, f"{at}.source", f"the base of {path}"))
+        script.require(f"{at}.strides == {script.constant(view.strides)}", layout)
+        steps = []
+        for step, own in zip(
+            view.steps, script.unpack(f"{at}.steps", len(view.steps)), strict=True
+        ):
+            script.require(f"{own}[:3] == {script.constant(step[:3])}", layout)
+            if step.op is Op.SLICE:
+                assert step.argument
+                start = self._live(step.argument.data, f"{own}.argument.data", layout)
+                step = step._replace(argument=scalar(start))
+            elif (positions := step.argument) is not None:
+                owner = script.load(script.call(wrap, f"{own}.argument"))
+                if (first := self.owners.setdefault(positions, owner)) != owner:
+                    script.require(f"{owner}._node is {first}._node", layout)
+            steps.append(step)
+        if not steps:
+            return view
+        return view._replace(
+            steps=tuple(steps), offset=self._live(view.offset, f"{at}.offset", layout)
+        )
+
+    def _live(self, value: Any, expression: str, path: str) -> Any:
+        return self._script.live(self._watch.part(bare(value), expression, path))
+
+    def _visit_history(self, held: Held, owner: str) -> None:
+        if self._watch.meet(held):
+            self._watch.require_type(held)
+            if isinstance(leaf := held.value, Leaf):
+                active = Place(held, IS_ACTIVE, "is_active", leaf.is_active, held.path)
+                self._watch.use(active, Use.READ)
+                self._unwatched[leaf] = held._replace(path=f"{owner}.grad")
+
+    def visit_gradient(self, held: Held) -> None:
+        """A tensor may have a gradient though it does not require one."""
+        tensor, register, path = held
+        leaf = gradients.leaf_of(tensor)
+        expression = self._script.call(gradients.leaf_of, register)
+        self._visit_history(self._watch.part(leaf, expression, f"{path}.grad"), path)
+        self.visit_leaf(leaf)
+
+    def visit_leaf(self, leaf: Leaf) -> None:
+        """Guard a gradient, which is left until it is used because a forward pass never does."""
+        if held := self._unwatched.pop(leaf, None):
+            grad = gradients.gradient_of(leaf)
+            self._watch.use(Place(held, GRADIENT, "grad", grad, held.path), Use.READ)
+
+    def restore(self) -> None:
+        for found in self.found:
+            make_bare(found.held.value)
+
+
+def shape_of(path: str) -> str:
+    return f"the shape of {path}"
+
+
+def make_bare(tensor: Any) -> None:
+    """Take the live numbers out of a view."""
+    if (view := tensor._view) is not None and view.steps:
+        tensor._view = view._replace(offset=bare(view.offset))

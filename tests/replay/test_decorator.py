@@ -1,0 +1,161 @@
+"""`jit` as an object, its errors, and its bounds."""
+
+import copy
+import cProfile
+import gc
+import sys
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from replay.twin_runs import given, runs
+
+import aakaar
+from aakaar import nn
+from aakaar.replay import jitted
+from support.reference import assert_equal, create, make, read
+
+READS = {
+    "item": lambda x: x.sum().item(),
+    "numpy": lambda x: x.numpy(),
+    "if": lambda x: 1 if x.sum() > 0 else 0,
+    "repr": repr,
+    "mask": lambda x: x[x > 0],
+    "nonzero": lambda x: x.nonzero(),
+    "outside": lambda x, other=aakaar.ones(1): float(other),  # noqa: B008
+}
+
+
+@pytest.mark.parametrize("name", READS)
+def test_reading_a_value_is_an_error(name):
+    def forward(x):
+        return READS[name](x)
+
+    f, x = aakaar.jit(forward), given(4)
+    for _ in range(jitted.MOST_CREDIT + 3):  # recorded or not
+        with pytest.raises(
+            RuntimeError, match=r"cannot read .* inside forward .*test_decorator.py"
+        ):
+            f(x)
+    assert (x * 0).sum().item() == 0 and sys.getprofile() is None
+
+
+def test_only_a_callable_can_be_jitted():
+    with pytest.raises(TypeError, match="jit: expected a function or a module, not int"):
+        aakaar.jit(3)
+
+
+def test_a_bad_index_is_raised_by_the_call():
+    f, table = aakaar.jit(lambda rows: table[rows]), given(3)
+    for rows in ([5], [1], [5], [2]):
+        if rows == [5]:
+            with pytest.raises(IndexError, match=r"5 is out of range.*test_decorator.py"):
+                f(make(rows, "int64"))
+        else:
+            assert_equal(f(make(rows, "int64")), read(table)[rows])
+
+
+def test_an_exception_leaves_no_live_number_behind():
+    optimizer = aakaar.optim.Adam([given(2, requires_grad=True)], lr=0.5)
+    rates = [0.25]
+
+    def step(rates):
+        optimizer.step()
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        aakaar.jit(step)(rates)
+    [group] = optimizer.param_groups
+    assert {type(x) for x in (group["lr"], *group["betas"], *rates)} == {float}
+
+
+class Net(nn.Module):
+    def __init__(self):
+        self.layer = create(nn.Linear, 4, 2)
+
+    @aakaar.jit
+    def forward(self, x):
+        """A layer."""
+        return self.layer(x)
+
+
+def test_a_method_serves_each_instance_and_keeps_none():
+    x, first = given(4), Net()
+    for net in (first, Net(), copy.deepcopy(first), first):
+        assert_equal(net(x), read(net.layer(x)))
+    assert Net.forward.__doc__ == "A layer." and len(Net.forward._replays) >= 1
+    reference = weakref.ref(first)
+    del first, net
+    gc.collect()
+    assert reference() is None
+
+
+def test_a_jitted_module_keeps_its_methods():
+    model = nn.Dropout(1.0)
+    fast, x = aakaar.jit(model), given(4)
+    assert not read(fast(x)).any()
+    fast.eval()
+    assert_equal(fast(x), read(x))
+    assert_equal(copy.deepcopy(fast)(x), read(x))
+
+
+@runs(1)
+def test_realizing_inside_is_allowed(jit):
+    f = jit(lambda x: (x * 2).realize() + 1)
+    yield from (f(given(4, seed=n)) for n in range(3))
+
+
+@pytest.mark.cpu_only
+def test_recordings_are_bounded():
+    f, x = aakaar.jit(lambda x, n: x * n), make([1], "int64")
+    for n in range(2 * jitted.MOST_RECORDINGS):
+        assert [f(x, n).item() for _ in range(2)] == [n, n]
+    assert len(f._replays) == jitted.MOST_RECORDINGS
+
+
+@pytest.mark.cpu_only
+def test_a_function_that_settles_down_is_replayed_again():
+    calls = []
+    f = aakaar.jit(lambda x: calls.append(1) or x + 1)
+    for size in range(2, 40):
+        f(given(size))
+    for _ in range(40):
+        f(given(50))
+    calls.clear()
+    assert_equal(f(given(50)), read(given(50)) + np.float32(1))
+    assert not calls
+
+
+def test_threads_share_a_function():
+    w = given(4, 4)
+    f = aakaar.jit(lambda x, scale: (x @ w) * scale)
+    inputs = [given(2, 4, seed=n) for n in range(4)]
+    barrier = threading.Barrier(len(inputs))
+
+    def work(x):
+        barrier.wait()
+        return [read(f(x, float(n))) for n in range(20)]
+
+    with ThreadPoolExecutor(len(inputs)) as pool:
+        for x, found in zip(inputs, pool.map(work, inputs), strict=True):
+            np.testing.assert_array_equal(found, [read((x @ w) * float(n)) for n in range(20)])
+
+
+@runs(3, warns="another thread")
+def test_work_in_another_thread_is_not_replayed(jit):
+    with ThreadPoolExecutor(1) as pool:
+        f = jit(lambda x: pool.submit(x.exp).result())
+        yield from (f(given(4, seed=n)) for n in range(3))
+
+
+@pytest.mark.cpu_only
+def test_a_profiler_goes_on_working():
+    def after():
+        pass
+
+    with cProfile.Profile() as profile:
+        aakaar.jit(aakaar.exp)(given(4))
+        after()
+    assert after.__code__ in [entry.code for entry in profile.getstats()]

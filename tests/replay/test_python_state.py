@@ -1,0 +1,330 @@
+"""Whatever Python state a function reads or changes, a replay is never stale."""
+
+import collections
+import contextvars
+import dataclasses
+import functools
+import itertools
+import queue
+import random
+import threading
+import types
+import weakref
+
+import numpy as np
+import pytest
+from replay.twin_runs import compare, given, runs
+
+import aakaar
+from aakaar import nn
+from support.reference import create
+
+SCALE = 2
+TABLE = {"scales": [2]}
+
+
+def helper(x):
+    return x * SCALE * TABLE["scales"][-1]
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    scale: int = 2
+
+
+class Plain:
+    def __init__(self):
+        self.scale = 2
+
+    @property
+    def derived(self):
+        return self.scale + 1
+
+
+def _class_attribute():
+    class Base:
+        scale = 2
+
+    class Config(Base):
+        pass
+
+    config = Config()
+    return lambda: config.scale, lambda n: setattr({3: Base, 4: Config, 5: config}[n], "scale", n)
+
+
+def _attribute(config, read=lambda config: config.scale):
+    config.scale = 2
+    return lambda: read(config), lambda n: setattr(config, "scale", n)
+
+
+def _missing_attribute():
+    config = Plain()
+    return lambda: getattr(config, "extra", 1), lambda n: setattr(config, "extra", n)
+
+
+def _cell():
+    scale = 2
+
+    def change(n):
+        nonlocal scale
+        scale = n
+
+    return lambda: scale, change
+
+
+def _collection(collection, add):
+    return lambda: sum(collection), getattr(collection, add)
+
+
+def _default():
+    def read(scale=2):
+        return scale
+
+    return read, lambda n: setattr(read, "__defaults__", (n,))
+
+
+def _method():
+    class Model:
+        def scale(self):
+            return 2
+
+    model = Model()
+    return lambda: model.scale(), lambda n: setattr(Model, "scale", lambda self: n)
+
+
+def _through(wrap):
+    read, change = _cell()
+    return wrap(read), change
+
+
+def _bound_builtin():
+    table = {"scale": 2}
+    return functools.partial(table.get, "scale"), lambda n: table.update(scale=n)
+
+
+def _weak_reference():
+    config = Plain()
+    reference = weakref.ref(config)
+    return lambda: reference().scale, lambda n: setattr(config, "scale", n)
+
+
+def _context_variable():
+    variable = contextvars.ContextVar("scale", default=2)
+    return lambda: variable.get(), variable.set
+
+
+def _order():
+    table = collections.OrderedDict({2: 0, 3: 0, 4: 0, 5: 0})
+    return lambda: next(iter(table)), lambda n: table.move_to_end(n, last=False)
+
+
+STATE = {
+    "cell": _cell,
+    "attribute": lambda: _attribute(Plain()),
+    "property": lambda: _attribute(Plain(), lambda config: config.derived),
+    "slot": lambda: _attribute(Slotted()),
+    "namespace": lambda: _attribute(types.SimpleNamespace()),
+    "module": lambda: _attribute(types.ModuleType("settings_of_a_user")),
+    "thread_local": lambda: _attribute(threading.local()),
+    "layer": lambda: _attribute(nn.Identity()),
+    "of_a_tensor": lambda: _attribute(given(1)),
+    "of_a_function": lambda: _attribute(lambda: None),
+    "computed_name": lambda: _attribute(Plain(), lambda c: getattr(c, "".join(["sc", "ale"]))),
+    "vars": lambda: _attribute(Plain(), lambda config: sum(vars(config).values())),
+    "astuple": lambda: _attribute(Slotted(), lambda config: dataclasses.astuple(config)[0]),
+    "class_attribute": _class_attribute,
+    "missing_attribute": _missing_attribute,
+    "list": lambda: _collection([2], "append"),
+    "set": lambda: _collection({2}, "add"),
+    "deque": lambda: _collection(collections.deque([2], maxlen=1), "append"),
+    "user_list": lambda: _collection(collections.UserList([2]), "append"),
+    "default": _default,
+    "method": _method,
+    "decorated": lambda: _through(aakaar.no_grad()),
+    "nested_jit": lambda: _through(aakaar.jit),
+    "bound_builtin": _bound_builtin,
+    "weak_reference": _weak_reference,
+    "context_variable": _context_variable,
+    "order": _order,
+}
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("kind", STATE)
+def test_a_change_of_state_is_seen(kind):
+    def scenario(jit):
+        read, change = STATE[kind]()
+        f = jit(lambda x: x * read())
+        for n in (3, 4, 5):
+            yield from (f(given(4)), f(given(4, seed=n)))
+            change(n)
+        yield f(given(4))
+
+    assert compare(scenario) == 4
+
+
+def test_the_globals_of_a_helper(monkeypatch):
+    def scenario(jit):
+        monkeypatch.setitem(globals(), "SCALE", 2)
+        monkeypatch.setitem(TABLE, "scales", [2])
+        f = jit(lambda x: helper(x) + abs(-1))
+        yield from (f(given(4)), f(given(4)))
+        globals()["SCALE"] = 3
+        yield f(given(4))
+        TABLE["scales"][0] = 5
+        yield f(given(4))
+        with monkeypatch.context() as patch:
+            patch.setitem(globals(), "abs", lambda n: 9)
+            yield f(given(4))
+        yield f(given(4))
+
+    assert compare(scenario) == 4
+
+
+@runs(1)
+def test_state_that_is_not_read_may_change(jit):
+    trainer = types.SimpleNamespace(layer=create(nn.Linear, 4, 2), sum=0, history=[])
+    f = jit(lambda x: trainer.layer(x).sum())
+    for n in range(3):
+        trainer.sum += 1
+        trainer.history.append(n)
+        setattr(trainer, f"new{n}", n)
+        yield f(given(4))
+
+
+@runs(1)
+def test_tensors_are_read_from_where_they_are_now(jit):
+    bias, table = given(4), {"w": [given(4)]}
+    f = jit(lambda x: x * table["w"][0] + bias)
+    for n in range(4):
+        yield f(given(4))
+        bias = given(4, seed=n + 1) * 2
+        table["w"][0].add_(1) if n % 2 else table.update(w=[given(4, seed=n + 9)])
+
+
+@runs(3)
+def test_assignments_are_repeated(jit):
+    state, total, losses = types.SimpleNamespace(hidden=None, steps=0), given(4), []
+
+    @jit
+    def f(x, rate):
+        nonlocal total
+        state.hidden = (x, x) if state.hidden is None else (x + state.hidden[1], x * 2)
+        state.steps += 1
+        state.rate = rate * 2
+        total = total + x
+        losses.append((x.sum(), rate))
+
+    state.rate = 1.0
+    for n in range(5):
+        f(given(4, seed=n).clone(), 0.5)
+        yield vars(state), total, losses
+
+
+@runs(4)
+def test_a_counter_that_is_read_is_never_stale(jit):
+    state = types.SimpleNamespace(steps=0)
+
+    def scaled(x):
+        return x * state.steps
+
+    @jit
+    def f(x):
+        state.steps += 1
+        return scaled(x)
+
+    yield from (f(given(4)) for _ in range(4))
+
+
+@runs(4, warns="both reads and adds to")
+def test_a_list_that_is_read_after_it_grows(jit):
+    log = []
+    state = types.SimpleNamespace(entries=log)
+
+    def scaled(x):
+        return x * len(state.entries)
+
+    @jit
+    def f(x):
+        log.append(1)
+        return scaled(x)
+
+    yield from (f(given(4)) for _ in range(4))
+
+
+@runs(2)
+def test_a_cache_that_fills_on_the_first_call(jit):
+    cache = {}
+
+    @jit
+    def f(x):
+        if x.shape not in cache:
+            cache[x.shape] = aakaar.ones_like(x).cumsum(0)
+        return x * cache[x.shape]
+
+    for n in range(6):
+        yield f(given(4, seed=n)), cache
+        if n % 2:
+            cache.clear()
+
+
+@runs(1)
+def test_a_function_that_is_made_for_each_call(jit):
+    f = jit(lambda x, function: function(x))
+    for n in range(3):
+        yield f(given(4), (lambda w: lambda x: x * w)(given(4, seed=n)))
+
+
+@pytest.mark.parametrize("size", [None, 4])
+def test_tensors_in_an_lru_cache(size):
+    def scenario(jit):
+        noise = functools.lru_cache(size)(lambda count: create(aakaar.randn, count))
+        f = jit(lambda x: x * noise(len(x)))
+        for n in range(4):
+            yield f(given(4, seed=n))
+            noise(4).add_(1)
+
+    assert compare(scenario) == 2
+
+
+def _in_a_queue():
+    hidden = queue.SimpleQueue()
+    hidden.put(given(4))
+
+    def peek():
+        hidden.put(tensor := hidden.get())
+        return tensor
+
+    return peek
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [
+        (lambda: random.seed(1) or (lambda: random.random()), "the module random"),
+        (lambda: random.Random(1).random, "a Random"),
+        (lambda: np.random.seed(1) or (lambda: np.random.rand()), "the module numpy.random"),
+        (lambda: np.random.default_rng(1).random, "a Generator"),
+        (lambda: itertools.count().__next__, "a count"),
+        (lambda: functools.partial(next, (n for n in range(9))), "a generator"),
+        (lambda: lambda: aakaar.manual_seed(3) or 2, "manual_seed"),
+        (_in_a_queue, "out of reach"),
+        (lambda: (lambda a: lambda: np.add(a, 1, out=a).item())(np.zeros(1)), "changes the array"),
+    ],
+)
+def test_what_cannot_be_replayed_runs_plainly_and_says_why(source, reason):
+    def scenario(jit):
+        draw = source()
+        draw()
+        f = jit(lambda x: x * draw())
+        yield from (f(given(4)) for _ in range(4))
+
+    assert compare(scenario, warns=reason) == 4
+
+
+@runs(20, warns="n keeps changing")
+def test_state_that_never_repeats_is_named(jit):
+    f = jit(lambda x: x * n)
+    for n in range(20):  # noqa: B007
+        yield f(given(4))
