@@ -13,7 +13,17 @@ import numpy as np
 from aakaar.engine import budget, execution
 from aakaar.engine.backends import backend_for
 from aakaar.engine.pending import CPU, Pending
-from aakaar.frontend import creation, devices, dlpack, handle, intake, layout, limits, transfers
+from aakaar.frontend import (
+    creation,
+    devices,
+    dlpack,
+    handle,
+    intake,
+    layout,
+    limits,
+    listening,
+    transfers,
+)
 from aakaar.frontend.capture import through, wrap
 from aakaar.frontend.devices import Device
 from aakaar.frontend.dlpack import Memory
@@ -59,6 +69,7 @@ def from_dlpack(ext_tensor: Any, *, device: Device = None, copy: bool | None = N
 
 def copy_in(name: str, data: Any, device: Device) -> Tensor:
     """A copy, on the data's device. `device` says which GPU that is, if the data does not."""
+    listening.cannot_be_replayed("it copies from another library's memory")
     if dlpack.is_capsule(data):
         return _copy_of(name, dlpack.unpack(name, data))
     if not hasattr(data, "__dlpack__"):
@@ -153,6 +164,7 @@ def to_dlpack(
 
 def _snapshot(input: Tensor) -> Pending:
     """The values, dense, in a buffer that no tensor has."""
+    listening.refuse_to_read()
     node = through(input.detach(), ())._node
     budget.realize([node])
     execution.confirm(node.device)

@@ -16,17 +16,10 @@ if TYPE_CHECKING:
 
 
 class Listener:
-    """This one only refuses reads. It serves a call that is not being recorded."""
+    """This one notes nothing. It serves a call that is not being recorded."""
 
     def __init__(self, name: str) -> None:
         self.name = name
-
-    def refusal_to_read(self) -> Exception:
-        return RuntimeError(
-            f"jit: cannot read a tensor's value inside {self.name} (at {user_line()}), because a "
-            "replay does not run that line. item(), numpy(), print(), `if tensor`, nonzero() and "
-            "boolean masks all read. Return the tensor and read it outside, or use where()"
-        )
 
     def uploaded(self, tensor: Tensor) -> None:
         """`tensor` was made from Python's or NumPy's data."""
@@ -71,3 +64,12 @@ def heard_by(listener: Listener | None) -> Iterator[None]:
 def cannot_be_replayed(reason: str) -> None:
     if listener := current.listener:
         listener.give_up(reason)
+
+
+def refuse_to_read() -> None:
+    if listener := current.listener:
+        raise RuntimeError(
+            f"jit: cannot read a tensor's value inside {listener.name} (at {user_line()}), because "
+            "a replay does not run that line. item(), numpy(), print(), `if tensor`, nonzero() and "
+            "boolean masks all read. Return the tensor and read it outside, or use where()"
+        )

@@ -45,8 +45,7 @@ def from_host(stored: Array, dtype: DType, device: int) -> Tensor:
 
 def to_host(tensor: Tensor) -> Array:
     """A copy of the values, in storage form."""
-    if listener := listening.current.listener:
-        raise listener.refusal_to_read()
+    listening.refuse_to_read()
     view = views.rooted(tensor)
     node = view.source._node  # this reference keeps the buffer from being overwritten
     dtype = storage_type(node.dtype)
