@@ -91,6 +91,7 @@ from aakaar.frontend.functions import (
     deg2rad,
     erf,
     erfc,
+    erfinv,
     exp,
     exp2,
     expm1,
@@ -148,7 +149,7 @@ from aakaar.frontend.logic import (
     ne,
     where,
 )
-from aakaar.frontend.masks import argwhere, bincount, masked_scatter, masked_select, nonzero
+from aakaar.frontend.masks import argwhere, bincount, masked_scatter, masked_select, nonzero, unique
 from aakaar.frontend.patterns import (
     diag,
     diag_embed,
@@ -392,6 +393,7 @@ __all__ = [
     "equal",
     "erf",
     "erfc",
+    "erfinv",
     "execute_kernel",
     "exp",
     "exp2",
@@ -594,6 +596,7 @@ __all__ = [
     "uint8",
     "unbind",
     "unflatten",
+    "unique",
     "unregister_kernel",
     "unsqueeze",
     "utils",

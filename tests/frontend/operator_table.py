@@ -54,7 +54,7 @@ BASIC = {
 # The first expression of each of these runs on every device.
 DERIVED = {
     **each("exp2 expm1 erfc tan atan sinh cosh asinh deg2rad rad2deg frac signbit", "t.{}(x)"),
-    **each("log2 log10 asin acos atanh", "t.{}(p)"),
+    **each("log2 log10 asin acos atanh erfinv", "t.{}(p)"),
     **each("atan2 hypot logaddexp copysign fmax fmin dist", "t.{}(x, y)"),
     **each("isposinf isneginf", "t.{}(i / 0)"),
     **each("addcmul addcdiv", "t.{}(x, y, p, value=-0.5)"),
@@ -112,6 +112,7 @@ DERIVED = {
     "argwhere": ["t.argwhere(x)"],
     "masked_select": ["x.masked_select(m)"],
     "masked_scatter": ["x.masked_scatter(m, y)"],
+    "unique": ["t.unique(j, return_inverse=True, return_counts=True)", "t.unique(x.detach())"],
     "bincount": ["t.bincount(j.flatten(), minlength=2)"],
     "index": ["x[m]", "x[..., c([True, False, True, True])]", "x[True]"],
     "index_put": ["x.index_put((m,), y[m])", "x.index_put((j % 3, j % 2), y, accumulate=True)"],

@@ -8,7 +8,7 @@ from support.reference import INF, NAN, assert_equal, make, read, rounded
 
 pytestmark = pytest.mark.cpu_only
 
-UNARY = "exp2 expm1 log2 log10 erfc tan asin acos atan sinh cosh asinh acosh atanh frac"
+UNARY = "exp2 expm1 log2 log10 erfc erfinv tan asin acos atan sinh cosh asinh acosh atanh frac"
 SPECIAL = [0.0, -0.0, 1, -1, 0.5, -2, INF, -INF, NAN, 1e-30, -1e30]
 
 

@@ -73,6 +73,10 @@ def erfc(input: Tensor) -> Tensor:
     return unary("erfc", Op.ERFC, input)
 
 
+def erfinv(input: Tensor) -> Tensor:
+    return unary("erfinv", Op.ERFINV, input)
+
+
 def tan(input: Tensor) -> Tensor:
     return unary("tan", Op.TAN, input)
 

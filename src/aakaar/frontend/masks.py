@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal, overload
 
-from aakaar.frontend import arguments, creation, joining, splitting
+from aakaar.frontend import arguments, creation, joining, sorting, splitting
 from aakaar.ir import dtypes
 
 if TYPE_CHECKING:
@@ -65,6 +65,27 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
         )
     values = source.reshape(-1)[: len(positions)]
     return input.reshape(-1).scatter(0, positions, values).reshape(input.shape)
+
+
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Tensor | tuple[Tensor, ...]:
+    """The distinct values in order; on request, each element's place among them, and how many."""
+    arguments.refuse("unique", dim=dim)
+    values, order = sorting.sort(arguments.tensor_argument("unique", input).detach().reshape(-1))
+    is_first = creation.ones_like(values, dtype=dtypes.bool_)
+    is_first[1:] = values[1:] != values[:-1]
+    starts = _flat_positions(is_first)
+    results = [values[starts]]
+    if return_inverse:
+        results.append(order.scatter(0, order, is_first.cumsum(0) - 1).reshape(input.shape))
+    if return_counts:
+        results.append(joining.pad(starts, (0, 1), value=len(values)).diff())
+    return tuple(results) if len(results) > 1 else results[0]
 
 
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:

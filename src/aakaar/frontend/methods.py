@@ -94,6 +94,7 @@ class Elementwise:
     logaddexp = functions.logaddexp
     xlogy = functions.xlogy
     erfc = functions.erfc
+    erfinv = functions.erfinv
     tan = functions.tan
     asin = functions.asin
     acos = functions.acos
@@ -242,6 +243,7 @@ class Rearranging:
     argwhere = masks.argwhere
     masked_select = masks.masked_select
     masked_scatter = masks.masked_scatter
+    unique = masks.unique
     bincount = masks.bincount
     index_add = placing.index_add
     index_copy = placing.index_copy
@@ -317,6 +319,7 @@ class InPlace:
     log2_ = in_place(functions.log2)
     log10_ = in_place(functions.log10)
     erfc_ = in_place(functions.erfc)
+    erfinv_ = in_place(functions.erfinv)
     tan_ = in_place(functions.tan)
     asin_ = in_place(functions.asin)
     acos_ = in_place(functions.acos)

@@ -120,6 +120,7 @@ class Op(Enum):
     XLOGY = "xlogy", Kind.POINTWISE_COMPOSITE
     LOGIT = "logit", Kind.POINTWISE_COMPOSITE
     ERFC = "erfc", Kind.POINTWISE_COMPOSITE
+    ERFINV = "erfinv", Kind.POINTWISE_COMPOSITE
     TAN = "tan", Kind.POINTWISE_COMPOSITE
     ATAN2 = "atan2", Kind.POINTWISE_COMPOSITE  # y, x
     ASIN = "asin", Kind.POINTWISE_COMPOSITE

@@ -123,6 +123,26 @@ def _erfc_slope(grad: Node, out: Node, x: Node) -> Gradients:
     return (grad * (-2 / math.sqrt(math.pi) * exp(-(x * x))),)
 
 
+@expansion(Op.ERFINV)
+def _erfinv(node: Node, x: Node) -> Node:
+    """Winitzki's estimate, good to 0.2%, and then Halley's method, which triples the digits."""
+    size, shape = _abs(x), 0.147
+    gap = log((1 - size) * (1 + size))
+    middle = 2 / (math.pi * shape) + gap * 0.5
+    root = sqrt(_abs(sqrt(middle * middle - gap * (1 / shape)) - middle))
+    root = where(size < 0.1, size * (math.sqrt(math.pi) / 2), root)  # where the estimate cancels
+    for _ in range(3 if x.dtype is float64 else 2):
+        excess = where(size < 0.5, like(Op.ERF, root) - size, (1 - size) - like(Op.ERFC, root))
+        newton = excess * (math.sqrt(math.pi) / 2) * exp(root * root)
+        root = root - newton / (1 + root * newton)
+    return _signed_as(x, where(size.equals(1), math.inf, root))
+
+
+@derivative(Op.ERFINV)
+def _erfinv_slope(grad: Node, out: Node, x: Node) -> Gradients:
+    return (grad * (math.sqrt(math.pi) / 2 * exp(out * out)),)
+
+
 # Circular functions
 
 
