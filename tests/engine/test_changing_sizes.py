@@ -1,5 +1,7 @@
 """Whole programs whose sizes change from run to run agree with PyTorch, and reuse their plans."""
 
+import collections
+
 import numpy as np
 import pytest
 from engine import sized_programs
@@ -96,6 +98,56 @@ def test_generation_builds_nothing_after_the_fifth_token(torch, cache, prompt, c
 @pytest.mark.gpu
 def test_generation_on_a_gpu_builds_nothing_after_the_fifth_token(torch, device):
     check_generation(torch, "sliced", 1, 12, device)
+
+
+def continued(library, count, reads):
+    """Greedy tokens from a model that sees the mean of all tokens so far."""
+    generator = np.random.default_rng(0)
+    table, weight = (
+        library.tensor(generator.standard_normal((30, 30), np.float32)).requires_grad_()
+        for _ in range(2)
+    )
+    tokens, past = library.tensor([3, 4]), library.zeros(2, 30)
+    for _ in range(count):
+        past = library.cat([past, library.nn.functional.embedding(tokens[-1:], table) @ weight])
+        chosen = (past[-1] * past.tanh().mean(0)).argmax(0, keepdim=True)
+        tokens = library.cat([tokens, chosen])
+        if reads:
+            chosen.item()
+        yield tokens
+
+
+@pytest.mark.parametrize("reads", [False, True])
+def test_tokens_that_are_joined_and_fed_back_build_nothing_after_the_fifth(torch, reads):
+    """Gradients are on, and `tokens` is always pending, so both could grow without end."""
+    start_cold()
+    steps = continued(aakaar, 200, reads)
+    for _ in range(5):
+        next(steps)
+    with counted() as work:
+        [tokens] = collections.deque(steps, maxlen=1)
+    assert work.plans_built == 0
+    *_, expected = continued(torch, 200, reads)
+    assert tokens.tolist() == expected.tolist()
+
+
+def test_work_that_has_run_does_not_count_towards_cutting_a_chain():
+    def step(x):
+        for _ in range(50):
+            x = x + 1
+        following = x + 1
+        x.realize()
+        return following
+
+    start_cold()
+    x = aakaar.zeros(3).realize()
+    for _ in range(2):
+        x = step(x)
+    with counted() as work:
+        for _ in range(40):
+            x = step(x)
+    assert (work.plans_built, work.kernels_run) == (0, 40)
+    assert x.tolist() == [42 * 51] * 3
 
 
 def test_a_new_size_takes_no_pass_over_the_graph(monkeypatch):

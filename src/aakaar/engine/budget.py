@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 
 from aakaar.engine import cells
@@ -9,12 +10,13 @@ from aakaar.engine.counters import bytes_in_use
 from aakaar.engine.execution import compute, lock
 from aakaar.engine.pending import Pending, user_line
 from aakaar.engine.trace import Trace
-from aakaar.ir.ops import Op
+from aakaar.ir.ops import MATRIX_PRODUCTS, Kind, Op
 
 LONG, TOO_LONG = 512, 1024  # depths of pending work
 GROWTH_BYTES = 64 << 20
 REMEMBERED_PLACES = 256
 
+_depth = operator.attrgetter("depth")
 _places: set[object] = set()
 _baseline = 0  # bytes in use at the last count, or the least since
 
@@ -25,12 +27,47 @@ def cut_long_chain(node: Pending) -> None:
     if node.depth < TOO_LONG and not _places:
         return
     place = (user_line(), node.op)
+    if node.depth >= TOO_LONG or place in _places:
+        _refresh_depths(node)
     if node.depth >= TOO_LONG:
         if len(_places) >= REMEMBERED_PLACES:
             _places.clear()
         _places.add(place)
-    if place in _places:
+    if node.depth >= LONG and place in _places:
         compute([node], keep_all=True)
+
+
+def _refresh_depths(root: Pending) -> None:
+    """A node's depth goes on counting work that has been computed since the node was built."""
+    node, below = root, root.depth
+    while node.operands and node.depth >= below:
+        node, below = max(node.operands, key=_depth), node.depth - 1
+    if node.depth >= below:
+        return  # the deepest chain is all still pending
+    trace = Trace([root])
+    for node in map(trace.nodes.__getitem__, trace.order()):
+        if node.operands:
+            node.depth = max(map(_depth, node.operands)) + (node.op.kind is not Kind.VIEW)
+
+
+def cut_feedback(tokens: Pending) -> None:
+    """Compute tokens that a model has chosen, before they go into a model again.
+
+    A loop that generates text without reading it then runs one step at a time, and not as long
+    graphs with other sizes in every step. Nothing fuses across a lookup's check anyway.
+    """
+    if _follows_product(tokens):
+        compute([tokens])
+
+
+def _follows_product(root: Pending) -> bool:
+    found, seen = [root], {root}
+    for node in found:
+        if node.op in MATRIX_PRODUCTS:
+            return True
+        found += [x for x in node.operands if x not in seen]
+        seen.update(node.operands)
+    return False
 
 
 def watch_memory() -> None:

@@ -7,7 +7,8 @@ write to memory. Leaving it pending costs computing it again, and keeps its inpu
 - a result that the user holds is kept if it was costly, but not if broadcasting has made it larger
   than any real tensor of the graph;
 - a cheap one is left pending, once: a graph that repeats work, trains or writes keeps them all;
-- what only gradient history holds is recomputed, from the products, in the backward pass.
+- what only gradient history holds is recomputed, from the products, in the backward pass. It is
+  kept the second time, as history that has been dropped can hide that the user holds it too.
 """
 
 from __future__ import annotations
@@ -49,7 +50,10 @@ class Scales:
         for number, node in enumerate(nodes):
             if number < trace.root_count or node.op in _REAL or node.op.kind in _COSTLY:
                 self._real.append(number)
-            elif outside[number] > 0 and node.op.kind not in (Kind.SOURCE, Kind.VIEW):
+            elif (outside[number] > 0 or node.state & SEEN) and node.op.kind not in (
+                Kind.SOURCE,
+                Kind.VIEW,
+            ):
                 self._held.append(number)
         bases = (operands[number][0] for number in trace.numbers(Op.UPDATE))
         self._bases = [number for number in bases if nodes[number].op is Op.INPUT]
@@ -91,6 +95,8 @@ def retain(trace: Trace, keep_all: bool = False) -> Retention:
         if by_user[number] > 0:
             wanted = keep_all or costly[number] or not has_data[number]
             return wanted and number not in oversized
+        if node.state & SAVED and node.state & SEEN:
+            return number not in oversized
         return node.op in MATRIX_PRODUCTS or (node.op.kind in _COSTLY and not node.state & SAVED)
 
     outputs = list(range(trace.root_count))

@@ -8,7 +8,7 @@ from aakaar.engine.pending import Pending, PendingProduct
 from aakaar.frontend import arguments, products, randomness
 from aakaar.frontend.capture import Dims, build, record, scalar
 from aakaar.frontend.handle import Tensor
-from aakaar.frontend.history import mode
+from aakaar.frontend.history import mode, no_grad
 from aakaar.ir import dtypes
 from aakaar.ir.graph import Attention
 from aakaar.ir.ops import Op
@@ -87,7 +87,9 @@ def scaled_dot_product_attention(
     interleaved = interleaved and not drops
     how = Attention(bool(is_causal), attn_mask is not None, drops, bool(enable_gqa), interleaved)
     if mode.enabled and any(isinstance(x, Tensor) and x.requires_grad for x in operands):
-        operands.append(build(Op.ATTENTION_STATISTICS, wide, (2, *scores[:-1]), operands, how)[0])
+        with no_grad():
+            statistics, _ = build(Op.ATTENTION_STATISTICS, wide, (2, *scores[:-1]), operands, how)
+        operands.append(statistics)
     if interleaved:
         shape = (shape[0], length, shape[1], shape[3])
     result = record(Op.ATTENTION, dtype, shape, operands, how, PendingProduct)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, Self
 
-from aakaar.frontend import arguments, checks, devices, logic, products, randomness, writes
+from aakaar.engine import budget
+from aakaar.frontend import arguments, checks, devices, logic, products, randomness, views, writes
 from aakaar.frontend.capture import Step, current, through
 from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
@@ -97,6 +98,7 @@ def embedding(
         raise devices.mismatch(name, input._device, weight._device)
     rows, width = weight.shape
     padding = _padding_row(name, padding_idx, rows)
+    budget.cut_feedback(views.rooted(input).source._node)
     positions = checks.in_range(name, input, rows).reshape(input.numel(), 1).expand(-1, width)
     gather = Step(Op.GATHER, positions.shape, 0, current(positions)[0])
     found = through(weight, [gather, Step(Op.RESHAPE, (*input.shape, width))])
