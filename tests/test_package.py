@@ -53,7 +53,7 @@ def test_a_program_on_the_cpu_loads_nothing_that_it_does_not_need():
     script = "import sys, aakaar; aakaar.ones(3).exp().tolist(); print(*sys.modules)"
     loaded = run_python(script).stdout.split()
     unwanted = (
-        *("torch", "jax", "cuda", "nvidia", "cupy"),
+        *("torch", "jax", "cuda", "nvidia", "cupy", "mpi4py", "aakaar.distributed"),
         *("aakaar.bench", "aakaar.codegen.cuda", "aakaar.runtime.cuda", "aakaar.ir.interpreter"),
     )
     assert "aakaar" in loaded

@@ -1,5 +1,6 @@
 """A lazy tensor compiler with PyTorch's API."""
 
+import typing as _typing
 from math import e, inf, nan, pi
 
 from aakaar import autograd, cuda, language, nn, optim, utils
@@ -7,6 +8,7 @@ from aakaar.checkpoint import load, save
 from aakaar.engine.counters import stats
 from aakaar.engine.scopes import options
 from aakaar.engine.settings import get_num_threads, set_num_threads
+from aakaar.frontend import deferred_imports as _deferred_imports
 from aakaar.frontend import linalg
 from aakaar.frontend.arithmetic import (
     abs,
@@ -264,6 +266,11 @@ from aakaar.nn.losses import cross_entropy_from_probs
 from aakaar.nn.similarity import cosine_similarity
 from aakaar.optim.optimizer import zero_grad_all
 from aakaar.replay.jitted import jit
+
+if _typing.TYPE_CHECKING:
+    from aakaar import distributed as distributed
+else:
+    __getattr__ = _deferred_imports.submodules(__name__, "distributed")
 
 __version__ = "0.1.0"
 

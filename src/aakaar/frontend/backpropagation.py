@@ -5,7 +5,8 @@ from __future__ import annotations
 import operator
 import threading
 import weakref
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any
 
 from aakaar.engine import budget, cells
 from aakaar.engine.pending import SAVED, Pending
@@ -24,6 +25,9 @@ class _Previous(threading.local):
     results: tuple[weakref.ref[Pending], ...] = ()
 
 
+# Each is called after a backward pass, with its owner and the ends that the pass reached.
+observers: weakref.WeakKeyDictionary[Any, Callable[[Any, Collection[End]], None]]
+observers = weakref.WeakKeyDictionary()
 _previous = _Previous()
 _serial = operator.attrgetter("serial")
 
@@ -116,6 +120,8 @@ def backward(
     for leaf, grad in gradients.items():
         if isinstance(leaf, Leaf) and leaf.is_active:
             _accumulate(leaf, grad)
+    for owner, observe in list(observers.items()) if observers else ():
+        observe(owner, gradients)
 
 
 def _differentiate(seed: Pending, ancestry: list[History]) -> dict[End, Tensor]:

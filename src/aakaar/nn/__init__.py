@@ -1,5 +1,8 @@
 """Neural network layers."""
 
+import typing as _typing
+
+from aakaar.frontend import deferred_imports as _deferred_imports
 from aakaar.nn import functional, init, utils
 from aakaar.nn.activations import (
     ELU,
@@ -72,6 +75,11 @@ from aakaar.nn.transformer import (
     TransformerEncoder,
     TransformerEncoderLayer,
 )
+
+if _typing.TYPE_CHECKING:
+    from aakaar.nn import parallel as parallel
+else:
+    __getattr__ = _deferred_imports.submodules(__name__, "parallel")
 
 __all__ = [
     "ELU",

@@ -1,14 +1,11 @@
 """Utilities. Each is imported when it is first used."""
 
-import importlib
 import typing
+
+from aakaar.frontend import deferred_imports
 
 if typing.TYPE_CHECKING:
     from aakaar.utils import data as data
     from aakaar.utils import dlpack as dlpack
 else:
-
-    def __getattr__(name):
-        if name in ("data", "dlpack"):
-            return importlib.import_module(f"{__name__}.{name}")
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    __getattr__ = deferred_imports.submodules(__name__, "data", "dlpack")

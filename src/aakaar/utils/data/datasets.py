@@ -57,9 +57,9 @@ class Subset(Dataset[T_co]):
         return len(self.indices)
 
 
-def shuffled(count: int) -> list[int]:
-    """A permutation that depends on the global generator alone, and so is in its saved state."""
-    keys = randomness.rand(count, dtype=float64).numpy()
+def shuffled(count: int, seed: int | None = None) -> list[int]:
+    """A permutation that depends on `seed` alone, or else on the global generator's state."""
+    keys = randomness.rand(count, dtype=float64, seed=seed).numpy()
     order: list[int] = keys.argsort(kind="stable").tolist()
     return order
 

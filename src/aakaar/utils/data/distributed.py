@@ -1,0 +1,48 @@
+"""Share a dataset among the ranks of a job."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sized
+
+from aakaar.distributed import membership
+from aakaar.frontend import arguments
+from aakaar.utils.data.datasets import shuffled
+
+__all__ = ["DistributedSampler"]
+
+
+class DistributedSampler:
+    """One rank's indices. Every rank gets as many, so the first few repeat or the last few go."""
+
+    def __init__(
+        self,
+        dataset: Sized,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        drop_last: bool = False,
+    ) -> None:
+        name = "DistributedSampler"
+        num_replicas = membership.current(name).size if num_replicas is None else num_replicas
+        rank = membership.current(name).rank if rank is None else rank
+        self.num_replicas, self.rank, self.seed = arguments.integers(
+            name, (num_replicas, rank, seed)
+        )
+        if not 0 <= self.rank < self.num_replicas:
+            raise ValueError(f"{name}: there is no rank {rank} among {num_replicas} replicas")
+        self.dataset, self.shuffle, self.drop_last, self.epoch = dataset, shuffle, drop_last, 0
+
+    def set_epoch(self, epoch: int) -> None:
+        """The order depends on `seed + epoch` alone, so call this before each pass."""
+        self.epoch = arguments.integer("set_epoch", epoch)
+
+    def __len__(self) -> int:
+        whole, rest = divmod(len(self.dataset), self.num_replicas)
+        return whole + bool(rest and not self.drop_last)
+
+    def __iter__(self) -> Iterator[int]:
+        count, stride = len(self.dataset), self.num_replicas
+        order = shuffled(count, self.seed + self.epoch) if self.shuffle else range(count)
+        return itertools.islice(itertools.cycle(order), self.rank, len(self) * stride, stride)
