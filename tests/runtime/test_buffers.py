@@ -57,11 +57,11 @@ def test_spare_blocks_do_not_pile_up(monkeypatch):
     assert 0 < buffers.pool.spare_bytes <= 2 << 20
 
 
-@pytest.mark.parametrize("elements", [1 << 58, 1 << 62])
+@pytest.mark.parametrize("elements", [1 << 58, (1 << 60) - 1])
 def test_an_impossible_size_raises_memory_error_and_spoils_nothing(elements):
     x = given(5)
     gc.collect()
     with counted() as work, pytest.raises(MemoryError, match=r"cannot allocate [\d,]+ bytes"):
-        aakaar.ones(elements).realize()
+        aakaar.ones(elements, dtype=aakaar.float64).realize()
     assert work.bytes_in_use == 0
     assert_equal(x + x, read(x) * 2)
