@@ -44,7 +44,7 @@ def test_the_wheel_takes_the_files_that_are_not_python():
     assert project["build-system"]["build-backend"] == "hatchling.build"
     assert "build" not in project["tool"]["hatch"]
     ignored = (root / ".gitignore").read_text().split()
-    for name in ("py.typed", "runtime/cpu/runner.ll"):
+    for name in ("py.typed", "runtime/cpu/runner.ll", "inspection/assets/page.html"):
         assert (resources.files("aakaar") / name).is_file()
         assert not any(Path("src/aakaar", name).match(pattern) for pattern in ignored)
 

@@ -247,7 +247,7 @@ from aakaar.frontend.views import (
     transpose,
     unsqueeze,
 )
-from aakaar.inspection.profiling import profile
+from aakaar.inspection import profile
 from aakaar.inspection.report import explain
 from aakaar.ir.dtypes import DType as dtype
 from aakaar.ir.dtypes import bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8

@@ -90,7 +90,7 @@ def _explain(result: Pending) -> str:
     if len(overflow := follow(path[-1], INFINITE)) > 1:
         first, *rest = _account(overflow, "an infinity")
         if overflow[-1].origin != path[-1].origin:
-            lines += [f"It came of an infinity, and {first}", *rest]
+            lines += [f"Before that, {first}", *rest]
     return "\n".join(lines)
 
 

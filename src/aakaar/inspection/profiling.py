@@ -7,17 +7,16 @@ import os
 import time
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from aakaar.engine.execution import lock
+from aakaar.inspection.ceilings import Ceilings, ceilings
+from aakaar.inspection.chrome_trace import write_trace
 from aakaar.inspection.tables import duration, format_table
 from aakaar.ir.plan import Copy, Launch, Plan
 from aakaar.ir.summaries import counted, domain, op_names
 from aakaar.runtime import timeline
 from aakaar.runtime.bound import BoundPlan
-
-if TYPE_CHECKING:
-    from aakaar.inspection.ceilings import Ceilings
 
 UNREAD_RUNS = 64  # reading a GPU's times waits for it, so they are read this far behind
 TRACED_LAUNCHES = 500_000  # later ones count in the totals, but are left out of the trace
@@ -145,14 +144,10 @@ class Profile:
 
     def ceilings(self, device: str = "cpu") -> Ceilings:
         """The device's measured `bytes_per_second` and `flops_per_second`."""
-        from aakaar.inspection.ceilings import ceilings
-
         return ceilings(device)
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write a Chrome trace, which Perfetto and chrome://tracing open."""
-        from aakaar.inspection.chrome_trace import write_trace
-
         with lock:
             self._read()
             write_trace(path, self._start or 0.0, self._runs, self.builds, self._phases)
@@ -216,11 +211,3 @@ class Profile:
         if more := len(counts) + 1 - len(rows):
             rows.append((f"{more} more", "", "", ""))
         return format_table(rows, right_aligned=(1, 2), widest=72)
-
-
-def profile() -> Profile:
-    """Time every kernel that runs, and every plan that is built, inside the `with` block.
-
-    It sees all threads and devices, and changes neither what runs nor when.
-    """
-    return Profile()
