@@ -6,7 +6,6 @@ from math import e, inf, nan, pi
 from aakaar import autograd, cuda, language, nn, optim, utils
 from aakaar.checkpoint import load, save
 from aakaar.engine.counters import stats
-from aakaar.engine.scopes import options
 from aakaar.engine.settings import get_num_threads, set_num_threads
 from aakaar.frontend import deferred_imports as _deferred_imports
 from aakaar.frontend import linalg
@@ -204,6 +203,7 @@ from aakaar.frontend.reductions import (
 )
 from aakaar.frontend.sampling import bernoulli, multinomial, normal, randint, randint_like, randperm
 from aakaar.frontend.scans import cummax, cummin, cumprod, prod
+from aakaar.frontend.scopes import options
 from aakaar.frontend.sizes import Size
 from aakaar.frontend.sorting import argsort, bucketize, kthvalue, median, searchsorted, sort, topk
 from aakaar.frontend.splitting import (

@@ -119,6 +119,31 @@ def test_a_custom_kernel_is_named():
     assert complaint(program)[0] == f"roots made a NaN (built at {place(program, 'roots')})"
 
 
+def test_a_function_that_jit_has_recorded_is_checked():
+    def program(x):
+        return x.log() + 1
+
+    jitted = aakaar.jit(program)
+    for _ in range(2):
+        jitted(make([1]))
+    lines = complaint(lambda: jitted(make([-1])))
+    assert lines[0] == f"log made a NaN (built at {place(program, 'log')})"
+
+
+@pytest.mark.parametrize("good_calls", [0, 3])
+@pytest.mark.filterwarnings("ignore:jit.*it uses check_nan")
+def test_a_check_inside_a_jitted_function_is_not_lost(good_calls):
+    @aakaar.jit
+    def program(x):
+        with aakaar.options(check_nan=True):
+            y = x.log()
+        return y + 1
+
+    assert [program(make([1])).item() for _ in range(good_calls)] == [1] * good_calls
+    with pytest.raises(FloatingPointError, match="log made a NaN"):
+        program(make([-1]))
+
+
 def test_callers_are_listed():
     def inner(x):
         return x.log()

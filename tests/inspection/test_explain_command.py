@@ -44,6 +44,13 @@ def test_the_page_has_each_plan_once_and_what_was_left_pending(explain, tmp_path
     assert pending["kernels"][0]["captured"] == ["sin"]
 
 
+def test_a_jitted_function_shows_its_own_lines(explain, tmp_path):
+    source = "import aakaar\n@aakaar.jit\ndef f(x):\n    return x.cos()\n"
+    explain(source + "for n in range(3): f(aakaar.tensor([1.0])).item()", "-o", "report.html")
+    [plan] = plans_of(tmp_path / "report.html")
+    assert plan["kernels"][0]["lines"][0]["text"] == "return x.cos()"
+
+
 def test_without_a_page_it_prints_tables(explain):
     status, printed, _ = explain(PROGRAM, "--target", "cpu:neon")
     assert status == 0

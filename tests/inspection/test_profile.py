@@ -15,8 +15,6 @@ from aakaar.inspection.tables import duration
 from aakaar.runtime import timeline
 from support.reference import assert_close, make, read, softmax
 
-pytestmark = pytest.mark.each_device
-
 
 @pytest.fixture(autouse=True)
 def _no_history(monkeypatch):
@@ -30,6 +28,7 @@ def program(x, w):
     return (x.softmax(1) @ w + 1).realize()
 
 
+@pytest.mark.each_device
 def test_every_launch_is_counted_and_the_result_is_right():
     x, w = given(64, 32), given(32, 16, seed=1)
     with counted() as work, aakaar.profile() as profile:
@@ -44,6 +43,7 @@ def test_every_launch_is_counted_and_the_result_is_right():
     assert profile.kernel_seconds < profile.seconds
 
 
+@pytest.mark.each_device
 def test_times_are_on_the_hosts_clock():
     x, w, heard = given(64, 32), given(32, 16, seed=1), []
     program(x, w)
@@ -84,12 +84,14 @@ def test_profiles_nest_and_see_other_threads():
     assert sorted(kernel.ops for kernel in outer.kernels) == [["exp"], ["sin"]]
 
 
+@pytest.mark.each_device
 def test_a_failed_check_still_names_its_op():
     x, good, bad = given(4), make([1], "int64").realize(), make([9], "int64").realize()
     with aakaar.profile(), pytest.raises(IndexError, match="9"):
         read(x[good] + x[bad])
 
 
+@pytest.mark.each_device
 def test_the_copy_before_a_write_is_shown():
     x = given(4096)
     before = x + 0
@@ -156,6 +158,28 @@ def test_a_graph_that_grows_in_a_loop_is_noticed():
     assert 0 < profile.compile_seconds < profile.seconds
 
 
+@pytest.mark.each_device
+def test_replays_are_timed_and_a_new_recording_says_why():
+    x, calls = given(64, 32), []
+
+    @aakaar.jit
+    def step(x):
+        calls.append(1)
+        return x.softmax(1)
+
+    step(x)
+    with aakaar.profile() as profile:
+        for _ in range(3):
+            step(x)
+        assert len(calls) == 1
+        assert {kernel.calls for kernel in profile.kernels} == {3}
+        step(given(48, 32))
+    [recording] = (build for build in profile.builds if build.reason.startswith("jit"))
+    assert recording.is_repeat
+    assert recording.reason == "jit recorded step, as the shape of x changed"
+
+
+@pytest.mark.each_device
 def test_the_table_sets_rates_against_ceilings_whose_measuring_leaves_no_mark(device):
     x, w = given(64, 32), given(32, 16, seed=1)
     ceilings._measure.cache_clear()
@@ -188,6 +212,7 @@ def test_an_empty_profile_says_that_work_is_lazy():
     assert "realize" in str(profile)
 
 
+@pytest.mark.each_device
 def test_the_trace_nests_kernels_in_plans_and_phases_in_builds(tmp_path, device):
     x, w = given(64, 32), given(32, 16, seed=1)
     with aakaar.profile() as profile:

@@ -26,7 +26,7 @@ class _PerThread(threading.local):
     is_tracking = False
 
 
-_current = _PerThread()
+current = _PerThread()
 _lines: WeakKeyDictionary[Pending, tuple[Line, ...]] = WeakKeyDictionary()
 _plain_constructor = Pending.__init__
 _open_blocks: list[None] = []
@@ -47,20 +47,20 @@ def _stack(frame: FrameType | None) -> tuple[Line, ...]:
 
 def _tracking_constructor(node: Pending, *arguments: Any, **named: Any) -> None:
     _plain_constructor(node, *arguments, **named)
-    if _current.is_tracking:
+    if current.is_tracking:
         _lines[node] = _stack(sys._getframe(1))
 
 
 @contextmanager
 def tracking(is_on: bool = True) -> Iterator[None]:
-    before, _current.is_tracking = _current.is_tracking, is_on
+    before, current.is_tracking = current.is_tracking, is_on
     with _swapping:
         _open_blocks.append(None)
         Pending.__init__ = _tracking_constructor  # type: ignore[method-assign, assignment]
     try:
         yield
     finally:
-        _current.is_tracking = before
+        current.is_tracking = before
         with _swapping:
             _open_blocks.pop()
             if not _open_blocks:

@@ -7,9 +7,11 @@ import runpy
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from weakref import WeakSet
 
 from aakaar.engine import builds, cells, origins, settings
 from aakaar.engine.execution import lock
+from aakaar.engine.pending import Pending
 from aakaar.engine.retention import retain
 from aakaar.engine.trace import Trace
 from aakaar.inspection.report import Report
@@ -23,6 +25,7 @@ class Recording:
 
     def __init__(self) -> None:
         self.left_out = 0
+        self._earlier = WeakSet(cells.all_pending())
         self._graphs: list[tuple[builds.Request, Graph]] = []
 
     def _add(self, request: builds.Request, trace: Trace) -> None:
@@ -40,11 +43,14 @@ class Recording:
         finally:
             builds.watchers.remove(self._add)
 
+    def _pending(self) -> list[Pending]:
+        return [node for node in cells.all_pending() if node not in self._earlier]
+
     def add_pending(self) -> None:
         """Add what is still held and was never computed, as it would be by `synchronize`."""
         with lock:
-            for device in sorted({node.device for node in cells.all_pending()}):
-                trace = Trace(node for node in cells.all_pending() if node.device == device)
+            for device in sorted({node.device for node in self._pending()}):
+                trace = Trace(node for node in self._pending() if node.device == device)
                 request = builds.describe(trace, retain(trace), settings.current.options)
                 self._add(request._replace(place="left pending"), trace)
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import functools
+import time
 import types
 import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
-from aakaar.engine import budget, settings
+from aakaar.engine import budget, origins
 from aakaar.engine.cells import all_pending
 from aakaar.engine.execution import compute, confirm_all, lock
+from aakaar.engine.pending import user_line
 from aakaar.frontend import listening
+from aakaar.runtime import timeline
 
 if TYPE_CHECKING:
     from aakaar.replay.script import Replay
@@ -41,7 +44,7 @@ class Jitted:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if listening.current.listener:  # the caller is jitted, and records this as its own
             return self.__wrapped__(*args, **kwargs)
-        if settings.current.options.check_nan:  # which needs to know each op's line
+        if origins.current.is_tracking:  # for check_nan or a report; a replay has no lines
             return self._run(args, kwargs)
         call, difference = (self.__wrapped__, args, kwargs), None
         with lock:
@@ -60,7 +63,7 @@ class Jitted:
         if outcome is None:
             return self._fail(args, kwargs)
         if self._may_record(difference):
-            return self._record(args, kwargs)
+            return self._record(args, kwargs, difference)
         return self._run(args, kwargs)
 
     def _reward(self, position: int) -> None:
@@ -80,13 +83,17 @@ class Jitted:
         self._pause = self._misses_to_wait = min(2 * self._pause + 1, LONGEST_PAUSE)
         return True
 
-    def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any], difference: str | None) -> Any:
         from aakaar.replay.recorder import Recorder  # `import aakaar` need not wait for it
 
+        start = time.perf_counter()
         result, replay, obstacle, work = Recorder(self._name).record(self.__wrapped__, args, kwargs)
-        if replay is not None:
-            with lock:
+        with lock:
+            if replay is not None:
                 self._replays = [replay, *self._replays][:MOST_RECORDINGS]
+            reason = f"jit recorded {self._name}" + f", as {difference} changed" * bool(difference)
+            end = time.perf_counter()
+            timeline.announce(timeline.Build(user_line(), reason, bool(difference), start, end))
         while work:
             compute(work.pop(0))
         confirm_all()

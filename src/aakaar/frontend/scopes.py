@@ -7,7 +7,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from weakref import WeakSet
 
 from aakaar.engine import cells, origins, settings
-from aakaar.engine.execution import compute
+from aakaar.engine.execution import compute, postponed
+from aakaar.frontend import listening
 
 
 def options(
@@ -32,12 +33,25 @@ def options(
 @contextmanager
 def _scope(changes: dict[str, bool]) -> Iterator[None]:
     checks = changes.get("check_nan", False)
-    tracks = changes.pop("source_lines", checks or None)
+    tracks = changes.pop("source_lines", None)
     with settings.overridden(**changes), ExitStack() as stack:
-        if tracks is not None:
-            stack.enter_context(origins.tracking(tracks))
-        earlier = WeakSet(cells.all_pending() if checks else ())
-        yield
+        if checks or tracks is not None:
+            stack.enter_context(
+                origins.tracking(bool(tracks) or settings.current.options.check_nan)
+            )
         if checks:
-            made = (node for node in cells.all_pending() if node not in earlier)
-            compute([node for node in made if not tracks or origins.is_tracked(node)])
+            stack.enter_context(_computed_within())
+        yield
+
+
+@contextmanager
+def _computed_within() -> Iterator[None]:
+    """Let none of the block's work escape it, by laziness or by `jit`."""
+    listening.cannot_be_replayed("it uses check_nan")
+    earlier = WeakSet(cells.all_pending())
+    put_off, postponed.roots = postponed.roots, None
+    try:
+        yield
+        compute([x for x in cells.all_pending() if origins.is_tracked(x) and x not in earlier])
+    finally:
+        postponed.roots = put_off
