@@ -114,6 +114,11 @@ class Translator(Expressions):
 
         if skips.constant is None:
             self._fork(skips, lambda: self.locals.update({SKIPS: _TRUE}), stay)
+            return
+        before = dict(self.locals)
+        with self.w.into([]):  # the rest can never run, but its errors are still reported
+            stay()
+        self.locals = before
 
     def _statement(self, node: ast.stmt) -> None:
         match node:
