@@ -4,9 +4,9 @@ import os
 
 import numpy as np
 import pytest
+from language.random_kernels import COUNTERS, SLOTS, Author, run_in_python
 
 import aakaar
-from language.random_kernels import COUNTERS, SLOTS, Author, run_in_python
 from support.reference import make, read
 
 COUNT = int(os.environ.get("AAKAAR_RANDOM_KERNELS", "8"))

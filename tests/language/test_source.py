@@ -8,12 +8,12 @@ import traceback
 from pathlib import Path
 
 import pytest
+from language.random_kernels import Author
 
 import aakaar
 import aakaar.language as ol
 from aakaar.language import get_global_id, registry, sqrt
 from aakaar.language.source import LARGEST_SOURCE
-from language.random_kernels import Author
 from support.reference import make, read
 
 pytestmark = pytest.mark.cpu_only

@@ -14,10 +14,6 @@ from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import End, History, Junction, Leaf, mode, no_grad
 
 F = TypeVar("F", bound=Callable[..., Any])
-_FREED = (
-    "backward: this graph's history was freed by an earlier backward(); "
-    "pass retain_graph=True to the first call to go through it a second time"
-)
 
 
 class FunctionCtx:
@@ -70,8 +66,7 @@ class _Call:
         self.outputs: list[End | None] = []
 
     def pull_back(self, given: dict[int, Tensor]) -> Iterator[tuple[History, Tensor]]:
-        if self.ctx is None:
-            raise RuntimeError(_FREED)
+        assert self.ctx is not None
         # Each is a tensor of its own, so `backward` may write to it.
         grads = [
             wrap(current(given[n])[0]) if n in given else None for n in range(len(self.outputs))
@@ -126,9 +121,11 @@ class _Output(Junction):
 
     @property
     def sources(self) -> tuple[History | None, ...]:
-        if self.call.ctx is None:
-            raise RuntimeError(_FREED)
         return self.call.sources
+
+    @property
+    def is_freed(self) -> bool:
+        return self.call.ctx is None
 
     def name(self) -> str:
         return f"{self.call.function.__name__}Backward"

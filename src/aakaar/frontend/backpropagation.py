@@ -53,7 +53,7 @@ def _ancestry(root: History) -> list[History]:
         parents = history.parents
         if not history.values and isinstance(history, Junction):
             parents = history.sources
-        elif not history.values and history.op is not Op.INPUT:
+        if not history.values and history.is_freed:
             raise RuntimeError(
                 "backward: this graph's history was freed by an earlier backward(); "
                 "pass retain_graph=True to the first call to go through it a second time"

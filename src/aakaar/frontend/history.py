@@ -37,6 +37,10 @@ class History:
         self.serial = next(_serials)
         node.state |= SAVED
 
+    @property
+    def is_freed(self) -> bool:
+        return not self.values and self.op is not Op.INPUT
+
     def name(self) -> str:
         return self.op.label.title().replace("_", "") + "Backward"
 

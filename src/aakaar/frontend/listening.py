@@ -41,6 +41,9 @@ class Listener:
         """Step a learning-rate scheduler."""
         step(scheduler)
 
+    def looked_up(self, find: Callable[[str], object], name: str) -> None:
+        """The call goes on with whatever `find(name)` gives now, which may later be another."""
+
     def give_up(self, reason: str) -> None:
         """The call does something that a replay would not do."""
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from aakaar.engine import execution, plans
+from aakaar.frontend import listening
 from aakaar.runtime import disk_cache
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ def _parse_file(path: str | os.PathLike[str], wanted: Iterable[str] | None) -> d
 def _register(origin: str, kernels: dict[str, Kernel]) -> list[str]:
     if not kernels:
         raise ValueError(f"{origin}: there is no kernel to register")
+    listening.cannot_be_replayed("it registers a kernel")
     with _lock:
         _registered.update(kernels)
     return list(kernels)
@@ -115,6 +117,7 @@ def _in_folders() -> dict[str, Kernel]:
 def reload_kernels() -> None:
     """Scan the package's folder and those in AAKAAR_KERNEL_PATH again. Registered kernels stay."""
     global _found
+    listening.cannot_be_replayed("it reloads the kernels")
     with _lock:
         _found = None
         _in_folders()
@@ -126,6 +129,10 @@ def list_available_functions() -> list[str]:
         return sorted({*_in_folders(), *_registered})
 
 
+def _find(name: str) -> Kernel | None:
+    return _registered.get(name) or _in_folders().get(name)
+
+
 def _unknown(asker: str, name: object) -> ValueError:
     known = ", ".join(list_available_functions()) or "none"
     return ValueError(f"{asker}: no kernel is called {name!r}; there are {known}")
@@ -133,6 +140,7 @@ def _unknown(asker: str, name: object) -> ValueError:
 
 def unregister_kernel(name: str) -> None:
     """Forget a kernel. Launches that are pending still run."""
+    listening.cannot_be_replayed("it unregisters a kernel")
     with _lock:
         if not (_registered.pop(name, None) or _in_folders().pop(name, None)):
             raise _unknown("unregister_kernel", name)
@@ -147,9 +155,10 @@ def execute_kernel(
     **scalars: Any,
 ) -> None:
     """Launch a kernel. Without a grid, it has one thread for each element of the first tensor."""
-    found = _registered.get(name) or _in_folders().get(name)
-    if found is None:
+    if (found := _find(name)) is None:
         raise _unknown("execute_kernel", name)
+    if listener := listening.current.listener:
+        listener.looked_up(_find, name)
     found(*tensors, grid=grid, block=block, **scalars)
 
 

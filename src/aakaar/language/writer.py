@@ -25,7 +25,7 @@ from aakaar.ir.routine import (
 )
 from aakaar.language.source import Location
 
-MOST_STEPS = 10_000
+MOST_STEPS = 30_000
 DEEPEST = 60  # levels of branches and loops
 
 

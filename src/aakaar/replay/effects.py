@@ -232,7 +232,7 @@ class Effects:
             return False
         if not self._is_new(history):
             raise Unreplayable("it uses a tensor that is out of reach")
-        if type(history) not in (History, Crossing):
+        if type(history) not in (History, Crossing) and not history.is_freed:
             raise Unreplayable(f"a gradient is to flow back through {history.name()}, in Python")
         return True
 
@@ -267,7 +267,7 @@ class Effects:
 
     def _is_spent(self, history: History) -> bool:
         """Whether a backward pass through it would meet an op that another has freed."""
-        return any(type(x) is History and not x.values for x in self.ancestry([history]))
+        return any(x.is_freed for x in self.ancestry([history]))
 
 
 def _is_record(kind: type) -> bool:

@@ -181,6 +181,12 @@ class Recorder(listening.Listener):
             with self._attempt():
                 self._watch.tensors.visit_gradient(held)
 
+    def looked_up(self, find: Callable[[str], object], name: str) -> None:
+        script = self._script
+        with self._attempt():
+            found = script.call(find, script.constant(name))
+            script.require(f"{found} is {script.constant(find(name))}", f"what {name!r} names")
+
     def differentiates(self, ancestry: list[History]) -> None:
         for history in ancestry:
             if isinstance(history, Leaf) and id(history) in self._watch.known:

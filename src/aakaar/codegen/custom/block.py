@@ -7,7 +7,7 @@ from aakaar.codegen.builder import constant
 from aakaar.codegen.custom import phases
 from aakaar.codegen.frame import Frame
 from aakaar.ir import index as ix
-from aakaar.ir.dtypes import int64
+from aakaar.ir.dtypes import DType, int64
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import Load, Scalar
 from aakaar.ir.loops import Memory, Value
@@ -15,6 +15,7 @@ from aakaar.ir.ops import Op
 from aakaar.ir.routine import BLOCK_IDS, GRID_SIZES, LARGEST_CULPRIT, SITE_BITS
 
 NO_SITE = constant(-1, int64)
+MOST_LANES = 16
 
 
 class Block:
@@ -24,6 +25,7 @@ class Block:
         [stage] = frame.kernel.stages
         assert stage.routine is not None
         self.frame, self.b, self.routine = frame, frame.b, stage.routine
+        self._trays: dict[tuple[str, DType], Memory] = {}
         self.parts = phases.split(self.routine.body)
         self.lasting = phases.lasting(self.parts)
         self.memories = [frame.memories[t.buffer] for t in stage.terms if isinstance(t, Load)]
@@ -41,6 +43,12 @@ class Block:
     def allocate(self, name: str, number: int) -> Memory:
         array = self.routine.arrays[number]
         return self.b.shared(name, stored_as(array.dtype), max(array.size, 1))
+
+    def tray(self, name: str, dtype: DType) -> Memory:
+        """Room for one vector, through which a loop can take its lanes in turn."""
+        if (name, dtype) not in self._trays:
+            self._trays[name, dtype] = self.b.scratch(f"{name}_{dtype.name}", dtype, MOST_LANES)
+        return self._trays[name, dtype]
 
     def start(self, task: Index) -> None:
         """Begin the block with this number."""

@@ -144,9 +144,6 @@ class Threads:
         """The builder would move whatever is computed from `value` out of this rare path."""
         return self.b.read(self.b.accumulator(value))
 
-    def _lane(self, vector: Value, lane: int) -> Value:
-        return vector if vector.lanes == 1 else self.b.shuffle(vector, vector, [lane])
-
     def _require(self, ok: Value, culprits: Value, site: int, mask: Mask) -> None:
         b = self.b
         failed = self._both(b.apply(Op.NOT, ok), mask)
@@ -184,16 +181,24 @@ class Threads:
                 positions = b.add(self._pinned(first), b.lane_numbers(lanes))
                 yield _Reach(first, lanes, self._checked(place, positions, mask))
         else:
+            # Every array has a first element, and reading that is quicker than skipping a lane.
             positions = self.vector(place.position)
-            yield _Reach(positions, lanes, self._checked(place, positions, mask))
+            allowed = self._checked(place, positions, mask)
+            yield _Reach(b.select(allowed, positions, 0), lanes, None)
 
-    def _active_lanes(self, place: Place, mask: Mask) -> Iterator[tuple[int, Value]]:
-        """Yield each lane and its position, inside a test of whether it makes the access."""
-        positions = self.vector(place.position)
-        allowed = self._checked(place, positions, mask)
-        for lane in range(self.lanes):
-            with self.b.when(self._lane(allowed, lane)):
-                yield lane, self._lane(positions, lane)
+    def _one_by_one(
+        self, place: Place, value: Value, mask: Mask
+    ) -> Iterator[tuple[Value, Value, Value]]:
+        """Yield in a loop over the lanes that make an access: its number, position and value."""
+        b, positions = self.b, self.vector(place.position)
+        positions = b.select(self._checked(place, positions, mask), positions, -1)
+        places, values = self.block.tray("places", int64), self.block.tray("values", value.dtype)
+        b.store(places, b.index(0), positions)
+        b.store(values, b.index(0), value)
+        with b.loop(self.lanes) as lane:
+            at = b.index(lane)
+            with b.when(b.apply(Op.LE, 0, position := b.load(places, at))):
+                yield at, position, b.load(values, at)
 
     def _read(self, result: Value, place: Place, mask: Mask) -> Value:
         b, memory, lanes = self.b, self.block.memories[place.array], self.width(result)
@@ -214,13 +219,19 @@ class Threads:
             for reach in self._reaches(place, mask, self.lanes):
                 b.store(memory, reach.offset, stored, reach.mask)
         else:
-            for lane, position in self._active_lanes(place, mask):
-                b.store(memory, position, self._lane(stored, lane))
+            for _, position, own in self._one_by_one(place, stored, mask):
+                b.store(memory, position, own)
 
     def _fetch_add(self, place: Place, value: Value, mask: Mask) -> Value:
         b, memory, added = self.b, self.block.memories[place.array], self._stored(place, value)
-        old = [b.accumulator(constant(0, memory.dtype)) for _ in range(self.lanes)]
-        for lane, position in self._active_lanes(place, mask):
-            b.assign(old[lane], b.fetch_add(memory, position, self._lane(added, lane)))
-        found = b.assemble([b.read(x) for x in old]) if self.lanes > 1 else b.read(old[0])
+        if self.lanes == 1:
+            old = b.accumulator(constant(0, memory.dtype))
+            for reach in self._reaches(place, mask, 1):
+                b.assign(old, b.fetch_add(memory, reach.offset, added))
+            found = b.read(old)
+        else:
+            tray = self.block.tray("values", memory.dtype)
+            for lane, position, own in self._one_by_one(place, added, mask):
+                b.store(tray, lane, b.fetch_add(memory, position, own))
+            found = b.load(tray, b.index(0), self.lanes)
         return found if found.dtype.is_floating_point else b.cast(found, int64)
