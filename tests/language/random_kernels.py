@@ -75,7 +75,7 @@ class Author:
         )
 
     def block(self, depth, exits, is_together):
-        """With `is_together`, all threads that have not returned run it, so it may have barriers."""
+        """With `is_together`, all threads that have not returned run it: it may have barriers."""
         known, lines = list(self.integers), []
         for _ in range(self.random.randint(1, 3) + (depth == 3)):
             lines += self.statement(depth, exits, is_together)

@@ -1,5 +1,7 @@
 """Kernels whose threads work together: shared memory, barriers and atomics."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -79,6 +81,13 @@ def test_a_histogram(dtype, three_threads):
     counts = make(np.ones(BINS), dtype)
     histogram(make(values, "uint8"), counts, grid=40, block=60)
     np.testing.assert_array_equal(read(counts), 1 + np.bincount(values))
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("target", ["x86-64", "avx512", "neon"])
+def test_other_processors_get_code_too(target):
+    histogram(make([1, 2], "uint8"), counts := make(np.zeros(BINS)), grid=2, block=19)
+    assert re.search("cmpxchg|cas|ldxr", aakaar.explain(counts, target=f"cpu:{target}").dump("asm"))
 
 
 def test_a_kernel_with_a_barrier_gets_whole_blocks():

@@ -1,5 +1,9 @@
 """A launch in the lazy graph: its order among reads and writes, its arguments and its failures."""
 
+import copy
+import pickle
+import re
+
 import numpy as np
 import pytest
 from engine.harness import counted
@@ -140,7 +144,12 @@ def test_a_tensor_that_is_filled_is_not_copied_first():
 def test_straight_line_code_is_vectorized():
     x, y = make(np.ones(1024)), make(np.ones(1024))
     scale(x, y, 2)
-    assert "vmulps\t%ymm" in aakaar.explain(y, target="cpu:avx2").dump("asm").replace("(", "%ymm")
+    for target, product in (
+        ("avx2", "vmulps.*%ymm"),
+        ("avx512", "vmulps.*%zmm"),
+        ("neon", "fmul.*4s"),
+    ):
+        assert re.search(product, aakaar.explain(y, target=f"cpu:{target}").dump("asm"))
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "float16", "bfloat16", "float64"])
@@ -210,6 +219,20 @@ def test_a_view_that_aliases_has_its_own_bounds():
     with pytest.raises(IndexError, match="index 4 is out of range for b, of 4 elements"):
         read(x)
     assert read(x).tolist() == list(range(8))
+
+
+def test_a_kernel_that_stores_nothing_still_makes_its_checks():
+    aakaar.register_kernel_from_code("def positive(x: ol.ptr): assert x[ol.get_global_id()] > 0")
+    aakaar.execute_kernel("positive", make([1, 2]).expand(3, 2))
+    with pytest.raises(AssertionError, match="positive: an assertion failed"):
+        aakaar.execute_kernel("positive", make([1, -2]))
+        aakaar.synchronize()
+
+
+@pytest.mark.cpu_only
+def test_a_kernel_is_copied_and_pickled_as_a_function_is():
+    assert copy.deepcopy(add_to) is add_to
+    assert pickle.loads(pickle.dumps(add_to)) is add_to
 
 
 def test_a_store_to_an_empty_tensor_raises():

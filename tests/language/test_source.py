@@ -117,7 +117,7 @@ def test_the_caret_counts_characters_through_tabs_and_crlf(tmp_path):
         ("«ol.exp(1, 2)»", "takes 1 positional argument"),
         ("s = «ol.shared(n)»", "made of constants"),
         ("s = «ol.shared(12289)»", "a block has 49,152"),
-        ("if n: s = «ol.shared(4)»", "before any branch"),
+        ("if n: s = «ol.shared(4)»", "in a branch"),
         ("«a, b» = 1, 2, 3", "as many items"),
         ("if n: a = 1\nx[0] = «a»", "may have no value"),
         ("for i in range(n): pass\nx[0] = «i»", "may have no value"),
@@ -258,9 +258,10 @@ def test_a_file_may_have_constants_helpers_and_any_style_of_import():
         from __future__ import annotations
         import aakaar, aakaar.language
         from aakaar.language import get_global_id as me, ptr
-        from math import pi
 
-        HALF = pi / 2
+        from math import pi, sqrt
+
+        HALF = pi / sqrt(2.0**4 / int(4.5))
         SIZE: int = 1 << 2
 
         def first_above(p, bound=SIZE // 4):

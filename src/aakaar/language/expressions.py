@@ -264,7 +264,7 @@ class Expressions:
 
     def _shared(self, size: Typed, dtype: DType) -> Pointer:
         if self.w.depth:
-            raise Misuse("shared memory must be made before any branch, loop or early return")
+            raise Misuse("shared memory cannot be made in a branch or a loop, or after a return")
         if size.type is not Type.INT or size.constant is None:
             raise Misuse("the size must be an integer made of constants and the block's shape")
         if self.block and size.constant < 0:

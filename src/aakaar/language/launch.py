@@ -53,7 +53,7 @@ class Kernel:
     """A custom kernel. Call it with its arguments, and with `grid` and `block` if it needs them."""
 
     def __init__(self, definition: Definition) -> None:
-        self.__name__ = definition.node.name
+        self.__name__ = self.__qualname__ = definition.node.name
         self._definition, self._interface = definition, check(definition)
         self._translate = functools.lru_cache(CACHED_TRANSLATIONS)(
             functools.partial(translate, definition, self._interface)
@@ -61,6 +61,10 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}>"
+
+    def __reduce__(self) -> str:
+        """Like a function, it is pickled by name and never copied."""
+        return self.__qualname__
 
     def __call__(self, /, *args: Any, grid: Dims = None, block: Dims = None, **named: Any) -> None:
         name, interface = self.__name__, self._interface
@@ -73,16 +77,16 @@ class Kernel:
                 _require_writable(name, interface.pointers[number], tensor)
         shape, domain = self._geometry(grid, block, tensors[0].numel())
         arrays, slots, sizes = _arrange(tensors, interface.written, domain)
-        routine, sites = self._translate(slots, shape)
+        routine, sites, stored = self._translate(slots, shape)
         if len(arrays) + len(routine.scalars) > MOST_PARAMETERS:
             raise TypeError(f"{name}: it has too many parameters for a GPU's 4,096 bytes")
-        if 0 in domain or not routine.written:
+        if 0 in domain:
             return
         lengths = {p: x.numel() for p, x in zip(interface.pointers, tensors, strict=True)}
         failures = _Failures(name, sites, lengths, user_line())
         threads = Pending(Op.GRID, dtypes.int64, domain, data=failures, device=device)
         with no_grad():
-            _record(routine, arrays, (*map(scalar, sizes), *numbers), threads)
+            _record(routine, arrays, stored, (*map(scalar, sizes), *numbers), threads)
 
     def _bind(
         self, args: Sequence[Any], named: dict[str, Any]
@@ -132,7 +136,11 @@ class Kernel:
 
 
 def _record(
-    routine: Routine, arrays: list[Tensor], scalars: tuple[Pending, ...], grid: Pending
+    routine: Routine,
+    arrays: list[Tensor],
+    stored: frozenset[int],
+    scalars: tuple[Pending, ...],
+    grid: Pending,
 ) -> None:
     values = [_operand(x, array.access) for x, array in zip(arrays, routine.passed, strict=True)]
     depth, device = max(value.depth for value in values) + 1, grid.device
@@ -143,14 +151,14 @@ def _record(
         for n in routine.written
     }
     launch.data = [weakref.ref(result) for result in results.values()]
-    targets = {number: arrays[number] for number in results if arrays[number].numel()}
+    targets = {number: arrays[number] for number in sorted(stored) if arrays[number].numel()}
     for number, tensor in targets.items():
         writes.write(routine.name, tensor, wrap(results[number]))
         if tensor._view is None:  # computed with the rest, it needs no copy later
             launch.data.append(weakref.ref(tensor._node))
     if not targets:
         listening.cannot_be_replayed("it launches a kernel that stores only to empty tensors")
-        compute(list(results.values()))  # nothing will wait for it, but any store must raise
+        compute(list(results.values()))  # nothing will wait for it, but it may have to raise
 
 
 def _operand(tensor: Tensor, access: Access) -> Pending:

@@ -77,7 +77,8 @@ def kernel(function: Callable[..., None]) -> Kernel:
     if not isinstance(function, types.FunctionType):
         raise TypeError(f"kernel: expected a function, not {type(function).__name__}")
     made = Kernel(definition_of(function))
-    made.__doc__ = function.__doc__
+    for attribute in ("__doc__", "__module__", "__qualname__"):
+        setattr(made, attribute, getattr(function, attribute))
     _register(made.__name__, {made.__name__: made})
     return made
 

@@ -128,8 +128,9 @@ def definition_of(
     if function.__name__ == "<lambda>":
         raise KernelSyntaxError("a kernel, and any function that it calls, must be made by def")
     source = Source("".join(lines), function.__code__.co_filename, first)
-    if not isinstance(node := source.statements[0], ast.FunctionDef):
-        raise source.locate(node).error("a kernel must be made by a plain def")
+    node = source.statements[0]
+    if not isinstance(node, ast.FunctionDef) or node.name != function.__code__.co_name:
+        raise source.locate(node).error(f"expected a plain `def {function.__code__.co_name}` here")
     if hasattr(function, "__wrapped__"):
         raise source.locate(node).error(f"a kernel cannot use {function.__name__}'s decorator")
     seen = {} if seen is None else seen

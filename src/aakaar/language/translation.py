@@ -35,6 +35,7 @@ class Slot(NamedTuple):
 class Translation(NamedTuple):
     routine: Routine
     sites: list[Site]
+    stored: frozenset[int]  # arrays. With none, the first is written all the same, to have a result
 
 
 class Interface(NamedTuple):
@@ -49,10 +50,8 @@ def check(definition: Definition) -> Interface:
     """Find every error that does not depend on the launch. Integers suit any use of an element."""
     interface = _declared(definition)
     slots = tuple(Slot(number, dtypes.int64) for number in range(len(interface.pointers)))
-    routine = translate(definition, interface, slots, None).routine
-    return interface._replace(
-        written=frozenset(routine.written), has_barrier=has_barrier(routine.body)
-    )
+    routine, _, stored = translate(definition, interface, slots, None)
+    return interface._replace(written=stored, has_barrier=has_barrier(routine.body))
 
 
 def _annotation(parameter: ast.arg) -> str:
@@ -121,9 +120,12 @@ def translate(
     own = translator.positions["get_global_id"].value
     filled = {s.place.array for s in w.body if isinstance(s, Write) and s.place.position == own}
     filled &= {slot.array for slot in slots if slot.has_thread_each} - memory.read
-    for number in memory.written & arrays.keys():
+    stored = frozenset(memory.written & arrays.keys())
+    for number in stored or {0}:
         access = Access.FILL if number in filled else Access.WRITE
         memory.arrays[number] = memory.arrays[number]._replace(access=access)
     values = tuple(x.value for x in scalars)
     name, shape = definition.node.name, block or (1, 1, 1)
-    return Translation(Routine(name, tuple(memory.arrays), values, shape, pruned(w.body)), w.sites)
+    return Translation(
+        Routine(name, tuple(memory.arrays), values, shape, pruned(w.body)), w.sites, stored
+    )

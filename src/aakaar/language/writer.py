@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -94,6 +95,13 @@ def _quotient(a: Any, b: Any) -> Any:
 _FOLDS: dict[Op, Callable[..., Any]] = {
     Op.CAST: lambda x: x,
     Op.NEG: operator.neg,
+    Op.ABS: abs,
+    Op.FLOOR: lambda x: math.copysign(math.floor(x), x),
+    Op.ROUND: lambda x: round(x, 0),
+    **{op: getattr(math, op.label) for op in (Op.SQRT, Op.EXP, Op.LOG, Op.TANH, Op.ERF)},
+    Op.SIN: math.sin,
+    Op.COS: math.cos,
+    Op.POW: lambda a, b: math.pow(a, b) if isinstance(a, float) else pow(a, b, 1 << 64),
     Op.NOT: lambda x: not x if isinstance(x, bool) else ~x,
     Op.ADD: operator.add,
     Op.SUB: operator.sub,
@@ -148,8 +156,7 @@ class Writer:
     def compute(self, op: Op, type: Type, *operands: Typed) -> Typed:
         known = [x.constant for x in operands if x.type is not Type.FLOAT32]
         if op in _FOLDS and len(known) == len(operands) and None not in known:
-            is_open = op is Op.CAST and type is Type.INT and operands[0].type > Type.INT
-            if not is_open and not (op is Op.DIV and known[1] == 0):
+            with suppress(ValueError, ArithmeticError):  # where Python raises, IEEE has an answer
                 return literal(_FOLDS[op](*known), type)
         result = self.fresh(type)
         self.emit(Compute(result.value, op, tuple(x.value for x in operands)))
