@@ -59,6 +59,13 @@ class Frame:
     def load_run(self, memory: Memory, first: Index, lanes: int, mask: Value | None) -> Value:
         return self.b.load(memory, self.b.index(first), lanes, mask)
 
+    def load_run_if(
+        self, guard: Value, memory: Memory, first: Index, lanes: int, mask: Value | None
+    ) -> Value:
+        """Zeros where the one guard of the whole run is false."""
+        mask = guard if mask is None else self.b.apply(Op.AND, mask, guard)
+        return self.load_run(memory, first, lanes, mask)
+
     def load_strided(self, memory: Memory, first: Index, step: Index, lanes: int) -> Value:
         b = self.b
         return b.assemble([b.load(memory, b.index(first + step * n)) for n in range(lanes)])
@@ -184,12 +191,15 @@ class Points:
         varying = self.vectors & ix.variables(offset)
         if not varying and (guard is None or guard.lanes == 1):
             return b.load(memory, b.index(offset), 1, guard)
+        step = ix.stride(offset, self.lane_name) if varying == {self.lane_name} else None
+        if guard is not None and guard.lanes == 1 and step == 1:
+            first = ix.substitute(offset, {self.lane_name: 0})
+            return self.frame.load_run_if(guard, memory, first, lanes, mask)
         if guard is not None:
             mask = guard if mask is None else b.apply(Op.AND, mask, guard)
         if not varying:
             assert mask is not None
             return b.select(mask, b.load(memory, b.index(offset), 1, b.any(mask)), 0)
-        step = ix.stride(offset, self.lane_name) if varying == {self.lane_name} else None
         if step is None or (step != 1 and mask is not None):
             return b.load(memory, b.index(offset), lanes, mask)
         first = ix.substitute(offset, {self.lane_name: 0})

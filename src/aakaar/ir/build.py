@@ -7,7 +7,7 @@ from typing import Any
 
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType, Number
-from aakaar.ir.graph import PREPARED, Node, broadcast_shape, constant, elementwise
+from aakaar.ir.graph import DENSE, PREPARED, Node, broadcast_shape, constant, elementwise
 from aakaar.ir.index import Index, product, provably_at_most
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import Shape
@@ -127,7 +127,7 @@ def window(x: Node, axis: int, places: Index, taps: Index, stride: int, dilation
 
 def dense(x: Node) -> Node:
     """`x`, stored in memory of its own rather than computed where it is used."""
-    return like(Op.COPY, x, attribute="dense")
+    return like(Op.COPY, x, attribute=DENSE)
 
 
 def prepared(x: Node) -> Node:

@@ -23,6 +23,7 @@ from aakaar.ir.sizes import Shape, format_shape
 
 _serials = itertools.count()
 
+DENSE = "dense"  # the attribute of a copy that is made only if its operand is not stored as it is
 PREPARED = "prepared"  # the attribute of a copy of weights that is worth keeping between runs
 
 

@@ -179,8 +179,9 @@ class _Writer:
     def value(self, node: Node, at: At, guard: int | None = None) -> int:
         """The term for one element of `node`. Where `guard` is false it may be anything."""
         outer = guard
-        while node.op.kind is Kind.VIEW:
-            at, guard = self.through(node, at, guard)
+        while node.op.kind is Kind.VIEW or (node.op is Op.COPY and node not in self.stages.chosen):
+            if node.op is not Op.COPY:
+                at, guard = self.through(node, at, guard)
             node = node.operands[0]
         is_loaded = node.op is Op.INPUT or node in self.stages.chosen
         if (node, at, guard) not in self.values:

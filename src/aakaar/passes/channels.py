@@ -56,6 +56,9 @@ def keep_channels_last(graph: Graph, on_cpu: bool) -> Graph:
         elif node.rank > 2 and (twin := _with_channels_last(node, moved)):
             node = channels_first(twin)
             moved[node] = twin
+        elif node.op is Op.RESHAPE and node.operands[0] in moved:
+            # Once the channels are merged with another axis, only a gather could find them.
+            return node.with_operands([build.dense(node.operands[0])])
         return node
 
     return graph.rewrite(rule)

@@ -224,14 +224,20 @@ def _var(node: Node, x: Node, correction: Node) -> Node:
     return reshape(squares / degrees_of_freedom(x, correction, node.attribute), node.shape)
 
 
+def first_position(x: Node, extreme: Node, axis: int, dtype: dtypes.DType) -> Node:
+    """Where the extreme along `axis` first lies. It is a NaN if there is one."""
+    hit = x.equals(extreme)
+    if x.dtype.is_floating_point:
+        hit = hit | x.differs(x)
+    positions = cast(build.positions(x.shape, axis), dtype)
+    return reduce(Op.AMIN, where(hit, positions, build.extent(x.shape[axis], dtype)), [axis])
+
+
 @expansion(Op.ARGMAX, Op.ARGMIN)
 def _argument(node: Node, x: Node) -> Node:
     [axis] = node.attribute
-    hit = x.equals(reduce(Op.AMAX if node.op is Op.ARGMAX else Op.AMIN, x, [axis]))
-    if x.dtype.is_floating_point:
-        hit = hit | x.differs(x)
-    candidates = where(hit, build.positions(x.shape, axis), build.extent(x.shape[axis]))
-    return reshape(reduce(Op.AMIN, candidates, [axis]), node.shape)
+    extreme = reduce(Op.AMAX if node.op is Op.ARGMAX else Op.AMIN, x, [axis])
+    return reshape(first_position(x, extreme, axis, node.dtype), node.shape)
 
 
 @expansion(Op.CUMSUM)

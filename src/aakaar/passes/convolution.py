@@ -65,7 +65,9 @@ def _correlate(x: Node, filters: Node, how: Convolution, places: Shape) -> Node:
     """`filters` is (group, *taps, input, output), and the result is (batch, *places, channel)."""
     (groups, *taps, inputs, outputs), rows = filters.shape, (x.shape[0], *places)
     if winograd.suits(how, filters.shape, rows):
-        return winograd.correlate(_padded(x, how), reshape(filters, filters.shape[1:]), rows)
+        return winograd.correlate(
+            _padded(build.dense(x), how), reshape(filters, filters.shape[1:]), rows
+        )
     patches = _patches(x, how, tuple(taps), places)
     if outputs == 1:  # as in a depthwise convolution: no product shares a factor with another
         count = len(taps)

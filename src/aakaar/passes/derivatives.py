@@ -13,8 +13,10 @@ from collections.abc import Callable, Sequence
 
 from aakaar.ir import build
 from aakaar.ir.build import cast, exp, like, log, matmul, reduce, reshape, transpose, where
+from aakaar.ir.dtypes import int32, int64
 from aakaar.ir.graph import Node, constant, elementwise
 from aakaar.ir.ops import Op
+from aakaar.ir.sizes import at_most
 from aakaar.passes import composites
 
 Gradients = Sequence[Node | None]
@@ -296,14 +298,15 @@ def _shared_extreme(grad: Node, out: Node, x: Node, axes: Axes) -> Gradients:
     return (_kept(grad, x, axes) / reduce(Op.SUM, hits, axes) * hits,)
 
 
-@derivative(Op.MAX)
-def _max(grad: Node, out: Node, x: Node, axes: Axes) -> Gradients:
-    return _pick(_kept(grad, x, axes), out, x, reduce(Op.ARGMAX, x, axes), *axes)
-
-
-@derivative(Op.MIN)
-def _min(grad: Node, out: Node, x: Node, axes: Axes) -> Gradients:
-    return _pick(_kept(grad, x, axes), out, x, reduce(Op.ARGMIN, x, axes), *axes)
+@derivative(Op.MAX, Op.MIN)
+def _first_extreme(grad: Node, out: Node, x: Node, axes: Axes) -> Gradients:
+    """Positions are int32 where they fit, so that a vector holds as many of them as of values."""
+    [axis] = axes
+    dtype = int32 if at_most(x.shape[axis], (1 << 31) - 1) else int64
+    first = composites.first_position(x, _kept(out, x, axes), axis, dtype)
+    return (
+        where(cast(build.positions(x.shape, axis), dtype).equals(first), _kept(grad, x, axes), 0),
+    )
 
 
 @derivative(Op.CUMSUM)

@@ -15,9 +15,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from aakaar.ir.graph import Graph, Node
+from aakaar.ir.graph import DENSE, Graph, Node
 from aakaar.ir.ops import ATTENDS, Kind, Op, cost
-from aakaar.passes.copies import dense_operands, is_computed
+from aakaar.passes.copies import dense_operands, is_computed, storage
 from aakaar.passes.reductions import SHORT
 
 REPEATABLE = 6  # the cost up to which computing a value again beats storing and loading it
@@ -29,7 +29,9 @@ class Stages:
 
     def __init__(self, graph: Graph, fuse: bool) -> None:
         self.chosen = {output for output in graph.outputs if 0 not in output.shape}
-        self.chosen.update(n for n in graph.nodes if n.op is Op.COPY and n.attribute)
+        self.chosen.update(
+            n for n in graph.nodes if n.op is Op.COPY and n.attribute and not _is_alias(n)
+        )
         self.written_out: set[Node] = set()
         self._costs: dict[Node, int] = {}  # of computing a node where it is used
         self._beneath: dict[Node, Node] = {}  # the first node under a view that is not a view
@@ -67,8 +69,10 @@ class Stages:
 
         if node.op.kind is Kind.SOURCE:
             self._costs[node] = int(node.op in (Op.INPUT, Op.IOTA))
-        elif node.op.kind is Kind.VIEW:
+        elif node.op.kind is Kind.VIEW or _is_alias(node):
             viewed = node.operands[0]
+            if node.op is Op.COPY:
+                self._choose(viewed)
             self._beneath[node] = self._beneath.get(viewed, viewed)
             inherited = self._costs[viewed] if viewed in self._beneath else 0
             self._costs[node] = inherited + sum(self._cost(x) for x in node.operands[1:])
@@ -136,6 +140,14 @@ class Stages:
                     totals[home] = total
                     self.chosen.remove(node)
             homes[node] = node if node in self.chosen else home
+
+
+def _is_alias(node: Node) -> bool:
+    """Whether it asks for a dense copy of what need only be stored, for all its users to share."""
+    if node.op is not Op.COPY or node.attribute is not DENSE:
+        return False
+    held = storage(node.operands[0])
+    return is_computed(held) or held.op is Op.INPUT
 
 
 def _picks_few(node: Node, operand: Node) -> bool:

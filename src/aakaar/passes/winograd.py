@@ -15,7 +15,7 @@ from aakaar.ir.graph import Convolution, Node
 from aakaar.ir.index import ceil_divide, product
 from aakaar.ir.kernel import PANEL
 from aakaar.ir.ops import Op
-from aakaar.ir.sizes import Shape, at_most, is_below
+from aakaar.ir.sizes import Shape, at_most
 
 FEWEST_CHANNELS, MOST_CHANNELS = 16, 1024  # to pay for the transforms; to sum in one block
 FEWEST_PLACES = 160  # to pay for reading filters that are 16/9 as large
@@ -53,7 +53,8 @@ def correlate(padded: Node, filters: Node, places: Shape) -> Node:
         patches = build.window(patches, axis, ceil_divide(places[axis], 2), 4, 2, 1)
     patches = permute(patches, (0, 1, 3, 2, 4, 5))
 
-    panels = 1 if is_below(outputs, PANEL + 1) else 2 * ceil_divide(outputs, 2 * PANEL)
+    unit = 1 if isinstance(outputs, int) else 2  # a tile must divide the columns
+    panels = unit * ceil_divide(outputs, unit * PANEL)
     filters = reshape(build.shifted(filters, 3, 0, panels * PANEL), (3, 3, inputs, panels, PANEL))
     filters = build.prepared(permute(filters, (3, 0, 1, 2, 4)))
     filters = build.prepared(_transformed(_transformed(filters, 1), 2))

@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 
 from aakaar.codegen.arithmetic import Arithmetic
-from aakaar.codegen.builder import Builder
+from aakaar.codegen.builder import Builder, constant
 from aakaar.codegen.cpu import vector_math
 from aakaar.codegen.cpu.target import Target
 from aakaar.codegen.frame import Frame
+from aakaar.codegen.spans import Span, filled
+from aakaar.ir import index as ix
 from aakaar.ir.dtypes import DType, float16, float32, float64, int16, int32, int64
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import CHECKS, Kernel
@@ -60,6 +62,35 @@ class CpuFrame(Frame):
         self.target = target
         if kernel.stages[0].action in CHECKS:
             self.status = self.b.memory("status", Space.STATUS, int64)
+
+    def _widened(self, lanes: int) -> tuple[int, Value] | None:
+        """A whole vector and its mask, if that is quicker than moving an odd run in pieces."""
+        if lanes.bit_count() == 1 or not self.target.has_masks:
+            return None
+        whole = 1 << lanes.bit_length()
+        return whole, self.b.less(self.b.lane_numbers(whole, int32), lanes)
+
+    def load_run(self, memory: Memory, first: Index, lanes: int, mask: Value | None) -> Value:
+        b = self.b
+        if mask is None and (widened := self._widened(lanes)):
+            whole = b.load(memory, b.index(first), *widened)
+            return b.shuffle(whole, whole, range(lanes))
+        return super().load_run(memory, first, lanes, mask)
+
+    def store_run(self, memory: Memory, first: Index, value: Value, mask: Value | None) -> None:
+        if mask is None and (widened := self._widened(value.lanes)):
+            value, mask = filled(self.b, value, Span(0, value.lanes), widened[0], 0), widened[1]
+        super().store_run(memory, first, value, mask)
+
+    def load_run_if(
+        self, guard: Value, memory: Memory, first: Index, lanes: int, mask: Value | None
+    ) -> Value:
+        """Reading the buffer's first run instead is quicker than a mask."""
+        b = self.b
+        if mask is not None or memory.space is not Space.INPUT:
+            return super().load_run_if(guard, memory, first, lanes, mask)
+        start = b.as_index(b.select(guard, b.index(first), 0), 0, ix.bounds(first)[1])
+        return b.select(guard, self.load_run(memory, start, lanes, None), constant(0, memory.dtype))
 
     def load_strided(self, memory: Memory, first: Index, step: Index, lanes: int) -> Value:
         if not isinstance(step, int) or abs(step) > WIDEST_SHUFFLED_STRIDE:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from aakaar.codegen.arithmetic import stored_as
 from aakaar.codegen.builder import constant
 from aakaar.codegen.cpu.frame import CpuFrame
+from aakaar.codegen.cpu.transposing import schedule_transposing, transposing_height
 from aakaar.codegen.frame import Points, Registers
 from aakaar.codegen.spans import sweep
 from aakaar.ir import dtypes
@@ -58,6 +59,9 @@ def _transposes(stage: Stage) -> bool:
 def schedule_map(frame: CpuFrame) -> None:
     stages = list(frame.kernel.stages)
     lanes = vector_lanes(frame, stages) if stages[0].stores_densely else 1
+    if (height := transposing_height(frame)) is not None:
+        schedule_transposing(frame, height, lanes)
+        return
     downwards = stages[0].action is Action.MAP and any(map(_transposes, stages))
     tile = max(lanes, CACHE_LINE_ELEMENTS) if downwards else MAP_TILE
     with _tiles(frame, tile, downwards) as (row, left):

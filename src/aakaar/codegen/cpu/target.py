@@ -16,6 +16,11 @@ class Target(NamedTuple):
     has_fma: bool
     converts_float16: bool
 
+    @property
+    def has_masks(self) -> bool:
+        """Whether a masked load or store is as quick as a whole one."""
+        return self.vector_bytes == 64
+
     def lanes(self, dtype: DType) -> int:
         """How many elements one register holds. Narrow types take the lanes of float32."""
         return self.vector_bytes // max(computed_as(dtype).itemsize, 4)

@@ -45,7 +45,7 @@ def choose_tile(
         return pace * usual * used(rows, tile.rows) * used(columns, tile.columns)
 
     tiles = []
-    for vectors in range(1, 4):
+    for vectors in range(1, 4 if target.registers < 32 else 6):
         spare = vectors + (1 if target.has_fma else 2)
         tallest = min((target.registers - spare) // vectors, TALLEST_TILE)
         if isinstance(rows, int):
