@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from engine.harness import start_cold
 
 import aakaar
 import aakaar.nn.functional as F
@@ -109,6 +110,7 @@ def test_bias_norm_and_activation_run_in_the_convolutions_kernel():
 
 @pytest.mark.cpu_only
 def test_prepared_weights_are_kept_until_the_weights_change(torch):
+    start_cold()
     values = sample((32, 16, 3, 3))
     x, weight = make(sample((1, 16, 8, 8))), make(values)
 

@@ -71,6 +71,24 @@ def _broadcast(at: At, operand: Node) -> At:
     return tuple(0 if n == 1 else i for i, n in zip(trailing, operand.shape, strict=True))
 
 
+def _reshaped(at: At, shape: At, new: At) -> At:
+    """The same element's position in `new`, taking each run of axes that merge or split alone.
+
+    A position in a pad is out of range, and would otherwise carry into the axes around it.
+    """
+    position: At = ()
+    start = end = 0
+    while end < len(shape):
+        end += 1
+        size = ix.product(shape[start:end])
+        for stop in range(len(position) + 1, len(new) + 1):
+            if ix.product(run := new[len(position) : stop]) == size != 1:
+                position += ix.unflatten(ix.flatten(at[start:end], shape[start:end]), run)
+                start = end
+                break
+    return position + ix.unflatten(ix.flatten(at[start:], shape[start:]), new[len(position) :])
+
+
 class _Writer:
     def __init__(self, owner: Node, stages: Stages) -> None:
         self.owner = owner
@@ -238,7 +256,7 @@ class _Writer:
         x, *rest = view.operands
         match view.op:
             case Op.RESHAPE:
-                return ix.unflatten(ix.flatten(at, view.shape), x.shape), guard
+                return _reshaped(at, view.shape, x.shape), guard
             case Op.PERMUTE:
                 return tuple(at[view.attribute.index(axis)] for axis in range(x.rank)), guard
             case Op.EXPAND:

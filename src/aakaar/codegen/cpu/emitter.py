@@ -179,36 +179,60 @@ class _Emitter:
             f"getelementptr {text.type_name(memory.dtype)}, ptr {base}, {self.typed(offset)}"
         )
 
-    def masked(self, mask: Value) -> tuple[str, str]:
-        """A mask as an argument. LLVM's masked intrinsics take vectors, even of one lane."""
-        kind = f"<{mask.lanes} x i1>"
-        return kind, self.let(f"bitcast {self.typed(mask)} to {kind}")
+    def active(self, lanes: int, mask: Value | None) -> tuple[str, str]:
+        """The lanes that exist and are not masked. LLVM wants a vector, even of one lane."""
+        kind = f"<{text.whole(lanes)} x i1>"
+        real = ", ".join(f"i1 {int(lane < lanes)}" for lane in range(text.whole(lanes)))
+        if mask is None:
+            return kind, f"<{real}>"
+        flags = self.let(f"bitcast {self.typed(mask)} to {kind}")
+        return kind, flags if lanes == text.whole(lanes) else self.let(
+            f"and {kind} {flags}, <{real}>"
+        )
+
+    def resized(self, vector: str, dtype: DType, before: int, after: int) -> str:
+        """The first lanes of `vector`, and then zeros."""
+        if before == after:
+            return vector
+        kind = f"<{before} x {text.type_name(dtype)}>"
+        order = ", ".join(f"i32 {min(lane, before)}" for lane in range(after))
+        return self.let(
+            f"shufflevector {kind} {vector}, {kind} zeroinitializer, <{after} x i32> <{order}>"
+        )
+
+    def is_plain(self, lanes: int, mask: Value | None) -> bool:
+        return mask is None and (lanes == text.whole(lanes) or not self.target.has_masks)
 
     def load(self, let: Let) -> str:
-        result, (offset, *mask) = let.result, let.operands
-        lanes, element = result.lanes, text.type_name(result.dtype)
+        result, (offset, *masks) = let.result, let.operands
+        mask = masks[0] if masks else None
+        lanes, whole, element = result.lanes, text.whole(result.lanes), text.type_name(result.dtype)
         address, align = self.address(let.attribute, offset), result.dtype.itemsize
-        if let.op is Instruction.LOAD and not mask:
-            return self.let(f"load {text.type_of(result)}, ptr {address}, align {align}")
-        kind, overload = f"<{lanes} x {element}>", f"v{lanes}{text.suffix(result.dtype, 1)}"
+        if let.op is Instruction.LOAD and self.is_plain(lanes, mask):
+            kind = element if lanes == 1 else f"<{lanes} x {element}>"
+            loaded = self.let(f"load {kind}, ptr {address}, align {align}")
+            return self.resized(loaded, result.dtype, lanes, whole)
+        kind, overload = f"<{whole} x {element}>", f"v{whole}{text.suffix(result.dtype, 1)}"
         function, pointer = f"llvm.masked.load.{overload}.p0", "ptr"
         if let.op is Instruction.GATHER:
-            function, pointer = f"llvm.masked.gather.{overload}.v{lanes}p0", f"<{lanes} x ptr>"
-        active = self.masked(mask[0]) if mask else (f"<{lanes} x i1>", "splat (i1 true)")
-        arguments = (pointer, address), ("i32", str(align)), active, (kind, "zeroinitializer")
+            function, pointer = f"llvm.masked.gather.{overload}.v{whole}p0", f"<{whole} x ptr>"
+        place = (pointer, address), ("i32", str(align))
+        arguments = *place, self.active(lanes, mask), (kind, "zeroinitializer")
         loaded = self.let(self.call(kind, function, *arguments))
         return self.let(f"bitcast {kind} {loaded} to {text.type_of(result)}")
 
     def store(self, store: Store) -> None:
         value, address = store.value, self.address(store.memory, store.offset)
-        align = value.dtype.itemsize
-        if store.mask is None:
-            self.do(f"store {self.typed(value)}, ptr {address}, align {align}")
+        lanes, align, element = value.lanes, value.dtype.itemsize, text.type_name(value.dtype)
+        if self.is_plain(lanes, store.mask):
+            kind = element if lanes == 1 else f"<{lanes} x {element}>"
+            exact = self.resized(self.name(value), value.dtype, text.whole(lanes), lanes)
+            self.do(f"store {kind} {exact}, ptr {address}, align {align}")
             return
-        function = f"llvm.masked.store.{text.suffix(value.dtype, value.lanes)}.p0"
+        function = f"llvm.masked.store.{text.suffix(value.dtype, lanes)}.p0"
         stored = text.type_of(value), self.name(value)
         place = ("ptr", address), ("i32", str(align))
-        self.do(self.call("void", function, stored, *place, self.masked(store.mask)))
+        self.do(self.call("void", function, stored, *place, self.active(lanes, store.mask)))
 
     def fetch_add(self, memory: Memory, offset: Value, value: Value) -> str:
         address, add = self.address(memory, offset), text.binary(Op.ADD, value.dtype)
@@ -237,20 +261,23 @@ class _Emitter:
             case Instruction.SPLAT:
                 kind = text.type_of(result)
                 first = self.let(f"insertelement {kind} poison, {self.typed(operands[0])}, i32 0")
-                zeros = f"<{result.lanes} x i32> zeroinitializer"
+                zeros = f"<{text.whole(result.lanes)} x i32> zeroinitializer"
                 return self.let(f"shufflevector {kind} {first}, {kind} poison, {zeros}")
             case Instruction.ASSEMBLE:
                 return self.assemble(result, [self.name(x) for x in operands])
             case Instruction.LANES:
                 element = text.type_name(result.dtype)
-                return "<" + ", ".join(f"{element} {n}" for n in range(result.lanes)) + ">"
+                return (
+                    "<" + ", ".join(f"{element} {n}" for n in range(text.whole(result.lanes))) + ">"
+                )
             case Instruction.SHUFFLE:
                 return self.shuffle(operands[0], operands[1], let.attribute)
             case Instruction.BITCAST:
                 return self.let(f"bitcast {self.typed(operands[0])} to {text.type_of(result)}")
             case Instruction.ANY:
-                bits = self.let(f"bitcast {self.typed(operands[0])} to i{operands[0].lanes}")
-                return self.let(f"icmp ne i{operands[0].lanes} {bits}, 0")
+                whole = text.whole(operands[0].lanes)
+                flags = " ".join(self.active(operands[0].lanes, operands[0]))
+                return self.let(f"icmp ne i{whole} {self.let(f'bitcast {flags} to i{whole}')}, 0")
             case Instruction.PREFETCH:
                 address = "ptr", self.address(let.attribute, operands[0])
                 read_data_keep = ("i32", "0"), ("i32", "3"), ("i32", "1")
@@ -306,7 +333,12 @@ class _Emitter:
         return converted
 
     def shuffle(self, a: Value, b: Value, picks: tuple[int, ...]) -> str:
-        kind = f"<{a.lanes} x {text.type_name(a.dtype)}>"
+        kind, gap = (
+            f"<{text.whole(a.lanes)} x {text.type_name(a.dtype)}>",
+            text.whole(a.lanes) - a.lanes,
+        )
+        picks = tuple(pick if pick < a.lanes else pick + gap for pick in picks)
+        picks += picks[:1] * (text.whole(len(picks)) - len(picks))
         left, right = (
             self.let(f"bitcast {self.typed(x)} to {kind}") if x.lanes == 1 else self.name(x)
             for x in (a, b)
@@ -318,7 +350,11 @@ class _Emitter:
         return self.let(f"extractelement <1 x {text.type_name(a.dtype)}> {picked}, i32 0")
 
     def assemble(self, result: Value, elements: list[str]) -> str:
-        vector, kind, element = "poison", text.type_of(result), text.type_name(result.dtype)
+        vector, kind, element = (
+            "zeroinitializer",
+            text.type_of(result),
+            text.type_name(result.dtype),
+        )
         for lane, value in enumerate(elements):
             vector = self.let(f"insertelement {kind} {vector}, {element} {value}, i32 {lane}")
         return vector

@@ -9,7 +9,6 @@ from aakaar.codegen.builder import Builder, constant
 from aakaar.codegen.cpu import vector_math
 from aakaar.codegen.cpu.target import Target
 from aakaar.codegen.frame import Frame
-from aakaar.codegen.spans import Span, filled
 from aakaar.ir import index as ix
 from aakaar.ir.dtypes import DType, float16, float32, float64, int16, int32, int64
 from aakaar.ir.index import Index
@@ -62,25 +61,6 @@ class CpuFrame(Frame):
         self.target = target
         if kernel.stages[0].action in CHECKS:
             self.status = self.b.memory("status", Space.STATUS, int64)
-
-    def _widened(self, lanes: int) -> tuple[int, Value] | None:
-        """A whole vector and its mask, if that is quicker than moving an odd run in pieces."""
-        if lanes.bit_count() == 1 or not self.target.has_masks:
-            return None
-        whole = 1 << lanes.bit_length()
-        return whole, self.b.less(self.b.lane_numbers(whole, int32), lanes)
-
-    def load_run(self, memory: Memory, first: Index, lanes: int, mask: Value | None) -> Value:
-        b = self.b
-        if mask is None and (widened := self._widened(lanes)):
-            whole = b.load(memory, b.index(first), *widened)
-            return b.shuffle(whole, whole, range(lanes))
-        return super().load_run(memory, first, lanes, mask)
-
-    def store_run(self, memory: Memory, first: Index, value: Value, mask: Value | None) -> None:
-        if mask is None and (widened := self._widened(value.lanes)):
-            value, mask = filled(self.b, value, Span(0, value.lanes), widened[0], 0), widened[1]
-        super().store_run(memory, first, value, mask)
 
     def load_run_if(
         self, guard: Value, memory: Memory, first: Index, lanes: int, mask: Value | None

@@ -84,7 +84,7 @@ class Strips:
         if self.window is not None:
             self.offsets = self.b.scratch("offsets", int64, most_depth)
         elif not self.in_place:
-            self.packed = self.b.scratch("left", factor.stage.dtype, most_depth * height)
+            self.packed = self.b.scratch("left", factor.stage.dtype, most_depth * height + PANEL)
 
     def start_block(self, depth: Range) -> None:
         """A table of offsets makes a window as quick to walk as a row, whatever its shape."""
