@@ -50,3 +50,10 @@ def positive(text):
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a positive whole number, not {text!r}")
     return int(text)
+
+
+def utf8(text):
+    try:
+        return text.encode().decode()
+    except UnicodeError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not UTF-8 text") from None

@@ -38,7 +38,7 @@ def attend(queries, keys, values, cache=None):
 @torch.no_grad()
 def next_token(model, tokens, caches, temperature=0.0):
     logits = model.logits(model(tokens, caches)[:, -1])
-    if temperature == 0:
+    if temperature < 1e-6:  # any lower, and the division could overflow
         return logits.argmax(-1, keepdim=True)
     return torch.multinomial(F.softmax(logits.float() / temperature, dim=-1), 1)
 

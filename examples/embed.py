@@ -3,7 +3,7 @@
 import aakaar as torch
 from aakaar import nn
 from aakaar.nn import functional as F
-from common import load_json, load_tokenizer, load_weights, make_parser
+from common import load_json, load_tokenizer, load_weights, make_parser, utf8
 
 REPOSITORY = "sentence-transformers/all-MiniLM-L6-v2"
 # Parts of the checkpoint's names, and what they are called here.
@@ -83,8 +83,8 @@ def tokenize(sentences, device="cpu"):
 
 def main(argv=None):
     parser = make_parser(__doc__)
-    parser.add_argument("query")
-    parser.add_argument("sentences", nargs="+", metavar="sentence")
+    parser.add_argument("query", type=utf8)
+    parser.add_argument("sentences", nargs="+", type=utf8, metavar="sentence")
     options = parser.parse_args(argv)
 
     model = pretrained().to(options.device)

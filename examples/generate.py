@@ -5,7 +5,7 @@ import math
 import aakaar as torch
 import gpt2
 import llama
-from common import load_json, load_tokenizer, make_parser, positive
+from common import load_json, load_tokenizer, make_parser, positive, utf8
 from decoding import generate
 
 CHAT = (
@@ -20,7 +20,7 @@ MODELS = {
 
 def main(argv=None):
     parser = make_parser(__doc__)
-    parser.add_argument("prompt")
+    parser.add_argument("prompt", type=utf8)
     parser.add_argument("--model", choices=MODELS, default="distilgpt2")
     parser.add_argument("--tokens", type=positive, default=100, help="at most (default: 100)")
     parser.add_argument("--temperature", type=float, default=0.0, help="0, the default, is greedy")

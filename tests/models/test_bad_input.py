@@ -17,6 +17,7 @@ pytestmark = pytest.mark.cpu_only
         ("digits", ["--device", "tpu"], "expected 'cpu', 'cuda'"),
         ("generate", [""], "the prompt is empty"),
         ("generate", ["a", "--temperature", "nan"], "must be 0 or more"),
+        ("generate", ["a\udcff"], "is not UTF-8 text"),
         ("embed", ["only a query"], "required: sentence"),
     ],
 )
