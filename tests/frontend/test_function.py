@@ -200,6 +200,13 @@ def test_each_product_is_differentiated_once_however_deep_the_residual_stream():
     assert sum("matmul" in kernel.ops for kernel in kernels) <= 3 * 6
 
 
+def test_backward_may_read_and_write_the_gradient_that_starts_the_pass():
+    x = make(2.0, requires_grad=True)
+    function = defined(backward=lambda ctx, grad: (grad.mul_(grad.item() + 4), None))
+    function.apply(x, 3).backward()
+    assert read(x.grad) == 5
+
+
 def test_a_saved_tensor_keeps_its_value_through_later_writes():
     x = make([0.0], requires_grad=True)
     y = Swish.apply(inner := x + 0)

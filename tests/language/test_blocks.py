@@ -141,6 +141,34 @@ def test_each_thread_leaves_a_loop_with_a_barrier_in_its_own_time():
     assert read(out).tolist() == [sum(19 - turn for turn in range(t)) for t in range(20)] * 2
 
 
+def _over_the_block(value, cell):
+    ol.barrier()
+    if ol.get_tid_x() == 0:
+        cell[0] = 0
+    ol.barrier()
+    ol.atomic_add(value, cell, 0)
+    ol.barrier()
+    return cell[0]
+
+
+def test_a_helper_may_have_barriers_and_decide_when_a_loop_ends():
+    @aakaar.kernel
+    def collatz(x: ol.ptr, rounds: ol.ptr):
+        cell, n, count = ol.shared(1, ol.int32), x[ol.get_global_id()], 0
+        while True:
+            if _over_the_block(n != 1, cell) == 0:
+                break
+            if n != 1:
+                n = 3 * n + 1 if n % 2 else n // 2
+            count += 0.5
+        if ol.get_tid_x() == 0:
+            rounds[ol.get_bid_x()] = count
+
+    rounds = make([0, 0, 0])
+    collatz(make(np.arange(1, 31), "int64"), rounds, block=10)
+    assert read(rounds).tolist() == [19 / 2, 20 / 2, 111 / 2]  # from 9, from 18 and from 27
+
+
 def test_atomic_add_gives_each_thread_its_own_ticket(three_threads):
     @aakaar.kernel
     def compact(x: ol.ptr, kept: ol.ptr, count: ol.ptr):

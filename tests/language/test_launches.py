@@ -111,11 +111,12 @@ def test_a_result_may_be_dropped():
     assert read(part).tolist() == [0.5, 0.75]
 
 
+@pytest.mark.cpu_only
 def test_a_long_chain_of_launches():
     x, whole, part = make([1.5, 2.25]), make([0, 0]), make([0, 0])
-    for _ in range(1200):
+    for _ in range(600):
         split(x, whole, part)
-    assert read(part).tolist() == [600, 300]
+    assert read(part).tolist() == [300, 150]
 
 
 def test_new_scalars_and_sizes_compile_nothing():

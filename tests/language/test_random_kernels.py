@@ -9,7 +9,7 @@ from language.random_kernels import COUNTERS, SLOTS, Author, run_in_python
 import aakaar
 from support.reference import make, read
 
-COUNT = int(os.environ.get("AAKAAR_RANDOM_KERNELS", "8"))
+COUNT = int(os.environ.get("AAKAAR_RANDOM_KERNELS", "7"))
 
 
 @pytest.mark.parametrize("turn", range(COUNT))

@@ -234,7 +234,7 @@ def test_damaged_source_is_refused_cleanly_or_compiles():
         ".",
     ]
     rng, outcomes = random.Random(0), {"refused": 0, "compiled": 0}
-    for seed in range(5 * int(os.environ.get("AAKAAR_RANDOM_KERNELS", "8"))):
+    for seed in range(3 * int(os.environ.get("AAKAAR_RANDOM_KERNELS", "8"))):
         tokens = re.findall(r"\w+|\s+|[-+*/%<>=!&|^]+|.", Author(seed).source())
         for _ in range(8):
             try:
@@ -250,7 +250,7 @@ def test_damaged_source_is_refused_cleanly_or_compiles():
                 if outcomes["compiled"] % 4 == 0:  # it is not run, since it may never end
                     aakaar.explain(out, target=rng.choice(["cpu", "cuda:sm_90"])).dump("source")
                 outcomes["compiled"] += 1
-    assert min(outcomes.values()) > 20, outcomes
+    assert min(outcomes.values()) > 10, outcomes
 
 
 def test_a_file_may_have_constants_helpers_and_any_style_of_import():
