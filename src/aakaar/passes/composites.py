@@ -158,7 +158,8 @@ def _leaky_relu(node: Node, x: Node, slope: Node) -> Node:
 
 @expansion(Op.SIGMOID)
 def _sigmoid(node: Node, x: Node) -> Node:
-    return 1 / (1 + exp(-x))
+    small = exp(-like(Op.ABS, x))  # exp(-x) would overflow before the result underflows
+    return where(x < 0, small, 1) / (1 + small)
 
 
 @expansion(Op.SILU)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from aakaar.ir.build import exp, fma, like, log, sqrt, where
+from aakaar.ir.build import cast, exp, fma, like, log, sqrt, where
 from aakaar.ir.dtypes import float64
 from aakaar.ir.graph import Node, constant, elementwise
 from aakaar.ir.ops import Op
@@ -61,7 +61,10 @@ def _logarithm(node: Node, x: Node) -> Node:
     """Exact at the powers of the base, since programs round the result up or down."""
     estimate = log(x) * (1 / math.log(node.attribute))
     whole = like(Op.ROUND, estimate)
-    return where(elementwise(Op.POW, node.attribute, whole).equals(x), whole, estimate)
+    is_power = elementwise(Op.POW, node.attribute, whole).equals(x)
+    if node.attribute != 2:  # a subnormal is too coarse to stand for the power that rounds to it
+        is_power = is_power & (x >= 2.0 ** (-1022 if x.dtype is float64 else -126))
+    return where(is_power, whole, estimate)
 
 
 @derivative(Op.LOGARITHM)
@@ -92,7 +95,8 @@ def _xlogy_slope(grad: Node, out: Node, x: Node, y: Node) -> Gradients:
 
 @expansion(Op.LOGIT)
 def _logit(node: Node, x: Node) -> Node:
-    return log(x / (1 - x))
+    """Near a half, the odds would round to within a few places of 1."""
+    return where(x < 0.3, log(x / (1 - x)), like(Op.LOG1P, (2 * x - 1) / (1 - x)))
 
 
 @derivative(Op.LOGIT)
@@ -108,14 +112,21 @@ def _erfc(node: Node, x: Node) -> Node:
     """
     step, count = (0.5, 12) if x.dtype is float64 else (0.7, 6)
     far = elementwise(Op.MINIMUM, x, 30)
-    square, total = far * far, constant(0, x.dtype)
+    wide = cast(far, float64)
+    square, total = wide * wide, constant(0, float64)
     for n in range(count, 0, -1):
         total = total + math.exp(-((n * step) ** 2)) / (square + (n * step) ** 2)
-    coarse = like(Op.ROUND, far * 64) * (1 / 64)  # its square is exact
-    scaled = far * (2 * step / math.pi) * (total + 0.5 / square)
-    tail = scaled * exp((coarse - far) * (coarse + far)) * exp(-(coarse * coarse))
+    scaled = wide * (2 * step / math.pi) * (total + 0.5 / square)
+    if x.dtype is float64:
+        coarse = like(Op.ROUND, far * 64) * (1 / 64)  # its square is exact
+        tail = scaled * exp((coarse - far) * (coarse + far)) * exp(-(coarse * coarse))
+    else:  # float32's pow is closer than its exp, and a factor makes up for the exponent's rounding
+        exponent = square * -math.log2(math.e)
+        coarse = cast(exponent, x.dtype)
+        factor = 1 + (exponent - cast(coarse, float64)) * math.log(2)
+        tail = cast(scaled * factor * cast(elementwise(Op.POW, 2, coarse), float64), x.dtype)
     pole = where(far < math.pi / step, 2 / (1 - exp(far * (math.tau / step))), 0)
-    return where(x < 0.5, 1 - like(Op.ERF, x), tail + pole)
+    return where(x < 0.46, 1 - like(Op.ERF, x), tail + pole)
 
 
 @derivative(Op.ERFC)
@@ -183,9 +194,20 @@ def _other_side(x: Node) -> Node:
     return sqrt((1 - x) * (1 + x))
 
 
+def _folded_arcsine(x: Node) -> Node:
+    """asin(abs(x)) below a half, and acos(abs(x)) / 2 from there on, by one series."""
+    size = _abs(x)
+    square = where(size < 0.5, x * x, (1 - size) * 0.5)
+    sine = where(size < 0.5, size, sqrt(square))
+    terms = range(1, 25 if x.dtype is float64 else 11)
+    series = _polynomial(square, [math.comb(2 * n, n) / 4**n / (2 * n + 1) for n in terms])
+    return fma(sine * square, series, sine)
+
+
 @expansion(Op.ASIN)
 def _asin(node: Node, x: Node) -> Node:
-    return elementwise(Op.ATAN2, x, _other_side(x))
+    angle = _folded_arcsine(x)
+    return _signed_as(x, where(_abs(x) < 0.5, angle, math.pi / 2 - 2 * angle))
 
 
 @derivative(Op.ASIN)
@@ -195,7 +217,9 @@ def _asin_slope(grad: Node, out: Node, x: Node) -> Gradients:
 
 @expansion(Op.ACOS)
 def _acos(node: Node, x: Node) -> Node:
-    return elementwise(Op.ATAN2, _other_side(x), x)
+    angle = _folded_arcsine(x)
+    steep = where(x < 0, math.pi - 2 * angle, 2 * angle)
+    return where(_abs(x) < 0.5, math.pi / 2 - _signed_as(x, angle), steep)
 
 
 @derivative(Op.ACOS)
@@ -222,15 +246,18 @@ def _hypot_slope(grad: Node, out: Node, a: Node, b: Node) -> Gradients:
 
 def _half_exp(x: Node) -> Node:
     """exp(x) / 2, which is finite a little further than exp(x) is."""
-    root = exp(x * 0.5)
-    return root * 0.5 * root
+    shift = 45 / 64  # a little over log(2), and short enough to be taken from x exactly
+    less = exp(x - shift)
+    return fma(less, math.expm1(shift) / 2 - 0.5, less)
 
 
 @expansion(Op.SINH)
 def _sinh(node: Node, x: Node) -> Node:
     size = _abs(x)
-    grown = like(Op.EXPM1, size)
-    return _signed_as(x, where(size < 40, 0.5 * (grown + grown / (grown + 1)), _half_exp(size)))
+    terms = range(3, 27 if x.dtype is float64 else 17, 2)
+    series = fma(size * x * x, _polynomial(x * x, [1 / math.factorial(n) for n in terms]), size)
+    half = _half_exp(size)
+    return _signed_as(x, where(size < 2, series, half - 0.25 / half))
 
 
 @derivative(Op.SINH)
