@@ -54,6 +54,7 @@ def test_spare_blocks_do_not_pile_up(monkeypatch):
     monkeypatch.setattr(buffers.pool, "peak_bytes", buffers.pool.bytes_in_use)
     for sixteenths in range(1, 17):
         Buffer(capacity_for(sixteenths << 16))
+    buffers.pool.collect()
     assert 0 < buffers.pool.spare_bytes <= 2 << 20
 
 

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 from aakaar.engine import cells, interrupts, settings
 from aakaar.engine.counters import counters, gpus
-from aakaar.engine.failures import Unconfirmed, fail
-from aakaar.engine.pending import CPU, SEEN, Pending
+from aakaar.engine.failures import Unconfirmed, fail, undo
+from aakaar.engine.pending import CPU, SEEN, WRITE, Pending
 from aakaar.engine.plans import Binding, bind
 from aakaar.engine.trace import Trace
-from aakaar.ir.ops import Op
+from aakaar.ir.ops import Kind, Op
 from aakaar.ir.plan import CheckFailed
 
 _unconfirmed: dict[int, Unconfirmed] = {}  # by device
@@ -53,8 +53,35 @@ def compute(roots: Sequence[Pending], keep_all: bool = False) -> None:
         for device in sorted({root.device for root in roots}):
             confirm(device)
             waiting = [x for x in roots if x.device == device and x.op is not Op.INPUT]
-            if waiting:
-                _run(waiting, keep_all)
+            try:
+                if waiting:
+                    _run(waiting, keep_all)
+            except MemoryError as error:
+                error.__traceback__ = error.__context__ = None  # whose frames hold the buffers
+                _give_up_any_step(waiting)
+                raise
+
+
+def _give_up_any_step(roots: list[Pending]) -> None:
+    """Undo an optimizer's step that does not fit in memory, or its parameters could never be read.
+
+    Other writes that were to run with it, such as a running mean, are undone if they do not fit
+    alone. Without a step, everything stays pending and can be asked for again.
+    """
+    trace = Trace(roots)
+    nodes = [trace.nodes[number] for number in trace.order()]
+    if not (step := {node for node in nodes if node.op.kind is Kind.OPTIMIZER}):
+        return
+    undo(step | {node for node in nodes if node.op is Op.BACKWARD}, roots)
+    writes = [node for node in reversed(nodes) if node.state & WRITE and node.op is not Op.COPY]
+    del trace, nodes, step  # what is held would be kept
+    while writes:
+        write = writes.pop()
+        try:
+            if write.op is not Op.INPUT:
+                _run([write], keep_all=False)
+        except MemoryError:
+            undo({write}, roots)
 
 
 def confirm(device: int) -> None:

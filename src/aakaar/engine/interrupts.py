@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import _signal  # type: ignore[import-not-found]  # `signal` is slow to import, and to call
+from typing import Any
 
 
-@contextmanager
-def deferred() -> Iterator[None]:
-    import signal  # slow to import, and only a GPU needs it
+class deferred:
+    """A context manager. Only the main thread handles signals, so in others it does nothing."""
 
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGINT) is None:
-        yield
-        return
-    caught: list[int] = []
-    previous = signal.signal(signal.SIGINT, lambda number, _: caught.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
-        if caught:
-            signal.raise_signal(signal.SIGINT)
+    __slots__ = ("_previous", "_was_caught")
+
+    def __enter__(self) -> None:
+        self._was_caught = False
+        self._previous: Any = _signal.getsignal(_signal.SIGINT)
+        if callable(self._previous):
+            try:
+                _signal.signal(_signal.SIGINT, self._catch)
+            except ValueError:
+                self._previous = None
+
+    def _catch(self, number: int, frame: object) -> None:
+        self._was_caught = True
+
+    def __exit__(self, *exception: object) -> None:
+        if callable(self._previous):
+            _signal.signal(_signal.SIGINT, self._previous)
+            if self._was_caught:
+                _signal.raise_signal(_signal.SIGINT)

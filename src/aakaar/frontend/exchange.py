@@ -24,12 +24,11 @@ from aakaar.frontend import (
     listening,
     transfers,
 )
-from aakaar.frontend.capture import through, wrap
+from aakaar.frontend.capture import through
 from aakaar.frontend.devices import Device
 from aakaar.frontend.dlpack import Memory
 from aakaar.ir import dtypes
 from aakaar.ir.arrays import storage_type, to_storage
-from aakaar.ir.ops import Op
 from aakaar.runtime.buffers import capacity_for
 
 if TYPE_CHECKING:
@@ -122,8 +121,7 @@ def _copy_on_gpu(name: str, memory: Memory) -> Tensor:
         gpu.wait_for_other_libraries()
         gpu.copy(buffer.address, address - before * dtype.itemsize, nbytes)
         gpu.synchronize()  # the owner may now change the memory, or free it
-    held = shape if is_dense else (count,)
-    stretch = wrap(Pending(Op.INPUT, dtype, held, data=buffer, device=device))
+    stretch = transfers.adopted(buffer, dtype, shape if is_dense else (count,), device)
     if is_dense:
         return stretch
     positions = creation.full((), before, device=place)

@@ -36,7 +36,12 @@ def from_host(stored: Array, dtype: DType, device: int) -> Tensor:
         except MemoryError:
             execution.confirm(device)  # until then, the last plan keeps all its inputs
             buffer = backend_for(device).store(stored)
-    tensor = wrap(Pending(Op.INPUT, dtype, stored.shape, data=buffer, device=device))
+    return adopted(buffer, dtype, stored.shape, device)
+
+
+def adopted(buffer: object, dtype: DType, shape: tuple[int, ...], device: int) -> Tensor:
+    """A tensor for a buffer that has been filled from outside."""
+    tensor = wrap(Pending(Op.INPUT, dtype, shape, data=buffer, device=device))
     if listener := listening.current.listener:
         listener.uploaded(tensor)
     budget.watch_memory()

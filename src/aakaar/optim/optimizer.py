@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from aakaar.engine import budget, cells
+from aakaar.engine import budget, cells, interrupts
 from aakaar.engine.execution import compute, confirm_all
 from aakaar.engine.pending import WRITE, Pending
 from aakaar.frontend import arguments, gradients, realization, views, writes
@@ -160,7 +160,7 @@ class Optimizer:
         budget.watch_memory()
         confirm_all()
         known = len(self.state)
-        with no_grad():
+        with interrupts.deferred(), no_grad():  # once recorded whole, the step can only run whole
             for group in self.param_groups:
                 pairs = [(p, grad) for p in group["params"] if (grad := p.grad) is not None]
                 self.update(group, pairs)

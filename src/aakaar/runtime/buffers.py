@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,10 +20,28 @@ class Pool:
     """Safe without a lock, which a finalizer could not take: each list operation is atomic."""
 
     def __init__(self) -> None:
-        self.bytes_in_use = 0
+        self.taken_bytes = 0  # in use, or in `freed`
         self.peak_bytes = 0
         self.spare_bytes = 0
         self.spare: dict[int, list[Block]] = {}
+        self.freed: list[Block] = []
+
+    @property
+    def bytes_in_use(self) -> int:
+        self.collect()
+        return self.taken_bytes
+
+    def collect(self) -> None:
+        """Make the freed blocks spare."""
+        while self.freed:
+            try:
+                block = self.freed.pop()
+            except IndexError:  # another thread took the last
+                return
+            capacity = len(block[0])
+            self.taken_bytes -= capacity
+            self.spare_bytes += capacity
+            self.spare.setdefault(capacity, []).append(block)
 
     def fresh(self, capacity: int) -> Block:
         if self.bytes_in_use + self.spare_bytes + capacity > self.peak_bytes + SPARE_BYTES:
@@ -38,6 +58,7 @@ class Pool:
         return raw[skip : skip + capacity], address + skip
 
     def trim(self) -> None:
+        self.collect()
         self.spare, self.spare_bytes = {}, 0
 
 
@@ -51,30 +72,29 @@ def capacity_for(nbytes: int) -> int:
 
 
 class Buffer:
-    """Memory that returns to the pool when the last reference goes."""
+    """Memory that returns to the pool when the last reference goes.
 
-    __slots__ = ("address", "block", "capacity", "prepared")
+    Each buffer has a finalizer of its own that runs no Python, in which a Ctrl-C would be lost.
+    """
+
+    __slots__ = ("__del__", "address", "block", "capacity", "prepared")
 
     def __init__(self, capacity: int) -> None:
         """`capacity` comes from `capacity_for`."""
+        if pool.freed:
+            pool.collect()
         try:
             self.block = pool.spare[capacity].pop()
             pool.spare_bytes -= capacity
         except (KeyError, IndexError):
-            self.capacity = 0
             self.block = pool.fresh(capacity)
         self.address = self.block[1]
         self.prepared: dict[str, Buffer] | None = None  # its values in other layouts, by key
         self.capacity = capacity
-        pool.bytes_in_use += capacity
-        if pool.bytes_in_use > pool.peak_bytes:
-            pool.peak_bytes = pool.bytes_in_use
-
-    def __del__(self, pool: Pool = pool) -> None:  # bound now, as globals go first at exit
-        if capacity := self.capacity:
-            pool.bytes_in_use -= capacity
-            pool.spare_bytes += capacity
-            pool.spare.setdefault(capacity, []).append(self.block)
+        self.__del__: Callable[[], None] = partial(pool.freed.append, self.block)
+        pool.taken_bytes += capacity
+        if pool.taken_bytes > pool.peak_bytes:
+            pool.peak_bytes = pool.taken_bytes
 
     def array(
         self,

@@ -1,0 +1,71 @@
+"""An allocation that cannot be met raises MemoryError, loses nothing, and the process goes on."""
+
+import sys
+
+import numpy as np
+import pytest
+from engine.harness import run_python
+
+import aakaar
+from support.reference import make
+
+pytestmark = pytest.mark.cpu_only
+
+HUGE = 1 << 55
+
+
+def test_tensors_that_were_to_run_with_an_impossible_one_are_still_right():
+    x = make([1, 2])
+    x += 1
+    small, huge = x * 2, x[:1].expand(HUGE) + 1
+    with pytest.raises(MemoryError, match="cannot allocate"):
+        aakaar.realize(x, small, huge)
+    assert (x.tolist(), small.tolist()) == ([2, 3], [4, 6])
+
+
+def test_reading_an_impossible_view_raises():
+    with pytest.raises(MemoryError):
+        make([1]).expand(HUGE).numpy()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, aakaar.jit], ids=["", "jit"])
+def test_a_step_that_runs_out_of_memory_is_not_taken_and_a_smaller_one_can_follow(wrap):
+    w, total = make(np.zeros((2, 2)), requires_grad=True), make(0)
+    w.copy_(make([[1, 2], [3, 4]]))  # pending, and not to be lost
+    optimizer = aakaar.optim.SGD([w], lr=0.5, momentum=0.5)
+
+    @wrap
+    def step(rows):
+        optimizer.zero_grad()
+        loss = (aakaar.ones(rows, 2) @ w @ w.detach()).mean()
+        total.add_(loss.detach())
+        loss.backward()
+        optimizer.step()
+
+    with pytest.raises(MemoryError):
+        step(HUGE)
+    assert (w.tolist(), w.grad, dict(optimizer.state)) == ([[1, 2], [3, 4]], None, {})
+    step(4)
+    assert (w.tolist(), total.item()) == ([[0.25, 0.25], [2.25, 2.25]], 27)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on address space")
+def test_a_process_that_fills_its_memory_carries_on_after_letting_go():
+    script = """
+import resource, aakaar
+fill = lambda n, value: aakaar.full((n << 20,), value).realize()
+fill(1, 0.5), fill(2, 0.5)
+in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (in_use + (200 << 20), resource.RLIM_INFINITY))
+held = []
+try:
+    while len(held) < 100:
+        held.append(fill(8, len(held) + 0.5))
+except MemoryError:
+    print(len(held), held[1][-1].item())
+held.clear()
+print(fill(30, 2.5)[-1].item())
+"""
+    count, kept, larger = run_python(script, AAKAAR_NUM_THREADS="1").stdout.split()
+    assert (int(count) < 7, kept, larger) == (True, "1.5", "2.5")
