@@ -76,6 +76,17 @@ def test_a_convolution_reads_lines_of_every_width(torch, stride):
             assert_agrees(torch, convolution, (3 + width % 11, width), "cpu")
 
 
+def test_groups_that_shrink_to_one_channel_give_the_bits_of_a_specialized_plan():
+    def convolution(library, leaf, outputs):
+        return library.nn.functional.conv2d(leaf(2, 8, 5, 6), leaf(outputs, 4, 3, 3), groups=2)
+
+    start_cold()
+    *_, symbolic = (outcome(aakaar, convolution, (outputs,)) for outputs in (4, 6, 2))
+    start_cold()
+    for actual, expected in zip(symbolic, outcome(aakaar, convolution, (2,)), strict=True):
+        assert_same_bits(actual.view("u4"), expected.view("u4"))
+
+
 def check_generation(torch, cache, prompt, count, device):
     start_cold()
     room = prompt + count - 1  # so that the last token fills the cache

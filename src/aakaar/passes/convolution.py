@@ -41,7 +41,9 @@ def _patches(x: Node, how: Convolution, taps: Shape, places: Shape) -> Node:
 
 
 def _by_group(x: Node, axis: int, groups: Index) -> Node:
-    return reshape(x, (*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :]))
+    # A size of 1 changes how a product sums, so it must not hide in a quotient of symbols.
+    each = 1 if at_most(x.shape[axis] - groups, 0) else x.shape[axis] // groups
+    return reshape(x, (*x.shape[:axis], groups, each, *x.shape[axis + 1 :]))
 
 
 def _as_matrices(x: Node, groups: Index, rows: Shape) -> Node:
@@ -152,7 +154,7 @@ def _convolution_weight(node: Node, x: Node, grad: Node) -> Node:
     how, (_, inputs, *taps), places = node.attribute, node.shape, grad.shape[2:]
     batch, groups, count = x.shape[0], how.groups, len(places)
     patches, grad = _patches(channels_last(x), how, tuple(taps), places), channels_last(grad)
-    if node.shape[0] == groups:
+    if at_most(node.shape[0], groups):
         factors = reshape(grad, (batch, *places, *[1] * count, groups, 1))
         terms = _by_group(patches, patches.rank - 1, groups) * factors
         total = reshape(build.reduce(Op.SUM, terms, range(1 + count)), (*taps, groups, inputs))
