@@ -30,13 +30,13 @@ _SETTINGS = {
     "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
     "MALLOC_TOP_PAD_": str(1 << 28),
-    # No pool of compiler processes starting up behind a timed turn.
-    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    # No pool of compiler processes starting up behind a timed turn. C++ is built from threads.
+    "TORCH_WARM_POOL": "0",
 }
 # These would stop OpenBLAS from choosing the kernels that suit the CPU.
 _UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
-_AUDITION_ROUNDS = 3
+_AUDITION_ROUNDS = 2
 _AUDITION_SECONDS = 0.03
 _SPIN_DOWN_SECONDS = 0.5
 _WATCHED_CALLS = 4

@@ -45,11 +45,12 @@ def tables(text):
 
 
 @pytest.mark.parametrize("name", BEYOND_BENCH)
-def test_aakaar_and_every_idiom_of_pytorch_match_the_reference(name, torch):
+def test_aakaar_with_and_without_jit_and_every_idiom_of_pytorch_are_right(name, torch):
     size, samples = quick(SUITE[name])
     idioms = [runners.runner(aakaar, AAKAAR, SUITE[name], size)]
+    idioms += [runners.runner(aakaar, AAKAAR, SUITE[name], size, aakaar.jit)]
     idioms += TORCH.load()(SUITE[name], size).values()
-    assert len(idioms) > 1
+    assert len(idioms) > 2
     for runner in idioms:
         check(runner, samples)
 
@@ -193,13 +194,13 @@ BRIEFLY = ["--sizes", "quick", "--rounds", "1", "--seconds", "0.001", "--peers"]
 
 
 def test_the_comparison_runs_its_workers_and_probes(tmp_path, capsys):
-    options = ["--save", str(tmp_path / "run.json"), "--skip", "jit", *BRIEFLY, "numpy"]
+    options = ["--save", str(tmp_path / "run.json"), *BRIEFLY, "numpy"]
     assert compare.main(["softmax", *options]) == 0
     run = Run.load(tmp_path / "run.json")
     assert capsys.readouterr().out == report.render(run) + "\n"
     (case,) = run.cases
-    assert {each.name for each in case.seconds} == {"aakaar", "numpy"}
-    assert (list(case.first_seconds), list(case.slow_down)) == ([FUSED], [])
+    assert {each.name for each in case.seconds} == {"aakaar", "jit", "numpy"}
+    assert (list(case.first_seconds), list(case.slow_down)) == ([FUSED, JIT], [JIT])
     assert case.least_bytes == 2 * 4 * 37 * 53
 
 
