@@ -57,8 +57,7 @@ def _attribute(config, read=lambda config: config.scale):
     return lambda: read(config), lambda n: setattr(config, "scale", n)
 
 
-def _missing_attribute():
-    config = Plain()
+def _missing_attribute(config):
     return lambda: getattr(config, "extra", 1), lambda n: setattr(config, "extra", n)
 
 
@@ -133,7 +132,8 @@ STATE = {
     "vars": lambda: _attribute(Plain(), lambda config: sum(vars(config).values())),
     "astuple": lambda: _attribute(Slotted(), lambda config: dataclasses.astuple(config)[0]),
     "class_attribute": _class_attribute,
-    "missing_attribute": _missing_attribute,
+    "missing_attribute": lambda: _missing_attribute(Plain()),
+    "missing_from_a_tensor": lambda: _missing_attribute(given(1)),
     "list": lambda: _collection([2], "append"),
     "set": lambda: _collection({2}, "add"),
     "deque": lambda: _collection(collections.deque([2], maxlen=1), "append"),

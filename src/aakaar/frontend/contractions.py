@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from aakaar.frontend import arguments, products
+from aakaar.frontend.live import derive
 from aakaar.frontend.promotion import widened
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import Number
@@ -70,7 +71,7 @@ def _added(
     product = multiply(a, b)
     if arguments.broadcast(name, product.shape, base.shape) != product.shape:
         raise RuntimeError(f"{name}: cannot add {base.shape} to a product of {product.shape}")
-    beta, alpha = (dtypes.coerce(arguments.number(name, n), dtype) for n in (beta, alpha))
+    beta, alpha = (derive(dtypes.coerce, arguments.number(name, n), dtype) for n in (beta, alpha))
     if beta == 0:  # the input is then ignored, NaN and all
         base = base.masked_fill(base.new_ones((), dtype=dtypes.bool_), 0)
     return (product * alpha + base * beta).to(dtype)

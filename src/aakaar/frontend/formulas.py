@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from aakaar.frontend import arguments, creation, handle, limits, logic, promotion
+from aakaar.frontend.live import derive
 from aakaar.frontend.promotion import pointwise, unified, widened
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import Number
@@ -30,7 +31,7 @@ def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
 
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     dtype, (base, a, b) = widened("addcmul", input, tensor1, tensor2)
-    value = dtypes.coerce(arguments.number("addcmul", value), dtype)
+    value = derive(dtypes.coerce, arguments.number("addcmul", value), dtype)
     return (base + a * value * b).to(dtype)
 
 

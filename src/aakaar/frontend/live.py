@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
 from aakaar.engine.pending import Pending
 
+T = TypeVar("T")
 _NUMBERS = (int, float, np.number)
 
 
@@ -39,12 +40,14 @@ def _ledger(operands: tuple[Any, ...]) -> Ledger | None:
     return next((x.ledger for x in operands if type(x) is Live and x.ledger.is_open), None)
 
 
-def derive(function: Callable[..., Any], *operands: Any) -> Any:
+def derive(function: Callable[..., T], *operands: Any) -> T:
+    """Apply a function, so that the result is live if an operand is."""
     value, ledger = function(*map(bare, operands)), _ledger(operands)
-    return value if ledger is None else ledger.derived(function, operands, value)
+    return value if ledger is None else cast(T, ledger.derived(function, operands, value))
 
 
-def decide(function: Callable[..., Any], *operands: Any) -> Any:
+def decide(function: Callable[..., T], *operands: Any) -> T:
+    """Apply a function, and tie a replay to getting the same result."""
     value, ledger = function(*map(bare, operands)), _ledger(operands)
     if ledger is not None:
         ledger.decided(function, operands, value)

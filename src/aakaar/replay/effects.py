@@ -15,8 +15,9 @@ from aakaar.engine.pending import Pending
 from aakaar.frontend import views
 from aakaar.frontend.capture import Step, View, link_to, scalar, wrap
 from aakaar.frontend.handle import Tensor
-from aakaar.frontend.history import Crossing, History, Leaf
+from aakaar.frontend.history import Crossing, History, Junction, Leaf
 from aakaar.frontend.live import Live
+from aakaar.ir.dtypes import float32
 from aakaar.ir.ops import Op
 from aakaar.replay import places
 from aakaar.replay.places import ABSENT, Place
@@ -39,13 +40,14 @@ def _new_leaf(like: Tensor, is_active: bool) -> Leaf:
 
 
 def _freed(history: History) -> History:
-    freed = copy.copy(history)
-    freed.values = freed.parents = ()
+    """A stand-in that holds nothing, and refuses a backward pass."""
+    freed = History(Pending(Op.COPY if history.op is Op.INPUT else history.op, float32, ()), ())
+    freed.values = ()
     return freed
 
 
 def parents_of(history: History) -> tuple[History | None, ...]:
-    return (history.source,) if isinstance(history, Crossing) else history.parents
+    return history.sources if isinstance(history, Junction) else history.parents
 
 
 class Effects:
@@ -220,10 +222,10 @@ class Effects:
         return script.call(Step, *map(script.constant, step[:3]), own)
 
     def history(self, history: History | None) -> str:
+        if history is not None and self._is_spent(history):
+            return self._script.constant(_freed(history))
         if history is None or not self.is_made(history):
             return self.given_history(history)
-        if self._is_spent(history):
-            return self._script.constant(_freed(history))
         return self.histories.setdefault(history, f"h{len(self.histories)}")
 
     def is_made(self, history: History | None) -> bool:
@@ -232,7 +234,7 @@ class Effects:
             return False
         if not self._is_new(history):
             raise Unreplayable("it uses a tensor that is out of reach")
-        if type(history) not in (History, Crossing) and not history.is_freed:
+        if type(history) not in (History, Crossing):
             raise Unreplayable(f"a gradient is to flow back through {history.name()}, in Python")
         return True
 
@@ -267,7 +269,15 @@ class Effects:
 
     def _is_spent(self, history: History) -> bool:
         """Whether a backward pass through it would meet an op that another has freed."""
-        return any(x.is_freed for x in self.ancestry([history]))
+        found, seen = [history], {None, history}
+        for op in found:
+            if self._is_new(op):
+                if op.is_freed:
+                    return True
+                parents = set(parents_of(op)) - seen
+                seen |= parents
+                found += filter(None, parents)
+        return False
 
 
 def _is_record(kind: type) -> bool:

@@ -16,8 +16,9 @@ from aakaar.engine.pending import Pending
 from aakaar.engine.plans import bind
 from aakaar.engine.trace import Trace
 from aakaar.frontend import transfers
-from aakaar.frontend.capture import wrap
+from aakaar.frontend.capture import Dims, wrap
 from aakaar.frontend.handle import Tensor
+from aakaar.ir.dtypes import DType
 from aakaar.ir.ops import Op
 from aakaar.ir.plan import CheckFailed
 from aakaar.replay.stencil import Stencil
@@ -67,6 +68,10 @@ class _Bound(NamedTuple):
     inputs: list[int]  # positions among the owners
     scalars: list[Any]
     live: list[tuple[int, int]]  # positions among the scalars, and among the live numbers
+    # A target whose old node nothing else holds keeps that node, with the new buffer in it.
+    recycled: list[tuple[int, int]]  # positions among the owners, and among the outputs
+    results: list[tuple[int | None, DType, Dims]]  # with the owner of any node that is recycled
+    stores: list[tuple[int, int]]  # the other targets, and their positions among the results
 
 
 class PlanLaunch:
@@ -97,51 +102,59 @@ class PlanLaunch:
             del waiting
         key = (settings.current.options, settings.get_num_threads(), *_holders(targets))
         bound = self._plans.get(key) or self._bind(key)
+        given = [owner._node for owner in owners]
         try:
             if not self._device:
-                return self._run(bound, owners, numbers, targets)
+                return self._run(bound, given, numbers, targets)
             with interrupts.deferred():
-                return self._run(bound, owners, numbers, targets)
+                return self._run(bound, given, numbers, targets)
         except CheckFailed:
             return None
 
     def _run(
-        self, bound: _Bound, owners: list[Tensor], numbers: list[Any], targets: list[Tensor]
+        self, bound: _Bound, given: list[Pending], numbers: list[Any], targets: list[Tensor]
     ) -> list[Pending]:
-        runnable, positions, scalars, live = bound
-        given = [owner._node for owner in owners]
-        inputs = [given[n].data for n in positions]
+        runnable, scalars = bound.runnable, bound.scalars
+        inputs = [given[n].data for n in bound.inputs]
         outputs = runnable.allocate(inputs)
-        for slot, n in live:
+        for slot, n in bound.live:
             scalars[slot] = numbers[n]
-        device = self._device
-        results = [
-            Pending(_INPUT, dtype, shape, (), None, buffer, 0, device)
-            for (dtype, shape), buffer in zip(self._types, outputs, strict=True)
-        ]
-        results += given
         outcome: list[int] = []
         try:
             if checks := runnable.run(inputs + outputs, scalars, outcome):
                 checks()  # which waits for the checks alone, and they come first
-            self._store(targets, results)
+            results = self._store(bound, given, outputs, targets)
         except BaseException as error:
             if outcome == [0] and not isinstance(error, CheckFailed):
-                self._store(targets, results)  # interrupted, but the old values are gone
+                self._store(bound, given, outputs, targets)  # interrupted; the old values are gone
             raise
         counters.kernels_run += runnable.kernel_count
         counters.bytes_moved += runnable.bytes_moved
         return results
 
-    def _store(self, targets: list[Tensor], results: list[Pending]) -> None:
-        for target, n in zip(targets, self._written, strict=True):
-            target._node = results[n]
+    def _store(
+        self, bound: _Bound, given: list[Pending], outputs: list[Any], targets: list[Tensor]
+    ) -> list[Pending]:
+        for old, n in bound.recycled:
+            given[old].data = outputs[n]
+        device = self._device
+        results = [
+            Pending(_INPUT, dtype, shape, (), None, buffer, 0, device)
+            if old is None
+            else given[old]
+            for (old, dtype, shape), buffer in zip(bound.results, outputs, strict=True)
+        ]
+        results += given
+        for target, n in bound.stores:
+            targets[target]._node = results[n]
+        return results
 
     def _bind(self, key: Any) -> _Bound:
         """Show the engine a copy of the graph in which only what must be kept is held."""
         options, threads, *holders = key
         stencil = self._stencil
         spare = {n for n, count in zip(self._overwritten, holders, strict=True) if count == _ALONE}
+        spare.discard(None)
         nodes = [Pending(_INPUT, t, shape, device=where) for t, shape, where in stencil.input_types]
         kept = [node for n, node in enumerate(nodes) if n not in spare]
         nodes = stencil.copy(nodes, will_run=False)
@@ -153,6 +166,8 @@ class PlanLaunch:
         assert len(binding.retention.outputs) == len(self._roots)
         scalars = [trace.nodes[n] for n in binding.scalars]
         slots = {numbers[id(node)]: slot for slot, node in enumerate(scalars)}
+        pairs = list(zip(self._overwritten, self._written, strict=True))
+        heirs = {new: old for old, new in pairs if old in spare and new < len(self._roots)}
         if len(self._plans) >= MOST_PLANS:
             self._plans.clear()
         self._plans[key] = bound = _Bound(
@@ -160,5 +175,8 @@ class PlanLaunch:
             [numbers[id(trace.nodes[n])] for n in binding.inputs],
             [node.data for node in scalars],
             [(slots[n], position) for position, n in enumerate(stencil.live)],
+            [(old, new) for new, old in heirs.items() if old is not None],
+            [(heirs.get(n), dtype, shape) for n, (dtype, shape) in enumerate(self._types)],
+            [(n, new) for n, (old, new) in enumerate(pairs) if heirs.get(new, -1) != old],
         )
         return bound

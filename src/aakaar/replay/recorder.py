@@ -20,6 +20,7 @@ from aakaar.frontend.capture import current, wrap
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import History, Leaf, mode
 from aakaar.frontend.randomness import global_stream
+from aakaar.ir.dtypes import float32
 from aakaar.ir.ops import Op
 from aakaar.replay import places, tensors
 from aakaar.replay.effects import Effects, parents_of
@@ -59,7 +60,7 @@ class Recorder(listening.Listener):
         self._entered: dict[int, types.CodeType] = {}
         self._modes = _modes()
         self._draws = 0
-        self._first_serial = History(Pending(Op.INPUT, None, ()), ()).serial  # type: ignore[arg-type]
+        self._first_serial = History(Pending(Op.COPY, float32, ()), ()).serial
         self._older = set(cells.all_pending())
         self._asked: list[Pending] = []
         self._uploads: set[Pending] = set()

@@ -76,6 +76,7 @@ class Script:
         self._actions: list[str] = []
         self._constants: dict[str, Any] = {}
         self._names: dict[int, str] = {}  # of the constants, by id
+        self._shapes: dict[tuple[int, ...], tuple[int, ...]] = {}
         self._asked: dict[str, str] = {}
         self._paths: dict[str, str] = {}  # of the live numbers, by register
         self._count = itertools.count(1)
@@ -90,6 +91,10 @@ class Script:
     def constant(self, value: Any) -> str:
         if value is None or type(value) is bool:
             return repr(value)
+        if type(value) is tuple and all(
+            type(x) is int for x in value
+        ):  # so as to touch less memory
+            value = self._shapes.setdefault(value, value)
         if id(value) not in self._names:
             self._names[id(value)] = name = f"c{len(self._constants)}"
             self._constants[name] = value

@@ -38,6 +38,7 @@ class Uses(NamedTuple):
     cells: Mapping[str, Use]
     imports: frozenset[str]
     computes_names: bool  # it may read attributes that it does not spell out
+    probes: bool  # it may go on after finding that an attribute is missing
 
 
 _BY_NAME = {"getattr", "hasattr", "setattr", "delattr"}
@@ -154,4 +155,12 @@ def uses_of(code: CodeType) -> Uses:
             for name, use in uses_of(inner).cells.items():
                 found["cells"][name] |= use
     imports = frozenset(x.argval for x in instructions if x.opname == "IMPORT_NAME")
-    return Uses(found["attributes"], found["variables"], found["cells"], imports, computes_names)
+    catches = tokens.count("PUSH_EXC_INFO") > tokens.count("WITH_EXCEPT_START")
+    probes = (
+        catches
+        or computes_names
+        or not (_BY_NAME | {"suppress"}).isdisjoint([*found["variables"], *found["attributes"]])
+    )
+    return Uses(
+        found["attributes"], found["variables"], found["cells"], imports, computes_names, probes
+    )

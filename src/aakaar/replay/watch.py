@@ -20,6 +20,7 @@ import numpy as np
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.live import Live, bare
 from aakaar.nn.module import Module
+from aakaar.nn.parameter import Parameter
 from aakaar.optim.optimizer import Optimizer
 from aakaar.replay import places
 from aakaar.replay.places import ABSENT, CELL, ITEM, OF_CLASS, SLOT, Access, Place
@@ -43,6 +44,7 @@ class Namespace:
     before: dict[str, Any]
     has_library_code: bool = False
     is_instance: bool = False
+    is_bare_tensor: bool = False  # so an attribute that it gains matters only to code that probes
     places: dict[str, Place] = field(default_factory=dict)
     absent: set[str] = field(default_factory=set)
 
@@ -68,7 +70,7 @@ class Watch:
         self._globals: dict[int, Namespace] = {}
         self._cells: dict[int, Place] = {}
         self._names: dict[Author, dict[str, Use]] = {Author.USER: {**_ALWAYS}, Author.LIBRARY: {}}
-        self._reads_any_name = False
+        self._reads_any_name = self._probes = False
         self._accounted: set[types.CodeType] = set()  # code whose cells are guarded
 
     # Code
@@ -86,6 +88,7 @@ class Watch:
         self._learn(author, {code.co_name: Use.CALLED, **uses.attributes})
         if author is not Author.USER:
             return
+        self._probes |= uses.probes
         if hidden := {"eval", "exec", "globals"} & uses.variables.keys() - variables.keys():
             raise Unreplayable(f"{code.co_qualname} uses {min(hidden)}()")
         if set(code.co_freevars) - {"__class__"} and code not in self._accounted:
@@ -138,7 +141,8 @@ class Watch:
         """Whether the object is new to the walk. If not, a replay must meet it twice too."""
         first = self.known.setdefault(id(held.value), held)
         if first is held and is_fixed:
-            self.script.require(f"{held.register} is {self.script.constant(held.value)}", held.path)
+            if (constant := self.script.constant(held.value)) != held.register:
+                self.script.require(f"{held.register} is {constant}", held.path)
         elif first is held:
             self._distinct.append(held.register)
         elif first.register != held.register:
@@ -280,8 +284,10 @@ class Watch:
             attributes = getattr(value, "__dict__", None)  # a thread's own, of a threading.local
         if attributes is None:
             return
-        holder = self.part(attributes, f"{register}.__dict__", path)
+        holder = Held(attributes, f"{register}.__dict__", path)
+        holder = self.part(*holder) if attributes else holder
         namespace = Namespace(holder, ITEM, dict(attributes), Author.LIBRARY in authors, True)
+        namespace.is_bare_tensor = type(value) in (Tensor, Parameter) and not attributes
         if isinstance(value, Optimizer):
             self._follow(namespace, "param_groups", Use.READ, is_live=True)
         self._add_object(namespace)
@@ -367,8 +373,10 @@ class Watch:
     def finish(self) -> None:
         """Add the guards that depend on all that was found."""
         script = self.script
-        for namespace in {id(x): x for x in (*self.objects, *self._globals.values())}.values():
-            self._finish_namespace(namespace)
+        for namespace in self.objects:  # which may grow meanwhile
+            self._finish_namespace(namespace, is_object=True)
+        for namespace in self._globals.values():
+            self._finish_namespace(namespace, is_object=False)
         for key, log in self.logs.items():
             if key not in self.known or self.known[key].register != log.held.register:
                 self.meet(log.held)
@@ -377,13 +385,13 @@ class Watch:
             f"len({{*map(id, [{objects}])}}) == {len(self._distinct)}", "which objects are the same"
         )
 
-    def _finish_namespace(self, namespace: Namespace) -> None:
+    def _finish_namespace(self, namespace: Namespace, is_object: bool) -> None:
         (value, register, path), script = namespace.holder, self.script
         now = vars(value) if namespace.access is OF_CLASS else value
-        if value is vars(np):
+        if value is vars(np) or (namespace.is_bare_tensor and not now and not self._probes):
             return
         names = set(namespace.absent)
-        if any(namespace is other for other in self.objects):
+        if is_object:
             names |= self._names[Author.USER].keys()
             names |= self._names[Author.LIBRARY].keys() if namespace.has_library_code else set()
         for name in [*now, *namespace.before]:  # what the call has set or deleted
