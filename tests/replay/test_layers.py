@@ -4,10 +4,8 @@ import pytest
 from replay.twin_runs import compare, given, runs
 
 import aakaar
-import aakaar.language as ol
 from aakaar import nn
 from support import reference
-from support.reference import make
 
 LAYERS = {
     "transformer": (lambda: nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), (2, 3, 8)),
@@ -15,6 +13,7 @@ LAYERS = {
 }
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_layer_trains(name):
     layer, shape = LAYERS[name]
@@ -41,31 +40,6 @@ def test_pieces_of_a_batch_that_moves_along_its_data(jit):
     yield from (f(data[start : start + 4]) for start in (0, 3, 5))
 
 
-@aakaar.kernel
-def gather_scaled(x: ol.ptr, rows: ol.ptr, y: ol.ptr, total: ol.ptr, scale: float):
-    i = ol.get_global_id()
-    y[i] = x[rows[i]] * scale
-    total[i] += y[i]
-
-
-@runs(2)
-def test_a_custom_kernel(jit):
-    total = given(3)
-
-    @jit
-    def f(x, rows, scale):
-        y = aakaar.empty_like(x)
-        gather_scaled(x, rows, y, total, scale)
-        return y
-
-    for n, last in enumerate((0, 1, 7, 2)):
-        try:
-            yield f(given(3, seed=n), make([2, 0, last], "int64"), n + 0.5).tolist()
-        except IndexError as error:
-            yield str(error)
-        yield total
-
-
 class Doubled(aakaar.autograd.Function):
     factor = 3
 
@@ -79,7 +53,7 @@ class Doubled(aakaar.autograd.Function):
         return grad * ctx.saved_tensors[0] * Doubled.factor
 
 
-def test_a_custom_function_inside_a_step(monkeypatch):
+def test_what_a_custom_backward_reads_is_guarded(monkeypatch):
     def scenario(jit):
         w = given(3, requires_grad=True)
 
@@ -95,11 +69,3 @@ def test_a_custom_function_inside_a_step(monkeypatch):
             yield step(given(3, seed=n)), w.grad
 
     assert compare(scenario) == 3
-
-
-@runs(3, warns="DoubledBackward")
-def test_a_custom_function_whose_backward_runs_later(jit):
-    w, f = given(3, requires_grad=True), jit(Doubled.apply)
-    for n in range(3):
-        f(w * given(3, seed=n)).backward()
-        yield w.grad

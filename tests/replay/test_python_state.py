@@ -19,6 +19,8 @@ import aakaar
 from aakaar import nn
 from support.reference import create
 
+pytestmark = pytest.mark.cpu_only  # guards on Python are the same for every device
+
 SCALE = 2
 TABLE = {"scales": [2]}
 
@@ -50,6 +52,19 @@ def _class_attribute():
 
     config = Config()
     return lambda: config.scale, lambda n: setattr({3: Base, 4: Config, 5: config}[n], "scale", n)
+
+
+def _made_class():
+    kind = dataclasses.make_dataclass("Made", [])
+    config, kind.scale = kind(), 2
+    return lambda: config.scale, lambda n: setattr(kind, "scale", n)
+
+
+def _chain():
+    nested = 2
+    for _ in range(2000):
+        nested = [nested]
+    return lambda: len(nested)
 
 
 def _attribute(config, read=lambda config: config.scale):
@@ -131,6 +146,7 @@ STATE = {
     "computed_name": lambda: _attribute(Plain(), lambda c: getattr(c, "".join(["sc", "ale"]))),
     "vars": lambda: _attribute(Plain(), lambda config: sum(vars(config).values())),
     "astuple": lambda: _attribute(Slotted(), lambda config: dataclasses.astuple(config)[0]),
+    "made_class": _made_class,
     "class_attribute": _class_attribute,
     "missing_attribute": lambda: _missing_attribute(Plain()),
     "missing_from_a_tensor": lambda: _missing_attribute(given(1)),
@@ -149,7 +165,6 @@ STATE = {
 }
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize("kind", STATE)
 def test_a_change_of_state_is_seen(kind):
     def scenario(jit):
@@ -298,7 +313,6 @@ def _in_a_queue():
     return peek
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize(
     ("source", "reason"),
     [
@@ -309,6 +323,7 @@ def _in_a_queue():
         (lambda: itertools.count().__next__, "a count"),
         (lambda: functools.partial(next, (n for n in range(9))), "a generator"),
         (lambda: lambda: aakaar.manual_seed(3) or 2, "manual_seed"),
+        (_chain, "RecursionError"),
         (_in_a_queue, "out of reach"),
         (lambda: (lambda a: lambda: np.add(a, 1, out=a).item())(np.zeros(1)), "changes the array"),
     ],

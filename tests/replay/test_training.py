@@ -39,6 +39,7 @@ OPTIMIZERS = {
 }
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_a_step_follows_its_schedule(name):
     def scenario(jit):

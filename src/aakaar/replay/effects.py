@@ -20,11 +20,11 @@ from aakaar.frontend.live import Live
 from aakaar.ir.dtypes import float32
 from aakaar.ir.ops import Op
 from aakaar.replay import places
-from aakaar.replay.places import ABSENT, Place
+from aakaar.replay.places import ABSENT, Collection, Place
 from aakaar.replay.script import Unreplayable, listed
 from aakaar.replay.tensors import Found
 from aakaar.replay.uses import Author, author_of_class
-from aakaar.replay.watch import Collection, Watch
+from aakaar.replay.watch import Watch
 
 
 def _alias(kind: type[Tensor], view: View) -> Tensor:

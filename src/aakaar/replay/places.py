@@ -15,18 +15,18 @@ import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from aakaar.frontend.devices import device
 from aakaar.frontend.handle import Tensor
-from aakaar.frontend.live import Live
+from aakaar.frontend.live import Live, bare
 from aakaar.frontend.sizes import ElementCount, Size
 from aakaar.ir.dtypes import DType
 from aakaar.replay.script import Held
-from aakaar.replay.uses import Author, Use, author_of_class
+from aakaar.replay.uses import Author, Use, author_of, author_of_class, is_built_in
 
 
 class _Absent(enum.Enum):
@@ -40,6 +40,7 @@ _ATOM_BASES = (enum.Enum, np.number, np.bool_, np.str_, np.dtype, DType, Element
 _MAPPINGS = (OrderedDict, dict, types.MappingProxyType)
 _DICT_VIEWS = tuple(type(getattr({}, view)()) for view in ("keys", "values", "items"))
 _COLLECTIONS: tuple[type, ...] = (*_MAPPINGS, list, tuple, deque, set, frozenset, *_DICT_VIEWS)
+_TRANSPARENT = (types.MethodType, slice, functools.partial, defaultdict)
 _BUFFERS = (np.ndarray, bytearray, array.array, memoryview)
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 UNPREDICTABLE_MODULES = {"random", "secrets", "time", "datetime", "uuid", "numpy.random"}
@@ -147,9 +148,34 @@ def slots_of(kind: type) -> list[str]:
 def is_plain(kind: type) -> bool:
     """Whether an instance is no more than its attributes and items."""
     return all(
-        base in (object, types.SimpleNamespace, *_COLLECTIONS) or not base.__flags__ & (1 << 8)
+        base in (object, types.SimpleNamespace, *_COLLECTIONS) or not is_built_in(base)
         for base in kind.__mro__
     )
+
+
+def is_opaque(value: Any) -> bool:
+    """Whether there may be more to it than can be seen, so that only the same one will do."""
+    kind = type(value)
+    if kind is types.FunctionType:
+        return not value.__closure__ and author_of(value.__globals__) is not Author.USER
+    if kind in _TRANSPARENT or is_buffer(value):
+        return False
+    is_core = author_of_class(kind) is Author.CORE and not isinstance(value, Tensor)
+    return kind is object or is_core or not is_plain(kind)
+
+
+def log_type(value: Any, use: Use) -> type | None:
+    """The type of a collection whose contents cannot affect the call, given how it is used."""
+    base = collection_of(value)
+    if base in (list, deque) and use == Use.APPENDED and type(value) is base:
+        return base
+    if (
+        base in (list, dict)
+        and use == Use.BUMPED
+        and author_of_class(type(value)) is not Author.USER
+    ):
+        return base if is_atom(tuple(map(bare, contents(base, value)))) else None
+    return None
 
 
 def emptied(base: type | None, model: Any) -> Any:
@@ -181,6 +207,27 @@ class Place:
     use: Use = Use.NONE
     is_guarded: bool = False
     counter: str | None = None  # its register, if all that the call does with it is count
+
+
+@dataclass
+class Namespace:
+    """An object's attributes or a module's globals, as they were when it was found."""
+
+    holder: Held
+    access: Access
+    before: dict[str, Any]
+    has_library_code: bool = False
+    is_instance: bool = False
+    is_bare_tensor: bool = False  # so an attribute that it gains matters only to code that probes
+    places: dict[str, Place] = field(default_factory=dict)
+    absent: set[str] = field(default_factory=set)
+
+
+@dataclass
+class Collection:
+    held: Held
+    base: type
+    before: tuple[Any, ...]
 
 
 def _put_item(namespace: dict[str, Any], name: str, value: Any) -> None:

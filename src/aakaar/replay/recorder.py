@@ -103,8 +103,8 @@ class Recorder(listening.Listener):
             yield
         except Unreplayable as reason:
             self.give_up(str(reason))
-        except RecursionError:
-            self.give_up("the objects that it can reach are nested too deeply")
+        except Exception as error:  # from a user's object, or from one that is nested too deeply
+            self.give_up(f"looking at what it can reach raised {error!r}")
         finally:
             self._is_watching = was_watching and self._obstacle is None
 

@@ -13,8 +13,9 @@ from aakaar.engine.pending import Pending
 from aakaar.frontend.live import Live
 from aakaar.optim.lr_scheduler import _Scheduler
 from aakaar.replay import places
+from aakaar.replay.places import Collection
 from aakaar.replay.script import Unreplayable
-from aakaar.replay.watch import Collection, Watch
+from aakaar.replay.watch import Watch
 
 _USED = "it reads a scheduler's state or rates as well as stepping it"
 

@@ -45,6 +45,7 @@ _BY_NAME = {"getattr", "hasattr", "setattr", "delattr"}
 _BY_ANY_NAME = {"vars", "dir", "__dict__", "__getattribute__", "attrgetter", "methodcaller"}
 _LAYERS = ("aakaar.nn", "aakaar.optim", "aakaar.utils")
 _SILENT = ("logging", "warnings", "numpy", "llvmlite", "importlib", "typing", "abc", "enum")
+_IMMUTABLE_TYPE = 1 << 8  # CPython's flag for a class whose attributes cannot be set
 _STANDARD = os.path.dirname(os.__file__)
 
 _NOISE = {"EXTENDED_ARG", "NOP", "PUSH_NULL", "NOT_TAKEN"}
@@ -83,9 +84,15 @@ def author_of(namespace: Mapping[str, Any]) -> Author:
 
 def author_of_class(kind: type) -> Author:
     module = sys.modules.get(kind.__module__)
-    is_builtin = bool(kind.__flags__ & (1 << 8))  # its attributes cannot be set
     author = author_of(vars(module)) if module else Author.USER
-    return Author.LIBRARY if is_builtin and author is Author.USER else author
+    if is_built_in(kind):
+        return Author.LIBRARY if author is Author.USER else author
+    # A class that `exec` or `make_dataclass` made names a module that does not have it.
+    return author if module and vars(module).get(kind.__name__) is kind else Author.USER
+
+
+def is_built_in(kind: type) -> bool:
+    return bool(kind.__flags__ & _IMMUTABLE_TYPE)
 
 
 def _token(instruction: dis.Instruction) -> str:

@@ -7,23 +7,20 @@ found so far. Guards are on structure, so a new list of new tensors passes if it
 
 from __future__ import annotations
 
-import functools
 import operator
 import sys
 import types
-from collections import defaultdict, deque
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from aakaar.frontend.handle import Tensor
-from aakaar.frontend.live import Live, bare
+from aakaar.frontend.live import Live
 from aakaar.nn.module import Module
 from aakaar.nn.parameter import Parameter
 from aakaar.optim.optimizer import Optimizer
 from aakaar.replay import places
-from aakaar.replay.places import ABSENT, CELL, ITEM, OF_CLASS, SLOT, Access, Place
+from aakaar.replay.places import ABSENT, CELL, ITEM, OF_CLASS, SLOT, Collection, Namespace, Place
 from aakaar.replay.script import Held, Script, Unreplayable
 from aakaar.replay.tensors import Tensors
 from aakaar.replay.uses import Author, Use, author_of, author_of_class, uses_of
@@ -31,29 +28,7 @@ from aakaar.replay.uses import Author, Use, author_of, author_of_class, uses_of
 _ALWAYS = {"__call__": Use.CALLED, "__wrapped__": Use.READ}
 _REFLECTIVE_MODULES = ("dataclasses", "copy", "copyreg", "string")
 _THREADING_MODULES = ("threading", "concurrent", "multiprocessing", "asyncio")
-_TRANSPARENT = (types.MethodType, slice, functools.partial, defaultdict)
 _FLOATS = (float, np.floating)
-
-
-@dataclass
-class Namespace:
-    """An object's attributes or a module's globals, as they were when it was found."""
-
-    holder: Held
-    access: Access
-    before: dict[str, Any]
-    has_library_code: bool = False
-    is_instance: bool = False
-    is_bare_tensor: bool = False  # so an attribute that it gains matters only to code that probes
-    places: dict[str, Place] = field(default_factory=dict)
-    absent: set[str] = field(default_factory=set)
-
-
-@dataclass
-class Collection:
-    held: Held
-    base: type
-    before: tuple[Any, ...]
 
 
 class Watch:
@@ -173,20 +148,10 @@ class Watch:
         elif isinstance(value, type | types.ModuleType):
             if self.meet(held, is_fixed=True):
                 self._visit_namespace(held)
-        elif self.meet(held, is_fixed=self._is_opaque(value)):
+        elif self.meet(held, is_fixed=places.is_opaque(value)):
             self.require_type(held)
             self._visit_mutable(held, base, is_live)
         return value
-
-    def _is_opaque(self, value: Any) -> bool:
-        """Whether there may be more to it than can be seen, so that only the same one will do."""
-        kind = type(value)
-        if kind is types.FunctionType:
-            return not value.__closure__ and author_of(value.__globals__) is not Author.USER
-        if kind in _TRANSPARENT or places.is_buffer(value):
-            return False
-        is_core = author_of_class(kind) is Author.CORE and not isinstance(value, Tensor)
-        return kind is object or is_core or not places.is_plain(kind)
 
     def _visit_mutable(self, held: Held, base: type | None, is_live: bool) -> None:
         value, register, path = held
@@ -201,7 +166,7 @@ class Watch:
             now = self.script.call(places.fingerprint, register)
             self.script.require(f"{now} == {self.script.constant(before)}", path)
         elif type(value) is types.FunctionType:
-            if self._is_opaque(value):
+            if places.is_opaque(value):
                 return
             self._visit_function(held)
         elif type(value) in (operator.attrgetter, operator.methodcaller):
@@ -360,7 +325,7 @@ class Watch:
         if place.use == Use.COUNTED and type(value) is int:
             self.require_type(held)
             place.counter = held.register
-        elif base := _log_type(value, place.use):
+        elif base := places.log_type(value, place.use):
             self.require_type(held)
             log = self.logs.setdefault(
                 id(value), Collection(held, base, places.contents(base, value))
@@ -422,17 +387,3 @@ class Watch:
             now = place.access.get(place.holder.value, place.name)
             if now is not place.before and (bared := places.without_live(now, seen)) is not now:
                 place.access.put(place.holder.value, place.name, bared)
-
-
-def _log_type(value: Any, use: Use) -> type | None:
-    """The type of a collection whose contents cannot affect the call, given how it is used."""
-    base = places.collection_of(value)
-    if base in (list, deque) and use == Use.APPENDED and type(value) is base:
-        return base
-    if (
-        base in (list, dict)
-        and use == Use.BUMPED
-        and author_of_class(type(value)) is not Author.USER
-    ):
-        return base if places.is_atom(tuple(map(bare, places.contents(base, value)))) else None
-    return None

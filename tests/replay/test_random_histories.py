@@ -7,7 +7,6 @@ import pytest
 from replay.twin_runs import compare, given
 
 import aakaar
-from support import reference
 
 # `a` and `b` are arguments that may alias, `f` is a float and `n` an int.
 STATEMENTS = """\
@@ -58,9 +57,20 @@ result.requires_grad and result.is_leaf and result.sum().backward()
 result.detach().zero_()""".splitlines()
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_a_random_session(seed):
-    rng = random.Random(f"{seed} {reference.DEVICE}")
+@pytest.mark.parametrize("seed", range(3))
+def test_a_random_history(seed):
+    check(seed)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("seed", range(3, 40))
+def test_more_histories_on_the_interpreter(seed, interpreted):
+    with interpreted():
+        check(seed)
+
+
+def check(seed):
+    rng = random.Random(seed)
     body = rng.choices(STATEMENTS, k=rng.randint(2, 7))
     source = "\n    ".join(["def function(a, b, f, n):", "t = a + 1", *body, "return t"])
     changes = [rng.choice(CHANGES) if rng.random() < 0.4 else "" for _ in range(12)]
