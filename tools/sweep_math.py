@@ -1,10 +1,11 @@
 """Find the worst error of each float32 math function, against PyTorch's float64.
 
-    python tools/sweep_math.py [--stride N] [--device cuda] [FUNCTION ...]
+    python tools/sweep_math.py [--stride N] [--between LOW HIGH] [--device cuda] [FUNCTION ...]
 
 It takes every Nth of the 2**32 bit patterns, and then every float near the worst of those;
-`--stride 1` is exhaustive. A function of two arguments gets as many random pairs. The status is 1
-if an error passes 4 ULP or a special value is wrong.
+`--stride 1` is exhaustive. A function of two arguments gets as many random pairs. `--between` takes
+every float of a range instead. The status is 1 if an error passes 4 ULP or a special
+value is wrong.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import torch
 
 import aakaar
 
-UNARY = """sqrt rsqrt reciprocal exp exp2 expm1 log log2 log10 log1p sigmoid logit erf erfc
+UNARY = """sqrt rsqrt reciprocal exp exp2 expm1 log log2 log10 log1p sigmoid logit erf erfc erfinv
     sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"""
 BINARY = "pow atan2 hypot"
 BOUND_ULP = 4
@@ -77,6 +78,13 @@ def sweep_unary(name: str, stride: int, device: str) -> Worst:
     return max([*found, worst_of(name, device, SPECIAL)], key=lambda worst: worst.ulp)
 
 
+def sweep_range(name: str, ends: list[float], device: str) -> Worst:
+    first, last = sorted(map(int, np.array(ends, np.float32).view(np.uint32)))
+    chunks = (np.arange(n, min(n + CHUNK, last + 1)) for n in range(first, last + 1, CHUNK))
+    found = (worst_of(name, device, floats(patterns)) for patterns in chunks)
+    return max(found, key=lambda worst: worst.ulp)
+
+
 def pairs(name: str, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Half are any two bit patterns. In the others both matter, and a power is in range."""
     random = np.random.default_rng(0)
@@ -103,17 +111,24 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("functions", nargs="*", metavar="FUNCTION", help=" ".join(names))
     parser.add_argument("--stride", type=int, default=127, help="(default: 127)")
+    parser.add_argument("--between", nargs=2, type=float, metavar=("LOW", "HIGH"))
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.functions if name not in names]:
         parser.error(f"there is no sweep for {', '.join(unknown)}")
     if arguments.stride < 1:
         parser.error("the stride must be positive")
+    ends, chosen = arguments.between, arguments.functions or names
+    if ends and (np.signbit(ends[0]) != np.signbit(ends[1]) or set(chosen) & set(BINARY.split())):
+        parser.error("--between takes two numbers of one sign, and functions of one argument")
     torch.set_num_threads(1)
     has_failed = False
     print("| function | worst error, ULP | at |\n| --- | --- | --- |")
-    for name in arguments.functions or names:
-        ulp, at = sweep(name, arguments.stride, arguments.device)
+    for name in chosen:
+        if ends:
+            ulp, at = sweep_range(name, ends, arguments.device)
+        else:
+            ulp, at = sweep(name, arguments.stride, arguments.device)
         print(f"| `{name}` | {ulp:.2f} | {', '.join(str(np.float32(x)) for x in at)} |", flush=True)
         has_failed |= ulp > BOUND_ULP
     return int(has_failed)

@@ -164,6 +164,17 @@ def wrapper(rank, size):
         make([1], requires_grad=True).sum().backward()
 
 
+def jitted(rank, size):
+    model = DistributedDataParallel(create(nn.Linear, 1, 1))
+    forward, x = aakaar.jit(model), make([[rank]])
+    for _ in range(4):
+        model.zero_grad()
+        with model.no_sync():
+            forward(x).sum().backward()
+        forward(x).sum().backward()
+        assert model.module.weight.grad.item() == size - 1
+
+
 def no_product_runs_twice(rank, size):
     def work(model):
         x = make(sample((64, 64)))
@@ -178,8 +189,9 @@ def no_product_runs_twice(rank, size):
 
 
 def everything(rank, size):
-    for program in (reductions, gathers, aliasing, disagreements, wrapper, no_product_runs_twice):
+    for program in (reductions, gathers, aliasing, disagreements, wrapper, jitted):
         program(rank, size)
+    no_product_runs_twice(rank, size)
     training(rank, size)
 
 

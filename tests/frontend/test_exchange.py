@@ -52,7 +52,7 @@ def test_every_type_and_view_goes_to_pytorch_and_back(torch, dtype):
 @pytest.mark.parametrize("view", STRIDED)
 def test_numpy_reads_a_pending_view_from_any_device(view):
     x, expected = STRIDED[view](make(counting(3, 4)) + 1), STRIDED[view](counting(3, 4)) + 1
-    for array in (np.from_dlpack(x, device="cpu"), np.asarray(x), np.array(x, np.float32)):
+    for array in (np.from_dlpack(x, device="cpu"), np.asarray(x), x.numpy(force=True)):
         np.testing.assert_array_equal(array, expected.astype(np.float32), strict=True)
 
 

@@ -48,8 +48,11 @@ def cuda(input: Tensor, device: Device = None, non_blocking: bool = False) -> Te
     return to(input, devices.gpu(device))
 
 
-def numpy(input: Tensor) -> Array:
-    """A copy of the values. NumPy has no bfloat16, so that type gives float32."""
+def numpy(input: Tensor, *, force: bool = True) -> Array:
+    """A copy of the values. NumPy has no bfloat16, so that type gives float32.
+
+    It works on any device and with any history, so `force` has nothing to turn on.
+    """
     return from_storage(transfers.to_host(input), input.dtype)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import numbers
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from aakaar.ir.dtypes import DType
 # NumPy's types by name, which leaves out the byte order. Unsigned integers that we lack widen.
 _TYPES = dtypes.BY_NAME | {"uint16": dtypes.int32, "uint32": dtypes.int64, "uint64": dtypes.int64}
 _PYTHON_TYPES = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float32}
+_label = functools.lru_cache(64)(operator.attrgetter("name"))  # NumPy spells it out each time
 
 
 def read(name: str, data: object, dtype: DType | None = None) -> tuple[Array, DType]:
@@ -44,7 +46,7 @@ def read(name: str, data: object, dtype: DType | None = None) -> tuple[Array, DT
 
 
 def _array_type(name: str, array: Array | np.generic, wanted: DType | None) -> DType:
-    kind, label = array.dtype.kind, array.dtype.name
+    kind, label = array.dtype.kind, _label(array.dtype)
     if hasattr(array, "mask") and np.ma.is_masked(array):
         raise ValueError(
             f"{name}: {np.count_nonzero(array.mask)} of the array's elements are masked, and a "

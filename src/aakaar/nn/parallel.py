@@ -70,7 +70,7 @@ class DistributedDataParallel(Module):
             self.require_backward_grad_sync = before
 
     def _after_backward(self, reached: Collection[End]) -> None:
-        if not self._averages:
+        if not (self._averages or self.require_backward_grad_sync):
             return
         parameters = [p for p in self.module.parameters() if p.requires_grad]
         if any(parameter._history in reached for parameter in parameters):
