@@ -3,7 +3,7 @@
 import typing as _typing
 from math import e, inf, nan, pi
 
-from aakaar import autograd, cuda, language, nn, optim, utils
+from aakaar import cuda, language, nn, optim, utils
 from aakaar.checkpoint import load, save
 from aakaar.engine.counters import stats
 from aakaar.engine.settings import get_num_threads, set_num_threads
@@ -268,9 +268,10 @@ from aakaar.optim.optimizer import zero_grad_all
 from aakaar.replay.jitted import jit
 
 if _typing.TYPE_CHECKING:
+    from aakaar import autograd as autograd
     from aakaar import distributed as distributed
 else:
-    __getattr__ = _deferred_imports.submodules(__name__, "distributed")
+    __getattr__ = _deferred_imports.submodules(__name__, "autograd", "distributed")
 
 __version__ = "0.1.0"
 
@@ -338,7 +339,6 @@ __all__ = [
     "atanh",
     "atleast_1d",
     "atleast_2d",
-    "autograd",
     "baddbmm",
     "bernoulli",
     "bfloat16",

@@ -15,12 +15,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.index import Index, counter, flatten, product, stride, substitute, variables
 from aakaar.ir.ops import Op, cost
-from aakaar.ir.routine import Routine
+
+if TYPE_CHECKING:
+    from aakaar.ir.routine import Routine
 from aakaar.ir.sizes import format_shape
 
 ROW = "row"

@@ -160,6 +160,7 @@ class Routine:
         self.threads = math.prod(block)
         self.passed = tuple(array for array in arrays if array.access is not Access.SHARED)
         self.written = tuple(n for n, x in enumerate(self.passed) if x.access is not Access.READ)
+        self.filled = frozenset(n for n in self.written if arrays[n].access is Access.FILL)
         self.cost = _cost(body)  # roughly the instructions of one thread
 
     def __repr__(self) -> str:

@@ -10,7 +10,6 @@ from __future__ import annotations
 from aakaar.ir import build
 from aakaar.ir.graph import Graph, Node
 from aakaar.ir.ops import Kind, Op
-from aakaar.ir.routine import Access
 from aakaar.ir.sizes import hint
 
 SNAPSHOT = "snapshot"
@@ -32,7 +31,7 @@ def is_computed(node: Node) -> bool:
 def dense_operands(node: Node) -> list[int]:
     """The positions of the operands that must lie in memory of their own."""
     if node.op is Op.LAUNCH:
-        return [n for n, x in enumerate(node.attribute.passed) if x.access is not Access.FILL]
+        return [n for n in range(len(node.attribute.passed)) if n not in node.attribute.filled]
     return [0] if node.op is Op.UPDATE else []
 
 

@@ -13,13 +13,12 @@ from collections.abc import Iterable
 from aakaar.ir.graph import Node
 from aakaar.ir.kernel import Action, Load, Scalar, Stage, Term
 from aakaar.ir.ops import Op
-from aakaar.ir.routine import Access, Routine
 from aakaar.passes.copies import storage
 
 
 def launch_stages(launch: Node, users: Iterable[Node]) -> dict[Node, Stage]:
     """The same stage for each result. One that nothing uses still needs memory, and so a node."""
-    routine: Routine = launch.attribute
+    routine = launch.attribute
     *operands, grid = launch.operands
     used = {node.attribute: node for node in users}
     results = {
@@ -44,7 +43,7 @@ def base_of(result: Node) -> Node | None:
         return storage(result.operands[0])
     if result.op is Op.WRITTEN:
         launch, number = result.operands[0], result.attribute
-        if launch.attribute.arrays[number].access is Access.WRITE:
+        if number not in launch.attribute.filled:
             return storage(launch.operands[number])
     return None
 
@@ -53,5 +52,5 @@ def sources_of(node: Node) -> tuple[Node, ...]:
     """The operands whose values it uses: a launch uses neither its grid nor what it only fills."""
     if node.op is not Op.LAUNCH:
         return node.operands
-    filled = {n for n, array in enumerate(node.attribute.passed) if array.access is Access.FILL}
+    filled = node.attribute.filled
     return tuple(x for n, x in enumerate(node.operands[:-1]) if n not in filled)

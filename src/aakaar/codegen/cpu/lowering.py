@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from aakaar.codegen.attention import schedule_attention
-from aakaar.codegen.cpu.custom import schedule_custom
 from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.gemm import schedule_contraction
 from aakaar.codegen.cpu.maps import schedule_columns, schedule_map, schedule_scan
@@ -16,6 +15,13 @@ from aakaar.codegen.cpu.winograd import schedule_winograd
 from aakaar.ir.kernel import Form, Kernel
 from aakaar.ir.loops import Program
 
+
+def _schedule_custom(frame: CpuFrame) -> None:
+    from aakaar.codegen.cpu.custom import schedule_custom  # few programs need it
+
+    schedule_custom(frame)
+
+
 _SCHEDULES: dict[Form, Callable[[CpuFrame], None]] = {
     Form.MAP: schedule_map,
     Form.ROWS: schedule_rows,
@@ -23,7 +29,7 @@ _SCHEDULES: dict[Form, Callable[[CpuFrame], None]] = {
     Form.CONTRACT: schedule_contraction,
     Form.WINOGRAD: schedule_winograd,
     Form.SCAN: schedule_scan,
-    Form.CUSTOM: schedule_custom,
+    Form.CUSTOM: _schedule_custom,
     Form.ATTENTION: lambda frame: schedule_attention(CpuTeam(frame)),
 }
 
