@@ -343,3 +343,22 @@ def test_state_that_never_repeats_is_named(jit):
     f = jit(lambda x: x * n)
     for n in range(20):  # noqa: B007
         yield f(given(4))
+
+
+CALLS = 0
+
+
+@runs(1)
+def test_counters_in_variables_keep_counting(jit):
+    start, left = CALLS, 9
+
+    @jit
+    def f(x):
+        global CALLS
+        nonlocal left
+        CALLS += 2
+        left -= 1
+        return x + 1
+
+    for _ in range(3):
+        yield f(given(4)), CALLS - start, left
