@@ -166,6 +166,11 @@ def test_divisions_vanish_over_a_product_of_symbols():
     assert ix.counter("pixel", N * M) // M % N == ix.counter("pixel", N * M) // M
 
 
+def test_a_size_that_is_a_quotient_divides_its_multiples():
+    half = N // 2
+    assert (3 * half // half, 3 * half % half) == (3, 0)
+
+
 def test_constants_are_plain_ints():
     i = ix.counter("i", 4)
     assert [i - i, (i + 8) // 4, (4 * i + 1) % 2, ix.counter("j", 1)] == [0, 2, 1, 0]

@@ -266,7 +266,7 @@ def _divide(index: Index, divisor: Index) -> tuple[Index, Index]:
         low, high = bounds(rest)
         if isinstance(low, int) and isinstance(high, int) and low // divisor == high // divisor:
             return whole + low // divisor, rest - low // divisor * divisor
-    if provably_within(rest, divisor):
+    if rest == 0 or provably_within(rest, divisor):
         return whole, rest
     if isinstance(rest, int) and rest < 0 and provably_at_most(-rest, divisor):
         return whole - 1, rest + divisor  # the last position of a product of sizes
