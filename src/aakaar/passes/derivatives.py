@@ -201,7 +201,8 @@ def _gelu(grad: Node, out: Node, x: Node, approximate: bool) -> Gradients:
         slope = (1 - switch * switch) * (scale + 3 * scale * composites.GELU_CUBIC * (x * x))
     else:
         slope = scale * exp(-0.5 * (x * x))
-    return (grad * (0.5 * (1 + build.fma(x, slope, switch))),)
+    # Stored by the forward pass, it takes the place of both `x` and the switch.
+    return (grad * build.dense(0.5 * (1 + build.fma(x, slope, switch))),)
 
 
 @derivative(Op.SOFTPLUS)

@@ -11,21 +11,23 @@ the same input. A stage that nobody takes starts a kernel, which keeps the reaso
 
 from __future__ import annotations
 
-import heapq
 import itertools
 from collections import defaultdict
 from typing import NamedTuple
 
 from aakaar.ir.graph import Graph, Node
 from aakaar.ir.kernel import CHECKS, Action, Form, Kernel, Load, Operand, Role, Scalar, Stage, Term
+from aakaar.ir.ops import Op
 from aakaar.ir.sizes import hint
 from aakaar.passes.bodies import write_bodies
 from aakaar.passes.clusters import Cluster
 from aakaar.passes.copies import is_snapshot
 from aakaar.passes.launches import base_of
+from aakaar.passes.ordering import Demands, order_kernels
 from aakaar.passes.stages import Stages
 
 SIBLINGS_TRIED = 4  # keeps the pass linear when many kernels read one input
+RIVALS_HEEDED = 64  # likewise
 
 
 class Group(NamedTuple):
@@ -112,27 +114,32 @@ class _Fuser:
         return None, refusals[0] if producers else "it needs no other kernel's result"
 
     def schedule(self) -> list[Cluster]:
-        """Checks and snapshots go first and writes last, so that the writes can be in place."""
+        clusters = sorted(self.times, key=self.times.__getitem__)
+        numbers = {cluster: number for number, cluster in enumerate(clusters)}
+        following = set(itertools.chain.from_iterable(self.followers.values()))
 
-        def urgency(cluster: Cluster) -> tuple[int, int, Cluster]:
-            first = cluster.stages[0]
-            if first.action in CHECKS or is_snapshot(self.nodes[first.buffer]):
-                return -1, self.times[cluster], cluster
-            is_write = first.action in (Action.UPDATE, Action.SCATTER)
-            return is_write or not self.followers[cluster], self.times[cluster], cluster
+        def demands(cluster: Cluster) -> Demands:
+            first, followers = cluster.stages[0], [numbers[c] for c in self.followers[cluster]]
+            is_urgent = first.action in CHECKS or is_snapshot(self.nodes[first.buffer])
+            # An optimizer's count of steps is read by its updates, and must not hold them up.
+            is_counter = cluster.points == 1 and cluster not in following
+            is_write = is_counter or first.action in (Action.UPDATE, Action.SCATTER)
+            if followers and not is_write:
+                return Demands(followers, is_urgent, None)
+            readers = (
+                self.readers[buffer][-RIVALS_HEEDED:] for buffer in self.overwritable(cluster)
+            )
+            rivals = {numbers[other] for each in readers for other in each if other is not cluster}
+            return Demands(followers, is_urgent, rivals)
 
-        waiting = dict.fromkeys(self.followers, 0)
-        for follower in itertools.chain.from_iterable(self.followers.values()):
-            waiting[follower] += 1
-        ready = sorted(urgency(cluster) for cluster, count in waiting.items() if count == 0)
-        order = []
-        while ready:
-            order.append(heapq.heappop(ready)[-1])
-            for follower in self.followers[order[-1]]:
-                waiting[follower] -= 1
-                if waiting[follower] == 0:
-                    heapq.heappush(ready, urgency(follower))
-        return order
+        return [clusters[number] for number in order_kernels(list(map(demands, clusters)))]
+
+    def overwritable(self, cluster: Cluster) -> set[int]:
+        found = {base.serial for base in self.bases(cluster.stages[0]).values()}
+        for stage in cluster.stages:
+            alike = (load.buffer for load in stage.loads() if load.offset == stage.offset)
+            found.update(buffer for buffer in alike if self.nodes[buffer].op is Op.INPUT)
+        return found
 
     def role(self, buffer: int, cluster: Cluster) -> Role:
         if self.makers.get(buffer) is not cluster:

@@ -23,6 +23,8 @@ from aakaar.ir.sizes import hint
 from aakaar.passes.fuse import Group
 from aakaar.passes.preparation import NO_PREPARATION, Preparation
 
+ROOMIEST = 4  # a small temporary must not take a large slot, which the next large one would miss
+
 
 def _nbytes(node: Node) -> Index:
     return node.size * node.dtype.itemsize
@@ -123,16 +125,17 @@ def _place_temporaries(
     """Add arena locations to `locations`, and return the sizes that each slot must hold."""
     last_read = {heirs.get(n, n): time for time, group in enumerate(groups) for n in _reads(group)}
     slots: list[list[Index]] = []
-    vacant: list[int] = []
+    vacant: dict[int, list[int]] = defaultdict(list)  # by their size
     leaving: dict[int, list[int]] = defaultdict(list)
     for time, group in enumerate(groups):
         for node in (heirs.get(result, result) for result in group.nodes(Role.OUTPUT)):
             if node in locations:
                 continue
             need = _nbytes(node)
-            if vacant:
-                slot = min(vacant, key=lambda n: abs(max(map(hint, slots[n])) - hint(need)))
-                vacant.remove(slot)
+            wanted = hint(need)
+            fitting = [room for room, free in vacant.items() if free and room <= ROOMIEST * wanted]
+            if fitting:
+                slot = vacant[min(fitting, key=lambda room: abs(room - wanted))].pop()
             else:
                 slot = len(slots)
                 slots.append([])
@@ -140,5 +143,6 @@ def _place_temporaries(
                 slots[slot].append(need)
             locations[node] = Location(Area.ARENA, slot)
             leaving[last_read.get(node, time)].append(slot)
-        vacant += leaving.pop(time, [])
+        for slot in leaving.pop(time, []):
+            vacant[max(map(hint, slots[slot]))].append(slot)
     return tuple(map(tuple, slots))

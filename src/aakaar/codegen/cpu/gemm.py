@@ -15,11 +15,12 @@ Every element is summed in the same order, whatever the tile, the blocks and the
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 
 from aakaar.codegen.cpu.frame import CpuFrame
-from aakaar.codegen.cpu.packing import Elements, Factor, Panels, Range, Strips, clamped
+from aakaar.codegen.cpu.packing import Factor, Panels, Range, Strips, clamped
 from aakaar.codegen.cpu.tiles import choose_tile, multiply
 from aakaar.codegen.frame import Points
 from aakaar.codegen.spans import Span, sweep, transposed
@@ -30,7 +31,7 @@ from aakaar.ir.loops import THREADS, Value
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import hint
 
-PACKED_BYTES = 256 << 10  # of a block of panels: half of a small L2
+PACKED_SHARE = 2  # a block of panels takes half of L2
 BLOCK_ROWS = 1024  # enough to pay for packing the panels
 UNPACKED_BLOCK_ROWS = 192  # where there is nothing to pay for, threads share out smaller blocks
 BLOCK_COLUMNS = 512
@@ -65,7 +66,7 @@ class _Contraction:
 
         most_depth = _capped(ceil_divide(self.depth, tile.lanes) * tile.lanes, self.block_depth)
         column_bytes = min(hint(self.depth), self.block_depth) * max(stage.dtype.itemsize, 4)
-        columns = min(PACKED_BYTES // column_bytes, BLOCK_COLUMNS)
+        columns = min(frame.target.cache_bytes // PACKED_SHARE // column_bytes, BLOCK_COLUMNS)
         self.most_panels = _capped(self.panels, -(-columns // tile.columns))
         self.unit = self.strips_per_unit()
         self.units = ceil_divide(self.strips, self.unit)
@@ -73,21 +74,22 @@ class _Contraction:
         self.most_units = _capped(self.units, rows // (tile.rows * self.unit))
         is_transposed = left.is_dense_across and left.window_offset() is None and left.step != 1
         self.group = STRIPS_PER_GROUP if is_transposed else self.unit
-        self.left = Strips(left, self.group * tile.rows, most_depth)
+        self.left = Strips(left, tile, self.group, most_depth)
+        self.height = self.group * tile.rows
         self.right = Panels(right, tile, most_depth, self.most_panels)
 
         self.pitch = self.most_panels * tile.columns + tile.lanes  # of a row of sums
         groups = (
             1 if self.depth_blocks == 1 else ceil_divide(self.most_units * self.unit, self.group)
         )
-        self.sums = self.b.scratch("sums", stage.dtype, groups * self.left.height * self.pitch)
+        self.sums = self.b.scratch("sums", stage.dtype, groups * self.height * self.pitch)
 
     def strips_per_unit(self) -> int:
         """Tasks take whole units."""
         return 1
 
     def run(self) -> None:
-        b, tile, height = self.b, self.tile, self.left.height
+        b, tile, height = self.b, self.tile, self.height
         with self.tasks() as (batch, strips, panels), b.loop(self.depth_blocks) as block:
             start = block * self.block_depth
             depth = Range(start, b.least(self.block_depth, self.depth - start))
@@ -98,13 +100,15 @@ class _Contraction:
                 count = self.group if self.group == self.unit else b.least(self.group, left)
                 top = strips.start * tile.rows + group * height
                 rows = Range(top, b.least(count * tile.rows, self.rows - top))
-                elements = self.left.fetch(batch, top, rows.length, depth)
+                elements = self.left.fetch(batch, Range(top, count * tile.rows), depth)
                 sums = self.kept(group) * height * self.pitch
                 with b.loop(count) as strip:
                     lines, repeated = self.strip_rows(top + strip * tile.rows)
                     with b.loop(panels.length) as panel:
                         corner = sums + strip * tile.rows * self.pitch + panel * tile.columns
-                        self.accumulate(batch, elements, lines, panels, panel, depth, corner)
+                        self.accumulate(
+                            batch, partial(elements, strip, lines), panels, panel, depth, corner
+                        )
                 is_last = b.apply(Op.EQ, b.index(block), b.index(self.depth_blocks - 1))
                 with nullcontext() if self.depth_blocks == 1 else b.when(is_last):
                     self.finish(batch, rows, panels, sums + repeated * self.pitch)
@@ -166,8 +170,7 @@ class _Contraction:
     def accumulate(
         self,
         batch: Index,
-        elements: Elements,
-        rows: list[Index],
+        elements: Callable[[Index], list[Value]],
         panels: Range,
         panel: Index,
         depth: Range,
@@ -178,7 +181,7 @@ class _Contraction:
 
         def factors(k: Index) -> tuple[list[Value], list[Value]]:
             vectors = self.right.vectors(batch, panels, panel, depth, k)
-            return elements(rows, k), vectors
+            return elements(k), vectors
 
         cells = multiply(b, tile, self.stage.dtype, depth.length, factors, self.depth)
         places = {(i, j): b.index(corner + i * self.pitch + j * tile.lanes) for i, j in cells}
@@ -213,7 +216,7 @@ class _Swapped(_Contraction):
         return math.lcm(rows, lanes) // rows * (2 if lanes % rows == 0 else 1)
 
     def finish(self, batch: Index, rows: Range, panels: Range, sums: Index) -> None:
-        b, height, side = self.b, self.left.height, min(self.tile.lanes, 8)
+        b, height, side = self.b, self.height, min(self.tile.lanes, 8)
         turned = b.scratch("turned", self.stage.dtype, side * height)
         left = panels.start * self.tile.columns
         count = b.least(panels.length * self.tile.columns, self.columns - left)

@@ -18,9 +18,11 @@ from aakaar.ir.dtypes import int64
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import PANEL, Load, loop_name
 from aakaar.ir.loops import Value
+from aakaar.ir.sizes import is_below
 
 DEPTH = loop_name(2)
 BLOCK_DEPTH_BYTES = 4096  # of one row of a strip
+FAR, AHEAD = 128, 16  # a step in elements that is worth a prefetch, and how many steps ahead
 
 
 class Range(NamedTuple):
@@ -49,6 +51,15 @@ class Factor:
     def value(self, batch: Index, line: Index | Span, k: Index | Span) -> Value:
         return self.points(batch, line, k).result(self.which)
 
+    def across(self, batch: Index, span: Span, k: Index) -> Value:
+        """A run of lines at one depth. No prefetcher follows the long steps from depth to depth."""
+        if self.load is not None and self.step is not None and not is_below(self.step, FAR):
+            for line in range(0, span.lanes, PANEL):
+                at = self.points(batch, span.start + line, k).located(self.load.offset)
+                memory = self.frame.memories[self.load.buffer]
+                self.frame.b.prefetch(memory, self.frame.b.index(at + AHEAD * self.step))
+        return self.value(batch, span, k)
+
     def is_in_panels(self) -> bool:
         """Whether it lies in memory as packing would leave it."""
         if self.load is None or self.step != PANEL or self.lines % PANEL != 0:
@@ -70,21 +81,22 @@ class Factor:
         return part if ix.variables(part) == {DEPTH} else None
 
 
-Elements = Callable[[list[Index], Index], list[Value]]  # by rows, and by depth within the block
+# By a strip's place in its group, its rows, and the depth within the block.
+Elements = Callable[[Index, list[Index], Index], list[Value]]
 
 
 class Strips:
     """The operand that gives the microkernel one element for each row."""
 
-    def __init__(self, factor: Factor, height: int, most_depth: int) -> None:
-        self.factor, self.b, self.most_depth = factor, factor.frame.b, most_depth
+    def __init__(self, factor: Factor, tile: Tile, group: int, most_depth: int) -> None:
+        self.factor, self.b, self.tile, self.most_depth = factor, factor.frame.b, tile, most_depth
         self.window = factor.window_offset()
         self.in_place = factor.step == 1 or self.window is not None
-        self.height = height  # of as many strips as are packed at once
+        self.size = (most_depth + 2) * tile.rows  # the spare keeps strips in different cache sets
         if self.window is not None:
             self.offsets = self.b.scratch("offsets", int64, most_depth)
         elif not self.in_place:
-            self.packed = self.b.scratch("left", factor.stage.dtype, most_depth * height + PANEL)
+            self.packed = self.b.scratch("left", factor.stage.dtype, group * self.size)
 
     def start_block(self, depth: Range) -> None:
         """A table of offsets makes a window as quick to walk as a row, whatever its shape."""
@@ -93,36 +105,31 @@ class Strips:
                 offset = ix.substitute(self.window, {DEPTH: depth.start + k})
                 self.b.store(self.offsets, self.b.index(k), self.b.index(offset))
 
-    def fetch(self, batch: Index, top: Index, count: Index, depth: Range) -> Elements:
-        b, factor, lanes = (
-            self.b,
-            self.factor,
-            self.factor.frame.target.lanes(self.factor.stage.dtype),
-        )
+    def fetch(self, batch: Index, group: Range, depth: Range) -> Elements:
+        """Make ready a group of strips: many if the operand is transposed, and otherwise one."""
+        b, factor, height = self.b, self.factor, self.tile.rows
         if self.window is not None:
-            return lambda rows, k: self._through_window(batch, rows, k)
+            return lambda strip, rows, k: self._through_window(batch, rows, k)
         if self.in_place:
-            return lambda rows, k: [factor.value(batch, i, depth.start + k) for i in rows]
+            return lambda strip, rows, k: [factor.value(batch, i, depth.start + k) for i in rows]
         if factor.is_dense_across:
-            row_step, depth_step = 1, self.height
             with b.loop(depth.length) as k:
-                for span in sweep(b, 0, count, lanes):
-                    value = factor.value(
-                        batch, span._replace(start=top + span.start), depth.start + k
-                    )
-                    b.store(
-                        self.packed,
-                        b.index(k * depth_step + span.start),
-                        b.splat(value, span.lanes),
-                    )
-        else:
-            row_step, depth_step = self.most_depth, 1
-            with b.loop(count) as row:
-                for span in sweep(b, depth.start, factor.depth, lanes, factor.block_depth):
-                    value = b.splat(factor.value(batch, top + row, span), span.lanes)
-                    b.store(self.packed, b.index(row * row_step + span.start - depth.start), value)
-        return lambda rows, k: [
-            b.load(self.packed, b.index((i - top) * row_step + k * depth_step)) for i in rows
+                for span in sweep(b, group.start, factor.lines, height, group.length):
+                    value = filled(b, factor.across(batch, span, depth.start + k), span, height, 0)
+                    at = (span.start - group.start) // height * self.size + k * height
+                    b.store(self.packed, b.index(at), value)
+            return lambda strip, rows, k: [
+                b.load(self.packed, b.index(strip * self.size + k * height + n))
+                for n in range(height)
+            ]
+        with b.loop(b.least(height, factor.lines - group.start)) as row:
+            for span in sweep(b, depth.start, factor.depth, self.tile.lanes, factor.block_depth):
+                value = b.splat(factor.value(batch, group.start + row, span), span.lanes)
+                b.store(
+                    self.packed, b.index(row * self.most_depth + span.start - depth.start), value
+                )
+        return lambda strip, rows, k: [
+            b.load(self.packed, b.index((i - group.start) * self.most_depth + k)) for i in rows
         ]
 
     def _through_window(self, batch: Index, rows: list[Index], k: Index) -> list[Value]:
@@ -168,7 +175,7 @@ class Panels:
         left = panels.start * width
         with b.loop(depth.length) as k:
             for span in sweep(b, left, factor.lines, width, panels.length * width):
-                value = filled(b, factor.value(batch, span, depth.start + k), span, width, 0)
+                value = filled(b, factor.across(batch, span, depth.start + k), span, width, 0)
                 at = (span.start - left) // width * self.size + k * width
                 b.store(self.packed, b.index(at), value)
 

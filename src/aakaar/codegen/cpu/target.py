@@ -21,6 +21,11 @@ class Target(NamedTuple):
         """Whether a masked load or store is as quick as a whole one."""
         return self.vector_bytes == 64
 
+    @property
+    def cache_bytes(self) -> int:
+        """The least L2 that a core with such vectors is likely to have."""
+        return (1024 if self.vector_bytes == 64 else 512) << 10
+
     def lanes(self, dtype: DType) -> int:
         """How many elements one register holds. Narrow types take the lanes of float32."""
         return self.vector_bytes // max(computed_as(dtype).itemsize, 4)
