@@ -11,13 +11,12 @@ import numpy as np
 
 import aakaar
 from aakaar.bench.definition import Arrays, Library, Sample, Size
-from model_workloads import MEMORY, MODELS, Model, ModelRunner
-from peers import CONTESTANTS, FUSED, Contestant, Idioms
+from model_workloads import MODELS, Model, ModelRunner
+from peers import CONTESTANTS, FUSED, JIT, Contestant, Idioms
 from worker import Server, serve
 
 TORCH = CONTESTANTS["torch"]
 ONNX = Contestant("onnx", "ONNX Runtime", "onnxruntime", "")
-_WORKLOADS = MODELS | {MEMORY.name: MEMORY}
 
 
 def _runner(library: Library, workload: Model) -> ModelRunner:
@@ -27,6 +26,12 @@ def _runner(library: Library, workload: Model) -> ModelRunner:
 
 def _aakaar(workload: Model, size: Size) -> Idioms:
     return {"plain": _runner(aakaar, workload)}
+
+
+def _jit(workload: Model, size: Size) -> Idioms:
+    if workload.is_per_token:  # the loop reads each token, and slices the cache anew
+        return {}
+    return {"jit": replace(_runner(aakaar, workload), jit=True)}
 
 
 def _torch(workload: Model, size: Size) -> Idioms:
@@ -92,15 +97,15 @@ def _onnx(workload: Model, size: Size) -> Idioms:
     return idioms
 
 
-IDIOMS = {FUSED: _aakaar, TORCH: _torch, ONNX: _onnx}
+IDIOMS = {FUSED: _aakaar, JIT: _jit, TORCH: _torch, ONNX: _onnx}
 
 
 class _ModelServer(Server):
     def idioms(self, workload: str, size: Size) -> Idioms:
-        return IDIOMS[self._contestant](_WORKLOADS[workload], size)
+        return IDIOMS[self._contestant](MODELS[workload], size)
 
     def tolerance(self, workload: str) -> float:
-        return _WORKLOADS[workload].tolerance
+        return MODELS[workload].tolerance
 
 
 if __name__ == "__main__":

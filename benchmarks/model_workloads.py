@@ -47,14 +47,12 @@ class Model(Workload):
     start: Callable[..., Call]
     dtype: str = "float32"
     tolerance: float = 1e-3
+    is_per_token: bool = False
+    is_training: bool = False
 
     @property
-    def is_per_token(self) -> bool:
-        return self.start is _decode
-
-    @property
-    def is_training(self) -> bool:
-        return self.start in (_train_digits, _train_gpt)
+    def warm_calls(self) -> int:
+        return _WARM_TOKENS if self.is_per_token else _WARM_STEPS if self.is_training else 0
 
     @functools.cached_property
     def bytes_per_token(self) -> int:
@@ -81,6 +79,7 @@ class ModelRunner:
     library: Library
     workload: Model
     model: Any
+    jit: bool = False
 
     def bind(self, sample: Sample) -> Call:
         library, model = self.library, self.model
@@ -88,20 +87,25 @@ class ModelRunner:
             tensors = map(library.tensor, sample.parameters)
             model.load_state_dict(dict(zip(model.state_dict(), tensors, strict=True)))
         inputs = [library.tensor(array) for array in sample.inputs]
-        return self.workload.start(library, model, *inputs)
+        capture = self.workload.start(library, model, *inputs)
+        capture = aakaar.jit(capture) if self.jit else capture
+
+        def call() -> Sequence[Tensor]:
+            results = capture()
+            if library is aakaar:
+                aakaar.realize(*results)
+            return results
+
+        for _ in range(self.workload.warm_calls):
+            call()
+        return call
 
     def read(self, result: Sequence[Tensor]) -> Arrays:
         return [tensor.detach().float().numpy() for tensor in result]
 
 
-def _finished(library: Library, *tensors: Tensor) -> Sequence[Tensor]:
-    if library is aakaar:
-        aakaar.realize(*tensors)
-    return tensors
-
-
 def _infer(library: Library, model: Any, *inputs: Tensor) -> Call:
-    return library.inference_mode()(lambda: _finished(library, model(*inputs)))
+    return library.inference_mode()(lambda: [model(*inputs)])
 
 
 def _prompt(library: Library, model: Any, tokens: Tensor) -> Call:
@@ -127,8 +131,6 @@ def _decode(library: Library, model: Any, tokens: Tensor) -> Call:
         return extend(position, position + 1)
 
     extend(0, PROMPT_TOKENS)
-    for _ in range(_WARM_TOKENS):
-        call()
     return call
 
 
@@ -140,10 +142,8 @@ def _train(library: Library, model: Any, loss_of: Callable[[], Tensor]) -> Call:
         loss = loss_of()
         loss.backward()
         optimizer.step()
-        return _finished(library, loss)
+        return [loss]
 
-    for _ in range(_WARM_STEPS):
-        step()
     return step
 
 
@@ -185,23 +185,17 @@ _PER_TOKEN: dict[str, Any] = {
     "sizes": _sizes((1, PROMPT_TOKENS + 100)),
     "inputs": _tokens,
     "start": _decode,
+    "is_per_token": True,
 }
 _ALPHABET = 65
-
-MEMORY = Model(
-    name="memory",
-    sizes=_sizes((32768, 4096)),
-    inputs=lambda rng, *size: [rng.random((size[0], 1), np.float32).repeat(size[1], 1)],
-    build=lambda library: library.nn.Identity(),
-    start=lambda library, model, rows: _infer(library, lambda: rows.sum(1)),
-)
-"""Reads half a gigabyte, to find the bandwidth that sets a token's floor."""
 
 _MODELS = [
     Model(name="distilgpt2_token", build=_DISTILGPT2, **_PER_TOKEN),
     Model(name="smollm2_token", build=_SMOLLM2, **_PER_TOKEN),
-    # Thirty layers that keep 8 bits leave errors of several percent, in PyTorch too.
-    Model(name="smollm2_bf16_token", build=_SMOLLM2, dtype="bfloat16", tolerance=0.2, **_PER_TOKEN),
+    # Thirty layers that keep 8 bits leave errors of one or two percent, in PyTorch too.
+    Model(
+        name="smollm2_bf16_token", build=_SMOLLM2, dtype="bfloat16", tolerance=0.05, **_PER_TOKEN
+    ),
     Model(
         name="distilgpt2_prompt",
         sizes=_sizes((1, 128)),
@@ -229,6 +223,7 @@ _MODELS = [
         inputs=lambda rng, *size: [*_images(rng, *size), rng.integers(10, size=size[0])],
         build=lambda library: example(library, "digits").network(),
         start=_train_digits,
+        is_training=True,
     ),
     Model(
         name="char_gpt_step",
@@ -236,6 +231,7 @@ _MODELS = [
         inputs=lambda rng, batch, length: [rng.integers(_ALPHABET, size=(batch, length + 1))],
         build=lambda library: example(library, "char_gpt").network(_ALPHABET),
         start=_train_gpt,
+        is_training=True,
     ),
 ]
 MODELS = {model.name: model for model in _MODELS}

@@ -2,41 +2,40 @@
 
 import argparse
 import importlib.util
-import math
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
+import bandwidth
 import machine
 import model_peers
 from aakaar.bench.table import format_bytes, format_ratio, format_seconds, format_table
 from aakaar.bench.workloads import select
 from compare import measure
-from model_workloads import MEMORY, MODELS
-from peers import FUSED, Contestant
+from model_workloads import MODELS
+from peers import FUSED, JIT, Contestant
 from report import Case, format_time, idiom_table, remarks
 from worker import Worker
 
 _NEEDED = ("torch", "safetensors", "huggingface_hub", "tokenizers", "sklearn", "PIL", "tqdm")
 _LEGEND = (
     "Median time of a call: one token, one forward pass or one AdamW step. Each *vs* is the "
-    "peer's time over aakaar's: above 1, aakaar is faster."
+    "peer's time over aakaar's without jit: above 1, aakaar is faster."
 )
 
 
 def main() -> int:
     arguments = _parse_arguments()
-    contestants, notes = [FUSED, model_peers.TORCH], []
+    contestants, notes = [FUSED, JIT, model_peers.TORCH], []
     if missing := _missing("onnxruntime", "onnx"):
         notes.append(f"ONNX Runtime was skipped: pip install {' '.join(missing)}")
     else:
         contestants.append(model_peers.ONNX)
     cases = [Case(model, kind) for model in arguments.models for kind in model.sizes]
     tokens = [case for case in cases if case.workload.is_per_token]
-    memory = [Case(MEMORY, *MEMORY.sizes)] if tokens else []
 
-    for number, case in enumerate(cases + memory, start=1):
-        print(f"[{number}/{len(cases + memory)}]", *case.labels, file=sys.stderr)
+    for number, case in enumerate(cases, start=1):
+        print(f"[{number}/{len(cases)}]", *case.labels, file=sys.stderr)
         with ExitStack() as stack:  # New processes, so that no model is timed beside the last.
             workers = [
                 stack.enter_context(closing(Worker(contestant, model_peers.__file__)))
@@ -47,14 +46,14 @@ def main() -> int:
     sections = [
         _times(cases, contestants),
         _LEGEND,
-        *(_floors(tokens, case) for case in memory if case.seconds),
-        idiom_table(cases, contestants[1:]),
-        remarks(cases + memory, notes),
+        _floors(tokens) if tokens else "",
+        idiom_table(cases, contestants[2:]),
+        remarks(cases, notes),
         f"Rounds: {arguments.rounds}, with turns of {arguments.seconds} s.",
     ]
     print("\n\n".join(section for section in sections if section))
     print(machine.describe(contestant.package for contestant in contestants))
-    return 1 if any(case.failures for case in cases + memory) else 0
+    return 1 if any(case.failures for case in cases) else 0
 
 
 def _missing(*modules: str) -> list[str]:
@@ -66,7 +65,7 @@ def _ratio(ratio: float | None) -> str:
 
 
 def _times(cases: Sequence[Case], contestants: Sequence[Contestant]) -> str:
-    peers = contestants[1:]
+    peers = contestants[2:]
     header = ["model", "size", *(c.title for c in contestants), *(f"vs {p.title}" for p in peers)]
     rows = [
         case.labels
@@ -77,17 +76,16 @@ def _times(cases: Sequence[Case], contestants: Sequence[Contestant]) -> str:
     return format_table(header, rows)
 
 
-def _floors(cases: Sequence[Case], memory: Case) -> str:
-    bandwidth = 4 * math.prod(MEMORY.sizes[memory.kind]) / min(memory.seconds.values())
+def _floors(cases: Sequence[Case]) -> str:
     rows = []
     for case in cases:
         size = case.workload.bytes_per_token
-        floor, ours = size / bandwidth, case.seconds.get(FUSED)
-        figures = [format_bytes(size), format_seconds(floor), _ratio(ours and ours / floor)]
-        rows.append([case.workload.name, *figures])
-    table = format_table(["model", "weights", "floor", "aakaar over floor"], rows, labels=1)
-    speed = f"The faster library sums memory at {format_bytes(round(bandwidth))}/s"
-    return f"A token reads every weight once. {speed}, which sets a floor:\n\n{table}"
+        rate = bandwidth.bytes_per_second(size)
+        floor, ours = size / rate, case.seconds.get(FUSED)
+        memory = [format_bytes(size), f"{format_bytes(round(rate))}/s", format_seconds(floor)]
+        rows.append([case.workload.name, *memory, _ratio(ours and ours / floor)])
+    header = ["model", "weights", "bandwidth", "floor", "aakaar over floor"]
+    return f"A token reads every weight once:\n\n{format_table(header, rows, labels=1)}"
 
 
 def _parse_arguments() -> argparse.Namespace:

@@ -16,5 +16,5 @@ def test_both_libraries_pass_the_check_and_are_timed(torch, example):
     process = subprocess.run(command, capture_output=True, text=True, check=False)
     assert process.returncode == 0, process.stderr
     row = next(line for line in process.stdout.splitlines() if line.startswith("| digits_step"))
-    _, _, ours, theirs, *_ = (cell.strip() for cell in row.strip("|").split("|"))
-    assert ours.endswith("s") and theirs.endswith("s")
+    plain, jitted, theirs = (cell.strip() for cell in row.split("|")[3:6])
+    assert all(time.endswith("s") for time in (plain, jitted, theirs))
