@@ -75,7 +75,9 @@ def test_every_op_is_reachable(monkeypatch):
         found.update(re.findall(r"\] = (\w+)", report.dump("graph") + report.dump("optimized")))
     # An extent needs a size symbol, which only a plan for varying sizes has.
     # Autodiff makes a convolution's weight gradient, and the next pass expands it.
-    assert {op.label for op in Op} - found == {Op.EXTENT.label, Op.CONVOLUTION_WEIGHT.label}
+    # An example is gone by the time that vmap returns.
+    unseen = (Op.EXTENT, Op.CONVOLUTION_WEIGHT, Op.EXAMPLE)
+    assert {op.label for op in Op} - found == {op.label for op in unseen}
 
 
 def test_every_composite_expands_or_is_left_to_autodiff():

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from aakaar.engine import cells, interrupts, settings
 from aakaar.engine.counters import counters, gpus
 from aakaar.engine.failures import Unconfirmed, fail, undo
-from aakaar.engine.pending import CPU, SEEN, WRITE, Pending
+from aakaar.engine.pending import CPU, LEVEL, SEEN, WRITE, Pending
 from aakaar.engine.plans import Binding, bind
 from aakaar.engine.trace import Trace
 from aakaar.ir.ops import Kind, Op
@@ -52,7 +52,9 @@ def compute(roots: Sequence[Pending], keep_all: bool = False) -> None:
     with lock:
         for device in sorted({root.device for root in roots}):
             confirm(device)
-            waiting = [x for x in roots if x.device == device and x.op is not Op.INPUT]
+            waiting = [
+                x for x in roots if x.device == device and x.op is not Op.INPUT and x.depth < LEVEL
+            ]
             try:
                 if waiting:
                     _run(waiting, keep_all)

@@ -17,6 +17,9 @@ SEEN = 2  # a plan has computed it in passing, without keeping the result
 WRITE = 4  # it is the new value of a tensor whose old value is its first operand
 FAILED = 8  # it depends on a check whose failure has been raised
 
+# The depth of an example inside the nth `vmap` is n levels. Ops hand that on to their results.
+LEVEL = 1 << 40
+
 CPU = 0  # a device is a number: GPU n is n + 1
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -83,7 +86,7 @@ class PendingProduct(Pending):
     __slots__ = ()
 
     def __del__(self, tally: Any = counters) -> None:  # bound now, as globals go first at exit
-        if self.operands and not self.state & SEEN:
+        if self.operands and not self.state & SEEN and self.depth < 1 << 40:  # not an example
             tally.products_dropped += 1
 
 

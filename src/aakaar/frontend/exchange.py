@@ -22,6 +22,7 @@ from aakaar.frontend import (
     layout,
     limits,
     listening,
+    nesting,
     transfers,
 )
 from aakaar.frontend.capture import through
@@ -163,6 +164,7 @@ def to_dlpack(
 def _snapshot(input: Tensor) -> Pending:
     """The values, dense, in a buffer that no tensor has."""
     listening.refuse_to_read()
+    nesting.refuse_example(input)
     node = through(input.detach(), ())._node
     budget.realize([node])
     execution.confirm(node.device)

@@ -74,6 +74,7 @@ class Junction(End):
     """A result whose gradient Python code passes on. One backward request ends, and more start."""
 
     __slots__ = ()
+    depth = 0  # of the result, which tells `vmap` whether it differs between examples
 
     @property
     def sources(self) -> tuple[History | None, ...]:
@@ -81,6 +82,10 @@ class Junction(End):
 
     def pull_back(self, totals: dict[History, Tensor]) -> Iterable[tuple[History, Tensor]]:
         """Take this result's gradient out of `totals`, and give those of its sources."""
+        raise NotImplementedError
+
+    def push_forward(self, tangents: dict[History, Tensor]) -> Tensor | None:
+        """This result's tangent, given those of its sources that have one."""
         raise NotImplementedError
 
     def free(self) -> None:
@@ -102,6 +107,9 @@ class Crossing(Junction):
 
     def pull_back(self, totals: dict[History, Tensor]) -> Iterable[tuple[History, Tensor]]:
         return [(self.source, totals.pop(self).to(devices.named(self.source_device)))]
+
+    def push_forward(self, tangents: dict[History, Tensor]) -> Tensor:
+        return tangents[self.source].to(devices.named(self.device))
 
     def name(self) -> str:
         return "ToBackward"

@@ -19,6 +19,7 @@ from aakaar.frontend import (
     layout,
     limits,
     masks,
+    nesting,
     views,
     writes,
 )
@@ -42,7 +43,7 @@ def _item(item: Any) -> Any:
         item = item if item.numel() else item.long()
     if isinstance(item, handle.Tensor):
         is_number = not item.shape and item.dtype.category is dtypes.Category.INTEGER
-        return item.item() if is_number else item
+        return item.item() if is_number and not nesting.is_example(item) else item
     if item is None or item is Ellipsis or isinstance(item, slice):
         return item
     if not hasattr(item, "__index__"):

@@ -13,7 +13,7 @@ import numpy as np
 from aakaar.engine import budget, execution
 from aakaar.engine.backends import backend_for
 from aakaar.engine.pending import Pending
-from aakaar.frontend import layout, listening, promotion, views
+from aakaar.frontend import layout, listening, nesting, promotion, views
 from aakaar.frontend.capture import current, through, wrap
 from aakaar.frontend.history import Crossing, mode
 from aakaar.ir.arrays import Array, storage_type
@@ -51,6 +51,7 @@ def adopted(buffer: object, dtype: DType, shape: tuple[int, ...], device: int) -
 def to_host(tensor: Tensor) -> Array:
     """A copy of the values, in storage form."""
     listening.refuse_to_read()
+    nesting.refuse_example(tensor)
     view = views.rooted(tensor)
     node = view.source._node  # this reference keeps the buffer from being overwritten
     dtype = storage_type(node.dtype)
@@ -83,6 +84,7 @@ def copied(tensor: Tensor, device: int) -> Tensor:
 
 
 def _moved(tensor: Tensor, device: int) -> Tensor:
+    nesting.refuse_example(tensor)
     listener = listening.current.listener
     result = listener.transfer(tensor, device) if listener else copied(tensor, device)
     if mode.enabled and (history := current(tensor)[1]) is not None:

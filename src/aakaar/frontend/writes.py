@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Concatenate, ParamSpec
 from aakaar.engine import cells
 from aakaar.engine.budget import LONG, cut_long_chain
 from aakaar.engine.execution import compute
-from aakaar.engine.pending import WRITE, Pending
-from aakaar.frontend import arguments, devices, layout, promotion, views
+from aakaar.engine.pending import LEVEL, WRITE, Pending
+from aakaar.frontend import arguments, devices, layout, nesting, promotion, views
 from aakaar.frontend.capture import Step, build, current, replay, wrap
 from aakaar.frontend.history import History, Leaf, mode, no_grad
 from aakaar.ir.ops import Op
@@ -68,9 +68,9 @@ def write(
         )
     root = view.source
     node, history = updated(root, (*view.steps, *steps), value, add)
+    install(root, node)
     if history is not None:
         root._history = history
-    install(root, node)
     return target
 
 
@@ -83,6 +83,9 @@ def install(root: Tensor, node: Pending) -> None:
             with no_grad():
                 node, _ = updated(root, steps, wrap(node))
             node.state |= WRITE
+    if node.depth >= LEVEL:
+        for vmap in nesting.current.vmaps:
+            vmap.check_write(root._node, node)
     root._node = node
     cells.written.add(root)
     if node.depth >= LONG:
@@ -130,7 +133,7 @@ def in_place(
 
     @functools.wraps(function)
     def method(input: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
-        if input._view is None and input._node.op is Op.FULL:
+        if input._view is None and input._node.op is Op.FULL and not nesting.current.vmaps:
             compute([input._node])  # or a loop that accumulates here would differ in its first turn
         result = function(input, *args, **kwargs)
         if result._device != input._device:

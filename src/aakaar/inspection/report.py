@@ -16,7 +16,7 @@ from aakaar.engine.origins import graph_with_origins
 from aakaar.engine.pipeline import compile_graph, compile_kernel
 from aakaar.engine.retention import retain
 from aakaar.engine.trace import Trace
-from aakaar.frontend import devices, realization
+from aakaar.frontend import devices, nesting, realization
 from aakaar.inspection.tables import format_table, with_unit
 from aakaar.ir.graph import Graph
 from aakaar.ir.kernel import Kernel
@@ -185,6 +185,8 @@ def explain(*tensors: Tensor, target: str | None = None) -> Report:
         raise TypeError("explain: expected at least one tensor")
     with lock:
         nodes = realization.roots("explain", tensors)
+        for tensor in tensors:
+            nesting.refuse_example(tensor)
         if others := [node.device for node in nodes if node.device != nodes[0].device]:
             raise devices.mismatch("explain", nodes[0].device, others[0])
         graph, spare_inputs = Graph(()), frozenset[int]()

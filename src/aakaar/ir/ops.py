@@ -40,6 +40,7 @@ class Op(Enum):
     EXTENT = "extent", Kind.SOURCE  # ; a size, as an int64 value. Made by passes alone
     IOTA = "iota", Kind.SOURCE  # each element's row-major position
     PLACE = "place", Kind.SOURCE  # stands for the base in the view that an update writes through
+    EXAMPLE = "example", Kind.SOURCE  # stands for each row of a batch, until `vmap` returns
     GRID = "grid", Kind.SOURCE  # ; label. Has no values: its shape counts a launch's threads
 
     COPY = "copy", Kind.ELEMENTWISE  # [; why it must be stored]

@@ -79,7 +79,7 @@ def scaled_dot_product_attention(
         operands.append(attn_mask)
     drops = bool(dropout_p > 0)
     if drops:
-        operands += [scalar(dropout_p, wide), *randomness.reserve(math.prod(scores))]
+        operands += [scalar(dropout_p, wide), *randomness.reserve(math.prod(scores), query._device)]
 
     # As in PyTorch, queries that were split into heads give a result that merges back as a view.
     shape = (*batch, length, values[-1])

@@ -93,6 +93,13 @@ class _Attention:
         peak, share = self.peak_and_share(scores)
         return build.exp(scores - peak) * share
 
+    def formula(self) -> Node:
+        """The result, in ops that have derivatives of every order, even where no key is seen."""
+        scores = self.scores()
+        is_blind = reduce(Op.AMAX, scores, [scores.rank - 1]).equals(-math.inf)
+        weights = build.like(Op.SOFTMAX, where(is_blind, 0, scores), attribute=scores.rank - 1)
+        return self.stored(matmul(where(is_blind, 0, weights) * self.keep, self.value))
+
     def tiled(self, op: Op, size: Index, *more: Node) -> Node:
         matrices = (_resized(x, self.features) for x in (self.query, self.key, self.value))
         operands = (*matrices, expand(self.bias, self.pairs), expand(self.keep, self.pairs), *more)
@@ -116,6 +123,11 @@ class _Attention:
 
 def _part(flat: Node, start: Index, shape: Shape) -> Node:
     return reshape(build.narrow(flat, 0, extent(start), product(shape)), shape)
+
+
+def untiled(node: Node) -> Node:
+    """Attention with its scores stored, for the transforms that cannot go through its kernels."""
+    return cast(_Attention(node.attribute, *map(build.widen, node.operands)).formula(), node.dtype)
 
 
 @expansion(Op.ATTENTION)

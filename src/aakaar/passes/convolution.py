@@ -187,6 +187,15 @@ for _op in (Op.CONVOLVE, Op.CONVOLVE_TRANSPOSED):
     derivative(_op)(functools.partial(_gradients, _op))
 
 
+@derivative(Op.CONVOLUTION_WEIGHT)
+def _of_weight_gradient(grad: Node, out: Node, x: Node, y: Node, how: Convolution) -> Gradients:
+    """All three ops are gradients of the one sum of convolve(x, weight) * y."""
+    return (
+        Node(Op.CONVOLVE_TRANSPOSED, x.dtype, x.shape, (y, grad), how),
+        Node(Op.CONVOLVE, y.dtype, y.shape, (x, grad), how),
+    )
+
+
 @derivative(Op.WINDOW)
 def _window(grad: Node, out: Node, x: Node, along: tuple[int, int, int]) -> Gradients:
     axis, stride, dilation = along

@@ -13,7 +13,7 @@ from aakaar.engine import budget, origins
 from aakaar.engine.cells import all_pending
 from aakaar.engine.execution import compute, confirm_all, lock
 from aakaar.engine.pending import user_line
-from aakaar.frontend import listening
+from aakaar.frontend import listening, nesting
 from aakaar.runtime import timeline
 
 if TYPE_CHECKING:
@@ -43,6 +43,8 @@ class Jitted:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if listening.current.listener:  # the caller is jitted, and records this as its own
+            return self.__wrapped__(*args, **kwargs)
+        if nesting.current.transforms:  # which must see its ops
             return self.__wrapped__(*args, **kwargs)
         if origins.current.is_tracking:  # for check_nan or a report; a replay has no lines
             return self._run(args, kwargs)
