@@ -262,8 +262,6 @@ def _divide(index: Index, divisor: Index) -> tuple[Index, Index]:
     if isinstance(index, int) and isinstance(divisor, int):
         return divmod(index, divisor)
     whole, rest = _take_multiples(index, divisor)
-    if rest == 0:
-        return whole, 0
     if isinstance(divisor, int):
         low, high = bounds(rest)
         if isinstance(low, int) and isinstance(high, int) and low // divisor == high // divisor:
