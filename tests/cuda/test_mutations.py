@@ -18,7 +18,7 @@ def outcomes(build, expected, mutate=lambda source: source):
     """What becomes of a kernel, in each order of warps, once `mutate` has edited its source."""
     reference.DEVICE, emit, found = "cuda", emitter.emit, set()
     plans.forget_plans()
-    plans._functions.clear()
+    plans.forget_code()
     with mock.patch.object(emitter, "emit", lambda program: mutate(emit(program))):
         for order in ("forward", "reverse"):
             os.environ["AAKAAR_EMULATOR_ORDER"] = order

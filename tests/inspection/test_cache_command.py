@@ -7,7 +7,7 @@ import pytest
 from engine.harness import given, start_cold
 
 from aakaar.cli import main
-from aakaar.engine import plans
+from aakaar.engine import linking
 from aakaar.engine.bounded import BoundedCache
 from aakaar.runtime import disk_cache
 
@@ -30,7 +30,7 @@ def cache(capsys):
 @pytest.mark.each_device
 def test_a_compiled_kernel_is_listed_by_name_and_target(folder, cache, device, monkeypatch):
     start_cold()
-    monkeypatch.setattr(plans, "_functions", BoundedCache(8))
+    monkeypatch.setattr(linking, "_functions", BoundedCache(8))
     given(2).exp().realize()
     assert re.search(rf"^map: exp +{device}:\S+ +[\d.]+ KiB +\d{{4}}-", cache("list"), re.MULTILINE)
 

@@ -21,7 +21,7 @@ from typing import NamedTuple, Protocol
 
 from aakaar.codegen.builder import constant
 from aakaar.codegen.frame import Frame, Points
-from aakaar.codegen.spans import Span, transposed
+from aakaar.codegen.spans import WIDEST_SQUARE, Span, transposed
 from aakaar.ir.dtypes import int32
 from aakaar.ir.index import Index, ceil_divide
 from aakaar.ir.kernel import Action, Literal, loop_name
@@ -136,7 +136,7 @@ class _Tiles:
             self.frame.store_run(into.memory, at, value, span.mask)
 
     def transpose(self, source: Matrix, rows: Index, columns: Index, into: Matrix) -> None:
-        lanes = self.team.lanes
+        lanes = min(self.team.lanes, WIDEST_SQUARE)
         with self.team.grid(ceil_divide(rows, lanes), ceil_divide(columns, lanes)) as (i, j):
             square = [
                 self.load(source, i * lanes + n, Span(j * lanes, lanes)) for n in range(lanes)

@@ -12,6 +12,8 @@ from aakaar.ir.index import Index
 from aakaar.ir.loops import Value
 from aakaar.ir.ops import Op
 
+WIDEST_SQUARE = 8  # to transpose. A wider one is no quicker, and takes four times the code
+
 
 class Span(NamedTuple):
     """Consecutive points of a loop. With a mask, only true lanes exist; the first always does."""

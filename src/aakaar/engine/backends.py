@@ -63,8 +63,8 @@ class Backend(Protocol):
     def prepare(self) -> None:
         """A plan is about to be built."""
 
-    def load(self, source: str, name: str) -> tuple[Any, bool]:
-        """Runnable code, and whether it had to be compiled. The disk cache lists it by `name`."""
+    def load_soon(self, source: str, name: str) -> Callable[[], tuple[Any, bool]]:
+        """What waits for runnable code, and says whether it was compiled. `name` labels it."""
 
     def bind(
         self, plan: Plan, functions: Mapping[str, Function], signature: Signature, threads: int
@@ -105,9 +105,9 @@ class CpuBackend:
     def prepare(self) -> None:
         runner.prepare()
 
-    def load(self, source: str, name: str) -> tuple[Any, bool]:
-        object_code, was_compiled = code.fetch(source, name)
-        return toolchain.Library(object_code, ["kernel"]), was_compiled
+    def load_soon(self, source: str, name: str) -> Callable[[], tuple[Any, bool]]:
+        wait, is_new = code.fetch_soon(source, name, optimize=True)
+        return lambda: (toolchain.Library(wait(), ["kernel"]), is_new)
 
     def bind(
         self, plan: Plan, functions: Mapping[str, Function], signature: Signature, threads: int

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -52,9 +52,9 @@ class CudaBackend:
     def prepare(self) -> None:
         pass
 
-    def load(self, source: str, name: str) -> tuple[Any, bool]:
+    def load_soon(self, source: str, name: str) -> Callable[[], tuple[Any, bool]]:
         cubin, was_compiled = nvrtc.fetch(source, self.gpu.architecture, name)
-        return self.gpu.load(cubin), was_compiled
+        return lambda: (self.gpu.load(cubin), was_compiled)
 
     def bind(
         self, plan: Plan, functions: Mapping[str, Function], signature: Signature, threads: int

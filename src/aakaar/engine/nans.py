@@ -16,10 +16,11 @@ import numpy as np
 from aakaar.engine import settings
 from aakaar.engine.backends import Runnable, backend_for
 from aakaar.engine.failures import undo
+from aakaar.engine.linking import link
 from aakaar.engine.origins import graph_with_origins
 from aakaar.engine.pending import Pending
 from aakaar.engine.pipeline import compile_graph, to_primitives
-from aakaar.engine.plans import Binding, link
+from aakaar.engine.plans import Binding
 from aakaar.engine.trace import Trace
 from aakaar.ir import build
 from aakaar.ir.arrays import from_storage, storage_type
@@ -120,7 +121,7 @@ def _survey(nodes: Sequence[Node], trace: Trace) -> Mapping[Node, int]:
     options = settings.current.options._replace(fuse=False)
     backend = backend_for(trace.nodes[0].device)
     plan = compile_graph(Graph(summaries.values()), (), (), options, backend.generator.is_cpu).plan
-    functions = {step.name: link(step.kernel, backend, options) for step in plan.launches}
+    functions = link(plan, backend, options)
     inputs, scalars = ([trace.nodes[n] for n in trace.numbers(op)] for op in _GIVEN)
     signature = Signature({}, len(inputs), [node.dtype.is_floating_point for node in scalars])
     buffers = _run(

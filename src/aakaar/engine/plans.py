@@ -16,20 +16,18 @@ from aakaar.engine import builds
 from aakaar.engine.backends import Backend, Runnable, backend_for
 from aakaar.engine.bounded import BoundedCache
 from aakaar.engine.counters import counters
-from aakaar.engine.pipeline import compile_graph, compile_kernel, to_primitives
+from aakaar.engine.linking import forget_functions, link
+from aakaar.engine.pipeline import compile_graph, to_primitives
 from aakaar.engine.retention import Retention, Scales, Weights, retain
 from aakaar.engine.settings import Options
 from aakaar.engine.templates import Shapes, Template, structure_of
 from aakaar.engine.trace import Trace
-from aakaar.ir.kernel import Kernel
 from aakaar.ir.ops import Op
 from aakaar.ir.plan import Plan
-from aakaar.ir.summaries import title
 from aakaar.runtime.bound import Function, Signature
 
 CACHED_NODES = 200_000  # in each of the caches of traces
 ENTRY_WEIGHT = 100  # what an entry costs beyond its nodes
-CACHED_KERNELS = 2048
 PLANS_PER_STRUCTURE = 16
 
 
@@ -74,7 +72,6 @@ class _Family:
 _families: BoundedCache[_Family] = BoundedCache(CACHED_NODES)
 _bindings: BoundedCache[Binding] = BoundedCache(CACHED_NODES)
 _structures: BoundedCache[list[_Variant]] = BoundedCache(CACHED_NODES)
-_functions: BoundedCache[Function] = BoundedCache(CACHED_KERNELS)
 
 
 def forget_plans() -> None:
@@ -85,7 +82,7 @@ def forget_plans() -> None:
 
 def forget_code() -> None:
     forget_plans()
-    _functions.clear()
+    forget_functions()
 
 
 def bind(trace: Trace, keep_all: bool, options: Options, threads: int) -> Binding:
@@ -143,22 +140,9 @@ def _variant_for(
     counters.plans_built += 1
     if os.environ.get("AAKAAR_DEBUG", "0") not in ("", "0"):
         print(f"aakaar: plan {counters.plans_built}\n{plan}\n", file=sys.stderr)
-    kernels = {launch.name: launch.kernel for launch in plan.launches}
-    variant = _Variant(
-        shapes, template, plan, {name: link(k, backend, options) for name, k in kernels.items()}
-    )
+    variant = _Variant(shapes, template, plan, link(plan, backend, options))
     _structures.put(key, [*variants, variant][-PLANS_PER_STRUCTURE:], len(shapes) + ENTRY_WEIGHT)
     builds.finish(request)
     values = template.match(shapes)
     assert values is not None
     return variant, values
-
-
-def link(kernel: Kernel, backend: Backend, options: Options) -> Function:
-    key = (str(kernel), backend)
-    if (function := _functions.get(key)) is not None:
-        return function
-    program, source = compile_kernel(kernel, backend.generator, options)
-    code, was_compiled = backend.load(source, title(kernel))
-    counters.kernels_compiled += was_compiled
-    return _functions.put(key, Function.of(program, code))

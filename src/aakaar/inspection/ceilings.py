@@ -100,7 +100,7 @@ def _peak(device: int, threads: int, memory: _Memory) -> float:
 
         tasks = TASKS_PER_CORE * gpu(device - 1).multiprocessors
         program, flops = _chains(tasks, GPU_CHAINS, block=GPU_BLOCK, unroll=GPU_UNROLL)
-    code, _ = backend.load(backend.generator.emit(program), "the profiler's peak loop")
+    code, _ = backend.load_soon(backend.generator.emit(program), "the profiler's peak loop")()
     function = Function.of(program, code)
     # All that is asked of this kernel is whether it has work enough for every thread.
     stage = Stage(Action.MAP, 1 << 30, (), (), (), float32, 0, 0)

@@ -23,7 +23,7 @@ from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.packing import Factor, Panels, Range, Strips, clamped
 from aakaar.codegen.cpu.tiles import choose_tile, multiply
 from aakaar.codegen.frame import Points
-from aakaar.codegen.spans import Span, sweep, transposed
+from aakaar.codegen.spans import WIDEST_SQUARE, Span, sweep, transposed
 from aakaar.ir import index as ix
 from aakaar.ir.index import Index, ceil_divide
 from aakaar.ir.kernel import Action
@@ -216,7 +216,7 @@ class _Swapped(_Contraction):
         return math.lcm(rows, lanes) // rows * (2 if lanes % rows == 0 else 1)
 
     def finish(self, batch: Index, rows: Range, panels: Range, sums: Index) -> None:
-        b, height, side = self.b, self.height, min(self.tile.lanes, 8)
+        b, height, side = self.b, self.height, min(self.tile.lanes, WIDEST_SQUARE)
         turned = b.scratch("turned", self.stage.dtype, side * height)
         left = panels.start * self.tile.columns
         count = b.least(panels.length * self.tile.columns, self.columns - left)

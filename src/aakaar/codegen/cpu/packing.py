@@ -12,7 +12,7 @@ from aakaar.codegen.builder import Builder
 from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.tiles import Tile
 from aakaar.codegen.frame import Points
-from aakaar.codegen.spans import Span, filled, sweep, transposed
+from aakaar.codegen.spans import WIDEST_SQUARE, Span, filled, sweep, transposed
 from aakaar.ir import index as ix
 from aakaar.ir.dtypes import int64
 from aakaar.ir.index import Index
@@ -180,8 +180,7 @@ class Panels:
                 b.store(self.packed, b.index(at), value)
 
     def _pack_transposed(self, batch: Index, panels: Range, depth: Range) -> None:
-        """Squares of 8 at most, since the code grows faster than the square."""
-        b, factor, tile, side = self.b, self.factor, self.tile, min(self.tile.lanes, 8)
+        b, factor, tile, side = self.b, self.factor, self.tile, min(self.tile.lanes, WIDEST_SQUARE)
         with b.loop(panels.length) as panel, b.loop(tile.columns // side) as square:
             left = (panels.start + panel) * tile.columns + square * side
             lines = [clamped(b, left + n, factor.lines, tile.columns) for n in range(side)]

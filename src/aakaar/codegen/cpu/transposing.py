@@ -11,13 +11,13 @@ from aakaar.codegen.arithmetic import stored_as
 from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.packing import clamped
 from aakaar.codegen.frame import Points, Registers
-from aakaar.codegen.spans import filled, sweep, transposed
+from aakaar.codegen.spans import WIDEST_SQUARE, filled, sweep, transposed
 from aakaar.ir import index as ix
 from aakaar.ir.index import Index, ceil_divide
 from aakaar.ir.kernel import ROW, Action, Load, Role, Stage, inputs_of, loop_name
 from aakaar.ir.sizes import hint, is_below
 
-SIDE = 8  # of a square
+SIDE = WIDEST_SQUARE
 BLOCK = 8192  # elements, which stay in L1 or near it
 WIDEST = 256
 DOWN, ACROSS = map(loop_name, range(2))

@@ -14,22 +14,22 @@ def _key(source: str) -> str:
     return toolchain.identity(toolchain.host()) + source
 
 
-def _saved(source: str, name: str, code: bytes) -> bytes:
-    disk_cache.save(_key(source), code, name, f"cpu:{toolchain.host().cpu}")
-    return code
+def fetch_soon(source: str, name: str, optimize: bool = False) -> tuple[Callable[[], bytes], bool]:
+    """What waits for the host's object code, and whether that is being compiled, on another thread.
 
-
-def fetch(source: str, name: str = "kernel") -> tuple[bytes, bool]:
-    """The object code for the host, and whether it had to be compiled. `name` is for listings."""
-    if code := disk_cache.load(_key(source)):
-        return code, False
+    `name` is for listings of the cache.
+    """
+    key = _key(source)
+    if saved := disk_cache.load(key):
+        return lambda: saved, False
     with phase("LLVM"):
-        return _saved(source, name, toolchain.object_code(source, toolchain.host())), True
+        wait = toolchain.object_code_soon(source, toolchain.host(), optimize)
 
+    @functools.cache
+    def finish() -> bytes:
+        with phase("LLVM"):
+            code = wait()
+        disk_cache.save(key, code, name, f"cpu:{toolchain.host().cpu}")
+        return code
 
-def fetch_soon(source: str, name: str) -> Callable[[], bytes]:
-    """As `fetch`, for code whose speed matters little, compiling in the background."""
-    if code := disk_cache.load(_key(source)):
-        return lambda: code
-    wait = toolchain.object_code_soon(source, toolchain.host())
-    return functools.cache(lambda: _saved(source, name, wait()))
+    return finish, True

@@ -49,7 +49,7 @@ def prepare() -> Callable[[], bytes]:
     if triple.startswith(("aarch64", "arm64")):
         pause = "call void @llvm.aarch64.isb(i32 15)"
     source = f'target triple = "{triple}"\n' + source.replace("PAUSE", pause)
-    return code.fetch_soon(source, "the plan runner")
+    return code.fetch_soon(source, "the plan runner")[0]
 
 
 @functools.cache

@@ -41,7 +41,7 @@ define void @stamp(ptr %arguments, i64 %first, i64 %end, ptr %scratch) nounwind 
 def _library() -> toolchain.Library:
     source = f'target triple = "{toolchain.host().triple}"\n{_STAMP}'
     clock = ctypes.cast(getattr(ctypes.pythonapi, _CLOCK), ctypes.c_void_p).value or 0
-    object_code = code.fetch_soon(source, "the profiler's clock")()
+    object_code = code.fetch_soon(source, "the profiler's clock")[0]()
     return toolchain.Library(object_code, ["stamp"], {"clock": clock})
 
 

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import itertools
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
+from llvmlite.binding import ffi
 
 
 class Machine(NamedTuple):
@@ -32,8 +36,7 @@ def identity(machine: Machine) -> str:
     return f"llvmlite {llvmlite.__version__} {llvm.llvm_version_info} {' '.join(machine)}"
 
 
-@functools.lru_cache(maxsize=8)
-def _code_generator(machine: Machine, optimize: bool) -> Any:
+def _new_generator(machine: Machine, optimize: bool) -> Any:
     if machine == host():
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
@@ -50,44 +53,71 @@ def _code_generator(machine: Machine, optimize: bool) -> Any:
     )
 
 
+# Code generators that no thread is using. Each takes milliseconds to warm up.
+_idle: dict[tuple[Machine, bool], list[Any]] = defaultdict(list)
+
+
 def _parse(source: str, context: Any) -> Any:
     module = llvm.parse_assembly(source, context)
     module.verify()
     return module
 
 
-def object_code(source: str, machine: Machine) -> bytes:
-    # A context keeps every type and constant that it has seen, so each module gets its own.
-    with llvm.create_context() as context, _parse(source, context) as module:
-        return bytes(_code_generator(machine, True).emit_object(module))
+def _start_emitting(generator: Any, module: Any) -> Callable[[], bytes]:
+    """`generator.emit_object(module)`, on another thread and without llvmlite's global lock.
 
-
-def object_code_soon(source: str, machine: Machine) -> Callable[[], bytes]:
-    """Start compiling, unoptimized, on another thread, and return a function that waits for it.
-
-    LLVM runs without the GIL, so the caller's Python goes on meanwhile.
+    LLVM compiles on several threads at once, provided that each has a context and a generator.
+    The thread makes one call, since each return to Python would wait for the GIL.
     """
-    generator, context = _code_generator(machine, False), llvm.create_context()
-    module, made = _parse(source, context), list[bytes]()
-    thread = threading.Thread(target=lambda: made.append(generator.emit_object(module)))
-    thread.start()
+    lib, error, made = ffi.lib, ffi.OutputString(), list[Any]()
+    emit = getattr(lib.LLVMPY_TargetMachineEmitToMemory, "_cfn", None)
+    thread = None
+    if emit is not None and len(emit.argtypes) == 4:
+        with suppress(RuntimeError):  # no thread can be had
+            thread = threading.Thread(target=lambda: made.append(emit(generator, module, 1, error)))
+            thread.start()
 
     def wait() -> bytes:
-        thread.join()
-        with context, module:
-            return made[0] if made else bytes(generator.emit_object(module))  # lost in a fork
+        if thread is not None and thread.is_alive():
+            thread.join()
+        if not made or not made[0]:  # there was no thread, or it was lost in a fork, or it failed
+            return bytes(generator.emit_object(module))
+        code = ctypes.string_at(lib.LLVMPY_GetBufferStart(*made), lib.LLVMPY_GetBufferSize(*made))
+        lib.LLVMPY_DisposeMemoryBuffer(made.pop())
+        return code
 
     return wait
 
 
+def object_code_soon(source: str, machine: Machine, optimize: bool = True) -> Callable[[], bytes]:
+    """Start compiling, and return a function, to call once, that waits for the result."""
+    # A context keeps every type and constant that it has seen, so each module gets its own.
+    context, idle = llvm.create_context(), _idle[machine, optimize]
+    module = _parse(source, context)
+    generator = idle.pop() if idle else _new_generator(machine, optimize)
+    emitted = _start_emitting(generator, module)
+
+    def wait() -> bytes:
+        code = emitted()  # if this is interrupted, the thread keeps what it uses alive
+        idle.append(generator)
+        with context, module:
+            return code
+
+    return wait
+
+
+def object_code(source: str, machine: Machine) -> bytes:
+    return object_code_soon(source, machine)()
+
+
 def assembly(source: str, machine: Machine) -> str:
     with llvm.create_context() as context, _parse(source, context) as module:
-        return str(_code_generator(machine, True).emit_assembly(module))
+        return str(_new_generator(machine, True).emit_assembly(module))
 
 
 @functools.cache
 def _linker() -> Any:
-    return llvm.create_lljit_compiler(_code_generator(host(), True))
+    return llvm.create_lljit_compiler(_new_generator(host(), True))
 
 
 class Library:
