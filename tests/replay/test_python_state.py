@@ -1,5 +1,6 @@
 """Whatever Python state a function reads or changes, a replay is never stale."""
 
+import argparse
 import collections
 import contextvars
 import dataclasses
@@ -362,3 +363,13 @@ def test_counters_in_variables_keep_counting(jit):
 
     for _ in range(3):
         yield f(given(4)), CALLS - start, left
+
+
+@runs(2)
+def test_an_option_that_is_looked_for_in_parsed_arguments(jit):
+    options = argparse.Namespace(rate=1)
+    function = jit(lambda x: x * (2 if "doubled" in options else 1))
+    for n in range(4):
+        if n == 2:
+            options.doubled = True
+        yield function(given(3))

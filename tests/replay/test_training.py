@@ -9,6 +9,7 @@ from replay.twin_runs import compare, given, runs
 import aakaar
 from aakaar import nn, optim
 from aakaar.nn import functional as F
+from aakaar.runtime.buffers import pool
 from support import reference
 from support.reference import create, make, read
 
@@ -281,3 +282,67 @@ def test_steady_steps_build_nothing_and_keep_no_memory():
             read(step(rows))
     assert (work.plans_built, work.kernels_compiled) == (0, 0)
     assert aakaar.stats().bytes_in_use <= in_use
+
+
+@pytest.mark.cpu_only
+def test_a_replay_needs_no_more_memory_than_a_plain_step(monkeypatch):
+    def peak(step):
+        for _ in range(3):
+            step(x)
+        monkeypatch.setattr(pool, "peak_bytes", pool.bytes_in_use)
+        step(x)
+        return pool.peak_bytes
+
+    layer, x = create(nn.Linear, 256, 256), given(2, 256)
+    plain = _step(layer, optim.SGD(layer.parameters(), lr=0.1))
+    assert peak(aakaar.jit(plain)) < peak(plain) + layer.weight.numel()  # a quarter of a gradient
+
+
+@pytest.mark.parametrize("kept", ["outside", "as a view", "returned", "summed", "not"])
+def test_old_gradients_last_for_whoever_uses_them(kept):
+    def scenario(jit):
+        layer = create(nn.Linear, 64, 64)
+        optimizer, weight = optim.SGD(layer.parameters(), lr=0.1), layer.weight
+        weight.grad = given(64, 64)
+
+        @jit
+        def step(x, labels):
+            old = weight.grad
+            result = old if kept == "returned" else old.sum() if kept == "summed" else old.shape
+            optimizer.zero_grad()
+            F.cross_entropy(layer(x), labels).backward()
+            optimizer.step()
+            return result
+
+        for n in range(5):
+            held = weight.grad if kept == "outside" else kept == "as a view" and weight.grad[1]
+            try:
+                result = step(given(2, 64, seed=n), make([0, 99 if n == 4 else 1], "int64"))
+                read(weight)  # a GPU raises at the next read
+                yield result
+            except IndexError as error:
+                yield str(error)
+            yield held, weight
+
+    assert compare(scenario) <= 3
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(("good_calls", "counted_too"), [(0, 1), (3, 0)])
+def test_python_goes_on_past_a_failed_check_only_while_it_is_recorded(good_calls, counted_too):
+    layer, count = create(nn.Linear, 3, 2), 0
+    optimizer = optim.SGD(layer.parameters(), lr=0.1)
+
+    @aakaar.jit
+    def step(x, labels):
+        nonlocal count
+        optimizer.zero_grad()
+        F.cross_entropy(layer(x), labels).backward()
+        optimizer.step()
+        count += 1
+
+    for _ in range(good_calls):
+        step(given(1, 3), make([1], "int64"))
+    with pytest.raises(IndexError):
+        step(given(1, 3), make([2], "int64"))
+    assert count == good_calls + counted_too

@@ -7,6 +7,7 @@ as `nodes[n]` and to new gradient history as `made[n]`; the recorder supplies bo
 from __future__ import annotations
 
 import copy
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -22,9 +23,36 @@ from aakaar.ir.ops import Op
 from aakaar.replay import places
 from aakaar.replay.places import ABSENT, Collection, Place
 from aakaar.replay.script import Unreplayable, listed
-from aakaar.replay.tensors import Found
+from aakaar.replay.tensors import GRADIENT, Found
 from aakaar.replay.uses import Author, author_of_class
 from aakaar.replay.watch import Watch
+
+WORTH_RELEASING = 1 << 14  # bytes
+
+
+def _holders(leaf: Leaf) -> int:
+    return sys.getrefcount(leaf.grad)
+
+
+def _release(leaves: list[Leaf]) -> None:
+    """Free the memory of each gradient that is held only by its leaf and by the replay.
+
+    It stays a tensor, of zeros, since a failed check has the function itself run after all.
+    """
+    for leaf in leaves:
+        if _holders(leaf) == _LEAF_AND_REPLAY and leaf.grad is not None:
+            old = leaf.grad._node
+            leaf.grad._node = Pending(Op.CONSTANT, old.dtype, old.shape, (), 0.0, device=old.device)
+
+
+def _holders_of_a_lone_gradient() -> int:
+    register = wrap(Pending(Op.INPUT, float32, ()))
+    leaf = Leaf(register)
+    leaf.grad = register
+    return _holders(leaf)
+
+
+_LEAF_AND_REPLAY = _holders_of_a_lone_gradient()
 
 
 def _alias(kind: type[Tensor], view: View) -> Tensor:
@@ -76,6 +104,25 @@ class Effects:
         for key, log in watch.logs.items():
             if key not in guarded:
                 self._repeat_on_log(log)
+
+    def release_old_gradients(self) -> None:
+        """Given all other actions, start by freeing the gradients that the call drops unread.
+
+        So a replay, like a step that starts with `zero_grad()`, needs room for only one set.
+        """
+        script, used = self._script, self._script.registers_in_actions()
+        leaves = [
+            place.holder.register
+            for place in self._watch.places
+            if place.access is GRADIENT
+            and (old := place.before) is not None
+            and old is not place.holder.value.grad
+            and old._view is None
+            and old._node.nbytes >= WORTH_RELEASING
+            and self._watch.known[id(old)].register not in used
+        ]
+        if leaves:
+            script.do_first(script.call(_release, listed(leaves)))
 
     def _repeat_on_tensor(self, found: Found) -> None:
         (tensor, register, path), script = found.held, self._script

@@ -48,7 +48,7 @@ class Jitted:
             return self.__wrapped__(*args, **kwargs)
         if origins.current.is_tracking:  # for check_nan or a report; a replay has no lines
             return self._run(args, kwargs)
-        call, difference = (self.__wrapped__, args, kwargs), None
+        call, difference, has_failed = (self.__wrapped__, args, kwargs), None, False
         with lock:
             for position, replay in enumerate(self._replays):
                 outcome = replay(call)
@@ -57,12 +57,10 @@ class Jitted:
                         self._reward(position)
                     budget.watch_memory()
                     return outcome[0]
-                if outcome is None:
+                if has_failed := outcome is None:
                     break
                 difference = difference or str(outcome)
-            else:
-                outcome = ""
-        if outcome is None:
+        if has_failed:
             return self._fail(args, kwargs)
         if self._may_record(difference):
             return self._record(args, kwargs, difference)
@@ -164,7 +162,8 @@ def jit(function: Callable[P, R]) -> Callable[P, R]:
     - printing, logging, files, and tallies of constants in a list or dict that the function does
       not otherwise use, such as `calls.append(1)` or `calls["n"] += 1`;
     - the globals and classes of aakaar, NumPy and the standard library, `os.environ` among them;
-    - state inside objects that are written in C, other than collections and arrays;
+    - state inside objects that are written in C, other than collections and arrays, and
+      attributes that only C code reads, as `==` does for a SimpleNamespace;
     - forks in the code on `type(x) is float` or on `id(x)`.
     """
     if not callable(function):

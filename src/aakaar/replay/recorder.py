@@ -258,6 +258,7 @@ class Recorder(listening.Listener):
                 script.do(script.call(cells.created.add, owner))
             script.do(f"launch.finish(nodes, {must_compute})")
         script.do(f"return ({returned},)")
+        effects.release_old_gradients()
         for tensor in effects.tensors:
             tensors.make_bare(tensor)
         return script.finished(), roots if must_compute else []

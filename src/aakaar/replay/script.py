@@ -22,6 +22,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+import re
 import types
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -91,10 +92,8 @@ class Script:
     def constant(self, value: Any) -> str:
         if value is None or type(value) is bool:
             return repr(value)
-        if type(value) is tuple and all(
-            type(x) is int for x in value
-        ):  # so as to touch less memory
-            value = self._shapes.setdefault(value, value)
+        if type(value) is tuple and all(type(x) is int for x in value):
+            value = self._shapes.setdefault(value, value)  # so that guards touch less memory
         if id(value) not in self._names:
             self._names[id(value)] = name = f"c{len(self._constants)}"
             self._constants[name] = value
@@ -142,6 +141,12 @@ class Script:
         register = self._register()
         self.do(f"{register} = {expression}")
         return register
+
+    def do_first(self, statement: str) -> None:
+        self._actions.insert(0, statement)
+
+    def registers_in_actions(self) -> set[str]:
+        return set(re.findall(r"\br\d+\b", " ".join(self._actions)))
 
     def set_aside_actions(self) -> list[str]:
         actions, self._actions = self._actions, []

@@ -26,7 +26,7 @@ from aakaar.replay.tensors import Tensors
 from aakaar.replay.uses import Author, Use, author_of, author_of_class, uses_of
 
 _ALWAYS = {"__call__": Use.CALLED, "__wrapped__": Use.READ}
-_REFLECTIVE_MODULES = ("dataclasses", "copy", "copyreg", "string")
+_REFLECTIVE_MODULES = ("dataclasses", "copy", "copyreg", "string", "argparse", "pprint")
 _THREADING_MODULES = ("threading", "concurrent", "multiprocessing", "asyncio")
 _FLOATS = (float, np.floating)
 
