@@ -20,7 +20,7 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from aakaar.codegen.cpu.frame import CpuFrame
-from aakaar.codegen.cpu.packing import Factor, Panels, Range, Strips, clamped
+from aakaar.codegen.cpu.packing import FEW_LINES, Factor, Panels, Range, Strips, clamped
 from aakaar.codegen.cpu.tiles import choose_tile, multiply
 from aakaar.codegen.frame import Points
 from aakaar.codegen.spans import WIDEST_SQUARE, Span, sweep, transposed
@@ -36,13 +36,12 @@ BLOCK_ROWS = 1024  # enough to pay for packing the panels
 UNPACKED_BLOCK_ROWS = 192  # where there is nothing to pay for, threads share out smaller blocks
 BLOCK_COLUMNS = 512
 STRIPS_PER_GROUP = 8  # what is transposed is taken this wide, to use whole cache lines
-FEW_ROWS = 256  # up to here, transposing the weights would be a large share of the work
 
 
 def schedule_contraction(frame: CpuFrame) -> None:
     left, right = Factor(frame, 0), Factor(frame, 1)
     rows, columns, depth = map(hint, frame.kernel.stages[0].extents)
-    if right.step == 1 and left.step == 1 and 2 * rows <= min(columns, depth, 2 * FEW_ROWS):
+    if right.step == 1 and left.step == 1 and 2 * rows <= min(columns, depth, 2 * FEW_LINES):
         _Swapped(frame, right, left).run()
     else:
         _Contraction(frame, left, right).run()

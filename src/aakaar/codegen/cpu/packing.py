@@ -18,11 +18,13 @@ from aakaar.ir.dtypes import int64
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import PANEL, Load, loop_name
 from aakaar.ir.loops import Value
-from aakaar.ir.sizes import is_below
+from aakaar.ir.sizes import hint, is_below
 
 DEPTH = loop_name(2)
 BLOCK_DEPTH_BYTES = 4096  # of one row of a strip
 FAR, AHEAD = 128, 16  # a step in elements that is worth a prefetch, and how many steps ahead
+UNCACHED = 1 << 16  # elements from which an operand is unlikely to be in a core's own cache
+FEW_LINES = 256  # of the other operand, up to which moving this one is a large share of the work
 
 
 class Range(NamedTuple):
@@ -59,6 +61,16 @@ class Factor:
                 memory = self.frame.memories[self.load.buffer]
                 self.frame.b.prefetch(memory, self.frame.b.index(at + AHEAD * self.step))
         return self.value(batch, span, k)
+
+    def is_streamed(self) -> bool:
+        """Whether its lines come from far away, too briefly used and too short for a prefetcher."""
+        assert self.load is not None
+        return (
+            self.stage.stride(self.load.offset, loop_name(self.which)) == self.depth
+            and hint(self.depth) <= self.block_depth
+            and hint(self.lines * self.depth) >= UNCACHED
+            and hint(self.stage.extents[1 - self.which]) <= FEW_LINES
+        )
 
     def is_in_panels(self) -> bool:
         """Whether it lies in memory as packing would leave it."""
@@ -111,7 +123,7 @@ class Strips:
         if self.window is not None:
             return lambda strip, rows, k: self._through_window(batch, rows, k)
         if self.in_place:
-            return lambda strip, rows, k: [factor.value(batch, i, depth.start + k) for i in rows]
+            return lambda strip, rows, k: self._in_place(batch, rows, depth.start + k)
         if factor.is_dense_across:
             with b.loop(depth.length) as k:
                 for span in sweep(b, group.start, factor.lines, height, group.length):
@@ -131,6 +143,14 @@ class Strips:
         return lambda strip, rows, k: [
             b.load(self.packed, b.index((i - group.start) * self.most_depth + k)) for i in rows
         ]
+
+    def _in_place(self, batch: Index, rows: list[Index], k: Index) -> list[Value]:
+        factor, load = self.factor, self.factor.load
+        if load is not None and factor.is_streamed():
+            first = factor.points(batch, rows[0], 0).located(load.offset)
+            next_strip = first + (factor.depth + k) * len(rows)
+            self.b.prefetch(factor.frame.memories[load.buffer], self.b.index(next_strip))
+        return [factor.value(batch, i, k) for i in rows]
 
     def _through_window(self, batch: Index, rows: list[Index], k: Index) -> list[Value]:
         b, factor, load = self.b, self.factor, self.factor.load

@@ -12,9 +12,11 @@ from aakaar.codegen.spans import Span, sweep
 from aakaar.ir.index import Index, ceil_divide
 from aakaar.ir.kernel import Action
 from aakaar.ir.loops import Memory
+from aakaar.ir.sizes import hint
 
 KEYS = 48  # with their values, and a panel's queries, weights and results, they stay in L1
 CHUNK = 256  # queries that share the cost of fetching a block of keys
+WIDE, SHORT = 16, 256  # lanes and queries with which a second vector is mostly spent on padding
 
 
 class CpuTeam:
@@ -22,6 +24,8 @@ class CpuTeam:
         self.frame: Frame = frame
         stage = frame.kernel.stages[0]
         tile = choose_tile(frame.target, stage.dtype, KEYS, CHUNK)
+        if tile.lanes >= WIDE and hint(stage.extents[0]) <= SHORT:
+            tile = tile._replace(vectors=1)
         self.lanes, self.tile_rows, self.tile_columns = tile.lanes, tile.rows, tile.columns
         self.keys = KEYS // tile.rows * tile.rows
         # The backward pass also sums along a panel, and a short sum is mostly overhead.

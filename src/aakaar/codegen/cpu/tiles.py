@@ -14,7 +14,7 @@ from aakaar.ir.loops import Value
 
 TALLEST_TILE = 8  # each row also takes a register for its address, or on NEON for its element
 BUSY = 11  # sums in flight that keep the multipliers from waiting
-STEP_FLOATS = 256  # multiplications a turn of the loop, so that counting costs little beside them
+STEP_FLOATS = 224  # multiplications a turn of the loop, so that counting costs little beside them
 
 Factors = Callable[[Index], tuple[Sequence[Value], Sequence[Value]]]
 
@@ -41,7 +41,7 @@ def choose_tile(
     def merit(tile: Tile) -> float:
         sums, loads = tile.rows * tile.vectors, tile.rows + tile.vectors
         pace = math.sqrt(min(sums / BUSY, 1)) * (1 - 0.1 * loads / sums)
-        usual = 1.02 if tile.vectors == 2 else 1  # so that most kernels are alike
+        usual = 1.04 if tile.vectors == 2 else 1  # so that most kernels are alike
         return pace * usual * used(rows, tile.rows) * used(columns, tile.columns)
 
     tiles = []
@@ -65,7 +65,8 @@ def multiply(
     """
     zero = constant(0, dtype, tile.lanes)
     cells = {(i, j): b.accumulator(zero) for i in range(tile.rows) for j in range(tile.vectors)}
-    unroll = 1 if tile.rows * tile.columns >= STEP_FLOATS else 2
+    unroll = min(-(-STEP_FLOATS // (tile.rows * tile.columns)), 4)
+    unroll += unroll == 3  # it must divide a block
 
     def step(k: Index) -> None:
         elements, vectors = factors(k)
