@@ -3,6 +3,7 @@
 import numpy as np
 
 import aakaar
+import aakaar.language as ol
 from support.reference import make, sample, softmax
 
 A, B = sample((37, 45)), sample((45, 29), seed=1)
@@ -44,6 +45,23 @@ def attention_gradient():
     return value.grad
 
 
+@aakaar.kernel
+def _mirror_rows(x: ol.ptr, mirrored: ol.ptr, sums: ol.ptr):
+    row, column, width = ol.get_bid_x(), ol.get_tid_x(), ol.get_bdim_x()
+    staged = ol.shared(width)
+    staged[column] = x[ol.get_global_id()]
+    ol.barrier()
+    mirrored[ol.get_global_id()] = staged[width - 1 - column]
+    if column % 3 == 0:
+        ol.atomic_add(staged[column], sums, row)
+
+
+def launched():
+    mirrored, sums = make(np.zeros((37, 45))), make(np.zeros((37, 1)))
+    _mirror_rows(make(A), mirrored, sums, grid=37, block=45)
+    return mirrored + sums
+
+
 # Each program, and NumPy's result.
 FORMS = {
     "map": (lambda: functions(aakaar, make(A)), functions(np, A)),
@@ -77,6 +95,7 @@ FORMS = {
     "windows": (lambda: convolved(stride=2), correlated()[..., ::2, ::2]),
     "winograd": (lambda: convolved(stride=1), correlated()),
     "attention": (attention_gradient, softmax(A @ A.T / 45).T @ np.ones((37, 45))),
+    "custom": (launched, A[:, ::-1] + A[:, ::3].sum(1, keepdims=True)),
     "update": (lambda: written(make(A)), written(A.copy())),
     "gather": (lambda: make(A)[make(ROWS, "int64")], A[ROWS]),
     "scatter": (
