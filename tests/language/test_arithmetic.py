@@ -36,6 +36,31 @@ def test_integers_are_pythons_in_64_bits():
         assert found.tolist() == expected, formula
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_floats_divide_as_pythons_do_down_to_the_sign_of_zero(dtype):
+    values = [-4.5, -1.5, -0.25, 0.25, 1.5, 4.5]
+    a, b = zip(*itertools.product([*values, 0.0, -0.0], [*values, -math.inf]), strict=True)
+    for formula, found in evaluated(["a // b", "a % b"], a, b, dtype).items():
+        expected = [eval(formula, {"a": x, "b": y}) for x, y in zip(a, b, strict=True)]
+        assert repr(found.tolist()) == repr(expected), formula
+
+
+def test_a_range_ends_even_where_its_next_step_would_wrap():
+    aakaar.register_kernel_from_code("""
+    def count(trips: ol.ptr, ranges: ol.ptr):
+        i = ol.get_global_id()
+        for _ in range(ranges[3 * i], ranges[3 * i + 1], ranges[3 * i + 2]):
+            trips[i] += 1
+            if trips[i] == 9:
+                break
+    """)
+    ends = [-(2**63), -(2**63) + 10, -3, 0, 2**63 - 10, 2**63 - 1]
+    ranges = list(itertools.product(ends, ends, [-(2**63), -(2**62), -7, -1, 1, 7, 2**63 - 1]))
+    trips = make([0] * len(ranges), "int64")
+    aakaar.execute_kernel("count", trips, make(ranges, "int64"))
+    assert read(trips).tolist() == [len(range(*limits)[:9]) for limits in ranges]
+
+
 FUNCTIONS = {
     **{f"ol.{name}(a)": getattr(np, name) for name in ("exp", "exp2", "log", "log2", "sqrt")},
     **{f"ol.{name}(a)": getattr(np, name) for name in ("sin", "cos", "tan", "tanh", "abs")},

@@ -32,6 +32,7 @@ Meaning = Global | Pointer | None
 Locals = dict[str, Meaning | Unusable]
 Arguments = tuple[list[Meaning], dict[str, Meaning]]
 
+RANGE = Known("builtins.range")
 _NAMES_OF_SYNTAX: dict[object, str] = {
     ast.JoinedStr: "a string",
     ast.ListComp: "a comprehension",
@@ -49,6 +50,10 @@ _NAMES_OF_SYNTAX: dict[object, str] = {
     ast.Starred: "unpacking with *",
     **{kind: f"a {kind.__name__.lower()}" for kind in (ast.List, ast.Tuple, ast.Set, ast.Dict)},
     ast.Slice: "a slice",
+}
+_HINTS: dict[type, str] = {
+    Pointer: "; give the offset to load or store",
+    **dict.fromkeys((Known, Definition), "; are the () of a call missing?"),
 }
 
 
@@ -70,7 +75,7 @@ def _describe(meaning: Meaning) -> str:
 
 def number(meaning: Meaning) -> Typed:
     if not isinstance(meaning, Typed):
-        hint = "; give the offset to load or store" if isinstance(meaning, Pointer) else ""
+        hint = _HINTS.get(type(meaning), "")
         raise Misuse(f"expected a number, not {_describe(meaning)}{hint}")
     return meaning
 
@@ -130,6 +135,12 @@ class Expressions:
         with self.at(node):
             return number(meaning)
 
+    def index(self, node: ast.expr) -> Typed:
+        if isinstance(node, ast.Tuple):
+            with self.at(node):
+                raise Misuse("a pointer takes one index, such as row * width + column")
+        return self.number(node)
+
     def truth(self, node: ast.expr) -> Typed:
         return self.w.convert(self.number(node), Type.BOOL)
 
@@ -145,12 +156,14 @@ class Expressions:
                 case ast.Constant(value=bool() | int() | float() as value):
                     return literal(value)
                 case ast.Constant(value=value):
-                    raise Misuse(f"a {type(value).__name__} is not supported in a kernel")
+                    kind = "None" if value is None else f"a {type(value).__name__}"
+                    raise Misuse(f"{kind} is not supported in a kernel")
                 case ast.Name(id=name):
                     return self.look_up(name)
                 case ast.Attribute(value=owner, attr=name):
                     if not isinstance(known := self.evaluate(owner), Known):
-                        raise Misuse(f"{_describe(known)} has no attributes in a kernel")
+                        hint = "; len() counts its elements" * isinstance(known, Pointer)
+                        raise Misuse(f"{_describe(known)} has no attributes in a kernel{hint}")
                     return scopes.member(known, name)
                 case ast.UnaryOp(op=op, operand=operand):
                     return self.operate(op, self.number(operand))
@@ -164,7 +177,7 @@ class Expressions:
                     arms = (functools.partial(self.number, arm) for arm in (then, otherwise))
                     return self.either(self.truth(test), *arms)
                 case ast.Subscript(value=owner, slice=index):
-                    return self.memory.load(pointer(self.evaluate(owner)), self.number(index))
+                    return self.memory.load(pointer(self.evaluate(owner)), self.index(index))
                 case ast.Call():
                     return self._call(node)
             raise unsupported(node)
@@ -242,6 +255,8 @@ class Expressions:
         if home == "language" and name in self.positions:
             counted(0)
             return self.positions[name]
+        if home == "math":
+            raise Misuse(f"{path} is not supported in a kernel")
         if home != "language" or name == "ptr":
             raise Misuse(f"{path.removeprefix('builtins.')} cannot be called here")
         return self._intrinsic(name, bind(name, inspect.signature(vars(language)[name]), arguments))

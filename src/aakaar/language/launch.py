@@ -130,9 +130,9 @@ class Kernel:
             return shape, blocks[::-1]
         if shape[1:] != (1, 1):
             raise ValueError(f"{name}: a block of several dimensions needs a grid")
-        return shape, (1, 1, -(-elements // shape[0])) if self._interface.has_barrier else (
-            elements,
-        )
+        if self._interface.has_barrier:  # only whole blocks can meet
+            return shape, (1, 1, -(-elements // shape[0]))
+        return shape, (elements,)
 
 
 def _record(

@@ -49,20 +49,34 @@ def _shift_right(w: Writer, x: Typed, count: Typed) -> Typed:
     return w.apply(Op.XOR, w.apply(Op.SHIFT_RIGHT, w.apply(Op.XOR, x, sign), count), sign)
 
 
-def divide(w: Writer, a: Typed, b: Typed) -> tuple[Typed, Typed]:
+def _divide(w: Writer, a: Typed, b: Typed) -> tuple[Typed, Typed]:
     """Python's `divmod`, whose quotient rounds down."""
     a, b = w.unify((a, b), Type.INT)
-    if a.type is Type.INT:
-        if isinstance(b.constant, int) and b.constant > 0 and b.constant.bit_count() == 1:
-            count = literal(b.constant.bit_length() - 1)
-            return _shift_right(w, a, count), w.apply(Op.AND, a, b.constant - 1)
-        w.require(w.apply(Op.NE, b, 0), b, ZeroDivisionError, "integer division by zero")
-        whole = w.apply(Op.DIV, a, b)
-        left = w.apply(Op.SUB, a, w.apply(Op.MUL, whole, b))
-    else:
-        left = w.apply(Op.FMOD, a, b)
-        whole = w.apply(Op.ROUND, w.apply(Op.DIV, w.apply(Op.SUB, a, left), b))
-        whole = w.select(w.apply(Op.EQ, b, 0), w.apply(Op.DIV, a, b), whole)
+    return (_divide_integers if a.type is Type.INT else _divide_floats)(w, a, b)
+
+
+def _divide_integers(w: Writer, a: Typed, b: Typed) -> tuple[Typed, Typed]:
+    if isinstance(b.constant, int) and b.constant > 0 and b.constant.bit_count() == 1:
+        count = literal(b.constant.bit_length() - 1)
+        return _shift_right(w, a, count), w.apply(Op.AND, a, b.constant - 1)
+    w.require(w.apply(Op.NE, b, 0), b, ZeroDivisionError, "integer division by zero")
+    whole = w.apply(Op.DIV, a, b)
+    return _rounded_down(w, whole, w.apply(Op.SUB, a, w.apply(Op.MUL, whole, b)), b)
+
+
+def _divide_floats(w: Writer, a: Typed, b: Typed) -> tuple[Typed, Typed]:
+    """A quotient of zero has the sign of `a / b`, and a remainder of zero has that of `b`."""
+    exact, left = w.apply(Op.DIV, a, b), w.apply(Op.FMOD, a, b)
+    whole = w.apply(Op.ROUND, w.apply(Op.DIV, w.apply(Op.SUB, a, left), b))
+    whole, left = _rounded_down(w, w.select(w.apply(Op.EQ, b, 0), exact, whole), left, b)
+    return (
+        w.select(w.apply(Op.EQ, whole, 0), w.apply(Op.MUL, exact, 0), whole),
+        w.select(w.apply(Op.EQ, left, 0), w.select(w.apply(Op.LT, b, 0), -0.0, 0.0), left),
+    )
+
+
+def _rounded_down(w: Writer, whole: Typed, left: Typed, b: Typed) -> tuple[Typed, Typed]:
+    """From the quotient and remainder of a division by `b` that rounded towards zero."""
     signs_differ = w.logic(Op.XOR, w.apply(Op.LT, left, 0), w.apply(Op.LT, b, 0))
     too_high = w.logic(Op.AND, w.apply(Op.NE, left, 0), signs_differ)
     return w.apply(Op.SUB, whole, too_high), w.select(too_high, w.apply(Op.ADD, left, b), left)
@@ -91,8 +105,8 @@ OPERATORS: dict[type[ast.AST], Formula] = {
     ast.Sub: _plain(Op.SUB),
     ast.Mult: _plain(Op.MUL),
     ast.Div: _plain(Op.DIV, Type.FLOAT),
-    ast.FloorDiv: lambda w, a, b: divide(w, a, b)[0],
-    ast.Mod: lambda w, a, b: divide(w, a, b)[1],
+    ast.FloorDiv: lambda w, a, b: _divide(w, a, b)[0],
+    ast.Mod: lambda w, a, b: _divide(w, a, b)[1],
     ast.Pow: _power,
     ast.LShift: _shift_left,
     ast.RShift: _shift_right,

@@ -43,7 +43,10 @@ def _parse_file(path: str | os.PathLike[str], wanted: Iterable[str] | None) -> d
 
 def _register(origin: str, kernels: dict[str, Kernel]) -> list[str]:
     if not kernels:
-        raise ValueError(f"{origin}: there is no kernel to register")
+        raise ValueError(
+            f"{origin}: there is no kernel to register; "
+            "a function that returns a value, or whose name starts with _, is only a helper"
+        )
     listening.cannot_be_replayed("it registers a kernel")
     with _lock:
         _registered.update(kernels)

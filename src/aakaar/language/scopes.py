@@ -58,7 +58,8 @@ def member(owner: Known, name: str) -> Global:
         return literal(found)
     if (owner.path == "math" and found) or (owner.path == "language" and name in language.__all__):
         return Known(f"{owner.path}.{name}")
-    raise Misuse(f"{owner.path} has no {name} that a kernel can use")
+    spelled = "aakaar.language" if owner.path == "language" else owner.path
+    raise Misuse(f"{spelled} has no {name} that a kernel can use")
 
 
 class Scope:

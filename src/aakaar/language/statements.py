@@ -10,9 +10,11 @@ import ast
 import inspect
 from collections.abc import Callable, Iterable
 
+from aakaar.ir.dtypes import int64, limits
 from aakaar.ir.ops import Op
 from aakaar.ir.routine import Compute, Repeat
 from aakaar.language.expressions import (
+    RANGE,
     Arguments,
     Expressions,
     Locals,
@@ -124,8 +126,12 @@ class Translator(Expressions):
         match node:
             case ast.Pass() | ast.Expr(value=ast.Constant()) | ast.AnnAssign(value=None):
                 pass
+            case ast.Expr(value=ast.Call() as call):
+                self.evaluate(call)
             case ast.Expr(value=value):
-                self.evaluate(value)
+                is_function = isinstance(self.evaluate(value), Known | Definition)
+                hint = "add () to call it" if is_function else "assign or store its value"
+                raise Misuse(f"this does nothing; {hint}")
             case ast.Assign(targets=targets, value=value):
                 items = (
                     list(map(self.evaluate, value.elts)) if isinstance(value, ast.Tuple) else None
@@ -136,7 +142,7 @@ class Translator(Expressions):
             case ast.AnnAssign(target=target, value=ast.expr() as value):
                 self._assign(target, self.evaluate(value))
             case ast.AugAssign(target=ast.Subscript(value=owner, slice=at), op=op, value=value):
-                array, index = pointer(self.evaluate(owner)), self.number(at)
+                array, index = pointer(self.evaluate(owner)), self.index(at)
                 new = self.operate(op, self.memory.load(array, index), self.number(value))
                 self.memory.store(new, array, index)
             case ast.AugAssign(target=target, op=op, value=value):
@@ -178,7 +184,7 @@ class Translator(Expressions):
                 self.locals[target.id] = value
             elif isinstance(target, ast.Subscript):
                 array = pointer(self.evaluate(target.value))
-                self.memory.store(number(value), array, self.number(target.slice))
+                self.memory.store(number(value), array, self.index(target.slice))
             else:
                 raise Misuse("only a name or an element can be assigned to")
 
@@ -212,24 +218,28 @@ class Translator(Expressions):
     def _for(self, node: ast.For) -> None:
         w = self.w
         start, stop, step = self._range(node.iter)
-        counter = w.copy(start)
+        counter, rises = w.copy(start), w.apply(Op.LT, 0, step)
+        # A step past the end may wrap, so the test is of the value before it, against this.
+        lowest, highest = (w.apply(Op.ADD, limit, step) for limit in limits(int64))
+        end = w.select(rises, w.apply(Op.MAXIMUM, stop, lowest), w.apply(Op.MINIMUM, stop, highest))
+        last = w.apply(Op.SUB, end, step)
 
-        def is_inside() -> Typed:
-            below, above = w.apply(Op.LT, counter, stop), w.apply(Op.LT, stop, counter)
-            return w.select(w.apply(Op.LT, 0, step), below, above)
+        def comes_before(a: Typed, b: Typed) -> Typed:
+            return w.select(rises, w.apply(Op.LT, a, b), w.apply(Op.LT, b, a))
+
+        def again() -> Typed:
+            return comes_before(w.apply(Op.SUB, counter, step), last)
 
         def begin() -> None:
             self._assign(node.target, w.copy(counter))
             # Threads that have left the loop count on, which keeps neighbours' counters in step.
             w.emit(Compute(counter.value, Op.ADD, (counter.value, step.value)))
 
-        self._loop(node, is_inside(), begin, is_inside)
+        self._loop(node, comes_before(start, stop), begin, again)
 
     def _range(self, node: ast.expr) -> list[Typed]:
         with self.at(node):
-            if not isinstance(node, ast.Call) or self.evaluate(node.func) != Known(
-                "builtins.range"
-            ):
+            if not isinstance(node, ast.Call) or self.evaluate(node.func) != RANGE:
                 raise Misuse("a `for` loop can only go over range()")
             given = [self.number(argument) for argument in node.args]
             if node.keywords or not 1 <= len(given) <= 3 or max(x.type for x in given) > Type.INT:
