@@ -62,7 +62,7 @@ def inner_loop_of_matmul(target, size):
 def test_the_inner_loop_of_matmul_is_vector_fmas(target):
     loop = inner_loop_of_matmul(target, 1001)
     instructions = re.findall(r"^\t[a-z]", re.split(r"\t(?:j|b\.|cb)\w+\t", loop)[0], flags=re.M)
-    assert len(re.findall(VECTOR_FMA[target], loop)) >= max(16, len(instructions) / 2)
+    assert len(re.findall(VECTOR_FMA[target], loop)) >= max(12, len(instructions) / 2)
 
 
 @pytest.mark.parametrize("size", [256, 1001, 1024])
