@@ -8,12 +8,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-import bandwidth
 import machine
 import report
 from aakaar.bench.definition import Sample
 from aakaar.bench.workloads import select
-from aakaar.inspection.ceilings import ceilings
+from aakaar.inspection.ceilings import ceilings, cpu_bandwidth
 from peers import CONTESTANTS, FUSED, JIT, PEERS, TORCH, Contestant
 from probes import PROBES, Probe
 from results import Case, Run
@@ -40,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(f"[{number}/{len(cases)}, {elapsed:.0f} s]", *case.labels, file=sys.stderr)
             samples = measure(case, workers, arguments.rounds, arguments.seconds)
             case.flops, case.least_bytes = case.workload.flops(*case.size), samples[0].least_bytes
-            case.bytes_per_second = bandwidth.bytes_per_second(case.least_bytes)
+            case.bytes_per_second = cpu_bandwidth(case.least_bytes)
             if case.kind == arguments.sizes[0]:
                 for name in arguments.probes:
                     _probe(PROBES[name], case, workers, samples, arguments.seconds)

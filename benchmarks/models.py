@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
-import bandwidth
 import machine
 import model_peers
 from aakaar.bench.table import format_bytes, format_ratio, format_seconds, format_table
 from aakaar.bench.workloads import select
+from aakaar.inspection.ceilings import cpu_bandwidth
 from compare import measure
 from model_workloads import MODELS
 from peers import FUSED, JIT, Contestant
@@ -80,7 +80,7 @@ def _floors(cases: Sequence[Case]) -> str:
     rows = []
     for case in cases:
         size = case.workload.bytes_per_token
-        rate = bandwidth.bytes_per_second(size)
+        rate = cpu_bandwidth(size)
         floor, ours = size / rate, case.seconds.get(FUSED)
         memory = [format_bytes(size), f"{format_bytes(round(rate))}/s", format_seconds(floor)]
         rows.append([case.workload.name, *memory, _ratio(ours and ours / floor)])

@@ -27,7 +27,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     words = list(sys.argv[1:] if argv is None else argv)
     end = words.index("--") if words[:1] == ["explain"] and "--" in words else len(words)
-    arguments = parser.parse_args(words[:end], argparse.Namespace(passed_on=words[end + 1 :]))
+    passed_on = argparse.Namespace(passed_on=words[end + 1 :])
+    arguments, unknown = parser.parse_known_args(words[:end], passed_on)
+    if unknown:
+        hint = "; put the script's own after --" if words[0] == "explain" else ""
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
     try:
         status: int = arguments.run(arguments)
     except KeyboardInterrupt:

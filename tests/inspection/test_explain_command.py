@@ -44,6 +44,18 @@ def test_the_page_has_each_plan_once_and_what_was_left_pending(explain, tmp_path
     assert pending["kernels"][0]["captured"] == ["sin"]
 
 
+def test_what_is_pending_is_shown_when_the_script_calls_exit(explain):
+    status, printed, _ = explain("import aakaar, sys\ny = aakaar.tensor([1.0]).sin()\nsys.exit(0)")
+    assert status == 0
+    assert re.search("left pending.*sin", printed, re.S)
+
+
+def test_an_argument_meant_for_the_script_gets_a_hint(explain, capsys):
+    with pytest.raises(SystemExit):
+        explain(PROGRAM, "--epochs", "1")
+    assert "--epochs 1; put the script's own after --" in capsys.readouterr().err
+
+
 def test_a_jitted_function_shows_its_own_lines(explain, tmp_path):
     source = "import aakaar\n@aakaar.jit\ndef f(x):\n    return x.cos()\n"
     explain(source + "for n in range(3): f(aakaar.tensor([1.0])).item()", "-o", "report.html")

@@ -20,7 +20,7 @@ from support.reference import assert_close, make, read, softmax
 def _no_history(monkeypatch):
     start_cold()
     builds._recent.clear()
-    monkeypatch.setattr(ceilings, "COPIED_BYTES", 4 << 20)
+    monkeypatch.setattr(ceilings, "MAIN_MEMORY_BYTES", 8 << 20)
     monkeypatch.setattr(ceilings, "TRIALS", 1)
 
 
@@ -100,6 +100,19 @@ def test_the_copy_before_a_write_is_shown():
         x.realize()
     assert {kernel.name: kernel.bytes_moved for kernel in profile.kernels}["copy"] == 2 * x.size * 4
     del before
+
+
+def test_kernels_that_prepare_weights_count_only_when_they_run():
+    x, w = given(1, 32, 8, 8), given(64, 32, 3, 3, seed=1)
+    kernels = aakaar.explain(aakaar.nn.functional.conv2d(x, w)).kernels
+    assert {kernel.runs_once for kernel in kernels} == {True, False}
+    with aakaar.profile() as profile:
+        for _ in range(3):
+            aakaar.nn.functional.conv2d(x, w).realize()
+    assert {k.name: k.calls for k in profile.kernels} == {
+        k.name: 1 if k.runs_once else 3 for k in kernels
+    }
+    assert f"{kernels[0].name} (once)" in str(aakaar.explain(aakaar.nn.functional.conv2d(x, w)))
 
 
 def keeping_the_middle(x):
@@ -191,14 +204,21 @@ def test_the_table_sets_rates_against_ceilings_whose_measuring_leaves_no_mark(de
     assert len(profile.kernels) == 2
     [kernel] = (kernel for kernel in profile.kernels if kernel.name == "contract1")
     [row] = (line.split() for line in text.splitlines() if "contract1" in line)
-    copying, peak = profile.ceilings(device)
+    memory, peak = profile.ceilings(device)
     moved, flops = kernel.bytes_moved / kernel.seconds, kernel.flops / kernel.seconds
     assert row[-4::2] == [f"{moved / 1e9:.1f}", f"{flops / 1e9:.1f}"]
-    assert row[-3::2] == [f"{moved / copying:.0%}", f"{flops / peak:.0%}"]
+    assert row[-3::2] == [f"{moved / memory:.0%}", f"{flops / peak:.0%}"]
     assert "a new graph" in text
     assert "1 more" in profile.table(limit=1)
     with pytest.raises(ValueError, match="limit"):
         profile.table(0)
+
+
+def test_the_bandwidth_counts_every_threads_bytes_at_the_better_rate(monkeypatch):
+    rates = iter([3.0, 5.0])
+    monkeypatch.setattr(ceilings, "_best_rate", lambda run: run(1) and next(rates))
+    monkeypatch.setattr(ceilings.settings, "get_num_threads", lambda: 4)
+    assert ceilings.cpu_bandwidth(8 << 20) == 5 * (8 << 20)
 
 
 def test_the_peak_loop_does_the_arithmetic_that_is_counted():

@@ -1,6 +1,6 @@
-"""Measure what a device can do at best: copy memory, and multiply and add in float32.
+"""Measure what a device can do at best: move memory, and multiply and add in float32.
 
-Both run as plans, on the threads that any kernel would have. Neither shows in `stats` or a profile.
+Both use as many threads as any kernel would have. Neither shows in `stats` or a profile.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -26,14 +27,15 @@ from aakaar.ir.plan import Area, Copy, Launch, Location, Plan
 from aakaar.runtime import timeline
 from aakaar.runtime.bound import Function, Signature
 
-COPIED_BYTES = 128 << 20  # with its copy, more than a processor's caches hold
+MAIN_MEMORY_BYTES = 256 << 20  # more than a processor's caches hold
+LEAST_SHARE = 1 << 19  # with fewer bytes for a thread, it is NumPy's call that gets timed
 TRIAL_SECONDS, TRIALS = 0.01, 8
 TASKS_PER_CORE = 8
 GPU_BLOCK, GPU_CHAINS, GPU_UNROLL = 256, 8, 16
 
 
 class Ceilings(NamedTuple):
-    bytes_per_second: float  # of a large copy, counting what is read and what is written
+    bytes_per_second: float  # to and from main memory, counting what is read and what is written
     flops_per_second: float  # in float32, counting a multiply-add as two; without tensor cores
 
 
@@ -42,22 +44,21 @@ class _Memory(NamedTuple):
 
 
 def ceilings(device: devices.Device = "cpu") -> Ceilings:
-    """Measured once for each device and number of threads, in about half a second."""
+    """Measured once for each device and number of threads, in about a second."""
     with lock, timeline.unheard():
         return _measure(devices.resolve(device), settings.get_num_threads())
 
 
 @functools.cache
 def _measure(device: int, threads: int) -> Ceilings:
-    with _memory(device, 2 * COPIED_BYTES) as address:
-        halves = [_Memory(address), _Memory(address + COPIED_BYTES)]
-        return Ceilings(_bandwidth(device, threads, halves), _peak(device, threads, halves[0]))
+    moved = cpu_bandwidth(MAIN_MEMORY_BYTES) if device == CPU else _gpu_bandwidth(device)
+    return Ceilings(moved, _peak(device, threads))
 
 
 @contextmanager
 def _memory(device: int, nbytes: int) -> Iterator[int]:
     if device == CPU:
-        array = np.ones(nbytes, np.uint8)  # untouched pages would all be one page of zeros
+        array = np.empty(nbytes, np.uint8)
         yield array.ctypes.data
     else:
         from aakaar.runtime.cuda.gpu import gpu
@@ -82,15 +83,37 @@ def _best_rate(run: Callable[[int], object]) -> float:
     return units / min(seconds(units) for _ in range(TRIALS))
 
 
-def _bandwidth(device: int, threads: int, halves: list[_Memory]) -> float:
-    copy = Copy(Location(Area.INPUT, 0), Location(Area.INPUT, 1), COPIED_BYTES)
-    runnable = backend_for(device).bind(
-        Plan((), (), (), (copy,)), {}, Signature({}, 2, ()), threads
-    )
-    return 2 * COPIED_BYTES * _best_rate(lambda n: [runnable.run(halves, (), []) for _ in range(n)])
+def cpu_bandwidth(footprint: int) -> float:
+    """Bytes a second, as all threads copy or only read within `footprint`, whichever is quicker.
+
+    A copy alone would understate it, since a cache reads each line before it writes to it.
+    """
+    threads = settings.get_num_threads()
+    share = max(footprint // threads, LEAST_SHARE)
+    # Ones, as untouched pages would all be one page of zeros.
+    blocks = [np.ones((2, share // 8), np.int32) for _ in range(threads)]
+
+    def passes_per_second(move: Callable[[np.ndarray], object]) -> float:
+        def run(passes: int) -> object:
+            return list(pool.map(lambda block: [move(block) for _ in range(passes)], blocks))
+
+        return _best_rate(run)
+
+    with ThreadPoolExecutor(threads) as pool:  # NumPy lets go of the GIL in both
+        best = max(map(passes_per_second, (lambda block: np.copyto(*block), np.ndarray.max)))
+    return best * sum(block.nbytes for block in blocks)
 
 
-def _peak(device: int, threads: int, memory: _Memory) -> float:
+def _gpu_bandwidth(device: int) -> float:
+    half = MAIN_MEMORY_BYTES // 2
+    copy = Copy(Location(Area.INPUT, 0), Location(Area.INPUT, 1), half)
+    runnable = backend_for(device).bind(Plan((), (), (), (copy,)), {}, Signature({}, 2, ()), 1)
+    with _memory(device, 2 * half) as address:
+        halves = [_Memory(address), _Memory(address + half)]
+        return 2 * half * _best_rate(lambda n: [runnable.run(halves, (), []) for _ in range(n)])
+
+
+def _peak(device: int, threads: int) -> float:
     backend = backend_for(device)
     if isinstance(backend.generator, CpuGenerator):
         target, tasks = backend.generator.target, TASKS_PER_CORE * threads
@@ -107,7 +130,8 @@ def _peak(device: int, threads: int, memory: _Memory) -> float:
     kernel = Kernel(Form.MAP, (Operand(Role.OUTPUT, float32, 0),), (int64,), (stage,))
     plan = Plan((), (), (), (Launch("peak", kernel, (Location(Area.INPUT, 0),), (0,), None),))
     runnable = backend.bind(plan, {"peak": function}, Signature({}, 1, (False,)), threads)
-    return flops * _best_rate(lambda trips: runnable.run([memory], (trips,), []))
+    with _memory(device, tasks * GPU_BLOCK * float32.itemsize) as address:  # no vector is as wide
+        return flops * _best_rate(lambda trips: runnable.run([_Memory(address)], (trips,), []))
 
 
 def _chains(

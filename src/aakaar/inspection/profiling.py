@@ -93,7 +93,7 @@ class Profile:
     def _read(self, leaving: int = 0) -> None:
         while len(self._unread) > leaving:
             run = self._unread.popleft()
-            steps, times = self._steps_of(run), run.times()
+            steps, times = self._steps_of(run)[run.skipped :], run.times()
             for (kernel, nbytes, flops), start, end in zip(steps, times, times[1:], strict=False):
                 kernel.calls += 1
                 kernel.seconds += end - start
@@ -166,14 +166,14 @@ class Profile:
         kernels, total = self.kernels, self.kernel_seconds or 1.0
         if not kernels:
             return "no kernel ran: work is lazy, so realize or read its results inside the block"
-        heads = "plan kernel ops shape calls total share each GB/s copy% GFLOP/s peak%"
+        heads = "plan kernel ops shape calls total share each GB/s mem% GFLOP/s peak%"
         rows = [heads.split()]
         for k in kernels[:limit]:
             best = self.ceilings(k.device)
             row = [str(k.plan), k.name, counted(k.ops), k.shape, str(k.calls), duration(k.seconds)]
             row += [f"{k.seconds / total:.1%}", duration(k.seconds / k.calls)]
             for rate, ceiling in zip((k.bytes_per_second, k.flops_per_second), best, strict=True):
-                row += [f"{rate / 1e9:.1f}", f"{rate / ceiling:.0%}"]
+                row += [f"{rate / 1e9:.1f}", f"{rate / ceiling:.0%}"] if rate else ["-", "-"]
             rows.append(row)
         if rest := kernels[len(rows) - 1 :]:
             seconds = sum(k.seconds for k in rest)
@@ -192,8 +192,8 @@ class Profile:
                 phases[name] = phases.get(name, 0.0) + end - start
             yield "compiler: " + ", ".join(f"{name} {duration(s)}" for name, s in phases.items())
         for device in sorted({kernel.device for kernel in self.kernels}):
-            copying, peak = (rate / 1e9 for rate in self.ceilings(device))
-            yield f"ceilings of {device}: copy {copying:.1f} GB/s, float32 peak {peak:.1f} GFLOP/s"
+            memory, peak = (rate / 1e9 for rate in self.ceilings(device))
+            yield f"ceilings of {device}: memory {memory:.1f} GB/s, float32 peak {peak:.1f} GFLOP/s"
         if untraced := self._launches - sum(len(times) - 1 for _, times in self._runs):
             yield f"the trace leaves out the last {untraced:,} launches"
 

@@ -34,12 +34,15 @@ STAGES = ("graph", "optimized", "fused", "loops", "plan", "source", "asm", "dot"
 class KernelReport:
     """One launch of the plan. Launches that share a name share their code."""
 
-    def __init__(self, name: str, kernel: Kernel, reason: str, generator: Generator) -> None:
+    def __init__(
+        self, name: str, kernel: Kernel, reason: str, runs_once: bool, generator: Generator
+    ) -> None:
         self.name = name
         self.ops = op_names(kernel)
         self.bytes_moved = kernel.bytes_moved(hint)
         self.flops = hint(kernel.flops)
         self.reason = reason  # why it is not part of an earlier kernel
+        self.runs_once = runs_once  # it prepares weights, and is skipped until they change
         self._kernel, self._generator = kernel, generator
 
     @functools.cached_property
@@ -95,8 +98,12 @@ class Report:
         self.target = target or str(devices.named(device))
         self._graph, self._generator = graph, generator
         self._compilation = compile_graph(graph, spare_inputs, (), options, generator.is_cpu)
-        pairs = zip(self._compilation.plan.launches, self._compilation.groups, strict=True)
-        self.kernels = [KernelReport(run.name, run.kernel, g.reason, generator) for run, g in pairs]
+        _, groups, plan = self._compilation
+        self.kernels: list[KernelReport] = []
+        for number, (launch, group) in enumerate(zip(plan.launches, groups, strict=True)):
+            reason = group.reason if number else "it is the first"
+            once = number < plan.preparing_steps
+            self.kernels.append(KernelReport(launch.name, launch.kernel, reason, once, generator))
 
     @functools.cached_property
     def _clusters(self) -> list[Cluster]:
@@ -142,10 +149,10 @@ class Report:
         if not self.kernels:
             return "no kernels: nothing is left to compute"
         rows = [("kernel", "ops", "bytes", "FLOPs", "why it starts here")]
-        for number, kernel in enumerate(self.kernels):
-            ops = counted(kernel.ops)
+        for kernel in self.kernels:
+            name = kernel.name + " (once)" * kernel.runs_once
             sizes = with_unit(kernel.bytes_moved), with_unit(kernel.flops)
-            rows.append((kernel.name, ops, *sizes, kernel.reason if number else "it is the first"))
+            rows.append((name, counted(kernel.ops), *sizes, kernel.reason))
         moved = self._compilation.plan.bytes_moved(hint)
         flops = sum(kernel.flops for kernel in self.kernels)
         rows.append((f"{len(self.kernels)} in all", "", with_unit(moved), with_unit(flops), ""))

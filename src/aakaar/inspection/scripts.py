@@ -75,7 +75,11 @@ def run_script(path: str, arguments: Sequence[str], recording: Recording) -> Non
     try:
         with recording.listening():
             variables = runpy.run_path(path, run_name="__main__")
+    except SystemExit:
+        recording.add_pending()  # the traceback keeps the script's tensors alive
+        raise
+    else:
         recording.add_pending()
-        del variables  # they were kept so that the script's tensors stayed alive
+        del variables  # they were kept for the same reason
     finally:
         sys.argv, sys.path[:] = before

@@ -96,6 +96,9 @@ class Line(NamedTuple):
         return f"{self.file}:{self.number}"
 
 
+_STANDS_FOR = {Op.ATTENTION_STATISTICS: Op.ATTENTION, Op.WHOLE_POWER: Op.POW}  # to the user
+
+
 class Origin(NamedTuple):
     """The captured op that a node is part of. It changes nothing that is computed."""
 
@@ -106,7 +109,7 @@ class Origin(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.routine or self.op.label
+        return self.routine or _STANDS_FOR.get(self.op, self.op).label
 
     @property
     def label(self) -> str:

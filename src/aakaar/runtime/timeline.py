@@ -23,6 +23,7 @@ class Run(NamedTuple):
     bound: BoundPlan
     device: str
     times: Callable[[], Sequence[float]]
+    skipped: int = 0  # the first steps, if their prepared weights were kept. They have no times
 
 
 class Phase(NamedTuple):

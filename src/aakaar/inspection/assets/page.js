@@ -147,6 +147,7 @@ function kernelFacts(number) {
   return make("div", { class: "facts", "data-form": kernel.form },
     make("h2", {}, kernel.name),
     make("p", { class: "faint" }, notes.filter(Boolean).join(" · ")),
+    kernel.once ? make("p", { class: "faint" }, "It prepares weights, and is skipped until they change.") : [],
     equals.length > 1 ? make("p", { class: "faint" }, "The same code runs in launches ", listed(equals)) : [],
     section("lines", "Where it came from", userLines(kernel)),
     section("start", "Why it starts here", make("p", {}, kernel.reason[0].toUpperCase(), kernel.reason.slice(1), ".", reads)),

@@ -131,7 +131,8 @@ class Executable(BoundPlan):
         outcome.extend(
             map(pool.call, (watch.address if watch else table.buffer_info()[0],), (frame,))
         )
-        if failed := watch.stop(self, outcome[0]) if watch else outcome[0]:
+        skipped = self.plan.preparing_steps if table is self._table else 0
+        if failed := watch.stop(self, outcome[0], skipped) if watch else outcome[0]:
             step = self.plan.steps[failed - 1]
             assert isinstance(step, Launch) and step.check is not None
             raise CheckFailed(step.check, pool.status[1])

@@ -64,11 +64,11 @@ class Stopwatch:
         self._table.append(0)
         self.address = self._table.buffer_info()[0]
 
-    def stop(self, bound: BoundPlan, failed: int) -> int:
+    def stop(self, bound: BoundPlan, failed: int, skipped: int) -> int:
         """Announce the run. Takes the runner's result, and gives what it would be untimed."""
         failed //= 2
-        stamps = self._stamps[: failed or None]
-        timeline.announce(timeline.Run(bound, "cpu", lambda: [ns / 1e9 for ns in stamps]))
+        stamps = self._stamps[skipped : failed or None]
+        timeline.announce(timeline.Run(bound, "cpu", lambda: [ns / 1e9 for ns in stamps], skipped))
         return failed
 
 
