@@ -1,10 +1,13 @@
 import importlib
 import os
+from contextlib import nullcontext
 
 import pytest
+from codegen.guards import guarded
 
 import aakaar
 import emulator
+from aakaar.codegen.cpu.target import NAMED
 from aakaar.engine import settings
 from aakaar.engine.counters import counters
 from support import reference
@@ -19,6 +22,9 @@ def pytest_addoption(parser):
         "--emulate",
         action="store_true",
         help="run the gpu tests on an emulated CUDA driver, in both warp orders",
+    )
+    parser.addoption(
+        "--guard", choices=NAMED, help="run CPU kernels for this target, between guard pages"
     )
     parser.addoption(
         "--pretrained",
@@ -74,6 +80,13 @@ def _private_cache_and_verifiers(tmp_path_factory):
         patch.setenv("AAKAAR_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
         patch.delenv("AAKAAR_DEBUG", raising=False)
         patch.setattr(type(settings.current), "options", settings.Options(verify=True))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _guard_pages(request):
+    target = request.config.getoption("guard")
+    with guarded(target) if target else nullcontext():
         yield
 
 

@@ -1,0 +1,189 @@
+"""`with guarded("avx2"):` runs every kernel for that target, between guard pages.
+
+Each buffer and each scratch area of a launch gets a slot of the sandbox, at its exact size. The
+launch runs twice, and must leave the same bits:
+
+    with each area's start against a guard, and all tasks in one call
+    with each area's end against a guard, and the tasks in chunks, last first, as threads might
+
+Scratch, and whatever a kernel is to fill, start with all bits set: a NaN of every float type.
+"""
+
+import atexit
+import functools
+import os
+import struct
+import zlib
+from contextlib import contextmanager
+from unittest import mock
+
+import numpy as np
+import pytest
+from codegen.sandbox import Fault, Sandbox, missing_requirement
+
+from aakaar.codegen.builder import SCRATCH_ALIGNMENT, Builder
+from aakaar.codegen.cpu.target import NAMED
+from aakaar.engine import plans
+from aakaar.engine.backends import CpuBackend, CpuGenerator, backend_for
+from aakaar.engine.pending import CPU
+from aakaar.ir import index as ix
+from aakaar.ir.kernel import Action, Form, Role
+from aakaar.ir.loops import THREADS, Memory, Space
+from aakaar.ir.plan import Area, CheckFailed, Copy
+from aakaar.runtime.bound import BoundPlan
+from aakaar.runtime.buffers import Buffer
+from aakaar.runtime.cpu import toolchain
+
+POISON = 0xFF
+PARTIAL = (Action.UPDATE, Action.SCATTER, Action.CUSTOM)  # they write over what is there
+ARGUMENTS_SLOT, STATUS_SLOT, FIRST_FREE_SLOT = range(3)
+
+_scratch_bytes: dict[str, ix.Index] = {}  # by the symbol that gives the area's address
+
+
+def _scratch_anywhere(b, name, dtype, size):
+    """In place of `Builder.scratch`, which lays the areas end to end."""
+    nbytes = ix.ceil_divide(size * dtype.itemsize, SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
+    symbol = f"area{len(b._memories)}_{zlib.crc32(str(nbytes).encode())}"
+    _scratch_bytes[symbol] = nbytes
+    b._memories.append(Memory(name, Space.SCRATCH, dtype, b.index(ix.of(ix.Symbol(symbol, 1, [])))))
+    return b._memories[-1]
+
+
+class _Generator(CpuGenerator):
+    def lower(self, kernel):
+        with mock.patch.object(Builder, "scratch", _scratch_anywhere):
+            return super().lower(kernel)
+
+
+class _Backend(CpuBackend):
+    def __init__(self, name):
+        self.generator, self.sandbox = _Generator(NAMED[name]), Sandbox(name)
+        atexit.register(self.sandbox.stop)
+
+    def load_soon(self, source, name):
+        return lambda: (toolchain.object_code(source, self.sandbox.machine), True)
+
+    def bind(self, plan, functions, signature, threads):
+        return _Executable(plan, functions, signature, threads, self.sandbox)
+
+
+class _Executable(BoundPlan):
+    def __init__(self, plan, functions, signature, threads, sandbox):
+        super().__init__(plan, signature)
+        self.functions, self.signature = functions, signature
+        self.threads, self.sandbox = threads, sandbox
+        self.fit(signature.sizes)
+
+    def allocate(self, inputs):
+        def poisoned(capacity):
+            buffer = Buffer(capacity)
+            buffer.block[0][:] = POISON
+            return buffer
+
+        return self.outputs(inputs, poisoned)
+
+    def run(self, buffers, scalars, outcome):
+        def poisoned(*sizes):
+            return np.full(max(map(self.size, sizes)), POISON, np.uint8)
+
+        given = [buffer.block[0] for buffer in buffers]
+        areas = {
+            Area.INPUT: given,
+            Area.OUTPUT: given[self.signature.input_count :],
+            Area.ARENA: [poisoned(*tenants) for tenants in self.plan.arena],
+            Area.PREPARED: [poisoned(each.nbytes) for each in self.plan.prepared],
+        }
+        for _, old in self.plan.outputs:
+            if old is not None:
+                buffers[old].prepared = None
+        words = [
+            struct.pack("d" if is_float else "q", value)
+            for value, is_float in zip(scalars, self.signature.scalar_is_float, strict=True)
+        ]
+        for number, step in enumerate(self.plan.steps, 1):
+            if isinstance(step, Copy):
+                source, destination = (areas[area][n] for area, n in step[:2])
+                nbytes = self.size(step.nbytes)
+                assert nbytes <= min(len(source), len(destination))
+                destination[:nbytes] = source[:nbytes]
+                continue
+            arrays = [areas[area][n] for area, n in step.buffers]
+            failed, value = self._launch(step, arrays, [words[n] for n in step.scalars])
+            if failed:
+                outcome.append(number)
+                raise CheckFailed(step.check, value)
+        outcome.append(0)
+
+    def _launch(self, step, arrays, scalars):
+        """Run it both ways, and write the results to `arrays`. Returns the status words."""
+        operands = [operand for operand in step.kernel.buffers if operand.role is not Role.LOCAL]
+        used, roles = {}, {}  # by identity, since operands may share memory
+        for operand, array in zip(operands, arrays, strict=True):
+            nbytes = self.size(operand.size) * operand.dtype.itemsize
+            assert nbytes <= len(array), f"a buffer is too small for\n{step.kernel}"
+            used[id(array)] = array[: max(nbytes, len(used.get(id(array), ())))]
+            roles.setdefault(id(array), set()).add(operand.role)
+        for key, array in used.items():
+            if roles[key] == {Role.OUTPUT} and step.kernel.stages[0].action not in PARTIAL:
+                array[:] = POISON
+        order = [id(array) for array in arrays]
+        try:
+            _, others = self._call(step, used, order, scalars, at_end=True)
+            status, results = self._call(step, used, order, scalars, at_end=False)
+        except Fault as fault:
+            raise Fault(f"{fault}, at sizes {dict(self.sizes)}, in\n{step.kernel}") from None
+        for key, array in used.items():
+            if roles[key] == {Role.INPUT}:
+                assert np.array_equal(array, results[key]), f"an input changed in\n{step.kernel}"
+            elif step.check is None and step.kernel.form is not Form.CUSTOM:  # no atomics
+                assert np.array_equal(others[key], results[key]), f"tasks race in\n{step.kernel}"
+            array[:] = results[key]
+        return status
+
+    def _call(self, step, used, order, scalars, at_end):
+        sandbox, function = self.sandbox, self.functions[step.name]
+        kernel, slots = sandbox.kernel(function.code), iter(range(FIRST_FREE_SLOT, 1 << 20))
+        placed = {key: sandbox.place(next(slots), len(used[key]), at_end) for key in used}
+        for key, (memory, _) in placed.items():
+            memory[:] = used[key]
+        status, status_address = sandbox.place(STATUS_SLOT, 16, at_end)
+        status[:] = 0
+        symbols, scratch = {**self.sizes, THREADS: self.threads if at_end else 1}, []
+        for name in function.symbols:
+            if name in _scratch_bytes:
+                nbytes = self.size(_scratch_bytes[name])
+                memory, symbols[name] = sandbox.place(next(slots), nbytes, at_end)
+                scratch.append(memory)
+
+        pointers = [placed[key][1] for key in order] + [status_address] * (step.check is not None)
+        sizes = [symbols[name] for name in function.symbols]
+        words = [np.array(pointers, np.int64), *scalars, np.array(sizes, np.int64)]
+        arguments = sandbox.put(ARGUMENTS_SLOT, b"".join(map(bytes, words)))
+        tasks = ix.evaluate(function.tasks, symbols)
+        chunks = min(tasks, self.threads + 1) if at_end else 1
+        for chunk in reversed(range(chunks)):
+            for memory in scratch:
+                memory[:] = POISON
+            sandbox.call(kernel, arguments, chunk * tasks // chunks, (chunk + 1) * tasks // chunks)
+        return status.view(np.int64).tolist(), {key: placed[key][0].copy() for key in placed}
+
+
+_backend = functools.cache(_Backend)
+
+
+@contextmanager
+def guarded(name):
+    if missing := missing_requirement(name):
+        is_installable = name == "neon" and os.environ.get("CI")
+        (pytest.fail if is_installable else pytest.skip)(missing)
+
+    def chosen(device):
+        return _backend(name) if device == CPU else backend_for(device)
+
+    plans.forget_plans()
+    try:
+        with mock.patch.object(plans, "backend_for", chosen):
+            yield
+    finally:
+        plans.forget_plans()

@@ -1,0 +1,51 @@
+"""Every form of kernel stays within its memory, on each target. NEON runs under qemu-user."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+from codegen.forms import FORMS
+from codegen.guards import guarded
+from codegen.sandbox import Fault
+from engine.harness import given, threads
+
+from aakaar.codegen.builder import Builder
+from aakaar.codegen.cpu import gemm
+from aakaar.codegen.cpu.target import NAMED
+from aakaar.engine import linking
+from aakaar.engine.bounded import BoundedCache
+from aakaar.ir.loops import Space
+from support.reference import read
+
+
+@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize("target", NAMED)
+def test_a_form_agrees_with_numpy_between_guards(target, name):
+    program, expected = FORMS[name]
+    with guarded(target), threads(3):
+        np.testing.assert_allclose(read(program()), expected, rtol=2e-5, atol=2e-5)
+
+
+@pytest.fixture
+def sabotage():
+    """Kernels are compiled afresh, and forgotten afterwards."""
+    with mock.patch.object(linking, "_functions", BoundedCache(100)), guarded("x86-64"):
+        yield
+
+
+@pytest.mark.parametrize("shift", [-1, 1])
+def test_a_load_one_element_astray_is_a_fault(shift, sabotage, monkeypatch):
+    x, load = given(7), Builder.load
+
+    def astray(b, memory, offset, *others):
+        return load(b, memory, b.add(offset, shift * (memory.space is Space.INPUT)), *others)
+
+    monkeypatch.setattr(Builder, "load", astray)
+    with pytest.raises(Fault, match="Segmentation"):
+        read(-x)
+
+
+def test_too_little_scratch_is_a_fault(sabotage, monkeypatch):
+    monkeypatch.setattr(gemm, "_capped", lambda size, cap: 1)
+    with pytest.raises(Fault, match="Segmentation"):
+        read(given(20, 40) @ given(40, 30))
