@@ -100,8 +100,9 @@ def cpu_bandwidth(footprint: int) -> float:
         return _best_rate(run)
 
     with ThreadPoolExecutor(threads) as pool:  # NumPy lets go of the GIL in both
-        best = max(map(passes_per_second, (lambda block: np.copyto(*block), np.ndarray.max)))
-    return best * sum(block.nbytes for block in blocks)
+        copying = passes_per_second(lambda block: np.copyto(*block))
+        reading = passes_per_second(np.ndarray.max)
+    return max(copying, reading) * sum(block.nbytes for block in blocks)
 
 
 def _gpu_bandwidth(device: int) -> float:
