@@ -15,6 +15,8 @@ SETTINGS = [
     ("Adam", {}),
     ("Adam", {"betas": (0.5, 0.9), "eps": 0.1}),
     ("Adam", {"weight_decay": 0.1}),
+    ("Adam", {"weight_decay": 0.1, "decoupled_weight_decay": True, "foreach": True}),
+    ("AdamW", {"amsgrad": True, "betas": (0.9, 0.1), "fused": False}),
     ("AdamW", {}),
     ("AdamW", {"weight_decay": 0.5, "betas": (0.8, 0.95)}),
     ("RMSprop", {"alpha": 0.8, "eps": 0.1, "momentum": 0.5, "centered": True}),
@@ -144,8 +146,8 @@ def test_parameters_must_be_leaves_in_one_group_each():
 
 def test_a_groups_options_are_checked_like_the_defaults():
     w = make([1], requires_grad=True)
-    with pytest.raises(NotImplementedError, match="amsgrad"):
-        aakaar.optim.Adam([{"params": [w], "amsgrad": True}])
+    with pytest.raises(ValueError, match="betas"):
+        aakaar.optim.Adam([{"params": [w], "betas": (0.9, 1)}])
     with pytest.raises(ValueError, match="lr"):
         aakaar.optim.SGD([{"params": [w], "lr": -1.0}])
 
@@ -154,3 +156,14 @@ def test_a_groups_options_are_checked_like_the_defaults():
 @pytest.mark.parametrize("options", [{}, {"weight_decay": 0.1, "maximize": True}], ids=str)
 def test_rmsprops_other_options_match_pytorch(torch, options):
     test_steps_match_pytorch(torch, "RMSprop", options, "float64", 1e-11)
+
+
+def test_a_subclass_may_have_a_negative_option():
+    optimizer = optim.Optimizer([make([1], requires_grad=True)], {"lr": 0.1, "floor": -1.0})
+    assert optimizer.param_groups[0]["floor"] == -1
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW", "RMSprop"])
+def test_a_differentiable_step_is_refused(name):
+    with pytest.raises(NotImplementedError, match=f"{name}: the argument differentiable"):
+        getattr(optim, name)([make([1], requires_grad=True)], foreach=True, differentiable=True)

@@ -144,7 +144,7 @@ def test_a_failed_write_raises_once_and_leaves_the_base(name, pending):
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), [("SGD", {"momentum": 0.9}), ("Adam", {}), ("AdamW", {})]
+    ("name", "options"), [("SGD", {"momentum": 0.9}), ("Adam", {"amsgrad": True}), ("AdamW", {})]
 )
 @pytest.mark.parametrize("failing_step", [0, 3])
 def test_a_failed_step_leaves_parameters_and_state(name, options, failing_step, device):

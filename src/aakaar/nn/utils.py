@@ -1,4 +1,7 @@
-"""Gradient clipping. It reads nothing, so it joins the plan of the optimizer's step."""
+"""Gradient clipping. It reads nothing, so it joins the plan of the optimizer's step.
+
+PyTorch's `foreach` therefore changes nothing.
+"""
 
 from __future__ import annotations
 
@@ -29,6 +32,7 @@ def clip_grad_norm_(
     max_norm: float,
     norm_type: float | str = 2.0,
     error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
 ) -> Tensor:
     """Scale the gradients so that their joint norm is at most `max_norm`. Returns what it was."""
     name, power = "clip_grad_norm_", float(norm_type)
@@ -50,7 +54,9 @@ def clip_grad_norm_(
     return norm.to(grads[0].dtype) if len({grad.dtype for grad in grads}) == 1 else norm
 
 
-def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
+def clip_grad_value_(
+    parameters: Tensor | Iterable[Tensor], clip_value: float, foreach: bool | None = None
+) -> None:
     """Limit each element of the gradients to within `clip_value` of zero."""
     for grad in _gradients("clip_grad_value_", parameters):
         grad.clamp_(-clip_value, clip_value)

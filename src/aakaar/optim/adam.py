@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from aakaar.frontend import arguments, creation
+from aakaar.frontend import arguments
 from aakaar.frontend.handle import Tensor
-from aakaar.ir.dtypes import float64
 from aakaar.ir.ops import Op
 from aakaar.optim.optimizer import Group, Optimizer, Params, advance, setting
 
 
 class Adam(Optimizer):
-    _decouples_decay = False
-
     def __init__(
         self,
         params: Params,
@@ -22,7 +19,14 @@ class Adam(Optimizer):
         amsgrad: bool = False,
         *,
         maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        decoupled_weight_decay: bool = False,
     ) -> None:
+        arguments.refuse("Adam", differentiable=differentiable)
+        self._decouples_decay = decoupled_weight_decay
         defaults = {
             "lr": lr,
             "betas": betas,
@@ -36,39 +40,35 @@ class Adam(Optimizer):
     def check(self, group: Group) -> None:
         super().check(group)
         name, betas = type(self).__name__, group["betas"]
-        arguments.refuse(name, amsgrad=group["amsgrad"])
         if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
             raise ValueError(f"{name}: betas must be two numbers in [0, 1), not {betas}")
 
     def state_names(self, group: Group) -> list[str]:
-        return ["step", "exp_avg", "exp_avg_sq"]
+        return ["step", "exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if group["amsgrad"] else [])]
 
     def update(self, group: Group, pairs: list[tuple[Tensor, Tensor]]) -> None:
         rate, epsilon, decay = setting(group["lr"]), setting(group["eps"]), group["weight_decay"]
         beta1, beta2 = map(setting, group["betas"])
         gain1, gain2 = (setting(1 - beta) for beta in group["betas"])
-        shrinkage = setting(group["lr"] * decay)
+        shrinkage, names = setting(group["lr"] * decay), self.state_names(group)
+        decouples = group.get("decoupled_weight_decay", self._decouples_decay)
         for parameter, grad in pairs:
-            state = self.state[parameter]
-            if not state:
-                state["step"] = creation.zeros((), dtype=float64, device=parameter.device)
-                state["exp_avg"] = creation.zeros_like(parameter)
-                state["exp_avg_sq"] = creation.zeros_like(parameter)
+            state = self.state_of(parameter, names)
             step, mean, square = state["step"], state["exp_avg"], state["exp_avg_sq"]
             grad = -grad if group["maximize"] else grad
-            if decay and self._decouples_decay:
+            if decay and decouples:
                 advance(Op.DESCEND, parameter, parameter, shrinkage)
             elif decay:
                 grad = grad + parameter * decay
             advance(Op.INCREMENT, step)
             advance(Op.AVERAGE, mean, grad, beta1, gain1, attribute=1)
             advance(Op.AVERAGE, square, grad, beta2, gain2, attribute=2)
+            if group["amsgrad"]:
+                square = state["max_exp_avg_sq"].copy_(state["max_exp_avg_sq"].maximum(square))
             advance(Op.ADAM, parameter, mean, square, step, rate, beta1, beta2, epsilon)
 
 
 class AdamW(Adam):
-    _decouples_decay = True
-
     def __init__(
         self,
         params: Params,
@@ -79,5 +79,11 @@ class AdamW(Adam):
         amsgrad: bool = False,
         *,
         maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
     ) -> None:
-        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize)
+        arguments.refuse("AdamW", differentiable=differentiable)
+        options = lr, betas, eps, weight_decay, amsgrad
+        super().__init__(params, *options, maximize=maximize, decoupled_weight_decay=True)

@@ -11,7 +11,7 @@ from typing import Any
 from aakaar.engine import budget, cells, interrupts
 from aakaar.engine.execution import compute, confirm_all
 from aakaar.engine.pending import WRITE, Pending
-from aakaar.frontend import arguments, gradients, realization, views, writes
+from aakaar.frontend import arguments, creation, gradients, realization, views, writes
 from aakaar.frontend.capture import build, scalar
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import enable_grad, no_grad
@@ -20,6 +20,8 @@ from aakaar.ir.ops import Op
 
 Group = dict[str, Any]
 Params = Iterable[Tensor] | Iterable[Group]
+
+_NOT_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "dampening", "alpha")
 
 
 def zero_grad_all(params: Iterable[Tensor]) -> None:
@@ -48,7 +50,10 @@ def _restored(name: str, value: Any, parameter: Tensor) -> Any:
 
 
 class Optimizer:
-    """`param_groups` may be changed between steps. A subclass defines `update` or `step`."""
+    """`param_groups` may be changed between steps. A subclass defines `update` or `step`.
+
+    PyTorch's `foreach`, `fused` and `capturable` change nothing: a step is always one fused plan.
+    """
 
     def __init__(self, params: Params, defaults: Group) -> None:
         name = type(self).__name__
@@ -79,8 +84,8 @@ class Optimizer:
 
     def check(self, group: Group) -> None:
         """Refuse bad options."""
-        for option in self.defaults:
-            if isinstance(value := group[option], int | float) and not value >= 0:
+        for option in _NOT_NEGATIVE:
+            if isinstance(value := group.get(option), int | float) and not value >= 0:
                 name = type(self).__name__
                 raise ValueError(f"{name}: {option} must not be negative, but is {value}")
 
@@ -91,6 +96,16 @@ class Optimizer:
     def state_names(self, group: Group) -> list[str]:
         """What `update` keeps for a parameter. Each but "step" is shaped like the parameter."""
         return []
+
+    def state_of(self, parameter: Tensor, names: list[str]) -> dict[str, Any]:
+        """A parameter's state, with zeros for any of `names` that it lacks."""
+        state = self.state[parameter]
+        for name in names:
+            if name == "step" and name not in state:
+                state[name] = creation.zeros((), dtype=float64, device=parameter.device)
+            elif name not in state:
+                state[name] = creation.zeros_like(parameter)
+        return state
 
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from aakaar.frontend import creation
+from aakaar.frontend import arguments
 from aakaar.frontend.handle import Tensor
-from aakaar.ir.dtypes import computed_as, float64
+from aakaar.ir.dtypes import computed_as
 from aakaar.ir.ops import Op
 from aakaar.optim.optimizer import Group, Optimizer, Params, advance, setting
 
@@ -21,7 +21,11 @@ class RMSprop(Optimizer):
         centered: bool = False,
         *,
         maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
     ) -> None:
+        arguments.refuse("RMSprop", differentiable=differentiable)
         defaults = {
             "lr": lr,
             "alpha": alpha,
@@ -39,13 +43,9 @@ class RMSprop(Optimizer):
 
     def update(self, group: Group, pairs: list[tuple[Tensor, Tensor]]) -> None:
         rate, decay, gain = map(setting, (group["lr"], group["alpha"], 1 - group["alpha"]))
+        names = self.state_names(group)
         for parameter, grad in pairs:
-            state, wide = self.state[parameter], computed_as(parameter.dtype)
-            if "step" not in state:
-                state["step"] = creation.zeros((), dtype=float64, device=parameter.device)
-            for name in self.state_names(group):
-                if name not in state:
-                    state[name] = creation.zeros_like(parameter)
+            state, wide = self.state_of(parameter, names), computed_as(parameter.dtype)
             grad = -grad if group["maximize"] else grad
             if group["weight_decay"]:
                 grad = grad + parameter * group["weight_decay"]

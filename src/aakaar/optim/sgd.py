@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from aakaar.frontend import creation
+from aakaar.frontend import arguments, creation
 from aakaar.frontend.handle import Tensor
 from aakaar.ir.ops import Op
 from aakaar.optim.optimizer import Group, Optimizer, Params, advance, setting
@@ -19,7 +19,11 @@ class SGD(Optimizer):
         nesterov: bool = False,
         *,
         maximize: bool = False,
+        foreach: bool | None = None,
+        differentiable: bool = False,
+        fused: bool | None = None,
     ) -> None:
+        arguments.refuse("SGD", differentiable=differentiable)
         defaults = {
             "lr": lr,
             "momentum": momentum,
