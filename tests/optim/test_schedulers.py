@@ -15,6 +15,10 @@ SCHEDULES = {
     "exponential": lambda s, o: s.ExponentialLR(o, 0.9),
     "linear": lambda s, o: s.LinearLR(o, 0.2, 0.9, 9),
     "cosine": lambda s, o: s.CosineAnnealingLR(o, 5, 0.01),
+    "constant": lambda s, o: s.ConstantLR(o, 0.2, 7),
+    "polynomial": lambda s, o: s.PolynomialLR(o, 11, 0.9),
+    "restarts": lambda s, o: s.CosineAnnealingWarmRestarts(o, 4),
+    "longer_restarts": lambda s, o: s.CosineAnnealingWarmRestarts(o, 2, 2, 0.01),
     "lambda": lambda s, o: s.LambdaLR(o, [lambda n: 1 / (n + 2), lambda n: n]),
     "sequential": lambda s, o: s.SequentialLR(
         o, [s.LinearLR(o, 0.1, total_iters=3), s.CosineAnnealingLR(o, 9), s.StepLR(o, 2)], [3, 10]

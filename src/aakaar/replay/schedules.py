@@ -11,7 +11,7 @@ from typing import Any
 
 from aakaar.engine.pending import Pending
 from aakaar.frontend.live import Live
-from aakaar.optim.lr_scheduler import _Scheduler
+from aakaar.optim.lr_scheduler.base import _Scheduler
 from aakaar.replay import places
 from aakaar.replay.places import Collection
 from aakaar.replay.script import Unreplayable

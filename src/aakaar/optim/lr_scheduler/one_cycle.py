@@ -1,0 +1,82 @@
+"""The schedule that moves the momentum too."""
+
+from __future__ import annotations
+
+import math
+
+from aakaar.optim.lr_scheduler.base import LRScheduler, PerGroup, _Scheduler
+from aakaar.optim.optimizer import Group, Optimizer
+
+
+class OneCycleLR(LRScheduler):
+    """Rises to `max_lr` and falls far below the start, while the momentum does the opposite."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        max_lr: PerGroup,
+        total_steps: int | None = None,
+        epochs: int | None = None,
+        steps_per_epoch: int | None = None,
+        pct_start: float = 0.3,
+        anneal_strategy: str = "cos",
+        cycle_momentum: bool = True,
+        base_momentum: PerGroup = 0.85,
+        max_momentum: PerGroup = 0.95,
+        div_factor: float = 25.0,
+        final_div_factor: float = 1e4,
+        three_phase: bool = False,
+        last_epoch: int = -1,
+    ) -> None:
+        _Scheduler.__init__(self, optimizer)
+        total = (epochs or 0) * (steps_per_epoch or 0) if total_steps is None else total_steps
+        self._require(total > 0, "give a positive total_steps, or epochs and steps_per_epoch")
+        self._require(0 <= pct_start <= 1, f"pct_start {pct_start} is not in [0, 1]")
+        self._require(anneal_strategy in ("cos", "linear"), "anneal_strategy is 'cos' or 'linear'")
+        self._require(
+            not cycle_momentum or not {"momentum", "betas"}.isdisjoint(optimizer.defaults),
+            "cycle_momentum needs an optimizer with momentum or betas",
+        )
+        self.total_steps, self.anneal_strategy = total, anneal_strategy
+        self.cycle_momentum = cycle_momentum
+        # Each corner of the schedule: its step, and the groups' options that hold there.
+        self._corners = [
+            (0.0, "initial_lr", "max_momentum"),
+            (pct_start * total - 1, "max_lr", "base_momentum"),
+            *[(2 * pct_start * total - 2, "initial_lr", "max_momentum")] * three_phase,
+            (total - 1, "min_lr", "max_momentum"),
+        ]
+        peaks = self._per_group("max_lr", max_lr)
+        lows = self._per_group("base_momentum", base_momentum)
+        highs = self._per_group("max_momentum", max_momentum)
+        if last_epoch == -1:
+            for group, peak, low, high in zip(
+                optimizer.param_groups, peaks, lows, highs, strict=True
+            ):
+                start = peak / div_factor
+                group.update(initial_lr=start, max_lr=peak, min_lr=start / final_div_factor)
+                group.update(base_momentum=low, max_momentum=high)
+        super().__init__(optimizer, last_epoch)
+
+    def _between(self, start: float, end: float, progress: float) -> float:
+        if self.anneal_strategy == "linear":
+            return start + (end - start) * progress
+        return end + (start - end) / 2 * (math.cos(math.pi * progress) + 1)
+
+    def get_lr(self) -> list[float]:
+        step, corners = self.last_epoch, self._corners
+        self._require(step <= self.total_steps, f"stepped past total_steps, {self.total_steps}")
+        phase = next((n for n in range(1, len(corners)) if step <= corners[n][0]), len(corners) - 1)
+        (start, rate0, momentum0), (end, rate1, momentum1) = corners[phase - 1 : phase + 1]
+        progress = (step - start) / (end - start) if end != start else 1.0
+        groups = self.optimizer.param_groups
+        for group in groups if self.cycle_momentum else ():
+            _set_momentum(group, self._between(group[momentum0], group[momentum1], progress))
+        return [self._between(group[rate0], group[rate1], progress) for group in groups]
+
+
+def _set_momentum(group: Group, momentum: float) -> None:
+    if "betas" in group:
+        group["betas"] = (momentum, *group["betas"][1:])
+    else:
+        group["momentum"] = momentum
