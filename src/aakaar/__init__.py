@@ -174,6 +174,7 @@ from aakaar.frontend.placing import (
 from aakaar.frontend.products import bmm, matmul, mm, set_float32_matmul_precision, set_tf32
 from aakaar.frontend.queries import get_default_dtype, is_floating_point, is_tensor, numel
 from aakaar.frontend.randomness import (
+    Generator,
     get_rng_state,
     manual_seed,
     rand,
@@ -302,6 +303,7 @@ __all__ = [
     "ByteTensor",
     "DoubleTensor",
     "FloatTensor",
+    "Generator",
     "HalfTensor",
     "IntTensor",
     "LongTensor",

@@ -129,3 +129,11 @@ def test_layer_norm_may_have_no_parameters():
     layer, a = create(nn.LayerNorm, (3, 7), eps=0.5, elementwise_affine=False), sample((2, 3, 7))
     assert names(layer) == []
     assert_close(layer(make(a)), layer_norm(a, (1, 2), 0.5))
+
+
+def test_a_member_is_found_by_its_path():
+    model = nn.Sequential(create(nn.BatchNorm1d, 2))
+    assert model.get_parameter("0.weight") is model[0].weight
+    assert model.get_buffer("0.running_var") is model[0].running_var
+    with pytest.raises(AttributeError, match=r"no buffer '0\.weight'"):
+        model.get_buffer("0.weight")

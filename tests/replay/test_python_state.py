@@ -323,7 +323,7 @@ def _in_a_queue():
         (lambda: np.random.default_rng(1).random, "a Generator"),
         (lambda: itertools.count().__next__, "a count"),
         (lambda: functools.partial(next, (n for n in range(9))), "a generator"),
-        (lambda: lambda: aakaar.manual_seed(3) or 2, "manual_seed"),
+        (lambda: lambda: aakaar.manual_seed(3) and 2, "manual_seed"),
         (_chain, "RecursionError"),
         (_in_a_queue, "out of reach"),
         (lambda: (lambda a: lambda: np.add(a, 1, out=a).item())(np.zeros(1)), "changes the array"),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import aakaar
+from aakaar.utils import data
 from aakaar.utils.data import DataLoader, IterableDataset, Subset, TensorDataset, random_split
 from support.reference import assert_equal, counting, make
 
@@ -123,3 +124,26 @@ def test_a_random_split_uses_each_sample_once(lengths, counts):
 def test_misuse_is_refused_by_name(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_batches_of_joined_datasets_are_pytorchs(torch, drop_last):
+    def batches(module):
+        joined = module.ConcatDataset([range(3), [], range(10, 14)])
+        order = module.BatchSampler(module.SequentialSampler(joined), 3, drop_last)
+        loader = module.DataLoader(joined, batch_sampler=order)
+        return len(loader), [batch.tolist() for batch in loader], joined[-5]
+
+    assert batches(data) == batches(torch.utils.data)
+
+
+@pytest.mark.cpu_only
+def test_random_samplers_draw_only_what_they_may():
+    aakaar.manual_seed(0)
+    order = list(data.RandomSampler(range(4), num_samples=10))
+    assert len(order) == 10 and sorted(order[:4]) == sorted(order[4:8]) == [0, 1, 2, 3]
+    assert set(data.RandomSampler(range(3), replacement=True, num_samples=60)) == {0, 1, 2}
+    assert sorted(data.SubsetRandomSampler([7, 2, 5])) == [2, 5, 7]
+    weighted = list(data.WeightedRandomSampler([0, 1, 9], 1000))
+    assert weighted.count(0) == 0 and 60 < weighted.count(1) < 140

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import struct
-from typing import TYPE_CHECKING
+import threading
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from aakaar.engine.execution import lock
 from aakaar.engine.pending import CPU, Pending
-from aakaar.frontend import arguments, devices, listening, nesting, writes
+from aakaar.frontend import arguments, devices, listening, writes
 from aakaar.frontend.capture import record, scalar
 from aakaar.frontend.creation import Size, as_leaf, tensor
 from aakaar.frontend.devices import Device
-from aakaar.frontend.spelling import size_by_name
+from aakaar.frontend.spelling import Function, size_by_name
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 from aakaar.ir.ops import Op
@@ -29,62 +31,101 @@ _ODD_GOLDEN_RATIO = 0x9E3779B97F4A7C15
 _STATE = struct.Struct("<IQ")  # the key and the counter. Checkpoints hold this, so it cannot change
 
 
-class _Stream:
-    def __init__(self, seed: int) -> None:
-        self.restart(seed)
+class Generator:
+    """A stream of random numbers. It serves every device, whichever one it is made for."""
 
-    def restart(self, seed: int) -> None:
+    def __init__(self, device: Device = None) -> None:
+        self.device = devices.device("cpu" if device is None else device)
+        self._restart(0)
+
+    def manual_seed(self, seed: int) -> Self:
+        listening.cannot_be_replayed("it calls manual_seed")
+        return self._restart(arguments.integer("manual_seed", seed))
+
+    def _restart(self, seed: int) -> Self:
         """Philox's key has 32 bits, so the rest of the seed picks where the counter starts."""
         with lock:
             self.key, self.counter = seed & 0xFFFFFFFF, (seed >> 32) * _ODD_GOLDEN_RATIO
+        return self
 
-    def reserve(self, count: int) -> tuple[int, int]:
+    def get_state(self) -> Tensor:
+        listening.cannot_be_replayed("it calls get_rng_state or get_state")
+        with lock:
+            state = _STATE.pack(self.key, self.counter % (1 << 64))
+        return tensor(list(state), dtype=dtypes.uint8)
+
+    def set_state(self, new_state: Tensor) -> Self:
+        return self._restore("set_state", new_state)
+
+    def _restore(self, name: str, state: Tensor) -> Self:
+        arguments.tensor_argument(name, state)
+        if state.dtype is not dtypes.uint8 or state.shape != (_STATE.size,):
+            raise RuntimeError(
+                f"{name}: expected what {name.replace('set', 'get')} gives, uint8 of "
+                f"({_STATE.size},), not {state.dtype.name} of {state.shape}"
+            )
+        with lock:
+            self.key, self.counter = _STATE.unpack(bytes(state.tolist()))
+        return self
+
+    def _reserve(self, count: int) -> tuple[int, int]:
         with lock:
             self.counter += count
             return self.counter - count, self.key
 
 
-global_stream = _Stream(int.from_bytes(os.urandom(8)))
+global_stream = Generator()._restart(int.from_bytes(os.urandom(8)))
 
 
-def manual_seed(seed: int) -> None:
-    """Restart the global generator."""
-    listening.cannot_be_replayed("it calls manual_seed")
-    global_stream.restart(arguments.integer("manual_seed", seed))
+class _Chosen(threading.local):
+    generator = global_stream
+
+
+_chosen = _Chosen()
+
+
+def takes_generator(function: Function) -> Function:
+    """Also take `generator=`, which all the function's draws then come from."""
+
+    @functools.wraps(function)
+    def call(*args: Any, generator: Generator | None = None, **options: Any) -> Any:
+        if generator is None:
+            return function(*args, **options)
+        if not isinstance(generator, Generator):
+            kind = f"{type(generator).__module__}.{type(generator).__name__}"
+            raise TypeError(f"{function.__name__}: expected an aakaar.Generator, not a {kind}")
+        listening.cannot_be_replayed("it draws from a Generator of its own")
+        before, _chosen.generator = _chosen.generator, generator
+        try:
+            return function(*args, **options)
+        finally:
+            _chosen.generator = before
+
+    return cast(Function, call)
+
+
+def manual_seed(seed: int) -> Generator:
+    """Restart the global generator, and return it."""
+    return global_stream.manual_seed(seed)
 
 
 def get_rng_state() -> Tensor:
     """The global generator's state, as bytes on the CPU. One generator serves every device."""
-    listening.cannot_be_replayed("it calls get_rng_state")
-    with lock:
-        state = _STATE.pack(global_stream.key, global_stream.counter % (1 << 64))
-    return tensor(list(state), dtype=dtypes.uint8)
+    return global_stream.get_state()
 
 
 def set_rng_state(new_state: Tensor) -> None:
     """Go on from where the global generator was when `get_rng_state` gave `new_state`."""
-    state = arguments.tensor_argument("set_rng_state", new_state)
-    if state.dtype is not dtypes.uint8 or state.shape != (_STATE.size,):
-        raise RuntimeError(
-            f"set_rng_state: expected what get_rng_state gives, uint8 of ({_STATE.size},), "
-            f"not {state.dtype.name} of {state.shape}"
-        )
-    with lock:
-        global_stream.key, global_stream.counter = _STATE.unpack(bytes(state.tolist()))
+    global_stream._restore("set_rng_state", new_state)
 
 
-def reserve(count: int, device: int = CPU, stream: _Stream = global_stream) -> list[Pending]:
+def reserve(count: int, device: int = CPU, seed: int | None = None) -> list[Pending]:
     """The counter and the key for a draw of `count` numbers."""
-    vmaps, total = nesting.current.vmaps if stream is global_stream else (), count
-    for vmap in vmaps:
-        total *= vmap.draws()
-    words = stream.reserve(total)
+    stream = _chosen.generator if seed is None else Generator()._restart(seed)
+    words = stream._reserve(count)
     if stream is global_stream and (listener := listening.current.listener):
-        words = listener.drew(*words, total)
-    counter, key = [scalar(word, device=device) for word in words]
-    for vmap in reversed(vmaps):
-        counter, count = vmap.own_counter(counter, count), count * vmap.draws()
-    return [counter, key]
+        words = listener.drew(*words, count)
+    return [scalar(word, device=device) for word in words]
 
 
 def _draw(
@@ -95,11 +136,12 @@ def _draw(
     if not dtype.is_floating_point:
         raise RuntimeError(f"{name}: expected a floating-point type, not {dtype.name}")
     where = devices.resolve(device)
-    stream = global_stream if seed is None else _Stream(arguments.integer(name, seed))
-    operands = reserve(math.prod(shape), where, stream)
+    seed = None if seed is None else arguments.integer(name, seed)
+    operands = reserve(math.prod(shape), where, seed)
     return record(op, dtype, shape, operands, _PRECISION[dtype] if op is Op.UNIFORM else None)
 
 
+@takes_generator
 @size_by_name
 def rand(
     *size: Size,
@@ -112,6 +154,7 @@ def rand(
     return as_leaf(_draw("rand", Op.UNIFORM, size, dtype, device, seed), requires_grad)
 
 
+@takes_generator
 @size_by_name
 def randn(
     *size: Size,
@@ -124,6 +167,7 @@ def randn(
     return as_leaf(_draw("randn", Op.NORMAL, size, dtype, device, seed), requires_grad)
 
 
+@takes_generator
 def rand_like(
     input: Tensor, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
@@ -135,6 +179,7 @@ def rand_like(
     )
 
 
+@takes_generator
 def randn_like(
     input: Tensor, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
@@ -146,6 +191,7 @@ def randn_like(
     )
 
 
+@takes_generator
 def uniform_(input: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
     if low > high:
         raise RuntimeError(f"uniform_: the range from {low} to {high} is empty")
@@ -153,6 +199,7 @@ def uniform_(input: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
     return writes.write("uniform_", input, draw * (high - low) + low)
 
 
+@takes_generator
 def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     if std < 0:
         raise RuntimeError(f"normal_: std must not be negative, but is {std}")

@@ -42,6 +42,7 @@ def _integers(
     return (bits % (high - low) + low).to(dtype)
 
 
+@randomness.takes_generator
 def randint(
     low: int = 0,
     high: int | Sequence[int] | None = None,
@@ -61,6 +62,7 @@ def randint(
     return creation.as_leaf(_integers("randint", low, high, size, dtype, device), requires_grad)
 
 
+@randomness.takes_generator
 def randint_like(
     input: Tensor,
     low: int = 0,
@@ -73,6 +75,7 @@ def randint_like(
     return randint(low, high, shape, dtype=dtype or input.dtype, device=device or input.device)
 
 
+@randomness.takes_generator
 def randperm(n: int, *, dtype: DType | None = None, device: Device = None) -> Tensor:
     dtype = arguments.dtype_argument("randperm", dtype, dtypes.int64)
     shape = arguments.shape_argument("randperm", (n,))
@@ -91,14 +94,17 @@ def _coins(name: str, input: Tensor, p: Tensor | float) -> Tensor:
     return checks.required(heads, (p >= 0) & (p <= 1), message).to(input.dtype)
 
 
+@randomness.takes_generator
 def bernoulli(input: Tensor, p: float | None = None) -> Tensor:
     return _coins("bernoulli", input, input if p is None else p)
 
 
+@randomness.takes_generator
 def bernoulli_(input: Tensor, p: Tensor | float = 0.5) -> Tensor:
     return writes.write("bernoulli_", input, _coins("bernoulli_", input, p))
 
 
+@randomness.takes_generator
 def exponential_(input: Tensor, lambd: float = 1.0) -> Tensor:
     if not lambd > 0:
         raise RuntimeError(f"exponential_: lambd must be positive, but is {lambd}")
@@ -106,6 +112,7 @@ def exponential_(input: Tensor, lambd: float = 1.0) -> Tensor:
     return writes.write("exponential_", input, (draw / lambd).to(input.dtype))
 
 
+@randomness.takes_generator
 def normal(
     mean: Tensor | float = 0.0,
     std: Tensor | float = 1.0,
@@ -132,6 +139,7 @@ def normal(
     return draw * std + mean
 
 
+@randomness.takes_generator
 def multinomial(input: Tensor, num_samples: int, replacement: bool = False) -> Tensor:
     """Positions in each row, drawn in proportion to its weights."""
     weights = arguments.floating("multinomial", input).detach().double()

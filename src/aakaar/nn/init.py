@@ -43,16 +43,19 @@ def eye_(tensor: Tensor) -> Tensor:
     return tensor
 
 
+@randomness.takes_generator
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
     tensor.detach().uniform_(a, b)
     return tensor
 
 
+@randomness.takes_generator
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     tensor.detach().normal_(mean, std)
     return tensor
 
 
+@randomness.takes_generator
 def trunc_normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
 ) -> Tensor:
@@ -108,14 +111,17 @@ def _uniform_with_deviation(tensor: Tensor, std: float) -> Tensor:
     return uniform_(tensor, -math.sqrt(3) * std, math.sqrt(3) * std)
 
 
+@randomness.takes_generator
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     return _uniform_with_deviation(tensor, _xavier("xavier_uniform_", tensor, gain))
 
 
+@randomness.takes_generator
 def xavier_normal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     return normal_(tensor, 0.0, _xavier("xavier_normal_", tensor, gain))
 
 
+@randomness.takes_generator
 def kaiming_uniform_(
     tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
 ) -> Tensor:
@@ -123,12 +129,14 @@ def kaiming_uniform_(
     return _uniform_with_deviation(tensor, std)
 
 
+@randomness.takes_generator
 def kaiming_normal_(
     tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
 ) -> Tensor:
     return normal_(tensor, 0.0, _kaiming("kaiming_normal_", tensor, a, mode, nonlinearity))
 
 
+@randomness.takes_generator
 def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     """Orthonormal rows, or columns if there are fewer, of the tensor flattened to a matrix."""
     if arguments.floating("orthogonal_", tensor).ndim < 2:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 from aakaar.frontend import arguments, devices, gradients
@@ -11,7 +11,7 @@ from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
-from aakaar.nn import loading
+from aakaar.nn import hooks, loading
 from aakaar.nn.parameter import Parameter, Parameters
 
 __all__ = ["Module", "Parameter"]
@@ -30,6 +30,7 @@ class Module:
     forward: Callable[..., Any]
     _roles: dict[str, Role]
     _unsaved: set[str]  # the buffers that are not persistent
+    _call_hooks: Sequence[hooks.Hook] = ()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = super().__new__(cls)  # here, so that a subclass need not call __init__
@@ -42,7 +43,21 @@ class Module:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not hasattr(self, "forward"):
             raise NotImplementedError(f"{type(self).__name__} does not define forward()")
+        if self._call_hooks:
+            return hooks.call(self, args, kwargs)
         return self.forward(*args, **kwargs)
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> hooks.RemovableHandle:
+        """Call `hook(module, args)` before `forward`. It may return other arguments."""
+        return hooks.register(self, hooks.Hook(hook, True, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> hooks.RemovableHandle:
+        """Call `hook(module, args, result)` after `forward`. It may return another result."""
+        return hooks.register(self, hooks.Hook(hook, False, with_kwargs), prepend)
 
     # Registration
 
@@ -167,6 +182,20 @@ class Module:
                 raise AttributeError(f"get_submodule: {target!r} has no module {name!r}")
             module = children[name]
         return module
+
+    def get_parameter(self, target: str) -> Parameter:
+        parameter: Parameter = self._member_at("parameter", target)
+        return parameter
+
+    def get_buffer(self, target: str) -> Tensor:
+        buffer: Tensor = self._member_at("buffer", target)
+        return buffer
+
+    def _member_at(self, role: Role, target: str) -> Any:
+        path, _, name = target.rpartition(".")
+        if name not in (members := self.get_submodule(path)._members(role)):
+            raise AttributeError(f"get_{role}: there is no {role} {target!r}")
+        return members[name]
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Call `fn` on every module, children first."""

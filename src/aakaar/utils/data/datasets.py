@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from aakaar.frontend import arguments, randomness
 from aakaar.frontend.handle import Tensor
+from aakaar.frontend.randomness import Generator
 from aakaar.ir.dtypes import float64
 
 T_co = TypeVar("T_co", covariant=True)
@@ -57,18 +59,39 @@ class Subset(Dataset[T_co]):
         return len(self.indices)
 
 
-def shuffled(count: int, seed: int | None = None) -> list[int]:
-    """A permutation that depends on `seed` alone, or else on the global generator's state."""
-    keys = randomness.rand(count, dtype=float64, seed=seed).numpy()
+class ConcatDataset(Dataset[T_co]):
+    """One dataset after another."""
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self.datasets = list(datasets)
+        if not self.datasets:
+            raise ValueError("ConcatDataset: the list of datasets is empty")
+        self.cumulative_sizes = list(itertools.accumulate(map(len, self.datasets)))
+
+    def __getitem__(self, index: int) -> T_co:
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"ConcatDataset: there is no index {index} among {len(self)} samples")
+        index %= len(self)
+        part = bisect.bisect_right(self.cumulative_sizes, index)
+        sample: T_co = self.datasets[part][index - (self.cumulative_sizes[part - 1] if part else 0)]
+        return sample
+
+    def __len__(self) -> int:
+        return self.cumulative_sizes[-1]
+
+
+def shuffled(count: int, seed: int | None = None, generator: Generator | None = None) -> list[int]:
+    """A permutation that depends on `seed` alone, or else on the generator's state."""
+    draw: Callable[..., Tensor] = randomness.rand
+    keys = draw(count, dtype=float64, seed=seed, generator=generator).numpy()
     order: list[int] = keys.argsort(kind="stable").tolist()
     return order
 
 
 def random_split(
-    dataset: Dataset[T_co], lengths: Sequence[float], generator: None = None
+    dataset: Dataset[T_co], lengths: Sequence[float], generator: Generator | None = None
 ) -> list[Subset[T_co]]:
     """Disjoint random subsets. `lengths` are counts, or fractions that add up to 1."""
-    arguments.refuse("random_split", generator=generator)
     total = len(dataset)  # type: ignore[arg-type]
     if math.isclose(sum(lengths), 1):
         counts = [math.floor(total * fraction) for fraction in lengths]
@@ -81,5 +104,5 @@ def random_split(
             f"random_split: the lengths {list(lengths)} are neither counts that add up to {total} "
             "nor fractions that add up to 1"
         )
-    order, ends = shuffled(total), itertools.accumulate(counts, initial=0)
+    order, ends = shuffled(total, generator=generator), itertools.accumulate(counts, initial=0)
     return [Subset(dataset, order[start:end]) for start, end in itertools.pairwise(ends)]

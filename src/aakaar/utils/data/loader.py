@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic
 
@@ -10,7 +9,9 @@ import numpy as np
 
 from aakaar.frontend import arguments, creation, joining
 from aakaar.frontend.handle import Tensor
+from aakaar.frontend.randomness import Generator
 from aakaar.utils.data.datasets import IterableDataset, Subset, T_co, TensorDataset, shuffled
+from aakaar.utils.data.samplers import BatchSampler
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
@@ -64,7 +65,7 @@ def _gathered(dataset: Any, indices: Sequence[Any]) -> list[Tensor] | None:
 
 
 class DataLoader(Generic[T_co]):
-    """Batches, made in the calling thread. Each pass draws its order from the global generator."""
+    """Batches, made in the calling thread. Each pass draws its order from the generator."""
 
     def __init__(
         self,
@@ -78,12 +79,10 @@ class DataLoader(Generic[T_co]):
         pin_memory: bool = False,
         drop_last: bool = False,
         *,
-        generator: None = None,
+        generator: Generator | None = None,
     ) -> None:
         name = "DataLoader"
-        arguments.refuse(
-            name, num_workers=num_workers != 0, pin_memory=pin_memory, generator=generator
-        )
+        arguments.refuse(name, num_workers=num_workers != 0, pin_memory=pin_memory)
         if batch_size is not None and arguments.integer(name, batch_size) < 1:
             raise ValueError(f"{name}: batch_size must be positive, not {batch_size}")
         if batch_size is None and drop_last:
@@ -97,6 +96,7 @@ class DataLoader(Generic[T_co]):
             raise ValueError(f"{name}: batch_sampler excludes batch_size and drop_last")
         self.dataset, self.shuffle, self.drop_last = dataset, bool(shuffle), drop_last
         self.sampler, self.batch_sampler, self.num_workers = sampler, batch_sampler, num_workers
+        self.generator = generator
         self.batch_size = batch_size if batch_sampler is None else None
         self.collate_fn = collate_fn or (_converted if batch_size is None else default_collate)
 
@@ -104,8 +104,7 @@ class DataLoader(Generic[T_co]):
         counted: Any = next(
             x for x in (self.batch_sampler, self.sampler, self.dataset) if x is not None
         )
-        whole, rest = divmod(len(counted), self.batch_size or 1)
-        return whole + bool(rest and not self.drop_last)
+        return len(self._batches(counted))
 
     def __iter__(self) -> Iterator[Any]:
         if isinstance(self.dataset, IterableDataset):
@@ -115,15 +114,14 @@ class DataLoader(Generic[T_co]):
             return map(self._fetch, self.batch_sampler)
         order = self.sampler
         if order is None:
-            order = shuffled(len(self.dataset)) if self.shuffle else range(len(self.dataset))
+            count = len(self.dataset)
+            order = shuffled(count, generator=self.generator) if self.shuffle else range(count)
         if self.batch_size is None:
             return (self.collate_fn(self.dataset[index]) for index in order)
-        return map(self._fetch, self._batches(iter(order)))
+        return map(self._fetch, self._batches(order))
 
-    def _batches(self, items: Iterator[Any]) -> Iterator[list[Any]]:
-        while batch := list(itertools.islice(items, self.batch_size)):
-            if len(batch) == self.batch_size or not self.drop_last:
-                yield batch
+    def _batches(self, items: Iterable[Any]) -> BatchSampler:
+        return BatchSampler(items, self.batch_size or 1, self.drop_last)
 
     def _fetch(self, indices: Sequence[Any]) -> Any:
         if self.collate_fn is default_collate and (batch := _gathered(self.dataset, indices)):
