@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -117,7 +118,10 @@ def assembly(source: str, machine: Machine) -> str:
 
 @functools.cache
 def _linker() -> Any:
-    return llvm.create_lljit_compiler(_new_generator(host(), True))
+    # JITLink keeps code beside its constants. The older linker may put a large tensor between them,
+    # and then aborts. llvmlite does not offer JITLink on Windows.
+    use_jit_link = sys.platform != "win32"
+    return llvm.create_lljit_compiler(_new_generator(host(), True), use_jit_link=use_jit_link)
 
 
 class Library:
