@@ -93,9 +93,9 @@ class Kernel:
     ) -> tuple[list[Tensor], list[Pending]]:
         """By position, tensors go to the pointers in order, and numbers to the scalars."""
         name, (pointers, scalars, defaults, *_) = self.__name__, self._interface
-        given, waiting = {}, (iter(scalars), iter(pointers))
+        given, free_pointers, free_scalars = {}, iter(pointers), iter(scalars)
         for value in args:
-            parameter = next(waiting[isinstance(value, Tensor)], None)
+            parameter = next(free_pointers if isinstance(value, Tensor) else free_scalars, None)
             if parameter is None or not isinstance(value, Tensor | int | float | np.generic):
                 found = ", ".join(type(x).__name__ for x in args)
                 raise TypeError(f"{name}: it takes {self._parameters()}, and was given ({found})")

@@ -55,13 +55,9 @@ class _CpuBlock(Block):
             self.report()
 
     def _run(self, parts: list[Part]) -> None:
-        b = self.b
         for part in parts:
             if isinstance(part, Rounds):
-                more = b.accumulator(self._any_thread(part.condition))
-                with b.repeat(more):
-                    self._run(part.parts)
-                    b.assign(more, self._any_thread(part.condition))
+                self._go_round(part)
             elif part.body:
                 self._run_phase(part)
 

@@ -51,10 +51,7 @@ class _CudaBlock(Block):
         b, is_apart = self.b, True  # from the phase before, by a barrier or a vote
         for part in parts:
             if isinstance(part, Rounds):
-                more = b.accumulator(self._any_thread(part.condition))
-                with b.repeat(more):
-                    self._run(part.parts)
-                    b.assign(more, self._any_thread(part.condition))
+                self._go_round(part)
             elif part.body:
                 if not is_apart and part.touches_memory:
                     b.barrier()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+
 from aakaar.codegen.arithmetic import stored_as
 from aakaar.codegen.builder import constant
 from aakaar.codegen.custom import phases
@@ -18,7 +20,7 @@ NO_SITE = constant(-1, int64)
 MOST_LANES = 16
 
 
-class Block:
+class Block(ABC):
     """A target's subclass says where shared memory lies, and in what loops the phases run."""
 
     def __init__(self, frame: Frame) -> None:
@@ -56,6 +58,20 @@ class Block:
         self.given.update(zip((*BLOCK_IDS, *GRID_SIZES), map(self.b.index, places), strict=True))
         self._site = self.b.accumulator(NO_SITE)
         self._culprit = self.b.accumulator(constant(0, int64))
+
+    @abstractmethod
+    def _run(self, parts: list[phases.Part]) -> None:
+        """Run each part on every thread, before any thread begins the next."""
+
+    @abstractmethod
+    def _any_thread(self, flag: Value) -> Value:
+        """Whether some thread has `flag`. It is false after a failure, so that loops end."""
+
+    def _go_round(self, rounds: phases.Rounds) -> None:
+        more = self.b.accumulator(self._any_thread(rounds.condition))
+        with self.b.repeat(more):
+            self._run(rounds.parts)
+            self.b.assign(more, self._any_thread(rounds.condition))
 
     def is_sound(self) -> Value:
         return self.b.apply(Op.EQ, self.b.read(self._site), NO_SITE)
