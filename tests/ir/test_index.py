@@ -12,6 +12,7 @@ from aakaar.ir import index as ix
 
 SEEDS = range(250)
 N, M = (ix.of(ix.Symbol(name, 3, [])) for name in "nm")
+SYMBOLIC_EXTENTS = [N, M, 2 * N, N * M, (N + 1) // 2]
 both_kinds = pytest.mark.parametrize("symbolic", [False, True], ids=["constant", "symbolic"])
 
 
@@ -25,13 +26,13 @@ class Domain:
         self.ranges = {}
         for name in "ijk":
             low = self.random.choice([0, 0, 0, -3, 2])
-            extent = self.random.choice([1, 2, 3, 4, 6] + [N, M, 2 * N] * symbolic)
+            extent = self.random.choice([1, 2, 3, 4, 6] + SYMBOLIC_EXTENTS * symbolic)
             self.ranges[name] = low, low + extent - 1
         self.indices = {name: ix.variable(name, *ends) for name, ends in self.ranges.items()}
         self.indices |= {"n": N, "m": M}
 
     def points(self):
-        for n, m in [(1, 1), (1, 3), (2, 1), (3, 2)] if self.symbolic else [(1, 1)]:
+        for n, m in [(1, 1), (1, 3), (2, 1), (3, 2), (5, 1)] if self.symbolic else [(1, 1)]:
             sizes = {"n": n, "m": m}
             ends = [[ix.evaluate(end, sizes) for end in pair] for pair in self.ranges.values()]
             for values in itertools.product(*(range(low, high + 1) for low, high in ends)):
@@ -43,6 +44,9 @@ class Domain:
             return lambda values: factor
         names = self.random.choice(["n", "m", "nm"])
         extra = self.random.choice([0, 0, 0, 1])
+        if self.random.random() < 0.3:  # a quotient, as a stride or a count of tiles makes
+            name, step = self.random.choice("nm"), self.random.choice([2, 3])
+            return lambda values: factor * ((values[name] + step - 1) // step) + extra
         return lambda values: factor * math.prod(values[name] for name in names) + extra
 
     def formula(self, depth=3):
@@ -140,7 +144,7 @@ def test_reshaping_agrees_with_numpy_and_undoes_itself(symbolic):
     sizes = {"n": 2, "m": 3}
     for seed in SEEDS:
         rng = random.Random(seed)
-        factors = rng.choices([2, 2, 3, 5] + [N, M] * symbolic, k=3)
+        factors = rng.choices([2, 2, 3, 5] + [N, M, (M + 1) // 2] * symbolic, k=3)
         before, after = regrouped(factors, rng), regrouped(factors, rng)
         position = [ix.counter(f"i{axis}", extent) for axis, extent in enumerate(before)]
         moved = ix.unflatten(ix.flatten(position, before), after)
