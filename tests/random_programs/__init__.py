@@ -1,9 +1,13 @@
 """Random tensor programs, which must read the same values however they are run.
 
-    AAKAAR_TEST_SEEDS=1000:2000 pytest tests/random_programs -x
+    python tests/random_programs 0:20000 results       the long run, against PyTorch
+    AAKAAR_TEST_SEEDS=1000:2000 pytest tests/random_programs -x      these tests, on other seeds
 
-runs other seeds. A failure is shrunk for AAKAAR_TEST_SHRINK seconds and printed as a script.
+A failure is shrunk, under pytest for AAKAAR_TEST_SHRINK seconds, and given as a script.
 
-`generate` picks statements from `pointwise`, `reductions`, `movement` and `effects`. They write
-to a `Draft`, which keeps an `Estimate` of every tensor and so knows each read's tolerance.
+There are two generators. `generate` picks statements from `pointwise`, `reductions`, `movement` and
+`effects`. They write to a `Draft`, which keeps an `Estimate` of every tensor and so knows each
+read's tolerance. It needs no PyTorch, and is strong on aliasing and the order of effects. `trial`
+covers the rest of the API: it fills in templates from `catalog` and `layers`, and PyTorch gives the
+shapes and tolerances. `cases` picks a generator and a way of running for each seed.
 """

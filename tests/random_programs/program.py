@@ -44,20 +44,28 @@ class Program(NamedTuple):
         body = "\n".join("    " + statement for statement in self.statements)
         return TEMPLATE.format(body=body, sizes=list(self.sizes))
 
+    def namespace(self) -> dict:
+        names = {"__name__": "generated"}
+        exec(compile(str(self), "<generated>", "exec"), names)
+        return names
+
     def run(self, t) -> list[Read]:
         """What the program reads, when `t` is its tensor library."""
-        reads = []
-
-        def read(label, x, tolerance):
-            dtype = str(x.dtype).rpartition(".")[2]
-            x = x.detach().to(t.float32) if dtype == "bfloat16" else x.detach()
-            reads.append(Read(f"{label} at n={n}, m={m}", dtype, np.array(x.numpy()), tolerance))
-
-        namespace = {"__name__": "generated"}
-        exec(compile(str(self), "<generated>", "exec"), namespace)
+        reads, program = [], self.namespace()["program"]
         for n, m in self.sizes:
-            namespace["program"](t, read, n, m)
+            program(t, reader(t, reads, n, m), n, m)
         return reads
+
+
+def reader(t, reads: list[Read], n: int, m: int):
+    """A program's `read`, which appends to `reads`."""
+
+    def read(label, x, tolerance):
+        dtype = str(x.dtype).rpartition(".")[2]
+        x = x.detach().to(t.float32) if dtype == "bfloat16" else x.detach()
+        reads.append(Read(f"{label} at n={n}, m={m}", dtype, np.array(x.numpy()), tolerance))
+
+    return read
 
 
 def assert_close(found: list[Read], expected: list[Read]) -> None:

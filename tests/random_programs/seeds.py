@@ -7,6 +7,7 @@ from random_programs.shrink import Check, shrink
 
 SEEDS = range(*map(int, os.environ.get("AAKAAR_TEST_SEEDS", "0:150").split(":")))
 GPU_SEEDS = SEEDS if "AAKAAR_TEST_SEEDS" in os.environ else SEEDS[:25]  # its kernels compile slowly
+CASE_SEEDS = SEEDS if "AAKAAR_TEST_SEEDS" in os.environ else SEEDS[:60]
 SHRINK_SECONDS = float(os.environ.get("AAKAAR_TEST_SHRINK", "5"))
 
 

@@ -1,0 +1,59 @@
+"""A seed picks a program and a way to run it, and the result must be PyTorch's."""
+
+import random
+from typing import NamedTuple
+from unittest import mock
+
+from codegen.guards import guarded
+from engine.harness import threads
+
+import aakaar
+from aakaar.engine import plans
+from aakaar.runtime.cpu import executable
+from random_programs.estimates import Unsuitable
+from random_programs.generate import generate
+from random_programs.program import Program, Read, assert_close
+from random_programs.replayed import run_replayed
+from random_programs.trial import from_templates
+
+FAMILIES = {"effects": 3, "catalog": 5, "layers": 2}
+WAYS = {"plain": 8, "jit": 4, "avx512": 2, "avx2": 2, "x86-64": 2, "neon": 2}  # targets are guarded
+
+
+class Case(NamedTuple):
+    seed: int
+    family: str
+    varying: bool
+    way: str
+    threads: int
+
+    @classmethod
+    def of(cls, seed: int) -> "Case":
+        rng = random.Random(f"case {seed}")
+        [family], [way] = (rng.choices(list(each), each.values()) for each in (FAMILIES, WAYS))
+        return cls(seed, family, rng.random() < 0.25, way, rng.randint(1, 4))
+
+    def __str__(self) -> str:
+        return f"{self.seed}-{self.family}{'-varying' * self.varying}-{self.way}-{self.threads}"
+
+    def program(self, torch) -> Program:
+        if self.family == "effects":
+            return generate(self.seed, self.varying)
+        return from_templates(torch, self.seed, self.varying, layer=self.family == "layers")
+
+    def check(self, program: Program, torch) -> None:
+        try:
+            expected = program.run(torch)
+        except Exception as error:  # shrinking has broken it
+            raise Unsuitable from error
+        plans.forget_plans()  # so that a seed does the same, whatever ran before it
+        with threads(self.threads), mock.patch.object(executable, "SHARED_WORK", 0):
+            assert_close(self._run(program), expected)
+
+    def _run(self, program: Program) -> list[Read]:
+        if self.way == "plain":
+            return program.run(aakaar)
+        if self.way == "jit":
+            return run_replayed(program) or program.run(aakaar)
+        with guarded(self.way):
+            return program.run(aakaar)

@@ -1,0 +1,97 @@
+"""Templates, as in `catalog`, at the sizes and layouts that decide which schedule a layer takes."""
+
+import random
+
+
+def _size(rng: random.Random, most: int, least: int = 1) -> str:
+    """One that may vary from run to run. Fixed ones are often at the edge of a tile."""
+    kind = rng.random()
+    if kind < 0.35:
+        name, step = rng.choice("nm"), rng.randint(1, max((most - least) // 40, 1))
+        return f"{least} + {name} * {step} % {most - least + 1}"
+    if kind < 0.7:
+        edge = rng.choice([8, 16, 16, 48]) * rng.randint(1, most // 16 + 1) + rng.randint(-1, 1)
+        return str(edge if least <= edge <= most else least)
+    return str(rng.randint(least, most))
+
+
+def _operand(rng: random.Random, *shape: str) -> str:
+    """Plain, in another layout, or behind a prologue."""
+    plain, kind = f"$[{', '.join(shape)}]", rng.random()
+    if kind < 0.3 and len(shape) > 1:
+        order = rng.sample(range(len(shape)), len(shape))
+        back = tuple(map(order.index, range(len(shape))))
+        return f"$[{', '.join(shape[axis] for axis in order)}].permute{back}"
+    if kind < 0.4:
+        step = rng.randint(1, 3)
+        return f"$[{', '.join([*shape[:-1], f'({shape[-1]}) * {step} + 1'])}][..., 1::{step}]"
+    if kind < 0.5:
+        return rng.choice([f"{plain}.relu()", f"({plain} * $[{shape[-1]}])", f"{plain}.flip(-1)"])
+    return plain
+
+
+def matmul(rng: random.Random) -> str:
+    most = rng.sample(rng.choice([(70, 70, 70), (300, 150, 40), (2200, 40, 40)]), 3)
+    rows, depth, columns = (_size(rng, size) for size in most)
+    batch = rng.choice([(), (), (_size(rng, 9),)])
+    right = _operand(rng, *rng.choice([(), batch]), depth, columns)
+    return f"{_operand(rng, *batch, rows, depth)} @ {right}"
+
+
+def linear(rng: random.Random) -> str:
+    rows = _size(rng, rng.choice([4, 20, 60]))
+    depth, columns = (
+        _size(rng, most, 40) for most in rng.sample([rng.choice([200, 1300]), 200], 2)
+    )
+    bias = rng.choice(["None", f"$[{columns}]"])
+    return f"F.linear({_operand(rng, rows, depth)}, $[{columns}, {depth}], {bias})"
+
+
+def winograd(rng: random.Random) -> str:
+    inputs, outputs = (_size(rng, rng.choice([40, 40, 150]), 16) for _ in range(2))
+    image = _operand(rng, _size(rng, 3), inputs, _size(rng, 17, 4), _size(rng, 17, 4))
+    bias, padding = rng.choice(["None", f"$[{outputs}]"]), rng.choice([0, 1, 1, 2, (0, 1)])
+    return f"F.conv2d({image}, $[{outputs}, {inputs}, 3, 3], {bias}, padding={padding})"
+
+
+def convolution(rng: random.Random) -> str:
+    rank, groups = rng.choice([1, 2, 2]), rng.choice([1, 1, 1, 2, 5, 16])
+    inputs, outputs = (_size(rng, rng.choice([4, 49]) // groups + 1) for _ in range(2))
+    taps = ", ".join(str(rng.choice([1, 2, 3, 3, 5])) for _ in range(rank))
+    places = (_size(rng, 20 if rank == 2 else 90, 3) for _ in range(rank))
+    image = _operand(rng, _size(rng, 3), f"({inputs}) * {groups}", *places)
+    name, filters = "conv", f"$[({outputs}) * {groups}, {inputs}, {taps}]"
+    if rng.random() < 0.25:
+        name, filters = "conv_transpose", f"$[({inputs}) * {groups}, {outputs}, {taps}]"
+    bias = rng.choice(["None", f"$[({outputs}) * {groups}]"])
+    how = f"stride={rng.choice([1, 1, 2, 3])}, padding={rng.randint(0, 2)}"
+    how += f", dilation={rng.choice([1, 1, 2])}, groups={groups}"
+    return f"F.{name}{rank}d({image}, {filters}, {bias}, {how})"
+
+
+def attention(rng: random.Random) -> str:
+    queries = _size(rng, rng.choice([3, 60, 300]))
+    keys = rng.choice([queries, _size(rng, rng.choice([60, 200]))])
+    features, batch, heads = _size(rng, 70), _size(rng, 2), rng.choice([1, 2, 4])
+    shared = rng.choice([heads, heads, heads, max(heads // 2, 1)])
+    operands = [
+        _operand(rng, batch, str(heads), queries, features),
+        _operand(rng, batch, str(shared), keys, features),
+        _operand(rng, batch, str(shared), keys, rng.choice([features, features, _size(rng, 70)])),
+    ]
+    mask = f"$[{rng.choice([f'{queries}, {keys}', f'{batch}, 1, 1, {keys}'])}]"
+    masks = [f"attn_mask={mask}", f"attn_mask={mask} > -1", f"attn_mask={mask}.detach()"]
+    operands.append(rng.choice(["is_causal=True", "is_causal=True", "scale=0.125", *masks]))
+    return f"F.scaled_dot_product_attention({', '.join(operands)}, enable_gqa={shared != heads})"
+
+
+def transposing(rng: random.Random) -> str:
+    most = rng.choice([(300, 300), (1100, 20), (5, 70, 70), (3, 20, 20, 40)])
+    shape = [_size(rng, size, min(size // 2, 7)) for size in rng.sample(most, len(most))]
+    order = tuple(rng.sample(range(len(shape)), len(shape)))
+    order = order if order[-1] != len(shape) - 1 else order[::-1]
+    turned, other = f"{_operand(rng, *shape)}.permute{order}", [shape[axis] for axis in order]
+    return rng.choice([f"{turned}.contiguous()", f"$[{', '.join(other)}] * {turned}"])
+
+
+LAYERS = [matmul, linear, winograd, convolution, attention, transposing]

@@ -1,0 +1,42 @@
+"""The first seeds of the long run, and the parts that it adds to the generator."""
+
+import random
+import subprocess
+import sys
+
+import pytest
+from engine.harness import TESTS
+
+from random_programs.cases import FAMILIES, WAYS, Case
+from random_programs.seeds import CASE_SEEDS, holds
+from random_programs.trial import TEMPLATES, Trial
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("case", [*map(Case.of, CASE_SEEDS)], ids=str)
+def test_a_case_matches_pytorch(case, torch):
+    holds(lambda program: case.check(program, torch), case.program(torch))
+
+
+def test_the_short_run_has_every_family_way_and_count_of_threads():
+    _, families, _, ways, threads = map(set, zip(*map(Case.of, range(60)), strict=True))
+    assert (families, ways, threads) == (set(FAMILIES), set(WAYS), {1, 2, 3, 4})
+
+
+def test_pytorch_takes_every_template(torch):
+    """One that it never took would be dropped from every program, silently."""
+    trial = Trial(torch, random.Random(0), [(5, 4)])
+
+    def is_taken(entry):
+        trial.results.clear()
+        return trial.add_op(*entry)
+
+    assert [entry[0] for entry in TEMPLATES if not any(map(is_taken, [entry] * 100))] == []
+
+
+def test_the_long_run_resumes(tmp_path, torch):
+    (tmp_path / "log.txt").write_text("7 passed earlier 1.00\n8 unfinished earlier 0.00\n")
+    command = [sys.executable, TESTS / "random_programs", "7:9", tmp_path, "--way=plain"]
+    assert subprocess.check_output(command, text=True).startswith("2 passed;")
+    assert {line[0] for line in (tmp_path / "log.txt").read_text().splitlines()[2:]} == {"8"}
