@@ -167,3 +167,9 @@ def test_a_subclass_may_have_a_negative_option():
 def test_a_differentiable_step_is_refused(name):
     with pytest.raises(NotImplementedError, match=f"{name}: the argument differentiable"):
         getattr(optim, name)([make([1], requires_grad=True)], foreach=True, differentiable=True)
+
+
+def test_parameters_may_come_with_their_names():
+    weight = make([1], requires_grad=True)
+    [group] = optim.SGD([("weight", weight)]).param_groups
+    assert group["params"][0] is weight and group["param_names"] == ["weight"]

@@ -19,7 +19,7 @@ from aakaar.ir.dtypes import float64
 from aakaar.ir.ops import Op
 
 Group = dict[str, Any]
-Params = Iterable[Tensor] | Iterable[Group]
+Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
 
 _NOT_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "dampening", "alpha")
 
@@ -71,6 +71,9 @@ class Optimizer:
     def add_param_group(self, param_group: Group) -> None:
         name, given = type(self).__name__, param_group["params"]
         params = [given] if isinstance(given, Tensor) else list(given)
+        if params and all(isinstance(x, tuple) for x in params):  # from named_parameters()
+            param_group = param_group | {"param_names": [label for label, _ in params]}
+            params = [parameter for _, parameter in params]
         taken = {id(p) for group in self.param_groups for p in group["params"]}
         for parameter in params:
             if not arguments.tensor_argument(name, parameter).is_leaf:
