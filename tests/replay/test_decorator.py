@@ -3,6 +3,7 @@
 import copy
 import cProfile
 import gc
+import pickle
 import sys
 import threading
 import weakref
@@ -85,7 +86,7 @@ def test_a_method_serves_each_instance_and_keeps_none():
     x, first = given(4), Net()
     for net in (first, Net(), copy.deepcopy(first), first):
         assert_equal(net(x), read(net.layer(x)))
-    assert Net.forward.__doc__ == "A layer." and len(Net.forward._replays) >= 1
+    assert Net.forward.__doc__ == "A layer." and len(Net.forward._recordings._replays) >= 1
     reference = weakref.ref(first)
     del first, net
     gc.collect()
@@ -112,7 +113,7 @@ def test_recordings_are_bounded():
     f, x = aakaar.jit(lambda x, n: x * n), make([1], "int64")
     for n in range(2 * jitted.MOST_RECORDINGS):
         assert [f(x, n).item() for _ in range(2)] == [n, n]
-    assert len(f._replays) == jitted.MOST_RECORDINGS
+    assert len(f._recordings._replays) == jitted.MOST_RECORDINGS
 
 
 @pytest.mark.cpu_only
@@ -159,3 +160,40 @@ def test_a_profiler_goes_on_working():
         aakaar.jit(aakaar.exp)(given(4))
         after()
     assert after.__code__ in [entry.code for entry in profile.getstats()]
+
+
+@pytest.mark.parametrize("is_outer_jitted", [False, True])
+def test_a_jitted_module_is_trained_moved_and_saved_with_its_parent(is_outer_jitted):
+    def scenario(jit):
+        aakaar.manual_seed(0)
+        block = nn.Sequential(create(nn.Linear, 3, 3), create(nn.BatchNorm1d, 3))
+        model = nn.Sequential(jit(block), create(nn.Linear, 3, 1)).double()
+        optimizer = aakaar.optim.SGD(model.parameters(), lr=0.1)
+        forward = jit(model) if is_outer_jitted else model
+        for n in range(6):
+            model.train(n < 4).zero_grad()
+            forward(given(4, 3, seed=n).double()).square().sum().backward()
+            optimizer.step()
+            yield {name: read(value).tolist() for name, value in model.state_dict().items()}
+
+    assert list(scenario(aakaar.jit)) == list(scenario(lambda module: module))
+
+
+def test_an_attribute_that_is_set_on_a_jitted_callable_counts():
+    @aakaar.jit
+    def scaled(x):
+        return x * scaled.factor
+
+    leaky, x = aakaar.jit(nn.LeakyReLU()), -given(3).abs()
+    for factor in (2, 2, 3, 3):
+        scaled.factor = leaky.negative_slope = factor
+        assert read(scaled(x)).tolist() == read(leaky(x)).tolist() == read(x * factor).tolist()
+
+
+@pytest.mark.cpu_only
+def test_a_jitted_module_stays_jitted_through_its_methods_and_copies():
+    model = aakaar.jit(nn.Sequential(nn.Linear(2, 2), nn.Tanh()))
+    assert model.eval().to("cpu") is model is aakaar.jit(model)
+    assert isinstance(model, nn.Sequential) and list(model) == [model[0], model[len(model) - 1]]
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert type(twin) is type(model) and twin[0].weight is not model[0].weight

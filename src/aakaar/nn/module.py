@@ -282,7 +282,8 @@ class Module:
                 parameter.data = moved
                 parameter.grad = None if grad is None else grad.to(moved)
         for module in self.modules():
-            vars(module).update({k: converted(v) for k, v in module._members("buffer").items()})
+            for name, buffer in module._members("buffer").items():
+                module._put(name, "buffer", converted(buffer))
         return self
 
     def cuda(self, device: Device = None) -> Self:

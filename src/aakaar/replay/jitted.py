@@ -14,6 +14,7 @@ from aakaar.engine.cells import all_pending
 from aakaar.engine.execution import compute, confirm_all, lock
 from aakaar.engine.pending import user_line
 from aakaar.frontend import listening, nesting
+from aakaar.nn.module import Module
 from aakaar.runtime import timeline
 
 if TYPE_CHECKING:
@@ -28,12 +29,15 @@ MOST_RECORDINGS = 32  # of one function
 MOST_CREDIT = 12
 LONGEST_PAUSE = 256  # calls
 
+_CHAINED = {"train", "eval", "requires_grad_", "apply", "to", "cpu", "cuda", "gpu"}  # return self
+_CHAINED |= {"float", "double", "half", "bfloat16"}
 
-class Jitted:
-    __wrapped__: Callable[..., Any]
+
+class _Recordings:
+    """Those of one function, and its credit for more."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, function, updated=())
+        self._function = function
         self._name = getattr(function, "__name__", type(function).__name__)
         self._replays: list[Replay] = []  # the last to be used comes first
         self._credit = MOST_CREDIT
@@ -41,14 +45,14 @@ class Jitted:
         self._obstacle: str | None = None
         self._has_warned = False
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if listening.current.listener:  # the caller is jitted, and records this as its own
-            return self.__wrapped__(*args, **kwargs)
+            return self._function(*args, **kwargs)
         if nesting.current.transforms:  # which must see its ops
-            return self.__wrapped__(*args, **kwargs)
+            return self._function(*args, **kwargs)
         if origins.current.is_tracking:  # for check_nan or a report; a replay has no lines
             return self._run(args, kwargs)
-        call, difference, has_failed = (self.__wrapped__, args, kwargs), None, False
+        call, difference, has_failed = (self._function, args, kwargs), None, False
         with lock:
             for position, replay in enumerate(self._replays):
                 outcome = replay(call)
@@ -87,7 +91,7 @@ class Jitted:
         from aakaar.replay.recorder import Recorder  # `import aakaar` need not wait for it
 
         start = time.perf_counter()
-        result, replay, obstacle, work = Recorder(self._name).record(self.__wrapped__, args, kwargs)
+        result, replay, obstacle, work = Recorder(self._name).record(self._function, args, kwargs)
         with lock:
             if replay is not None:
                 self._replays = [replay, *self._replays][:MOST_RECORDINGS]
@@ -105,7 +109,7 @@ class Jitted:
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with listening.heard_by(listening.Listener(self._name)):
-            return self.__wrapped__(*args, **kwargs)
+            return self._function(*args, **kwargs)
 
     def _fail(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A check has failed, and nothing has changed. The function raises the error itself."""
@@ -119,25 +123,79 @@ class Jitted:
         if not self._has_warned:
             self._has_warned = True
             message = f"jit: {self._name} runs as if it were undecorated, because {reason}"
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            warnings.warn(message, RuntimeWarning, stacklevel=5)
+
+
+class Jitted:
+    """Attributes are the function's, to read and to set, so that recordings guard them."""
+
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        vars(self)["_recordings"] = _Recordings(function)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._recordings.call(args, kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         is_method = instance is not None and isinstance(self.__wrapped__, types.FunctionType)
         return types.MethodType(self, instance) if is_method else self
 
     def __getattr__(self, name: str) -> Any:
-        """A jitted module still has `parameters()`, `eval()` and the rest."""
         if name.startswith("__"):
             raise AttributeError(name)
         return getattr(self.__wrapped__, name)
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if name.startswith("__"):
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self.__wrapped__, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.__wrapped__, name)
+
     def __reduce__(self) -> str | tuple[Any, ...]:
         function = self.__wrapped__
         is_named = isinstance(function, types.FunctionType)
-        return function.__qualname__ if is_named else (Jitted, (function,))
+        return function.__qualname__ if is_named else (jit, (function,))
 
     def __repr__(self) -> str:
         return f"jit({self.__wrapped__!r})"
+
+
+class JittedModule(Jitted):
+    """Passes for its module, so that it can be part of another that is trained, moved or saved."""
+
+    __wrapped__: Any
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # which `isinstance` believes
+        return type(self.__wrapped__)
+
+    def __getattr__(self, name: str) -> Any:
+        found = super().__getattr__(name)
+        if name not in _CHAINED:
+            return found
+
+        def chained(*args: Any, **kwargs: Any) -> Any:
+            result = found(*args, **kwargs)
+            return self if result is self.__wrapped__ else result
+
+        return chained
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.__wrapped__[key]
+
+    def __iter__(self) -> Any:
+        return iter(self.__wrapped__)
+
+    def __len__(self) -> int:
+        return len(self.__wrapped__)
+
+    def __bool__(self) -> bool:
+        return bool(self.__wrapped__)
 
 
 def jit(function: Callable[P, R]) -> Callable[P, R]:
@@ -168,4 +226,7 @@ def jit(function: Callable[P, R]) -> Callable[P, R]:
     """
     if not callable(function):
         raise TypeError(f"jit: expected a function or a module, not {type(function).__name__}")
-    return function if isinstance(function, Jitted) else cast(Callable[P, R], Jitted(function))
+    if isinstance(function, Jitted):
+        return function
+    kind = JittedModule if isinstance(function, Module) else Jitted
+    return cast(Callable[P, R], kind(function))

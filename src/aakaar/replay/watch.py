@@ -238,7 +238,7 @@ class Watch:
         value, register, path = held
         authors = [author_of_class(kind) for kind in type(value).__mro__[:-1]]
         if authors[:1] == [Author.CORE] and not isinstance(value, Tensor):
-            if wrapped := getattr(value, "__dict__", {}).get("__wrapped__"):
+            if (wrapped := getattr(value, "__dict__", {}).get("__wrapped__")) is not None:
                 self.visit(self._fixed(wrapped, path))
             return
         if Author.USER in authors:
