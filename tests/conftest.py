@@ -14,6 +14,7 @@ from support import reference
 
 # These folders' tests make every tensor through support.reference, and so run on each device.
 ON_EVERY_DEVICE = ("frontend", "language", "models", "nn", "optim", "replay", "semantics")
+ON_EVERY_DEVICE += ("func",)
 
 
 def pytest_addoption(parser):

@@ -8,7 +8,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "docs/laziness.md", ROOT / "docs/inspecting.md"]
 PAGES += [ROOT / "docs/training.md", ROOT / "docs/interop.md", ROOT / "docs/kernels.md"]
-PAGES += [ROOT / "docs/jit.md"]
+PAGES += [ROOT / "docs/jit.md", ROOT / "docs/transforms.md"]
 
 
 def blocks(page, language):

@@ -55,7 +55,7 @@ def test_a_program_on_the_cpu_loads_nothing_that_it_does_not_need():
     unwanted = (
         *("torch", "jax", "cuda", "nvidia", "cupy", "mpi4py", "aakaar.distributed"),
         *("aakaar.bench", "aakaar.codegen.cuda", "aakaar.runtime.cuda", "aakaar.ir.interpreter"),
-        *("aakaar.autograd", "aakaar.ir.routine", "aakaar.language.launch"),
+        *("aakaar.autograd", "aakaar.func", "aakaar.ir.routine", "aakaar.language.launch"),
     )
     assert "aakaar" in loaded
     assert [name for name in loaded if name.startswith(unwanted)] == []

@@ -271,8 +271,15 @@ from aakaar.replay.jitted import jit
 if _typing.TYPE_CHECKING:
     from aakaar import autograd as autograd
     from aakaar import distributed as distributed
+    from aakaar import func as func
+    from aakaar.func import grad as grad
+    from aakaar.func import jvp as jvp
+    from aakaar.func import value_and_grad as value_and_grad
+    from aakaar.func import vmap as vmap
 else:
-    __getattr__ = _deferred_imports.submodules(__name__, "autograd", "distributed")
+    __getattr__ = _deferred_imports.submodules(
+        __name__, "autograd", "distributed", func=("grad", "jvp", "value_and_grad", "vmap")
+    )
 
 __version__ = "0.1.0"
 

@@ -1,5 +1,6 @@
 """Ways to take part in differentiation."""
 
 from aakaar.autograd.function import Function, FunctionCtx, once_differentiable
+from aakaar.frontend.requests import backward, grad
 
-__all__ = ["Function", "FunctionCtx", "once_differentiable"]
+__all__ = ["Function", "FunctionCtx", "backward", "grad", "once_differentiable"]

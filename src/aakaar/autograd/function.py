@@ -2,18 +2,37 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 from aakaar.engine.pending import Pending
-from aakaar.frontend import creation, devices, views
-from aakaar.frontend.capture import current, wrap
+from aakaar.frontend import creation, devices, nesting, views
+from aakaar.frontend.capture import current, record, wrap
 from aakaar.frontend.gradients import history_of
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import End, History, Junction, Leaf, mode, no_grad
+from aakaar.ir.ops import Op
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Saved:
+    """A value, with the history that a second derivative goes back through."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.node, self.history = current(tensor)[0], history_of(tensor)
+        self.output: tuple[weakref.ref[_Call], int] | None = None  # if it is one
+
+    def tensor(self) -> Tensor:
+        tensor = wrap(self.node)
+        if mode.enabled and self.output and (call := self.output[0]()):
+            tensor._history = call.junction(self.output[1], tensor)
+        elif mode.enabled:
+            tensor._history = self.history
+        return tensor
 
 
 class FunctionCtx:
@@ -22,10 +41,13 @@ class FunctionCtx:
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
         self._to_save: tuple[Tensor | None, ...] = ()
-        self._saved: tuple[Pending | None, ...] | None = None
+        self._for_tangents: tuple[Tensor | None, ...] = ()
+        self._saved: tuple[_Saved | None, ...] | None = None
+        self._saved_for_tangents: tuple[_Saved | None, ...] = ()
         self._dirty: tuple[Tensor, ...] = ()
         self._constant: tuple[Tensor, ...] = ()
         self._materializes = True
+        self._sources: tuple[History | None, ...] = ()  # the inputs' histories
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep the values that these have when `forward` returns, whatever is written later."""
@@ -37,11 +59,17 @@ class FunctionCtx:
                 )
         self._to_save = tensors
 
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """As `save_for_backward`, for `saved_tensors` to give in `jvp`."""
+        for_backward = self._to_save
+        self.save_for_backward(*tensors)
+        self._to_save, self._for_tangents = for_backward, tensors
+
     @property
     def saved_tensors(self) -> tuple[Tensor | None, ...]:
         if self._saved is None:
             raise RuntimeError("saved_tensors: these can be read only in backward")
-        return tuple(None if node is None else wrap(node) for node in self._saved)
+        return tuple(None if saved is None else saved.tensor() for saved in self._saved)
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """These inputs were changed in place, and are returned."""
@@ -62,19 +90,48 @@ class _Call:
         self.function = function
         self.ctx: FunctionCtx | None = ctx
         self.sources = tuple(history_of(x) if isinstance(x, Tensor) else None for x in inputs)
-        self.inputs = _kinds(inputs)
+        self.inputs, ctx._sources = _kinds(inputs), self.sources
         self.outputs: list[End | None] = []
+        self._junctions: weakref.WeakValueDictionary[int, _Output] = weakref.WeakValueDictionary()
+
+    def junction(self, number: int, value: Tensor) -> _Output:
+        """An output's history, which is made again, as old as before, if nothing has kept it."""
+        junction = self._junctions.get(number)
+        if junction is None:
+            junction = self._junctions[number] = _Output(value, self, number)
+            kind = self.outputs[number]
+            assert kind is not None
+            junction.serial = kind.serial
+        return junction
+
+    def push_forward(self, tangents: dict[History, Tensor], number: int) -> Tensor | None:
+        ctx, name, kind = self.ctx, f"{self.function.__name__}.jvp", self.outputs[number]
+        assert ctx is not None and kind is not None
+        given = [
+            _own(tangents[source]) if source in tangents else _zeros(ctx, like)
+            for source, like in zip(self.sources, self.inputs, strict=True)
+        ]
+        for_backward, ctx._saved = ctx._saved, ctx._saved_for_tangents
+        try:
+            found = self.function.jvp(ctx, *given)
+        finally:
+            ctx._saved = for_backward
+        found = tuple(found) if isinstance(found, tuple | list) else (found,)
+        if len(found) != len(self.outputs):
+            raise RuntimeError(
+                f"{name}: it returned {len(found)} tangents, for {len(self.outputs)} outputs"
+            )
+        tangent = found[number]
+        if isinstance(tangent, Tensor) and tangent.shape != kind.shape:
+            raise RuntimeError(f"{name}: a tangent has shape {tangent.shape}, not {kind.shape}")
+        return None if tangent is None else _fitted(f"{name}: tangent {number}", tangent, kind)
 
     def pull_back(self, given: dict[int, Tensor]) -> Iterator[tuple[History, Tensor]]:
         assert self.ctx is not None
-        # Each is a tensor of its own, so `backward` may write to it.
         grads = [
-            wrap(current(given[n])[0]) if n in given else None for n in range(len(self.outputs))
+            _own(given[n]) if n in given else _zeros(self.ctx, kind)
+            for n, kind in enumerate(self.outputs)
         ]
-        for n, kind in enumerate(self.outputs):
-            if kind is not None and grads[n] is None and self.ctx._materializes:
-                device = devices.named(kind.device)
-                grads[n] = creation.zeros(kind.shape, dtype=kind.dtype, device=device)
         found = self.function.backward(self.ctx, *grads)
         found = tuple(found) if isinstance(found, tuple | list) else (found,)
         count, name = len(self.inputs), f"{self.function.__name__}.backward"
@@ -93,6 +150,18 @@ class _Call:
                 yield source, _fitted(f"{name}: gradient {n}", grad, kind)
 
 
+def _own(tensor: Tensor) -> Tensor:
+    """A tensor of its own, so that the user's code may write to it."""
+    node, history = current(tensor)
+    return wrap(node, history if mode.enabled else None)
+
+
+def _zeros(ctx: FunctionCtx, kind: End | None) -> Tensor | None:
+    if kind is None or not ctx._materializes:
+        return None
+    return creation.zeros(kind.shape, dtype=kind.dtype, device=devices.named(kind.device))
+
+
 def _kinds(values: tuple[Any, ...]) -> list[End | None]:
     return [End(x) if isinstance(x, Tensor) else None for x in values]
 
@@ -109,14 +178,14 @@ def _fitted(what: str, grad: object, kind: End) -> Tensor:
         raise RuntimeError(f"{what} has shape {grad.shape}, and its input has {kind.shape}")
     if spread := [axis for axis, (own, given) in enumerate(pairs) if own != given]:
         grad = grad.sum(spread, keepdim=True)
-    return wrap(current(grad.reshape(kind.shape).to(kind.dtype))[0])
+    return _own(grad.reshape(kind.shape).to(kind.dtype))
 
 
 class _Output(Junction):
-    __slots__ = ("call", "number")
+    __slots__ = ("__weakref__", "call", "number")
 
     def __init__(self, tensor: Tensor, call: _Call, number: int) -> None:
-        super().__init__(tensor)
+        super().__init__(tensor, current(tensor)[0])
         self.call, self.number = call, number
 
     @property
@@ -133,6 +202,9 @@ class _Output(Junction):
     def pull_back(self, totals: dict[History, Tensor]) -> Iterator[tuple[History, Tensor]]:
         own = [x for x in totals if isinstance(x, _Output) and x.call is self.call]
         return self.call.pull_back({output.number: totals.pop(output) for output in own})
+
+    def push_forward(self, tangents: dict[History, Tensor]) -> Tensor | None:
+        return self.call.push_forward(tangents, self.number)
 
     def free(self) -> None:
         self.call.ctx, self.call.sources = None, ()
@@ -159,6 +231,13 @@ class Function:
         """Takes a gradient for each output, and returns one, or None, for each input."""
         raise NotImplementedError("this Function needs a static method called backward")
 
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        """Takes a tangent for each input, and returns one for each output."""
+        raise NotImplementedError(
+            "jvp: a Function on the way needs a static method called jvp; or use grad or jacrev"
+        )
+
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         is_split = cls.setup_context is not Function.setup_context
@@ -175,7 +254,8 @@ class Function:
             result = cls.forward(*args, **kwargs) if is_split else cls.forward(ctx, *args, **kwargs)
             if is_split:
                 cls.setup_context(ctx, args, result)
-            ctx._saved = tuple(None if x is None else current(x)[0] for x in ctx._to_save)
+        ctx._saved = tuple(None if x is None else _Saved(x) for x in ctx._to_save)
+        ctx._saved_for_tangents = tuple(None if x is None else _Saved(x) for x in ctx._for_tangents)
         if call is None:
             return result
         is_several = isinstance(result, tuple)
@@ -183,8 +263,23 @@ class Function:
         _check_writes(cls.__name__, ctx, args, before, outputs)
         call.outputs = _kinds(outputs)
         tracked = [_tracked(call, ctx, args, x, number) for number, x in enumerate(outputs)]
-        ctx._to_save = ctx._dirty = ctx._constant = ()  # which would be cycles of references
+        _find_saved_outputs(call, ctx, args, outputs, tracked)
+        # These would be cycles of references.
+        ctx._to_save = ctx._for_tangents = ctx._dirty = ctx._constant = ()
         return getattr(type(result), "_make", tuple)(tracked) if is_several else tracked[0]
+
+
+def _find_saved_outputs(
+    call: _Call, ctx: FunctionCtx, inputs: tuple[Any, ...], outputs: tuple[Any, ...], tracked: Any
+) -> None:
+    assert ctx._saved is not None
+    tensors = (*ctx._to_save, *ctx._for_tangents)
+    for tensor, saved in zip(tensors, (*ctx._saved, *ctx._saved_for_tangents), strict=True):
+        if saved is not None and (not _is_among(tensor, inputs) or _is_among(tensor, ctx._dirty)):
+            for number, output in enumerate(outputs):
+                if output is tensor and tracked[number].requires_grad:
+                    saved.node = current(tracked[number])[0]
+                    saved.output = weakref.ref(call), number
 
 
 def _owned(value: object) -> Pending | None:
@@ -215,6 +310,14 @@ def _check_writes(
             raise RuntimeError(f"{name}: forward changed input {n} in place; call ctx.mark_dirty")
 
 
+def _tied(output: Tensor, inputs: tuple[Any, ...]) -> Tensor:
+    """Under `vmap`, a gradient may differ between examples where the output alone would not."""
+    for x in inputs if nesting.current.vmaps else ():
+        if isinstance(x, Tensor) and nesting.is_example(x):
+            output = record(Op.ASSIGN, output.dtype, output._shape, (x.detach(), output.detach()))
+    return output
+
+
 def _tracked(call: _Call, ctx: FunctionCtx, inputs: tuple[Any, ...], output: Any, n: int) -> Any:
     """An output, with the call as its history."""
     if not isinstance(output, Tensor):
@@ -222,16 +325,54 @@ def _tracked(call: _Call, ctx: FunctionCtx, inputs: tuple[Any, ...], output: Any
     if not output.dtype.is_floating_point or _is_among(output, ctx._constant):
         return views.detach(output) if output.requires_grad else output
     if _is_among(output, ctx._dirty):
-        changed = wrap(current(output)[0], _Output(output, call, n))
+        changed = _tied(wrap(current(output)[0]), inputs)
+        changed._history = call.junction(n, changed)
         return output.copy_(changed)
     owner = views.rooted(output).source
     if any(isinstance(x, Tensor) and views.rooted(x).source is owner for x in inputs):
         output = output.detach().clone()  # or a write to it would change an input's value unseen
+    output = _tied(output, inputs)
     result = views.detach(output)
-    result._history = _Output(output, call, n)
+    result._history = call.junction(n, output)
     return result
 
 
+class _Final(Junction):
+    """A gradient that has no derivative."""
+
+    __slots__ = ("_sources", "function")
+
+    def __init__(self, grad: Tensor, sources: tuple[History | None, ...], function: str) -> None:
+        super().__init__(grad, current(grad)[0])
+        self._sources, self.function = sources, function
+
+    @property
+    def sources(self) -> tuple[History | None, ...]:
+        return self._sources
+
+    def pull_back(self, totals: dict[History, Tensor]) -> NoReturn:
+        raise RuntimeError(f"{self.function} is once_differentiable, and has no derivative itself")
+
+    def push_forward(self, tangents: dict[History, Tensor]) -> NoReturn:
+        self.pull_back(tangents)
+
+
 def once_differentiable(backward: F) -> F:
-    """Every `backward` already runs without recording history."""
-    return backward
+    """Run `backward` without recording history, and refuse a second derivative through it."""
+
+    @functools.wraps(backward)
+    def wrapper(ctx: FunctionCtx, *grads: Any) -> Any:
+        if not mode.enabled:
+            return backward(ctx, *grads)
+        with no_grad():
+            found = backward(ctx, *grads)
+        sources = (*ctx._sources, *(history_of(x) for x in grads if isinstance(x, Tensor)))
+        final = tuple(
+            wrap(current(x)[0], _Final(x, sources, backward.__qualname__))
+            if isinstance(x, Tensor)
+            else x
+            for x in (found if isinstance(found, tuple | list) else (found,))
+        )
+        return final if isinstance(found, tuple | list) else final[0]
+
+    return cast(F, wrapper)

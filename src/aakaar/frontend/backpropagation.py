@@ -5,15 +5,15 @@ from __future__ import annotations
 import operator
 import threading
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any
 
 from aakaar.engine import budget, cells
 from aakaar.engine.pending import SAVED, Pending
-from aakaar.frontend import arguments, devices, listening, writes
+from aakaar.frontend import arguments, devices, listening, nesting, writes
 from aakaar.frontend.capture import current, wrap
 from aakaar.frontend.gradients import gradient_of, history_of
-from aakaar.frontend.history import End, History, Junction, Leaf, no_grad
+from aakaar.frontend.history import End, History, Junction, Leaf, enable_grad, no_grad
 from aakaar.frontend.relay import relay
 from aakaar.ir.ops import Op
 
@@ -85,7 +85,7 @@ def _request(seed: Pending, ancestry: list[History]) -> Pending:
     )
 
 
-def _finish_previous_pass() -> None:
+def finish_previous_pass() -> None:
     """Cut a training loop that never reads anything at the same place in every step."""
     waiting = [node for ref in _previous.results if (node := ref()) and node.op is Op.RESULT]
     _previous.results = ()
@@ -100,31 +100,43 @@ def backward(
     create_graph: bool = False,
 ) -> None:
     """Add the gradient of this tensor to `.grad` of every leaf that it was computed from."""
-    arguments.refuse("backward", create_graph=create_graph)
+    if create_graph or nesting.current.transforms:
+        from aakaar.frontend import requests
+
+        return requests.backward(input, gradient, retain_graph, create_graph)
     root = history_of(input)
     if root is None:
         raise RuntimeError("backward: this tensor does not require grad and has no grad_fn")
     seed, ancestry = _seed(input, gradient), _ancestry(root)
-    _finish_previous_pass()
+    finish_previous_pass()
     if any(isinstance(history, Junction) for history in ancestry if not history.values):
-        gradients = relay(root, seed, ancestry, _differentiate)
+        gradients = relay(root, seed, ancestry, differentiate)
     else:
-        gradients = _differentiate(seed, ancestry)
+        gradients = differentiate(seed, ancestry)
     if not retain_graph:
-        for history in ancestry:
-            if history.values:
-                history.values[0].state &= ~SAVED
-                history.values = history.parents = ()
-            elif isinstance(history, Junction):
-                history.free()
+        free(ancestry)
+    deliver(gradients)
+
+
+def free(ancestry: Iterable[History]) -> None:
+    for history in ancestry:
+        if history.values:
+            history.values[0].state &= ~SAVED
+            history.values = history.parents = ()
+        elif isinstance(history, Junction):
+            history.free()
+
+
+def deliver(gradients: dict[End, Tensor], is_tracked: bool = False) -> None:
+    """Add to the leaves' gradients. Tracked ones replace them, so as to keep their history."""
     for leaf, grad in gradients.items():
         if isinstance(leaf, Leaf) and leaf.is_active:
-            _accumulate(leaf, grad)
+            _accumulate(leaf, grad, is_tracked)
     for owner, observe in list(observers.items()) if observers else ():
         observe(owner, gradients)
 
 
-def _differentiate(seed: Pending, ancestry: list[History]) -> dict[End, Tensor]:
+def differentiate(seed: Pending, ancestry: list[History]) -> dict[End, Tensor]:
     if listener := listening.current.listener:
         listener.differentiates(ancestry)
     request = _request(seed, ancestry)
@@ -140,10 +152,13 @@ def _differentiate(seed: Pending, ancestry: list[History]) -> dict[End, Tensor]:
     return tensors
 
 
-def _accumulate(leaf: Leaf, grad: Tensor) -> None:
+def _accumulate(leaf: Leaf, grad: Tensor, is_tracked: bool) -> None:
     so_far = gradient_of(leaf)
     if so_far is None:
         leaf.grad = grad
+    elif is_tracked:
+        with enable_grad():
+            leaf.grad = so_far + grad
     else:
         with no_grad():
             writes.write("backward", so_far, so_far + grad)

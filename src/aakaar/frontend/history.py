@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import functools
 import itertools
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
-from aakaar.engine.pending import SAVED, Pending
+from aakaar.engine.pending import LEVEL, PACKAGE, SAVED, Pending, user_line
 from aakaar.frontend import devices
 from aakaar.ir.ops import Op
 
@@ -73,8 +74,11 @@ class Leaf(End):
 class Junction(End):
     """A result whose gradient Python code passes on. One backward request ends, and more start."""
 
-    __slots__ = ()
-    depth = 0  # of the result, which tells `vmap` whether it differs between examples
+    __slots__ = ("example",)
+
+    def __init__(self, tensor: Tensor, value: Pending | None = None) -> None:
+        super().__init__(tensor)
+        self.example = value if value and value.depth >= LEVEL else None  # for `vmap` to batch
 
     @property
     def sources(self) -> tuple[History | None, ...]:
@@ -115,8 +119,24 @@ class Crossing(Junction):
         return "ToBackward"
 
 
+def origin(node: Pending, parent: History | None) -> History:
+    """A new point in history, at a copy of `node`, that a derivative can be taken at."""
+    copy = Pending(Op.COPY, node.dtype, node.shape, (node,), None, None, node.depth, node.device)
+    return History(copy, (parent,))
+
+
+def parents_of(history: History) -> tuple[History | None, ...]:
+    return history.sources if isinstance(history, Junction) else history.parents
+
+
+def age(history: History) -> int:
+    """A key that sorts each history after all that it was made from."""
+    return abs(history.serial)
+
+
 class _Mode(threading.local):
     enabled = True
+    carries_tangents = False  # inside `jvp`, which finds them by following the history
 
 
 mode = _Mode()
@@ -124,6 +144,15 @@ mode = _Mode()
 
 def is_grad_enabled() -> bool:
     return mode.enabled
+
+
+def _refuse_to_lose_tangents(caller: str) -> None:
+    """In PyTorch they pass through `no_grad`. The package's own blocks hold none that matters."""
+    if caller == __file__ or not caller.startswith(PACKAGE):
+        raise RuntimeError(
+            f"jvp: no_grad() inside the function (at {user_line()}) would lose its tangents; "
+            "remove it, or use detach() on what is to be constant"
+        )
 
 
 class _GradMode:
@@ -134,6 +163,8 @@ class _GradMode:
         self._before: list[bool] = []
 
     def __enter__(self) -> None:
+        if mode.carries_tangents and mode.enabled and not self._enabled:
+            _refuse_to_lose_tangents(sys._getframe(1).f_code.co_filename)
         self._before.append(mode.enabled)
         mode.enabled = self._enabled
 

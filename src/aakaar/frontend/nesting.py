@@ -7,6 +7,8 @@ made from one is an example too, and is never computed. Its depth says so, at no
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from aakaar.engine.pending import LEVEL, Pending, user_line
@@ -37,6 +39,16 @@ class _Current(threading.local):
 
 
 current = _Current()
+
+
+@contextmanager
+def transforming(is_on: bool = True) -> Iterator[None]:
+    """The user's code in this block must leave its whole meaning in the graph and its history."""
+    current.transforms += is_on
+    try:
+        yield
+    finally:
+        current.transforms -= is_on
 
 
 def is_example(tensor: Tensor) -> bool:

@@ -45,24 +45,24 @@ def relay(
             for junction in run if is_junction else ():
                 if isinstance(junction, Junction) and junction in totals:
                     add(junction.pull_back(totals))
-            for ops in () if is_junction else _by_device(run):
-                add(_leg({x: totals.pop(x) for x in ops if x in totals}, ops, request).items())
+            for ops in () if is_junction else by_device(run):
+                add(leg({x: totals.pop(x) for x in ops if x in totals}, ops, request).items())
     # Through one more request, the leaves' gradients are their own, and fail together if at all.
     gradients: dict[End, Tensor] = {}
-    for leaves in _by_device(totals):
-        found = _leg({leaf: totals[leaf] for leaf in leaves}, [], request)
+    for leaves in by_device(totals):
+        found = leg({leaf: totals[leaf] for leaf in leaves}, [], request)
         gradients.update((leaf, grad) for leaf, grad in found.items() if isinstance(leaf, End))
     return gradients
 
 
-def _by_device(histories: Iterable[History]) -> list[list[History]]:
+def by_device(histories: Iterable[History]) -> list[list[History]]:
     groups: dict[int, list[History]] = defaultdict(list)
     for history in histories:
         groups[(history if isinstance(history, End) else history.values[0]).device].append(history)
     return list(groups.values())
 
 
-def _leg(
+def leg(
     seeds: dict[History, Tensor], ops: list[History], request: Differentiate
 ) -> dict[History, Tensor]:
     """The gradients of whatever lies just beyond `ops`, which are in order from the latest."""

@@ -16,7 +16,7 @@ import numpy as np
 
 from aakaar.engine.execution import compute
 from aakaar.engine.pending import Pending, user_line
-from aakaar.frontend import arguments, devices, layout, listening, views, writes
+from aakaar.frontend import arguments, devices, layout, listening, nesting, views, writes
 from aakaar.frontend.capture import View, current, scalar, wrap
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import mode, no_grad
@@ -85,6 +85,7 @@ class Kernel:
         lengths = {p: x.numel() for p, x in zip(interface.pointers, tensors, strict=True)}
         failures = _Failures(name, sites, lengths, user_line())
         threads = Pending(Op.GRID, dtypes.int64, domain, data=failures, device=device)
+        _require_no_derivative(routine.name, arrays)
         with no_grad():
             _record(routine, arrays, stored, (*map(scalar, sizes), *numbers), threads)
 
@@ -186,6 +187,14 @@ def _cast(name: str, value: object, type: Type) -> Pending:
     if type is Type.INT and not -(2**63) <= number < 2**63:
         raise ValueError(f"{name}: {number} does not fit in a 64-bit integer")
     return scalar(bool(number) if type is Type.BOOL else number)
+
+
+def _require_no_derivative(name: str, arrays: list[Tensor]) -> None:
+    if nesting.current.transforms and mode.enabled and any(x.requires_grad for x in arrays):
+        raise RuntimeError(
+            f"{name}: a launch has no derivative, and one is being taken through it; launch it in "
+            "the forward or the once_differentiable backward of an autograd.Function, or detach()"
+        )
 
 
 def _require_writable(name: str, parameter: str, tensor: Tensor) -> None:

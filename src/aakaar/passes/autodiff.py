@@ -9,12 +9,13 @@ The gradients are ordinary nodes, so they fuse with the forward pass and with th
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
 from aakaar.ir import build
 from aakaar.ir.graph import Graph, Node, Origin, TapeEntry, ancestors, hand_on
 from aakaar.ir.ops import Kind, Op
+from aakaar.passes.attention import untiled
 from aakaar.passes.composites import expand
 from aakaar.passes.derivatives import RULES, Gradients
 
@@ -71,25 +72,39 @@ def _pull_back(forward: Node, out: Node, grad: Node) -> Gradients:
     """The operands' gradients, given that of `forward`, whose value is at hand as `out`."""
     rule = RULES.get(forward.op)
     if rule is None:
-        return _pull_back_through_expansion(forward, grad)
+        return _pull_back_through(expand, forward, grad)
     arguments = [grad, out, *forward.operands]
     if forward.op.kind is not Kind.VIEW and forward.op is not Op.UPDATE:
         arguments = [build.widen(x) for x in arguments]
     return rule(*arguments) if forward.attribute is None else rule(*arguments, forward.attribute)
 
 
-def _pull_back_through_expansion(forward: Node, grad: Node) -> Gradients:
+def _pull_back_through(meaning: Callable[[Node], Node], forward: Node, grad: Node) -> Gradients:
     # Copies keep the operands apart, should one node be passed twice.
     operands = [build.like(Op.COPY, x) for x in forward.operands]
-    result = expand(forward.with_operands(operands))
-    inside = ancestors([result], stop=operands)
-    active = {x for x in operands if x.dtype.is_floating_point}
+    return gradients_of(operands, {meaning(forward.with_operands(operands)): grad})
+
+
+def gradients_of(sources: Sequence[Node], totals: dict[Node, Node]) -> Gradients:
+    """The gradients of `sources`, from the `totals` of some nodes that are made from them."""
+    inside = ancestors(totals, stop=sources)
+    active = {x for x in sources if x.dtype.is_floating_point}
     for node in inside:
         if node.dtype.is_floating_point and not active.isdisjoint(node.operands):
             active.add(node)
-    totals = {result: grad}
     for node in reversed(inside):
         if node in totals and node in active:
             parents = [x if x in active else None for x in node.operands]
             _accumulate(totals, parents, node, _pull_back(node, node, totals[node]))
-    return [totals.get(x) for x in operands]
+    return [totals.get(x) for x in sources]
+
+
+def pull_back(forward: Node, out: Node, grad: Node, wanted: Sequence[bool]) -> Gradients:
+    """The gradients of the wanted operands of one op, in ops that can be transformed again."""
+    if forward.op is Op.ATTENTION:
+        gradients = _pull_back_through(untiled, forward, grad)
+    else:
+        gradients = _pull_back(forward, out, grad)
+    totals: dict[int, Node] = {}
+    _accumulate(totals, [n if x else None for n, x in enumerate(wanted)], forward, gradients)
+    return [totals.get(n) for n in range(len(wanted))]

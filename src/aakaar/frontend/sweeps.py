@@ -1,0 +1,136 @@
+"""Carry derivatives along gradient history, between chosen points: back, or forwards.
+
+With grad mode on, each op's rule is captured at once, so the derivatives have history of their
+own. With it off, a stretch of ops becomes one backward request, as in `backward()`.
+"""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Collection, Iterable
+
+from aakaar.frontend import backpropagation, listening, nesting, recipes, relay
+from aakaar.frontend.capture import current, wrap
+from aakaar.frontend.handle import Tensor
+from aakaar.frontend.history import End, History, Junction, age, mode, parents_of
+
+Totals = dict[History, Tensor]
+
+
+def since(name: str, roots: Iterable[History | None], start: int) -> list[History]:
+    """What the roots were made from, back to the age `start`, with the earliest first."""
+    found = [root for root in dict.fromkeys(roots) if root is not None and age(root) >= start]
+    seen = set(found)
+    for history in found:
+        if history.is_freed and age(history) > start:
+            raise RuntimeError(
+                f"{name}: this graph's history was freed by an earlier backward pass; "
+                "pass retain_graph=True to the first call to go through it a second time"
+            )
+        for parent in parents_of(history):
+            if parent is not None and parent not in seen and age(parent) >= start:
+                seen.add(parent)
+                found.append(parent)
+    return sorted(found, key=age)
+
+
+def downstream(ancestry: Iterable[History], sources: Iterable[History]) -> list[History]:
+    """The part of an ancestry that was made from any of the sources."""
+    reached: set[History | None] = set(sources)
+    found = []
+    for history in ancestry:
+        if not reached.isdisjoint(parents_of(history)):
+            reached.add(history)
+            found.append(history)
+    return found
+
+
+def add(totals: Totals, found: Iterable[tuple[History, Tensor]]) -> None:
+    for history, grad in found:
+        totals[history] = totals[history] + grad if history in totals else grad
+
+
+def _inputs(history: History) -> tuple[recipes.Call, list[recipes.Value]]:
+    """An op's call, and what its recipes start from: its inputs and then its result."""
+    out, *operands = history.values
+    call, inputs = recipes.call_of(history.op, history.attribute, out, operands)
+    return call, [*itertools.zip_longest(inputs, history.parents), (out, history)]
+
+
+def pull_back(
+    history: History, grad: Tensor, wanted: Collection[History]
+) -> list[tuple[History, Tensor]]:
+    """The gradients of those of one op's parents that are wanted."""
+    call, inputs = _inputs(history)
+    recipe = recipes.for_gradients(call, tuple([x in wanted for x in history.parents]))
+    found = recipe.capture([*inputs, current(grad)], history.values[0].device, mode.enabled)
+    return [
+        (x, wrap(*value)) for x, value in zip(history.parents, found, strict=True) if x and value
+    ]
+
+
+def backwards(seeds: Totals, path: list[History], targets: Collection[History]) -> Totals:
+    """The gradients of the targets. `path` is all that lies between them and the seeds."""
+    totals, wanted = dict(seeds), {*path, *targets}
+    if listener := listening.current.listener:
+        listener.differentiates(path)
+    is_requested = not mode.enabled and not nesting.current.vmaps
+    if is_requested:
+        backpropagation.finish_previous_pass()
+    found: Totals = {}
+    stretch: list[History] = []
+    for history in reversed(path):
+        if history in targets or isinstance(history, Junction):
+            _request(stretch, totals, wanted)
+        if history in targets and history in totals:
+            found[history] = totals[history]
+        if isinstance(history, Junction):
+            if history in totals:
+                found |= {x: totals[x] for x in targets if isinstance(x, Junction) and x in totals}
+                with nesting.transforming(mode.enabled):
+                    add(totals, (x for x in history.pull_back(totals) if x[0] in wanted))
+        elif is_requested:
+            stretch.append(history)
+        elif history in totals:
+            add(totals, pull_back(history, totals.pop(history), wanted))
+    _request(stretch, totals, wanted)
+    return found | {target: totals[target] for target in targets if target in totals}
+
+
+def _request(stretch: list[History], totals: Totals, wanted: Collection[History]) -> None:
+    """Differentiate a stretch of ops, which are in order from the latest, and empty it."""
+    for ops in relay.by_device(stretch):
+        pruned = {op: copy.copy(op) for op in ops}
+        ends: dict[History, History] = {}  # so that the request knows nothing of what lies beyond
+        for op, twin in pruned.items():
+            for parent, value in zip(op.parents, op.values[1:], strict=True):
+                if parent in wanted and parent not in pruned and parent not in ends:
+                    ends[parent] = End(wrap(value))  # type: ignore[index]
+            twin.parents = tuple(x and (pruned.get(x) or ends.get(x)) for x in op.parents)
+        seeds = {twin: totals.pop(op) for op, twin in pruned.items() if op in totals}
+        found = relay.leg(seeds, list(pruned.values()), backpropagation.differentiate)
+        add(totals, ((history, found[end]) for history, end in ends.items() if end in found))
+    stretch.clear()
+
+
+def forwards(seeds: Totals, path: list[History]) -> Totals:
+    """The tangent of everything on a path from the seeds."""
+    tangents = dict(seeds)
+    for history in path:
+        given = [tangents.get(parent) if parent else None for parent in parents_of(history)]
+        if all(tangent is None for tangent in given):
+            continue
+        if isinstance(history, Junction):
+            with nesting.transforming(mode.enabled):
+                tangent = history.push_forward(tangents)
+            if tangent is not None:
+                tangents[history] = tangent
+            continue
+        call, inputs = _inputs(history)
+        inputs += [current(tangent) for tangent in given if tangent is not None]
+        recipe = recipes.for_tangent(call, tuple([tangent is not None for tangent in given]))
+        [value] = recipe.capture(inputs, history.values[0].device, mode.enabled)
+        assert value is not None
+        tangents[history] = wrap(*value)
+    return tangents

@@ -1,0 +1,114 @@
+"""`vmap`: write a function for one example, and run it on a batch as a few large ops."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from aakaar.frontend import joining, writes
+from aakaar.frontend.handle import Tensor
+from aakaar.frontend.mapping import RANDOMNESS, Mapping
+from aakaar.func import trees
+from aakaar.func.differentiation import Function, require_callable
+
+
+def _axis(what: str, dim: object, rank: int) -> int:
+    if type(dim) is not int:
+        raise TypeError(f"vmap: {what} must hold ints and None, not {type(dim).__name__}")
+    if not -rank <= dim < rank:
+        raise ValueError(f"vmap: {what} has {dim}, for a batch of {rank} dimension(s)")
+    return dim % rank
+
+
+def _batches(args: tuple[Any, ...], in_dims: Any) -> dict[int, Tensor]:
+    """The leaves of the arguments that are mapped, by position, each with its batch first."""
+    dims = trees.matched("vmap: in_dims does not fit the arguments", in_dims, args, True)
+    batches = {}
+    for n, (leaf, dim) in enumerate(zip(trees.leaves(args), dims, strict=True)):
+        if dim is None:
+            continue
+        if not isinstance(leaf, Tensor):
+            raise ValueError(f"vmap: cannot map over a {type(leaf).__name__}; give it in_dims=None")
+        batches[n] = leaf.movedim(_axis("in_dims", dim, leaf.ndim), 0)
+    sizes = sorted({batch.shape[0] for batch in batches.values()})
+    if not sizes:
+        raise ValueError("vmap: expected at least one tensor argument to map over")
+    if len(sizes) > 1:
+        raise ValueError(f"vmap: the mapped dimensions must have one size, not {sizes}")
+    return batches
+
+
+def _run(
+    func: Function, args: Any, batches: dict[int, Tensor], out_dims: Any, randomness: str
+) -> tuple[Any, list[Any], list[int | None]]:
+    """The function's output, each of its leaves for the batch, and their axes."""
+    mapping = Mapping(len(next(iter(batches.values()))), randomness)
+    examples = {n: mapping.example(batch) for n, batch in batches.items()}
+    before = {n: example._node for n, example in examples.items()}
+    given = trees.filled(args, (examples.get(n, x) for n, x in enumerate(trees.leaves(args))))
+    with mapping.entered():
+        output = func(*given)
+    if isinstance(output, Tensor) and isinstance(out_dims, tuple) and len(out_dims) == 1:
+        [out_dims] = out_dims
+    dims = trees.matched("vmap: out_dims does not fit the output", out_dims, output, True)
+    results, axes = [], []
+    for leaf, dim in zip(trees.leaves(output), dims, strict=True):
+        is_tensor = isinstance(leaf, Tensor)
+        if dim is not None and not is_tensor:
+            raise ValueError(
+                f"vmap: the function returned a {type(leaf).__name__}; return only tensors, or "
+                "give it out_dims=None"
+            )
+        if dim is None and is_tensor and mapping.varies(leaf):
+            raise ValueError("vmap: out_dims is None for a result that differs between examples")
+        axes.append(None if dim is None else _axis("out_dims", dim, leaf.ndim + 1))
+        results.append(leaf if dim is None else mapping.batch(leaf))
+    for n, example in examples.items():
+        if example._node is not before[n]:  # the function wrote to its argument
+            writes.write("vmap", batches[n], mapping.batch(example))
+    return output, results, axes
+
+
+def _joined(chunks: Sequence[Any], axis: int | None) -> Any:
+    if axis is None:
+        return chunks[0]
+    return (joining.cat(chunks) if len(chunks) > 1 else chunks[0]).movedim(0, axis)
+
+
+def vmap(
+    func: Function,
+    in_dims: Any = 0,
+    out_dims: Any = 0,
+    randomness: str = "error",
+    *,
+    chunk_size: int | None = None,
+) -> Function:
+    """A function that gives the results of `func` on each slice of its arguments, stacked.
+
+    `in_dims` says along which dimension each argument is sliced, or None for one that every
+    example shares, and `out_dims` where the batch goes in each result. Keyword arguments are
+    shared. `randomness` says whether examples get the "same" random numbers or "different" ones.
+    With `chunk_size`, that many examples are worked on at a time.
+    """
+    require_callable("vmap", func)
+    if randomness not in RANDOMNESS:
+        raise ValueError(f"vmap: randomness must be one of {RANDOMNESS}, not {randomness!r}")
+    if chunk_size is not None and (type(chunk_size) is not int or chunk_size < 1):
+        raise ValueError(f"vmap: chunk_size must be a positive int or None, not {chunk_size!r}")
+    if chunk_size is not None and randomness == "same":
+        raise NotImplementedError("vmap: chunk_size is not supported with randomness='same'")
+
+    @functools.wraps(func, updated=())
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        batches, call = _batches(args, in_dims), functools.partial(func, **kwargs)
+        parts, size = [batches], len(next(iter(batches.values())))
+        if chunk_size is not None and size > chunk_size:
+            starts = range(0, size, chunk_size)
+            parts = [{n: x[at : at + chunk_size] for n, x in batches.items()} for at in starts]
+        runs = [_run(call, args, part, out_dims, randomness) for part in parts]
+        output, _, axes = runs[0]
+        chunks = zip(*(results for _, results, _ in runs), strict=True)
+        return trees.filled(output, map(_joined, chunks, axes))
+
+    return mapped
