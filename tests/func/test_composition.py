@@ -155,7 +155,7 @@ def test_dimensions_in_and_out(agrees):
             return pair["a"][:, None] * pair["b"] * scale, {"same": shared, "spread": shared + 1}
 
         args = ({"a": tensor(t, 2, 5), "b": tensor(t, 5, 3)}, 2.0, tensor(t, 4))
-        dims = ({"a": -1, "b": 0}, None, None), (1, {"same": None, "spread": 1})
+        dims = ({"a": -1, "b": 0}, None, None), (1, {"same": None, "spread": 0})
         return (
             t.vmap(f, *dims)(*args),
             t.vmap(t.dot, (0, None), chunk_size=2)(args[0]["b"], tensor(t, 3)),

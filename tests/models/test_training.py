@@ -85,3 +85,16 @@ def test_the_character_gpt_learns_a_file_and_writes_from_it(example, tmp_path, m
     loss, written = capsys.readouterr().out.splitlines()
     assert float(loss.split()[-1]) < 0.1
     assert written == "bça" * 3
+
+
+@pytest.mark.cpu_only
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_the_oscillator_is_fitted_to_its_exact_solution(example, capsys):
+    example("oscillator").main([])
+    assert float(capsys.readouterr().out.split()[-1]) < 0.02
+
+
+@pytest.mark.cpu_only
+def test_per_sample_gradients_find_most_wrong_labels(example, capsys):
+    example("per_sample").main([])
+    assert int(capsys.readouterr().out.split()[0]) >= 35
