@@ -11,6 +11,8 @@ from aakaar.func import trees
 from support import reference
 from support.reference import assert_close, assert_equal, make, read, sample
 
+pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+
 Pair = namedtuple("Pair", "left right")
 
 
@@ -244,6 +246,7 @@ def test_functional_call_keeps_ties_and_restores_after_an_error():
     assert model[0].weight is model[1].weight is weight
 
 
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
 def test_attention_keeps_its_kernels_under_vmap(agrees):
     def program(t):
         query, key = tensor(t, 3, 1, 2, 5, 4, requires_grad=True), tensor(t, 1, 2, 6, 4, seed=1)

@@ -43,6 +43,7 @@ LAYERS = {
         "F.batch_norm(x, None, None, r(4), r(4), True)",
     ],
     "losses": ["F.cross_entropy(x, j[:, 0] - 1)", "F.binary_cross_entropy_with_logits(x, p)"],
+    "probabilities": ["F.binary_cross_entropy(p, y.sigmoid())", "F.kl_div(x, p, reduction='sum')"],
     "embedding": ["F.embedding(j, r(5, 2))", "x[j[0, 0] % 3]", "x[j % 3, j % 2]"],
     "pad": ["F.pad(x, (1, -1), value=2)", "F.pad(x, (2, 1), mode='reflect')"],
     "writes": ["x.clone().t()[::2].mul_(y.t()[1::2])", "x.scatter(0, j[:1] % 3, y[:1])"],

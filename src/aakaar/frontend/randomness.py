@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from aakaar.engine.execution import lock
 from aakaar.engine.pending import CPU, Pending
-from aakaar.frontend import arguments, devices, listening, writes
+from aakaar.frontend import arguments, devices, listening, nesting, writes
 from aakaar.frontend.capture import record, scalar
 from aakaar.frontend.creation import Size, as_leaf, tensor
 from aakaar.frontend.devices import Device
@@ -122,10 +122,16 @@ def set_rng_state(new_state: Tensor) -> None:
 def reserve(count: int, device: int = CPU, seed: int | None = None) -> list[Pending]:
     """The counter and the key for a draw of `count` numbers."""
     stream = _chosen.generator if seed is None else Generator()._restart(seed)
-    words = stream._reserve(count)
+    vmaps, total = nesting.current.vmaps if seed is None else (), count
+    for vmap in vmaps:
+        total *= vmap.draws()
+    words = stream._reserve(total)
     if stream is global_stream and (listener := listening.current.listener):
-        words = listener.drew(*words, count)
-    return [scalar(word, device=device) for word in words]
+        words = listener.drew(*words, total)
+    counter, key = [scalar(word, device=device) for word in words]
+    for vmap in reversed(vmaps):
+        counter, count = vmap.own_counter(counter, count), count * vmap.draws()
+    return [counter, key]
 
 
 def _draw(

@@ -91,6 +91,10 @@ def _fitting(name: str, weight: Tensor, input: Tensor) -> Tensor:
     return weight
 
 
+def _cross_entropy_of(p: Tensor, y: Tensor) -> Tensor:
+    return (y - 1) * (-p).log1p().clamp(min=-100) - y * p.log().clamp(min=-100)
+
+
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
@@ -100,9 +104,12 @@ def binary_cross_entropy(
     valid = (x >= 0) & (x <= 1) & (y >= 0) & (y <= 1)
     message = f"{name}: every input and target must be between 0 and 1"
     p = x.detach().where(checks.required(valid.long(), valid, message) != 0, 0.5)
-    losses = (y - 1) * (-p).log1p().clamp(min=-100) - y * p.log().clamp(min=-100)
-    if x.requires_grad:  # adds zero, with a slope that the clamped logs would not give
-        losses = losses + (x - p) * ((p - y.detach()) / (p * (1 - p)).clamp(min=1e-12))
+    losses = _cross_entropy_of(p, y)
+    if x.requires_grad:
+        is_inside = p * (1 - p) >= 1e-12
+        # At the ends this adds zero, with a slope that the clamped logs would not give.
+        at_ends = losses + (x - p) * ((p - y.detach()) * 1e12)
+        losses = _cross_entropy_of(x.where(is_inside, 0.5), y).where(is_inside, at_ends)
     if weight is not None:
         losses = losses * _fitting(name, weight, x)
     return _reduced(name, losses, reduction).to(input.dtype)
