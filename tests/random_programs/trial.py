@@ -56,6 +56,7 @@ class Trial:
 
     def execute(self, statement: str) -> None:
         wide = re.sub(r"\.(float|half|bfloat16)\(\)", ".double()", statement)
+        self.torch.set_warn_always(True)  # or what is deprecated would pass the second time
         try:
             with warnings.catch_warnings(action="error"):
                 for narrow_names, wide_names in self.runs:
@@ -63,6 +64,8 @@ class Trial:
                     exec(wide, wide_names)
         except Exception as error:
             raise Unsuitable from error
+        finally:
+            self.torch.set_warn_always(False)
         self.statements.append(statement)
 
     def measure(self, expression: str) -> tuple[float, float, bool]:
@@ -197,7 +200,7 @@ class Trial:
         sources = [self.facts[x] for x in ends]
         facts = Facts(False, max(x.epsilon for x in sources), max(x.scale for x in sources))
         reads = []
-        for name in re.findall(r"^(v\d+) = t.tensor", "\n".join(self.statements), re.M):
+        for name in re.findall(r"^(v\d+) = t.tensor\(", "\n".join(self.statements), re.M):
             with suppress(Unsuitable):
                 reads.append(self.read(f"{name}.grad", facts))
         return reads

@@ -82,7 +82,10 @@ def copysign(input: Tensor, other: Tensor | float) -> Tensor:
     dtype = promotion.result_type(input, promotion.operand("copysign", other))
     size = input.to(promotion.as_floating(dtype)).abs()
     if isinstance(other, handle.Tensor):
-        return logic.where(signbit(other), -size, size)
+        signed = logic.where(signbit(other), -size, size)
+        if other.requires_grad:  # never chosen, so that its gradient is zeros rather than None
+            return logic.where(other < -math.inf, other.to(signed.dtype), signed)
+        return signed
     return -size if math.copysign(1, other) < 0 else size
 
 
