@@ -92,7 +92,8 @@ class Sandbox:
         self._folder = tempfile.TemporaryDirectory()
         self._server = Path(self._folder.name, "server")
         code = toolchain.object_code(f'target triple = "{target.triple}"{SERVER}', self.machine)
-        self._link(code, self._server, "-pie", "-dynamic-linker", loader)
+        libraries = ["-l:libm.so.6", "-l:libc.so.6", "--allow-shlib-undefined"]  # for kernels too
+        self._link(code, self._server, "-pie", "-dynamic-linker", loader, *libraries)
         self._file = os.memfd_create("sandbox")
         os.ftruncate(self._file, 2 * SLOTS * SLOT_BYTES)
         self._memory = np.frombuffer(mmap.mmap(self._file, 0), np.uint8)
@@ -101,8 +102,7 @@ class Sandbox:
     def _link(self, code: bytes, result: Path, *flags: str) -> None:
         source = result.with_suffix(".o")
         source.write_bytes(code)
-        libraries = ["-l:libm.so.6", "-l:libc.so.6", "--allow-shlib-undefined"]
-        subprocess.run([*self._linker, *flags, source, *libraries, "-o", result], check=True)
+        subprocess.run([*self._linker, source, *flags, "-o", result], check=True)
         source.unlink()
 
     def _start(self) -> None:
