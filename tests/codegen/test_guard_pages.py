@@ -49,3 +49,12 @@ def test_too_little_scratch_is_a_fault(sabotage, monkeypatch):
     monkeypatch.setattr(gemm, "_capped", lambda size, cap: 1)
     with pytest.raises(Fault, match="Segmentation"):
         read(given(20, 40) @ given(40, 30))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("target", NAMED)
+def test_a_swapped_products_last_strip_may_slide_back(target, dtype):
+    x, weights = given(4, 40, dtype=dtype), given(158, 40, seed=1, dtype=dtype)
+    with guarded(target):
+        found = read(x @ weights.t())
+    np.testing.assert_allclose(found, read(x) @ read(weights).T, rtol=2e-5, atol=2e-5)

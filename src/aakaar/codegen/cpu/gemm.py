@@ -52,6 +52,8 @@ def _capped(size: Index, cap: int) -> int:
 
 
 class _Contraction:
+    spare_rows = 0  # of the sums, which `finish` may read and drop
+
     def __init__(self, frame: CpuFrame, left: Factor, right: Factor) -> None:
         self.frame, self.b = frame, frame.b
         self.stage = stage = frame.kernel.stages[0]
@@ -81,7 +83,8 @@ class _Contraction:
         groups = (
             1 if self.depth_blocks == 1 else ceil_divide(self.most_units * self.unit, self.group)
         )
-        self.sums = self.b.scratch("sums", stage.dtype, groups * self.height * self.pitch)
+        lines = groups * self.height + self.spare_rows
+        self.sums = self.b.scratch("sums", stage.dtype, lines * self.pitch)
 
     def strips_per_unit(self) -> int:
         """Tasks take whole units."""
@@ -208,6 +211,8 @@ class _Contraction:
 
 class _Swapped(_Contraction):
     """Computes the transpose of the result, and turns it back a group of strips at a time."""
+
+    spare_rows = WIDEST_SQUARE - 1  # squares start late in a strip that has slid back
 
     def strips_per_unit(self) -> int:
         """A unit is whole vectors of the result's columns, and at least two."""
