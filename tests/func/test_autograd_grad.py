@@ -191,6 +191,25 @@ def test_a_custom_backward_is_used_under_vmap_and_is_never_guessed_at():
         aakaar.jvp(f, (x,), (x,))
 
 
+class Rectified(autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        aakaar.execute_kernel("vector_relu", x, y := aakaar.empty_like(x))
+        ctx.save_for_backward(y)
+        return y
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * (ctx.saved_tensors[0] > 0)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_kernel_in_a_function_has_derivatives_under_jit():
+    slope = aakaar.grad(lambda x: (Rectified.apply(x) ** 3).sum())
+    second = aakaar.jit(aakaar.grad(lambda x: slope(x).sum()))
+    assert [second(make([-1, n])).tolist() for n in range(3)] == [[0, 0], [0, 6], [0, 12]]
+
+
 def test_a_saved_output_makes_no_cycle():
     gc.disable()
     try:

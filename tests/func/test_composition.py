@@ -195,6 +195,19 @@ def test_a_write_to_an_argument_reaches_the_batch_and_its_aliases():
     assert batch[0].tolist() == [1, 2, 3]
 
 
+def test_a_write_to_an_argument_is_tracked_or_not_as_it_was_made():
+    def halve(x):
+        with aakaar.no_grad():
+            return x.mul_(0.5)
+
+    leaf = make([2, 4], requires_grad=True)
+    aakaar.vmap(halve)(leaf)
+    squares = leaf.clone()
+    aakaar.vmap(lambda x: x.mul_(x))(squares)
+    squares.sum().backward()
+    assert (leaf.is_leaf, leaf.tolist(), leaf.grad.tolist()) == (True, [1, 2], [2, 4])
+
+
 def network(t):
     nn = t.nn
     layers = [nn.Conv2d(2, 3, 3, padding=1), nn.GroupNorm(1, 3), nn.GELU(), nn.MaxPool2d(2)]

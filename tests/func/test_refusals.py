@@ -25,6 +25,7 @@ REFUSED = [
     (lambda x: vmap(aakaar.randn_like)(x), RuntimeError, "randomness='different'"),
     (lambda x: vmap(launches)(x), RuntimeError, "vector_relu has no rule"),
     (lambda x: vmap(lambda x: x.sum().backward())(x.requires_grad_()), RuntimeError, "backward"),
+    (lambda x: vmap(lambda a, b: a.add_(1) * b)(x, x), RuntimeError, "shares with another"),
     (lambda x: vmap(aakaar.add)(x, x.t()), ValueError, r"one size, not \[2, 3\]"),
     (lambda x: vmap(aakaar.add)(x, 1), ValueError, "in_dims=None"),
     (lambda x: vmap(aakaar.add, (0,))(x, x), ValueError, "in_dims does not fit"),
@@ -96,3 +97,10 @@ def test_an_example_has_no_values_outside_its_call():
         vmap(lambda x: x + kept[0])(x).tolist()
     with pytest.raises(RuntimeError, match="no values outside"):
         vmap(lambda x: vmap(lambda y: kept.append(y) or y)(x[None]) + kept[-1])(x)
+
+
+def test_a_gradient_from_a_bad_label_raises_every_time():
+    slope = grad(aakaar.nn.functional.cross_entropy)(make([[1, 2]]), make([9], "int64"))
+    for _ in range(2):
+        with pytest.raises(IndexError, match="9 is out of range"):
+            slope.tolist()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from aakaar.engine import cells
-from aakaar.engine.pending import FAILED, WRITE, Complaint, Pending
+from aakaar.engine.pending import FAILED, RETURNED, WRITE, Complaint, Pending
 from aakaar.engine.trace import Trace
 from aakaar.ir.ops import Kind, Op
 from aakaar.ir.plan import CheckFailed
@@ -38,7 +38,7 @@ def undo(causes: set[Pending], roots: Iterable[Pending]) -> None:
             node.attribute = node.data = None
             continue
         node.state |= FAILED
-        if node.op is Op.RESULT:
+        if node.op is Op.RESULT and not node.state & RETURNED:
             zero = Pending(Op.SCALAR, node.dtype, (), data=0.0)
             node.op, node.operands, node.attribute = Op.FULL, (zero,), None
 

@@ -16,6 +16,7 @@ SAVED = 1  # gradient history holds it and its operands
 SEEN = 2  # a plan has computed it in passing, without keeping the result
 WRITE = 4  # it is the new value of a tensor whose old value is its first operand
 FAILED = 8  # it depends on a check whose failure has been raised
+RETURNED = 16  # it is a gradient that goes to the caller, and not into a leaf's `grad`
 
 # The depth of an example inside the nth `vmap` is n levels. Ops hand that on to their results.
 LEVEL = 1 << 40

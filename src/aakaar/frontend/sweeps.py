@@ -10,6 +10,7 @@ import copy
 import itertools
 from collections.abc import Collection, Iterable
 
+from aakaar.engine.pending import RETURNED
 from aakaar.frontend import backpropagation, listening, nesting, recipes, relay
 from aakaar.frontend.capture import current, wrap
 from aakaar.frontend.handle import Tensor
@@ -110,6 +111,8 @@ def _request(stretch: list[History], totals: Totals, wanted: Collection[History]
             twin.parents = tuple(x and (pruned.get(x) or ends.get(x)) for x in op.parents)
         seeds = {twin: totals.pop(op) for op, twin in pruned.items() if op in totals}
         found = relay.leg(seeds, list(pruned.values()), backpropagation.differentiate)
+        for grad in found.values():
+            grad._node.state |= RETURNED
         add(totals, ((history, found[end]) for history, end in ends.items() if end in found))
     stretch.clear()
 

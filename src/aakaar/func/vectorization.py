@@ -6,9 +6,13 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from aakaar.frontend import joining, writes
+from aakaar.engine.pending import Pending
+from aakaar.frontend import joining, views, writes
+from aakaar.frontend.capture import current
 from aakaar.frontend.handle import Tensor
+from aakaar.frontend.history import mode
 from aakaar.frontend.mapping import RANDOMNESS, Mapping
+from aakaar.frontend.requests import tracking
 from aakaar.func import trees
 from aakaar.func.differentiation import Function, require_callable
 
@@ -39,13 +43,29 @@ def _batches(args: tuple[Any, ...], in_dims: Any) -> dict[int, Tensor]:
     return batches
 
 
+def _owner(tensor: Tensor) -> Tensor:
+    return views.rooted(tensor).source
+
+
+def _require_apart(leaves: list[Any], written: list[int], memories: dict[int, Pending]) -> None:
+    """An example does not alias its batch while the function runs, so neither sees a write."""
+    owners = {n: _owner(leaf) for n, leaf in enumerate(leaves) if isinstance(leaf, Tensor)}
+    is_shared = any(owners[n] is x for n in written for other, x in owners.items() if other != n)
+    if is_shared or any(owners[n]._node is not node for n, node in memories.items()):
+        raise RuntimeError(
+            "vmap: the function writes to memory that a mapped argument shares with another "
+            "tensor that it uses; clone() one of them"
+        )
+
+
 def _run(
     func: Function, args: Any, batches: dict[int, Tensor], out_dims: Any, randomness: str
 ) -> tuple[Any, list[Any], list[int | None]]:
     """The function's output, each of its leaves for the batch, and their axes."""
     mapping = Mapping(len(next(iter(batches.values()))), randomness)
     examples = {n: mapping.example(batch) for n, batch in batches.items()}
-    before = {n: example._node for n, example in examples.items()}
+    before = {n: current(example) for n, example in examples.items()}
+    memories = {n: _owner(batch)._node for n, batch in batches.items()}
     given = trees.filled(args, (examples.get(n, x) for n, x in enumerate(trees.leaves(args))))
     with mapping.entered():
         output = func(*given)
@@ -64,9 +84,11 @@ def _run(
             raise ValueError("vmap: out_dims is None for a result that differs between examples")
         axes.append(None if dim is None else _axis("out_dims", dim, leaf.ndim + 1))
         results.append(leaf if dim is None else mapping.batch(leaf))
-    for n, example in examples.items():
-        if example._node is not before[n]:  # the function wrote to its argument
-            writes.write("vmap", batches[n], mapping.batch(example))
+    written = [n for n, example in examples.items() if example._node is not before[n][0]]
+    _require_apart(trees.leaves(args), written, memories)
+    for n in written:
+        with tracking(mode.enabled and examples[n]._history is not before[n][1]):
+            writes.write("vmap", batches[n], mapping.batch(examples[n]))
     return output, results, axes
 
 
