@@ -56,6 +56,7 @@ REFUSED = [
 ]
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize(("attempt", "error", "message"), REFUSED)
 def test_it_is_refused_and_the_next_call_works(attempt, error, message):
     x = make([[1, 2, 3], [4, 5, 6]])

@@ -101,8 +101,8 @@ class Mapping(nesting.Vmap):
     def __init__(self, size: int, randomness: str) -> None:
         self.size, self._randomness = size, randomness
         self._level = next(_levels)
-        self._older = set(cells.all_pending())
-        self._start = age(History(Pending(Op.INPUT, int64, ()), ()))
+        self._older = set(cells.all_pending())  # values of tensors from outside the call
+        self._start = age(History(Pending(Op.INPUT, int64, ()), ()))  # later history is the call's
         self._batches: dict[Pending, Pending] = {}
         self._made: dict[Pending, tuple[recipes.Recipe, list[Pending], list[Pending]]] = {}
         self.histories: dict[History, History] = {}  # for an example's, that of its batch

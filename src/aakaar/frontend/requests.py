@@ -59,7 +59,8 @@ def _listed(name: str, what: str, tensors: Tensors) -> list[Tensor]:
 
 
 def _seeds(name: str, outputs: Tensors, gradients: Gradients) -> sweeps.Totals:
-    roots, seeds = _listed(name, "output", outputs), {}  # type: ignore[var-annotated]
+    roots = _listed(name, "output", outputs)
+    seeds: sweeps.Totals = {}
     if gradients is None:
         gradients = [None] * len(roots)
     given = [gradients] if isinstance(gradients, Tensor) else list(gradients)

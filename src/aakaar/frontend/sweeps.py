@@ -106,8 +106,8 @@ def _request(stretch: list[History], totals: Totals, wanted: Collection[History]
         ends: dict[History, History] = {}  # so that the request knows nothing of what lies beyond
         for op, twin in pruned.items():
             for parent, value in zip(op.parents, op.values[1:], strict=True):
-                if parent in wanted and parent not in pruned and parent not in ends:
-                    ends[parent] = End(wrap(value))  # type: ignore[index]
+                if parent and parent in wanted and parent not in pruned and parent not in ends:
+                    ends[parent] = End(wrap(value))
             twin.parents = tuple(x and (pruned.get(x) or ends.get(x)) for x in op.parents)
         seeds = {twin: totals.pop(op) for op, twin in pruned.items() if op in totals}
         found = relay.leg(seeds, list(pruned.values()), backpropagation.differentiate)

@@ -99,7 +99,7 @@ class Run:
         given = self._seeds("cotangent", cotangents, self.output, self.outputs)
         with tracking(self._needs_history(given)):
             seeds: sweeps.Totals = {}
-            sweeps.add(seeds, (x for x in zip(self.roots, given, strict=True) if x[0]))  # type: ignore[misc]
+            sweeps.add(seeds, ((x, y) for x, y in zip(self.roots, given, strict=True) if x))
             found = sweeps.backwards(seeds, self.path, dict.fromkeys(self.origins))
             return trees.filled(self.primals, _or_zeros(found, self.origins, self.inputs))
 
