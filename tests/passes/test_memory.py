@@ -41,6 +41,27 @@ def test_a_chain_of_slice_writes_never_copies_the_base():
     assert_equal(base, expected)
 
 
+def test_a_temporary_lodges_in_an_output_that_is_written_later():
+    x, weight = given(128, 128), given(128, 128, seed=1)
+    result = x @ weight @ weight @ weight
+    assert len(re.findall(r"^arena", aakaar.explain(result).dump("plan"), flags=re.M)) == 1
+    a, b = read(x).astype(float), read(weight).astype(float)
+    expected = a @ b @ b @ b
+    assert_close(result, expected, atol=1e-5 * np.abs(expected).max())
+
+
+def test_an_epilogue_overwrites_the_temporary_that_it_alone_still_reads():
+    x, weight = given(64, 64), given(64, 64, seed=1)
+    first = x @ weight
+    result = (first @ weight) @ weight * first.relu()
+    del first
+    plan = aakaar.explain(result).dump("plan")
+    assert len(re.findall(r"^arena", plan, flags=re.M)) == 1
+    a, b = read(x).astype(float), read(weight).astype(float)
+    expected = a @ b @ b @ b * np.maximum(a @ b, 0)
+    assert_close(result, expected, atol=1e-5 * np.abs(expected).max())
+
+
 WRITES = {"slice": lambda x: x[7].fill_(1), "whole": lambda x: x.mul_(2)}
 
 

@@ -4,18 +4,20 @@
     %3 = kernel1(%0, %2)     ->     launch kernel1(input0, arena0, output0)
     return %3                       output0 is in place of input0
 
-A result may take over an input that nothing outside the graph can reach, if its kernel is the
-last to read that input, reads it only where it writes, and comes after every check. Temporaries
-share the slots of an arena.
+A result may take over a temporary if its kernel is the last to read that, and reads it only where
+it writes. The same goes for an input that nothing outside the graph can reach, after every check.
+Other temporaries lodge in outputs that are not due yet, or share the slots of an arena.
 """
 
 from __future__ import annotations
 
+import heapq
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from aakaar.ir.graph import Node
-from aakaar.ir.index import Index
+from aakaar.ir.index import Index, provably_at_most
 from aakaar.ir.kernel import Action, Form, Role
 from aakaar.ir.ops import Op
 from aakaar.ir.plan import Area, Copy, Launch, Location, Output, Plan
@@ -24,6 +26,17 @@ from aakaar.passes.fuse import Group
 from aakaar.passes.preparation import NO_PREPARATION, Preparation
 
 ROOMIEST = 4  # a small temporary must not take a large slot, which the next large one would miss
+WORTH_LODGING = 1 << 16  # bytes
+
+
+class Life(NamedTuple):
+    """The first and the last kernel to use a piece of memory."""
+
+    first: int
+    last: int
+
+
+Lives = dict[Node, Life]  # in the order of their first use
 
 
 def _nbytes(node: Node) -> Index:
@@ -47,10 +60,15 @@ def plan_memory(
     guards: Sequence[Index],
     preparation: Preparation = NO_PREPARATION,
 ) -> Plan:
-    heirs = _find_heirs(groups, outputs, spare_inputs)
+    heirs = _find_heirs(groups, {*outputs, *preparation.results}, spare_inputs)
     locations = {node: Location(Area.OUTPUT, number) for number, node in enumerate(outputs)}
     locations |= {node: Location(Area.PREPARED, n) for n, node in enumerate(preparation.results)}
-    arena = _place_temporaries(groups, heirs, locations)
+    lives = _lives(groups, heirs)
+    taken = {heir for node, heir in heirs.items() if node.op is Op.INPUT}
+    _lodge_in_outputs(
+        [node for node in outputs if node in lives and node not in taken], lives, locations
+    )
+    arena = _place_temporaries(lives, locations)
 
     def locate(node: Node) -> Location:
         if node.op is Op.INPUT:
@@ -75,12 +93,12 @@ def plan_memory(
 
 
 def _find_heirs(
-    groups: Sequence[Group], outputs: Sequence[Node], spare_inputs: Collection[int]
+    groups: Sequence[Group], final: set[Node], spare_inputs: Collection[int]
 ) -> dict[Node, Node]:
     """For each buffer that is overwritten in place, the last node to live in its memory."""
     last_read = {node: time for time, group in enumerate(groups) for node in _reads(group)}
     checks = [time for time, group in enumerate(groups) if _check(group) is not None]
-    last_check, final = max(checks, default=-1), set(outputs)
+    last_check = max(checks, default=-1)
     heirs: dict[Node, Node] = {}
     for time, group in reversed(list(enumerate(groups))):
         for result in group.nodes(Role.OUTPUT):
@@ -104,45 +122,76 @@ def _may_lie_under(group: Group, result: Node) -> list[Node]:
 
 
 def _read_where_written(group: Group, result: Node) -> list[Node]:
-    """The graph inputs that the kernel reads only at the element of `result` that it is making."""
+    """What the kernel reads only at the element of `result` that it is making, inputs first."""
     kernel = group.kernel
     [maker] = (stage for stage in kernel.stages if group.buffers[stage.buffer] is result)
-    if kernel.form is Form.ROWS or maker.action is not Action.MAP:
+    in_passes = kernel.form is Form.ROWS  # so another stage may read after the maker has written
+    if maker.action is not Action.MAP or (in_passes and not maker.extents):
         return []
     moved = {
         group.buffers[load.buffer]
         for stage in kernel.stages
         for load in stage.loads()
-        if stage.action is not Action.MAP or load.offset != stage.offset
+        if stage.action is not Action.MAP
+        or load.offset != stage.offset
+        or (in_passes and stage is not maker)
     }
     alike = (n for n in group.nodes(Role.INPUT) if (n.size, n.dtype) == (result.size, result.dtype))
-    return [node for node in alike if node.op is Op.INPUT and node not in moved]
+    return sorted((node for node in alike if node not in moved), key=lambda n: n.op is not Op.INPUT)
+
+
+def _lives(groups: Sequence[Group], heirs: dict[Node, Node]) -> Lives:
+    lives: Lives = {}
+    for time, group in enumerate(groups):
+        for node in (heirs.get(x, x) for x in (*_reads(group), *group.nodes(Role.OUTPUT))):
+            if node.op is not Op.INPUT:
+                lives[node] = Life(lives[node].first if node in lives else time, time)
+    return lives
+
+
+def _lodge_in_outputs(hosts: list[Node], lives: Lives, locations: dict[Node, Location]) -> None:
+    """A training step's gradients are written last, so its activations can use their memory.
+
+    Each host takes the longest-lived temporary that fits, as that one is there at the peak.
+    """
+    lodgers: dict[Index, list[Node]] = defaultdict(list)
+    for node in sorted(lives, key=lambda node: lives[node].first - lives[node].last):
+        if node not in locations and hint(_nbytes(node)) >= WORTH_LODGING:
+            lodgers[_nbytes(node)].append(node)
+    for host in sorted(hosts, key=lambda node: lives[node].first):
+        fitting = (size for size in lodgers if provably_at_most(size, _nbytes(host)))
+        for size in sorted(fitting, key=hint, reverse=True):
+            if lodger := next(
+                (x for x in lodgers[size] if lives[x].last < lives[host].first), None
+            ):
+                lodgers[size].remove(lodger)
+                locations[lodger] = locations[host]
+                break
 
 
 def _place_temporaries(
-    groups: Sequence[Group], heirs: dict[Node, Node], locations: dict[Node, Location]
+    lives: Lives, locations: dict[Node, Location]
 ) -> tuple[tuple[Index, ...], ...]:
     """Add arena locations to `locations`, and return the sizes that each slot must hold."""
-    last_read = {heirs.get(n, n): time for time, group in enumerate(groups) for n in _reads(group)}
     slots: list[list[Index]] = []
     vacant: dict[int, list[int]] = defaultdict(list)  # by their size
-    leaving: dict[int, list[int]] = defaultdict(list)
-    for time, group in enumerate(groups):
-        for node in (heirs.get(result, result) for result in group.nodes(Role.OUTPUT)):
-            if node in locations:
-                continue
-            need = _nbytes(node)
-            wanted = hint(need)
-            fitting = [room for room, free in vacant.items() if free and room <= ROOMIEST * wanted]
-            if fitting:
-                slot = vacant[min(fitting, key=lambda room: abs(room - wanted))].pop()
-            else:
-                slot = len(slots)
-                slots.append([])
-            if need not in slots[slot]:
-                slots[slot].append(need)
-            locations[node] = Location(Area.ARENA, slot)
-            leaving[last_read.get(node, time)].append(slot)
-        for slot in leaving.pop(time, []):
+    occupied: list[tuple[int, int]] = []  # a heap of slots, by their tenants' last times
+    for node, life in lives.items():
+        if node in locations:
+            continue
+        while occupied and occupied[0][0] < life.first:
+            slot = heapq.heappop(occupied)[1]
             vacant[max(map(hint, slots[slot]))].append(slot)
+        need = _nbytes(node)
+        wanted = hint(need)
+        fitting = [room for room, free in vacant.items() if free and room <= ROOMIEST * wanted]
+        if fitting:
+            slot = vacant[min(fitting, key=lambda room: abs(room - wanted))].pop()
+        else:
+            slot = len(slots)
+            slots.append([])
+        if need not in slots[slot]:
+            slots[slot].append(need)
+        locations[node] = Location(Area.ARENA, slot)
+        heapq.heappush(occupied, (life.last, slot))
     return tuple(map(tuple, slots))
