@@ -67,5 +67,7 @@ except MemoryError:
 held.clear()
 print(fill(30, 2.5)[-1].item())
 """
-    count, kept, larger = run_python(script, AAKAAR_NUM_THREADS="1").stdout.split()
+    # A thread that compiles would leave glibc an arena of address space to fall back on.
+    output = run_python(script, AAKAAR_NUM_THREADS="1", MALLOC_ARENA_MAX="1").stdout
+    count, kept, larger = output.split()
     assert (int(count) < 7, kept, larger) == (True, "1.5", "2.5")
