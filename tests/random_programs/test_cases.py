@@ -7,6 +7,7 @@ import sys
 import pytest
 from engine.harness import TESTS
 
+from aakaar.codegen.cpu.target import NAMED
 from random_programs.cases import FAMILIES, WAYS, Case
 from random_programs.seeds import CASE_SEEDS, holds
 from random_programs.trial import TEMPLATES, Trial
@@ -16,6 +17,12 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize("case", [*map(Case.of, CASE_SEEDS)], ids=str)
 def test_a_case_matches_pytorch(case, torch):
+    holds(lambda program: case.check(program, torch), case.program(torch))
+
+
+@pytest.mark.parametrize("seed", CASE_SEEDS[::3])
+def test_a_layer_stays_within_its_memory(seed, torch):
+    case = Case.of(seed)._replace(family="layers", way=list(NAMED)[seed % len(NAMED)])
     holds(lambda program: case.check(program, torch), case.program(torch))
 
 
