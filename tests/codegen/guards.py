@@ -7,6 +7,7 @@ launch runs twice, and must leave the same bits:
     with each area's end against a guard, and the tasks in chunks, last first, as threads might
 
 Scratch, and whatever a kernel is to fill, start with all bits set: a NaN of every float type.
+Prepared weights are made again in every run.
 """
 
 import atexit

@@ -94,4 +94,12 @@ def transposing(rng: random.Random) -> str:
     return rng.choice([f"{turned}.contiguous()", f"$[{', '.join(other)}] * {turned}"])
 
 
-LAYERS = [matmul, linear, winograd, convolution, attention, transposing]
+def reduction(rng: random.Random) -> str:
+    """Long enough to be summed by blocks."""
+    most = rng.choice([(70_000,), (9000, 20), (600, 300), (5, 40, 700), (3, 20, 20, 40)])
+    x = _operand(rng, *(_size(rng, size) for size in rng.sample(most, len(most))))
+    name = rng.choice(["sum", "amax", "argmin", "cumsum", "mean", "var", "softmax", "logsumexp"])
+    return f"{x}.{name}({rng.randrange(len(most))})"
+
+
+LAYERS = [matmul, linear, winograd, convolution, attention, transposing, reduction]

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 from aakaar.ir import dtypes
 from random_programs import catalog
 from random_programs.estimates import Unsuitable, need
-from random_programs.layers import LAYERS
+from random_programs.layers import LAYERS, reduction, transposing
 from random_programs.program import Program
 
 MOST_ELEMENTS, LARGEST = 600_000, 4096
@@ -46,7 +46,7 @@ class Trial:
         self.statements: list[str] = []
         self.facts: dict[str, Facts] = {}
         self.results: list[str] = []
-        self.leaf_share = rng.choice([0, 0.7, 1])
+        self.leaf_share = rng.choice([0, 0.7, 1, 1, 1])
         wide = SimpleNamespace(**vars(torch) | dict.fromkeys(FLOATS, torch.float64))
         helpers = Program((), ()).namespace() | {"F": torch.nn.functional}
         self.runs = [[helpers | {"t": t, "n": n, "m": m} for t in (torch, wide)] for n, m in sizes]
@@ -180,8 +180,9 @@ class Trial:
 
     def add_layer(self) -> str:
         layer = self.rng.choice(LAYERS)
-        dtype = self.any_dtype() if layer.__name__ == "transposing" else self.rng.choice(FLOATS)
-        return self.bind(self.with_inputs(layer(self.rng), dtype), layer.__name__ != "attention")
+        dtype = self.any_dtype() if layer in (transposing, reduction) else self.rng.choice(FLOATS)
+        statement = self.with_inputs(layer(self.rng), dtype)
+        return self.bind(statement, not re.search("attention|mean|var|softmax|exp", statement))
 
     def read(self, expression: str, facts: Facts) -> str:
         largest, error, _ = self.measure(expression)
