@@ -58,3 +58,12 @@ def test_a_swapped_products_last_strip_may_slide_back(target, dtype):
     with guarded(target):
         found = read(x @ weights.t())
     np.testing.assert_allclose(found, read(x) @ read(weights).T, rtol=2e-5, atol=2e-5)
+
+
+@pytest.mark.parametrize("target", NAMED)
+def test_no_load_is_hoisted_from_a_tail_that_does_not_run(target):
+    for rows in (2, 7, 16):
+        with guarded(target):
+            for depth, columns in [(48, 42), (96, 54)]:
+                x, y = given(rows, depth), given(depth, columns, seed=1)
+                np.testing.assert_allclose(read(x @ y), read(x) @ read(y), rtol=2e-5, atol=5e-5)

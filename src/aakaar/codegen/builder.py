@@ -46,6 +46,13 @@ class _Block:
         self.conditional = conditional
 
 
+def _is_tail(trips: Index) -> bool:
+    """Whether a loop may not run, and is so short that its counter may drop out of an offset."""
+    atom = ix.as_atom(trips)
+    is_remainder = isinstance(atom, ix.Division) and atom.is_remainder
+    return is_remainder or (trips != 1 and ix.bounds(trips)[1] == 1)
+
+
 def constant(value: Number, dtype: DType, lanes: int = 1) -> Value:
     value = coerce(value, dtype)
     return Value(repr(value), dtype, lanes, value)  # the name tells -0.0 from 0.0
@@ -107,7 +114,7 @@ class Builder:
             yield 0
             return
         count = self.index(trips)
-        self._blocks.append(_Block())
+        self._blocks.append(_Block(conditional=_is_tail(trips)))
         counter = self._fresh("i", int64, 1, len(self._blocks) - 1)
         yield self.as_index(counter, 0, ix.bounds(trips)[1] - 1)
         body = self._blocks.pop().statements
