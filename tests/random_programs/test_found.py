@@ -15,6 +15,11 @@ FOUND = {
         read("v0.grad", v0.grad, 0)
         read("v1.grad", v1.grad, 0)
     """,
+    "fill_diagonal_takes_a_cube": """
+        v0 = t.tensor(data(5, [3, 3, 3], -8, 9), dtype=t.int16)
+        v0.fill_diagonal_(20)
+        read("v0", v0, 0)
+    """,
 }
 
 

@@ -133,9 +133,14 @@ def trace(input: Tensor) -> Tensor:
 
 def fill_diagonal_(input: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
     arguments.refuse("fill_diagonal_", wrap=wrap)
-    if input.ndim != 2:
-        raise NotImplementedError(f"fill_diagonal_: expected a matrix, not {input.shape}")
-    input.diagonal().fill_(fill_value)
+    if input.ndim < 2 or (input.ndim > 2 and len(set(input.shape)) > 1):
+        raise RuntimeError(
+            f"fill_diagonal_: expected a matrix, or more dimensions of one size, not {input.shape}"
+        )
+    line = input
+    while line.ndim > 1:
+        line = line.diagonal()
+    line.fill_(fill_value)
     return input
 
 
