@@ -18,7 +18,7 @@ import numpy as np
 from aakaar.codegen.cpu.target import NAMED
 from aakaar.runtime.cpu import toolchain
 
-SLOT_BYTES, SLOTS = 1 << 26, 256  # untouched pages cost nothing
+SLOT_BYTES, SLOTS = 1 << 28, 256  # untouched pages cost nothing
 READ_AND_WRITE = 3
 ARM_ROOT = Path("/usr/aarch64-linux-gnu")
 ARM_PACKAGES = "qemu-user binutils-aarch64-linux-gnu libc6-arm64-cross"
