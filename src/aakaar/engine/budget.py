@@ -97,5 +97,8 @@ def _hoarders() -> list[Pending]:
 
 
 def realize(roots: Sequence[Pending]) -> None:
-    compute(roots)
-    watch_memory()
+    for root in roots:
+        if root.op is not Op.INPUT or root.device:  # a GPU may still have a failure to report
+            compute(roots)
+            watch_memory()
+            return

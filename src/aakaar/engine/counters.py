@@ -32,7 +32,7 @@ class Stats(NamedTuple):
 
 
 def bytes_in_use() -> int:
-    return pool.bytes_in_use + sum([gpu.bytes_in_use for gpu in gpus])
+    return pool.bytes_in_use + (sum(gpu.bytes_in_use for gpu in gpus) if gpus else 0)
 
 
 def stats() -> Stats:

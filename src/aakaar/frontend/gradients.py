@@ -60,9 +60,11 @@ def _leaf(tensor: Tensor) -> Leaf:
 
 def leaf_of(tensor: Tensor) -> Leaf:
     """The tensor's record of its gradient, which outlasts turning `requires_grad` off."""
-    if not hasattr(tensor, "_leaf"):
+    try:
+        return tensor._leaf
+    except AttributeError:
         tensor._leaf = Leaf(tensor)
-    return tensor._leaf
+        return tensor._leaf
 
 
 def set_data(tensor: Tensor, data: Tensor) -> None:

@@ -25,6 +25,7 @@ import operator
 import re
 import types
 from collections.abc import Callable, Iterable
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,6 +62,10 @@ def same(a: Any, b: Any) -> bool:
     if isinstance(a, float | complex | np.inexact):
         return repr(a) == repr(b)
     return bool(a == b)
+
+
+def _equals_only_itself(value: Any) -> bool:
+    return type(value) is str or (isinstance(value, Enum) and type(value).__eq__ is object.__eq__)
 
 
 @functools.lru_cache(maxsize=16)
@@ -131,6 +136,8 @@ class Script:
     def require_same(self, expression: str, value: Any, path: str) -> None:
         name = self.constant(value)
         equal = "" if name[0] != "c" else f" or {self.call(same, expression, name)}"
+        if type(value) is tuple and all(map(_equals_only_itself, value)):
+            equal = f" or {expression} == {name}"
         self.require(f"{expression} is {name}{equal}", path)
 
     def do(self, statement: str) -> None:

@@ -122,8 +122,7 @@ class Executable(BoundPlan):
             arena.address if arena else 0,
             pool.state,
             pool.workers,
-            *[buffer.address for buffer in buffers],
-            *[buffer.address for buffer in prepared],
+            *[buffer.address for buffer in ([*buffers, *prepared] if prepared else buffers)],
             *scalars,
         )
         watch = stopwatch_for(self, table) if listeners else None
