@@ -11,6 +11,7 @@ import gc
 import io
 import operator
 import random
+import sys
 import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
@@ -42,7 +43,6 @@ _DICT_VIEWS = tuple(type(getattr({}, view)()) for view in ("keys", "values", "it
 _COLLECTIONS: tuple[type, ...] = (*_MAPPINGS, list, tuple, deque, set, frozenset, *_DICT_VIEWS)
 _TRANSPARENT = (types.MethodType, slice, functools.partial, defaultdict)
 _BUFFERS = (np.ndarray, bytearray, array.array, memoryview)
-_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 UNPREDICTABLE_MODULES = {"random", "secrets", "time", "datetime", "uuid", "numpy.random"}
 
 # What objects that are written in C hold, under names that their callers do not use.
@@ -94,9 +94,15 @@ def fingerprint(buffer: Any) -> tuple[Any, ...]:
     return type(buffer), values.dtype, values.shape, values.tobytes()
 
 
+def _generators() -> tuple[type, ...]:
+    """NumPy's are slow to import, and a program that has one has imported them."""
+    theirs = sys.modules.get("numpy.random")
+    return (random.Random, theirs.Generator, theirs.RandomState) if theirs else (random.Random,)
+
+
 def is_unpredictable(value: Any) -> bool:
     """Whether using it changes state that cannot be seen. Files are for logging."""
-    if isinstance(value, _GENERATORS):
+    if isinstance(value, _generators()):
         return True
     is_opaque = author_of_class(type(value)) is Author.LIBRARY and not collection_of(value)
     return is_opaque and isinstance(value, Iterator) and not isinstance(value, io.IOBase)
