@@ -10,8 +10,6 @@ past the ops that follow, until it meets the next convolution's and the two canc
 
 from __future__ import annotations
 
-from typing import Any
-
 from aakaar.ir import build
 from aakaar.ir.graph import Graph, Node
 from aakaar.ir.ops import Kind, Op
@@ -45,12 +43,8 @@ def keep_channels_last(graph: Graph, on_cpu: bool) -> Graph:
             how = node.attribute._replace(on_cpu=on_cpu)
             node = Node(node.op, node.dtype, node.shape, node.operands, how)
             moved[node] = channels_last(node)
-        elif (
-            node.op in _REDUCTIONS
-            and node.rank < node.operands[0].rank
-            and node.operands[0] in moved
-        ):
-            kept = build.kept_shape(node.operands[0].shape, node.attribute)
+        elif node.op in _REDUCTIONS and (x := node.operands[0]) in moved and node.rank < x.rank:
+            kept = build.kept_shape(x.shape, node.attribute)
             reduced = rule(Node(node.op, node.dtype, kept, node.operands, node.attribute))
             return rule(build.reshape(reduced, node.shape))
         elif node.rank > 2 and (twin := _with_channels_last(node, moved)):
@@ -75,7 +69,7 @@ def _with_channels_last(node: Node, moved: dict[Node, Node]) -> Node | None:
     x, attribute = node.operands[0], node.attribute
     rank = node.rank if is_pointwise else x.rank
 
-    def new(axis: int) -> Any:
+    def new(axis: int) -> int:
         return _last(tuple(range(rank))).index(axis)
 
     if node.op is Op.RESHAPE and node.shape[:2] == x.shape[:2]:
@@ -94,6 +88,5 @@ def _with_channels_last(node: Node, moved: dict[Node, Node]) -> Node | None:
             return moved[y]
         return channels_last(build.reshape(y, (1,) * (rank - y.rank) + y.shape)) if y.rank else y
 
-    return Node(
-        node.op, node.dtype, _last(node.shape), tuple(map(operand, node.operands)), attribute
-    )
+    operands = tuple(map(operand, node.operands))
+    return Node(node.op, node.dtype, _last(node.shape), operands, attribute)

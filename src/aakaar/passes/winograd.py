@@ -19,6 +19,7 @@ from aakaar.ir.sizes import Shape, at_most
 
 FEWEST_CHANNELS, MOST_CHANNELS = 16, 1024  # to pay for the transforms; to sum in one block
 FEWEST_PLACES = 160  # to pay for reading filters that are 16/9 as large
+SMALL_FILTERS = 1 << 14  # inputs times outputs
 
 
 def suits(how: Convolution, filters: Shape, places: Shape) -> bool:
@@ -28,7 +29,7 @@ def suits(how: Convolution, filters: Shape, places: Shape) -> bool:
     _, height, width, inputs, outputs = filters
     least = [(inputs, FEWEST_CHANNELS), (outputs, FEWEST_CHANNELS), (places[1], 4), (places[2], 4)]
     # Small filters cost so little to read that the batch, which often varies, need not decide.
-    if not at_most(inputs * outputs, 1 << 14):
+    if not at_most(inputs * outputs, SMALL_FILTERS):
         least.append((product(places), FEWEST_PLACES))
     return (
         all(at_most(size, 3) and not at_most(size, 2) for size in (height, width))

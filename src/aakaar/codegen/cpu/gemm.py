@@ -35,6 +35,7 @@ PACKED_SHARE = 2  # a block of panels takes half of L2
 BLOCK_ROWS = 1024  # enough to pay for packing the panels
 UNPACKED_BLOCK_ROWS = 192  # where there is nothing to pay for, threads share out smaller blocks
 BLOCK_COLUMNS = 512
+FEW_PANELS = 4  # too few to share out evenly
 STRIPS_PER_GROUP = 8  # what is transposed is taken this wide, to use whole cache lines
 
 
@@ -132,7 +133,7 @@ class _Contraction:
         if hint(self.stage.rows) < 8:
             # Each cut packs one operand again. Strips that are read in place cost nothing.
             wide = hint(self.columns) * (1 if self.left.in_place else 0.25)
-            if hint(self.rows) > 2 * wide or hint(self.panels) < 4 * hint(across) < 8:
+            if hint(self.rows) > 2 * wide or hint(self.panels) < FEW_PANELS:
                 down = ceil_divide(down, threads) * threads
             else:
                 across = ceil_divide(across, threads) * threads
@@ -159,12 +160,8 @@ class _Contraction:
         only one address.
         """
         height = self.tile.rows
-        if (
-            self.left.in_place
-            and self.group == 1
-            and isinstance(self.rows, int)
-            and self.rows % height
-        ):
+        may_slide = self.left.in_place and self.group == 1
+        if may_slide and isinstance(self.rows, int) and self.rows % height:
             first = self.b.least(self.rows - height, top)
             return [first + i for i in range(height)], top - first
         return [clamped(self.b, top + i, self.rows, height * self.unit) for i in range(height)], 0

@@ -22,6 +22,7 @@ from aakaar.ir.sizes import hint
 
 PATCH_BYTES = 256 << 10  # of a block's transformed patches
 FEWEST_SQUARES, MOST_SQUARES = 56, 64  # in a block; each block reads all of its filters again
+CACHED_FILTER_BYTES = 1 << 20  # up to here, reading them again costs little
 SIDE, PLANES = 4, 16
 
 
@@ -40,10 +41,9 @@ class _Winograd:
         self.strips, self.panels = ceil_divide(self.squares, tile.rows), columns // tile.columns
 
         fitting = PATCH_BYTES // (PLANES * hint(self.inputs) * stage.dtype.itemsize)
-        is_large = hint(self.inputs * columns) > 1 << 14
-        self.most_strips = ceil_divide(
-            min(max(fitting, FEWEST_SQUARES * is_large), MOST_SQUARES), tile.rows
-        )
+        if PLANES * hint(self.inputs * columns) * stage.dtype.itemsize > CACHED_FILTER_BYTES:
+            fitting = max(fitting, FEWEST_SQUARES)
+        self.most_strips = ceil_divide(min(max(fitting, 1), MOST_SQUARES), tile.rows)
         # One more vector in each row and plane keeps them out of each other's cache sets.
         self.pitch = (ceil_divide(self.inputs, tile.lanes) + 1) * tile.lanes
         self.patch_plane = self.most_strips * tile.rows * self.pitch + tile.lanes
