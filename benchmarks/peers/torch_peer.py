@@ -25,7 +25,7 @@ from suite.kinds import AdamStep, Inference, Network
 from suite.runners import AdamRunner, InferenceRunner, runner
 
 TORCH = Backend(
-    load=torch.tensor,  # A copy in PyTorch's own aligned memory.
+    load=lambda array: torch.tensor(array),  # A copy in PyTorch's own aligned memory.
     finish=lambda tensors: None,
     read=lambda tensor: tensor.detach().numpy(),
 )

@@ -4,7 +4,7 @@ import gc
 
 from engine.harness import counted, given
 
-from aakaar.engine import plans
+from aakaar.engine import linking, plans
 from aakaar.engine.bounded import BoundedCache
 from aakaar.runtime.cpu.toolchain import Library
 from support.reference import assert_equal, read
@@ -34,9 +34,9 @@ def linked_kernels():
 
 
 def test_evicted_plans_let_go_of_their_code_and_are_built_again(monkeypatch):
-    caches = [name for name, value in vars(plans).items() if isinstance(value, BoundedCache)]
-    for name in caches:
-        monkeypatch.setattr(plans, name, BoundedCache(2))
+    for module in (plans, linking):
+        for name in [name for name, x in vars(module).items() if isinstance(x, BoundedCache)]:
+            monkeypatch.setattr(module, name, BoundedCache(2))
     x = given(5, dtype="int32")
 
     def add_repeatedly(count):
