@@ -66,3 +66,21 @@ def test_an_impossible_size_raises_memory_error_and_spoils_nothing(elements):
         aakaar.ones(elements, dtype=aakaar.float64).realize()
     assert work.bytes_in_use == 0
     assert_equal(x + x, read(x) * 2)
+
+
+def test_the_pool_stays_within_the_peak_until_that_costs_it_a_block():
+    pool, small, large = buffers.Pool(), 3 << 20, 4 << 20
+
+    def use(capacity):
+        """Whether a block had to be made."""
+        is_new = not pool.spare.get(capacity)
+        block = pool.fresh(capacity) if is_new else pool.spare[capacity].pop()
+        pool.spare_bytes -= 0 if is_new else capacity
+        pool.taken_bytes += capacity
+        pool.peak_bytes = max(pool.peak_bytes, pool.taken_bytes)
+        pool.freed.append(block)
+        pool.collect()
+        return is_new
+
+    assert [use(small), use(large), pool.spare_bytes] == [True, True, large]
+    assert [use(size) for size in (small, large, small)] == [True, False, False]

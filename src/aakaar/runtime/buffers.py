@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,13 +12,18 @@ import numpy as np
 from aakaar.ir.arrays import Array
 
 ALIGNMENT = 64
-SPARE_BYTES = 64 << 20  # the pool may always keep this much, and otherwise up to the peak in use
+FIRST_ALLOWANCE = 1 << 20
+SPARE_BYTES = 64 << 20  # the most that the pool may come to hold beyond the peak in use
 
 Block = tuple[Array, int]  # an aligned array, and its address
 
 
 class Pool:
-    """Safe without a lock, which a finalizer could not take: each list operation is atomic."""
+    """Safe without a lock, which a finalizer could not take: each list operation is atomic.
+
+    Spare blocks are given up before they would lift the process above its peak in use. Whenever
+    one that was given up is wanted again, the pool allows itself that much more.
+    """
 
     def __init__(self) -> None:
         self.taken_bytes = 0  # in use, or in `freed`
@@ -25,6 +31,8 @@ class Pool:
         self.spare_bytes = 0
         self.spare: dict[int, list[Block]] = {}
         self.freed: list[Block] = []
+        self.allowance = FIRST_ALLOWANCE
+        self.given_up: Counter[int] = Counter()  # by capacity
 
     @property
     def bytes_in_use(self) -> int:
@@ -44,7 +52,11 @@ class Pool:
             self.spare.setdefault(capacity, []).append(block)
 
     def fresh(self, capacity: int) -> Block:
-        if self.bytes_in_use + self.spare_bytes + capacity > self.peak_bytes + SPARE_BYTES:
+        if self.given_up[capacity]:
+            self.given_up[capacity] -= 1
+            self.allowance += capacity
+        room = max(self.peak_bytes - self.bytes_in_use - capacity, 0)
+        if self.spare_bytes > room + min(self.allowance, SPARE_BYTES):
             self.trim()
         try:
             raw = np.empty(capacity + ALIGNMENT, np.uint8)
@@ -59,6 +71,7 @@ class Pool:
 
     def trim(self) -> None:
         self.collect()
+        self.given_up = Counter({size: len(blocks) for size, blocks in self.spare.items()})
         self.spare, self.spare_bytes = {}, 0
 
 
