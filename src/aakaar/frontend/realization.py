@@ -9,7 +9,7 @@ from aakaar.engine import budget, cells
 from aakaar.engine.counters import counters
 from aakaar.engine.execution import compute, wait_for_gpus
 from aakaar.engine.pending import Pending
-from aakaar.frontend import arguments, views
+from aakaar.frontend import arguments
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -19,8 +19,13 @@ if TYPE_CHECKING:
 
 def roots(name: str, tensors: Iterable[Tensor]) -> list[Pending]:
     """The nodes that hold these tensors' memory. A view is realized by realizing its owner."""
-    checked = [arguments.tensor_argument(name, tensor) for tensor in tensors]
-    return [(x if x._view is None else views.rooted(x).source)._node for x in checked]
+    nodes = []
+    for tensor in tensors:
+        owner = arguments.tensor_argument(name, tensor)
+        while owner._view is not None:
+            owner = owner._view.source
+        nodes.append(owner._node)
+    return nodes
 
 
 def realize(*tensors: Tensor) -> None:

@@ -97,9 +97,10 @@ class PlanLaunch:
     ) -> list[Pending] | None:
         if self._device:
             confirm(self._device)
-        if waiting := [owner._node for owner in owners if owner._node.op is not _INPUT]:
-            compute(waiting)
-            del waiting
+        for owner in owners:
+            if owner._node.op is not _INPUT:
+                compute([each._node for each in owners])
+                break
         key = (settings.current.options, settings.get_num_threads(), *_holders(targets))
         bound = self._plans.get(key) or self._bind(key)
         given = [owner._node for owner in owners]

@@ -10,6 +10,7 @@ from __future__ import annotations
 import operator
 import sys
 import types
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ class Watch:
         self.collections: list[Collection] = []
         self.logs: dict[int, Collection] = {}  # those that are only added to
         self.buffers: list[tuple[Held, Any]] = []
-        self._distinct: list[str] = []
+        self._distinct: dict[type, list[str]] = defaultdict(list)  # registers, by their type
         self.objects: list[Namespace] = []
         self._globals: dict[int, Namespace] = {}
         self._cells: dict[int, Place] = {}
@@ -119,7 +120,7 @@ class Watch:
             if (constant := self.script.constant(held.value)) != held.register:
                 self.script.require(f"{held.register} is {constant}", held.path)
         elif first is held:
-            self._distinct.append(held.register)
+            self._distinct[type(held.value)].append(held.register)
         elif first.register != held.register:
             self.script.require(f"{held.register} is {first.register}", held.path)
         return first is held
@@ -196,6 +197,8 @@ class Watch:
         source = script.call(places.contents, script.constant(base), register)
         if type(value) in (list, tuple):
             source = register
+        elif type(value) is not dict:
+            source = script.load(source)
         count = len(items) // 2 if places.is_mapping(base) else len(items)
         if type(value) is dict and all(type(key) is str for key in value):
             script.require(f"[*{register}] == {script.constant(items[:count])}", path)
@@ -344,11 +347,16 @@ class Watch:
             self._finish_namespace(namespace, is_object=False)
         for key, log in self.logs.items():
             if key not in self.known or self.known[key].register != log.held.register:
+                self.require_type(log.held)
                 self.meet(log.held)
-        objects = ", ".join(self._distinct)
-        script.require(
-            f"len({{*map(id, [{objects}])}}) == {len(self._distinct)}", "which objects are the same"
-        )
+        for kind, registers in self._distinct.items():  # each one's type is guarded
+            objects = ", ".join(registers)
+            if kind.__hash__ is not object.__hash__:
+                objects = f"*map(id, [{objects}])"
+            if len(registers) > 1:
+                script.require(
+                    f"len({{{objects}}}) == {len(registers)}", "which objects are the same"
+                )
 
     def _finish_namespace(self, namespace: Namespace, is_object: bool) -> None:
         (value, register, path), script = namespace.holder, self.script

@@ -97,14 +97,14 @@ class Buffer:
         if pool.freed:
             pool.collect()
         try:
-            self.block = pool.spare[capacity].pop()
+            block = pool.spare[capacity].pop()
             pool.spare_bytes -= capacity
         except (KeyError, IndexError):
-            self.block = pool.fresh(capacity)
-        self.address = self.block[1]
+            block = pool.fresh(capacity)
+        self.block, self.address = block, block[1]
         self.prepared: dict[str, Buffer] | None = None  # its values in other layouts, by key
         self.capacity = capacity
-        self.__del__: Callable[[], None] = partial(pool.freed.append, self.block)
+        self.__del__: Callable[[], None] = partial(pool.freed.append, block)
         pool.taken_bytes += capacity
         if pool.taken_bytes > pool.peak_bytes:
             pool.peak_bytes = pool.taken_bytes
