@@ -351,7 +351,7 @@ class Watch:
                 self.meet(log.held)
         for kind, registers in self._distinct.items():  # each one's type is guarded
             objects = ", ".join(registers)
-            if kind.__hash__ is not object.__hash__:
+            if getattr(kind, "__hash__", None) is not object.__hash__:
                 objects = f"*map(id, [{objects}])"
             if len(registers) > 1:
                 script.require(
