@@ -63,7 +63,12 @@ def _library() -> toolchain.Library:
         "release_lock": _address(ctypes.pythonapi.PyThread_release_lock),
         "yield_core": _address(yield_core),
     }
-    library = toolchain.Library(prepare()(), ["run", "serve", "copy"], imports)
+    try:
+        object_code = prepare()()
+    except BaseException:
+        prepare.cache_clear()  # a wait that was interrupted cannot be taken up again
+        raise
+    library = toolchain.Library(object_code, ["run", "serve", "copy"], imports)
     _python_function("Py_IncRef", None, ctypes.py_object)(library)  # workers outlive the modules
     return library
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+import os
 import sys
 import threading
 from collections import defaultdict
@@ -15,6 +16,8 @@ from typing import Any, NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
+
+THREAD_NAME = "aakaar compiler"
 
 
 class Machine(NamedTuple):
@@ -60,6 +63,7 @@ _idle: dict[tuple[Machine, bool], list[Any]] = defaultdict(list)
 
 def _parse(source: str, context: Any) -> Any:
     module = llvm.parse_assembly(source, context)
+    module._owned = True  # the context frees it; the collector might close the two in either order
     module.verify()
     return module
 
@@ -72,22 +76,40 @@ def _start_emitting(generator: Any, module: Any) -> Callable[[], bytes]:
     """
     lib, error, made = ffi.lib, ffi.OutputString(), list[Any]()
     emit = getattr(lib.LLVMPY_TargetMachineEmitToMemory, "_cfn", None)
-    thread = None
+    thread, done = None, threading.Event()
+
+    def work(emit: Callable[..., Any]) -> None:
+        try:
+            made.append(emit(generator, module, 1, error))
+        finally:
+            done.set()
+
     if emit is not None and len(emit.argtypes) == 4:
         with suppress(RuntimeError):  # no thread can be had
-            thread = threading.Thread(target=lambda: made.append(emit(generator, module, 1, error)))
+            thread = threading.Thread(target=work, args=(emit,), name=THREAD_NAME, daemon=False)
             thread.start()
 
     def wait() -> bytes:
         if thread is not None and thread.is_alive():
-            thread.join()
-        if not made or not made[0]:  # there was no thread, or it was lost in a fork, or it failed
+            done.wait()  # after Ctrl-C in `join`, Python would exit without waiting for the thread
+        if not made or not made[0]:  # there was no thread, or it failed
             return bytes(generator.emit_object(module))
         code = ctypes.string_at(lib.LLVMPY_GetBufferStart(*made), lib.LLVMPY_GetBufferSize(*made))
         lib.LLVMPY_DisposeMemoryBuffer(made.pop())
         return code
 
     return wait
+
+
+def _finish_compiling() -> None:
+    """A fork's child must not inherit a module that is half compiled, or one of LLVM's locks."""
+    for thread in threading.enumerate():
+        if thread.name == THREAD_NAME and thread.is_alive():
+            thread.join()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_finish_compiling)
 
 
 def object_code_soon(source: str, machine: Machine, optimize: bool = True) -> Callable[[], bytes]:
