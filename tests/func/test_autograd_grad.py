@@ -52,6 +52,18 @@ def test_an_input_may_be_a_view():
         autograd.grad(u.sum(), x.expand(3, 2))
 
 
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_slice_gets_nothing_from_another_that_reaches_outside_it(create_graph):
+    base = leaf(np.stack([X, 2 * X]))
+    left, right, backwards = base[:, :-1], base[:, 1:], base[:, ::-2]
+    y = (left * left).sum() + 3 * right.sum() + 5 * left[1, 1:].sum() + 7 * backwards.sum()
+    found = autograd.grad(y, (left, right, backwards), create_graph=create_graph)
+    assert_close(found[0], np.array([[1.0, -2.0], [2.0, 1.0]]))
+    assert_close(found[1][0], np.full(2, 3.0))
+    assert_close(found[2], np.full((2, 2), 7.0))
+    assert autograd.grad(base[0].sum(), base[1], allow_unused=True) == (None,)
+
+
 def test_unused_inputs():
     x, unused = leaf(), leaf()
     with pytest.raises(RuntimeError, match="do not depend on input 1"):

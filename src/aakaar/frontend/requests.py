@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -15,7 +16,7 @@ from aakaar.frontend import (
     nesting,
     sweeps,
 )
-from aakaar.frontend.capture import current, record, replay, wrap
+from aakaar.frontend.capture import Step, current, record, replay, wrap
 from aakaar.frontend.gradients import history_of
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import End, History, Leaf, age, mode, parents_of
@@ -23,6 +24,7 @@ from aakaar.ir.ops import Op
 
 Tensors = Tensor | Sequence[Tensor]
 Gradients = Tensor | Sequence[Tensor | None] | None
+Box = tuple[range, ...]  # the positions that slices leave along each axis
 
 
 @contextmanager
@@ -78,9 +80,23 @@ def _seeds(name: str, outputs: Tensors, gradients: Gradients) -> sweeps.Totals:
     return seeds
 
 
+def _narrowed(box: Box | None, step: Step) -> Box | None:
+    """What a further slice leaves. None stands for a box whose place is not known yet."""
+    if box is None or step.argument is None or type(start := step.argument.data) is not int:
+        return None
+    axis, stride = step.attribute
+    return (*box[:axis], box[axis][start::stride][: step.shape[axis]], *box[axis + 1 :])
+
+
+def _lies_within(inner: Box, outer: Box) -> bool:
+    pairs = zip(inner, outer, strict=True)
+    return all(n in wide for narrow, wide in pairs for n in (*narrow[:2], *narrow[-1:]))
+
+
 class _Input:
     """A view has no history of its own: each use derives one afresh from its base's. So its
-    gradient is its part of all that comes back to the base by the same sort of view."""
+    gradient is its part of all that comes back to the base by the same sort of view, less what
+    comes by slices that reach outside it, which cannot have been taken from it."""
 
     def __init__(self, name: str, tensor: Tensor) -> None:
         view = tensor._view
@@ -99,6 +115,26 @@ class _Input:
         if self.steps:
             first = self.steps[0].op
             self.targets = [x for x in ancestry if x.op is first and x.parents[:1] == (self.base,)]
+            if first is Op.SLICE and self.targets:
+                self.targets = self._slices_within(ancestry)
+
+    def _slices_within(self, ancestry: list[History]) -> list[History]:
+        """The uses that start a run of slices which ends inside this view's own first run."""
+        whole: Box = tuple(map(range, self.targets[0].values[1].shape))
+        bounds: Box | None = whole
+        for step in itertools.takewhile(lambda step: step.op is Op.SLICE, self.steps):
+            bounds = _narrowed(bounds, step)
+        runs: dict[History | None, tuple[History | None, Box | None]] = {self.base: (None, whole)}
+        kept = set()
+        for history in ancestry:
+            if history.op is Op.SLICE and history.values and history.parents[0] in runs:
+                use, box = runs[history.parents[0]]
+                out, _, start = history.values
+                box = _narrowed(box, Step(Op.SLICE, out.shape, history.attribute, start))
+                runs[history] = use or history, box
+                if box is None or bounds is None or _lies_within(box, bounds):
+                    kept.add(use or history)
+        return [use for use in self.targets if use in kept]
 
     def gradient(self, found: sweeps.Totals) -> Tensor | None:
         if not self.steps:
