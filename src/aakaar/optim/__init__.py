@@ -1,8 +1,8 @@
 """Optimizers. `lr_scheduler` is imported when it is first used."""
 
-import importlib
-import typing
+import typing as _typing
 
+from aakaar.frontend import deferred_imports as _deferred_imports
 from aakaar.optim.adam import Adam, AdamW
 from aakaar.optim.optimizer import Optimizer, zero_grad_all
 from aakaar.optim.rmsprop import RMSprop
@@ -10,11 +10,7 @@ from aakaar.optim.sgd import SGD
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "zero_grad_all"]
 
-if typing.TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from aakaar.optim import lr_scheduler as lr_scheduler
 else:
-
-    def __getattr__(name):
-        if name == "lr_scheduler":
-            return importlib.import_module(f"{__name__}.{name}")
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    __getattr__ = _deferred_imports.submodules(__name__, "lr_scheduler")
