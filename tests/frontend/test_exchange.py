@@ -100,6 +100,11 @@ def test_a_write_on_either_side_reaches_nothing_on_the_other(torch):
     assert [outside.tolist() for outside in (source, *exports)] == [[11] * 3] * 4
 
 
+def test_a_negation_that_pytorch_holds_as_a_flag_is_kept(torch):
+    flagged = torch.tensor([1 + 2j]).conj().imag
+    assert aakaar.tensor(flagged).tolist() == aakaar.from_dlpack(flagged).tolist() == [-2]
+
+
 def test_sharing_is_refused():
     x = make([1])
     with pytest.raises(BufferError, match="never shares memory"):

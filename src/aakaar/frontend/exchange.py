@@ -75,6 +75,8 @@ def copy_in(name: str, data: Any, device: Device) -> Tensor:
     if not hasattr(data, "__dlpack__"):
         gpu = devices.resolve(device) or devices.resolve("cuda")
         return _copy_of(name, _described(name, data.__cuda_array_interface__, gpu))
+    if hasattr(data, "resolve_neg"):  # PyTorch may hold a negation as a flag, which DLPack drops
+        data = data.resolve_neg()
     try:
         capsule = data.__dlpack__(max_version=dlpack.VERSION)
     except TypeError:  # a producer from before DLPack 1.0
