@@ -37,6 +37,12 @@ def test_no_module_shares_its_name_with_a_public_function(name):
         assert isinstance(getattr(package, shared), ModuleType), shared
 
 
+def test_completion_offers_deferred_names_and_no_internals():
+    names = set(dir(aakaar))
+    assert {"tensor", "nn", "vmap", "autograd"} <= names
+    assert not names & {"engine", "frontend", "ir", "passes", "codegen", "runtime"}
+
+
 def test_the_wheel_takes_the_files_that_are_not_python():
     root = Path(__file__).parents[1]
     project = tomllib.loads((root / "pyproject.toml").read_text())

@@ -277,9 +277,15 @@ if _typing.TYPE_CHECKING:
     from aakaar.func import value_and_grad as value_and_grad
     from aakaar.func import vmap as vmap
 else:
+    _TRANSFORMS = ("grad", "jvp", "value_and_grad", "vmap")
     __getattr__ = _deferred_imports.submodules(
-        __name__, "autograd", "distributed", func=("grad", "jvp", "value_and_grad", "vmap")
+        __name__, "autograd", "distributed", func=_TRANSFORMS
     )
+
+    def __dir__():
+        """What a user may name, imported yet or not, without the compiler's own packages."""
+        return [*__all__, *_TRANSFORMS, "__version__", "autograd", "distributed", "func"]
+
 
 __version__ = "0.1.0"
 
