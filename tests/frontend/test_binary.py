@@ -141,6 +141,13 @@ def test_alpha_scales_the_second_operand():
     assert_equal(x.add(3, alpha=2), [7, 8])
 
 
+def test_alpha_leaves_a_sum_of_bools_a_bool():
+    x, y = make([0, 0, 1, 1], "bool"), make([0, 1, 0, 1], "bool")
+    assert_equal(x.add(y, alpha=2), [False, True, True, True], "bool")
+    assert_equal(x.add(y, alpha=0), [False, False, True, True], "bool")
+    assert_equal(x.add(True, alpha=3), [True] * 4, "bool")
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_power_of_tensors_is_accurate(dtype):
     a, b = sample(67, dtype, 1, low=0.2), sample(67, dtype, 2)

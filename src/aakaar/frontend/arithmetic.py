@@ -29,6 +29,8 @@ def _scaled(name: str, input: Operand, other: Operand, alpha: Number) -> Operand
     dtype = promotion.result_type(promotion.operand(name, input), term)
     if isinstance(alpha, float) and not dtype.is_floating_point:
         raise RuntimeError(f"{name}: alpha must be an integer for {dtype.name} tensors")
+    if dtype is dtypes.bool_:  # or scaling would make it an integer
+        return term and bool(alpha) if isinstance(term, bool) else mul(term, bool(alpha))
     return term * alpha if isinstance(term, int | float) else mul(term.to(dtype), alpha)
 
 
