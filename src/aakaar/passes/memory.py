@@ -154,19 +154,17 @@ def _lodge_in_outputs(hosts: list[Node], lives: Lives, locations: dict[Node, Loc
 
     Each host takes the longest-lived temporary that fits, as that one is there at the peak.
     """
-    lodgers: dict[Index, list[Node]] = defaultdict(list)
-    for node in sorted(lives, key=lambda node: lives[node].first - lives[node].last):
-        if node not in locations and hint(_nbytes(node)) >= WORTH_LODGING:
-            lodgers[_nbytes(node)].append(node)
+    large = (x for x in lives if x not in locations and hint(_nbytes(x)) >= WORTH_LODGING)
+    living = sorted(large, key=lambda node: -lives[node].last)
+    dead: dict[Index, list[tuple[int, int, Node]]] = defaultdict(list)  # a heap for each size
     for host in sorted(hosts, key=lambda node: lives[node].first):
-        fitting = (size for size in lodgers if provably_at_most(size, _nbytes(host)))
-        for size in sorted(fitting, key=hint, reverse=True):
-            if lodger := next(
-                (x for x in lodgers[size] if lives[x].last < lives[host].first), None
-            ):
-                lodgers[size].remove(lodger)
-                locations[lodger] = locations[host]
-                break
+        while living and lives[living[-1]].last < lives[host].first:
+            node = living.pop()
+            length = lives[node].last - lives[node].first
+            heapq.heappush(dead[_nbytes(node)], (-length, node.serial, node))
+        fitting = [size for size in dead if dead[size] and provably_at_most(size, _nbytes(host))]
+        if fitting:
+            locations[heapq.heappop(dead[max(fitting, key=hint)])[-1]] = locations[host]
 
 
 def _place_temporaries(
