@@ -49,11 +49,13 @@ def test_one_to_four_threads_give_the_same_bits(name):
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads in /proc")
 def test_the_environment_sets_how_many_threads_a_large_kernel_starts():
     script = """
-import os, aakaar
-before = len(os.listdir("/proc/self/task"))
+import os, threading, aakaar
+others = set(os.listdir("/proc/self/task"))
+# A thread that has compiled may stay listed for a moment after it is joined.
+threading.setprofile(lambda *_: others.add(str(threading.get_native_id())))
 for size in (100, 1_000_000):
     aakaar.ones(size).exp().realize()
-    print(len(os.listdir("/proc/self/task")) - before)
+    print(len(set(os.listdir("/proc/self/task")) - others))
 print(aakaar.get_num_threads())
 """
     assert run_python(script, AAKAAR_NUM_THREADS="3").stdout.split() == ["0", "2", "3"]
