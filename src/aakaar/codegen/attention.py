@@ -23,7 +23,7 @@ from aakaar.codegen.builder import constant
 from aakaar.codegen.frame import Frame, Points
 from aakaar.codegen.spans import WIDEST_SQUARE, Span, transposed
 from aakaar.ir.dtypes import int32
-from aakaar.ir.index import Index, ceil_divide
+from aakaar.ir.index import Index, ceil_divide, round_up
 from aakaar.ir.kernel import Action, Literal, loop_name
 from aakaar.ir.loops import Memory, Value
 from aakaar.ir.ops import Op
@@ -78,10 +78,6 @@ def schedule_attention(team: Team) -> None:
     (_Forward if is_forward else _Backward)(team).run()
 
 
-def _round_up(size: Index, unit: int) -> Index:
-    return ceil_divide(size, unit) * unit
-
-
 class _Tiles:
     """What the two passes share."""
 
@@ -90,7 +86,7 @@ class _Tiles:
         [self.stage] = self.frame.kernel.stages
         self.length, self.keys, self.features = self.stage.extents
         # The features are the rows of some products, and the columns of others.
-        self.pitch = _round_up(_round_up(self.features, team.tile_rows), team.tile_columns)
+        self.pitch = round_up(round_up(self.features, team.tile_rows), team.tile_columns)
         self.padded: list[tuple[Matrix, Index]] = []
         self.weights = self.matrix("weights", team.keys, team.panel)
         self.key, self.value = (self.matrix(n, team.keys, self.pitch) for n in ("key", "value"))
@@ -382,7 +378,7 @@ class _Backward(_Tiles):
             self.store(self.slopes, j, span, b.mul(weight, b.sub(slope, mean)))
             self.store(self.weights, j, span, self.kept(weight, head, queries, key))
         # A tile of the next products may reach past the keys that were seen, to raw scores.
-        spare = b.named(_round_up(meeting.keys, team.tile_rows) - meeting.keys, team.tile_rows - 1)
+        spare = b.named(round_up(meeting.keys, team.tile_rows) - meeting.keys, team.tile_rows - 1)
         for j, span in team.runs(spare, 0, team.panel):
             for matrix in (self.weights, self.slopes):
                 self.store(matrix, meeting.keys + j, span, constant(0, self.stage.dtype))

@@ -298,6 +298,10 @@ def ceil_divide(index: Index, divisor: Index) -> Index:
     return (index + divisor - 1) // divisor
 
 
+def round_up(index: Index, unit: Index) -> Index:
+    return ceil_divide(index, unit) * unit
+
+
 def _recombine(index: Index) -> Index:
     """Turn `n * (x // n) + x % n` back into `x`."""
 

@@ -25,7 +25,7 @@ from aakaar.codegen.cpu.tiles import choose_tile, multiply
 from aakaar.codegen.frame import Points
 from aakaar.codegen.spans import WIDEST_SQUARE, Span, sweep, transposed
 from aakaar.ir import index as ix
-from aakaar.ir.index import Index, ceil_divide
+from aakaar.ir.index import Index, ceil_divide, round_up
 from aakaar.ir.kernel import Action
 from aakaar.ir.loops import THREADS, Value
 from aakaar.ir.ops import Op
@@ -66,7 +66,7 @@ class _Contraction:
         self.block_depth = left.block_depth
         self.depth_blocks = ceil_divide(self.depth, self.block_depth)
 
-        most_depth = _capped(ceil_divide(self.depth, tile.lanes) * tile.lanes, self.block_depth)
+        most_depth = _capped(round_up(self.depth, tile.lanes), self.block_depth)
         column_bytes = min(hint(self.depth), self.block_depth) * max(stage.dtype.itemsize, 4)
         columns = min(frame.target.cache_bytes // PACKED_SHARE // column_bytes, BLOCK_COLUMNS)
         self.most_panels = _capped(self.panels, -(-columns // tile.columns))
@@ -134,9 +134,9 @@ class _Contraction:
             # Each cut packs one operand again. Strips that are read in place cost nothing.
             wide = hint(self.columns) * (1 if self.left.in_place else 0.25)
             if hint(self.rows) > 2 * wide or hint(self.panels) < FEW_PANELS:
-                down = ceil_divide(down, threads) * threads
+                down = round_up(down, threads)
             else:
-                across = ceil_divide(across, threads) * threads
+                across = round_up(across, threads)
         with self.b.loop(self.stage.rows * down * across, parallel=True) as task:
             batch, block_row, block_column = ix.unflatten(task, (self.stage.rows, down, across))
             first, units = self.share(self.units, block_row, down, self.most_units)

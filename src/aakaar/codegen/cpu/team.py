@@ -9,7 +9,7 @@ from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.tiles import choose_tile
 from aakaar.codegen.frame import Frame
 from aakaar.codegen.spans import Span, sweep
-from aakaar.ir.index import Index, ceil_divide
+from aakaar.ir.index import Index, round_up
 from aakaar.ir.kernel import Action
 from aakaar.ir.loops import Memory
 from aakaar.ir.sizes import hint
@@ -31,7 +31,7 @@ class CpuTeam:
         # The backward pass also sums along a panel, and a short sum is mostly overhead.
         self.panel = tile.columns if stage.action is Action.ATTEND else max(tile.columns, 32)
         length = stage.extents[0]
-        whole = ceil_divide(length, self.panel) * self.panel
+        whole = round_up(length, self.panel)
         self.chunk = min(whole, CHUNK) if isinstance(whole, int) else CHUNK // 2
 
     def memory(self, name: str, size: Index) -> Memory:

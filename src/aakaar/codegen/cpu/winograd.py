@@ -15,7 +15,7 @@ from aakaar.codegen.cpu.tiles import choose_tile, multiply
 from aakaar.codegen.frame import Points
 from aakaar.codegen.spans import Span, sweep
 from aakaar.ir import index as ix
-from aakaar.ir.index import Index, ceil_divide
+from aakaar.ir.index import Index, ceil_divide, round_up
 from aakaar.ir.kernel import Action
 from aakaar.ir.loops import THREADS, Value
 from aakaar.ir.sizes import hint
@@ -45,7 +45,7 @@ class _Winograd:
             fitting = max(fitting, FEWEST_SQUARES)
         self.most_strips = ceil_divide(min(max(fitting, 1), MOST_SQUARES), tile.rows)
         # One more vector in each row and plane keeps them out of each other's cache sets.
-        self.pitch = (ceil_divide(self.inputs, tile.lanes) + 1) * tile.lanes
+        self.pitch = round_up(self.inputs, tile.lanes) + tile.lanes
         self.patch_plane = self.most_strips * tile.rows * self.pitch + tile.lanes
         self.sum_plane = self.most_strips * tile.rows * tile.columns + tile.lanes
         self.patches = self.b.scratch("patches", stage.dtype, PLANES * self.patch_plane)
@@ -58,7 +58,7 @@ class _Winograd:
         if hint(down) == 1 < hint(self.panels):
             across = threads
         else:
-            down = ceil_divide(down, threads) * threads
+            down = round_up(down, threads)
         with b.loop(down * across, parallel=True) as task:
             row, column = b.unravel(task, (down, across))
             first, end = (b.named(n * self.strips // down, self.strips) for n in (row, row + 1))

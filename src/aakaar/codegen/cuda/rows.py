@@ -15,7 +15,7 @@ from aakaar.codegen.cuda.target import BLOCK, QUAD, SHARED_BYTES, WARP
 from aakaar.codegen.frame import Points, Registers
 from aakaar.codegen.row_passes import into_passes, kept_between
 from aakaar.codegen.spans import Span, fold
-from aakaar.ir.index import Index, ceil_divide, product
+from aakaar.ir.index import Index, ceil_divide, product, round_up
 from aakaar.ir.kernel import Action, Stage
 from aakaar.ir.loops import Value
 from aakaar.ir.ops import Op
@@ -54,7 +54,7 @@ class _Rows:
         frame, teams, room = self.frame, BLOCK // self.team, SHARED_BYTES
         for stage in stages:
             name, dtype = f"b{stage.buffer}", stored_as(stage.dtype)
-            length = ceil_divide(frame.row_length(stage), QUAD) * QUAD
+            length = round_up(frame.row_length(stage), QUAD)
             if isinstance(length, int) and is_below(teams * length * dtype.itemsize, room + 1):
                 frame.memories[stage.buffer] = self.b.shared(name, dtype, teams * length)
                 room -= teams * length * dtype.itemsize
