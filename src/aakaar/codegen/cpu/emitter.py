@@ -7,6 +7,8 @@ Accumulators become phi nodes here, so the module needs no optimization pass.
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from aakaar.codegen.cpu import llvm_text as text
 from aakaar.codegen.cpu.target import Target
@@ -120,44 +122,38 @@ class _Emitter:
             self.spelling[accumulator.name] = self.let(f"phi {text.type_of(accumulator)} {sources}")
 
     def loop(self, loop: Loop) -> None:
-        name, entry, before = loop.counter.name, self.label, self.carried(loop.body)
+        name, entry = loop.counter.name, self.label
         first, end = ("%first", "%end") if loop.parallel else ("0", self.name(loop.trips))
-        enters = self.let(f"icmp slt i64 {first}, {end}")
-        self.do(f"br i1 {enters}, label %{name}.body, label %{name}.done")
-        self.start(f"{name}.body")
-        phis_at = len(self.lines)
         self.spelling[name] = f"%{name}"
-        self.spelling.update({acc.name: f"%{acc.name}.{name}" for acc in before})
-        self.block(loop.body)
-        following = self.let(f"add nuw nsw i64 %{name}, 1")
-        more = self.let(f"icmp ne i64 {following}, {end}")
-        self.do(f"br i1 {more}, label %{name}.body, label %{name}.done")
-        last = self.label
-        self.lines[phis_at:phis_at] = [
-            f"  %{name} = phi i64 [{first}, %{entry}], [{following}, %{last}]",
-            *self.phis(name, before, entry),
-        ]
-        self.start(f"{name}.done")
-        self.merge(before, entry, last)
-
-    def phis(self, name: str, before: dict[Value, str], entry: str) -> list[str]:
-        """What a loop's accumulators hold at its top, given that its body has just ended."""
-        return [
-            f"  %{acc.name}.{name} = phi {text.type_of(acc)} "
-            f"[{old}, %{entry}], [{self.name(acc)}, %{self.label}]"
-            for acc, old in before.items()
-        ]
+        self.go_on_if(name, self.let(f"icmp slt i64 {first}, {end}"))
+        with self.looping(name, loop.body) as phis:
+            following = self.let(f"add nuw nsw i64 %{name}, 1")
+            self.go_on_if(name, self.let(f"icmp ne i64 {following}, {end}"))
+            phis.append(f"%{name} = phi i64 [{first}, %{entry}], [{following}, %{self.label}]")
 
     def repeat(self, loop: While) -> None:
-        name, entry, before = f"while{next(self.numbers)}", self.label, self.carried(loop.body)
-        self.do(f"br {self.typed(loop.condition)}, label %{name}.body, label %{name}.done")
+        name = f"while{next(self.numbers)}"
+        self.go_on_if(name, self.name(loop.condition))
+        with self.looping(name, loop.body):
+            self.go_on_if(name, self.name(loop.condition))
+
+    def go_on_if(self, name: str, condition: str) -> None:
+        self.do(f"br i1 {condition}, label %{name}.body, label %{name}.done")
+
+    @contextmanager
+    def looping(self, name: str, body: list[Statement]) -> Iterator[list[str]]:
+        """Write a loop's body. The caller ends it, and may add to the phi nodes at its top."""
+        entry, before, phis = self.label, self.carried(body), list[str]()
         self.start(f"{name}.body")
-        phis_at = len(self.lines)
+        top = len(self.lines)
         self.spelling.update({acc.name: f"%{acc.name}.{name}" for acc in before})
-        self.block(loop.body)
-        self.do(f"br {self.typed(loop.condition)}, label %{name}.body, label %{name}.done")
+        self.block(body)
+        yield phis
         last = self.label
-        self.lines[phis_at:phis_at] = self.phis(name, before, entry)
+        for acc, old in before.items():
+            sources = f"[{old}, %{entry}], [{self.name(acc)}, %{last}]"
+            phis.append(f"%{acc.name}.{name} = phi {text.type_of(acc)} {sources}")
+        self.lines[top:top] = ["  " + phi for phi in phis]
         self.start(f"{name}.done")
         self.merge(before, entry, last)
 
@@ -181,58 +177,96 @@ class _Emitter:
 
     def active(self, lanes: int, mask: Value | None) -> tuple[str, str]:
         """The lanes that exist and are not masked. LLVM wants a vector, even of one lane."""
-        kind = f"<{text.whole(lanes)} x i1>"
-        real = ", ".join(f"i1 {int(lane < lanes)}" for lane in range(text.whole(lanes)))
+        kind = f"<{text.padded(lanes)} x i1>"
+        real = ", ".join(f"i1 {int(lane < lanes)}" for lane in range(text.padded(lanes)))
         if mask is None:
             return kind, f"<{real}>"
         flags = self.let(f"bitcast {self.typed(mask)} to {kind}")
-        return kind, flags if lanes == text.whole(lanes) else self.let(
-            f"and {kind} {flags}, <{real}>"
-        )
+        if lanes != text.padded(lanes):
+            flags = self.let(f"and {kind} {flags}, <{real}>")
+        return kind, flags
 
     def resized(self, vector: str, dtype: DType, before: int, after: int) -> str:
         """The first lanes of `vector`, and then zeros."""
         if before == after:
             return vector
         kind = f"<{before} x {text.type_name(dtype)}>"
-        order = ", ".join(f"i32 {min(lane, before)}" for lane in range(after))
-        return self.let(
-            f"shufflevector {kind} {vector}, {kind} zeroinitializer, <{after} x i32> <{order}>"
-        )
+        order = text.lane_order([min(lane, before) for lane in range(after)])
+        return self.let(f"shufflevector {kind} {vector}, {kind} zeroinitializer, {order}")
 
     def is_plain(self, lanes: int, mask: Value | None) -> bool:
-        return mask is None and (lanes == text.whole(lanes) or not self.target.has_masks)
+        return mask is None and (lanes == text.padded(lanes) or not self.target.has_masks)
+
+    def part(self, vector: str, dtype: DType, held: int, lanes: range) -> tuple[str, str]:
+        """The type and value of some lanes of a vector that holds `held`."""
+        element = text.type_name(dtype)
+        if len(lanes) < held:
+            kind, order = f"<{held} x {element}>", text.lane_order(lanes)
+            vector = self.let(f"shufflevector {kind} {vector}, {kind} poison, {order}")
+        return f"<{len(lanes)} x {element}>", vector
+
+    def joined(self, parts: list[str], dtype: DType, width: int, held: int) -> str:
+        """Vectors of `width` lanes end to end, and then zeros."""
+        while width < held:
+            kind, order = f"<{width} x {text.type_name(dtype)}>", text.lane_order(range(2 * width))
+            pairs = itertools.zip_longest(parts[::2], parts[1::2], fillvalue="zeroinitializer")
+            parts = [self.let(f"shufflevector {kind} {a}, {kind} {b}, {order}") for a, b in pairs]
+            width *= 2
+        return parts[0]
+
+    def masked_parts(
+        self, address: str, value: Value, mask: Value | None
+    ) -> Iterator[tuple[range, list[tuple[str, str]]]]:
+        """The lanes of each register of a masked access, and its address, alignment and mask.
+
+        If LLVM 22 splits the access itself, for AVX2, a register with no live lane loses its mask.
+        """
+        held, size = text.padded(value.lanes), value.dtype.itemsize
+        width = held if self.target.has_masks else min(held, self.target.vector_bytes // size)
+        _, flags = self.active(value.lanes, mask)
+        for start in range(0, value.lanes, width):
+            lanes, at = range(start, start + width), address
+            if start:
+                at = self.let(f"getelementptr i8, ptr {address}, i64 {start * size}")
+            place = ("ptr", at), ("i32", str(size))
+            yield lanes, [*place, self.part(flags, dtypes.bool_, held, lanes)]
 
     def load(self, let: Let) -> str:
         result, (offset, *masks) = let.result, let.operands
-        mask = masks[0] if masks else None
-        lanes, whole, element = result.lanes, text.whole(result.lanes), text.type_name(result.dtype)
-        address, align = self.address(let.attribute, offset), result.dtype.itemsize
+        mask, dtype = masks[0] if masks else None, result.dtype
+        lanes, held, element = result.lanes, text.padded(result.lanes), text.type_name(dtype)
+        address, align = self.address(let.attribute, offset), dtype.itemsize
         if let.op is Instruction.LOAD and self.is_plain(lanes, mask):
             kind = element if lanes == 1 else f"<{lanes} x {element}>"
             loaded = self.let(f"load {kind}, ptr {address}, align {align}")
-            return self.resized(loaded, result.dtype, lanes, whole)
-        kind, overload = f"<{whole} x {element}>", f"v{whole}{text.suffix(result.dtype, 1)}"
-        function, pointer = f"llvm.masked.load.{overload}.p0", "ptr"
+            return self.resized(loaded, dtype, lanes, held)
+
+        def read(how: str, width: int, pointer: str, *arguments: tuple[str, str]) -> str:
+            kind = f"<{width} x {element}>"
+            function = f"llvm.masked.{how}.v{width}{text.suffix(dtype, 1)}.{pointer}"
+            return self.let(self.call(kind, function, *arguments, (kind, "zeroinitializer")))
+
         if let.op is Instruction.GATHER:
-            function, pointer = f"llvm.masked.gather.{overload}.v{whole}p0", f"<{whole} x ptr>"
-        place = (pointer, address), ("i32", str(align))
-        arguments = *place, self.active(lanes, mask), (kind, "zeroinitializer")
-        loaded = self.let(self.call(kind, function, *arguments))
-        return self.let(f"bitcast {kind} {loaded} to {text.type_of(result)}")
+            place = (f"<{held} x ptr>", address), ("i32", str(align))
+            return read("gather", held, f"v{held}p0", *place, self.active(lanes, mask))
+        parts = dict(self.masked_parts(address, result, mask))
+        width = len(next(iter(parts)))
+        registers = [read("load", width, "p0", *access) for access in parts.values()]
+        loaded = self.joined(registers, dtype, width, held)
+        return self.let(f"bitcast <{held} x {element}> {loaded} to {text.type_of(result)}")
 
     def store(self, store: Store) -> None:
         value, address = store.value, self.address(store.memory, store.offset)
         lanes, align, element = value.lanes, value.dtype.itemsize, text.type_name(value.dtype)
         if self.is_plain(lanes, store.mask):
             kind = element if lanes == 1 else f"<{lanes} x {element}>"
-            exact = self.resized(self.name(value), value.dtype, text.whole(lanes), lanes)
+            exact = self.resized(self.name(value), value.dtype, text.padded(lanes), lanes)
             self.do(f"store {kind} {exact}, ptr {address}, align {align}")
             return
-        function = f"llvm.masked.store.{text.suffix(value.dtype, lanes)}.p0"
-        stored = text.type_of(value), self.name(value)
-        place = ("ptr", address), ("i32", str(align))
-        self.do(self.call("void", function, stored, *place, self.active(lanes, store.mask)))
+        for some, access in self.masked_parts(address, value, store.mask):
+            function = f"llvm.masked.store.{text.suffix(value.dtype, len(some))}.p0"
+            stored = self.part(self.name(value), value.dtype, text.padded(lanes), some)
+            self.do(self.call("void", function, stored, *access))
 
     def fetch_add(self, memory: Memory, offset: Value, value: Value) -> str:
         address, add = self.address(memory, offset), text.binary(Op.ADD, value.dtype)
@@ -261,27 +295,27 @@ class _Emitter:
             case Instruction.SPLAT:
                 kind = text.type_of(result)
                 first = self.let(f"insertelement {kind} poison, {self.typed(operands[0])}, i32 0")
-                zeros = f"<{text.whole(result.lanes)} x i32> zeroinitializer"
+                zeros = f"<{text.padded(result.lanes)} x i32> zeroinitializer"
                 return self.let(f"shufflevector {kind} {first}, {kind} poison, {zeros}")
             case Instruction.ASSEMBLE:
                 return self.assemble(result, [self.name(x) for x in operands])
             case Instruction.LANES:
                 element = text.type_name(result.dtype)
-                return (
-                    "<" + ", ".join(f"{element} {n}" for n in range(text.whole(result.lanes))) + ">"
-                )
+                numbers = (f"{element} {n}" for n in range(text.padded(result.lanes)))
+                return f"<{', '.join(numbers)}>"
             case Instruction.SHUFFLE:
                 return self.shuffle(operands[0], operands[1], let.attribute)
             case Instruction.BITCAST:
                 return self.let(f"bitcast {self.typed(operands[0])} to {text.type_of(result)}")
             case Instruction.ANY:
-                whole = text.whole(operands[0].lanes)
+                held = text.padded(operands[0].lanes)
                 flags = " ".join(self.active(operands[0].lanes, operands[0]))
-                return self.let(f"icmp ne i{whole} {self.let(f'bitcast {flags} to i{whole}')}, 0")
-            case Instruction.PREFETCH:
+                return self.let(f"icmp ne i{held} {self.let(f'bitcast {flags} to i{held}')}, 0")
+            case Instruction.PREFETCH | Instruction.PREFETCH_L2:
                 address = "ptr", self.address(let.attribute, operands[0])
-                read_data_keep = ("i32", "0"), ("i32", "3"), ("i32", "1")
-                self.do(self.call("void", "llvm.prefetch.p0", address, *read_data_keep))
+                read, data = ("i32", "0"), ("i32", "1")
+                nearness = "i32", "3" if op is Instruction.PREFETCH else "2"
+                self.do(self.call("void", "llvm.prefetch.p0", address, read, nearness, data))
                 return "false"
         return self.each_lane(let.attribute, result, operands)
 
@@ -294,12 +328,10 @@ class _Emitter:
                 return self.cast(x, result.dtype)
             case Op.WHERE:
                 return self.let("select " + ", ".join(map(self.typed, operands)))
+            case Op.NEG if is_float:
+                return self.let(f"fneg {self.typed(x)}")
             case Op.NEG:
-                return self.let(
-                    f"fneg {self.typed(x)}"
-                    if is_float
-                    else f"sub {kind} zeroinitializer, {self.name(x)}"
-                )
+                return self.let(f"sub {kind} zeroinitializer, {self.name(x)}")
             case Op.NOT:
                 ones = text.literal(dtypes.coerce(-1, x.dtype), x.dtype, x.lanes)
                 return self.let(f"xor {self.typed(x)}, {ones}")
@@ -333,28 +365,22 @@ class _Emitter:
         return converted
 
     def shuffle(self, a: Value, b: Value, picks: tuple[int, ...]) -> str:
-        kind, gap = (
-            f"<{text.whole(a.lanes)} x {text.type_name(a.dtype)}>",
-            text.whole(a.lanes) - a.lanes,
-        )
+        kind = f"<{text.padded(a.lanes)} x {text.type_name(a.dtype)}>"
+        gap = text.padded(a.lanes) - a.lanes  # the spare lanes of `a`, which come before `b`
         picks = tuple(pick if pick < a.lanes else pick + gap for pick in picks)
-        picks += picks[:1] * (text.whole(len(picks)) - len(picks))
+        picks += picks[:1] * (text.padded(len(picks)) - len(picks))
         left, right = (
             self.let(f"bitcast {self.typed(x)} to {kind}") if x.lanes == 1 else self.name(x)
             for x in (a, b)
         )
-        order = f"<{len(picks)} x i32> <" + ", ".join(f"i32 {pick}" for pick in picks) + ">"
-        picked = self.let(f"shufflevector {kind} {left}, {kind} {right}, {order}")
+        picked = self.let(f"shufflevector {kind} {left}, {kind} {right}, {text.lane_order(picks)}")
         if len(picks) > 1:
             return picked
         return self.let(f"extractelement <1 x {text.type_name(a.dtype)}> {picked}, i32 0")
 
     def assemble(self, result: Value, elements: list[str]) -> str:
-        vector, kind, element = (
-            "zeroinitializer",
-            text.type_of(result),
-            text.type_name(result.dtype),
-        )
+        kind, element = text.type_of(result), text.type_name(result.dtype)
+        vector = "zeroinitializer"
         for lane, value in enumerate(elements):
             vector = self.let(f"insertelement {kind} {vector}, {element} {value}, i32 {lane}")
         return vector

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from collections.abc import Sequence
 
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType, Number
@@ -47,20 +48,25 @@ def binary(op: Op | Instruction, dtype: DType) -> str:
     return BINARY[op][0 if dtype.is_floating_point else 1 if dtype.is_signed else 2]
 
 
-def whole(lanes: int) -> int:
+def padded(lanes: int) -> int:
     """A value is held in a power of two of lanes, as LLVM takes other lengths lane by lane."""
     return 1 << (lanes - 1).bit_length()
 
 
 def type_name(dtype: DType, lanes: int = 1) -> str:
     element = "i1" if dtype is dtypes.bool_ else _FLOATS.get(dtype.name, f"i{8 * dtype.itemsize}")
-    return element if lanes == 1 else f"<{whole(lanes)} x {element}>"
+    return element if lanes == 1 else f"<{padded(lanes)} x {element}>"
 
 
 def suffix(dtype: DType, lanes: int) -> str:
     """The part of an intrinsic's name that says which overload is meant."""
     element = f"f{8 * dtype.itemsize}" if dtype.is_floating_point else type_name(dtype)
-    return element if lanes == 1 else f"v{whole(lanes)}{element}"
+    return element if lanes == 1 else f"v{padded(lanes)}{element}"
+
+
+def lane_order(picks: Sequence[int]) -> str:
+    """The last operand of a shuffle."""
+    return f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
 
 
 def _rounded_to_float32(value: float) -> float:
