@@ -76,13 +76,10 @@ class _Executable(BoundPlan):
         self.threads, self.sandbox = threads, sandbox
         self.fit(signature.sizes)
 
-    def allocate(self, inputs):
-        def poisoned(capacity):
-            buffer = Buffer(capacity)
-            buffer.block[0][:] = POISON
-            return buffer
-
-        return self.outputs(inputs, poisoned)
+    def allocate(self, capacity):
+        buffer = Buffer(capacity)
+        buffer.block[0][:] = POISON
+        return buffer
 
     def run(self, buffers, scalars, outcome):
         def poisoned(*sizes):
@@ -95,9 +92,8 @@ class _Executable(BoundPlan):
             Area.ARENA: [poisoned(*tenants) for tenants in self.plan.arena],
             Area.PREPARED: [poisoned(each.nbytes) for each in self.plan.prepared],
         }
-        for _, old in self.plan.outputs:
-            if old is not None:
-                buffers[old].prepared = None
+        for output in buffers[self.signature.input_count :]:
+            output.prepared = None
         words = [
             struct.pack("d" if is_float else "q", value)
             for value, is_float in zip(scalars, self.signature.scalar_is_float, strict=True)
@@ -173,11 +169,20 @@ class _Executable(BoundPlan):
 _backend = functools.cache(_Backend)
 
 
-@contextmanager
-def guarded(name):
+def _require(name):
     if missing := missing_requirement(name):
         is_installable = name == "neon" and os.environ.get("CI")
         (pytest.fail if is_installable else pytest.skip)(missing)
+
+
+def sandbox_for(name):
+    _require(name)
+    return _backend(name).sandbox
+
+
+@contextmanager
+def guarded(name):
+    _require(name)
 
     def chosen(device):
         return _backend(name) if device == CPU else backend_for(device)

@@ -4,13 +4,13 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from codegen import guards
 from codegen.forms import FORMS
 from codegen.guards import guarded
 from codegen.sandbox import Fault
 from engine.harness import given, threads
 
 from aakaar.codegen.builder import Builder
-from aakaar.codegen.cpu import gemm
 from aakaar.codegen.cpu.target import NAMED
 from aakaar.engine import linking
 from aakaar.engine.bounded import BoundedCache
@@ -46,7 +46,8 @@ def test_a_load_one_element_astray_is_a_fault(shift, sabotage, monkeypatch):
 
 
 def test_too_little_scratch_is_a_fault(sabotage, monkeypatch):
-    monkeypatch.setattr(gemm, "_capped", lambda size, cap: 1)
+    scratch = guards._scratch_anywhere
+    monkeypatch.setattr(guards, "_scratch_anywhere", lambda *asked: scratch(*asked[:-1], 1))
     with pytest.raises(Fault, match="Segmentation"):
         read(given(20, 40) @ given(40, 30))
 

@@ -184,3 +184,10 @@ def test_exact_quotient():
     assert ix.exact_quotient(6 * N * M, 2 * N) == 3 * M
     assert ix.exact_quotient(6 * N, 4) is None
     assert ix.exact_quotient(N, M) is None
+
+
+@pytest.mark.parametrize("size", SYMBOLIC_EXTENTS)
+def test_lesser_is_min(size):
+    for cap, n, m in itertools.product((1, 2, 5, 16), range(2, 40), (2, 3)):
+        at = {"n": n, "m": m}
+        assert ix.evaluate(ix.lesser(size, cap), at) == min(ix.evaluate(size, at), cap)

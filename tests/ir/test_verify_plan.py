@@ -4,7 +4,7 @@ import pytest
 from ir.examples import ARENA, COPY, INPUT, KERNEL, LAUNCH, OUTPUT, PLAN, SCALE, SUM
 
 from aakaar.ir.kernel import Action
-from aakaar.ir.plan import Area, Copy, Location, Output
+from aakaar.ir.plan import Area, Copy, Location, Lodging, Output
 from aakaar.ir.verify import InvalidIR, verify_plan
 
 FRESH = (Output(128, None),)
@@ -36,6 +36,9 @@ BROKEN = {
     "step 2 (scale): reads input0 after it is overwritten": steps(LAUNCH, COPY, LAUNCH),
     "makes a check after input0 is overwritten": steps(UPDATE, CHECK),
     "reads output0 before it is written": steps(UPDATE, outputs=FRESH),
+    "uses arena0, though its host output0 is in use": PLAN._replace(
+        outputs=FRESH, lodgings=(Lodging(0, 0),)
+    ),
     "output1 is the second to reuse input0": PLAN._replace(outputs=PLAN.outputs * 2),
 }
 VALID = {

@@ -21,6 +21,7 @@ from typing import NamedTuple, Protocol
 
 from aakaar.codegen.builder import constant
 from aakaar.codegen.frame import Frame, Points
+from aakaar.codegen.microkernel import Factors, Tile, multiply
 from aakaar.codegen.spans import WIDEST_SQUARE, Span, transposed
 from aakaar.ir.dtypes import int32
 from aakaar.ir.index import Index, ceil_divide, round_up
@@ -37,11 +38,9 @@ class Team(Protocol):
     """The threads that work on one task. Each loop ends only when all of them have done it."""
 
     frame: Frame
-    lanes: int  # of a vector
-    tile_rows: int  # of a product's sums, which stay in registers
-    tile_columns: int
-    keys: int  # in a block; a multiple of tile_rows
-    panel: int  # queries; a multiple of tile_columns
+    tile: Tile  # of one thread's sums in a product
+    keys: int  # in a block; a multiple of the tile's rows
+    panel: int  # queries; a multiple of the tile's columns
     chunk: int  # queries; a multiple of the panel
 
     def memory(self, name: str, size: Index) -> Memory: ...
@@ -78,15 +77,15 @@ def schedule_attention(team: Team) -> None:
     (_Forward if is_forward else _Backward)(team).run()
 
 
-class _Tiles:
-    """What the two passes share."""
+class _Pass:
+    """What the forward and the backward pass share."""
 
     def __init__(self, team: Team) -> None:
         self.team, self.frame, self.b = team, team.frame, team.frame.b
-        [self.stage] = self.frame.kernel.stages
+        self.tile, [self.stage] = team.tile, self.frame.kernel.stages
         self.length, self.keys, self.features = self.stage.extents
         # The features are the rows of some products, and the columns of others.
-        self.pitch = round_up(round_up(self.features, team.tile_rows), team.tile_columns)
+        self.pitch = round_up(round_up(self.features, self.tile.rows), self.tile.columns)
         self.padded: list[tuple[Matrix, Index]] = []
         self.weights = self.matrix("weights", team.keys, team.panel)
         self.key, self.value = (self.matrix(n, team.keys, self.pitch) for n in ("key", "value"))
@@ -104,7 +103,7 @@ class _Tiles:
         self.b.store(matrix.memory, at, self.b.splat(value, span.lanes))
 
     def fill(self, matrix: Matrix, rows: Index, value: float = 0) -> None:
-        lanes = self.team.lanes
+        lanes = self.tile.lanes
         with self.team.grid(1, rows * matrix.row_step // lanes) as (_, n):
             self.store(matrix, 0, Span(n * lanes, lanes), constant(value, self.stage.dtype))
 
@@ -132,7 +131,7 @@ class _Tiles:
             self.frame.store_run(into.memory, at, value, span.mask)
 
     def transpose(self, source: Matrix, rows: Index, columns: Index, into: Matrix) -> None:
-        lanes = min(self.team.lanes, WIDEST_SQUARE)
+        lanes = min(self.tile.lanes, WIDEST_SQUARE)
         with self.team.grid(ceil_divide(rows, lanes), ceil_divide(columns, lanes)) as (i, j):
             square = [
                 self.load(source, i * lanes + n, Span(j * lanes, lanes)) for n in range(lanes)
@@ -149,21 +148,19 @@ class _Tiles:
         adds: bool = False,
         fade: Matrix | None = None,  # a row of factors for what `into` held
     ) -> None:
-        b, team, (rows, depth, columns) = self.b, self.team, sizes
-        down, across = ceil_divide(rows, team.tile_rows), ceil_divide(columns, team.tile_columns)
-        with team.grid(down, across) as (i, j):
-            lines = [i * team.tile_rows + n for n in range(team.tile_rows)]
-            starts = range(0, team.tile_columns, team.lanes)
-            spans = [Span(j * team.tile_columns + start, team.lanes) for start in starts]
-            zero = constant(0, self.stage.dtype, team.lanes)
-            sums = {(line, span): b.accumulator(zero) for line in lines for span in spans}
-            with b.loop(depth) as k:
-                vectors = {span: self.load(right, k, span) for span in spans}
-                for line in lines:
-                    factor = self.load(left, line, Span(k))
-                    for span, vector in vectors.items():
-                        b.assign(sums[line, span], b.fma(factor, vector, b.read(sums[line, span])))
-            for (line, span), total in sums.items():
+        b, tile, (rows, depth, columns) = self.b, self.tile, sizes
+        grid = ceil_divide(rows, tile.rows), ceil_divide(columns, tile.columns)
+        with self.team.grid(*grid) as (down, across):
+            lines = [down * tile.rows + n for n in range(tile.rows)]
+            starts = range(0, tile.columns, tile.lanes)
+            spans = [Span(across * tile.columns + start, tile.lanes) for start in starts]
+
+            def factors(k: Index) -> Factors:
+                vectors = [self.load(right, k, span) for span in spans]
+                return [self.load(left, line, Span(k)) for line in lines], vectors
+
+            for (i, j), total in multiply(b, tile, self.stage.dtype, depth, factors).items():
+                line, span = lines[i], spans[j]
                 value = b.read(total)
                 if fade is not None:
                     value = b.fma(self.load(into, line, span), self.load(fade, 0, span), value)
@@ -187,7 +184,8 @@ class _Tiles:
         return Points(self.frame, self.stage, [head, queries, key, 0]).result(which)
 
     def is_given(self, which: int, neutral: float) -> bool:
-        return self.stage.terms[self.stage.results[which]] != Literal(self.stage.dtype, neutral)
+        term = self.stage.terms[self.stage.results[which]]
+        return not (isinstance(term, Literal) and term.value == neutral)
 
     def masked(self, score: Value, head: Index, queries: Span, key: Index) -> Value:
         b = self.b
@@ -220,7 +218,7 @@ class Meeting(NamedTuple):
     keys: Index
 
 
-class _Forward(_Tiles):
+class _Forward(_Pass):
     def __init__(self, team: Team) -> None:
         super().__init__(team)
         panels = team.chunk // team.panel
@@ -286,9 +284,8 @@ class _Forward(_Tiles):
         with b.loop(meeting.keys) as j:
             weight = self.exp(b.sub(self.load(self.weights, j, span), shift))
             b.assign(total, b.add(b.read(total), weight))
-            self.store(
-                self.weights, j, span, self.kept(weight, head, queries, meeting.first_key + j)
-            )
+            kept = self.kept(weight, head, queries, meeting.first_key + j)
+            self.store(self.weights, j, span, kept)
         fade = self.exp(b.sub(before, shift))
         earlier = self.load(self.totals, meeting.panel, span)
         self.store(self.totals, meeting.panel, span, b.fma(earlier, fade, b.read(total)))
@@ -315,7 +312,7 @@ class _Forward(_Tiles):
         self.deliver(self.rows, b.least(team.panel, self.length - first), output)
 
 
-class _Backward(_Tiles):
+class _Backward(_Pass):
     def __init__(self, team: Team) -> None:
         super().__init__(team)
         self.slopes = self.matrix("slopes", team.keys, team.panel)  # the gradient of the scores
@@ -378,7 +375,7 @@ class _Backward(_Tiles):
             self.store(self.slopes, j, span, b.mul(weight, b.sub(slope, mean)))
             self.store(self.weights, j, span, self.kept(weight, head, queries, key))
         # A tile of the next products may reach past the keys that were seen, to raw scores.
-        spare = b.named(round_up(meeting.keys, team.tile_rows) - meeting.keys, team.tile_rows - 1)
+        spare = b.named(round_up(meeting.keys, self.tile.rows) - meeting.keys, self.tile.rows - 1)
         for j, span in team.runs(spare, 0, team.panel):
             for matrix in (self.weights, self.slopes):
                 self.store(matrix, meeting.keys + j, span, constant(0, self.stage.dtype))

@@ -176,8 +176,9 @@ class Builder:
     def fetch_add(self, memory: Memory, offset: Value, value: Value) -> Value:
         return self._here(Instruction.FETCH_ADD, memory.dtype, 1, (offset, value), memory)
 
-    def prefetch(self, memory: Memory, offset: Value) -> None:
-        self._here(Instruction.PREFETCH, bool_, 1, (offset,), memory)
+    def prefetch(self, memory: Memory, offset: Value, to_l2: bool = False) -> None:
+        op = Instruction.PREFETCH_L2 if to_l2 else Instruction.PREFETCH
+        self._here(op, bool_, 1, (offset,), memory)
 
     # Arithmetic
 

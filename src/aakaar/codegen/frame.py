@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 
 from aakaar.codegen.arithmetic import Arithmetic, stored_as
 from aakaar.codegen.builder import constant
-from aakaar.codegen.spans import Span, filled, fold
+from aakaar.codegen.spans import Span, extreme_where, filled
 from aakaar.ir import dtypes
 from aakaar.ir import index as ix
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import (
+    PARTIAL_WRITES,
     ROW,
     Action,
     Apply,
@@ -25,13 +26,16 @@ from aakaar.ir.kernel import (
     term_name,
 )
 from aakaar.ir.loops import Memory, Space, Value
-from aakaar.ir.ops import Op, identity
+from aakaar.ir.ops import Op
 
 Registers = dict[int, Value]  # what each of the kernel's own buffers holds at the current points
 
 
 class Frame:
-    """A target's subclass says how runs of elements move, and how a failure is reported."""
+    """One kernel as it is being lowered: its builder, memories and scalars.
+
+    A target's subclass says how a run, some consecutive elements, moves to and from memory.
+    """
 
     status: Memory
 
@@ -83,8 +87,7 @@ class Frame:
         return constant(1, dtypes.int64)
 
     def starting_value(self, stage: Stage, lanes: int = 1) -> Value:
-        assert stage.combine is not None
-        return constant(identity(stage.combine, stage.dtype), stage.dtype, lanes)
+        return constant(stage.identity, stage.dtype, lanes)
 
     def combine(self, stage: Stage, a: Value, b: Value) -> Value:
         assert stage.combine is not None
@@ -105,6 +108,13 @@ class Frame:
         """Compute all the maps and only then store them, since an output may lie over an input."""
         for point in self.compute_maps(stages, at, span, registers):
             point.store(point.result())
+
+    def finish_product(self, batch: Index, row: Index, span: Span, sums: Value) -> None:
+        """Store some of a contraction's sums, and run the epilogue, the maps after it, on them."""
+        product = self.kernel.stages[0]
+        Points(self, product, [batch, row, span]).store(sums)
+        at = [batch * product.extents[0] + row]
+        self.run_maps(self.stages(Action.MAP), at, span, {product.buffer: sums})
 
 
 class Points:
@@ -215,7 +225,7 @@ class Points:
             return
         address = self._address(stage.buffer, stage.offset)
         first = ix.substitute(address, {self.lane_name: 0})
-        if stage.action in (Action.UPDATE, Action.SCATTER) and stage.combine:
+        if stage.action in PARTIAL_WRITES and stage.combine:
             self.frame.add_run(stage, first, value, span)
         else:
             stored = b.splat(arithmetic.pack(value, stage.dtype), span.lanes)
@@ -224,11 +234,9 @@ class Points:
             self._report_failures(value)
 
     def _report_failures(self, value: Value) -> None:
-        b, lanes = self.b, 1 << (self.span.lanes - 1).bit_length()
-        failed = filled(b, b.apply(Op.NOT, self.result(1)), self.span, lanes, False)
+        b, span = self.b, self.span
+        failed = filled(b, b.apply(Op.NOT, self.result(1)), span, span.lanes, False)
         with b.when(b.any(failed)):
-            values = filled(b, b.cast(value, dtypes.int64), self.span, lanes, 0)
-            culprits = b.select(failed, values, dtypes.limits(dtypes.int64)[0])
-            culprit = fold(b, culprits, lambda x, y: b.apply(Op.MAXIMUM, x, y))
+            culprit = extreme_where(b, Op.MAXIMUM, failed, b.cast(value, dtypes.int64))
             b.store(self.frame.status, b.index(0), self.frame.failure_code())
             b.store(self.frame.status, b.index(1), culprit)

@@ -7,10 +7,10 @@ from contextlib import nullcontext
 from typing import NamedTuple
 
 from aakaar.codegen.builder import Builder, constant
-from aakaar.ir.dtypes import Number, int32
+from aakaar.ir.dtypes import Number, int32, int64
 from aakaar.ir.index import Index
 from aakaar.ir.loops import Value
-from aakaar.ir.ops import Op
+from aakaar.ir.ops import Op, identity
 
 WIDEST_SQUARE = 8  # to transpose. A wider one is no quicker, and takes four times the code
 
@@ -65,6 +65,13 @@ def fold(b: Builder, value: Value, combine: Callable[[Value, Value], Value]) -> 
         low, high = (b.shuffle(value, value, range(at, at + half)) for at in (0, half))
         value = combine(low, high)
     return value
+
+
+def extreme_where(b: Builder, op: Op, flags: Value, values: Value) -> Value:
+    """The least or the greatest of the int64 `values` whose flags are true."""
+    neither, lanes = identity(op, int64), 1 << (flags.lanes - 1).bit_length()
+    chosen = filled(b, b.select(flags, values, neither), Span(0, flags.lanes), lanes, neither)
+    return fold(b, chosen, lambda x, y: b.apply(op, x, y))
 
 
 def transposed(b: Builder, rows: list[Value]) -> list[Value]:

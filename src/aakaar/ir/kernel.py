@@ -8,7 +8,7 @@
 
 Views are gone: every read is an offset into a dense buffer. Rows are independent of each other,
 and a stage reads what an earlier stage of its kernel wrote only within its own row. The variable
-`t3` in an index is the value of term 3.
+`t3` in an index is the value of term 3, and is promised to lie within its bounds.
 """
 
 from __future__ import annotations
@@ -18,15 +18,15 @@ from enum import Enum
 from typing import TYPE_CHECKING, NamedTuple
 
 from aakaar.ir.dtypes import DType, Number
-from aakaar.ir.index import Index, counter, flatten, product, stride, substitute, variables
-from aakaar.ir.ops import Op, cost
+from aakaar.ir.index import Index, atoms, counter, flatten, product, stride, substitute, variables
+from aakaar.ir.ops import Op, cost, identity
+from aakaar.ir.sizes import format_shape
 
 if TYPE_CHECKING:
     from aakaar.ir.routine import Routine
-from aakaar.ir.sizes import format_shape
 
 ROW = "row"
-PANEL = 16  # columns of weights that a CPU reads in place, if each row of them follows the last
+PANEL = 16  # a CPU's product reads weights in place if they lie in blocks of this many columns
 
 
 def loop_name(depth: int) -> str:
@@ -35,6 +35,15 @@ def loop_name(depth: int) -> str:
 
 def term_name(number: int) -> str:
     return f"t{number}"
+
+
+def is_term_name(name: str) -> bool:
+    return name[0] == "t" and name[1:].isdecimal()
+
+
+def is_gathered(offset: Index) -> bool:
+    """Whether it depends on a term, such as a loaded position, and not on loops alone."""
+    return any(map(is_term_name, variables(offset)))
 
 
 class Load(NamedTuple):
@@ -86,6 +95,8 @@ class Action(Enum):
 
 
 CHECKS = frozenset({Action.CHECK, Action.CUSTOM})
+PARTIAL_WRITES = frozenset({Action.UPDATE, Action.SCATTER})
+REDUCTIONS = frozenset({Action.REDUCE_ROW, Action.REDUCE_COLUMN})
 _PRODUCT_FLOPS = {
     Action.CONTRACT: 2,
     Action.WINOGRAD: 2,
@@ -96,15 +107,17 @@ _JOINTS = {Action.CONTRACT: " * ", Action.CHECK: " if "}
 
 
 class Stage(NamedTuple):
+    """One loop nest, which makes one node of the graph."""
+
     action: Action
     rows: Index
-    extents: tuple[Index, ...]
+    extents: tuple[Index, ...]  # of the loops within a row
     terms: tuple[Term, ...]
-    results: tuple[int, ...]
+    results: tuple[int, ...]  # the numbers of the terms that the action takes
     dtype: DType
-    buffer: int
+    buffer: int  # that it writes, at `offset`
     offset: Index
-    combine: Op | None = None
+    combine: Op | None = None  # how a result joins what is there; None replaces it
     limit: Index | None = None  # the last loop also stops here: a ragged final block
     tf32: bool = False  # a contraction may round its factors to TF32
     causal: bool = False  # in attention, a query sees no later key
@@ -120,13 +133,14 @@ class Stage(NamedTuple):
         return [arrays[number].buffer for number in self.routine.written]
 
     @property
+    def identity(self) -> Number:
+        """The value that a reduction starts from."""
+        assert self.combine is not None
+        return identity(self.combine, self.dtype)
+
+    @property
     def has_axis(self) -> bool:
-        return self.action in (
-            Action.REDUCE_ROW,
-            Action.REDUCE_COLUMN,
-            Action.CONTRACT,
-            Action.SCAN,
-        )
+        return self.action in REDUCTIONS or self.action in (Action.CONTRACT, Action.SCAN)
 
     @property
     def free_extents(self) -> tuple[Index, ...]:
@@ -155,7 +169,7 @@ class Stage(NamedTuple):
         return self.stride(self.offset, loop_name(0)) == 1
 
     def is_dense(self, loop: str, along: str) -> bool:
-        """Whether a load that moves with `loop` is dense `along` a loop."""
+        """Whether some load that depends on `loop` reads neighbours as the loop `along` counts."""
         offsets = (x.offset for x in self.loads() if self.stride(x.offset, loop) != 0)
         return any(self.stride(offset, along) == 1 for offset in offsets)
 
@@ -185,7 +199,7 @@ class Stage(NamedTuple):
 
     def stride(self, offset: Index, name: str) -> Index | None:
         """How far `offset` moves along the loop `name`; None if that is irregular."""
-        if not any(used.startswith("t") for used in variables(offset)):
+        if not is_gathered(offset):
             return stride(offset, name)
         moving: set[str] = set()
         for number, term in enumerate(self.terms):
@@ -300,8 +314,12 @@ def _format_stage(stage: Stage) -> Iterator[str]:
     notes = ", in tf32" * stage.tf32 + ", causal" * stage.causal
     notes += f", into {format_shape(stage.image)}" if stage.image else ""
     yield f"{stage.action.value} for {', '.join(loops)}{limit}{notes}:"
+    # A schedule simplifies offsets by these bounds, so the text, as a key, must hold them.
+    used = (atom for index in stage.indices() for atom in atoms(index) if is_term_name(atom.text))
+    bounds = sorted({f"  assume {atom.low} <= {atom.text} <= {atom.high}" for atom in used})
     for number, term in enumerate(stage.terms):
         yield f"  {term_name(number)}: {term.dtype.name} = {_format_term(term)}"
+    yield from bounds
     if stage.routine is not None:
         yield from ("  " + line for line in stage.routine.lines)
         return

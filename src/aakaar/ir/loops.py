@@ -82,6 +82,7 @@ class Instruction(Enum):
     MODULUS = "modulus"
     CALL = "call"  # ; a C math function, applied to each lane
     PREFETCH = "prefetch"  # offset ; memory. Has no result worth using, and never faults
+    PREFETCH_L2 = "prefetch_l2"  # the same, for what would only crowd L1 until it is needed
     FETCH_ADD = "fetch_add"  # offset, value ; memory. Adds atomically, and gives what was there
     VOTE = "vote"  # a barrier of the GPU block, which gives whether any thread's flag is true
     THREAD = "thread"  # its number within the GPU block
@@ -91,6 +92,9 @@ class Instruction(Enum):
     @property
     def label(self) -> str:
         return str(self.value)
+
+
+PREFETCHES = (Instruction.PREFETCH, Instruction.PREFETCH_L2)
 
 
 class Let(NamedTuple):

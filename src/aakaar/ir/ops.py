@@ -88,7 +88,7 @@ class Op(Enum):
 
     REDUCE = "reduce", Kind.ANCHOR  # ; Reduction
     CONTRACT = "contract", Kind.ANCHOR  # (..., m, k), (..., k, n) with equal batches ; tf32
-    WINOGRAD = "winograd", Kind.ANCHOR  # patches (n, y, x, 4, 4, c), transformed filters; CPU only
+    WINOGRAD = "winograd", Kind.ANCHOR  # (n, y, x, 4, 4, c) patches, transformed filters, filters
     ATTEND = "attend", Kind.ANCHOR  # query, key, value, bias, keep ; Tiling
     ATTEND_BACKWARD = "attend_backward", Kind.ANCHOR  # the same, gradient, statistics, mean
     SCAN = "scan", Kind.ANCHOR  # ; axis. A running sum

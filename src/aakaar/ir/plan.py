@@ -71,6 +71,16 @@ class Prepared(NamedTuple):
     nbytes: int
 
 
+class Lodging(NamedTuple):
+    """An arena slot that is last used before an output is first written, and so may lie in it.
+
+    An output takes its lodgers in order, as far as they fit at the sizes of a run.
+    """
+
+    slot: int
+    output: int
+
+
 class Plan(NamedTuple):
     guards: tuple[Index, ...]
     arena: tuple[tuple[Index, ...], ...]  # for each slot, the bytes that each of its tenants needs
@@ -78,6 +88,7 @@ class Plan(NamedTuple):
     steps: tuple[Launch | Copy, ...]
     prepared: tuple[Prepared, ...] = ()
     preparing_steps: int = 0
+    lodgings: tuple[Lodging, ...] = ()
 
     @property
     def launches(self) -> list[Launch]:
@@ -91,9 +102,10 @@ class Plan(NamedTuple):
 
     def __str__(self) -> str:
         lines = [f"guard {guard} >= 0" for guard in self.guards]
+        hosts = {slot: f", inside output{output}" for slot, output in self.lodgings}
         for number, tenants in enumerate(self.arena):
             sizes = ", ".join(dict.fromkeys(map(str, tenants)))
-            lines.append(f"arena{number}: {sizes} bytes")
+            lines.append(f"arena{number}: {sizes} bytes{hosts.get(number, '')}")
         for number, output in enumerate(self.outputs):
             reuse = "" if output.reuses is None else f", in place of input{output.reuses}"
             lines.append(f"output{number}: {output.nbytes} bytes{reuse}")

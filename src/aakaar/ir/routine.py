@@ -23,7 +23,7 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import NamedTuple
 
-from aakaar.ir.dtypes import DType, int64
+from aakaar.ir.dtypes import DType, float32, int64
 from aakaar.ir.loops import Value
 from aakaar.ir.ops import Op, cost
 
@@ -185,15 +185,15 @@ class Routine:
 
         match step:
             case Compute(result, op, operands):
-                return f"{result}: {result.type} = {op.label}({', '.join(map(str, operands))})"
+                return f"{result}: {result.type} = {op.label}({', '.join(map(_spelled, operands))})"
             case Update(result, value):
-                return f"{result} := {value}"
+                return f"{result} := {_spelled(value)}"
             case Read(result, place):
                 return f"{result}: {result.type} = {at(place)}  # site {place.site}"
             case Write(place, value):
-                return f"{at(place)} = {value}  # site {place.site}"
+                return f"{at(place)} = {_spelled(value)}  # site {place.site}"
             case FetchAdd(result, place, value):
-                return f"{result} = fetch_add({at(place)}, {value})  # site {place.site}"
+                return f"{result} = fetch_add({at(place)}, {_spelled(value)})  # site {place.site}"
             case Require(condition, culprit, site):
                 return f"require {condition} of {culprit}  # site {site}"
             case Branch(condition):
@@ -201,6 +201,11 @@ class Routine:
             case Repeat(condition):
                 return f"while {condition}:"
         return "barrier"
+
+
+def _spelled(value: Value) -> str:
+    """The text is a key to compiled code, so a constant must show its type."""
+    return f"{value}f" if value.constant is not None and value.dtype is float32 else str(value)
 
 
 def _cost(body: list[Step]) -> int:

@@ -1,8 +1,8 @@
 """Questions about sizes that may be symbolic.
 
-A choice that could change a result's bits asks through `at_most` or `fixed`, which answer for the
-run being compiled and leave a guard, so a symbolic plan makes the same choices as a specialized
-one. A choice that affects only speed uses `hint` or `is_below`, and leaves none.
+A choice that could change a result's bits asks through `at_most`, `at_least` or `fixed`, which
+answer for the run being compiled and leave a guard, so a symbolic plan makes the same choices as a
+specialized one. A choice that affects only speed uses `hint` or `is_below`, and leaves none.
 """
 
 from __future__ import annotations
@@ -39,6 +39,10 @@ def at_most(size: Index, bound: int) -> bool:
     answer = hint(size) <= bound
     _guard(bound - size if answer else size - bound - 1)
     return answer
+
+
+def at_least(size: Index, bound: int) -> bool:
+    return not at_most(size, bound - 1)
 
 
 def fixed(size: Index) -> int:

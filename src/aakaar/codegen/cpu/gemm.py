@@ -9,6 +9,7 @@
 
 Strips come from the left operand and panels from the right. When a few rows meet a large matrix of
 weights the two change places, so that the weights are read once, as they lie, and never packed.
+The left operand is made ready a group of strips at a time, and a task takes whole units of strips.
 Every element is summed in the same order, whatever the tile, the blocks and the threads.
 """
 
@@ -20,14 +21,13 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from aakaar.codegen.cpu.frame import CpuFrame
-from aakaar.codegen.cpu.packing import FEW_LINES, Factor, Panels, Range, Strips, clamped
-from aakaar.codegen.cpu.tiles import choose_tile, multiply
-from aakaar.codegen.frame import Points
-from aakaar.codegen.spans import WIDEST_SQUARE, Span, sweep, transposed
+from aakaar.codegen.cpu.packing import FEW_LINES, Factor, Panels, Strips
+from aakaar.codegen.cpu.tiles import THREAD_COUNT, Range, choose_tile, clamped, share, unrolling
+from aakaar.codegen.microkernel import Factors, multiply
+from aakaar.codegen.spans import WIDEST_SQUARE, sweep, transposed
 from aakaar.ir import index as ix
 from aakaar.ir.index import Index, ceil_divide, round_up
-from aakaar.ir.kernel import Action
-from aakaar.ir.loops import THREADS, Value
+from aakaar.ir.loops import Value
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import hint
 
@@ -35,7 +35,7 @@ PACKED_SHARE = 2  # a block of panels takes half of L2
 BLOCK_ROWS = 1024  # enough to pay for packing the panels
 UNPACKED_BLOCK_ROWS = 192  # where there is nothing to pay for, threads share out smaller blocks
 BLOCK_COLUMNS = 512
-FEW_PANELS = 4  # too few to share out evenly
+FEW_PANELS, FEW_BATCHES = 4, 8  # too few to share out evenly
 STRIPS_PER_GROUP = 8  # what is transposed is taken this wide, to use whole cache lines
 
 
@@ -49,6 +49,7 @@ def schedule_contraction(frame: CpuFrame) -> None:
 
 
 def _capped(size: Index, cap: int) -> int:
+    """The most that `min(size, cap)` can be."""
     return min(size, cap) if isinstance(size, int) else cap
 
 
@@ -78,12 +79,13 @@ class _Contraction:
         self.group = STRIPS_PER_GROUP if is_transposed else self.unit
         self.left = Strips(left, tile, self.group, most_depth)
         self.height = self.group * tile.rows
-        self.right = Panels(right, tile, most_depth, self.most_panels)
+        # Scratch is sized by each run's own depth, and not by the most that a symbol allows.
+        own_depth = ix.lesser(round_up(self.depth, tile.lanes), self.block_depth)
+        self.right = Panels(right, tile, own_depth, self.most_panels)
 
         self.pitch = self.most_panels * tile.columns + tile.lanes  # of a row of sums
-        groups = (
-            1 if self.depth_blocks == 1 else ceil_divide(self.most_units * self.unit, self.group)
-        )
+        later_groups = ceil_divide(self.most_units * self.unit, self.group) - 1  # see `kept`
+        groups = 1 + later_groups * (ix.lesser(self.depth_blocks, 2) - 1)
         lines = groups * self.height + self.spare_rows
         self.sums = self.b.scratch("sums", stage.dtype, lines * self.pitch)
 
@@ -127,31 +129,23 @@ class _Contraction:
     @contextmanager
     def tasks(self) -> Iterator[tuple[Index, Range, Range]]:
         """Cut the result into even blocks, as many as divide evenly among the threads."""
-        threads = ix.of(ix.Symbol(THREADS, 1, []))
         down = ceil_divide(self.units, self.most_units)
         across = ceil_divide(self.panels, self.most_panels)
-        if hint(self.stage.rows) < 8:
+        if hint(self.stage.rows) < FEW_BATCHES:
             # Each cut packs one operand again. Strips that are read in place cost nothing.
             wide = hint(self.columns) * (1 if self.left.in_place else 0.25)
             if hint(self.rows) > 2 * wide or hint(self.panels) < FEW_PANELS:
-                down = round_up(down, threads)
+                down = round_up(down, THREAD_COUNT)
             else:
-                across = round_up(across, threads)
+                across = round_up(across, THREAD_COUNT)
         with self.b.loop(self.stage.rows * down * across, parallel=True) as task:
             batch, block_row, block_column = ix.unflatten(task, (self.stage.rows, down, across))
-            first, units = self.share(self.units, block_row, down, self.most_units)
+            first, units = share(self.b, self.units, block_row, down, self.most_units)
             yield (
                 self.b.named(batch, self.stage.rows - 1),
                 Range(first * self.unit, units * self.unit),
-                self.share(self.panels, block_column, across, self.most_panels),
+                share(self.b, self.panels, block_column, across, self.most_panels),
             )
-
-    def share(self, total: Index, part: Index, parts: Index, most: int) -> Range:
-        if parts == 1:
-            return Range(0, total)
-        part = self.b.named(part, parts - 1)
-        start, end = (self.b.named(n * total // parts, total) for n in (part, part + 1))
-        return Range(start, self.b.named(end - start, most))
 
     def strip_rows(self, top: Index) -> tuple[list[Index], Index]:
         """The rows that a strip computes, and how many at its start belong to the strip before.
@@ -178,11 +172,13 @@ class _Contraction:
         """Add one strip times one panel to a tile of the sums."""
         b, tile = self.b, self.tile
 
-        def factors(k: Index) -> tuple[list[Value], list[Value]]:
+        def factors(k: Index) -> Factors:
             vectors = self.right.vectors(batch, panels, panel, depth, k)
             return elements(k), vectors
 
-        cells = multiply(b, tile, self.stage.dtype, depth.length, factors, self.depth)
+        unroll = unrolling(tile)
+        is_ragged = self.depth % unroll != 0
+        cells = multiply(b, tile, self.stage.dtype, depth.length, factors, unroll, is_ragged)
         places = {(i, j): b.index(corner + i * self.pitch + j * tile.lanes) for i, j in cells}
         if self.depth_blocks != 1:
             with b.when(b.less(0, b.index(depth.start))):
@@ -198,12 +194,8 @@ class _Contraction:
             row = b.named(rows.start + i, self.rows - 1)
             for span in sweep(b, left, self.columns, width, panels.length * width):
                 at = sums + i * self.pitch + span.start - left
-                self.deliver(batch, row, span, b.load(self.sums, b.index(at), span.lanes))
-
-    def deliver(self, batch: Index, row: Index, span: Span, value: Value) -> None:
-        Points(self.frame, self.stage, [batch, row, span]).store(value)
-        at = [batch * self.stage.extents[0] + row]
-        self.frame.run_maps(self.frame.stages(Action.MAP), at, span, {self.stage.buffer: value})
+                value = b.load(self.sums, b.index(at), span.lanes)
+                self.frame.finish_product(batch, row, span, value)
 
 
 class _Swapped(_Contraction):
@@ -232,7 +224,5 @@ class _Swapped(_Contraction):
             with b.loop(b.least(side, count - across * side)) as i:
                 row = b.named(left + across * side + i, self.columns - 1)
                 for span in sweep(b, rows.start, self.rows, self.tile.lanes, height):
-                    value = b.load(
-                        turned, b.index(i * height + span.start - rows.start), span.lanes
-                    )
-                    self.deliver(batch, row, span, value)
+                    at = b.index(i * height + span.start - rows.start)
+                    self.frame.finish_product(batch, row, span, b.load(turned, at, span.lanes))

@@ -17,6 +17,7 @@ from aakaar.codegen.spans import sweep
 from aakaar.ir import dtypes
 from aakaar.ir.index import Index, ceil_divide
 from aakaar.ir.kernel import Action, Stage, loop_name
+from aakaar.ir.loops import Value
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import is_below
 
@@ -27,6 +28,7 @@ HEAVY = 48  # a loop body of this cost keeps the CPU busy with one register a va
 
 
 def vector_lanes(frame: CpuFrame, stages: list[Stage], registers: int = 2) -> int:
+    """How many points to take at once: enough for a value to fill some registers."""
     lanes = min(frame.target.lanes(buffer.dtype) for buffer in frame.kernel.buffers)
     return lanes if sum(stage.cost for stage in stages) > HEAVY else lanes * registers
 
@@ -70,44 +72,45 @@ def schedule_map(frame: CpuFrame) -> None:
 
 
 def schedule_columns(frame: CpuFrame) -> None:
+    """Reduce a few rows at a time in registers, and add each result to a row of totals."""
     b, reductions = frame.b, frame.stages(Action.REDUCE_COLUMN)
     first, lanes = reductions[0], vector_lanes(frame, reductions, 4 // min(len(reductions), 2))
     width, length = first.extents
     tile = 256 if is_below(first.rows, 8) else 1024
     totals = [b.scratch(f"total{n}", stored_as(s.dtype), tile) for n, s in enumerate(reductions)]
-    pack, unpack = frame.arithmetic.pack, frame.arithmetic.unpack
+
+    def total_at(number: int, column: Index, lanes: int) -> Value:
+        stored = b.load(totals[number], b.index(column), lanes)
+        return frame.arithmetic.unpack(stored, reductions[number].dtype)
+
+    def set_total(number: int, column: Index, value: Value) -> None:
+        stored = frame.arithmetic.pack(value, reductions[number].dtype)
+        b.store(totals[number], b.index(column), stored)
+
     with _tiles(frame, tile) as (row, left):
         if first.limit is not None:
             length = b.least(length, Points(frame, first, [row, 0]).located(first.limit))
         with b.loop(ceil_divide(b.least(tile, width - left), lanes)) as step:
-            for stage, total in zip(reductions, totals, strict=True):
-                b.store(
-                    total,
-                    b.index(step * lanes),
-                    pack(frame.starting_value(stage, lanes), stage.dtype),
-                )
+            for number, stage in enumerate(reductions):
+                set_total(number, step * lanes, frame.starting_value(stage, lanes))
 
         with b.loop(ceil_divide(length, ROWS_AT_ONCE)) as group:
             top = group * ROWS_AT_ONCE
             for span in sweep(b, left, width, lanes, tile):
-                sums = [
-                    b.accumulator(frame.starting_value(stage, span.lanes)) for stage in reductions
-                ]
+                sums = [b.accumulator(frame.starting_value(s, span.lanes)) for s in reductions]
                 with b.loop(b.least(ROWS_AT_ONCE, length - top)) as step:
                     for stage, partial in zip(reductions, sums, strict=True):
                         value = Points(frame, stage, [row, span, top + step]).result()
                         b.assign(partial, frame.combine(stage, b.read(partial), value))
-                at = b.index(span.start - left)
-                for stage, partial, total in zip(reductions, sums, totals, strict=True):
-                    so_far = unpack(b.load(total, at, span.lanes), stage.dtype)
-                    b.store(
-                        total, at, pack(frame.combine(stage, so_far, b.read(partial)), stage.dtype)
-                    )
+                for number, (stage, partial) in enumerate(zip(reductions, sums, strict=True)):
+                    so_far = total_at(number, span.start - left, span.lanes)
+                    total = frame.combine(stage, so_far, b.read(partial))
+                    set_total(number, span.start - left, total)
 
         for span in sweep(b, left, width, vector_lanes(frame, [], 1), tile):
             registers: Registers = {}
-            for stage, total in zip(reductions, totals, strict=True):
-                value = unpack(b.load(total, b.index(span.start - left), span.lanes), stage.dtype)
+            for number, stage in enumerate(reductions):
+                value = total_at(number, span.start - left, span.lanes)
                 Points(frame, stage, [row, span]).store(value)
                 registers[stage.buffer] = value
             frame.run_maps(frame.stages(Action.MAP), [row], span, registers)

@@ -1,23 +1,24 @@
 """Bring the operands of a product to the microkernel: in place if they are plain, or else packed.
 
+A strip is as many rows of the left operand as the tile has, and a panel is as many columns of the
+right. To pack one is to copy it to scratch, in the order in which the microkernel reads it.
 Packing evaluates an operand's whole expression, so views, casts and prologues cost nothing more.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
 
-from aakaar.codegen.builder import Builder
 from aakaar.codegen.cpu.frame import CpuFrame
-from aakaar.codegen.cpu.tiles import Tile
+from aakaar.codegen.cpu.tiles import Range, clamped
 from aakaar.codegen.frame import Points
+from aakaar.codegen.microkernel import Tile
 from aakaar.codegen.spans import WIDEST_SQUARE, Span, filled, sweep, transposed
 from aakaar.ir import index as ix
 from aakaar.ir.dtypes import int64
 from aakaar.ir.index import Index
-from aakaar.ir.kernel import PANEL, Load, loop_name
-from aakaar.ir.loops import Value
+from aakaar.ir.kernel import PANEL, Load, is_gathered, loop_name
+from aakaar.ir.loops import Memory, Value
 from aakaar.ir.sizes import hint, is_below
 
 DEPTH = loop_name(2)
@@ -25,11 +26,6 @@ BLOCK_DEPTH_BYTES = 4096  # of one row of a strip
 FAR, AHEAD = 128, 16  # a step in elements that is worth a prefetch, and how many steps ahead
 UNCACHED = 1 << 16  # elements from which an operand is unlikely to be in a core's own cache
 FEW_LINES = 256  # of the other operand, up to which moving this one is a large share of the work
-
-
-class Range(NamedTuple):
-    start: Index
-    length: Index
 
 
 class Factor:
@@ -41,10 +37,10 @@ class Factor:
         self.lines, self.depth = stage.extents[which], stage.extents[2]
         self.block_depth = BLOCK_DEPTH_BYTES // max(stage.dtype.itemsize, 4)
         term, loop = stage.terms[stage.results[which]], loop_name(which)
-        self.load = term if isinstance(term, Load) and term.guard is None else None
-        self.step = stage.stride(self.load.offset, DEPTH) if self.load else None
-        self.is_dense_across = stage.is_dense(loop, loop)
-        self.is_dense_along = stage.is_dense(loop, DEPTH)
+        self.load = term if isinstance(term, Load) and term.guard is None else None  # if plain
+        self.step = stage.stride(self.load.offset, DEPTH) if self.load else None  # along the depth
+        self.is_dense_across = stage.is_dense(loop, along=loop)
+        self.is_dense_along = stage.is_dense(loop, along=DEPTH)
 
     def points(self, batch: Index, line: Index | Span, k: Index | Span) -> Points:
         place = (0, line) if self.which else (line, 0)
@@ -53,14 +49,25 @@ class Factor:
     def value(self, batch: Index, line: Index | Span, k: Index | Span) -> Value:
         return self.points(batch, line, k).result(self.which)
 
-    def across(self, batch: Index, span: Span, k: Index) -> Value:
-        """A run of lines at one depth. No prefetcher follows the long steps from depth to depth."""
+    def pack_across(
+        self, batch: Index, lines: Range, depth: Range, width: int, into: Memory, size: Index
+    ) -> None:
+        """Copy out strips or panels of `width` lines, `size` apart, one depth at a time."""
+        b = self.frame.b
+        with b.loop(depth.length) as k:
+            for span in sweep(b, lines.start, self.lines, width, lines.length):
+                self._prefetch_deeper(batch, span, depth.start + k)
+                value = filled(b, self.value(batch, span, depth.start + k), span, width, 0)
+                at = (span.start - lines.start) // width * size + k * width
+                b.store(into, b.index(at), value)
+
+    def _prefetch_deeper(self, batch: Index, span: Span, k: Index) -> None:
+        """The hardware's prefetcher does not follow long steps from depth to depth."""
         if self.load is not None and self.step is not None and not is_below(self.step, FAR):
             for line in range(0, span.lanes, PANEL):
                 at = self.points(batch, span.start + line, k).located(self.load.offset)
                 memory = self.frame.memories[self.load.buffer]
                 self.frame.b.prefetch(memory, self.frame.b.index(at + AHEAD * self.step))
-        return self.value(batch, span, k)
 
     def is_streamed(self) -> bool:
         """Whether its lines come from far away, too briefly used and too short for a prefetcher."""
@@ -78,15 +85,11 @@ class Factor:
             return False
         line = ix.counter("panel", self.lines // PANEL) * PANEL + ix.counter("lane", PANEL)
         offset = ix.substitute(self.load.offset, {loop_name(self.which): line})
-        return self.stage.stride(offset, "lane") == 1 and not self._is_gathered()
-
-    def _is_gathered(self) -> bool:
-        assert self.load is not None
-        return any(name.startswith("t") for name in ix.variables(self.load.offset))
+        return self.stage.stride(offset, "lane") == 1 and not is_gathered(self.load.offset)
 
     def window_offset(self) -> Index | None:
         """If the depth runs over a window, the part of the offset that all lines share."""
-        if self.load is None or self.step is not None or self._is_gathered():
+        if self.load is None or self.step is not None or is_gathered(self.load.offset):
             return None
         terms = ix.terms(self.load.offset).items()
         part = ix.polynomial({m: c for m, c in terms if any(DEPTH in a.variables for a in m)})
@@ -125,11 +128,7 @@ class Strips:
         if self.in_place:
             return lambda strip, rows, k: self._in_place(batch, rows, depth.start + k)
         if factor.is_dense_across:
-            with b.loop(depth.length) as k:
-                for span in sweep(b, group.start, factor.lines, height, group.length):
-                    value = filled(b, factor.across(batch, span, depth.start + k), span, height, 0)
-                    at = (span.start - group.start) // height * self.size + k * height
-                    b.store(self.packed, b.index(at), value)
+            factor.pack_across(batch, group, depth, height, self.packed, self.size)
             return lambda strip, rows, k: [
                 b.load(self.packed, b.index(strip * self.size + k * height + n))
                 for n in range(height)
@@ -137,9 +136,8 @@ class Strips:
         with b.loop(b.least(height, factor.lines - group.start)) as row:
             for span in sweep(b, depth.start, factor.depth, self.tile.lanes, factor.block_depth):
                 value = b.splat(factor.value(batch, group.start + row, span), span.lanes)
-                b.store(
-                    self.packed, b.index(row * self.most_depth + span.start - depth.start), value
-                )
+                at = row * self.most_depth + span.start - depth.start
+                b.store(self.packed, b.index(at), value)
         return lambda strip, rows, k: [
             b.load(self.packed, b.index((i - group.start) * self.most_depth + k)) for i in rows
         ]
@@ -165,7 +163,7 @@ class Strips:
 class Panels:
     """The operand that gives the microkernel a row of vectors."""
 
-    def __init__(self, factor: Factor, tile: Tile, most_depth: int, most_panels: int) -> None:
+    def __init__(self, factor: Factor, tile: Tile, most_depth: Index, most_panels: int) -> None:
         self.factor, self.b, self.tile = factor, factor.frame.b, tile
         self.in_place = factor.is_in_panels()
         # The extra row keeps the panels out of each other's cache sets.
@@ -186,18 +184,14 @@ class Panels:
         return [b.load(self.packed, b.index(at + start), tile.lanes) for start in starts]
 
     def pack(self, batch: Index, panels: Range, depth: Range) -> None:
-        b, factor, width = self.b, self.factor, self.tile.columns
+        factor, width = self.factor, self.tile.columns
         if self.in_place:
             return
         if factor.is_dense_along and not factor.is_dense_across:
             self._pack_transposed(batch, panels, depth)
-            return
-        left = panels.start * width
-        with b.loop(depth.length) as k:
-            for span in sweep(b, left, factor.lines, width, panels.length * width):
-                value = filled(b, factor.across(batch, span, depth.start + k), span, width, 0)
-                at = (span.start - left) // width * self.size + k * width
-                b.store(self.packed, b.index(at), value)
+        else:
+            columns = Range(panels.start * width, panels.length * width)
+            factor.pack_across(batch, columns, depth, width, self.packed, self.size)
 
     def _pack_transposed(self, batch: Index, panels: Range, depth: Range) -> None:
         b, factor, tile, side = self.b, self.factor, self.tile, min(self.tile.lanes, WIDEST_SQUARE)
@@ -209,8 +203,3 @@ class Panels:
                 at = panel * self.size + square * side + (span.start - depth.start) * tile.columns
                 for k, value in enumerate(transposed(b, values)):
                     b.store(self.packed, b.index(at + k * tile.columns), value)
-
-
-def clamped(b: Builder, index: Index, extent: Index, unit: int) -> Index:
-    """A ragged tile repeats the last row or column, and that result is dropped."""
-    return index if extent % unit == 0 else b.least(extent - 1, index)

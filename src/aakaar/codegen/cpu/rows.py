@@ -7,6 +7,7 @@ needs waits in a register, if there is one a row, or else in scratch.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator
 from contextlib import ExitStack
 
@@ -23,28 +24,26 @@ from aakaar.ir.loops import Memory, Value
 from aakaar.ir.sizes import hint, is_below
 
 SUM_BLOCK = 1024  # elements that are added up before they join the row's total
-MANY_ROWS = 64
+MANY_ROWS = 64  # enough to pay for a dense copy of what they all read
 LARGEST_COPY = 1 << 15  # elements
 UNCACHED = 1 << 19  # elements from which a buffer is unlikely to be in a core's own cache
+CACHE_LINE_BYTES = 64
 
+Pass = list[Stage]
 Streams = list[tuple[Memory, Index]]  # buffers to prefetch, and how far ahead
 
 
 def schedule_rows(frame: CpuFrame) -> None:
-    passes = into_passes(frame.kernel)
+    b, passes = frame.b, into_passes(frame.kernel)
     for stage in kept_between(passes, frame.kernel):
-        memory = frame.b.scratch(
-            f"b{stage.buffer}", stored_as(stage.dtype), frame.row_length(stage)
-        )
-        frame.memories[stage.buffer] = memory
+        name, dtype = f"b{stage.buffer}", stored_as(stage.dtype)
+        frame.memories[stage.buffer] = b.scratch(name, dtype, frame.row_length(stage))
     for stage in frame.kernel.stages:
         _copy_shared_strided_inputs(frame, stage)
-    busiest = max(passes, key=lambda stages: sum(stage.cost for stage in stages))
-    with frame.b.loop(frame.kernel.stages[0].rows, parallel=True) as row:
+    with b.loop(frame.kernel.stages[0].rows, parallel=True) as row:
         registers: Registers = {}
-        for stages in passes:
-            streams = _streams(frame, stages) if stages is busiest and len(passes) > 1 else []
-            _run_pass(frame, stages, row, registers, streams)
+        for stages, streams in zip(passes, _streams(frame, passes), strict=True):
+            _Pass(frame, stages, row, registers, streams).run()
 
 
 def _copy_shared_strided_inputs(frame: CpuFrame, stage: Stage) -> None:
@@ -63,105 +62,97 @@ def _copy_shared_strided_inputs(frame: CpuFrame, stage: Stage) -> None:
         ):
             copy = b.scratch(f"dense{len(frame.dense_copies)}", stored_as(load.dtype), size)
             with ExitStack() as nest:
-                points = Points(
-                    frame, stage, [0, *(nest.enter_context(b.loop(n)) for n in stage.extents)]
-                )
+                at = [0, *(nest.enter_context(b.loop(extent)) for extent in stage.extents)]
+                points = Points(frame, stage, at)
                 value = frame.arithmetic.pack(points.value(number), load.dtype)
                 b.store(copy, b.index(points.located(stage.flat_position)), value)
             frame.dense_copies[load, stage.extents] = copy
 
 
-def _streams(frame: CpuFrame, stages: list[Stage]) -> Streams:
-    """What to prefetch in the busiest pass, so that the others do not wait on memory alone:
-    the next row of each input, and this row of each output that is still to be written."""
-    rows, extents = stages[0].rows, stages[0].extents
-    if len(extents) != 1 or is_below(rows * extents[0], UNCACHED):
-        return []
-    written = {stage.buffer for stage in stages}
-    return [
-        (frame.memories[number], extents[0] if buffer.role is Role.INPUT else 0)
-        for number, buffer in enumerate(frame.kernel.buffers)
-        if buffer.role is not Role.LOCAL
-        and buffer.size == rows * extents[0]
-        and number not in written
-    ]
+def _streams(frame: CpuFrame, passes: list[Pass]) -> list[Streams]:
+    """What each pass prefetches. Otherwise the first would wait for its inputs and the last for its
+    outputs, while memory stood idle in between."""
+    streams: list[Streams] = [[] for _ in passes]
+    longest = max((stages[0] for stages in passes), key=lambda stage: hint(stage.points))
+    full = [n for n, stages in enumerate(passes) if stages[0].extents == longest.extents]
+    if len(longest.extents) != 1 or len(full) < 2 or is_below(longest.points, UNCACHED):
+        return streams
+    later = itertools.cycle(full[1:])
+    for number, buffer in enumerate(frame.kernel.buffers):
+        if buffer.role is Role.LOCAL or buffer.size != longest.points:
+            continue
+        memory = frame.memories[number]
+        if buffer.role is Role.INPUT:
+            streams[next(later)].append((memory, longest.extents[0]))  # the next row
+            continue
+        writer = next(n for n, stages in enumerate(passes) for x in stages if x.buffer == number)
+        if earlier := [n for n in full if n < writer]:
+            busiest = max(earlier, key=lambda n: sum(stage.cost for stage in passes[n]))
+            streams[busiest].append((memory, 0))
+    return streams
 
 
-def _sweep(
-    frame: CpuFrame, streams: Streams, row_start: Index, spans: Iterator[Span]
-) -> Iterator[Span]:
-    for span in spans:
-        for memory, ahead in streams:
-            frame.b.prefetch(memory, frame.b.index(row_start + ahead + span.start))
-        yield span
+class _Pass:
+    """One trip along a row."""
 
+    def __init__(
+        self, frame: CpuFrame, stages: Pass, row: Index, registers: Registers, streams: Streams
+    ) -> None:
+        self.frame, self.b, self.extents = frame, frame.b, stages[0].extents
+        self.row, self.registers, self.streams = row, registers, streams
+        self.maps = [stage for stage in stages if stage.action is Action.MAP]
+        self.reductions = [stage for stage in stages if stage.action is not Action.MAP]
 
-def _run_pass(
-    frame: CpuFrame, stages: list[Stage], row: Index, registers: Registers, streams: Streams
-) -> None:
-    b, extents = frame.b, stages[0].extents
-    maps = [stage for stage in stages if stage.action is Action.MAP]
-    reductions = [stage for stage in stages if stage.action is not Action.MAP]
-    if not extents:
-        frame.run_maps(maps, [row], Span(0), registers)
-        return
-    with ExitStack() as nest:
-        at = [row, *(nest.enter_context(b.loop(extent)) for extent in extents[:-1])]
-        if not reductions:
-            for span in _sweep(
-                frame,
-                streams,
-                row * extents[-1],
-                sweep(b, 0, extents[-1], vector_lanes(frame, maps)),
-            ):
-                frame.run_maps(maps, at, span, dict(registers))
+    def run(self) -> None:
+        b, frame = self.b, self.frame
+        if not self.extents:
+            frame.run_maps(self.maps, [self.row], Span(0), self.registers)
             return
-        totals = _reduce(frame, maps, reductions, at, registers, streams)
-        for stage, total in zip(reductions, totals, strict=True):
-            value = fold(b, total, functools.partial(frame.combine, stage))
-            Points(frame, stage, at).store(value)
-            if not stage.free_extents:
-                registers[stage.buffer] = value
+        with ExitStack() as nest:
+            at = [self.row, *(nest.enter_context(b.loop(n)) for n in self.extents[:-1])]
+            if not self.reductions:
+                for span in self.sweep(0, self.extents[-1], vector_lanes(frame, self.maps)):
+                    frame.run_maps(self.maps, at, span, dict(self.registers))
+                return
+            for stage, total in zip(self.reductions, self.reduce(at), strict=True):
+                value = fold(b, total, functools.partial(frame.combine, stage))
+                Points(frame, stage, at).store(value)
+                if not stage.free_extents:
+                    self.registers[stage.buffer] = value
 
+    def sweep(
+        self, start: Index, end: Index, lanes: int, most: int | None = None
+    ) -> Iterator[Span]:
+        for span in sweep(self.b, start, end, lanes, most):
+            for memory, ahead in self.streams:
+                first = self.row * self.extents[-1] + ahead + span.start
+                for line in range(0, span.lanes, CACHE_LINE_BYTES // memory.dtype.itemsize):
+                    self.b.prefetch(memory, self.b.index(first + line), to_l2=True)
+            yield span
 
-def _reduce(
-    frame: CpuFrame,
-    maps: list[Stage],
-    reductions: list[Stage],
-    at: list[Index],
-    registers: Registers,
-    streams: Streams,
-) -> list[Value]:
-    """Each reduction's vector of partial results. Its lanes depend on the target alone."""
-    b, first, lanes = frame.b, reductions[0], 2 * frame.target.lanes(float32)
-    length = end = first.extents[-1]
-    if first.limit is not None:
-        end = Points(frame, first, at).located(first.limit)
-        length = b.least(length, end)
-    blocks = ceil_divide(length, SUM_BLOCK)
-    totals = [b.accumulator(frame.starting_value(stage, lanes)) for stage in reductions]
-    with b.loop(blocks) as block:
-        sums = (
-            totals
-            if blocks == 1
-            else [b.accumulator(frame.starting_value(s, lanes)) for s in reductions]
-        )
-        for span in _sweep(
-            frame,
-            streams,
-            at[0] * first.extents[-1],
-            sweep(b, block * SUM_BLOCK, end, lanes, SUM_BLOCK),
-        ):
-            here = dict(registers)
-            frame.run_maps(maps, at, span, here)
-            for stage, partial in zip(reductions, sums, strict=True):
-                spare = frame.starting_value(stage, 1).constant
-                assert spare is not None
-                value = filled(
-                    b, Points(frame, stage, [*at, span], here).result(), span, lanes, spare
-                )
-                b.assign(partial, frame.combine(stage, value, b.read(partial)))
-        if sums is not totals:
-            for stage, partial, total in zip(reductions, sums, totals, strict=True):
-                b.assign(total, frame.combine(stage, b.read(partial), b.read(total)))
-    return [b.read(total) for total in totals]
+    def reduce(self, at: list[Index]) -> list[Value]:
+        """Each reduction's vector of partial results. Its lanes depend on the target alone."""
+        b, frame, stages = self.b, self.frame, self.reductions
+        lanes = 2 * frame.target.lanes(float32)
+
+        def accumulators() -> list[Value]:
+            return [b.accumulator(frame.starting_value(stage, lanes)) for stage in stages]
+
+        length = end = self.extents[-1]
+        if stages[0].limit is not None:
+            end = Points(frame, stages[0], at).located(stages[0].limit)
+            length = b.least(length, end)
+        blocks, totals = ceil_divide(length, SUM_BLOCK), accumulators()
+        with b.loop(blocks) as block:
+            sums = totals if blocks == 1 else accumulators()
+            for span in self.sweep(block * SUM_BLOCK, end, lanes, SUM_BLOCK):
+                here = dict(self.registers)
+                frame.run_maps(self.maps, at, span, here)
+                for stage, partial in zip(stages, sums, strict=True):
+                    value = Points(frame, stage, [*at, span], here).result()
+                    value = filled(b, value, span, lanes, stage.identity)
+                    b.assign(partial, frame.combine(stage, value, b.read(partial)))
+            if sums is not totals:
+                for stage, partial, total in zip(stages, sums, totals, strict=True):
+                    b.assign(total, frame.combine(stage, b.read(partial), b.read(total)))
+        return [b.read(total) for total in totals]

@@ -26,7 +26,7 @@ class CpuTeam:
         tile = choose_tile(frame.target, stage.dtype, KEYS, CHUNK)
         if tile.lanes >= WIDE and hint(stage.extents[0]) <= SHORT:
             tile = tile._replace(vectors=1)
-        self.lanes, self.tile_rows, self.tile_columns = tile.lanes, tile.rows, tile.columns
+        self.tile = tile
         self.keys = KEYS // tile.rows * tile.rows
         # The backward pass also sums along a panel, and a short sum is mostly overhead.
         self.panel = tile.columns if stage.action is Action.ATTEND else max(tile.columns, 32)
@@ -49,5 +49,5 @@ class CpuTeam:
         self, rows: Index, start: Index, end: Index, most: int | None = None
     ) -> Iterator[tuple[Index, Span]]:
         with self.frame.b.loop(rows) as row:
-            for span in sweep(self.frame.b, start, end, self.tile_columns, most):
+            for span in sweep(self.frame.b, start, end, self.tile.columns, most):
                 yield row, span

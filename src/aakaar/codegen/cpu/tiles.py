@@ -1,32 +1,27 @@
-"""The register tile that every product on a CPU is summed in, and the loop that fills it."""
+"""How a CPU cuts up a product: the microkernel's tile, and each task's share of the tiles."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from aakaar.codegen.builder import Builder, constant
+from aakaar.codegen.builder import Builder
 from aakaar.codegen.cpu.target import Target
+from aakaar.codegen.microkernel import Tile
+from aakaar.ir import index as ix
 from aakaar.ir.dtypes import DType
 from aakaar.ir.index import Index
-from aakaar.ir.loops import Value
+from aakaar.ir.loops import THREADS
 
+THREAD_COUNT = ix.of(ix.Symbol(THREADS, 1, []))
 TALLEST_TILE = 8  # each row also takes a register for its address, or on NEON for its element
 BUSY = 11  # sums in flight that keep the multipliers from waiting
 STEP_FLOATS = 224  # multiplications a turn of the loop, so that counting costs little beside them
 
-Factors = Callable[[Index], tuple[Sequence[Value], Sequence[Value]]]
 
-
-class Tile(NamedTuple):
-    rows: int
-    vectors: int
-    lanes: int
-
-    @property
-    def columns(self) -> int:
-        return self.vectors * self.lanes
+class Range(NamedTuple):
+    start: Index
+    length: Index
 
 
 def choose_tile(
@@ -55,30 +50,21 @@ def choose_tile(
     return max(tiles, key=merit)
 
 
-def multiply(
-    b: Builder, tile: Tile, dtype: DType, depth: Index, factors: Factors, whole_depth: Index
-) -> dict[tuple[int, int], Value]:
-    """The microkernel. `factors(k)` gives an element for each row, and the vectors of a row.
+def unrolling(tile: Tile) -> int:
+    """How many steps of the depth one turn of the loop takes. It divides any block of the depth."""
+    wanted = -(-STEP_FLOATS // (tile.rows * tile.columns))
+    return wanted if wanted <= 2 else 4
 
-    The result is an accumulator for each row and vector. `depth` is `whole_depth` less a number of
-    whole blocks.
-    """
-    zero = constant(0, dtype, tile.lanes)
-    cells = {(i, j): b.accumulator(zero) for i in range(tile.rows) for j in range(tile.vectors)}
-    unroll = min(-(-STEP_FLOATS // (tile.rows * tile.columns)), 4)
-    unroll += unroll == 3  # it must divide a block
 
-    def step(k: Index) -> None:
-        elements, vectors = factors(k)
-        for (i, j), cell in cells.items():
-            b.assign(cell, b.fma(elements[i], vectors[j], b.read(cell)))
+def share(b: Builder, total: Index, part: Index, parts: Index, most: Index) -> Range:
+    """One of `parts` nearly equal pieces of `total`, of which none is longer than `most`."""
+    if parts == 1:
+        return Range(0, total)
+    part = b.named(part, parts - 1)
+    start, end = (b.named(n * total // parts, total) for n in (part, part + 1))
+    return Range(start, b.named(end - start, most))
 
-    whole = depth // unroll
-    if whole != 0:
-        with b.loop(whole) as turn:
-            for n in range(unroll):
-                step(turn * unroll + n)
-    if whole_depth % unroll != 0:
-        with b.loop(depth % unroll) as turn:
-            step(whole * unroll + turn)
-    return cells
+
+def clamped(b: Builder, index: Index, extent: Index, unit: int) -> Index:
+    """A ragged tile repeats the last row or column, and that result is dropped."""
+    return index if extent % unit == 0 else b.least(extent - 1, index)

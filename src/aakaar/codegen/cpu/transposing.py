@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from aakaar.codegen.arithmetic import stored_as
 from aakaar.codegen.cpu.frame import CpuFrame
-from aakaar.codegen.cpu.packing import clamped
+from aakaar.codegen.cpu.tiles import clamped
 from aakaar.codegen.frame import Points, Registers
 from aakaar.codegen.spans import WIDEST_SQUARE, filled, sweep, transposed
 from aakaar.ir import index as ix

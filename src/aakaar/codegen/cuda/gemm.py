@@ -22,7 +22,7 @@ from aakaar.codegen.frame import Points
 from aakaar.codegen.spans import Span, filled
 from aakaar.ir.dtypes import float32
 from aakaar.ir.index import Index, ceil_divide
-from aakaar.ir.kernel import Action, loop_name
+from aakaar.ir.kernel import loop_name
 from aakaar.ir.loops import Value
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import hint
@@ -81,7 +81,7 @@ class _Contraction:
         return 1, self.side + 4  # the padding spreads a transposing store over the banks
 
     def operand(self, which: int, loop: str, extent: Index) -> Operand:
-        along_depth = not self.stage.is_dense(loop, loop)
+        along_depth = not self.stage.is_dense(loop, along=loop)
         return Operand(which, extent, along_depth, *self.strides(along_depth))
 
     def at(self, operand: Operand, half: Index, line: Index, k: Index) -> Index:
@@ -113,11 +113,8 @@ class _Contraction:
             per_run = (self.step if operand.along_depth else self.side) // QUAD
             for first in range(0, self.side * self.step // QUAD, BLOCK):
                 run, piece = (first + self.frame.thread) // per_run, self.frame.thread % per_run
-                yield (
-                    (operand, run, piece * QUAD)
-                    if operand.along_depth
-                    else (operand, piece * QUAD, run)
-                )
+                line, k = (run, piece * QUAD) if operand.along_depth else (piece * QUAD, run)
+                yield operand, line, k
 
     def fetch(self, batch: Index, corner: tuple[Index, Index], depth: Index) -> list[Value]:
         """Beyond an operand's edge the values are zero."""
@@ -200,21 +197,15 @@ class _Contraction:
                     b.store(self.shared, b.index(at), run)
             b.barrier()
             with frame.turns(self.warp_rows * per_row, frame.thread, BLOCK) as item:
-                i, j = (
-                    b.named(item // per_row, self.warp_rows - 1),
-                    b.named(item % per_row, per_row - 1) * QUAD,
-                )
+                i = b.named(item // per_row, self.warp_rows - 1)
+                j = b.named(item % per_row, per_row - 1) * QUAD
                 row, column = corner[0] + band * self.warp_rows + i, corner[1] + j
                 with frame.when_below(row, self.rows), frame.when_below(column, self.columns):
                     row = b.named(row, self.rows - 1)
                     for span in frame.quad(column, self.columns):
                         at = i * self.pitch + span.start - corner[1]
                         value = b.load(self.shared, b.index(at), span.lanes)
-                        Points(frame, self.stage, [batch, row, span]).store(value)
-                        registers = {self.stage.buffer: value}
-                        frame.run_maps(
-                            frame.stages(Action.MAP), [batch * self.rows + row], span, registers
-                        )
+                        frame.finish_product(batch, row, span, value)
             b.barrier()
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 WARP = 32
-BLOCK = 256  # threads, in every kernel
+BLOCK = 256  # threads, in every kernel but a custom one
 QUAD = 4  # elements that a thread moves at once: 128 bits of float32
 SHARED_BYTES = 40 << 10  # of the 48 KB that a block gets without opting in to more
 

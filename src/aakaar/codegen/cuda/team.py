@@ -8,13 +8,14 @@ from contextlib import AbstractContextManager, contextmanager
 from aakaar.codegen.cuda.frame import CudaFrame
 from aakaar.codegen.cuda.target import BLOCK, QUAD, SHARED_BYTES
 from aakaar.codegen.frame import Frame
+from aakaar.codegen.microkernel import Tile
 from aakaar.codegen.spans import Span
 from aakaar.ir.index import Index
 from aakaar.ir.loops import Memory
 
 
 class CudaTeam:
-    lanes = tile_columns = tile_rows = QUAD
+    tile = Tile(rows=QUAD, vectors=1, lanes=QUAD)
     keys = 32
     panel = chunk = 128  # so that the scores have a tile for each thread
 

@@ -15,8 +15,8 @@ from aakaar.codegen.builder import constant
 from aakaar.codegen.custom.block import Block
 from aakaar.codegen.custom.phases import Phase
 from aakaar.codegen.custom.spread import Spread, Spreads
-from aakaar.codegen.spans import Span, filled, fold
-from aakaar.ir.dtypes import DType, int64, limits
+from aakaar.codegen.spans import extreme_where
+from aakaar.ir.dtypes import DType, int64
 from aakaar.ir.loops import Value
 from aakaar.ir.ops import Op
 from aakaar.ir.routine import (
@@ -148,10 +148,7 @@ class Threads:
         b = self.b
         failed = self._both(b.apply(Op.NOT, ok), mask)
         with b.when(b.any(failed)):
-            highest, lanes = limits(int64)[1], 1 << (failed.lanes - 1).bit_length()
-            culprits = b.select(self._pinned(failed), culprits, highest)
-            culprits = filled(b, culprits, Span(0, failed.lanes), lanes, highest)
-            self.block.fail(site, fold(b, culprits, lambda x, y: b.apply(Op.MINIMUM, x, y)))
+            self.block.fail(site, extreme_where(b, Op.MINIMUM, self._pinned(failed), culprits))
 
     def _within(self, position: Value, end: Value) -> Value:
         return self.b.apply(Op.AND, self.b.apply(Op.LE, 0, position), self.b.less(position, end))

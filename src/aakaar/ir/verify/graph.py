@@ -25,7 +25,7 @@ Sizes = tuple[int, ...]
 
 _PLACE_VIEWS = frozenset({Op.RESHAPE, Op.PERMUTE, Op.EXPAND, Op.SLICE, Op.GATHER})
 _OPERAND_COUNTS = {Op.SLICE: 2, Op.PAD: 2, Op.GATHER: 2, Op.CONTRACT: 2, Op.CHECK: 2, Op.UPDATE: 3}
-_OPERAND_COUNTS |= {Op.WINOGRAD: 2, Op.ATTEND: 5, Op.ATTEND_BACKWARD: 8}
+_OPERAND_COUNTS |= {Op.WINOGRAD: 3, Op.ATTEND: 5, Op.ATTEND_BACKWARD: 8}
 
 
 def verify_graph(graph: Graph, primitive: bool = False) -> None:
@@ -155,11 +155,11 @@ def _verify_anchor(node: Node, x: Node, *rest: Node) -> None:
             require(fits, f"cannot contract {sizes} with {right}")
             _require_shape("the result", node, (*sizes[:-1], right[-1]))
         case Op.WINOGRAD:
-            (batch, height, width, outputs), columns = _sizes(node), _sizes(rest[0])[-1]
-            _require_shape(
-                "the patches", x, (batch, -(-height // 2), -(-width // 2), 4, 4, sizes[-1])
-            )
-            _require_shape("the filters", rest[0], (4, 4, sizes[-1], max(columns, outputs)))
+            (batch, height, width, outputs), inputs = _sizes(node), sizes[-1]
+            squares, columns = (-(-height // 2), -(-width // 2)), _sizes(rest[0])[-1]
+            _require_shape("the patches", x, (batch, *squares, 4, 4, inputs))
+            _require_shape("the transform", rest[0], (4, 4, inputs, max(columns, outputs)))
+            _require_shape("the filters", rest[1], (3, 3, inputs, outputs))
         case Op.ATTEND | Op.ATTEND_BACKWARD:
             _verify_attention(node, x, *rest)
         case Op.SCAN:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from aakaar.ir.dtypes import Category, bool_
 from aakaar.ir.index import Index, variables
 from aakaar.ir.kernel import (
+    PARTIAL_WRITES,
+    REDUCTIONS,
     ROW,
     Action,
     Apply,
@@ -31,13 +33,10 @@ from aakaar.ir.verify.rules import (
     within,
 )
 
-PARTIAL_WRITES = frozenset({Action.UPDATE, Action.SCATTER})
-
 _POINTWISE = PARTIAL_WRITES | {Action.MAP, Action.CHECK}
-_REDUCTIONS = frozenset({Action.REDUCE_ROW, Action.REDUCE_COLUMN})
 _ACTIONS = {
     Form.MAP: _POINTWISE,
-    Form.ROWS: _POINTWISE | _REDUCTIONS,
+    Form.ROWS: _POINTWISE | REDUCTIONS,
     Form.COLUMNS: {Action.REDUCE_COLUMN, Action.MAP},
     Form.CONTRACT: {Action.CONTRACT, Action.MAP},
     Form.WINOGRAD: {Action.WINOGRAD, Action.MAP},
@@ -46,7 +45,7 @@ _ACTIONS = {
     Form.ATTENTION: {Action.ATTEND, Action.ATTEND_BACKWARD},
 }
 _RESULTS = {Action.CONTRACT: 2, Action.CHECK: 2, Action.ATTEND: 5, Action.ATTEND_BACKWARD: 9}
-_RESULTS |= {Action.WINOGRAD: 2, Action.CUSTOM: 0}
+_RESULTS |= {Action.WINOGRAD: 3, Action.CUSTOM: 0}
 _FIRST_ACTIONS = {
     Form.COLUMNS: Action.REDUCE_COLUMN,
     Form.CONTRACT: Action.CONTRACT,
@@ -109,7 +108,7 @@ def _verify_stage(kernel: Kernel, stage: Stage, filled: set[int]) -> None:
         _verify_index(stage.limit, names)
     if stage.action in PARTIAL_WRITES:
         require(stage.buffer in filled, f"updates b{stage.buffer}, which holds no base")
-    if stage.action in _REDUCTIONS:
+    if stage.action in REDUCTIONS:
         require(stage.combine in COMBINERS, f"cannot reduce by {stage.combine}")
 
     require_count(stage.results, _RESULTS.get(stage.action, 1), "results")

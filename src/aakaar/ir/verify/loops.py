@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from aakaar.ir.dtypes import DType, bool_, float32, int64
 from aakaar.ir.loops import (
+    PREFETCHES,
     Assign,
     Barrier,
     If,
@@ -115,7 +116,7 @@ class _Verifier:
                     self.use(operand, as_accumulator=op is Instruction.READ)
                 if isinstance(op, Op):
                     _verify_arithmetic(op, result, operands)
-                elif op in (Instruction.LOAD, Instruction.GATHER, Instruction.PREFETCH):
+                elif op in (Instruction.LOAD, Instruction.GATHER, *PREFETCHES):
                     self.load(statement)
                 elif op is Instruction.FETCH_ADD:
                     require_count(operands, 2)
@@ -158,7 +159,7 @@ class _Verifier:
         require(len(let.operands) in (1, 2), f"has {len(let.operands)} operands, not 1 or 2")
         offset, *masks = let.operands
         self.address(memory, offset, result.lanes if let.op is Instruction.GATHER else 1)
-        if let.op is not Instruction.PREFETCH:
+        if let.op not in PREFETCHES:
             _require_type(result, memory.dtype, result.lanes)
         for mask in masks:
             _require_type(mask, bool_, result.lanes)

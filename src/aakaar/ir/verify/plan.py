@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from aakaar.ir.index import Index
-from aakaar.ir.kernel import CHECKS, Role
+from aakaar.ir.kernel import CHECKS, PARTIAL_WRITES, Role
 from aakaar.ir.plan import Area, Copy, Launch, Location, Plan
 from aakaar.ir.sizes import hint
-from aakaar.ir.verify.kernel import PARTIAL_WRITES
 from aakaar.ir.verify.rules import require, require_count, within
 
 Access = tuple[Location, Index]  # and the bytes that are used there
@@ -16,6 +15,7 @@ def verify_plan(plan: Plan) -> None:
     donors = _donors(plan)
     filled = set(donors)
     overwritten: set[Location] = set()  # inputs whose memory an output has begun to change
+    hosts = _hosts(plan)
     for number, step in enumerate(plan.steps):
         with within(f"step {number} ({'copy' if isinstance(step, Copy) else step.name})"):
             reads, writes = _accesses(step)
@@ -34,9 +34,18 @@ def verify_plan(plan: Plan) -> None:
                 filled.add(location)
                 if location in donors:
                     overwritten.add(donors[location])
+            for location, _ in reads + writes:
+                host = hosts.get(location)
+                require(host not in filled, f"uses {location}, though its host {host} is in use")
     for number, output in enumerate(plan.outputs):
         location = Location(Area.OUTPUT, number)
         require(location in filled or hint(output.nbytes) == 0, f"{location} is never written")
+
+
+def _hosts(plan: Plan) -> dict[Location, Location]:
+    return {
+        Location(Area.ARENA, slot): Location(Area.OUTPUT, output) for slot, output in plan.lodgings
+    }
 
 
 def _donors(plan: Plan) -> dict[Location, Location]:
