@@ -44,10 +44,23 @@ def test_a_chain_of_slice_writes_never_copies_the_base():
 def test_a_temporary_lodges_in_an_output_that_is_written_later():
     x, weight = given(128, 128), given(128, 128, seed=1)
     result = x @ weight @ weight @ weight
-    assert len(re.findall(r"^arena", aakaar.explain(result).dump("plan"), flags=re.M)) == 1
+    assert aakaar.explain(result).dump("plan").count("inside output0") == 1
     a, b = read(x).astype(float), read(weight).astype(float)
     expected = a @ b @ b @ b
     assert_close(result, expected, atol=1e-5 * np.abs(expected).max())
+
+
+@pytest.mark.each_device
+def test_temporaries_lodge_side_by_side_at_whatever_sizes_they_fit():
+    """The later plans are symbolic, and the result is too narrow for both, or either, lodger."""
+    for rows, width in ((128, 300), (136, 290), (144, 280), (152, 200), (160, 100), (168, 260)):
+        x, weight, last = given(rows, 128), given(128, 128, seed=1), given(128, width, seed=2)
+        result = (x @ weight) @ ((x @ weight.T).T @ x) @ last
+        if rows == 128:
+            assert aakaar.explain(result).dump("plan").count("inside output0") == 2
+        a, b = read(x).astype(float), read(weight).astype(float)
+        expected = (a @ b) @ ((a @ b.T).T @ a) @ read(last)
+        assert_close(result, expected, atol=1e-5 * np.abs(expected).max())
 
 
 def test_an_epilogue_overwrites_the_temporary_that_it_alone_still_reads():

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -22,13 +23,16 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-def kernels_compiled_by_a_new_process(prelude=""):
-    script = """
+ONE_KERNEL = """
 import aakaar
 assert (aakaar.tensor([1, 2]) * 3).tolist() == [3, 6]
 print(aakaar.stats().kernels_compiled)
 """
-    process = run_python(prelude + script)
+TWO_KERNELS = "import aakaar; assert aakaar.tensor([1, 2]).sum().item() == 3" + ONE_KERNEL
+
+
+def kernels_compiled_by_a_new_process(prelude=""):
+    process = run_python(prelude + ONE_KERNEL)
     assert process.stderr == ""
     return int(process.stdout)
 
@@ -159,7 +163,63 @@ def test_a_pipe_in_an_entrys_place_is_a_miss(folder):
     assert disk_cache.load("key") is None
 
 
-def test_a_read_only_disk_serves_what_it_has(folder, monkeypatch):
+@pytest.fixture
+def on_a_small_disk(tmp_path):
+    """Runs shell commands in the cache's folder, a tmpfs that only they see. Gives their words.
+
+    `one` and `two` are commands that need so many kernels, and print how many they compiled.
+    """
+
+    def run(commands):
+        script = f"""
+            mount -t tmpfs -o size=1m,nr_inodes=64 none "$AAKAAR_CACHE_DIR"
+            cd "$AAKAAR_CACHE_DIR"
+            one() {{ "$PYTHON" -c "$ONE"; }}
+            two() {{ "$PYTHON" -c "$TWO"; }}
+            {commands}
+        """
+        variables = {"AAKAAR_CACHE_DIR": str(tmp_path), "PYTHON": sys.executable}
+        return subprocess.run(
+            ["unshare", "--map-root-user", "--mount", "sh", "-ec", script],
+            env=os.environ | variables | {"ONE": ONE_KERNEL, "TWO": TWO_KERNELS},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+
+    def words(commands):
+        process = run(commands)
+        assert (process.returncode, process.stderr) == (0, "")
+        return process.stdout.split()
+
+    if not shutil.which("unshare"):
+        pytest.skip("needs Linux's unshare")
+    if (trial := run("mount -o remount,ro .")).returncode:  # containers often forbid it, CI's too
+        pytest.skip(f"cannot mount a tmpfs in a private namespace: {trial.stderr.strip()}")
+    return words
+
+
+def test_a_read_only_disk_serves_what_it_has(on_a_small_disk):
+    commands = "one; touch -t 200001010000 *; mount -o remount,ro .; one; two; two"
+    assert on_a_small_disk(commands) == ["1", "0", "1", "1"]
+
+
+@pytest.mark.parametrize(
+    "fill",
+    ["cat /dev/zero >filler", "for n in $(seq 64); do touch filler$n; done"],
+    ids=["bytes", "inodes"],
+)
+def test_a_full_disk_serves_what_it_has_and_takes_more_once_there_is_room(fill, on_a_small_disk):
+    commands = f"""
+        one
+        if ({fill}) 2>/dev/null; then echo "it is not full"; fi
+        before=$(ls); two; test "$(ls)" = "$before"
+        rm filler*; two; two
+    """
+    assert on_a_small_disk(commands) == ["1", "1", "1", "0"]
+
+
+def test_a_mock_of_a_read_only_disk_serves_what_it_has(folder, monkeypatch):
     disk_cache.save("old", b"code")
     os.utime(disk_cache._path("old"), (0, 0))
     real_open = os.open
@@ -188,7 +248,7 @@ resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 
 
 @posix
-def test_a_full_disk_stops_nothing_and_is_left_as_it_was(folder):
+def test_a_write_that_is_refused_midway_stops_nothing_and_leaves_nothing(folder):
     assert kernels_compiled_by_a_new_process(SMALL_DISK) == 1
     assert list(folder.iterdir()) == []
 

@@ -71,7 +71,7 @@ class _Attention:
         self.statistics = extras[0] if extras else None
         sizes = (query.shape[-1], value.shape[-1])
         self.is_tiled = all(size not in (0, 1) for size in (*self.pairs[-2:], *sizes))
-        self.features = sizes[at_most(sizes[0] - sizes[1], 0)]
+        self.features = sizes[1] if at_most(sizes[0] - sizes[1], 0) else sizes[0]
 
     def scores(self) -> Node:
         scores = matmul(self.query, transpose(self.key))

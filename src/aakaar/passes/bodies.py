@@ -34,7 +34,7 @@ from aakaar.passes.launches import launch_stages
 from aakaar.passes.regrid import split_at_divisions
 from aakaar.passes.stages import Stages
 
-At = tuple[Index, ...]
+At = tuple[Index, ...]  # an element's coordinates
 
 
 def write_bodies(graph: Graph, stages: Stages) -> dict[Node, Stage]:
@@ -52,9 +52,8 @@ def write_bodies(graph: Graph, stages: Stages) -> dict[Node, Stage]:
             stages.chosen.add(saved)
             bodies[saved] = split_at_divisions(_Writer(saved, stages).stage(saved))
             body = _Writer(node, stages).stage(node.with_operands([base, target, saved]))
-        bodies[node] = (
-            body if node.op in (Op.CONTRACT, Op.WINOGRAD, *ATTENDS) else split_at_divisions(body)
-        )
+        has_fixed_loops = node.op in (Op.CONTRACT, Op.WINOGRAD, *ATTENDS)
+        bodies[node] = body if has_fixed_loops else split_at_divisions(body)
     return bodies
 
 
@@ -124,14 +123,7 @@ class _Writer:
                 stage = self.finish(Action.CONTRACT, at, *factors, combine=Op.ADD)
                 return stage._replace(tf32=bool(node.attribute))
             case Op.WINOGRAD:
-                patches, filters = node.operands
-                *square, y, x, output, k = self.loops((*patches.shape[:5], *filters.shape[:1:-1]))
-                factors = (
-                    self.value(patches, (*square, y, x, k)),
-                    self.value(filters, (y, x, k, output)),
-                )
-                stage = self.finish(Action.WINOGRAD, (square[0], 0, 0, 0), *factors)
-                return stage._replace(image=node.shape[1:])
+                return self.winograd(node)
             case Op.ATTEND | Op.ATTEND_BACKWARD:
                 return self.attention(node)
             case Op.SCAN:
@@ -158,6 +150,16 @@ class _Writer:
         stage = self.finish(action, at, value, combine=combine)
         stage = stage.reindexed({"along": start + step}, 1, *stage.extents)
         return stage._replace(limit=length - start) if block and length % block != 0 else stage
+
+    def winograd(self, node: Node) -> Stage:
+        """Its offset is that of an image. The plain filters are read only where they have taps."""
+        patches, *both_filters = node.operands
+        inputs, outputs = both_filters[0].shape[2:]
+        *square, y, x, output, k = self.loops((*patches.shape[:5], outputs, inputs))
+        results = [self.value(patches, (*square, y, x, k))]
+        results += [self.value(filters, (y, x, k, output)) for filters in both_filters]
+        stage = self.finish(Action.WINOGRAD, (square[0], 0, 0, 0), *results)
+        return stage._replace(image=node.shape[1:])
 
     def attention(self, node: Node) -> Stage:
         """Its offset is that of the first of the matrices that it lays end to end."""
@@ -263,11 +265,8 @@ class _Writer:
                 return _broadcast(at, x), guard
             case Op.WINDOW:
                 axis, stride, dilation = view.attribute
-                return (
-                    *at[:axis],
-                    at[axis] * stride + at[axis + 1] * dilation,
-                    *at[axis + 2 :],
-                ), guard
+                moved = at[axis] * stride + at[axis + 1] * dilation
+                at = (*at[: axis + 1], *at[axis + 2 :])
             case Op.GATHER:
                 axis = view.attribute
                 moved = self.position(rest[0], at, guard, 0, x.shape[axis] - 1)
@@ -276,7 +275,7 @@ class _Writer:
                 reach, last = (view.shape[axis] - 1) * step, x.shape[axis] - 1
                 low, high = (0, last - reach) if step > 0 else (-reach, last)
                 moved = self.position(rest[0], (), None, low, high) + at[axis] * step
-            case _:
+            case Op.PAD:
                 axis = view.attribute
                 room = view.shape[axis] - x.shape[axis]
                 moved = at[axis] - self.position(rest[0], (), None, 0, room)
@@ -284,6 +283,7 @@ class _Writer:
         return build.replace_axis(at, axis, moved), guard
 
     def inside(self, index: Index, extent: Index, guard: int | None) -> int | None:
+        """`guard`, narrowed to where `index` lies within `extent`."""
         for low, high in ((0, index), (index, extent - 1)):
             if not ix.provably_at_most(low, high):
                 ends = self.term(Position(int64, low)), self.term(Position(int64, high))

@@ -1,4 +1,8 @@
-"""A kernel in the making, and the rules for which stages may join it."""
+"""A cluster is a kernel in the making. These are the rules for which stages may join it.
+
+Each rule returns its reason for refusing, or None once it has made room for the stage. `inside`
+holds the stage's loads of what the cluster itself makes.
+"""
 
 from __future__ import annotations
 
@@ -81,10 +85,10 @@ class Cluster:
         inside = [load for load in stage.loads() if load.buffer in self._sizes]
         if stage.action is Action.REDUCE_COLUMN:
             refusal = self._join_columns(stage, inside)
-        elif self.form in (Form.MAP, Form.ROWS):
-            refusal = self._join_pointwise(stage, inside) and self._join_rows(stage, inside)
         else:
             refusal = self._join_pointwise(stage, inside)
+            if refusal and self.form in (Form.MAP, Form.ROWS):
+                refusal = self._join_rows(stage, inside)
         if refusal is None:
             self.stages.append(stage)
             self._sizes[stage.buffer] = _size(stage)
@@ -122,27 +126,31 @@ class Cluster:
         options = [n for n in self._rows if n in own and self._stays_in_row(stage, n, inside)]
         rows = options[-1]  # a single row always suits
         sizes = [*self._sizes.values(), _size(stage)]
-        is_map = stage.action is Action.MAP
-        if is_below(rows, ENOUGH_ROWS):
-            beside = self.points == stage.points
-            for most, points, yields in (
-                (self._rows[-1], self.points, beside and self.form is Form.MAP and not is_map),
-                (own[-1], stage.points, beside and self.form is Form.ROWS and is_map),
-            ):
-                if rows != most and not is_below(points, SMALL) and not yields:
-                    return "it reads across rows, which threads share out"
+        if is_below(rows, ENOUGH_ROWS) and self._costs_threads(stage, rows):
+            return "it reads across rows, which threads share out"
         if any(hint(size) > LONGEST_SCRATCH * hint(rows) for size in sizes):
             return "a row is too long to stay in cache"
-        longest = max(self.points, stage.points, key=hint)
-        if (
-            is_map
-            and self.form is Form.MAP
-            and is_below(longest // rows, SHORTEST_ROW)
-            and rows != 1
-        ):
+        only_maps = stage.action is Action.MAP and self.form is Form.MAP
+        length = max(self.points, stage.points, key=hint) // rows
+        if only_maps and rows != 1 and is_below(length, SHORTEST_ROW):
             return "its rows are too short"
         self.form, self._rows = Form.ROWS, options
         return None
+
+    def _costs_threads(self, stage: Stage, rows: Index) -> bool:
+        """Whether much work, of the cluster or of the stage, could have had more rows alone.
+
+        A map over the same points as a reduction is worth it, since the two share a pass.
+        """
+        is_map, is_beside = stage.action is Action.MAP, self.points == stage.points
+        sides = [
+            (self._rows[-1], self.points, self.form is Form.MAP and not is_map),
+            (regrid.row_counts(stage)[-1], stage.points, self.form is Form.ROWS and is_map),
+        ]
+        return any(
+            rows != rows_alone and not is_below(points, SMALL) and not (is_beside and is_the_map)
+            for rows_alone, points, is_the_map in sides
+        )
 
     def _stays_in_row(self, stage: Stage, rows: Index, inside: list[Load]) -> bool:
         if rows == 1 or not inside:

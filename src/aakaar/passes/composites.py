@@ -179,8 +179,7 @@ def gelu_switch(x: Node, approximate: bool) -> Node:
 
 @expansion(Op.GELU)
 def _gelu(node: Node, x: Node) -> Node:
-    half = x * 0.5
-    return fma(half, gelu_switch(x, node.attribute), half)
+    return x * fma(gelu_switch(x, node.attribute), 0.5, 0.5)
 
 
 @expansion(Op.SOFTPLUS)

@@ -1,4 +1,4 @@
-"""Add the copies that memory needs, after `simplify` has removed all others.
+"""Add the copies that memory and indexing need, after `simplify` has removed all others.
 
 %1 = slice %0                      %1 = copy (slice %0) ; snapshot
 %2 = update %0 ...         ->      %2 = update %0 ...                   can now be in place
@@ -7,13 +7,17 @@ return (%2 + %1) (permute %2)      return (%2 + %1) (copy (permute %2))
 
 from __future__ import annotations
 
+import math
+
 from aakaar.ir import build
-from aakaar.ir.graph import Graph, Node
+from aakaar.ir import index as ix
+from aakaar.ir.graph import DENSE, Graph, Node
 from aakaar.ir.ops import Kind, Op
 from aakaar.ir.sizes import hint
 
 SNAPSHOT = "snapshot"
 WORTH_A_SNAPSHOT = 1 << 14  # elements; a smaller tensor is as quickly copied whole
+MOST_TANGLED = 8  # the doublings of an offset's length that one read may go through
 _NARROWING = (Op.SLICE, Op.RESHAPE, Op.PERMUTE, Op.GATHER)
 
 
@@ -28,6 +32,14 @@ def is_computed(node: Node) -> bool:
     return node.op.kind in (Kind.ELEMENTWISE, Kind.ANCHOR)
 
 
+def is_alias(node: Node) -> bool:
+    """Whether it asks for a dense copy of what need only be stored, for all its users to share."""
+    if node.op is not Op.COPY or node.attribute is not DENSE:
+        return False
+    held = storage(node.operands[0])
+    return is_computed(held) or held.op is Op.INPUT
+
+
 def dense_operands(node: Node) -> list[int]:
     """The positions of the operands that must lie in memory of their own."""
     if node.op is Op.LAUNCH:
@@ -37,6 +49,39 @@ def dense_operands(node: Node) -> list[int]:
 
 def is_snapshot(node: Node) -> bool:
     return node.op is Op.COPY and node.attribute == SNAPSHOT
+
+
+def _doublings(node: Node) -> float:
+    """How much a view lengthens the offsets of whatever is read through it."""
+    if node.op is Op.RESHAPE:  # each axis that it merges away repeats the offset, in a division
+        old, new = (
+            {ix.product(x.shape[:n]) for n in range(x.rank + 1)} for x in (node.operands[0], node)
+        )
+        return math.log2(1 + len(old - new))
+    return 0.5 if node.op in (Op.PAD, Op.GATHER) else 0  # these only nest it
+
+
+def cut_tangled_views(graph: Graph) -> Graph:
+    """Store a value now and then in a long run of views, whose offsets would grow without bound."""
+    tangles: dict[Node, float] = {}
+    cuts: set[Node] = set()
+    for node in graph.nodes:
+        if node.op is Op.PLACE or (node.op.kind is Kind.VIEW and node.operands[0] not in tangles):
+            continue  # where a write goes has no value to store
+        operands = () if node.op.kind is Kind.ANCHOR else node.operands
+        before, own = max([tangles[x] for x in operands], default=0), _doublings(node)
+        if before and own and before + own > MOST_TANGLED:
+            before = 0
+            cuts.add(node)
+        tangles[node] = before + own
+    if not cuts:
+        return graph
+    replaced: dict[Node, Node] = {}
+    for node in graph.nodes:
+        stored = [x for x in node.operands if node in cuts and tangles[x]]
+        copies = {x: build.like(Op.COPY, replaced[x], attribute=DENSE) for x in stored}
+        replaced[node] = node.with_operands([copies.get(x, replaced[x]) for x in node.operands])
+    return Graph([replaced[output] for output in graph.outputs])
 
 
 def take_snapshots(graph: Graph) -> Graph:
@@ -52,8 +97,7 @@ def take_snapshots(graph: Graph) -> Graph:
         beneath = node
         while beneath.op in _NARROWING:
             beneath = beneath.operands[0]
-        is_small = 4 * hint(node.size) <= hint(beneath.size) >= WORTH_A_SNAPSHOT
-        return beneath in bases and is_small
+        return beneath in bases and hint(beneath.size) >= max(4 * hint(node.size), WORTH_A_SNAPSHOT)
 
     def read(x: Node) -> Node:
         if x not in snapshots and is_small_view(x):
@@ -61,8 +105,8 @@ def take_snapshots(graph: Graph) -> Graph:
         return snapshots.get(x, replaced[x])
 
     for node in graph.nodes:
-        viewed = node.operands[: node.op in _NARROWING]  # a view is copied out only at its end
-        operands = [replaced[x] if x in viewed else read(x) for x in node.operands]
+        viewed = node.operands[0] if node.op in _NARROWING else None  # copy only a chain's end
+        operands = [replaced[x] if x is viewed else read(x) for x in node.operands]
         replaced[node] = node.with_operands(operands)
     return Graph(map(read, graph.outputs))
 
@@ -74,7 +118,7 @@ def give_memory(graph: Graph) -> Graph:
         operands = list(node.operands)
         for number in dense_operands(node):
             held = storage(operands[number])
-            if not is_computed(held) and held.op is not Op.INPUT:
+            if is_alias(held) or not (is_computed(held) or held.op is Op.INPUT):
                 operands[number] = build.like(Op.COPY, operands[number])
         return node.with_operands(operands) if dense_operands(node) else node
 

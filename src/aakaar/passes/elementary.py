@@ -46,9 +46,10 @@ def _polynomial(x: Node, coefficients: Sequence[float]) -> Node:
 
 @expansion(Op.EXPM1)
 def _expm1(node: Node, x: Node) -> Node:
-    terms = range(1, 18 if x.dtype is float64 else 11)
+    """Up to log(3), taking 1 from exp(x) would lower its exponent, and so double its error."""
+    terms = range(1, 21 if x.dtype is float64 else 12)
     series = x * _polynomial(x, [1 / math.factorial(n) for n in terms])
-    return where(_abs(x) < 0.7, series, exp(x) - 1)
+    return where((x > -0.7) & (x < 1.1), series, exp(x) - 1)
 
 
 @derivative(Op.EXPM1)

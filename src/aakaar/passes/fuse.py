@@ -16,7 +16,18 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from aakaar.ir.graph import Graph, Node
-from aakaar.ir.kernel import CHECKS, Action, Form, Kernel, Load, Operand, Role, Scalar, Stage, Term
+from aakaar.ir.kernel import (
+    CHECKS,
+    PARTIAL_WRITES,
+    Form,
+    Kernel,
+    Load,
+    Operand,
+    Role,
+    Scalar,
+    Stage,
+    Term,
+)
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import hint
 from aakaar.passes.bodies import write_bodies
@@ -100,6 +111,7 @@ class _Fuser:
     def offer(
         self, stage: Stage, producers: list[Cluster], siblings: list[Cluster]
     ) -> tuple[Cluster | None, str]:
+        """The cluster that takes the stage in, or else None and the reason."""
         latest = max((self.times[cluster] for cluster in producers), default=-1)
         refusals = []
         for cluster in producers + siblings:
@@ -123,7 +135,7 @@ class _Fuser:
             is_urgent = first.action in CHECKS or is_snapshot(self.nodes[first.buffer])
             # An optimizer's count of steps is read by its updates, and must not hold them up.
             is_counter = cluster.points == 1 and cluster not in following
-            is_write = is_counter or first.action in (Action.UPDATE, Action.SCATTER)
+            is_write = is_counter or first.action in PARTIAL_WRITES
             if followers and not is_write:
                 return Demands(followers, is_urgent, None)
             readers = (
@@ -135,6 +147,7 @@ class _Fuser:
         return [clusters[number] for number in order_kernels(list(map(demands, clusters)))]
 
     def overwritable(self, cluster: Cluster) -> set[int]:
+        """The buffers whose memory the cluster's results might take over."""
         found = {base.serial for base in self.bases(cluster.stages[0]).values()}
         for stage in cluster.stages:
             alike = (load.buffer for load in stage.loads() if load.offset == stage.offset)

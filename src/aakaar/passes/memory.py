@@ -6,21 +6,22 @@
 
 A result may take over a temporary if its kernel is the last to read that, and reads it only where
 it writes. The same goes for an input that nothing outside the graph can reach, after every check.
-Other temporaries lodge in outputs that are not due yet, or share the slots of an arena.
+Other temporaries share the slots of an arena, or lodge in outputs that are not due yet.
 """
 
 from __future__ import annotations
 
 import heapq
-from collections import defaultdict
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from aakaar.ir.graph import Node
-from aakaar.ir.index import Index, provably_at_most
+from aakaar.ir.index import Index
 from aakaar.ir.kernel import Action, Form, Role
 from aakaar.ir.ops import Op
-from aakaar.ir.plan import Area, Copy, Launch, Location, Output, Plan
+from aakaar.ir.plan import Area, Copy, Launch, Location, Lodging, Output, Plan
 from aakaar.ir.sizes import hint
 from aakaar.passes.fuse import Group
 from aakaar.passes.preparation import NO_PREPARATION, Preparation
@@ -65,10 +66,12 @@ def plan_memory(
     locations |= {node: Location(Area.PREPARED, n) for n, node in enumerate(preparation.results)}
     lives = _lives(groups, heirs)
     taken = {heir for node, heir in heirs.items() if node.op is Op.INPUT}
-    _lodge_in_outputs(
-        [node for node in outputs if node in lives and node not in taken], lives, locations
+    temporaries = {node: life for node, life in lives.items() if node not in locations}
+    hosts = _find_hosts(
+        temporaries, {x: lives[x] for x in outputs if x in lives and x not in taken}
     )
-    arena = _place_temporaries(lives, locations)
+    arena = _place_temporaries(temporaries, hosts, locations)
+    lodgings = tuple(Lodging(locations[x].number, locations[y].number) for x, y in hosts.items())
 
     def locate(node: Node) -> Location:
         if node.op is Op.INPUT:
@@ -89,7 +92,7 @@ def plan_memory(
     reused = {heir: node.attribute for node, heir in heirs.items() if node.op is Op.INPUT}
     results = tuple(Output(_nbytes(node), reused.get(node)) for node in outputs)
     prepared = tuple(preparation.results.values())
-    return Plan(tuple(guards), arena, results, tuple(steps), prepared, preparation.steps)
+    return Plan(tuple(guards), arena, results, tuple(steps), prepared, preparation.steps, lodgings)
 
 
 def _find_heirs(
@@ -149,33 +152,49 @@ def _lives(groups: Sequence[Group], heirs: dict[Node, Node]) -> Lives:
     return lives
 
 
-def _lodge_in_outputs(hosts: list[Node], lives: Lives, locations: dict[Node, Location]) -> None:
-    """A training step's gradients are written last, so its activations can use their memory.
+def _busiest_time(lives: Lives) -> int:
+    changes: Counter[int] = Counter()
+    for node, life in lives.items():
+        changes[life.first] += (nbytes := hint(_nbytes(node)))
+        changes[life.last + 1] -= nbytes
+    times = sorted(changes)
+    totals = itertools.accumulate(changes[time] for time in times)
+    return max(zip(times, totals, strict=True), key=lambda pair: pair[1], default=(0, 0))[0]
 
-    Each host takes the longest-lived temporary that fits, as that one is there at the peak.
+
+def _find_hosts(temporaries: Lives, outputs: Lives) -> dict[Node, Node]:
+    """For temporaries of the busiest time, the outputs that have room and are due only later.
+
+    A training step's gradients are written last, so its activations can use their memory.
     """
-    large = (x for x in lives if x not in locations and hint(_nbytes(x)) >= WORTH_LODGING)
-    living = sorted(large, key=lambda node: -lives[node].last)
-    dead: dict[Index, list[tuple[int, int, Node]]] = defaultdict(list)  # a heap for each size
-    for host in sorted(hosts, key=lambda node: lives[node].first):
-        while living and lives[living[-1]].last < lives[host].first:
-            node = living.pop()
-            length = lives[node].last - lives[node].first
-            heapq.heappush(dead[_nbytes(node)], (-length, node.serial, node))
-        fitting = [size for size in dead if dead[size] and provably_at_most(size, _nbytes(host))]
-        if fitting:
-            locations[heapq.heappop(dead[max(fitting, key=hint)])[-1]] = locations[host]
+    large = {x: life for x, life in temporaries.items() if hint(_nbytes(x)) >= WORTH_LODGING}
+    peak = _busiest_time(large)
+    living = [node for node, life in large.items() if life.first <= peak <= life.last]
+    living.sort(key=lambda node: -large[node].last)
+    dead: dict[int, list[Node]] = defaultdict(list)  # by their size
+    hosts = {}
+    for output in sorted(outputs, key=lambda node: outputs[node].first):
+        while living and large[living[-1]].last < outputs[output].first:
+            dead[hint(_nbytes(living[-1]))].append(living.pop())
+        room = hint(_nbytes(output))
+        for size in sorted(dead, reverse=True) if room >= WORTH_LODGING else ():
+            while dead[size] and size <= room:
+                hosts[dead[size].pop()] = output
+                room -= size
+    return hosts
 
 
 def _place_temporaries(
-    lives: Lives, locations: dict[Node, Location]
+    lives: Lives, lodgers: Collection[Node], locations: dict[Node, Location]
 ) -> tuple[tuple[Index, ...], ...]:
     """Add arena locations to `locations`, and return the sizes that each slot must hold."""
     slots: list[list[Index]] = []
     vacant: dict[int, list[int]] = defaultdict(list)  # by their size
     occupied: list[tuple[int, int]] = []  # a heap of slots, by their tenants' last times
     for node, life in lives.items():
-        if node in locations:
+        if node in lodgers:  # it has a slot to itself
+            locations[node] = Location(Area.ARENA, len(slots))
+            slots.append([_nbytes(node)])
             continue
         while occupied and occupied[0][0] < life.first:
             slot = heapq.heappop(occupied)[1]

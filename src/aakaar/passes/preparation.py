@@ -33,17 +33,17 @@ NO_PREPARATION = Preparation(0, {})
 
 
 def _is_fixed(group: Group) -> bool:
+    """Whether its results depend on nothing but the buffers that it reads."""
     sizes = [buffer.size for buffer in group.kernel.buffers]
     sizes += [index for stage in group.kernel.stages for index in (stage.points, *stage.indices())]
     return not (group.scalars or group.bases or any(map(symbols, sizes)))
 
 
-def prepare_first(
+def _derived(
     groups: Sequence[Group], outputs: Collection[Node], spare_inputs: Collection[int]
-) -> tuple[list[Group], Preparation]:
-    if not any(node.attribute is PREPARED for group in groups for node in group.buffers):
-        return list(groups), NO_PREPARATION
-    derived: dict[Node, Prepared] = {}  # whatever is made from one lasting input alone
+) -> dict[Node, Prepared]:
+    """Each temporary that is made from one input alone, which the plan does not overwrite."""
+    derived: dict[Node, Prepared] = {}
 
     def origin(node: Node) -> Prepared | None:
         if node.op is Op.INPUT and node.attribute not in spare_inputs:
@@ -52,16 +52,25 @@ def prepare_first(
 
     for group in groups:
         origins, made = [*map(origin, group.nodes(Role.INPUT))], group.nodes(Role.OUTPUT)
-        sources = {each and each.source for each in origins}
-        if len(sources) != 1 or (source := sources.pop()) is None or not _is_fixed(group):
+        known = [each for each in origins if each is not None]
+        if len(known) < len(origins) or len({each.source for each in known}) != 1:
             continue
-        if not any(node in outputs for node in made):
-            recipe = f"{group.kernel} {[each and each.key for each in origins]}"
+        if _is_fixed(group) and not any(node in outputs for node in made):
+            recipe = f"{group.kernel} {[each.key for each in known]}"
             for number, node in enumerate(made):
                 key = hashlib.sha256(f"{recipe} {number}".encode()).hexdigest()
-                derived[node] = Prepared(source, key, hint(node.size) * node.dtype.itemsize)
+                nbytes = hint(node.size) * node.dtype.itemsize
+                derived[node] = Prepared(known[0].source, key, nbytes)
+    return derived
 
-    needed: set[Node] = set()
+
+def prepare_first(
+    groups: Sequence[Group], outputs: Collection[Node], spare_inputs: Collection[int]
+) -> tuple[list[Group], Preparation]:
+    if not any(node.attribute is PREPARED for group in groups for node in group.buffers):
+        return list(groups), NO_PREPARATION
+    derived = _derived(groups, outputs, spare_inputs)
+    needed: set[Node] = set()  # by the groups that go first
     first: list[Group] = []
     rest: list[Group] = []
     room = MOST_BYTES

@@ -19,7 +19,7 @@ def simplify(graph: Graph) -> Graph:
     seen: dict[object, Node] = {}
 
     def rule(node: Node) -> Node:
-        node = _without_empties(node) or _reduced(node)
+        node = _without_empties(node) or _simpler(node)
         # By repr, so that -0.0 differs from 0.0 and NaN equals NaN.
         attribute = repr(node.attribute) if node.op is Op.CONSTANT else node.attribute
         return seen.setdefault((node.op, node.dtype, node.shape, node.operands, attribute), node)
@@ -42,7 +42,7 @@ def _is_one(node: Node) -> bool:
     return node.op is Op.CONSTANT and node.attribute == 1
 
 
-def _reduced(node: Node) -> Node:
+def _simpler(node: Node) -> Node:
     """A simpler node with the same value, or `node` itself."""
     if not node.operands:
         return node
@@ -63,7 +63,7 @@ def _reduced(node: Node) -> Node:
                 x, order = x.operands[0], tuple(x.attribute[axis] for axis in order)
             moved = [axis for axis in order if x.shape[axis] != 1]
             if moved == sorted(moved):
-                return _reduced(Node(Op.RESHAPE, node.dtype, node.shape, (x,)))
+                return _simpler(Node(Op.RESHAPE, node.dtype, node.shape, (x,)))
             return build.permute(x, order)
         case Op.EXPAND | Op.PAD if node.shape == x.shape:
             return x

@@ -15,13 +15,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from aakaar.ir.graph import DENSE, Graph, Node
+from aakaar.ir.graph import Graph, Node
 from aakaar.ir.ops import ATTENDS, Kind, Op, cost
-from aakaar.passes.copies import dense_operands, is_computed, storage
+from aakaar.passes.copies import dense_operands, is_alias, is_computed
 from aakaar.passes.reductions import SHORT
 
 REPEATABLE = 6  # the cost up to which computing a value again beats storing and loading it
 LARGEST_STAGE = 160  # bounds the size of one loop body, and so the time to compile it
+
+_REPEATING_VIEWS = (Op.EXPAND, Op.GATHER, Op.WINDOW)
 
 
 class Stages:
@@ -30,7 +32,7 @@ class Stages:
     def __init__(self, graph: Graph, fuse: bool) -> None:
         self.chosen = {output for output in graph.outputs if 0 not in output.shape}
         self.chosen.update(
-            n for n in graph.nodes if n.op is Op.COPY and n.attribute and not _is_alias(n)
+            n for n in graph.nodes if n.op is Op.COPY and n.attribute and not is_alias(n)
         )
         self.written_out: set[Node] = set()
         self._costs: dict[Node, int] = {}  # of computing a node where it is used
@@ -69,7 +71,7 @@ class Stages:
 
         if node.op.kind is Kind.SOURCE:
             self._costs[node] = int(node.op in (Op.INPUT, Op.IOTA))
-        elif node.op.kind is Kind.VIEW or _is_alias(node):
+        elif node.op.kind is Kind.VIEW or is_alias(node):
             viewed = node.operands[0]
             if node.op is Op.COPY:
                 self._choose(viewed)
@@ -84,12 +86,16 @@ class Stages:
             self._visit_anchor(node)
 
         beneath = self._beneath.get(node, node)
-        # What attention reads at each pair of query and key must never be stored.
-        users = [u for u in self.users[node] if u.op not in ATTENDS or node in u.operands[:3]]
-        is_shared = len(users) > 1 and self._cost(node) > REPEATABLE
-        if is_shared and is_computed(beneath) and beneath not in self.chosen:
+        if self._is_worth_sharing(node) and is_computed(beneath) and beneath not in self.chosen:
             self.chosen.add(beneath)
             self._shared.add(beneath)
+
+    def _is_worth_sharing(self, node: Node) -> bool:
+        users = self.users[node]
+        if len(users) < 2 or self._cost(node) <= REPEATABLE:
+            return False
+        # What attention reads at each pair of query and key must never be stored.
+        return sum(user.op not in ATTENDS or node in user.operands[:3] for user in users) > 1
 
     @staticmethod
     def _repeats(node: Node, operand: Node) -> bool:
@@ -98,11 +104,7 @@ class Stages:
             return True
         if node.op in ATTENDS:
             return operand in node.operands[1:3]
-        broadcasts = node.op.kind is Kind.ELEMENTWISE or node.op in (
-            Op.EXPAND,
-            Op.GATHER,
-            Op.WINDOW,
-        )
+        broadcasts = node.op.kind is Kind.ELEMENTWISE or node.op in _REPEATING_VIEWS
         return broadcasts and operand.size != node.size and not _picks_few(node, operand)
 
     def _visit_anchor(self, node: Node) -> None:
@@ -142,19 +144,13 @@ class Stages:
             homes[node] = node if node in self.chosen else home
 
 
-def _is_alias(node: Node) -> bool:
-    """Whether it asks for a dense copy of what need only be stored, for all its users to share."""
-    if node.op is not Op.COPY or node.attribute is not DENSE:
-        return False
-    held = storage(node.operands[0])
-    return is_computed(held) or held.op is Op.INPUT
-
-
 def _picks_few(node: Node, operand: Node) -> bool:
+    """Whether it takes one element a row, as a loss takes the label's."""
     return node.op is Op.GATHER and node.shape[node.attribute] == 1 and operand is node.operands[0]
 
 
 def _aligned(user: Node, operand: Node) -> bool:
+    """Whether `user` reads each element once, at its own position in its loops."""
     return user.op is Op.REDUCE or (
         user.op.kind is Kind.ELEMENTWISE and user.shape == operand.shape
     )

@@ -5,6 +5,9 @@
 This is Winograd's F(2x2, 3x3). Its coefficients are 0, 1 and a half, so it rounds about as well as
 the plain sum, and no result depends on an input outside its own window. Larger squares save more,
 but lose both. The graph transforms the filters, and one kernel does the rest.
+
+The transforms subtract, which turns an infinity into NaN. So the kernel also has the plain filters,
+and makes again by the plain sum any result that is not finite.
 """
 
 from __future__ import annotations
@@ -15,7 +18,7 @@ from aakaar.ir.graph import Convolution, Node
 from aakaar.ir.index import ceil_divide, product
 from aakaar.ir.kernel import PANEL
 from aakaar.ir.ops import Op
-from aakaar.ir.sizes import Shape, at_most
+from aakaar.ir.sizes import Shape, at_least, at_most
 
 FEWEST_CHANNELS, MOST_CHANNELS = 16, 1024  # to pay for the transforms; to sum in one block
 FEWEST_PLACES = 160  # to pay for reading filters that are 16/9 as large
@@ -32,8 +35,8 @@ def suits(how: Convolution, filters: Shape, places: Shape) -> bool:
     if not at_most(inputs * outputs, SMALL_FILTERS):
         least.append((product(places), FEWEST_PLACES))
     return (
-        all(at_most(size, 3) and not at_most(size, 2) for size in (height, width))
-        and all(not at_most(size, bound - 1) for size, bound in least)
+        all(at_most(size, 3) and at_least(size, 3) for size in (height, width))
+        and all(at_least(size, bound) for size, bound in least)
         and at_most(inputs, MOST_CHANNELS)
     )
 
@@ -56,8 +59,8 @@ def correlate(padded: Node, filters: Node, places: Shape) -> Node:
 
     unit = 1 if isinstance(outputs, int) else 2  # a tile must divide the columns
     panels = unit * ceil_divide(outputs, unit * PANEL)
-    filters = reshape(build.shifted(filters, 3, 0, panels * PANEL), (3, 3, inputs, panels, PANEL))
-    filters = build.prepared(permute(filters, (3, 0, 1, 2, 4)))
-    filters = build.prepared(_transformed(_transformed(filters, 1), 2))
-    filters = reshape(permute(filters, (1, 2, 3, 0, 4)), (4, 4, inputs, panels * PANEL))
-    return Node(Op.WINOGRAD, padded.dtype, (*places, outputs), (patches, filters))
+    packed = reshape(build.shifted(filters, 3, 0, panels * PANEL), (3, 3, inputs, panels, PANEL))
+    packed = build.prepared(permute(packed, (3, 0, 1, 2, 4)))
+    packed = build.prepared(_transformed(_transformed(packed, 1), 2))
+    transformed = reshape(permute(packed, (1, 2, 3, 0, 4)), (4, 4, inputs, panels * PANEL))
+    return Node(Op.WINOGRAD, padded.dtype, (*places, outputs), (patches, transformed, filters))

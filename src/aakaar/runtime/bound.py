@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import struct
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 from aakaar.ir.index import Index, evaluate
@@ -23,8 +23,7 @@ ZERO_SLOT, STATUS_SLOT, ARENA_SLOT, CONTEXT_SLOTS = 0, 1, 2, 5
 ALIGNMENT = 256  # of each part of the arena
 
 Word = int | str  # a number, or the name of a blank
-Argument = tuple[int, Word]  # slot and addend
-B = TypeVar("B")
+Argument = tuple[Word, Word]  # slot and addend
 P = TypeVar("P", bound="BoundPlan")
 
 
@@ -51,8 +50,14 @@ class Signature(NamedTuple):
     scalar_is_float: Sequence[bool]
 
 
-def filled(words: Sequence[Word], blanks: Mapping[Word, int]) -> list[int]:
+def fill_blanks(words: Sequence[Word], blanks: Mapping[Word, int]) -> list[int]:
     return cast("list[int]", list(map(blanks.get, words, words)))
+
+
+def _capacity(nbytes: int) -> int:
+    if nbytes >= 1 << 62:  # the sizes that go with it would not fit a kernel's arguments
+        raise MemoryError(f"cannot allocate {nbytes:,} bytes for a tensor")
+    return capacity_for(nbytes)
 
 
 def _aligned(nbytes: int) -> int:
@@ -84,6 +89,7 @@ class BoundPlan:
         scalars = "".join("d" if is_float else "q" for is_float in signature.scalar_is_float)
         self.pack_frame = struct.Struct(f"{self._first_scalar}q{scalars}").pack
         self._slot_names = [f"arena{number}" for number in range(len(plan.arena))]
+        self._hosts = dict(plan.lodgings)
         self._fixed_bytes, self._varying_bytes = 0, []
         for (touched, held), count in _traffic(plan).items():
             if isinstance(touched, int) and isinstance(held, int):
@@ -105,8 +111,8 @@ class BoundPlan:
             count * min(evaluate(touched, sizes), evaluate(held, sizes))
             for touched, held, count in self._varying_bytes
         )
-        self._outputs = [
-            (reuses, capacity_for(evaluate(nbytes, sizes)) if reuses is None else 0)
+        self.outputs = [
+            (reuses, _capacity(evaluate(nbytes, sizes)) if reuses is None else 0)
             for nbytes, reuses in self.plan.outputs
         ]
 
@@ -114,16 +120,27 @@ class BoundPlan:
         return evaluate(size, self.sizes)
 
     def lay_out_arena(self, scratch_bytes: int, blanks: dict[Word, int]) -> int:
-        """Put the slots after the kernels' scratch, and return the arena's capacity."""
+        """Put each slot in its host or after the kernels' scratch; return the arena's capacity."""
         end = _aligned(scratch_bytes)
-        for name, tenants in zip(self._slot_names, self.plan.arena, strict=True):
+        lodged = dict.fromkeys(self._hosts.values(), 0)  # the bytes that each output has given
+        for number, (name, tenants) in enumerate(
+            zip(self._slot_names, self.plan.arena, strict=True)
+        ):
+            nbytes = _aligned(max(map(self.size, tenants)))
+            if (host := self._hosts.get(number)) is not None:
+                if lodged[host] + nbytes <= self.outputs[host][1]:
+                    blanks[f"{name}.base"], blanks[name] = self._first_output + host, lodged[host]
+                    lodged[host] += nbytes
+                    continue
+                blanks[f"{name}.base"] = ARENA_SLOT
             blanks[name] = end
-            end += _aligned(max(map(self.size, tenants)))
-        return capacity_for(end) if end else 0
+            end += nbytes
+        return _capacity(end) if end else 0
 
     def address(self, location: Location) -> Argument:
         if location.area is Area.ARENA:
-            return ARENA_SLOT, self._slot_names[location.number]
+            name = self._slot_names[location.number]
+            return f"{name}.base" if location.number in self._hosts else ARENA_SLOT, name
         if location.area is Area.PREPARED:
             return self._first_prepared + location.number, 0
         first = CONTEXT_SLOTS if location.area is Area.INPUT else self._first_output
@@ -134,6 +151,3 @@ class BoundPlan:
 
     def symbols(self, function: Function, threads: Word = 1) -> list[Argument]:
         return [(ZERO_SLOT, threads if name == THREADS else name) for name in function.symbols]
-
-    def outputs(self, inputs: Sequence[B], allocate: Callable[[int], B]) -> list[B]:
-        return [allocate(size) if old is None else inputs[old] for old, size in self._outputs]

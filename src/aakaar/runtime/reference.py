@@ -15,16 +15,17 @@ from aakaar.runtime.buffers import Buffer, capacity_for
 class Interpretation:
     kernel_count = 0
     bytes_moved = 0
+    allocate = Buffer
 
     def __init__(self, graph: Graph, inputs: Sequence[tuple[DType, tuple[int, ...]]]) -> None:
         self._graph = graph
         self._types = [*inputs, *((x.dtype, tuple(map(hint, x.shape))) for x in graph.outputs)]
+        self.outputs = [
+            (None, capacity_for(hint(x.size) * x.dtype.itemsize)) for x in graph.outputs
+        ]
 
     def resized(self, sizes: Mapping[str, int]) -> Interpretation:
         return self  # its graph has no symbols
-
-    def allocate(self, inputs: Sequence[Buffer]) -> list[Buffer]:
-        return [Buffer(capacity_for(hint(x.size) * x.dtype.itemsize)) for x in self._graph.outputs]
 
     def run(self, buffers: Sequence[Buffer], scalars: Sequence[Number], outcome: list[int]) -> None:
         arrays = [

@@ -10,9 +10,17 @@ from aakaar.ir.dtypes import Number
 from aakaar.ir.index import Index, evaluate
 from aakaar.ir.loops import THREADS
 from aakaar.ir.plan import CheckFailed, Copy, Launch, Plan
-from aakaar.runtime.bound import STATUS_SLOT, Argument, BoundPlan, Function, Signature, Word, filled
+from aakaar.runtime.bound import (
+    STATUS_SLOT,
+    Argument,
+    BoundPlan,
+    Function,
+    Signature,
+    Word,
+    fill_blanks,
+)
 from aakaar.runtime.buffers import Buffer, capacity_for
-from aakaar.runtime.cpu.runner import runner
+from aakaar.runtime.cpu.runner import SMALL_ARENA, runner
 from aakaar.runtime.cpu.stopwatch import stopwatch_for
 from aakaar.runtime.timeline import listeners
 
@@ -31,13 +39,15 @@ class _Job(NamedTuple):
 class _Share(NamedTuple):
     """How a job is shared among threads: the words for it in a step."""
 
-    team: Word
+    team: Word  # how many threads take part
     tasks: Word
     chunks: Word
     scratch_bytes: Word
 
 
 class Executable(BoundPlan):
+    allocate = Buffer
+
     def __init__(
         self, plan: Plan, functions: Mapping[str, Function], signature: Signature, threads: int
     ) -> None:
@@ -50,7 +60,7 @@ class Executable(BoundPlan):
             name: self._share(_Job(kernels[name].work, function.tasks, function.scratch_bytes))
             for name, function in functions.items()
         }
-        self._overwritten = [old for _, old in plan.outputs if old is not None]
+        self._input_count = signature.input_count
         self._starts: list[int] = []  # of each step's words
         for step in plan.steps:
             self._starts.append(len(self._words))
@@ -95,31 +105,28 @@ class Executable(BoundPlan):
             most_scratch = max(most_scratch, team * scratch)
             self._is_shared |= chunks > 1
         self._arena_capacity = self.lay_out_arena(most_scratch, blanks)
-        self._table = array.array("q", filled(self._words, blanks))
-        self._full_table = self._table
+        self._table = array.array("q", fill_blanks(self._words, blanks))
+        self._full_table = self._table  # the other skips the steps that prepare weights
         if self.plan.prepared:
             self._table = self._table[:]
             for start in self._starts[: self.plan.preparing_steps]:
                 self._table[start + 1 : start + 3] = array.array("q", (0, 1))  # no tasks, one chunk
 
-    def allocate(self, inputs: Sequence[Buffer]) -> list[Buffer]:
-        return self.outputs(inputs, Buffer)
-
     def run(self, buffers: Sequence[Buffer], scalars: Sequence[Number], outcome: list[int]) -> None:
         pool = runner(self._threads)
         if self._is_shared and not pool.workers:
             pool.start_workers()
-        for number in self._overwritten:
-            buffers[number].prepared = None
+        for output in buffers[self._input_count :]:
+            output.prepared = None
         table, prepared = self._table, self._kept(buffers) if self.plan.prepared else []
         if len(prepared) < len(self.plan.prepared):
             table = self._full_table
             prepared = [Buffer(capacity_for(each.nbytes)) for each in self.plan.prepared]
-        arena = Buffer(self._arena_capacity) if self._arena_capacity else None
+        arena = Buffer(self._arena_capacity) if self._arena_capacity > SMALL_ARENA else None
         frame = self.pack_frame(
             0,
             pool.status_address,
-            arena.address if arena else 0,
+            arena.address if arena else pool.small_arena,
             pool.state,
             pool.workers,
             *[buffer.address for buffer in ([*buffers, *prepared] if prepared else buffers)],

@@ -18,8 +18,12 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from aakaar.runtime.buffers import ALIGNMENT
 from aakaar.runtime.cpu import code, toolchain
 
+SMALL_ARENA = 1 << 16  # bytes. Plans that need no more share one, and so allocate none
 _POINTER = ctypes.c_void_p
 
 
@@ -83,6 +87,8 @@ class Runner:
         self.status = (ctypes.c_int64 * 2)()
         self.status_address = ctypes.addressof(self.status)
         self.state = _immortal(size=48)
+        self._memory = np.empty(SMALL_ARENA + ALIGNMENT, np.uint8)
+        self.small_arena = self._memory.ctypes.data + -self._memory.ctypes.data % ALIGNMENT
         self.workers = 0  # the address of their records' addresses, which end in null
 
     def start_workers(self) -> None:

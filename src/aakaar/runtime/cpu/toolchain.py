@@ -8,10 +8,11 @@ import itertools
 import os
 import sys
 import threading
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -61,39 +62,61 @@ def _new_generator(machine: Machine, optimize: bool) -> Any:
 _idle: dict[tuple[Machine, bool], list[Any]] = defaultdict(list)
 
 
-def _parse(source: str, context: Any) -> Any:
-    module = llvm.parse_assembly(source, context)
-    module._owned = True  # the context frees it; the collector might close the two in either order
-    module.verify()
-    return module
+class _Parsed:
+    """A module, in a context of its own: one keeps every type and constant that it has seen."""
+
+    def __init__(self, source: str) -> None:
+        context = llvm.create_context()
+        self.module = llvm.parse_assembly(source, context)
+        # The module must be closed first. The collector, left to itself, might take either.
+        self.close = weakref.finalize(self, _close, self.module, context)
+        self.close.atexit = False
+        self.module.verify()
 
 
-def _start_emitting(generator: Any, module: Any) -> Callable[[], bytes]:
-    """`generator.emit_object(module)`, on another thread and without llvmlite's global lock.
+def _close(module: Any, context: Any) -> None:
+    module.close()
+    context.close()
+
+
+def _unlocked_emitter() -> Callable[..., Any] | None:
+    """The C function behind `emit_object`, which llvmlite calls under one lock for all threads.
+
+    It is private, so it may be gone or changed. Kernels then compile one at a time.
+    """
+    with suppress(AttributeError):
+        emit: Any = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
+        if len(emit.argtypes) == 4:
+            return cast("Callable[..., Any]", emit)
+    return None
+
+
+def _start_emitting(generator: Any, parsed: _Parsed) -> Callable[[], bytes]:
+    """`generator.emit_object(parsed.module)`, on another thread if that is possible.
 
     LLVM compiles on several threads at once, provided that each has a context and a generator.
     The thread makes one call, since each return to Python would wait for the GIL.
     """
-    lib, error, made = ffi.lib, ffi.OutputString(), list[Any]()
-    emit = getattr(lib.LLVMPY_TargetMachineEmitToMemory, "_cfn", None)
-    thread, done = None, threading.Event()
+    thread, done, made = None, threading.Event(), list[Any]()
 
-    def work(emit: Callable[..., Any]) -> None:
+    def work(emit: Callable[..., Any], error: Any) -> None:
         try:
-            made.append(emit(generator, module, 1, error))
+            made.append(emit(generator, parsed.module, 1, error))
         finally:
             done.set()
 
-    if emit is not None and len(emit.argtypes) == 4:
+    if emit := _unlocked_emitter():
         with suppress(RuntimeError):  # no thread can be had
-            thread = threading.Thread(target=work, args=(emit,), name=THREAD_NAME, daemon=False)
+            arguments = emit, ffi.OutputString()
+            thread = threading.Thread(target=work, args=arguments, name=THREAD_NAME, daemon=False)
             thread.start()
 
     def wait() -> bytes:
         if thread is not None and thread.is_alive():
             done.wait()  # after Ctrl-C in `join`, Python would exit without waiting for the thread
         if not made or not made[0]:  # there was no thread, or it failed
-            return bytes(generator.emit_object(module))
+            return bytes(generator.emit_object(parsed.module))
+        lib = ffi.lib
         code = ctypes.string_at(lib.LLVMPY_GetBufferStart(*made), lib.LLVMPY_GetBufferSize(*made))
         lib.LLVMPY_DisposeMemoryBuffer(made.pop())
         return code
@@ -114,17 +137,15 @@ if hasattr(os, "register_at_fork"):
 
 def object_code_soon(source: str, machine: Machine, optimize: bool = True) -> Callable[[], bytes]:
     """Start compiling, and return a function, to call once, that waits for the result."""
-    # A context keeps every type and constant that it has seen, so each module gets its own.
-    context, idle = llvm.create_context(), _idle[machine, optimize]
-    module = _parse(source, context)
+    parsed, idle = _Parsed(source), _idle[machine, optimize]
     generator = idle.pop() if idle else _new_generator(machine, optimize)
-    emitted = _start_emitting(generator, module)
+    emitted = _start_emitting(generator, parsed)
 
     def wait() -> bytes:
         code = emitted()  # if this is interrupted, the thread keeps what it uses alive
         idle.append(generator)
-        with context, module:
-            return code
+        parsed.close()
+        return code
 
     return wait
 
@@ -134,8 +155,8 @@ def object_code(source: str, machine: Machine) -> bytes:
 
 
 def assembly(source: str, machine: Machine) -> str:
-    with llvm.create_context() as context, _parse(source, context) as module:
-        return str(_new_generator(machine, True).emit_assembly(module))
+    parsed = _Parsed(source)
+    return str(_new_generator(machine, True).emit_assembly(parsed.module))
 
 
 @functools.cache

@@ -22,7 +22,7 @@ from aakaar.runtime.bound import (
     Function,
     Signature,
     Word,
-    filled,
+    fill_blanks,
 )
 from aakaar.runtime.buffers import capacity_for
 from aakaar.runtime.cuda.gpu import DeviceBuffer, Event, Gpu
@@ -74,7 +74,6 @@ class CudaExecutable(BoundPlan):
             span = slice(len(self._arguments), len(self._arguments) + len(arguments))
             self._steps.append(_Step(queue, span, bool(checks) and step is checks[-1]))
             self._arguments += arguments
-        self._slots = [slot for slot, _ in self._arguments]
         self.fit(signature.sizes)
 
     def _copy(self, copy: Copy) -> tuple[Queue, list[Argument]]:
@@ -109,10 +108,11 @@ class CudaExecutable(BoundPlan):
             blanks[f"{name}.blocks"], blanks[f"{name}.scratch"] = blocks, scratch
             most_scratch = max(most_scratch, blocks * scratch)
         self._arena_capacity = self.lay_out_arena(most_scratch, blanks)
-        self._addends = filled([addend for _, addend in self._arguments], blanks)
+        self._slots = fill_blanks([slot for slot, _ in self._arguments], blanks)
+        self._addends = fill_blanks([addend for _, addend in self._arguments], blanks)
 
-    def allocate(self, inputs: Sequence[DeviceBuffer]) -> list[DeviceBuffer]:
-        return self.outputs(inputs, self._gpu.allocate)
+    def allocate(self, capacity: int) -> DeviceBuffer:
+        return self._gpu.allocate(capacity)
 
     def run(
         self, buffers: Sequence[DeviceBuffer], scalars: Sequence[Number], outcome: list[int]

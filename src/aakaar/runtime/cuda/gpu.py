@@ -1,14 +1,16 @@
 """A GPU as the rest of the runtime sees it: one ordered stream of work, and a pool of memory.
 
 Callers take turns, under the engine's lock. Finalizers run in any thread and at any moment, so
-they only put a handle on a list, which a later call deals with.
+they only put a handle on a list, which a later call deals with. They run no Python, in which a
+Ctrl-C would be lost.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from aakaar.ir.arrays import Array
 from aakaar.runtime.cuda import nvrtc, startup
@@ -19,6 +21,8 @@ from aakaar.runtime.cuda.pool import DeviceBuffer, Pool
 
 __all__ = ["DeviceBuffer", "Event", "Gpu", "Module", "device_count", "gpu", "opened"]
 
+T = TypeVar("T")
+
 MOST_DROPPED_MODULES = 64
 MOST_STAGED_BYTES = 8 << 20
 MOST_STAGED_ARRAYS = 1024
@@ -27,14 +31,11 @@ MOST_STAGED_ARRAYS = 1024
 class _Loan:
     """A handle that goes onto a list when the last reference goes."""
 
-    __slots__ = ("_returned", "handle")
+    __slots__ = ("__del__", "handle")
 
     def __init__(self, handle: Handle, returned: list[Handle]) -> None:
         self.handle = handle
-        self._returned = returned
-
-    def __del__(self) -> None:
-        self._returned.append(self.handle)
+        self.__del__: Callable[[], None] = functools.partial(returned.append, handle)
 
 
 class Module(_Loan):
@@ -83,15 +84,19 @@ class Gpu:
         """`with gpu.current():` saves each call inside from pushing and popping the context."""
         return self._context
 
+    def _with_room(self, call: Callable[[Any], T], argument: Any) -> T:
+        """Make a call that takes memory, and if there is too little, again after freeing some."""
+        try:
+            return call(argument)
+        except OutOfMemoryError:
+            self._pool.make_room()
+            return call(argument)
+
     def load(self, cubin: bytes) -> Module:
         with self._context:
             if len(self._dropped_modules) >= MOST_DROPPED_MODULES:
                 self.synchronize()
-            try:
-                handle = self._driver.load(cubin)
-            except OutOfMemoryError:
-                self._pool.make_room()
-                handle = self._driver.load(cubin)
+            handle = self._with_room(self._driver.load, cubin)
         return Module(handle, self._dropped_modules)
 
     def launch(self, module: Module, blocks: int, threads: int, parameters: bytes) -> None:
@@ -194,11 +199,7 @@ class Gpu:
     def borrow(self, nbytes: int) -> Iterator[int]:
         """The address of memory that is no tensor's, and that the pool neither counts nor keeps."""
         with self._context:
-            try:
-                address = self._driver.allocate(nbytes)
-            except OutOfMemoryError:
-                self._pool.make_room()
-                address = self._driver.allocate(nbytes)
+            address = self._with_room(self._driver.allocate, nbytes)
             try:
                 yield address
             finally:

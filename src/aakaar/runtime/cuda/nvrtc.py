@@ -95,6 +95,7 @@ def options(architecture: str) -> list[str]:
     ]
     if version() >= (12, 9):
         chosen.append("--no-cache")  # NVRTC's own cache would start the driver
+        chosen.append("--minimal")  # kernels use no textures or runtime calls, so declare none
     return chosen
 
 

@@ -8,6 +8,9 @@ from __future__ import annotations
 
 import contextlib
 import gc
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from aakaar.runtime.cuda import startup
@@ -23,19 +26,13 @@ _LARGEST_BYTES = 1 << 62  # far larger sizes do not fit the driver's argument
 class DeviceBuffer:
     """Memory that returns to its GPU's pool when the last reference goes."""
 
-    __slots__ = ("_pool", "address", "capacity", "gpu")
+    __slots__ = ("__del__", "address", "capacity", "gpu")
 
     def __init__(self, pool: Pool, address: int, capacity: int) -> None:
-        self._pool = pool
         self.address = address
         self.capacity = capacity
         self.gpu = pool.gpu
-
-    def __del__(self) -> None:
-        pool, capacity = self._pool, self.capacity
-        pool.bytes_in_use -= capacity
-        pool.spare_bytes += capacity
-        pool.spare[capacity].append(self.address)
+        self.__del__: Callable[[], None] = partial(pool.freed.append, (address, capacity))
 
 
 class Pool:
@@ -43,22 +40,40 @@ class Pool:
 
     def __init__(self, gpu: Gpu, driver: Driver) -> None:
         self.gpu = gpu
-        self.bytes_in_use = 0
         self.peak_bytes = 0
-        self.spare_bytes = 0
-        self.spare: dict[int, list[int]] = {}  # addresses, for every capacity ever handed out
+        self.freed: list[tuple[int, int]] = []  # addresses and capacities
+        self._taken_bytes = 0  # in use, or in `freed`
+        self._spare: dict[int, list[int]] = defaultdict(list)  # addresses, by capacity
         self._driver = driver
+
+    @property
+    def bytes_in_use(self) -> int:
+        self._collect()
+        return self._taken_bytes
+
+    @property
+    def spare_bytes(self) -> int:
+        self._collect()
+        return sum(capacity * len(addresses) for capacity, addresses in self._spare.items())
+
+    def _collect(self) -> None:
+        """Make the freed blocks spare."""
+        while self.freed:
+            try:
+                address, capacity = self.freed.pop()
+            except IndexError:  # another thread took the last
+                return
+            self._taken_bytes -= capacity
+            self._spare[capacity].append(address)
 
     def allocate(self, capacity: int) -> DeviceBuffer:
         startup.refuse_if_forked()
-        if addresses := self.spare.setdefault(capacity, []):
-            address = addresses.pop()
-            self.spare_bytes -= capacity
-        else:
-            address = self._fresh(capacity)
-        self.bytes_in_use += capacity
-        if self.bytes_in_use > self.peak_bytes:
-            self.peak_bytes = self.bytes_in_use
+        self._collect()
+        addresses = self._spare[capacity]
+        address = addresses.pop() if addresses else self._fresh(capacity)
+        self._taken_bytes += capacity
+        if self._taken_bytes > self.peak_bytes:
+            self.peak_bytes = self._taken_bytes
         return DeviceBuffer(self, address, capacity)
 
     def _fresh(self, capacity: int) -> int:
@@ -88,7 +103,7 @@ class Pool:
         with self.gpu.current():
             self.gpu.take_back()
             self.gpu.synchronize()  # queued work may still use a spare block
-            for capacity, addresses in self.spare.items():
+            self._collect()
+            for addresses in list(self._spare.values()):
                 while addresses:
-                    self.spare_bytes -= capacity
                     self._driver.free(addresses.pop())
