@@ -42,6 +42,7 @@ PROGRAMS = {
     "sum_by_row_or_column": (lambda n: given(40, n).sum(0), [2, 7, 8, 33]),
     "softmax": (lambda n: given(9, n).softmax(1), [5, 15, 16, 1025]),
     "matmul_depth": (lambda n: given(7, n) @ given(n, 17, seed=1), [3, 1024, 1025]),
+    "matmul_scratch": (lambda n: given(n, 70).T @ given(n, 150, seed=1), [20, 1024, 1025, 2100]),
 }
 
 

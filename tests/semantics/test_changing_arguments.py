@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from engine.harness import start_cold
 
 import aakaar
 from aakaar.nn import functional as F
@@ -151,3 +152,13 @@ def test_a_hundred_batch_sizes_build_a_handful_of_plans():
         result = F.linear(make(a), w).relu().softmax(-1)
         assert_close(result, softmax(np.maximum(a @ weight.T, 0)), rtol=1e-5)
     assert aakaar.stats().plans_built - before <= 6
+
+
+@pytest.mark.parametrize("width", [4, 8, 16, 32])
+def test_a_kernel_that_relies_on_the_range_of_an_offset_serves_no_wider_one(width):
+    """The slice's last vector can wrap round among three copies of the row, but not two."""
+    start_cold()
+    row, length = np.arange(width), 2 * width - 1
+    for copies, start in [(2, 1), (3, width - 1)]:
+        found = make(row).expand(copies, width).reshape(-1)[start : start + length] + 0.5
+        assert_equal(found, np.tile(row, copies)[start : start + length] + 0.5)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import aakaar
+from aakaar.runtime.cpu.executable import Executable
 from support.reference import assert_equal, make
 
 WORKERS = 4
@@ -50,6 +51,39 @@ def test_threads_compile_and_differentiate_at_once():
 
     for number, row in enumerate(in_threads(work), 1):
         assert row == pytest.approx([4 * number, 9 * number])
+
+
+def _trade(a, b):
+    kept = b.clone()
+    b.copy_(a * 8)
+    a.copy_(kept / 8)
+
+
+def _give_away(a, b):
+    result = -a
+    a.fill_(1)
+    return result
+
+
+def _count_up(a, b):
+    a.copy_(a.flip(0) + 1)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(("function", "after"), [(_trade, 1), (_give_away, 1), (_count_up, 4)])
+def test_a_thread_that_copies_a_tensor_during_a_replay_gets_that_step(function, after, monkeypatch):
+    a, b, step = make(np.ones(40)), make(np.full(40, 8)), aakaar.jit(function)
+    copies, run = [], Executable.run
+    step(a, b), step(a, b)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Executable,
+            "run",
+            lambda *x: (copies.extend(in_threads(lambda _: a.clone())), run(*x))[1],
+        )
+        step(a, b)
+    step(a, b), step(a, b)
+    assert copies[0].tolist() == [after] * 40
 
 
 def test_grad_mode_belongs_to_its_thread():

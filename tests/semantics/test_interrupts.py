@@ -1,12 +1,16 @@
-"""Ctrl-C, wherever it lands in a training loop, leaves the parameters and state at a whole step."""
+"""A signal, wherever it lands in a training loop, finds parameters and state at a whole step."""
 
+import itertools
 import signal
 import sys
+import threading
+from contextlib import ExitStack, suppress
 
 import pytest
 
 import aakaar
 from aakaar import nn
+from aakaar.engine import interrupts
 from aakaar.runtime.buffers import Buffer
 from support.reference import create, make, read, sample
 
@@ -28,47 +32,102 @@ class Training:
         return [read(tensor).tobytes() for tensors in kept for tensor in tensors]
 
 
-def interrupted(function, moment):
-    """Press Ctrl-C at the given one of the points where Python looks for it, if there is one."""
+@pytest.fixture
+def handle():
+    """`handle(number, handler)` sets a signal's handler for the length of a test."""
+    with ExitStack() as stack:
+        yield lambda number, new: stack.callback(signal.signal, number, signal.signal(number, new))
+
+
+def signalled(function, moment, number):
+    """Send the signal at the given one of the points where Python looks for it, if there is one."""
     left = moment
 
     def count(frame, event, argument):
         nonlocal left
-        # Python ignores an exception in a finalizer, and closing a generator is one.
-        is_finalizer = frame.f_code.co_name in ("__del__", "<genexpr>", "remove")
+        # Python ignores an exception in closing a generator, or in a weak table's callback.
+        is_finalizer = frame.f_code.co_name in ("<genexpr>", "remove")
         if event in ("call", "c_return") and not is_finalizer and (left := left - 1) == 0:
-            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(number)
 
     try:
         sys.setprofile(count)
         function()
-        sys.setprofile(None)
-    except KeyboardInterrupt:
-        return True
     finally:
         sys.setprofile(None)
-    assert left > 0, "the interrupt was lost"
-    return False
+    return left <= 0
 
 
 @pytest.mark.cpu_only
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl_c", "sigterm"])
 @pytest.mark.parametrize(("wrap", "stride"), [(lambda f: f, 5), (aakaar.jit, 1)], ids=["", "jit"])
-def test_an_interrupt_anywhere_leaves_a_whole_step(wrap, stride):
+def test_an_interrupt_anywhere_leaves_a_whole_step(wrap, stride, number, handle):
+    handle(number, signal.default_int_handler)
     training, undisturbed = Training(wrap), Training(lambda f: f)
     for _ in range(4):
         training.step(), undisturbed.step()
-    moment, taken, missed = 1, 0, 0
-    while interrupted(training.step, moment):
+    taken, missed = 0, 0
+    for moment in itertools.count(1, stride):
+        with suppress(KeyboardInterrupt):
+            assert not signalled(training.step, moment, number), "the interrupt was lost"
+            break
         assert aakaar.is_grad_enabled()
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        assert signal.getsignal(number) is signal.default_int_handler
         if (state := training.state()) == undisturbed.state():
             missed += 1
         else:
             undisturbed.step()
             assert state == undisturbed.state(), f"at moment {moment}"
             taken += 1
-        moment += stride
+        training.step(), undisturbed.step()  # so that each try has the same moments
     assert min(taken, missed) > 5
+
+
+@pytest.mark.parametrize(("wrap", "stride"), [(lambda f: f, 7), (aakaar.jit, 1)], ids=["", "jit"])
+def test_a_handler_that_saves_the_state_sees_a_whole_step_and_changes_none(wrap, stride, handle):
+    training, undisturbed, saved = Training(wrap), Training(lambda f: f), []
+    handle(signal.SIGTERM, lambda *_: saved.append(training.state()))
+    for _ in range(4):
+        training.step(), undisturbed.step()
+    seen = set()
+    for moment in itertools.count(1, stride):
+        if not signalled(training.step, moment, signal.SIGTERM):
+            break
+        before, _, after = undisturbed.state(), undisturbed.step(), undisturbed.state()
+        assert saved in ([before], [after]), f"at moment {moment}"
+        assert training.state() == after, f"at moment {moment}"
+        seen.add(saved.pop() == after)
+    assert seen == {False, True}
+
+
+@pytest.mark.cpu_only
+def test_a_handler_waits_for_a_call_that_jit_is_recording(handle):
+    x, seen = make([1.0]), []
+    handle(signal.SIGTERM, lambda *_: seen.append(x.item()))
+    aakaar.jit(lambda: (x.add_(1), signal.raise_signal(signal.SIGTERM), x.add_(1)))()
+    assert seen == [3.0]
+
+
+@pytest.mark.cpu_only
+def test_a_handler_that_raises_does_not_lose_another_signal(handle):
+    seen = []
+    handle(signal.SIGTERM, lambda number, _: seen.append(number))
+    with pytest.raises(KeyboardInterrupt), interrupts.deferred():
+        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGTERM)
+        seen.append("the end")
+    assert seen == ["the end", signal.SIGTERM]
+
+
+@pytest.mark.cpu_only
+def test_a_step_runs_in_a_thread_that_is_mistaken_for_the_main_one(monkeypatch):
+    """As where Python is embedded, and another thread was the first to import `threading`."""
+    training, undisturbed = Training(lambda f: f), Training(lambda f: f)
+    monkeypatch.setattr(threading, "main_thread", threading.current_thread)
+    thread = threading.Thread(target=training.step)
+    thread.start(), thread.join(), undisturbed.step()
+    assert training.state() == undisturbed.state()
 
 
 @pytest.mark.cpu_only

@@ -206,3 +206,16 @@ def test_writes_to_a_failed_tensor_do_not_keep_raising():
     w.sum().backward()
     aakaar.optim.SGD([w], lr=0.5).step()
     assert_equal(w, [0.5])
+
+
+@pytest.mark.parametrize("how", ["several outputs", "inputs"])
+def test_any_kind_of_failed_backward_pass_leaves_no_gradient(how):
+    scores = make([[1, 2], [3, 4]], requires_grad=True)
+    loss = aakaar.nn.functional.cross_entropy(scores, make([0, 2], "int64"))
+    if how == "inputs":
+        loss.backward(inputs=scores)
+    else:
+        aakaar.autograd.backward([loss, scores.sum()])
+    with pytest.raises(IndexError, match="cross_entropy"):
+        scores.grad.tolist()
+    assert scores.grad is None

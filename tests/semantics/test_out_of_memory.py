@@ -7,6 +7,7 @@ import pytest
 from engine.harness import run_python
 
 import aakaar
+from aakaar import nn
 from support.reference import make
 
 pytestmark = pytest.mark.cpu_only
@@ -71,3 +72,9 @@ print(fill(30, 2.5)[-1].item())
     output = run_python(script, AAKAAR_NUM_THREADS="1", MALLOC_ARENA_MAX="1").stdout
     count, kept, larger = output.split()
     assert (int(count) < 7, kept, larger) == (True, "1.5", "2.5")
+
+
+@pytest.mark.parametrize("grown", [lambda x: x @ x.T, lambda x: nn.functional.pad(x, (0, 1 << 40))])
+def test_a_result_beyond_any_address_is_a_memory_error(grown):
+    with pytest.raises(MemoryError, match="cannot allocate"):
+        grown(make([1.0]).expand(1 << 40, 1)).realize()

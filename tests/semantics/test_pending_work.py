@@ -1,11 +1,13 @@
 """When work runs, and how much of it may wait."""
 
 import gc
+import warnings
 
 import numpy as np
 import pytest
 
 import aakaar
+from aakaar.engine.pending import count_dropped_products
 from support.reference import assert_close, assert_equal, counting, create, make, sample
 
 MIB = 2**20
@@ -40,10 +42,15 @@ def test_synchronize_computes_every_held_tensor():
 
 
 def test_synchronize_warns_about_dropped_matmuls():
+    gc.collect()
+    count_dropped_products()  # those of earlier tests
     x = make(np.ones((8, 8)))
     for _ in range(3):
         x @ x
-    with pytest.warns(UserWarning, match="realize"):
+    (x @ x).sum().item()
+    with pytest.warns(UserWarning, match="3 matrix product.*realize"):
+        aakaar.synchronize()
+    with warnings.catch_warnings(action="error"):
         aakaar.synchronize()
 
 

@@ -1,5 +1,8 @@
 """Assigning to `.data` gives a tensor other memory, and leaves its old aliases alone."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -49,3 +52,24 @@ def test_gradients_still_reach_it_in_its_new_shape_and_type(leaf):
     weight.data = make(np.ones((3, 1)), "float64")
     (weight * 4).sum().backward()
     assert_equal(weight.grad, np.full((3, 1), 4), "float64")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "x.unsqueeze_(0)",
+        "x.data = x.data[1:]",
+        "x.data, y.data = y.data, x.data",
+        "backup = x.data; x.data = y; x.data = backup",
+    ],
+)
+def test_it_is_freed_without_the_collector_of_cycles(change):
+    names = {"x": make([1, 2]), "y": make([3, 4])}
+    held = weakref.ref(names["x"])
+    gc.disable()
+    try:
+        exec(change, names)
+        names.clear()
+        assert held() is None
+    finally:
+        gc.enable()

@@ -40,11 +40,16 @@ class Runnable(Protocol):
     kernel_count: int
     bytes_moved: int
 
+    @property
+    def outputs(self) -> Sequence[tuple[int | None, int]]:
+        """For each, the input that it overwrites, or else None and the capacity that it needs."""
+
+    @property
+    def allocate(self) -> Callable[[int], Any]:
+        """Makes a buffer of a given capacity."""
+
     def resized(self, sizes: Mapping[str, int]) -> Runnable:
         """The same plan, for other values of its symbols."""
-
-    def allocate(self, inputs: Sequence[Any]) -> list[Any]:
-        """Buffers for the outputs."""
 
     def run(
         self, buffers: Sequence[Any], scalars: Sequence[Number], outcome: list[int]
@@ -53,6 +58,11 @@ class Runnable(Protocol):
 
         A failed check raises CheckFailed, either here or from the function that is returned.
         """
+
+
+def output_buffers(runnable: Runnable, inputs: Sequence[Any]) -> list[Any]:
+    allocate = runnable.allocate
+    return [allocate(size) if old is None else inputs[old] for old, size in runnable.outputs]
 
 
 class Backend(Protocol):
@@ -72,6 +82,9 @@ class Backend(Protocol):
 
     def store(self, array: Array) -> Any:
         """A new buffer with a copy of the array, in row-major order."""
+
+    def zeros(self, nbytes: int) -> Any:
+        """A new buffer of zeros, which takes no kernel."""
 
     def fetch(self, buffer: Any, start: int, end: int) -> Array:
         """A range of a buffer's bytes. It may be a view, which lasts as long as the buffer."""
@@ -117,6 +130,11 @@ class CpuBackend:
     def store(self, array: Array) -> Buffer:
         buffer = Buffer(capacity_for(array.nbytes))
         buffer.array(array.dtype, array.shape)[...] = array
+        return buffer
+
+    def zeros(self, nbytes: int) -> Buffer:
+        buffer = Buffer(capacity_for(nbytes))
+        buffer.block[0][:nbytes] = 0
         return buffer
 
     def fetch(self, buffer: Buffer, start: int, end: int) -> Array:

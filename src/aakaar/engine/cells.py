@@ -17,7 +17,7 @@ class Cell:
     _node: Pending
 
 
-class Register:
+class Roster:
     """Appending a weak reference is much quicker than adding to a weak set; sweeps bound it."""
 
     def __init__(self) -> None:
@@ -51,8 +51,8 @@ class Register:
         return [cell._node for cell in cells.values()]
 
 
-created = Register()
-written = Register()
+created = Roster()
+written = Roster()
 
 
 def all_pending() -> list[Pending]:

@@ -15,7 +15,6 @@ class _Counters:
     kernels_run = 0
     plans_built = 0
     bytes_moved = 0
-    products_dropped = 0
 
 
 counters = _Counters()

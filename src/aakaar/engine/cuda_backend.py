@@ -66,6 +66,11 @@ class CudaBackend:
         self.gpu.upload(buffer.address, np.ascontiguousarray(array).reshape(-1).view(np.uint8))
         return buffer
 
+    def zeros(self, nbytes: int) -> DeviceBuffer:
+        buffer = self.gpu.allocate(capacity_for(nbytes))
+        self.gpu.clear(buffer.address, nbytes)
+        return buffer
+
     def fetch(self, buffer: DeviceBuffer, start: int, end: int) -> Array:
         array = np.empty(end - start, np.uint8)
         self.gpu.download(array, buffer.address + start)

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Sequence
 
 from aakaar.engine import cells, interrupts, settings
+from aakaar.engine.backends import output_buffers
 from aakaar.engine.counters import counters, gpus
 from aakaar.engine.failures import Unconfirmed, fail, undo
 from aakaar.engine.pending import CPU, LEVEL, SEEN, WRITE, Pending
@@ -48,7 +49,14 @@ def compute(roots: Sequence[Pending], keep_all: bool = False) -> None:
     """Give each root its buffer. With `keep_all`, do so too for whatever is held on the way."""
     if postponed.roots is not None:
         postponed.roots += roots
-        return
+    elif interrupts.has_own_handler():  # which could ask for these nodes while they are half made
+        with interrupts.deferred():
+            _compute(roots, keep_all)
+    else:
+        _compute(roots, keep_all)
+
+
+def _compute(roots: Sequence[Pending], keep_all: bool) -> None:
     with lock:
         for device in sorted({root.device for root in roots}):
             confirm(device)
@@ -128,7 +136,7 @@ def _run(roots: list[Pending], keep_all: bool, unpin: bool = True) -> None:
 def _launch(roots: list[Pending], nodes: list[Pending], binding: Binding) -> None:
     runnable = binding.runnable
     inputs = [nodes[number].data for number in binding.inputs]
-    outputs = runnable.allocate(inputs)
+    outputs = output_buffers(runnable, inputs)
     outcome: list[int] = []
     try:
         checks = runnable.run(inputs + outputs, [nodes[n].data for n in binding.scalars], outcome)
@@ -147,7 +155,10 @@ def _launch(roots: list[Pending], nodes: list[Pending], binding: Binding) -> Non
 
 def _settle(nodes: list[Pending], binding: Binding, outputs: list[object]) -> None:
     for number in binding.retention.passed:
-        nodes[number].state |= SEEN
+        node = nodes[number]
+        node.state |= SEEN
+        if type(node) is not Pending:
+            node.__class__ = Pending  # no longer a `PendingProduct`
     for number, buffer in zip(binding.retention.outputs, outputs, strict=True):
         nodes[number].settle(buffer)
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from aakaar.engine import settings
-from aakaar.engine.backends import Runnable, backend_for
+from aakaar.engine.backends import Runnable, backend_for, output_buffers
 from aakaar.engine.failures import undo
 from aakaar.engine.linking import link
 from aakaar.engine.origins import graph_with_origins
@@ -56,7 +56,7 @@ def rehearse(roots: Sequence[Pending], nodes: Sequence[Pending], binding: Bindin
 
 def _run(runnable: Runnable, inputs: Sequence[Pending], scalars: Sequence[Pending]) -> list[Any]:
     buffers = [node.data for node in inputs]
-    outputs = runnable.allocate(buffers)
+    outputs = output_buffers(runnable, buffers)
     if confirm := runnable.run(buffers + outputs, [node.data for node in scalars], []):
         confirm()
     return outputs

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import sys
+import warnings
 from typing import Any, NamedTuple
 
-from aakaar.engine.counters import counters
 from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.ops import Op
 
@@ -81,14 +82,24 @@ class Pending:
         self.operands = ()
 
 
+_drops, _drops_counted = itertools.count(), 0
+
+
 class PendingProduct(Pending):
-    """A matrix product, which notes if it is dropped unrun: a sign of a mistaken timing loop."""
+    """A matrix product that has not run. Dropping one is a sign of a mistaken timing loop.
+
+    Once run it is a plain `Pending`. The finalizer runs no Python, in which a Ctrl-C would be lost.
+    """
 
     __slots__ = ()
+    __del__ = staticmethod(_drops.__next__)
 
-    def __del__(self, tally: Any = counters) -> None:  # bound now, as globals go first at exit
-        if self.operands and not self.state & SEEN and self.depth < 1 << 40:  # not an example
-            tally.products_dropped += 1
+
+def count_dropped_products() -> int:
+    """How many there have been since the last call."""
+    global _drops_counted
+    before, _drops_counted = _drops_counted, next(_drops) + 1
+    return _drops_counted - 1 - before
 
 
 class Complaint(NamedTuple):
@@ -108,3 +119,11 @@ def user_line() -> str:
     while frame.f_back is not None and frame.f_code.co_filename.startswith(PACKAGE):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def warn_user(message: str, category: type[Warning]) -> None:
+    """Warn at the user's line, however deep in the package the cause is found."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -14,7 +14,7 @@ from aakaar.ir.loops import Program
 from aakaar.ir.plan import Plan
 from aakaar.passes.autodiff import differentiate
 from aakaar.passes.channels import keep_channels_last
-from aakaar.passes.copies import give_memory, take_snapshots
+from aakaar.passes.copies import cut_tangled_views, give_memory, take_snapshots
 from aakaar.passes.decompose import decompose
 from aakaar.passes.fuse import Group, fuse
 from aakaar.passes.memory import plan_memory
@@ -43,7 +43,7 @@ def compile_graph(
 ) -> Compilation:
     """From a captured graph to a plan. `guards` is the list that the graph's symbols add to."""
     primitive = to_primitives(graph, for_cpu)
-    optimized = give_memory(take_snapshots(simplify(primitive)))
+    optimized = give_memory(take_snapshots(cut_tangled_views(simplify(primitive))))
     groups = fuse(optimized, merge=options.fuse)
     spare = () if options.check_nan else spare_inputs  # a rehearsal must overwrite nothing
     preparation = NO_PREPARATION

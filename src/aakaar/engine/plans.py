@@ -18,7 +18,7 @@ from aakaar.engine.bounded import BoundedCache
 from aakaar.engine.counters import counters
 from aakaar.engine.linking import forget_functions, link
 from aakaar.engine.pipeline import compile_graph, to_primitives
-from aakaar.engine.retention import Retention, Scales, Weights, retain
+from aakaar.engine.retention import Bulky, Retention, Sizer, retain
 from aakaar.engine.settings import Options
 from aakaar.engine.templates import Shapes, Template, structure_of
 from aakaar.engine.trace import Trace
@@ -51,20 +51,20 @@ class _Family:
     """Traces that differ only in their sizes."""
 
     def __init__(self) -> None:
-        self._scales: Scales | None = None
-        self._members: list[tuple[Template, Weights, Binding]] = []
+        self._sizer: Sizer | None = None
+        self._members: list[tuple[Template, Bulky, Binding]] = []
 
     def add(self, trace: Trace, template: Template, binding: Binding) -> None:
-        self._scales = self._scales or Scales(trace)
-        self._members.append((template, self._scales.weigh(trace.nodes), binding))
+        self._sizer = self._sizer or Sizer(trace)
+        self._members.append((template, self._sizer.find_bulky(trace.nodes), binding))
         del self._members[:-PLANS_PER_STRUCTURE]
 
     def resized(self, trace: Trace) -> Binding | None:
-        if self._scales is None:
+        if self._sizer is None:
             return None
-        weights = self._scales.weigh(trace.nodes)
-        for template, their_weights, binding in self._members:
-            if their_weights == weights and (sizes := template.match(trace.shapes)) is not None:
+        bulky = self._sizer.find_bulky(trace.nodes)
+        for template, their_bulky, binding in self._members:
+            if their_bulky == bulky and (sizes := template.match(trace.shapes)) is not None:
                 return binding._replace(runnable=binding.runnable.resized(sizes))
         return None
 

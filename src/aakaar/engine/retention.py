@@ -23,26 +23,27 @@ from aakaar.ir.ops import MATRIX_PRODUCTS, Kind, Op
 
 COSTLY_COPY = 1 << 20  # bytes
 _COSTLY = (Kind.ANCHOR, Kind.COMPOSITE, Kind.OPTIMIZER)
-_THOROUGH = (Op.BACKWARD, Op.UPDATE)
+_KEEPING_ALL = (Op.BACKWARD, Op.UPDATE)
+# What makes a real tensor, whose size is not the doing of a broadcast. So do roots and costly ops.
 _REAL = (Op.INPUT, Op.FULL, Op.ARANGE, Op.LINSPACE, Op.UNIFORM, Op.NORMAL)
 
 
 class Retention(NamedTuple):
     outputs: tuple[int, ...]
     spare_inputs: frozenset[int]  # positions among the inputs
-    passed: tuple[int, ...]  # nodes to mark as seen
+    passed: tuple[int, ...]  # computed and not kept, and so to be marked SEEN
     pinned: tuple[int, ...]  # large inputs that a write must copy, as something else reaches them
 
 
-class Weights(NamedTuple):
+class Bulky(NamedTuple):
     """All that a trace's sizes have to say about what is kept."""
 
     oversized: tuple[int, ...]  # results that are larger than any real tensor of the graph
     large_bases: tuple[int, ...]  # inputs that are written to, and would be costly to copy
 
 
-class Scales:
-    """Weighs any trace that has this one's structure, without another walk."""
+class Sizer:
+    """Finds the bulky nodes of any trace that has this one's structure, without another walk."""
 
     def __init__(self, trace: Trace) -> None:
         nodes, operands, outside = trace.nodes, trace.operands(), trace.outside_references()
@@ -58,9 +59,9 @@ class Scales:
         bases = (operands[number][0] for number in trace.numbers(Op.UPDATE))
         self._bases = [number for number in bases if nodes[number].op is Op.INPUT]
 
-    def weigh(self, nodes: Sequence[Pending]) -> Weights:
+    def find_bulky(self, nodes: Sequence[Pending]) -> Bulky:
         largest = max(map(math.prod, {nodes[number].shape for number in self._real}))
-        return Weights(
+        return Bulky(
             tuple([n for n in self._held if math.prod(nodes[n].shape) > largest]),
             tuple([n for n in self._bases if nodes[n].nbytes >= COSTLY_COPY]),
         )
@@ -79,8 +80,8 @@ def retain(trace: Trace, keep_all: bool = False) -> Retention:
     nodes, operands, order = trace.nodes, trace.operands(), trace.order()
     outside = trace.outside_references()
     by_user = _user_references(trace, outside, operands)
-    keep_all = keep_all or any(node.state & SEEN or node.op in _THOROUGH for node in nodes)
-    oversized, large_bases = Scales(trace).weigh(nodes)
+    keep_all = keep_all or any(node.state & SEEN or node.op in _KEEPING_ALL for node in nodes)
+    oversized, large_bases = Sizer(trace).find_bulky(nodes)
 
     costly, has_data = [False] * len(nodes), [False] * len(nodes)
     for number in order:

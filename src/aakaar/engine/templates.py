@@ -23,7 +23,7 @@ from aakaar.ir.index import Index
 from aakaar.ir.sizes import Shape
 
 Shapes = tuple[tuple[int, ...], ...]  # of each node of a graph
-History = tuple[int, ...]  # one size, in each run
+Series = tuple[int, ...]  # one size, in each run
 
 
 def structure_of(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -40,22 +40,22 @@ class Template:
         self._sources: dict[str, tuple[int, int]] = {}  # the node and axis that give each symbol
         nodes = [tuple(zip(*shapes, strict=True)) for shapes in zip(*runs, strict=True)]
         products = dict(p for a, b in reshapes for p in _products(nodes[a], nodes[b]))
-        meanings: dict[History, Index] = {}
-        for number, histories in enumerate(nodes):
-            for axis, history in enumerate(histories):
-                if _varies(history) and history not in meanings and history not in products:
+        meanings: dict[Series, Index] = {}
+        for number, axes in enumerate(nodes):
+            for axis, series in enumerate(axes):
+                if _varies(series) and series not in meanings and series not in products:
                     name = f"s{len(self._sources)}"
                     self._sources[name] = number, axis
-                    meanings[history] = ix.of(ix.Symbol(name, history[-1], self.guards))
+                    meanings[series] = ix.of(ix.Symbol(name, series[-1], self.guards))
 
-        def meaning(history: History) -> Index:
-            if history in products:
-                return ix.product(map(meaning, products[history]))
-            return meanings.get(history, history[-1])
+        def meaning(series: Series) -> Index:
+            if series in products:
+                return ix.product(map(meaning, products[series]))
+            return meanings.get(series, series[-1])
 
-        kinds = {histories: kind for kind, histories in enumerate(dict.fromkeys(nodes))}
-        self._kinds = [kinds[histories] for histories in nodes]
-        self._distinct = [tuple(map(meaning, histories)) for histories in kinds]
+        kinds = {axes: kind for kind, axes in enumerate(dict.fromkeys(nodes))}
+        self._kinds = [kinds[axes] for axes in nodes]
+        self._distinct = [tuple(map(meaning, axes)) for axes in kinds]
         self._varying = [kind for shape, kind in kinds.items() if any(map(_varies, shape))]
 
     @property
@@ -77,13 +77,11 @@ class Template:
         return values if tuple(map(expected.__getitem__, self._kinds)) == shapes else None
 
 
-def _varies(history: History) -> bool:
-    return min(history) != max(history)
+def _varies(series: Series) -> bool:
+    return min(series) != max(series)
 
 
-def _products(
-    a: Sequence[History], b: Sequence[History]
-) -> Iterator[tuple[History, list[History]]]:
+def _products(a: Sequence[Series], b: Sequence[Series]) -> Iterator[tuple[Series, list[Series]]]:
     """The sizes on one side of a reshape that are products of sizes on the other."""
     for left, right in _regroupings(a, b):
         for whole, parts in ((left, right), (right, left)):
@@ -95,10 +93,10 @@ def _products(
 
 
 def _regroupings(
-    a: Sequence[History], b: Sequence[History]
-) -> Iterator[tuple[Sequence[History], Sequence[History]]]:
+    a: Sequence[Series], b: Sequence[Series]
+) -> Iterator[tuple[Sequence[Series], Sequence[Series]]]:
     """Cut two shapes into the shortest stretches that hold equally many elements in every run."""
-    if not any(map(_varies, a)) or any(0 in history for history in a):
+    if not any(map(_varies, a)) or any(0 in series for series in a):
         return
     ends = {total: end for end, total in enumerate(_running_products(b), 1)}
     i = j = 0
@@ -108,5 +106,5 @@ def _regroupings(
             i, j = end, ends[total]
 
 
-def _running_products(shape: Sequence[History]) -> Iterator[History]:
+def _running_products(shape: Sequence[Series]) -> Iterator[Series]:
     return itertools.accumulate(shape, lambda a, b: tuple(map(operator.mul, a, b)))

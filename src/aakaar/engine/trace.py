@@ -69,10 +69,6 @@ class Trace:
             tuple([node.state for node in self.nodes]),
         )
 
-    @property
-    def key(self) -> Hashable:
-        return self.structure, self.shapes
-
     def numbers(self, op: Op) -> list[int]:
         return [number for number, node in enumerate(self.nodes) if node.op is op]
 
