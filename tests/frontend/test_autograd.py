@@ -168,3 +168,15 @@ def test_no_grad_decorates_a_function(x):
 
     assert [double(x).requires_grad for _ in range(2)] == [False, False]
     assert aakaar.is_grad_enabled()
+
+
+def test_detaching_in_place_cuts_later_uses_and_keeps_the_aliases():
+    x = make([1, 2], requires_grad=True)
+    hidden = x * 2
+    first, before = hidden[:1], hidden.sum()
+    assert hidden.detach_() is hidden and not hidden.requires_grad
+    (before + first.sum() + (hidden * x).sum()).backward()
+    assert x.grad.tolist() == [2 + 2 + 2, 2 + 4]
+    hidden.zero_()
+    assert first.tolist() == [0]
+    assert not x.detach_().requires_grad

@@ -186,3 +186,13 @@ def test_an_operand_that_is_not_a_number_is_refused(other):
         make([1, 2]) + other
     with pytest.raises(TypeError):
         other - make([1, 2])
+
+
+def test_a_long_double_acts_as_a_python_float():
+    assert (make([1, 2]) * np.longdouble(1.5)).tolist() == [1.5, 3]
+
+
+@pytest.mark.parametrize("function", [aakaar.exp, lambda x: aakaar.add(make([1]), x)])
+def test_a_tensor_of_pytorchs_is_told_from_ours(function, torch):
+    with pytest.raises(TypeError, match=r"expected a Tensor.*, not torch\.Tensor"):
+        function(torch.ones(1))

@@ -25,6 +25,11 @@ pytestmark = pytest.mark.cpu_only
         "torch.zeros(size=(2, 1))",
         "torch.randn(size=(2, 1)) * 0",
         "x.new_ones(size=[3])",
+        "torch.reshape(x, shape=(1, -1)).view(size=[-1, 1])",
+        "torch.permute(x, dims=(1, 0)).repeat(repeats=(2, 1))",
+        "x.expand(size=(2, -1, -1))",
+        "torch.tensor(range(7, -3, -2))",
+        "torch.tensor(range(3), dtype=torch.float16)",
         "x.mean(axis=-1, keepdims=True)",
         "x.max(axis=0).indices",
         "torch.cumprod(x, axis=1)",
@@ -69,3 +74,69 @@ def test_the_gpus_seed_is_the_one_seed():
 def test_misuse_is_refused(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    "program",
+    [
+        "x.to(t.float32, False, True).add_(1); y = x",
+        "x.to(x, True, True).add_(1); y = x",
+        "y = x.to(int)",
+        "y = t.nn.LayerNorm(2).to(t.float64, True).weight",
+        "y = t.zeros(2, dtype=float) + t.ones(2, dtype=bool).sum(dtype=int)",
+        "y = x.type(x.long().type())",
+        "y = t.arange(0.5, 3.5, 1.5, dtype=t.int64)",
+        "y = t.tensor([x.nbytes, x.is_cpu, x.type() == 'torch.FloatTensor'])",
+        "row = x[1]; x.t_().unsqueeze_(0); row.add_(1); y = x",
+        "row = x[1:]; row.squeeze_().mul_(2); y = t.cat([row, x.transpose_(0, 1)[0]])",
+        "w = t.ones(3).requires_grad_(); v = x[0].unsqueeze_(0); v += w; "
+        "[y] = t.autograd.grad((x * x).sum(), w)",
+        "w = t.ones(3).requires_grad_(); v = x[0].unsqueeze_(0); x += w; "
+        "[y] = t.autograd.grad((v * v).sum(), w)",
+        "w = t.ones(2).requires_grad_(); v = x[0]; x.t_().mul_(w); "
+        "[y] = t.autograd.grad((v * v).sum(), w)",
+        "p = t.nn.Parameter(x, False).t_().requires_grad_(); (p * p).sum().backward(); y = p.grad",
+        "t.manual_seed(-5); y = t.tensor([t.initial_seed() % 1000, t.seed() == t.initial_seed()])",
+    ],
+)
+def test_a_spelling_means_what_it_does_in_pytorch(torch, program):
+    def run(t):
+        exec(program, names := {"t": t, "x": t.tensor([[1.5, 2.0, 3.0], [4.0, 5.0, 6.0]])})
+        return str(names["y"].dtype).rpartition(".")[2], names["y"].tolist()
+
+    assert run(aakaar) == run(torch)
+
+
+def test_sizes_are_not_taken_both_by_position_and_by_keyword():
+    with pytest.raises(TypeError, match=r"reshape: got \(2,\) by position"):
+        aakaar.ones(6).reshape(2, shape=(3,))
+
+
+def test_a_range_that_is_too_long_is_refused_without_walking_it():
+    for data in (range(1 << 59), [range(1 << 59)]):
+        with pytest.raises(MemoryError):
+            aakaar.tensor(data)
+
+
+def test_to_takes_a_type_twice_only_if_it_is_the_same():
+    x, like = aakaar.ones(1), aakaar.ones(1).double()
+    assert x.to(like, dtype=like.dtype).dtype is aakaar.float64
+    with pytest.raises(TypeError, match="gives the type"):
+        x.to(like, dtype=aakaar.float16)
+
+
+def test_a_tensor_that_is_differentiated_or_mapped_keeps_its_shape():
+    with pytest.raises(NotImplementedError, match="use unsqueeze"):
+        aakaar.ones(1, requires_grad=True).unsqueeze_(0)
+    with pytest.raises(NotImplementedError, match="use unsqueeze"):
+        aakaar.vmap(lambda x: x.unsqueeze_(0))(aakaar.ones(2, 3))
+
+
+def test_the_switch_in_backends_is_set_tf32():
+    aakaar.backends.cuda.matmul.allow_tf32 = True
+    try:
+        assert products.allows_tf32(aakaar.float32)
+    finally:
+        aakaar.set_tf32(False)
+    assert not aakaar.backends.cuda.matmul.allow_tf32

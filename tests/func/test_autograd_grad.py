@@ -48,8 +48,76 @@ def test_an_input_may_be_a_view():
     by_x, by_t = autograd.grad(u.sum(), (x, t), create_graph=True)
     assert_close(by_t[:, 0], X**3)
     assert_close(autograd.grad(by_x.sum(), x)[0][:, 0], 12 * X * X)
-    with pytest.raises(RuntimeError, match="expanded input"):
-        autograd.grad(u.sum(), x.expand(3, 2))
+
+
+def test_backward_with_inputs_reaches_only_those():
+    x, w = leaf(), leaf(2 * X)
+    hidden = x * w
+    for _ in range(2):
+        hidden.square().sum().backward(inputs=[w, hidden, w], retain_graph=True)
+    assert x.grad is None
+    assert_close(hidden.grad, 8 * X**2)
+    assert_close(w.grad, 8 * X**3)
+    with pytest.raises(ValueError, match="at least one input"):
+        hidden.sum().backward(inputs=[])
+
+
+def test_a_retained_gradient_is_of_the_latest_value_and_of_earlier_uses_too():
+    x = leaf()
+    hidden, unused = x * 2, x * 3
+    hidden.mul_(2)
+    tail = hidden[1:]
+    loss = hidden.square().sum() + tail.sum()
+    for tensor in (x, hidden, tail, unused):
+        tensor.retain_grad()
+    loss.backward()
+    assert_close(hidden.grad, 8 * X + [0, 1, 1])
+    assert_close(x.grad, 32 * X + [0, 4, 4])
+    assert tail.grad.tolist() == [1, 1]
+    assert unused.grad is None
+    with pytest.raises(RuntimeError, match="does not require grad"):
+        x.detach().retain_grad()
+
+
+@pytest.mark.filterwarnings("ignore:.*meets a retain_grad")
+@pytest.mark.parametrize("given", [lambda tail: tail, lambda tail: tail[:1]])
+@pytest.mark.parametrize("at_first", [True, False])
+def test_a_jitted_backward_gives_a_gradient_only_to_views_that_retain_it(at_first, given):
+    step, base = aakaar.jit(lambda x: x.square().sum().backward()), leaf()
+    for retains in (at_first, at_first, at_first, not at_first):
+        tail = base[1:]
+        if retains:
+            tail.retain_grad()
+        step(given(tail))
+        assert (tail.grad is not None) == retains
+
+
+def test_a_jitted_function_tells_a_view_from_a_second_handle():
+    f, base = aakaar.jit(lambda x: x.square().sum()), leaf()
+    for _ in range(3):
+        f(aakaar.Tensor(base))
+    view = base[...]
+    assert aakaar.autograd.grad(f(view), view)[0].equal(2 * base)
+
+
+def test_a_former_leaf_can_retain_its_gradient():
+    x = leaf().detach_().mul_(leaf())
+    x.retain_grad()
+    x.square().sum().backward()
+    assert_close(x.grad, 2 * X * X)
+
+
+@pytest.mark.filterwarnings("ignore:.*it calls retain_grad")
+def test_a_jitted_function_retains_gradients_on_every_call():
+    @aakaar.jit
+    def forward(x):
+        (hidden := x * 2).retain_grad()
+        return hidden, hidden.square().sum()
+
+    for _ in range(3):
+        hidden, loss = forward(leaf())
+        loss.backward()
+        assert_close(hidden.grad, 4 * X)
 
 
 @pytest.mark.parametrize("create_graph", [False, True])

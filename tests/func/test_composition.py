@@ -5,6 +5,7 @@ from collections import namedtuple
 
 import numpy as np
 import pytest
+from replay.twin_runs import Runs
 
 import aakaar
 from aakaar.func import trees
@@ -299,10 +300,10 @@ def test_dropout_in_attention_draws_as_it_does_for_a_batch():
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_jit_replays_transforms_and_sees_what_they_read():
-    model, calls, scale = reference.create(aakaar.nn.Linear, 2, 1), [], [2]
+    model, calls, scale = reference.create(aakaar.nn.Linear, 2, 1), Runs(), [2]
 
     def loss(state, x):
-        calls.append(1)
+        calls.add()
         return aakaar.func.functional_call(model, state, x * aakaar.rand_like(x)).sum() * scale[0]
 
     plain = aakaar.vmap(aakaar.grad(loss), (None, 0), randomness="different")
@@ -312,10 +313,10 @@ def test_jit_replays_transforms_and_sees_what_they_read():
         state, xs = {"weight": make([[step, 1]])}, make(sample((3, 2), seed=step))
         aakaar.manual_seed(step)
         expected = read(plain(state, xs)["weight"])
-        calls.clear()
+        before = len(calls)
         aakaar.manual_seed(step)
         assert_equal(jitted(state, xs)["weight"], expected)
-        counts.append(len(calls))
+        counts.append(len(calls) - before)
     assert counts[2:] == [0, 0, 1]
 
 

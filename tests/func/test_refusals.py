@@ -81,6 +81,19 @@ def test_a_shared_tensor_cannot_take_an_examples_values(is_pending):
     assert total.tolist() == [1, 2]
 
 
+def test_assigning_to_data_rebinds_an_argument_and_carries_no_example_out():
+    def rebound(x):
+        x.data = 2 * x.add_(1)[None]
+        return x.add_(1)
+
+    batch, shared = make([[1, 2], [3, 4]]), make([0, 0])
+    assert vmap(rebound)(batch).tolist() == [[[5, 7]], [[9, 11]]]
+    assert batch.tolist() == [[2, 3], [4, 5]]
+    with pytest.raises(RuntimeError, match="they all share"):
+        vmap(lambda x: setattr(shared, "data", x) or x)(batch)
+    assert shared.tolist() == [0, 0]
+
+
 def test_batch_norm_keeps_its_statistics():
     norm = create(aakaar.nn.BatchNorm1d, 2)
     with pytest.raises(RuntimeError, match="running statistics"):

@@ -10,17 +10,25 @@ import numpy as np
 
 from aakaar.frontend import handle, limits
 from aakaar.frontend.capture import Dims
-from aakaar.ir.dtypes import DType, Number
+from aakaar.ir.dtypes import DType, Number, bool_, float64, int64
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
 
 Dim = int | Sequence[int] | None
+_PYTHON_TYPES: dict[type, DType] = {bool: bool_, int: int64, float: float64}
+
+
+def type_name(value: object) -> str:
+    """For an error. Another library's Tensor is told from ours."""
+    kind = type(value)
+    is_namesake = kind.__name__ in ("Tensor", "Parameter") and not isinstance(value, handle.Tensor)
+    return f"{kind.__module__}.{kind.__name__}" if is_namesake else kind.__name__
 
 
 def tensor_argument(name: str, value: object) -> Tensor:
     if not isinstance(value, handle.Tensor):
-        raise TypeError(f"{name}: expected a Tensor, not {type(value).__name__}")
+        raise TypeError(f"{name}: expected a Tensor, not {type_name(value)}")
     return value
 
 
@@ -31,10 +39,19 @@ def floating(name: str, value: object) -> Tensor:
     return tensor
 
 
+def mask(name: str, value: object) -> Tensor:
+    tensor = tensor_argument(name, value)
+    if tensor.dtype is not bool_:
+        raise RuntimeError(f"{name}: the condition or mask must be bool, not {tensor.dtype.name}")
+    return tensor
+
+
 def dtype_argument(name: str, dtype: object, default: DType) -> DType:
     if dtype is None:
         return default
     if not isinstance(dtype, DType):
+        if isinstance(dtype, type) and dtype in _PYTHON_TYPES:
+            return _PYTHON_TYPES[dtype]
         raise TypeError(f"{name}: dtype must be one such as aakaar.float32, not {dtype!r}")
     return dtype
 
@@ -42,9 +59,9 @@ def dtype_argument(name: str, dtype: object, default: DType) -> DType:
 def number(name: str, value: object) -> Number:
     """A Python number, from one of Python's or NumPy's, or from a tensor with no dimensions."""
     if isinstance(value, np.generic) or (isinstance(value, handle.Tensor) and not value.shape):
-        value = value.item()
+        value = float(value) if isinstance(value, np.longdouble) else value.item()
     if not isinstance(value, int | float):
-        raise TypeError(f"{name}: expected a number, not {type(value).__name__}")
+        raise TypeError(f"{name}: expected a number, not {type_name(value)}")
     if isinstance(value, int) and not -(1 << 63) <= value < 1 << 64:
         raise OverflowError(f"{name}: {value} does not fit in 64 bits")
     return value
@@ -57,8 +74,12 @@ def integer(name: str, value: Any) -> int:
         raise TypeError(f"{name}: expected an integer, not {type(value).__name__}") from None
 
 
-def integers(name: str, values: Sequence[Any]) -> Dims:
-    """Accept both `f(2, 3)` and `f((2, 3))`."""
+def integers(name: str, values: Sequence[Any], by_keyword: Sequence[Any] | None = None) -> Dims:
+    """Accept `f(2, 3)`, `f((2, 3))` and `f(shape=(2, 3))`."""
+    if by_keyword is not None:
+        if values:
+            raise TypeError(f"{name}: got {values} by position, and {by_keyword} by keyword too")
+        values = (by_keyword,)
     if len(values) == 1 and isinstance(values[0], tuple | list):
         values = values[0]
     return tuple([value if type(value) is int else integer(name, value) for value in values])

@@ -108,7 +108,8 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
             return pointwise("pow", Op.WHOLE_POWER, dtype, operands[:1], int(power))
         if power in (0.5, -0.5):
             return pointwise("pow", Op.SQRT if power > 0 else Op.RSQRT, dtype, operands[:1])
-    return pointwise("pow", Op.POW, dtype, operands)
+    result = pointwise("pow", Op.POW, dtype, operands)
+    return result.contiguous() if isinstance(input, int | float) else result  # as in PyTorch
 
 
 def square(input: Tensor) -> Tensor:
@@ -175,8 +176,6 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     given = [promotion.operand("clamp", bound) for bound in (min, max) if bound is not None]
     if not given:
         raise RuntimeError("clamp: give min, max or both")
-    if len(given) == 1 and isinstance(given[0], handle.Tensor):  # a tie then shares the gradient
-        return maximum(input, given[0]) if max is None else minimum(input, given[0])
     dtype = promotion.result_type(arguments.tensor_argument("clamp", input), *given)
     bounds = [
         scalar(limit, dtype) if bound is None else promotion.stored("clamp", bound, dtype)

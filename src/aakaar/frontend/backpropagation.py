@@ -5,16 +5,15 @@ from __future__ import annotations
 import operator
 import threading
 import weakref
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from aakaar.engine import budget, cells
 from aakaar.engine.pending import SAVED, Pending
 from aakaar.frontend import arguments, devices, listening, nesting, writes
 from aakaar.frontend.capture import current, wrap
-from aakaar.frontend.gradients import gradient_of, history_of
+from aakaar.frontend.gradients import gradient_of, history_of, retaining
 from aakaar.frontend.history import End, History, Junction, Leaf, enable_grad, no_grad
-from aakaar.frontend.relay import relay
 from aakaar.ir.ops import Op
 
 if TYPE_CHECKING:
@@ -46,19 +45,16 @@ def _seed(input: Tensor, gradient: Tensor | None) -> Pending:
     return current(gradient.detach().to(input.dtype))[0]
 
 
-def _ancestry(root: History) -> list[History]:
-    """Each op before those that made its operands, and the ends, junctions among them, last."""
+def _ancestry(root: History) -> list[History] | None:
+    """Each op before those that made its operands, and the leaves last.
+
+    None if one request cannot cover it: there is a junction on the way, or an op that was freed.
+    """
     found, seen = [root], {root}
     for history in found:
-        parents = history.parents
-        if not history.values and isinstance(history, Junction):
-            parents = history.sources
-        if not history.values and history.is_freed:
-            raise RuntimeError(
-                "backward: this graph's history was freed by an earlier backward(); "
-                "pass retain_graph=True to the first call to go through it a second time"
-            )
-        for parent in parents:
+        if not history.values and not isinstance(history, Leaf):
+            return None
+        for parent in history.parents:
             if parent is not None and parent not in seen:
                 seen.add(parent)
                 found.append(parent)
@@ -98,21 +94,21 @@ def backward(
     gradient: Tensor | None = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
+    inputs: Tensor | Sequence[Tensor] | None = None,
 ) -> None:
-    """Add the gradient of this tensor to `.grad` of every leaf that it was computed from."""
-    if create_graph or nesting.current.transforms:
-        from aakaar.frontend import requests
-
-        return requests.backward(input, gradient, retain_graph, create_graph)
+    """Add this tensor's gradient to `.grad` of every leaf that it came from, or of `inputs`."""
     root = history_of(input)
     if root is None:
         raise RuntimeError("backward: this tensor does not require grad and has no grad_fn")
-    seed, ancestry = _seed(input, gradient), _ancestry(root)
+    is_plain = not (create_graph or retaining or nesting.current.transforms) and inputs is None
+    ancestry = _ancestry(root) if is_plain else None
+    if ancestry is None:
+        from aakaar.frontend import requests
+
+        return requests.backward(input, gradient, retain_graph, create_graph, inputs=inputs)
+    seed = _seed(input, gradient)
     finish_previous_pass()
-    if any(isinstance(history, Junction) for history in ancestry if not history.values):
-        gradients = relay(root, seed, ancestry, differentiate)
-    else:
-        gradients = differentiate(seed, ancestry)
+    gradients = differentiate(seed, ancestry)
     if not retain_graph:
         free(ancestry)
     deliver(gradients)

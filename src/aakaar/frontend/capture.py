@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aakaar.engine import cells
 from aakaar.engine.budget import LONG, cut_long_chain
-from aakaar.engine.pending import CPU, Pending
+from aakaar.engine.pending import CPU, LEVEL, Pending
 from aakaar.frontend import devices, handle
 from aakaar.frontend.history import History, mode
 from aakaar.frontend.live import Live, carrier, derive
@@ -35,11 +35,17 @@ class Step(NamedTuple):
     argument: Pending | None = None  # a slice's start, or a gather's positions
 
 
+# How a view was taken: the descent of the view before it, the step from there, and how many steps
+# that makes. Its identity is the view's, which tells apart two views of the same elements.
+Descent = tuple["Descent | None", Step, int]
+
+
 class View(NamedTuple):
     """How a tensor aliases another. Strides and offset are in elements of the owner's memory.
 
     The source owns the memory, or is a detached alias of the owner. A detached alias shares values
-    with its source but has a gradient history of its own.
+    with its source but has a gradient history of its own. `steps` lead from the source, and are
+    merged where they can be; `descent` has them as the user took them.
     """
 
     link: Link
@@ -47,6 +53,7 @@ class View(NamedTuple):
     shape: Dims
     strides: Dims
     offset: int
+    descent: Descent | None = None
     is_detached: bool = False
 
     @property
@@ -100,7 +107,14 @@ def current(tensor: Tensor) -> tuple[Pending, History | None]:
     node, history = (source._node, source._history) if source._view is None else current(source)
     if view.is_detached:
         return replay(view.steps, node, None)[0] if view.steps else node, tensor._history
-    return replay(view.steps, node, history if mode.enabled else None)
+    if history is None or not mode.enabled:
+        return replay(view.steps, node, None)
+    if view.descent is None:
+        return replay(view.steps, node, history)
+    node, use = replay(view.steps or (view.descent[1],), node, history)
+    assert use is not None
+    use.descent = view.descent
+    return node, use
 
 
 def replay(
@@ -142,6 +156,8 @@ def build(
             device = node.device
     if device and any(node.device != device and node.op is not _SCALAR for node in nodes):
         return build(op, dtype, shape, [_beside(op, x, device) for x in operands], attribute, kind)
+    if depth >= LEVEL:  # an example of vmap's is never run
+        kind = Pending
     node = kind(op, dtype, shape, tuple(nodes), attribute, None, depth + 1, device)
     if is_tracked and dtype.is_floating_point and mode.enabled:
         return node, History(node, tuple(parents))

@@ -47,6 +47,8 @@ def nonzero_divisor(name: str, divisor: Tensor | Pending) -> Tensor | Pending:
     return divisor
 
 
-def required(value: Tensor, ok: Tensor, message: str) -> Tensor:
+def required(
+    value: Tensor, ok: Tensor, message: str, error: type[Exception] = RuntimeError
+) -> Tensor:
     """An integer tensor that fails when it is computed, unless `ok`, of its shape, holds."""
-    return _checked(value, ok, RuntimeError, message)
+    return _checked(value, ok, error, message)

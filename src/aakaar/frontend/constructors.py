@@ -15,6 +15,19 @@ from aakaar.ir.dtypes import DType
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
 
+_OLD_NAMES = {
+    dtypes.bool_: "Bool",
+    dtypes.uint8: "Byte",
+    dtypes.int8: "Char",
+    dtypes.int16: "Short",
+    dtypes.int32: "Int",
+    dtypes.int64: "Long",
+    dtypes.float16: "Half",
+    dtypes.bfloat16: "BFloat16",
+    dtypes.float32: "Float",
+    dtypes.float64: "Double",
+}
+
 
 def construct(name: str, given: tuple[Any, ...], dtype: DType, device: Device) -> Tensor:
     """Integers, or a shape, are the sizes of a tensor to be filled. A sequence is data."""
@@ -44,9 +57,21 @@ class TensorType(type):
         return isinstance(x, handle.Tensor) and x.dtype is cls.dtype and not x.is_cuda
 
 
-def to_type(input: Tensor, dtype: DType | TensorType, non_blocking: bool = False) -> Tensor:
+def to_type(
+    input: Tensor, dtype: DType | TensorType | str | None = None, non_blocking: bool = False
+) -> Any:
+    """Convert to a type, or to one of PyTorch's names for one. With no type, give that name."""
+    if dtype is None:
+        return f"torch.{'cuda.' * input.is_cuda}{_OLD_NAMES[input.dtype]}Tensor"
     if isinstance(dtype, TensorType):
         return conversion.to(input, "cpu", dtype.dtype)
+    if isinstance(dtype, str):
+        for kind, name in _OLD_NAMES.items():
+            if dtype == f"torch.{name}Tensor":
+                return conversion.to(input, "cpu", kind)
+            if dtype == f"torch.cuda.{name}Tensor":
+                return input.cuda().to(kind)
+        raise ValueError(f"type: expected a name such as 'torch.FloatTensor', not {dtype!r}")
     return conversion.to(input, dtype=dtype)
 
 

@@ -52,11 +52,14 @@ def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> 
     left, right = map(tuple, dims)
     x, y = a.movedim(left, tuple(range(-len(left), 0))), b.movedim(right, tuple(range(len(right))))
     kept = x.ndim - len(left)
-    rows, summed, columns = x.shape[:kept], x.shape[kept:], y.shape[len(right) :]
-    if summed != y.shape[: len(right)]:
+    rows, columns = x.shape[:kept], y.shape[len(right) :]
+    pairs = list(zip(x.shape[kept:], y.shape, strict=False))
+    if len(left) != len(right) or any(p != q and 1 not in (p, q) for p, q in pairs):
         raise RuntimeError(f"tensordot: {a.shape} and {b.shape} differ along {left} and {right}")
+    summed = [q if p == 1 else p for p, q in pairs]
+    x, y = x.expand((*rows, *summed)), y.expand((*summed, *columns))
     m, k, n = map(math.prod, (rows, summed, columns))
-    return (x.reshape(m, k) @ y.reshape(k, n)).reshape((*rows, *columns))
+    return products.contracted(x.reshape(m, k), y.reshape(k, n)).reshape((*rows, *columns))
 
 
 def _added(

@@ -17,6 +17,21 @@ from aakaar.ir.ops import Op
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
 
+_TYPED = (DType, type)  # such as float32, or Python's float
+
+
+def destination(first: Device | DType | Tensor, dtype: DType | None) -> tuple[Device, DType | None]:
+    """The device and the type that the first two arguments of `to` name."""
+    dtype = None if isinstance(dtype, bool) else dtype  # `non_blocking`, after a type
+    if not isinstance(first, _TYPED) and not isinstance(first, handle.Tensor):
+        return first, dtype
+    device, kind = (
+        (first.device, first.dtype) if isinstance(first, handle.Tensor) else (None, first)
+    )
+    if dtype not in (None, kind):
+        raise TypeError(f"to: the first argument gives the type {kind}, but dtype is {dtype}")
+    return device, kind
+
 
 def to(
     input: Tensor,
@@ -29,10 +44,9 @@ def to(
 
     Returns the tensor itself if nothing has to change, unless `copy` is set.
     """
-    if isinstance(device, DType):
-        device, dtype = None, device
-    elif isinstance(device, handle.Tensor):
-        dtype, device = device.dtype, device.device
+    if isinstance(dtype, bool):  # `to(dtype, non_blocking, copy)`, which has no device
+        copy = non_blocking or copy
+    device, dtype = destination(device, dtype)
     dtype, result = arguments.dtype_argument("to", dtype, input.dtype), input
     if device is not None and (number := devices.resolve(device)) != input._device:
         result = transfers.moved(input, number)

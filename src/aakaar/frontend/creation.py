@@ -20,6 +20,7 @@ from aakaar.frontend import (
     transfers,
 )
 from aakaar.frontend.capture import Dims, record, scalar
+from aakaar.frontend.default_type import get_default_dtype
 from aakaar.frontend.devices import Device
 from aakaar.frontend.live import Live
 from aakaar.frontend.spelling import size_by_name
@@ -31,7 +32,7 @@ from aakaar.ir.ops import Op
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
 
-Size = int | Sequence[int]
+Extents = int | Sequence[int]  # one size, or a whole shape
 
 
 def as_leaf(tensor: Tensor, requires_grad: bool) -> Tensor:
@@ -46,8 +47,10 @@ def _copied(name: str, data: object, dtype: DType | None, device: Device) -> Ten
 def tensor(
     data: Any, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
-    """A copy of `data`. Python floats give float32 and ints int64; an array keeps its type."""
-    dtype = None if dtype is None else arguments.dtype_argument("tensor", dtype, dtypes.float32)
+    """A copy of `data`. Floats take the default type and ints int64; an array keeps its type."""
+    dtype = (
+        None if dtype is None else arguments.dtype_argument("tensor", dtype, get_default_dtype())
+    )
     if isinstance(data, handle.Tensor):
         result = data.detach().to(device, dtype, copy=True)
     elif type(data) is Live and type(data.value) is float:  # a jitted function's argument
@@ -74,7 +77,7 @@ def from_numpy(array: Array, requires_grad: bool = False, *, device: Device = No
 
 
 def _filled(
-    name: str, size: Sequence[Size], value: Number, dtype: DType | None, device: Device
+    name: str, size: Sequence[Extents], value: Number, dtype: DType | None, device: Device
 ) -> Tensor:
     value = arguments.number(name, value)
     dtype = arguments.dtype_argument(name, dtype, promotion.number_type(value))
@@ -84,7 +87,7 @@ def _filled(
 
 
 def full(
-    size: Size,
+    size: Extents,
     fill_value: Number,
     *,
     dtype: DType | None = None,
@@ -96,21 +99,21 @@ def full(
 
 @size_by_name
 def zeros(
-    *size: Size, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
+    *size: Extents, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
     return as_leaf(_filled("zeros", size, 0.0, dtype, device), requires_grad)
 
 
 @size_by_name
 def ones(
-    *size: Size, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
+    *size: Extents, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
     return as_leaf(_filled("ones", size, 1.0, dtype, device), requires_grad)
 
 
 @size_by_name
 def empty(
-    *size: Size, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
+    *size: Extents, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
     """A tensor to be overwritten. It holds zeros, which cost nothing unless they are read."""
     return as_leaf(_filled("empty", size, 0.0, dtype, device), requires_grad)
@@ -124,6 +127,22 @@ def _in_layout_of(model: Tensor, made: Tensor) -> Tensor:
     return made.reshape([model.shape[axis] for axis in order]).permute(layout.inverse(order))
 
 
+def _filled_as(
+    name: str,
+    model: Tensor,
+    size: Sequence[Extents],
+    value: Number,
+    dtype: DType | None,
+    device: Device,
+) -> Tensor:
+    """With the type and the device of `model`, unless others are given."""
+    return _filled(name, size, value, dtype or model.dtype, device_or_that_of(model, device))
+
+
+def device_or_that_of(model: Tensor, device: Device) -> Device:
+    return model.device if device is None else device  # 0 names a GPU, so `or` will not do
+
+
 def full_like(
     input: Tensor,
     fill_value: Number,
@@ -132,15 +151,9 @@ def full_like(
     device: Device = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    model = arguments.tensor_argument("full_like", input)
-    made = _filled(
-        "full_like",
-        (model.shape,),
-        fill_value,
-        dtype or model.dtype,
-        model.device if device is None else device,
-    )
-    return as_leaf(_in_layout_of(model, made), requires_grad)
+    shape = arguments.tensor_argument("full_like", input).shape
+    made = _filled_as("full_like", input, (shape,), fill_value, dtype, device)
+    return as_leaf(_in_layout_of(input, made), requires_grad)
 
 
 def zeros_like(
@@ -172,7 +185,11 @@ def arange(
     if step == 0 or not all(map(math.isfinite, numbers)) or (end - start) * step < 0:
         raise RuntimeError(f"arange: cannot go from {start} to {end} in steps of {step}")
     is_whole = not any(isinstance(value, float) for value in numbers)
-    dtype = arguments.dtype_argument("arange", dtype, dtypes.int64 if is_whole else dtypes.float32)
+    dtype = arguments.dtype_argument(
+        "arange", dtype, dtypes.int64 if is_whole else get_default_dtype()
+    )
+    if dtype is dtypes.int64 and not is_whole:  # PyTorch drops the fractions before it counts
+        return arange(int(start), int(end), int(step), device=device, requires_grad=requires_grad)
     count = -int((start - end) // step) if is_whole else math.ceil((end - start) / step)
     exact = dtypes.float64 if dtype.is_floating_point and not is_whole else dtypes.int64
     result = record(
@@ -195,7 +212,7 @@ def linspace(
 ) -> Tensor:
     """`steps` evenly spaced values, with both ends."""
     shape: Dims = arguments.shape_argument("linspace", (steps,))
-    dtype = arguments.dtype_argument("linspace", dtype, dtypes.float32)
+    dtype = arguments.dtype_argument("linspace", dtype, get_default_dtype())
     ends = [
         scalar(arguments.number("linspace", value), dtypes.float64, devices.resolve(device))
         for value in (start, end)
@@ -213,56 +230,47 @@ def eye(
 ) -> Tensor:
     rows, columns = arguments.shape_argument("eye", (n, n if m is None else m))
     diagonal = arange(rows, device=device)[:, None] == arange(columns, device=device)
-    dtype = arguments.dtype_argument("eye", dtype, dtypes.float32)
+    dtype = arguments.dtype_argument("eye", dtype, get_default_dtype())
     return as_leaf(diagonal.to(dtype), requires_grad)
 
 
 @size_by_name
 def new_zeros(
     input: Tensor,
-    *size: Size,
+    *size: Extents,
     dtype: DType | None = None,
     device: Device = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    made = _filled("new_zeros", size, 0, dtype or input.dtype, device or input.device)
+    made = _filled_as("new_zeros", input, size, 0, dtype, device)
     return as_leaf(made, requires_grad)
 
 
 @size_by_name
 def new_ones(
     input: Tensor,
-    *size: Size,
+    *size: Extents,
     dtype: DType | None = None,
     device: Device = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    made = _filled("new_ones", size, 1, dtype or input.dtype, device or input.device)
+    made = _filled_as("new_ones", input, size, 1, dtype, device)
     return as_leaf(made, requires_grad)
 
 
-@size_by_name
-def new_empty(
-    input: Tensor,
-    *size: Size,
-    dtype: DType | None = None,
-    device: Device = None,
-    requires_grad: bool = False,
-) -> Tensor:
-    made = _filled("new_empty", size, 0, dtype or input.dtype, device or input.device)
-    return as_leaf(made, requires_grad)
+new_empty = new_zeros
 
 
 def new_full(
     input: Tensor,
-    size: Size,
+    size: Extents,
     fill_value: Number,
     *,
     dtype: DType | None = None,
     device: Device = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    made = _filled("new_full", (size,), fill_value, dtype or input.dtype, device or input.device)
+    made = _filled_as("new_full", input, (size,), fill_value, dtype, device)
     return as_leaf(made, requires_grad)
 
 
@@ -274,6 +282,5 @@ def new_tensor(
     device: Device = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    return tensor(
-        data, dtype=dtype or input.dtype, device=device or input.device, requires_grad=requires_grad
-    )
+    device = device_or_that_of(input, device)
+    return tensor(data, dtype=dtype or input.dtype, device=device, requires_grad=requires_grad)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aakaar.engine.pending import CPU
-from aakaar.frontend import layout
+from aakaar.frontend import intake, layout
 from aakaar.frontend.capture import Dims
 from aakaar.ir import dtypes
 from aakaar.ir.arrays import Array, storage_type
@@ -101,10 +101,8 @@ def unpack(name: str, capsule: object) -> Memory:
     tensor, _ = _opened(name, capsule)
     family = next((family for family, code in _CODES.items() if code == tensor.code), None)
     if family is None or tensor.lanes != 1 or tensor.bits % 8:
-        raise TypeError(
-            f"{name}: cannot hold DLPack's type {tensor.code} of {tensor.bits} bits "
-            f"and {tensor.lanes} lane(s); the types are {', '.join(dtypes.BY_NAME)}"
-        )
+        found = f"DLPack's type {tensor.code} of {tensor.bits} bits and {tensor.lanes} lane(s)"
+        raise intake.refusal(name, found)
     shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
     return Memory(
         tensor.data + tensor.byte_offset,

@@ -111,7 +111,7 @@ def _copy_on_gpu(name: str, memory: Memory) -> Tensor:
     """Copy the stretch that the elements lie in. A kernel picks them out if they are not dense."""
     address, device, label, shape, strides = memory
     if (dtype := dtypes.BY_NAME.get(label)) is None:
-        raise TypeError(f"{name}: cannot hold {label}; the types are {', '.join(dtypes.BY_NAME)}")
+        raise intake.refusal(name, label)
     place = devices.named(device)
     if 0 in shape:
         return creation.empty(shape, dtype=dtype, device=place)

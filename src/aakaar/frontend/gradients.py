@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from aakaar.engine.pending import FAILED
-from aakaar.frontend import arguments, listening, views
+from aakaar.frontend import arguments, listening, nesting, views
 from aakaar.frontend.capture import current
 from aakaar.frontend.history import History, Leaf, enable_grad
 from aakaar.ir.ops import Op
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
+
+
+retaining: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()  # by id
 
 
 def history_of(tensor: Tensor) -> History | None:
@@ -47,12 +51,13 @@ def requires_grad_(input: Tensor, requires_grad: bool = True) -> Tensor:
     arguments.floating("requires_grad_", input)
     if input._view is not None:
         input._view = views.detach(input)._view
-    input._history = _leaf(input)
+    input._history = keeper_of_gradient(input)
     input._history.is_active = True
     return input
 
 
-def _leaf(tensor: Tensor) -> Leaf:
+def keeper_of_gradient(tensor: Tensor) -> Leaf:
+    """As `leaf_of`, for a caller that goes on to read or change the gradient."""
     if listener := listening.current.listener:
         listener.needs_gradient(tensor)
     return leaf_of(tensor)
@@ -67,6 +72,28 @@ def leaf_of(tensor: Tensor) -> Leaf:
         return tensor._leaf
 
 
+def detach_(input: Tensor) -> Tensor:
+    """Make this tensor a leaf that needs no gradient. Its earlier views keep their history."""
+    if input.is_leaf:
+        return requires_grad_(input, False)
+    views.rebind(input, input)
+    input._history = None
+    return input
+
+
+def retain_grad(input: Tensor) -> None:
+    """Have `backward()` fill in this tensor's `.grad`, though it is not a leaf."""
+    if not input.requires_grad:
+        raise RuntimeError("retain_grad: this tensor does not require grad")
+    if not input.is_leaf:
+        listening.cannot_be_replayed("it calls retain_grad()")
+        retaining[id(input)] = input
+
+
+def retained() -> list[Tensor]:
+    return [tensor for tensor in list(retaining.values()) if not tensor.is_leaf]
+
+
 def set_data(tensor: Tensor, data: Tensor) -> None:
     if tensor.requires_grad:
         arguments.floating("data", data)
@@ -76,6 +103,8 @@ def set_data(tensor: Tensor, data: Tensor) -> None:
         raise RuntimeError(f"data: only a leaf that is {_kind(tensor)} can become {_kind(data)}")
     if _is_own_memory(tensor, data):  # as in `p.data -= step`
         return
+    for vmap in nesting.current.vmaps:
+        vmap.check_write(views.rooted(tensor).source._node, views.rooted(data).source._node)
     views.rebind(tensor, data)
     if not is_alike:
         tensor._leaf = Leaf(tensor)
@@ -114,7 +143,7 @@ def gradient_of(leaf: Leaf) -> Tensor | None:
 def set_grad(tensor: Tensor, grad: Tensor | None) -> None:
     if grad is not None and _kind(arguments.tensor_argument("grad", grad)) != _kind(tensor):
         raise RuntimeError(f"grad: expected {_kind(tensor)}, not {_kind(grad)}")
-    _leaf(tensor).grad = grad
+    keeper_of_gradient(tensor).grad = grad
 
 
 def clear(tensors: Iterable[Tensor], set_to_none: bool = True) -> None:

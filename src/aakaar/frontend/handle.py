@@ -29,6 +29,7 @@ from aakaar.frontend import (
     views,
 )
 from aakaar.frontend.capture import Dims, View
+from aakaar.frontend.default_type import get_default_dtype
 from aakaar.frontend.history import History, Leaf
 from aakaar.frontend.sizes import ElementCount, Size, element_count
 from aakaar.frontend.writes import in_place
@@ -80,8 +81,8 @@ class Tensor(Cell, methods.Elementwise, methods.Reducing, methods.Rearranging, m
     __array_priority__ = 1000  # so that `array + tensor` comes here
 
     def __init__(self, *given: Any) -> None:
-        """A float32 tensor, from data or from sizes. `aakaar.tensor` is the general way."""
-        self._become(constructors.construct("Tensor", given, dtypes.float32, None))
+        """A floating-point tensor, from data or from sizes. `aakaar.tensor` is the general way."""
+        self._become(constructors.construct("Tensor", given, get_default_dtype(), None))
 
     def _become(self, other: Tensor) -> None:
         """Be an alias of `other`."""
@@ -115,6 +116,14 @@ class Tensor(Cell, methods.Elementwise, methods.Reducing, methods.Rearranging, m
     @property
     def is_cuda(self) -> builtins.bool:
         return self.device.type == "cuda"
+
+    @property
+    def is_cpu(self) -> builtins.bool:
+        return not self.is_cuda
+
+    @property
+    def nbytes(self) -> builtins.int:
+        return self.numel() * self.dtype.itemsize
 
     @property
     def ndim(self) -> builtins.int:
@@ -181,7 +190,9 @@ class Tensor(Cell, methods.Elementwise, methods.Reducing, methods.Rearranging, m
 
     backward = backpropagation.backward
     requires_grad_ = gradients.requires_grad_
+    retain_grad = gradients.retain_grad
     detach = views.detach
+    detach_ = gradients.detach_
 
     # Views
 
@@ -191,7 +202,7 @@ class Tensor(Cell, methods.Elementwise, methods.Reducing, methods.Rearranging, m
 
     @property
     def mT(self) -> Tensor:
-        return views.transpose(self)
+        return views.transpose(self) if self._shape else self.T
 
     # Conversions
 

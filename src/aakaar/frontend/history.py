@@ -18,6 +18,7 @@ from aakaar.frontend import devices
 from aakaar.ir.ops import Op
 
 if TYPE_CHECKING:
+    from aakaar.frontend.capture import Descent
     from aakaar.frontend.handle import Tensor
 
 P = ParamSpec("P")
@@ -28,7 +29,8 @@ _serials = itertools.count()
 class History:
     """One op. `values` holds its result and operands until a backward pass frees them."""
 
-    __slots__ = ("attribute", "op", "parents", "serial", "values")
+    __slots__ = ("attribute", "descent", "op", "parents", "serial", "values")
+    descent: Descent  # set only on the last step of a view's use, to say which view it is
 
     def __init__(self, node: Pending, parents: tuple[History | None, ...]) -> None:
         self.op: Op = node.op
@@ -37,6 +39,13 @@ class History:
         self.parents = parents
         self.serial = next(_serials)
         node.state |= SAVED
+
+    def twin(self) -> History:
+        """The same op, of the same age, for other parents to be put in."""
+        twin = object.__new__(History)
+        twin.op, twin.attribute, twin.values = self.op, self.attribute, self.values
+        twin.parents, twin.serial = self.parents, self.serial
+        return twin
 
     @property
     def is_freed(self) -> bool:

@@ -179,7 +179,7 @@ def tensor_steps(
 
 def getitem(input: Tensor, key: Any) -> Tensor:
     view, tensors = _parse(input, key)
-    part = views.finished(view)
+    part = views.finished(input, view)
     return through(part, tensor_steps("index", part, tensors)) if tensors else part
 
 
@@ -193,7 +193,7 @@ def _is_same_place(a: Tensor, b: Tensor) -> bool:
 
 def setitem(input: Tensor, key: Any, value: Operand) -> None:
     view, tensors = _parse(input, key)
-    part = views.finished(view)
+    part = views.finished(input, view)
     if isinstance(value, list | tuple):
         value = creation.tensor(value, dtype=input.dtype)
     if not tensors:

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from aakaar.frontend import handle, limits, promotion
+from aakaar.frontend.default_type import get_default_dtype
 from aakaar.ir import dtypes
 from aakaar.ir.arrays import Array
 from aakaar.ir.dtypes import DType
 
 # NumPy's types by name, which leaves out the byte order. Unsigned integers that we lack widen.
 _TYPES = dtypes.BY_NAME | {"uint16": dtypes.int32, "uint32": dtypes.int64, "uint64": dtypes.int64}
-_PYTHON_TYPES = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float32}
+_PYTHON_TYPES = {bool, int, float}
 _label = functools.lru_cache(64)(operator.attrgetter("name"))  # NumPy spells it out each time
 
 
@@ -34,7 +35,7 @@ def read(name: str, data: object, dtype: DType | None = None) -> tuple[Array, DT
         return read(name, np.asarray(data), dtype)
     nested = data.tolist() if isinstance(data, np.ndarray) else data
     found = _leaf_types(name, nested, dtype)
-    dtype = dtype or functools.reduce(dtypes.promote, found or [dtypes.float32])
+    dtype = dtype or functools.reduce(dtypes.promote, found or [get_default_dtype()])
     array = _stacked(name, nested)
     if dtype.category is dtypes.Category.INTEGER:
         if array.dtype.kind == "f" and array.size and np.abs(array).max() >= 2.0**53:
@@ -56,10 +57,10 @@ def _array_type(name: str, array: Array | np.generic, wanted: DType | None) -> D
         return wanted or _TYPES[label]
     if kind == "f":
         raise TypeError(f"{name}: cannot hold {label}; pass a dtype, such as aakaar.float64")
-    raise _refusal(name, "strings" if kind in "SUT" else f"values of type {array.dtype}")
+    raise refusal(name, "strings" if kind in "SUT" else f"values of type {array.dtype}")
 
 
-def _refusal(name: str, found: str) -> TypeError:
+def refusal(name: str, found: str) -> TypeError:
     return TypeError(f"{name}: cannot hold {found}; the types are {', '.join(dtypes.BY_NAME)}")
 
 
@@ -72,8 +73,9 @@ def _leaf_types(name: str, data: object, wanted: DType | None) -> set[DType]:
     found: set[DType] = set()
     rows: list[Any] = [(data,)]
     for _ in range(limits.MOST_DIMENSIONS + 1):
+        rows = [row[:1] if type(row) is range else row for row in rows]  # it may be vast
         kinds = set(map(type, itertools.chain.from_iterable(rows)))
-        found.update(_PYTHON_TYPES[kind] for kind in kinds if kind in _PYTHON_TYPES)
+        found.update(promotion.number_type(kind()) for kind in kinds & _PYTHON_TYPES)
         kinds.difference_update(_PYTHON_TYPES)
         if not kinds:
             return found
@@ -94,14 +96,14 @@ def _leaf_type(name: str, item: object, wanted: DType | None) -> DType:
     if isinstance(item, numbers.Integral):
         return dtypes.int64
     if isinstance(item, numbers.Real):
-        return dtypes.float32
+        return get_default_dtype()
     if isinstance(item, str | bytes):
-        raise _refusal(name, f"strings, such as {item[:20]!r}")
+        raise refusal(name, f"strings, such as {item[:20]!r}")
     kind = type(item).__name__
     if isinstance(item, Iterable):
         part = "its values()" if isinstance(item, Mapping) else "it"
         raise TypeError(f"{name}: cannot read a {kind}; make a list of {part} first")
-    raise _refusal(name, "None" if item is None else f"values of type {kind}")
+    raise refusal(name, "None" if item is None else f"values of type {kind}")
 
 
 def _stacked(name: str, data: object) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from aakaar.frontend.default_type import get_default_dtype
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 
@@ -26,7 +27,8 @@ def check_shape(name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
 class finfo:
     """The limits of a floating-point type."""
 
-    def __init__(self, type: DType = dtypes.float32) -> None:
+    def __init__(self, type: DType | None = None) -> None:
+        type = get_default_dtype() if type is None else type
         if type not in _MANTISSA_BITS:
             raise TypeError(f"finfo: expected a floating-point type, not {type!r}; use iinfo")
         self.dtype, self.bits, mantissa = type.name, 8 * type.itemsize, _MANTISSA_BITS[type]

@@ -25,7 +25,7 @@ def vector_norm(
     dtype: DType | None = None,
 ) -> Tensor:
     """Where an element or the whole norm is zero, so is the gradient."""
-    dtype, (x,) = widened("norm", arguments.floating("norm", x).to(dtype))
+    dtype, (x,) = widened("norm", arguments.floating("norm", x).to(dtype=dtype))
     ord, axes = arguments.number("norm", ord), arguments.axes("norm", dim, x.ndim)
     if ord < 0 and any(x.shape[axis] == 0 for axis in axes):
         raise RuntimeError(f"norm: an empty dimension of {x.shape} has no norm of order {ord}")
@@ -60,3 +60,7 @@ def norm(
             f"linalg.norm: ord={ord!r} over {count} dimensions is not supported; see vector_norm"
         )
     return vector_norm(A, ord, dim, keepdim, dtype=dtype)
+
+
+def __dir__() -> list[str]:
+    return __all__

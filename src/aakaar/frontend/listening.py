@@ -37,6 +37,9 @@ class Listener:
     def differentiates(self, ancestry: list[History]) -> None:
         """A backward pass is about to go through these ops."""
 
+    def gathers_uses(self, view: Tensor) -> None:
+        """The view's gradient is wanted, which depends on what other views were taken from it."""
+
     def schedule(self, scheduler: Any, step: Callable[[Any], None]) -> None:
         """Step a learning-rate scheduler."""
         step(scheduler)

@@ -98,12 +98,6 @@ def isfinite(input: Tensor) -> Tensor:
     return lt(input.abs(), math.inf) if input.dtype.is_floating_point else eq(input, input)
 
 
-def _mask(name: str, mask: Tensor) -> Tensor:
-    if arguments.tensor_argument(name, mask).dtype is not bool_:
-        raise RuntimeError(f"{name}: the condition must be bool, not {mask.dtype.name}")
-    return mask
-
-
 @overload
 def where(condition: Tensor) -> tuple[Tensor, ...]: ...
 @overload
@@ -116,14 +110,14 @@ def where(
     values = [promotion.operand("where", value) for value in (input, other)]
     dtype = promotion.result_type(*values)
     branches = [promotion.stored("where", value, dtype) for value in values]
-    return pointwise("where", Op.WHERE, dtype, (_mask("where", condition), *branches))
+    return pointwise("where", Op.WHERE, dtype, (arguments.mask("where", condition), *branches))
 
 
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     if getattr(value, "shape", ()):
         raise RuntimeError("masked_fill: the value must be a number or have no dimensions")
     filling = promotion.stored("masked_fill", value, input.dtype)
-    operands = (_mask("masked_fill", mask), filling, input)
+    operands = (arguments.mask("masked_fill", mask), filling, input)
     return pointwise("masked_fill", Op.WHERE, input.dtype, operands).contiguous()
 
 

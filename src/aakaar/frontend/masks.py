@@ -43,20 +43,14 @@ def argwhere(input: Tensor) -> Tensor:
     return nonzero(input)
 
 
-def _mask(name: str, mask: Tensor) -> Tensor:
-    if arguments.tensor_argument(name, mask).dtype is not dtypes.bool_:
-        raise RuntimeError(f"{name}: the mask must be bool, not {mask.dtype.name}")
-    return mask
-
-
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
-    input, mask = splitting.broadcast_tensors(input, _mask("masked_select", mask))
+    input, mask = splitting.broadcast_tensors(input, arguments.mask("masked_select", mask))
     return input.reshape(-1).index_select(0, _flat_positions(mask))
 
 
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """`input`, with the first elements of `source` where the mask is true."""
-    input, mask = splitting.broadcast_tensors(input, _mask("masked_scatter", mask))
+    input, mask = splitting.broadcast_tensors(input, arguments.mask("masked_scatter", mask))
     positions = _flat_positions(mask)
     if source.dtype is not input.dtype or source.numel() < len(positions):
         raise RuntimeError(

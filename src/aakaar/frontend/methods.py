@@ -24,6 +24,7 @@ from aakaar.frontend import (
     views,
     writes,
 )
+from aakaar.frontend.reshaping import becoming
 from aakaar.frontend.writes import in_place
 
 
@@ -345,3 +346,7 @@ class InPlace:
     fill_diagonal_ = patterns.fill_diagonal_
     bernoulli_ = sampling.bernoulli_
     exponential_ = sampling.exponential_
+    squeeze_ = becoming(views.squeeze)
+    unsqueeze_ = becoming(views.unsqueeze)
+    transpose_ = becoming(views.transpose)
+    t_ = becoming(views.t)

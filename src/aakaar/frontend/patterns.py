@@ -25,8 +25,10 @@ if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
 
 
-def repeat(input: Tensor, *repeats: int | Sequence[int]) -> Tensor:
-    counts = arguments.shape_argument("repeat", repeats)
+def repeat(
+    input: Tensor, *times: int | Sequence[int], repeats: Sequence[int] | None = None
+) -> Tensor:
+    counts = arguments.shape_argument("repeat", arguments.integers("repeat", times, repeats))
     if len(counts) < input.ndim:
         raise RuntimeError(f"repeat: {counts} is not a count for each dimension of {input.shape}")
     pairs = list(zip(counts, (1,) * (len(counts) - input.ndim) + input.shape, strict=True))
@@ -36,7 +38,7 @@ def repeat(input: Tensor, *repeats: int | Sequence[int]) -> Tensor:
 
 
 def tile(input: Tensor, *counts: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
-    asked = arguments.integers("tile", counts if dims is None else (dims,))
+    asked = arguments.integers("tile", counts, dims)
     return repeat(
         input, (1,) * (arguments.tensor_argument("tile", input).ndim - len(asked)) + asked
     )
@@ -166,9 +168,13 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """A copy with a window's place at `dimension`, and its `size` elements last."""
     shape, axis = input.shape, arguments.axis("unfold", dimension, input.ndim)
     size, step = arguments.integers("unfold", (size, step))
-    if not shape or not 0 < size <= shape[axis] or step < 1:
+    if not 0 <= size <= (shape[axis] if shape else 1) or step < 1:
         raise RuntimeError(
             f"unfold: cannot take windows of {size} every {step} from dim {dimension} of {shape}"
         )
+    if not shape:
+        return input.reshape(1)[:size].clone()
     windows = (*shape[:axis], (shape[axis] - size) // step + 1, size, *shape[axis + 1 :])
+    if not size:
+        return input.narrow(axis, 0, 0).reshape(windows).movedim(axis + 1, -1).clone()
     return through(input, [Step(Op.WINDOW, windows, (axis, step, 1))]).movedim(axis + 1, -1)

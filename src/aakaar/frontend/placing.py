@@ -58,7 +58,12 @@ def _of_slices(
 
 
 def _scaled(source: Tensor, alpha: Number) -> Tensor:
-    return source if alpha == 1 else source * alpha
+    """`alpha` takes the source's type, so it never promotes it."""
+    if alpha == 1:
+        return source
+    if arguments.tensor_argument("index_add", source).is_floating_point():
+        return source * alpha
+    return source * (bool(alpha) if source.dtype is dtypes.bool_ else int(alpha))
 
 
 def index_add(

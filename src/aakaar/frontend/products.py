@@ -83,6 +83,13 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     return _product("matmul", input, other)
 
 
+def contracted(a: Tensor, b: Tensor) -> Tensor:
+    """`matmul`, which for two bool operands tells if any pair of factors is true."""
+    if a.dtype is b.dtype is dtypes.bool_:
+        return matmul(a.float(), b.float()) != 0  # rounding never brings a count back to zero
+    return matmul(a, b)
+
+
 def _of_rank(name: str, rank: int, a: Tensor, b: Tensor) -> Tensor:
     check_types(name, a, b)
     if a.ndim != rank or b.ndim != rank or a.shape[:-2] != b.shape[:-2]:

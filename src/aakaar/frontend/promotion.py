@@ -10,6 +10,7 @@ import numpy as np
 from aakaar.engine.pending import Pending
 from aakaar.frontend import arguments, creation, handle, layout, views
 from aakaar.frontend.capture import Dims, record, scalar
+from aakaar.frontend.default_type import get_default_dtype
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import Category, DType, Number
 from aakaar.ir.ops import Op
@@ -28,13 +29,13 @@ def operand(name: str, value: object) -> Tensor | Number:
     if isinstance(value, np.ndarray):
         return creation.tensor(value)
     if not isinstance(value, int | float | np.generic):
-        raise TypeError(f"{name}: expected a Tensor or a number, not {type(value).__name__}")
+        raise TypeError(f"{name}: expected a Tensor or a number, not {arguments.type_name(value)}")
     return arguments.number(name, value)
 
 
 def number_type(value: Number) -> DType:
     if isinstance(value, float):
-        return dtypes.float32
+        return get_default_dtype()
     return dtypes.bool_ if isinstance(value, bool) else dtypes.int64
 
 
@@ -56,7 +57,7 @@ def result_type(*operands: Tensor | Number) -> DType:
 
 
 def as_floating(dtype: DType) -> DType:
-    return dtype if dtype.is_floating_point else dtypes.float32
+    return dtype if dtype.is_floating_point else get_default_dtype()
 
 
 def check_fits(name: str, value: Number, dtype: DType) -> None:
@@ -94,14 +95,16 @@ def pointwise(
     if order is None:
         return record(op, dtype, shape, operands, attribute)
     # The result follows its operands' layout, so compute it in that order and view it in this.
-    turned = [
-        x
-        if isinstance(x, Pending) or not x.shape
-        else x[(None,) * (len(shape) - x.ndim)].permute(order)
-        for x in operands
-    ]
+    turned = [x if isinstance(x, Pending) else _in_order(x, order) for x in operands]
     result = record(op, dtype, tuple(shape[axis] for axis in order), turned, attribute)
-    return result.permute(layout.inverse(order))
+    return _in_order(result, layout.inverse(order))
+
+
+def _in_order(tensor: Tensor, order: Dims) -> Tensor:
+    if not (rank := len(tensor._shape)):
+        return tensor
+    aligned = tensor if rank == len(order) else tensor[(None,) * (len(order) - rank)]
+    return views.finished(aligned, views.permuted(views.view_of(aligned), order))
 
 
 def memory_order(shape: Dims, operands: Sequence[Tensor | Pending]) -> Dims | None:

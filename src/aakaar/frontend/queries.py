@@ -5,8 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from aakaar.frontend import arguments, handle
-from aakaar.ir import dtypes
-from aakaar.ir.dtypes import DType
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
@@ -22,7 +20,3 @@ def is_floating_point(input: Tensor) -> bool:
 
 def numel(input: Tensor) -> int:
     return arguments.tensor_argument("numel", input).numel()
-
-
-def get_default_dtype() -> DType:
-    return dtypes.float32

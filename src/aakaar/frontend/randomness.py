@@ -13,7 +13,8 @@ from aakaar.engine.execution import lock
 from aakaar.engine.pending import CPU, Pending
 from aakaar.frontend import arguments, devices, listening, nesting, writes
 from aakaar.frontend.capture import record, scalar
-from aakaar.frontend.creation import Size, as_leaf, tensor
+from aakaar.frontend.creation import Extents, as_leaf, device_or_that_of, tensor
+from aakaar.frontend.default_type import get_default_dtype
 from aakaar.frontend.devices import Device
 from aakaar.frontend.spelling import Function, size_by_name
 from aakaar.ir import dtypes
@@ -42,9 +43,19 @@ class Generator:
         listening.cannot_be_replayed("it calls manual_seed")
         return self._restart(arguments.integer("manual_seed", seed))
 
+    def seed(self) -> int:
+        """Restart from a seed that the system draws, and return it."""
+        return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
+
+    def initial_seed(self) -> int:
+        """The last seed. It is not part of the state that `get_state` gives."""
+        listening.cannot_be_replayed("it calls initial_seed")
+        return self._seed
+
     def _restart(self, seed: int) -> Self:
         """Philox's key has 32 bits, so the rest of the seed picks where the counter starts."""
         with lock:
+            self._seed = seed % (1 << 64)
             self.key, self.counter = seed & 0xFFFFFFFF, (seed >> 32) * _ODD_GOLDEN_RATIO
         return self
 
@@ -109,6 +120,15 @@ def manual_seed(seed: int) -> Generator:
     return global_stream.manual_seed(seed)
 
 
+def seed() -> int:
+    """Restart the global generator from a seed that the system draws, and return that."""
+    return global_stream.seed()
+
+
+def initial_seed() -> int:
+    return global_stream.initial_seed()
+
+
 def get_rng_state() -> Tensor:
     """The global generator's state, as bytes on the CPU. One generator serves every device."""
     return global_stream.get_state()
@@ -135,10 +155,15 @@ def reserve(count: int, device: int = CPU, seed: int | None = None) -> list[Pend
 
 
 def _draw(
-    name: str, op: Op, size: Sequence[Size], dtype: DType | None, device: Device, seed: int | None
+    name: str,
+    op: Op,
+    size: Sequence[Extents],
+    dtype: DType | None,
+    device: Device,
+    seed: int | None,
 ) -> Tensor:
     shape = arguments.shape_argument(name, size)
-    dtype = arguments.dtype_argument(name, dtype, dtypes.float32)
+    dtype = arguments.dtype_argument(name, dtype, get_default_dtype())
     if not dtype.is_floating_point:
         raise RuntimeError(f"{name}: expected a floating-point type, not {dtype.name}")
     where = devices.resolve(device)
@@ -150,7 +175,7 @@ def _draw(
 @takes_generator
 @size_by_name
 def rand(
-    *size: Size,
+    *size: Extents,
     dtype: DType | None = None,
     device: Device = None,
     requires_grad: bool = False,
@@ -163,7 +188,7 @@ def rand(
 @takes_generator
 @size_by_name
 def randn(
-    *size: Size,
+    *size: Extents,
     dtype: DType | None = None,
     device: Device = None,
     requires_grad: bool = False,
@@ -177,24 +202,16 @@ def randn(
 def rand_like(
     input: Tensor, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
-    return rand(
-        input.shape,
-        dtype=dtype or input.dtype,
-        device=input.device if device is None else device,
-        requires_grad=requires_grad,
-    )
+    dtype, device = dtype or input.dtype, device_or_that_of(input, device)
+    return rand(input.shape, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
 @takes_generator
 def randn_like(
     input: Tensor, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
-    return randn(
-        input.shape,
-        dtype=dtype or input.dtype,
-        device=input.device if device is None else device,
-        requires_grad=requires_grad,
-    )
+    dtype, device = dtype or input.dtype, device_or_that_of(input, device)
+    return randn(input.shape, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
 @takes_generator

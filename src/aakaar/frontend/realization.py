@@ -6,9 +6,8 @@ import warnings
 from typing import TYPE_CHECKING
 
 from aakaar.engine import budget, cells
-from aakaar.engine.counters import counters
 from aakaar.engine.execution import compute, wait_for_gpus
-from aakaar.engine.pending import Pending
+from aakaar.engine.pending import Pending, count_dropped_products
 from aakaar.frontend import arguments
 
 if TYPE_CHECKING:
@@ -37,8 +36,7 @@ def synchronize() -> None:
     """Compute every pending tensor that is still held, and wait for every GPU."""
     compute(cells.all_pending())
     wait_for_gpus()
-    dropped, counters.products_dropped = counters.products_dropped, 0
-    if dropped:
+    if dropped := count_dropped_products():
         warnings.warn(
             f"synchronize: {dropped} matrix product(s) were dropped before they ran, so a timing "
             "that includes them measures nothing. Call realize() on each result.",

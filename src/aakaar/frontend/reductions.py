@@ -31,6 +31,13 @@ def _reduce(name: str, op: Op, input: Tensor, dim: Dim, keepdim: bool, *more: Pe
     return record(op, dtype, shape, (input, *more), axes)
 
 
+def _floating_as(name: str, input: Tensor, dtype: DType | None) -> Tensor:
+    if dtype is not None:
+        own = arguments.tensor_argument(name, input).dtype
+        input = input.to(arguments.dtype_argument(name, dtype, own))
+    return arguments.floating(name, input)
+
+
 def _summable(name: str, input: Tensor, dtype: DType | None) -> Tensor:
     own = arguments.tensor_argument(name, input).dtype
     return input.to(
@@ -49,7 +56,7 @@ def sum(
 def mean(
     input: Tensor, dim: Dim = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
-    input = arguments.floating("mean", input if dtype is None else input.to(dtype))
+    input = _floating_as("mean", input, dtype)
     return _reduce("mean", Op.MEAN, input, dim, keepdim)
 
 
@@ -134,6 +141,15 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
     return _along_one("argmin", Op.ARGMIN, input, dim, keepdim)
 
 
+def _of_all(name: str, op: Op, input: Tensor, keepdim: bool) -> Tensor:
+    """Unlike `amax`, it gives the other elements zeros even for a gradient that is not finite."""
+    extreme = _reduce(name, op, input, None, keepdim)
+    if not extreme.requires_grad:
+        return extreme
+    loses = (input != extreme) & ~input.isnan()
+    return _reduce(name, op, input.detach().where(loses, input), None, keepdim)
+
+
 def _extremes(op: Op, position: Op, input: Tensor, dim: int, keepdim: bool) -> Extremes:
     return handle.Extremes(*(_along_one(op.label, o, input, dim, keepdim) for o in (op, position)))
 
@@ -148,7 +164,7 @@ def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -
     if isinstance(dim, handle.Tensor):
         return arithmetic.maximum(input, dim)
     if dim is None:
-        return _reduce("max", Op.AMAX, input, None, keepdim)
+        return _of_all("max", Op.AMAX, input, keepdim)
     return _extremes(Op.MAX, Op.ARGMAX, input, dim, keepdim)
 
 
@@ -162,7 +178,7 @@ def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -
     if isinstance(dim, handle.Tensor):
         return arithmetic.minimum(input, dim)
     if dim is None:
-        return _reduce("min", Op.AMIN, input, None, keepdim)
+        return _of_all("min", Op.AMIN, input, keepdim)
     return _extremes(Op.MIN, Op.ARGMIN, input, dim, keepdim)
 
 
@@ -197,12 +213,9 @@ def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 
 @numpy_names
 def softmax(input: Tensor, dim: int = -1, dtype: DType | None = None) -> Tensor:
-    return _along(
-        Op.SOFTMAX, arguments.floating("softmax", input.to(dtype) if dtype else input), dim
-    )
+    return _along(Op.SOFTMAX, _floating_as("softmax", input, dtype), dim)
 
 
 @numpy_names
 def log_softmax(input: Tensor, dim: int = -1, dtype: DType | None = None) -> Tensor:
-    input = arguments.floating("log_softmax", input.to(dtype) if dtype else input)
-    return _along(Op.LOG_SOFTMAX, input, dim)
+    return _along(Op.LOG_SOFTMAX, _floating_as("log_softmax", input, dtype), dim)

@@ -1,8 +1,9 @@
-"""`autograd.grad`, and a `backward` whose gradients can be differentiated again."""
+"""`autograd.grad`, and `backward` wherever one request for all the leaves will not do."""
 
 from __future__ import annotations
 
-import itertools
+import functools
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -11,20 +12,19 @@ from aakaar.frontend import (
     backpropagation,
     creation,
     devices,
-    layout,
     listening,
     nesting,
     sweeps,
+    views,
 )
-from aakaar.frontend.capture import Step, current, record, replay, wrap
-from aakaar.frontend.gradients import history_of
+from aakaar.frontend.capture import Step, current, record, replay
+from aakaar.frontend.gradients import history_of, keeper_of_gradient, retained
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import End, History, Leaf, age, mode, parents_of
 from aakaar.ir.ops import Op
 
 Tensors = Tensor | Sequence[Tensor]
 Gradients = Tensor | Sequence[Tensor | None] | None
-Box = tuple[range, ...]  # the positions that slices leave along each axis
 
 
 @contextmanager
@@ -34,11 +34,6 @@ def tracking(is_on: bool) -> Iterator[None]:
         yield
     finally:
         mode.enabled = before
-
-
-def own(tensor: Tensor) -> Tensor:
-    """A derivative as a tensor for the user, which aliases nothing."""
-    return record(Op.COPY, tensor.dtype, tensor._shape, (tensor,))
 
 
 def checked_seed(name: str, what: str, seed: object, like: Tensor) -> Tensor:
@@ -80,73 +75,69 @@ def _seeds(name: str, outputs: Tensors, gradients: Gradients) -> sweeps.Totals:
     return seeds
 
 
-def _narrowed(box: Box | None, step: Step) -> Box | None:
-    """What a further slice leaves. None stands for a box whose place is not known yet."""
-    if box is None or step.argument is None or type(start := step.argument.data) is not int:
-        return None
-    axis, stride = step.attribute
-    return (*box[:axis], box[axis][start::stride][: step.shape[axis]], *box[axis + 1 :])
-
-
-def _lies_within(inner: Box, outer: Box) -> bool:
-    pairs = zip(inner, outer, strict=True)
-    return all(n in wide for narrow, wide in pairs for n in (*narrow[:2], *narrow[-1:]))
-
-
 class _Input:
-    """A view has no history of its own: each use derives one afresh from its base's. So its
-    gradient is its part of all that comes back to the base by the same sort of view, less what
-    comes by slices that reach outside it, which cannot have been taken from it."""
+    """A tensor whose gradient is wanted, and the points in history that it is found from.
 
-    def __init__(self, name: str, tensor: Tensor) -> None:
+    A view has no history of its own: each use derives one afresh from its base's. So its gradient
+    is gathered from its uses, and from those of the views that were taken from it.
+    """
+
+    def __init__(self, tensor: Tensor) -> None:
         view = tensor._view
-        is_view = view is not None and not view.is_detached
-        base = view.source._history if view and is_view else tensor._history
+        base = (tensor if view is None or view.is_detached else view.source)._history
         assert base is not None
-        self.base, self.steps = base, view.steps if view and is_view else ()
-        self.targets = [base]
-        if view and self.steps and layout.overlaps(view.shape, view.strides):
-            raise RuntimeError(
-                f"{name}: several elements of an expanded input share one location; clone() it, "
-                "and compute the outputs from the clone"
-            )
+        self.tensor, self.base, self.descent = tensor, base, view and view.descent
+        self.points: dict[History, list[Step]] = {} if self.descent else {base: []}
 
-    def find_uses(self, ancestry: list[History]) -> None:
-        if self.steps:
-            first = self.steps[0].op
-            self.targets = [x for x in ancestry if x.op is first and x.parents[:1] == (self.base,)]
-            if first is Op.SLICE and self.targets:
-                self.targets = self._slices_within(ancestry)
-
-    def _slices_within(self, ancestry: list[History]) -> list[History]:
-        """The uses that start a run of slices which ends inside this view's own first run."""
-        whole: Box = tuple(map(range, self.targets[0].values[1].shape))
-        bounds: Box | None = whole
-        for step in itertools.takewhile(lambda step: step.op is Op.SLICE, self.steps):
-            bounds = _narrowed(bounds, step)
-        runs: dict[History | None, tuple[History | None, Box | None]] = {self.base: (None, whole)}
-        kept = set()
-        for history in ancestry:
-            if history.op is Op.SLICE and history.values and history.parents[0] in runs:
-                use, box = runs[history.parents[0]]
-                out, _, start = history.values
-                box = _narrowed(box, Step(Op.SLICE, out.shape, history.attribute, start))
-                runs[history] = use or history, box
-                if box is None or bounds is None or _lies_within(box, bounds):
-                    kept.add(use or history)
-        return [use for use in self.targets if use in kept]
+    def find_uses(self, uses: list[History]) -> None:
+        """A use that is older than the base's history saw the values from before a write."""
+        if self.descent is None:
+            return
+        if listener := listening.current.listener:
+            listener.gathers_uses(self.tensor)
+        for use in uses:
+            steps = views.steps_between(self.descent, use.descent)
+            if steps is not None and age(use) > age(self.base):
+                self.points[use] = steps
 
     def gradient(self, found: sweeps.Totals) -> Tensor | None:
-        if not self.steps:
-            return found.get(self.base)
-        totals: sweeps.Totals = {}
-        for use in filter(found.__contains__, self.targets):
-            sweeps.add(totals, sweeps.pull_back(use, found[use], [self.base]))
-        return wrap(*replay(self.steps, *current(totals[self.base]))) if totals else None
+        reached = [(found[point], steps) for point, steps in self.points.items() if point in found]
+        parts = [self._carried_back(*pair) for pair in reached]
+        return functools.reduce(operator.add, parts) if parts else None
+
+    def _carried_back(self, gradient: Tensor, steps: list[Step]) -> Tensor:
+        """This tensor's share of the gradient of the view that `steps` take from it."""
+        start = End(self.tensor)
+        _, history = replay(steps, current(self.tensor)[0], start) if steps else (None, start)
+        while history is not start:
+            assert history is not None
+            [(history, gradient)] = sweeps.pull_back(history, gradient, history.parents[:1])
+        return gradient
+
+
+def _oldest(inputs: list[_Input]) -> int:
+    return min(age(input.base) for input in inputs)
+
+
+def _sweep(
+    seeds: sweeps.Totals, ancestry: list[History], inputs: list[_Input], leaves: Sequence[Leaf] = ()
+) -> tuple[sweeps.Totals, list[History]]:
+    """The gradients at the inputs' points and at the leaves, and the ops on the way to them."""
+    if listener := listening.current.listener:  # another call's may lead to an input
+        met = [*seeds, *(parent for x in ancestry for parent in parents_of(x))]
+        listener.differentiates([x for x in met if x and not isinstance(x, Leaf)])
+    uses = [history for history in ancestry if hasattr(history, "descent")]
+    for input in inputs:
+        input.find_uses(uses)
+    targets = dict.fromkeys([*leaves, *(point for input in inputs for point in input.points)])
+    path = sweeps.downstream(ancestry, targets)
+    return sweeps.backwards(seeds, path, targets), path
 
 
 def _finished(gradient: Tensor, input: Tensor) -> Tensor:
     """A tracked gradient depends on its input, if only with a slope of zero, as that of relu."""
+    if not mode.enabled:
+        return sweeps.own(gradient)
     return record(Op.ASSIGN, input.dtype, input._shape, (input, gradient))
 
 
@@ -173,22 +164,13 @@ def grad(
         raise ValueError(f"{name}: materialize_grads needs allow_unused to be True or left out")
     if mode.carries_tangents and not create_graph:
         raise RuntimeError(f"{name}: inside jvp it would lose its tangents; pass create_graph=True")
-    tensors = _listed(name, "input", inputs)
-    wanted = [_Input(name, tensor) for tensor in tensors]
+    wanted = [_Input(tensor) for tensor in _listed(name, "input", inputs)]
     with tracking(bool(create_graph)):
         seeds = _seeds(name, outputs, grad_outputs)
-        ancestry = sweeps.since(name, seeds, min(age(x.base) for x in wanted))
-        if listener := listening.current.listener:  # another call's may lead to an input
-            met = [*seeds, *(parent for x in ancestry for parent in parents_of(x))]
-            listener.differentiates([x for x in met if x and not isinstance(x, Leaf)])
-        for input in wanted:
-            input.find_uses(ancestry)
-        targets = dict.fromkeys(target for input in wanted for target in input.targets)
-        path = sweeps.downstream(ancestry, targets)
-        found = sweeps.backwards(seeds, path, targets)
+        found, path = _sweep(seeds, sweeps.since(name, seeds, _oldest(wanted)), wanted)
         results = []
-        for n, (tensor, input) in enumerate(zip(tensors, wanted, strict=True)):
-            gradient = input.gradient(found)
+        for n, input in enumerate(wanted):
+            tensor, gradient = input.tensor, input.gradient(found)
             if gradient is None and materialize_grads:
                 gradient = creation.zeros_like(tensor)
             if gradient is None and not allow_unused:
@@ -196,8 +178,7 @@ def grad(
                     f"{name}: the outputs do not depend on input {n}; pass allow_unused=True to "
                     "get None for it, or materialize_grads=True to get zeros"
                 )
-            finish = _finished if create_graph else lambda gradient, _: own(gradient)
-            results.append(None if gradient is None else finish(gradient, tensor))
+            results.append(None if gradient is None else _finished(gradient, tensor))
     if not (create_graph if retain_graph is None else retain_graph):
         backpropagation.free(path)
     return tuple(results)  # type: ignore[arg-type]
@@ -208,22 +189,34 @@ def backward(
     grad_tensors: Gradients = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
+    *,
+    inputs: Tensors | None = None,
 ) -> None:
-    """Add the gradients of several tensors to `.grad` of every leaf that they were made from."""
+    """Add the gradients of several tensors to `.grad` of every leaf that they were made from.
+
+    With `inputs`, only those tensors get a gradient, and they need not be leaves.
+    """
+    name = "backward"
     if nesting.current.transforms:
         raise RuntimeError(
-            "backward: it changes `.grad`, which a transformed function cannot do; "
+            f"{name}: it changes `.grad`, which a transformed function cannot do; "
             "use aakaar.grad or autograd.grad, and return the result"
         )
+    named = retained() if inputs is None else _listed(name, "input", inputs)
+    wanted = [_Input(tensor) for tensor in dict.fromkeys(named)]
     with tracking(bool(create_graph)):
-        seeds = _seeds("backward", tensors, grad_tensors)
-        ancestry = sweeps.since("backward", seeds, -1)
-        leaves = {x: None for x in ancestry if isinstance(x, Leaf)}
-        path = sweeps.downstream(ancestry, leaves)
-        found = sweeps.backwards(seeds, path, leaves)
-        gradients: dict[End, Tensor] = {x: own(found[x]) for x in leaves if x in found}
-    if listener := listening.current.listener:
-        listener.differentiates(list(leaves))
+        seeds = _seeds(name, tensors, grad_tensors)
+        ancestry = sweeps.since(name, seeds, -1 if inputs is None else _oldest(wanted))
+        leaves = [x for x in ancestry if inputs is None and isinstance(x, Leaf)]
+        found, path = _sweep(seeds, ancestry, wanted, leaves)
+        totals: sweeps.Totals = {leaf: found[leaf] for leaf in leaves if leaf in found}
+        for input in wanted:
+            if (gradient := input.gradient(found)) is not None:
+                if inputs is None:
+                    listening.cannot_be_replayed("its backward pass meets a retain_grad()")
+                keeper = keeper_of_gradient(input.tensor)
+                keeper.is_active, totals[keeper] = True, gradient  # it may have been a frozen leaf
+        gradients = sweeps.for_leaves(totals)
     if not (create_graph if retain_graph is None else retain_graph):
         backpropagation.free(path)
     backpropagation.deliver(gradients, bool(create_graph))

@@ -72,7 +72,13 @@ def randint_like(
     device: Device = None,
 ) -> Tensor:
     shape = arguments.tensor_argument("randint_like", input).shape
-    return randint(low, high, shape, dtype=dtype or input.dtype, device=device or input.device)
+    return randint(
+        low,
+        high,
+        shape,
+        dtype=dtype or input.dtype,
+        device=creation.device_or_that_of(input, device),
+    )
 
 
 @randomness.takes_generator

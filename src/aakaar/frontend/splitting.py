@@ -33,7 +33,7 @@ def split(
         raise RuntimeError(f"split: the sizes {sizes} do not add up to dim {dim} of {tensor.shape}")
     axis = dim % len(whole.shape)
     parts = zip(itertools.accumulate(sizes, initial=0), sizes, strict=False)
-    return tuple([views.finished(views.sliced(whole, axis, start, n)) for start, n in parts])
+    return tuple([views.finished(tensor, views.sliced(whole, axis, *part)) for part in parts])
 
 
 def split_method(
@@ -98,7 +98,7 @@ def movedim(input: Tensor, source: int | Sequence[int], destination: int | Seque
         raise RuntimeError(f"movedim: cannot move {source} to {destination}")
     moved, others = dict(zip(new, old, strict=True)), (n for n in range(rank) if n not in old)
     order = [moved[n] if n in moved else next(others) for n in range(rank)]
-    return views.finished(views.view_of(input)) if order == sorted(order) else input.permute(order)
+    return input[...] if order == sorted(order) else input.permute(order)
 
 
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
@@ -113,7 +113,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     # No strides describe the flattened square, but some do describe what is sliced from it.
     flat = views.reshaped(square, (*square.shape[:-2], length * length), (*strides, 0))
     line = views.sliced(flat, rank - 2, 0, length, length + 1)
-    return views.finished(line._replace(strides=(*strides, down + across)))
+    return views.finished(input, line._replace(strides=(*strides, down + across)))
 
 
 def broadcast_shapes(*shapes: int | Sequence[int]) -> Dims:
@@ -127,7 +127,7 @@ def broadcast_shapes(*shapes: int | Sequence[int]) -> Dims:
 
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     shape = broadcast_shapes(*(arguments.tensor_argument("broadcast", x).shape for x in tensors))
-    return tuple(x.expand(shape) for x in tensors)
+    return tuple(x if x._shape == shape else x.expand(shape) for x in tensors)
 
 
 def meshgrid(

@@ -49,7 +49,7 @@ def nansum(
 def nanmean(
     input: Tensor, dim: Dim = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
-    dtype, (x,) = widened("nanmean", arguments.floating("nanmean", input).to(dtype))
+    dtype, (x,) = widened("nanmean", arguments.floating("nanmean", input).to(dtype=dtype))
     return (nansum(x, dim, keepdim) / (x == x).sum(dim, keepdim)).to(dtype)
 
 

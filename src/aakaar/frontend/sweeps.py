@@ -1,20 +1,28 @@
 """Carry derivatives along gradient history, between chosen points: back, or forwards.
 
 With grad mode on, each op's rule is captured at once, so the derivatives have history of their
-own. With it off, a stretch of ops becomes one backward request, as in `backward()`.
+own. With it off, a stretch of ops becomes one backward request, as in `backward()`:
+
+    loss <- ops <- junction <- ops <- junction <- ops <- leaves
+          request            request            request
+
+At a junction, a transfer or a custom function, Python takes over. Each request starts from all the
+gradients found so far, so every op is differentiated once, however many paths go round a junction.
+The requests are all pending, and on one device they run as one graph.
 """
 
 from __future__ import annotations
 
-import copy
 import itertools
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from aakaar.engine.pending import RETURNED
-from aakaar.frontend import backpropagation, listening, nesting, recipes, relay
-from aakaar.frontend.capture import current, wrap
+from aakaar.engine.pending import RETURNED, Pending
+from aakaar.frontend import backpropagation, listening, nesting, recipes
+from aakaar.frontend.capture import current, record, wrap
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import End, History, Junction, age, mode, parents_of
+from aakaar.ir.ops import Op
 
 Totals = dict[History, Tensor]
 
@@ -60,7 +68,7 @@ def _inputs(history: History) -> tuple[recipes.Call, list[recipes.Value]]:
 
 
 def pull_back(
-    history: History, grad: Tensor, wanted: Collection[History]
+    history: History, grad: Tensor, wanted: Collection[History | None]
 ) -> list[tuple[History, Tensor]]:
     """The gradients of those of one op's parents that are wanted."""
     call, inputs = _inputs(history)
@@ -101,20 +109,63 @@ def backwards(seeds: Totals, path: list[History], targets: Collection[History]) 
 
 def _request(stretch: list[History], totals: Totals, wanted: Collection[History]) -> None:
     """Differentiate a stretch of ops, which are in order from the latest, and empty it."""
-    for ops in relay.by_device(stretch):
-        pruned = {op: copy.copy(op) for op in ops}
-        ends: dict[History, History] = {}  # so that the request knows nothing of what lies beyond
-        for op, twin in pruned.items():
+    for ops in _by_device(stretch):
+        seeded = [op for op in ops if op in totals]
+        inside, reached = set(ops), set(seeded)
+        twins: dict[History, History] = {}
+        ends: dict[History, End] = {}  # so that the request knows nothing of what lies beyond
+        for op in ops:
+            if op not in reached:
+                continue
+            twins[op] = op.twin()
             for parent, value in zip(op.parents, op.values[1:], strict=True):
-                if parent and parent in wanted and parent not in pruned and parent not in ends:
+                if parent and parent in inside:
+                    reached.add(parent)
+                elif parent and parent in wanted and parent not in ends:
                     ends[parent] = End(wrap(value))
-            twin.parents = tuple(x and (pruned.get(x) or ends.get(x)) for x in op.parents)
-        seeds = {twin: totals.pop(op) for op, twin in pruned.items() if op in totals}
-        found = relay.leg(seeds, list(pruned.values()), backpropagation.differentiate)
+        for twin in twins.values():
+            twin.parents = tuple(x and (twins.get(x) or ends.get(x)) for x in twin.parents)
+        seeds = {twins[op]: totals.pop(op) for op in seeded}
+        found = _differentiated(seeds, [*twins.values(), *ends.values()]) if seeds else {}
         for grad in found.values():
             grad._node.state |= RETURNED
-        add(totals, ((history, found[end]) for history, end in ends.items() if end in found))
+        add(totals, ((history, found[end]) for history, end in ends.items()))
     stretch.clear()
+
+
+def own(tensor: Tensor) -> Tensor:
+    """A derivative as a tensor for the user, which aliases nothing."""
+    return record(Op.COPY, tensor.dtype, tensor._shape, (tensor,))
+
+
+def for_leaves(totals: Totals) -> dict[End, Tensor]:
+    """Gradients for leaves to keep, which alias nothing."""
+    if mode.enabled:
+        if listener := listening.current.listener:
+            listener.differentiates(list(totals))
+        return {leaf: own(grad) for leaf, grad in totals.items() if isinstance(leaf, End)}
+    gradients: dict[End, Tensor] = {}
+    for leaves in _by_device(totals):  # through one more request, they fail together if at all
+        gradients |= _differentiated({leaf: totals[leaf] for leaf in leaves}, leaves)
+    return gradients
+
+
+def _differentiated(seeds: Totals, ancestry: list[History]) -> dict[End, Tensor]:
+    """One backward request with several seeds, each of which enters through a copy."""
+    roots = []
+    for history, grad in seeds.items():
+        node = current(grad)[0]
+        root = History(Pending(Op.COPY, node.dtype, node.shape), (history,))
+        root.values = node, node
+        roots.append(root)
+    return backpropagation.differentiate(roots[0].values[0], [*roots, *ancestry])
+
+
+def _by_device(histories: Iterable[History]) -> list[list[History]]:
+    groups: dict[int, list[History]] = defaultdict(list)
+    for history in histories:
+        groups[(history if isinstance(history, End) else history.values[0]).device].append(history)
+    return list(groups.values())
 
 
 def forwards(seeds: Totals, path: list[History]) -> Totals:

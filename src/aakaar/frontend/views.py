@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, overload
 from aakaar.engine import cells
 from aakaar.engine.pending import Pending
 from aakaar.frontend import arguments, handle, layout, limits
-from aakaar.frontend.capture import Dims, Step, View, alias, link_to, scalar, through
+from aakaar.frontend.capture import Descent, Dims, Step, View, alias, link_to, scalar, through
 from aakaar.frontend.history import mode
 from aakaar.ir.dtypes import int64
 from aakaar.ir.ops import Op
@@ -17,7 +17,10 @@ from aakaar.ir.ops import Op
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
 
+Listed = Sequence[int] | None
+
 LARGEST_FIXED_STEP = 8  # a slice's step beyond this is a kernel's argument, and not a constant
+LONGEST_DESCENT = 256  # of a view that needs no gradient, so that `x = x[1:]` holds flat memory
 _NOTHING = Pending(Op.INPUT, int64, (0,))
 _SLICE, _PERMUTE, _GATHER = Op.SLICE, Op.PERMUTE, Op.GATHER  # an Enum's attributes are slow
 
@@ -55,8 +58,12 @@ def is_permuted(tensor: Tensor) -> bool:
 
 def detach(input: Tensor) -> Tensor:
     """An alias that has no gradient history."""
-    link, steps, shape, strides, offset, _ = rooted(input)
-    return alias(View(link, steps, shape, strides, offset, is_detached=True))
+    return alias(_detached(input))
+
+
+def _detached(tensor: Tensor) -> View:
+    link, steps, shape, strides, offset, _, _ = rooted(tensor)
+    return View(link, steps, shape, strides, offset, None, True)
 
 
 def rebind(tensor: Tensor, data: Tensor) -> None:
@@ -68,12 +75,36 @@ def rebind(tensor: Tensor, data: Tensor) -> None:
         cells.written.add(stand_in)
     link_to(tensor)[1].append(stand_in)
     tensor._successor = []
-    tensor._view = rooted(stand_in if data is tensor else data)._replace(is_detached=True)
+    tensor._view = relinked(_detached(stand_in if data is tensor else data))
 
 
-def finished(view: View) -> Tensor:
+def relinked(view: View) -> View:
+    """Without the tensor that a stand-in has replaced, which by holding it would hold itself."""
+    return View(link_to(view.source), *view[1:])
+
+
+def finished(input: Tensor, view: View) -> Tensor:
+    """A tensor for a view that was taken from `input`, and is a new one even if it took no step."""
+    if view.descent is None or view is input._view:
+        view = View(*view[:5], _descent(view, Step(Op.RESHAPE, view.shape)))
     tensor = alias(view)
     return detach(tensor) if not mode.enabled and view.source._history is not None else tensor
+
+
+def _descent(view: View, step: Step) -> Descent:
+    before = view.descent
+    if before is None or (before[2] >= LONGEST_DESCENT and view.source._history is None):
+        return None, step, 1
+    return before, step, before[2] + 1
+
+
+def steps_between(ancestor: Descent, descent: Descent | None) -> list[Step] | None:
+    """How one view was taken from another, or None if it was not."""
+    steps = []
+    while descent is not None and descent[2] > ancestor[2]:
+        descent, step, _ = descent
+        steps.append(step)
+    return steps[::-1] if descent is ancestor else None
 
 
 def _extended(view: View, step: Step, strides: Dims, offset: int) -> View:
@@ -88,7 +119,7 @@ def _extended(view: View, step: Step, strides: Dims, offset: int) -> View:
         steps = (*steps[:-1], Step(_PERMUTE, step.shape, order))
     else:
         steps = (*steps[:-1], step)
-    return View(view.link, steps, step.shape, strides, offset)
+    return View(view.link, steps, step.shape, strides, offset, _descent(view, step))
 
 
 def _with_slice(steps: tuple[Step, ...], new: Step) -> tuple[Step, ...]:
@@ -166,26 +197,27 @@ def _reshaping(name: str, old: Dims, strides: Dims, asked: Dims) -> tuple[Step, 
     return Step(Op.RESHAPE, shape), layout.reshaped_strides(old, strides, shape)
 
 
-def _alias_by(old: View, step: Step, strides: Dims) -> Tensor:
-    return finished(old if step.shape == old.shape else _extended(old, step, strides, old.offset))
+def _alias_by(input: Tensor, old: View, step: Step, strides: Dims) -> Tensor:
+    is_same = step.shape == old.shape
+    return finished(input, old if is_same else _extended(old, step, strides, old.offset))
 
 
-def reshape(input: Tensor, *shape: int | Sequence[int]) -> Tensor:
+def reshape(input: Tensor, *extents: int | Sequence[int], shape: Listed = None) -> Tensor:
     """An alias where the strides allow one, and otherwise a copy."""
-    old, asked = view_of(input), arguments.integers("reshape", shape)
+    old, asked = view_of(input), arguments.integers("reshape", extents, shape)
     step, strides = _reshaping("reshape", old.shape, old.strides, asked)
-    return through(input, [step]) if strides is None else _alias_by(old, step, strides)
+    return through(input, [step]) if strides is None else _alias_by(input, old, step, strides)
 
 
-def view(input: Tensor, *shape: int | Sequence[int]) -> Tensor:
-    old, asked = view_of(input), arguments.integers("view", shape)
+def view(input: Tensor, *extents: int | Sequence[int], size: Listed = None) -> Tensor:
+    old, asked = view_of(input), arguments.integers("view", extents, size)
     step, strides = _reshaping("view", old.shape, old.strides, asked)
     if strides is None:
         raise RuntimeError(
             f"view: {old.shape} with strides {old.strides} cannot be seen as {step.shape}; "
             "use reshape"
         )
-    return _alias_by(old, step, strides)
+    return _alias_by(input, old, step, strides)
 
 
 def view_as(input: Tensor, other: Tensor) -> Tensor:
@@ -201,6 +233,8 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     first, last = (arguments.axis("flatten", dim, len(shape)) for dim in (start_dim, end_dim))
     if first > last:
         raise RuntimeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
+    if first == last and shape:
+        return input
     return reshape(input, (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]))
 
 
@@ -209,7 +243,7 @@ def squeeze(input: Tensor, dim: arguments.Dim = None) -> Tensor:
     axes = arguments.axes("squeeze", dim, len(old.shape)) if dim not in ((), []) else ()
     kept = [axis for axis, extent in enumerate(old.shape) if extent != 1 or axis not in axes]
     shape, strides = (tuple(dims[axis] for axis in kept) for dims in (old.shape, old.strides))
-    return finished(reshaped(old, shape, strides))
+    return finished(input, reshaped(old, shape, strides))
 
 
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
@@ -218,16 +252,17 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     axis = arguments.axis("unsqueeze", dim, len(shape) + 1)
     strides.insert(axis, shape[axis] * strides[axis] if axis < len(shape) else 1)
     shape.insert(axis, 1)
-    return finished(reshaped(old, limits.check_shape("unsqueeze", tuple(shape)), tuple(strides)))
+    limits.check_shape("unsqueeze", tuple(shape))
+    return finished(input, reshaped(old, tuple(shape), tuple(strides)))
 
 
-def permute(input: Tensor, *dims: int | Sequence[int]) -> Tensor:
-    old, asked = view_of(input), arguments.integers("permute", dims)
+def permute(input: Tensor, *axes: int | Sequence[int], dims: Listed = None) -> Tensor:
+    old, asked = view_of(input), arguments.integers("permute", axes, dims)
     rank = len(old.shape)
     order = tuple([arguments.axis("permute", dim, rank) for dim in asked])
     if sorted(order) != list(range(rank)):
         raise RuntimeError(f"permute: {asked} is not an order of the dimensions of {old.shape}")
-    return finished(permuted(old, order))
+    return finished(input, permuted(old, order))
 
 
 def transpose(input: Tensor, dim0: int = -2, dim1: int = -1) -> Tensor:
@@ -237,7 +272,7 @@ def transpose(input: Tensor, dim0: int = -2, dim1: int = -1) -> Tensor:
     a, b = arguments.axis("transpose", dim0, rank), arguments.axis("transpose", dim1, rank)
     if order:
         order[a], order[b] = b, a
-    return finished(permuted(old, tuple(order)))
+    return finished(input, permuted(old, tuple(order)))
 
 
 def t(input: Tensor) -> Tensor:
@@ -258,9 +293,9 @@ def _expansion(old: Dims, strides: Dims, asked: Dims) -> tuple[Step, Dims]:
     return Step(Op.EXPAND, shape), layout.broadcast_strides(old, strides, shape)
 
 
-def expand(input: Tensor, *sizes: int | Sequence[int]) -> Tensor:
-    old = view_of(input)
-    return _alias_by(old, *_expansion(old.shape, old.strides, arguments.integers("expand", sizes)))
+def expand(input: Tensor, *extents: int | Sequence[int], size: Listed = None) -> Tensor:
+    old, asked = view_of(input), arguments.integers("expand", extents, size)
+    return _alias_by(input, old, *_expansion(old.shape, old.strides, asked))
 
 
 def expand_as(input: Tensor, other: Tensor) -> Tensor:
@@ -280,7 +315,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
         raise IndexError(f"narrow: start {start} is out of range for dim {dim} of {input.shape}")
     if not 0 <= length <= extent - first:
         raise RuntimeError(f"narrow: {length} from {start} overruns dim {dim} of {input.shape}")
-    return finished(sliced(view_of(input), axis, first, length))
+    return finished(input, sliced(view_of(input), axis, first, length))
 
 
 def select(input: Tensor, dim: int, index: int) -> Tensor:

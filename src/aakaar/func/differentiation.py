@@ -14,7 +14,7 @@ from aakaar.frontend.capture import current, wrap
 from aakaar.frontend.gradients import history_of
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import End, History, Junction, age, mode, origin, parents_of
-from aakaar.frontend.requests import checked_seed, own, tracking
+from aakaar.frontend.requests import checked_seed, tracking
 from aakaar.func import trees
 
 Function = Callable[..., Any]
@@ -114,7 +114,9 @@ def _or_zeros(
     found: sweeps.Totals, points: Sequence[History | None], likes: list[Tensor]
 ) -> list[Tensor]:
     pairs = zip(points, likes, strict=True)
-    return [own(found[x]) if x and x in found else creation.zeros_like(like) for x, like in pairs]
+    return [
+        sweeps.own(found[x]) if x and x in found else creation.zeros_like(like) for x, like in pairs
+    ]
 
 
 def require_callable(name: str, function: object) -> None:

@@ -34,7 +34,8 @@ def _batches(args: tuple[Any, ...], in_dims: Any) -> dict[int, Tensor]:
             continue
         if not isinstance(leaf, Tensor):
             raise ValueError(f"vmap: cannot map over a {type(leaf).__name__}; give it in_dims=None")
-        batches[n] = leaf.movedim(_axis("in_dims", dim, leaf.ndim), 0)
+        axis = _axis("in_dims", dim, leaf.ndim)
+        batches[n] = leaf.movedim(axis, 0) if axis else leaf
     sizes = sorted({batch.shape[0] for batch in batches.values()})
     if not sizes:
         raise ValueError("vmap: expected at least one tensor argument to map over")
@@ -67,8 +68,10 @@ def _run(
     before = {n: current(example) for n, example in examples.items()}
     memories = {n: _owner(batch)._node for n, batch in batches.items()}
     given = trees.filled(args, (examples.get(n, x) for n, x in enumerate(trees.leaves(args))))
+    aliases = {n: views.view_of(example) for n, example in examples.items()}
     with mapping.entered():
         output = func(*given)
+    examples = {n: view.source for n, view in aliases.items()}  # which `x.data = y` leaves behind
     if isinstance(output, Tensor) and isinstance(out_dims, tuple) and len(out_dims) == 1:
         [out_dims] = out_dims
     dims = trees.matched("vmap: out_dims does not fit the output", out_dims, output, True)
@@ -95,7 +98,8 @@ def _run(
 def _joined(chunks: Sequence[Any], axis: int | None) -> Any:
     if axis is None:
         return chunks[0]
-    return (joining.cat(chunks) if len(chunks) > 1 else chunks[0]).movedim(0, axis)
+    whole: Tensor = joining.cat(chunks) if len(chunks) > 1 else chunks[0]
+    return whole.movedim(0, axis) if axis else whole
 
 
 def vmap(

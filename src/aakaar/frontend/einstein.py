@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from aakaar.frontend import arguments
+from aakaar.frontend import arguments, products
 from aakaar.ir.dtypes import DType
 
 if TYPE_CHECKING:
@@ -70,22 +70,36 @@ def _without_broadcasts(terms: list[_Term]) -> list[_Term]:
     return result
 
 
+def _ready_for(term: _Term, other: _Term, needed: Sequence[Label]) -> _Term:
+    """Sum what only `term` has. That widens integers, unless a matrix product is to follow."""
+    sizes = zip(term.labels, term.tensor.shape, strict=True)
+    single = [label for label, extent in sizes if extent == 1 and label not in needed]
+    term = term.summed_to([x for x in term.labels if x not in single], term.tensor.dtype)
+    has_inner = any(label in other.labels and label not in needed for label in term.labels)
+    return term.summed_to([*needed, *other.labels], term.tensor.dtype if has_inner else None)
+
+
 def _product(a: _Term, b: _Term, needed: Sequence[Label]) -> _Term:
-    a = a.summed_to([*needed, *b.labels], a.tensor.dtype)
-    b = b.summed_to([*needed, *a.labels], b.tensor.dtype)
-    batch = [label for label in a.labels if label in b.labels and label in needed]
+    """Its dimensions lie in memory as PyTorch's would, which decides what `view` can do next."""
+    a, b = _ready_for(a, b, needed), _ready_for(b, a, needed)
+    kept = [label for label in dict.fromkeys(needed) if label in a.labels or label in b.labels]
     inner = [label for label in a.labels if label not in needed]
-    rows = [label for label in a.labels if label not in b.labels]
-    columns = [label for label in b.labels if label not in a.labels]
-    labels = batch + rows + columns
     if not inner:
-        return _Term(a.arranged(labels) * b.arranged(labels), labels)
+        return _Term(a.arranged(kept) * b.arranged(kept), kept)
+    batch = [label for label in kept if label in a.labels and label in b.labels]
+    rows = [label for label in kept if label not in b.labels]
+    columns = [label for label in kept if label not in a.labels]
+    if rows and columns and kept.index(columns[-1]) < kept.index(rows[0]):
+        a, b, rows, columns = b, a, columns, rows
+    labels = batch + rows + columns
     sizes = dict(zip(a.labels + b.labels, a.tensor.shape + b.tensor.shape, strict=True))
     m, k, n = (math.prod(sizes[label] for label in group) for group in (rows, inner, columns))
     leading = [sizes[label] for label in batch]
     left = a.arranged(batch + rows + inner).reshape(*leading, m, k)
     right = b.arranged(batch + inner + columns).reshape(*leading, k, n)
-    return _Term((left @ right).reshape([sizes[label] for label in labels]), labels)
+    return _Term(
+        products.contracted(left, right).reshape([sizes[label] for label in labels]), labels
+    )
 
 
 def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
