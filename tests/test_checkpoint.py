@@ -122,6 +122,32 @@ def test_saving_writes_through_a_link_and_keeps_permissions(path):
     assert (aakaar.load(path), path.stat().st_mode & 0o777) == ([0.5], 0o640)
 
 
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_saving_writes_into_a_pipe_and_does_not_replace_it(path):
+    os.mkfifo(pipe := path.with_name("pipe"))
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        aakaar.save([1], pipe)
+        path.write_bytes(reader.read())
+    assert pipe.is_fifo() and aakaar.load(path) == [1]
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="needs paths for descriptors")
+def test_saving_writes_into_a_pipe_that_has_no_name(path):
+    reading, writing = os.pipe()
+    with open(reading, "rb") as reader:
+        with open(writing, "wb"):
+            aakaar.save([1], f"/dev/fd/{writing}")
+        path.write_bytes(reader.read())
+    assert aakaar.load(path) == [1]
+
+
+def test_a_folder_or_another_librarys_tensor_is_named(path, torch):
+    with pytest.raises(IsADirectoryError, match=r"save: .* is a folder"):
+        aakaar.save([1], path.parent)
+    with pytest.raises(TypeError, match=r"w is a torch\.Tensor; convert it with aakaar\.tensor"):
+        aakaar.save({"w": torch.ones(1)}, path)
+
+
 def test_without_the_library_the_error_says_how_to_install_it(path, monkeypatch):
     monkeypatch.setitem(sys.modules, "safetensors", None)
     with pytest.raises(ImportError, match=r"clone.*\[checkpoints\]"):

@@ -15,6 +15,17 @@ import aakaar
 from support.reference import assert_close, read, softmax
 
 PACKAGES = ["aakaar", "aakaar.nn", "aakaar.optim"]
+NAMESPACES = ["autograd", "cuda", "distributed", "frontend.linalg", "func", "language", "nn"]
+NAMESPACES += ["nn.functional", "nn.init", "nn.parallel", "nn.utils", "nn.utils.rnn", "optim"]
+NAMESPACES += [
+    "accelerator",
+    "backends",
+    "distributions",
+    "optim.lr_scheduler",
+    "utils",
+    "utils.data",
+    "utils.dlpack",
+]
 
 
 @pytest.mark.parametrize("name", PACKAGES)
@@ -41,6 +52,15 @@ def test_completion_offers_deferred_names_and_no_internals():
     names = set(dir(aakaar))
     assert {"tensor", "nn", "vmap", "autograd"} <= names
     assert not names & {"engine", "frontend", "ir", "passes", "codegen", "runtime"}
+
+
+@pytest.mark.parametrize("name", NAMESPACES)
+def test_completion_offers_no_helper_module_or_import(name):
+    namespace = importlib.import_module(f"aakaar.{name}")
+    offered = {name: getattr(namespace, name) for name in dir(namespace) if name[0] != "_"}
+    modules = {x.__name__ for x in offered.values() if isinstance(x, ModuleType)}
+    assert modules <= {f"aakaar.{name}" for name in NAMESPACES}
+    assert offered and not offered.keys() & {"annotations", "Tensor", "DType", "Any"}
 
 
 def test_the_wheel_takes_the_files_that_are_not_python():

@@ -4,6 +4,7 @@ import typing as _typing
 from math import e, inf, nan, pi
 
 from aakaar import cuda, language, nn, optim, utils
+from aakaar import former_paths as _former_paths
 from aakaar.checkpoint import load, save
 from aakaar.engine.counters import stats
 from aakaar.engine.settings import get_num_threads, set_num_threads
@@ -60,7 +61,9 @@ from aakaar.frontend.creation import (
     zeros,
     zeros_like,
 )
+from aakaar.frontend.default_type import get_default_dtype, set_default_dtype
 from aakaar.frontend.devices import device
+from aakaar.frontend.einstein import einsum
 from aakaar.frontend.exchange import from_dlpack
 from aakaar.frontend.formulas import (
     addcdiv,
@@ -172,15 +175,17 @@ from aakaar.frontend.placing import (
     take_along_dim,
 )
 from aakaar.frontend.products import bmm, matmul, mm, set_float32_matmul_precision, set_tf32
-from aakaar.frontend.queries import get_default_dtype, is_floating_point, is_tensor, numel
+from aakaar.frontend.queries import is_floating_point, is_tensor, numel
 from aakaar.frontend.randomness import (
     Generator,
     get_rng_state,
+    initial_seed,
     manual_seed,
     rand,
     rand_like,
     randn,
     randn_like,
+    seed,
     set_rng_state,
 )
 from aakaar.frontend.realization import realize, synchronize
@@ -234,7 +239,6 @@ from aakaar.frontend.statistics import (
     norm,
     std_mean,
 )
-from aakaar.frontend.summation import einsum
 from aakaar.frontend.views import (
     broadcast_to,
     detach,
@@ -269,8 +273,11 @@ from aakaar.optim.optimizer import zero_grad_all
 from aakaar.replay.jitted import jit
 
 if _typing.TYPE_CHECKING:
+    from aakaar import accelerator as accelerator
     from aakaar import autograd as autograd
+    from aakaar import backends as backends
     from aakaar import distributed as distributed
+    from aakaar import distributions as distributions
     from aakaar import func as func
     from aakaar.func import grad as grad
     from aakaar.func import jvp as jvp
@@ -278,16 +285,17 @@ if _typing.TYPE_CHECKING:
     from aakaar.func import vmap as vmap
 else:
     _TRANSFORMS = ("grad", "jvp", "value_and_grad", "vmap")
-    __getattr__ = _deferred_imports.submodules(
-        __name__, "autograd", "distributed", func=_TRANSFORMS
-    )
+    _DEFERRED = ("accelerator", "autograd", "backends", "distributed", "distributions")
+    __getattr__ = _deferred_imports.submodules(__name__, *_DEFERRED, func=_TRANSFORMS)
 
     def __dir__():
         """What a user may name, imported yet or not, without the compiler's own packages."""
-        return [*__all__, *_TRANSFORMS, "__version__", "autograd", "distributed", "func"]
+        return [*__all__, *_TRANSFORMS, *_DEFERRED, "func", "__version__"]
 
 
 __version__ = "0.1.0"
+
+_former_paths.restore()
 
 clip = clamp
 concat = concatenate = cat
@@ -459,6 +467,7 @@ __all__ = [
     "index_select",
     "inf",
     "inference_mode",
+    "initial_seed",
     "inner",
     "int",
     "int8",
@@ -571,7 +580,9 @@ __all__ = [
     "scatter",
     "scatter_add",
     "searchsorted",
+    "seed",
     "select",
+    "set_default_dtype",
     "set_float32_matmul_precision",
     "set_grad_enabled",
     "set_num_threads",

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from aakaar.frontend import devices, realization, transfers
+from aakaar.frontend import arguments, devices, realization, transfers
 from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
 from aakaar.ir import dtypes
@@ -115,10 +115,18 @@ def _encoded(value: Any, place: tuple[Any, ...], tensors: dict[str, Tensor]) -> 
     cure = "only tensors, numbers, strings, None, dicts, lists and tuples can be saved"
     if hasattr(value, "state_dict"):
         cure = "save its state_dict()"
-    raise TypeError(f"save: {dotted or 'the state'} is a {type(value).__name__}; {cure}")
+    elif hasattr(value, "__dlpack__"):
+        cure = "convert it with aakaar.tensor()"
+    raise TypeError(f"save: {dotted or 'the state'} is a {arguments.type_name(value)}; {cure}")
 
 
 def _replace(path: str, data: bytes) -> None:
+    if os.path.isdir(path):
+        raise IsADirectoryError(f"save: {path} is a folder")
+    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device must stay one
+        with open(path, "wb") as file:
+            file.write(data)
+        return
     path = os.path.realpath(path)  # write through a link, as open() would
     if not os.path.isdir(folder := os.path.dirname(path)):
         raise FileNotFoundError(f"save: the folder {folder} does not exist")

@@ -54,3 +54,7 @@ def synchronize(device: Device = None) -> None:
     """As `aakaar.synchronize`, which waits for every GPU and so for this one."""
     devices.gpu(device)
     realization.synchronize()
+
+
+def __dir__() -> list[str]:
+    return __all__

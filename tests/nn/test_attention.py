@@ -203,3 +203,9 @@ def test_a_changing_length_reuses_the_plan_and_keeps_the_bits(torch):
 def test_bad_arguments_are_named(shapes, options, message):
     with pytest.raises(RuntimeError, match=message):
         attention(*(make(np.zeros(shape)) for shape in shapes), **options)
+
+
+def test_a_mask_that_is_one_number_is_not_taken_for_no_mask():
+    x = make(sample((2, 9, 4)))
+    with aakaar.options(fuse=False):  # so that the mask is the kernel's first scalar
+        assert_equal(attention(x, x, x, create(aakaar.full, (9, 9), -INF)), np.zeros((2, 9, 4)))

@@ -1,5 +1,7 @@
 """Convolution, pooling and resizing give PyTorch's values and gradients."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from engine.harness import start_cold
@@ -14,7 +16,7 @@ def case(function, *shapes, **options):
     return pytest.param(function, shapes, options, id=label.replace(" ", ""))
 
 
-IMAGE = (2, 4, 9, 11)
+IMAGE, VOLUME = (2, 4, 9, 11), (2, 2, 3, 5, 4)
 ON_EVERY_DEVICE = [
     case("conv2d", IMAGE, (6, 2, 3, 2), (6,), stride=2, padding=1, groups=2),
     case("conv_transpose1d", (2, 3, 7), (3, 2, 3), (2,), stride=2, padding=1, output_padding=1),
@@ -22,8 +24,17 @@ ON_EVERY_DEVICE = [
     case("avg_pool2d", IMAGE, kernel_size=2),
     case("adaptive_avg_pool1d", (2, 3, 11), output_size=4),
     case("interpolate", (2, 3, 5), size=8, mode="linear"),
+    case("conv3d", VOLUME, (4, 2, 2, 3, 2), (4,), stride=(1, 2, 1), padding=1),
 ]
 ON_THE_CPU = [
+    case("conv3d", (1, 16, 4, 5, 6), (16, 16, 3, 3, 3), padding=1),
+    case("conv_transpose3d", VOLUME, (2, 2, 2, 3, 2), stride=2, groups=2),
+    case("max_pool3d", VOLUME, kernel_size=2, ceil_mode=True),
+    case("avg_pool3d", VOLUME, kernel_size=(2, 3, 2), padding=1),
+    case("adaptive_avg_pool3d", VOLUME, output_size=(2, None, 3)),
+    case("adaptive_max_pool3d", VOLUME, output_size=2),
+    case("interpolate", IMAGE, scale_factor=(1.1, 2.05)),
+    case("interpolate", IMAGE, scale_factor=1.1, mode="bilinear"),
     case("conv1d", (2, 3, 40), (5, 3, 4), (5,), stride=3, dilation=2),
     case("conv1d", (3, 300), (2, 3, 2), padding="same"),
     case("conv2d", IMAGE, (7, 4, 3, 3), padding=1),
@@ -91,6 +102,24 @@ def test_each_option_matches_pytorch(torch, function, shapes, options, dtype, to
 
 
 @pytest.mark.cpu_only
+@pytest.mark.parametrize(("height", "outputs", "transposed"), [(7, 19, False), (10, 35, True)])
+def test_winograds_convolution_keeps_infinities(torch, height, outputs, transposed, interpreted):
+    x, weight = sample((2, 17, height, 9)), sample((outputs, 17, 3, 3), seed=1) / 16
+    x[0, [3, 16, 0, 5], [0, 1, -1, 4], [0, 2, -1, 5]] = np.inf, -np.inf, np.inf, np.nan
+    x[1, 2, 2, 2:5] = 3e38, 3e38, -3e38  # only their sums and differences overflow
+    weight[5, 16, 1, 1], weight[-1, 4, 1, 1] = 0, -np.inf
+    name, weight = ("conv_transpose2d", weight.swapaxes(0, 1)) if transposed else ("conv2d", weight)
+    wanted = getattr(torch, name)(torch.tensor(x), torch.tensor(weight), padding=1).numpy()
+    for way in (nullcontext, interpreted):
+        found = getattr(F, name)(make(x), make(weight), padding=1)
+        assert any("winograd" in kernel.ops for kernel in aakaar.explain(found).kernels)
+        with way():
+            found.realize()
+        assert_close(found[0], wanted[0], atol=1e-4)
+        assert_close(found[1], wanted[1], atol=1e33)
+
+
+@pytest.mark.cpu_only
 def test_changing_batches_and_images_share_their_plans(torch):
     start = aakaar.stats().plans_built
     for n in range(2, 14):
@@ -109,6 +138,7 @@ def test_bias_norm_and_activation_run_in_the_convolutions_kernel():
 
 
 @pytest.mark.cpu_only
+@pytest.mark.skipif("config.getoption('guard')", reason="the sandbox keeps no prepared weights")
 def test_prepared_weights_are_kept_until_the_weights_change(torch):
     start_cold()
     values = sample((32, 16, 3, 3))
@@ -209,3 +239,9 @@ def test_a_network_with_batch_norm_trains_as_in_pytorch(torch):
     ours.load_state_dict({k: aakaar.tensor(v.numpy()) for k, v in theirs.state_dict().items()})
     np.testing.assert_allclose(losses(aakaar, ours), losses(torch, theirs), atol=1e-4)
     assert_close(ours[1].running_var, theirs[1].running_var.numpy(), rtol=1e-4)
+
+
+def test_an_output_padding_of_none_is_refused():
+    x = create(aakaar.ones, 2, 2, 3, 3)
+    with pytest.raises(TypeError, match="conv_transpose2d"):
+        F.conv_transpose2d(x, x, output_padding=None)

@@ -149,3 +149,19 @@ def test_rms_norm_of_a_permuted_input_is_contiguous(torch):
     )
     assert actual.stride() == expected.stride()
     np.testing.assert_allclose(actual.numpy(), expected.numpy(), rtol=1e-5)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_a_missing_dim_is_the_last_and_warns_where_pytorch_takes_another(name):
+    x = make(sample((1, 2, 3, 4)))
+    with pytest.warns(UserWarning, match="PyTorch takes dim 1") as caught:
+        assert getattr(F, name)(x).equal(getattr(x, name)(-1))
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.cpu_only
+def test_each_function_knows_its_name():
+    for name in F.__all__:
+        function = getattr(F, name)
+        assert function.__qualname__ == name and function.__module__.startswith("aakaar.")

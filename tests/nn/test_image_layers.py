@@ -39,6 +39,11 @@ def test_patches_of_a_reflected_image_match_pytorch(torch):
         case("Unflatten", 1, (2, -1), on=[(2, 6)]),
         case("InstanceNorm2d", 3, affine=True, on=[(2, 3, 2, 4)]),
         case("InstanceNorm1d", 3, on=[(3, 5)]),
+        case("InstanceNorm3d", 2, on=[(2, 2, 3, 2)]),
+        case("BatchNorm3d", 2, on=[(2, 2, 2, 3, 2)]),
+        case("Conv3d", 2, 3, 2, padding=1, padding_mode="replicate", on=[(2, 2, 3, 2)]),
+        case("PairwiseDistance", 1, keepdim=True, on=[(3, 5), (5,)]),
+        case("TripletMarginLoss", 2.0, swap=True, on=[(6, 5)] * 3),
         case("PReLU", 3, on=[(2, 3, 3)]),
         case("PReLU", on=[(5,)]),
         case("CosineSimilarity", -1, on=[(3, 1, 5), (4, 5)]),
@@ -58,7 +63,8 @@ def test_a_negative_amount_crops_as_in_pytorch(torch, mode, amounts):
 
 
 @pytest.mark.parametrize(
-    ("name", "shape"), [("Dropout1d", (20, 30, 4)), ("Dropout2d", (20, 30, 2, 2))]
+    ("name", "shape"),
+    [("Dropout1d", (20, 30, 4)), ("Dropout2d", (20, 30, 2, 2)), ("Dropout3d", (600, 2, 1, 2))],
 )
 def test_whole_channels_are_dropped(name, shape):
     aakaar.manual_seed(0)
@@ -118,3 +124,11 @@ def test_a_function_matches_pytorch(torch, expression):
         return eval(expression, {"torch": library, "F": library.nn.functional, "x": x})
 
     assert_agree(torch, layer("Identity"), sample((1, 2, 4, 5)), call=call)
+
+
+@on_cpu
+def test_a_transposed_convolution_takes_its_output_size(torch):
+    build, x = layer("ConvTranspose2d", 2, 3, 3, stride=2, padding=1), sample((1, 2, 3, 3))
+    assert_agree(torch, build, x, call=lambda model, x: model(x, output_size=(1, 3, 6, 5)))
+    with pytest.raises(ValueError, match=r"output_size must be \(5, 5\)"):
+        build(aakaar)(make(x), output_size=(7, 5))

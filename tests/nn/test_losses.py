@@ -69,3 +69,8 @@ def test_cross_entropy_refuses_the_wrong_number_of_labels():
 def test_an_unknown_reduction_is_refused():
     with pytest.raises(ValueError, match="reduction"):
         F.mse_loss(make([1]), make([1]), reduction="median")
+
+
+def test_ignore_index_is_refused_with_probabilities():
+    with pytest.raises(RuntimeError, match="ignore_index is for labels"):
+        F.cross_entropy(make([[1, 2]]), make([[0, 1]]), ignore_index=1)

@@ -1,5 +1,7 @@
 """Module's bookkeeping, and the layers."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -137,3 +139,77 @@ def test_a_member_is_found_by_its_path():
     assert model.get_buffer("0.running_var") is model[0].running_var
     with pytest.raises(AttributeError, match=r"no buffer '0\.weight'"):
         model.get_buffer("0.weight")
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "m._modules['0'] = nn.Linear(2, 3)",
+        "del m._modules['1']",
+        "m._modules.popitem()",
+        "import copy; copy.copy(m._modules).clear()",
+        "m._modules = {name: m._modules[name] for name in reversed(m._modules)}",
+        "m[0]._parameters['weight'] = m[0].weight[:1] * 2",
+        "m._modules = dict(reversed(m._modules.items()))",
+        "old = m[0]._parameters; m[0]._parameters = {'x': t.ones(1)}; m[0]._parameters = old",
+        "m.register_buffer('a', t.ones(1), False); m._buffers['a'] = m._buffers.pop('a')",
+        "m.register_buffer('a', t.ones(1), False); m._buffers = {'a': t.ones(2)}",
+        "m[0]._buffers['mask'] = t.ones(4)",
+        "m[1]._buffers.pop('running_var')",
+        "m.set_submodule('1', nn.Linear(5, 5), strict=True)",
+        "m[0].kept, m[0].lost = nn.Buffer(t.ones(1)), nn.Buffer(t.ones(2), persistent=False)",
+    ],
+)
+def test_a_model_is_edited_as_in_pytorch(torch, edit):
+    def edited(t):
+        m = t.nn.Sequential(t.nn.Linear(2, 2), t.nn.BatchNorm1d(2), t.nn.Linear(2, 1, bias=False))
+        exec(edit, {"m": m, "t": t, "nn": t.nn})
+        tables = [[*part._parameters, *part._buffers] for part in m]
+        return list(m._modules), tables, [(k, tuple(x.shape)) for k, x in m.state_dict().items()]
+
+    assert edited(aakaar) == edited(torch)
+
+
+def test_a_jitted_model_sees_a_layer_that_was_replaced_through_its_table():
+    class Chain(nn.Module):
+        def forward(self, x):
+            for layer in self._modules.values():
+                x = layer(x)
+            return x
+
+    model = Chain()
+    call, x = aakaar.jit(model), make([-1, 2])
+    for name, layer, expected in [
+        ("a", nn.ReLU(), [0, 2]),
+        ("a", nn.Hardtanh(), [-1, 1]),
+        ("b", nn.ReLU(), [0, 1]),
+    ]:
+        model._modules[name] = layer
+        assert [call(x).tolist() for _ in range(3)] == [expected] * 3
+
+
+def test_editing_a_shallow_copy_leaves_the_original_whole():
+    model = Scaled()
+    twin = copy.copy(model)
+    twin.head = create(nn.Linear, 2, 1)
+    assert twin.scale is model.scale
+    assert names(twin) == [*names(model), "head.weight", "head.bias"]
+
+
+@pytest.mark.cpu_only
+def test_extra_state_is_saved_and_loaded_as_in_pytorch(torch):
+    def round_trip(nn):
+        class Counted(nn.Linear):
+            def get_extra_state(self):
+                return {"calls": self.calls}
+
+            def set_extra_state(self, state):
+                self.calls = state["calls"]
+
+        saved, loaded = (nn.Sequential(Counted(1, 1)) for _ in range(2))
+        saved[0].calls = 7
+        loaded.load_state_dict(saved.state_dict())
+        return list(saved.state_dict()), loaded[0].calls, loaded.load_state_dict({}, False)[0]
+
+    assert round_trip(nn) == round_trip(torch.nn)

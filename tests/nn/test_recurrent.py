@@ -2,7 +2,8 @@
 
 import pytest
 
-from aakaar import nn
+import aakaar
+from aakaar import Tensor, nn
 from support.reference import make, read, sample
 from support.twins import assert_agree, layer
 
@@ -65,3 +66,30 @@ def test_dropout_falls_between_layers_and_only_in_training():
 def test_misuse_is_refused(call, error, words):
     with pytest.raises(error, match=words):
         call(make(sample((2, 5, 3))))
+
+
+def test_a_packed_batch_matches_pytorch(torch):
+    def call(model, x, hidden):
+        tools = (nn if isinstance(x, Tensor) else torch.nn).utils.rnn
+        packed, state = model(tools.pack_padded_sequence(x, [1, 3, 2], True, False), hidden)
+        return packed.data, state, tools.pad_packed_sequence(packed, True, -1, total_length=4)[0]
+
+    build = layer("GRU", 2, 3, bidirectional=True)
+    assert_agree(torch, build, sample((3, 4, 2)), sample((2, 3, 3), seed=1), call=call)
+
+
+@on_cpu
+def test_sequences_are_padded_and_packed_as_in_pytorch(torch):
+    def results(t):
+        tools, rows = t.nn.utils.rnn, [t.tensor(row) for row in ([1, 2], [3, 4, 5], [6, 7])]
+        packed = tools.pack_sequence(rows, enforce_sorted=False)
+        found = [tools.pad_sequence(rows), tools.pad_sequence(rows, True, 9, "left"), *packed]
+        found += [*tools.pad_packed_sequence(packed), *tools.pack_sequence(rows[1:])[:2]]
+        found += tools.pad_packed_sequence(tools.PackedSequence(*packed[:3]))
+        return [x.tolist() for x in found]
+
+    assert results(aakaar) == results(torch)
+    with pytest.raises(RuntimeError, match="enforce_sorted"):
+        nn.utils.rnn.pack_sequence([make([1]), make([1, 2])])
+    with pytest.raises(RuntimeError, match="2 lengths from 1 to 3"):
+        nn.utils.rnn.pack_padded_sequence(make(sample((3, 2))), [4, 1])

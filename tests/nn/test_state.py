@@ -8,7 +8,7 @@ import pytest
 
 import aakaar
 from aakaar import nn
-from support.reference import assert_close, assert_equal, make, read, sample
+from support.reference import assert_close, assert_equal, create, make, read, sample
 
 cpu_only = pytest.mark.cpu_only
 
@@ -204,3 +204,12 @@ def test_a_dict_of_modules_is_edited_like_a_dict():
     del modules["y"]
     assert (dict(modules.items()), modules.z, "y" in modules) == ({"x": b, "z": b}, b, False)
     assert repr(modules) == "ModuleDict(\n  (x): Tanh()\n  (z): Tanh()\n)"
+
+
+def test_parameters_go_to_a_vector_and_back():
+    model = create(nn.Linear, 2, 1)
+    nn.utils.vector_to_parameters(make([1, 2, 3]), model.parameters())
+    assert model(make([10, 100])).tolist() == [213]
+    assert nn.utils.parameters_to_vector(model.parameters()).tolist() == [1, 2, 3]
+    with pytest.raises(RuntimeError, match="a vector of 3"):
+        nn.utils.vector_to_parameters(make([1, 2]), model.parameters())

@@ -20,6 +20,7 @@ SETTINGS = [
     ("AdamW", {}),
     ("AdamW", {"weight_decay": 0.5, "betas": (0.8, 0.95)}),
     ("RMSprop", {"alpha": 0.8, "eps": 0.1, "momentum": 0.5, "centered": True}),
+    ("Adadelta", {"rho": 0.8, "eps": 0.1, "weight_decay": 0.1}),
 ]
 
 

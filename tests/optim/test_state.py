@@ -1,10 +1,12 @@
 """Optimizer state: saved, loaded, and kept through a failed step."""
 
+import numpy as np
 import pytest
 
 import aakaar
 from aakaar import nn, optim
 from aakaar.nn import functional as F
+from support import reference
 from support.reference import assert_close, make, read, sample
 
 OPTIONS = {"SGD": {"momentum": 0.9}, "Adam": {}, "RMSprop": {"momentum": 0.5, "centered": True}}
@@ -113,3 +115,53 @@ def test_a_failed_step_with_clipping_leaves_parameters_and_state(device):
     assert run.state() == before
     run.step()
     assert run.state() != before
+
+
+def _after(library, optimizer_name, change, **options):
+    weight = library.nn.Parameter(library.arange(6.0, **options).reshape(2, 3) / 4)
+    momentum = {} if optimizer_name == "Adam" else {"momentum": 0.9}
+    optimizer = getattr(library.optim, optimizer_name)([weight], lr=0.1, **momentum)
+    for n in range(4):
+        optimizer.zero_grad()
+        if n == 2:
+            change(library, weight, optimizer.state[weight])
+        (weight * weight).sum().backward()
+        optimizer.step()
+    return weight
+
+
+CHANGES = {
+    "wider parameter": ("SGD", lambda _, w, state: setattr(w, "data", w.data.double())),
+    "wider state": ("RMSprop", lambda _, w, s: s.update(square_avg=s["square_avg"].double())),
+    "float32 step": ("Adam", lambda library, w, state: state.update(step=library.tensor(7.0))),
+    "no momentum yet": ("SGD", lambda _, w, state: state.update(momentum_buffer=None)),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_state_follows_what_the_program_does_to_it(change, torch):
+    found = _after(aakaar, *CHANGES[change], device=reference.DEVICE)
+    np.testing.assert_allclose(read(found), _after(torch, *CHANGES[change]).detach(), atol=1e-6)
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+def test_state_of_another_shape_is_refused_before_any_parameter_moves(rows):
+    weights = [make(np.ones((2, 3)), requires_grad=True) for _ in range(2)]
+    optimizer = aakaar.optim.Adam([{"params": [weight]} for weight in weights])
+    sum(weight.sum() for weight in weights).backward()
+    optimizer.step()
+    before = read(weights[0])
+    weights[1].data = make(np.ones((rows, 3)))
+    weights[1].grad = make(np.ones((rows, 3)))
+    with pytest.raises(RuntimeError, match=rf"exp_avg .* must have shape \({rows}, 3\)"):
+        optimizer.step()
+    np.testing.assert_equal(read(weights[0]), before)
+
+
+def test_a_note_in_the_state_does_not_dampen_the_first_step():
+    weight = make([1.0], requires_grad=True)
+    optimizer = optim.SGD([weight], lr=1, momentum=0.9, dampening=0.5)
+    optimizer.state[weight]["name"] = "weight"
+    weight.sum().backward()
+    optimizer.step()
+    assert weight.tolist() == [0]

@@ -7,6 +7,7 @@ import pytest
 
 import aakaar
 from aakaar import nn, optim
+from aakaar.engine import plans
 from aakaar.nn import functional as F
 from support.reference import assert_close, create, make, read, sample
 
@@ -118,3 +119,27 @@ def test_gradients_accumulated_over_halves_equal_those_of_the_whole():
         (F.cross_entropy(halved(x[half]), y[half]) / 2).backward()
     for actual, expected in zip(halved.parameters(), whole.parameters(), strict=True):
         assert_close(actual.grad, read(expected.grad), rtol=1e-5)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, aakaar.jit], ids=["", "jit"])
+@pytest.mark.parametrize(
+    "create_optimizer",
+    [optim.Adam, lambda parameters: optim.SGD(parameters, momentum=0.9), optim.RMSprop],
+    ids=["adam", "sgd", "rmsprop"],
+)
+def test_the_first_step_builds_the_plan_of_all_the_others(create_optimizer, wrap):
+    layer, x = create(nn.Linear, 3, 2), make(sample((4, 3)))
+    optimizer = create_optimizer(layer.parameters())
+
+    @wrap
+    def step():
+        optimizer.zero_grad()
+        layer(x).square().mean().backward()
+        optimizer.step()
+
+    aakaar.realize(*layer.parameters())
+    plans.forget_plans()
+    step()
+    built = aakaar.stats().plans_built
+    step(), step()
+    assert aakaar.stats().plans_built == built

@@ -1,5 +1,7 @@
 """Datasets and the loader."""
 
+import os
+import random
 from collections import namedtuple
 
 import numpy as np
@@ -112,7 +114,8 @@ def test_a_random_split_uses_each_sample_once(lengths, counts):
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda: DataLoader([1], num_workers=2), NotImplementedError, "num_workers"),
+        (lambda: DataLoader(IterableDataset(), num_workers=2), NotImplementedError, "num_workers"),
+        (lambda: DataLoader([1], num_workers=-1), ValueError, "num_workers"),
         (lambda: DataLoader([1], batch_size=0), ValueError, "batch_size"),
         (lambda: DataLoader([1], shuffle=True, sampler=[0]), ValueError, "sampler"),
         (lambda: list(DataLoader(numbered(), sampler=[10])), IndexError, "index 10"),
@@ -147,3 +150,100 @@ def test_random_samplers_draw_only_what_they_may():
     assert sorted(data.SubsetRandomSampler([7, 2, 5])) == [2, 5, 7]
     weighted = list(data.WeightedRandomSampler([0, 1, 9], 1000))
     assert weighted.count(0) == 0 and 60 < weighted.count(1) < 140
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_loader_has_pytorchs_samplers(torch, shuffle):
+    def counts(module):
+        loader = module.DataLoader(range(5), 2, shuffle)
+        return type(loader.sampler).__name__, len(loader.sampler), len(loader.batch_sampler)
+
+    assert counts(data) == counts(torch.utils.data)
+
+
+def test_a_loader_follows_changes_to_its_settings():
+    loader = DataLoader(numbered(3), shuffle=True)
+    loader.dataset, loader.batch_size, loader.shuffle = numbered(5), 4, False
+    assert labels(loader) == [[0, 1, 2, 3], [4]]
+
+
+class Augmented(data.Dataset):
+    def __getitem__(self, index):
+        if index == 99:
+            raise KeyError("no such photo")
+        draws = [random.random(), np.random.rand(), aakaar.rand(()).item()]
+        return aakaar.tensor([index]) * 2, np.array(draws), os.getpid()
+
+    def __len__(self):
+        return 11
+
+
+forks = pytest.mark.filterwarnings("ignore:.*fork")
+
+
+@forks
+def test_workers_keep_the_order_and_draw_numbers_of_their_own():
+    def epoch():
+        batches = list(DataLoader(Augmented(), 2, num_workers=2, pin_memory=True))
+        return [aakaar.cat(field).flatten().tolist() for field in zip(*batches, strict=True)]
+
+    aakaar.manual_seed(0)
+    (values, draws, makers), (_, later, _) = epoch(), epoch()
+    assert values == list(range(0, 22, 2))
+    assert len(set(makers) - {os.getpid()}) == 2
+    assert len(set(draws + later)) == 66
+    aakaar.manual_seed(0)
+    assert epoch()[1] == draws
+
+
+@forks
+def test_persistent_workers_outlast_an_abandoned_pass_and_an_error():
+    order = [3, 4, 5]
+    loader = DataLoader(Augmented(), None, sampler=order, num_workers=1, persistent_workers=True)
+    first = next(iter(loader))
+    order.append(99)
+    with pytest.raises(KeyError, match="no such photo"):
+        list(loader)
+    order.pop()
+    assert [(x.item(), maker) for x, _, maker in loader] == [(n, first[2]) for n in (6, 8, 10)]
+
+
+def test_a_pass_draws_its_order_when_it_is_begun():
+    loader = DataLoader(numbered(), 4, shuffle=True)
+    aakaar.manual_seed(0)
+    expected = labels(loader)
+    aakaar.manual_seed(0)
+    batches = iter(loader)
+    aakaar.rand(3)
+    assert labels(batches) == expected
+
+
+@forks
+def test_a_run_with_persistent_workers_resumes_in_the_same_order():
+    def loader():
+        return DataLoader(list(range(12)), 12, True, num_workers=1, persistent_workers=True)
+
+    def epochs(batches, count):
+        return [batch.tolist() for _ in range(count) for batch in batches]
+
+    epochs(first := loader(), 1)
+    state = aakaar.get_rng_state()
+    expected = epochs(first, 2)
+    aakaar.set_rng_state(state)
+    assert epochs(loader(), 2) == expected
+
+
+class CorruptError(Exception):
+    def __init__(self, path, offset):
+        super().__init__(f"{path} at {offset}")
+
+
+class Corrupt(Augmented):
+    def __getitem__(self, index):
+        raise CorruptError("cat.png", 7)
+
+
+@forks
+def test_a_workers_error_that_cannot_be_pickled_keeps_its_message():
+    with pytest.raises(RuntimeError, match=r"CorruptError\('cat.png at 7'\)"):
+        list(DataLoader(Corrupt(), num_workers=1))

@@ -43,3 +43,7 @@ __all__ = [
     "is_initialized",
     "reduce",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -16,6 +16,7 @@ from aakaar.nn.activations import (
     LogSigmoid,
     LogSoftmax,
     Mish,
+    PReLU,
     ReLU,
     ReLU6,
     Sigmoid,
@@ -24,12 +25,21 @@ from aakaar.nn.activations import (
     Softplus,
     Tanh,
 )
-from aakaar.nn.basic import Dropout, Embedding, Flatten, Identity, Linear
-from aakaar.nn.batch_norm import BatchNorm1d, BatchNorm2d
-from aakaar.nn.channels import Dropout1d, Dropout2d, InstanceNorm1d, InstanceNorm2d, PReLU
+from aakaar.nn.batch_norm import BatchNorm1d, BatchNorm2d, BatchNorm3d
 from aakaar.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
-from aakaar.nn.convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
-from aakaar.nn.criteria import (
+from aakaar.nn.convolution import (
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+)
+from aakaar.nn.dropout import Dropout, Dropout1d, Dropout2d, Dropout3d
+from aakaar.nn.embedding import Embedding
+from aakaar.nn.instance_norm import InstanceNorm1d, InstanceNorm2d, InstanceNorm3d
+from aakaar.nn.linear import Linear
+from aakaar.nn.loss_layers import (
     BCELoss,
     BCEWithLogitsLoss,
     CrossEntropyLoss,
@@ -39,6 +49,7 @@ from aakaar.nn.criteria import (
     MSELoss,
     NLLLoss,
     SmoothL1Loss,
+    TripletMarginLoss,
 )
 from aakaar.nn.module import Module
 from aakaar.nn.multihead import MultiheadAttention
@@ -53,21 +64,25 @@ from aakaar.nn.padding import (
     ZeroPad1d,
     ZeroPad2d,
 )
-from aakaar.nn.parameter import Parameter
+from aakaar.nn.parameter import Buffer, Parameter
 from aakaar.nn.pooling_layers import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
     AdaptiveMaxPool1d,
     AdaptiveMaxPool2d,
+    AdaptiveMaxPool3d,
     AvgPool1d,
     AvgPool2d,
+    AvgPool3d,
     MaxPool1d,
     MaxPool2d,
-    Upsample,
+    MaxPool3d,
 )
-from aakaar.nn.rearranging import PixelShuffle, PixelUnshuffle, Unflatten, Unfold
+from aakaar.nn.rearranging import Flatten, Identity, PixelShuffle, PixelUnshuffle, Unflatten, Unfold
 from aakaar.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
-from aakaar.nn.similarity import CosineSimilarity
+from aakaar.nn.resizing import Upsample
+from aakaar.nn.similarity import CosineSimilarity, PairwiseDistance
 from aakaar.nn.transformer import (
     Transformer,
     TransformerDecoder,
@@ -91,25 +106,33 @@ __all__ = [
     "SELU",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
     "AdaptiveMaxPool1d",
     "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
     "AvgPool1d",
     "AvgPool2d",
+    "AvgPool3d",
     "BCELoss",
     "BCEWithLogitsLoss",
     "BatchNorm1d",
     "BatchNorm2d",
+    "BatchNorm3d",
+    "Buffer",
     "ConstantPad1d",
     "ConstantPad2d",
     "Conv1d",
     "Conv2d",
+    "Conv3d",
     "ConvTranspose1d",
     "ConvTranspose2d",
+    "ConvTranspose3d",
     "CosineSimilarity",
     "CrossEntropyLoss",
     "Dropout",
     "Dropout1d",
     "Dropout2d",
+    "Dropout3d",
     "Embedding",
     "Flatten",
     "GRUCell",
@@ -121,6 +144,7 @@ __all__ = [
     "Identity",
     "InstanceNorm1d",
     "InstanceNorm2d",
+    "InstanceNorm3d",
     "KLDivLoss",
     "L1Loss",
     "LSTMCell",
@@ -132,6 +156,7 @@ __all__ = [
     "MSELoss",
     "MaxPool1d",
     "MaxPool2d",
+    "MaxPool3d",
     "Mish",
     "Module",
     "ModuleDict",
@@ -139,6 +164,7 @@ __all__ = [
     "MultiheadAttention",
     "NLLLoss",
     "PReLU",
+    "PairwiseDistance",
     "Parameter",
     "ParameterDict",
     "ParameterList",
@@ -164,6 +190,7 @@ __all__ = [
     "TransformerDecoderLayer",
     "TransformerEncoder",
     "TransformerEncoderLayer",
+    "TripletMarginLoss",
     "Unflatten",
     "Unfold",
     "Upsample",
@@ -173,3 +200,7 @@ __all__ = [
     "init",
     "utils",
 ]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "parallel"]

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from aakaar.frontend import arguments, functions, writes
+import warnings
+
+from aakaar.frontend import arguments, functions, products, reductions, writes
+from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.logic import where
 from aakaar.frontend.promotion import unary
+from aakaar.frontend.spelling import numpy_names
+from aakaar.ir.dtypes import DType
 from aakaar.ir.ops import Op
+from aakaar.nn.init import constant_
 from aakaar.nn.module import Module
+from aakaar.nn.parameter import blank
 from aakaar.nn.precision import widened
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -46,7 +53,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
 
 
 def logsigmoid(input: Tensor) -> Tensor:
-    return softplus(arguments.floating("logsigmoid", input), -1.0, _EXACT_THRESHOLD)
+    return softplus(arguments.floating("logsigmoid", input), -1.0, _EXACT_THRESHOLD).contiguous()
 
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
@@ -55,8 +62,8 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def _elu(x: Tensor, alpha: float) -> Tensor:
-    half = (where(x > 0, 0.0, x) * 0.5).tanh()  # exp(x) - 1 would lose the digits of a small x
-    return where(x > 0, x, half / (1 - half) * (2 * alpha))
+    below = where(x > 0, 0.0, x)  # or an overflow in the unused branch makes the gradient NaN
+    return where(x > 0, x, below.expm1() * alpha)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
@@ -103,6 +110,39 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
         raise RuntimeError(f"glu: cannot halve dim {dim} of {x.shape}")
     half = x.shape[axis] // 2
     return (x.narrow(axis, 0, half) * x.narrow(axis, half, half).sigmoid()).to(input.dtype)
+
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """A leaky ReLU with one slope, or one for each channel."""
+    products.check_types("prelu", input, weight)
+    if weight.numel() == 1:
+        slopes = weight.reshape(())
+    elif input.ndim > 1 and weight.shape == input.shape[1:2]:
+        slopes = weight.reshape(-1, *[1] * (input.ndim - 2))
+    else:
+        raise RuntimeError(f"prelu: {weight.shape} is not a slope a channel of {input.shape}")
+    return input * where(input > 0, 1, slopes)
+
+
+def _last_unless(name: str, input: Tensor, dim: int | None) -> int:
+    if dim is None and arguments.tensor_argument(name, input).ndim > 2:
+        warnings.warn(
+            f"{name}: with no dim, this takes the last of {input.shape}, and PyTorch takes "
+            f"dim {int(input.ndim > 3)}; give dim",
+            UserWarning,
+            stacklevel=4,
+        )
+    return -1 if dim is None else dim
+
+
+@numpy_names
+def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
+    return reductions.softmax(input, _last_unless("softmax", input, dim), dtype)
+
+
+@numpy_names
+def log_softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
+    return reductions.log_softmax(input, _last_unless("log_softmax", input, dim), dtype)
 
 
 class _InPlace(Module):
@@ -163,6 +203,27 @@ class ELU(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return elu(input, self.alpha, self.inplace)
+
+
+class PReLU(Module):
+    _shown = ("num_parameters",)
+
+    def __init__(
+        self,
+        num_parameters: int = 1,
+        init: float = 0.25,
+        device: Device = None,
+        dtype: DType | None = None,
+    ) -> None:
+        self.num_parameters, self.init = num_parameters, init
+        self.weight = blank((num_parameters,), device, dtype)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        constant_(self.weight, self.init)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return prelu(input, self.weight)
 
 
 class Hardtanh(Module):

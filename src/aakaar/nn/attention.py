@@ -38,7 +38,7 @@ def _check_mask(mask: Tensor, dtype: dtypes.DType, scores: Dims) -> None:
         raise RuntimeError(
             f"{_NAME}: attn_mask must be bool, float32 or {dtype.name}, not {mask.dtype.name}"
         )
-    if mask.ndim < 2 or arguments.broadcast(_NAME, scores, mask.shape) != scores:
+    if arguments.broadcast(_NAME, scores, mask.shape) != scores:
         raise RuntimeError(f"{_NAME}: an attn_mask of {mask.shape} does not fit scores of {scores}")
 
 
@@ -76,7 +76,7 @@ def scaled_dot_product_attention(
     operands: list[Tensor | Pending] = [query, key, value, factor]
     if attn_mask is not None:
         _check_mask(attn_mask, dtype, scores)
-        operands.append(attn_mask)
+        operands.append(attn_mask if attn_mask.ndim > 1 else attn_mask.reshape(1, -1))
     drops = bool(dropout_p > 0)
     if drops:
         operands += [scalar(dropout_p, wide), *randomness.reserve(math.prod(scores), query._device)]

@@ -55,7 +55,9 @@ def batch_norm(
     mean, variance = (widened(name, x).reshape(per_channel) for x in (running_mean, running_var))
     scale = (variance + eps).rsqrt()
     result = (widened(name, input) - mean) * (scale if weight is None else scale * weight)
-    return (result if bias is None else result + bias).to(input.dtype)
+    result = (result if bias is None else result + bias).to(input.dtype)
+    is_channels_last = result.ndim > 3 and result.stride(1) == 1
+    return result if is_channels_last else result.contiguous()  # as in PyTorch
 
 
 def _blend(running: Tensor, sample: Tensor, momentum: float | Tensor) -> None:
@@ -133,3 +135,7 @@ class BatchNorm1d(_BatchNorm):
 
 class BatchNorm2d(_BatchNorm):
     _ranks = (4,)
+
+
+class BatchNorm3d(_BatchNorm):
+    _ranks = (5,)

@@ -7,7 +7,8 @@ from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Va
 from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
 from aakaar.frontend.handle import Tensor
-from aakaar.nn.module import Module, Role
+from aakaar.nn.members import Role
+from aakaar.nn.module import Module
 from aakaar.nn.parameter import Parameter
 
 T = TypeVar("T")

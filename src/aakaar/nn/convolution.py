@@ -1,6 +1,9 @@
-"""Convolution in one and two dimensions: the functions and the layers."""
+"""Convolution in one to three dimensions: the functions and the layers."""
 
 from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
 
 from aakaar.engine.pending import PendingProduct
 from aakaar.frontend import products
@@ -10,11 +13,11 @@ from aakaar.frontend.handle import Tensor
 from aakaar.ir.dtypes import DType
 from aakaar.ir.graph import Convolution
 from aakaar.ir.ops import Op
-from aakaar.nn.basic import reset_uniformly
+from aakaar.nn.linear import reset_uniformly
 from aakaar.nn.module import Module
 from aakaar.nn.padding import BORDER_MODES, pad
 from aakaar.nn.parameter import Parameter, blank
-from aakaar.nn.windows import PerDim, check_rank, per_dim, place_count
+from aakaar.nn.windows import PerDim, check_rank, in_each_rank, per_dim, place_count
 
 
 def _padding(
@@ -32,6 +35,14 @@ def _padding(
     return tuple((total // 2, total - total // 2) for total in totals)
 
 
+def _spread_sizes(
+    lengths: Dims, zeros: Sequence[tuple[int, int]], taps: Dims, stride: Dims, dilation: Dims
+) -> Dims:
+    """The least sizes that convolve to `lengths`."""
+    sizes = zip(lengths, zeros, taps, stride, dilation, strict=True)
+    return tuple((n - 1) * s + d * (k - 1) + 1 - sum(p) for n, p, k, s, d in sizes)
+
+
 def _convolve(
     count: int,
     input: Tensor,
@@ -41,12 +52,12 @@ def _convolve(
     padding: PerDim | str,
     dilation: PerDim,
     groups: int,
-    output_padding: PerDim | None = None,  # given if it is transposed
+    extra: Dims | None = None,  # the output's padding, given if it is transposed
 ) -> Tensor:
-    name = f"conv{count}d" if output_padding is None else f"conv_transpose{count}d"
+    name = f"conv{count}d" if extra is None else f"conv_transpose{count}d"
     check_rank(name, input, count)
     if input.ndim == count + 1:
-        rest = (stride, padding, dilation, groups, output_padding)
+        rest = (stride, padding, dilation, groups, extra)
         return _convolve(count, input.unsqueeze(0), weight, bias, *rest).squeeze(0)
     operands = (input, weight) if bias is None else (input, weight, bias)
     products.check_types(name, *operands)
@@ -55,7 +66,7 @@ def _convolve(
     if weight.ndim != input.ndim or weight.shape[0] % groups or 0 in weight.shape:
         raise RuntimeError(f"{problem} an input of {input.shape}")
     first, second, taps = weight.shape[0], weight.shape[1] * groups, weight.shape[2:]
-    inputs, outputs = (second, first) if output_padding is None else (first, second)
+    inputs, outputs = (second, first) if extra is None else (first, second)
     if input.shape[1] != inputs or 0 in input.shape[2:]:
         raise RuntimeError(f"{problem} an input of {input.shape}")
     if bias is not None and bias.shape != (outputs,):
@@ -63,16 +74,15 @@ def _convolve(
 
     steps, gaps = per_dim(name, "stride", stride, count), per_dim(name, "dilation", dilation, count)
     zeros = _padding(name, padding, taps, steps, gaps)
-    sizes = zip(input.shape[2:], map(sum, zeros), taps, steps, gaps, strict=True)
-    if output_padding is None:
+    if extra is None:
+        sizes = zip(input.shape[2:], map(sum, zeros), taps, steps, gaps, strict=True)
         op, places = Op.CONVOLVE, [place_count(name, n + p, k, s, d) for n, p, k, s, d in sizes]
     else:
-        extra = per_dim(name, "output_padding", output_padding, count, 0)
         if any(e >= max(s, d) for e, s, d in zip(extra, steps, gaps, strict=True)):
             raise RuntimeError(
                 f"{name}: output_padding must be less than the stride or the dilation"
             )
-        full = ((n - 1) * s + d * (k - 1) + 1 - p for n, p, k, s, d in sizes)
+        full = _spread_sizes(input.shape[2:], zeros, taps, steps, gaps)
         op, places = Op.CONVOLVE_TRANSPOSED, [n + e for n, e in zip(full, extra, strict=True)]
         if min(places) < 1:
             raise RuntimeError(f"{name}: a padding of {padding} leaves nothing of the result")
@@ -82,7 +92,8 @@ def _convolve(
     )
 
 
-def conv1d(
+def conv(
+    count: int,
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
@@ -91,10 +102,12 @@ def conv1d(
     dilation: PerDim = 1,
     groups: int = 1,
 ) -> Tensor:
-    return _convolve(1, input, weight, bias, stride, padding, dilation, groups)
+    """Slide filters of (outputs, inputs / groups, *taps) over the input."""
+    return _convolve(count, input, weight, bias, stride, padding, dilation, groups)
 
 
-def conv_transpose1d(
+def conv_transpose(
+    count: int,
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
@@ -104,38 +117,18 @@ def conv_transpose1d(
     groups: int = 1,
     dilation: PerDim = 1,
 ) -> Tensor:
-    return _convolve(1, input, weight, bias, stride, padding, dilation, groups, output_padding)
+    """A convolution's gradient by its input. The filters are (inputs, outputs / groups, *taps)."""
+    extra = per_dim(f"conv_transpose{count}d", "output_padding", output_padding, count, 0)
+    return _convolve(count, input, weight, bias, stride, padding, dilation, groups, extra)
 
 
-def conv2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: PerDim = 1,
-    padding: PerDim | str = 0,
-    dilation: PerDim = 1,
-    groups: int = 1,
-) -> Tensor:
-    return _convolve(2, input, weight, bias, stride, padding, dilation, groups)
-
-
-def conv_transpose2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: PerDim = 1,
-    padding: PerDim = 0,
-    output_padding: PerDim = 0,
-    groups: int = 1,
-    dilation: PerDim = 1,
-) -> Tensor:
-    return _convolve(2, input, weight, bias, stride, padding, dilation, groups, output_padding)
+conv1d, conv2d, conv3d = in_each_rank(conv)
+conv_transpose1d, conv_transpose2d, conv_transpose3d = in_each_rank(conv_transpose)
 
 
 class _Conv(Module):
     _dims: int
     bias: Parameter | None
-    output_padding: Dims | None = None
 
     def __init__(
         self,
@@ -156,7 +149,7 @@ class _Conv(Module):
         modes = ("zeros",) if isinstance(self, _ConvTranspose) else ("zeros", *BORDER_MODES)
         if padding_mode not in modes:
             raise ValueError(f"{name}: padding_mode must be in {modes}, not {padding_mode!r}")
-        self.padding_mode = padding_mode
+        self.padding_mode, self.output_padding = padding_mode, (0,) * count
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ValueError(f"{name}: groups, {groups}, must divide both numbers of channels")
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
@@ -182,8 +175,8 @@ class _Conv(Module):
         if self.padding_mode != "zeros":
             pairs = _padding("pad", padding, self.kernel_size, self.stride, self.dilation)
             input, padding = pad(input, sum(pairs[::-1], ()), self.padding_mode), 0
-        settings = (self.stride, padding, self.dilation, self.groups, self.output_padding)
-        return _convolve(self._dims, input, self.weight, self.bias, *settings)
+        settings = (self.stride, padding, self.dilation, self.groups)
+        return conv(self._dims, input, self.weight, self.bias, *settings)
 
     def extra_repr(self) -> str:
         sizes = f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}"
@@ -191,6 +184,8 @@ class _Conv(Module):
 
 
 class _ConvTranspose(_Conv):
+    padding: Dims
+
     def __init__(
         self,
         in_channels: int,
@@ -211,6 +206,28 @@ class _ConvTranspose(_Conv):
         name = type(self).__name__
         self.output_padding = per_dim(name, "output_padding", output_padding, self._dims, 0)
 
+    def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        """Several sizes convolve to the same one, and `output_size` says which to go back to."""
+        extra = self.output_padding if output_size is None else self._extra(input, output_size)
+        settings = (self.stride, self.padding, extra, self.groups, self.dilation)
+        return conv_transpose(self._dims, input, self.weight, self.bias, *settings)
+
+    def _extra(self, input: Tensor, output_size: Sequence[int]) -> Dims:
+        name, count = type(self).__name__, self._dims
+        check_rank(name, input, count)
+        zeros = _padding(name, self.padding, self.kernel_size, self.stride, self.dilation)
+        least = _spread_sizes(
+            input.shape[-count:], zeros, self.kernel_size, self.stride, self.dilation
+        )
+        if len(output_size) in (count, input.ndim):
+            extra = tuple(map(operator.sub, output_size[-count:], least))
+            if min(extra) >= 0 and all(map(operator.lt, extra, self.stride)):
+                return extra
+        raise ValueError(
+            f"{name}: output_size must be {least}, or more by less than the stride, "
+            f"not {tuple(output_size)}"
+        )
+
 
 class Conv1d(_Conv):
     _dims = 1
@@ -220,9 +237,17 @@ class Conv2d(_Conv):
     _dims = 2
 
 
+class Conv3d(_Conv):
+    _dims = 3
+
+
 class ConvTranspose1d(_ConvTranspose):
     _dims = 1
 
 
 class ConvTranspose2d(_ConvTranspose):
     _dims = 2
+
+
+class ConvTranspose3d(_ConvTranspose):
+    _dims = 3

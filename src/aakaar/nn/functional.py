@@ -3,7 +3,6 @@
 from aakaar.frontend.functions import sigmoid, tanh
 from aakaar.frontend.patterns import one_hot
 from aakaar.frontend.products import linear
-from aakaar.frontend.reductions import log_softmax, softmax
 from aakaar.nn.activations import (
     elu,
     gelu,
@@ -12,19 +11,30 @@ from aakaar.nn.activations import (
     hardswish,
     hardtanh,
     leaky_relu,
+    log_softmax,
     logsigmoid,
     mish,
+    prelu,
     relu,
     relu6,
     selu,
     silu,
+    softmax,
     softplus,
 )
 from aakaar.nn.attention import scaled_dot_product_attention
-from aakaar.nn.basic import dropout, embedding
 from aakaar.nn.batch_norm import batch_norm
-from aakaar.nn.channels import dropout1d, dropout2d, instance_norm, prelu
-from aakaar.nn.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
+from aakaar.nn.convolution import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
+from aakaar.nn.dropout import dropout, dropout1d, dropout2d, dropout3d
+from aakaar.nn.embedding import embedding
+from aakaar.nn.instance_norm import instance_norm
 from aakaar.nn.losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -35,42 +45,53 @@ from aakaar.nn.losses import (
     mse_loss,
     nll_loss,
     smooth_l1_loss,
+    triplet_margin_loss,
 )
 from aakaar.nn.normalization import group_norm, layer_norm, normalize, rms_norm
 from aakaar.nn.padding import pad
 from aakaar.nn.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
     adaptive_max_pool1d,
     adaptive_max_pool2d,
+    adaptive_max_pool3d,
     avg_pool1d,
     avg_pool2d,
-    interpolate,
+    avg_pool3d,
     max_pool1d,
     max_pool2d,
+    max_pool3d,
 )
 from aakaar.nn.rearranging import pixel_shuffle, pixel_unshuffle, unfold
-from aakaar.nn.similarity import cosine_similarity
+from aakaar.nn.resizing import interpolate
+from aakaar.nn.similarity import cosine_similarity, pairwise_distance
 
 __all__ = [
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
     "avg_pool1d",
     "avg_pool2d",
+    "avg_pool3d",
     "batch_norm",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "conv1d",
     "conv2d",
+    "conv3d",
     "conv_transpose1d",
     "conv_transpose2d",
+    "conv_transpose3d",
     "cosine_similarity",
     "cross_entropy",
     "dropout",
     "dropout1d",
     "dropout2d",
+    "dropout3d",
     "elu",
     "embedding",
     "gelu",
@@ -91,12 +112,14 @@ __all__ = [
     "logsigmoid",
     "max_pool1d",
     "max_pool2d",
+    "max_pool3d",
     "mish",
     "mse_loss",
     "nll_loss",
     "normalize",
     "one_hot",
     "pad",
+    "pairwise_distance",
     "pixel_shuffle",
     "pixel_unshuffle",
     "prelu",
@@ -111,5 +134,6 @@ __all__ = [
     "softmax",
     "softplus",
     "tanh",
+    "triplet_margin_loss",
     "unfold",
 ]

@@ -10,6 +10,22 @@ from aakaar.frontend import arguments, creation, randomness
 from aakaar.frontend.handle import Tensor
 from aakaar.ir import dtypes
 
+__all__ = [
+    "calculate_gain",
+    "constant_",
+    "eye_",
+    "kaiming_normal_",
+    "kaiming_uniform_",
+    "normal_",
+    "ones_",
+    "orthogonal_",
+    "trunc_normal_",
+    "uniform_",
+    "xavier_normal_",
+    "xavier_uniform_",
+    "zeros_",
+]
+
 _LINEAR = ("linear", "sigmoid", *(f"conv{t}{n}d" for t in ("", "_transpose") for n in (1, 2, 3)))
 _GAINS = dict.fromkeys(_LINEAR, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}
 
@@ -102,7 +118,7 @@ def _xavier(name: str, tensor: Tensor, gain: float) -> float:
 
 def _kaiming(name: str, tensor: Tensor, slope: float, mode: str, nonlinearity: str) -> float:
     fans = _fans(name, tensor)
-    if mode not in fans:
+    if (mode := mode.lower()) not in fans:
         raise ValueError(f"{name}: mode must be 'fan_in' or 'fan_out', not {mode!r}")
     return calculate_gain(nonlinearity, slope) / math.sqrt(fans[mode])
 
@@ -148,3 +164,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     matrix = creation.tensor(basis.T if rows < columns else basis, device=tensor.device)
     tensor.detach().copy_(matrix.reshape(tensor.shape))
     return tensor
+
+
+def __dir__() -> list[str]:
+    return __all__

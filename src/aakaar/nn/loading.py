@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from aakaar.engine.execution import wait_for_gpus
-from aakaar.frontend import realization, views
+from aakaar.frontend import layout, realization, views
 from aakaar.frontend.capture import current, wrap
 from aakaar.frontend.handle import Tensor
 from aakaar.ir.ops import Op
@@ -20,12 +20,18 @@ class IncompatibleKeys(NamedTuple):
 
 
 def load(
-    owner: str, targets: Mapping[str, Tensor], state: Mapping[str, Any], strict: bool
+    owner: str,
+    targets: Mapping[str, Tensor],
+    setters: Mapping[str, Callable[[Any], object]],
+    state: Mapping[str, Any],
+    strict: bool,
 ) -> IncompatibleKeys:
+    """`setters` take the entries that are not a module's tensors, once the tensors are written."""
     if not isinstance(state, Mapping):
         raise TypeError(f"load_state_dict: expected a dict, not {type(state).__name__}")
+    wanted = {**targets, **setters}
     keys = IncompatibleKeys(
-        [key for key in targets if key not in state], [key for key in state if key not in targets]
+        [key for key in wanted if key not in state], [key for key in state if key not in wanted]
     )
     pairs = {key: (target, state[key]) for key, target in targets.items() if key in state}
     faults = {
@@ -39,6 +45,9 @@ def load(
         [target.detach() for target, _ in pairs.values()],
         [value.detach().to(target) for target, value in pairs.values()],
     )
+    for key, setter in setters.items():
+        if key in state:
+            setter(state[key])
     return keys
 
 
@@ -47,7 +56,7 @@ def _misfit(target: Tensor, value: object) -> str | None:
         return f"is a {type(value).__module__}.{type(value).__name__}, not an aakaar.Tensor"
     if value.shape != target.shape:
         return f"has shape {value.shape} in the state and {target.shape} in the model"
-    if any(n > 1 and not stride for n, stride in zip(target.shape, target.stride(), strict=True)):
+    if layout.overlaps(target.shape, target.stride()):
         return "is an expanded tensor in the model, and cannot be written"
     return None
 

@@ -11,6 +11,7 @@ from aakaar.ir import dtypes
 from aakaar.ir.ops import Op
 from aakaar.nn.activations import logsigmoid
 from aakaar.nn.precision import widened
+from aakaar.nn.similarity import pairwise_distance
 
 
 def _reduced(name: str, losses: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
@@ -48,7 +49,7 @@ def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor
 
 def _huber(name: str, error: Tensor, delta: float) -> Tensor:
     error = widened(name, error)
-    near = error.abs() < delta
+    near = ~(error.abs() >= delta)  # so that a NaN reaches the gradient
     return logic.where(near, 0.5 * error.where(near, 0).square(), delta * (error.abs() - delta / 2))
 
 
@@ -73,6 +74,30 @@ def smooth_l1_loss(
     error = _difference(name, input, target)
     losses = _huber(name, error, beta) / beta if beta else error.abs()
     return _reduced(name, losses, reduction).to(error.dtype)
+
+
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2.0,
+    eps: float = 1e-6,
+    swap: bool = False,
+    *,
+    reduction: str = "mean",
+) -> Tensor:
+    """By how much `positive` fails to be `margin` nearer to `anchor` than `negative` is."""
+    name = "triplet_margin_loss"
+    if not margin > 0:
+        raise ValueError(f"{name}: margin must be positive, not {margin}")
+    shapes = [arguments.tensor_argument(name, x).shape for x in (anchor, positive, negative)]
+    if len(set(map(len, shapes))) > 1:
+        raise RuntimeError(f"{name}: the three tensors must have one rank, not the shapes {shapes}")
+    near, far = (pairwise_distance(anchor, x, p, eps) for x in (positive, negative))
+    if swap:
+        far = far.minimum(pairwise_distance(positive, negative, p, eps))
+    return _reduced(name, (margin + near - far).clamp(min=0), reduction)
 
 
 # Probabilities
@@ -230,6 +255,8 @@ def cross_entropy(
         arguments.tensor_argument(name, target).dtype.is_floating_point
         and target.shape == input.shape
     ):
+        if ignore_index >= 0:
+            raise RuntimeError(f"{name}: ignore_index is for labels, and not for probabilities")
         if label_smoothing:
             target = target * (1 - label_smoothing) + label_smoothing / input.shape[axis]
         loss = _reduced(name, -(_weighted(scores, weight, axis) * target).sum(axis), reduction)

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-from aakaar.frontend import arguments, devices, gradients
+from aakaar.frontend import arguments, conversion, devices, gradients
 from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 from aakaar.nn import hooks, loading
-from aakaar.nn.parameter import Parameter, Parameters
+from aakaar.nn.members import ROLE_OF_TABLE, Members, Role, Table
+from aakaar.nn.parameter import Buffer, Parameter, Parameters
 
 __all__ = ["Module", "Parameter"]
 
-Role = Literal["parameter", "buffer", "module"]
+_EXTRA_STATE = "_extra_state"  # the key of what a subclass's `get_extra_state` gives
 
 
 class Module:
@@ -31,6 +32,7 @@ class Module:
     _roles: dict[str, Role]
     _unsaved: set[str]  # the buffers that are not persistent
     _call_hooks: Sequence[hooks.Hook] = ()
+    _modules, _parameters, _buffers = Table(), Table(), Table()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = super().__new__(cls)  # here, so that a subclass need not call __init__
@@ -39,6 +41,12 @@ class Module:
 
     def __init__(self) -> None:
         super().__init__()
+
+    def __copy__(self) -> Self:
+        """The same members, under lists of its own: with shared ones, an edit would break both."""
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self), _roles=dict(self._roles), _unsaved=set(self._unsaved))
+        return twin
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not hasattr(self, "forward"):
@@ -67,6 +75,11 @@ class Module:
             self._put(name, "parameter", value)
         elif isinstance(value, Module) and role != "parameter":
             self._put(name, "module", value)
+        elif isinstance(value, Buffer) and role in (None, "buffer"):
+            self._put(name, "buffer", value)
+            (self._unsaved.discard if value.persistent else self._unsaved.add)(name)
+        elif name in ROLE_OF_TABLE and isinstance(value, Mapping):
+            Members(self, ROLE_OF_TABLE[name]).replace(value)
         elif role is None or value is None or (role == "buffer" and isinstance(value, Tensor)):
             super().__setattr__(name, value)
         else:
@@ -82,6 +95,7 @@ class Module:
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
         self._roles.pop(name, None)
+        self._unsaved.discard(name)
 
     def _put(self, name: str, role: Role, value: object) -> None:
         if self._roles.get(name) != role:
@@ -183,6 +197,13 @@ class Module:
             module = children[name]
         return module
 
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put a module at a dotted path. With `strict`, there must be one there already."""
+        if strict:
+            self.get_submodule(target)
+        path, _, name = target.rpartition(".")
+        self.get_submodule(path)._register("set_submodule", name, "module", module, Module)
+
     def get_parameter(self, target: str) -> Parameter:
         parameter: Parameter = self._member_at("parameter", target)
         return parameter
@@ -215,9 +236,10 @@ class Module:
     ) -> dict[str, Tensor]:
         """Aliases of the parameters and persistent buffers. A tied one is under each name."""
         state: dict[str, Tensor] = OrderedDict() if destination is None else destination
-        saved = {k: v for k, v in self._members("buffer").items() if k not in self._unsaved}
-        for name, tensor in (self._members("parameter") | saved).items():
+        for name, tensor in self._saved().items():
             state[prefix + name] = tensor if keep_vars else tensor.detach()
+        if hasattr(self, "get_extra_state"):
+            state[prefix + _EXTRA_STATE] = self.get_extra_state()
         for name, child in self._members("module").items():
             child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
         return state
@@ -228,13 +250,18 @@ class Module:
         """Copy values in, keeping each tensor's type and device. An error changes nothing."""
         arguments.refuse("load_state_dict", assign=assign)
         # Not an override of state_dict, which may rename entries or return copies.
-        return loading.load(type(self).__name__, dict(self._saved()), state_dict, strict)
-
-    def _saved(self) -> Iterator[tuple[str, Tensor]]:
+        tensors: dict[str, Tensor] = {}
+        setters = {}
         for path, module in self.named_modules(remove_duplicate=False):
-            for name, tensor in (module._members("parameter") | module._members("buffer")).items():
-                if module._roles[name] == "parameter" or name not in module._unsaved:
-                    yield _joined(path, name), tensor
+            tensors |= {_joined(path, name): x for name, x in module._saved().items()}
+            if hasattr(module, "set_extra_state"):
+                setters[_joined(path, _EXTRA_STATE)] = module.set_extra_state
+        return loading.load(type(self).__name__, tensors, setters, state_dict, strict)
+
+    def _saved(self) -> dict[str, Tensor]:
+        """This module's own parameters and persistent buffers."""
+        buffers = {k: v for k, v in self._members("buffer").items() if k not in self._unsaved}
+        return self._members("parameter") | buffers
 
     # Modes
 
@@ -266,10 +293,7 @@ class Module:
         non_blocking: bool = False,
     ) -> Self:
         """Move every tensor, and convert the floating ones. Parameters keep their identity."""
-        if isinstance(device, DType):
-            device, dtype = None, device
-        elif isinstance(device, Tensor):
-            dtype, device = device.dtype, device.device
+        device, dtype = conversion.destination(device, dtype)
         if not arguments.dtype_argument("to", dtype, dtypes.float32).is_floating_point:
             raise TypeError(f"to: a module's dtype must be a floating-point one, not {dtype}")
 

@@ -11,7 +11,8 @@ from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 from aakaar.nn import init
 from aakaar.nn.attention import scaled_dot_product_attention
-from aakaar.nn.basic import Linear, dropout
+from aakaar.nn.dropout import dropout
+from aakaar.nn.linear import Linear
 from aakaar.nn.module import Module
 from aakaar.nn.parameter import Parameter, blank
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from aakaar.frontend import arguments
+from aakaar.frontend import arguments, linalg
 from aakaar.frontend.capture import Dims, record, scalar
 from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
@@ -109,15 +109,7 @@ def group_norm(
 def normalize(input: Tensor, p: float = 2.0, dim: arguments.Dim = 1, eps: float = 1e-12) -> Tensor:
     """Divide by the `p`-norm along `dim`, or by `eps` where the norm is smaller."""
     x = widened("normalize", input)
-    if not p > 0:
-        raise NotImplementedError(f"normalize: p must be positive, not {p}")
-    if p == math.inf:
-        norm = x.abs().amax(dim, keepdim=True)
-    else:
-        total = (x if p == 2 else x.abs()).pow(p).sum(dim, keepdim=True)
-        is_zero = total == 0  # where the root's slope is infinite, PyTorch's gradient is zero
-        norm = total.masked_fill(is_zero, 1).pow(1 / p).masked_fill(is_zero, 0)
-    return (x / norm.clamp(min=eps)).to(input.dtype)
+    return (x / linalg.vector_norm(x, p, dim, keepdim=True).clamp(min=eps)).to(input.dtype)
 
 
 class Affine(Module):

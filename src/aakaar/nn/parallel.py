@@ -78,3 +78,7 @@ class DistributedDataParallel(Module):
             buckets.average_gradients(_NAME, world, parameters, self.bucket_bytes_cap)
             if self.broadcast_buffers and (buffers := list(self.module.buffers())):
                 buckets.broadcast_all(_NAME, world, buffers, self.bucket_bytes_cap)
+
+
+def __dir__() -> list[str]:
+    return __all__

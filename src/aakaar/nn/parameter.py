@@ -1,4 +1,4 @@
-"""The tensors that modules train."""
+"""The tensors that modules train or keep."""
 
 from __future__ import annotations
 
@@ -17,6 +17,18 @@ class Parameter(Tensor):
         data = creation.empty(0) if data is None else arguments.tensor_argument("Parameter", data)
         self._view, self._history = views.detach(data)._view, None
         self.requires_grad_(requires_grad)
+
+
+class Buffer(Tensor):
+    """A tensor that becomes a module's buffer when it is assigned to an attribute."""
+
+    __slots__ = ()
+
+    def __init__(self, data: Tensor | None = None, *, persistent: bool = True) -> None:
+        data = creation.empty(0) if data is None else arguments.tensor_argument("Buffer", data)
+        self._view, self._history = views.detach(data)._view, None
+        self.requires_grad_(data.requires_grad)
+        self.persistent = persistent
 
 
 class Parameters(list[Parameter]):

@@ -1,17 +1,23 @@
-"""Pooling and resizing. Each works on one dimension after another, the last first."""
+"""Pooling. Each function works on one dimension after another, the last first."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from aakaar.frontend import arguments, creation, joining, logic
-from aakaar.frontend.capture import Step, through
 from aakaar.frontend.handle import Tensor
 from aakaar.ir import dtypes
-from aakaar.ir.ops import Op
 from aakaar.nn.precision import widened
-from aakaar.nn.windows import PerDim, check_rank, per_dim, place_count
+from aakaar.nn.windows import (
+    PerDim,
+    check_rank,
+    in_each_rank,
+    per_dim,
+    place_count,
+    positions_along,
+    taken,
+    windowed,
+)
 
 OutputSize = int | Sequence[int | None]
 
@@ -33,8 +39,7 @@ def _windows(
     after = max((places - 1) * stride + dilation * (taps - 1) + 1 - length - padding, 0)
     if padding or after:
         x = joining.pad(x, [0, 0] * (x.ndim - axis - 1) + [padding, after], value=fill)
-    shape = (*x.shape[:axis], places, taps, *x.shape[axis + 1 :])
-    return through(x, [Step(Op.WINDOW, shape, (axis, stride, dilation))])
+    return windowed(x, axis, places, taps, stride, dilation)
 
 
 def _geometries(
@@ -58,59 +63,49 @@ def _geometries(
 
 def max_pool(
     count: int,
-    x: Tensor,
-    taps: PerDim,
-    stride: PerDim | None,
-    padding: PerDim,
-    dilation: PerDim,
-    ceil_mode: bool,
-    return_indices: bool,
+    input: Tensor,
+    kernel_size: PerDim,
+    stride: PerDim | None = None,
+    padding: PerDim = 0,
+    dilation: PerDim = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
 ) -> Tensor:
-    name = f"max_pool{count}d"
+    """The greatest element of each window."""
+    name, x = f"max_pool{count}d", input
     arguments.refuse(name, return_indices=return_indices)
-    for axis, geometry in _geometries(name, x, count, taps, stride, padding, dilation):
-        x = (
-            _windows(name, x, axis, geometry, ceil_mode, dtypes.limits(x.dtype)[0])
-            .max(axis + 1)
-            .values
-        )
+    for axis, geometry in _geometries(name, x, count, kernel_size, stride, padding, dilation):
+        lowest = dtypes.limits(x.dtype)[0]
+        x = _windows(name, x, axis, geometry, ceil_mode, lowest).max(axis + 1).values
     return x
 
 
 def avg_pool(
     count: int,
     input: Tensor,
-    taps: PerDim,
-    stride: PerDim | None,
-    padding: PerDim,
-    ceil_mode: bool,
-    count_include_pad: bool,
-    divisor: int | None,
+    kernel_size: PerDim,
+    stride: PerDim | None = None,
+    padding: PerDim = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
 ) -> Tensor:
+    """The mean of each window."""
     name = f"avg_pool{count}d"
+    if divisor_override == 0:
+        raise RuntimeError(f"{name}: divisor_override must not be 0")
     x = widened(name, input)
     counts: Tensor | int = 1
-    for axis, geometry in _geometries(name, x, count, taps, stride, padding, 1):
+    for axis, geometry in _geometries(name, x, count, kernel_size, stride, padding, 1):
         (size, step, margin, _), length = geometry, x.shape[axis]
         x = _windows(name, x, axis, geometry, ceil_mode, 0).sum(axis + 1)
-        starts = _along(x, axis, x.shape[axis]) * step - margin
+        starts = positions_along(x, axis, x.shape[axis]) * step - margin
         counted = margin if count_include_pad else 0
         counts = ((starts + size).clamp(max=length + counted) - starts.clamp(min=-counted)) * counts
-    if divisor == 0:
-        raise RuntimeError(f"{name}: divisor_override must not be 0")
-    return (x / (divisor or counts)).to(input.dtype)
+    return (x / (divisor_override or counts)).to(input.dtype)
 
 
-def _along(x: Tensor, axis: int, count: int) -> Tensor:
-    """0, 1, 2 ... in a shape that broadcasts along `axis` of `x`."""
-    return creation.arange(count, device=x.device).reshape(count, *[1] * (x.ndim - axis - 1))
-
-
-def _taken(x: Tensor, axis: int, positions: Tensor) -> Tensor:
-    return x[(*[slice(None)] * axis, positions)]
-
-
-def adaptive_pool(count: int, input: Tensor, output_size: OutputSize, averages: bool) -> Tensor:
+def _adaptive_pool(count: int, input: Tensor, output_size: OutputSize, averages: bool) -> Tensor:
     name = f"adaptive_{'avg' if averages else 'max'}_pool{count}d"
     check_rank(name, input, count)
     lengths = arguments.floating(name, input).shape[-count:]
@@ -129,7 +124,7 @@ def adaptive_pool(count: int, input: Tensor, output_size: OutputSize, averages: 
         cell = creation.arange(size, device=x.device)[:, None]
         starts, ends = cell * length // size, ((cell + 1) * length + size - 1) // size
         positions = starts + creation.arange(length // size + 2, device=x.device)
-        cells = _taken(x, axis, positions.minimum(ends - 1))  # a short cell repeats its last
+        cells = taken(x, axis, positions.minimum(ends - 1))  # a short cell repeats its last
         if averages:
             spread = (..., *[None] * (x.ndim - axis - 1))
             total = logic.where((positions < ends)[spread], cells, 0).sum(axis + 1)
@@ -139,137 +134,20 @@ def adaptive_pool(count: int, input: Tensor, output_size: OutputSize, averages: 
     return x.to(input.dtype)
 
 
-def interpolate(
-    input: Tensor,
-    size: PerDim | None = None,
-    scale_factor: float | Sequence[float] | None = None,
-    mode: str = "nearest",
-    align_corners: bool | None = None,
-    recompute_scale_factor: bool | None = None,
-    antialias: bool = False,
+def adaptive_avg_pool(count: int, input: Tensor, output_size: OutputSize) -> Tensor:
+    """The mean of each of `output_size` windows that together cover the input."""
+    return _adaptive_pool(count, input, output_size, averages=True)
+
+
+def adaptive_max_pool(
+    count: int, input: Tensor, output_size: OutputSize, return_indices: bool = False
 ) -> Tensor:
-    """Resize the dimensions after the batch and the channels."""
-    name, lengths = "interpolate", arguments.tensor_argument("interpolate", input).shape[2:]
-    arguments.refuse(name, antialias=antialias)
-    linear = {1: "linear", 2: "bilinear", 3: "trilinear"}.get(len(lengths))
-    smooth = (linear, "bicubic") if len(lengths) == 2 else (linear,)
-    if linear is None or mode not in ("nearest", "nearest-exact", "area", *smooth):
-        raise NotImplementedError(f"{name}: mode {mode!r} is not supported for {input.shape}")
-    if (size is None) == (scale_factor is None):
-        raise ValueError(f"{name}: give either size or scale_factor")
-    if align_corners is not None and mode not in smooth:
-        raise ValueError(f"{name}: align_corners has no meaning for mode {mode!r}")
-    factors: Sequence[float | None] = [None] * len(lengths)
-    if scale_factor is not None:
-        given = (
-            scale_factor if isinstance(scale_factor, Sequence) else [scale_factor] * len(lengths)
-        )
-        if len(given) != len(lengths):
-            raise ValueError(f"{name}: {given} is not one factor for each of {lengths}")
-        size = [math.floor(n * factor) for n, factor in zip(lengths, given, strict=True)]
-        factors = factors if recompute_scale_factor else given
-    sizes = per_dim(name, "size", size or 0, len(lengths))
-    if mode == "area":
-        return adaptive_pool(len(lengths), input, sizes, averages=True)
-    x = widened(name, input) if mode in smooth else input
-    for axis, (new, factor) in reversed(list(enumerate(zip(sizes, factors, strict=True), 2))):
-        old = x.shape[axis]
-        scale = 1 / factor if factor else old / new
-        at = _along(x, axis, new).to(x.dtype if mode in smooth else dtypes.float32)
-        if mode not in smooth:
-            source = (at if mode == "nearest" else at + 0.5) * scale
-            x = _taken(x, axis, source.long().clamp(max=old - 1).reshape(-1))
-            continue
-        source = at * ((old - 1) / max(new - 1, 1)) if align_corners else (at + 0.5) * scale - 0.5
-        x = (_linear_at if mode == linear else _cubic_at)(x, axis, source)
-    return x.to(input.dtype)
+    """The greatest element of each of `output_size` windows that together cover the input."""
+    arguments.refuse(f"adaptive_max_pool{count}d", return_indices=return_indices)
+    return _adaptive_pool(count, input, output_size, averages=False)
 
 
-def _linear_at(x: Tensor, axis: int, source: Tensor) -> Tensor:
-    source, last = source.clamp(min=0), x.shape[axis] - 1
-    low = source.long().clamp(max=last)
-    share = (source - low).clamp(0, 1)
-    below, above = (_taken(x, axis, n.reshape(-1)) for n in (low, (low + 1).clamp(max=last)))
-    return below * (1 - share) + above * share
-
-
-def _cubic_at(x: Tensor, axis: int, source: Tensor) -> Tensor:
-    """Keys' cubic convolution over four neighbours, with PyTorch's coefficient of -0.75."""
-    low, terms = source.floor(), []
-    for offset in (-1, 0, 1, 2):
-        gap = (source - low - offset).abs()
-        if offset in (0, 1):
-            weight = (1.25 * gap - 2.25) * gap * gap + 1
-        else:
-            weight = -0.75 * (gap - 1) * (gap - 2).square()
-        positions = (low.long() + offset).clamp(0, x.shape[axis] - 1)
-        terms.append(_taken(x, axis, positions.reshape(-1)) * weight)
-    return sum(terms[1:], terms[0])
-
-
-def max_pool1d(
-    input: Tensor,
-    kernel_size: PerDim,
-    stride: PerDim | None = None,
-    padding: PerDim = 0,
-    dilation: PerDim = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Tensor:
-    return max_pool(1, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
-
-
-def avg_pool1d(
-    input: Tensor,
-    kernel_size: PerDim,
-    stride: PerDim | None = None,
-    padding: PerDim = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Tensor:
-    return avg_pool(
-        1, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
-    )
-
-
-def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
-    return adaptive_pool(1, input, output_size, averages=True)
-
-
-def adaptive_max_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
-    return adaptive_pool(1, input, output_size, averages=False)
-
-
-def max_pool2d(
-    input: Tensor,
-    kernel_size: PerDim,
-    stride: PerDim | None = None,
-    padding: PerDim = 0,
-    dilation: PerDim = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Tensor:
-    return max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
-
-
-def avg_pool2d(
-    input: Tensor,
-    kernel_size: PerDim,
-    stride: PerDim | None = None,
-    padding: PerDim = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Tensor:
-    return avg_pool(
-        2, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
-    )
-
-
-def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
-    return adaptive_pool(2, input, output_size, averages=True)
-
-
-def adaptive_max_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
-    return adaptive_pool(2, input, output_size, averages=False)
+max_pool1d, max_pool2d, max_pool3d = in_each_rank(max_pool)
+avg_pool1d, avg_pool2d, avg_pool3d = in_each_rank(avg_pool)
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = in_each_rank(adaptive_max_pool)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = in_each_rank(adaptive_avg_pool)

@@ -1,8 +1,6 @@
-"""The layers that pool and resize."""
+"""The layers that pool."""
 
 from __future__ import annotations
-
-from collections.abc import Sequence
 
 from aakaar.frontend import arguments
 from aakaar.frontend.handle import Tensor
@@ -12,6 +10,7 @@ from aakaar.nn.windows import PerDim
 
 
 class _MaxPool(Module):
+    _shown = ("kernel_size", "stride", "padding", "dilation", "ceil_mode")
     _dims: int
 
     def __init__(
@@ -23,17 +22,17 @@ class _MaxPool(Module):
         return_indices: bool = False,
         ceil_mode: bool = False,
     ) -> None:
-        super().__init__()
         arguments.refuse(type(self).__name__, return_indices=return_indices)
         self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
         self.padding, self.dilation, self.ceil_mode = padding, dilation, ceil_mode
 
     def forward(self, input: Tensor) -> Tensor:
         geometry = (self.kernel_size, self.stride, self.padding, self.dilation)
-        return pooling.max_pool(self._dims, input, *geometry, self.ceil_mode, False)
+        return pooling.max_pool(self._dims, input, *geometry, self.ceil_mode)
 
 
 class _AvgPool(Module):
+    _shown = ("kernel_size", "stride", "padding")
     _dims: int
 
     def __init__(
@@ -45,7 +44,6 @@ class _AvgPool(Module):
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> None:
-        super().__init__()
         self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
         self.padding, self.ceil_mode = padding, ceil_mode
         self.count_include_pad, self.divisor_override = count_include_pad, divisor_override
@@ -57,34 +55,27 @@ class _AvgPool(Module):
         )
 
 
-class _AdaptivePool(Module):
+class _AdaptiveMaxPool(Module):
+    _shown = ("output_size",)
     _dims: int
-    _averages: bool
 
-    def __init__(self, output_size: pooling.OutputSize) -> None:
-        super().__init__()
+    def __init__(self, output_size: pooling.OutputSize, return_indices: bool = False) -> None:
+        arguments.refuse(type(self).__name__, return_indices=return_indices)
         self.output_size = output_size
 
     def forward(self, input: Tensor) -> Tensor:
-        return pooling.adaptive_pool(self._dims, input, self.output_size, self._averages)
+        return pooling.adaptive_max_pool(self._dims, input, self.output_size)
 
 
-class Upsample(Module):
-    def __init__(
-        self,
-        size: PerDim | None = None,
-        scale_factor: float | Sequence[float] | None = None,
-        mode: str = "nearest",
-        align_corners: bool | None = None,
-        recompute_scale_factor: bool | None = None,
-    ) -> None:
-        super().__init__()
-        self.size, self.scale_factor, self.mode = size, scale_factor, mode
-        self.align_corners, self.recompute_scale_factor = align_corners, recompute_scale_factor
+class _AdaptiveAvgPool(Module):
+    _shown = ("output_size",)
+    _dims: int
+
+    def __init__(self, output_size: pooling.OutputSize) -> None:
+        self.output_size = output_size
 
     def forward(self, input: Tensor) -> Tensor:
-        how = (self.mode, self.align_corners, self.recompute_scale_factor)
-        return pooling.interpolate(input, self.size, self.scale_factor, *how)
+        return pooling.adaptive_avg_pool(self._dims, input, self.output_size)
 
 
 class MaxPool1d(_MaxPool):
@@ -95,6 +86,10 @@ class MaxPool2d(_MaxPool):
     _dims = 2
 
 
+class MaxPool3d(_MaxPool):
+    _dims = 3
+
+
 class AvgPool1d(_AvgPool):
     _dims = 1
 
@@ -103,17 +98,29 @@ class AvgPool2d(_AvgPool):
     _dims = 2
 
 
-class AdaptiveMaxPool1d(_AdaptivePool):
-    _dims, _averages = 1, False
+class AvgPool3d(_AvgPool):
+    _dims = 3
 
 
-class AdaptiveMaxPool2d(_AdaptivePool):
-    _dims, _averages = 2, False
+class AdaptiveMaxPool1d(_AdaptiveMaxPool):
+    _dims = 1
 
 
-class AdaptiveAvgPool1d(_AdaptivePool):
-    _dims, _averages = 1, True
+class AdaptiveMaxPool2d(_AdaptiveMaxPool):
+    _dims = 2
 
 
-class AdaptiveAvgPool2d(_AdaptivePool):
-    _dims, _averages = 2, True
+class AdaptiveMaxPool3d(_AdaptiveMaxPool):
+    _dims = 3
+
+
+class AdaptiveAvgPool1d(_AdaptiveAvgPool):
+    _dims = 1
+
+
+class AdaptiveAvgPool2d(_AdaptiveAvgPool):
+    _dims = 2
+
+
+class AdaptiveAvgPool3d(_AdaptiveAvgPool):
+    _dims = 3

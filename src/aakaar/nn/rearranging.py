@@ -1,15 +1,14 @@
-"""Layers that only move elements: into patches, between channels and pixels, into dimensions."""
+"""Layers that compute nothing: they move elements into patches, pixels or other dimensions."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from aakaar.frontend import arguments, joining
-from aakaar.frontend.capture import Step, through
 from aakaar.frontend.handle import Tensor
-from aakaar.ir.ops import Op
 from aakaar.nn.module import Module
-from aakaar.nn.windows import PerDim, check_rank, per_dim, place_count
+from aakaar.nn.windows import PerDim, check_rank, per_dim, place_count, windowed
 
 
 def unfold(
@@ -29,8 +28,7 @@ def unfold(
     for n in (1, 0):
         axis = input.ndim - 2 + n
         places = place_count(name, x.shape[axis], taps[n], steps[n], gaps[n])
-        shape = (*x.shape[:axis], places, taps[n], *x.shape[axis + 1 :])
-        x = through(x, [Step(Op.WINDOW, shape, (axis, steps[n], gaps[n]))])
+        x = windowed(x, axis, places, taps[n], steps[n], gaps[n])
     return x.movedim((-4, -2), (-2, -1)).flatten(-2).flatten(-4, -2).contiguous()
 
 
@@ -83,6 +81,24 @@ class PixelUnshuffle(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return pixel_unshuffle(input, self.downscale_factor)
+
+
+class Identity(Module):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """Takes any arguments, so that it can stand in for any layer."""
+
+    def forward(self, input: Any) -> Any:
+        return input
+
+
+class Flatten(Module):
+    _shown = ("start_dim", "end_dim")
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self.start_dim, self.end_dim = start_dim, end_dim
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.flatten(self.start_dim, self.end_dim)
 
 
 class Unflatten(Module):

@@ -8,15 +8,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from aakaar.frontend import arguments, joining
+from aakaar.frontend import arguments, creation, joining
 from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.products import linear
 from aakaar.ir.dtypes import DType
 from aakaar.nn import init
-from aakaar.nn.basic import dropout
+from aakaar.nn.dropout import dropout
 from aakaar.nn.module import Module
 from aakaar.nn.parameter import blank
+from aakaar.nn.utils.rnn import PackedSequence, packed_like, pad_packed_sequence
 
 State = tuple[Tensor, ...]
 """The hidden values, and for an LSTM the cell's."""
@@ -61,12 +62,12 @@ class _Recurrent(Module):
         hidden, *rest = self._step(projected, self._project(state[0], f"hh{suffix}"), state)
         return (self._project(hidden, f"hr{suffix}") if self.proj_size else hidden, *rest)
 
-    def _check(self, input: Tensor, ranks: tuple[int, int]) -> None:
+    def _check(self, input: Tensor, ranks: tuple[int, ...]) -> None:
         name = type(self).__name__
         if arguments.floating(name, input).ndim not in ranks or input.shape[-1] != self.input_size:
             raise RuntimeError(
-                f"{name}: expected {ranks[0]} or {ranks[1]} dimensions and {self.input_size} "
-                f"features, not a tensor of {input.shape}"
+                f"{name}: expected {' or '.join(map(str, ranks))} dimensions and "
+                f"{self.input_size} features, not a tensor of {input.shape}"
             )
 
     def _initial(self, input: Tensor, given: Any, leading: tuple[int, ...]) -> State:
@@ -199,32 +200,48 @@ class _Layers(_Recurrent):
         """PyTorch packs its weights for cuDNN here. Ours need no packing."""
 
     def forward(
-        self, input: Tensor, hx: Tensor | State | None = None
-    ) -> tuple[Tensor, Tensor | State]:
+        self, input: Tensor | PackedSequence, hx: Tensor | State | None = None
+    ) -> tuple[Any, Tensor | State]:
         """The last layer's hidden values at each step, and every layer's final state."""
+        if isinstance(input, PackedSequence):
+            x, lengths = pad_packed_sequence(input)
+            self._check(x, (3,))
+            is_running = creation.arange(len(x))[:, None] < lengths
+            x, state = self._layers(x, hx, is_running.unsqueeze(-1).to(x.device))
+            return packed_like(input, x), state
         self._check(input, (2, 3))
         time = int(self.batch_first and input.ndim == 3)
-        x = input.movedim(time, 0)
-        if not len(x):
+        if not input.shape[time]:
             raise RuntimeError(f"{type(self).__name__}: a tensor of {input.shape} has no steps")
+        x, state = self._layers(input.movedim(time, 0), hx, None)
+        return x.movedim(0, time), state
+
+    def _layers(
+        self, x: Tensor, hx: Tensor | State | None, is_running: Tensor | None
+    ) -> tuple[Tensor, Tensor | State]:
+        """The steps are along dim 0. A sequence keeps its state where it is not running."""
         passes = self.num_layers * (1 + self.bidirectional)
         starts = self._initial(x, hx, (passes, *x.shape[1:-1]))
         ends: list[State] = []
         for layer in range(self.num_layers):
             x, outputs = dropout(x, self.dropout, self.training and layer > 0), []
             for suffix in self._suffixes(layer):
-                output, end = self._scan(x, tuple(part[len(ends)] for part in starts), suffix)
+                start = tuple(part[len(ends)] for part in starts)
+                output, end = self._scan(x, start, suffix, is_running)
                 outputs.append(output)
                 ends.append(end)
             x = joining.cat(outputs, -1)
-        return x.movedim(0, time), self._delivered(
-            tuple(map(joining.stack, zip(*ends, strict=True)))
-        )
+        return x, self._delivered(tuple(map(joining.stack, zip(*ends, strict=True))))
 
-    def _scan(self, x: Tensor, state: State, suffix: str) -> tuple[Tensor, State]:
+    def _scan(
+        self, x: Tensor, state: State, suffix: str, is_running: Tensor | None
+    ) -> tuple[Tensor, State]:
         order, hiddens = -1 if suffix.endswith("reverse") else 1, []
-        for projected in self._project(x, f"ih{suffix}").unbind()[::order]:
-            state = self._advance(projected, state, suffix)
+        for step, projected in list(enumerate(self._project(x, f"ih{suffix}").unbind()))[::order]:
+            before, state = state, self._advance(projected, state, suffix)
+            if is_running is not None:
+                pairs = zip(state, before, strict=True)
+                state = tuple(new.where(is_running[step], old) for new, old in pairs)
             hiddens.append(state[0])
         return joining.stack(hiddens[::order]), state
 

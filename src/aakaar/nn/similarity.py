@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from aakaar.frontend import splitting
+from aakaar.frontend import linalg, splitting
 from aakaar.frontend.handle import Tensor
 from aakaar.ir import dtypes
 from aakaar.nn.module import Module
@@ -15,6 +15,23 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     a, b = splitting.broadcast_tensors(*(widened("cosine_similarity", x) for x in (x1, x2)))
     result = (normalize(a, 2, dim, eps) * normalize(b, 2, dim, eps)).sum(dim)
     return result.to(dtypes.promote(x1.dtype, x2.dtype))
+
+
+def pairwise_distance(
+    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
+    return linalg.vector_norm(x1 - x2 + eps, p, -1, keepdim)
+
+
+class PairwiseDistance(Module):
+    _shown = ("norm", "eps")
+
+    def __init__(self, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> None:
+        self.norm, self.eps, self.keepdim = p, eps, keepdim
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return pairwise_distance(x1, x2, self.norm, self.eps, self.keepdim)
 
 
 class CosineSimilarity(Module):

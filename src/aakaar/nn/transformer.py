@@ -13,8 +13,9 @@ from aakaar.frontend.handle import Tensor
 from aakaar.ir.dtypes import DType
 from aakaar.nn import init
 from aakaar.nn.activations import gelu, relu
-from aakaar.nn.basic import Dropout, Linear
 from aakaar.nn.containers import ModuleList
+from aakaar.nn.dropout import Dropout
+from aakaar.nn.linear import Linear
 from aakaar.nn.module import Module
 from aakaar.nn.multihead import MultiheadAttention
 from aakaar.nn.normalization import LayerNorm

@@ -1,14 +1,29 @@
-"""What convolution and pooling share: their per-dimension arguments, and the size of a result."""
+"""What convolution and pooling share: their arguments for each dimension, and their windows."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, ParamSpec
 
-from aakaar.frontend import arguments
-from aakaar.frontend.capture import Dims
+from aakaar.frontend import arguments, creation
+from aakaar.frontend.capture import Dims, Step, through
 from aakaar.frontend.handle import Tensor
+from aakaar.ir.ops import Op
 
 PerDim = int | Sequence[int]
+P = ParamSpec("P")
+
+
+def in_each_rank(function: Callable[Concatenate[int, P], Tensor]) -> list[Callable[P, Tensor]]:
+    """From `conv(count, ...)`, the functions `conv1d(...)`, `conv2d(...)` and `conv3d(...)`."""
+    versions: list[Callable[P, Tensor]] = []
+    for count in (1, 2, 3):
+        version: Any = functools.partial(function, count)
+        version.__name__ = version.__qualname__ = f"{function.__name__}{count}d"
+        version.__module__, version.__doc__ = function.__module__, function.__doc__
+        versions.append(version)
+    return versions
 
 
 def per_dim(name: str, what: str, value: PerDim, count: int, least: int = 1) -> Dims:
@@ -31,7 +46,23 @@ def check_rank(name: str, input: Tensor, count: int) -> None:
 
 
 def place_count(name: str, padded: int, taps: int, stride: int, dilation: int) -> int:
+    """How many windows of `taps` elements fit along a dimension."""
     reach = dilation * (taps - 1) + 1
     if not 0 < reach <= padded:
         raise RuntimeError(f"{name}: a window of {reach} does not fit a padded size of {padded}")
     return (padded - reach) // stride + 1
+
+
+def windowed(x: Tensor, axis: int, places: int, taps: int, stride: int, dilation: int) -> Tensor:
+    """`x` with `axis` made into two: which window, and which of its elements."""
+    shape = (*x.shape[:axis], places, taps, *x.shape[axis + 1 :])
+    return through(x, [Step(Op.WINDOW, shape, (axis, stride, dilation))])
+
+
+def taken(x: Tensor, axis: int, positions: Tensor) -> Tensor:
+    return x[(*[slice(None)] * axis, positions)]
+
+
+def positions_along(x: Tensor, axis: int, count: int) -> Tensor:
+    """0, 1, 2 ... in a shape that broadcasts along `axis` of `x`."""
+    return creation.arange(count, device=x.device).reshape(count, *[1] * (x.ndim - axis - 1))

@@ -6,16 +6,27 @@ import copy
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from aakaar.engine import budget, cells, interrupts
-from aakaar.engine.execution import compute, confirm_all
+from aakaar.engine.backends import backend_for
+from aakaar.engine.execution import compute, confirm_all, lock
 from aakaar.engine.pending import WRITE, Pending
-from aakaar.frontend import arguments, creation, gradients, realization, views, writes
-from aakaar.frontend.capture import build, scalar
+from aakaar.frontend import (
+    arguments,
+    creation,
+    gradients,
+    layout,
+    listening,
+    realization,
+    views,
+    writes,
+)
+from aakaar.frontend.capture import Dims, build, scalar
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import enable_grad, no_grad
-from aakaar.ir.dtypes import float64
+from aakaar.ir.dtypes import DType, computed_as, float64
 from aakaar.ir.ops import Op
 
 Group = dict[str, Any]
@@ -38,6 +49,34 @@ def advance(op: Op, target: Tensor, *operands: Tensor | Pending, attribute: Any 
     """Replace `target` by one of the optimizer ops applied to it."""
     node, _ = build(op, target.dtype, target.shape, (target, *operands), attribute)
     writes.install(target, node)
+
+
+def _first_value(name: str, parameter: Tensor) -> Tensor:
+    """Zeros that are in memory already, so that the first step is the same plan as the second."""
+    if name == "step":
+        zeros = creation.zeros((), dtype=float64, device=parameter.device)
+    else:
+        zeros = creation.zeros_like(parameter)
+    owner = views.rooted(zeros).source
+    with lock, suppress(MemoryError):  # which the step then meets again, and is undone whole
+        owner._node.settle(backend_for(owner._device).zeros(owner._node.nbytes))
+        if listener := listening.current.listener:
+            listener.uploaded(owner)
+    return zeros
+
+
+def _fits(value: Any, shape: Dims, dtype: DType, device: int) -> bool:
+    """Whether an optimizer's op, which checks nothing, can read it and write to it."""
+    if not isinstance(value, Tensor):
+        return False
+    if (view := value._view) is None:
+        node = value._node
+        if node.shape == shape and node.dtype is dtype and node.device == device:
+            return True  # the usual case, and a quick one
+    elif layout.overlaps(view.shape, view.strides):
+        return False
+    is_near = computed_as(value.dtype) is computed_as(dtype)
+    return is_near and value._shape == shape and value._device == device
 
 
 def _restored(name: str, value: Any, parameter: Tensor) -> Any:
@@ -104,10 +143,8 @@ class Optimizer:
         """A parameter's state, with zeros for any of `names` that it lacks."""
         state = self.state[parameter]
         for name in names:
-            if name == "step" and name not in state:
-                state[name] = creation.zeros((), dtype=float64, device=parameter.device)
-            elif name not in state:
-                state[name] = creation.zeros_like(parameter)
+            if name not in state:
+                state[name] = _first_value(name, parameter)
         return state
 
     def _parameters(self) -> list[Tensor]:
@@ -161,6 +198,36 @@ class Optimizer:
     def _misfit(self, why: str) -> ValueError:
         return ValueError(f"load_state_dict: the state does not fit {type(self).__name__}: {why}")
 
+    def _ready_pairs(self, group: Group) -> list[tuple[Tensor, Tensor]]:
+        """Each parameter that has a gradient, with it. Its state is made to fit, or refused."""
+        pairs = [(p, grad) for p in group["params"] if (grad := p.grad) is not None]
+        names = self.state_names(group)
+        for parameter, _ in pairs:
+            if state := self.state.get(parameter):
+                like, device = (parameter._shape, parameter.dtype), parameter._device
+                for name in names:
+                    shape, dtype = ((), float64) if name == "step" else like
+                    if name in state and not _fits(state[name], shape, dtype, device):
+                        self._refit(parameter, name)
+        return pairs
+
+    def _refit(self, parameter: Tensor, name: str) -> None:
+        """The program has set this entry, or has changed the parameter since it was made."""
+        state = self.state[parameter]
+        value, shape = state[name], () if name == "step" else parameter.shape
+        if value is None:
+            del state[name]
+            return
+        if name == "step" and isinstance(value, int | float):
+            value = creation.full((), value, dtype=float64)
+        if not isinstance(value, Tensor) or value.shape != shape:
+            found = value.shape if isinstance(value, Tensor) else f"a {type(value).__name__}"
+            raise RuntimeError(
+                f"{type(self).__name__}: the {name} of a parameter must have shape {shape}, but is "
+                f"{found}; resize the parameter's entry in `state` with it, or delete that entry"
+            )
+        state[name] = _restored(name, value, parameter)
+
     def update(self, group: Group, pairs: list[tuple[Tensor, Tensor]]) -> None:
         """Record the update of one group's parameters, each paired with its gradient."""
         raise NotImplementedError(f"{type(self).__name__} defines neither update() nor step()")
@@ -179,12 +246,12 @@ class Optimizer:
         confirm_all()
         known = len(self.state)
         with interrupts.deferred(), no_grad():  # once recorded whole, the step can only run whole
-            for group in self.param_groups:
-                pairs = [(p, grad) for p in group["params"] if (grad := p.grad) is not None]
+            work = [(group, self._ready_pairs(group)) for group in self.param_groups]
+            for group, pairs in work:
                 self.update(group, pairs)
-        for parameter in list(self.state)[known:] if len(self.state) > known else ():
-            node = views.rooted(parameter).source._node
-            if node.state & WRITE:  # a first step that is undone leaves no state behind
-                node.data = functools.partial(self.state.pop, parameter, None)
+            for parameter in list(self.state)[known:] if len(self.state) > known else ():
+                node = views.rooted(parameter).source._node
+                if node.state & WRITE:  # a first step that is undone leaves no state behind
+                    node.data = functools.partial(self.state.pop, parameter, None)
         compute(cells.written.pending())
         return loss

@@ -55,6 +55,7 @@ class RMSprop(Optimizer):
             if group["centered"]:
                 advance(Op.AVERAGE, state["grad_avg"], grad, decay, gain, attribute=1)
                 spread = spread - state["grad_avg"].to(wide).square()
+                spread = spread.to(parameter.dtype).to(wide)  # negative if only one term underflows
             direction = grad / (spread.sqrt() + group["eps"])
             if group["momentum"]:
                 velocity, kept = state["momentum_buffer"], setting(group["momentum"])

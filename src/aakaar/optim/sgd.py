@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from aakaar.frontend import arguments, creation
+from aakaar.frontend import arguments
 from aakaar.frontend.handle import Tensor
 from aakaar.ir.ops import Op
 from aakaar.optim.optimizer import Group, Optimizer, Params, advance, setting
@@ -49,10 +49,9 @@ class SGD(Optimizer):
             if group["weight_decay"]:
                 direction = direction + parameter * group["weight_decay"]
             if momentum:
-                state, gain = self.state[parameter], 1 - group["dampening"]
-                if not state:  # the first step takes the gradient whole
-                    state["momentum_buffer"], gain = creation.zeros_like(parameter), 1
-                velocity = state["momentum_buffer"]
+                is_first = "momentum_buffer" not in self.state[parameter]
+                gain = 1 if is_first else 1 - group["dampening"]  # the first is taken whole
+                velocity = self.state_of(parameter, ["momentum_buffer"])["momentum_buffer"]
                 advance(
                     Op.AVERAGE, velocity, direction, setting(momentum), setting(gain), attribute=1
                 )

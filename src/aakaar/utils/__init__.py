@@ -9,3 +9,7 @@ if typing.TYPE_CHECKING:
     from aakaar.utils import dlpack as dlpack
 else:
     __getattr__ = deferred_imports.submodules(__name__, "data", "dlpack")
+
+
+def __dir__() -> list[str]:
+    return ["data", "dlpack"]

@@ -36,3 +36,7 @@ __all__ = [
 ]
 
 _LRScheduler = LRScheduler  # its older name, which many subclasses use
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,6 +1,8 @@
 """Datasets, and the loader that batches them."""
 
-from aakaar.utils.data.datasets import (
+from aakaar.utils.data.collate import default_collate, default_convert
+from aakaar.utils.data.dataloader import DataLoader
+from aakaar.utils.data.dataset import (
     ConcatDataset,
     Dataset,
     IterableDataset,
@@ -9,8 +11,7 @@ from aakaar.utils.data.datasets import (
     random_split,
 )
 from aakaar.utils.data.distributed import DistributedSampler
-from aakaar.utils.data.loader import DataLoader, default_collate
-from aakaar.utils.data.samplers import (
+from aakaar.utils.data.sampler import (
     BatchSampler,
     RandomSampler,
     Sampler,
@@ -34,5 +35,10 @@ __all__ = [
     "TensorDataset",
     "WeightedRandomSampler",
     "default_collate",
+    "default_convert",
     "random_split",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

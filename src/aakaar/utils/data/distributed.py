@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sized
 
 from aakaar.distributed import membership
 from aakaar.frontend import arguments
-from aakaar.utils.data.datasets import shuffled
+from aakaar.utils.data.dataset import shuffled
 
 __all__ = ["DistributedSampler"]
 

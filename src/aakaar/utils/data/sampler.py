@@ -10,7 +10,7 @@ from aakaar.frontend import arguments, creation, sampling
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.randomness import Generator
 from aakaar.ir.dtypes import float64
-from aakaar.utils.data.datasets import T_co, shuffled
+from aakaar.utils.data.dataset import T_co, shuffled
 
 
 def _positive(owner: object, name: str, value: int) -> int:
@@ -19,7 +19,7 @@ def _positive(owner: object, name: str, value: int) -> int:
     return value
 
 
-def _drawn(draw: Callable[..., Tensor], *args: Any, generator: Generator | None) -> Iterator[int]:
+def drawn(draw: Callable[..., Tensor], *args: Any, generator: Generator | None) -> Iterator[int]:
     positions: list[int] = draw(*args, generator=generator).tolist()
     return iter(positions)
 
@@ -64,7 +64,7 @@ class RandomSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         count, wanted = len(self.data_source), self.num_samples
         if self.replacement:
-            return _drawn(sampling.randint, count, (wanted,), generator=self.generator)
+            return drawn(sampling.randint, count, (wanted,), generator=self.generator)
         passes = (shuffled(count, generator=self.generator) for _ in range(0, wanted, count))
         return itertools.islice(itertools.chain.from_iterable(passes), wanted)
 
@@ -100,7 +100,7 @@ class WeightedRandomSampler(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         given = self.weights, self.num_samples, self.replacement
-        return _drawn(sampling.multinomial, *given, generator=self.generator)
+        return drawn(sampling.multinomial, *given, generator=self.generator)
 
     def __len__(self) -> int:
         return self.num_samples

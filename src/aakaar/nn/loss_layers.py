@@ -46,6 +46,25 @@ class HuberLoss(_Loss):
         return losses.huber_loss(input, target, self.reduction, self.delta)
 
 
+class TripletMarginLoss(_Loss):
+    def __init__(
+        self,
+        margin: float = 1.0,
+        p: float = 2.0,
+        eps: float = 1e-6,
+        swap: bool = False,
+        *,
+        reduction: str = "mean",
+    ) -> None:
+        self.margin, self.p, self.eps, self.swap, self.reduction = margin, p, eps, swap, reduction
+
+    def forward(self, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        how = (self.margin, self.p, self.eps, self.swap)
+        return losses.triplet_margin_loss(
+            anchor, positive, negative, *how, reduction=self.reduction
+        )
+
+
 class KLDivLoss(_Loss):
     def __init__(self, *, reduction: str = "mean", log_target: bool = False) -> None:
         self.reduction, self.log_target = reduction, log_target

@@ -22,6 +22,9 @@ class Dataset(Generic[T_co]):
     def __getitem__(self, index: Any) -> T_co:
         raise NotImplementedError(f"{type(self).__name__} does not define __getitem__()")
 
+    def __add__(self, other: Dataset[T_co]) -> ConcatDataset[T_co]:
+        return ConcatDataset([self, other])
+
 
 class IterableDataset(Dataset[T_co]):
     """A stream of samples. A subclass defines `__iter__`."""

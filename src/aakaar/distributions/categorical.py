@@ -1,0 +1,51 @@
+"""A choice among several. It is given by probabilities or by logits, and has both."""
+
+from __future__ import annotations
+
+import math
+
+from aakaar.distributions.base import Distribution, Shape, either, inside
+from aakaar.frontend import splitting
+from aakaar.frontend.handle import Tensor
+from aakaar.frontend.limits import finfo
+
+
+class Categorical(Distribution):
+    """One of the positions along the last dimension. The probabilities need not add up to 1."""
+
+    def __init__(
+        self,
+        probs: Tensor | None = None,
+        logits: Tensor | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        x = either("Categorical", probs, logits)
+        if not x.shape:
+            raise ValueError("Categorical: the parameters need a dimension for the choices")
+        super().__init__(x.shape[:-1], (), validate_args)
+        if probs is None:
+            x = x.log_softmax(-1)
+            self.logits = self._checked(x, ~x.isnan(), "the logits must not give NaN")
+            self.probs = self.logits.softmax(-1)
+        else:
+            x = x / x.sum(-1, keepdim=True)
+            self.probs = self._checked(x, x >= 0, "probs must not be negative, NaN or all zero")
+            self.logits = inside(self.probs).log()
+
+    def sample(self, sample_shape: Shape = ()) -> Tensor:
+        rows = self.probs.reshape(-1, self.probs.shape[-1])
+        drawn = rows.multinomial(math.prod(sample_shape), replacement=True)
+        return drawn.T.reshape(self._extended_shape(sample_shape))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        if value.is_floating_point():
+            value = self._checked(value, value == value.trunc(), "the value must be whole")
+        positions, logits = splitting.broadcast_tensors(value.long().unsqueeze(-1), self.logits)
+        return logits.gather(-1, positions[..., :1]).squeeze(-1)
+
+    def entropy(self) -> Tensor:
+        return -(self.logits.clamp(min=finfo(self.logits.dtype).min) * self.probs).sum(-1)
+
+    @property
+    def mode(self) -> Tensor:
+        return self.probs.argmax(-1)

@@ -1,0 +1,52 @@
+"""The normal distribution."""
+
+from __future__ import annotations
+
+import math
+
+from aakaar.distributions.base import Distribution, Shape, broadcast
+from aakaar.frontend import randomness
+from aakaar.frontend.handle import Tensor
+
+_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
+
+class Normal(Distribution):
+    has_rsample = True
+
+    def __init__(
+        self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None
+    ) -> None:
+        self.loc, self.scale = broadcast(loc, scale)
+        super().__init__(self.loc.shape, (), validate_args)
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        shape = self._extended_shape(sample_shape)
+        noise = randomness.randn(shape, dtype=self.loc.dtype, device=self.loc.device)
+        return self.loc + noise * self.stddev
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        value, scale = (
+            self._checked(value, ~value.isnan(), "the value must not be NaN"),
+            self.stddev,
+        )
+        return -(value - self.loc).square() / (2 * scale.square()) - scale.log() - _LOG_ROOT_TWO_PI
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return ((self.loc - value) / (self.stddev * math.sqrt(2))).erfc() / 2
+
+    def entropy(self) -> Tensor:
+        return self.stddev.log() + (_LOG_ROOT_TWO_PI + 0.5)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.loc
+
+    @property
+    def variance(self) -> Tensor:
+        return self.stddev.square()
+
+    @property
+    def stddev(self) -> Tensor:
+        is_valid = (self.scale > 0) & ~self.loc.isnan()
+        return self._checked(self.scale, is_valid, "scale must be positive, and loc not NaN")

@@ -1,0 +1,44 @@
+"""The uniform distribution."""
+
+from __future__ import annotations
+
+from aakaar.distributions.base import Distribution, Shape, broadcast
+from aakaar.frontend import randomness
+from aakaar.frontend.handle import Tensor
+
+
+class Uniform(Distribution):
+    """From `low` up to, and not including, `high`."""
+
+    has_rsample = True
+
+    def __init__(
+        self, low: Tensor | float, high: Tensor | float, validate_args: bool | None = None
+    ) -> None:
+        self.low, self.high = broadcast(low, high)
+        super().__init__(self.low.shape, (), validate_args)
+
+    def _width(self) -> Tensor:
+        return self._checked(self.high - self.low, self.low < self.high, "low must be below high")
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        shape = self._extended_shape(sample_shape)
+        share = randomness.rand(shape, dtype=self.low.dtype, device=self.low.device)
+        return self.low + share * self._width()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        is_above = self.low <= value
+        density = (is_above & (self.high > value)).to(self.low.dtype).log() - self.entropy()
+        rule = "the value must be between low and high"
+        return self._checked(density, is_above & (self.high >= value), rule)
+
+    def entropy(self) -> Tensor:
+        return self._width().log()
+
+    @property
+    def mean(self) -> Tensor:
+        return self.low + self._width() / 2
+
+    @property
+    def variance(self) -> Tensor:
+        return self._width().square() / 12

@@ -1,0 +1,72 @@
+"""Normalize each channel of each example: the function and the layers."""
+
+from __future__ import annotations
+
+import math
+
+from aakaar.frontend import arguments
+from aakaar.frontend.devices import Device
+from aakaar.frontend.handle import Tensor
+from aakaar.ir.dtypes import DType
+from aakaar.nn.normalization import Affine, group_norm
+from aakaar.nn.windows import check_rank
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalize each channel of each example."""
+    name = "instance_norm"
+    arguments.refuse(name, running_mean=running_mean, running_var=running_var)
+    if not use_input_stats:
+        raise NotImplementedError(f"{name}: use_input_stats=False is not supported")
+    if math.prod(arguments.floating(name, input).shape[2:]) == 1:
+        raise ValueError(f"{name}: needs more than one value a channel, not {input.shape}")
+    return group_norm(input, max(input.shape[1], 1), weight, bias, eps)
+
+
+class _InstanceNorm(Affine):
+    _shown = ("num_features", "eps", "affine")
+    _dims: int
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        device: Device = None,
+        dtype: DType | None = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        arguments.refuse(type(self).__name__, track_running_stats=track_running_stats)
+        self.num_features, self.eps, self.affine = num_features, eps, affine
+        super().__init__((num_features,), affine, bias, device, dtype)
+        self.reset_parameters()
+
+    def forward(self, input: Tensor) -> Tensor:
+        check_rank(type(self).__name__, input, self._dims)
+        batch = input if input.ndim == self._dims + 2 else input[None]
+        result = instance_norm(batch, weight=self.weight, bias=self.bias, eps=self.eps)
+        return result.reshape(input.shape)
+
+
+class InstanceNorm1d(_InstanceNorm):
+    _dims = 1
+
+
+class InstanceNorm2d(_InstanceNorm):
+    _dims = 2
+
+
+class InstanceNorm3d(_InstanceNorm):
+    _dims = 3

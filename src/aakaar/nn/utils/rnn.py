@@ -1,0 +1,144 @@
+"""Batches of sequences that differ in length: padded to the longest, or packed with no padding."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from aakaar.frontend import arguments, creation, joining
+from aakaar.frontend.handle import Tensor
+from aakaar.ir.arrays import Array
+from aakaar.ir.dtypes import int64
+
+__all__ = [
+    "PackedSequence",
+    "pack_padded_sequence",
+    "pack_sequence",
+    "pad_packed_sequence",
+    "pad_sequence",
+]
+
+
+class _Fields(NamedTuple):
+    data: Tensor
+    batch_sizes: Tensor  # for each step, on the CPU
+    sorted_indices: Tensor | None  # None if the batch was in that order already
+    unsorted_indices: Tensor | None
+
+
+class PackedSequence(_Fields):
+    """The first step of every sequence, then the second of those that have one, and so on.
+
+    Within a step the longest sequence comes first, and `sorted_indices` says which each is.
+    """
+
+    def __new__(
+        cls,
+        data: Tensor,
+        batch_sizes: Tensor,
+        sorted_indices: Tensor | None = None,
+        unsorted_indices: Tensor | None = None,
+    ) -> Self:
+        if unsorted_indices is None and sorted_indices is not None:
+            unsorted_indices = sorted_indices.argsort()
+        return super().__new__(cls, data, batch_sizes, sorted_indices, unsorted_indices)
+
+    def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
+        data = self.data.to(*args, **kwargs)
+        return PackedSequence(
+            data, self.batch_sizes, *(x if x is None else x.to(data.device) for x in self[2:])
+        )
+
+
+def _places(batch_sizes: Tensor, order: Tensor | None, like: Tensor) -> Tensor:
+    """For each packed row, its position among the (step, sequence) pairs of the padded batch."""
+    sizes: Array = batch_sizes.numpy()
+    steps, ranks = np.nonzero(np.arange(sizes[0]) < sizes[:, None])
+    firsts, columns = (creation.tensor(x, device=like.device) for x in (steps * sizes[0], ranks))
+    return firsts + (columns if order is None else order[columns])
+
+
+def packed_like(model: PackedSequence, padded: Tensor) -> PackedSequence:
+    """The rows of a (steps, sequences, ...) tensor, for sequences as long as those of `model`."""
+    places = _places(model.batch_sizes, model.sorted_indices, padded)
+    return model._replace(data=padded.flatten(0, 1).index_select(0, places))
+
+
+def pack_padded_sequence(
+    input: Tensor,
+    lengths: Tensor | Sequence[int],
+    batch_first: bool = False,
+    enforce_sorted: bool = True,
+) -> PackedSequence:
+    name, counts = "pack_padded_sequence", creation.as_tensor(lengths, int64).numpy()
+    if arguments.tensor_argument(name, input).ndim < 2 or not counts.size:
+        raise RuntimeError(f"{name}: expected steps and sequences, not a tensor of {input.shape}")
+    padded = input.transpose(0, 1) if batch_first else input
+    steps, batch = padded.shape[:2]
+    if counts.shape != (batch,) or counts.min() < 1 or counts.max() > steps:
+        raise RuntimeError(
+            f"{name}: expected {batch} lengths from 1 to {steps}, not {counts.tolist()}"
+        )
+    if enforce_sorted and (np.diff(counts) > 0).any():
+        raise RuntimeError(f"{name}: the lengths must not increase, unless enforce_sorted=False")
+    sizes = (counts > np.arange(counts.max())[:, None]).sum(1)
+    order = np.argsort(-counts, kind="stable")
+    orders = () if enforce_sorted else (order, order.argsort())
+    indices = (creation.tensor(x, device=input.device) for x in orders)
+    return packed_like(PackedSequence(input, creation.tensor(sizes), *indices), padded)
+
+
+def pad_packed_sequence(
+    sequence: PackedSequence,
+    batch_first: bool = False,
+    padding_value: float = 0.0,
+    total_length: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The padded batch, in its first order, and the lengths."""
+    data, batch_sizes, order, back = sequence
+    sizes = batch_sizes.numpy()
+    steps, batch = len(sizes) if total_length is None else total_length, int(sizes[0])
+    if steps < len(sizes):
+        raise ValueError(
+            f"pad_packed_sequence: total_length is {steps}, but a sequence has {len(sizes)} steps"
+        )
+    padded = data.new_full((steps * batch, *data.shape[1:]), padding_value)
+    padded = padded.index_copy(0, _places(batch_sizes, order, data), data)
+    padded = padded.unflatten(0, (steps, batch))
+    lengths = (sizes > np.arange(batch)[:, None]).sum(1)
+    return (
+        padded.transpose(0, 1).contiguous() if batch_first else padded,
+        creation.tensor(lengths if back is None else lengths[back.numpy()]),
+    )
+
+
+def pad_sequence(
+    sequences: Iterable[Tensor],
+    batch_first: bool = False,
+    padding_value: float = 0.0,
+    padding_side: str = "right",
+) -> Tensor:
+    """Stack tensors that differ in their first dimension, padded to the longest."""
+    name = "pad_sequence"
+    if padding_side not in ("left", "right"):
+        raise ValueError(f"{name}: padding_side must be 'left' or 'right', not {padding_side!r}")
+    given = [arguments.tensor_argument(name, x) for x in sequences]
+    if not given:
+        raise RuntimeError(f"{name}: the list of sequences is empty")
+    longest, rows = max(map(len, given)), []
+    for x in given:
+        ends = (longest - len(x), 0) if padding_side == "left" else (0, longest - len(x))
+        amounts = (0, 0) * (x.ndim - 1) + ends
+        rows.append(joining.pad(x.to(given[0].dtype), amounts, value=padding_value))
+    return joining.stack(rows, 0 if batch_first else 1)
+
+
+def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:
+    lengths = [len(x) for x in sequences]
+    return pack_padded_sequence(pad_sequence(sequences), lengths, enforce_sorted=enforce_sorted)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,187 @@
+"""Batches of a dataset's samples."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic
+
+import numpy as np
+
+from aakaar.frontend import arguments, creation, sampling
+from aakaar.frontend.handle import Tensor
+from aakaar.frontend.randomness import Generator
+from aakaar.ir.arrays import Array
+from aakaar.utils.data.collate import default_collate, default_convert
+from aakaar.utils.data.dataset import IterableDataset, Subset, T_co, TensorDataset
+from aakaar.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, drawn
+
+if TYPE_CHECKING:
+    from multiprocessing.context import BaseContext
+
+    from aakaar.utils.data.workers import Workers
+
+__all__ = ["DataLoader", "default_collate"]
+
+Collate = Callable[[Any], Any]
+
+
+def _rows_of(dataset: Any, indices: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
+    """The dataset inside any subsets, and where these samples lie in it."""
+    while type(dataset).__getitem__ is Subset.__getitem__:
+        dataset, indices = dataset.dataset, [dataset.indices[n] for n in indices]
+    return dataset, indices
+
+
+def _is_gathered(dataset: Any, collate: Collate) -> bool:
+    """Whether a batch is one gather from each tensor: nothing has changed what a sample is."""
+    inner, _ = _rows_of(dataset, ())
+    return collate is default_collate and type(inner).__getitem__ is TensorDataset.__getitem__
+
+
+def _gather(dataset: TensorDataset, positions: Array) -> list[Tensor]:
+    count = len(dataset.tensors[0])
+    if (outside := positions[(positions < -count) | (positions >= count)]).size:
+        raise IndexError(f"DataLoader: index {outside[0]} is out of range for {count} samples")
+    rows = (positions % count).astype(np.int64)
+    on = {x: creation.tensor(rows, device=x) for x in {x.device for x in dataset.tensors}}
+    return [tensor.index_select(0, on[tensor.device]) for tensor in dataset.tensors]
+
+
+def _batch(dataset: Any, collate: Collate, indices: Sequence[Any]) -> Any:
+    if _is_gathered(dataset, collate):
+        inner, rows = _rows_of(dataset, indices)
+        if (positions := np.array(rows)).ndim == 1 and positions.dtype.kind == "i":
+            return _gather(inner, positions)
+    return collate([dataset[index] for index in indices])
+
+
+def _sample(dataset: Any, collate: Collate, index: Any) -> Any:
+    return collate(dataset[index])
+
+
+class DataLoader(Generic[T_co]):
+    """Batches of a dataset. Each pass draws its order from the generator.
+
+    With `num_workers`, that many processes make the batches ahead of their use. `pin_memory`
+    changes nothing, since a transfer to a GPU happens at once.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Sequence[Any]] | None = None,
+        num_workers: int = 0,
+        collate_fn: Collate | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        *,
+        worker_init_fn: Callable[[int], object] | None = None,
+        multiprocessing_context: BaseContext | str | None = None,
+        generator: Generator | None = None,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+    ) -> None:
+        name, is_stream = "DataLoader", isinstance(dataset, IterableDataset)
+        if batch_size is not None and arguments.integer(name, batch_size) < 1:
+            raise ValueError(f"{name}: batch_size must be positive, not {batch_size}")
+        if batch_size is None and drop_last:
+            raise ValueError(f"{name}: drop_last needs a batch_size")
+        orders = bool(shuffle) + (sampler is not None) + (batch_sampler is not None)
+        if orders > 1:
+            raise ValueError(f"{name}: give at most one of shuffle, sampler and batch_sampler")
+        if orders and is_stream:
+            raise ValueError(f"{name}: an IterableDataset takes no shuffle and no sampler")
+        if batch_sampler is not None and (batch_size != 1 or drop_last):
+            raise ValueError(f"{name}: batch_sampler excludes batch_size and drop_last")
+        if arguments.integer(name, num_workers) < 0:
+            raise ValueError(f"{name}: num_workers must not be negative, but is {num_workers}")
+        if prefetch_factor is not None and arguments.integer(name, prefetch_factor) < 1:
+            raise ValueError(f"{name}: prefetch_factor must be positive, not {prefetch_factor}")
+        if num_workers and is_stream:
+            raise NotImplementedError(
+                f"{name}: num_workers is not supported for an IterableDataset"
+            )
+
+        self.dataset, self.shuffle, self.drop_last = dataset, bool(shuffle), drop_last
+        self.batch_size = batch_size if batch_sampler is None else None
+        self._sampler, self._batch_sampler, self.generator = sampler, batch_sampler, generator
+        self.collate_fn = collate_fn or (default_convert if batch_size is None else default_collate)
+        self.num_workers, self.pin_memory = num_workers, pin_memory
+        self.worker_init_fn, self.multiprocessing_context = worker_init_fn, multiprocessing_context
+        self.prefetch_factor, self.persistent_workers = prefetch_factor or 2, persistent_workers
+        self._workers: Workers | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of an earlier release lacks the workers' settings, and has plain samplers."""
+        DataLoader.__init__(self, state["dataset"])
+        for name, value in state.items():
+            setattr(self, name, value)
+
+    @property
+    def sampler(self) -> Iterable[Any] | None:
+        """The one that was given, or else the one that `shuffle` stands for. A stream has none."""
+        if self._sampler is not None or isinstance(self.dataset, IterableDataset):
+            return self._sampler
+        if self.shuffle and len(self.dataset):
+            return RandomSampler(self.dataset, generator=self.generator)
+        return SequentialSampler(self.dataset)
+
+    @sampler.setter
+    def sampler(self, sampler: Iterable[Any] | None) -> None:
+        self._sampler = sampler
+
+    @property
+    def batch_sampler(self) -> Iterable[Sequence[Any]] | None:
+        if self._batch_sampler is not None or self.batch_size is None:
+            return self._batch_sampler
+        return BatchSampler(self._singles(), self.batch_size, self.drop_last)
+
+    @batch_sampler.setter
+    def batch_sampler(self, batch_sampler: Iterable[Sequence[Any]] | None) -> None:
+        self._batch_sampler = batch_sampler
+
+    def _singles(self) -> Any:
+        """The indices one by one, or a stream's samples themselves."""
+        return self.dataset if (sampler := self.sampler) is None else sampler
+
+    def _order(self) -> Any:
+        return self._singles() if (batches := self.batch_sampler) is None else batches
+
+    def __len__(self) -> int:
+        return len(self._order())
+
+    def __iter__(self) -> Iterator[Any]:
+        if isinstance(self.dataset, IterableDataset):
+            return map(self.collate_fn, self._order())
+        fetch = partial(
+            _sample if self.batch_sampler is None else _batch, self.dataset, self.collate_fn
+        )
+        order = self._order()
+        if self.shuffle and self._sampler is None and self._batch_sampler is None:
+            order = list(order)  # drawn now, whatever else draws before the first batch
+        if not self.num_workers or _is_gathered(self.dataset, self.collate_fn):
+            return map(fetch, order)
+        # Workers that persist need no other, but a run that resumes must draw what this one does.
+        [seed] = drawn(sampling.randint, 1 << 31, (1,), generator=self.generator)
+        return self._from_workers(fetch, iter(order), seed)
+
+    def _from_workers(
+        self, fetch: Callable[[Any], Any], order: Iterator[Any], seed: int
+    ) -> Iterator[Any]:
+        from aakaar.utils.data.workers import Workers  # few programs need multiprocessing
+
+        workers = self._workers
+        if workers is None:
+            how = (self.worker_init_fn, self.multiprocessing_context)
+            workers = Workers(self.num_workers, fetch, seed, *how)
+        if self.persistent_workers:
+            self._workers = workers
+        try:
+            yield from workers.map(order, self.prefetch_factor)
+        finally:
+            if not self.persistent_workers:
+                workers.close()

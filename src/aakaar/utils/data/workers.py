@@ -1,0 +1,87 @@
+"""The processes that make a loader's batches ahead of their use."""
+
+from __future__ import annotations
+
+import itertools
+import multiprocessing
+import os
+import pickle
+import random
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from multiprocessing.context import BaseContext
+from typing import Any
+
+import numpy as np
+
+from aakaar.engine import settings
+from aakaar.frontend import randomness
+
+_fetch: Callable[[Any], Any]  # in a worker: from indices to their batch
+
+
+class Workers:
+    """They take the batches in strict turns, so that a seed fixes what each batch draws."""
+
+    def __init__(
+        self,
+        count: int,
+        fetch: Callable[[Any], Any],
+        seed: int,
+        prepare: Callable[[int], object] | None,
+        context: BaseContext | str | None,
+    ) -> None:
+        if not isinstance(context, BaseContext):
+            context = multiprocessing.get_context(context)
+        self._pools = [
+            ProcessPoolExecutor(1, context, _start, (number, fetch, seed + number, prepare))
+            for number in range(count)
+        ]
+
+    def map(self, order: Iterable[Any], ahead: int) -> Iterator[Any]:
+        """The batches in order, with each worker `ahead` batches in front."""
+        waiting: deque[Future[Any]] = deque()
+        for pool, indices in zip(itertools.cycle(self._pools), order):
+            waiting.append(pool.submit(_work, indices))
+            if len(waiting) > ahead * len(self._pools):
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+    def close(self) -> None:
+        for pool in self._pools:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _start(
+    number: int, fetch: Callable[[Any], Any], seed: int, prepare: Callable[[int], object] | None
+) -> None:
+    global _fetch
+    _fetch = fetch
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to answer
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    settings.set_num_threads(1)
+    for restart in (randomness.manual_seed, random.seed, np.random.seed):
+        restart(seed)  # or each forked worker would draw the same augmentations
+    if prepare is not None:
+        prepare(number)
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _work(indices: Any) -> Any:
+    try:
+        return _fetch(indices)
+    except Exception as error:
+        try:
+            pickle.loads(pickle.dumps(error))
+        except Exception:  # the parent would see only a broken pool
+            raise RuntimeError(f"DataLoader: a worker raised {error!r}") from error
+        raise

@@ -1,0 +1,56 @@
+"""What an earlier release pickled still loads."""
+
+import inspect
+import pickle
+import sys
+from pathlib import Path
+
+import pytest
+from engine.harness import run_python
+
+import aakaar
+from aakaar.nn import functional as F
+from aakaar.utils import data
+
+# Written after one epoch, when `Linear` was in `nn/basic.py`. That run went on to these losses.
+TRAINING = Path(__file__).parent / "fixtures/training.pickle"
+LOSSES = [0.5980700, 0.2960527, 0.2655194]
+
+
+def test_a_pickled_run_resumes():
+    model, criterion, optimizer, scheduler, dataset, sampler, _ = pickle.loads(
+        TRAINING.read_bytes()
+    )
+    for expected in LOSSES:
+        for rows in sampler:
+            inputs, labels = dataset[rows]
+            optimizer.zero_grad()
+            loss = criterion(model(inputs), labels)
+            loss.backward()
+            optimizer.step()
+        scheduler.step()
+        assert loss.item() == pytest.approx(expected, rel=1e-4)
+
+
+def test_pickled_functions_are_the_public_ones():
+    assert pickle.loads(TRAINING.read_bytes())[-1] == [
+        *(aakaar.einsum, aakaar.get_default_dtype, F.interpolate, F.dropout, F.prelu),
+        data.default_collate,
+    ]
+
+
+def test_pickled_loaders_give_their_batches():
+    batched, single = pickle.loads(TRAINING.with_name("loaders.pickle").read_bytes())
+    assert [batch.tolist() for batch in batched] == [[4, 0], [2]]
+    assert list(single) == [0, 1, 2]
+
+
+def test_a_pickle_loads_before_anything_is_imported():
+    script = f"import pickle; print(type(pickle.load(open({str(TRAINING)!r}, 'rb'))[4]).__name__)"
+    assert run_python(script).stdout == "TensorDataset\n"
+
+
+def test_a_removed_module_has_no_other_names():
+    removed = sys.modules["aakaar.nn.basic"]
+    assert not hasattr(removed, "Nothing") and not hasattr(removed, "__file__")
+    assert inspect.getmodule(removed.Linear).__name__ == aakaar.nn.Linear.__module__
