@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from replay.twin_runs import given, runs
+from replay.twin_runs import Runs, given, runs
 
 import aakaar
 from aakaar import nn
@@ -118,15 +118,15 @@ def test_recordings_are_bounded():
 
 @pytest.mark.cpu_only
 def test_a_function_that_settles_down_is_replayed_again():
-    calls = []
-    f = aakaar.jit(lambda x: calls.append(1) or x + 1)
+    calls = Runs()
+    f = aakaar.jit(lambda x: calls.add() or x + 1)
     for size in range(2, 40):
         f(given(size))
     for _ in range(40):
         f(given(50))
-    calls.clear()
+    before = len(calls)
     assert_equal(f(given(50)), read(given(50)) + np.float32(1))
-    assert not calls
+    assert len(calls) == before
 
 
 def test_threads_share_a_function():

@@ -1,11 +1,15 @@
 """Whatever Python state a function reads or changes, a replay is never stale."""
 
+import _ctypes
 import argparse
 import collections
 import contextvars
+import ctypes
 import dataclasses
 import functools
+import io
 import itertools
+import os
 import queue
 import random
 import threading
@@ -22,6 +26,7 @@ from support.reference import create
 
 pytestmark = pytest.mark.cpu_only  # guards on Python are the same for every device
 
+KEPT_ALIVE = []
 SCALE = 2
 TABLE = {"scales": [2]}
 
@@ -133,7 +138,32 @@ def _order():
     return lambda: next(iter(table)), lambda n: table.move_to_end(n, last=False)
 
 
+def _array_of_objects():
+    objects = np.array([Plain()])
+    return lambda: objects[0].scale, lambda n: setattr(objects[0], "scale", n)
+
+
+def _mask():
+    values = np.ma.array(np.arange(6.0), mask=False)
+    return lambda: float(values.sum()), lambda n: values.__setitem__(n, np.ma.masked)
+
+
+def _c_value():
+    number = ctypes.c_int(2)
+    return lambda: number.value, lambda n: setattr(number, "value", n)
+
+
+def _exception():
+    error = ValueError(2)
+    return lambda: error.args[0], lambda n: setattr(error, "args", (n,))
+
+
 STATE = {
+    "array_of_objects": _array_of_objects,
+    "mask": _mask,
+    "c_value": _c_value,
+    "exception": _exception,
+    "format": lambda: _attribute(Plain(), lambda c: int("{0.scale}".format(c))),  # noqa: UP030, UP032
     "cell": _cell,
     "attribute": lambda: _attribute(Plain()),
     "property": lambda: _attribute(Plain(), lambda config: config.derived),
@@ -303,15 +333,35 @@ def test_tensors_in_an_lru_cache(size):
     assert compare(scenario) == 2
 
 
-def _in_a_queue():
-    hidden = queue.SimpleQueue()
-    hidden.put(given(4))
+def _behind_an_address():
+    KEPT_ALIVE.append(tensor := given(4))
+    address = id(tensor)
+    return lambda: _ctypes.PyObj_FromPtr(address)
 
-    def peek():
-        hidden.put(tensor := hidden.get())
-        return tensor
 
-    return peek
+def _through_a_queue():
+    line = queue.SimpleQueue()
+    return lambda: line.put(2) or line.get()
+
+
+def _lines():
+    file = io.StringIO("1\n2\n3\n4\n5\n")
+    return lambda: int(file.readline())
+
+
+def _shared_count():
+    count = ctypes.c_int()
+
+    def add():
+        count.value += 1
+        return 2
+
+    return add
+
+
+def _sets_a_variable():
+    variable = contextvars.ContextVar("scale")
+    return lambda: variable.set([]) and 2
 
 
 @pytest.mark.parametrize(
@@ -325,7 +375,12 @@ def _in_a_queue():
         (lambda: functools.partial(next, (n for n in range(9))), "a generator"),
         (lambda: lambda: aakaar.manual_seed(3) and 2, "manual_seed"),
         (_chain, "RecursionError"),
-        (_in_a_queue, "out of reach"),
+        (_behind_an_address, "out of reach"),
+        (_through_a_queue, "a SimpleQueue"),
+        (_lines, "StringIO.readline()"),
+        (lambda: lambda: len(os.urandom(2)), "urandom()"),
+        (_shared_count, "changes the array count"),
+        (_sets_a_variable, "sets the context variable"),
         (lambda: (lambda a: lambda: np.add(a, 1, out=a).item())(np.zeros(1)), "changes the array"),
     ],
 )
@@ -344,6 +399,70 @@ def test_state_that_never_repeats_is_named(jit):
     f = jit(lambda x: x * n)
     for n in range(20):  # noqa: B007
         yield f(given(4))
+
+
+@pytest.mark.parametrize("count", [2, 8])
+@pytest.mark.parametrize("make", [list, dict, Plain, lambda: [given(1)], lambda: given(1)])
+def test_objects_that_become_one_are_noticed(make, count):
+    def scenario(jit):
+        f, objects = jit(lambda x, a: x * (a[0] is a[-1])), [make() for _ in range(count)]
+        yield from (f(given(2), objects), f(given(2), objects))
+        yield f(given(2), [*objects[:-1], objects[0]])
+
+    assert compare(scenario) == 2
+
+
+def test_the_environment(monkeypatch):
+    def scenario(jit):
+        f = jit(lambda x: x * int(os.getenv("SCALE_OF_A_TEST")))
+        for scale in "2233":
+            monkeypatch.setenv("SCALE_OF_A_TEST", scale)
+            yield f(given(4))
+
+    assert compare(scenario) == 2
+
+
+@runs(2)
+def test_a_float_argument_is_exactly_a_float(jit):
+    f = jit(lambda x, scale: x * (scale if type(scale) is float else 0))
+    yield from (f(given(4), scale) for scale in (2.0, 2.0, 3.0))
+
+
+@runs(3)
+def test_a_list_of_the_latest_results(jit):
+    latest = collections.deque(maxlen=2)
+    f = jit(lambda x: latest.append(x * 2))
+    for n in range(6):
+        yield f(given(4, seed=n)), list(latest)
+
+
+def _bump(tally):
+    def add():
+        tally["n"] += 1
+
+    return add
+
+
+TALLIES = {
+    "dict": (lambda: _bump({"n": 0}), "tally"),
+    "counter": (lambda: _bump(collections.Counter()), "tally"),
+    "list": (lambda: (lambda log: lambda: log.append(1))([]), "log"),
+    "list_of_tensors": (lambda: (lambda log: lambda: log.append("a"))([given(1)]), "log"),
+    "queue": (lambda: (lambda line: lambda: line.put(1))(queue.Queue()), "line.queue"),
+}
+
+
+@pytest.mark.parametrize("kind", TALLIES)
+def test_a_tally_that_a_replay_leaves_out_is_named_once(kind, recwarn):
+    make, path = TALLIES[kind]
+    add = make()
+    f = aakaar.jit(lambda x: add() or x + 1)
+    f(given(4))
+    assert not recwarn
+    f(given(4)), f(given(4))
+    [warning] = recwarn
+    assert f"does not add to {path}," in str(warning.message)
+    assert warning.filename == __file__
 
 
 CALLS = 0

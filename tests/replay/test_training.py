@@ -9,7 +9,7 @@ from replay.twin_runs import compare, given, runs
 import aakaar
 from aakaar import nn, optim
 from aakaar.nn import functional as F
-from aakaar.runtime.buffers import pool
+from aakaar.runtime.buffers import Buffer, pool
 from support import reference
 from support.reference import create, make, read
 
@@ -346,3 +346,50 @@ def test_python_goes_on_past_a_failed_check_only_while_it_is_recorded(good_calls
     with pytest.raises(IndexError):
         step(given(1, 3), make([2], "int64"))
     assert count == good_calls + counted_too
+
+
+HOLDS = {
+    "itself": lambda x: x,
+    "a view": lambda x: x.view(-1),
+    "a pending result": lambda x: x * 2,
+    "an array": lambda x: x.numpy(),
+}
+
+
+@pytest.mark.parametrize("hold", HOLDS)
+def test_memory_is_reused_only_when_nothing_holds_it(hold):
+    def scenario(jit):
+        model = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1)).to(reference.DEVICE)
+        optimizer = optim.Adam(model.parameters(), lr=0.1)
+        step, held = jit(_step(model, optimizer)), []
+        for n in range(8):
+            held.append(step(given(5, 3, seed=n)))
+            if n % 3 == 1:
+                held += [HOLDS[hold](p.grad) for p in model.parameters()]
+                held += [HOLDS[hold](state["exp_avg"]) for state in optimizer.state.values()]
+        yield held, _all_of(model, optimizer)
+
+    assert compare(scenario) == 2
+
+
+def test_a_gradient_that_served_as_filters_is_not_remembered_as_such():
+    def scenario(jit):
+        layer = create(nn.Conv2d, 16, 16, 3)
+        step = jit(_step(layer, optim.SGD(layer.parameters(), lr=0.1)))
+        for n in range(4):
+            step(given(1, 16, 6, 6, seed=n))
+            yield read(F.conv2d(given(1, 16, 6, 6), layer.weight.grad))
+
+    assert compare(scenario) == 2
+
+
+@pytest.mark.cpu_only
+def test_a_steady_step_allocates_only_its_loss(monkeypatch):
+    model = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))
+    step, x = aakaar.jit(_step(model, optim.Adam(model.parameters()))), given(5, 3)
+    for _ in range(4):
+        step(x)
+    made, make_buffer = [], Buffer.__init__
+    monkeypatch.setattr(Buffer, "__init__", lambda *given: made.append(make_buffer(*given)))
+    step(x)
+    assert len(made) == 1

@@ -1,6 +1,8 @@
 """Run one scenario with `aakaar.jit` and without, and compare all that it saw."""
 
 import dataclasses
+import functools
+import io
 import warnings
 from collections.abc import Mapping
 
@@ -33,13 +35,24 @@ def _seen(scenario, decorator):
     return [*seen, _snapshot(aakaar.get_rng_state())]
 
 
+class Runs:
+    """Counts the calls that ran Python. Like printing, it is not replayed."""
+
+    def __init__(self):
+        self.add = functools.partial(print, end=".", file=(file := io.StringIO()))
+        self._file = file
+
+    def __len__(self):
+        return self._file.tell()
+
+
 def compare(scenario, warns=None):
     """`scenario(jit)` yields what it sees. Returns how often the jitted code really ran."""
-    runs = []
+    runs = Runs()
 
     def counting_jit(function):
         def counted(*args, **kwargs):
-            runs.append(1)
+            runs.add()
             return function(*args, **kwargs)
 
         return aakaar.jit(counted)

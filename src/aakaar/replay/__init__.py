@@ -1,14 +1,27 @@
 """`jit`: record one call of a function, and replay it for as long as that gives the same result.
 
+A recording is a *script*: straight-line Python, with the values of a call in *registers*. It starts
+with *guards*, which check that all the call can read is as it was, and goes on to *actions*, which
+run the plan and repeat the call's changes. A *live* number is one that a replay reads afresh.
+
 - jitted: the decorator, its recordings, and when to make another
 - recorder: runs one call, and joins the parts below
-- uses: which names a piece of bytecode reads
+- script: the Python that they write
+
+Guards:
+
+- hook: sees each piece of code as it is about to run
+- uses: which names its bytecode reads
 - watch: follows those names from the arguments and globals, and guards what it finds
 - tensors: the same for a tensor's type, layout, aliases and gradient
 - places: the parts of Python's objects, and how to read and write each
+
+Actions:
+
+- work: finds the call's graph and its inputs, and writes the line that launches it
+- stencil: that graph as plain data, from which copies are made
+- launch: runs it on the tensors of another call
+- old_gradients: takes the memory of the gradients that a call drops
 - effects: rebuilds the call's result, and repeats what it changed
 - schedules: repeats a scheduler's step
-- stencil: the call's graph, from which copies are made
-- launch: runs that graph on the tensors of another call
-- script: the straight-line Python that all of them write, and that a replay runs
 """

@@ -7,58 +7,34 @@ as `nodes[n]` and to new gradient history as `made[n]`; the recorder supplies bo
 from __future__ import annotations
 
 import copy
-import sys
 import types
 from collections.abc import Callable
 from typing import Any
 
-from aakaar.engine.pending import Pending
+from aakaar.engine.pending import Pending, warn_user
 from aakaar.frontend import views
-from aakaar.frontend.capture import Step, View, link_to, scalar, wrap
+from aakaar.frontend.capture import Descent, Step, View, link_to, scalar, wrap
 from aakaar.frontend.handle import Tensor
-from aakaar.frontend.history import Crossing, History, Junction, Leaf
+from aakaar.frontend.history import Crossing, History, Leaf, age, parents_of
 from aakaar.frontend.live import Live
 from aakaar.ir.dtypes import float32
 from aakaar.ir.ops import Op
 from aakaar.replay import places
 from aakaar.replay.places import ABSENT, Collection, Place
 from aakaar.replay.script import Unreplayable, listed
-from aakaar.replay.tensors import GRADIENT, Found
+from aakaar.replay.tensors import Found, is_gradient
 from aakaar.replay.uses import Author, author_of_class
 from aakaar.replay.watch import Watch
-
-WORTH_RELEASING = 1 << 14  # bytes
-
-
-def _holders(leaf: Leaf) -> int:
-    return sys.getrefcount(leaf.grad)
-
-
-def _release(leaves: list[Leaf]) -> None:
-    """Free the memory of each gradient that is held only by its leaf and by the replay.
-
-    It stays a tensor, of zeros, since a failed check has the function itself run after all.
-    """
-    for leaf in leaves:
-        if _holders(leaf) == _LEAF_AND_REPLAY and leaf.grad is not None:
-            old = leaf.grad._node
-            leaf.grad._node = Pending(Op.CONSTANT, old.dtype, old.shape, (), 0.0, device=old.device)
-
-
-def _holders_of_a_lone_gradient() -> int:
-    register = wrap(Pending(Op.INPUT, float32, ()))
-    leaf = Leaf(register)
-    leaf.grad = register
-    return _holders(leaf)
-
-
-_LEAF_AND_REPLAY = _holders_of_a_lone_gradient()
 
 
 def _alias(kind: type[Tensor], view: View) -> Tensor:
     tensor = object.__new__(kind)
     tensor._view, tensor._history = view, None
     return tensor
+
+
+def _kind(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor._shape, tensor.dtype, tensor._device
 
 
 def _new_leaf(like: Tensor, is_active: bool) -> Leaf:
@@ -74,8 +50,15 @@ def _freed(history: History) -> History:
     return freed
 
 
-def parents_of(history: History) -> tuple[History | None, ...]:
-    return history.sources if isinstance(history, Junction) else history.parents
+def _warner(message: str) -> Callable[[], None]:
+    unsaid = [message]
+
+    def warn_once() -> None:
+        if unsaid:
+            warn_user(message, UserWarning)
+            unsaid.clear()
+
+    return warn_once
 
 
 class Effects:
@@ -87,6 +70,7 @@ class Effects:
         self.leaves: list[tuple[str, str]] = []  # a register for each new one, and how to make it
         self.tensors: list[Tensor] = []  # those that the call made and left behind
         self.owners: list[str] = []  # the registers of those among them that are not views
+        self._tallies: list[str] = []  # the paths of the changes that a replay leaves out
         self._built: dict[int, tuple[Any, str]] = {}
 
     def repeat_changes(self) -> None:
@@ -94,6 +78,9 @@ class Effects:
         for held, before in watch.buffers:
             if places.fingerprint(held.value) != before:
                 raise Unreplayable(f"it changes the array {held.path}")
+        for held, before in watch.context_variables:
+            if held.value.get(ABSENT) is not before:
+                raise Unreplayable(f"it sets the context variable {held.path}")
         for found in watch.tensors.found:
             self._repeat_on_tensor(found)
         for place in watch.places:
@@ -105,34 +92,37 @@ class Effects:
             if key not in guarded:
                 self._repeat_on_log(log)
 
-    def release_old_gradients(self) -> None:
-        """Given all other actions, start by freeing the gradients that the call drops unread.
+    def warn_of_tallies(self, function_name: str) -> None:
+        """They could be repeated, but such a tally is also how a program counts its recordings."""
+        if self._tallies:
+            message = (
+                f"jit: a replay of {function_name} does not add to {' or '.join(self._tallies)}, "
+                "since a tally of constants in a list or dict counts only the calls that run "
+                "Python. To count every call, use an attribute or a variable, as in "
+                "`self.calls += 1`, or count outside"
+            )
+            self._script.do(self._script.call(_warner(message)))
 
-        So a replay, like a step that starts with `zero_grad()`, needs room for only one set.
+    def dropped_gradients(self, used: set[str]) -> dict[str, Pending | None]:
+        """The registers of the leaves whose gradients are replaced, and are not among those `used`.
+
+        Each comes with the node of its new gradient, if that could have the old one's memory.
         """
-        script, used = self._script, self._script.registers_in_actions()
-        leaves = [
-            place.holder.register
-            for place in self._watch.places
-            if place.access is GRADIENT
-            and (old := place.before) is not None
-            and old is not place.holder.value.grad
-            and old._view is None
-            and old._node.nbytes >= WORTH_RELEASING
-            and self._watch.known[id(old)].register not in used
-        ]
-        if leaves:
-            script.do_first(script.call(_release, listed(leaves)))
+        dropped = {}
+        for place in self._watch.places:
+            old = place.before
+            if not is_gradient(place) or old is None or old._view is not None:
+                continue
+            new = place.holder.value.grad
+            if new is not old and self._watch.known[id(old)].register not in used:
+                is_alike = new is not None and new._view is None and _kind(new) == _kind(old)
+                dropped[place.holder.register] = new._node if is_alike else None
+        return dropped
 
     def _repeat_on_tensor(self, found: Found) -> None:
         (tensor, register, path), script = found.held, self._script
         if found.successor:  # its `data` was assigned to
-            old = found.successor[0]
-            if found.node or (old.shape, old.dtype, old._device) != (
-                tensor.shape,
-                tensor.dtype,
-                tensor._device,
-            ):
+            if found.node or _kind(found.successor[0]) != _kind(tensor):
                 raise Unreplayable(f"it gives {path} another type or memory")
             data = script.call(_alias, script.constant(Tensor), self._view(tensor._view))
             script.do(script.call(views.rebind, register, data))
@@ -151,7 +141,7 @@ class Effects:
             value = f"{place.counter} + {script.constant(now - place.before)}"
         else:
             value = self.build(now)
-        if place.name == "grad" and isinstance(place.holder.value, Leaf):
+        if is_gradient(place):
             script.do(f"{place.holder.register}.grad = {value}")
         else:
             name = script.constant(place.name)
@@ -165,15 +155,13 @@ class Effects:
             self._fill(base, register, now)
 
     def _repeat_on_log(self, log: Collection) -> None:
-        """Tensors and live numbers are added again. Constants, like printing, are not."""
+        """Tensors and live numbers are added again. A tally of constants is not."""
         value, register, path = log.held
         now, count = places.contents(log.base, value), len(log.before)
-        if log.base is dict or places.is_atom(now):
-            return
-        if getattr(value, "maxlen", None) is not None:
-            raise Unreplayable(f"it adds to {path}, which has a maxlen")
-        if not places.is_atom(added := now[count:]):
+        if log.base is not dict and not places.is_atom(added := now[count:]):
             self._script.do(f"{register}.extend({listed(map(self.build, added))})")
+        elif not places.are_identical(now, log.before):
+            self._tallies.append(path)
 
     def _fill(self, base: type, register: str, items: tuple[Any, ...]) -> None:
         built = listed(map(self.build, items))
@@ -237,6 +225,8 @@ class Effects:
         self.tensors.append(tensor)
         if tensor._view is None:
             self.owners.append(register)
+        if hasattr(tensor, "_successor"):  # which saves a view the exception that would make it
+            script.do(f"{register}._successor = []")
         if tensor._history is not None:
             script.do(f"{register}._history = {self.history(tensor._history)}")
         if hasattr(tensor, "_leaf") and (
@@ -255,8 +245,34 @@ class Effects:
             script.constant(view.shape),
             script.constant(view.strides),
             script.number(view.offset),
+            self._descent(view.descent),
             script.constant(view.is_detached),
         )
+
+    def _made_part(self, descent: Descent | None) -> tuple[str | None, list[Descent]]:
+        """The register of the nearest ancestor that has one, and the descents since then."""
+        made: list[Descent] = []
+        while descent is not None:
+            if known := self._watch.known.get(id(descent)):
+                return known.register, made
+            if id(descent) in self._built:
+                return self._built[id(descent)][1], made
+            made.insert(0, descent)
+            descent = descent[0]
+        return None, made
+
+    def _descent(self, descent: Descent | None) -> str:
+        register, made = self._made_part(descent)
+        for link in made:
+            count = f"{register}[2] + 1" if register else "1"
+            register = self._remember(link, f"({register}, {self._step(link[1])}, {count})")
+        return register or "None"
+
+    def mark_uses(self, made: dict[History, str]) -> None:
+        """Say which ops are uses of a view that outlasts the call, for `autograd.grad` to find."""
+        for history, register in made.items():
+            if hasattr(history, "descent") and self._made_part(history.descent)[0]:
+                self._script.do(f"{register}.descent = {self._descent(history.descent)}")
 
     def _step(self, step: Step) -> str:
         script, argument = self._script, step.argument
@@ -312,7 +328,7 @@ class Effects:
                 if parent is not None and parent not in seen and self.is_made(parent):
                     seen.add(parent)
                     found.append(parent)
-        return sorted(found, key=lambda history: abs(history.serial))
+        return sorted(found, key=age)
 
     def _is_spent(self, history: History) -> bool:
         """Whether a backward pass through it would meet an op that another has freed."""

@@ -5,14 +5,13 @@ from __future__ import annotations
 import functools
 import time
 import types
-import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
-from aakaar.engine import budget, origins
+from aakaar.engine import budget, interrupts, origins
 from aakaar.engine.cells import all_pending
 from aakaar.engine.execution import compute, confirm_all, lock
-from aakaar.engine.pending import user_line
+from aakaar.engine.pending import user_line, warn_user
 from aakaar.frontend import listening, nesting
 from aakaar.nn.module import Module
 from aakaar.runtime import timeline
@@ -123,7 +122,7 @@ class _Recordings:
         if not self._has_warned:
             self._has_warned = True
             message = f"jit: {self._name} runs as if it were undecorated, because {reason}"
-            warnings.warn(message, RuntimeWarning, stacklevel=5)
+            warn_user(message, RuntimeWarning)
 
 
 class Jitted:
@@ -136,6 +135,9 @@ class Jitted:
         vars(self)["_recordings"] = _Recordings(function)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if interrupts.has_own_handler():  # which must see the tensors before the call, or after
+            with interrupts.deferred():
+                return self._recordings.call(args, kwargs)
         return self._recordings.call(args, kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -217,12 +219,13 @@ def jit(function: Callable[P, R]) -> Callable[P, R]:
 
     What is frozen, and so happens or is read only when the function's own code runs:
 
-    - printing, logging, files, and tallies of constants in a list or dict that the function does
-      not otherwise use, such as `calls.append(1)` or `calls["n"] += 1`;
-    - the globals and classes of aakaar, NumPy and the standard library, `os.environ` among them;
+    - printing, logging and writing files;
+    - tallies of constants in a list or dict that the function does not otherwise use, such as
+      `calls.append(1)` or `calls["n"] += 1`, which the first replay warns of;
+    - the globals and classes of aakaar, NumPy and the standard library;
     - state inside objects that are written in C, other than collections and arrays, and
       attributes that only C code reads, as `==` does for a SimpleNamespace;
-    - forks in the code on `type(x) is float` or on `id(x)`.
+    - forks in the code on `id(x)`, or on the exact type of a float inside a container.
     """
     if not callable(function):
         raise TypeError(f"jit: expected a function or a module, not {type(function).__name__}")

@@ -1,19 +1,22 @@
 """Run a recorded graph on the tensors of another call.
 
-Both kinds of launch take the tensors that own the inputs, the live numbers, and the tensors that
-the call writes to. They give those their new values, and return the nodes for the rest.
+Both kinds of launch take the inputs' nodes, the live numbers, and the targets: the tensors that the
+call writes to. They give the targets their new values, and return the nodes for the rest.
 """
 
 from __future__ import annotations
 
+import itertools
 import sys
 from typing import Any, NamedTuple
 
 from aakaar.engine import budget, cells, interrupts, settings
+from aakaar.engine.backends import Runnable
 from aakaar.engine.counters import counters
 from aakaar.engine.execution import compute, confirm
 from aakaar.engine.pending import Pending
-from aakaar.engine.plans import bind
+from aakaar.engine.plans import Binding, bind
+from aakaar.engine.settings import Options
 from aakaar.engine.trace import Trace
 from aakaar.frontend import transfers
 from aakaar.frontend.capture import Dims, wrap
@@ -21,17 +24,27 @@ from aakaar.frontend.handle import Tensor
 from aakaar.ir.dtypes import DType
 from aakaar.ir.ops import Op
 from aakaar.ir.plan import CheckFailed
+from aakaar.replay.old_gradients import lone_gradient, zero_gradient
 from aakaar.replay.stencil import Stencil
 
 MOST_PLANS = 16  # of one recording
+SMALL_BYTES = 1024  # of a buffer that is worth keeping from one call to the next
 _INPUT = Op.INPUT
 
 
-def _holders(tensors: list[Tensor]) -> list[int]:
-    return [sys.getrefcount(tensor._node) for tensor in tensors]
+def _all_computed(nodes: list[Pending]) -> bool:
+    for node in nodes:  # noqa: SIM110 (a generator is several times slower)
+        if node.op is not _INPUT:
+            return False
+    return True
 
 
-[_ALONE] = _holders([wrap(Pending.__new__(Pending))])
+def _holders(nodes: list[Pending], is_counted: list[bool]) -> tuple[int, ...]:
+    return (*map(sys.getrefcount, itertools.compress(nodes, is_counted)),)
+
+
+[_LISTED] = _holders([Pending.__new__(Pending)], [True])
+_ALONE = _LISTED + 1  # held by its tensor too
 
 
 class GraphLaunch:
@@ -41,9 +54,9 @@ class GraphLaunch:
         self._stencil, self._roots, self._written = stencil, roots, written
 
     def __call__(
-        self, owners: list[Tensor], numbers: list[Any], targets: list[Tensor]
+        self, inputs: list[Pending], numbers: list[Any], targets: list[Tensor]
     ) -> list[Pending]:
-        nodes = self._stencil.copy([owner._node for owner in owners], numbers)
+        nodes = self._stencil.copy(inputs, numbers)
         for target, n in zip(targets, self._written, strict=True):
             target._node = nodes[n]
             cells.written.add(target)
@@ -58,104 +71,171 @@ class GraphLaunch:
             if root.depth >= budget.LONG:
                 budget.cut_long_chain(root)
 
-    def transfer(self, owners: list[Tensor], numbers: list[Any], device: int) -> Tensor:
+    def transfer(self, inputs: list[Pending], numbers: list[Any], device: int) -> Tensor:
         """The only root's value, on another device."""
-        return transfers.copied(wrap(self(owners, numbers, [])[self._roots[0]]), device)
+        return transfers.copied(wrap(self(inputs, numbers, [])[self._roots[0]]), device)
+
+
+class _New(NamedTuple):
+    """A node for a result's buffer, unless that is a target's value and overwrites an input."""
+
+    dtype: DType
+    shape: Dims
+    capacity: int
+    reused: int | None  # an input, whose buffer it takes
+    donor: int | None  # a leaf, whose old gradient it takes the place of
+    leftover: list[Pending]  # with the small buffer that it replaced in the last call
 
 
 class _Bound(NamedTuple):
-    runnable: Any
-    inputs: list[int]  # positions among the owners
+    """A plan, and where its values are in a call's nodes: the inputs, and then the new ones."""
+
+    runnable: Runnable
+    new: list[_New]
+    buffers: list[int]  # the plan's inputs, and then its outputs
     scalars: list[Any]
     live: list[tuple[int, int]]  # positions among the scalars, and among the live numbers
-    # A target whose old node nothing else holds keeps that node, with the new buffer in it.
-    recycled: list[tuple[int, int]]  # positions among the owners, and among the outputs
-    results: list[tuple[int | None, DType, Dims]]  # with the owner of any node that is recycled
-    stores: list[tuple[int, int]]  # the other targets, and their positions among the results
+    moves: list[tuple[int, int]]  # each input that gets another of the buffers, and which
+    stores: list[tuple[int, int]]  # each target that gets another node, and that node
+    leftovers: list[tuple[list[Pending], int, int]]  # where to keep a new node, with which buffer
+    results: list[int]
+
+
+class Write(NamedTuple):
+    """The numbers in a stencil of a target's values."""
+
+    old: int | None  # None if the graph does not read it, or it is to be kept
+    new: int
 
 
 class PlanLaunch:
-    """Runs the graph's plan, and makes no node but the results. None means a check failed.
+    """Runs the graph's plan, and makes as few nodes and buffers as it can.
 
-    The results are those of `roots`, and then the inputs.
+    A target keeps its node, and a gradient takes over that of the one it replaces, if nothing else
+    holds them. Another thread may pick a node up while the plan runs, so it must never come to hold
+    the value of a different tensor, though buffers may change hands.
     """
 
     def __init__(
-        self, stencil: Stencil, roots: list[int], written: list[int], overwritten: list[int | None]
+        self,
+        stencil: Stencil,
+        roots: list[int],
+        writes: list[Write],
+        results: list[int],
+        gradients: list[int],
     ) -> None:
-        """`written` has each target's new value among the results, and `overwritten` its old one
-        among the inputs, if that is needed no longer."""
-        self._stencil, self._roots = stencil, roots
-        self._written, self._overwritten = written, overwritten
-        entries = [stencil.entries[n - len(stencil.input_types)] for n in roots]
-        self._types = [(entry.dtype, entry.shape) for entry in entries]
-        self._device = entries[0].device
+        """Nodes go by the stencil's numbers. A call computes `roots`, makes `writes` to its targets
+        and returns `results`. Those in `gradients` are meant for its leaves, in that order."""
+        self._stencil, self._roots, self._writes = stencil, roots, writes
+        self._results, self._gradients = results, gradients
+        olds = {write.old for write in writes}
+        self._is_replaced = [n in olds for n in range(len(stencil.input_types))]
+        self._device = stencil.entry(self._roots[0]).device
         self._plans: dict[Any, _Bound] = {}
 
     def __call__(
-        self, owners: list[Tensor], numbers: list[Any], targets: list[Tensor]
+        self, nodes: list[Pending], numbers: list[Any], targets: list[Tensor], leaves: list[Any]
     ) -> list[Pending] | None:
+        """`nodes` has the inputs. None means that a check failed."""
         if self._device:
             confirm(self._device)
-        for owner in owners:
-            if owner._node.op is not _INPUT:
-                compute([each._node for each in owners])
-                break
-        key = (settings.current.options, settings.get_num_threads(), *_holders(targets))
-        bound = self._plans.get(key) or self._bind(key)
-        given = [owner._node for owner in owners]
+        if not _all_computed(nodes):
+            compute(nodes)
+        holders = _holders(nodes, self._is_replaced)
+        key = (settings.current.options, settings.get_num_threads(), holders)
+        bound = self._plans.get(key) or self._bind(*key)
         try:
             if not self._device:
-                return self._run(bound, given, numbers, targets)
+                return self._run(bound, nodes, numbers, targets, leaves)
             with interrupts.deferred():
-                return self._run(bound, given, numbers, targets)
+                return self._run(bound, nodes, numbers, targets, leaves)
         except CheckFailed:
             return None
 
     def _run(
-        self, bound: _Bound, given: list[Pending], numbers: list[Any], targets: list[Tensor]
+        self,
+        bound: _Bound,
+        nodes: list[Pending],
+        numbers: list[Any],
+        targets: list[Tensor],
+        leaves: list[Any],
     ) -> list[Pending]:
-        runnable, scalars = bound.runnable, bound.scalars
-        inputs = [given[n].data for n in bound.inputs]
-        outputs = runnable.allocate(inputs)
-        for slot, n in bound.live:
+        runnable, new, buffers, scalars, live, moves, stores, leftovers, results = bound
+        for dtype, shape, capacity, reused, donor, leftover in new:
+            node = None if donor is None else lone_gradient(leaves[donor])
+            if node is None and leftover:
+                node = leftover.pop()
+            elif node is None:
+                buffer = runnable.allocate(capacity) if reused is None else nodes[reused].data
+                node = Pending(_INPUT, dtype, shape, (), None, buffer, 0, self._device)
+            nodes.append(node)
+        for slot, n in live:
             scalars[slot] = numbers[n]
+        memory = [nodes[n].data for n in buffers]
         outcome: list[int] = []
         try:
-            if checks := runnable.run(inputs + outputs, scalars, outcome):
+            if checks := runnable.run(memory, scalars, outcome):
                 checks()  # which waits for the checks alone, and they come first
-            results = self._store(bound, given, outputs, targets)
+            for n, slot in moves:
+                nodes[n].data = memory[slot]
+            for target, n in stores:
+                targets[target]._node = nodes[n]
         except BaseException as error:
             if outcome == [0] and not isinstance(error, CheckFailed):
-                self._store(bound, given, outputs, targets)  # interrupted; the old values are gone
+                for n, slot in moves:  # interrupted, and the old values are gone
+                    nodes[n].data = memory[slot]
+                for target, n in stores:
+                    targets[target]._node = nodes[n]
+            else:  # the plan may have used old gradients' memory already
+                for leaf in leaves:
+                    if leaf.grad._node in nodes[len(self._is_replaced) :]:
+                        zero_gradient(leaf)
             raise
+        for leftover, n, slot in leftovers:
+            nodes[n].data = memory[slot]
+            leftover.append(nodes[n])
         counters.kernels_run += runnable.kernel_count
         counters.bytes_moved += runnable.bytes_moved
-        return results
+        return [nodes[n] for n in results]
 
-    def _store(
-        self, bound: _Bound, given: list[Pending], outputs: list[Any], targets: list[Tensor]
-    ) -> list[Pending]:
-        for old, n in bound.recycled:
-            given[old].data = outputs[n]
-        device = self._device
-        results = [
-            Pending(_INPUT, dtype, shape, (), None, buffer, 0, device)
-            if old is None
-            else given[old]
-            for (old, dtype, shape), buffer in zip(bound.results, outputs, strict=True)
+    def _bind(self, options: Options, threads: int, holders: tuple[int, ...]) -> _Bound:
+        replaced = itertools.compress(itertools.count(), self._is_replaced)
+        spare = {n for n, count in zip(replaced, holders, strict=True) if count == _ALONE}
+        binding, numbers, scalars = self._binding(spare, options, threads)
+        inputs = [numbers[n] for n in binding.inputs]
+        heirs = {b: a for a, b in self._writes if a in spare and b in self._roots}
+        new, outputs = self._place_outputs(binding.runnable, inputs, heirs)
+        positions = {n: n for n in range(len(self._is_replaced))}
+        positions |= dict(zip(self._roots, outputs, strict=True)) | heirs
+        moves = [
+            (heirs[root], slot)
+            for slot, (root, n) in enumerate(zip(self._roots, outputs, strict=True), len(inputs))
+            if heirs.get(root, n) != n
         ]
-        results += given
-        for target, n in bound.stores:
-            targets[target]._node = results[n]
-        return results
+        slots = {numbers[n]: slot for slot, n in enumerate(binding.scalars)}
+        if len(self._plans) >= MOST_PLANS:
+            self._plans.clear()
+        self._plans[options, threads, holders] = bound = _Bound(
+            binding.runnable,
+            new,
+            inputs + outputs,
+            scalars,
+            [(slots[n], position) for position, n in enumerate(self._stencil.live)],
+            moves,
+            [(n, positions[b]) for n, (a, b) in enumerate(self._writes) if positions[b] != a],
+            self._leftovers(new, inputs + outputs, moves),
+            [positions[n] for n in self._results],
+        )
+        return bound
 
-    def _bind(self, key: Any) -> _Bound:
-        """Show the engine a copy of the graph in which only what must be kept is held."""
-        options, threads, *holders = key
+    def _binding(
+        self, spare: set[int], options: Options, threads: int
+    ) -> tuple[Binding, list[int], list[Any]]:
+        """Show the engine a copy of the graph in which all inputs but the spare ones are held.
+
+        With the binding come the stencil's number for each node of its trace, and its scalars.
+        """
         stencil = self._stencil
-        spare = {n for n, count in zip(self._overwritten, holders, strict=True) if count == _ALONE}
-        spare.discard(None)
         nodes = [Pending(_INPUT, t, shape, device=where) for t, shape, where in stencil.input_types]
         kept = [node for n, node in enumerate(nodes) if n not in spare]
         nodes = stencil.copy(nodes, will_run=False)
@@ -165,19 +245,35 @@ class PlanLaunch:
         binding = bind(trace, False, options, threads)
         del kept
         assert len(binding.retention.outputs) == len(self._roots)
-        scalars = [trace.nodes[n] for n in binding.scalars]
-        slots = {numbers[id(node)]: slot for slot, node in enumerate(scalars)}
-        pairs = list(zip(self._overwritten, self._written, strict=True))
-        heirs = {new: old for old, new in pairs if old in spare and new < len(self._roots)}
-        if len(self._plans) >= MOST_PLANS:
-            self._plans.clear()
-        self._plans[key] = bound = _Bound(
-            binding.runnable,
-            [numbers[id(trace.nodes[n])] for n in binding.inputs],
-            [node.data for node in scalars],
-            [(slots[n], position) for position, n in enumerate(stencil.live)],
-            [(old, new) for new, old in heirs.items() if old is not None],
-            [(heirs.get(n), dtype, shape) for n, (dtype, shape) in enumerate(self._types)],
-            [(n, new) for n, (old, new) in enumerate(pairs) if heirs.get(new, -1) != old],
-        )
-        return bound
+        scalars = [trace.nodes[n].data for n in binding.scalars]
+        return binding, [numbers[id(node)] for node in trace.nodes], scalars
+
+    def _place_outputs(
+        self, runnable: Runnable, inputs: list[int], heirs: dict[int, int]
+    ) -> tuple[list[_New], list[int]]:
+        """The nodes to make, and the position in a call's nodes of each root's buffer."""
+        new, outputs = list[_New](), []
+        donors = {root: leaf for leaf, root in enumerate(self._gradients) if root not in heirs}
+        for root, (slot, capacity) in zip(self._roots, runnable.outputs, strict=True):
+            entry, reused = self._stencil.entry(root), None if slot is None else inputs[slot]
+            if reused is not None and root in heirs:
+                outputs.append(reused)
+            else:
+                outputs.append(len(self._is_replaced) + len(new))
+                donor = donors.get(root) if reused is None else None
+                new.append(_New(entry.dtype, entry.shape, capacity, reused, donor, []))
+        return new, outputs
+
+    def _leftovers(
+        self, new: list[_New], buffers: list[int], moves: list[tuple[int, int]]
+    ) -> list[tuple[list[Pending], int, int]]:
+        """A small tensor that the plan cannot update in place takes turns between two buffers."""
+        first, count = len(self._is_replaced), len(buffers) - len(self._roots)
+        overwritten = {*buffers[count:], *(each.reused for each in new)}
+        return [
+            (new[n - first].leftover, n, buffers.index(old))
+            for old, slot in moves
+            if (n := buffers[slot]) >= first
+            and old not in overwritten
+            and new[n - first].capacity <= SMALL_BYTES
+        ]

@@ -5,11 +5,13 @@ from __future__ import annotations
 import array
 import contextvars
 import copy
+import ctypes
 import enum
 import functools
 import gc
 import io
 import operator
+import queue
 import random
 import sys
 import types
@@ -42,7 +44,8 @@ _MAPPINGS = (OrderedDict, dict, types.MappingProxyType)
 _DICT_VIEWS = tuple(type(getattr({}, view)()) for view in ("keys", "values", "items"))
 _COLLECTIONS: tuple[type, ...] = (*_MAPPINGS, list, tuple, deque, set, frozenset, *_DICT_VIEWS)
 _TRANSPARENT = (types.MethodType, slice, functools.partial, defaultdict)
-_BUFFERS = (np.ndarray, bytearray, array.array, memoryview)
+_C_DATA = ctypes.Array.__mro__[1]  # what every value of ctypes is
+_BUFFERS = (np.ndarray, bytearray, array.array, memoryview, _C_DATA)
 UNPREDICTABLE_MODULES = {"random", "secrets", "time", "datetime", "uuid", "numpy.random"}
 
 # What objects that are written in C hold, under names that their callers do not use.
@@ -58,6 +61,7 @@ HIDDEN_PARTS: dict[type, tuple[str, ...]] = {
     defaultdict: ("default_factory",),
     deque: ("maxlen",),
     slice: ("start", "stop", "step"),
+    BaseException: ("args",),
 }
 
 
@@ -90,8 +94,8 @@ def is_buffer(value: Any) -> bool:
 
 
 def fingerprint(buffer: Any) -> tuple[Any, ...]:
-    values = np.asarray(buffer)
-    return type(buffer), values.dtype, values.shape, values.tobytes()
+    values, mask = np.asarray(buffer), getattr(buffer, "mask", np.False_)
+    return type(buffer), values.dtype, values.shape, values.tobytes(), mask.tobytes()
 
 
 def _generators() -> tuple[type, ...]:
@@ -102,7 +106,7 @@ def _generators() -> tuple[type, ...]:
 
 def is_unpredictable(value: Any) -> bool:
     """Whether using it changes state that cannot be seen. Files are for logging."""
-    if isinstance(value, _generators()):
+    if isinstance(value, (*_generators(), queue.SimpleQueue)):
         return True
     is_opaque = author_of_class(type(value)) is Author.LIBRARY and not collection_of(value)
     return is_opaque and isinstance(value, Iterator) and not isinstance(value, io.IOBase)
@@ -171,10 +175,10 @@ def is_opaque(value: Any) -> bool:
 
 
 def log_type(value: Any, use: Use) -> type | None:
-    """The type of a collection whose contents cannot affect the call, given how it is used."""
+    """The type of a log: a collection that is only added to, and so cannot affect the call."""
     base = collection_of(value)
     if base in (list, deque) and use == Use.APPENDED and type(value) is base:
-        return base
+        return base if getattr(value, "maxlen", None) is None else None
     if (
         base in (list, dict)
         and use == Use.BUMPED

@@ -6,7 +6,6 @@ of the undecorated function, but for all its work running at the end.
 
 from __future__ import annotations
 
-import sys
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,21 +13,23 @@ from typing import Any, NamedTuple
 
 from aakaar.engine import cells
 from aakaar.engine.execution import lock, postponed
-from aakaar.engine.pending import WRITE, Pending
-from aakaar.frontend import listening, products, transfers
-from aakaar.frontend.capture import current, wrap
+from aakaar.engine.pending import Pending
+from aakaar.frontend import listening, products
+from aakaar.frontend.default_type import get_default_dtype
 from aakaar.frontend.handle import Tensor
-from aakaar.frontend.history import History, Leaf, mode
+from aakaar.frontend.history import History, Leaf, age, mode, parents_of
 from aakaar.frontend.randomness import global_stream
 from aakaar.ir.dtypes import float32
 from aakaar.ir.ops import Op
-from aakaar.replay import places, tensors
-from aakaar.replay.effects import Effects, parents_of
-from aakaar.replay.launch import GraphLaunch, PlanLaunch
+from aakaar.replay import hook, places, tensors
+from aakaar.replay.effects import Effects
 from aakaar.replay.schedules import Schedules
 from aakaar.replay.script import Held, Replay, Script, Unreplayable, listed
-from aakaar.replay.stencil import Lineage, Stencil
+from aakaar.replay.stencil import Lineage
 from aakaar.replay.watch import Watch
+from aakaar.replay.work import Work
+
+_MODES = "grad mode, set_tf32 or the default dtype"
 
 
 class Outcome(NamedTuple):
@@ -38,9 +39,9 @@ class Outcome(NamedTuple):
     to_compute: list[list[Pending]]  # in turn, as in a replay: the inputs, and then the results
 
 
-def _modes() -> tuple[bool, ...]:
+def _modes() -> tuple[object, ...]:
     """The settings that capture reads."""
-    return mode.enabled, products._tf32
+    return mode.enabled, products._tf32, get_default_dtype()
 
 
 def _parameter_names(function: Any) -> tuple[str, ...]:
@@ -57,26 +58,19 @@ class Recorder(listening.Listener):
         self._schedules = Schedules(self._watch)
         self._obstacle: str | None = None
         self._is_watching = True
-        self._entered: dict[int, types.CodeType] = {}
         self._modes = _modes()
         self._draws = 0
         self._first_serial = History(Pending(Op.COPY, float32, ()), ()).serial
-        self._older = set(cells.all_pending())
-        self._asked: list[Pending] = []
-        self._uploads: set[Pending] = set()
-        self._transfers: dict[Pending, Pending] = {}  # from each copy to its source
-        self._transferred: dict[Pending, str] = {}
-        self._has_first_step = False
-        self._inputs: list[Pending] = []
+        self._work = Work(self._script, self._watch.tensors.owners)
 
     def record(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Outcome:
         replay, result = None, None
         roots: list[Pending] = []
-        postponed.roots = self._asked
+        postponed.roots = self._work.asked
         try:
             with self._attempt():
                 args = self._visit_call(function, args, kwargs)
-            with listening.heard_by(self), self._profiled():
+            with listening.heard_by(self), hook.following(self._enter, self.give_up):
                 result = function(*args, **kwargs)
             with lock, self._attempt():
                 replay, roots = self._write_script(result)
@@ -85,13 +79,14 @@ class Recorder(listening.Listener):
             self._script.close()
             self._schedules.is_open = False
             self._watch.restore()
-        roots = self._asked if replay is None else roots
+        roots = self._work.asked if replay is None else roots
         result = places.without_live(result, set(self._watch.known))
         obstacle = self._obstacle
-        replay = None if self._has_first_step else replay
-        inputs = [node for node in self._inputs if node.op is not Op.INPUT] if roots else []
+        replay = None if self._work.has_first_step else replay
+        inputs = [node for node in self._work.inputs if node.op is not Op.INPUT] if roots else []
         # Let go of the old values, so that those that nothing else holds can be overwritten.
         vars(self._watch).clear()
+        vars(self._work).clear()
         vars(self).clear()
         return Outcome(result, replay, obstacle, [inputs, roots])
 
@@ -118,31 +113,15 @@ class Recorder(listening.Listener):
             for n, register in enumerate(script.unpack(positional, len(args)))
         ]
         watch.visit(Held(kwargs, keywords, "kwargs"), is_live=True)
-        script.require(f"{script.call(_modes)} == {script.constant(self._modes)}", "grad mode")
+        script.require(f"{script.call(_modes)} == {script.constant(self._modes)}", _MODES)
         watch.visit(Held(function, callee, self.name))
         return live
 
-    @contextmanager
-    def _profiled(self) -> Iterator[None]:
-        entered = self._entered
-
-        def on_event(frame: types.FrameType, event: str, _: Any) -> None:
-            if event == "call" and id(frame.f_code) not in entered and self._is_watching:
-                entered[id(frame.f_code)] = frame.f_code
-                with self._attempt():
-                    self._watch.enter(frame.f_code, frame.f_globals)
-
-        before: Any = sys.getprofile()
-        sys.setprofile(on_event)
-        try:
-            yield
-            if sys.getprofile() is not on_event:
-                self.give_up("its calls could not be followed")
-        finally:
-            if callable(before) or before is None:
-                sys.setprofile(before)
-            else:
-                before.enable()  # cProfile's, which is not a function
+    def _enter(self, frame: types.FrameType) -> bool:
+        if was_watching := self._is_watching:
+            with self._attempt():
+                self._watch.enter(frame.f_code, frame.f_globals)
+        return was_watching
 
     # What the front end reports
 
@@ -150,20 +129,10 @@ class Recorder(listening.Listener):
         self._obstacle, self._is_watching = self._obstacle or reason, False
 
     def uploaded(self, tensor: Tensor) -> None:
-        self._uploads.add(tensor._node)
+        self._work.uploads.add(tensor._node)
 
     def transfer(self, tensor: Tensor, device: int) -> Tensor:
-        """Compute a copy of the source's graph, since computing a node makes it forget its op."""
-        source = current(tensor.detach())[0]
-        stencil, nodes = Stencil.of([source], lambda node: node.op is Op.INPUT)
-        copy = stencil.copy(nodes[: len(stencil.input_types)])[-1]
-        postponed.roots = None
-        try:
-            result = transfers.copied(wrap(copy), device)
-        finally:
-            postponed.roots = self._asked
-        self._transfers[result._node] = source
-        return result
+        return self._work.transfer(tensor, device)
 
     def drew(self, counter: int, key: int, count: int) -> tuple[Any, Any]:
         if self._obstacle is None:
@@ -196,6 +165,11 @@ class Recorder(listening.Listener):
             elif not self._is_new(history):
                 self.give_up("its backward pass goes through ops from before the call")
 
+    def gathers_uses(self, view: Tensor) -> None:
+        if self._is_watching and (held := self._watch.known.get(id(view))):
+            with self._attempt():
+                self._watch.tensors.require_no_descendant(held)
+
     def schedule(self, scheduler: Any, step: Callable[[Any], None]) -> None:
         if self._is_watching:
             with self._attempt():
@@ -210,7 +184,7 @@ class Recorder(listening.Listener):
                 self._schedules.after_step(scheduler)
 
     def _is_new(self, history: History) -> bool:
-        return abs(history.serial) > self._first_serial
+        return age(history) > self._first_serial
 
     # The script's actions
 
@@ -218,7 +192,7 @@ class Recorder(listening.Listener):
         """The replay, and the nodes that it would have computed."""
         script = self._script
         if _modes() != self._modes:
-            self.give_up("it changes grad mode or set_tf32, and does not change it back")
+            self.give_up(f"it changes {_MODES}, and does not change it back")
         if self._obstacle is not None:
             return None, []
         self._schedules.leave_to_the_steps()
@@ -231,93 +205,38 @@ class Recorder(listening.Listener):
             dict.fromkeys(x for h in made for x in parents_of(h) if not effects.is_made(x))
         )
         registers = [effects.given_history(history) for history in given]
+        copies = {history: f"made[{n}]" for n, history in enumerate(made, len(given))}
+        effects.mark_uses(copies)
         changes = script.set_aside_actions()
+        effects.warn_of_tallies(self.name)
 
-        held = list(dict.fromkeys([*(new for _, _, new in effects.writes), *effects.values]))
-        roots = [node for node in held if not self._is_input(node)]
+        # In the order of asking, which is the same whether an optimizer's state is new or old.
+        kept = dict.fromkeys([*(new for _, _, new in effects.writes), *effects.values])
+        held = list(dict.fromkeys([*filter(kept.__contains__, self._work.asked), *kept]))
+        roots = [node for node in held if not self._work.is_input(node)]
         is_planned = not made and len({root.device for root in roots}) == 1
         if is_planned:
-            self._run_as_plan(effects, held, roots)
+            self._work.run_as_plan(effects, held, [*changes, returned])
         else:
-            numbers = self._run_as_graph(effects, held, made)
+            numbers = self._work.run_as_graph(effects, held, made, [*changes, returned])
         for register, expression in effects.leaves:
             script.do(f"{register} = {expression}")
         if made:
             lineage = Lineage(given, made, numbers)
             script.do(f"made = {script.call(lineage.copy, listed(registers), 'nodes')}")
             for history, register in effects.histories.items():
-                script.do(f"{register} = made[{len(given) + made.index(history)}]")
+                script.do(f"{register} = {copies[history]}")
         if self._draws:
             script.do(f"{script.constant(global_stream)}.counter += {script.constant(self._draws)}")
         for change in changes:
             script.do(change)
         self._schedules.repeat()
-        must_compute = bool(self._asked) or not made
+        must_compute = bool(self._work.asked) or not made
         if not is_planned:
             for owner in effects.owners:
                 script.do(script.call(cells.created.add, owner))
             script.do(f"launch.finish(nodes, {must_compute})")
         script.do(f"return ({returned},)")
-        effects.release_old_gradients()
         for tensor in effects.tensors:
             tensors.make_bare(tensor)
         return script.finished(), roots if must_compute else []
-
-    def _run_as_plan(self, effects: Effects, held: list[Pending], roots: list[Pending]) -> None:
-        stencil, nodes, operands = self._stencil(held)
-        numbers = {node: n for n, node in enumerate(nodes)}
-        self._inputs = nodes[: len(stencil.input_types)]
-        results = {node: n for n, node in enumerate([*roots, *self._inputs])}
-        launch = PlanLaunch(
-            stencil,
-            [numbers[root] for root in roots],
-            [results[new] for _, _, new in effects.writes],
-            [None if old in held else numbers.get(old) for _, old, _ in effects.writes],
-        )
-        targets = listed(register for register, _, _ in effects.writes)
-        self._script.do(f"nodes = {self._script.call(launch.__call__, *operands, targets)}")
-        self._script.do("if nodes is None: return None")
-        for node, register in effects.values.items():
-            self._script.do(f"{register} = nodes[{results[node]}]")
-
-    def _run_as_graph(
-        self, effects: Effects, held: list[Pending], made: list[History]
-    ) -> dict[Pending, int]:
-        saved = [history.values[0] for history in made if history.values]
-        stencil, nodes, operands = self._stencil([*held, *saved])
-        numbers = {node: n for n, node in enumerate(nodes)}
-        written = [numbers[new] for _, _, new in effects.writes]
-        launch = GraphLaunch(stencil, [numbers[node] for node in held], written)
-        targets = listed(register for register, _, _ in effects.writes)
-        self._script.do(f"launch = {self._script.constant(launch)}")
-        self._script.do(f"nodes = launch({', '.join(operands)}, {targets})")
-        for node, register in effects.values.items():
-            self._script.do(f"{register} = nodes[{numbers[node]}]")
-        return numbers
-
-    def _is_input(self, node: Pending) -> bool:
-        return node.op is Op.INPUT or node in self._watch.tensors.owners or node in self._older
-
-    def _stencil(self, roots: list[Pending]) -> tuple[Stencil, list[Pending], list[str]]:
-        """A stencil, its nodes, and a replay's lists of owners and of live numbers for it."""
-        stencil, nodes = Stencil.of(roots, self._is_input)
-        # What undoes an optimizer's first step is tied to that optimizer.
-        self._has_first_step |= any(x.state & WRITE and callable(x.data) for x in nodes)
-        owners = [self._owner(node) for node in nodes[: len(stencil.input_types)]]
-        numbers = [self._script.number(nodes[n].data) for n in stencil.live]
-        return stencil, nodes, [listed(owners), listed(numbers)]
-
-    def _owner(self, node: Pending) -> str:
-        script = self._script
-        if register := self._watch.tensors.owners.get(node) or self._transferred.get(node):
-            return register
-        if node in self._uploads:
-            return script.constant(wrap(node))
-        if node not in self._transfers:
-            raise Unreplayable("it uses a tensor that is out of reach")
-        stencil, nodes, operands = self._stencil([self._transfers[node]])
-        launch = GraphLaunch(stencil, [len(nodes) - 1], [])
-        self._transferred[node] = script.let(
-            script.call(launch.transfer, *operands, str(node.device))
-        )
-        return self._transferred[node]

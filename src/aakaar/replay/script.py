@@ -26,14 +26,16 @@ import re
 import types
 from collections.abc import Callable, Iterable
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from aakaar.engine.pending import Pending
+from aakaar.engine.pending import PACKAGE, Pending
 from aakaar.frontend.live import Live, bare, itself, pinned
+from aakaar.ir.dtypes import coerce
 
 MOST_LINES = 200_000
+FEW_OBJECTS = 6  # so few that comparing each pair is quicker than making a set
 
 # It gives the result in a tuple, or the name of what differs, or None if a check failed.
 Replay = Callable[[Any], tuple[Any] | str | None]
@@ -70,7 +72,7 @@ def _equals_only_itself(value: Any) -> bool:
 
 @functools.lru_cache(maxsize=16)
 def _compiled(text: str) -> types.CodeType:
-    module = compile(text, "<aakaar.jit>", "exec")
+    module = compile(text, f"{PACKAGE}<jit>", "exec")
     return next(code for code in module.co_consts if isinstance(code, types.CodeType))
 
 
@@ -79,7 +81,7 @@ class Script:
         self.is_open = True
         self.carriers: list[Pending] = []
         self._questions: list[str] = []
-        self._actions: list[str] = []
+        self.actions: list[str] = []
         self._constants: dict[str, Any] = {}
         self._names: dict[int, str] = {}  # of the constants, by id
         self._shapes: dict[tuple[int, ...], tuple[int, ...]] = {}
@@ -140,8 +142,19 @@ class Script:
             equal = f" or {expression} == {name}"
         self.require(f"{expression} is {name}{equal}", path)
 
+    def require_distinct(self, registers: list[str], kind: type, path: str) -> None:
+        """That objects, which are known to be of one type, are all different ones."""
+        if len(registers) <= FEW_OBJECTS:
+            for a, b in itertools.combinations(registers, 2):
+                self.require(f"{a} is not {b}", path)
+            return
+        objects = ", ".join(registers)
+        if getattr(kind, "__hash__", None) is not object.__hash__:
+            objects = f"*map(id, [{objects}])"
+        self.require(f"len({{{objects}}}) == {len(registers)}", path)
+
     def do(self, statement: str) -> None:
-        self._actions.append(statement)
+        self.actions.append(statement)
 
     def let(self, expression: str) -> str:
         """An action's result."""
@@ -149,14 +162,8 @@ class Script:
         self.do(f"{register} = {expression}")
         return register
 
-    def do_first(self, statement: str) -> None:
-        self._actions.insert(0, statement)
-
-    def registers_in_actions(self) -> set[str]:
-        return set(re.findall(r"\br\d+\b", " ".join(self._actions)))
-
     def set_aside_actions(self) -> list[str]:
-        actions, self._actions = self._actions, []
+        actions, self.actions = self.actions, []
         return actions
 
     # The ledger of live numbers
@@ -175,6 +182,8 @@ class Script:
         return registers[0] if function is itself else self.call(function, *registers), path
 
     def derived(self, function: Callable[..., Any], operands: tuple[Any, ...], value: Any) -> Live:
+        if function is coerce and type(value) is type(bare(operands[0])) is float:
+            return cast(Live, operands[0])
         expression, path = self._applied(function, operands)
         register = self.load(expression)
         if function is operator.pow:  # which may give a complex number
@@ -193,10 +202,14 @@ class Script:
             *(f"        {line}" for line in self._questions),
             "    except Exception:",
             f"        return {unknown}",
-            *(f"    {line}" for line in self._actions),
+            *(f"    {line}" for line in self.actions),
         ]
         # A copy of the code, because the interpreter specializes it to one set of globals.
         return types.FunctionType(_compiled("\n".join(lines)).replace(), self._constants)
+
+
+def registers_in(lines: Iterable[str]) -> set[str]:
+    return set(re.findall(r"\br\d+\b", " ".join(lines)))
 
 
 def listed(registers: Iterable[str]) -> str:

@@ -77,6 +77,10 @@ class Stencil:
         nodes = _in_order(roots, is_input)
         return cls(nodes, sum(map(is_input, nodes))), nodes
 
+    def entry(self, number: int) -> _Entry:
+        """Of a node that is not an input."""
+        return self.entries[number - len(self.input_types)]
+
     def copy(
         self, inputs: list[Pending], numbers: Sequence[Any] = (), will_run: bool = True
     ) -> list[Pending]:

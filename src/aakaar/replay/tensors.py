@@ -8,13 +8,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aakaar.engine.pending import Pending
-from aakaar.frontend import gradients
+from aakaar.frontend import gradients, views
 from aakaar.frontend.capture import View, link_to, scalar, wrap
 from aakaar.frontend.history import History, Leaf
 from aakaar.frontend.live import bare
 from aakaar.ir.ops import Op
 from aakaar.replay.places import SLOT, Access, Place
-from aakaar.replay.script import Held, Script
+from aakaar.replay.script import Held, Script, Unreplayable
 from aakaar.replay.uses import Use
 
 if TYPE_CHECKING:
@@ -78,11 +78,17 @@ class Tensors:
         script.require(f"{at} is not None", layout)
         script.require(f"{at}.shape == {script.constant(view.shape)}", shape_of(path))
         script.require(
-            f"{at}.is_detached is {view.is_detached} and len({at}.steps) == {len(view.steps)}",
+            f"{at}.is_detached is {view.is_detached} and len({at}.steps) == {len(view.steps)} "
+            f"and ({at}.descent is None) is {view.descent is None}",
             layout,
         )
         self._watch.visit(self._watch.part(view.source, f"{at}.source", f"the base of {path}"))
         script.require(f"{at}.strides == {script.constant(view.strides)}", layout)
+        if view.descent is not None:
+            self._watch.meet(self._watch.part(view.descent, f"{at}.descent", layout))
+            if gradients.requires_grad(tensor):
+                is_retained = f"{script.call(_is_retained, register)} is {_is_retained(tensor)}"
+                script.require(is_retained, f"whether {path} retains its gradient")
         steps = []
         for step, own in zip(
             view.steps, script.unpack(f"{at}.steps", len(view.steps)), strict=True
@@ -103,6 +109,18 @@ class Tensors:
             steps=tuple(steps), offset=self._live(view.offset, f"{at}.offset", layout)
         )
 
+    def require_no_descendant(self, held: Held) -> None:
+        """The steps from one given view to another are not live, so a replay must have none."""
+        for other, *_ in self.found:
+            view = other.value._view
+            if other is not held and view and view.source is held.value._view.source:
+                if _is_taken_from(held.value, other.value):
+                    raise Unreplayable(
+                        f"it wants the gradient of {held.path}, of which {other.path} is a view"
+                    )
+                is_taken = self._script.call(_is_taken_from, held.register, other.register)
+                self._script.require(f"not {is_taken}", f"what {other.path} is a view of")
+
     def _live(self, value: Any, expression: str, path: str) -> Any:
         return self._script.live(self._watch.part(bare(value), expression, path))
 
@@ -118,7 +136,9 @@ class Tensors:
         """A tensor may have a gradient though it does not require one."""
         tensor, register, path = held
         leaf = gradients.leaf_of(tensor)
-        expression = self._script.call(gradients.leaf_of, register)
+        expression = f"{register}._leaf"
+        if tensor._history is not leaf:  # so a replay's tensor may not have one yet
+            expression = self._script.call(gradients.leaf_of, register)
         self._visit_history(self._watch.part(leaf, expression, f"{path}.grad"), path)
         self.visit_leaf(leaf)
 
@@ -126,11 +146,26 @@ class Tensors:
         """Guard a gradient, which is left until it is used because a forward pass never does."""
         if held := self._unwatched.pop(leaf, None):
             grad = gradients.gradient_of(leaf)
-            self._watch.use(Place(held, GRADIENT, "grad", grad, held.path), Use.READ)
+            access = GRADIENT._replace(text=self._script.call(gradients.gradient_of, "{0}"))
+            self._watch.use(Place(held, access, "grad", grad, held.path), Use.READ)
 
     def restore(self) -> None:
         for found in self.found:
             make_bare(found.held.value)
+
+
+def _is_taken_from(view: Any, other: Any) -> bool:
+    return views.steps_between(view._view.descent, other._view.descent) is not None
+
+
+def _is_retained(view: Any) -> bool:
+    """Whether it, or a view that it was taken from, has had `retain_grad` called."""
+    others = gradients.retained() if gradients.retaining else ()
+    return any(x._view and x._view.descent and _is_taken_from(x, view) for x in others)
+
+
+def is_gradient(place: Place) -> bool:
+    return place.access.get is GRADIENT.get
 
 
 def shape_of(path: str) -> str:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import dis
 import functools
 import os
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Mapping
@@ -21,7 +22,7 @@ class Use(IntFlag):
     NONE = 0
     CALLED = auto()  # x.name(...)
     COUNTED = auto()  # name += 1
-    BUMPED = auto()  # name[0] += 1
+    BUMPED = auto()  # name[0] += 1, or with any other constant key and integer
     APPENDED = auto()  # name.append(...)
     READ = auto()  # anything else, assignment included
 
@@ -43,11 +44,12 @@ class Uses(NamedTuple):
 
 _BY_NAME = {"getattr", "hasattr", "setattr", "delattr"}
 _BY_ANY_NAME = {"vars", "dir", "__dict__", "__getattribute__", "attrgetter", "methodcaller"}
-_LAYERS = ("aakaar.nn", "aakaar.optim", "aakaar.utils")
+_LAYERS = ("aakaar.distributions", "aakaar.nn", "aakaar.optim", "aakaar.utils")
 _SILENT = ("logging", "warnings", "numpy", "llvmlite", "importlib", "typing", "abc", "enum")
 _IMMUTABLE_TYPE = 1 << 8  # CPython's flag for a class whose attributes cannot be set
 _STANDARD = os.path.dirname(os.__file__)
 
+_FIELD = re.compile(r"\.([^\W\d]\w*)(?=[^{}]*})")
 _NOISE = {"EXTENDED_ARG", "NOP", "PUSH_NULL", "NOT_TAKEN"}
 _KINDS = {
     "LOAD_GLOBAL": "variables",
@@ -157,6 +159,9 @@ def uses_of(code: CodeType) -> Uses:
             found["attributes"][spelled] |= Use.READ
         elif name in _BY_NAME or name in _BY_ANY_NAME:
             computes_names = True
+    if "format" in found["attributes"]:  # `"{0.rate}".format(x)` reads an attribute
+        for field in _FIELD.findall("".join(x for x in code.co_consts if type(x) is str)):
+            found["attributes"][field] |= Use.READ
     for inner in code.co_consts:  # it shares our cells, but declares its other names if it runs
         if isinstance(inner, CodeType):
             for name, use in uses_of(inner).cells.items():

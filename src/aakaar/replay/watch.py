@@ -8,9 +8,11 @@ found so far. Guards are on structure, so a new list of new tensors passes if it
 from __future__ import annotations
 
 import operator
+import os
 import sys
 import types
 from collections import defaultdict
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,14 @@ _THREADING_MODULES = ("threading", "concurrent", "multiprocessing", "asyncio")
 _FLOATS = (float, np.floating)
 
 
+def _marks(value: Any) -> tuple[Any, ...]:
+    """What sets a list or dict apart from others, given that its items are guarded."""
+    if type(value) not in (list, dict):
+        return ()
+    items = places.contents(type(value), value)
+    return tuple([x if type(x) is str else isinstance(x, Tensor) and id(x) for x in items])
+
+
 class Watch:
     def __init__(self, script: Script) -> None:
         self.script = script
@@ -41,7 +51,8 @@ class Watch:
         self.collections: list[Collection] = []
         self.logs: dict[int, Collection] = {}  # those that are only added to
         self.buffers: list[tuple[Held, Any]] = []
-        self._distinct: dict[type, list[str]] = defaultdict(list)  # registers, by their type
+        self.context_variables: list[tuple[Held, Any]] = []
+        self._distinct: list[tuple[type, Any, str]] = []  # each object's type, marks and register
         self.objects: list[Namespace] = []
         self._globals: dict[int, Namespace] = {}
         self._cells: dict[int, Place] = {}
@@ -59,6 +70,10 @@ class Watch:
         uses, module = uses_of(code), str(variables.get("__name__")).partition(".")[0]
         if module in _THREADING_MODULES and code.co_name in ("start", "submit", "map"):
             raise Unreplayable("it hands work to another thread or process")
+        if module == "os" and code.co_qualname.startswith("_Environ."):
+            table = vars(os.environ)["_data"]  # which is quick to compare
+            now, before = self.script.constant(table), self.script.constant(dict(table))
+            self.script.require(f"{now} == {before}", "os.environ")
         if uses.computes_names and (author is Author.USER or module in _REFLECTIVE_MODULES):
             self._read_any_name()
         self._learn(author, {code.co_name: Use.CALLED, **uses.attributes})
@@ -120,7 +135,7 @@ class Watch:
             if (constant := self.script.constant(held.value)) != held.register:
                 self.script.require(f"{held.register} is {constant}", held.path)
         elif first is held:
-            self._distinct[type(held.value)].append(held.register)
+            self._distinct.append((type(held.value), _marks(held.value), held.register))
         elif first.register != held.register:
             self.script.require(f"{held.register} is {first.register}", held.path)
         return first is held
@@ -166,6 +181,10 @@ class Watch:
             self.buffers.append((held, before := places.fingerprint(value)))
             now = self.script.call(places.fingerprint, register)
             self.script.require(f"{now} == {self.script.constant(before)}", path)
+            if getattr(value, "dtype", None) == np.object_:
+                self.visit(self.part(tuple(value.flat), f"(*{register}.flat,)", path))
+        elif type(value) is ContextVar:
+            self.context_variables.append((held, value.get(ABSENT)))
         elif type(value) is types.FunctionType:
             if places.is_opaque(value):
                 return
@@ -340,7 +359,6 @@ class Watch:
 
     def finish(self) -> None:
         """Add the guards that depend on all that was found."""
-        script = self.script
         for namespace in self.objects:  # which may grow meanwhile
             self._finish_namespace(namespace, is_object=True)
         for namespace in self._globals.values():
@@ -349,14 +367,14 @@ class Watch:
             if key not in self.known or self.known[key].register != log.held.register:
                 self.require_type(log.held)
                 self.meet(log.held)
-        for kind, registers in self._distinct.items():  # each one's type is guarded
-            objects = ", ".join(registers)
-            if getattr(kind, "__hash__", None) is not object.__hash__:
-                objects = f"*map(id, [{objects}])"
-            if len(registers) > 1:
-                script.require(
-                    f"len({{{objects}}}) == {len(registers)}", "which objects are the same"
-                )
+        unmarked = {
+            type(log.held.value) for log in self.logs.values()
+        }  # their items are not guarded
+        lookalikes = defaultdict(list)
+        for kind, marks, register in self._distinct:
+            lookalikes[kind, None if kind in unmarked else marks].append(register)
+        for (kind, _), registers in lookalikes.items():
+            self.script.require_distinct(registers, kind, "which objects are the same")
 
     def _finish_namespace(self, namespace: Namespace, is_object: bool) -> None:
         (value, register, path), script = namespace.holder, self.script
@@ -382,6 +400,8 @@ class Watch:
             script.require(f"[*{keys}] == {script.constant(present)}", f"the attributes of {path}")
         elif absent := frozenset(names.difference(present)):
             condition = f"{keys}.keys().isdisjoint({script.constant(absent)})"
+            if len(present) <= len(absent):  # each form goes through its argument
+                condition = f"{script.constant(absent)}.isdisjoint({keys})"
             script.require(condition, f"the attributes of {path}" if path else "a new global")
 
     def restore(self) -> None:
