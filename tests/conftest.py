@@ -10,6 +10,7 @@ import emulator
 from aakaar.codegen.cpu.target import NAMED
 from aakaar.engine import settings
 from aakaar.engine.counters import counters
+from aakaar.runtime.cuda import nvrtc
 from support import reference
 
 # These folders' tests make every tensor through support.reference, and so run on each device.
@@ -60,6 +61,16 @@ def pytest_generate_tests(metafunc):
         )
 
 
+def pytest_collection_modifyitems(items):
+    """A mark on one `pytest.param` cannot be seen until the devices have been given out."""
+    items[:] = [x for x in items if not all(map(x.get_closest_marker, ("gpu", "cpu_only")))]
+
+
+def _with_less_optimization(architecture, usual=nvrtc.options):
+    """NVRTC must still accept each kernel, but the emulator never runs the machine code."""
+    return usual(architecture) + ["--Ofast-compile=mid"] * (nvrtc.version() >= (13, 0))
+
+
 @pytest.fixture(autouse=True)
 def device(request, monkeypatch):
     """The device under test, which is also where support.reference puts tensors."""
@@ -68,6 +79,7 @@ def device(request, monkeypatch):
     counters.products_dropped = 0  # or synchronize would warn of another test's
     if order:
         monkeypatch.setenv("AAKAAR_EMULATOR_ORDER", order)
+        monkeypatch.setattr(nvrtc, "options", _with_less_optimization)
     elif name == "cuda" and not aakaar.cuda.is_available():
         pytest.skip("needs an NVIDIA GPU and the cuda extra, or --emulate")
     yield name
@@ -77,8 +89,11 @@ def device(request, monkeypatch):
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache_and_verifiers(tmp_path_factory):
+    this_run = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:  # workers share it, so that a kernel compiles once
+        this_run = this_run.parent
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AAKAAR_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+        patch.setenv("AAKAAR_CACHE_DIR", str(this_run / "kernels"))
         patch.delenv("AAKAAR_DEBUG", raising=False)
         patch.setattr(type(settings.current), "options", settings.Options(verify=True))
         yield

@@ -85,7 +85,7 @@ def main() -> int:
     parser.add_argument("seeds", help="a range, such as 0:20000")
     parser.add_argument("folder", type=Path)
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many processes")
-    parser.add_argument("--family", choices=["effects", "catalog", "layers"], help="only this")
+    parser.add_argument("--family", help="only this one of those in cases.py")
     parser.add_argument("--way", choices=["plain", "jit", "avx512", "avx2", "x86-64", "neon"])
     parser.add_argument("--shrink", type=float, default=10, help="seconds for each failure")
     parser.add_argument("--only", type=int, nargs="+", help="run just these, in this process")

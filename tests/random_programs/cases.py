@@ -1,6 +1,7 @@
 """A seed picks a program and a way to run it, and the result must be PyTorch's."""
 
 import random
+import re
 from typing import NamedTuple
 from unittest import mock
 
@@ -11,13 +12,20 @@ import aakaar
 from aakaar.engine import plans
 from aakaar.runtime.cpu import executable
 from random_programs.estimates import Unsuitable
+from random_programs.families import from_templates
 from random_programs.generate import generate
-from random_programs.program import Program, Read, assert_close
+from random_programs.program import Program, Read, assert_close, assert_identical
 from random_programs.replayed import run_replayed
-from random_programs.trial import from_templates
 
-FAMILIES = {"effects": 3, "catalog": 5, "layers": 2}
+FAMILIES = {"effects": 3, "catalog": 5, "special": 4, "layers": 2, "draws": 1}
+FAMILIES |= {"transforms": 2, "gradients": 2, "training": 1, "overwriting": 2}
 WAYS = {"plain": 8, "jit": 4, "avx512": 2, "avx2": 2, "x86-64": 2, "neon": 2}  # targets are guarded
+
+
+def _realizing(program: Program) -> Program:
+    """With each result computed as soon as it is made."""
+    lines = (re.sub(r"^(v\d+) = .*", r"\g<0>; \1.realize()", line) for line in program.statements)
+    return program._replace(statements=tuple(lines))
 
 
 class Case(NamedTuple):
@@ -39,7 +47,7 @@ class Case(NamedTuple):
     def program(self, torch) -> Program:
         if self.family == "effects":
             return generate(self.seed, self.varying)
-        return from_templates(torch, self.seed, self.varying, layer=self.family == "layers")
+        return from_templates(torch, self.family, self.seed, self.varying)
 
     def check(self, program: Program, torch) -> None:
         try:
@@ -48,7 +56,11 @@ class Case(NamedTuple):
             raise Unsuitable from error
         plans.forget_plans()  # so that a seed does the same, whatever ran before it
         with threads(self.threads), mock.patch.object(executable, "SHARED_WORK", 0):
-            assert_close(self._run(program), expected)
+            found = self._run(program)
+        assert_close(found, expected)
+        if self.family == "draws" and self.way in ("plain", "jit"):
+            with threads(1):
+                assert_identical(found, _realizing(program).run(aakaar))
 
     def _run(self, program: Program) -> list[Read]:
         if self.way == "plain":

@@ -1,5 +1,6 @@
 """Templates, as in `catalog`, at the sizes and layouts that decide which schedule a layer takes."""
 
+import itertools
 import random
 
 
@@ -102,4 +103,36 @@ def reduction(rng: random.Random) -> str:
     return f"{x}.{name}({rng.randrange(len(most))})"
 
 
-LAYERS = [matmul, linear, winograd, convolution, attention, transposing, reduction]
+def recurrent(rng: random.Random) -> str:
+    """Its weights are inputs of the program, and small, or errors would grow at each step."""
+    name, gates = rng.choice([("RNN", 1), ("GRU", 3), ("LSTM", 4), ("LSTM", 4)])
+    width, hidden, batch = _size(rng, 20), rng.randint(2, 18), _size(rng, 5)
+    is_cell, bias, first = (rng.random() < share for share in (0.2, 0.8, 0.5))
+    depth, directions = (1 if is_cell else rng.choice([1, 1, 2]) for _ in range(2))
+    output = hidden // 2 if name == "LSTM" and not is_cell and rng.random() < 0.3 else hidden
+    weights = []
+    for level, direction in itertools.product(range(depth), range(directions)):
+        shapes = {"weight_ih": output * directions if level else width, "weight_hh": output}
+        shapes = {key: f"{gates * hidden}, {columns}" for key, columns in shapes.items()}
+        shapes |= dict.fromkeys(["bias_ih", "bias_hh"] * bias, gates * hidden)
+        shapes |= dict.fromkeys(["weight_hr"] * (output < hidden), f"{output}, {hidden}")
+        suffix = "" if is_cell else f"_l{level}{'_reverse' * direction}"
+        weights += [f"{key}{suffix}=$[{shape}] / 4" for key, shape in shapes.items()]
+
+    stack = "" if is_cell else f"{depth * directions}, "
+    state = f"$[{stack}{batch}, {output}]"
+    state = f"({state}, $[{stack}{batch}, {hidden}])" if name == "LSTM" else state
+    if is_cell:
+        module, x = f"{name}Cell({width}, {hidden}, {bias})", _operand(rng, batch, width)
+        part = f"[{rng.randrange(2)}]" * (name == "LSTM")
+    else:
+        how = f"bias={bias}, batch_first={first}, bidirectional={directions == 2}"
+        how += f", proj_size={output}" * (output < hidden)
+        module, length = f"{name}({width}, {hidden}, {depth}, {how})", str(rng.randint(1, 3))
+        x = _operand(rng, *((batch, length) if first else (length, batch)), width)
+        part = rng.choice(["[0]", "[1][-1]"])
+    given = f"dict({', '.join(weights)}), ({x}, {rng.choice([state, None])})"
+    return f"t.func.functional_call(t.nn.{module}, {given}){part}"
+
+
+LAYERS = [matmul, linear, winograd, convolution, attention, transposing, reduction, recurrent]

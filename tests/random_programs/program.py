@@ -1,31 +1,23 @@
 """A generated program: its source, how it is run, and how two runs are compared."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-TEMPLATE = """\
-import numpy as np
+import aakaar
+from random_programs import prelude
 
-
-def data(seed, shape, low, high):
-    return np.random.default_rng(seed).integers(low, high, shape)
-
-
-def distinct(seed, count, extent):
-    return np.random.default_rng(seed).permutation(extent)[:count]
-
-
+TEMPLATE = """
 def program(t, read, n, m):
     F = t.nn.functional
 {body}
 
 
 if __name__ == "__main__":
-    import aakaar
-
     for n, m in {sizes}:
-        program(aakaar, lambda label, x, tolerance: print(label, x), n, m)
+        aakaar.manual_seed(0)
+        program(aakaar, lambda label, x, *_, **__: print(label, x), n, m)
 """
 
 
@@ -34,6 +26,8 @@ class Read(NamedTuple):
     dtype: str
     values: np.ndarray
     tolerance: float
+    relative: float = 0  # more tolerance, as a share of each element
+    signs: bool = False  # whether those of zeros count
 
 
 class Program(NamedTuple):
@@ -41,18 +35,22 @@ class Program(NamedTuple):
     sizes: tuple[tuple[int, int], ...]  # it is run once for each (n, m)
 
     def __str__(self) -> str:
+        return f"{Path(prelude.__file__).read_text()}\n{self.source()}"
+
+    def source(self) -> str:
         body = "\n".join("    " + statement for statement in self.statements)
         return TEMPLATE.format(body=body, sizes=list(self.sizes))
 
     def namespace(self) -> dict:
-        names = {"__name__": "generated"}
-        exec(compile(str(self), "<generated>", "exec"), names)
+        names = vars(prelude) | {"__name__": "generated"}
+        exec(compile(self.source(), "<generated>", "exec"), names)
         return names
 
     def run(self, t) -> list[Read]:
         """What the program reads, when `t` is its tensor library."""
         reads, program = [], self.namespace()["program"]
         for n, m in self.sizes:
+            aakaar.manual_seed(0)
             program(t, reader(t, reads, n, m), n, m)
         return reads
 
@@ -60,10 +58,12 @@ class Program(NamedTuple):
 def reader(t, reads: list[Read], n: int, m: int):
     """A program's `read`, which appends to `reads`."""
 
-    def read(label, x, tolerance):
+    def read(label, x, tolerance, **how):
         dtype = str(x.dtype).rpartition(".")[2]
         x = x.detach().to(t.float32) if dtype == "bfloat16" else x.detach()
-        reads.append(Read(f"{label} at n={n}, m={m}", dtype, np.array(x.numpy()), tolerance))
+        x = x if t is aakaar else x.clone()  # PyTorch crashes on reading a zero that has no memory
+        values = np.array(x.numpy(force=True))
+        reads.append(Read(f"{label} at n={n}, m={m}", dtype, values, tolerance, **how))
 
     return read
 
@@ -71,8 +71,13 @@ def reader(t, reads: list[Read], n: int, m: int):
 def assert_close(found: list[Read], expected: list[Read]) -> None:
     for a, b in zip(found, expected, strict=True):
         _assert_same_type(a, b)
-        distance = np.abs(a.values.astype(np.float64) - b.values.astype(np.float64))
-        _assert_all(distance <= a.tolerance, a, b, f"by more than {a.tolerance}")
+        x, y = a.values.astype(np.float64), b.values.astype(np.float64)
+        with np.errstate(invalid="ignore"):
+            is_close = np.abs(x - y) <= a.tolerance + a.relative * np.abs(y)
+        agree = np.where(np.isfinite(y), is_close, (x == y) | (np.isnan(x) & np.isnan(y)))
+        _assert_all(agree, a, b, f"by more than {a.tolerance}")
+        if a.signs:
+            _assert_all((y != 0) | (np.signbit(x) == np.signbit(y)), a, b, "in sign")
 
 
 def assert_identical(found: list[Read], expected: list[Read]) -> None:

@@ -3,13 +3,14 @@
 import ast
 
 import numpy as np
+from replay.twin_runs import Runs
 
 import aakaar
 from random_programs.program import Program, Read, reader
 
 TEMPLATE = """
 def body(given, n, m):
-    recordings.append(1)
+    recordings.add()
     reads = []
     {statements}
     return reads
@@ -28,7 +29,8 @@ class _Hoist(ast.NodeTransformer):
             return ast.parse(f"given[{self.count - 1}]", mode="eval").body
         if ast.unparse(call.func) == "read":
             label, x, tolerance = map(ast.unparse, call.args)
-            kept = f"reads.append(({label}, {x}.detach().clone(), {tolerance}))"
+            how = ", ".join(map(ast.unparse, call.keywords))
+            kept = f"reads.append(({label}, {x}.detach().clone(), {tolerance}, dict({how})))"
             return ast.parse(kept, mode="eval").body
         return self.generic_visit(call)
 
@@ -47,24 +49,39 @@ class _Spy:
         return aakaar.tensor(values, **options)
 
 
+class _Replaying:
+    """aakaar, with `jit` on the step of `trained`."""
+
+    def __getattr__(self, name):
+        return getattr(aakaar, "jit" if name == "replayed" else name)
+
+
 def run_replayed(program: Program) -> list[Read] | None:
-    """None if the shape of some result depends on values, which `jit` refuses."""
-    names = {"t": aakaar, "F": aakaar.nn.functional, "recordings": []}
+    """None if a result's shape depends on values, or a gradient is retained: `jit` does neither."""
+    if "retain_grad" in program.source():
+        return None
+    try:
+        is_training = "trained(" in program.source()  # its step is what users would replay
+        return program.run(_Replaying()) if is_training else _replay_whole(program)
+    except RuntimeError as error:
+        if "cannot read a tensor's value" in str(error):
+            return None
+        raise
+
+
+def _replay_whole(program: Program) -> list[Read]:
+    names = program.namespace() | {"t": aakaar, "F": aakaar.nn.functional, "recordings": Runs()}
     source = TEMPLATE.format(statements="\n    ".join(program.statements))
     exec(ast.unparse(_Hoist().visit(ast.parse(source))), names)
     body, reads = aakaar.jit(names["body"]), []
     for n, m in program.sizes:
         spy = _Spy()
-        program.namespace()["program"](spy, lambda *_: None, n, m)
-        try:
-            body([aakaar.tensor(np.flip(values), **how) for values, how in spy.calls], n, m)
-        except RuntimeError as error:
-            if "cannot read a tensor's value" in str(error):
-                return None
-            raise
+        program.namespace()["program"](spy, lambda *_, **__: None, n, m)
+        body([aakaar.tensor(np.flip(values), **how) for values, how in spy.calls], n, m)
         recordings = len(names["recordings"])
+        aakaar.manual_seed(0)
         results = body([aakaar.tensor(values, **how) for values, how in spy.calls], n, m)
         assert len(names["recordings"]) == recordings, "the second call was not a replay"
-        for result in results:
-            reader(aakaar, reads, n, m)(*result)
+        for *result, how in results:
+            reader(aakaar, reads, n, m)(*result, **how)
     return reads

@@ -43,7 +43,7 @@ def _smaller(program: Program, position: int) -> Iterator[Program]:
         if number and lost.isdisjoint(re.findall(r"\bv\d+\b", statement)):
             kept.append(statement)
         else:
-            lost.update(re.findall(r"^(v\d+) = ", statement))
+            lost.update(re.findall(r"^(?:def )?(v\d+)(?: = |\()", statement))
     yield program._replace(statements=tuple(kept))
     if len(program.sizes) > max(position, 1):
         yield program._replace(sizes=program.sizes[:position] + program.sizes[position + 1 :])

@@ -9,8 +9,9 @@ from engine.harness import TESTS
 
 from aakaar.codegen.cpu.target import NAMED
 from random_programs.cases import FAMILIES, WAYS, Case
-from random_programs.seeds import CASE_SEEDS, holds
-from random_programs.trial import TEMPLATES, Trial
+from random_programs.catalog import DRAWS, OPS
+from random_programs.seeds import CASE_SEEDS, SHORT_RUN, holds
+from random_programs.trial import Trial
 
 pytestmark = pytest.mark.slow
 
@@ -27,7 +28,7 @@ def test_a_layer_stays_within_its_memory(seed, torch):
 
 
 def test_the_short_run_has_every_family_way_and_count_of_threads():
-    _, families, _, ways, threads = map(set, zip(*map(Case.of, range(60)), strict=True))
+    _, families, _, ways, threads = map(set, zip(*map(Case.of, range(SHORT_RUN)), strict=True))
     assert (families, ways, threads) == (set(FAMILIES), set(WAYS), {1, 2, 3, 4})
 
 
@@ -35,11 +36,14 @@ def test_pytorch_takes_every_template(torch):
     """One that it never took would be dropped from every program, silently."""
     trial = Trial(torch, random.Random(0), [(5, 4)])
 
-    def is_taken(entry):
-        trial.results.clear()
-        return trial.add_op(*entry)
+    trial.special_share = 1e-9  # so that a result may be NaN
 
-    assert [entry[0] for entry in TEMPLATES if not any(map(is_taken, [entry] * 100))] == []
+    def is_taken(template):
+        trial.results.clear()
+        trial.statements.clear()
+        return trial.add_op(template)
+
+    assert [each.text for each in OPS + DRAWS if not any(map(is_taken, [each] * 100))] == []
 
 
 def test_the_long_run_resumes(tmp_path, torch):
