@@ -1,12 +1,13 @@
 """Build PyCUDA and install it beside this interpreter, with no GPU and no CUDA toolkit.
 
-    python tools/build_pycuda.py
+    python tools/build_pycuda.py [--no-install]
 
 The headers come from wheels, and the extension links against a stub of the driver, so it loads
 whichever `libcuda.so.1` it meets later: NVIDIA's or tests/emulator. It needs Linux and g++.
 The first build takes about two minutes; the wheel is kept in the user's cache folder.
 """
 
+import argparse
 import hashlib
 import os
 import shutil
@@ -59,7 +60,7 @@ def build_wheel(scratch: Path) -> Path:
         "CUDA_ROOT": str(toolkit),
         "CUDADRV_LIB_DIR": [str(toolkit / "stubs")],
         "CUDA_ENABLE_CURAND": False,
-        "CXXFLAGS": ["-O1", "-g0", "-w"],
+        "CXXFLAGS": ["-O0", "-g0", "-w"],
     }
     lines = [f"{name} = {value!r}\n" for name, value in settings.items()]
     (source / "siteconf.py").write_text("".join(lines))
@@ -68,6 +69,9 @@ def build_wheel(scratch: Path) -> Path:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description="Build PyCUDA with no CUDA toolkit.")
+    parser.add_argument("--no-install", action="store_true", help="only build and keep the wheel")
+    arguments = parser.parse_args()
     if sys.platform != "linux" or not shutil.which("g++"):
         sys.exit("build_pycuda: needs Linux and g++")
     cache = cache_folder()
@@ -78,8 +82,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
             built = build_wheel(Path(scratch))
             wheel = built.replace(cache / built.name)
-    pip("install", wheel)
-    print(f"installed {wheel.name}")
+    if not arguments.no_install:
+        pip("install", wheel)
+        print(f"installed {wheel.name}")
 
 
 if __name__ == "__main__":
