@@ -12,7 +12,7 @@ import machine
 import report
 from aakaar.bench.definition import Sample
 from aakaar.bench.workloads import select
-from aakaar.inspection.ceilings import ceilings, cpu_bandwidth
+from aakaar.inspection.ceilings import ceilings, cpu_bandwidth, cpu_peak
 from peers import CONTESTANTS, FUSED, JIT, PEERS, TORCH, Contestant
 from probes import PROBES, Probe
 from results import Case, Run
@@ -40,6 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             samples = measure(case, workers, arguments.rounds, arguments.seconds)
             case.flops, case.least_bytes = case.workload.flops(*case.size), samples[0].least_bytes
             case.bytes_per_second = cpu_bandwidth(case.least_bytes)
+            run.flops_per_second = max(run.flops_per_second, cpu_peak())
             if case.kind == arguments.sizes[0]:
                 for name in arguments.probes:
                     _probe(PROBES[name], case, workers, samples, arguments.seconds)

@@ -7,6 +7,7 @@ import time
 import numpy as np
 import pytest
 from engine.harness import counted, given, start_cold
+from replay.twin_runs import Runs
 
 import aakaar
 from aakaar.engine import builds
@@ -173,11 +174,11 @@ def test_a_graph_that_grows_in_a_loop_is_noticed():
 
 @pytest.mark.each_device
 def test_replays_are_timed_and_a_new_recording_says_why():
-    x, calls = given(64, 32), []
+    x, calls = given(64, 32), Runs()
 
     @aakaar.jit
     def step(x):
-        calls.append(1)
+        calls.add()
         return x.softmax(1)
 
     step(x)

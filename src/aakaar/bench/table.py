@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 
 from aakaar.bench.definition import Size
+from aakaar.inspection.tables import duration
+
+format_seconds = duration
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 2) -> str:
@@ -24,21 +27,13 @@ def format_size(size: Size) -> str:
     return "x".join(map(str, size))
 
 
-def format_seconds(seconds: float) -> str:
-    return _with_unit(seconds * 1e6, ("us", "ms", "s"))
-
-
-def format_bytes(count: int) -> str:
-    return _with_unit(count, ("B", "kB", "MB", "GB"))
+def format_bytes(count: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} GB"
 
 
 def format_ratio(ratio: float) -> str:
     return f"{ratio:.2f}x"
-
-
-def _with_unit(value: float, units: Sequence[str]) -> str:
-    for unit in units[:-1]:
-        if value < 999.5:
-            return f"{value:.3g} {unit}"
-        value /= 1000
-    return f"{value:.3g} {units[-1]}"

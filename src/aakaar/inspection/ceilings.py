@@ -105,6 +105,12 @@ def cpu_bandwidth(footprint: int) -> float:
     return max(copying, reading) * sum(block.nbytes for block in blocks)
 
 
+def cpu_peak() -> float:
+    """FLOPs a second, measured afresh. Cores that others share give more at some times."""
+    with lock, timeline.unheard():
+        return _peak(CPU, settings.get_num_threads())
+
+
 def _gpu_bandwidth(device: int) -> float:
     half = MAIN_MEMORY_BYTES // 2
     copy = Copy(Location(Area.INPUT, 0), Location(Area.INPUT, 1), half)
