@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import os
 import subprocess
 import sys
 
@@ -153,3 +154,13 @@ def test_queued_calls_are_timed_until_they_finish(monkeypatch):
 def test_figures_take_the_unit_that_keeps_three_digits():
     assert [format_seconds(s) for s in (4.56e-5, 9.997e-4, 2.5)] == ["45.6 us", "1 ms", "2.5 s"]
     assert [format_bytes(n) for n in (0, 999, 16_777_216)] == ["0 B", "999 B", "16.8 MB"]
+
+
+def test_explain_is_quiet_when_its_reader_has_gone(tmp_path):
+    (script := tmp_path / "script.py").write_text("import aakaar; aakaar.ones(2).exp().realize()")
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as output:
+        command = [sys.executable, "-m", "aakaar", "explain", str(script)]
+        job = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, text=True, check=False)
+    assert (job.returncode, job.stderr) == (141, "")

@@ -131,6 +131,8 @@ def _run_explain(arguments: argparse.Namespace) -> int:
         else:
             page.save(output, page.render(os.path.basename(script), reports))
             print(f"wrote {arguments.output}")
+    except BrokenPipeError:
+        raise
     except (OSError, CudaError) as error:
         print(f"aakaar explain: {error}", file=sys.stderr)
         return status or 1

@@ -103,3 +103,8 @@ def test_a_python_float_takes_the_precision_of_the_tensor_that_it_meets():
     }
     for formula, found in evaluated(list(expected), a, a, "float32").items():
         np.testing.assert_array_equal(found, expected[formula], err_msg=formula)
+
+
+def test_kernels_that_differ_only_in_the_type_of_a_constant_do_not_share_code():
+    for formula, expected in [("ol.cast(0.1, ol.float32)", float(np.float32(0.1))), ("0.1", 0.1)]:
+        assert evaluated([formula], [1], [1], "float32")[formula].tolist() == [expected]

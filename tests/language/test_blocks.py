@@ -125,6 +125,23 @@ def test_threads_that_return_or_branch_away_hold_up_no_barrier():
     np.testing.assert_array_equal(read(x), expected)
 
 
+def test_each_arm_of_a_branch_may_have_a_barrier_for_its_own_threads():
+    @aakaar.kernel
+    def reverse_halves(x: ol.ptr):
+        staged, t = ol.shared(40), ol.get_tid_x()
+        if t < 20:
+            staged[t] = x[t]
+            ol.barrier()
+            x[t] = staged[19 - t]
+        else:
+            staged[t] = -x[t]
+            ol.barrier()
+            x[t] = staged[59 - t]
+
+    reverse_halves(x := make(np.arange(40)), block=40)
+    assert read(x).tolist() == [*range(19, -1, -1), *range(-39, -19)]
+
+
 def test_each_thread_leaves_a_loop_with_a_barrier_in_its_own_time():
     @aakaar.kernel
     def count_company(out: ol.ptr):

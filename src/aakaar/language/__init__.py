@@ -162,3 +162,7 @@ sqrt, rsqrt, erf, sigmoid = (_named(name, _unary) for name in ("sqrt", "rsqrt", 
 floor, ceil, trunc, abs = (_named(name, _unary) for name in ("floor", "ceil", "trunc", "abs"))
 isnan, isinf = (_named(name, _unary) for name in ("isnan", "isinf"))
 pow, minimum, maximum = (_named(name, _binary) for name in ("pow", "minimum", "maximum"))
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -31,7 +31,7 @@ DEFAULT_BLOCK, MOST_THREADS, MOST_BLOCKS = 256, 1024, 1 << 40
 MOST_PARAMETERS = 500  # of 8 bytes each; a GPU takes 4,096 bytes
 CACHED_TRANSLATIONS = 64  # for each kernel
 
-Dims = int | Sequence[int] | None
+Extents = int | Sequence[int] | None  # of a grid or a block: x, (x, y) or (x, y, z)
 
 
 class _Failures(NamedTuple):
@@ -66,7 +66,9 @@ class Kernel:
         """Like a function, it is pickled by name and never copied."""
         return self.__qualname__
 
-    def __call__(self, /, *args: Any, grid: Dims = None, block: Dims = None, **named: Any) -> None:
+    def __call__(
+        self, /, *args: Any, grid: Extents = None, block: Extents = None, **named: Any
+    ) -> None:
         name, interface = self.__name__, self._interface
         tensors, numbers = self._bind(args, named)
         device = tensors[0]._device
@@ -117,7 +119,7 @@ class Kernel:
         return f"({', '.join([*(f'{key}: ptr' for key in self._interface.pointers), *scalars])})"
 
     def _geometry(
-        self, grid: Dims, block: Dims, elements: int
+        self, grid: Extents, block: Extents, elements: int
     ) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The block's shape as (x, y, z), and the routine's domain."""
         name = self.__name__
@@ -171,7 +173,7 @@ def _operand(tensor: Tensor, access: Access) -> Pending:
     return Pending(Op.CONSTANT, tensor.dtype, shape, attribute=zero, device=tensor._device)
 
 
-def _dims(name: str, value: Dims) -> tuple[int, ...]:
+def _dims(name: str, value: Extents) -> tuple[int, ...]:
     sizes = arguments.integers(name, (value,))
     if not 1 <= len(sizes) <= 3 or min(sizes) < 0:
         raise ValueError(f"{name}: expected one to three sizes, none negative, not {value}")
