@@ -13,7 +13,7 @@ from aakaar.ir.ops import Op
 from aakaar.runtime.cpu import toolchain
 
 # Lanes, and how many of them a mask that is known when compiling leaves.
-WIDTHS = [(n, n) for n in (2, 3, 5, 8, 9, 13, 17, 21, 24, 25, 32, 35, 47, 49, 64)]
+WIDTHS = [(n, n) for n in (1, 2, 3, 5, 8, 9, 13, 17, 21, 24, 25, 32, 35, 47, 49, 64)]
 WIDTHS += [(16, 5), (32, 21), (40, 19), (64, 49)]
 
 

@@ -193,7 +193,7 @@ class _Pass:
             score = b.add(score, self.at_pair(BIAS, head, queries, key))
         if self.stage.causal:
             ahead = b.cast(b.index(key - queries.start), int32)
-            lanes = b.lane_numbers(queries.lanes, int32) if queries.lanes > 1 else 0
+            lanes = b.lane_numbers(queries.lanes, int32)
             score = b.select(b.less(lanes, ahead), -math.inf, score)
         return score
 

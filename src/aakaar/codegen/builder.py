@@ -168,7 +168,11 @@ class Builder:
         return self._shared(op, memory.dtype, lanes, operands, memory, floor)
 
     def store(self, memory: Memory, offset: Value, value: Value, mask: Value | None = None) -> None:
-        self._blocks[-1].statements.append(Store(memory, offset, value, mask))
+        if mask is not None and value.lanes == 1:
+            with self.when(mask):
+                self.store(memory, offset, value)
+        else:
+            self._blocks[-1].statements.append(Store(memory, offset, value, mask))
 
     def atomic_add(self, memory: Memory, offset: Value, value: Value) -> None:
         self._blocks[-1].statements.append(Store(memory, offset, value, None, adds=True))
@@ -238,6 +242,8 @@ class Builder:
         return self._shared(Instruction.ASSEMBLE, values[0].dtype, len(values), tuple(values))
 
     def lane_numbers(self, lanes: int, dtype: DType = int64) -> Value:
+        if lanes == 1:
+            return constant(0, dtype)
         return self._shared(Instruction.LANES, dtype, lanes, ())
 
     def shuffle(self, a: Value, b: Value, picks: Sequence[int]) -> Value:
