@@ -52,3 +52,11 @@ def test_topk_of_a_long_row_is_the_start_of_a_stable_sort(torch, largest):
     expected = torch.tensor(values).sort(dim=-1, descending=largest, stable=True)
     for actual, wanted in zip(make(values).topk(5, largest=largest), expected, strict=True):
         assert_equal(actual, wanted[:, :5].numpy())
+
+
+@pytest.mark.parametrize("dim", [0, 1, 2])
+def test_the_median_of_an_expanded_tensor(dim):
+    """PyTorch gives arbitrary numbers along a stride of 0, so random programs clone first."""
+    values = sample((1, 5, 1), "int64")
+    expected = np.median(np.broadcast_to(values, (3, 5, 7)), dim)
+    assert_equal(make(values).expand(3, 5, 7).median(dim).values, expected)

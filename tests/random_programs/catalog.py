@@ -236,7 +236,7 @@ F.prelu({x}, $[1])
 {x}.detach().aminmax(dim={d})[{0 ~ 1}]
 {x}.detach().topk({k}, {d}, largest={True ~ False}).values
 {x}.detach().kthvalue({k}, {d}).values
-{x}.detach().median({d}).values
+{x}.detach().clone().median({d}).values
 F.max_pool{1 ~ 2 ~ 3}d({x}, {k} + 1, {k}, 1, ceil_mode={True ~ False})
 F.adaptive_max_pool{1 ~ 2 ~ 3}d({x}, {k})
 {v} = {x}.clone(); {v}.narrow({d}, 1, {n} - 1).{relu_ ~ sign_ ~ frac_}()
