@@ -22,12 +22,11 @@ UNSETTLED_DERIVATIVES = [
     r"F\.(pr|s)?elu\(.*(create_graph|func\.(grad|vjp|jvp|jac|hessian))",
     rf"clamp\(m..=v.*{_FORWARD}",
     rf"(batch|layer|instance)_norm.*{_FORWARD}",
+    r"(batch|layer|instance)_norm.*create_graph.*create_graph",  # PyTorch's third one is wrong
     rf"v\d+\.unfold.*{_FORWARD}",  # PyTorch gives a tangent the overlaps of its primal
     r"(argwhere|nonzero|unique).*vmap",
 ]
-_CONTIGUOUS = (
-    r"index_(put|fill)|sort|lerp|copysign|shift|7 [/%]|nonz|argw|pool|interp|pad|roll|norm"
-)
+_CONTIGUOUS = r"index_(put|fill)|sort|copysign|shift|7 [/%]|nonz|argw|pool|interp|pad|roll|norm"
 UNSETTLED_ALIASES = [r"v\d+\.unfold", rf"({_CONTIGUOUS}).*(reshape|flatten|ravel|contiguous)"]
 
 WRITES = expanded("""

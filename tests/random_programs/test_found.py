@@ -100,6 +100,17 @@ FOUND = {
         read("v0.grad", v0.grad, 0)
         read("v1.grad", v1.grad, 0)
     """,
+    "lerp_scales_a_gradient_that_is_not_finite": """
+        v0, v1 = (t.full((5,), x, requires_grad=True) for x in (-0.5, 0.5))
+        v2 = t.tensor([-1.5, 0.25, 0.75, 1, 2], requires_grad=True)
+        v0.lerp(v1, v2).backward(t.full((5,), np.inf))
+        read("grads", t.stack([v0.grad, v1.grad, v2.grad]), 0)
+    """,
+    "nan_to_num_hides_no_nan_in_a_gradient": """
+        v0 = t.tensor([[1, np.nan, np.inf, -np.inf]] * 3, requires_grad=True)
+        v0.nan_to_num(0, 1, -1).backward(t.tensor([[2], [np.nan], [np.inf]]).expand(3, 4))
+        read("v0.grad", v0.grad, 0)
+    """,
     "interpolating_to_the_same_size_spreads_no_nan": """
         read("line", F.interpolate(t.tensor([[[1, np.nan, 2]]]), 3, mode="linear"), 0)
     """,
@@ -140,6 +151,30 @@ def test_interpolating_loses_no_more_at_the_end_of_a_long_line(dtype):
     x = aakaar.tensor(line.astype(dtype))[None, None]
     found = aakaar.nn.functional.interpolate(x, new, mode="linear")[0, 0].numpy()
     assert np.abs(found - exact).max() <= 2 * 8 * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize(
+    ("norm", "axes"),
+    [
+        (lambda F, x: F.layer_norm(x, (5,), eps=0.5), 2),
+        (lambda F, x: F.instance_norm(x, eps=0.5), 2),
+        (lambda F, x: F.batch_norm(x, None, None, training=True, eps=0.5), (0, 2)),
+    ],
+)
+def test_the_third_derivative_of_a_norm_is_that_of_its_formula(norm, axes, torch):
+    def third(t, function):
+        x = t.tensor(data(0, [3, 4, 5], -8, 9) / 4, requires_grad=True)
+        y = function(x)
+        for seed in (1, 2, 3):
+            weights = t.tensor(data(seed, [3, 4, 5], -4, 5) / 4)
+            [y] = t.autograd.grad(y, x, weights, create_graph=True)
+        return y.detach().numpy()
+
+    found = third(aakaar, lambda x: norm(aakaar.nn.functional, x))
+    expected = third(
+        torch, lambda x: (x - x.mean(axes, True)) / (x.var(axes, False, True) + 0.5).sqrt()
+    )
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize("inputs", ["bij,bjk", "ibj,kjb", "ij,jkb", "bij,jk"])

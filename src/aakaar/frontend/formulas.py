@@ -24,9 +24,7 @@ def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
     dtype, (a, b) = widened("lerp", input, end)
     if not isinstance(weight, handle.Tensor):
         weight = a.new_full((), arguments.number("lerp", weight))
-    weight = weight.to(a.dtype)
-    is_near = weight.abs() < 0.5
-    return (a.where(is_near, b) + weight.where(is_near, weight - 1) * (b - a)).to(dtype)
+    return pointwise("lerp", Op.LERP, a.dtype, (a, b, weight.to(a.dtype))).to(dtype)
 
 
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
@@ -59,9 +57,9 @@ def nan_to_num(
     if not arguments.tensor_argument("nan_to_num", input).is_floating_point():
         return input.clone()
     largest = limits.finfo(input.dtype).max
-    result = logic.where(input.isnan(), 0.0 if nan is None else nan, input)
-    result = logic.where(isposinf(input), largest if posinf is None else posinf, result)
-    return logic.where(isneginf(input), -largest if neginf is None else neginf, result)
+    choices = (nan, 0.0), (posinf, largest), (neginf, -largest)
+    fills = (usual if x is None else arguments.number("nan_to_num", x) for x, usual in choices)
+    return pointwise("nan_to_num", Op.NAN_TO_NUM, *unified("nan_to_num", input, *fills))
 
 
 def isposinf(input: Tensor) -> Tensor:

@@ -109,6 +109,8 @@ class Op(Enum):
     LOG1P = "log1p", Kind.POINTWISE_COMPOSITE
     WHOLE_POWER = "whole_power", Kind.POINTWISE_COMPOSITE  # ; a small integer exponent
     CLAMP = "clamp", Kind.POINTWISE_COMPOSITE  # x, low, high
+    LERP = "lerp", Kind.POINTWISE_COMPOSITE  # start, end, weight
+    NAN_TO_NUM = "nan_to_num", Kind.POINTWISE_COMPOSITE  # x, the values for NaN, inf and -inf
     RELU = "relu", Kind.POINTWISE_COMPOSITE
     LEAKY_RELU = "leaky_relu", Kind.POINTWISE_COMPOSITE  # x, slope
     SIGMOID = "sigmoid", Kind.POINTWISE_COMPOSITE

@@ -143,6 +143,18 @@ def _clamp(node: Node, x: Node, low: Node, high: Node) -> Node:
     return elementwise(Op.MINIMUM, high, elementwise(Op.MAXIMUM, low, x))
 
 
+@expansion(Op.LERP)
+def _lerp(node: Node, start: Node, end: Node, weight: Node) -> Node:
+    is_near = like(Op.ABS, weight) < 0.5
+    return where(is_near, start, end) + where(is_near, weight, weight - 1) * (end - start)
+
+
+@expansion(Op.NAN_TO_NUM)
+def _nan_to_num(node: Node, x: Node, nan: Node, high: Node, low: Node) -> Node:
+    number = where(x.equals(x), x, nan)
+    return where(x.equals(math.inf), high, where(x.equals(-math.inf), low, number))
+
+
 # Activations
 
 

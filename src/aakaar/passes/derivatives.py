@@ -125,6 +125,16 @@ def _clamp(grad: Node, out: Node, x: Node, low: Node, high: Node) -> Gradients:
     )
 
 
+@derivative(Op.LERP)
+def _lerp(grad: Node, out: Node, start: Node, end: Node, weight: Node) -> Gradients:
+    return grad * (1 - weight), grad * weight, grad * (end - start)
+
+
+@derivative(Op.NAN_TO_NUM)
+def _nan_to_num(grad: Node, out: Node, x: Node, nan: Node, high: Node, low: Node) -> Gradients:
+    return where(like(Op.ABS, x) < math.inf, grad, grad * 0), None, None, None
+
+
 @derivative(Op.WHERE)
 def _where(grad: Node, out: Node, condition: Node, a: Node, b: Node) -> Gradients:
     return None, where(condition, grad, 0), where(condition, 0, grad)
