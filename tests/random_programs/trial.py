@@ -104,6 +104,9 @@ class Trial:
 
     def new_input(self, shape: str, dtype: str, is_finite: bool = False) -> str:
         seed = self.rng.randrange(1000)
+        self.execute(f"elements = t.Size({shape}).numel()")
+        self.statements.pop()  # no part of the program: a vast input is refused before it is made
+        need(all(names["elements"] <= MOST_ELEMENTS for names, _ in self.runs))
         if dtype in FLOATS:
             values = f"data({seed}, {shape}, -8, 9) / 4"
             if self.rng.random() < self.special_share and not is_finite:
