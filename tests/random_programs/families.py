@@ -13,7 +13,8 @@ from random_programs.trial import FLOATS, Trial, names_in
 
 SMOOTH = [template for template in OPS if not template.jumps]
 # Our vmap refuses to reshape in place, and PyTorch's gives a tie's gradient to the first alone.
-UNMAPPED = re.compile(r"\.t_|squeeze_|detach_|\.(max|min|median)\(\)")
+# It also rolls examples that have no dimensions across the batch.
+UNMAPPED = re.compile(r"\.t_|squeeze_|detach_|\.(max|min|median)\(\)|\.roll\(-")
 MAPPED = [template for template in OPS if not UNMAPPED.search(template.text)]
 
 # Where PyTorch is no reference: it disagrees with itself, or the manual lists the difference.

@@ -177,6 +177,13 @@ def test_the_third_derivative_of_a_norm_is_that_of_its_formula(norm, axes, torch
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-12)
 
 
+@pytest.mark.parametrize("shape", [(3,), (3, 4), (3, 2, 4)])
+def test_a_mapped_roll_stays_within_each_example(shape):
+    examples = data(0, shape, -99, 99)
+    found = aakaar.vmap(lambda x: x.roll(-1))(aakaar.tensor(examples))
+    assert found.tolist() == [np.roll(x, -1).tolist() for x in examples]
+
+
 @pytest.mark.parametrize("inputs", ["bij,bjk", "ibj,kjb", "ij,jkb", "bij,jk"])
 def test_einsum_lays_out_its_result_as_pytorch_does(inputs, torch):
     sizes = {"b": 2, "i": 3, "j": 4, "k": 5}
