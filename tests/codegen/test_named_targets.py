@@ -51,11 +51,15 @@ def test_every_form_compiles_and_calls_only_libm(target):
 VECTOR_FMA = {"avx2": r"vfmadd\d+ps\s.*%ymm", "avx512": r"vfmadd\d+ps\s.*%zmm", "neon": r"fmla.*4s"}
 
 
-def inner_loop_of_matmul(target, size):
-    x, y = (aakaar.ones(size, size).realize() for _ in range(2))
-    asm = aakaar.explain(x @ y, target=f"cpu:{target}").dump("asm")
+def inner_loop(target, product):
+    asm = aakaar.explain(product, target=f"cpu:{target}").dump("asm")
     blocks = re.split(r"^\.LBB\w+:", asm, flags=re.M)
     return max(blocks, key=lambda block: len(re.findall(VECTOR_FMA[target], block)))
+
+
+def inner_loop_of_matmul(target, size):
+    x, y = (aakaar.ones(size, size).realize() for _ in range(2))
+    return inner_loop(target, x @ y)
 
 
 @pytest.mark.parametrize("target", VECTOR_FMA)
@@ -69,6 +73,16 @@ def test_the_inner_loop_of_matmul_is_vector_fmas(target):
 @pytest.mark.parametrize("target", ["avx2", "avx512"])
 def test_the_inner_loop_of_matmul_does_not_touch_the_stack(target, size):
     assert "%rsp" not in inner_loop_of_matmul(target, size)
+
+
+@pytest.mark.parametrize("rows", [16, 24, 64, 128])
+@pytest.mark.parametrize("outputs", [512, 1536, 1537])
+@pytest.mark.parametrize("target", ["avx2", "avx512"])
+def test_a_few_rows_times_weights_keep_their_sums_in_registers(target, outputs, rows):
+    x, weight = aakaar.ones(rows, 384).realize(), aakaar.ones(outputs, 384).realize()
+    loop = inner_loop(target, x @ weight.T)
+    assert re.search(VECTOR_FMA[target], loop)
+    assert not re.search(r"^(?=.*%[yz]mm).*%rsp", loop, flags=re.M)
 
 
 @pytest.mark.parametrize("target", VECTOR_FMA)

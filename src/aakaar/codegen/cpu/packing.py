@@ -26,6 +26,7 @@ BLOCK_DEPTH_BYTES = 4096  # of one row of a strip
 FAR, AHEAD = 128, 16  # a step in elements that is worth a prefetch, and how many steps ahead
 UNCACHED = 1 << 16  # elements from which an operand is unlikely to be in a core's own cache
 FEW_LINES = 256  # of the other operand, up to which moving this one is a large share of the work
+FEW_ADDRESSES = 4  # of a strip's rows, which leave a register for a prefetch's
 
 
 class Factor:
@@ -145,10 +146,22 @@ class Strips:
     def _in_place(self, batch: Index, rows: list[Index], k: Index) -> list[Value]:
         factor, load = self.factor, self.factor.load
         if load is not None and factor.is_streamed():
-            first = factor.points(batch, rows[0], 0).located(load.offset)
-            next_strip = first + (factor.depth + k) * len(rows)
-            self.b.prefetch(factor.frame.memories[load.buffer], self.b.index(next_strip))
+            starts = [factor.points(batch, i, 0).located(load.offset) for i in rows]
+            if self._should_prefetch(starts):
+                next_strip = starts[0] + (factor.depth + k) * len(rows)
+                self.b.prefetch(factor.frame.memories[load.buffer], self.b.index(next_strip))
         return [factor.value(batch, i, k) for i in rows]
+
+    def _should_prefetch(self, starts: list[Index]) -> bool:
+        """Rows at varying distances take an address each, and a prefetch takes one more.
+
+        To free those registers LLVM loads early, and with 16 vector registers the sums spill. That
+        halves the speed of a wide tile. A narrow one waits for memory, and gains all the same.
+        """
+        if all(isinstance(start - starts[0], int) for start in starts):
+            return True
+        has_room = len(starts) <= FEW_ADDRESSES or self.factor.frame.target.registers >= 32
+        return has_room or self.tile.vectors == 1
 
     def _through_window(self, batch: Index, rows: list[Index], k: Index) -> list[Value]:
         b, factor, load = self.b, self.factor, self.factor.load
