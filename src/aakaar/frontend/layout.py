@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import TypeVar, cast
 
+import numpy as np
+
 from aakaar.frontend.capture import Dims
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -32,9 +34,28 @@ def is_dense(shape: Dims, strides: Dims) -> bool:
 
 
 @remembered
-def overlaps(shape: Dims, strides: Dims) -> bool:
-    """Whether several elements share one location."""
+def is_expanded(shape: Dims, strides: Dims) -> bool:
     return any(extent > 1 and not stride for extent, stride in zip(shape, strides, strict=True))
+
+
+@remembered
+def overlaps(shape: Dims, strides: Dims) -> bool:
+    """Whether several elements share one location, as those of an expansion or of windows may."""
+    if is_expanded(shape, strides):
+        return True
+    axes = sorted((abs(s), n) for n, s in zip(shape, strides, strict=True) if n > 1)
+    reach = tangled = 0  # beyond the first `tangled` axes, each steps over all before it
+    for number, (stride, extent) in enumerate(axes, 1):
+        tangled = number if stride <= reach else tangled
+        reach += stride * (extent - 1)
+    if not tangled or 0 in shape:
+        return False
+    locations = np.zeros(1, np.int64)
+    for stride, extent in axes[:tangled]:
+        if len(locations) * extent > locations[-1] + stride * (extent - 1) + 1:
+            return True  # there are more elements than locations
+        locations = np.add.outer(locations, stride * np.arange(extent)).ravel()
+    return len(np.unique(locations)) < len(locations)
 
 
 def reshaped_strides(shape: Dims, strides: Dims, new: Dims) -> Dims | None:

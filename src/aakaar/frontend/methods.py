@@ -220,6 +220,7 @@ class Rearranging:
     ravel = splitting.ravel
     movedim = splitting.movedim
     diagonal = splitting.diagonal
+    unfold = splitting.unfold
     moveaxis = movedim
     swapaxes = transpose
     swapdims = transpose
@@ -233,7 +234,6 @@ class Rearranging:
     repeat = patterns.repeat
     tile = patterns.tile
     repeat_interleave = patterns.repeat_interleave
-    unfold = patterns.unfold
     roll = patterns.roll
     tril = patterns.tril
     triu = patterns.triu
@@ -308,7 +308,7 @@ class InPlace:
     bitwise_and_ = in_place(logic.bitwise_and)
     bitwise_or_ = in_place(logic.bitwise_or)
     bitwise_xor_ = in_place(logic.bitwise_xor)
-    masked_fill_ = in_place(logic.masked_fill)
+    masked_fill_ = placing.masked_fill_
     clip_ = clamp_
     bitwise_not_ = in_place(logic.bitwise_not)
     logical_and_ = in_place(logic.logical_and)
@@ -339,7 +339,7 @@ class InPlace:
     triu_ = in_place(patterns.triu)
     addmm_ = in_place(contractions.addmm)
     masked_scatter_ = in_place(masks.masked_scatter)
-    index_fill_ = in_place(placing.index_fill)
+    index_fill_ = placing.index_fill_
     index_add_ = placing.index_add_
     index_copy_ = placing.index_copy_
     index_put_ = placing.index_put_

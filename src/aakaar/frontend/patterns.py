@@ -162,19 +162,3 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     count = int(tensor.max()) + 1 if num_classes == -1 else num_classes
     labels = checks.in_range("one_hot", tensor, count, what="label", error=RuntimeError)
     return (labels.unsqueeze(-1) == creation.arange(count, device=tensor.device)).long()
-
-
-def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
-    """A copy with a window's place at `dimension`, and its `size` elements last."""
-    shape, axis = input.shape, arguments.axis("unfold", dimension, input.ndim)
-    size, step = arguments.integers("unfold", (size, step))
-    if not 0 <= size <= (shape[axis] if shape else 1) or step < 1:
-        raise RuntimeError(
-            f"unfold: cannot take windows of {size} every {step} from dim {dimension} of {shape}"
-        )
-    if not shape:
-        return input.reshape(1)[:size].clone()
-    windows = (*shape[:axis], (shape[axis] - size) // step + 1, size, *shape[axis + 1 :])
-    if not size:
-        return input.narrow(axis, 0, 0).reshape(windows).movedim(axis + 1, -1).clone()
-    return through(input, [Step(Op.WINDOW, windows, (axis, step, 1))]).movedim(axis + 1, -1)

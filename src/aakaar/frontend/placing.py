@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from aakaar.frontend import arguments, checks, handle, indexing, splitting, writes
+from aakaar.frontend import arguments, checks, handle, indexing, layout, logic, splitting, writes
 from aakaar.frontend.capture import Step, publish
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import Number
@@ -13,6 +13,7 @@ from aakaar.ir.ops import Op
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
+    from aakaar.frontend.promotion import Operand
 
 
 class _Put(NamedTuple):
@@ -86,15 +87,48 @@ def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tenso
     return _of_slices("index_copy_", input, dim, index, source, False).in_place(input)
 
 
-def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
-    """By a mask, so that a repeated index gives `value` its gradient once."""
+def _chosen(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """A mask of the slices that `index` names."""
     axis = arguments.axis("index_fill", dim, arguments.tensor_argument("index_fill", input).ndim)
     shape = [extent if n == axis else 1 for n, extent in enumerate(input.shape)]
     mask = input.new_zeros(shape, dtype=dtypes.bool_)
     steps = _slices("index_fill", mask, axis, index, wraps=True)
-    return input.masked_fill(
-        _Put("index_fill", steps, mask.new_ones(()), False).on_a_copy(mask), value
-    )
+    return _Put("index_fill", steps, mask.new_ones(()), False).on_a_copy(mask)
+
+
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
+    """By a mask, so that a repeated index gives `value` its gradient once."""
+    mask = _chosen(input, dim, index)
+    return input.masked_fill(mask, value)
+
+
+def _fill_where(name: str, input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """Store only where `mask` is true, since an element elsewhere may share a location with one."""
+    if getattr(value, "shape", ()):
+        raise RuntimeError(f"{name}: the value must be a number or have no dimensions")
+    if arguments.broadcast(name, input._shape, mask._shape) != input._shape:
+        raise RuntimeError(f"{name}: a mask of {mask.shape} does not fit {input.shape}")
+    steps = indexing.tensor_steps(name, input, {0: mask.expand(input._shape)})
+    return writes.write(name, input, writes.fitted(name, value, input, ()), steps)
+
+
+def _overlaps(input: Tensor) -> bool:
+    return (view := input._view) is not None and layout.overlaps(view.shape, view.strides)
+
+
+_masked_fill_, _index_fill_ = writes.in_place(logic.masked_fill), writes.in_place(index_fill)
+
+
+def masked_fill_(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    if _overlaps(input):
+        return _fill_where("masked_fill_", input, arguments.mask("masked_fill_", mask), value)
+    return _masked_fill_(input, mask, value)
+
+
+def index_fill_(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
+    if _overlaps(input):
+        return _fill_where("index_fill_", input, _chosen(input, dim, index), value)
+    return _index_fill_(input, dim, index, value)
 
 
 def _of_elements(

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from aakaar.frontend import arguments, handle, layout, views
+from aakaar.frontend import arguments, handle, layout, limits, views
 from aakaar.frontend.capture import Dims
 from aakaar.frontend.sizes import Size
 
@@ -114,6 +114,22 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     flat = views.reshaped(square, (*square.shape[:-2], length * length), (*strides, 0))
     line = views.sliced(flat, rank - 2, 0, length, length + 1)
     return views.finished(input, line._replace(strides=(*strides, down + across)))
+
+
+def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """A view of windows, with a window's place at `dimension` and its `size` elements last."""
+    whole, axis = views.view_of(input), arguments.axis("unfold", dimension, input.ndim)
+    size, step = arguments.integers("unfold", (size, step))
+    if not 0 <= size <= (whole.shape[axis] if whole.shape else 1) or step < 1:
+        raise RuntimeError(
+            f"unfold: cannot take windows of {size} every {step} from dim {dimension} of "
+            f"{whole.shape}"
+        )
+    if not whole.shape:
+        return input.unsqueeze(0)[:size]
+    limits.check_shape("unfold", (windows := views.windowed(whole, axis, size, step)).shape)
+    others = (n for n in range(len(windows.shape)) if n != axis + 1)
+    return views.finished(input, views.permuted(windows, (*others, axis + 1)))
 
 
 def broadcast_shapes(*shapes: int | Sequence[int]) -> Dims:

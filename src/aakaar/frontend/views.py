@@ -22,7 +22,8 @@ Listed = Sequence[int] | None
 LARGEST_FIXED_STEP = 8  # a slice's step beyond this is a kernel's argument, and not a constant
 LONGEST_DESCENT = 256  # of a view that needs no gradient, so that `x = x[1:]` holds flat memory
 _NOTHING = Pending(Op.INPUT, int64, (0,))
-_SLICE, _PERMUTE, _GATHER = Op.SLICE, Op.PERMUTE, Op.GATHER  # an Enum's attributes are slow
+# An Enum's attributes are slow.
+_SLICE, _PERMUTE, _GATHER, _WINDOW = Op.SLICE, Op.PERMUTE, Op.GATHER, Op.WINDOW
 
 
 def view_of(tensor: Tensor) -> View:
@@ -47,10 +48,10 @@ def rooted(tensor: Tensor) -> View:
 
 
 def is_permuted(tensor: Tensor) -> bool:
-    """Whether a permutation lies between the tensor and its memory."""
+    """Whether a step that can put strides out of order lies between the tensor and its memory."""
     while (view := tensor._view) is not None:
         for step in view.steps:
-            if step.op is _PERMUTE:
+            if step.op is _PERMUTE or step.op is _WINDOW:
                 return True
         tensor = view.source
     return False
@@ -110,7 +111,7 @@ def steps_between(ancestor: Descent, descent: Descent | None) -> list[Step] | No
 def _extended(view: View, step: Step, strides: Dims, offset: int) -> View:
     """Add a step, merged if possible with an earlier one of its sort, to keep chains short."""
     steps = view.steps
-    if not steps or steps[-1].op is not step.op or step.op is _GATHER:
+    if not steps or steps[-1].op is not step.op or step.op is _GATHER or step.op is _WINDOW:
         steps = (*steps, step)
     elif step.op is _SLICE:
         steps = _with_slice(steps, step)
@@ -160,6 +161,17 @@ def sliced(view: View, axis: int, start: int, length: int, step: int = 1) -> Vie
         spread = Pending(Op.EXPAND, int64, shape, (positions,), device=device)
         picking = Step(Op.GATHER, shape, axis, spread)
     return _extended(view, picking, strides, view.offset + start * view.strides[axis])
+
+
+def windowed(view: View, axis: int, size: int, step: int) -> View:
+    """`axis` made into two: which window, and which of its `size` elements."""
+    places, stride = (view.shape[axis] - size) // step + 1, view.strides[axis]
+    shape = (*view.shape[:axis], places, size, *view.shape[axis + 1 :])
+    strides = (*view.strides[:axis], step * stride, *view.strides[axis:])
+    if not size:
+        return reshaped(sliced(view, axis, 0, 0), shape, strides)
+    cutting = Step(_WINDOW, shape, (axis, step if places > 1 else 1, 1))
+    return _extended(view, cutting, strides, view.offset)
 
 
 def reshaped(view: View, shape: Dims, strides: Dims) -> View:

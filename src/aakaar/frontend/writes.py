@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Concatenate, ParamSpec
 
@@ -11,7 +12,7 @@ from aakaar.engine.budget import LONG, cut_long_chain
 from aakaar.engine.execution import compute
 from aakaar.engine.pending import LEVEL, WRITE, Pending
 from aakaar.frontend import arguments, devices, layout, nesting, promotion, views
-from aakaar.frontend.capture import Step, build, current, replay, wrap
+from aakaar.frontend.capture import Step, View, build, current, replay, wrap
 from aakaar.frontend.history import History, Leaf, mode, no_grad
 from aakaar.ir.ops import Op
 
@@ -48,6 +49,19 @@ def updated(
     return build(Op.UPDATE, dtype, shapes[0], (base, place, value), add)
 
 
+def _check_overlapping(name: str, view: View, is_defined: bool) -> None:
+    """Windows that overlap take one value for all, or writes by index, which happen in turn."""
+    if layout.is_expanded(view.shape, view.strides):
+        raise RuntimeError(
+            f"{name}: several elements of this expanded tensor share one location; clone() it first"
+        )
+    if not is_defined:
+        raise RuntimeError(
+            f"{name}: these windows overlap, so elements that share one location could be given "
+            "different values; clone() them first, or write to one window at a time"
+        )
+
+
 def write(
     name: str,
     target: Tensor,
@@ -63,12 +77,16 @@ def write(
             "do it under no_grad()"
         )
     if layout.overlaps(view.shape, view.strides):
-        raise RuntimeError(
-            f"{name}: several elements of this expanded tensor share one location; clone() it first"
-        )
+        _check_overlapping(name, view, is_defined=bool(steps) or math.prod(value.shape) == 1)
     root = view.source
     node, history = updated(root, (*view.steps, *steps), value, add)
-    install(root, node)
+    if (outer := root._view) is not None and layout.overlaps(outer.shape, outer.strides):
+        # Stored whole, this alias's other elements would put old values back over the new.
+        with no_grad():
+            node, _ = updated(outer.source, (*outer.steps, *view.steps, *steps), value, add)
+        install(outer.source, node)
+    else:
+        install(root, node)
     if history is not None:
         root._history = history
     return target

@@ -23,7 +23,7 @@ from aakaar.ir.verify.rules import (
 
 Sizes = tuple[int, ...]
 
-_PLACE_VIEWS = frozenset({Op.RESHAPE, Op.PERMUTE, Op.EXPAND, Op.SLICE, Op.GATHER})
+_PLACE_VIEWS = frozenset({Op.RESHAPE, Op.PERMUTE, Op.EXPAND, Op.SLICE, Op.WINDOW, Op.GATHER})
 _OPERAND_COUNTS = {Op.SLICE: 2, Op.PAD: 2, Op.GATHER: 2, Op.CONTRACT: 2, Op.CHECK: 2, Op.UPDATE: 3}
 _OPERAND_COUNTS |= {Op.WINOGRAD: 3, Op.ATTEND: 5, Op.ATTEND_BACKWARD: 8}
 
