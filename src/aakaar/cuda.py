@@ -1,18 +1,30 @@
 """NVIDIA GPUs. Nothing touches CUDA until a function here is called or a tensor is put there."""
 
+from collections.abc import Iterable
+
 from aakaar.engine import counters, execution
 from aakaar.frontend import devices, randomness, realization
 from aakaar.frontend.devices import Device
+from aakaar.frontend.handle import Tensor
 
 __all__ = [
     "device_count",
     "empty_cache",
     "get_device_name",
+    "get_rng_state",
+    "get_rng_state_all",
+    "initial_seed",
     "is_available",
     "manual_seed",
     "manual_seed_all",
+    "seed",
+    "seed_all",
+    "set_rng_state",
+    "set_rng_state_all",
     "synchronize",
 ]
+
+_FIRST = 1  # the number of the device "cuda:0"
 
 
 def device_count() -> int:
@@ -35,11 +47,49 @@ def get_device_name(device: Device = None) -> str:
 
 
 def manual_seed(seed: int) -> None:
-    """As `aakaar.manual_seed`: one generator serves every device."""
-    randomness.manual_seed(seed)
+    """Restart the first GPU's default generator. Seeding needs no GPU, and starts none."""
+    randomness.default_generators[_FIRST].manual_seed(seed)
 
 
-manual_seed_all = manual_seed
+def manual_seed_all(seed: int) -> None:
+    """Restart every GPU's default generator, and leave the CPU's alone."""
+    randomness.seed_gpus(seed)
+
+
+def seed() -> None:
+    """Restart the first GPU's default generator from a seed that the system draws."""
+    randomness.default_generators[_FIRST].seed()
+
+
+def seed_all() -> None:
+    """Restart every GPU's default generator from one seed that the system draws."""
+    manual_seed_all(randomness.default_generators[_FIRST].seed())
+
+
+def _generator(device: Device) -> randomness.Generator:
+    return randomness.default_generators[devices.resolve(devices.gpu(device))]
+
+
+def initial_seed() -> int:
+    return _generator(None).initial_seed()
+
+
+def get_rng_state(device: Device = "cuda") -> Tensor:
+    """The state of a GPU's default generator, as bytes on the CPU."""
+    return _generator(device).get_state()
+
+
+def set_rng_state(new_state: Tensor, device: Device = "cuda") -> None:
+    _generator(device)._restore("set_rng_state", new_state)
+
+
+def get_rng_state_all() -> list[Tensor]:
+    return [get_rng_state(index) for index in range(device_count())]
+
+
+def set_rng_state_all(new_states: Iterable[Tensor]) -> None:
+    for index, state in enumerate(new_states):
+        set_rng_state(state, index)
 
 
 def empty_cache() -> None:

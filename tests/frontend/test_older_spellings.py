@@ -58,11 +58,6 @@ def test_matmul_precision_is_the_tf32_switch():
     assert not products.allows_tf32(aakaar.float32)
 
 
-def test_the_gpus_seed_is_the_one_seed():
-    aakaar.cuda.manual_seed_all(3)
-    assert aakaar.rand(4).equal(aakaar.rand(4, seed=3))
-
-
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [

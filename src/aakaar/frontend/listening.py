@@ -13,6 +13,7 @@ from aakaar.frontend import transfers
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
     from aakaar.frontend.history import History
+    from aakaar.frontend.randomness import Generator
 
 
 class Listener:
@@ -27,8 +28,8 @@ class Listener:
     def transfer(self, tensor: Tensor, device: int) -> Tensor:
         return transfers.copied(tensor, device)
 
-    def drew(self, counter: int, key: int, count: int) -> tuple[Any, Any]:
-        """The counter and key to use for `count` draws from the global generator."""
+    def drew(self, generator: Generator, counter: int, key: int, count: int) -> tuple[Any, Any]:
+        """The counter and key to use for `count` draws from a device's default generator."""
         return counter, key
 
     def needs_gradient(self, tensor: Tensor) -> None:

@@ -45,7 +45,7 @@ class Generator:
 
     def seed(self) -> int:
         """Restart from a seed that the system draws, and return it."""
-        return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
+        return self.manual_seed(_system_seed()).initial_seed()
 
     def initial_seed(self) -> int:
         """The last seed. It is not part of the state that `get_state` gives."""
@@ -85,11 +85,27 @@ class Generator:
             return self.counter - count, self.key
 
 
-global_stream = Generator()._restart(int.from_bytes(os.urandom(8)))
+def _system_seed() -> int:
+    return int.from_bytes(os.urandom(8))
+
+
+class _Defaults(dict[int, Generator]):
+    """Each device's default generator. One is made when first wanted, so seeding starts no GPU."""
+
+    seed: int | None = None  # for those that are yet to be made
+
+    def __missing__(self, device: int) -> Generator:
+        with lock:
+            seed = _system_seed() if self.seed is None else self.seed
+            return self.setdefault(device, Generator(devices.named(device))._restart(seed))
+
+
+default_generators = _Defaults()
+default_generator = default_generators[CPU]
 
 
 class _Chosen(threading.local):
-    generator = global_stream
+    generator: Generator | None = None
 
 
 _chosen = _Chosen()
@@ -115,39 +131,52 @@ def takes_generator(function: Function) -> Function:
     return cast(Function, call)
 
 
+def seed_gpus(seed: int) -> None:
+    """Restart the default generator of every GPU."""
+    listening.cannot_be_replayed("it calls manual_seed")
+    seed = arguments.integer("manual_seed", seed)
+    with lock:
+        default_generators.seed = seed
+        for device, generator in default_generators.items():
+            if device != CPU:
+                generator._restart(seed)
+
+
 def manual_seed(seed: int) -> Generator:
-    """Restart the global generator, and return it."""
-    return global_stream.manual_seed(seed)
+    """Restart the default generator of every device, and return the CPU's."""
+    seed_gpus(seed)
+    return default_generator.manual_seed(seed)
 
 
 def seed() -> int:
-    """Restart the global generator from a seed that the system draws, and return that."""
-    return global_stream.seed()
+    """Restart every default generator from a seed that the system draws, and return that."""
+    return manual_seed(_system_seed()).initial_seed()
 
 
 def initial_seed() -> int:
-    return global_stream.initial_seed()
+    return default_generator.initial_seed()
 
 
 def get_rng_state() -> Tensor:
-    """The global generator's state, as bytes on the CPU. One generator serves every device."""
-    return global_stream.get_state()
+    """The state of the CPU's default generator, as bytes. A GPU's is `cuda.get_rng_state`."""
+    return default_generator.get_state()
 
 
 def set_rng_state(new_state: Tensor) -> None:
-    """Go on from where the global generator was when `get_rng_state` gave `new_state`."""
-    global_stream._restore("set_rng_state", new_state)
+    """Go on from where the CPU's generator was when `get_rng_state` gave `new_state`."""
+    default_generator._restore("set_rng_state", new_state)
 
 
 def reserve(count: int, device: int = CPU, seed: int | None = None) -> list[Pending]:
     """The counter and the key for a draw of `count` numbers."""
-    stream = _chosen.generator if seed is None else Generator()._restart(seed)
+    own = _chosen.generator if seed is None else Generator()._restart(seed)
+    generator = default_generators[device] if own is None else own
     vmaps, total = nesting.current.vmaps if seed is None else (), count
     for vmap in vmaps:
         total *= vmap.draws()
-    words = stream._reserve(total)
-    if stream is global_stream and (listener := listening.current.listener):
-        words = listener.drew(*words, total)
+    words = generator._reserve(total)
+    if own is None and (listener := listening.current.listener):
+        words = listener.drew(generator, *words, total)
     counter, key = [scalar(word, device=device) for word in words]
     for vmap in reversed(vmaps):
         counter, count = vmap.own_counter(counter, count), count * vmap.draws()
@@ -181,7 +210,7 @@ def rand(
     requires_grad: bool = False,
     seed: int | None = None,
 ) -> Tensor:
-    """Uniform in [0, 1). With `seed`, the global generator is neither used nor advanced."""
+    """Uniform in [0, 1). With `seed`, the default generator is neither used nor advanced."""
     return as_leaf(_draw("rand", Op.UNIFORM, size, dtype, device, seed), requires_grad)
 
 
@@ -194,7 +223,7 @@ def randn(
     requires_grad: bool = False,
     seed: int | None = None,
 ) -> Tensor:
-    """Standard normal. With `seed`, the global generator is neither used nor advanced."""
+    """Standard normal. With `seed`, the default generator is neither used nor advanced."""
     return as_leaf(_draw("randn", Op.NORMAL, size, dtype, device, seed), requires_grad)
 
 

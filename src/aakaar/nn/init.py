@@ -158,8 +158,9 @@ def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     if arguments.floating("orthogonal_", tensor).ndim < 2:
         raise ValueError(f"orthogonal_: needs two dimensions or more, not {tensor.shape}")
     rows, columns = tensor.flatten(1).shape
-    draw = randomness.randn(max(rows, columns), min(rows, columns), dtype=dtypes.float64)
-    basis, triangle = np.linalg.qr(draw.numpy())
+    shape = max(rows, columns), min(rows, columns)
+    draw = randomness.randn(shape, dtype=dtypes.float64, device=tensor.device)
+    basis, triangle = np.linalg.qr(draw.to_numpy())
     basis *= gain * np.sign(triangle.diagonal())  # without the signs, it would not be uniform
     matrix = creation.tensor(basis.T if rows < columns else basis, device=tensor.device)
     tensor.detach().copy_(matrix.reshape(tensor.shape))

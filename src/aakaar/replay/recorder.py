@@ -18,7 +18,7 @@ from aakaar.frontend import listening, products
 from aakaar.frontend.default_type import get_default_dtype
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import History, Leaf, age, mode, parents_of
-from aakaar.frontend.randomness import global_stream
+from aakaar.frontend.randomness import Generator
 from aakaar.ir.dtypes import float32
 from aakaar.ir.ops import Op
 from aakaar.replay import hook, places, tensors
@@ -59,7 +59,7 @@ class Recorder(listening.Listener):
         self._obstacle: str | None = None
         self._is_watching = True
         self._modes = _modes()
-        self._draws = 0
+        self._draws: dict[Generator, int] = {}
         self._first_serial = History(Pending(Op.COPY, float32, ()), ()).serial
         self._work = Work(self._script, self._watch.tensors.owners)
 
@@ -134,12 +134,13 @@ class Recorder(listening.Listener):
     def transfer(self, tensor: Tensor, device: int) -> Tensor:
         return self._work.transfer(tensor, device)
 
-    def drew(self, counter: int, key: int, count: int) -> tuple[Any, Any]:
+    def drew(self, generator: Generator, counter: int, key: int, count: int) -> tuple[Any, Any]:
         if self._obstacle is None:
             with self._attempt():
-                script, stream = self._script, self._script.constant(global_stream)
-                start = f"{stream}.counter + {script.constant(self._draws)}"
-                self._draws += count
+                script, stream = self._script, self._script.constant(generator)
+                before = self._draws.get(generator, 0)
+                start = f"{stream}.counter + {script.constant(before)}"
+                self._draws[generator] = before + count
                 return (
                     script.live(self._watch.part(counter, start, "the generator")),
                     script.live(self._watch.part(key, f"{stream}.key", "the generator")),
@@ -226,8 +227,8 @@ class Recorder(listening.Listener):
             script.do(f"made = {script.call(lineage.copy, listed(registers), 'nodes')}")
             for history, register in effects.histories.items():
                 script.do(f"{register} = {copies[history]}")
-        if self._draws:
-            script.do(f"{script.constant(global_stream)}.counter += {script.constant(self._draws)}")
+        for generator, count in self._draws.items():
+            script.do(f"{script.constant(generator)}.counter += {script.constant(count)}")
         for change in changes:
             script.do(change)
         self._schedules.repeat()
