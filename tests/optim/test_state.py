@@ -44,13 +44,81 @@ def test_pytorchs_state_loads_and_continues_alike(torch, name):
 
 
 @pytest.mark.cpu_only
-def test_loaded_state_is_a_copy_whose_step_count_is_exact():
+def test_a_loaded_step_count_is_exact():
     (_, source), (_, optimizer) = stepped("Adam"), stepped("Adam", dtype="bfloat16")
     source.state_dict()["state"][0]["step"].fill_(1001)
     optimizer.load_state_dict(source.state_dict())
-    source.step()
     state = optimizer.state_dict()["state"][0]
     assert (state["step"].item(), state["exp_avg"].dtype) == (1001, aakaar.bfloat16)
+
+
+def _what_is_shared(library):
+    weights, rate = [library.ones(2, requires_grad=True) for _ in range(2)], library.tensor(0.5)
+    source, target = (library.optim.Adam([weight], lr=rate) for weight in weights)
+    weights[0].grad = library.ones(2)
+    source.step()
+    saved = source.state_dict()
+    target.load_state_dict(saved)
+    entries, [group] = saved["state"][0], saved["param_groups"]
+    return [
+        entries is source.state[weights[0]],
+        group is source.param_groups[0],
+        group["lr"] is rate,
+        entries is target.state[weights[1]],
+        entries["exp_avg"] is target.state[weights[1]]["exp_avg"],
+        group is target.param_groups[0],
+        target.param_groups[0]["lr"] is rate,
+    ]
+
+
+@pytest.mark.cpu_only
+def test_saving_and_loading_share_what_they_do_in_pytorch(torch):
+    assert _what_is_shared(aakaar) == _what_is_shared(torch)
+
+
+@pytest.mark.cpu_only
+def test_state_that_is_nested_or_of_no_parameter_is_kept():
+    (weight, source), (wide, optimizer) = stepped("SGD"), stepped("SGD", dtype="float64")
+    source.state["restarts"] = 3
+    source.state[weight]["recent"] = {"grads": [weight.grad], "label": "w"}
+    optimizer.load_state_dict(source.state_dict())
+    recent = optimizer.state[wide]["recent"]
+    assert (optimizer.state["restarts"], recent["label"]) == (3, "w")
+    assert_close(recent["grads"][0], read(weight.grad), "float64")
+
+
+@pytest.mark.cpu_only
+def test_loading_goes_through_a_subclasss_setstate():
+    class Renamed(optim.SGD):
+        def __setstate__(self, state):
+            super().__setstate__(state)
+            for group in self.param_groups:
+                group["lr"] = group.pop("rate")
+
+    weight = make([0.0], requires_grad=True)
+    optimizer = Renamed([("weight", weight)], lr=1, maximize=True)
+    with pytest.raises(KeyError, match="rate"):
+        optimizer.load_state_dict(optim.SGD([weight], lr=2).state_dict())
+    assert optimizer.param_groups[0]["lr"] == 1
+    old = {"rate": 0.5, "momentum": 0, "dampening": 0, "weight_decay": 0, "params": [0]}
+    optimizer.load_state_dict({"state": {}, "param_groups": [old]})
+    weight.grad = make([1.0])
+    optimizer.step()
+    assert (weight.item(), optimizer.param_groups[0]["param_names"]) == (-0.5, ["weight"])
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(("saved", "loaded"), [("Adam", "AdamW"), ("AdamW", "Adam")])
+def test_decay_stays_decoupled_through_a_load_as_in_pytorch(torch, saved, loaded):
+    weights = [library.ones(1, requires_grad=True) for library in (aakaar, torch)]
+    for library, weight in zip((aakaar, torch), weights, strict=True):
+        source, optimizer = (
+            getattr(library.optim, x)([weight], 0.5, weight_decay=0.5) for x in (saved, loaded)
+        )
+        optimizer.load_state_dict(source.state_dict())
+        weight.grad = library.ones(1)
+        optimizer.step()
+    assert weights[0].item() == pytest.approx(weights[1].item())
 
 
 @pytest.mark.cpu_only

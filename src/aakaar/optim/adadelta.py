@@ -3,17 +3,28 @@
 from __future__ import annotations
 
 from aakaar.frontend import arguments
-from aakaar.frontend.handle import Tensor
 from aakaar.ir.dtypes import computed_as
 from aakaar.ir.ops import Op
-from aakaar.optim.optimizer import Group, Optimizer, Params, advance, setting
+from aakaar.optim.optimizer import Optimizer, Params, advance
+from aakaar.optim.options import (
+    LATER_OPTIONS,
+    Group,
+    Option,
+    Pairs,
+    in_type,
+    is_on,
+    scaled,
+    setting,
+)
 
 
 class Adadelta(Optimizer):
+    _later_options = LATER_OPTIONS | {"capturable": False}
+
     def __init__(
         self,
         params: Params,
-        lr: float = 1.0,
+        lr: Option = 1.0,
         rho: float = 0.9,
         eps: float = 1e-6,
         weight_decay: float = 0,
@@ -24,8 +35,17 @@ class Adadelta(Optimizer):
         differentiable: bool = False,
     ) -> None:
         arguments.refuse("Adadelta", differentiable=differentiable)
-        defaults = {"lr": lr, "rho": rho, "eps": eps, "weight_decay": weight_decay}
-        super().__init__(params, defaults | {"maximize": maximize})
+        defaults = {
+            "lr": lr,
+            "rho": rho,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "maximize": maximize,
+            "capturable": capturable,
+            "foreach": foreach,
+            "differentiable": differentiable,
+        }
+        super().__init__(params, defaults)
 
     def check(self, group: Group) -> None:
         super().check(group)
@@ -35,17 +55,18 @@ class Adadelta(Optimizer):
     def state_names(self, group: Group) -> list[str]:
         return ["step", "square_avg", "acc_delta"]
 
-    def update(self, group: Group, pairs: list[tuple[Tensor, Tensor]]) -> None:
+    def update(self, group: Group, pairs: Pairs) -> None:
         rate, decay, gain = map(setting, (group["lr"], group["rho"], 1 - group["rho"]))
+        names = self.state_names(group)
         for parameter, grad in pairs:
-            state = self.state_of(parameter, self.state_names(group))
+            state, wide = self.state_of(parameter, names), computed_as(parameter.dtype)
             grad = -grad if group["maximize"] else grad
-            if group["weight_decay"]:
-                grad = grad + parameter * group["weight_decay"]
+            if is_on(group["weight_decay"]):
+                grad = grad + scaled(parameter, group["weight_decay"])
             advance(Op.INCREMENT, state["step"])
             advance(Op.AVERAGE, state["square_avg"], grad, decay, gain, attribute=2)
             steps, grads = (
-                (state[name].to(computed_as(parameter.dtype)) + group["eps"]).sqrt()
+                (state[name].to(wide) + in_type(group["eps"], wide)).sqrt()
                 for name in ("acc_delta", "square_avg")
             )
             direction = steps / grads * grad

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from aakaar.frontend import arguments
-from aakaar.frontend.handle import Tensor
 from aakaar.ir.ops import Op
-from aakaar.optim.optimizer import Group, Optimizer, Params, advance, setting
+from aakaar.optim.optimizer import Optimizer, Params, advance
+from aakaar.optim.options import LATER_OPTIONS, Group, Option, Pairs, is_on, scaled, setting
 
 
 class Adam(Optimizer):
+    _later_options = LATER_OPTIONS | {"amsgrad": False, "capturable": False, "fused": None}
+
     def __init__(
         self,
         params: Params,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
+        lr: Option = 1e-3,
+        betas: tuple[Option, Option] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0,
         amsgrad: bool = False,
@@ -26,16 +30,28 @@ class Adam(Optimizer):
         decoupled_weight_decay: bool = False,
     ) -> None:
         arguments.refuse("Adam", differentiable=differentiable)
-        self._decouples_decay = decoupled_weight_decay
         defaults = {
             "lr": lr,
-            "betas": betas,
+            "betas": tuple(betas),
             "eps": eps,
             "weight_decay": weight_decay,
             "amsgrad": amsgrad,
             "maximize": maximize,
+            "foreach": foreach,
+            "capturable": capturable,
+            "differentiable": differentiable,
+            "fused": fused,
+            "decoupled_weight_decay": decoupled_weight_decay,
         }
         super().__init__(params, defaults)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An earlier release kept `decoupled_weight_decay` in an attribute, and not in groups."""
+        super().__setstate__(state)
+        pickled = vars(self).pop("_decouples_decay", False)
+        decouples = self.defaults.setdefault("decoupled_weight_decay", pickled)
+        for group in self.param_groups:
+            group.setdefault("decoupled_weight_decay", decouples)
 
     def check(self, group: Group) -> None:
         super().check(group)
@@ -46,20 +62,20 @@ class Adam(Optimizer):
     def state_names(self, group: Group) -> list[str]:
         return ["step", "exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if group["amsgrad"] else [])]
 
-    def update(self, group: Group, pairs: list[tuple[Tensor, Tensor]]) -> None:
+    def update(self, group: Group, pairs: Pairs) -> None:
         rate, epsilon, decay = setting(group["lr"]), setting(group["eps"]), group["weight_decay"]
         beta1, beta2 = map(setting, group["betas"])
         gain1, gain2 = (setting(1 - beta) for beta in group["betas"])
         shrinkage, names = setting(group["lr"] * decay), self.state_names(group)
-        decouples = group.get("decoupled_weight_decay", self._decouples_decay)
+        decays, decouples = is_on(decay), group["decoupled_weight_decay"]
         for parameter, grad in pairs:
             state = self.state_of(parameter, names)
             step, mean, square = state["step"], state["exp_avg"], state["exp_avg_sq"]
             grad = -grad if group["maximize"] else grad
-            if decay and decouples:
+            if decays and decouples:
                 advance(Op.DESCEND, parameter, parameter, shrinkage)
-            elif decay:
-                grad = grad + parameter * decay
+            elif decays:
+                grad = grad + scaled(parameter, decay)
             advance(Op.INCREMENT, step)
             advance(Op.AVERAGE, mean, grad, beta1, gain1, attribute=1)
             advance(Op.AVERAGE, square, grad, beta2, gain2, attribute=2)
@@ -72,8 +88,8 @@ class AdamW(Adam):
     def __init__(
         self,
         params: Params,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
+        lr: Option = 1e-3,
+        betas: tuple[Option, Option] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
         amsgrad: bool = False,
@@ -86,4 +102,18 @@ class AdamW(Adam):
     ) -> None:
         arguments.refuse("AdamW", differentiable=differentiable)
         options = lr, betas, eps, weight_decay, amsgrad
-        super().__init__(params, *options, maximize=maximize, decoupled_weight_decay=True)
+        super().__init__(
+            params,
+            *options,
+            maximize=maximize,
+            foreach=foreach,
+            capturable=capturable,
+            fused=fused,
+            decoupled_weight_decay=True,
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """It stays AdamW, though the state be Adam's."""
+        super().__setstate__(state)
+        for group in self.param_groups:
+            group["decoupled_weight_decay"] = True

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, ClassVar
 
 from aakaar.engine import budget, cells, interrupts
 from aakaar.engine.backends import backend_for
@@ -23,16 +24,15 @@ from aakaar.frontend import (
     views,
     writes,
 )
-from aakaar.frontend.capture import Dims, build, scalar
+from aakaar.frontend.capture import Dims, build
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import enable_grad, no_grad
 from aakaar.ir.dtypes import DType, computed_as, float64
 from aakaar.ir.ops import Op
+from aakaar.optim import options
+from aakaar.optim.options import Group, Option, Pairs, setting
 
-Group = dict[str, Any]
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
-
-_NOT_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "dampening", "alpha")
 
 
 def zero_grad_all(params: Iterable[Tensor]) -> None:
@@ -40,15 +40,21 @@ def zero_grad_all(params: Iterable[Tensor]) -> None:
     gradients.clear(params)
 
 
-def setting(value: float) -> Pending:
-    """A hyperparameter as a kernel's argument, so that changing it compiles nothing."""
-    return scalar(value, float64)
-
-
 def advance(op: Op, target: Tensor, *operands: Tensor | Pending, attribute: Any = None) -> None:
     """Replace `target` by one of the optimizer ops applied to it."""
     node, _ = build(op, target.dtype, target.shape, (target, *operands), attribute)
     writes.install(target, node)
+
+
+def accelerated(velocity: Tensor, direction: Tensor, momentum: Option, gain: Option) -> Tensor:
+    """Add a direction to the momentum buffer, and give the direction to descend in."""
+    if not isinstance(momentum, Tensor):
+        advance(Op.AVERAGE, velocity, direction, setting(momentum), setting(gain), attribute=1)
+        return velocity
+    is_on = momentum != 0  # while it is 0, the buffer is neither used nor changed
+    decay, share = momentum.where(is_on, 1), is_on.to(float64) * gain
+    advance(Op.AVERAGE, velocity, direction, decay, share, attribute=1)
+    return velocity.where(is_on, direction)
 
 
 def _first_value(name: str, parameter: Tensor) -> Tensor:
@@ -79,13 +85,20 @@ def _fits(value: Any, shape: Dims, dtype: DType, device: int) -> bool:
     return is_near and value._shape == shape and value._device == device
 
 
-def _restored(name: str, value: Any, parameter: Tensor) -> Any:
-    """A copy of one entry of a parameter's state. A step count must not round like a half."""
+def _restored(name: object, value: Any, parameter: Tensor) -> Any:
+    """An entry of a parameter's state, in its type and on its device. What is so already is kept.
+
+    A step count must not round like a half.
+    """
+    if isinstance(value, dict):
+        return {key: _restored(key, item, parameter) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_restored(None, item, parameter) for item in value)
     if not isinstance(value, Tensor):
-        return copy.deepcopy(value)
+        return value
     dtype = float64 if name == "step" else parameter.dtype
     kept = dtype if value.dtype.is_floating_point or name == "step" else None
-    return value.detach().to(parameter.device, kept, copy=True)
+    return (value.detach() if value.requires_grad else value).to(parameter.device, kept)
 
 
 class Optimizer:
@@ -93,6 +106,8 @@ class Optimizer:
 
     PyTorch's `foreach`, `fused` and `capturable` change nothing: a step is always one fused plan.
     """
+
+    _later_options: ClassVar[Group] = {}  # what an older saved group may lack, and what that means
 
     def __init__(self, params: Params, defaults: Group) -> None:
         name = type(self).__name__
@@ -107,28 +122,46 @@ class Optimizer:
         for group in given if isinstance(given[0], dict) else [{"params": given}]:
             self.add_param_group(group)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Take what was pickled, or the `state` and `param_groups` that `load_state_dict` made."""
+        vars(self).update(state)
+        for option, meaning in self._later_options.items():
+            for group in (self.defaults, *self.param_groups):
+                group.setdefault(option, meaning)
+
     def add_param_group(self, param_group: Group) -> None:
-        name, given = type(self).__name__, param_group["params"]
+        """Keep this very dict, with the defaults filled in. One that is refused is not changed."""
+        name = type(self).__name__
+        if not isinstance(param_group, dict):
+            raise TypeError(f"{name}: a group must be a dict, not a {type(param_group).__name__}")
+        if isinstance(given := param_group["params"], set):
+            raise TypeError(f"{name}: a set's order, which saved state relies on, is not fixed")
         params = [given] if isinstance(given, Tensor) else list(given)
+        filled = {k: default for k, default in self.defaults.items() if k not in param_group}
         if params and all(isinstance(x, tuple) for x in params):  # from named_parameters()
-            param_group = param_group | {"param_names": [label for label, _ in params]}
+            filled = {"param_names": [label for label, _ in params]} | filled
             params = [parameter for _, parameter in params]
-        taken = {id(p) for group in self.param_groups for p in group["params"]}
+        taken = set(self._parameters())
         for parameter in params:
             if not arguments.tensor_argument(name, parameter).is_leaf:
                 raise ValueError(f"{name}: cannot optimize a tensor that is not a leaf")
-            if id(parameter) in taken:
+            if parameter in taken:
                 raise ValueError(f"{name}: a parameter appears more than once")
-            taken.add(id(parameter))
-        group = {**self.defaults, **param_group, "params": params}
-        self.check(group)
-        self.param_groups.append(group)
+            taken.add(parameter)
+        filled["params"] = params
+        self.check(param_group | filled)
+        param_group.update(filled)
+        self.param_groups.append(param_group)
 
     def check(self, group: Group) -> None:
         """Refuse bad options."""
-        for option in _NOT_NEGATIVE:
-            if isinstance(value := group.get(option), int | float) and not value >= 0:
-                name = type(self).__name__
+        name = type(self).__name__
+        options.tensor_options(name, group)
+        for option in options.NOT_NEGATIVE:
+            if isinstance(value := group.get(option), int | float | Tensor) and not value >= 0:
                 raise ValueError(f"{name}: {option} must not be negative, but is {value}")
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -151,45 +184,72 @@ class Optimizer:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
     def state_dict(self) -> dict[str, Any]:
-        """The options and the state, with parameters as numbers. The tensors are not copies."""
-        numbers = {id(parameter): n for n, parameter in enumerate(self._parameters())}
+        """The options and the state, with parameters as numbers. The state is not a copy."""
+        numbers = {parameter: n for n, parameter in enumerate(self._parameters())}
         return {
             "state": {
-                numbers[id(p)]: dict(self.state[p]) for p in self._parameters() if self.state.get(p)
+                numbers.get(key, key): entries
+                for key, entries in self.state.items()
+                if key in numbers or not isinstance(key, Tensor)  # or it has left its group
             },
             "param_groups": [
-                group | {"params": [numbers[id(p)] for p in group["params"]]}
+                group | {"params": [numbers[p] for p in group["params"]]}
                 for group in self.param_groups
             ],
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Copy options and state in, to each parameter's device. An error changes nothing."""
+        """Take copies of the groups, and the state's own tensors where they suit their parameters.
+
+        An error changes nothing.
+        """
         if not isinstance(state_dict, Mapping) or not {"state", "param_groups"} <= set(state_dict):
             raise self._misfit("it is not a dict with the keys 'state' and 'param_groups'")
-        saved = state_dict["param_groups"]
-        sizes = [[len(group["params"]) for group in x] for x in (saved, self.param_groups)]
+        groups = copy.deepcopy([dict(group) for group in state_dict["param_groups"]])
+        sizes = [[len(group["params"]) for group in x] for x in (groups, self.param_groups)]
         if sizes[0] != sizes[1]:
             raise self._misfit(f"its groups have {sizes[0]} parameters, and not {sizes[1]}")
-        groups, state = [], defaultdict[Tensor, dict[str, Any]](dict)
-        for given, own in zip(saved, self.param_groups, strict=True):
-            if missing := [option for option in self.defaults if option not in given]:
+        numbers = [number for group in groups for number in group["params"]]
+        parameters = dict(zip(numbers, self._parameters(), strict=True))
+        for group, own in zip(groups, self.param_groups, strict=True):
+            group["params"] = own["params"]
+            if "param_names" in own:
+                group.setdefault("param_names", own["param_names"])
+        state = defaultdict[Any, Any](dict)
+        for key, entries in state_dict["state"].items():
+            if key in parameters:
+                state[parameters[key]] = _restored(None, entries, parameters[key])
+            else:
+                state[key] = entries
+        before = {"state": self.state, "param_groups": self.param_groups}
+        try:
+            self.__setstate__({"state": state, "param_groups": groups})
+            self._check_loaded()  # only now, since a subclass may have brought it up to date
+        except BaseException:
+            vars(self).update(before)
+            raise
+
+    def _check_loaded(self) -> None:
+        numbers = itertools.count()
+        for group in self.param_groups:
+            if missing := [option for option in self.defaults if option not in group]:
                 raise self._misfit(f"it lacks the options {missing}")
-            groups.append(group := copy.deepcopy(dict(given)) | {"params": own["params"]})
             self.check(group)
-            for number, parameter in zip(given["params"], own["params"], strict=True):
-                if entries := state_dict["state"].get(number):
+            for parameter, number in zip(group["params"], numbers, strict=False):
+                if entries := self.state.get(parameter):
                     self._check_entries(number, parameter, entries, self.state_names(group))
-                    state[parameter] = {k: _restored(k, v, parameter) for k, v in entries.items()}
-        values = [value for entries in state.values() for value in entries.values()]
-        realization.realize(*(value for value in values if isinstance(value, Tensor)))
-        self.param_groups, self.state = groups, state
+        kept = (x for x in self.state.values() if isinstance(x, dict))
+        realization.realize(*(v for x in kept for v in x.values() if isinstance(v, Tensor)))
 
     def _check_entries(
         self, number: int, parameter: Tensor, entries: Mapping[str, Any], names: list[str]
     ) -> None:
         for name in names:
             value, shape = entries.get(name), () if name == "step" else parameter.shape
+            if (name == "step" and isinstance(value, int | float)) or (
+                name in entries and value is None
+            ):
+                continue  # as older PyTorch saved them; the next step makes them fit
             if not isinstance(value, Tensor):
                 raise self._misfit(f"parameter {number} has no tensor {name!r}")
             if value.shape != shape:
@@ -198,7 +258,7 @@ class Optimizer:
     def _misfit(self, why: str) -> ValueError:
         return ValueError(f"load_state_dict: the state does not fit {type(self).__name__}: {why}")
 
-    def _ready_pairs(self, group: Group) -> list[tuple[Tensor, Tensor]]:
+    def _ready_pairs(self, group: Group) -> Pairs:
         """Each parameter that has a gradient, with it. Its state is made to fit, or refused."""
         pairs = [(p, grad) for p in group["params"] if (grad := p.grad) is not None]
         names = self.state_names(group)
@@ -226,9 +286,9 @@ class Optimizer:
                 f"{type(self).__name__}: the {name} of a parameter must have shape {shape}, but is "
                 f"{found}; resize the parameter's entry in `state` with it, or delete that entry"
             )
-        state[name] = _restored(name, value, parameter)
+        state[name] = _restored(name, value, parameter).clone()
 
-    def update(self, group: Group, pairs: list[tuple[Tensor, Tensor]]) -> None:
+    def update(self, group: Group, pairs: Pairs) -> None:
         """Record the update of one group's parameters, each paired with its gradient."""
         raise NotImplementedError(f"{type(self).__name__} defines neither update() nor step()")
 
@@ -244,9 +304,11 @@ class Optimizer:
         # Whatever earlier work has left to raise comes first, so an error means no step was taken.
         budget.watch_memory()
         confirm_all()
-        known = len(self.state)
+        known, name = len(self.state), type(self).__name__
         with interrupts.deferred(), no_grad():  # once recorded whole, the step can only run whole
-            work = [(group, self._ready_pairs(group)) for group in self.param_groups]
+            work = []
+            for group in self.param_groups:
+                work += options.by_device(name, group, self._ready_pairs(group))
             for group, pairs in work:
                 self.update(group, pairs)
             for parameter in list(self.state)[known:] if len(self.state) > known else ():

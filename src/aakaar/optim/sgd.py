@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from aakaar.frontend import arguments
-from aakaar.frontend.handle import Tensor
 from aakaar.ir.ops import Op
-from aakaar.optim.optimizer import Group, Optimizer, Params, advance, setting
+from aakaar.optim.optimizer import Optimizer, Params, accelerated, advance
+from aakaar.optim.options import LATER_OPTIONS, Group, Option, Pairs, is_on, scaled, setting
 
 
 class SGD(Optimizer):
+    _later_options = LATER_OPTIONS | {"nesterov": False, "fused": None}
+
     def __init__(
         self,
         params: Params,
-        lr: float = 1e-3,
+        lr: Option = 1e-3,
         momentum: float = 0,
         dampening: float = 0,
-        weight_decay: float = 0,
+        weight_decay: Option = 0,
         nesterov: bool = False,
         *,
         maximize: bool = False,
@@ -31,6 +33,9 @@ class SGD(Optimizer):
             "weight_decay": weight_decay,
             "nesterov": nesterov,
             "maximize": maximize,
+            "foreach": foreach,
+            "differentiable": differentiable,
+            "fused": fused,
         }
         super().__init__(params, defaults)
 
@@ -40,20 +45,18 @@ class SGD(Optimizer):
             raise ValueError("SGD: nesterov needs a momentum and no dampening")
 
     def state_names(self, group: Group) -> list[str]:
-        return ["momentum_buffer"]
+        return ["momentum_buffer"] if is_on(group["momentum"]) else []
 
-    def update(self, group: Group, pairs: list[tuple[Tensor, Tensor]]) -> None:
-        rate, momentum = setting(group["lr"]), group["momentum"]
+    def update(self, group: Group, pairs: Pairs) -> None:
+        rate, momentum, nesterov = setting(group["lr"]), group["momentum"], group["nesterov"]
         for parameter, grad in pairs:
             direction = -grad if group["maximize"] else grad
-            if group["weight_decay"]:
-                direction = direction + parameter * group["weight_decay"]
-            if momentum:
+            if is_on(group["weight_decay"]):
+                direction = direction + scaled(parameter, group["weight_decay"])
+            if is_on(momentum):
                 is_first = "momentum_buffer" not in self.state[parameter]
                 gain = 1 if is_first else 1 - group["dampening"]  # the first is taken whole
                 velocity = self.state_of(parameter, ["momentum_buffer"])["momentum_buffer"]
-                advance(
-                    Op.AVERAGE, velocity, direction, setting(momentum), setting(gain), attribute=1
-                )
-                direction = direction + velocity * momentum if group["nesterov"] else velocity
+                velocity = accelerated(velocity, direction, momentum, gain)
+                direction = direction + scaled(velocity, momentum) if nesterov else velocity
             advance(Op.DESCEND, parameter, direction, rate)

@@ -2,15 +2,33 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from aakaar.frontend import arguments, listening
+from aakaar.frontend.handle import Tensor
 from aakaar.optim.optimizer import Optimizer
+from aakaar.optim.options import Group
 
 PerGroup = float | Sequence[float]
+Rate = Any  # a number, or a tensor where the optimizer's is one
+State = Mapping[str, Any]
+
+_FLAGS = ("_is_initial", "_get_lr_called_within_step")  # False between steps, so a state needs none
+
+
+def unshared(value: Any) -> Any:
+    """The value as it is now, whatever is written into it later."""
+    return value.clone() if isinstance(value, Tensor) else value
+
+
+def set_rate(group: Group, rate: Rate) -> None:
+    """A tensor is written into, so that whoever holds it sees the new rate."""
+    if isinstance(group["lr"], Tensor):
+        group["lr"].fill_(rate.reshape(()) if isinstance(rate, Tensor) else rate)
+    else:
+        group["lr"] = rate
 
 
 def _announced(step: Callable[..., None]) -> Callable[..., None]:
@@ -28,7 +46,7 @@ def _announced(step: Callable[..., None]) -> Callable[..., None]:
 
 class _Scheduler:
     _unsaved: tuple[str, ...] = ("optimizer",)
-    _last_lr: list[float]
+    _last_lr: list[Rate]
 
     def __init_subclass__(cls) -> None:
         if "step" in vars(cls):
@@ -51,62 +69,99 @@ class _Scheduler:
         self._require(len(values) == count, f"{what} has {len(values)} values for {count} groups")
         return values
 
-    def _rates(self) -> list[float]:
-        return [group["lr"] for group in self.optimizer.param_groups]
+    def _rates(self, key: str = "lr") -> list[Rate]:
+        return [unshared(group[key]) for group in self.optimizer.param_groups]
 
-    def _set_rates(self, rates: list[float]) -> None:
-        self._last_lr = self._per_group("the schedule", rates)
+    def _set_rates(self, rates: list[Rate]) -> None:
+        rates = self._per_group("the schedule", list(rates))
         for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
-            group["lr"] = rate
+            set_rate(group, rate)
+        self._last_lr = self._rates()
 
-    def get_last_lr(self) -> list[float]:
+    def get_last_lr(self) -> list[Rate]:
         return list(self._last_lr)
 
     def state_dict(self) -> dict[str, Any]:
         """The schedule and its position. The current rates are in the optimizer's state."""
-        return {k: copy.deepcopy(v) for k, v in vars(self).items() if k not in self._unsaved}
+        return {k: v for k, v in vars(self).items() if k not in self._unsaved}
 
-    def _check_state(self, state: Mapping[str, Any]) -> None:
-        missing = [key for key in self.state_dict() if key not in state]
-        self._require(not missing, f"the state is not this scheduler's: it lacks {missing}")
-        self._per_group("the state", state["_last_lr"])
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state_dict: State) -> None:
+        """An error changes nothing."""
         self._check_state(state_dict)
-        kept = {k: v for k, v in state_dict.items() if k not in self._unsaved}
-        vars(self).update(copy.deepcopy(kept))
+        self._load(self._upgraded(state_dict))
+
+    def __setstate__(self, state: State) -> None:
+        vars(self).update(self._upgraded(state))
+
+    def _upgraded(self, state: State) -> dict[str, Any]:
+        """A state or a pickle, with what an earlier release did not keep."""
+        upgraded = {"_step_count": state.get("last_epoch", 0) + 1, **state}
+        upgraded.pop("_is_resuming", None)
+        return upgraded
+
+    def _check_state(self, state: State) -> None:
+        if type(self).load_state_dict is not _Scheduler.load_state_dict:
+            return  # a subclass may have taken out, or may yet fill in, any part
+        state = self._upgraded(state)
+        missing = [key for key in self.state_dict() if key not in state and key not in _FLAGS]
+        self._require(not missing, f"the state is not this scheduler's: it lacks {missing}")
+        if "_last_lr" in state:
+            self._per_group("the state", state["_last_lr"])
+
+    def _load(self, state: State) -> None:
+        vars(self).update({k: v for k, v in state.items() if k not in self._unsaved})
 
 
 class LRScheduler(_Scheduler):
-    """A subclass defines `get_lr`: the rate of each group at step `last_epoch`."""
+    """A subclass defines `get_lr`: the rate of each group at step `last_epoch`.
+
+    It may use and override the private names that PyTorch's has, such as `_step_count`.
+    """
+
+    _step_count = 0
+    _is_initial = False  # during the step that the constructor takes
+    _get_lr_called_within_step = False
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
-        super().__init__(optimizer)
+        _Scheduler.__init__(self, optimizer)
         for group in optimizer.param_groups:
             self._require(
                 last_epoch == -1 or "initial_lr" in group,
                 "to start at last_epoch, load the optimizer's state first: it has no initial_lr",
             )
-            group.setdefault("initial_lr", group["lr"])
-        self.base_lrs: list[float] = [group["initial_lr"] for group in optimizer.param_groups]
+            group.setdefault("initial_lr", unshared(group["lr"]))
+        self.base_lrs = self._rates("initial_lr")
         self.last_epoch = last_epoch
-        self._is_resuming = last_epoch != -1
-        self.step()
-        self._is_resuming = False
+        self._initial_step()
 
-    def get_lr(self) -> list[float]:
+    def _initial_step(self) -> None:
+        self._step_count, self._is_initial = 0, True
+        try:
+            self.step()
+        finally:
+            self._is_initial = False
+
+    def get_lr(self) -> list[Rate]:
         raise NotImplementedError(f"{type(self).__name__} does not define get_lr()")
 
     def step(self, epoch: None = None) -> None:
         arguments.refuse(f"{type(self).__name__}.step", epoch=epoch)
-        self.last_epoch += 1
-        self._set_rates(self.get_lr())
+        self._step_count += 1
+        self._update_lr(None)
 
-    def _scaled(self, factor: float) -> list[float]:
-        return [rate * factor for rate in self._rates()]
+    def _update_lr(self, epoch: int | None = None) -> None:
+        """Go to the next step, or to `epoch`: by a formula from `base_lrs`, if there is one."""
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        has_formula = epoch is not None and hasattr(self, "_get_closed_form_lr")
+        self._get_lr_called_within_step = True
+        try:
+            rates = self._get_closed_form_lr() if has_formula else self.get_lr()  # type: ignore[attr-defined]
+        finally:
+            self._get_lr_called_within_step = False
+        self._set_rates(rates)
 
-    def _restart(self) -> None:
-        """Go to step 0, from the initial rates."""
-        self._set_rates(self.base_lrs)
-        self.last_epoch = -1
-        self.step()
+    def _scaled(self, factor: float) -> list[Rate]:
+        return [group["lr"] * factor for group in self.optimizer.param_groups]
+
+    def _scaled_bases(self, factor: float) -> list[Rate]:
+        return [base * factor for base in self.base_lrs]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from aakaar.optim.lr_scheduler.base import LRScheduler, PerGroup, _Scheduler
-from aakaar.optim.optimizer import Group, Optimizer
+from aakaar.optim.lr_scheduler.base import LRScheduler, PerGroup, Rate, _Scheduler, unshared
+from aakaar.optim.optimizer import Optimizer
+from aakaar.optim.options import Group
 
 
 class OneCycleLR(LRScheduler):
@@ -54,16 +55,26 @@ class OneCycleLR(LRScheduler):
                 optimizer.param_groups, peaks, lows, highs, strict=True
             ):
                 start = peak / div_factor
-                group.update(initial_lr=start, max_lr=peak, min_lr=start / final_div_factor)
-                group.update(base_momentum=low, max_momentum=high)
+                group.update(
+                    initial_lr=start, max_lr=unshared(peak), min_lr=start / final_div_factor
+                )
+                if cycle_momentum:
+                    group.update(base_momentum=unshared(low), max_momentum=unshared(high))
         super().__init__(optimizer, last_epoch)
 
-    def _between(self, start: float, end: float, progress: float) -> float:
-        if self.anneal_strategy == "linear":
-            return start + (end - start) * progress
-        return end + (start - end) / 2 * (math.cos(math.pi * progress) + 1)
+    def _anneal_func(self, start: Rate, end: Rate, pct: float) -> Rate:
+        anneal = self._annealing_cos if self.anneal_strategy == "cos" else self._annealing_linear
+        return anneal(start, end, pct)
 
-    def get_lr(self) -> list[float]:
+    @staticmethod
+    def _annealing_cos(start: Rate, end: Rate, pct: float) -> Rate:
+        return end + (start - end) / 2 * (math.cos(math.pi * pct) + 1)
+
+    @staticmethod
+    def _annealing_linear(start: Rate, end: Rate, pct: float) -> Rate:
+        return start + (end - start) * pct
+
+    def get_lr(self) -> list[Rate]:
         step, corners = self.last_epoch, self._corners
         self._require(step <= self.total_steps, f"stepped past total_steps, {self.total_steps}")
         phase = next((n for n in range(1, len(corners)) if step <= corners[n][0]), len(corners) - 1)
@@ -71,8 +82,8 @@ class OneCycleLR(LRScheduler):
         progress = (step - start) / (end - start) if end != start else 1.0
         groups = self.optimizer.param_groups
         for group in groups if self.cycle_momentum else ():
-            _set_momentum(group, self._between(group[momentum0], group[momentum1], progress))
-        return [self._between(group[rate0], group[rate1], progress) for group in groups]
+            _set_momentum(group, self._anneal_func(group[momentum0], group[momentum1], progress))
+        return [self._anneal_func(group[rate0], group[rate1], progress) for group in groups]
 
 
 def _set_momentum(group: Group, momentum: float) -> None:
