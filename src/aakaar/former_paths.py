@@ -18,8 +18,9 @@ _REMOVED = {
     "aakaar.utils.data.loader": ("aakaar.utils.data",),
     "aakaar.utils.data.samplers": ("aakaar.utils.data",),
 }
-# Each name that has left a module that remains, and the public one that has it.
+# Each name that has left a module that remains, and the one that has it.
 _MOVED = {
+    "aakaar.frontend.handle._restore": "aakaar.frontend.copying",
     "aakaar.frontend.queries.get_default_dtype": "aakaar",
     "aakaar.nn.pooling.interpolate": "aakaar.nn.functional",
     "aakaar.nn.pooling_layers.Upsample": "aakaar.nn",

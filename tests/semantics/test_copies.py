@@ -1,4 +1,4 @@
-"""Pickling, `copy.deepcopy`, and processes that are started afresh."""
+"""Pickling, `copy.copy`, `copy.deepcopy`, and processes that are started afresh."""
 
 import copy
 import pickle
@@ -36,28 +36,132 @@ def test_a_pending_view_is_copied_as_it_is_now(copied):
     assert_equal(copied(x.T[::2]), [[0, 5, 9], [0, 7, 11]])
 
 
-def test_a_leaf_keeps_its_class_gradient_and_attributes(copied):
-    x = nn.Parameter(make([1, 2]))
-    x.tag = "kept"
+class Slotted(aakaar.Tensor):
+    __slots__ = ("unit", "unset")
+
+
+def trained(x):
     (x * 3).sum().backward()
-    twin = copied(x)
-    (twin * 2).sum().backward()
-    assert (type(twin), twin.tag) == (nn.Parameter, "kept")
-    assert (x.grad.tolist(), twin.grad.tolist()) == ([3, 3], [5, 5])
+    x.tag = ["kept"]
+    return x
 
 
-def test_a_tensor_with_history_is_refused_and_its_values_are_not(copied):
+def with_base(view):
+    def scene(t, base):
+        return [view(t, base), base]
+
+    return scene
+
+
+def parameter_subclass(t, base):
+    return [type("Scaled", (t.nn.Parameter,), {})(base)]
+
+
+def tied(t, base):
+    weight = t.nn.Parameter(base.t())
+    return [weight, weight, weight.detach(), weight.data[1]]
+
+
+# Each makes a list of tensors from a library and a matrix of 4 by 6.
+SCENES = {
+    "leaf": lambda t, x: [trained(x.requires_grad_()), x.grad, x.detach()],
+    "frozen leaf": lambda t, x: [trained(x.requires_grad_()).requires_grad_(False)],
+    "parameter": lambda t, x: [trained(t.nn.Parameter(x)), x],
+    "frozen parameter": lambda t, x: [t.nn.Parameter(x, requires_grad=False)],
+    "parameter of a slice": with_base(lambda t, x: t.nn.Parameter(x[1:, ::2].t())),
+    "parameter subclass": parameter_subclass,
+    "tied": tied,
+    "twice": lambda t, x: [x, x],
+    "slice": with_base(lambda t, x: x[1:, 1::2].t()),
+    "element": with_base(lambda t, x: x[2, 3]),
+    "expansion": with_base(lambda t, x: x[1].expand(2, 6)),
+    "diagonal": with_base(lambda t, x: x.diagonal(1)),
+    "windows": with_base(lambda t, x: x.unfold(1, 3, 2)),
+    "nothing": with_base(lambda t, x: x[:0]),
+    "overlap without the base": lambda t, x: [x[1:3], x[2:, 1], x[3, 2:]],
+}
+
+
+def described(t, tensors, originals):
+    """All that can be seen of them, with what a write to each does to every tensor."""
+    facts = [
+        (
+            *(type(x).__name__, tuple(x.shape), x.stride(), x.storage_offset(), x.tolist()),
+            *(x.requires_grad, x.is_leaf, None if x.grad is None else x.grad.tolist(), vars(x)),
+            [(x is other, x.grad is other) for other in tensors],
+        )
+        for x in tensors
+    ]
+    for number, x in enumerate(tensors):
+        if x.numel():
+            x.detach()[(-1,) * x.ndim] = 100 + number
+        facts.append([other.tolist() for other in (*tensors, *originals)])
+    return facts
+
+
+@pytest.mark.parametrize("scene", SCENES)
+@pytest.mark.parametrize("how", ["copy", *COPIERS])
+def test_a_copy_keeps_what_it_keeps_in_pytorch(torch, how, scene):
+    def outcome(t, base):
+        originals = SCENES[scene](t, base)
+        twins = [*map(copy.copy, originals)] if how == "copy" else COPIERS[how](originals)
+        return described(t, twins, originals)
+
+    values = counting(4, 6)
+    assert outcome(aakaar, make(values)) == outcome(torch, torch.tensor(values).float())
+
+
+def test_a_shallow_copy_shares_memory_and_has_a_gradient_of_its_own():
+    x = trained(make([1, 2], requires_grad=True))
+    twin = copy.copy(x)
+    x.data.add_(10)
+    twin.square().sum().backward()
+    assert (twin.grad.tolist(), x.grad.tolist()) == ([22, 24], [3, 3])
+    assert twin.tag is x.tag and vars(twin) is not vars(x)
+
+
+def test_deep_copies_of_views_alias_each_other_and_not_the_original():
+    x = make(counting(2, 3))
+    reversed_row, whole = copy.deepcopy([x[1, ::-1], x])
+    reversed_row[0] = -1
+    assert (whole.tolist(), x[1, 2].item()) == ([[0, 1, 2], [3, 4, -1]], 5)
+
+
+def test_a_copied_parameter_has_no_gradient(copied):
+    twin = copied(trained(nn.Parameter(make([1, 2]))))
+    (twin * 5).sum().backward()
+    assert (type(twin), twin.grad.tolist()) == (nn.Parameter, [5, 5])
+
+
+@pytest.mark.parametrize("copier", [copy.copy, *COPIERS.values()])
+def test_a_subclass_keeps_its_class_slots_and_attributes(copier):
+    x, buffer = Slotted([1.0, 2.0]), nn.Buffer(make([1]), persistent=False)
+    x.unit, x.me = "metres", x
+    twin = copier(x)
+    assert (type(twin), twin.unit, twin.tolist()) == (Slotted, "metres", [1, 2])
+    assert twin.me is (x if copier is copy.copy else twin) and not hasattr(twin, "unset")
+    assert (type(copier(buffer)), copier(buffer).persistent) == (nn.Buffer, False)
+
+
+def test_a_tensor_with_history_has_no_deep_copy_and_its_other_copies_are_leaves():
     y = make([1], requires_grad=True) * 2
-    with pytest.raises(RuntimeError, match="only a leaf"):
-        copied(y)
-    assert copied(y.detach()).item() == 2
+    with pytest.raises(RuntimeError, match="deepcopy: only a leaf"):
+        copy.deepcopy(y)
+    for twin in (copy.copy(y), COPIERS["pickle"](y)):
+        assert (twin.item(), twin.is_leaf, twin.requires_grad) == (2, True, True)
+
+
+def test_a_pickle_holds_only_the_elements_that_are_covered():
+    x = make(counting(300, 300))
+    assert len(pickle.dumps([x[7, :3], x[0, 0].expand(10**6, 10**6)])) < 1000
 
 
 def test_small_values_survive(copied):
     x = make(counting(2, 3))
     for value in (x.shape, x.size, x.dtype, x.device):
         assert copied(value) == value
-    assert [part.tolist() for part in copied(x.max(1))] == [[2, 5], [2, 2]]
+    for twin in (copied(x.max(1)), copy.copy(x.max(1))):
+        assert [part.tolist() for part in twin] == [[2, 5], [2, 2]]
     assert copied(x.topk(1)).indices.tolist() == [[2], [2]]
 
 

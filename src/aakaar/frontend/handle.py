@@ -15,6 +15,7 @@ from aakaar.frontend import (
     backpropagation,
     constructors,
     conversion,
+    copying,
     creation,
     devices,
     exchange,
@@ -284,6 +285,10 @@ class Tensor(Cell, methods.Elementwise, methods.Reducing, methods.Rearranging, m
     __setitem__ = indexing.setitem
     __repr__ = conversion.describe
     __hash__ = object.__hash__
+    __copy__ = copying.shallow_copy
+    __deepcopy__ = copying.deep_copy
+    __reduce__ = copying.reduced
+    __getstate__ = copying.attributes
     __dlpack__ = exchange.to_dlpack
     __dlpack_device__ = exchange.dlpack_device
     __cuda_array_interface__ = property(exchange.cuda_array_interface)
@@ -323,36 +328,8 @@ class Tensor(Cell, methods.Elementwise, methods.Reducing, methods.Rearranging, m
             raise ValueError("a tensor cannot be given to NumPy without a copy")
         return np.asarray(self.numpy(), dtype)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Copies and pickles hold the values, and alias nothing."""
-        if not self.is_leaf:
-            raise RuntimeError("only a leaf can be copied or pickled; use detach() or clone()")
-        state = (
-            type(self),
-            self.numpy(),
-            self.dtype,
-            str(self.device),
-            self.requires_grad,
-            self.grad,
-        )
-        return _restore, state, self.__dict__ or None
-
     def __pos__(self) -> Tensor:
         return self
-
-
-def _restore(
-    kind: type[Tensor],
-    values: Array,
-    dtype: DType,
-    device: str,
-    requires_grad: bool,
-    grad: Tensor | None,
-) -> Tensor:
-    tensor = object.__new__(kind)
-    tensor._become(creation.tensor(values, dtype=dtype, device=device))
-    tensor.requires_grad, tensor.grad = requires_grad, grad
-    return tensor
 
 
 _OPERANDS = (Tensor, float, int, np.generic, np.ndarray)
@@ -374,5 +351,7 @@ class Extremes(Tensor):
         """An integer picks from the pair; any other key indexes the values."""
         return (self.values, self.indices)[key] if isinstance(key, int) else self.values[key]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    __copy__ = __deepcopy__ = None  # type: ignore[assignment]  # so that both use `__reduce__`
+
+    def __reduce__(self) -> tuple[Any, ...]:  # type: ignore[override]
         return Extremes, (self.values, self.indices)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from aakaar.frontend import arguments, creation, views
+from typing import Any, Self
+
+from aakaar.frontend import arguments, copying, creation, views
 from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
 from aakaar.ir.dtypes import DType
@@ -17,6 +19,21 @@ class Parameter(Tensor):
         data = creation.empty(0) if data is None else arguments.tensor_argument("Parameter", data)
         self._view, self._history = views.detach(data)._view, None
         self.requires_grad_(requires_grad)
+
+    # As in PyTorch, only `deepcopy` keeps a subclass, and only `deepcopy` drops the attributes.
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+        """The values alone, in memory of their own."""
+        if id(self) not in memo:
+            memo[id(self)] = type(self)(self.detach().clone(), self.requires_grad)
+        twin: Self = memo[id(self)]
+        return twin
+
+    def __copy__(self) -> Tensor:  # type: ignore[override]
+        return copying.shallow_copy(self, Parameter)
+
+    def __reduce__(self) -> tuple[Any, ...]:  # type: ignore[override]
+        return copying.reduced(self, Parameter)
 
 
 class Buffer(Tensor):

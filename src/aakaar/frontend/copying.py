@@ -1,0 +1,116 @@
+"""`copy.copy`, `copy.deepcopy` and pickles of a tensor. Each gives a leaf, as PyTorch's do.
+
+                memory                                          .grad
+    copy        the original's                                  none
+    deepcopy    new, and shared as the originals share theirs   copied
+    pickle      new, and each tensor's own                      none
+
+Pickles outlive releases: `unpickled` and `_restore` must keep their meaning and their arguments.
+"""
+
+from __future__ import annotations
+
+import copy
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from aakaar.frontend import creation, devices, handle, strided, transfers, views
+from aakaar.frontend.capture import Dims, alias, link_to
+from aakaar.ir.arrays import Array
+from aakaar.ir.dtypes import DType
+
+if TYPE_CHECKING:
+    from aakaar.frontend.handle import Tensor
+
+T = TypeVar("T", bound="Tensor")
+
+
+def as_kind(kind: type[T], data: Tensor, requires_grad: bool) -> T:
+    """A leaf of the class `kind`, whose constructor is not called. It uses up `data`."""
+    if kind is not type(data):
+        view = views.detach(data)._view
+        data = object.__new__(kind)
+        data._view, data._history = view, None
+    assert isinstance(data, kind)
+    data.requires_grad = requires_grad
+    return data
+
+
+def attributes(tensor: Tensor) -> object:
+    """What the program has put on a tensor, in the form of `object.__getstate__`."""
+    _, slots = object.__getstate__(tensor)  # type: ignore[misc]
+    own = {name: value for name, value in slots.items() if not hasattr(handle.Tensor, name)}
+    return (vars(tensor), own) if own else vars(tensor) or None
+
+
+def _set_attributes(tensor: Tensor, state: Any) -> None:
+    named, slots = state if isinstance(state, tuple) else (state, {})
+    vars(tensor).update(named or {})
+    for name, value in slots.items():
+        setattr(tensor, name, value)
+
+
+def shallow_copy(tensor: Tensor, kind: type[Tensor] | None = None) -> Tensor:
+    twin = as_kind(kind or type(tensor), views.detach(tensor), tensor.requires_grad)
+    if (state := tensor.__getstate__()) is not None:
+        getattr(type(twin), "__setstate__", _set_attributes)(twin, state)
+    return twin
+
+
+def deep_copy(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
+    """The whole storage is copied, lazily, since another view of it may follow."""
+    if id(tensor) in memo:
+        twin: Tensor = memo[id(tensor)]
+        return twin
+    if not tensor.is_leaf:
+        raise RuntimeError("deepcopy: only a leaf can be copied; use detach() or clone()")
+    view = views.rooted(tensor)
+    if (key := ("storage", id(view.source))) not in memo:
+        memo[key] = view.source, views.detach(view.source).clone()  # which keeps the id taken
+    _, storage = memo[key]
+    if tensor is not view.source:
+        storage = alias(view._replace(link=link_to(storage), descent=None, is_detached=True))
+    twin = memo[id(tensor)] = as_kind(type(tensor), storage, tensor.requires_grad)
+    if tensor.grad is not None:
+        twin.grad = copy.deepcopy(tensor.grad, memo)
+    _set_attributes(twin, copy.deepcopy(attributes(tensor), memo))
+    return twin
+
+
+def reduced(tensor: Tensor, kind: type[Tensor] | None = None) -> tuple[Any, ...]:
+    """A pickle holds only the elements that the tensor covers, and those of an expansion once."""
+    strides = views.stride(tensor)
+    distinct = views.detach(tensor)[tuple(slice(None if stride else 1) for stride in strides)]
+    offset = int(views.storage_offset(tensor))
+    values = transfers.to_host(distinct), tensor.dtype, str(tensor.device)
+    place = tuple(tensor.shape), strides, offset
+    arguments = kind or type(tensor), *values, *place, tensor.requires_grad
+    return unpickled, arguments, tensor.__getstate__()
+
+
+def unpickled(
+    kind: type[Tensor],
+    values: Array,
+    dtype: DType,
+    device: str,
+    shape: Dims,
+    strides: Dims,
+    offset: int,
+    requires_grad: bool,
+) -> Tensor:
+    part = strided.Part(values, shape, strides, offset)
+    [data] = strided.rebuilt([part], dtype, devices.resolve(device))
+    return as_kind(kind, data, requires_grad)
+
+
+def _restore(
+    kind: type[Tensor],
+    values: Array,
+    dtype: DType,
+    device: str,
+    requires_grad: bool,
+    grad: Tensor | None,
+) -> Tensor:
+    """What the pickles of release 0.1.0 call."""
+    tensor = as_kind(kind, creation.tensor(values, dtype=dtype, device=device), requires_grad)
+    tensor.grad = grad
+    return tensor
