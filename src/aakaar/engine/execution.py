@@ -15,9 +15,10 @@ from aakaar.engine.plans import Binding, bind
 from aakaar.engine.trace import Trace
 from aakaar.ir.ops import Kind, Op
 from aakaar.ir.plan import CheckFailed
+from aakaar.runtime.signals import Lock
 
 _unconfirmed: dict[int, Unconfirmed] = {}  # by device
-lock = threading.RLock()
+lock = Lock()
 
 
 class _Postponed(threading.local):
@@ -50,8 +51,7 @@ def compute(roots: Sequence[Pending], keep_all: bool = False) -> None:
     if postponed.roots is not None:
         postponed.roots += roots
     elif interrupts.has_own_handler():  # which could ask for these nodes while they are half made
-        with interrupts.deferred():
-            _compute(roots, keep_all)
+        interrupts.call_before_own_handlers(_compute, roots, keep_all)
     else:
         _compute(roots, keep_all)
 
