@@ -52,29 +52,6 @@ def test_a_compilation_that_a_traceback_holds_can_be_collected():
     assert run_python(ABANDONED_IN_A_CYCLE).stdout.strip() == "alive"
 
 
-# An llvmlite whose functions do not show what they wrap, and whose objects have no owners.
-WITHOUT_PRIVATE_NAMES = """
-from llvmlite.binding import ffi
-
-name = "LLVMPY_TargetMachineEmitToMemory"
-wrapper = getattr(ffi.lib, name)
-ffi.lib._fntab[name] = lambda *arguments: wrapper(*arguments)
-ffi.ObjectRef._owned = property(lambda self: False, lambda self, value: None)
-
-import aakaar
-from aakaar.runtime import disk_cache
-
-disk_cache.load = lambda key: None
-x = aakaar.tensor([[1.0, 2.0], [3.0, 4.0]])
-print((x @ x).cumsum(1).tolist(), aakaar.stats().kernels_compiled)
-"""
-
-
-def test_an_llvmlite_without_its_private_names_still_compiles():
-    lines = run_python(WITHOUT_PRIVATE_NAMES + ABANDONED_IN_A_CYCLE).stdout.splitlines()
-    assert lines == ["[[7.0, 17.0], [15.0, 37.0]] 2", "alive"]
-
-
 INTERRUPTED_WHILE_SAVING = """
 import aakaar
 from aakaar.runtime import disk_cache
@@ -112,7 +89,7 @@ def held(*arguments):
     print("compiled", flush=True)
     return finished[-1]
 
-held.argtypes, wrapper._cfn = emit.argtypes, held
+wrapper._cfn = held
 wait = toolchain.object_code_soon("define i32 @f() { ret i32 1 }", toolchain.host())
 """
 INTERRUPT = """

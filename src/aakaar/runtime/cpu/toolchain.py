@@ -1,4 +1,7 @@
-"""Turn LLVM IR into object code, and object code into a callable address, through llvmlite."""
+"""Turn LLVM IR into object code, and object code into a callable address, through llvmlite.
+
+Signals wait while llvmlite is called: Ctrl-C at the wrong moment would leave its lock held.
+"""
 
 from __future__ import annotations
 
@@ -6,17 +9,17 @@ import ctypes
 import functools
 import itertools
 import os
-import sys
 import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
+
+from aakaar.runtime.signals import deferred
 
 THREAD_NAME = "aakaar compiler"
 
@@ -26,14 +29,22 @@ class Machine(NamedTuple):
     cpu: str
     features: str
 
+    @property
+    def is_windows(self) -> bool:
+        return "-windows-" in self.triple
+
 
 @functools.cache
 def host() -> Machine:
-    try:
-        features = llvm.get_host_cpu_features().flatten()
-    except RuntimeError:  # LLVM cannot ask every system; the baseline is always right
-        features = ""
-    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    with deferred():
+        try:
+            features = llvm.get_host_cpu_features().flatten()
+        except RuntimeError:  # LLVM cannot ask every system; the baseline is always right
+            features = ""
+        machine = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    # COFF objects share their constants, however far apart they are loaded, and a relocation then
+    # overflows. The suffix changes only the format, not the calling convention or the stack probes.
+    return machine._replace(triple=f"{machine.triple}-elf") if machine.is_windows else machine
 
 
 def identity(machine: Machine) -> str:
@@ -48,12 +59,14 @@ def _new_generator(machine: Machine, optimize: bool) -> Any:
     else:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
+    # The linker for Windows may put code, constants and the C library any distance apart.
+    reloc, codemodel = ("static", "large") if machine.is_windows else ("pic", "small")
     return llvm.Target.from_triple(machine.triple).create_target_machine(
         cpu=machine.cpu,
         features=machine.features,
         opt=2 if optimize else 0,
-        reloc="pic",
-        codemodel="small",
+        reloc=reloc,
+        codemodel=codemodel,
         jit=True,
     )
 
@@ -79,49 +92,41 @@ def _close(module: Any, context: Any) -> None:
     context.close()
 
 
-def _unlocked_emitter() -> Callable[..., Any] | None:
-    """The C function behind `emit_object`, which llvmlite calls under one lock for all threads.
-
-    It is private, so it may be gone or changed. Kernels then compile one at a time.
-    """
-    with suppress(AttributeError):
-        emit: Any = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
-        if len(emit.argtypes) == 4:
-            return cast("Callable[..., Any]", emit)
-    return None
-
-
-def _start_emitting(generator: Any, parsed: _Parsed) -> Callable[[], bytes]:
-    """`generator.emit_object(parsed.module)`, on another thread if that is possible.
+class _Emission:
+    """`generator.emit_object(parsed.module)`, on another thread.
 
     LLVM compiles on several threads at once, provided that each has a context and a generator.
-    The thread makes one call, since each return to Python would wait for the GIL.
+    llvmlite calls it under one lock, so the thread calls the C function itself. It makes just that
+    call, since each return to Python would wait for the GIL.
     """
-    thread, done, made = None, threading.Event(), list[Any]()
 
-    def work(emit: Callable[..., Any], error: Any) -> None:
+    def __init__(self, generator: Any, parsed: _Parsed) -> None:
+        self._generator, self._parsed = generator, parsed
+        self._error = ffi.OutputString()
+        self._running = threading.Lock()  # Ctrl-C can leave an Event's own lock held
+        self._running.acquire()
         try:
-            made.append(emit(generator, parsed.module, 1, error))
+            threading.Thread(target=self._emit, name=THREAD_NAME, daemon=False).start()
+        except RuntimeError:  # no thread can be had
+            self._emit()
+
+    def _emit(self) -> None:
+        try:
+            emit = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
+            self._buffer = emit(self._generator, self._parsed.module, 1, self._error)
         finally:
-            done.set()
+            self._running.release()
 
-    if emit := _unlocked_emitter():
-        with suppress(RuntimeError):  # no thread can be had
-            arguments = emit, ffi.OutputString()
-            thread = threading.Thread(target=work, args=arguments, name=THREAD_NAME, daemon=False)
-            thread.start()
+    def wait(self) -> None:
+        self._running.acquire()  # after Ctrl-C in `join`, Python would exit without the thread
 
-    def wait() -> bytes:
-        if thread is not None and thread.is_alive():
-            done.wait()  # after Ctrl-C in `join`, Python would exit without waiting for the thread
-        if not made or not made[0]:  # there was no thread, or it failed
-            return bytes(generator.emit_object(parsed.module))
-        lib = ffi.lib
-        code = ctypes.string_at(lib.LLVMPY_GetBufferStart(*made), lib.LLVMPY_GetBufferSize(*made))
-        lib.LLVMPY_DisposeMemoryBuffer(made.pop())
+    def take(self) -> bytes:
+        lib, buffer = ffi.lib, self._buffer
+        if not buffer:
+            raise RuntimeError(str(self._error))
+        code = ctypes.string_at(lib.LLVMPY_GetBufferStart(buffer), lib.LLVMPY_GetBufferSize(buffer))
+        lib.LLVMPY_DisposeMemoryBuffer(buffer)
         return code
-
-    return wait
 
 
 def _finish_compiling() -> None:
@@ -137,14 +142,17 @@ if hasattr(os, "register_at_fork"):
 
 def object_code_soon(source: str, machine: Machine, optimize: bool = True) -> Callable[[], bytes]:
     """Start compiling, and return a function, to call once, that waits for the result."""
-    parsed, idle = _Parsed(source), _idle[machine, optimize]
-    generator = idle.pop() if idle else _new_generator(machine, optimize)
-    emitted = _start_emitting(generator, parsed)
+    with deferred():
+        parsed, idle = _Parsed(source), _idle[machine, optimize]
+        generator = idle.pop() if idle else _new_generator(machine, optimize)
+        emission = _Emission(generator, parsed)
 
     def wait() -> bytes:
-        code = emitted()  # if this is interrupted, the thread keeps what it uses alive
-        idle.append(generator)
-        parsed.close()
+        emission.wait()  # if this is interrupted, the thread keeps what it uses alive
+        with deferred():
+            code = emission.take()
+            idle.append(generator)
+            parsed.close()
         return code
 
     return wait
@@ -155,15 +163,18 @@ def object_code(source: str, machine: Machine) -> bytes:
 
 
 def assembly(source: str, machine: Machine) -> str:
-    parsed = _Parsed(source)
-    return str(_new_generator(machine, True).emit_assembly(parsed.module))
+    with deferred():
+        parsed = _Parsed(source)
+        text = str(_new_generator(machine, True).emit_assembly(parsed.module))
+        parsed.close()
+    return text
 
 
 @functools.cache
 def _linker() -> Any:
     # JITLink keeps code beside its constants. The older linker may put a large tensor between them,
     # and then aborts. llvmlite does not offer JITLink on Windows.
-    use_jit_link = sys.platform != "win32"
+    use_jit_link = not host().is_windows
     return llvm.create_lljit_compiler(_new_generator(host(), True), use_jit_link=use_jit_link)
 
 
@@ -180,7 +191,8 @@ class Library:
             builder.export_symbol(name)
         for name, address in (imports or {}).items():
             builder.import_symbol(name, address)
-        self._tracker = builder.link(_linker(), f"aakaar{next(self._numbers)}")
+        with deferred():
+            self._tracker = builder.link(_linker(), f"aakaar{next(self._numbers)}")
 
     def address(self, name: str) -> int:
         return int(self._tracker[name])
