@@ -162,7 +162,8 @@ class _Executable(BoundPlan):
         for chunk in reversed(range(chunks)):
             for memory in scratch:
                 memory[:] = POISON
-            sandbox.call(kernel, arguments, chunk * tasks // chunks, (chunk + 1) * tasks // chunks)
+            first, end = chunk * tasks // chunks, (chunk + 1) * tasks // chunks
+            sandbox.call(kernel, arguments, first, end, 0, sandbox.watch)
         return status.view(np.int64).tolist(), {key: placed[key][0].copy() for key in placed}
 
 

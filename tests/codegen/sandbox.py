@@ -33,11 +33,16 @@ declare void @dlopen()
 declare void @dlsym()
 declare void @dlclose()
 
-@functions = constant [5 x ptr] [ptr @mmap, ptr @mprotect, ptr @dlopen, ptr @dlsym, ptr @dlclose]
+define internal i1 @poll(ptr %watch) { ret i1 false }
+
+@watch = internal constant ptr @poll
+@functions = constant [6 x ptr] [
+  ptr @mmap, ptr @mprotect, ptr @dlopen, ptr @dlsym, ptr @dlclose, ptr @watch
+]
 @request = global [7 x i64] zeroinitializer
 
 define void @_start() "stackrealign" {
-  call i64 @write(i32 1, ptr @functions, i64 40)
+  call i64 @write(i32 1, ptr @functions, i64 48)
   br label %wait
 wait:
   %count = call i64 @read(i32 0, ptr @request, i64 56)
@@ -114,7 +119,7 @@ class Sandbox:
             pass_fds=[self._file],
             cwd=self._folder.name,  # for core files
         )
-        functions = struct.unpack("5q", self._process.stdout.read(40))
+        *functions, self.watch = struct.unpack("6q", self._process.stdout.read(48))
         self._map, self._protect, self._open, self._find, self._close = functions
         self._slots, self._loaded = {}, {}
 

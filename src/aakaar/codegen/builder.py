@@ -116,9 +116,11 @@ class Builder:
         count = self.index(trips)
         self._blocks.append(_Block(conditional=_is_tail(trips)))
         counter = self._fresh("i", int64, 1, len(self._blocks) - 1)
-        yield self.as_index(counter, 0, ix.bounds(trips)[1] - 1)
+        most = ix.bounds(trips)[1]
+        yield self.as_index(counter, 0, most - 1)
         body = self._blocks.pop().statements
-        self._blocks[-1].statements.append(Loop(counter, count, parallel, body, unrolled))
+        known = most if isinstance(most, int) else None
+        self._blocks[-1].statements.append(Loop(counter, count, parallel, body, unrolled, known))
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:

@@ -57,6 +57,7 @@ class Runnable(Protocol):
         """Run on the inputs and then the outputs, and put 0 in `outcome` once that cannot fail.
 
         A failed check raises CheckFailed, either here or from the function that is returned.
+        Ctrl-C stops a CPU's plan, with KeyboardInterrupt, unless that has overwritten an input.
         """
 
 

@@ -28,6 +28,7 @@ from aakaar.ir.index import Index
 from aakaar.ir.ops import Op
 
 THREADS = "threads"  # the size symbol that is bound to the number of threads a kernel runs on
+POLL_INTERVAL = 1 << 22  # operations on elements, after which a CPU thread polls for Ctrl-C
 
 
 class Value(NamedTuple):
@@ -84,6 +85,7 @@ class Instruction(Enum):
     PREFETCH = "prefetch"  # offset ; memory. Has no result worth using, and never faults
     PREFETCH_L2 = "prefetch_l2"  # the same, for what would only crowd L1 until it is needed
     FETCH_ADD = "fetch_add"  # offset, value ; memory. Adds atomically, and gives what was there
+    POLL = "poll"  # fuel. If that is negative, leaves a CPU kernel on Ctrl-C, or else refills it
     VOTE = "vote"  # a barrier of the GPU block, which gives whether any thread's flag is true
     THREAD = "thread"  # its number within the GPU block
     EXCHANGE = "exchange"  # value, lane: that value in another thread of the warp
@@ -123,6 +125,7 @@ class Loop(NamedTuple):
     parallel: bool
     body: list[Statement]
     unrolled: bool = False
+    most_trips: int | None = None  # unless that depends on a size symbol
 
 
 class While(NamedTuple):

@@ -1,6 +1,6 @@
 """Translate loop IR to LLVM IR, statement by statement.
 
-Every kernel is `void kernel(i64* arguments, i64 first_task, i64 end_task, ptr scratch)`.
+Every kernel is `void kernel(i64* arguments, i64 first_task, i64 end_task, ptr scratch, ptr watch)`.
 Accumulators become phi nodes here, so the module needs no optimization pass.
 """
 
@@ -15,6 +15,7 @@ from aakaar.codegen.cpu.target import Target
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 from aakaar.ir.loops import (
+    POLL_INTERVAL,
     Assign,
     If,
     Instruction,
@@ -41,8 +42,8 @@ def emit(program: Program, target: Target) -> str:
         [
             f'target triple = "{target.triple}"',
             "",
-            "define void @kernel(ptr %arguments, i64 %first, i64 %end, ptr %scratch) nounwind",
-            f'    "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}" {{',
+            "define void @kernel(ptr %arguments, i64 %first, i64 %end, ptr %scratch, ptr %watch)",
+            f'    nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}" {{',
             "entry:",
             *emitter.lines,
             "  ret void",
@@ -166,6 +167,22 @@ class _Emitter:
         last = self.label
         self.start(f"{name}.done")
         self.merge(before, entry, last)
+
+    def poll(self, fuel: str) -> str:
+        """The weights keep the call, and the spills round it, out of the loop's way."""
+        name, entry = f"poll{next(self.numbers)}", self.label
+        is_out, rarely = (
+            self.let(f"icmp slt i64 {fuel}, 0"),
+            '!{!"branch_weights", i32 1, i32 99999}',
+        )
+        self.do(f"br i1 {is_out}, label %{name}.ask, label %{name}.done, !prof {rarely}")
+        self.start(f"{name}.ask")
+        stops = self.let(f"call i1 {self.let('load ptr, ptr %watch')}(ptr %watch)")
+        self.do(f"br i1 {stops}, label %{name}.stop, label %{name}.done")
+        self.start(f"{name}.stop")
+        self.do("ret void")
+        self.start(f"{name}.done")
+        return self.let(f"phi i64 [{fuel}, %{entry}], [{POLL_INTERVAL}, %{name}.ask]")
 
     def address(self, memory: Memory, offset: Value) -> str:
         base = f"%{memory.name}"
@@ -292,6 +309,8 @@ class _Emitter:
                 return self.fetch_add(let.attribute, *operands)
             case Instruction.READ:
                 return self.name(operands[0])
+            case Instruction.POLL:
+                return self.poll(self.name(operands[0]))
             case Instruction.SPLAT:
                 kind = text.type_of(result)
                 first = self.let(f"insertelement {kind} poison, {self.typed(operands[0])}, i32 0")

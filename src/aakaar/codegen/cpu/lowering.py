@@ -8,6 +8,7 @@ from aakaar.codegen.attention import schedule_attention
 from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.gemm import schedule_contraction
 from aakaar.codegen.cpu.maps import schedule_columns, schedule_map, schedule_scan
+from aakaar.codegen.cpu.polling import add_polls
 from aakaar.codegen.cpu.rows import schedule_rows
 from aakaar.codegen.cpu.target import Target
 from aakaar.codegen.cpu.team import CpuTeam
@@ -37,4 +38,4 @@ _SCHEDULES: dict[Form, Callable[[CpuFrame], None]] = {
 def lower(kernel: Kernel, target: Target) -> Program:
     frame = CpuFrame(kernel, target)
     _SCHEDULES[kernel.form](frame)
-    return frame.b.finish()
+    return add_polls(frame.b.finish(), is_work_known=kernel.form is not Form.CUSTOM)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from aakaar.ir.dtypes import Number
 from aakaar.ir.index import Index, evaluate
-from aakaar.ir.loops import THREADS
-from aakaar.ir.plan import CheckFailed, Copy, Launch, Plan
+from aakaar.ir.loops import POLL_INTERVAL, THREADS
+from aakaar.ir.plan import Area, CheckFailed, Copy, Launch, Location, Plan
 from aakaar.runtime.bound import (
     STATUS_SLOT,
     Argument,
@@ -20,12 +20,13 @@ from aakaar.runtime.bound import (
     fill_blanks,
 )
 from aakaar.runtime.buffers import Buffer, capacity_for
-from aakaar.runtime.cpu.runner import SMALL_ARENA, runner
+from aakaar.runtime.cpu.runner import SMALL_ARENA, STOPPED, runner
 from aakaar.runtime.cpu.stopwatch import stopwatch_for
 from aakaar.runtime.timeline import listeners
 
 SHARED_WORK = 1 << 17  # a kernel with less work than this runs on the calling thread alone
 CHUNKS_PER_THREAD = 8  # so that a thread that is slowed down leaves its share to the others
+MOST_CHUNKS = 1 << 31  # the runner counts them in half a word
 
 
 class _Job(NamedTuple):
@@ -78,7 +79,7 @@ class Executable(BoundPlan):
     def _add_copy(self, copy: Copy) -> None:
         share = self._share(_Job(copy.nbytes // 4, copy.nbytes, 0))
         arguments = [self.address(copy.destination), self.address(copy.source)]
-        self._add(runner(self._threads).copy_function, share, arguments)
+        self._add(runner(self._threads).copy_function, share, arguments, [copy.destination])
 
     def _add_launch(self, launch: Launch, share: _Share) -> None:
         function = self._functions[launch.name]
@@ -86,10 +87,15 @@ class Executable(BoundPlan):
         if launch.check is not None:
             arguments.append((STATUS_SLOT, 0))
         arguments += self.scalars(launch) + self.symbols(function, share.team)
-        self._add(function.code.address("kernel"), share, arguments)
+        self._add(function.code.address("kernel"), share, arguments, launch.buffers)
 
-    def _add(self, code: int, share: _Share, arguments: list[Argument]) -> None:
-        self._words += (code, share.tasks, share.chunks, share.scratch_bytes, len(arguments))
+    def _add(
+        self, code: int, share: _Share, arguments: list[Argument], places: Sequence[Location]
+    ) -> None:
+        outputs = (self.plan.outputs[number] for area, number in places if area is Area.OUTPUT)
+        overwrites = any(output.reuses is not None for output in outputs)
+        self._words += (code, share.tasks, share.chunks, share.scratch_bytes, overwrites)
+        self._words.append(len(arguments))
         self._words += (word for argument in arguments for word in argument)
         self._words += [0] * len(arguments)
 
@@ -98,9 +104,12 @@ class Executable(BoundPlan):
         symbols, most_scratch, self._is_shared = dict(sizes), 0, False
         blanks: dict[Word, int] = dict(sizes.items())
         for job, names in self._jobs.items():
-            team = symbols[THREADS] = self._threads if self.size(job.work) >= SHARED_WORK else 1
+            work = self.size(job.work)
+            team = symbols[THREADS] = self._threads if work >= SHARED_WORK else 1
             tasks, scratch = evaluate(job.tasks, symbols), self.size(job.scratch_bytes)
             chunks = 1 if team == 1 else min(tasks, team * CHUNKS_PER_THREAD)
+            if work > chunks * POLL_INTERVAL:  # the runner polls for Ctrl-C after each
+                chunks = min(tasks, work // POLL_INTERVAL, MOST_CHUNKS)
             blanks.update(zip(names, (team, tasks, chunks, scratch), strict=True))
             most_scratch = max(most_scratch, team * scratch)
             self._is_shared |= chunks > 1
@@ -139,6 +148,9 @@ class Executable(BoundPlan):
         )
         skipped = self.plan.preparing_steps if table is self._table else 0
         if failed := watch.stop(self, outcome[0], skipped) if watch else outcome[0]:
+            if failed == STOPPED:
+                del arena, prepared  # which the traceback would keep
+                raise KeyboardInterrupt  # for the signal that the runner took
             step = self.plan.steps[failed - 1]
             assert isinstance(step, Launch) and step.check is not None
             raise CheckFailed(step.check, pool.status[1])

@@ -4,6 +4,7 @@
 ;   0       the chunks not yet claimed: the first in the low half, the end in the high half
 ;   16      how many chunks are done
 ;   32..37  the job: function, arguments, tasks, chunks, scratch, scratch bytes a thread
+;   48..55  the watch for Ctrl-C, which watch.ll describes
 ; A worker's record is: the state, its number, its lock, and whether it sleeps on that lock.
 
 declare i32 @acquire_lock(ptr, i32)
@@ -12,7 +13,7 @@ declare i32 @yield_core()
 declare ptr @memcpy(ptr, ptr, i64)
 
 ; The built-in kernel for a copy step. Its arguments are the destination and the source.
-define void @copy(ptr %arguments, i64 %first, i64 %end, ptr %scratch) nounwind {
+define void @copy(ptr %arguments, i64 %first, i64 %end, ptr %scratch, ptr %watch) nounwind {
   %destination = load ptr, ptr %arguments
   %source.at = getelementptr i64, ptr %arguments, i64 1
   %source = load ptr, ptr %source.at
@@ -53,13 +54,20 @@ run:
   %chunks = extractvalue { ptr, ptr, i64, i64, ptr, i64 } %job, 3
   %scratch = extractvalue { ptr, ptr, i64, i64, ptr, i64 } %job, 4
   %bytes = extractvalue { ptr, ptr, i64, i64, ptr, i64 } %job, 5
-  %before = mul i64 %chunk, %tasks
-  %first = udiv i64 %before, %chunks
-  %after = add i64 %before, %tasks
-  %end = udiv i64 %after, %chunks
+  %each = udiv i64 %tasks, %chunks ; chunk * tasks could overflow
+  %extra = urem i64 %tasks, %chunks
+  %whole = mul i64 %chunk, %each
+  %before = mul i64 %chunk, %extra
+  %after = add i64 %before, %extra
+  %extra.before = udiv i64 %before, %chunks
+  %extra.after = udiv i64 %after, %chunks
+  %first = add i64 %whole, %extra.before
+  %whole.after = add i64 %whole, %each
+  %end = add i64 %whole.after, %extra.after
   %skip = mul i64 %thread, %bytes
   %own = getelementptr i8, ptr %scratch, i64 %skip
-  call void %function(ptr %arguments, i64 %first, i64 %end, ptr %own)
+  %watch = getelementptr i64, ptr %state, i64 48
+  call void %function(ptr %arguments, i64 %first, i64 %end, ptr %own, ptr %watch)
   %done.at = getelementptr i64, ptr %state, i64 16
   atomicrmw add ptr %done.at, i64 1 release
   ret i1 true
@@ -96,6 +104,7 @@ sleep:
 define internal void @share(ptr %state, ptr %workers, i64 %chunks) nounwind noinline {
 entry:
   %done.at = getelementptr i64, ptr %state, i64 16
+  %watch = getelementptr i64, ptr %state, i64 48
   store atomic i64 0, ptr %done.at monotonic, align 8
   %range = shl i64 %chunks, 32
   store atomic i64 %range, ptr %state seq_cst, align 8
@@ -118,9 +127,19 @@ wake:
   br label %next
 help:
   %worked = call i1 @work(ptr %state, i64 0)
-  br i1 %worked, label %help, label %join
+  br i1 %worked, label %between, label %join
+between:
+  %stops = call i1 @poll(ptr %watch)
+  br i1 %stops, label %cancel, label %help
+cancel: ; the chunks that nobody has claimed count as done
+  %unclaimed = atomicrmw xchg ptr %state, i64 0 seq_cst
+  %front = and i64 %unclaimed, 4294967295
+  %back = lshr i64 %unclaimed, 32
+  %dropped = sub i64 %back, %front
+  atomicrmw add ptr %done.at, i64 %dropped monotonic
+  br label %join
 join:
-  %spins = phi i64 [0, %help], [%more, %wait], [0, %yield]
+  %spins = phi i64 [0, %help], [0, %cancel], [%more, %wait], [0, %yield]
   %done = load atomic i64, ptr %done.at acquire, align 8
   %all = icmp eq i64 %done, %chunks
   br i1 %all, label %exit, label %wait
@@ -131,12 +150,13 @@ wait:
   br i1 %patient, label %join, label %yield
 yield:
   call i32 @yield_core()
+  call i1 @poll(ptr %watch) ; for the workers, which cannot see a signal
   br label %join
 exit:
   ret void
 }
 
-; Returns 0, or the number, from 1, of the step whose check failed.
+; Returns 0, or the number, from 1, of the step whose check failed, or -1 if Ctrl-C stopped it.
 define i64 @run(ptr %steps, ptr %frame) nounwind {
 entry:
   %context = load { i64, ptr, ptr, ptr, ptr }, ptr %frame
@@ -144,21 +164,29 @@ entry:
   %scratch = extractvalue { i64, ptr, ptr, ptr, ptr } %context, 2
   %state = extractvalue { i64, ptr, ptr, ptr, ptr } %context, 3
   %workers = extractvalue { i64, ptr, ptr, ptr, ptr } %context, 4
+  %watch = getelementptr i64, ptr %state, i64 48
+  %stop.at = getelementptr i64, ptr %watch, i64 1
+  %committed.at = getelementptr i64, ptr %watch, i64 2
+  store [4 x i64] zeroinitializer, ptr %stop.at
   store i64 0, ptr %status
   br label %fetch
 fetch:
-  %number = phi i64 [1, %entry], [%number.next, %check]
-  %step = phi ptr [%steps, %entry], [%step.next, %check]
+  %number = phi i64 [1, %entry], [%number.next, %verify]
+  %step = phi ptr [%steps, %entry], [%step.next, %verify]
   %function = load ptr, ptr %step
   %finished = icmp eq ptr %function, null
   br i1 %finished, label %succeed, label %begin
 begin:
-  %head = load [5 x i64], ptr %step
-  %tasks = extractvalue [5 x i64] %head, 1
-  %chunks = extractvalue [5 x i64] %head, 2
-  %bytes = extractvalue [5 x i64] %head, 3
-  %count = extractvalue [5 x i64] %head, 4
-  %recipes = getelementptr i64, ptr %step, i64 5
+  %head = load [6 x i64], ptr %step
+  %tasks = extractvalue [6 x i64] %head, 1
+  %chunks = extractvalue [6 x i64] %head, 2
+  %bytes = extractvalue [6 x i64] %head, 3
+  %overwrites = extractvalue [6 x i64] %head, 4
+  %count = extractvalue [6 x i64] %head, 5
+  %committed = load i64, ptr %committed.at
+  %committed.now = or i64 %committed, %overwrites
+  store i64 %committed.now, ptr %committed.at
+  %recipes = getelementptr i64, ptr %step, i64 6
   %arguments = getelementptr [2 x i64], ptr %recipes, i64 %count
   %step.next = getelementptr i64, ptr %arguments, i64 %count
   br label %gather
@@ -180,7 +208,7 @@ choose:
   %alone = icmp eq i64 %chunks, 1
   br i1 %alone, label %inline, label %shared
 inline:
-  call void %function(ptr %arguments, i64 0, i64 %tasks, ptr %scratch)
+  call void %function(ptr %arguments, i64 0, i64 %tasks, ptr %scratch, ptr %watch)
   br label %check
 shared:
   %job.0 = insertvalue { ptr, ptr, i64, i64, ptr, i64 } poison, ptr %function, 0
@@ -193,11 +221,24 @@ shared:
   store { ptr, ptr, i64, i64, ptr, i64 } %job.5, ptr %job.at
   call void @share(ptr %state, ptr %workers, i64 %chunks)
   br label %check
-check:
+check: ; even a call of `poll` would show in a plan of tiny steps
+  %turn = and i64 %number, 7
+  %is_eighth = icmp eq i64 %turn, 0
+  br i1 %is_eighth, label %look, label %heed
+look:
+  call void @look(ptr %watch)
+  br label %heed
+heed:
+  %stopping = load i64, ptr %stop.at
+  %goes_on = icmp eq i64 %stopping, 0
+  br i1 %goes_on, label %verify, label %stop
+verify:
   %flag = load i64, ptr %status
   %number.next = add i64 %number, 1
   %sound = icmp eq i64 %flag, 0
   br i1 %sound, label %fetch, label %fail
+stop:
+  ret i64 -1
 fail:
   ret i64 %number
 succeed:

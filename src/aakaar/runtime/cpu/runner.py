@@ -1,9 +1,9 @@
 """The native loop that runs a whole plan in one call, and the threads that help it.
 
-Its code is in runner.ll. It reads two tables of 64-bit words:
+Its code is in runner.ll, and in watch.ll what looks for Ctrl-C. It reads two tables of words:
 
     frame = 0, status, scratch, shared state, workers, then the plan's buffers and scalars
-    steps = (function, tasks, chunks, scratch bytes, n, (slot, addend) * n, space for n)*, 0
+    steps = (function, tasks, chunks, scratch bytes, overwrites, n, (slot, addend) * n, n more)*, 0
 
 Argument i of a step is `frame[slot] + addend`. Workers are native threads that never touch Python.
 Callers hold the engine's lock.
@@ -11,20 +11,32 @@ Callers hold the engine's lock.
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # whose functions run no Python code
 import ctypes
 import functools
 import os
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from aakaar.runtime.buffers import ALIGNMENT
-from aakaar.runtime.cpu import code, toolchain
+from aakaar.runtime.cpu import clock, code, toolchain
 
 SMALL_ARENA = 1 << 16  # bytes. Plans that need no more share one, and so allocate none
+STOPPED = -1  # what a run gives if Ctrl-C has stopped it
 _POINTER = ctypes.c_void_p
+_WATCH_WORD = 48  # of the shared state
+_PYTHON_FUNCTIONS = (
+    "PyGILState_Ensure",
+    "PyGILState_Release",
+    "PyObject_CallNoArgs",
+    "Py_DecRef",
+    "PyOS_InterruptOccurred",
+    "PyThread_get_thread_ident",
+)
 
 
 def _python_function(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
@@ -35,24 +47,34 @@ def _address(function: Any) -> int:
     return ctypes.cast(function, _POINTER).value or 0
 
 
-def _immortal(*words: int, size: int = 0) -> int:
+def _immortal(*words: int) -> int:
     """Memory that is never freed, because a worker may read it while the interpreter exits."""
     allocate = _python_function("PyMem_RawCalloc", _POINTER, ctypes.c_size_t, ctypes.c_size_t)
-    address = int(allocate(max(size, len(words)) + 16, 8))
+    address = int(allocate(len(words) + 16, 8))
     (ctypes.c_int64 * len(words)).from_address(address)[:] = list(words)
     return address
+
+
+def _read(name: str) -> str:
+    with open(os.path.join(os.path.dirname(__file__), name)) as file:
+        return file.read()
 
 
 @functools.cache
 def prepare() -> Callable[[], bytes]:
     """Start on the runner's object code, which can compile while the first plan is being made."""
-    with open(os.path.join(os.path.dirname(__file__), "runner.ll")) as file:
-        source = file.read()
     triple = toolchain.host().triple
     pause = "call void @llvm.x86.sse2.pause()" if triple.startswith("x86") else ""
     if triple.startswith(("aarch64", "arm64")):
         pause = "call void @llvm.aarch64.isb(i32 15)"
-    source = f'target triple = "{triple}"\n' + source.replace("PAUSE", pause)
+    source = f'target triple = "{triple}"\n' + _read("runner.ll") + _read("watch.ll")
+    for blank, text in {
+        "PAUSE": pause,
+        "ULONG": f"i{8 * ctypes.sizeof(ctypes.c_ulong)}",
+        "DECLARE_CLOCK": clock.DECLARATION,
+        "READ_CLOCK": clock.READ,
+    }.items():
+        source = source.replace(blank, text)
     return code.fetch_soon(source, "the plan runner")[0]
 
 
@@ -66,13 +88,15 @@ def _library() -> toolchain.Library:
         "acquire_lock": _address(ctypes.pythonapi.PyThread_acquire_lock),
         "release_lock": _address(ctypes.pythonapi.PyThread_release_lock),
         "yield_core": _address(yield_core),
+        "clock": _address(clock.FUNCTION),
+        **{name: _address(getattr(ctypes.pythonapi, name)) for name in _PYTHON_FUNCTIONS},
     }
     try:
         object_code = prepare()()
     except BaseException:
         prepare.cache_clear()  # a wait that was interrupted cannot be taken up again
         raise
-    library = toolchain.Library(object_code, ["run", "serve", "copy"], imports)
+    library = toolchain.Library(object_code, ["run", "serve", "copy", "poll"], imports)
     _python_function("Py_IncRef", None, ctypes.py_object)(library)  # workers outlive the modules
     return library
 
@@ -86,7 +110,15 @@ class Runner:
         self.call = ctypes.CFUNCTYPE(ctypes.c_int64, _POINTER, _POINTER)(_library().address("run"))
         self.status = (ctypes.c_int64 * 2)()
         self.status_address = ctypes.addressof(self.status)
-        self.state = _immortal(size=48)
+        self._handler = functools.partial(_signal.getsignal, _signal.SIGINT)
+        self.state = _immortal(
+            *[0] * _WATCH_WORD,
+            _library().address("poll"),
+            *[0] * 4,
+            threading.main_thread().ident or 0,
+            id(self._handler),
+            id(_signal.default_int_handler),
+        )
         self._memory = np.empty(SMALL_ARENA + ALIGNMENT, np.uint8)
         self.small_arena = self._memory.ctypes.data + -self._memory.ctypes.data % ALIGNMENT
         self.workers = 0  # the address of their records' addresses, which end in null

@@ -1,0 +1,188 @@
+"""The programs of test_long_plans.py. Most would run for hours if Ctrl-C did not stop them."""
+
+import _thread
+import functools
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import contextmanager
+
+import pytest
+
+import aakaar
+import aakaar.language as ol
+from aakaar.runtime.cpu.executable import Executable
+
+F = aakaar.nn.functional
+
+
+def press_ctrl_c():
+    os.kill(os.getpid(), signal.SIGINT)
+
+
+@contextmanager
+def once_running(action):
+    """Call `action` on another thread, once this one has stayed in a plan's native call."""
+    main = threading.get_ident()
+
+    def act():
+        seen = 0
+        while seen < 3:
+            time.sleep(0.005)
+            seen = seen + 1 if sys._current_frames()[main].f_code is Executable.run.__code__ else 0
+        action()
+
+    threading.Thread(target=act, daemon=True).start()
+    yield
+
+
+@contextmanager
+def stopped(action=press_ctrl_c):
+    with pytest.raises(KeyboardInterrupt), once_running(action):
+        yield
+    assert (aakaar.ones(1 << 20) * 2).sum().item() == 1 << 21  # every thread still works
+
+
+@aakaar.kernel
+def wait_for(flag: ol.ptr, out: ol.ptr):
+    """Only the last block spins, which is a worker's first, so the caller has nothing to do."""
+    while ol.get_bid_x() == ol.get_gdim_x() - 1 and ol.atomic_add(0, flag, 0) == 0:
+        pass
+    out[0] = 1
+
+
+@aakaar.kernel
+def count(out: ol.ptr):
+    total = 0.0
+    for i in range(1000):
+        total = total * 0.5 + i
+    if total < 0:
+        out[0] = total
+
+
+def vast(*shape):
+    return aakaar.tensor(0.5).expand(shape)
+
+
+def launched(kernel, *arguments, **grid):
+    out = aakaar.zeros(1)
+    kernel(*arguments, out, **grid)
+    return out
+
+
+def many_kernels():
+    x = aakaar.eye(256).realize()
+    for _ in range(100):
+        x = x @ x + vast(256, 256, 1 << 17).mul(x[..., None]).sin().sum(2)
+    return x
+
+
+ENDLESS = {
+    "many tasks": lambda: aakaar.zeros(10**13).sum(),
+    "columns": lambda: vast(1 << 29, 64).mul(aakaar.arange(64)).tan().tan().sum(0),
+    "many kernels": many_kernels,
+    "one deep product": lambda: vast(8, 1 << 38) @ vast(1 << 38, 32),
+    "attention": lambda: F.scaled_dot_product_attention(
+        vast(1, 1, 32, 16), vast(1, 1, 1 << 36, 16), vast(1, 1, 1 << 36, 16)
+    ),
+    "a loop without end": lambda: launched(wait_for, aakaar.zeros(1).int(), grid=1, block=1),
+    "the last block": lambda: launched(wait_for, aakaar.zeros(1).int(), grid=64, block=1),
+    "many blocks": lambda: launched(count, grid=1 << 30, block=64),
+}
+
+
+def endless_plans_stop():
+    for threads in (1, 3):
+        aakaar.set_num_threads(threads)
+        for name, program in ENDLESS.items():
+            print(name, threads, file=sys.stderr)
+            with stopped():
+                program().realize()
+
+
+def interrupt_main_stops_a_plan():
+    with stopped(_thread.interrupt_main):  # as IDLE does, and Jupyter on Windows
+        ENDLESS["columns"]().realize()
+
+
+def a_profiled_plan_stops():
+    with stopped(), aakaar.profile():
+        ENDLESS["columns"]().realize()
+
+
+def slow(x):
+    """Half the sum of `x`, from a plan that outlasts the first looks for Ctrl-C."""
+    return (vast(length_of_a_slow_plan(), 1) * x).tan().amax(0).atan().sum().round()
+
+
+@functools.cache
+def length_of_a_slow_plan():
+    x, length = aakaar.ones(16).realize(), 1 << 22
+    for _ in range(2):  # the first compiles
+        start = time.process_time()
+        (vast(length, 1) * x).tan().amax(0).realize()
+    return int(length * 0.8 * aakaar.get_num_threads() / (time.process_time() - start))
+
+
+def prepared(wrap):
+    """A tensor of ones, and a step that takes long before it adds 8 to it."""
+    aakaar.set_num_threads(1)
+    length_of_a_slow_plan()
+    x, total = aakaar.ones(16).realize(), aakaar.ones(1000).realize()
+
+    def step():
+        total.add_(slow(x))
+        aakaar.realize(total)
+
+    return total, wrap(step)
+
+
+def a_stopped_plan_can_run_again():
+    total, step = prepared(lambda f: f)
+    before = aakaar.stats().kernels_run
+    with pytest.raises(KeyboardInterrupt), once_running(press_ctrl_c):
+        step()
+    assert aakaar.stats().kernels_run == before
+    assert total.tolist() == [9.0] * 1000  # the write was left pending, and is made once
+    assert aakaar.stats().kernels_run > before
+
+
+def a_stopped_replay_changes_nothing():
+    total, step = prepared(aakaar.jit)
+    step(), step()
+    with stopped():
+        step()
+    assert total.tolist() == [17.0] * 1000
+
+
+def a_plan_that_has_overwritten_a_tensor_finishes():
+    aakaar.set_num_threads(1)
+    length_of_a_slow_plan()
+    x = aakaar.ones(16, 1000).realize()
+    x[:, 0] = -1
+    result = slow(x[:, 0])
+    with pytest.raises(KeyboardInterrupt), once_running(press_ctrl_c):
+        aakaar.realize(x, result)
+    before = aakaar.stats().kernels_run
+    assert (result.item(), x.tolist()[5][:2]) == (-8, [-1, 1])
+    assert aakaar.stats().kernels_run == before
+
+
+def ctrl_c_does_not_wait_with_another_signal():
+    seen = []
+    signal.signal(signal.SIGTERM, handler := lambda number, _: seen.append(number))
+    with stopped(lambda: (os.kill(os.getpid(), signal.SIGTERM), press_ctrl_c())):
+        ENDLESS["columns"]().realize()
+    assert seen == [signal.SIGTERM] and signal.getsignal(signal.SIGTERM) is handler
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def a_programs_own_handler_of_ctrl_c_waits():
+    (total, step), seen = prepared(lambda f: f), []
+    signal.signal(signal.SIGINT, lambda *_: seen.append(total.tolist()))
+    with once_running(press_ctrl_c):
+        step()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    assert seen == [[9.0] * 1000]
