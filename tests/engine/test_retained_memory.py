@@ -19,7 +19,7 @@ def test_many_shallow_results_do_not_keep_their_inputs():
 @pytest.fixture
 def grid():
     values = np.arange(1 << 20, dtype=np.float32).reshape(1024, 1024) % 97
-    return values, aakaar.from_numpy(values)
+    return values, aakaar.tensor(values)
 
 
 def test_swapping_rows_moves_rows_and_not_the_tensor(grid):
@@ -59,7 +59,7 @@ def test_the_gradient_of_a_shared_matrix_is_one_product():
 
 def test_long_slice_steps_share_their_plans():
     values = np.arange(5000, dtype=np.float32)
-    x, start = aakaar.from_numpy(values), aakaar.stats().plans_built
+    x, start = aakaar.tensor(values), aakaar.stats().plans_built
     for step in range(9, 60):
         np.testing.assert_array_equal((x[3::step] * 2).numpy(), values[3::step] * 2)
     assert aakaar.stats().plans_built - start <= 3
@@ -67,7 +67,7 @@ def test_long_slice_steps_share_their_plans():
 
 def test_slicing_again_and_again_keeps_the_graph_small():
     values = np.arange(200.0 * 200).reshape(200, 200)
-    x = aakaar.from_numpy(values)
+    x = aakaar.tensor(values)
     for _ in range(150):
         x, values = x[1:, :-1], values[1:, :-1]
     assert aakaar.explain(x + 1).dump("graph").count("slice") == 2

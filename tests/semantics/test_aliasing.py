@@ -153,10 +153,9 @@ def test_two_tensors_updated_from_each_other_realize_together():
 
 
 @pytest.mark.parametrize("size", [3, 80_000])
-@pytest.mark.parametrize("name", ["tensor", "from_numpy", "as_tensor"])
-def test_numpy_input_is_copied(name, size):
+def test_tensor_copies_an_array(size):
     source = np.full(size, 4, np.float32)
-    x = getattr(aakaar, name)(source)
+    x = aakaar.tensor(source)
     doubled = x * 2
     source[:] = 5
     assert_equal(doubled, np.full(size, 8))
@@ -166,12 +165,8 @@ def test_numpy_input_is_copied(name, size):
 
 
 @pytest.mark.parametrize("size", [3, 80_000])
-@pytest.mark.parametrize(
-    "export",
-    [lambda x: x.numpy(), lambda x: x[:].to_numpy(), np.asarray],
-    ids=["numpy", "to_numpy", "asarray"],
-)
-def test_an_exported_array_never_changes(export, size):
+@pytest.mark.parametrize("export", [lambda x: x[:].to_numpy(), np.array], ids=["to_numpy", "array"])
+def test_an_exported_copy_never_changes(export, size):
     x = make(np.ones(size)) * 2
     array = export(x)
     x.add_(1).realize()
@@ -183,11 +178,9 @@ def test_an_exported_array_never_changes(export, size):
     assert (array == 2).all()
 
 
-def test_an_exported_array_cannot_change_the_tensor():
+def test_an_exported_copy_cannot_change_the_tensor():
     x = make([1, 2]) * 2
-    array = x.numpy()
-    if array.flags.writeable:
-        array[:] = 0
+    x.to_numpy()[:] = 0
     assert_equal(x, [2, 4])
 
 

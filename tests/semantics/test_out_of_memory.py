@@ -26,7 +26,7 @@ def test_tensors_that_were_to_run_with_an_impossible_one_are_still_right():
 
 def test_reading_an_impossible_view_raises():
     with pytest.raises(MemoryError):
-        make([1]).expand(HUGE).numpy()
+        make([1]).expand(HUGE).to_numpy()
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, aakaar.jit], ids=["", "jit"])

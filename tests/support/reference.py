@@ -37,6 +37,8 @@ def create(factory, *args, **kwargs):
 def read(tensor):
     """The tensor's values as a new array; bfloat16 comes back as float32."""
     tensor = tensor.detach()
+    if isinstance(tensor, aakaar.Tensor):
+        return tensor.to_numpy()
     return np.array((tensor.float() if dtype_of(tensor) == "bfloat16" else tensor).numpy())
 
 

@@ -8,8 +8,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, TypeVar, cast
 
-from aakaar.engine.pending import Pending
-from aakaar.frontend import creation, devices, nesting, views
+from aakaar.frontend import creation, devices, exposure, nesting, views
 from aakaar.frontend.capture import current, record, wrap
 from aakaar.frontend.gradients import history_of
 from aakaar.frontend.handle import Tensor
@@ -249,7 +248,7 @@ class Function:
             args, kwargs = bound.args[not is_split :], bound.kwargs
         ctx = FunctionCtx(tuple(isinstance(x, Tensor) and x.requires_grad for x in args))
         call = _Call(cls, ctx, args) if mode.enabled and any(ctx.needs_input_grad) else None
-        before = [_owned(x) for x in args] if call else []
+        before = [_version(x) for x in args] if call else []
         with no_grad():
             result = cls.forward(*args, **kwargs) if is_split else cls.forward(ctx, *args, **kwargs)
             if is_split:
@@ -282,10 +281,9 @@ def _find_saved_outputs(
                     saved.output = weakref.ref(call), number
 
 
-def _owned(value: object) -> Pending | None:
-    """What a write to a tensor that requires grad would replace."""
-    is_tracked = isinstance(value, Tensor) and value.requires_grad
-    return views.rooted(value).source._node if isinstance(value, Tensor) and is_tracked else None
+def _version(value: object) -> object:
+    """What changes with a write to a tensor that requires grad."""
+    return exposure.version(value) if isinstance(value, Tensor) and value.requires_grad else None
 
 
 def _is_among(value: object, values: tuple[Any, ...]) -> bool:
@@ -296,7 +294,7 @@ def _check_writes(
     name: str,
     ctx: FunctionCtx,
     inputs: tuple[Any, ...],
-    before: list[Pending | None],
+    before: list[object],
     outputs: tuple[Any, ...],
 ) -> None:
     for tensor in ctx._dirty:
@@ -304,8 +302,8 @@ def _check_writes(
             raise RuntimeError(f"{name}: mark_dirty takes only inputs that forward returns")
         if isinstance(views.view_of(tensor).source._history, Leaf):
             raise RuntimeError(f"{name}: cannot change in place a leaf that requires grad")
-    for n, (tensor, node) in enumerate(zip(inputs, before, strict=True)):
-        is_changed = node is not None and _owned(tensor) is not node
+    for n, (tensor, version) in enumerate(zip(inputs, before, strict=True)):
+        is_changed = version is not None and _version(tensor) is not version
         if is_changed and not tensor.is_leaf and not _is_among(tensor, ctx._dirty):
             raise RuntimeError(f"{name}: forward changed input {n} in place; call ctx.mark_dirty")
 

@@ -40,7 +40,7 @@ class Backend:
 
 
 AAKAAR = Backend(
-    load=lambda array: aakaar.from_numpy(array),
+    load=lambda array: aakaar.tensor(array),
     finish=lambda tensors: aakaar.realize(*tensors),
     read=lambda tensor: tensor.numpy(),
 )

@@ -21,6 +21,8 @@ RETURNED = 16  # it is a gradient that goes to the caller, and not into a leaf's
 
 # The depth of an example inside the nth `vmap` is n levels. Ops hand that on to their results.
 LEVEL = 1 << 40
+# The depth of an INPUT whose memory another library may read or write. No graph may hold one.
+EXPOSED = LEVEL // 2
 
 CPU = 0  # a device is a number: GPU n is n + 1
 

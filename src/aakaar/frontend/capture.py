@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from aakaar.engine import cells
 from aakaar.engine.budget import LONG, cut_long_chain
-from aakaar.engine.pending import CPU, LEVEL, Pending
+from aakaar.engine.pending import CPU, EXPOSED, Pending
 from aakaar.frontend import devices, handle
 from aakaar.frontend.history import History, mode
 from aakaar.frontend.live import Live, carrier, derive
@@ -102,19 +102,55 @@ def current(tensor: Tensor) -> tuple[Pending, History | None]:
     """The tensor's value now, and its history. A view derives both afresh from its source."""
     view = tensor._view
     if view is None:
-        return tensor._node, tensor._history
+        node = tensor._node
+        return _exposed(tensor) if node.depth == EXPOSED else (node, tensor._history)
     source = view.source
-    node, history = (source._node, source._history) if source._view is None else current(source)
+    outer = source._view
+    node = source._node if outer is None else outer.source._node
+    if node.depth == EXPOSED:
+        return _exposed(tensor)
     if view.is_detached:
         return replay(view.steps, node, None)[0] if view.steps else node, tensor._history
-    if history is None or not mode.enabled:
+    if outer is not None and outer.steps:
+        node, _ = replay(outer.steps, node, None)
+    if source._history is None or not mode.enabled:
         return replay(view.steps, node, None)
+    return _use(view, node, source._history)
+
+
+def _use(view: View, node: Pending, history: History) -> tuple[Pending, History | None]:
+    """A view's value and history, given its source's."""
     if view.descent is None:
         return replay(view.steps, node, history)
     node, use = replay(view.steps or (view.descent[1],), node, history)
     assert use is not None
     use.descent = view.descent
     return node, use
+
+
+def owner_of(tensor: Tensor) -> Tensor:
+    """The tensor that owns this one's memory."""
+    while (view := tensor._view) is not None:
+        tensor = view.source
+    return tensor
+
+
+def blank(tensor: Tensor) -> Pending:
+    """What stands for a tensor in the history of a view or a write, which needs only its shape."""
+    return Pending(Op.CONSTANT, tensor.dtype, tensor._shape, attribute=0.0, device=tensor._device)
+
+
+def _exposed(tensor: Tensor) -> tuple[Pending, History | None]:
+    from aakaar.frontend import exposure  # which is written in terms of this module
+
+    if (node := exposure.snapshot(tensor)) is None:
+        return current(tensor)
+    view = tensor._view
+    if view is None or view.is_detached:
+        return node, tensor._history
+    if (history := view.source._history) is None or not mode.enabled:
+        return node, None
+    return node, _use(view, blank(view.source), history)[1]
 
 
 def replay(
@@ -156,8 +192,14 @@ def build(
             device = node.device
     if device and any(node.device != device and node.op is not _SCALAR for node in nodes):
         return build(op, dtype, shape, [_beside(op, x, device) for x in operands], attribute, kind)
-    if depth >= LEVEL:  # an example of vmap's is never run
-        kind = Pending
+    if depth >= EXPOSED:
+        if any(node.depth == EXPOSED for node in nodes):
+            read = [
+                wrap(*_exposed(cast("Tensor", x))) if node.depth == EXPOSED else x
+                for x, node in zip(operands, nodes, strict=True)
+            ]
+            return build(op, dtype, shape, read, attribute, kind)
+        kind = Pending  # an example of vmap's is never run
     node = kind(op, dtype, shape, tuple(nodes), attribute, None, depth + 1, device)
     if is_tracked and dtype.is_floating_point and mode.enabled:
         return node, History(node, tuple(parents))
@@ -197,6 +239,11 @@ def publish(node: Pending, history: History | None) -> Tensor:
 
 def through(tensor: Tensor, steps: Sequence[Step]) -> Tensor:
     """A new tensor, not an alias, with the elements of `tensor` that `steps` pick."""
+    if steps and owner_of(tensor)._node.depth == EXPOSED:
+        from aakaar.frontend import exposure
+
+        if (picked := exposure.gathered(tensor, steps)) is not None:
+            return picked
     node, history = current(tensor)
     node, history = replay(steps, node, history if mode.enabled else None)
     return record(Op.COPY, node.dtype, node.shape, (wrap(node, history),))

@@ -38,7 +38,7 @@ def construct(name: str, given: tuple[Any, ...], dtype: DType, device: Device) -
         raise TypeError(f"{name}: expected sizes or a sequence; for a number, use aakaar.tensor")
     if isinstance(first, handle.Tensor):
         return first.to(device, dtype)
-    return creation.tensor(first, dtype=dtype, device=device)
+    return creation.as_tensor(first, dtype, device)
 
 
 def new(input: Tensor, *given: Any, device: Device = None) -> Tensor:

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from aakaar.frontend import arguments, devices, handle, transfers
+from aakaar.frontend import arguments, devices, handle, sharing, transfers
 from aakaar.frontend.devices import Device
+from aakaar.frontend.history import mode
 from aakaar.frontend.promotion import pointwise
-from aakaar.ir.arrays import Array, from_storage
+from aakaar.ir.arrays import Array, from_storage, storage_type
 from aakaar.ir.dtypes import DType
 from aakaar.ir.ops import Op
 
@@ -62,25 +63,48 @@ def cuda(input: Tensor, device: Device = None, non_blocking: bool = False) -> Te
     return to(input, devices.gpu(device))
 
 
-def numpy(input: Tensor, *, force: bool = True) -> Array:
-    """A copy of the values. NumPy has no bfloat16, so that type gives float32.
-
-    It works on any device and with any history, so `force` has nothing to turn on.
-    """
+def to_numpy(input: Tensor) -> Array:
+    """A copy of the values, from any device. NumPy has no bfloat16, so that type gives float32."""
     return from_storage(transfers.to_host(input), input.dtype)
 
 
+def _is_shared(input: Tensor, force: bool = False) -> bool:
+    is_free = force or not (mode.enabled and input.requires_grad)
+    return is_free and sharing.is_like_numpy(input) and sharing.can_be_lent(input)
+
+
+def numpy(input: Tensor, *, force: bool = False) -> Array:
+    """An array that shares the tensor's memory wherever PyTorch's would, and otherwise a copy.
+
+    With `force`, a tensor that requires grad is shared too.
+    """
+    return sharing.lend(input) if _is_shared(input, force) else to_numpy(input)
+
+
+def as_array(input: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
+    """What `np.asarray` and `np.array` call."""
+    is_alike = dtype is None or np.dtype(dtype) == storage_type(input.dtype)
+    if not copy and is_alike and _is_shared(input):
+        return sharing.lend(input)
+    if copy is False:
+        raise ValueError(
+            "__array__: this needs a copy. NumPy can share a CPU tensor of the same type that does "
+            "not require grad, is not bfloat16 and has no negative stride"
+        )
+    return np.asarray(to_numpy(input), dtype)
+
+
 def tolist(input: Tensor) -> Any:
-    return numpy(input).tolist()
+    return to_numpy(input).tolist()
 
 
 def item(input: Tensor) -> Any:
     """The only element, as a Python number."""
     if math.prod(input.shape) != 1:
         raise RuntimeError(f"item: a tensor of {input.shape} is not a single number")
-    return numpy(input).item()
+    return to_numpy(input).item()
 
 
 def describe(input: Tensor) -> str:
-    values = np.array2string(numpy(input), prefix="Tensor(")
+    values = np.array2string(to_numpy(input), prefix="Tensor(")
     return f"Tensor({values}, device={input.device})"

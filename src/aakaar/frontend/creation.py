@@ -1,4 +1,4 @@
-"""Make tensors: from outside data, which is copied, and from nothing."""
+"""Make tensors: from outside data, which is copied or shared, and from nothing."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from aakaar.engine.pending import CPU
 from aakaar.frontend import (
     arguments,
     devices,
@@ -17,6 +18,7 @@ from aakaar.frontend import (
     layout,
     limits,
     promotion,
+    sharing,
     transfers,
 )
 from aakaar.frontend.capture import Dims, record, scalar
@@ -25,7 +27,7 @@ from aakaar.frontend.devices import Device
 from aakaar.frontend.live import Live
 from aakaar.frontend.spelling import size_by_name
 from aakaar.ir import dtypes
-from aakaar.ir.arrays import Array, to_storage
+from aakaar.ir.arrays import Array, storage_type, to_storage
 from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.ops import Op
 
@@ -41,7 +43,7 @@ def as_leaf(tensor: Tensor, requires_grad: bool) -> Tensor:
 
 def _copied(name: str, data: object, dtype: DType | None, device: Device) -> Tensor:
     array, dtype = intake.read(name, data, dtype)
-    return transfers.from_host(to_storage(array, dtype), dtype, devices.resolve(device))
+    return transfers.from_host_in_order(to_storage(array, dtype), dtype, devices.resolve(device))
 
 
 def tensor(
@@ -56,24 +58,37 @@ def tensor(
     elif type(data) is Live and type(data.value) is float:  # a jitted function's argument
         result = _filled("tensor", (), cast(float, data), dtype, device)
     elif exchange.is_foreign(data):
-        result = exchange.copy_in("tensor", data, device).to(device, dtype)
+        result = exchange.take("tensor", data, device, copy=True).to(device, dtype)
     else:
         result = _copied("tensor", data, dtype, device)
     return as_leaf(result, requires_grad)
 
 
+def _shared(name: str, array: Array, dtype: DType | None, device: Device) -> Tensor:
+    """A tensor over the array's memory, if that holds what is wanted where it is wanted."""
+    dtype = None if dtype is None else arguments.dtype_argument(name, dtype, get_default_dtype())
+    is_wanted = devices.resolve(device) == CPU and (not dtype or array.dtype == storage_type(dtype))
+    if is_wanted and (result := sharing.from_array(name, array)) is not None:
+        return result
+    return _copied(name, array, dtype, device)
+
+
 def as_tensor(data: Any, dtype: DType | None = None, device: Device = None) -> Tensor:
-    """`data` itself if it is a tensor of the right type, and otherwise a copy."""
+    """`data` itself, or a tensor that shares its memory, unless it has to be converted or moved."""
     if isinstance(data, handle.Tensor):
         return data.to(device=device, dtype=dtype)
+    if isinstance(data, np.ndarray):
+        return _shared("as_tensor", data, dtype, device)
+    if exchange.is_foreign(data):
+        return exchange.take("as_tensor", data, device).to(device, dtype)
     return tensor(data, dtype=dtype, device=device)
 
 
 def from_numpy(array: Array, requires_grad: bool = False, *, device: Device = None) -> Tensor:
-    """A copy of `array`: unlike PyTorch's, it does not follow later changes."""
+    """A tensor that shares the array's memory. An array that PyTorch would refuse is copied."""
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, not {type(array).__name__}")
-    return as_leaf(_copied("from_numpy", array, None, device), requires_grad)
+    return as_leaf(_shared("from_numpy", array, None, device), requires_grad)
 
 
 def _filled(

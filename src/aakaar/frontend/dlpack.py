@@ -7,7 +7,7 @@ express. So the deleter is NumPy's C code, which is safe to call from any thread
 from __future__ import annotations
 
 import ctypes
-from types import SimpleNamespace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from aakaar.ir.dtypes import DType
 
 VERSION = (1, 0)
 _HOST, _CUDA, _PINNED_HOST, _CUDA_MANAGED = 1, 2, 3, 13
-_IS_COPIED = 2
+_IS_READ_ONLY, _IS_COPIED = 1, 2
 _CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
 
 
@@ -33,6 +33,8 @@ class Memory(NamedTuple):
     type: str
     shape: Dims
     strides: Dims
+    owner: object  # which keeps them alive
+    is_writable: bool
 
 
 class _Tensor(ctypes.Structure):
@@ -48,6 +50,10 @@ class _Tensor(ctypes.Structure):
         ("strides", ctypes.POINTER(ctypes.c_int64)),
         ("byte_offset", ctypes.c_uint64),
     )
+
+
+class _Unversioned(ctypes.Structure):
+    _fields_ = (("tensor", _Tensor), ("manager", ctypes.c_void_p), ("deleter", ctypes.c_void_p))
 
 
 class _Versioned(ctypes.Structure):
@@ -67,6 +73,23 @@ _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
 _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+_rename = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_SetName", ctypes.pythonapi)
+)
+_Deleter = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
+_USED = {_Unversioned: b"used_dltensor", _Versioned: b"used_dltensor_versioned"}
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(tuple(_USED.values())))  # capsules point at them
+
+
+class _Consumed:
+    """Calls the producer's deleter when the last reference goes, and runs no Python to do it."""
+
+    __slots__ = ("__del__",)
+
+    def __init__(self, capsule: object, managed: _Unversioned | _Versioned) -> None:
+        _rename(capsule, _USED[type(managed)])
+        if managed.deleter:
+            self.__del__ = partial(_Deleter(managed.deleter), ctypes.addressof(managed))
 
 
 def is_capsule(value: object) -> bool:
@@ -83,22 +106,23 @@ def device_number(name: str, kind: int, index: int) -> int:
     return CPU if kind in (_HOST, _PINNED_HOST) else index + 1
 
 
-def _opened(name: str, capsule: object) -> tuple[_Tensor, _Versioned | None]:
+def _opened(name: str, capsule: object) -> _Unversioned | _Versioned:
     label = _name_of(capsule) or b""
     if label == b"dltensor":
-        return _Tensor.from_address(_pointer_of(capsule, label)), None
+        return _Unversioned.from_address(_pointer_of(capsule, label))
     if label != b"dltensor_versioned":
         fault = "has been used already" if label.startswith(b"used_") else "is not DLPack's"
         raise BufferError(f"{name}: the capsule {fault}")
-    outer = _Versioned.from_address(_pointer_of(capsule, label))
-    if outer.major != VERSION[0]:
-        raise BufferError(f"{name}: cannot read DLPack {outer.major}, only {VERSION[0]}")
-    return outer.tensor, outer
+    managed = _Versioned.from_address(_pointer_of(capsule, label))
+    if managed.major != VERSION[0]:
+        raise BufferError(f"{name}: cannot read DLPack {managed.major}, only {VERSION[0]}")
+    return managed
 
 
 def unpack(name: str, capsule: object) -> Memory:
-    """What a capsule points at. It stays the owner, so keep it while the memory is read."""
-    tensor, _ = _opened(name, capsule)
+    """What a capsule points at. This uses the capsule up."""
+    managed = _opened(name, capsule)
+    tensor = managed.tensor
     family = next((family for family, code in _CODES.items() if code == tensor.code), None)
     if family is None or tensor.lanes != 1 or tensor.bits % 8:
         found = f"DLPack's type {tensor.code} of {tensor.bits} bits and {tensor.lanes} lane(s)"
@@ -110,34 +134,22 @@ def unpack(name: str, capsule: object) -> Memory:
         family if family == "bool" else f"{family}{tensor.bits}",
         shape,
         tuple(tensor.strides[: tensor.ndim]) if tensor.strides else layout.dense_strides(shape),
+        _Consumed(capsule, managed),
+        not (isinstance(managed, _Versioned) and managed.flags & _IS_READ_ONLY),
     )
 
 
-def pack(array: Array, dtype: DType, device: int, max_version: tuple[int, int] | None) -> Any:
-    """A capsule that keeps `array` alive. The array is in storage form, and is a copy."""
+def pack(
+    array: Array, dtype: DType, device: int, max_version: tuple[int, int] | None, is_copy: bool
+) -> Any:
+    """A capsule that keeps `array`, which is in storage form, alive."""
     capsule = array.__dlpack__(max_version=max_version) if max_version else array.__dlpack__()
-    tensor, outer = _opened("__dlpack__", capsule)
-    tensor.device_type, tensor.device_id = device_pair(device)
-    tensor.code = _CODES[dtype.name.rstrip("0123456789")]
-    if outer is not None:
-        outer.flags |= _IS_COPIED
+    managed = _opened("__dlpack__", capsule)
+    managed.tensor.device_type, managed.tensor.device_id = device_pair(device)
+    managed.tensor.code = _CODES[dtype.name.rstrip("0123456789")]
+    if is_copy and isinstance(managed, _Versioned):
+        managed.flags |= _IS_COPIED
     return capsule
-
-
-def array_at(
-    address: int, element: np.dtype[Any], shape: Dims, strides: Dims, owner: object = None
-) -> Array:
-    """An array that keeps `owner` alive. On a GPU's memory, it can only be packed."""
-    if 0 in shape:  # the address may then be null, which NumPy takes for no address at all
-        return np.empty(shape, element)
-    interface = {
-        "version": 3,
-        "data": (address, False),
-        "typestr": element.str,
-        "shape": shape,
-        "strides": tuple(stride * element.itemsize for stride in strides),
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
 
 
 def element_type(label: str) -> np.dtype[Any]:

@@ -1,90 +1,105 @@
-"""Exchange tensors with other libraries, by DLPack and by the CUDA array interface.
-
-Both directions copy. A pending result reads its inputs later than it was written in the program,
-so a write to shared memory could change it.
-"""
+"""Share tensors with other libraries, by DLPack and by the CUDA array interface."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from aakaar.engine import budget, execution
-from aakaar.engine.backends import backend_for
-from aakaar.engine.pending import CPU, Pending
+from aakaar.engine import execution
+from aakaar.engine.pending import CPU
 from aakaar.frontend import (
     creation,
     devices,
     dlpack,
+    exposure,
     handle,
     intake,
     layout,
     limits,
     listening,
-    nesting,
+    sharing,
     transfers,
 )
-from aakaar.frontend.capture import through
+from aakaar.frontend.capture import owner_of, through
 from aakaar.frontend.devices import Device
 from aakaar.frontend.dlpack import Memory
+from aakaar.frontend.strided import Part
 from aakaar.ir import dtypes
-from aakaar.ir.arrays import storage_type, to_storage
-from aakaar.runtime.buffers import capacity_for
+from aakaar.ir.arrays import Array, storage_type, to_storage
+from aakaar.runtime.borrowed import array_at
 
 if TYPE_CHECKING:
-    from aakaar.engine.cuda_backend import CudaBackend
     from aakaar.frontend.handle import Tensor
-    from aakaar.runtime.cuda.gpu import Gpu
 
+GPU_ALIGNMENT = 32  # bytes, of the widest load that a kernel makes from the start of a buffer
 _NEVER_FOREIGN = (np.ndarray, np.generic, list)
-_NEVER_SHARED = "a tensor never shares memory with another library, so copy cannot be False"
 
 
-def _gpu(device: int) -> Gpu:
-    return cast("CudaBackend", backend_for(devices.resolve(devices.named(device)))).gpu
+def _needs_copy(name: str, why: str) -> BufferError:
+    return BufferError(f"{name}: copy is False, but {why}")
 
 
 # In
 
 
 def is_foreign(data: object) -> bool:
-    """Whether `data` is the array of a library other than NumPy, which `copy_in` can take."""
+    """Whether `data` is the array of a library other than NumPy, which `take` accepts."""
     return not isinstance(data, _NEVER_FOREIGN) and (
         hasattr(data, "__dlpack__") or hasattr(data, "__cuda_array_interface__")
     )
 
 
 def from_dlpack(ext_tensor: Any, *, device: Device = None, copy: bool | None = None) -> Tensor:
-    """A copy of another library's array, or of a DLPack capsule, on its own device or `device`."""
-    if copy is False:
-        raise BufferError(f"from_dlpack: {_NEVER_SHARED}")
-    if isinstance(ext_tensor, np.ndarray | handle.Tensor):
-        return creation.tensor(ext_tensor, device=device)
-    if not (hasattr(ext_tensor, "__dlpack__") or dlpack.is_capsule(ext_tensor)):
+    """A tensor that shares the memory of another library's array, or of a DLPack capsule.
+
+    It is a copy if `copy` is True, or if that is None and sharing is not possible.
+    """
+    name = "from_dlpack"
+    if isinstance(ext_tensor, handle.Tensor):
+        tensor = ext_tensor.detach().to(device, copy=bool(copy))
+        has_moved = tensor._device != ext_tensor._device
+    elif hasattr(ext_tensor, "__dlpack__") or dlpack.is_capsule(ext_tensor):
+        taken = take(name, ext_tensor, device, copy)
+        tensor = taken.to(device)
+        has_moved = tensor is not taken
+    else:
         kind = type(ext_tensor).__name__
-        raise TypeError(f"from_dlpack: expected an object with __dlpack__, not {kind}")
-    return copy_in("from_dlpack", ext_tensor, device).to(device)
+        raise TypeError(f"{name}: expected an object with __dlpack__, not {kind}")
+    if has_moved and copy is False:
+        raise _needs_copy(name, f"the array is not on {tensor.device}")
+    return tensor
 
 
-def copy_in(name: str, data: Any, device: Device) -> Tensor:
-    """A copy, on the data's device. `device` says which GPU that is, if the data does not."""
-    listening.cannot_be_replayed("it copies from another library's memory")
+def take(name: str, data: Any, device: Device, copy: bool | None = None) -> Tensor:
+    """A tensor on the data's device. `device` says which GPU that is, if the data does not."""
+    if isinstance(data, np.ndarray):
+        shared = None if copy else sharing.from_array(name, data)
+        return _copy_of_array(name, data, copy) if shared is None else shared
+    listening.cannot_be_replayed("it takes another library's memory")
     if dlpack.is_capsule(data):
-        return _copy_of(name, dlpack.unpack(name, data))
-    if not hasattr(data, "__dlpack__"):
-        gpu = devices.resolve(device) or devices.resolve("cuda")
-        return _copy_of(name, _described(name, data.__cuda_array_interface__, gpu))
-    if hasattr(data, "resolve_neg"):  # PyTorch may hold a negation as a flag, which DLPack drops
+        memory = dlpack.unpack(name, data)
+    elif hasattr(data, "__dlpack__"):
+        memory = dlpack.unpack(name, _capsule_of(name, data, copy))
+    else:
+        memory = _described(name, data, devices.resolve(device) or devices.resolve("cuda"))
+    limits.check_shape(name, memory.shape)
+    return _on_cpu(name, memory, copy) if memory.device == CPU else _on_gpu(name, memory, copy)
+
+
+def _capsule_of(name: str, data: Any, copy: bool | None) -> Any:
+    if hasattr(data, "is_neg") and data.is_neg():  # a flag of PyTorch's, which DLPack drops
+        if copy is False:
+            raise _needs_copy(name, "the tensor's negation has yet to be carried out")
         data = data.resolve_neg()
     try:
-        capsule = data.__dlpack__(max_version=dlpack.VERSION)
+        return data.__dlpack__(max_version=dlpack.VERSION)
     except TypeError:  # a producer from before DLPack 1.0
-        capsule = data.__dlpack__()
-    return copy_in(name, capsule, device)
+        return data.__dlpack__()
 
 
-def _described(name: str, interface: dict[str, Any], device: int) -> Memory:
+def _described(name: str, data: Any, device: int) -> Memory:
+    interface = data.__cuda_array_interface__
     element, shape = np.dtype(interface["typestr"]), tuple(interface["shape"])
     steps = interface.get("strides")
     if interface.get("mask") is not None:
@@ -92,45 +107,49 @@ def _described(name: str, interface: dict[str, Any], device: int) -> Memory:
     if not element.isnative or any(step % element.itemsize for step in steps or ()):
         raise ValueError(f"{name}: cannot read big-endian or unaligned elements on a GPU")
     strides = tuple(n // element.itemsize for n in steps) if steps else layout.dense_strides(shape)
-    return Memory(interface["data"][0], device, element.name, shape, strides)
+    address, is_read_only = interface["data"]
+    return Memory(address, device, element.name, shape, strides, data, not is_read_only)
 
 
-def _copy_of(name: str, memory: Memory) -> Tensor:
-    limits.check_shape(name, memory.shape)
-    if memory.device != CPU:
-        return _copy_on_gpu(name, memory)
-    element = dlpack.element_type(memory.type)
-    array = dlpack.array_at(memory.address, element, memory.shape, memory.strides)
-    if memory.type in dtypes.BY_NAME:
-        return transfers.from_host(array, dtypes.BY_NAME[memory.type], CPU)
+def _copy_of_array(name: str, array: Array, copy: bool | None) -> Tensor:
+    if copy is False and array.size:
+        raise _needs_copy(name, f"no tensor has {array.dtype} with the strides {array.strides}")
     array, dtype = intake.read(name, array)
-    return transfers.from_host(to_storage(array, dtype), dtype, CPU)
+    return transfers.from_host_in_order(to_storage(array, dtype), dtype, CPU)
 
 
-def _copy_on_gpu(name: str, memory: Memory) -> Tensor:
-    """Copy the stretch that the elements lie in. A kernel picks them out if they are not dense."""
-    address, device, label, shape, strides = memory
+def _on_cpu(name: str, memory: Memory, copy: bool | None) -> Tensor:
+    address, _, label, shape, strides, owner, is_writable = memory
+    array = array_at(address, dlpack.element_type(label), shape, strides, owner, is_writable)
+    dtype = dtypes.BY_NAME.get(label)
+    if dtype and not copy and (shared := sharing.borrow(array, dtype)) is not None:
+        return shared
+    if dtype and copy is not False:
+        return transfers.from_host_in_order(array, dtype, CPU)
+    return _copy_of_array(name, array, copy)
+
+
+def _on_gpu(name: str, memory: Memory, copy: bool | None) -> Tensor:
+    from aakaar.runtime.cuda.pool import BorrowedOnDevice
+
+    address, device, label, shape, strides, owner, is_writable = memory
     if (dtype := dtypes.BY_NAME.get(label)) is None:
         raise intake.refusal(name, label)
-    place = devices.named(device)
     if 0 in shape:
-        return creation.empty(shape, dtype=dtype, device=place)
-    reaches = [stride * (extent - 1) for extent, stride in zip(shape, strides, strict=True)]
-    before, count = -sum(min(reach, 0) for reach in reaches), sum(map(abs, reaches)) + 1
-    is_dense, nbytes = layout.is_dense(shape, strides), count * dtype.itemsize
-    with execution.lock:
-        gpu = _gpu(device)
-        buffer = gpu.allocate(capacity_for(nbytes))
-        gpu.wait_for_other_libraries()
-        gpu.copy(buffer.address, address - before * dtype.itemsize, nbytes)
-        gpu.synchronize()  # the owner may now change the memory, or free it
-    stretch = transfers.adopted(buffer, dtype, shape if is_dense else (count,), device)
-    if is_dense:
-        return stretch
-    positions = creation.full((), before, device=place)
-    for extent, stride in zip(shape, strides, strict=True):
-        positions = positions[..., None] + creation.arange(extent, device=place) * stride
-    return stretch[positions].realize()
+        return creation.empty(shape, dtype=dtype, device=devices.named(device))
+    if address % dtype.itemsize:
+        raise ValueError(f"{name}: cannot read big-endian or unaligned elements on a GPU")
+    is_reversed = min(strides, default=0) < 0
+    if is_reversed and copy is False:
+        raise _needs_copy(name, f"one of the strides {strides} is negative")
+    part = Part(array_at(address, storage_type(dtype), shape, strides, owner), shape, strides, 0)
+    start = address + part.bounds[0] * dtype.itemsize
+    start -= start % GPU_ALIGNMENT  # an allocation is aligned, so these bytes are in it too
+    part = part._replace(offset=(address - start) // dtype.itemsize)
+    shared = sharing.over(BorrowedOnDevice(start, owner, is_writable), dtype, part, device)
+    if is_reversed:
+        return through(shared, ())
+    return shared.clone() if copy else shared
 
 
 # Out
@@ -148,57 +167,52 @@ def to_dlpack(
     dl_device: tuple[int, int] | None = None,
     copy: bool | None = None,
 ) -> Any:
-    """A capsule with a dense copy of the values. The copy is finished, so any stream can use it."""
-    if copy is False:
-        raise BufferError(f"__dlpack__: {_NEVER_SHARED}")
-    device = input._device if dl_device is None else dlpack.device_number("__dlpack__", *dl_device)
-    if device == CPU:
-        return dlpack.pack(transfers.to_host(input), input.dtype, device, max_version)
-    with execution.lock:
-        buffer, gpu = _snapshot(input.detach().to(devices.named(device))).data, _gpu(device)
-        gpu.synchronize()
-        loan = gpu.lend(buffer)
-    shape, element = input._shape, storage_type(input.dtype)
-    array = dlpack.array_at(buffer.address, element, shape, layout.dense_strides(shape), loan)
-    return dlpack.pack(array, input.dtype, device, max_version)
+    """A capsule over the tensor's memory. Its values are finished, so any stream can use it."""
+    name = "__dlpack__"
+    device = input._device if dl_device is None else dlpack.device_number(name, *dl_device)
+    obstacle = _obstacle(input, device, is_versioned=bool(max_version and max_version[0]))
+    if obstacle and copy is False:
+        raise _needs_copy(name, obstacle)
+    if not (obstacle or copy):
+        array = sharing.lend(input)
+    elif device == CPU:
+        array = transfers.to_host(input)
+    else:
+        array = sharing.lend(through(input.detach().to(devices.named(device)), ()))
+    return dlpack.pack(array, input.dtype, device, max_version, bool(obstacle or copy))
 
 
-def _snapshot(input: Tensor) -> Pending:
-    """The values, dense, in a buffer that no tensor has."""
-    listening.refuse_to_read()
-    nesting.refuse_example(input)
-    node = through(input.detach(), ())._node
-    budget.realize([node])
-    execution.confirm(node.device)
-    return node
+def _obstacle(input: Tensor, device: int, is_versioned: bool) -> str | None:
+    """Why a capsule cannot share the tensor's memory, if it cannot."""
+    if device != input._device:
+        return f"the tensor is on {input.device}"
+    if input.requires_grad:
+        return "the tensor requires grad; detach() it"
+    if not sharing.can_be_lent(input):
+        return "the tensor has a negative stride, or is inside a transform"
+    owner = owner_of(input)
+    if not (is_versioned or exposure.is_writable(owner._node)) and exposure.is_exposed(owner):
+        return "the memory is read-only, which only DLPack 1.0 can say"
+    return None
 
 
 def cuda_array_interface(input: Tensor) -> dict[str, Any]:
-    """Describe the tensor's mirror, after bringing it up to date.
-
-    A consumer keeps the tensor alive and never says when it has finished. So a mirror lasts as
-    long as its tensor, and is used again, or exporting in a loop would take ever more memory.
-    """
+    """A consumer never says when it has finished, so the memory stays exposed until it is freed."""
     if input._device == CPU:
         raise AttributeError("__cuda_array_interface__: the tensor is not on a GPU")
     if input.dtype is dtypes.bfloat16:
         raise AttributeError("__cuda_array_interface__: it has no bfloat16; use DLPack")
     with execution.lock:
-        node, gpu = _snapshot(input), _gpu(input._device)
-        if not hasattr(input, "_mirrors"):
-            input._mirrors = {}
-        key = (node.device, node.dtype, node.shape)  # `x.data = y` can change any of them
-        if (mirror := input._mirrors.get(key)) is None:
-            mirror = input._mirrors[key] = gpu.lend(node.data)
-        else:
-            gpu.wait_for_other_libraries()
-            gpu.copy(mirror.handle.address, node.data.address, node.nbytes)
-        gpu.synchronize()
+        array = sharing.lend(input)
+        if array.size:
+            state: exposure.Exposure = owner_of(input)._node.attribute
+            state.loan = state.loan or array.base
+    described = array.__array_interface__
     return {
         "version": 3,
-        "shape": node.shape,
-        "typestr": storage_type(node.dtype).str,
-        "data": (mirror.handle.address if node.nbytes else 0, True),
-        "strides": None,
+        "shape": array.shape,
+        "typestr": described["typestr"],
+        "data": described["data"] if array.size else (0, False),
+        "strides": described["strides"],
         "stream": None,
     }

@@ -12,6 +12,7 @@ import numpy as np
 from aakaar.engine.cells import Cell
 from aakaar.frontend import (
     arithmetic,
+    array_operands,
     backpropagation,
     constructors,
     conversion,
@@ -49,7 +50,14 @@ def _operator(
 
     def method(self: Tensor, other: Operand) -> Any:
         if not isinstance(other, _OPERANDS):
-            return NotImplemented
+            if not isinstance(other, np.ndarray):
+                return NotImplemented
+            # PyTorch lets `array /= tensor` through, so programs may rely on it.
+            if array_operands.was_in_place() and reflected and function is not arithmetic.div:
+                raise TypeError(
+                    f"{function.__name__.lstrip('_')}: an in-place operator cannot update a NumPy "
+                    "array with a tensor; use tensor.numpy()"
+                )
         return function(other, self) if reflected else function(self, other)
 
     return method
@@ -72,14 +80,13 @@ class Tensor(Cell, methods.Elementwise, methods.Reducing, methods.Rearranging, m
     A tensor either owns a node or is a view of one that does.
     """
 
-    __slots__ = ("__dict__", "_history", "_leaf", "_mirrors", "_successor", "_view")
+    __slots__ = ("__dict__", "_history", "_leaf", "_successor", "_view")
     _view: View | None
     _history: History | None
     _leaf: Leaf
-    _mirrors: dict[object, Any]  # see exchange.cuda_array_interface
     _successor: list[Tensor]  # see capture.Link
 
-    __array_priority__ = 1000  # so that `array + tensor` comes here
+    __array_priority__ = property(array_operands.priority)  # so that `array + tensor` comes here
 
     def __init__(self, *given: Any) -> None:
         """A floating-point tensor, from data or from sizes. `aakaar.tensor` is the general way."""
@@ -210,7 +217,8 @@ class Tensor(Cell, methods.Elementwise, methods.Reducing, methods.Rearranging, m
     to = conversion.to
     tolist = conversion.tolist
     item = conversion.item
-    numpy = to_numpy = conversion.numpy
+    numpy = conversion.numpy
+    to_numpy = conversion.to_numpy
     to_device = type_as = conversion.to
     cpu = _conversion("cpu")
     cuda = gpu = conversion.cuda
@@ -289,6 +297,7 @@ class Tensor(Cell, methods.Elementwise, methods.Reducing, methods.Rearranging, m
     __deepcopy__ = copying.deep_copy
     __reduce__ = copying.reduced
     __getstate__ = copying.attributes
+    __array__ = conversion.as_array
     __dlpack__ = exchange.to_dlpack
     __dlpack_device__ = exchange.dlpack_device
     __cuda_array_interface__ = property(exchange.cuda_array_interface)
@@ -323,16 +332,11 @@ class Tensor(Cell, methods.Elementwise, methods.Reducing, methods.Rearranging, m
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if not self.shape else object.__format__(self, spec)
 
-    def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> Array:
-        if copy is False:
-            raise ValueError("a tensor cannot be given to NumPy without a copy")
-        return np.asarray(self.numpy(), dtype)
-
     def __pos__(self) -> Tensor:
         return self
 
 
-_OPERANDS = (Tensor, float, int, np.generic, np.ndarray)
+_OPERANDS = (Tensor, float, int, np.generic)
 
 
 class Extremes(Tensor):

@@ -26,7 +26,7 @@ _label = functools.lru_cache(64)(operator.attrgetter("name"))  # NumPy spells it
 def read(name: str, data: object, dtype: DType | None = None) -> tuple[Array, DType]:
     """The numbers in `data`, and the type to hold them in: `dtype`, or else the one they imply."""
     if isinstance(data, np.ndarray) and data.dtype.kind != "O":
-        natural = _array_type(name, data, dtype)
+        natural = array_type(name, data, dtype)
         array = np.asarray(data)
         if natural is dtypes.int64 and array.dtype.kind == "u":
             _check_range(name, array, natural)
@@ -46,7 +46,7 @@ def read(name: str, data: object, dtype: DType | None = None) -> tuple[Array, DT
     return array, dtype
 
 
-def _array_type(name: str, array: Array | np.generic, wanted: DType | None) -> DType:
+def array_type(name: str, array: Array | np.generic, wanted: DType | None) -> DType:
     kind, label = array.dtype.kind, _label(array.dtype)
     if hasattr(array, "mask") and np.ma.is_masked(array):
         raise ValueError(
@@ -90,9 +90,9 @@ def _leaf_type(name: str, item: object, wanted: DType | None) -> DType:
     if isinstance(item, handle.Tensor):
         return item.dtype
     if isinstance(item, np.ndarray | np.generic):
-        return _array_type(name, item, wanted)
+        return array_type(name, item, wanted)
     if isinstance(item, memoryview) or hasattr(item, "__array__"):
-        return _array_type(name, np.asarray(item), wanted)
+        return array_type(name, np.asarray(item), wanted)
     if isinstance(item, numbers.Integral):
         return dtypes.int64
     if isinstance(item, numbers.Real):

@@ -51,8 +51,12 @@ def rebuilt(parts: Sequence[Part], dtype: DType, device: int) -> list[Tensor]:
         for part in parts:
             _put(part, memory)
         owner = transfers.from_host(memory, dtype, device)
-    start = views.view_of(owner)
-    return [owner if part is whole else alias(_detached_view(start, part)) for part in parts]
+    return [owner if part is whole else part_of(owner, part) for part in parts]
+
+
+def part_of(owner: Tensor, part: Part) -> Tensor:
+    """A detached alias of the elements of `owner` that lie where `part` does."""
+    return alias(_detached_view(views.view_of(owner), part))
 
 
 def _put(part: Part, memory: Array) -> None:

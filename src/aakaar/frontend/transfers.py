@@ -12,8 +12,8 @@ import numpy as np
 
 from aakaar.engine import budget, execution
 from aakaar.engine.backends import backend_for
-from aakaar.engine.pending import Pending
-from aakaar.frontend import layout, listening, nesting, promotion, views
+from aakaar.engine.pending import EXPOSED, Pending
+from aakaar.frontend import exposure, layout, listening, nesting, promotion, views
 from aakaar.frontend.capture import current, through, wrap
 from aakaar.frontend.history import Crossing, mode
 from aakaar.ir.arrays import Array, storage_type
@@ -37,6 +37,14 @@ def from_host(stored: Array, dtype: DType, device: int) -> Tensor:
             execution.confirm(device)  # until then, the last plan keeps all its inputs
             buffer = backend_for(device).store(stored)
     return adopted(buffer, dtype, stored.shape, device)
+
+
+def from_host_in_order(stored: Array, dtype: DType, device: int) -> Tensor:
+    """As `from_host`, with the axes in the order that they have in the array's memory."""
+    is_plain = stored.flags.c_contiguous
+    if is_plain or not (order := layout.result_order(stored.shape, (stored.strides,))):
+        return from_host(stored, dtype, device)
+    return from_host(stored.transpose(order), dtype, device).permute(layout.inverse(order))
 
 
 def adopted(buffer: object, dtype: DType, shape: tuple[int, ...], device: int) -> Tensor:
@@ -66,6 +74,8 @@ def to_host(tensor: Tensor) -> Array:
     with execution.lock:
         budget.realize([node])
         execution.confirm(node.device)
+        if node.device and node.depth == EXPOSED:
+            exposure.gpu_of(node.device).wait_for_other_libraries()
         data = backend_for(node.device).fetch(node.data, start, end + dtype.itemsize)
     return np.ndarray(view.shape, dtype, data, view.offset * dtype.itemsize - start, strides).copy()
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Concatenate, ParamSpec
 from aakaar.engine import cells
 from aakaar.engine.budget import LONG, cut_long_chain
 from aakaar.engine.execution import compute
-from aakaar.engine.pending import LEVEL, WRITE, Pending
-from aakaar.frontend import arguments, devices, layout, nesting, promotion, views
+from aakaar.engine.pending import EXPOSED, LEVEL, WRITE, Pending
+from aakaar.frontend import arguments, devices, layout, nesting, promotion, views, write_through
 from aakaar.frontend.capture import Step, View, build, current, replay, wrap
 from aakaar.frontend.history import History, Leaf, mode, no_grad
 from aakaar.ir.ops import Op
@@ -79,8 +79,13 @@ def write(
     if layout.overlaps(view.shape, view.strides):
         _check_overlapping(name, view, is_defined=bool(steps) or math.prod(value.shape) == 1)
     root = view.source
+    outer = root._view
+    owner = root if outer is None else outer.source
+    if owner._node.depth == EXPOSED and write_through.is_needed(owner):
+        write_through.write(target, value, steps, add)
+        return target
     node, history = updated(root, (*view.steps, *steps), value, add)
-    if (outer := root._view) is not None and layout.overlaps(outer.shape, outer.strides):
+    if outer is not None and layout.overlaps(outer.shape, outer.strides):
         # Stored whole, this alias's other elements would put old values back over the new.
         with no_grad():
             node, _ = updated(outer.source, (*outer.steps, *view.steps, *steps), value, add)
@@ -94,18 +99,20 @@ def write(
 
 def install(root: Tensor, node: Pending) -> None:
     """Give an owner or a detached alias the value `node`, whose first operand is the old one."""
+    view = root._view
+    owner = root if view is None else view.source
+    if owner._node.depth == EXPOSED and write_through.is_needed(owner):
+        return write_through.install(root, node)
     node.state |= WRITE
-    if root._view is not None:
-        steps, root = root._view.steps, root._view.source
-        if steps:
-            with no_grad():
-                node, _ = updated(root, steps, wrap(node))
-            node.state |= WRITE
+    if view is not None and view.steps:
+        with no_grad():
+            node, _ = updated(owner, view.steps, wrap(node))
+        node.state |= WRITE
     if node.depth >= LEVEL:
         for vmap in nesting.current.vmaps:
-            vmap.check_write(root._node, node)
-    root._node = node
-    cells.written.add(root)
+            vmap.check_write(owner._node, node)
+    owner._node = node
+    cells.written.add(owner)
     if node.depth >= LONG:
         cut_long_chain(node)
 

@@ -6,8 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from aakaar.engine.pending import Pending
-from aakaar.frontend import joining, views, writes
+from aakaar.frontend import exposure, joining, views, writes
 from aakaar.frontend.capture import current
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import mode
@@ -48,11 +47,11 @@ def _owner(tensor: Tensor) -> Tensor:
     return views.rooted(tensor).source
 
 
-def _require_apart(leaves: list[Any], written: list[int], memories: dict[int, Pending]) -> None:
+def _require_apart(leaves: list[Any], written: list[int], memories: dict[int, object]) -> None:
     """An example does not alias its batch while the function runs, so neither sees a write."""
     owners = {n: _owner(leaf) for n, leaf in enumerate(leaves) if isinstance(leaf, Tensor)}
     is_shared = any(owners[n] is x for n in written for other, x in owners.items() if other != n)
-    if is_shared or any(owners[n]._node is not node for n, node in memories.items()):
+    if is_shared or any(exposure.version(owners[n]) is not old for n, old in memories.items()):
         raise RuntimeError(
             "vmap: the function writes to memory that a mapped argument shares with another "
             "tensor that it uses; clone() one of them"
@@ -66,7 +65,7 @@ def _run(
     mapping = Mapping(len(next(iter(batches.values()))), randomness)
     examples = {n: mapping.example(batch) for n, batch in batches.items()}
     before = {n: current(example) for n, example in examples.items()}
-    memories = {n: _owner(batch)._node for n, batch in batches.items()}
+    memories = {n: exposure.version(batch) for n, batch in batches.items()}
     given = trees.filled(args, (examples.get(n, x) for n, x in enumerate(trees.leaves(args))))
     aliases = {n: views.view_of(example) for n, example in examples.items()}
     with mapping.entered():

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from aakaar.engine.execution import wait_for_gpus
-from aakaar.frontend import layout, realization, views
+from aakaar.frontend import exposure, layout, realization, views
 from aakaar.frontend.capture import current, wrap
 from aakaar.frontend.handle import Tensor
 from aakaar.ir.ops import Op
@@ -71,7 +71,7 @@ def _overwrite(targets: list[Tensor], values: list[Tensor]) -> None:
     wait_for_gpus()  # so whatever can fail has done so before the first write
     for target, node in zip(targets, [current(value)[0] for value in values], strict=True):
         place = views.rooted(target)
-        if node.op is Op.INPUT and not place.steps:
+        if node.op is Op.INPUT and not place.steps and not exposure.is_exposed(place.source):
             # A node's value never changes, so two tensors can hold one, and nothing is copied.
             place.source._node = node
         else:

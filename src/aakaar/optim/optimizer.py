@@ -22,6 +22,7 @@ from aakaar.frontend import (
     listening,
     realization,
     views,
+    write_through,
     writes,
 )
 from aakaar.frontend.capture import Dims, build
@@ -305,7 +306,8 @@ class Optimizer:
         budget.watch_memory()
         confirm_all()
         known, name = len(self.state), type(self).__name__
-        with interrupts.deferred(), no_grad():  # once recorded whole, the step can only run whole
+        # Once recorded whole, the step can only run whole.
+        with interrupts.deferred(), no_grad(), write_through.one_step():
             work = []
             for group in self.param_groups:
                 work += options.by_device(name, group, self._ready_pairs(group))

@@ -30,7 +30,7 @@ class Pool:
         self.peak_bytes = 0
         self.spare_bytes = 0
         self.spare: dict[int, list[Block]] = {}
-        self.freed: list[Block] = []
+        self.freed: list[Block | int] = []  # of borrowed memory, only the size
         self.allowance = FIRST_ALLOWANCE
         self.given_up: Counter[int] = Counter()  # by capacity
 
@@ -46,10 +46,19 @@ class Pool:
                 block = self.freed.pop()
             except IndexError:  # another thread took the last
                 return
+            if isinstance(block, int):
+                self.taken_bytes -= block
+                continue
             capacity = len(block[0])
             self.taken_bytes -= capacity
             self.spare_bytes += capacity
             self.spare.setdefault(capacity, []).append(block)
+
+    def count(self, nbytes: int) -> None:
+        """Count borrowed memory as in use."""
+        self.collect()
+        self.taken_bytes += nbytes
+        self.peak_bytes = max(self.peak_bytes, self.taken_bytes)
 
     def fresh(self, capacity: int) -> Block:
         if self.given_up[capacity]:

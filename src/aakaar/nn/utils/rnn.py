@@ -54,7 +54,7 @@ class PackedSequence(_Fields):
 
 def _places(batch_sizes: Tensor, order: Tensor | None, like: Tensor) -> Tensor:
     """For each packed row, its position among the (step, sequence) pairs of the padded batch."""
-    sizes: Array = batch_sizes.numpy()
+    sizes: Array = batch_sizes.to_numpy()
     steps, ranks = np.nonzero(np.arange(sizes[0]) < sizes[:, None])
     firsts, columns = (creation.tensor(x, device=like.device) for x in (steps * sizes[0], ranks))
     return firsts + (columns if order is None else order[columns])
@@ -72,7 +72,7 @@ def pack_padded_sequence(
     batch_first: bool = False,
     enforce_sorted: bool = True,
 ) -> PackedSequence:
-    name, counts = "pack_padded_sequence", creation.as_tensor(lengths, int64).numpy()
+    name, counts = "pack_padded_sequence", creation.as_tensor(lengths, int64).to_numpy()
     if arguments.tensor_argument(name, input).ndim < 2 or not counts.size:
         raise RuntimeError(f"{name}: expected steps and sequences, not a tensor of {input.shape}")
     padded = input.transpose(0, 1) if batch_first else input
@@ -98,7 +98,7 @@ def pad_packed_sequence(
 ) -> tuple[Tensor, Tensor]:
     """The padded batch, in its first order, and the lengths."""
     data, batch_sizes, order, back = sequence
-    sizes = batch_sizes.numpy()
+    sizes = batch_sizes.to_numpy()
     steps, batch = len(sizes) if total_length is None else total_length, int(sizes[0])
     if steps < len(sizes):
         raise ValueError(
@@ -110,7 +110,7 @@ def pad_packed_sequence(
     lengths = (sizes > np.arange(batch)[:, None]).sum(1)
     return (
         padded.transpose(0, 1).contiguous() if batch_first else padded,
-        creation.tensor(lengths if back is None else lengths[back.numpy()]),
+        creation.tensor(lengths if back is None else lengths[back.to_numpy()]),
     )
 
 

@@ -35,6 +35,15 @@ class DeviceBuffer:
         self.__del__: Callable[[], None] = partial(pool.freed.append, (address, capacity))
 
 
+class BorrowedOnDevice:
+    """Another library's memory, which `owner` keeps alive. Its address is aligned as ours are."""
+
+    __slots__ = ("address", "is_writable", "owner")
+
+    def __init__(self, address: int, owner: object, is_writable: bool) -> None:
+        self.address, self.owner, self.is_writable = address, owner, is_writable
+
+
 class Pool:
     """Safe against finalizers without a lock: they only append to lists, which is atomic."""
 

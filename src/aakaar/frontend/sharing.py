@@ -1,0 +1,79 @@
+"""Tensors over NumPy's memory, and arrays over a tensor's. `exposure` keeps laziness right."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from aakaar.engine import budget, execution
+from aakaar.engine.pending import CPU
+from aakaar.frontend import exposure, intake, limits, listening, nesting, views
+from aakaar.frontend.capture import wrap
+from aakaar.frontend.strided import Part, part_of
+from aakaar.ir.arrays import Array, storage_type
+from aakaar.ir.dtypes import DType, bfloat16
+from aakaar.runtime.borrowed import Borrowed, array_at
+
+if TYPE_CHECKING:
+    from aakaar.frontend.handle import Tensor
+
+
+def over(buffer: object, dtype: DType, part: Part, device: int) -> Tensor:
+    """A tensor over borrowed memory, which ends where `part` does."""
+    is_plain = part.is_all_of(part.shape)
+    whole = part.shape if is_plain else (part.bounds[1],)
+    owner = wrap(exposure.exposed_node(buffer, dtype, whole, device))
+    if listener := listening.current.listener:
+        listener.uploaded(owner)
+    budget.watch_memory()
+    return owner if is_plain else part_of(owner, part)
+
+
+def borrow(array: Array, dtype: DType) -> Tensor | None:
+    """A tensor over an array in storage form, or None if PyTorch has none with its strides."""
+    size = array.itemsize
+    if not array.size or any(step < 0 or step % size for step in array.strides):
+        return None
+    part = Part(array, array.shape, tuple([step // size for step in array.strides]), 0)
+    nbytes = array.nbytes if array.flags.c_contiguous else part.bounds[1] * size
+    return over(Borrowed(array, nbytes), dtype, part, CPU)
+
+
+def from_array(name: str, array: Array) -> Tensor | None:
+    """A tensor over an array's memory, or None if the array has to be converted."""
+    if array.dtype.kind not in "biuf" or array.itemsize > 8:
+        return None
+    dtype = intake.array_type(name, array, None)
+    if array.dtype != storage_type(dtype):
+        return None
+    limits.check_shape(name, array.shape)
+    return borrow(np.asarray(array), dtype)
+
+
+def can_be_lent(tensor: Tensor) -> bool:
+    """Inside a transform a tensor has no memory of its own. Few take a negative stride."""
+    return not nesting.current.transforms and min(tensor.stride(), default=0) >= 0
+
+
+def is_like_numpy(tensor: Tensor) -> bool:
+    return tensor._device == CPU and tensor.dtype is not bfloat16
+
+
+def lend(tensor: Tensor) -> Array:
+    """An array, in storage form, over the tensor's memory, which is exposed while that lives."""
+    listening.refuse_to_read()
+    nesting.refuse_example(tensor)
+    view, element = views.rooted(tensor), storage_type(tensor.dtype)
+    if not math.prod(view.shape):
+        return np.empty(view.shape, element)
+    with execution.lock:
+        node = exposure.expose(view.source)
+        holder = node.data
+        if node.device:
+            gpu = exposure.gpu_of(node.device)
+            gpu.synchronize()  # so the values are ready for any stream
+            holder = gpu.lend(node.data)
+    address = node.data.address + int(view.offset) * element.itemsize
+    return array_at(address, element, view.shape, view.strides, holder, exposure.is_writable(node))
