@@ -9,8 +9,10 @@ import pytest
 from engine.harness import run_python
 
 import aakaar
+from aakaar import nn
 from aakaar.nn import functional as F
 from aakaar.utils import data
+from support.reference import DTYPES, assert_equal, counting, dtype_of, rounded
 
 # Written after one epoch, when `Linear` was in `nn/basic.py`. That run went on to these losses.
 TRAINING = Path(__file__).parent / "fixtures/training.pickle"
@@ -45,6 +47,21 @@ def test_pickled_loaders_give_their_batches():
     assert list(single) == [0, 1, 2]
 
 
+def test_pickled_tensors_keep_all_that_they_held():
+    """Release 0.1.0 pickled gradients too. Each tensor was made from 0 to 5, in two rows."""
+    held = pickle.loads(TRAINING.with_name("tensors.pickle").read_bytes())
+    assert sorted(map(dtype_of, held["typed"])) == sorted(DTYPES)
+    for tensor in held["typed"]:
+        assert_equal(tensor, rounded(counting(2, 3), dtype_of(tensor)))
+    weight, leaf, buffer = held["parameter"], held["leaf"], held["buffer"]
+    assert (type(weight), weight.tag, weight is held["again"]) == (nn.Parameter, "kept", True)
+    assert (weight.grad.tolist(), leaf.grad.tolist()) == ([[3] * 3] * 2, [2, 4])
+    assert (type(buffer), buffer.persistent, leaf.requires_grad) == (nn.Buffer, False, True)
+    assert (held["view"].tolist(), held["empty"].shape) == ([[1, 4], [2, 5]], (0, 3))
+    assert (held["max"].indices.tolist(), held["topk"].values.tolist()) == ([2, 2], [[2], [5]])
+    assert (held["scalar"].item(), held["small"]) == (15, ((2, 3), aakaar.float32, "cpu"))
+
+
 def test_a_pickle_loads_before_anything_is_imported():
     script = f"import pickle; print(type(pickle.load(open({str(TRAINING)!r}, 'rb'))[4]).__name__)"
     assert run_python(script).stdout == "TensorDataset\n"
@@ -53,4 +70,4 @@ def test_a_pickle_loads_before_anything_is_imported():
 def test_a_removed_module_has_no_other_names():
     removed = sys.modules["aakaar.nn.basic"]
     assert not hasattr(removed, "Nothing") and not hasattr(removed, "__file__")
-    assert inspect.getmodule(removed.Linear).__name__ == aakaar.nn.Linear.__module__
+    assert inspect.getmodule(removed.Linear).__name__ == nn.Linear.__module__

@@ -7,6 +7,7 @@ from multiprocessing import get_context
 
 import numpy as np
 import pytest
+from semantics.scenes import SCENES, described, trained
 
 import aakaar
 from aakaar import nn
@@ -40,72 +41,13 @@ class Slotted(aakaar.Tensor):
     __slots__ = ("unit", "unset")
 
 
-def trained(x):
-    (x * 3).sum().backward()
-    x.tag = ["kept"]
-    return x
-
-
-def with_base(view):
-    def scene(t, base):
-        return [view(t, base), base]
-
-    return scene
-
-
-def parameter_subclass(t, base):
-    return [type("Scaled", (t.nn.Parameter,), {})(base)]
-
-
-def tied(t, base):
-    weight = t.nn.Parameter(base.t())
-    return [weight, weight, weight.detach(), weight.data[1]]
-
-
-# Each makes a list of tensors from a library and a matrix of 4 by 6.
-SCENES = {
-    "leaf": lambda t, x: [trained(x.requires_grad_()), x.grad, x.detach()],
-    "frozen leaf": lambda t, x: [trained(x.requires_grad_()).requires_grad_(False)],
-    "parameter": lambda t, x: [trained(t.nn.Parameter(x)), x],
-    "frozen parameter": lambda t, x: [t.nn.Parameter(x, requires_grad=False)],
-    "parameter of a slice": with_base(lambda t, x: t.nn.Parameter(x[1:, ::2].t())),
-    "parameter subclass": parameter_subclass,
-    "tied": tied,
-    "twice": lambda t, x: [x, x],
-    "slice": with_base(lambda t, x: x[1:, 1::2].t()),
-    "element": with_base(lambda t, x: x[2, 3]),
-    "expansion": with_base(lambda t, x: x[1].expand(2, 6)),
-    "diagonal": with_base(lambda t, x: x.diagonal(1)),
-    "windows": with_base(lambda t, x: x.unfold(1, 3, 2)),
-    "nothing": with_base(lambda t, x: x[:0]),
-    "overlap without the base": lambda t, x: [x[1:3], x[2:, 1], x[3, 2:]],
-}
-
-
-def described(t, tensors, originals):
-    """All that can be seen of them, with what a write to each does to every tensor."""
-    facts = [
-        (
-            *(type(x).__name__, tuple(x.shape), x.stride(), x.storage_offset(), x.tolist()),
-            *(x.requires_grad, x.is_leaf, None if x.grad is None else x.grad.tolist(), vars(x)),
-            [(x is other, x.grad is other) for other in tensors],
-        )
-        for x in tensors
-    ]
-    for number, x in enumerate(tensors):
-        if x.numel():
-            x.detach()[(-1,) * x.ndim] = 100 + number
-        facts.append([other.tolist() for other in (*tensors, *originals)])
-    return facts
-
-
 @pytest.mark.parametrize("scene", SCENES)
 @pytest.mark.parametrize("how", ["copy", *COPIERS])
 def test_a_copy_keeps_what_it_keeps_in_pytorch(torch, how, scene):
     def outcome(t, base):
         originals = SCENES[scene](t, base)
         twins = [*map(copy.copy, originals)] if how == "copy" else COPIERS[how](originals)
-        return described(t, twins, originals)
+        return described(twins, originals)
 
     values = counting(4, 6)
     assert outcome(aakaar, make(values)) == outcome(torch, torch.tensor(values).float())

@@ -11,7 +11,7 @@ Pickles outlive releases: `unpickled` and `_restore` must keep their meaning and
 from __future__ import annotations
 
 import copy
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from aakaar.frontend import creation, devices, handle, strided, transfers, views
 from aakaar.frontend.capture import Dims, alias, link_to
@@ -37,7 +37,7 @@ def as_kind(kind: type[T], data: Tensor, requires_grad: bool) -> T:
 
 def attributes(tensor: Tensor) -> object:
     """What the program has put on a tensor, in the form of `object.__getstate__`."""
-    _, slots = object.__getstate__(tensor)  # type: ignore[misc]
+    _, slots = cast(tuple[object, dict[str, Any]], object.__getstate__(tensor))
     own = {name: value for name, value in slots.items() if not hasattr(handle.Tensor, name)}
     return (vars(tensor), own) if own else vars(tensor) or None
 

@@ -13,13 +13,8 @@ from aakaar import nn, optim
 from aakaar.utils.data import DataLoader, TensorDataset
 from support.reference import DTYPES, INF, NAN, assert_equal, dtype_of, make, read, sample
 
-# Written by the first release. Never regenerate it: it stands for the files that users hold.
-VERSION_1 = Path(__file__).parent / "fixtures/version_1.safetensors"
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "state.safetensors"
+# Written by release 0.1.0. Never regenerate it: it stands for the files that users hold.
+VERSION_1 = Path(__file__).parents[1] / "fixtures/version_1.safetensors"
 
 
 def plain(value):
@@ -27,7 +22,7 @@ def plain(value):
     if isinstance(value, aakaar.Tensor):
         return dtype_of(value), value.shape, read(value).tobytes()
     if isinstance(value, dict):
-        return "dict", plain(list(value.items()))
+        return type(value), plain(list(value.items()))
     return (type(value), *map(plain, value)) if isinstance(value, list | tuple) else repr(value)
 
 
@@ -87,7 +82,7 @@ def test_a_pytorch_pickle_is_named_as_one(torch, path, zipped):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        (b'"aakaar.version":"1"', b'"aakaar.version":"2"', "version 2.*upgrade"),
+        (b'"aakaar.version":"1"', b'"aakaar.version":"3"', "version 3.*upgrade"),
         (b'"I64"', b'"U64"', "unsupported type U64"),
         (b'"I64"', b'"I32"', "damaged"),
         (b'"dtype":', b'"dtype"!', "header cannot be read"),
