@@ -112,3 +112,25 @@ def test_a_parameter_that_needs_no_broadcast_is_the_one_that_was_given():
     normal = D.Normal(make([1, 2], requires_grad=True), 1.0)
     normal.log_prob(make([3, 3])).sum().backward()
     assert normal.loc.grad.tolist() == [2, 1]
+
+
+def _with_overrides(library):
+    class Squashed(library.distributions.Normal):
+        stddev = property(lambda self: self.scale * 0)
+
+        def rsample(self, sample_shape=()):
+            return super().rsample(sample_shape).tanh()
+
+    class Flat(library.distributions.Uniform):
+        def entropy(self):
+            return self.low * 0
+
+    normal, kl = Squashed(50.0, 2.0), library.distributions.kl_divergence
+    found = [normal.sample() > 1, normal.log_prob(library.tensor(49.0)), normal.entropy()]
+    found += [kl(normal, Squashed(49.0, 1.0)), kl(Flat(1.0, 2.0), Flat(0.0, 4.0))]
+    return [x.item() for x in (*found, Flat(0.0, 4.0).log_prob(library.tensor(1.0)))]
+
+
+@pytest.mark.cpu_only
+def test_an_override_changes_only_what_it_changes_in_pytorch(torch):
+    assert _with_overrides(aakaar) == pytest.approx(_with_overrides(torch), rel=1e-5)

@@ -23,12 +23,12 @@ def _term(p: Tensor, q: Tensor, log_ratio: Tensor) -> Tensor:
 def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     match p, q:
         case Normal(), Normal():
-            scale = q.stddev
-            ratio = (p.stddev / scale).square()
+            scale = q._scale()
+            ratio = (p._scale() / scale).square()
             return (ratio + ((p.loc - q.loc) / scale).square() - 1 - ratio.log()) / 2
         case Uniform(), Uniform():
             is_outside = (q.low > p.low) | (q.high < p.high)
-            return (q.entropy() - p.entropy()).masked_fill(is_outside, math.inf)
+            return (q._width().log() - p._width().log()).masked_fill(is_outside, math.inf)
         case Categorical(), Categorical():
             return _term(p.probs, q.probs, p.logits - q.logits).sum(-1)
         case Bernoulli(), Bernoulli():

@@ -7,6 +7,7 @@ import math
 from aakaar.distributions.base import Distribution, Shape, broadcast
 from aakaar.frontend import randomness
 from aakaar.frontend.handle import Tensor
+from aakaar.frontend.history import no_grad
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
@@ -20,23 +21,26 @@ class Normal(Distribution):
         self.loc, self.scale = broadcast(loc, scale)
         super().__init__(self.loc.shape, (), validate_args)
 
+    def sample(self, sample_shape: Shape = ()) -> Tensor:
+        """As in PyTorch, this does not go through a subclass's `rsample`."""
+        with no_grad():
+            return Normal.rsample(self, sample_shape)
+
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         shape = self._extended_shape(sample_shape)
         noise = randomness.randn(shape, dtype=self.loc.dtype, device=self.loc.device)
-        return self.loc + noise * self.stddev
+        return self.loc + noise * self._scale()
 
     def log_prob(self, value: Tensor) -> Tensor:
-        value, scale = (
-            self._checked(value, ~value.isnan(), "the value must not be NaN"),
-            self.stddev,
-        )
+        value = self._checked(value, ~value.isnan(), "the value must not be NaN")
+        scale = self._scale()
         return -(value - self.loc).square() / (2 * scale.square()) - scale.log() - _LOG_ROOT_TWO_PI
 
     def cdf(self, value: Tensor) -> Tensor:
-        return ((self.loc - value) / (self.stddev * math.sqrt(2))).erfc() / 2
+        return ((self.loc - value) / (self._scale() * math.sqrt(2))).erfc() / 2
 
     def entropy(self) -> Tensor:
-        return self.stddev.log() + (_LOG_ROOT_TWO_PI + 0.5)
+        return self._scale().log() + (_LOG_ROOT_TWO_PI + 0.5)
 
     @property
     def mean(self) -> Tensor:
@@ -48,5 +52,9 @@ class Normal(Distribution):
 
     @property
     def stddev(self) -> Tensor:
+        return self._scale()
+
+    def _scale(self) -> Tensor:
+        """The formulas use this, since a subclass may give `stddev` another meaning."""
         is_valid = (self.scale > 0) & ~self.loc.isnan()
         return self._checked(self.scale, is_valid, "scale must be positive, and loc not NaN")

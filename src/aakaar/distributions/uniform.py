@@ -22,13 +22,15 @@ class Uniform(Distribution):
         return self._checked(self.high - self.low, self.low < self.high, "low must be below high")
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        """A draw that rounds to `high` wraps round to `low`."""
         shape = self._extended_shape(sample_shape)
         share = randomness.rand(shape, dtype=self.low.dtype, device=self.low.device)
-        return self.low + share * self._width()
+        width = self._width()
+        return self.low + share.where(self.low + share * width < self.high, 0) * width
 
     def log_prob(self, value: Tensor) -> Tensor:
         is_above = self.low <= value
-        density = (is_above & (self.high > value)).to(self.low.dtype).log() - self.entropy()
+        density = (is_above & (self.high > value)).to(self.low.dtype).log() - self._width().log()
         rule = "the value must be between low and high"
         return self._checked(density, is_above & (self.high >= value), rule)
 

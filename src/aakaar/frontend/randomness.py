@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from aakaar.engine.execution import lock
 from aakaar.engine.pending import CPU, Pending
-from aakaar.frontend import arguments, devices, listening, nesting, writes
+from aakaar.frontend import arguments, devices, handle, listening, nesting, rounding, writes
 from aakaar.frontend.capture import record, scalar
 from aakaar.frontend.creation import Extents, as_leaf, device_or_that_of, tensor
 from aakaar.frontend.default_type import get_default_dtype
 from aakaar.frontend.devices import Device
+from aakaar.frontend.limits import finfo
+from aakaar.frontend.live import derive
 from aakaar.frontend.spelling import Function, size_by_name
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
@@ -245,10 +247,27 @@ def randn_like(
 
 @takes_generator
 def uniform_(input: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
+    """Uniform in [low, high). A draw that rounds to `high` wraps round to `low`."""
+    name, dtype = "uniform_", input.dtype
+    low, high = (x.item() if isinstance(x, handle.Tensor) else x for x in (low, high))
     if low > high:
-        raise RuntimeError(f"uniform_: the range from {low} to {high} is empty")
-    draw = _draw("uniform_", Op.UNIFORM, (input.shape,), input.dtype, input.device, None)
-    return writes.write("uniform_", input, draw * (high - low) + low)
+        raise RuntimeError(f"{name}: the range from {low} to {high} is empty")
+    largest = finfo(arguments.floating(name, input).dtype).max
+    if not (-largest <= low and high <= largest and high - low <= largest):
+        raise RuntimeError(f"{name}: {dtype.name} cannot hold the range from {low} to {high}")
+    first, last = derive(_first, low, high, dtype), derive(_last, low, high, dtype)
+    draw = _draw(name, Op.UNIFORM, (input.shape,), dtype, input.device, None) * (high - low) + low
+    return writes.write(name, input, draw.where((draw >= first) & (draw <= last), first))
+
+
+def _first(low: float, high: float, dtype: DType) -> float:
+    """The type's least number in [low, high), or the nearest to `low` if it has none there."""
+    first = rounding.up(float(low), dtype)
+    return first if first < high else rounding.nearest(float(low), dtype)
+
+
+def _last(low: float, high: float, dtype: DType) -> float:
+    return max(rounding.below(float(high), dtype), _first(low, high, dtype))
 
 
 @takes_generator

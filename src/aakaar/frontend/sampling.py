@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -12,10 +13,12 @@ from aakaar.frontend import (
     handle,
     promotion,
     randomness,
+    rounding,
     sorting,
     writes,
 )
 from aakaar.frontend.devices import Device
+from aakaar.frontend.limits import finfo
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 
@@ -27,19 +30,34 @@ def _uniform(shape: Sequence[int], device: Device) -> Tensor:
     return randomness.rand(shape, dtype=dtypes.float64, device=device)
 
 
+def _held(low: int, high: int, dtype: DType) -> tuple[int, int]:
+    """The first and last of the range's integers that the type holds. If it cannot, they cross."""
+    is_float = dtype.is_floating_point
+    least, most = (finfo(dtype).min, finfo(dtype).max) if is_float else dtypes.limits(dtype)
+    if low < least or high - 1 > most:
+        return 1, 0
+    if not is_float:
+        return low, high - 1
+    first, last = int(rounding.up(low, dtype)), int(rounding.down(high - 1, dtype))
+    if first < last == rounding.nearest(high, dtype):  # in the type, it would equal `high`
+        last = math.floor(rounding.below(last, dtype))
+    return first, last
+
+
 def _integers(
     name: str, low: int, high: int, shape: Sequence[int], dtype: DType, device: Device
 ) -> Tensor:
     low, high = arguments.integers(name, (low, high))
     if not 0 < high - low < 1 << 63:
         raise RuntimeError(f"{name}: cannot draw from {low} up to {high}")
-    least, most = dtypes.limits(dtype)
-    if low < least or high - 1 > most:
+    first, last = _held(low, high, dtype)
+    if first > last:
         raise RuntimeError(f"{name}: {dtype.name} cannot hold the range from {low} up to {high}")
     bits = (_uniform(shape, device) * 2.0**53).long()
     if high - low > 1 << 24:  # or the remainder would visibly favour small numbers
         bits = bits * 1024 + (_uniform(shape, device) * 1024).long()
-    return (bits % (high - low) + low).to(dtype)
+    drawn = bits % (high - low) + low
+    return (drawn if (first, last) == (low, high - 1) else drawn.clamp(first, last)).to(dtype)
 
 
 @randomness.takes_generator
@@ -86,6 +104,8 @@ def randperm(n: int, *, dtype: DType | None = None, device: Device = None) -> Te
     dtype = arguments.dtype_argument("randperm", dtype, dtypes.int64)
     shape = arguments.shape_argument("randperm", (n,))
     promotion.check_fits("randperm", shape[0] - 1, dtype)
+    if dtype.is_floating_point and shape[0] - 1 > 2 / finfo(dtype).eps:
+        raise RuntimeError(f"randperm: {dtype.name} cannot hold every integer below {n}")
     return sorting.argsort(_uniform(shape, device)).to(dtype)
 
 
@@ -114,8 +134,11 @@ def bernoulli_(input: Tensor, p: Tensor | float = 0.5) -> Tensor:
 def exponential_(input: Tensor, lambd: float = 1.0) -> Tensor:
     if not lambd > 0:
         raise RuntimeError(f"exponential_: lambd must be positive, but is {lambd}")
-    draw = -_uniform(arguments.floating("exponential_", input).shape, input.device).log()
-    return writes.write("exponential_", input, (draw / lambd).to(input.dtype))
+    limits = finfo(arguments.floating("exponential_", input).dtype)
+    draw = -_uniform(input.shape, input.device).clamp(min=2.0**-54).log() / lambd
+    if lambd < math.inf:  # programs divide by a draw, and take its logarithm
+        draw = draw.clamp(min=limits.tiny * limits.eps)
+    return writes.write("exponential_", input, draw.to(input.dtype))
 
 
 @randomness.takes_generator

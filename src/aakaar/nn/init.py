@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 
-from aakaar.frontend import arguments, creation, randomness
+from aakaar.frontend import arguments, creation, randomness, rounding
 from aakaar.frontend.handle import Tensor
+from aakaar.frontend.live import derive
 from aakaar.ir import dtypes
 
 __all__ = [
@@ -86,7 +87,8 @@ def trunc_normal_(
         raise ValueError(f"trunc_normal_: [{a}, {b}] is too far from the mean, {mean}")
     uniform = randomness.rand(tensor.shape, dtype=dtypes.float64, device=tensor.device)
     values = _normal_quantile(start + (end - start) * uniform) * (side * std) + mean
-    tensor.detach().copy_(values.clamp(a, b))
+    first, last = derive(rounding.up, a, tensor.dtype), derive(rounding.down, b, tensor.dtype)
+    tensor.detach().copy_(values.clamp(first, last) if first <= last else values.clamp(a, b))
     return tensor
 
 
