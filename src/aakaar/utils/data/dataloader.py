@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from aakaar.frontend.handle import Tensor
 from aakaar.frontend.randomness import Generator
 from aakaar.ir.arrays import Array
 from aakaar.utils.data.collate import default_collate, default_convert
-from aakaar.utils.data.dataset import IterableDataset, Subset, T_co, TensorDataset
+from aakaar.utils.data.dataset import IterableDataset, Subset, T_co, TensorDataset, samples
 from aakaar.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, drawn
 
 if TYPE_CHECKING:
@@ -23,12 +25,21 @@ if TYPE_CHECKING:
 
 __all__ = ["DataLoader", "default_collate"]
 
+T = TypeVar("T")
 Collate = Callable[[Any], Any]
+
+
+def _reads_as(dataset: Any, kind: type[Any]) -> bool:
+    """Whether neither a subclass nor the object itself has changed how samples are read."""
+    batched = getattr(dataset, "__getitems__", None)
+    return getattr(type(dataset), "__getitem__", None) is kind.__getitem__ and (
+        getattr(batched, "__func__", batched) is getattr(kind, "__getitems__", None)
+    )
 
 
 def _rows_of(dataset: Any, indices: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
     """The dataset inside any subsets, and where these samples lie in it."""
-    while type(dataset).__getitem__ is Subset.__getitem__:
+    while _reads_as(dataset, Subset):
         dataset, indices = dataset.dataset, [dataset.indices[n] for n in indices]
     return dataset, indices
 
@@ -36,7 +47,7 @@ def _rows_of(dataset: Any, indices: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
 def _is_gathered(dataset: Any, collate: Collate) -> bool:
     """Whether a batch is one gather from each tensor: nothing has changed what a sample is."""
     inner, _ = _rows_of(dataset, ())
-    return collate is default_collate and type(inner).__getitem__ is TensorDataset.__getitem__
+    return collate is default_collate and _reads_as(inner, TensorDataset)
 
 
 def _gather(dataset: TensorDataset, positions: Array) -> list[Tensor]:
@@ -53,11 +64,16 @@ def _batch(dataset: Any, collate: Collate, indices: Sequence[Any]) -> Any:
         inner, rows = _rows_of(dataset, indices)
         if (positions := np.array(rows)).ndim == 1 and positions.dtype.kind == "i":
             return _gather(inner, positions)
-    return collate([dataset[index] for index in indices])
+    return collate(samples(dataset, indices))
 
 
 def _sample(dataset: Any, collate: Collate, index: Any) -> Any:
     return collate(dataset[index])
+
+
+def _begun(order: Iterable[Any]) -> Iterator[Any]:
+    rest = iter(order)
+    return itertools.chain(list(itertools.islice(rest, 1)), rest)
 
 
 class DataLoader(Generic[T_co]):
@@ -114,6 +130,7 @@ class DataLoader(Generic[T_co]):
         self.worker_init_fn, self.multiprocessing_context = worker_init_fn, multiprocessing_context
         self.prefetch_factor, self.persistent_workers = prefetch_factor or 2, persistent_workers
         self._workers: Workers | None = None
+        self._made: dict[object, tuple[tuple[Any, ...], Any]] = {}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle of an earlier release lacks the workers' settings, and has plain samplers."""
@@ -121,14 +138,22 @@ class DataLoader(Generic[T_co]):
         for name, value in state.items():
             setattr(self, name, value)
 
+    def _kept(self, kind: Callable[..., T], *given: Any) -> T:
+        """A sampler of the loader's own. It lasts, with any edits, until its arguments change."""
+        before, sampler = self._made.get(kind, ((), None))
+        if not before or any(map(operator.is_not, before, given)):
+            sampler = kind(*given)
+            self._made = self._made | {kind: (given, sampler)}  # a copy may share the old dict
+        return cast(T, sampler)
+
     @property
     def sampler(self) -> Iterable[Any] | None:
         """The one that was given, or else the one that `shuffle` stands for. A stream has none."""
         if self._sampler is not None or isinstance(self.dataset, IterableDataset):
             return self._sampler
         if self.shuffle and len(self.dataset):
-            return RandomSampler(self.dataset, generator=self.generator)
-        return SequentialSampler(self.dataset)
+            return self._kept(RandomSampler, self.dataset, False, None, self.generator)
+        return self._kept(SequentialSampler, self.dataset)
 
     @sampler.setter
     def sampler(self, sampler: Iterable[Any] | None) -> None:
@@ -138,7 +163,7 @@ class DataLoader(Generic[T_co]):
     def batch_sampler(self) -> Iterable[Sequence[Any]] | None:
         if self._batch_sampler is not None or self.batch_size is None:
             return self._batch_sampler
-        return BatchSampler(self._singles(), self.batch_size, self.drop_last)
+        return self._kept(BatchSampler, self._singles(), self.batch_size, self.drop_last)
 
     @batch_sampler.setter
     def batch_sampler(self, batch_sampler: Iterable[Sequence[Any]] | None) -> None:
@@ -148,21 +173,27 @@ class DataLoader(Generic[T_co]):
         """The indices one by one, or a stream's samples themselves."""
         return self.dataset if (sampler := self.sampler) is None else sampler
 
-    def _order(self) -> Any:
-        return self._singles() if (batches := self.batch_sampler) is None else batches
+    @property
+    def _auto_collation(self) -> bool:
+        return self.batch_sampler is not None
+
+    @property
+    def _index_sampler(self) -> Any:
+        return self.batch_sampler if self._auto_collation else self._singles()
 
     def __len__(self) -> int:
-        return len(self._order())
+        return len(self._index_sampler)
 
     def __iter__(self) -> Iterator[Any]:
+        return self._get_iterator()
+
+    def _get_iterator(self) -> Iterator[Any]:
+        order = self._index_sampler
         if isinstance(self.dataset, IterableDataset):
-            return map(self.collate_fn, self._order())
-        fetch = partial(
-            _sample if self.batch_sampler is None else _batch, self.dataset, self.collate_fn
-        )
-        order = self._order()
+            return map(self.collate_fn, order)
+        fetch = partial(_batch if self._auto_collation else _sample, self.dataset, self.collate_fn)
         if self.shuffle and self._sampler is None and self._batch_sampler is None:
-            order = list(order)  # drawn now, whatever else draws before the first batch
+            order = _begun(order)  # drawn now, whatever else draws before the first batch
         if not self.num_workers or _is_gathered(self.dataset, self.collate_fn):
             return map(fetch, order)
         # Workers that persist need no other, but a run that resumes must draw what this one does.

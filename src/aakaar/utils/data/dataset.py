@@ -17,7 +17,10 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 class Dataset(Generic[T_co]):
-    """A subclass defines `__getitem__` and `__len__`."""
+    """A subclass defines `__getitem__` and `__len__`.
+
+    If it defines `__getitems__(indices)` too, a loader asks that for each batch's samples.
+    """
 
     def __getitem__(self, index: Any) -> T_co:
         raise NotImplementedError(f"{type(self).__name__} does not define __getitem__()")
@@ -49,6 +52,13 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
         return len(self.tensors[0])
 
 
+def samples(dataset: Any, indices: Sequence[Any]) -> Any:
+    """One batch's samples, not yet collated."""
+    if callable(fetch := getattr(dataset, "__getitems__", None)):
+        return fetch(indices)
+    return [dataset[index] for index in indices]
+
+
 class Subset(Dataset[T_co]):
     def __init__(self, dataset: Dataset[T_co], indices: Sequence[int]) -> None:
         self.dataset, self.indices = dataset, indices
@@ -57,6 +67,12 @@ class Subset(Dataset[T_co]):
         if isinstance(index, list):
             return self.dataset[[self.indices[n] for n in index]]
         return self.dataset[self.indices[index]]
+
+    def __getitems__(self, indices: Sequence[Any]) -> Any:
+        kind = type(self)
+        if kind.__getitem__ is not Subset.__getitem__ and kind.__getitems__ is Subset.__getitems__:
+            return [self[n] for n in indices]  # a subclass has changed only what one sample is
+        return samples(self.dataset, [self.indices[n] for n in indices])
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -69,7 +85,11 @@ class ConcatDataset(Dataset[T_co]):
         self.datasets = list(datasets)
         if not self.datasets:
             raise ValueError("ConcatDataset: the list of datasets is empty")
-        self.cumulative_sizes = list(itertools.accumulate(map(len, self.datasets)))
+        self.cumulative_sizes = self.cumsum(self.datasets)
+
+    @staticmethod
+    def cumsum(sequence: Iterable[Any]) -> list[int]:
+        return list(itertools.accumulate(map(len, sequence)))
 
     def __getitem__(self, index: int) -> T_co:
         if not -len(self) <= index < len(self):

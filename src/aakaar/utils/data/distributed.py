@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sized
+from collections.abc import Callable, Iterator, Sized
+from typing import Any
 
 from aakaar.distributed import membership
 from aakaar.frontend import arguments
 from aakaar.utils.data.dataset import shuffled
+from aakaar.utils.data.sampler import Sampler
 
 __all__ = ["DistributedSampler"]
 
 
-class DistributedSampler:
+class _Derived:
+    """An attribute that follows from the others, until the program gives it a value."""
+
+    def __init__(self, formula: Callable[[Any], int]) -> None:
+        self._formula = formula
+
+    def __get__(self, instance: object, owner: type | None = None) -> int:
+        return self if instance is None else self._formula(instance)  # type: ignore[return-value]
+
+
+class DistributedSampler(Sampler[int]):
     """One rank's indices. Every rank gets as many, so the first few repeat or the last few go."""
 
     def __init__(
@@ -38,11 +50,19 @@ class DistributedSampler:
         """The order depends on `seed + epoch` alone, so call this before each pass."""
         self.epoch = arguments.integer("set_epoch", epoch)
 
-    def __len__(self) -> int:
+    @_Derived
+    def num_samples(self) -> int:
         whole, rest = divmod(len(self.dataset), self.num_replicas)
         return whole + bool(rest and not self.drop_last)
+
+    @_Derived
+    def total_size(self) -> int:
+        return self.num_samples * self.num_replicas
+
+    def __len__(self) -> int:
+        return self.num_samples
 
     def __iter__(self) -> Iterator[int]:
         count, stride = len(self.dataset), self.num_replicas
         order = shuffled(count, self.seed + self.epoch) if self.shuffle else range(count)
-        return itertools.islice(itertools.cycle(order), self.rank, len(self) * stride, stride)
+        return itertools.islice(itertools.cycle(order), self.rank, self.total_size, stride)

@@ -36,7 +36,7 @@ class SequentialSampler(Sampler[int]):
         self.data_source = data_source
 
     def __iter__(self) -> Iterator[int]:
-        return iter(range(len(self)))
+        return iter(range(len(self.data_source)))
 
     def __len__(self) -> int:
         return len(self.data_source)
@@ -77,7 +77,7 @@ class SubsetRandomSampler(Sampler[int]):
         self.indices, self.generator = indices, generator
 
     def __iter__(self) -> Iterator[int]:
-        return (self.indices[n] for n in shuffled(len(self), generator=self.generator))
+        return (self.indices[n] for n in shuffled(len(self.indices), generator=self.generator))
 
     def __len__(self) -> int:
         return len(self.indices)
