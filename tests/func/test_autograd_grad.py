@@ -79,6 +79,32 @@ def test_a_retained_gradient_is_of_the_latest_value_and_of_earlier_uses_too():
         x.detach().retain_grad()
 
 
+PARTIAL_PASSES = {
+    "grad of a leaf": lambda t, loss, x, hidden: t.autograd.grad(loss, x),
+    "grad of one that retains": lambda t, loss, x, hidden: t.autograd.grad(loss, hidden),
+    "with a graph": lambda t, loss, x, hidden: t.autograd.grad(loss, x, create_graph=True),
+    "backward to a leaf": lambda _, loss, x, hidden: loss.backward(inputs=[x]),
+    "backward to one that retains": lambda _, loss, x, hidden: loss.backward(inputs=[hidden]),
+}
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("name", PARTIAL_PASSES)
+def test_a_pass_to_some_inputs_reaches_what_retains_on_its_way(torch, name):
+    found = []
+    for library in (aakaar, torch):
+        x, other = (library.tensor([1.0, 2.0], requires_grad=True) for _ in range(2))
+        early, aside = x * 2, other * 5
+        hidden = early * 3
+        tail = hidden[1:]
+        loss = (hidden.square() + aside + tail).sum()
+        for tensor in (retaining := (early, aside, hidden, tail, loss)):
+            tensor.retain_grad()
+        PARTIAL_PASSES[name](library, loss, x, hidden)
+        found.append([y.grad if y.grad is None else y.grad.tolist() for y in (x, *retaining)])
+    assert found[0] == found[1]
+
+
 @pytest.mark.filterwarnings("ignore:.*meets a retain_grad")
 @pytest.mark.parametrize("given", [lambda tail: tail, lambda tail: tail[:1]])
 @pytest.mark.parametrize("at_first", [True, False])

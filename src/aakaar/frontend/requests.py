@@ -120,18 +120,47 @@ def _oldest(inputs: list[_Input]) -> int:
 
 
 def _sweep(
-    seeds: sweeps.Totals, ancestry: list[History], inputs: list[_Input], leaves: Sequence[Leaf] = ()
+    seeds: sweeps.Totals,
+    ancestry: list[History],
+    inputs: list[_Input],
+    leaves: Sequence[Leaf] = (),
+    retaining: Sequence[_Input] = (),
 ) -> tuple[sweeps.Totals, list[History]]:
-    """The gradients at the inputs' points and at the leaves, and the ops on the way to them."""
+    """The gradients at the inputs' points and at the leaves, and the ops on the way to them.
+
+    It gives those at the points of `retaining` too, if they lie on that way.
+    """
     if listener := listening.current.listener:  # another call's may lead to an input
         met = [*seeds, *(parent for x in ancestry for parent in parents_of(x))]
         listener.differentiates([x for x in met if x and not isinstance(x, Leaf)])
     uses = [history for history in ancestry if hasattr(history, "descent")]
-    for input in inputs:
+    for input in (*inputs, *retaining):
         input.find_uses(uses)
     targets = dict.fromkeys([*leaves, *(point for input in inputs for point in input.points)])
     path = sweeps.downstream(ancestry, targets)
+    if retaining:
+        passed = set(path)
+        targets |= dict.fromkeys(x for input in retaining for x in input.points if x in passed)
     return sweeps.backwards(seeds, path, targets), path
+
+
+def _retaining(besides: Sequence[Tensor] = ()) -> list[_Input]:
+    """The tensors that `retain_grad` was called on. A transform changes no `.grad`."""
+    if nesting.current.transforms:
+        return []
+    return [_Input(x) for x in retained() if not any(x is other for other in besides)]
+
+
+def _kept(inputs: list[_Input], found: sweeps.Totals, is_retained: bool) -> sweeps.Totals:
+    """The gradient of each input that was reached, by the record that is to keep it."""
+    totals: sweeps.Totals = {}
+    for input in inputs:
+        if (gradient := input.gradient(found)) is not None:
+            if is_retained:
+                listening.cannot_be_replayed("its backward pass meets a retain_grad()")
+            keeper = keeper_of_gradient(input.tensor)
+            keeper.is_active, totals[keeper] = True, gradient  # it may have been a frozen leaf
+    return totals
 
 
 def _finished(gradient: Tensor, input: Tensor) -> Tensor:
@@ -152,7 +181,9 @@ def grad(
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Tensor, ...]:
-    """The gradient of the outputs with respect to each input. No `.grad` changes.
+    """The gradient of the outputs with respect to each input.
+
+    No `.grad` changes, except that of a tensor on the way that retains its gradient.
 
     With `create_graph` the gradients have history, so they can be differentiated in turn. An input
     that the outputs do not depend on is an error; `allow_unused` gives None for it, and
@@ -167,7 +198,9 @@ def grad(
     wanted = [_Input(tensor) for tensor in _listed(name, "input", inputs)]
     with tracking(bool(create_graph)):
         seeds = _seeds(name, outputs, grad_outputs)
-        found, path = _sweep(seeds, sweeps.since(name, seeds, _oldest(wanted)), wanted)
+        ancestry, retaining = sweeps.since(name, seeds, _oldest(wanted)), _retaining()
+        found, path = _sweep(seeds, ancestry, wanted, retaining=retaining)
+        kept = sweeps.for_leaves(totals) if (totals := _kept(retaining, found, True)) else {}
         results = []
         for n, input in enumerate(wanted):
             tensor, gradient = input.tensor, input.gradient(found)
@@ -181,6 +214,8 @@ def grad(
             results.append(None if gradient is None else _finished(gradient, tensor))
     if not (create_graph if retain_graph is None else retain_graph):
         backpropagation.free(path)
+    if kept:
+        backpropagation.deliver(kept, bool(create_graph))
     return tuple(results)  # type: ignore[arg-type]
 
 
@@ -194,7 +229,8 @@ def backward(
 ) -> None:
     """Add the gradients of several tensors to `.grad` of every leaf that they were made from.
 
-    With `inputs`, only those tensors get a gradient, and they need not be leaves.
+    With `inputs`, only those tensors get a gradient, which need not be leaves, and any on the way
+    to them that retain theirs.
     """
     name = "backward"
     if nesting.current.transforms:
@@ -208,14 +244,10 @@ def backward(
         seeds = _seeds(name, tensors, grad_tensors)
         ancestry = sweeps.since(name, seeds, -1 if inputs is None else _oldest(wanted))
         leaves = [x for x in ancestry if inputs is None and isinstance(x, Leaf)]
-        found, path = _sweep(seeds, ancestry, wanted, leaves)
+        retaining = [] if inputs is None else _retaining(besides=named)
+        found, path = _sweep(seeds, ancestry, wanted, leaves, retaining)
         totals: sweeps.Totals = {leaf: found[leaf] for leaf in leaves if leaf in found}
-        for input in wanted:
-            if (gradient := input.gradient(found)) is not None:
-                if inputs is None:
-                    listening.cannot_be_replayed("its backward pass meets a retain_grad()")
-                keeper = keeper_of_gradient(input.tensor)
-                keeper.is_active, totals[keeper] = True, gradient  # it may have been a frozen leaf
+        totals |= _kept(wanted, found, inputs is None) | _kept(retaining, found, True)
         gradients = sweeps.for_leaves(totals)
     if not (create_graph if retain_graph is None else retain_graph):
         backpropagation.free(path)
