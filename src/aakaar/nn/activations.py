@@ -155,11 +155,6 @@ class ReLU(_InPlace):
         return relu(input, self.inplace)
 
 
-class ReLU6(_InPlace):
-    def forward(self, input: Tensor) -> Tensor:
-        return relu6(input, self.inplace)
-
-
 class SiLU(_InPlace):
     def forward(self, input: Tensor) -> Tensor:
         return silu(input, self.inplace)
@@ -227,13 +222,21 @@ class PReLU(Module):
 
 
 class Hardtanh(Module):
-    _shown = ("min_val", "max_val")
+    _shown: tuple[str, ...] = ("min_val", "max_val")
 
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
         self.min_val, self.max_val, self.inplace = min_val, max_val, inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return hardtanh(input, self.min_val, self.max_val, self.inplace)
+
+
+class ReLU6(Hardtanh):
+    _shown = ()
+    min_val, max_val = 0, 6  # for pickles of an earlier release, which lack them
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__(0, 6, inplace)
 
 
 class GELU(Module):

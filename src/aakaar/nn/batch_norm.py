@@ -6,6 +6,8 @@ pending write, so they join its plan and share the forward pass's reductions.
 
 from __future__ import annotations
 
+from typing import Any
+
 from aakaar.frontend import arguments, creation
 from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
@@ -69,6 +71,7 @@ class _BatchNorm(Affine):
     """With `momentum=None`, the running statistics are plain averages over the batches."""
 
     _shown = ("num_features", "eps", "momentum", "affine", "track_running_stats")
+    _version = 2  # PyTorch's first had no `num_batches_tracked`
     _ranks: tuple[int, ...]
     running_mean: Tensor | None
     running_var: Tensor | None
@@ -102,18 +105,33 @@ class _BatchNorm(Affine):
     def reset_running_stats(self) -> None:
         starts = (self.running_mean, 0), (self.running_var, 1), (self.num_batches_tracked, 0)
         for buffer, value in starts:
-            if buffer is not None:
+            if buffer is not None and self.track_running_stats:
                 init.constant_(buffer, value)
 
     def reset_parameters(self) -> None:
         self.reset_running_stats()
         super().reset_parameters()
 
-    def forward(self, input: Tensor) -> Tensor:
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        if (local_metadata.get("version") or 1) < 2 and self.num_batches_tracked is not None:
+            state_dict.setdefault(prefix + "num_batches_tracked", self.num_batches_tracked)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *args, **kwargs)
+
+    def _check_input_dim(self, input: Tensor) -> None:
         name = type(self).__name__
         if arguments.tensor_argument(name, input).ndim not in self._ranks:
             ranks = " or ".join(map(str, self._ranks))
             raise ValueError(f"{name}: expected {ranks} dimensions, not a tensor of {input.shape}")
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
         is_frozen = self.training and not self.track_running_stats
         mean, variance = (None, None) if is_frozen else (self.running_mean, self.running_var)
         count = self.num_batches_tracked if self.training and not is_frozen else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import OrderedDict
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
@@ -19,7 +20,7 @@ class _Listed(Module, Generic[T]):
 
     _role: ClassVar[Role] = "module"
 
-    def _accepted(self, item: object) -> object:
+    def _accepted(self, item: object) -> Any:
         if item is not None and not isinstance(item, Module):
             raise TypeError(f"{type(self).__name__}: expected modules, not {type(item).__name__}")
         return item
@@ -61,18 +62,24 @@ class _Listed(Module, Generic[T]):
         return getattr(self, self._name_at(index))
 
     def __setitem__(self, index: int, item: T) -> None:
-        self._put(self._name_at(index), self._role, self._accepted(item))
+        setattr(self, self._name_at(index), self._accepted(item))
 
     def __delitem__(self, index: int | slice) -> None:
         items = list(self)
         del items[index]
         self._renumber(items)
 
-    def append(self, item: T) -> Self:
+    def _add(self, item: T) -> None:
         number = len(self)
         while str(number) in self._roles:  # a slice of a Sequential keeps its numbers
             number += 1
-        self._put(str(number), self._role, self._accepted(item))
+        self._store(str(number), self._accepted(item))
+
+    def _store(self, name: str, item: Any) -> None:
+        self.add_module(name, item)
+
+    def append(self, item: T) -> Self:
+        self._add(item)
         return self
 
     def extend(self, items: Iterable[T]) -> Self:
@@ -80,10 +87,8 @@ class _Listed(Module, Generic[T]):
             self.append(item)
         return self
 
-    __iadd__ = extend
-
-    def __add__(self, other: Iterable[T]) -> Self:
-        return type(self)().extend(self).extend(other)
+    def __iadd__(self, items: Iterable[T]) -> Self:
+        return self.extend(items)
 
     def insert(self, index: int, item: T) -> Self:
         items = list(self)
@@ -105,10 +110,18 @@ class Sequential(_Listed[Module]):
         if len(modules) == 1 and isinstance(modules[0], Mapping):
             named = modules[0]
         for name, module in named.items():
-            self._register("Sequential", str(name), "module", module, Module)
+            self.add_module(str(name), self._accepted(module))
 
     def _part(self, names: list[str]) -> Self:
-        return type(self)({name: getattr(self, name) for name in names})
+        return type(self)(OrderedDict((name, getattr(self, name)) for name in names))
+
+    def __iadd__(self, items: Iterable[Module]) -> Self:
+        for item in list(items):
+            self._add(item)
+        return self
+
+    def __add__(self, other: Iterable[Module]) -> Sequential:
+        return Sequential(*self, *other)
 
     def forward(self, input: Any) -> Any:
         for module in self:
@@ -118,7 +131,17 @@ class Sequential(_Listed[Module]):
 
 class ModuleList(_Listed[Module]):
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
-        self.extend(() if modules is None else modules)
+        if modules is not None:
+            self.extend(modules)
+
+    def extend(self, items: Iterable[Module]) -> Self:
+        """As in PyTorch, this does not go through `append`."""
+        for item in list(items):
+            self._add(item)
+        return self
+
+    def __add__(self, other: Iterable[Module]) -> ModuleList:
+        return ModuleList([*self, *other])
 
     def _part(self, names: list[str]) -> Self:
         return type(self)([getattr(self, name) for name in names])
@@ -130,7 +153,22 @@ class ParameterList(_Listed[Tensor]):
     _role = "parameter"
 
     def __init__(self, values: Iterable[Tensor] | None = None) -> None:
-        self.extend(() if values is None else values)
+        if values is not None:
+            self.extend(values)
+
+    def _names(self) -> list[str]:
+        """A subclass's other parameters are not items."""
+        return [name for name in super()._names() if name.isdecimal()]
+
+    def _store(self, name: str, item: Any) -> None:
+        self._put(name, "parameter", item)
+        self[len(self) - 1] = item
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter([self[n] for n in range(len(self))])
+
+    def __add__(self, other: Iterable[Tensor]) -> ParameterList:
+        return ParameterList([*self, *other])
 
     def _accepted(self, item: object) -> Parameter:
         if not isinstance(item, Tensor):
@@ -150,11 +188,12 @@ class _Keyed(Module, Generic[T]):
         return self._entries()[key]
 
     def __setitem__(self, key: str, value: T) -> None:
-        kind = Module if self._role == "module" else Parameter
-        self._register(type(self).__name__, key, self._role, value, kind)
+        raise NotImplementedError
 
     def __delitem__(self, key: str) -> None:
-        self.pop(key)
+        if key not in self._entries():
+            raise KeyError(key)
+        delattr(self, key)
 
     def __len__(self) -> int:
         return len(self._entries())
@@ -176,7 +215,7 @@ class _Keyed(Module, Generic[T]):
 
     def pop(self, key: str) -> T:
         value = self[key]
-        delattr(self, key)
+        del self[key]
         return value
 
     def clear(self) -> None:
@@ -195,7 +234,11 @@ class ModuleDict(_Keyed[Module]):
     _role = "module"
 
     def __init__(self, modules: Entries[Module] | None = None) -> None:
-        self.update(() if modules is None else modules)
+        if modules is not None:
+            self.update(modules)
+
+    def __setitem__(self, key: str, value: Module) -> None:
+        self.add_module(key, value)
 
 
 class ParameterDict(_Keyed[Tensor]):
@@ -204,11 +247,18 @@ class ParameterDict(_Keyed[Tensor]):
     _role = "parameter"
 
     def __init__(self, parameters: Entries[Tensor] | None = None) -> None:
-        self.update(() if parameters is None else parameters)
+        if parameters is not None:
+            self.update(parameters)
 
     def __setitem__(self, key: str, value: Tensor) -> None:
         is_plain = isinstance(value, Tensor) and not isinstance(value, Parameter)
-        super().__setitem__(key, Parameter(value) if is_plain else value)
+        self.register_parameter(key, Parameter(value) if is_plain else value)  # type: ignore[arg-type]
+
+    def values(self) -> ValuesView[Tensor]:
+        return {key: self[key] for key in self._entries()}.values()
+
+    def items(self) -> ItemsView[str, Tensor]:
+        return {key: self[key] for key in self._entries()}.items()
 
     def update(self, entries: Entries[Tensor]) -> None:
         """As in PyTorch, the entries of a plain dict go in sorted by key."""

@@ -171,12 +171,15 @@ class _Conv(Module):
         reset_uniformly(self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
+        return self._conv_forward(input, self.weight, self.bias)
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding: PerDim | str = self.padding
         if self.padding_mode != "zeros":
             pairs = _padding("pad", padding, self.kernel_size, self.stride, self.dilation)
             input, padding = pad(input, sum(pairs[::-1], ()), self.padding_mode), 0
         settings = (self.stride, padding, self.dilation, self.groups)
-        return conv(self._dims, input, self.weight, self.bias, *settings)
+        return conv(self._dims, input, weight, bias, *settings)
 
     def extra_repr(self) -> str:
         sizes = f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}"
@@ -208,20 +211,30 @@ class _ConvTranspose(_Conv):
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         """Several sizes convolve to the same one, and `output_size` says which to go back to."""
-        extra = self.output_padding if output_size is None else self._extra(input, output_size)
+        geometry = (self.stride, self.padding, self.kernel_size, self._dims, self.dilation)
+        extra = self._output_padding(input, output_size, *geometry)
         settings = (self.stride, self.padding, extra, self.groups, self.dilation)
         return conv_transpose(self._dims, input, self.weight, self.bias, *settings)
 
-    def _extra(self, input: Tensor, output_size: Sequence[int]) -> Dims:
-        name, count = type(self).__name__, self._dims
+    def _output_padding(
+        self,
+        input: Tensor,
+        output_size: Sequence[int] | None,
+        stride: Dims,
+        padding: Dims,
+        kernel_size: Dims,
+        num_spatial_dims: int,
+        dilation: Dims | None = None,
+    ) -> Dims:
+        if output_size is None:
+            return self.output_padding
+        name, count = type(self).__name__, num_spatial_dims
         check_rank(name, input, count)
-        zeros = _padding(name, self.padding, self.kernel_size, self.stride, self.dilation)
-        least = _spread_sizes(
-            input.shape[-count:], zeros, self.kernel_size, self.stride, self.dilation
-        )
+        window = (kernel_size, stride, dilation or (1,) * count)
+        least = _spread_sizes(input.shape[-count:], _padding(name, padding, *window), *window)
         if len(output_size) in (count, input.ndim):
             extra = tuple(map(operator.sub, output_size[-count:], least))
-            if min(extra) >= 0 and all(map(operator.lt, extra, self.stride)):
+            if min(extra) >= 0 and all(map(operator.lt, extra, stride)):
                 return extra
         raise ValueError(
             f"{name}: output_size must be {least}, or more by less than the stride, "

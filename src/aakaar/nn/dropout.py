@@ -56,28 +56,30 @@ def dropout3d(
     return _drop_channels("dropout3d", input, input.ndim - 3, p, training, inplace)
 
 
-class Dropout(Module):
+class _DropoutNd(Module):
     _shown = ("p",)
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         if not 0 <= p <= 1:
-            raise ValueError(f"Dropout: p must be between 0 and 1, not {p}")
+            raise ValueError(f"{type(self).__name__}: p must be between 0 and 1, not {p}")
         self.p, self.inplace = p, inplace
 
+
+class Dropout(_DropoutNd):
     def forward(self, input: Tensor) -> Tensor:
         return dropout(input, self.p, self.training, self.inplace)
 
 
-class Dropout1d(Dropout):
+class Dropout1d(_DropoutNd):
     def forward(self, input: Tensor) -> Tensor:
         return dropout1d(input, self.p, self.training, self.inplace)
 
 
-class Dropout2d(Dropout):
+class Dropout2d(_DropoutNd):
     def forward(self, input: Tensor) -> Tensor:
         return dropout2d(input, self.p, self.training, self.inplace)
 
 
-class Dropout3d(Dropout):
+class Dropout3d(_DropoutNd):
     def forward(self, input: Tensor) -> Tensor:
         return dropout3d(input, self.p, self.training, self.inplace)

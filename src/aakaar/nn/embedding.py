@@ -53,6 +53,8 @@ class Embedding(Module):
     """A table of vectors, drawn from the standard normal distribution."""
 
     _shown = ("num_embeddings", "embedding_dim", "padding_idx")
+    max_norm: float | None = None  # these are refused, but a program may set them later
+    norm_type, scale_grad_by_freq, sparse = 2.0, False, False
 
     def __init__(
         self,
@@ -89,8 +91,12 @@ class Embedding(Module):
 
     def reset_parameters(self) -> None:
         init.normal_(self.weight)
+        self._fill_padding_idx_with_zero()
+
+    def _fill_padding_idx_with_zero(self) -> None:
         if self.padding_idx is not None:
             init.zeros_(self.weight[self.padding_idx])
 
     def forward(self, input: Tensor) -> Tensor:
-        return embedding(input, self.weight, self.padding_idx)
+        unsupported = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
+        return embedding(input, self.weight, self.padding_idx, *unsupported)

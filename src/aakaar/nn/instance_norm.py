@@ -53,11 +53,23 @@ class _InstanceNorm(Affine):
         super().__init__((num_features,), affine, bias, device, dtype)
         self.reset_parameters()
 
-    def forward(self, input: Tensor) -> Tensor:
+    def _check_input_dim(self, input: Tensor) -> None:
         check_rank(type(self).__name__, input, self._dims)
-        batch = input if input.ndim == self._dims + 2 else input[None]
-        result = instance_norm(batch, weight=self.weight, bias=self.bias, eps=self.eps)
-        return result.reshape(input.shape)
+
+    def _get_no_batch_dim(self) -> int:
+        return self._dims + 1
+
+    def _handle_no_batch_input(self, input: Tensor) -> Tensor:
+        return self._apply_instance_norm(input.unsqueeze(0)).squeeze(0)
+
+    def _apply_instance_norm(self, input: Tensor) -> Tensor:
+        return instance_norm(input, weight=self.weight, bias=self.bias, eps=self.eps)
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        if input.ndim == self._get_no_batch_dim():
+            return self._handle_no_batch_input(input)
+        return self._apply_instance_norm(input)
 
 
 class InstanceNorm1d(_InstanceNorm):

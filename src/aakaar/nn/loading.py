@@ -1,9 +1,16 @@
-"""Copy a state dict into a module's tensors: all of it or, after an error, none."""
+"""Copy a state dict into a module's tensors: all of it or, after an error, none.
+
+Each module takes its own entries, in `_load_from_state_dict`. If no code of the program's takes
+part, the writes wait until everything is checked. Such code may read what has been loaded so far,
+so with it they are made at once, and undone after an error.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aakaar.engine.execution import wait_for_gpus
 from aakaar.frontend import exposure, layout, realization, views
@@ -11,7 +18,14 @@ from aakaar.frontend.capture import current, wrap
 from aakaar.frontend.handle import Tensor
 from aakaar.ir.ops import Op
 
+if TYPE_CHECKING:
+    from aakaar.nn.module import Module
+
 NAMED_IN_AN_ERROR = 8
+EXTRA_STATE = "_extra_state"  # the key of what a subclass's `get_extra_state` gives
+_WAITING = "waiting_writes"  # in a module's metadata: the list for its writes, if they are to wait
+
+Write = tuple[Tensor, Tensor]  # the target and the value
 
 
 class IncompatibleKeys(NamedTuple):
@@ -19,36 +33,112 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-def load(
-    owner: str,
-    targets: Mapping[str, Tensor],
-    setters: Mapping[str, Callable[[Any], object]],
-    state: Mapping[str, Any],
-    strict: bool,
-) -> IncompatibleKeys:
-    """`setters` take the entries that are not a module's tensors, once the tensors are written."""
+def load(root: Module, state: Mapping[str, Any], strict: bool) -> IncompatibleKeys:
     if not isinstance(state, Mapping):
         raise TypeError(f"load_state_dict: expected a dict, not {type(state).__name__}")
-    wanted = {**targets, **setters}
-    keys = IncompatibleKeys(
-        [key for key in wanted if key not in state], [key for key in state if key not in wanted]
-    )
-    pairs = {key: (target, state[key]) for key, target in targets.items() if key in state}
-    faults = {
-        "missing keys": keys.missing_keys if strict else [],
-        "unexpected keys": keys.unexpected_keys if strict else [],
-        "mismatches": [f"{key} {why}" for key, pair in pairs.items() if (why := _misfit(*pair))],
-    }
-    if found := [f"\n  {kind}: {_listed(items)}" for kind, items in faults.items() if items]:
-        raise RuntimeError(f"load_state_dict: the state does not fit {owner}:{''.join(found)}")
-    _overwrite(
-        [target.detach() for target, _ in pairs.values()],
-        [value.detach().to(target) for target, value in pairs.values()],
-    )
-    for key, setter in setters.items():
-        if key in state:
-            setter(state[key])
+    metadata, own = getattr(state, "_metadata", None), OrderedDict(state)
+    if metadata is not None:
+        own._metadata = metadata  # type: ignore[attr-defined]
+    modules = list(_tree(root))
+    can_wait, keys = not any(map(_takes_part, modules)), IncompatibleKeys([], [])
+    errors: list[str] = []
+    writes: list[Write] = []
+
+    def visit(module: Module, entries: dict[str, Any], prefix: str) -> None:
+        local = dict((metadata or {}).get(prefix[:-1], ()))
+        if can_wait:
+            local[_WAITING] = writes
+        module._load_from_state_dict(entries, prefix, local, True, *keys, errors)
+        for name, child in module._members("module").items():
+            inner = f"{prefix}{name}."
+            visit(child, {k: v for k, v in entries.items() if str(k).startswith(inner)}, inner)
+
+    with nullcontext() if can_wait else _undone_by_an_error(modules):
+        visit(root, own, "")
+        faults = {
+            "missing keys": keys.missing_keys if strict else [],
+            "unexpected keys": keys.unexpected_keys if strict else [],
+            "mismatches": errors,
+        }
+        if found := [f"\n  {kind}: {_listed(items)}" for kind, items in faults.items() if items]:
+            owner = type(root).__name__
+            raise RuntimeError(f"load_state_dict: the state does not fit {owner}:{''.join(found)}")
+        _write(writes)
     return keys
+
+
+def load_own(
+    module: Module,
+    state: Mapping[str, Any],
+    prefix: str,
+    metadata: Mapping[str, Any],
+    errors: list[str],
+) -> IncompatibleKeys:
+    """Load the entries that are the module's and not its children's."""
+    targets = {prefix + name: tensor for name, tensor in module._saved().items()}
+    writes: list[Write] = []
+    for key in filter(state.__contains__, targets):
+        target, value = targets[key], state[key]
+        if isinstance(value, Tensor) and (value.shape, target.shape) == ((1,), ()):
+            value = value[0]  # as PyTorch saved a scalar before it had them
+        if why := _misfit(target, value):
+            errors.append(f"{key} {why}")
+        else:
+            writes.append((target, value))
+    if _WAITING in metadata:
+        metadata[_WAITING].extend(writes)
+    else:
+        _write(writes)
+    wanted = dict.fromkeys(targets)
+    if hasattr(type(module), "set_extra_state"):
+        wanted[key := prefix + EXTRA_STATE] = None
+        if key in state:
+            module.set_extra_state(state[key])  # type: ignore[attr-defined]
+    children = tuple(f"{prefix}{name}." for name, role in module._roles.items() if role == "module")
+    found = (k for k in state if str(k).startswith(prefix) and not str(k).startswith(children))
+    return IncompatibleKeys(
+        [key for key in wanted if key not in state], [key for key in found if key not in wanted]
+    )
+
+
+def _tree(module: Module) -> Iterator[Module]:
+    """The modules that a load visits, whatever an override of `named_modules` hides."""
+    yield module
+    for child in module._members("module").values():
+        yield from _tree(child)
+
+
+def _takes_part(module: Module) -> bool:
+    """Whether loading the module runs code of the program's."""
+    home = getattr(module._load_from_state_dict, "__globals__", {}).get("__package__")
+    return home != __package__ or hasattr(type(module), "set_extra_state")
+
+
+@contextmanager
+def _undone_by_an_error(modules: list[Module]) -> Iterator[None]:
+    """Put back the modules' tensors, attributes, and the items of their lists, dicts and sets."""
+    holders = [x for module in modules for x in (vars(module), *vars(module).values())]
+    contents = [(x, x.copy()) for x in holders if type(x) in (dict, OrderedDict, list, set)]
+    tensors = dict.fromkeys(x for module in modules for x in module._saved().values())
+    saved = [(tensor, tensor.detach(), tensor.detach().clone()) for tensor in tensors]
+    try:
+        yield
+    except BaseException:
+        for holder, before in contents:
+            holder.clear()
+            (holder.extend if isinstance(holder, list) else holder.update)(before)
+        for tensor, memory, _ in saved:
+            if views.rooted(tensor).source is not views.rooted(memory).source:
+                tensor.data = memory
+        _write([(memory, values) for _, memory, values in saved if not _misfit(memory, values)])
+        raise
+
+
+def _write(writes: list[Write]) -> None:
+    _overwrite(
+        [target.detach() for target, _ in writes],
+        [value.detach().to(target) for target, value in writes],
+    )
 
 
 def _misfit(target: Tensor, value: object) -> str | None:

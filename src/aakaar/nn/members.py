@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import weakref
 from collections.abc import ItemsView, Iterator, KeysView, Mapping, MutableMapping, ValuesView
 from typing import TYPE_CHECKING, Any, Literal
@@ -76,7 +75,8 @@ class Members(MutableMapping[str, Any]):
 
     def replace(self, members: Mapping[str, Any]) -> None:
         """Other views keep the old members, as the old dict would, so they can be put back."""
-        kept, old = dict(members), copy.copy(self._module)
+        kept, old = dict(members), object.__new__(type(self._module))
+        vars(old).update(vars(self._module), _roles=dict(self._module._roles))
         for view in list(_views.values()):
             is_alike = view._module is self._module and view._role == self._role
             if is_alike and view is not self and view is not members:

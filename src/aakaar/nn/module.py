@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from aakaar.frontend import arguments, conversion, devices, gradients
+from aakaar.frontend import arguments, conversion, gradients
 from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
+from aakaar.frontend.history import no_grad
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 from aakaar.nn import hooks, loading
@@ -17,17 +19,19 @@ from aakaar.nn.parameter import Buffer, Parameter, Parameters
 
 __all__ = ["Module", "Parameter"]
 
-_EXTRA_STATE = "_extra_state"  # the key of what a subclass's `get_extra_state` gives
-
 
 class Module:
     """A layer or a model. Attributes that are parameters or modules belong to it.
 
     Members are ordinary attributes, so reading one costs nothing extra. `_roles` says which they
     are, in the order in which they were registered. A member that is None keeps its place.
+
+    The methods call one another as PyTorch's do, so that a subclass may override any of them.
     """
 
     training = True
+    call_super_init = False  # whether `__init__` goes on to the classes that follow Module
+    _version = 1  # of the state's layout, for `_load_from_state_dict` to find in its metadata
     forward: Callable[..., Any]
     _roles: dict[str, Role]
     _unsaved: set[str]  # the buffers that are not persistent
@@ -39,21 +43,37 @@ class Module:
         vars(module).update(_roles={}, _unsaved=set())
         return module
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if self.call_super_init:
+            super().__init__(*args, **kwargs)
+        elif args or kwargs:
+            raise TypeError(f"{type(self).__name__}: Module.__init__() takes no arguments")
+
+    def __getstate__(self) -> Any:
+        """A copy of the attributes. It is paired with the slots, if a subclass has those."""
+        return _with_own_lists(super().__getstate__())
+
+    def __setstate__(self, state: Any) -> None:
+        attributes, slots = state if isinstance(state, tuple) else (state, {})
+        vars(self).update(attributes)
+        for name, value in slots.items():
+            object.__setattr__(self, name, value)
 
     def __copy__(self) -> Self:
         """The same members, under lists of its own: with shared ones, an edit would break both."""
         twin = type(self).__new__(type(self))
-        vars(twin).update(vars(self), _roles=dict(self._roles), _unsaved=set(self._unsaved))
+        twin.__setstate__(_with_own_lists(self.__getstate__()))
         return twin
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._call_hooks or type(self)._call_impl is not _CALL or not hasattr(self, "forward"):
+            return self._call_impl(*args, **kwargs)
+        return self.forward(*args, **kwargs)  # all that `_call_impl` would do, a frame sooner
+
+    def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
         if not hasattr(self, "forward"):
             raise NotImplementedError(f"{type(self).__name__} does not define forward()")
-        if self._call_hooks:
-            return hooks.call(self, args, kwargs)
-        return self.forward(*args, **kwargs)
+        return hooks.call(self, args, kwargs)
 
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
@@ -71,16 +91,18 @@ class Module:
 
     def __setattr__(self, name: str, value: object) -> None:
         role = self._roles.get(name)
-        if isinstance(value, Parameter):
-            self._put(name, "parameter", value)
+        if isinstance(value, Parameter) or (role == "parameter" and value is None):
+            self._make_way(name, "parameter")
+            self.register_parameter(name, value)
         elif isinstance(value, Module) and role != "parameter":
             self._put(name, "module", value)
         elif isinstance(value, Buffer) and role in (None, "buffer"):
-            self._put(name, "buffer", value)
-            (self._unsaved.discard if value.persistent else self._unsaved.add)(name)
+            self._assign_buffer(name, value, value.persistent)
+        elif role == "buffer" and (value is None or isinstance(value, Tensor)):
+            self._assign_buffer(name, value, name not in self._unsaved)
         elif name in ROLE_OF_TABLE and isinstance(value, Mapping):
             Members(self, ROLE_OF_TABLE[name]).replace(value)
-        elif role is None or value is None or (role == "buffer" and isinstance(value, Tensor)):
+        elif role is None or value is None:
             super().__setattr__(name, value)
         else:
             cure = {
@@ -91,6 +113,23 @@ class Module:
             raise TypeError(
                 f"cannot replace the {role} {name!r} with a {type(value).__name__}{cure}"
             )
+
+    def _make_way(self, name: str, role: Role) -> None:
+        """Let a member be registered under a name that has another use."""
+        if self._roles.get(name) == role:
+            return
+        if hasattr(type(self), name):
+            self._put(name, role, None)
+        elif name in vars(self):
+            Module.__delattr__(self, name)
+
+    def _assign_buffer(self, name: str, tensor: Tensor | None, persistent: bool) -> None:
+        self._make_way(name, "buffer")
+        is_overridden = type(self).register_buffer is not Module.register_buffer
+        if is_overridden and persistent and not _takes_persistent(self.register_buffer):
+            self.register_buffer(name, tensor)
+        else:
+            self.register_buffer(name, tensor, persistent)
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
@@ -108,7 +147,7 @@ class Module:
             raise TypeError(f"{caller}: the name must be a string, not {type(name).__name__}")
         if not name or "." in name:
             raise KeyError(f"{caller}: the name {name!r} is empty or contains a dot")
-        if self._roles.get(name) != role and hasattr(self, name):
+        if self._roles.get(name) != role and (name in vars(self) or hasattr(type(self), name)):
             raise KeyError(f"{caller}: the attribute {name!r} already exists")
         if value is not None and not isinstance(value, kind):
             raise TypeError(f"{caller}: expected a {kind.__name__}, not {type(value).__name__}")
@@ -125,7 +164,16 @@ class Module:
     def add_module(self, name: str, module: Module | None) -> None:
         self._register("add_module", name, "module", module, Module)
 
-    register_module = add_module
+    def register_module(self, name: str, module: Module | None) -> None:
+        self.add_module(name, module)
+
+    @property
+    def _non_persistent_buffers_set(self) -> set[str]:
+        return self._unsaved
+
+    @_non_persistent_buffers_set.setter
+    def _non_persistent_buffers_set(self, names: set[str]) -> None:
+        self._unsaved = names
 
     # Walks
 
@@ -145,36 +193,44 @@ class Module:
         return (child for _, child in self.named_children())
 
     def named_modules(
-        self, *, prefix: str = "", remove_duplicate: bool = True
+        self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Module]]:
-        """This module and all inside it, parents first."""
-        waiting, seen = [(prefix, self)], set()
-        while waiting:
-            path, module = waiting.pop()
-            if not remove_duplicate or id(module) not in seen:
-                seen.add(id(module))
-                yield path, module
-                inner = module._members("module").items()
-                waiting += [(_joined(path, name), child) for name, child in reversed(inner)]
+        """This module and all inside it, parents first, but for those in `memo`."""
+        memo = set() if memo is None else memo
+        if self not in memo:
+            if remove_duplicate:
+                memo.add(self)
+            yield prefix, self
+            for name, child in self._members("module").items():
+                yield from child.named_modules(memo, _joined(prefix, name), remove_duplicate)
 
-    def modules(self) -> Iterator[Module]:
-        return (module for _, module in self.named_modules())
+    def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
+        return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
 
-    def _named(
-        self, role: Role, prefix: str, recurse: bool, once: bool
+    def _named_members(
+        self,
+        get_members_fn: Callable[[Module], Iterable[tuple[str, Any]]],
+        prefix: str = "",
+        recurse: bool = True,
+        remove_duplicate: bool = True,
     ) -> Iterator[tuple[str, Any]]:
-        owners = self.named_modules(prefix=prefix, remove_duplicate=once)
+        owners: Iterable[tuple[str, Module]] = [(prefix, self)]
+        if recurse:
+            owners = self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate)
         found = (
             (_joined(path, name), value)
-            for path, module in (owners if recurse else [(prefix, self)])
-            for name, value in module._members(role).items()
+            for path, module in owners
+            for name, value in get_members_fn(module)
+            if value is not None
         )
-        return _distinct(found) if once else found
+        return _distinct(found) if remove_duplicate else found
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        return self._named("parameter", prefix, recurse, remove_duplicate)
+        return self._named_members(
+            _own_parameters, prefix=prefix, recurse=recurse, remove_duplicate=remove_duplicate
+        )
 
     def parameters(self, recurse: bool = True) -> Parameters:
         return Parameters(parameter for _, parameter in self.named_parameters(recurse=recurse))
@@ -182,7 +238,9 @@ class Module:
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
-        return self._named("buffer", prefix, recurse, remove_duplicate)
+        return self._named_members(
+            _own_buffers, prefix=prefix, recurse=recurse, remove_duplicate=remove_duplicate
+        )
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
@@ -228,35 +286,51 @@ class Module:
     # State
 
     def state_dict(
-        self,
-        *,
-        destination: dict[str, Tensor] | None = None,
-        prefix: str = "",
-        keep_vars: bool = False,
-    ) -> dict[str, Tensor]:
+        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
         """Aliases of the parameters and persistent buffers. A tied one is under each name."""
-        state: dict[str, Tensor] = OrderedDict() if destination is None else destination
-        for name, tensor in self._saved().items():
-            state[prefix + name] = tensor if keep_vars else tensor.detach()
-        if hasattr(self, "get_extra_state"):
-            state[prefix + _EXTRA_STATE] = self.get_extra_state()
+        state: Any = destination
+        if state is None:
+            state = OrderedDict()
+            state._metadata = OrderedDict()
+        if hasattr(state, "_metadata"):
+            state._metadata[prefix[:-1]] = {"version": self._version}
+        self._save_to_state_dict(state, prefix, keep_vars)
         for name, child in self._members("module").items():
             child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
-        return state
+        return state  # type: ignore[no-any-return]
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        """Add this module's own entries, and not its children's."""
+        for name, tensor in self._saved().items():
+            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+        if hasattr(type(self), "get_extra_state"):
+            destination[prefix + loading.EXTRA_STATE] = self.get_extra_state()  # type: ignore[attr-defined]
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> loading.IncompatibleKeys:
         """Copy values in, keeping each tensor's type and device. An error changes nothing."""
         arguments.refuse("load_state_dict", assign=assign)
-        # Not an override of state_dict, which may rename entries or return copies.
-        tensors: dict[str, Tensor] = {}
-        setters = {}
-        for path, module in self.named_modules(remove_duplicate=False):
-            tensors |= {_joined(path, name): x for name, x in module._saved().items()}
-            if hasattr(module, "set_extra_state"):
-                setters[_joined(path, _EXTRA_STATE)] = module.set_extra_state
-        return loading.load(type(self).__name__, tensors, setters, state_dict, strict)
+        return loading.load(self, state_dict, strict)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Take this module's own entries, and add what is wrong with them to the three lists."""
+        keys = loading.load_own(self, state_dict, prefix, local_metadata, error_msgs)
+        if strict:
+            missing_keys.extend(keys.missing_keys)
+            unexpected_keys.extend(keys.unexpected_keys)
 
     def _saved(self) -> dict[str, Tensor]:
         """This module's own parameters and persistent buffers."""
@@ -286,53 +360,61 @@ class Module:
 
     # Devices and types
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Convert every tensor by `fn`. Parameters and their gradients keep their identity."""
+        for child in self.children() if recurse else ():
+            child._apply(fn)
+        for parameter in self._members("parameter").values():
+            with no_grad():
+                if (converted := fn(parameter)) is not parameter:
+                    parameter.data = converted
+                if (grad := parameter.grad) is not None and (converted := fn(grad)) is not grad:
+                    if grad.is_leaf:
+                        grad.data = converted
+                    parameter.grad = grad if grad.is_leaf else converted
+        for name, buffer in self._members("buffer").items():
+            self._put(name, "buffer", fn(buffer))
+        return self
+
     def to(
         self,
         device: Device | DType | Tensor = None,
         dtype: DType | None = None,
         non_blocking: bool = False,
     ) -> Self:
-        """Move every tensor, and convert the floating ones. Parameters keep their identity."""
+        """Move every tensor, and convert the floating ones."""
         device, dtype = conversion.destination(device, dtype)
         if not arguments.dtype_argument("to", dtype, dtypes.float32).is_floating_point:
             raise TypeError(f"to: a module's dtype must be a floating-point one, not {dtype}")
-
-        def converted(tensor: Tensor) -> Tensor:
-            return tensor.to(device, dtype if tensor.dtype.is_floating_point else None)
-
-        for parameter in self.parameters():
-            data, grad = parameter.detach(), parameter.grad
-            if (moved := converted(data)) is not data:
-                parameter.data = moved
-                parameter.grad = None if grad is None else grad.to(moved)
-        for module in self.modules():
-            for name, buffer in module._members("buffer").items():
-                module._put(name, "buffer", converted(buffer))
-        return self
+        return self._apply(_conversion(device, dtype))
 
     def cuda(self, device: Device = None) -> Self:
-        return self.to(devices.gpu(device))
+        return self._apply(lambda tensor: tensor.cuda(device))
 
-    gpu = cuda
+    def gpu(self, device: Device = None) -> Self:
+        return self.cuda(device)
 
     def cpu(self) -> Self:
-        return self.to("cpu")
+        return self._apply(_conversion("cpu", None))
 
     def float(self) -> Self:
-        return self.to(dtypes.float32)
+        return self._apply(_conversion(None, dtypes.float32))
 
     def double(self) -> Self:
-        return self.to(dtypes.float64)
+        return self._apply(_conversion(None, dtypes.float64))
 
     def half(self) -> Self:
-        return self.to(dtypes.float16)
+        return self._apply(_conversion(None, dtypes.float16))
 
     def bfloat16(self) -> Self:
-        return self.to(dtypes.bfloat16)
+        return self._apply(_conversion(None, dtypes.bfloat16))
 
     # Printing
 
     _shown: tuple[str, ...] = ()  # the attributes that `extra_repr` prints
+
+    def _get_name(self) -> str:
+        return type(self).__name__
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._shown)
@@ -341,9 +423,38 @@ class Module:
         extra = self.extra_repr()
         lines = [f"({name}): {child!r}" for name, child in self._members("module").items()]
         if not lines and "\n" not in extra:
-            return f"{type(self).__name__}({extra})"
+            return f"{self._get_name()}({extra})"
         inside = "\n".join([*extra.splitlines(), *lines]).replace("\n", "\n  ")
-        return f"{type(self).__name__}(\n  {inside}\n)"
+        return f"{self._get_name()}(\n  {inside}\n)"
+
+
+_CALL = Module._call_impl
+
+
+def _with_own_lists(state: Any) -> Any:
+    """A module's state, as a copy whose lists of members are copies too."""
+    if isinstance(state, tuple):
+        return _with_own_lists(state[0]), *state[1:]
+    if not isinstance(state, dict):
+        return state
+    return state | {name: state[name].copy() for name in ("_roles", "_unsaved") if name in state}
+
+
+def _takes_persistent(register_buffer: Callable[..., None]) -> bool:
+    """An override that is older than that argument does not."""
+    return "persistent" in inspect.signature(register_buffer).parameters
+
+
+def _conversion(device: Device, dtype: DType | None) -> Callable[[Tensor], Tensor]:
+    return lambda tensor: tensor.to(device, dtype if tensor.dtype.is_floating_point else None)
+
+
+def _own_parameters(module: Module) -> Iterable[tuple[str, Any]]:
+    return module._members("parameter").items()
+
+
+def _own_buffers(module: Module) -> Iterable[tuple[str, Any]]:
+    return module._members("buffer").items()
 
 
 def _joined(path: str, name: str) -> str:
@@ -353,6 +464,6 @@ def _joined(path: str, name: str) -> str:
 def _distinct(members: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
     seen = set()
     for name, value in members:
-        if id(value) not in seen:
-            seen.add(id(value))
+        if value not in seen:
+            seen.add(value)
             yield name, value

@@ -79,13 +79,15 @@ class MultiheadAttention(Module):
         self._reset_parameters()
 
     def _reset_parameters(self) -> None:
-        for name, parameter in self.named_parameters():
-            if name.endswith("_weight"):
-                init.xavier_uniform_(parameter)
-            elif name.startswith("bias_"):
-                init.xavier_normal_(parameter)
-            elif name.endswith("bias"):
-                init.zeros_(parameter)
+        separate = (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight)
+        for weight in separate if self.in_proj_weight is None else (self.in_proj_weight,):
+            init.xavier_uniform_(weight)
+        for bias in (self.in_proj_bias, self.out_proj.bias):
+            if bias is not None:
+                init.zeros_(bias)
+        for bias in (self.bias_k, self.bias_v):
+            if bias is not None:
+                init.xavier_normal_(bias)
 
     def forward(
         self,
@@ -122,7 +124,9 @@ class MultiheadAttention(Module):
         else:
             mixed = scaled_dot_product_attention(q, k, v, mask, chance, is_causal)
 
-        result = self.out_proj(mixed.transpose(1, 2).flatten(2))
+        # As in PyTorch, `out_proj` only holds tensors: neither it nor its hooks are called.
+        merged = mixed.transpose(1, 2).flatten(2)
+        result = products.linear(merged, self.out_proj.weight, self.out_proj.bias)
         if weights is not None and average_attn_weights:
             weights = weights.mean(1)
         if not is_batched:

@@ -74,20 +74,22 @@ class _ConstantPad(_Pad):
         self.value = value
 
 
-class ZeroPad1d(_Pad):
-    _dims = 1
-
-
-class ZeroPad2d(_Pad):
-    _dims = 2
-
-
 class ConstantPad1d(_ConstantPad):
     _dims = 1
 
 
 class ConstantPad2d(_ConstantPad):
     _dims = 2
+
+
+class ZeroPad1d(ConstantPad1d):
+    def __init__(self, padding: PerDim) -> None:
+        super().__init__(padding, 0.0)
+
+
+class ZeroPad2d(ConstantPad2d):
+    def __init__(self, padding: PerDim) -> None:
+        super().__init__(padding, 0.0)
 
 
 class ReflectionPad1d(_Pad):

@@ -12,6 +12,7 @@ from aakaar.nn.windows import PerDim
 class _MaxPool(Module):
     _shown = ("kernel_size", "stride", "padding", "dilation", "ceil_mode")
     _dims: int
+    return_indices = False  # it is refused, but a program may set it later
 
     def __init__(
         self,
@@ -27,6 +28,7 @@ class _MaxPool(Module):
         self.padding, self.dilation, self.ceil_mode = padding, dilation, ceil_mode
 
     def forward(self, input: Tensor) -> Tensor:
+        arguments.refuse(type(self).__name__, return_indices=self.return_indices)
         geometry = (self.kernel_size, self.stride, self.padding, self.dilation)
         return pooling.max_pool(self._dims, input, *geometry, self.ceil_mode)
 
@@ -58,12 +60,14 @@ class _AvgPool(Module):
 class _AdaptiveMaxPool(Module):
     _shown = ("output_size",)
     _dims: int
+    return_indices = False
 
     def __init__(self, output_size: pooling.OutputSize, return_indices: bool = False) -> None:
         arguments.refuse(type(self).__name__, return_indices=return_indices)
         self.output_size = output_size
 
     def forward(self, input: Tensor) -> Tensor:
+        arguments.refuse(type(self).__name__, return_indices=self.return_indices)
         return pooling.adaptive_max_pool(self._dims, input, self.output_size)
 
 

@@ -26,14 +26,13 @@ _ACTIVATIONS: dict[str, Function] = {"relu": relu, "gelu": gelu}
 
 def _attend(
     attention: MultiheadAttention,
-    source: Tensor | None,
+    x: Tensor,
+    source: Tensor,
     mask: Tensor | None,
     padding: Tensor | None,
     is_causal: bool,
-    x: Tensor,
 ) -> Tensor:
-    """What `x` gathers from `source`, or from itself."""
-    source = x if source is None else source
+    """What `x` gathers from `source`."""
     result: Tensor = attention(
         x,
         source,
@@ -51,6 +50,8 @@ class _Layer(Module):
 
     _attentions: tuple[str, ...]
     self_attn: MultiheadAttention
+    dropout1: Function
+    dropout2: Function
 
     def __init__(
         self,
@@ -75,28 +76,35 @@ class _Layer(Module):
             attention = MultiheadAttention(
                 d_model, nhead, dropout, bias, batch_first=batch_first, device=device, dtype=dtype
             )
-            self.add_module(name, attention)
+            setattr(self, name, attention)
         self.linear1 = Linear(d_model, dim_feedforward, bias, device, dtype)
         self.dropout = Dropout(dropout)
         self.linear2 = Linear(dim_feedforward, d_model, bias, device, dtype)
         numbers = range(1, len(self._attentions) + 2)
         for n in numbers:
-            self.add_module(
-                f"norm{n}", LayerNorm(d_model, layer_norm_eps, True, bias, device, dtype)
-            )
+            setattr(self, f"norm{n}", LayerNorm(d_model, layer_norm_eps, True, bias, device, dtype))
         for n in numbers:
-            self.add_module(f"dropout{n}", Dropout(dropout))
+            setattr(self, f"dropout{n}", Dropout(dropout))
         self.activation = _ACTIVATIONS[activation] if isinstance(activation, str) else activation
         self.norm_first = norm_first
 
-    def _feed_forward(self, x: Tensor) -> Tensor:
-        result: Tensor = self.linear2(self.dropout(self.activation(self.linear1(x))))
-        return result
+    def _sa_block(
+        self,
+        x: Tensor,
+        attn_mask: Tensor | None,
+        key_padding_mask: Tensor | None,
+        is_causal: bool = False,
+    ) -> Tensor:
+        return self.dropout1(_attend(self.self_attn, x, x, attn_mask, key_padding_mask, is_causal))
+
+    def _ff_block(self, x: Tensor) -> Tensor:
+        drop: Function = getattr(self, f"dropout{len(self._attentions) + 1}")
+        return drop(self.linear2(self.dropout(self.activation(self.linear1(x)))))
 
     def _residuals(self, x: Tensor, *attentions: Function) -> Tensor:
-        for n, branch in enumerate([*attentions, self._feed_forward], 1):
-            norm, drop = getattr(self, f"norm{n}"), getattr(self, f"dropout{n}")
-            x = x + drop(branch(norm(x))) if self.norm_first else norm(x + drop(branch(x)))
+        for n, block in enumerate([*attentions, self._ff_block], 1):
+            norm = getattr(self, f"norm{n}")
+            x = x + block(norm(x)) if self.norm_first else norm(x + block(x))
         return x
 
 
@@ -110,8 +118,9 @@ class TransformerEncoderLayer(_Layer):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool = False,
     ) -> Tensor:
-        own = partial(_attend, self.self_attn, None, src_mask, src_key_padding_mask, is_causal)
-        return self._residuals(src, own)
+        return self._residuals(
+            src, lambda x: self._sa_block(x, src_mask, src_key_padding_mask, is_causal=is_causal)
+        )
 
 
 class TransformerDecoderLayer(_Layer):
@@ -129,11 +138,22 @@ class TransformerDecoderLayer(_Layer):
         tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
     ) -> Tensor:
-        own = (self.self_attn, None, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
-        cross = (self.multihead_attn, memory, memory_mask, memory_key_padding_mask)
+        own = (tgt_mask, tgt_key_padding_mask, tgt_is_causal)
+        cross = (memory, memory_mask, memory_key_padding_mask, memory_is_causal)
         return self._residuals(
-            tgt, partial(_attend, *own), partial(_attend, *cross, memory_is_causal)
+            tgt, lambda x: self._sa_block(x, *own), lambda x: self._mha_block(x, *cross)
         )
+
+    def _mha_block(
+        self,
+        x: Tensor,
+        mem: Tensor,
+        attn_mask: Tensor | None,
+        key_padding_mask: Tensor | None,
+        is_causal: bool = False,
+    ) -> Tensor:
+        masks = attn_mask, key_padding_mask
+        return self.dropout2(_attend(self.multihead_attn, x, mem, *masks, is_causal))
 
 
 class _Stack(Module):
@@ -222,13 +242,17 @@ class Transformer(Module):
         sizes = (d_model, nhead, dim_feedforward, dropout, activation, layer_norm_eps)
         settings = (*sizes, batch_first, norm_first, bias, device, dtype)
         norm = partial(LayerNorm, d_model, layer_norm_eps, True, bias, device, dtype)
-        self.encoder = custom_encoder or TransformerEncoder(
-            TransformerEncoderLayer(*settings), num_encoder_layers, norm()
-        )
-        self.decoder = custom_decoder or TransformerDecoder(
-            TransformerDecoderLayer(*settings), num_decoder_layers, norm()
-        )
+        if custom_encoder is None:
+            layer = TransformerEncoderLayer(*settings)
+            custom_encoder = TransformerEncoder(layer, num_encoder_layers, norm())
+        if custom_decoder is None:
+            decoder_layer = TransformerDecoderLayer(*settings)
+            custom_decoder = TransformerDecoder(decoder_layer, num_decoder_layers, norm())
+        self.encoder, self.decoder = custom_encoder, custom_decoder
         self.d_model, self.nhead, self.batch_first = d_model, nhead, batch_first
+        self._reset_parameters()
+
+    def _reset_parameters(self) -> None:
         for parameter in self.parameters():
             if parameter.ndim > 1:
                 init.xavier_uniform_(parameter)

@@ -1,0 +1,284 @@
+"""What a subclass overrides is called, when and as PyTorch calls it."""
+
+import copy
+import pickle
+from collections import OrderedDict
+
+import numpy as np
+import pytest
+
+import aakaar
+from aakaar import nn
+from support.reference import assert_equal, make, read
+
+pytestmark = pytest.mark.cpu_only
+
+METHODS = """
+    _apply _call_impl _get_name _load_from_state_dict _named_members _save_to_state_dict add_module
+    apply children cuda double extra_repr load_state_dict modules named_buffers named_children
+    named_modules named_parameters parameters register_buffer register_parameter state_dict to train
+    __getstate__ __setstate__
+"""
+
+
+def spied(base, names, calls):
+    """A subclass that notes each call of these methods, with its plain arguments."""
+
+    def spy(name):
+        def method(self, *args, **kwargs):
+            given = [*enumerate(args), *kwargs.items()]
+            plain = [(k, x if isinstance(x, str | int) else None) for k, x in given]
+            calls.append((base.__name__, name, plain))
+            return getattr(base, name)(self, *args, **kwargs)
+
+        return method
+
+    return type(base.__name__, (base,), {name: spy(name) for name in names.split()})
+
+
+def _assign(library, model):
+    model[0].bias = None
+    model[0].bias = library.nn.Parameter(library.ones(2))
+    model[1].running_mean = library.ones(2)
+    model[1].running_var = None
+    model[0].inner = library.nn.ReLU()
+    model.register_module("last", library.nn.ReLU())
+
+
+USES = {
+    "call": lambda library, model: model(library.ones(3, 2)),
+    "state_dict": lambda _, model: model.state_dict(prefix="p.", keep_vars=True),
+    "load": lambda _, model: model.load_state_dict(model.state_dict(), strict=False),
+    "double": lambda _, model: model.double(),
+    "to": lambda library, model: model.to(library.float16),
+    "cpu": lambda _, model: model.cpu(),
+    "eval": lambda _, model: model.eval(),
+    "apply": lambda _, model: model.apply(print),
+    "walks": lambda _, model: [*model.modules(), *model.buffers(), *model.parameters(False)],
+    "zero_grad": lambda _, model: model.zero_grad(),
+    "requires_grad_": lambda _, model: model.requires_grad_(False),
+    "repr": lambda _, model: repr(model),
+    "copy": lambda _, model: copy.copy(model),
+    "deepcopy": lambda _, model: copy.deepcopy(model),
+    "assign": _assign,
+}
+
+
+@pytest.mark.parametrize("use", USES)
+def test_a_modules_methods_call_one_another_as_in_pytorch(torch, use):
+    found = [], []
+    for library, calls in zip((aakaar, torch), found, strict=True):
+        kinds = (library.nn.Sequential, library.nn.Linear, library.nn.BatchNorm1d)
+        outer, linear, norm = (spied(kind, METHODS, calls) for kind in kinds)
+        model = outer(linear(2, 2), norm(2))
+        calls.clear()
+        USES[use](library, model)
+    assert found[0] == found[1] != []
+
+
+def _decode(library, layer):
+    layer(2, 1, 2)(library.ones(3, 1, 2), library.ones(3, 1, 2))
+
+
+def _edit_list(library, kind):
+    modules = kind().append(library.nn.ReLU()).extend([library.nn.ReLU()])
+    modules += library.nn.Sequential(library.nn.ReLU())
+    modules[1] = modules.pop(0)
+
+
+def _edit_parameters(library, kind):
+    parameters = kind([library.ones(1)]).append(library.ones(1))
+    parameters.scale = library.nn.Parameter(library.ones(1))
+    list(parameters)
+
+
+LAYERS = {
+    "Conv2d": ("_conv_forward reset_parameters", lambda t, x: x(1, 1, 1)(t.ones(1, 2, 2))),
+    "ConvTranspose1d": ("_output_padding", lambda t, x: x(1, 1, 1)(t.ones(1, 2))),
+    "BatchNorm1d": ("_check_input_dim reset_running_stats", lambda t, x: x(2)(t.ones(3, 2))),
+    "InstanceNorm1d": (
+        "_check_input_dim _handle_no_batch_input _apply_instance_norm",
+        lambda t, x: x(2)(t.ones(2, 3)),
+    ),
+    "Embedding": ("reset_parameters _fill_padding_idx_with_zero", lambda _, x: x(2, 2)),
+    "TransformerEncoderLayer": ("_sa_block _ff_block", lambda t, x: x(2, 1, 2)(t.ones(3, 1, 2))),
+    "TransformerDecoderLayer": ("_sa_block _mha_block _ff_block add_module", _decode),
+    "Transformer": ("_reset_parameters", lambda _, x: x(2, 2, 1, 1, 2, batch_first=True)),
+    "Sequential": ("add_module append extend __delitem__", _edit_list),
+    "ModuleList": ("add_module append extend __delitem__", _edit_list),
+    "ModuleDict": (
+        "add_module update __setitem__ __getitem__ __delitem__",
+        lambda t, x: x({"a": t.nn.ReLU()}).pop("a"),
+    ),
+    "ParameterList": ("append extend register_parameter __setitem__ __getitem__", _edit_parameters),
+    "ParameterDict": (
+        "register_parameter __setitem__ __getitem__",
+        lambda t, x: list(x({"a": t.ones(1)}).values()),
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:enable_nested_tensor")
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_calls_its_own_methods_as_in_pytorch(torch, name):
+    (methods, use), found = LAYERS[name], ([], [])
+    for library, calls in zip((aakaar, torch), found, strict=True):
+        use(library, spied(getattr(library.nn, name), methods, calls))
+    assert found[0] == found[1] != []
+
+
+def test_each_layer_is_a_kind_of_what_it_is_in_pytorch(torch):
+    names = [name for name in nn.__all__ if isinstance(getattr(nn, name), type)]
+    ours, theirs = (
+        {(a, b) for a in names for b in names if issubclass(getattr(x, a), getattr(x, b))}
+        for x in (nn, torch.nn)
+    )
+    assert ours == theirs
+
+
+def test_attention_does_not_call_its_output_projection():
+    attention, x, calls = nn.MultiheadAttention(2, 1), aakaar.ones(3, 2), []
+    attention.out_proj.register_forward_hook(lambda *_: calls.append(1))
+    attention(x, x, x)
+    assert not calls
+
+
+@pytest.mark.parametrize(
+    ("layer", "option"), [(nn.Embedding, "max_norm"), (nn.MaxPool1d, "return_indices")]
+)
+def test_an_unsupported_option_that_is_set_later_is_refused(layer, option):
+    setattr(layer := layer(2, 2), option, 1)
+    with pytest.raises(NotImplementedError, match=option):
+        layer(make([[0, 1]], "int64"))
+
+
+class Doubling(nn.Module):
+    """Version 1 stored half its gain. It keeps the gain's square beside it."""
+
+    _version = 2
+
+    def __init__(self):
+        super().__init__()
+        self.gain, self.square, self.loads = nn.Parameter(make([0])), make([0]), []
+
+    def _load_from_state_dict(self, state_dict, prefix, local_metadata, *rest):
+        if local_metadata.get("version", 1) < 2:
+            state_dict[prefix + "gain"] = state_dict.pop(prefix + "half") * 2
+        self.gain.data = aakaar.empty_like(state_dict[prefix + "gain"])
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
+        self.square = self.gain.detach().square()
+        self.loads.append(prefix)
+
+    def _save_to_state_dict(self, destination, prefix, keep_vars):
+        destination[prefix + "gain"] = self.gain.detach() + 1
+
+    def _apply(self, fn, recurse=True):
+        self.square = fn(self.square)
+        return super()._apply(fn, recurse)
+
+
+def test_an_override_converts_what_it_loads_and_sees_what_was_loaded():
+    model, state = nn.Sequential(Doubling()), {"0.half": make([1, 2])}
+    assert model.load_state_dict(state) == ([], [])
+    assert (list(state), model[0].square.tolist()) == (["0.half"], [4, 16])
+    model.load_state_dict(copy.deepcopy(model.state_dict()))
+    assert_equal(model.double()[0].square, [9, 25], "float64")
+
+
+def test_an_error_undoes_what_overrides_have_loaded():
+    model = nn.Sequential(nn.Linear(1, 1, bias=False), Doubling(), nn.Linear(1, 1, bias=False))
+    weight, gain = read(model[0].weight), model[1].gain.detach()
+    state = {"0.weight": make([[7]]), "1.half": make([1, 2]), "2.weight": make([1, 2])}
+    with pytest.raises(RuntimeError, match=r"2\.weight has shape"):
+        model.load_state_dict(state)
+    assert_equal(model[0].weight, weight)
+    assert (model[1].gain.tolist(), model[1].square.tolist(), model[1].loads) == ([0], [0], [])
+    gain.fill_(3)
+    assert_equal(model[1].gain, [3])
+
+
+def test_an_override_may_excuse_keys_and_report_errors():
+    class Picky(nn.Linear):
+        def _load_from_state_dict(self, state, prefix, metadata, strict, missing, extra, errors):
+            super()._load_from_state_dict(state, prefix, metadata, strict, missing, extra, errors)
+            missing.remove("bias")
+            errors += ["a negative weight"] * (self.weight.item() < 0)
+
+    layer = Picky(1, 1)
+    layer.load_state_dict({"weight": make([[2]])})
+    with pytest.raises(RuntimeError, match="a negative weight"):
+        layer.load_state_dict({"weight": make([[-1]])}, strict=False)
+    assert_equal(layer.weight, [[2]])
+
+
+def test_extra_state_is_set_before_the_children_load():
+    class Sized(nn.Module):
+        def get_extra_state(self):
+            return 3
+
+        def set_extra_state(self, width):
+            self.inner = nn.Linear(width, 1, bias=False)
+
+    model = Sized()
+    with pytest.raises(RuntimeError, match=r"missing keys: inner\.weight"):
+        model.load_state_dict(model.state_dict())
+    assert not list(model.children())
+    model.load_state_dict({"_extra_state": 2, "inner.weight": make([[1, 2]])})
+    assert_equal(model.inner.weight, [[1, 2]])
+
+
+def test_batch_norm_loads_a_state_from_before_it_counted_batches():
+    norm = nn.BatchNorm1d(1)
+    state = norm.state_dict()
+    del state["num_batches_tracked"]
+    assert norm.load_state_dict(state, strict=False).missing_keys == ["num_batches_tracked"]
+    assert norm.load_state_dict(OrderedDict(state, bias=make([5]))) == ([], [])
+    assert_equal(norm.bias, [5])
+
+
+def test_a_conversion_keeps_the_identity_of_a_gradient():
+    layer = nn.Linear(1, 1)
+    layer(make([2])).backward()
+    grad = layer.weight.grad
+    layer.double()(make([3], "float64")).backward()
+    assert_equal(grad, [[5]], "float64")
+
+
+def test_an_override_of_register_buffer_need_not_take_persistent():
+    class Rounded(nn.Module):
+        def register_buffer(self, name, tensor):
+            super().register_buffer(name, tensor.round())
+
+    module = Rounded()
+    module.mean = nn.Buffer(make([0.25]))
+    module.mean = module.mean + 1.25
+    assert_equal(module.mean, [1])
+
+
+class Cached(nn.Linear):
+    __slots__ = ("label",)
+
+    def __getstate__(self):
+        attributes, slots = super().__getstate__()
+        del attributes["cache"]
+        return attributes, slots
+
+
+def test_getstate_gives_a_copy_and_slots_survive():
+    layer = Cached(1, 1)
+    layer.cache, layer.label = 1, "first"
+    twin = pickle.loads(pickle.dumps(layer))
+    assert (layer.cache, hasattr(twin, "cache"), twin.label) == (1, False, "first")
+    np.testing.assert_equal(read(twin.weight), read(layer.weight))
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_init_reaches_a_mixin_only_if_asked_to(goes_on):
+    class Mixin:
+        def __init__(self):
+            self.is_mixed = True
+
+    class Both(nn.Module, Mixin):
+        call_super_init = goes_on
+
+    assert hasattr(Both(), "is_mixed") == goes_on
