@@ -23,8 +23,8 @@ def _term(p: Tensor, q: Tensor, log_ratio: Tensor) -> Tensor:
 def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     match p, q:
         case Normal(), Normal():
-            scale = q._scale()
-            ratio = (p._scale() / scale).square()
+            scale = q._checked_scale()
+            ratio = (p._checked_scale() / scale).square()
             return (ratio + ((p.loc - q.loc) / scale).square() - 1 - ratio.log()) / 2
         case Uniform(), Uniform():
             is_outside = (q.low > p.low) | (q.high < p.high)

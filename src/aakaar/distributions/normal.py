@@ -29,18 +29,18 @@ class Normal(Distribution):
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         shape = self._extended_shape(sample_shape)
         noise = randomness.randn(shape, dtype=self.loc.dtype, device=self.loc.device)
-        return self.loc + noise * self._scale()
+        return self.loc + noise * self._checked_scale()
 
     def log_prob(self, value: Tensor) -> Tensor:
         value = self._checked(value, ~value.isnan(), "the value must not be NaN")
-        scale = self._scale()
+        scale = self._checked_scale()
         return -(value - self.loc).square() / (2 * scale.square()) - scale.log() - _LOG_ROOT_TWO_PI
 
     def cdf(self, value: Tensor) -> Tensor:
-        return ((self.loc - value) / (self._scale() * math.sqrt(2))).erfc() / 2
+        return ((self.loc - value) / (self._checked_scale() * math.sqrt(2))).erfc() / 2
 
     def entropy(self) -> Tensor:
-        return self._scale().log() + (_LOG_ROOT_TWO_PI + 0.5)
+        return self._checked_scale().log() + (_LOG_ROOT_TWO_PI + 0.5)
 
     @property
     def mean(self) -> Tensor:
@@ -52,9 +52,9 @@ class Normal(Distribution):
 
     @property
     def stddev(self) -> Tensor:
-        return self._scale()
+        return self._checked_scale()
 
-    def _scale(self) -> Tensor:
+    def _checked_scale(self) -> Tensor:
         """The formulas use this, since a subclass may give `stddev` another meaning."""
         is_valid = (self.scale > 0) & ~self.loc.isnan()
         return self._checked(self.scale, is_valid, "scale must be positive, and loc not NaN")

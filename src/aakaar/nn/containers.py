@@ -69,17 +69,17 @@ class _Listed(Module, Generic[T]):
         del items[index]
         self._renumber(items)
 
-    def _add(self, item: T) -> None:
+    def _add_item(self, item: T) -> None:
         number = len(self)
         while str(number) in self._roles:  # a slice of a Sequential keeps its numbers
             number += 1
-        self._store(str(number), self._accepted(item))
+        self._store_item(str(number), self._accepted(item))
 
-    def _store(self, name: str, item: Any) -> None:
+    def _store_item(self, name: str, item: Any) -> None:
         self.add_module(name, item)
 
     def append(self, item: T) -> Self:
-        self._add(item)
+        self._add_item(item)
         return self
 
     def extend(self, items: Iterable[T]) -> Self:
@@ -117,7 +117,7 @@ class Sequential(_Listed[Module]):
 
     def __iadd__(self, items: Iterable[Module]) -> Self:
         for item in list(items):
-            self._add(item)
+            self._add_item(item)
         return self
 
     def __add__(self, other: Iterable[Module]) -> Sequential:
@@ -137,7 +137,7 @@ class ModuleList(_Listed[Module]):
     def extend(self, items: Iterable[Module]) -> Self:
         """As in PyTorch, this does not go through `append`."""
         for item in list(items):
-            self._add(item)
+            self._add_item(item)
         return self
 
     def __add__(self, other: Iterable[Module]) -> ModuleList:
@@ -160,7 +160,7 @@ class ParameterList(_Listed[Tensor]):
         """A subclass's other parameters are not items."""
         return [name for name in super()._names() if name.isdecimal()]
 
-    def _store(self, name: str, item: Any) -> None:
+    def _store_item(self, name: str, item: Any) -> None:
         self._put(name, "parameter", item)
         self[len(self) - 1] = item
 

@@ -75,7 +75,7 @@ def load_own(
     errors: list[str],
 ) -> IncompatibleKeys:
     """Load the entries that are the module's and not its children's."""
-    targets = {prefix + name: tensor for name, tensor in module._saved().items()}
+    targets = {prefix + name: tensor for name, tensor in module._persistent_members().items()}
     writes: list[Write] = []
     for key in filter(state.__contains__, targets):
         target, value = targets[key], state[key]
@@ -119,7 +119,7 @@ def _undone_by_an_error(modules: list[Module]) -> Iterator[None]:
     """Put back the modules' tensors, attributes, and the items of their lists, dicts and sets."""
     holders = [x for module in modules for x in (vars(module), *vars(module).values())]
     contents = [(x, x.copy()) for x in holders if type(x) in (dict, OrderedDict, list, set)]
-    tensors = dict.fromkeys(x for module in modules for x in module._saved().values())
+    tensors = dict.fromkeys(x for module in modules for x in module._persistent_members().values())
     saved = [(tensor, tensor.detach(), tensor.detach().clone()) for tensor in tensors]
     try:
         yield

@@ -304,7 +304,7 @@ class Module:
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
         """Add this module's own entries, and not its children's."""
-        for name, tensor in self._saved().items():
+        for name, tensor in self._persistent_members().items():
             destination[prefix + name] = tensor if keep_vars else tensor.detach()
         if hasattr(type(self), "get_extra_state"):
             destination[prefix + loading.EXTRA_STATE] = self.get_extra_state()  # type: ignore[attr-defined]
@@ -332,7 +332,7 @@ class Module:
             missing_keys.extend(keys.missing_keys)
             unexpected_keys.extend(keys.unexpected_keys)
 
-    def _saved(self) -> dict[str, Tensor]:
+    def _persistent_members(self) -> dict[str, Tensor]:
         """This module's own parameters and persistent buffers."""
         buffers = {k: v for k, v in self._members("buffer").items() if k not in self._unsaved}
         return self._members("parameter") | buffers
