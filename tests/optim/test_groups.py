@@ -140,3 +140,25 @@ def test_a_jitted_step_replays_with_options_that_are_tensors(jit):
         scheduler.step()
         beta.mul_(0.9)
         yield weight, rate
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("name", OPTIONS)
+def test_an_override_of_init_group_chooses_the_gradients(torch, name):
+    def train(library):
+        class Centred(getattr(library.optim, name)):
+            def _init_group(self, group, params, grads, *state):
+                result = super()._init_group(group, params, grads, *state)
+                grads[:] = [grad - grad.mean() for grad in grads]
+                lengths.append(list(map(len, state)))
+                return result
+
+        weight, lengths = library.ones(2, requires_grad=True), []
+        optimizer = Centred([weight, library.ones(1, requires_grad=True)], **OPTIONS[name])
+        for n in range(2):
+            weight.grad = library.tensor([3.0, n])
+            optimizer.step()
+        return lengths, weight.tolist()
+
+    (lengths, weight), expected = train(aakaar), train(torch)
+    assert (lengths, weight) == (expected[0], pytest.approx(expected[1], rel=1e-5))

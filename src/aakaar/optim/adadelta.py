@@ -20,6 +20,7 @@ from aakaar.optim.options import (
 
 class Adadelta(Optimizer):
     _later_options = LATER_OPTIONS | {"capturable": False}
+    _listed_state = ("square_avg", "acc_delta", "step")
 
     def __init__(
         self,

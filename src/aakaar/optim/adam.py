@@ -12,6 +12,7 @@ from aakaar.optim.options import LATER_OPTIONS, Group, Option, Pairs, is_on, sca
 
 class Adam(Optimizer):
     _later_options = LATER_OPTIONS | {"amsgrad": False, "capturable": False, "fused": None}
+    _listed_state = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq", "step")
 
     def __init__(
         self,

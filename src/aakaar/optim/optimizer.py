@@ -102,6 +102,10 @@ def _restored(name: object, value: Any, parameter: Tensor) -> Any:
     return (value.detach() if value.requires_grad else value).to(parameter.device, kept)
 
 
+def _with_gradients(group: Group) -> Pairs:
+    return [(p, grad) for p in group["params"] if (grad := p.grad) is not None]
+
+
 class Optimizer:
     """`param_groups` may be changed between steps. A subclass defines `update` or `step`.
 
@@ -109,6 +113,7 @@ class Optimizer:
     """
 
     _later_options: ClassVar[Group] = {}  # what an older saved group may lack, and what that means
+    _listed_state: tuple[str, ...] = ()  # the entries that `_init_group` has a list for, in order
 
     def __init__(self, params: Params, defaults: Group) -> None:
         name = type(self).__name__
@@ -259,9 +264,32 @@ class Optimizer:
     def _misfit(self, why: str) -> ValueError:
         return ValueError(f"load_state_dict: the state does not fit {type(self).__name__}: {why}")
 
+    def _init_group(
+        self, group: Group, params: list[Tensor], grads: list[Tensor], *lists: list[Any]
+    ) -> bool:
+        """List the parameters that have gradients, with those and their state, as in PyTorch.
+
+        A step takes the first two lists from an override, and the state from `state`.
+        """
+        names = self.state_names(group)
+        for parameter, grad in _with_gradients(group):
+            params.append(parameter)
+            grads.append(grad)
+            # Without a step count, it is the lack of state that marks the first step.
+            state = self.state_of(parameter, names if "step" in names else []) if names else {}
+            for name, listed in zip(self._listed_state, lists, strict=True):
+                if name in names:
+                    listed.append(state.get(name))
+        return False  # no tensor is complex or sparse
+
     def _ready_pairs(self, group: Group) -> Pairs:
         """Each parameter that has a gradient, with it. Its state is made to fit, or refused."""
-        pairs = [(p, grad) for p in group["params"] if (grad := p.grad) is not None]
+        if type(self)._init_group is Optimizer._init_group:
+            pairs = _with_gradients(group)
+        else:
+            lists: list[list[Any]] = [[] for _ in ("params", "grads", *self._listed_state)]
+            self._init_group(group, *lists)
+            pairs = list(zip(*lists[:2], strict=True))
         names = self.state_names(group)
         for parameter, _ in pairs:
             if state := self.state.get(parameter):

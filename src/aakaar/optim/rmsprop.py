@@ -20,6 +20,7 @@ from aakaar.optim.options import (
 
 class RMSprop(Optimizer):
     _later_options = LATER_OPTIONS | {"momentum": 0, "centered": False, "capturable": False}
+    _listed_state = ("square_avg", "momentum_buffer", "grad_avg", "step")
 
     def __init__(
         self,

@@ -10,6 +10,7 @@ from aakaar.optim.options import LATER_OPTIONS, Group, Option, Pairs, is_on, sca
 
 class SGD(Optimizer):
     _later_options = LATER_OPTIONS | {"nesterov": False, "fused": None}
+    _listed_state = ("momentum_buffer",)
 
     def __init__(
         self,
