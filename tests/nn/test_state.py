@@ -1,7 +1,9 @@
 """Members, containers, state dicts and conversions."""
 
 import copy
+import pickle
 from collections import OrderedDict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -213,3 +215,15 @@ def test_parameters_go_to_a_vector_and_back():
     assert nn.utils.parameters_to_vector(model.parameters()).tolist() == [1, 2, 3]
     with pytest.raises(RuntimeError, match="a vector of 3"):
         nn.utils.vector_to_parameters(make([1, 2]), model.parameters())
+
+
+@cpu_only
+def test_layers_and_a_loader_that_an_earlier_release_pickled_still_work():
+    model, loader = pickle.loads(
+        (Path(__file__).parents[1] / "fixtures/layers.pickle").read_bytes()
+    )
+    model.load_state_dict(model.double().float().state_dict())
+    assert_close(
+        model(make([[0, 2]], "int64")).flatten(), [0.0, 0.999992, 0.0, 0.999992], atol=1e-5
+    )
+    assert [batch.tolist() for batch in loader] == [[1, 3], [0]]
