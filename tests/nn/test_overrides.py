@@ -177,11 +177,12 @@ class Doubling(nn.Module):
         return super()._apply(fn, recurse)
 
 
-def test_an_override_converts_what_it_loads_and_sees_what_was_loaded():
+def test_an_override_converts_what_it_loads_and_sees_what_was_loaded(tmp_path):
     model, state = nn.Sequential(Doubling()), {"0.half": make([1, 2])}
     assert model.load_state_dict(state) == ([], [])
     assert (list(state), model[0].square.tolist()) == (["0.half"], [4, 16])
-    model.load_state_dict(copy.deepcopy(model.state_dict()))
+    aakaar.save({"model": model.state_dict()}, tmp_path / "state")
+    model.load_state_dict(aakaar.load(tmp_path / "state")["model"])
     assert_equal(model.double()[0].square, [9, 25], "float64")
 
 

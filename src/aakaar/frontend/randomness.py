@@ -260,12 +260,14 @@ def uniform_(input: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
     return writes.write(name, input, draw.where((draw >= first) & (draw <= last), first))
 
 
+@functools.lru_cache(256)
 def _first(low: float, high: float, dtype: DType) -> float:
     """The type's least number in [low, high), or the nearest to `low` if it has none there."""
     first = rounding.up(float(low), dtype)
     return first if first < high else rounding.nearest(float(low), dtype)
 
 
+@functools.lru_cache(256)
 def _last(low: float, high: float, dtype: DType) -> float:
     return max(rounding.below(float(high), dtype), _first(low, high, dtype))
 

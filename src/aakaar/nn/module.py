@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -13,7 +12,7 @@ from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import no_grad
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
-from aakaar.nn import hooks, loading
+from aakaar.nn import hooks, loading, registration
 from aakaar.nn.members import ROLE_OF_TABLE, Members, Role, Table
 from aakaar.nn.parameter import Buffer, Parameter, Parameters
 
@@ -51,7 +50,7 @@ class Module:
 
     def __getstate__(self) -> Any:
         """A copy of the attributes. It is paired with the slots, if a subclass has those."""
-        return _with_own_lists(super().__getstate__())
+        return registration.with_own_lists(super().__getstate__())
 
     def __setstate__(self, state: Any) -> None:
         attributes, slots = state if isinstance(state, tuple) else (state, {})
@@ -62,7 +61,7 @@ class Module:
     def __copy__(self) -> Self:
         """The same members, under lists of its own: with shared ones, an edit would break both."""
         twin = type(self).__new__(type(self))
-        twin.__setstate__(_with_own_lists(self.__getstate__()))
+        twin.__setstate__(registration.with_own_lists(self.__getstate__()))
         return twin
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -92,14 +91,16 @@ class Module:
     def __setattr__(self, name: str, value: object) -> None:
         role = self._roles.get(name)
         if isinstance(value, Parameter) or (role == "parameter" and value is None):
-            self._make_way(name, "parameter")
+            registration.make_way(self, name, "parameter")
             self.register_parameter(name, value)
         elif isinstance(value, Module) and role != "parameter":
             self._put(name, "module", value)
-        elif isinstance(value, Buffer) and role in (None, "buffer"):
-            self._assign_buffer(name, value, value.persistent)
-        elif role == "buffer" and (value is None or isinstance(value, Tensor)):
-            self._assign_buffer(name, value, name not in self._unsaved)
+        elif (role is None and isinstance(value, Buffer)) or (
+            role == "buffer" and (value is None or isinstance(value, Tensor))
+        ):
+            is_saved = value.persistent if isinstance(value, Buffer) else name not in self._unsaved
+            is_overridden = type(self).register_buffer is not Module.register_buffer
+            registration.assign_buffer(self, name, value, is_saved, is_overridden)
         elif name in ROLE_OF_TABLE and isinstance(value, Mapping):
             Members(self, ROLE_OF_TABLE[name]).replace(value)
         elif role is None or value is None:
@@ -114,23 +115,6 @@ class Module:
                 f"cannot replace the {role} {name!r} with a {type(value).__name__}{cure}"
             )
 
-    def _make_way(self, name: str, role: Role) -> None:
-        """Let a member be registered under a name that has another use."""
-        if self._roles.get(name) == role:
-            return
-        if hasattr(type(self), name):
-            self._put(name, role, None)
-        elif name in vars(self):
-            Module.__delattr__(self, name)
-
-    def _assign_buffer(self, name: str, tensor: Tensor | None, persistent: bool) -> None:
-        self._make_way(name, "buffer")
-        is_overridden = type(self).register_buffer is not Module.register_buffer
-        if is_overridden and persistent and not _takes_persistent(self.register_buffer):
-            self.register_buffer(name, tensor)
-        else:
-            self.register_buffer(name, tensor, persistent)
-
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
         self._roles.pop(name, None)
@@ -142,27 +126,16 @@ class Module:
         self._roles[name] = role
         vars(self)[name] = value
 
-    def _register(self, caller: str, name: str, role: Role, value: object, kind: type) -> None:
-        if not isinstance(name, str):
-            raise TypeError(f"{caller}: the name must be a string, not {type(name).__name__}")
-        if not name or "." in name:
-            raise KeyError(f"{caller}: the name {name!r} is empty or contains a dot")
-        if self._roles.get(name) != role and (name in vars(self) or hasattr(type(self), name)):
-            raise KeyError(f"{caller}: the attribute {name!r} already exists")
-        if value is not None and not isinstance(value, kind):
-            raise TypeError(f"{caller}: expected a {kind.__name__}, not {type(value).__name__}")
-        self._put(name, role, value)
-
     def register_parameter(self, name: str, param: Parameter | None) -> None:
-        self._register("register_parameter", name, "parameter", param, Parameter)
+        registration.register(self, "register_parameter", name, "parameter", param, Parameter)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Add a tensor that moves with the module, and is saved with it if `persistent`."""
-        self._register("register_buffer", name, "buffer", tensor, Tensor)
+        registration.register(self, "register_buffer", name, "buffer", tensor, Tensor)
         (self._unsaved.discard if persistent else self._unsaved.add)(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
-        self._register("add_module", name, "module", module, Module)
+        registration.register(self, "add_module", name, "module", module, Module)
 
     def register_module(self, name: str, module: Module | None) -> None:
         self.add_module(name, module)
@@ -260,7 +233,9 @@ class Module:
         if strict:
             self.get_submodule(target)
         path, _, name = target.rpartition(".")
-        self.get_submodule(path)._register("set_submodule", name, "module", module, Module)
+        registration.register(
+            self.get_submodule(path), "set_submodule", name, "module", module, Module
+        )
 
     def get_parameter(self, target: str) -> Parameter:
         parameter: Parameter = self._member_at("parameter", target)
@@ -429,20 +404,6 @@ class Module:
 
 
 _CALL = Module._call_impl
-
-
-def _with_own_lists(state: Any) -> Any:
-    """A module's state, as a copy whose lists of members are copies too."""
-    if isinstance(state, tuple):
-        return _with_own_lists(state[0]), *state[1:]
-    if not isinstance(state, dict):
-        return state
-    return state | {name: state[name].copy() for name in ("_roles", "_unsaved") if name in state}
-
-
-def _takes_persistent(register_buffer: Callable[..., None]) -> bool:
-    """An override that is older than that argument does not."""
-    return "persistent" in inspect.signature(register_buffer).parameters
 
 
 def _conversion(device: Device, dtype: DType | None) -> Callable[[Tensor], Tensor]:
