@@ -10,8 +10,10 @@ import pytest
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 import aakaar
+from aakaar import language as ol
 from aakaar import nn
 from aakaar.nn import functional as F
+from aakaar.runtime.buffers import pool
 from support.reference import DTYPES, assert_close, assert_equal, counting, sample
 
 pytestmark = pytest.mark.cpu_only
@@ -307,6 +309,37 @@ def test_a_gradient_flows_through_a_write_to_an_array():
     assert w.grad.tolist() == [4 + 9, 12 + 1]
 
 
+def test_higher_derivatives_go_through_views_of_an_array():
+    array = grid(2, 3)
+    x = aakaar.from_numpy(array).requires_grad_()
+    [slope] = aakaar.autograd.grad((x.T[1:] ** 3).sum(), x, create_graph=True)
+    array[:] = 100
+    slope.sum().backward()
+    assert x.grad.tolist() == [[0, 6, 12], [0, 24, 30]]
+
+
+def test_a_custom_function_that_writes_to_a_shared_input_must_say_so():
+    class Doubling(aakaar.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.held = x.numpy()
+            return x.mul_(2).clone()
+
+    with pytest.raises(RuntimeError, match="changed input 0 in place"):
+        Doubling.apply(aakaar.ones(2, requires_grad=True) * 3)
+
+
+def test_a_custom_kernel_reads_and_writes_arrays():
+    @aakaar.kernel
+    def shifted(x: ol.ptr, out: ol.ptr):
+        i = ol.get_global_id()
+        out[i] = x[i] + 1
+
+    source, target = grid(1, 4)[0], np.zeros(8, np.float32)
+    shifted(aakaar.from_numpy(source), aakaar.from_numpy(target[::2]))
+    assert target.tolist() == [1, 0, 2, 0, 3, 0, 4, 0]
+
+
 def test_a_custom_function_may_hand_its_input_to_numpy():
     class Square(aakaar.autograd.Function):
         @staticmethod
@@ -392,14 +425,21 @@ def test_filters_that_were_prepared_follow_their_array():
 
 def test_an_array_that_nobody_holds_is_taken_over_without_a_copy():
     array = grid(512, 512)
-    where, alive, start = address(array), weakref.ref(array), in_use()
+    where, start = address(array), in_use()
     x = aakaar.from_numpy(array)
     del array
     x += 1
     assert address(x.numpy()) == where
     assert in_use() == start + x.nbytes
     del x
-    assert (alive(), in_use()) == (None, start)
+    assert in_use() == start
+
+
+def test_an_array_that_is_weakly_held_is_let_go_and_not_overwritten():
+    cache = weakref.WeakValueDictionary()
+    result = (aakaar.from_numpy(cache.setdefault("batch", grid())) * 2).realize()
+    assert not cache
+    assert_equal(result, grid() * 2)
 
 
 def test_a_tensor_that_numpy_has_let_go_of_is_lazy_in_the_same_memory():
@@ -412,8 +452,6 @@ def test_a_tensor_that_numpy_has_let_go_of_is_lazy_in_the_same_memory():
 
 def cost(work):
     """The most memory that `work` took at once, with the bytes that its kernels moved."""
-    from aakaar.runtime.buffers import pool
-
     start, peak, moved = in_use(), pool.peak_bytes, aakaar.stats().bytes_moved
     pool.peak_bytes = start
     try:

@@ -104,7 +104,9 @@ def current(tensor: Tensor) -> tuple[Pending, History | None]:
     if view is None:
         node = tensor._node
         return _exposed(tensor) if node.depth == EXPOSED else (node, tensor._history)
-    source = view.source
+    source, successor = view.link  # as `view.source`, without the cost of a call
+    if successor:
+        source = successor[0]
     outer = source._view
     node = source._node if outer is None else outer.source._node
     if node.depth == EXPOSED:

@@ -185,17 +185,19 @@ def run_at_once(roots: Sequence[Pending]) -> None:
         execution.postponed.roots = asked
 
 
-def _must_be_read_now(owner: Tensor, count: int) -> bool:
-    exposure: Exposure | None = owner._node.attribute
-    if exposure is not None and exposure.debt > 0:
-        exposure.debt -= max(count * owner._node.dtype.itemsize, SMALL_BYTES)
-    if exposure is not None and exposure.debt > 0:
-        if owner._node.device:
-            gpu_of(owner._node.device).wait_for_other_libraries()
+def _must_be_read_now(owner: Tensor) -> bool:
+    node = owner._node
+    if node.depth == EXPOSED and node.attribute.debt > 0:
+        if node.device:
+            gpu_of(node.device).wait_for_other_libraries()
     elif not is_exposed(owner):
         return False
     listening.cannot_be_replayed("it reads a tensor that shares memory with another library")
     return True
+
+
+def _pay(node: Pending, count: int) -> None:
+    node.attribute.debt -= max(count * node.dtype.itemsize, SMALL_BYTES)
 
 
 def snapshot(tensor: Tensor) -> Pending | None:
@@ -203,21 +205,22 @@ def snapshot(tensor: Tensor) -> Pending | None:
 
     It costs no more than the elements that the tensor covers, nor than all of its storage.
     """
-    view = views.rooted(tensor)
-    owner = view.source
-    shape = tuple([n if s else min(n, 1) for n, s in zip(view.shape, view.strides, strict=True)])
     with execution.lock:
-        if owner._node.depth != EXPOSED or not _must_be_read_now(owner, math.prod(shape)):
-            node = None
-        elif math.prod(shape) >= math.prod(owner._node.shape):
-            node = replay(view.steps, copy_of_all(owner), None)[0]
-        elif owner._node.device:
-            node = _picked(owner._node, view.steps)
-        else:
-            node = _copy_of_part(owner._node, view, shape)
+        node = _snapshot(views.rooted(tensor)) if _must_be_read_now(owner_of(tensor)) else None
     if step.taken is None:  # or part of the step could run alone
         budget.watch_memory()
     return node
+
+
+def _snapshot(view: View) -> Pending:
+    owner = view.source
+    shape = tuple([n if s else min(n, 1) for n, s in zip(view.shape, view.strides, strict=True)])
+    _pay(owner._node, math.prod(shape))
+    if math.prod(shape) >= math.prod(owner._node.shape):
+        return replay(view.steps, copy_of_all(owner), None)[0]
+    if owner._node.device:
+        return _picked(owner._node, view.steps)
+    return _copy_of_part(owner._node, view, shape)
 
 
 def copy_of_all(owner: Tensor) -> Pending:
@@ -284,8 +287,9 @@ def gathered(tensor: Tensor, steps: Sequence[Step]) -> Tensor | None:
     ):
         return None
     with execution.lock:
-        if owner._node.depth != EXPOSED or not _must_be_read_now(owner, count):
+        if not _must_be_read_now(owner):
             return None
+        _pay(owner._node, count)
         picked = _picked(owner._node, (*views.rooted(tensor).steps, *steps))
     budget.watch_memory()
     return wrap(picked)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from aakaar.engine import budget, execution
+from aakaar.engine import execution
 from aakaar.engine.pending import CPU
 from aakaar.frontend import exposure, intake, limits, listening, nesting, views
 from aakaar.frontend.capture import wrap
@@ -27,7 +27,6 @@ def over(buffer: object, dtype: DType, part: Part, device: int) -> Tensor:
     owner = wrap(exposure.exposed_node(buffer, dtype, whole, device))
     if listener := listening.current.listener:
         listener.uploaded(owner)
-    budget.watch_memory()
     return owner if is_plain else part_of(owner, part)
 
 

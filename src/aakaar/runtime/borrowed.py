@@ -7,6 +7,7 @@ that object's reference count tells whether any of them is left.
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -98,6 +99,8 @@ class Borrowed(Buffer):
     def can_be_kept(self, itemsize: int) -> bool:
         """Whether, once it is not shared, it serves as well as a copy of it would."""
         whole = self.allocator
+        if weakref.getweakrefcount(whole):  # a cache could hand it out again, overwritten
+            return False
         nbytes = whole.nbytes if isinstance(whole, np.ndarray) else len(self.pin or ())
         is_snug = self.capacity <= nbytes <= 2 * self.capacity
         return is_snug and self.is_writable and not self.address % itemsize
