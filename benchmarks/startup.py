@@ -28,7 +28,7 @@ import aakaar
 import numpy as np
 x = np.random.default_rng(0).standard_normal({shape}, dtype=np.float32)
 start = time.perf_counter()
-out = aakaar.nn.functional.softmax(aakaar.from_numpy(x), dim=-1)
+out = aakaar.nn.functional.softmax(aakaar.tensor(x), dim=-1)
 aakaar.realize(out)
 seconds = time.perf_counter() - start
 print([seconds, aakaar.stats().kernels_compiled])
