@@ -171,13 +171,15 @@ def check_resuming(path, device, layers):
 
     dataset = TensorDataset(make(sample((24, 4))), make(sample((24, 4), seed=1)))
     first = start(-(2**40))
-    aakaar.save({"parts": epoch(*first), "rng": aakaar.get_rng_state()}, path)
+    sources = [aakaar, aakaar.cuda][: 1 + (device == "cuda")]  # of random numbers
+    aakaar.save({"parts": epoch(*first), "rng": [x.get_rng_state() for x in sources]}, path)
     expected = plain(epoch(*first))
     second, saved = start(2), aakaar.load(path, device=device)
-    assert saved["rng"].device == device
+    assert saved["rng"][0].device == device
     for part, state in zip(second, saved["parts"], strict=True):
         part.load_state_dict(state)
-    aakaar.set_rng_state(saved["rng"])
+    for source, state in zip(sources, saved["rng"], strict=True):
+        source.set_rng_state(state)
     assert plain(epoch(*second)) == expected
 
 
