@@ -98,6 +98,18 @@ def test_a_pickle_holds_only_the_elements_that_are_covered():
     assert len(pickle.dumps([x[7, :3], x[0, 0].expand(10**6, 10**6)])) < 1000
 
 
+def test_a_pickled_row_costs_a_row_and_keeps_its_offset():
+    rows = make(counting(1000, 300))[900:902]
+    data, before = pickle.dumps(rows), aakaar.stats().bytes_in_use
+    twin = pickle.loads(data)
+    assert twin.is_cuda or aakaar.stats().bytes_in_use - before < 10_000
+    earlier = twin * 2
+    twin[1] -= rows[0]
+    assert twin.storage_offset() == 270_000
+    assert_equal(earlier, read(rows) * 2)
+    assert_equal(copy.deepcopy(twin)[:, 7], [270_007, 300])
+
+
 def test_small_values_survive(copied):
     x = make(counting(2, 3))
     for value in (x.shape, x.size, x.dtype, x.device):

@@ -8,14 +8,18 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from aakaar.engine.pending import CPU
 from aakaar.frontend import layout, transfers, views
 from aakaar.frontend.capture import Dims, Step, View, alias
 from aakaar.ir.arrays import Array, storage_type
 from aakaar.ir.dtypes import DType
 from aakaar.ir.ops import Op
+from aakaar.runtime.borrowed import Borrowed
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
+
+WIDE_GAPS = 1 << 18  # bytes of a storage that no part covers, past which filling them costs more
 
 
 class Part(NamedTuple):
@@ -46,6 +50,8 @@ def rebuilt(parts: Sequence[Part], dtype: DType, device: int) -> list[Tensor]:
     wholes = (x for x in parts if x.values.size == size and x.is_all_of(x.values.shape))
     if whole := next(wholes, None):
         owner = transfers.from_host(whole.values, dtype, device)
+    elif device == CPU and (size - sum(x.values.size for x in parts)) * dtype.itemsize > WIDE_GAPS:
+        owner = _paged(parts, size, dtype)
     else:
         memory = np.zeros(size, storage_type(dtype))
         for part in parts:
@@ -57,6 +63,20 @@ def rebuilt(parts: Sequence[Part], dtype: DType, device: int) -> list[Tensor]:
 def part_of(owner: Tensor, part: Part) -> Tensor:
     """A detached alias of the elements of `owner` that lie where `part` does."""
     return alias(_detached_view(views.view_of(owner), part))
+
+
+def _paged(parts: Sequence[Part], size: int, dtype: DType) -> Tensor:
+    """A storage that takes memory only where a part lies, so that a dataset's row costs a row."""
+    import mmap
+
+    try:
+        pages = mmap.mmap(-1, nbytes := size * dtype.itemsize, access=mmap.ACCESS_COPY)
+    except OSError:
+        raise MemoryError(f"cannot allocate {nbytes:,} bytes for a tensor") from None
+    memory = np.frombuffer(pages, storage_type(dtype))
+    for part in parts:
+        _put(part, memory)
+    return transfers.adopted(Borrowed(memory, nbytes), dtype, (size,), CPU)
 
 
 def _put(part: Part, memory: Array) -> None:
