@@ -247,3 +247,11 @@ class Corrupt(Augmented):
 def test_a_workers_error_that_cannot_be_pickled_keeps_its_message():
     with pytest.raises(RuntimeError, match=r"CorruptError\('cat.png at 7'\)"):
         list(DataLoader(Corrupt(), num_workers=1))
+
+
+@forks
+def test_a_worker_cannot_send_a_tensor_that_has_history():
+    rows = [make([1], requires_grad=True)]
+    assert next(iter(DataLoader(rows, None, num_workers=1))).requires_grad
+    with pytest.raises(RuntimeError, match="gradients cannot pass between processes"):
+        list(DataLoader(rows, num_workers=1))

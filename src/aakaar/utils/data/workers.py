@@ -13,14 +13,26 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from multiprocessing.context import BaseContext
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
 
 from aakaar.engine import settings
 from aakaar.frontend import randomness
+from aakaar.frontend.handle import Tensor
 
 _fetch: Callable[[Any], Any]  # in a worker: from indices to their batch
+
+
+def _sent(tensor: Tensor) -> tuple[Any, ...]:
+    """A pickle makes a leaf of any tensor, so what a worker computed would silently not train."""
+    if not tensor.is_leaf:
+        raise RuntimeError("DataLoader: gradients cannot pass between processes; use detach()")
+    return tensor.__reduce__()
+
+
+ForkingPickler.register(Tensor, _sent)
 
 
 class Workers:
