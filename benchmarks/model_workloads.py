@@ -101,7 +101,7 @@ class ModelRunner:
         return call
 
     def read(self, result: Sequence[Tensor]) -> Arrays:
-        return [tensor.detach().float().numpy() for tensor in result]
+        return [tensor.detach().float().numpy().copy() for tensor in result]
 
 
 def _infer(library: Library, model: Any, *inputs: Tensor) -> Call:

@@ -297,6 +297,19 @@ def test_exported_gpu_memory_is_shared_both_ways(export):
 
 
 @pytest.mark.gpu
+def test_rows_of_exported_gpu_memory_are_read_at_once_and_alone():
+    x = make(np.zeros((100, 100)))
+    (address, _holder), rows = address_in_capsule(x), make([99, 0], "int64")
+    on_the_gpu(address, (100, 100), write=counting(100, 100))
+    start = aakaar.stats().bytes_moved
+    picked, none = x[rows], x[:0] + 1
+    assert aakaar.stats().bytes_moved - start < x.nbytes / 10
+    on_the_gpu(address, (100, 100), write=-1)
+    assert_equal(picked, counting(100, 100)[[99, 0]])
+    assert none.tolist() == []
+
+
+@pytest.mark.gpu
 def test_a_gpu_tensor_is_lazy_again_once_its_capsule_has_gone():
     x = make(np.zeros(8))
     address, holder = address_in_capsule(x)

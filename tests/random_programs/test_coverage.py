@@ -17,7 +17,7 @@ EXCUSED = {
     "its values are undefined": "empty new",
     "it gives a Python value, so nothing can follow it": """
         allclose equal item tolist numpy to_numpy __bool__ __int__ __float__ __index__ __contains__
-        __len__ __iter__ __repr__ __format__""",
+        __len__ __iter__ __repr__ __format__ __array_priority__""",
     "it asks about a tensor, and computes nothing": """
         dim ndimension nelement numel size element_size stride storage_offset is_contiguous is_cuda
         is_leaf is_tensor requires_grad grad_fn device broadcast_shapes is_cpu

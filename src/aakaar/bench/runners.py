@@ -42,7 +42,7 @@ class Backend:
 AAKAAR = Backend(
     load=lambda array: aakaar.tensor(array),
     finish=lambda tensors: aakaar.realize(*tensors),
-    read=lambda tensor: tensor.numpy(),
+    read=lambda tensor: tensor.to_numpy(),
 )
 AAKAAR_CUDA = Backend(
     load=lambda array: AAKAAR.load(array).to("cuda"),

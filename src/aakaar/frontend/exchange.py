@@ -9,6 +9,7 @@ import numpy as np
 from aakaar.engine import execution
 from aakaar.engine.pending import CPU
 from aakaar.frontend import (
+    arguments,
     creation,
     devices,
     dlpack,
@@ -159,7 +160,12 @@ def dlpack_device(input: Tensor) -> tuple[int, int]:
     return dlpack.device_pair(input._device)
 
 
-def to_dlpack(
+def to_dlpack(input: Tensor, **options: Any) -> Any:
+    """As `__dlpack__`, but it shares a tensor that requires grad too."""
+    return export(arguments.tensor_argument("to_dlpack", input).detach(), **options)
+
+
+def export(
     input: Tensor,
     *,
     stream: int | None = None,

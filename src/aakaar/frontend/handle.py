@@ -298,7 +298,7 @@ class Tensor(Cell, methods.Elementwise, methods.Reducing, methods.Rearranging, m
     __reduce__ = copying.reduced
     __getstate__ = copying.attributes
     __array__ = conversion.as_array
-    __dlpack__ = exchange.to_dlpack
+    __dlpack__ = exchange.export
     __dlpack_device__ = exchange.dlpack_device
     __cuda_array_interface__ = property(exchange.cuda_array_interface)
 
