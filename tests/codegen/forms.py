@@ -10,6 +10,7 @@ A, B = sample((37, 45)), sample((45, 29), seed=1)
 DEEP, WIDE = sample((13, 1030), "int8", low=-4, high=5), sample((1030, 53), "int8", 1, -4, 5)
 WHOLE = sample((37, 45), "int32")
 IMAGE, FILTERS = (sample(s, "int8", 2, -4, 5) for s in ((2, 17, 9, 8), (48, 17, 3, 3)))
+FILTERS[20:][FILTERS[20:] == 0] = 1  # so that channels are made directly, by Winograd, or both ways
 ROWS = np.array([3, 0, 3, 36, 7])
 
 

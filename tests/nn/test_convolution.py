@@ -74,7 +74,9 @@ ON_THE_CPU = [
 
 def check(torch, function, shapes, options, dtype, tolerance):
     # Whole numbers make ties, which decide where a maximum's gradient goes.
-    arrays = [np.round(sample(shape, seed=n)) for n, shape in enumerate(shapes)]
+    # Weights stay as they are, since a zero among them would keep Winograd's way from being tested.
+    first, *arrays = (sample(shape, seed=n) for n, shape in enumerate(shapes))
+    arrays.insert(0, np.round(first))
     ours = [make(array, dtype, requires_grad=True) for array in arrays]
     theirs = [torch.tensor(array, requires_grad=True) for array in arrays]
     found = getattr(F, function)(*ours, **options)

@@ -64,6 +64,7 @@ class Builder:
         self._depths: dict[str, int] = {}
         self._numbers = itertools.count()
         self._named: dict[str, Value] = {}  # what each index variable and symbol stands for
+        self._monomials: dict[tuple[ix.Monomial, int], Value] = {}
         self._memories: list[Memory] = []
         self._scalars: list[Value] = []
         self._symbols: list[Value] = []
@@ -168,6 +169,11 @@ class Builder:
         depths = range(len(self._blocks))
         floor = max(d for d in depths if d == 0 or lanes > 1 or self._blocks[d].conditional)
         return self._shared(op, memory.dtype, lanes, operands, memory, floor)
+
+    def either(self, condition: Value, then: Memory, otherwise: Memory) -> Memory:
+        """One of two inputs, for the loads of vectors in this block."""
+        chosen = self._here(Instruction.EITHER, then.dtype, 1, (condition,), (then, otherwise))
+        return then._replace(name=chosen.name)
 
     def store(self, memory: Memory, offset: Value, value: Value, mask: Value | None = None) -> None:
         if mask is not None and value.lanes == 1:
@@ -309,6 +315,8 @@ class Builder:
         return self._shared(op, int64, lanes, (self.splat(a, lanes), self.splat(b, lanes)))
 
     def _monomial(self, atoms: ix.Monomial, coefficient: int) -> Value:
+        if known := self._monomials.get((atoms, coefficient)):
+            return known
         factors = sorted(map(self._atom, atoms), key=self._depth)
         total = constant(coefficient, int64)
         for factor in factors:
@@ -317,6 +325,7 @@ class Builder:
                 if total.constant == 1
                 else self._on_indices(Instruction.SCALE, factor, total)
             )
+        self._monomials[atoms, coefficient] = total  # it is visible wherever its variables are
         return total
 
     def _atom(self, atom: ix.Atom) -> Value:

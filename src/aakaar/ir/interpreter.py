@@ -93,7 +93,7 @@ def _operation(node: Node, operands: list[Array]) -> Array:
         case Op.CONTRACT:
             return np.asarray(_precise(x) @ _precise(operands[1]))
         case Op.WINOGRAD:
-            return _winograd(*map(_precise, operands))[:, : shape[1], : shape[2]]
+            return _winograd(*map(_precise, operands))[:, : shape[1], : shape[2], : shape[3]]
         case Op.ATTEND | Op.ATTEND_BACKWARD:
             return _attend(node.attribute, *map(_precise, operands))[: shape[0]]
         case Op.SCAN:
@@ -156,11 +156,12 @@ def _winograd(patches: Array, transformed: Array, filters: Array) -> Array:
     before = np.array([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]])
     after = np.array([[1, 1, 1, 0], [0, 1, -1, -1]])
     spread = np.einsum("ai,nyxijc,bj->nyxabc", before, patches, before)
-    products = np.einsum("nyxabc,abco->nyxabo", spread, transformed[..., : filters.shape[-1]])
+    products = np.einsum("nyxabc,abco->nyxabo", spread, transformed)
     squares = np.einsum("ia,nyxabo,jb->nyixjo", after, products, after)
     if not np.isfinite(squares).all():
         windows = np.lib.stride_tricks.sliding_window_view(patches, (3, 3), (3, 4))
-        squares = np.einsum("nyxijcab,abco->nyixjo", windows, filters)
+        direct = np.einsum("nyxijcab,abco->nyixjo", windows, filters)
+        squares = np.where(np.isfinite(squares), squares, direct)
     batch, down, _, across, _, outputs = squares.shape
     return np.asarray(squares.reshape(batch, 2 * down, 2 * across, outputs))
 

@@ -21,7 +21,7 @@ from aakaar.ir.plan import Prepared
 from aakaar.ir.sizes import hint, symbols
 from aakaar.passes.fuse import Group
 
-MOST_BYTES = 1 << 29  # that one plan keeps
+MOST_BYTES = 800 << 20  # that one plan keeps
 
 
 class Preparation(NamedTuple):
@@ -71,18 +71,21 @@ def prepare_first(
         return list(groups), NO_PREPARATION
     derived = _derived(groups, outputs, spare_inputs)
     needed: set[Node] = set()  # by the groups that go first
+    read: set[Node] = set()  # by the rest, and so kept if it is prepared
     first: list[Group] = []
     rest: list[Group] = []
     room = MOST_BYTES
     for group in reversed(groups):
         made = group.nodes(Role.OUTPUT)
         wanted = [node for node in made if node in derived and node.attribute is PREPARED]
-        room -= sum(derived[node].nbytes for node in wanted if node not in needed)
+        sources = [node for node in group.nodes(Role.INPUT) if node in derived]
+        if wanted:
+            room -= sum(derived[x].nbytes for x in {*wanted, *sources} - needed if x in read)
         if not needed.isdisjoint(made) or (wanted and room >= 0):
-            needed.update(node for node in group.nodes(Role.INPUT) if node in derived)
+            needed.update(sources)
             first.append(group)
         else:
+            read.update(group.nodes(Role.INPUT), group.bases.values())
             rest.append(group)
-    read = {node for group in rest for node in (*group.nodes(Role.INPUT), *group.bases.values())}
     kept = (node for group in first for node in group.nodes(Role.OUTPUT) if node in read)
     return first[::-1] + rest[::-1], Preparation(len(first), {node: derived[node] for node in kept})

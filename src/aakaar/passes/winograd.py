@@ -6,11 +6,15 @@ This is Winograd's F(2x2, 3x3). Its coefficients are 0, 1 and a half, so it roun
 the plain sum, and no result depends on an input outside its own window. Larger squares save more,
 but lose both. The graph transforms the filters, and one kernel does the rest.
 
-The transforms subtract, which turns an infinity into NaN. So the kernel also has the plain filters,
-and makes again by the plain sum any result that is not finite.
+Within a window, though, the transforms add pixels up and rely on their cancelling. An infinity
+turns into NaN, and a pixel under a tap of zero leaves its rounding error behind. So the kernel also
+has the plain filters, and makes by the direct sum any result that is not finite. A filter with a
+zero gets NaN in its transform, which sends its whole output channel that way, and no other.
 """
 
 from __future__ import annotations
+
+import math
 
 from aakaar.ir import build
 from aakaar.ir.build import extent, permute, reshape, where
@@ -41,11 +45,14 @@ def suits(how: Convolution, filters: Shape, places: Shape) -> bool:
     )
 
 
-def _transformed(filters: Node, axis: int) -> Node:
-    """G along one axis: from 3 taps to 4."""
+def _transformed(filters: Node, axis: int, marks_zeros: bool = False) -> Node:
+    """G along one axis: from 3 taps to 4. Every result of a square uses the middle ones."""
     a, b, c = (build.narrow(filters, axis, extent(n), 1) for n in range(3))
     at = build.positions(build.replace_axis(filters.shape, axis, 4), axis)
     middle = (a + c + where(at.equals(1), b, -b)) * 0.5
+    if marks_zeros:
+        for tap in (a, b, c):
+            middle = where(tap.equals(0), math.nan, middle)
     return where(at.equals(0), a, where(at.equals(3), c, middle))
 
 
@@ -61,6 +68,9 @@ def correlate(padded: Node, filters: Node, places: Shape) -> Node:
     panels = unit * ceil_divide(outputs, unit * PANEL)
     packed = reshape(build.shifted(filters, 3, 0, panels * PANEL), (3, 3, inputs, panels, PANEL))
     packed = build.prepared(permute(packed, (3, 0, 1, 2, 4)))
-    packed = build.prepared(_transformed(_transformed(packed, 1), 2))
-    transformed = reshape(permute(packed, (1, 2, 3, 0, 4)), (4, 4, inputs, panels * PANEL))
-    return Node(Op.WINOGRAD, padded.dtype, (*places, outputs), (patches, transformed, filters))
+    transformed = build.prepared(_transformed(_transformed(packed, 1, marks_zeros=True), 2))
+    both = (
+        reshape(permute(x, (1, 2, 3, 0, 4)), (*x.shape[1:4], panels * PANEL))
+        for x in (transformed, packed)
+    )
+    return Node(Op.WINOGRAD, padded.dtype, (*places, outputs), (patches, *both))

@@ -28,7 +28,6 @@ from aakaar.ir.loops import (
     Store,
     Value,
     While,
-    walk,
 )
 from aakaar.ir.ops import Op
 
@@ -60,6 +59,7 @@ class _Emitter:
         self.lines: list[str] = []
         self.declarations: dict[str, str] = {}
         self.spelling: dict[str, str] = {}  # of each value, and of what each accumulator holds now
+        self.assignments: dict[int, list[Value]] = {}  # by a block's id
         self.label = "entry"
         self.numbers = itertools.count()
 
@@ -95,6 +95,10 @@ class _Emitter:
             address = self.let(f"getelementptr i64, ptr %arguments, i64 {slot}")
             self.do(f"%{name} = load {kind}, ptr {address}")
             self.spelling[name] = f"%{name}"
+        for memory in program.memories:  # once, as no pass of LLVM's would merge the repeats
+            if memory.start is not None and memory.start.constant is not None:
+                start = self.typed(memory.start)
+                self.do(f"%{memory.name} = getelementptr i8, ptr %scratch, {start}")
 
     def block(self, body: list[Statement]) -> None:
         for statement in body:
@@ -114,8 +118,19 @@ class _Emitter:
 
     def carried(self, body: list[Statement]) -> dict[Value, str]:
         """The outer accumulators that `body` assigns, with what they hold before it."""
-        assigned = (s.accumulator for s in walk(body) if isinstance(s, Assign))
-        return {acc: self.spelling[acc.name] for acc in assigned if acc.name in self.spelling}
+        outer = (acc for acc in self.assigned(body) if acc.name in self.spelling)
+        return {acc: self.spelling[acc.name] for acc in outer}
+
+    def assigned(self, body: list[Statement]) -> list[Value]:
+        """Found once for each block, since every block round it asks again."""
+        if id(body) not in self.assignments:
+            found = self.assignments[id(body)] = []
+            for statement in body:
+                if isinstance(statement, Assign):
+                    found.append(statement.accumulator)
+                elif isinstance(statement, (Loop, While, If)):
+                    found += self.assigned(statement.body)
+        return self.assignments[id(body)]
 
     def merge(self, before: dict[Value, str], skipped_from: str, finished_at: str) -> None:
         for accumulator, old in before.items():
@@ -186,7 +201,7 @@ class _Emitter:
 
     def address(self, memory: Memory, offset: Value) -> str:
         base = f"%{memory.name}"
-        if memory.start is not None:
+        if memory.start is not None and memory.start.constant is None:
             base = self.let(f"getelementptr i8, ptr %scratch, {self.typed(memory.start)}")
         return self.let(
             f"getelementptr {text.type_name(memory.dtype)}, ptr {base}, {self.typed(offset)}"
@@ -311,6 +326,10 @@ class _Emitter:
                 return self.name(operands[0])
             case Instruction.POLL:
                 return self.poll(self.name(operands[0]))
+            case Instruction.EITHER:
+                choices = ", ".join(f"ptr %{memory.name}" for memory in let.attribute)
+                self.do(f"%{result.name} = select {self.typed(operands[0])}, {choices}")
+                return f"%{result.name}"
             case Instruction.SPLAT:
                 kind = text.type_of(result)
                 first = self.let(f"insertelement {kind} poison, {self.typed(operands[0])}, i32 0")

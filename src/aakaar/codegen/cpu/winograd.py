@@ -1,37 +1,47 @@
 """The schedule for a convolution by Winograd's F(2x2, 3x3).
 
-for each task: a block of squares by a block of panels
-    transform each square's 4 by 4 patch                     16 matrices, which stay in L2
-    for each panel of output channels
-        multiply each of the 16 by its filters
-        transform the products into 2 by 2 results
-        make again, by the plain sum, those that are not finite
-        run the epilogue
+    for each task: a block of squares by a block of panels
+        for each panel of output channels
+            unless all their filters have zeros
+                transform each square's 4 by 4 patch             16 matrices, which stay in L2
+                multiply each of the 16 by its filters
+                transform the products into 2 by 2 results
+            if any result is missing or not finite
+                copy the patches as they are
+                multiply them directly: 9 taps for each of the 4 results
+                add up the taps of those results
+            run the epilogue
+
+Both ways are turns of one loop, so that the microkernel is compiled once. Which way a result comes
+from depends on its own window and filter alone, and never on the tile or the task.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 
 from aakaar.codegen.builder import constant
 from aakaar.codegen.cpu.frame import CpuFrame
-from aakaar.codegen.cpu.tiles import THREAD_COUNT, choose_tile, clamped, share, unrolling
+from aakaar.codegen.cpu.tiles import THREAD_COUNT, Range, choose_tile, clamped, share, unrolling
 from aakaar.codegen.frame import Points
 from aakaar.codegen.microkernel import Factors, multiply
 from aakaar.codegen.spans import Span, sweep
 from aakaar.ir import index as ix
-from aakaar.ir.dtypes import bool_, int64
+from aakaar.ir.dtypes import bool_, int32, int64
 from aakaar.ir.index import Index, ceil_divide, round_up
-from aakaar.ir.kernel import Action
-from aakaar.ir.loops import Value
+from aakaar.ir.kernel import PANEL, Action, Load, loop_name
+from aakaar.ir.loops import Memory, Value
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import hint
 
 PATCH_BYTES = 256 << 10  # of a block's transformed patches
 FEWEST_SQUARES, MOST_SQUARES = 56, 64  # in a block; each block reads all of its filters again
 CACHED_FILTER_BYTES = 1 << 20  # up to here, reading them again costs little
-SIDE, PLANES, TAPS = 4, 16, 3
+SIDE, PLANES, TAPS, RESULTS = 4, 16, 3, 4
+DIRECT_PRODUCTS = TAPS * TAPS * RESULTS
 PATCH, TRANSFORMED, FILTER = range(3)  # the stage's results
+FAST, DIRECT, NEITHER = range(3)  # the ways to make results
 
 
 def schedule_winograd(frame: CpuFrame) -> None:
@@ -57,7 +67,9 @@ class _Winograd:
         self.patch_plane = self.most_strips * tile.rows * self.pitch + tile.lanes
         self.sum_plane = self.most_strips * tile.rows * tile.columns + tile.lanes
         self.patches = self.b.scratch("patches", stage.dtype, PLANES * self.patch_plane)
-        self.sums = self.b.scratch("sums", stage.dtype, PLANES * self.sum_plane)
+        self.sums = self.b.scratch(
+            "sums", stage.dtype, (RESULTS + DIRECT_PRODUCTS) * self.sum_plane
+        )
 
     def run(self) -> None:
         b, tile = self.b, self.tile
@@ -69,21 +81,62 @@ class _Winograd:
             down = round_up(down, THREAD_COUNT)
         with b.loop(down * across, parallel=True) as task:
             row, column = ix.unflatten(task, (down, across))
-            first, strips = share(b, self.strips, row, down, self.most_strips)
-            panels, top = share(b, self.panels, column, across, self.panels), first * tile.rows
-            with b.loop(strips * tile.rows) as square:
-                self.transform(clamped(b, top + square, self.squares, tile.rows), square)
+            strips = share(b, self.strips, row, down, self.most_strips)
+            panels = share(b, self.panels, column, across, self.panels)
+            self.held = b.accumulator(constant(NEITHER, int64))  # whose patches scratch has
             with b.loop(panels.length) as step:
-                panel = b.named(panels.start + step, self.panels - 1)
-                with b.loop(SIDE) as y, b.loop(SIDE) as x, b.loop(strips) as strip:
-                    self.accumulate(y, x, strip, panel)
-                with b.loop(b.least(strips * tile.rows, self.squares - top)) as square:
-                    where = b.unravel(top + square, self.grid)
-                    self.transform_back(where, square, panel * tile.columns)
-                    self.deliver(where, square, panel * tile.columns)
+                self.run_panel(strips, b.named(panels.start + step, self.panels - 1) * tile.columns)
 
-    def transform(self, square: Index, row: Index) -> None:
-        b, where = self.b, self.b.unravel(square, self.grid)
+    def run_panel(self, strips: Range, left: Index) -> None:
+        b, top = self.b, strips.start * self.tile.rows
+        count = b.least(strips.length * self.tile.rows, self.squares - top)
+        is_tried = self.is_worth_trying(left)
+        wanted = b.accumulator(b.select(is_tried, constant(FAST, int64), DIRECT))
+        with b.loop(2) as way, b.when(b.apply(Op.EQ, b.read(wanted), b.index(way))):
+            is_fast, is_direct = (b.apply(Op.EQ, b.index(way), n) for n in (FAST, DIRECT))
+            with b.when(b.apply(Op.NE, b.read(self.held), b.index(way))):
+                b.assign(self.held, b.index(way))
+                with b.loop(strips.length * self.tile.rows) as row:
+                    square = clamped(b, top + row, self.squares, self.tile.rows)
+                    with b.when(is_fast):
+                        self.transform(b.unravel(square, self.grid), row)
+                    with b.when(is_direct):
+                        self.copy(b.unravel(square, self.grid), row)
+            self.multiply(is_fast, strips.length, left)
+            with b.when(is_fast):
+                are_finite = self.transform_back(count, left)
+                b.assign(wanted, b.select(are_finite, constant(NEITHER, int64), DIRECT))
+            with b.when(is_direct):
+                self.mend(count, is_tried)
+        with b.loop(count) as row:
+            self.deliver(b.unravel(top + row, self.grid), row, left)
+
+    def is_worth_trying(self, left: Index) -> Value:
+        """False if the filters of the first input already show a zero for every channel.
+
+        That is so under any mask of the taps. To try in vain costs only time.
+        """
+        b, flags = self.b, []
+        for span in self.spans(left):
+            middle = Points(self.frame, self.stage, [0, 0, 0, 1, 1, span, 0]).result(TRANSFORMED)
+            flags.append(b.apply(Op.AND, self.exists(span), b.apply(Op.EQ, middle, middle)))
+        return b.any(functools.reduce(functools.partial(b.apply, Op.OR), flags))
+
+    def exists(self, span: Span) -> Value:
+        """Which of these channels are the result's. The others fill the last panel with zeros."""
+        b, outputs = self.b, self.stage.image[-1]
+        if outputs == self.stage.extents[-2]:
+            return constant(True, bool_, span.lanes)
+        return b.less(
+            b.lane_numbers(span.lanes, int32), b.cast(b.index(outputs - span.start), int32)
+        )
+
+    def spans(self, left: Index) -> list[Span]:
+        lanes = self.tile.lanes
+        return [Span(left + start, lanes) for start in range(0, self.tile.columns, lanes)]
+
+    def transform(self, where: list[Index], row: Index) -> None:
+        b = self.b
 
         def mixed(d: list[Value]) -> list[Value]:
             return [b.sub(d[0], d[2]), b.add(d[1], d[2]), b.sub(d[2], d[1]), b.sub(d[1], d[3])]
@@ -96,74 +149,102 @@ class _Winograd:
             columns = [mixed([point.result(PATCH) for point in column]) for column in points]
             for y in range(SIDE):
                 for x, value in enumerate(mixed([column[y] for column in columns])):
-                    at = (y * SIDE + x) * self.patch_plane + row * self.pitch + span.start
-                    b.store(self.patches, b.index(at), b.splat(value, span.lanes))
+                    self.put(y * SIDE + x, row, span, value)
 
-    def accumulate(self, y: Index, x: Index, strip: Index, panel: Index) -> None:
-        b, tile, plane = self.b, self.tile, y * SIDE + x
-        starts = range(0, tile.columns, tile.lanes)
+    def copy(self, where: list[Index], row: Index) -> None:
+        with self.b.loop(PLANES) as plane:
+            y, x = self.b.unravel(plane, (SIDE, SIDE))
+            for span in sweep(self.b, 0, self.inputs, self.tile.lanes):
+                point = Points(self.frame, self.stage, [*where, y, x, 0, span])
+                self.put(plane, row, span, point.result(PATCH))
+
+    def put(self, plane: Index, row: Index, span: Span, value: Value) -> None:
+        at = plane * self.patch_plane + row * self.pitch + span.start
+        self.b.store(self.patches, self.b.index(at), self.b.splat(value, span.lanes))
+
+    def multiply(self, is_fast: Value, strips: Index, left: Index) -> None:
+        """Each product takes one plane of the patches and one of the filters, into one of sums."""
+        b, tile = self.b, self.tile
+
+        def pick(fast: Index, direct: Index, end: Index) -> Index:
+            return b.as_index(b.select(is_fast, b.index(fast), b.index(direct)), 0, end - 1)
+
+        loads = [self.filters(which) for which in (TRANSFORMED, FILTER)]
+        filters = b.either(is_fast, *(self.frame.memories[load.buffer] for load in loads))
+        size = self.frame.kernel.buffers[loads[0].buffer].size
+        with b.loop(pick(PLANES, DIRECT_PRODUCTS, DIRECT_PRODUCTS + 1)) as number:
+            y, x, i, j = b.unravel(number, (TAPS, TAPS, 2, 2))
+            source = pick(number, (i + y) * SIDE + j + x, PLANES)
+            result = pick(number, RESULTS + number, RESULTS + DIRECT_PRODUCTS)
+            taps, starts = (ix.unflatten(number, (SIDE, SIDE)), (y, x)), []
+            for span in self.spans(left):
+                points = (
+                    Points(self.frame, self.stage, [0, 0, 0, *at, span.start, 0]) for at in taps
+                )
+                fast, direct = (
+                    p.located(load.offset) for p, load in zip(points, loads, strict=True)
+                )
+                starts.append(pick(fast, direct, size))
+            with b.loop(strips) as strip:
+                self.accumulate(source, filters, starts, result, strip * tile.rows)
+
+    def filters(self, which: int) -> Load:
+        """Both kinds are prepared in panels, so they differ only in where a vector starts."""
+        load = self.stage.terms[self.stage.results[which]]
+        assert isinstance(load, Load) and self.stage.stride(load.offset, loop_name(5)) == PANEL
+        return load
+
+    def accumulate(
+        self, source: Index, filters: Memory, starts: list[Index], result: Index, top: Index
+    ) -> None:
+        b, tile = self.b, self.tile
 
         def factors(k: Index) -> Factors:
-            spans = (Span(panel * tile.columns + start, tile.lanes) for start in starts)
-            points = (Points(self.frame, self.stage, [0, 0, 0, y, x, span, k]) for span in spans)
-            vectors = [point.result(TRANSFORMED) for point in points]
-            at = plane * self.patch_plane + strip * tile.rows * self.pitch + k
+            vectors = [b.load(filters, b.index(at + k * PANEL), tile.lanes) for at in starts]
+            at = source * self.patch_plane + top * self.pitch + k
             rows = range(tile.rows)
             return [b.load(self.patches, b.index(at + i * self.pitch)) for i in rows], vectors
 
         cells = multiply(b, tile, self.stage.dtype, self.inputs, factors, unrolling(tile))
         for (i, j), cell in cells.items():
-            place = self.place(plane, strip * tile.rows + i, j * tile.lanes)
-            b.store(self.sums, place, b.read(cell))
+            b.store(self.sums, self.place(result, top + i, j * tile.lanes), b.read(cell))
 
     def place(self, plane: Index, row: Index, column: Index) -> Value:
         """Where a sum lies. A square's four results take the place of its first four planes."""
         return self.b.index(plane * self.sum_plane + row * self.tile.columns + column)
 
-    def transform_back(self, where: list[Index], row: Index, left: Index) -> None:
+    def transform_back(self, rows: Index, left: Index) -> Value:
+        """Returns true only if all the results are finite."""
         b, lanes = self.b, self.tile.lanes
 
         def mixed(m: list[Value]) -> list[Value]:
             return [b.add(b.add(m[0], m[1]), m[2]), b.sub(b.sub(m[1], m[2]), m[3])]
 
-        probe = b.accumulator(constant(0, self.stage.dtype, lanes))  # finite if all results are
-        with b.loop(self.tile.vectors) as vector:
-            places = [self.place(plane, row, vector * lanes) for plane in range(PLANES)]
+        probe = b.accumulator(constant(0, self.stage.dtype, lanes))
+        with b.loop(rows) as row, b.loop(self.tile.vectors) as vector:
+            places = [self.place(n, row, vector * lanes) for n in range(PLANES)]
             planes = [b.load(self.sums, place, lanes) for place in places]
             columns = [mixed(planes[x::SIDE]) for x in range(SIDE)]
             results = [x for y in range(2) for x in mixed([column[y] for column in columns])]
             for place, result in zip(places, results, strict=False):
                 b.store(self.sums, place, result)
-            b.assign(probe, b.add(b.read(probe), b.add(b.add(*results[:2]), b.add(*results[2:]))))
-        with b.when(b.any(self.is_not_finite(b.read(probe)))):
-            self.mend(where, row, left)
+            total = b.add(b.add(*results[:2]), b.add(*results[2:]))
+            if (exists := self.exists(Span(left + vector * lanes, lanes))).constant is None:
+                total = b.select(exists, total, 0)
+            b.assign(probe, b.add(b.read(probe), total))
+        return b.apply(Op.NOT, b.any(b.apply(Op.NOT, self.is_finite(b.read(probe)))))
 
-    def is_not_finite(self, x: Value) -> Value:
-        return self.b.apply(Op.NOT, self.b.less(self.b.apply(Op.ABS, x), math.inf))
+    def is_finite(self, x: Value) -> Value:
+        return self.b.less(self.b.apply(Op.ABS, x), math.inf)
 
-    def mend(self, where: list[Index], row: Index, left: Index) -> None:
-        b, outputs = self.b, self.stage.image[-1]
-        count = b.least(self.tile.columns, outputs - b.least(outputs, left))
-        with b.loop(4) as plane, b.loop(count) as column:
-            place = self.place(plane, row, column)
-            with b.when(self.is_not_finite(b.load(self.sums, place))):
-                total = self.plain_sum(where, plane // 2, plane % 2, left + column)
-                b.store(self.sums, place, total)
-
-    def plain_sum(self, where: list[Index], i: Index, j: Index, output: Index) -> Value:
-        """It stops at a NaN, so that a network that has diverged does not slow to a crawl."""
-        b, count = self.b, TAPS * TAPS * self.inputs
-        total, done = (b.accumulator(constant(0, dtype)) for dtype in (self.stage.dtype, int64))
-        with b.repeat(more := b.accumulator(constant(True, bool_))):
-            step = b.as_index(b.read(done), 0, count - 1)
-            k, y, x = b.unravel(step, (self.inputs, TAPS, TAPS))
-            value = Points(self.frame, self.stage, [*where, i + y, j + x, 0, k]).result(PATCH)
-            weight = Points(self.frame, self.stage, [0, 0, 0, y, x, output, k]).result(FILTER)
-            b.assign(total, so_far := b.fma(value, weight, b.read(total)))
-            b.assign(done, b.index(step + 1))
-            is_number = b.apply(Op.EQ, so_far, so_far)
-            b.assign(more, b.apply(Op.AND, is_number, b.less(b.read(done), b.index(count))))
-        return b.read(total)
+    def mend(self, rows: Index, is_tried: Value) -> None:
+        b, lanes = self.b, self.tile.lanes
+        with b.loop(RESULTS) as result, b.loop(rows * self.tile.vectors) as vector:
+            planes = (result + n for n in range(0, RESULTS + DIRECT_PRODUCTS, RESULTS))
+            places = [self.place(plane, 0, vector * lanes) for plane in planes]
+            fast, *taps = (b.load(self.sums, place, lanes) for place in places)
+            is_kept = b.apply(Op.AND, is_tried, self.is_finite(fast))
+            b.store(self.sums, places[0], b.select(is_kept, fast, functools.reduce(b.add, taps)))
 
     def deliver(self, where: list[Index], row: Index, left: Index) -> None:
         b, frame, (image, down, across) = self.b, self.frame, where

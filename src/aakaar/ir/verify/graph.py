@@ -159,7 +159,7 @@ def _verify_anchor(node: Node, x: Node, *rest: Node) -> None:
             squares, columns = (-(-height // 2), -(-width // 2)), _sizes(rest[0])[-1]
             _require_shape("the patches", x, (batch, *squares, 4, 4, inputs))
             _require_shape("the transform", rest[0], (4, 4, inputs, max(columns, outputs)))
-            _require_shape("the filters", rest[1], (3, 3, inputs, outputs))
+            _require_shape("the filters", rest[1], (3, 3, inputs, columns))
         case Op.ATTEND | Op.ATTEND_BACKWARD:
             _verify_attention(node, x, *rest)
         case Op.SCAN:
