@@ -7,6 +7,7 @@ from multiprocessing import get_context
 
 import numpy as np
 import pytest
+from engine.harness import counted
 from semantics.scenes import SCENES, described, trained
 
 import aakaar
@@ -144,6 +145,15 @@ def test_a_copied_model_optimizer_and_scheduler_train_on_alike(copied):
     twin = copied(run)
     assert twin[0][0].weight is twin[0][2].weight is not run[0][0].weight
     assert train(twin, x)[1] == train(run, x)[1]
+
+
+def test_a_copied_model_trains_by_the_plan_of_the_original(copied):
+    run, x = run_of_training(), make(sample((8, 3)))
+    train(run, x)
+    twin = copied(run)
+    with counted() as work:
+        train(twin, x)
+    assert work.plans_built == 0
 
 
 @pytest.mark.cpu_only

@@ -147,7 +147,7 @@ class _Encoder:
             return {}
         if issubclass(base, Mapping):
             pairs = list(base.items(value))
-            keys = [("key", key) for key, _ in pairs]
+            keys = [(f"keys.{n}", key) for n, (key, _) in enumerate(pairs)]
             items = [(k if isinstance(k, _LABELS) else n, x) for n, (k, x) in enumerate(pairs)]
             contents = {"keys": (yield from self._each(keys))}
         else:

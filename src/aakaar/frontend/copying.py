@@ -56,8 +56,13 @@ def shallow_copy(tensor: Tensor, kind: type[Tensor] | None = None) -> Tensor:
     return twin
 
 
+def values_of(tensor: Tensor) -> Tensor:
+    """A clone, made now: left pending, it would give a copied model's first step its own plan."""
+    return views.detach(tensor).realize().clone().realize()
+
+
 def deep_copy(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
-    """The whole storage is copied, lazily, since another view of it may follow."""
+    """The whole storage is copied, since another view of it may follow."""
     if id(tensor) in memo:
         twin: Tensor = memo[id(tensor)]
         return twin
@@ -65,7 +70,7 @@ def deep_copy(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
         raise RuntimeError("deepcopy: only a leaf can be copied; use detach() or clone()")
     view = views.rooted(tensor)
     if (key := ("storage", id(view.source))) not in memo:
-        memo[key] = view.source, views.detach(view.source).clone()  # which keeps the id taken
+        memo[key] = view.source, values_of(view.source)  # which keeps the id taken
     _, storage = memo[key]
     if tensor is not view.source:
         storage = alias(view._replace(link=link_to(storage), descent=None, is_detached=True))

@@ -25,7 +25,7 @@ class Parameter(Tensor):
     def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
         """The values alone, in memory of their own."""
         if id(self) not in memo:
-            memo[id(self)] = type(self)(self.detach().clone(), self.requires_grad)
+            memo[id(self)] = type(self)(copying.values_of(self), self.requires_grad)
         twin: Self = memo[id(self)]
         return twin
 
