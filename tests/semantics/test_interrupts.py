@@ -1,17 +1,23 @@
 """A signal, wherever it lands in a training loop, finds parameters and state at a whole step."""
 
 import itertools
+import random
 import signal
 import sys
 import threading
+import time
 from contextlib import ExitStack, suppress
 
 import pytest
+from llvmlite.binding import ffi
 
 import aakaar
 from aakaar import nn
-from aakaar.engine import interrupts
+from aakaar.engine import execution, interrupts, origins, settings
+from aakaar.language import registry
+from aakaar.runtime import timeline
 from aakaar.runtime.buffers import Buffer
+from aakaar.runtime.cpu import toolchain
 from support.reference import create, make, read, sample
 
 
@@ -46,7 +52,7 @@ def signalled(function, moment, number):
     def count(frame, event, argument):
         nonlocal left
         # Python ignores an exception in closing a generator, or in a weak table's callback.
-        is_finalizer = frame.f_code.co_name in ("<genexpr>", "remove")
+        is_finalizer = frame.f_code.co_name in ("<genexpr>", "remove", "_remove")
         if event in ("call", "c_return") and not is_finalizer and (left := left - 1) == 0:
             signal.raise_signal(number)
 
@@ -138,3 +144,60 @@ def test_freeing_a_buffer_runs_no_python_that_could_swallow_an_interrupt():
     sys.setprofile(None)
     assert calls == []
     assert aakaar.stats().bytes_in_use <= held
+
+
+@pytest.mark.cpu_only
+@pytest.mark.skipif(sys.platform == "win32", reason="needs interval timers")
+@pytest.mark.parametrize(
+    ("manager", "is_inside"),
+    [
+        (lambda: execution.lock, execution.lock._is_owned),
+        (lambda: registry._lock, registry._lock._is_owned),
+        (aakaar.no_grad, lambda: not aakaar.is_grad_enabled()),
+        (lambda: aakaar.options(fuse=False), lambda: not settings.current.options.fuse),
+        (lambda: aakaar.options(source_lines=True), lambda: origins.current.is_tracking),
+        (aakaar.profile, lambda: timeline.listeners),
+    ],
+    ids=["the engine's lock", "the registry's", "no_grad", "options", "source_lines", "profile"],
+)
+def test_a_block_is_left_before_an_interrupt_is_caught(manager, is_inside, handle):
+    """Only a real signal lands between `__enter__` and the block."""
+    handle(signal.SIGALRM, signal.default_int_handler)
+    delays = random.Random(0)
+    for _ in range(1000):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, delays.uniform(1e-5, 1e-4))
+            while signal.getitimer(signal.ITIMER_REAL)[0]:
+                with manager():
+                    assert is_inside()
+            time.sleep(0.1)  # the signal is on its way
+        except KeyboardInterrupt:
+            assert not is_inside()
+
+
+@pytest.mark.cpu_only
+def test_an_interrupt_anywhere_in_compiling_leaves_llvmlite_to_other_threads():
+    libraries = []
+
+    def build():
+        code = toolchain.object_code("define i32 @f() { ret i32 1 }", toolchain.host())
+        libraries.append(toolchain.Library(code, ["f"]))
+
+    build()
+    for moment in itertools.count(1):
+        with suppress(KeyboardInterrupt):
+            if not signalled(build, moment, signal.SIGINT):
+                break
+        assert not ffi.lib._lock._lock._is_owned(), f"at moment {moment}"
+    assert moment > 50
+
+
+@pytest.mark.cpu_only
+def test_a_handler_is_put_back_wherever_ctrl_c_lands(handle):
+    handle(signal.SIGTERM, handler := lambda *_: None)
+    for moment in itertools.count(1):
+        with suppress(KeyboardInterrupt):
+            signalled(lambda: interrupts.call_before_own_handlers(int), moment, signal.SIGINT)
+            break
+        assert signal.getsignal(signal.SIGTERM) is handler, f"at moment {moment}"
+    assert moment > 10

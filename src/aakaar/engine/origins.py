@@ -9,7 +9,6 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -18,6 +17,7 @@ from aakaar.engine.pending import PACKAGE, Pending
 from aakaar.engine.trace import Trace
 from aakaar.ir.graph import Graph, Line, Origin
 from aakaar.ir.ops import Op
+from aakaar.runtime.signals import Lock, scope
 
 DEEPEST_STACK = 6  # of the user's frames, from the innermost
 
@@ -29,8 +29,8 @@ class _PerThread(threading.local):
 current = _PerThread()
 _lines: WeakKeyDictionary[Pending, tuple[Line, ...]] = WeakKeyDictionary()
 _plain_constructor = Pending.__init__
-_open_blocks: list[None] = []
-_swapping = threading.Lock()
+_open_blocks: set[object] = set()
+_swapping = Lock()
 
 
 def _stack(frame: FrameType | None) -> tuple[Line, ...]:
@@ -51,18 +51,19 @@ def _tracking_constructor(node: Pending, *arguments: Any, **named: Any) -> None:
         _lines[node] = _stack(sys._getframe(1))
 
 
-@contextmanager
+@scope
 def tracking(is_on: bool = True) -> Iterator[None]:
-    before, current.is_tracking = current.is_tracking, is_on
-    with _swapping:
-        _open_blocks.append(None)
-        Pending.__init__ = _tracking_constructor  # type: ignore[method-assign, assignment]
+    before, block = current.is_tracking, object()
     try:
+        current.is_tracking = is_on
+        with _swapping:
+            _open_blocks.add(block)
+            Pending.__init__ = _tracking_constructor  # type: ignore[method-assign, assignment]
         yield
     finally:
         current.is_tracking = before
         with _swapping:
-            _open_blocks.pop()
+            _open_blocks.discard(block)
             if not _open_blocks:
                 Pending.__init__ = _plain_constructor  # type: ignore[method-assign]
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from aakaar.runtime.cpu.cores import default_threads
+from aakaar.runtime.signals import scope
 
 
 class Options(NamedTuple):
@@ -25,7 +25,7 @@ current = _PerThread()
 _threads = 0
 
 
-@contextmanager
+@scope
 def overridden(**changes: bool) -> Iterator[None]:
     before = current.options
     current.options = before._replace(**changes)

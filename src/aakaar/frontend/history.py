@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 from aakaar.engine.pending import LEVEL, PACKAGE, SAVED, Pending, user_line
 from aakaar.frontend import devices
 from aakaar.ir.ops import Op
+from aakaar.runtime.signals import Scope
 
 if TYPE_CHECKING:
     from aakaar.frontend.capture import Descent
@@ -164,7 +165,7 @@ def _refuse_to_lose_tangents(caller: str) -> None:
         )
 
 
-class _GradMode:
+class _GradMode(Scope):
     """A context manager or a decorator that sets, for this thread, whether ops are recorded."""
 
     def __init__(self, enabled: bool) -> None:
@@ -177,8 +178,12 @@ class _GradMode:
         self._before.append(mode.enabled)
         mode.enabled = self._enabled
 
-    def __exit__(self, *exception: object) -> None:
-        mode.enabled = self._before.pop()
+    def is_open(self) -> bool:
+        return bool(self._before)
+
+    def leave(self, error: BaseException | None) -> None:
+        mode.enabled = self._before[-1]  # Ctrl-C could come between `pop` and the assignment
+        del self._before[-1]
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         @functools.wraps(function)

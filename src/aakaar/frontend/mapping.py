@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import NoReturn
 
 from aakaar.engine import cells
@@ -23,6 +22,7 @@ from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import History, Junction, age, mode, origin, parents_of
 from aakaar.ir.dtypes import int64
 from aakaar.ir.ops import Op
+from aakaar.runtime.signals import scope
 
 RANDOMNESS = ("error", "same", "different")
 _levels = itertools.count(1)  # a call inside another is later, and so its examples are deeper
@@ -107,7 +107,7 @@ class Mapping(nesting.Vmap):
         self._made: dict[Pending, tuple[recipes.Recipe, list[Pending], list[Pending]]] = {}
         self.histories: dict[History, History] = {}  # for an example's, that of its batch
 
-    @contextmanager
+    @scope
     def entered(self) -> Iterator[None]:
         before = nesting.current.vmaps
         nesting.current.vmaps = (*before, self)

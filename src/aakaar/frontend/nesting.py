@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from aakaar.engine.pending import LEVEL, Pending, user_line
+from aakaar.runtime.signals import scope
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
@@ -41,7 +41,7 @@ class _Current(threading.local):
 current = _Current()
 
 
-@contextmanager
+@scope
 def transforming(is_on: bool = True) -> Iterator[None]:
     """The user's code in this block must leave its whole meaning in the graph and its history."""
     current.transforms += is_on

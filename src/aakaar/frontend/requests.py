@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
 from aakaar.frontend import (
     arguments,
@@ -22,12 +21,13 @@ from aakaar.frontend.gradients import history_of, keeper_of_gradient, retained
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import End, History, Leaf, age, mode, parents_of
 from aakaar.ir.ops import Op
+from aakaar.runtime.signals import scope
 
 Tensors = Tensor | Sequence[Tensor]
 Gradients = Tensor | Sequence[Tensor | None] | None
 
 
-@contextmanager
+@scope
 def tracking(is_on: bool) -> Iterator[None]:
     before, mode.enabled = mode.enabled, is_on
     try:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from weakref import WeakSet
 
 from aakaar.engine import cells, origins, settings
 from aakaar.engine.execution import compute, postponed
 from aakaar.frontend import listening
+from aakaar.runtime.signals import scope
 
 
 def options(
@@ -30,21 +31,21 @@ def options(
     return _scope({name: value for name, value in given.items() if value is not None})
 
 
-@contextmanager
+@scope
 def _scope(changes: dict[str, bool]) -> Iterator[None]:
     checks = changes.get("check_nan", False)
     tracks = changes.pop("source_lines", None)
-    with settings.overridden(**changes), ExitStack() as stack:
-        if checks or tracks is not None:
-            stack.enter_context(
-                origins.tracking(bool(tracks) or settings.current.options.check_nan)
-            )
-        if checks:
-            stack.enter_context(_computed_within())
+    with (
+        settings.overridden(**changes),
+        origins.tracking(bool(tracks) or settings.current.options.check_nan)
+        if checks or tracks is not None
+        else nullcontext(),
+        _computed_within() if checks else nullcontext(),
+    ):
         yield
 
 
-@contextmanager
+@scope
 def _computed_within() -> Iterator[None]:
     """Let none of the block's work escape it, by laziness or by `jit`."""
     listening.cannot_be_replayed("it uses check_nan")

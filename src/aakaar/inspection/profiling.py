@@ -17,6 +17,7 @@ from aakaar.ir.plan import Copy, Launch, Plan
 from aakaar.ir.summaries import counted, domain, op_names
 from aakaar.runtime import timeline
 from aakaar.runtime.bound import BoundPlan
+from aakaar.runtime.signals import Scope
 
 UNREAD_RUNS = 64  # reading a GPU's times waits for it, so they are read this far behind
 TRACED_LAUNCHES = 500_000  # later ones count in the totals, but are left out of the trace
@@ -50,7 +51,7 @@ class Step(NamedTuple):
     flops: int
 
 
-class Profile:
+class Profile(Scope):
     """Print it for a table, or `save_trace`."""
 
     def __init__(self) -> None:
@@ -73,7 +74,10 @@ class Profile:
         self._start = time.perf_counter()
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def is_open(self) -> bool:
+        return self._hear in timeline.listeners
+
+    def leave(self, error: BaseException | None) -> None:
         with lock:
             timeline.listeners.remove(self._hear)
             self._read()

@@ -6,7 +6,6 @@ import os
 import runpy
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from weakref import WeakSet
 
 from aakaar.engine import builds, cells, origins, settings
@@ -16,6 +15,7 @@ from aakaar.engine.retention import retain
 from aakaar.engine.trace import Trace
 from aakaar.inspection.report import Report
 from aakaar.ir.graph import Graph
+from aakaar.runtime.signals import scope
 
 MOST_PLANS = 40  # those with the most nodes are kept
 
@@ -34,7 +34,7 @@ class Recording:
             self._graphs.remove(min(reversed(self._graphs), key=lambda x: len(x[1].nodes)))
             self.left_out += 1
 
-    @contextmanager
+    @scope
     def listening(self) -> Iterator[None]:
         builds.watchers.append(self._add)
         try:

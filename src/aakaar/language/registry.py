@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 import types
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 from aakaar.engine import execution, plans
 from aakaar.frontend import listening
 from aakaar.runtime import disk_cache
+from aakaar.runtime.signals import Lock
 
 if TYPE_CHECKING:
     from aakaar.language.launch import Kernel
 
-_lock = threading.RLock()
+_lock = Lock()
 _registered: dict[str, Kernel] = {}  # these hide any of the same name in a folder
 _found: dict[str, Kernel] | None = None  # in the folders, once they have been scanned
 

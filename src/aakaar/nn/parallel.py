@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from aakaar.frontend import arguments, backpropagation, devices
 from aakaar.frontend.devices import Device
 from aakaar.frontend.history import End, mode
 from aakaar.nn.module import Module
+from aakaar.runtime.signals import scope
 
 __all__ = ["DistributedDataParallel"]
 
@@ -60,7 +60,7 @@ class DistributedDataParallel(Module):
             backpropagation.observers[self] = DistributedDataParallel._after_backward
         return self.module(*args, **kwargs)
 
-    @contextlib.contextmanager
+    @scope
     def no_sync(self) -> Iterator[None]:
         """Let gradients add up on each rank. The first pass after the block averages the total."""
         before, self.require_backward_grad_sync = self.require_backward_grad_sync, False

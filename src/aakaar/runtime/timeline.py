@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
+from aakaar.runtime.signals import scope
+
 if TYPE_CHECKING:
     from aakaar.runtime.bound import BoundPlan
 
@@ -60,12 +62,12 @@ def phase(name: str) -> Iterator[None]:
     announce(Phase(name, start, time.perf_counter()))
 
 
-@contextmanager
+@scope
 def unheard() -> Iterator[None]:
     """Keep work that is not the user's out of every profile."""
     before = listeners[:]
-    listeners.clear()
     try:
+        listeners.clear()
         yield
     finally:
         listeners[:] = before

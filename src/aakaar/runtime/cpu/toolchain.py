@@ -82,8 +82,7 @@ class _Parsed:
         context = llvm.create_context()
         self.module = llvm.parse_assembly(source, context)
         # The module must be closed first. The collector, left to itself, might take either.
-        self.close = weakref.finalize(self, _close, self.module, context)
-        self.close.atexit = False
+        weakref.finalize(self, _close, self.module, context).atexit = False
         self.module.verify()
 
 
@@ -92,16 +91,17 @@ def _close(module: Any, context: Any) -> None:
     context.close()
 
 
-class _Emission:
-    """`generator.emit_object(parsed.module)`, on another thread.
+class _Compilation:
+    """A generator's `emit_object`, on another thread.
 
     LLVM compiles on several threads at once, provided that each has a context and a generator.
     llvmlite calls it under one lock, so the thread calls the C function itself. It makes just that
     call, since each return to Python would wait for the GIL.
     """
 
-    def __init__(self, generator: Any, parsed: _Parsed) -> None:
-        self._generator, self._parsed = generator, parsed
+    def __init__(self, source: str, machine: Machine, optimize: bool) -> None:
+        self._parsed, self._idle = _Parsed(source), _idle[machine, optimize]
+        self._generator = self._idle.pop() if self._idle else _new_generator(machine, optimize)
         self._error = ffi.OutputString()
         self._running = threading.Lock()  # Ctrl-C can leave an Event's own lock held
         self._running.acquire()
@@ -117,15 +117,18 @@ class _Emission:
         finally:
             self._running.release()
 
-    def wait(self) -> None:
+    def wait(self) -> bytes:
+        """If this is interrupted, the thread keeps what it uses alive."""
         self._running.acquire()  # after Ctrl-C in `join`, Python would exit without the thread
-
-    def take(self) -> bytes:
-        lib, buffer = ffi.lib, self._buffer
-        if not buffer:
-            raise RuntimeError(str(self._error))
-        code = ctypes.string_at(lib.LLVMPY_GetBufferStart(buffer), lib.LLVMPY_GetBufferSize(buffer))
-        lib.LLVMPY_DisposeMemoryBuffer(buffer)
+        with deferred():
+            lib, buffer = ffi.lib, self._buffer
+            if not buffer:
+                raise RuntimeError(str(self._error))
+            start, size = lib.LLVMPY_GetBufferStart(buffer), lib.LLVMPY_GetBufferSize(buffer)
+            code = ctypes.string_at(start, size)
+            lib.LLVMPY_DisposeMemoryBuffer(buffer)
+            self._idle.append(self._generator)
+            del self._parsed, self._error  # whose finalizers call llvmlite too
         return code
 
 
@@ -143,19 +146,7 @@ if hasattr(os, "register_at_fork"):
 def object_code_soon(source: str, machine: Machine, optimize: bool = True) -> Callable[[], bytes]:
     """Start compiling, and return a function, to call once, that waits for the result."""
     with deferred():
-        parsed, idle = _Parsed(source), _idle[machine, optimize]
-        generator = idle.pop() if idle else _new_generator(machine, optimize)
-        emission = _Emission(generator, parsed)
-
-    def wait() -> bytes:
-        emission.wait()  # if this is interrupted, the thread keeps what it uses alive
-        with deferred():
-            code = emission.take()
-            idle.append(generator)
-            parsed.close()
-        return code
-
-    return wait
+        return _Compilation(source, machine, optimize).wait
 
 
 def object_code(source: str, machine: Machine) -> bytes:
@@ -166,7 +157,7 @@ def assembly(source: str, machine: Machine) -> str:
     with deferred():
         parsed = _Parsed(source)
         text = str(_new_generator(machine, True).emit_assembly(parsed.module))
-        parsed.close()
+        del parsed
     return text
 
 
