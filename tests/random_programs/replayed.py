@@ -64,7 +64,7 @@ def run_replayed(program: Program) -> list[Read] | None:
         is_training = "trained(" in program.source()  # its step is what users would replay
         return program.run(_Replaying()) if is_training else _replay_whole(program)
     except RuntimeError as error:
-        if "cannot read a tensor's value" in str(error):
+        if "it reads a tensor's value" in str(error):
             return None
         raise
 
@@ -73,7 +73,7 @@ def _replay_whole(program: Program) -> list[Read]:
     names = program.namespace() | {"t": aakaar, "F": aakaar.nn.functional, "recordings": Runs()}
     source = TEMPLATE.format(statements="\n    ".join(program.statements))
     exec(ast.unparse(_Hoist().visit(ast.parse(source))), names)
-    body, reads = aakaar.jit(names["body"]), []
+    body, reads = aakaar.jit(names["body"], strict=True), []
     for n, m in program.sizes:
         spy = _Spy()
         program.namespace()["program"](spy, lambda *_, **__: None, n, m)

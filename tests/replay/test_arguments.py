@@ -124,7 +124,7 @@ def test_a_write_spares_what_was_built_from_the_old_value(jit):
 
 @runs(1)
 def test_a_constant_that_is_returned_and_changed(jit):
-    f = jit(lambda: make([1.0, 2.0]))
+    f = jit(lambda: create(aakaar.tensor, [1.0, 2.0]))
     for _ in range(3):
         yield f().add_(1)
 
@@ -211,7 +211,7 @@ def test_max_gives_its_pair(jit):
 
 @runs(2)
 def test_an_array_is_guarded_by_its_contents(jit):
-    f, array = jit(lambda x, a: x + make(a)), np.ones(4)
+    f, array = jit(lambda x, a: x + create(aakaar.tensor, a)), np.ones(4)
     yield from (f(given(4), array), f(given(4), array.copy()))
     array[1] = 7
     yield f(given(4), array)

@@ -1,17 +1,19 @@
 """`jit` as an object, its errors, and its bounds."""
 
+import contextlib
 import copy
 import cProfile
 import gc
 import pickle
 import sys
 import threading
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from replay.twin_runs import Runs, given, runs
+from replay.twin_runs import Runs, compare, given, runs
 
 import aakaar
 from aakaar import nn
@@ -30,17 +32,86 @@ READS = {
 
 
 @pytest.mark.parametrize("name", READS)
-def test_reading_a_value_is_an_error(name):
+def test_reading_a_value_runs_the_function_undecorated(name):
+    def scenario(jit):
+        f = jit(lambda x: READS[name](x.mul_(-2).realize()))
+        yield from (f(given(4, seed=n)) for n in range(jitted.MOST_CREDIT + 3))
+
+    assert compare(scenario, warns="it reads a tensor's value") == jitted.MOST_CREDIT + 3
+
+
+@pytest.mark.parametrize("name", READS)
+def test_reading_a_value_is_an_error_if_strict(name):
     def forward(x):
         return READS[name](x)
 
-    f, x = aakaar.jit(forward), given(4)
+    f, x, tracer = aakaar.jit(forward, strict=True), given(4), sys.gettrace()
     for _ in range(jitted.MOST_CREDIT + 3):  # recorded or not
-        with pytest.raises(
-            RuntimeError, match=r"cannot read .* inside forward .*test_decorator.py"
-        ):
+        with pytest.raises(RuntimeError, match=r"forward cannot be .* reads .*test_decorator.py"):
             f(x)
-    assert (x * 0).sum().item() == 0 and sys.getprofile() is None
+    assert (x * 0).sum().item() == 0 and sys.gettrace() is tracer
+
+
+@pytest.mark.cpu_only
+def test_the_warning_comes_once_and_names_the_line(capsys):
+    @aakaar.jit
+    def f(x, is_loud):
+        if is_loud:
+            print("here")
+        return x + 1
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for is_loud in (False, False, True, False, True, True, True):
+            f(given(2), is_loud)
+    [warning] = caught
+    line = f.__wrapped__.__code__.co_firstlineno + 3
+    assert str(warning.message).endswith(
+        f"print(), whose effects are not known (at {__file__}:{line})"
+    )
+    assert (warning.category, warning.filename) == (RuntimeWarning, __file__)
+    assert capsys.readouterr().out == "here\n" * 4
+
+
+@pytest.mark.cpu_only
+def test_strict_stops_before_the_line_and_cannot_be_caught_inside(capsys):
+    @aakaar.jit(strict=True)
+    def f(x):
+        with contextlib.suppress(RuntimeError):
+            print("here")
+        return x + 1
+
+    with pytest.raises(RuntimeError, match="f cannot be replayed, because it uses print"):
+        f(given(2))
+    assert capsys.readouterr().out == ""
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("argument", [int, given], ids=["value", "shape"])
+def test_strict_refuses_what_keeps_changing(argument):
+    f = aakaar.jit(aakaar.jit(lambda x, n: x * 2), strict=True)
+    with pytest.raises(RuntimeError, match="n keeps changing"):
+        for n in range(2, 2 * jitted.MOST_CREDIT):
+            f(given(2), argument(n))
+
+
+@pytest.mark.cpu_only
+def test_a_copy_of_a_strict_module_is_strict():
+    model = nn.Identity()
+    model.register_forward_hook(print)
+    with pytest.raises(RuntimeError, match="print"):
+        copy.deepcopy(aakaar.jit(model, strict=True))(given(2))
+
+
+@pytest.mark.cpu_only
+def test_a_jitted_function_replays_inside_one_that_cannot():
+    calls = Runs()
+    inner = aakaar.jit(lambda x: calls.add() or x + 1)
+    outer = aakaar.jit(lambda x: (x.sum().item(), inner(x))[1])
+    with pytest.warns(RuntimeWarning):
+        results = [outer(given(2)) for _ in range(5)]
+    assert_equal(results[-1], read(given(2) + 1))
+    assert len(calls) == 1
 
 
 def test_only_a_callable_can_be_jitted():
@@ -144,7 +215,7 @@ def test_threads_share_a_function():
             np.testing.assert_array_equal(found, [read((x @ w) * float(n)) for n in range(20)])
 
 
-@runs(3, warns="another thread")
+@runs(3, warns="lock")
 def test_work_in_another_thread_is_not_replayed(jit):
     with ThreadPoolExecutor(1) as pool:
         f = jit(lambda x: pool.submit(x.exp).result())
@@ -160,6 +231,41 @@ def test_a_profiler_goes_on_working():
         aakaar.jit(aakaar.exp)(given(4))
         after()
     assert after.__code__ in [entry.code for entry in profile.getstats()]
+
+
+@pytest.mark.cpu_only
+@pytest.mark.filterwarnings("ignore:jit")
+@pytest.mark.parametrize("function", [aakaar.exp, repr])
+def test_a_debugger_goes_on_working(function):
+    def trace(frame, event, _):
+        seen.append(frame.f_code.co_name)
+
+    def after():
+        pass
+
+    seen, before = [], sys.gettrace()
+    sys.settrace(trace)
+    try:
+        aakaar.jit(function)(given(4))
+        after()
+    finally:
+        sys.settrace(before)
+    assert "after" in seen and gc.isenabled()
+
+
+@pytest.mark.cpu_only
+def test_a_call_that_cannot_be_traced_is_not_replayed():
+    def prompt(frame, event, _):  # as a debugger's, inside which nothing is traced
+        sys.settrace(before)
+        with pytest.warns(RuntimeWarning, match="could not be traced"):
+            results.append(f(given(1)))
+
+    scales, results, before = [2], [], sys.gettrace()
+    f = aakaar.jit(lambda x: x * scales[0])
+    sys.settrace(prompt)
+    (lambda: None)()
+    scales[0] = 3
+    assert_equal(f(given(1)), read(results[0]) / 2 * 3)
 
 
 @pytest.mark.parametrize("is_outer_jitted", [False, True])

@@ -2,19 +2,27 @@
 
 import _ctypes
 import argparse
+import builtins
 import collections
 import contextvars
 import ctypes
 import dataclasses
+import enum
 import functools
+import inspect
 import io
 import itertools
+import json
+import logging
+import math
 import os
 import queue
 import random
+import sys
 import threading
 import types
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -22,6 +30,7 @@ from replay.twin_runs import compare, given, runs
 
 import aakaar
 from aakaar import nn
+from aakaar.replay import versions
 from support.reference import create
 
 pytestmark = pytest.mark.cpu_only  # guards on Python are the same for every device
@@ -159,10 +168,12 @@ def _exception():
 
 
 STATE = {
-    "array_of_objects": _array_of_objects,
-    "mask": _mask,
-    "c_value": _c_value,
-    "exception": _exception,
+    "aliased_getattr": lambda: _attribute(Plain(), lambda c, fetch=getattr: fetch(c, "scale")),
+    "format_of_a_variable": lambda: _attribute(Plain(), lambda c, t="{0.scale}": int(t.format(c))),
+    "equality_in_c": lambda: _attribute(
+        types.SimpleNamespace(), lambda c: sum(c == types.SimpleNamespace(scale=n) for n in (2, 4))
+    ),
+    "enum_member": lambda: _attribute(enum.Enum("Choice", "ONE").ONE),
     "format": lambda: _attribute(Plain(), lambda c: int("{0.scale}".format(c))),  # noqa: UP030, UP032
     "cell": _cell,
     "attribute": lambda: _attribute(Plain()),
@@ -170,13 +181,11 @@ STATE = {
     "slot": lambda: _attribute(Slotted()),
     "namespace": lambda: _attribute(types.SimpleNamespace()),
     "module": lambda: _attribute(types.ModuleType("settings_of_a_user")),
-    "thread_local": lambda: _attribute(threading.local()),
     "layer": lambda: _attribute(nn.Identity()),
     "of_a_tensor": lambda: _attribute(given(1)),
     "of_a_function": lambda: _attribute(lambda: None),
     "computed_name": lambda: _attribute(Plain(), lambda c: getattr(c, "".join(["sc", "ale"]))),
     "vars": lambda: _attribute(Plain(), lambda config: sum(vars(config).values())),
-    "astuple": lambda: _attribute(Slotted(), lambda config: dataclasses.astuple(config)[0]),
     "made_class": _made_class,
     "class_attribute": _class_attribute,
     "missing_attribute": lambda: _missing_attribute(Plain()),
@@ -191,22 +200,130 @@ STATE = {
     "nested_jit": lambda: _through(aakaar.jit),
     "bound_builtin": _bound_builtin,
     "weak_reference": _weak_reference,
-    "context_variable": _context_variable,
     "order": _order,
 }
 
 
-@pytest.mark.parametrize("kind", STATE)
+def _record_of_a_table():
+    table = np.array([(2, 0.5)], "i4,f4")
+    record = table[0]
+    return lambda: int(record["f0"]), lambda n: table.__setitem__("f0", n)
+
+
+def _foreign_tensor():
+    gain = pytest.importorskip("torch").tensor(2.0)
+    return lambda: gain.item(), gain.fill_
+
+
+HIDDEN_STATE = {
+    "array_of_objects": _array_of_objects,
+    "mask": _mask,
+    "c_value": _c_value,
+    "exception": _exception,
+    "thread_local": lambda: _attribute(threading.local()),
+    "astuple": lambda: _attribute(Slotted(), lambda config: dataclasses.astuple(config)[0]),
+    "getattr_static": lambda: _attribute(Plain(), lambda c: inspect.getattr_static(c, "scale")),
+    "context_variable": _context_variable,
+    "record_of_a_table": _record_of_a_table,
+    "foreign_tensor": _foreign_tensor,
+}
+
+
+@pytest.mark.parametrize("kind", STATE | HIDDEN_STATE)
 def test_a_change_of_state_is_seen(kind):
     def scenario(jit):
-        read, change = STATE[kind]()
+        read, change = (STATE | HIDDEN_STATE)[kind]()
         f = jit(lambda x: x * read())
         for n in (3, 4, 5):
             yield from (f(given(4)), f(given(4, seed=n)))
             change(n)
         yield f(given(4))
 
-    assert compare(scenario) == 4
+    if kind in STATE:
+        assert compare(scenario) == 4
+    else:
+        assert compare(scenario, warns="as if it were undecorated") == 7
+
+
+PATCHES = {
+    "layer": (nn.ReLU, "forward", lambda self, x: x.abs()),
+    "base_class": (nn.Module, "__call__", lambda self, x: x.abs()),
+    "function": (nn.functional, "tanh", lambda x: x * 10),
+    "method": (aakaar.Tensor, "sin", lambda x: x * 10),
+    "operator": (aakaar.Tensor, "__mul__", lambda x, n: x - n),
+    "library": (math, "pi", 3),
+    "builtin": (builtins, "divmod", lambda a, b: (7, 7)),
+}
+
+
+@pytest.mark.parametrize("name", PATCHES)
+def test_a_patch_is_seen_as_it_comes_and_goes(name):
+    def scenario(jit):
+        layer = nn.ReLU()
+        f = jit(lambda x: nn.functional.tanh(layer(x)).sin() * math.pi + divmod(5, 2)[0])
+        for _ in range(2):
+            yield from (f(given(4)), f(given(4)))
+            with mock.patch.object(*PATCHES[name]):
+                patched = f(given(4)), f(given(4))
+            yield patched
+
+    assert compare(scenario) == 2
+
+
+def test_a_class_is_guarded_by_one_comparison():
+    class Config(Plain):
+        pass
+
+    version = versions.Version(Config)
+    assert versions.TAGS_FOLLOW_CHANGES and version.tag.value == version.number
+    with mock.patch.object(Plain, "derived", 3):
+        assert version.tag.value != version.number and not version.is_unchanged()
+    assert version.is_unchanged() and version.tag.value == version.number
+
+
+@runs(2)
+def test_the_level_of_a_logger(jit):
+    log = logging.Logger("a test's", logging.WARNING)
+    f = jit(lambda x: x * (3 if log.level <= logging.DEBUG else 2))
+    yield from (f(given(4)), f(given(4)))
+    log.setLevel(logging.DEBUG)
+    yield from (f(given(4)), f(given(4)))
+
+
+@runs(1)
+def test_a_line_that_does_not_run_is_no_obstacle(jit):
+    @jit
+    def f(x):
+        assert x.ndim == 1, f"{x.shape}"
+        if x.dtype is aakaar.int8:
+            print(random.random())
+        return x * math.sqrt(np.prod(x.shape))
+
+    yield from (f(given(4, seed=n)) for n in range(3))
+
+
+def test_the_world_outside_is_read_and_written_on_every_call(tmp_path, monkeypatch, capsys):
+    def scenario(jit):
+        monkeypatch.setenv("PHASE_OF_A_TEST", "outside")
+        path = tmp_path / "flag"
+        path.unlink(missing_ok=True)
+        log = logging.Logger("a test's")
+        log.addHandler(logging.StreamHandler(sys.stdout))
+        effects = [
+            lambda x, rate: x * (3 if os.path.exists(path) else 2),
+            lambda x, rate: path.write_text(json.dumps({"rate": rate})),
+            lambda x, rate: os.environ.update(PHASE_OF_A_TEST="inside"),
+            lambda x, rate: print(type(rate), rate),
+            lambda x, rate: log.info("rate %s", rate),
+        ]
+        for f in map(jit, effects):
+            for n in range(4):
+                os.environ["PHASE_OF_A_TEST"] = "outside"
+                path.write_text("") if n % 2 else path.unlink(missing_ok=True)
+                yield f(given(2), 0.5), path.exists() and path.read_text()
+                yield os.environ["PHASE_OF_A_TEST"], capsys.readouterr().out
+
+    assert compare(scenario, warns=...) == 20
 
 
 def test_the_globals_of_a_helper(monkeypatch):
@@ -330,7 +447,7 @@ def test_tensors_in_an_lru_cache(size):
             yield f(given(4, seed=n))
             noise(4).add_(1)
 
-    assert compare(scenario) == 2
+    assert compare(scenario, warns="lru_cache") == 4
 
 
 def _behind_an_address():
@@ -367,20 +484,20 @@ def _sets_a_variable():
 @pytest.mark.parametrize(
     ("source", "reason"),
     [
-        (lambda: random.seed(1) or (lambda: random.random()), "the module random"),
+        (lambda: random.seed(1) or (lambda: random.random()), "a Random"),
         (lambda: random.Random(1).random, "a Random"),
-        (lambda: np.random.seed(1) or (lambda: np.random.rand()), "the module numpy.random"),
-        (lambda: np.random.default_rng(1).random, "a Generator"),
+        (lambda: np.random.seed(1) or (lambda: np.random.rand()), "numpy.random.rand"),
+        (lambda: np.random.default_rng(1).random, "whose state is hidden"),
         (lambda: itertools.count().__next__, "a count"),
         (lambda: functools.partial(next, (n for n in range(9))), "a generator"),
         (lambda: lambda: aakaar.manual_seed(3) and 2, "manual_seed"),
         (_chain, "RecursionError"),
-        (_behind_an_address, "out of reach"),
+        (_behind_an_address, "PyObj_FromPtr()"),
         (_through_a_queue, "a SimpleQueue"),
-        (_lines, "StringIO.readline()"),
+        (_lines, "a StringIO"),
         (lambda: lambda: len(os.urandom(2)), "urandom()"),
-        (_shared_count, "changes the array count"),
-        (_sets_a_variable, "sets the context variable"),
+        (_shared_count, "a c_int"),
+        (_sets_a_variable, "a ContextVar"),
         (lambda: (lambda a: lambda: np.add(a, 1, out=a).item())(np.zeros(1)), "changes the array"),
     ],
 )
@@ -428,6 +545,12 @@ def test_a_float_argument_is_exactly_a_float(jit):
     yield from (f(given(4), scale) for scale in (2.0, 2.0, 3.0))
 
 
+@runs(2)
+def test_so_is_one_inside_a_container(jit):
+    f = jit(lambda x, scales: x * (scales[0] if type(scales[0]) is float else 0))
+    yield from (f(given(4), [scale]) for scale in (2.0, 2.0, 3.0))
+
+
 @runs(3)
 def test_a_list_of_the_latest_results(jit):
     latest = collections.deque(maxlen=2)
@@ -436,33 +559,29 @@ def test_a_list_of_the_latest_results(jit):
         yield f(given(4, seed=n)), list(latest)
 
 
-def _bump(tally):
-    def add():
-        tally["n"] += 1
-
-    return add
-
-
 TALLIES = {
-    "dict": (lambda: _bump({"n": 0}), "tally"),
-    "counter": (lambda: _bump(collections.Counter()), "tally"),
-    "list": (lambda: (lambda log: lambda: log.append(1))([]), "log"),
-    "list_of_tensors": (lambda: (lambda log: lambda: log.append("a"))([given(1)]), "log"),
-    "queue": (lambda: (lambda line: lambda: line.put(1))(queue.Queue()), "line.queue"),
+    "dict": (lambda: {"n": 0, "other": 5}, 1),
+    "counter": (collections.Counter, 2),
+    "defaultdict": (lambda: collections.defaultdict(int), 2),
 }
 
 
 @pytest.mark.parametrize("kind", TALLIES)
-def test_a_tally_that_a_replay_leaves_out_is_named_once(kind, recwarn):
-    make, path = TALLIES[kind]
-    add = make()
-    f = aakaar.jit(lambda x: add() or x + 1)
-    f(given(4))
-    assert not recwarn
-    f(given(4)), f(given(4))
-    [warning] = recwarn
-    assert f"does not add to {path}," in str(warning.message)
-    assert warning.filename == __file__
+def test_tallies_and_logs_count_every_call(kind):
+    def scenario(jit):
+        tally, events = TALLIES[kind][0](), []
+
+        @jit
+        def f(x):
+            tally["n"] += 2
+            events.append("step")
+            return x + 1
+
+        for n in range(5):
+            yield f(given(4)), tally, events
+            tally["n"] *= n
+
+    assert compare(scenario) == TALLIES[kind][1]
 
 
 CALLS = 0

@@ -1,6 +1,7 @@
 """Whole steps, and gradients through a jitted forward pass."""
 
 import copy
+import types
 
 import pytest
 from engine.harness import counted
@@ -327,32 +328,110 @@ def test_old_gradients_last_for_whoever_uses_them(kept):
     assert compare(scenario) <= 3
 
 
+@pytest.mark.parametrize("bad_call", [0, 1, 4])
+@pytest.mark.parametrize("style", ["raises", "catches", "restores", "returns history"])
+def test_a_bad_label_leaves_the_state_that_it_leaves_undecorated(style, bad_call):
+    def scenario(jit):
+        model, state = _model(nn.BatchNorm1d(4)), types.SimpleNamespace(begun=0, ended=0, failed=0)
+        optimizer = optim.SGD(model.parameters(), lr=0.1, momentum=0.5)
+        schedule = optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+
+        @jit
+        def step(x, labels):
+            state.begun += 1
+            old = [p.grad for p in optimizer.param_groups[0]["params"]]
+            optimizer.zero_grad()
+            F.cross_entropy(model(x), labels).backward()
+            try:
+                optimizer.step()
+            except IndexError:
+                state.failed += 1
+                if style == "restores":
+                    return old
+                if style != "catches":
+                    raise
+            state.ended += 1
+            schedule.step()
+            return model(x) if style == "returns history" else None
+
+        for n in range(7):
+            try:
+                yield step(given(2, 3, seed=n), make([0, 7 if n == bad_call else 1], "int64"))
+            except IndexError as error:
+                yield str(error)
+            yield _all_of(model, optimizer), vars(state), schedule.state_dict()
+
+    if reference.DEVICE != "cpu":
+        pytest.skip("a GPU raises at the next read")
+    assert compare(scenario) <= 5
+
+
 @pytest.mark.cpu_only
-@pytest.mark.parametrize(("good_calls", "counted_too"), [(0, 1), (3, 0)])
-def test_python_goes_on_past_a_failed_check_only_while_it_is_recorded(good_calls, counted_too):
-    layer, count = create(nn.Linear, 3, 2), 0
-    optimizer = optim.SGD(layer.parameters(), lr=0.1)
+def test_a_check_that_comes_late_finds_the_old_gradients_whole():
+    def scenario(jit):
+        layers = nn.Sequential(*(nn.Linear(256, 256) for _ in range(3)))
 
-    @aakaar.jit
-    def step(x, labels):
-        nonlocal count
-        optimizer.zero_grad()
-        F.cross_entropy(layer(x), labels).backward()
-        optimizer.step()
-        count += 1
+        @jit
+        def step(x, shift):
+            old = layers[0].weight.grad
+            layers.zero_grad()
+            hidden = layers(x)
+            try:
+                hidden[0, hidden.argmax(1) + shift].sum().backward()
+                aakaar.realize(*(p.grad for p in layers.parameters()))
+            except IndexError:
+                return old
+            return None
 
-    for _ in range(good_calls):
-        step(given(1, 3), make([1], "int64"))
-    with pytest.raises(IndexError):
-        step(given(1, 3), make([2], "int64"))
-    assert count == good_calls + counted_too
+        for shift in (0, 0, 0, 0, 999):
+            yield step(given(128, 256), make(shift, "int64"))
+
+    assert compare(scenario) == 3
+
+
+def test_a_rate_that_is_a_tensor_follows_a_scheduler_inside_the_step():
+    def scenario(jit):
+        model, rate = _model(), aakaar.tensor(0.5)
+        optimizer = optim.SGD(model.parameters(), lr=rate)
+        schedule, train = optim.lr_scheduler.ExponentialLR(optimizer, 0.5), _step(model, optimizer)
+        step = jit(lambda x: (train(x), schedule.step())[0])
+        for n in range(6):
+            yield step(given(5, 3, seed=n)), rate, _all_of(model, optimizer)
+            if n == 3:
+                rate.fill_(0.25)
+
+    assert compare(scenario) == 2
+
+
+@pytest.mark.parametrize("use", ["reads", "writes"])
+def test_a_schedule_that_shares_state_with_the_step(use):
+    def scenario(jit):
+        model, state = _model(), types.SimpleNamespace(steps=0)
+
+        def factor(epoch):
+            state.steps += use == "writes"
+            return 1 / (1 + state.steps)
+
+        optimizer = optim.SGD(model.parameters(), lr=0.1)
+        schedule, train = optim.lr_scheduler.LambdaLR(optimizer, factor), _step(model, optimizer)
+
+        @jit
+        def step(x):
+            train(x)
+            schedule.step()
+            state.steps += 1
+
+        for n in range(4):
+            yield step(given(5, 3, seed=n)), _all_of(model, optimizer), vars(state)
+
+    assert compare(scenario, warns="its scheduler runs code") == 4
 
 
 HOLDS = {
     "itself": lambda x: x,
     "a view": lambda x: x.view(-1),
     "a pending result": lambda x: x * 2,
-    "an array": lambda x: x.numpy(),
+    "an array": lambda x: x.to_numpy(),
 }
 
 

@@ -1,8 +1,7 @@
 """Run one scenario with `aakaar.jit` and without, and compare all that it saw."""
 
 import dataclasses
-import functools
-import io
+import types
 import warnings
 from collections.abc import Mapping
 
@@ -35,15 +34,19 @@ def _seen(scenario, decorator):
     return [*seen, _snapshot(aakaar.get_rng_state())]
 
 
+def _add():
+    calls.append(None)  # noqa: F821
+
+
 class Runs:
-    """Counts the calls that ran Python. Like printing, it is not replayed."""
+    """Counts the calls that ran Python, by a function that jit trusts as one of its own."""
 
     def __init__(self):
-        self.add = functools.partial(print, end=".", file=(file := io.StringIO()))
-        self._file = file
+        self._variables = {"__name__": "aakaar.replay.probe", "calls": []}
+        self.add = types.FunctionType(_add.__code__.replace(), self._variables)
 
     def __len__(self):
-        return self._file.tell()
+        return len(self._variables["calls"])
 
 
 def compare(scenario, warns=None):

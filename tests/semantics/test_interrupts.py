@@ -108,6 +108,7 @@ def test_a_handler_that_saves_the_state_sees_a_whole_step_and_changes_none(wrap,
 
 
 @pytest.mark.cpu_only
+@pytest.mark.filterwarnings("ignore:jit.*raise_signal")
 def test_a_handler_waits_for_a_call_that_jit_is_recording(handle):
     x, seen = make([1.0]), []
     handle(signal.SIGTERM, lambda *_: seen.append(x.item()))

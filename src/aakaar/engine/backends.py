@@ -48,6 +48,12 @@ class Runnable(Protocol):
     def allocate(self) -> Callable[[int], Any]:
         """Makes a buffer of a given capacity."""
 
+    def early_outputs(self) -> set[int]:
+        """Those whose memory may have been written by the time that a check fails."""
+
+    def overwriting(self, outputs: set[int]) -> Runnable:
+        """The same plan, for outputs that hold a tensor's values: once begun on, it finishes."""
+
     def resized(self, sizes: Mapping[str, int]) -> Runnable:
         """The same plan, for other values of its symbols."""
 

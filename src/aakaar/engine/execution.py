@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from aakaar.engine import cells, interrupts, settings
 from aakaar.engine.backends import output_buffers
@@ -24,7 +24,7 @@ lock = Lock()
 class _Postponed(threading.local):
     """While `jit` records a call, its graph is kept whole, and runs when the call returns."""
 
-    roots: list[Pending] | None = None  # what it has asked for meanwhile
+    defer: Callable[[Sequence[Pending]], bool] | None = None  # says whether they may wait
 
 
 postponed = _Postponed()
@@ -48,9 +48,9 @@ if hasattr(os, "register_at_fork"):
 
 def compute(roots: Sequence[Pending], keep_all: bool = False) -> None:
     """Give each root its buffer. With `keep_all`, do so too for whatever is held on the way."""
-    if postponed.roots is not None:
-        postponed.roots += roots
-    elif interrupts.has_own_handler():  # which could ask for these nodes while they are half made
+    if postponed.defer is not None and postponed.defer(roots):
+        return
+    if interrupts.has_own_handler():  # which could ask for these nodes while they are half made
         interrupts.call_before_own_handlers(_compute, roots, keep_all)
     else:
         _compute(roots, keep_all)

@@ -173,16 +173,12 @@ def live(node: Pending) -> Pending:
 
 
 def run_at_once(roots: Sequence[Pending]) -> None:
-    """Compute to the end, even inside a call that `jit` records."""
-    asked, execution.postponed.roots = execution.postponed.roots, None
-    try:
-        with execution.lock:
-            execution.compute(roots)
-            for device in {root.device for root in roots if root.device}:
-                execution.confirm(device)
-                gpu_of(device).synchronize()
-    finally:
-        execution.postponed.roots = asked
+    """Compute to the end, on a GPU too."""
+    with execution.lock:
+        execution.compute(roots)
+        for device in {root.device for root in roots if root.device}:
+            execution.confirm(device)
+            gpu_of(device).synchronize()
 
 
 def _must_be_read_now(owner: Tensor) -> bool:
@@ -192,12 +188,16 @@ def _must_be_read_now(owner: Tensor) -> bool:
             gpu_of(node.device).wait_for_other_libraries()
     elif not is_exposed(owner):
         return False
-    listening.cannot_be_replayed("it reads a tensor that shares memory with another library")
     return True
 
 
 def _pay(node: Pending, count: int) -> None:
     node.attribute.debt -= max(count * node.dtype.itemsize, SMALL_BYTES)
+
+
+def _recorded(view: View, steps: Sequence[Step]) -> Pending | None:
+    listener = listening.current.listener
+    return listener.reads_exposed(view, steps) if listener else None
 
 
 def snapshot(tensor: Tensor) -> Pending | None:
@@ -206,7 +206,8 @@ def snapshot(tensor: Tensor) -> Pending | None:
     It costs no more than the elements that the tensor covers, nor than all of its storage.
     """
     with execution.lock:
-        node = _snapshot(views.rooted(tensor)) if _must_be_read_now(owner_of(tensor)) else None
+        view = views.rooted(tensor)
+        node = _recorded(view, ()) or _snapshot(view) if _must_be_read_now(view.source) else None
     if step.taken is None:  # or part of the step could run alone
         budget.watch_memory()
     return node
@@ -290,6 +291,7 @@ def gathered(tensor: Tensor, steps: Sequence[Step]) -> Tensor | None:
         if not _must_be_read_now(owner):
             return None
         _pay(owner._node, count)
-        picked = _picked(owner._node, (*views.rooted(tensor).steps, *steps))
+        view = views.rooted(tensor)
+        picked = _recorded(view, steps) or _picked(owner._node, (*view.steps, *steps))
     budget.watch_memory()
     return wrap(picked)

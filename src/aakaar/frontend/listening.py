@@ -1,36 +1,36 @@
-"""What the front end tells `jit` about, beyond the graph itself, while a jitted function runs."""
+"""What the front end tells `jit` about, beyond the graph itself, while a call is recorded."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
-from aakaar.engine.pending import user_line
-from aakaar.frontend import transfers
+from aakaar.runtime.signals import scope
 
 if TYPE_CHECKING:
+    from aakaar.engine.pending import Pending
+    from aakaar.frontend.capture import Step, View
     from aakaar.frontend.handle import Tensor
     from aakaar.frontend.history import History
     from aakaar.frontend.randomness import Generator
 
 
-class Listener:
-    """This one notes nothing. It serves a call that is not being recorded."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
+class Listener(Protocol):
     def uploaded(self, tensor: Tensor) -> None:
         """`tensor` was made from Python's or NumPy's data."""
 
     def transfer(self, tensor: Tensor, device: int) -> Tensor:
-        return transfers.copied(tensor, device)
+        """Copy the values to another device."""
+
+    def reads_exposed(self, view: View, steps: Sequence[Step]) -> Pending | None:
+        """A snapshot of what `steps` pick from a view of exposed storage. None leaves it to you."""
+
+    def takes_exposed(self, owner: Tensor) -> bool:
+        """Whether it has made the owner an ordinary tensor, to write back when the call ends."""
 
     def drew(self, generator: Generator, counter: int, key: int, count: int) -> tuple[Any, Any]:
         """The counter and key to use for `count` draws from a device's default generator."""
-        return counter, key
 
     def needs_gradient(self, tensor: Tensor) -> None:
         """The tensor's `grad` is about to be read or changed."""
@@ -43,13 +43,12 @@ class Listener:
 
     def schedule(self, scheduler: Any, step: Callable[[Any], None]) -> None:
         """Step a learning-rate scheduler."""
-        step(scheduler)
 
     def looked_up(self, find: Callable[[str], object], name: str) -> None:
         """The call goes on with whatever `find(name)` gives now, which may later be another."""
 
     def give_up(self, reason: str) -> None:
-        """The call does something that a replay would not do."""
+        """The call is about to do something that a replay would not do."""
 
 
 class _Current(threading.local):
@@ -59,7 +58,7 @@ class _Current(threading.local):
 current = _Current()
 
 
-@contextmanager
+@scope
 def heard_by(listener: Listener | None) -> Iterator[None]:
     before, current.listener = current.listener, listener
     try:
@@ -73,10 +72,5 @@ def cannot_be_replayed(reason: str) -> None:
         listener.give_up(reason)
 
 
-def refuse_to_read() -> None:
-    if listener := current.listener:
-        raise RuntimeError(
-            f"jit: cannot read a tensor's value inside {listener.name} (at {user_line()}), because "
-            "a replay does not run that line. item(), numpy(), print(), `if tensor`, nonzero() and "
-            "boolean masks all read. Return the tensor and read it outside, or use where()"
-        )
+def reads_value() -> None:
+    cannot_be_replayed("it reads a tensor's value")

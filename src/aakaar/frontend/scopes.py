@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from weakref import WeakSet
 
 from aakaar.engine import cells, origins, settings
-from aakaar.engine.execution import compute, postponed
+from aakaar.engine.execution import compute
 from aakaar.frontend import listening
 from aakaar.runtime.signals import scope
 
@@ -50,9 +50,5 @@ def _computed_within() -> Iterator[None]:
     """Let none of the block's work escape it, by laziness or by `jit`."""
     listening.cannot_be_replayed("it uses check_nan")
     earlier = WeakSet(cells.all_pending())
-    put_off, postponed.roots = postponed.roots, None
-    try:
-        yield
-        compute([x for x in cells.all_pending() if origins.is_tracked(x) and x not in earlier])
-    finally:
-        postponed.roots = put_off
+    yield
+    compute([x for x in cells.all_pending() if origins.is_tracked(x) and x not in earlier])

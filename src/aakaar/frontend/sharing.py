@@ -62,7 +62,7 @@ def is_like_numpy(tensor: Tensor) -> bool:
 
 def lend(tensor: Tensor) -> Array:
     """An array, in storage form, over the tensor's memory, which is exposed while that lives."""
-    listening.refuse_to_read()
+    listening.reads_value()
     nesting.refuse_example(tensor)
     view, element = views.rooted(tensor), storage_type(tensor.dtype)
     if not math.prod(view.shape):

@@ -58,7 +58,7 @@ def adopted(buffer: object, dtype: DType, shape: tuple[int, ...], device: int) -
 
 def to_host(tensor: Tensor) -> Array:
     """A copy of the values, in storage form."""
-    listening.refuse_to_read()
+    listening.reads_value()
     nesting.refuse_example(tensor)
     view = views.rooted(tensor)
     node = view.source._node  # this reference keeps the buffer from being overwritten

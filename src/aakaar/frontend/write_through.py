@@ -24,7 +24,8 @@ def is_needed(owner: Tensor) -> bool:
     with execution.lock:
         if not exposure.is_exposed(owner):
             return False
-        listening.cannot_be_replayed("it writes a tensor that shares memory with another library")
+        if (listener := listening.current.listener) and listener.takes_exposed(owner):
+            return False
         if exposure.is_writable(node := owner._node):
             return True
         node.settle(exposure.copy_of(node))
@@ -114,7 +115,7 @@ def one_step() -> Iterator[None]:
         yield
     finally:
         exposure.step.taken = None
-        _give_back(taken)
+        give_back(taken)
 
 
 def take(owner: Tensor) -> None:
@@ -122,7 +123,7 @@ def take(owner: Tensor) -> None:
     taken = exposure.step.taken
     assert taken is not None
     if any(_overlap(owner._node, memory) for _, memory in taken):
-        _give_back(taken)
+        give_back(taken)
     with execution.lock:
         copy = exposure.copy_of_all(owner)
     taken.append((owner, owner._node))
@@ -142,7 +143,7 @@ def _overlap(a: Pending, b: Pending) -> bool:
     return a.device == b.device and bool(start < other + b.nbytes and other < start + a.nbytes)
 
 
-def _give_back(taken: list[tuple[Tensor, Pending]]) -> None:
+def give_back(taken: list[tuple[Tensor, Pending]]) -> None:
     if not taken:
         return
     with execution.lock:

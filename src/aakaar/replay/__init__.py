@@ -8,12 +8,17 @@ run the plan and repeat the call's changes. A *live* number is one that a replay
 - recorder: runs one call, and joins the parts below
 - script: the Python that they write
 
+A call is replayed only if it is known to be safe. It can use only what it names or is handed, so it
+is enough that each such value is of a kind that can be seen into whole, and is guarded.
+
 Guards:
 
-- hook: sees each piece of code as it is about to run
-- uses: which names its bytecode reads
-- watch: follows those names from the arguments and globals, and guards what it finds
-- tensors: the same for a tensor's type, layout, aliases and gradient
+- tracer: sees each line as it is about to run
+- bytecode: which names a line uses
+- names: follows those names through globals, cells, attributes and classes
+- watch: guards the values that they lead to
+- known: the kinds of value, and the code in C or of our own, that are known to be safe
+- versions, tensors: guard a class; and a tensor's type, layout, aliases and gradient
 - places: the parts of Python's objects, and how to read and write each
 
 Actions:
@@ -21,6 +26,7 @@ Actions:
 - work: finds the call's graph and its inputs, and writes the line that launches it
 - stencil: that graph as plain data, from which copies are made
 - launch: runs it on the tensors of another call
+- exposed: reads and writes memory that another library holds
 - old_gradients: takes the memory of the gradients that a call drops
 - effects: rebuilds the call's result, and repeats what it changed
 - schedules: repeats a scheduler's step

@@ -8,22 +8,27 @@ from __future__ import annotations
 
 import copy
 import types
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
-from aakaar.engine.pending import Pending, warn_user
-from aakaar.frontend import views
+import numpy as np
+
+from aakaar.engine.pending import Pending
+from aakaar.frontend import exposure, views
 from aakaar.frontend.capture import Descent, Step, View, link_to, scalar, wrap
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import Crossing, History, Leaf, age, parents_of
 from aakaar.frontend.live import Live
 from aakaar.ir.dtypes import float32
 from aakaar.ir.ops import Op
-from aakaar.replay import places
+from aakaar.replay import known, places
+from aakaar.replay.bytecode import Use
+from aakaar.replay.exposed import store_back
+from aakaar.replay.known import Trust
 from aakaar.replay.places import ABSENT, Collection, Place
 from aakaar.replay.script import Unreplayable, listed
 from aakaar.replay.tensors import Found, is_gradient
-from aakaar.replay.uses import Author, author_of_class
 from aakaar.replay.watch import Watch
 
 
@@ -50,17 +55,6 @@ def _freed(history: History) -> History:
     return freed
 
 
-def _warner(message: str) -> Callable[[], None]:
-    unsaid = [message]
-
-    def warn_once() -> None:
-        if unsaid:
-            warn_user(message, UserWarning)
-            unsaid.clear()
-
-    return warn_once
-
-
 class Effects:
     def __init__(self, watch: Watch, is_new: Callable[[History], bool]) -> None:
         self._watch, self._script, self._is_new = watch, watch.script, is_new
@@ -70,17 +64,13 @@ class Effects:
         self.leaves: list[tuple[str, str]] = []  # a register for each new one, and how to make it
         self.tensors: list[Tensor] = []  # those that the call made and left behind
         self.owners: list[str] = []  # the registers of those among them that are not views
-        self._tallies: list[str] = []  # the paths of the changes that a replay leaves out
         self._built: dict[int, tuple[Any, str]] = {}
 
     def repeat_changes(self) -> None:
         watch = self._watch
-        for held, before in watch.buffers:
+        for held, before, line in watch.buffers:
             if places.fingerprint(held.value) != before:
-                raise Unreplayable(f"it changes the array {held.path}")
-        for held, before in watch.context_variables:
-            if held.value.get(ABSENT) is not before:
-                raise Unreplayable(f"it sets the context variable {held.path}")
+                raise Unreplayable(f"it changes the array {held.path}", line)
         for found in watch.tensors.found:
             self._repeat_on_tensor(found)
         for place in watch.places:
@@ -88,39 +78,30 @@ class Effects:
         for collection in watch.collections:
             self._repeat_on_collection(collection)
         guarded = {id(collection.held.value) for collection in watch.collections}
-        for key, log in watch.logs.items():
+        for key, (log, use) in watch.logs.items():
             if key not in guarded:
-                self._repeat_on_log(log)
+                self._repeat_on_log(log) if use == Use.APPENDED else self._repeat_on_tally(log)
 
-    def warn_of_tallies(self, function_name: str) -> None:
-        """They could be repeated, but such a tally is also how a program counts its recordings."""
-        if self._tallies:
-            message = (
-                f"jit: a replay of {function_name} does not add to {' or '.join(self._tallies)}, "
-                "since a tally of constants in a list or dict counts only the calls that run "
-                "Python. To count every call, use an attribute or a variable, as in "
-                "`self.calls += 1`, or count outside"
-            )
-            self._script.do(self._script.call(_warner(message)))
+    def replaced_gradients(self, used: set[str]) -> dict[str, Pending]:
+        """The new gradients that could have the memory of old ones, by their leaves' registers.
 
-    def dropped_gradients(self, used: set[str]) -> dict[str, Pending | None]:
-        """The registers of the leaves whose gradients are replaced, and are not among those `used`.
-
-        Each comes with the node of its new gradient, if that could have the old one's memory.
+        The old ones must not be among the registers that are `used`.
         """
-        dropped = {}
-        for place in self._watch.places:
-            old = place.before
-            if not is_gradient(place) or old is None or old._view is not None:
+        replaced = {}
+        for place in filter(is_gradient, self._watch.places):
+            old, new = place.before, place.holder.value.grad
+            if old is None or new is None or new is old or old._view or new._view:
                 continue
-            new = place.holder.value.grad
-            if new is not old and self._watch.known[id(old)].register not in used:
-                is_alike = new is not None and new._view is None and _kind(new) == _kind(old)
-                dropped[place.holder.register] = new._node if is_alike else None
-        return dropped
+            if _kind(new) == _kind(old) and self._watch.known[id(old)].register not in used:
+                replaced[place.holder.register] = new._node
+        return replaced
 
     def _repeat_on_tensor(self, found: Found) -> None:
         (tensor, register, path), script = found.held, self._script
+        if taken := self._watch.tensors.exposed.taken.get(tensor):
+            self.writes.append((taken.register, taken.snapshot, tensor._node))
+            script.do(script.call(store_back, register, taken.register))
+            found = found._replace(node=tensor._node)
         if found.successor:  # its `data` was assigned to
             if found.node or _kind(found.successor[0]) != _kind(tensor):
                 raise Unreplayable(f"it gives {path} another type or memory")
@@ -155,13 +136,23 @@ class Effects:
             self._fill(base, register, now)
 
     def _repeat_on_log(self, log: Collection) -> None:
-        """Tensors and live numbers are added again. A tally of constants is not."""
-        value, register, path = log.held
-        now, count = places.contents(log.base, value), len(log.before)
-        if log.base is not dict and not places.is_atom(added := now[count:]):
-            self._script.do(f"{register}.extend({listed(map(self.build, added))})")
-        elif not places.are_identical(now, log.before):
-            self._tallies.append(path)
+        if added := places.contents(log.base, log.held.value)[len(log.before) :]:
+            self._script.do(f"{log.held.register}.extend({listed(map(self.build, added))})")
+
+    def _repeat_on_tally(self, tally: Collection) -> None:
+        (value, register, path), script = tally.held, self._script
+        now = places.contents(tally.base, value)
+        if len(now) != len(tally.before):
+            raise Unreplayable(f"it adds a key to {path}", may_pass=True)
+        keys = list(value) if tally.base is dict else list(range(len(now)))
+        counts = f"{register}.values()" if tally.base is dict else register
+        script.require(f"[*map(type, {counts})] == {script.constant([int] * len(keys))}", path)
+        if tally.base is dict:
+            script.require(f"[*{register}] == {script.constant(keys)}", path)
+        first = len(now) - len(keys)
+        for key, old, new in zip(keys, tally.before[first:], now[first:], strict=True):
+            if new != old:
+                script.do(f"{register}[{script.constant(key)}] += {script.constant(new - old)}")
 
     def _fill(self, base: type, register: str, items: tuple[Any, ...]) -> None:
         built = listed(map(self.build, items))
@@ -174,9 +165,9 @@ class Effects:
         script = self._script
         if type(value) is Live:
             return script.number(value)
-        if known := self._watch.known.get(id(value)):
-            return known.register
-        if places.is_atom(value) or isinstance(value, type | types.ModuleType):
+        if held := self._watch.known.get(id(value)):
+            return held.register
+        if value is ABSENT or known.is_atom(value) or self._is_old_class(value):
             return script.constant(value)
         if id(value) in self._built:
             return self._built[id(value)][1]
@@ -185,21 +176,30 @@ class Effects:
             return f"({''.join(f'{self.build(item)}, ' for item in value)})"
         if isinstance(value, Tensor):
             return self._tensor(value)
+        kind = type(value)
         if base in (tuple, frozenset):
             items = listed(map(self.build, places.contents(base, value)))
-            made = script.call(base.__new__, script.constant(type(value)), items)
-        elif places.is_buffer(value):
+            made = script.call(base.__new__, self.build(kind), items)
+        elif kind in known.BUFFERS and _is_self_contained(value):
             made = script.call(copy.copy, script.constant(copy.copy(value)))
-        elif hasattr(base, "clear") or (not base and _is_record(type(value))):
-            model = script.constant(places.emptied(base, value))
-            made = script.call(places.emptied, script.constant(base), model)
+        elif places.is_record(kind) and (base is None or hasattr(base, "clear")):
+            names = [known.PARTS[x][0] for x in (deque, defaultdict) if issubclass(kind, x)]
+            parts = [self.build(getattr(value, name)) for name in names]
+            made = script.call(places.emptied, self.build(kind), script.constant(base), *parts)
         else:
-            raise Unreplayable(f"it returns or stores a new {type(value).__name__}")
+            is_import = kind is types.ModuleType
+            raise Unreplayable(f"it returns or stores a new {kind.__name__}", may_pass=is_import)
         register = self._remember(value, made)
         if base and hasattr(base, "clear"):
             self._fill(base, register, places.contents(base, value))
         self._copy_attributes(value, register)
         return register
+
+    def _is_old_class(self, value: Any) -> bool:
+        if not issubclass(type(value), type):
+            return False
+        is_ours = known.trust_in(value.__module__) is not Trust.NONE
+        return is_ours or known.is_immutable(value) or id(value) in self._watch.names.classes
 
     def _remember(self, value: Any, expression: str) -> str:
         self._built[id(value)] = value, (register := self._script.let(expression))
@@ -218,6 +218,8 @@ class Effects:
         script = self._script
         if tensor._view is not None:
             made = script.call(_alias, script.constant(type(tensor)), self._view(tensor._view))
+        elif exposure.is_exposed(tensor):
+            raise Unreplayable("it returns or stores a new tensor over another library's memory")
         else:
             node = self.values.setdefault(tensor._node, f"n{len(self.values)}")
             made = script.call(wrap, node)
@@ -253,8 +255,8 @@ class Effects:
         """The register of the nearest ancestor that has one, and the descents since then."""
         made: list[Descent] = []
         while descent is not None:
-            if known := self._watch.known.get(id(descent)):
-                return known.register, made
+            if held := self._watch.known.get(id(descent)):
+                return held.register, made
             if id(descent) in self._built:
                 return self._built[id(descent)][1], made
             made.insert(0, descent)
@@ -306,8 +308,8 @@ class Effects:
         script = self._script
         if history is None:
             return "None"
-        if known := self._watch.known.get(id(history)):
-            return known.register
+        if held := self._watch.known.get(id(history)):
+            return held.register
         if id(history) not in self._built:
             if not isinstance(history, Leaf) or not self._is_new(history):
                 raise Unreplayable("it uses a tensor that is out of reach")
@@ -343,5 +345,8 @@ class Effects:
         return False
 
 
-def _is_record(kind: type) -> bool:
-    return places.is_plain(kind) and kind is not object and author_of_class(kind) is not Author.CORE
+def _is_self_contained(buffer: Any) -> bool:
+    """Whether a copy would do as well: it is no view of other memory, and holds no objects."""
+    return not isinstance(buffer, np.ndarray) or (
+        buffer.base is None and not buffer.dtype.hasobject
+    )

@@ -6,7 +6,7 @@ import functools
 import time
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast, overload
 
 from aakaar.engine import budget, interrupts, origins
 from aakaar.engine.cells import all_pending
@@ -17,7 +17,7 @@ from aakaar.nn.module import Module
 from aakaar.runtime import timeline
 
 if TYPE_CHECKING:
-    from aakaar.replay.script import Replay
+    from aakaar.replay.script import Difference, Replay, Unreplayable
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -35,22 +35,19 @@ _CHAINED |= {"float", "double", "half", "bfloat16"}
 class _Recordings:
     """Those of one function, and its credit for more."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., Any], is_strict: bool) -> None:
+        self._function, self.is_strict = function, is_strict
         self._name = getattr(function, "__name__", type(function).__name__)
         self._replays: list[Replay] = []  # the last to be used comes first
         self._credit = MOST_CREDIT
         self._pause = self._misses_to_wait = 0
-        self._obstacle: str | None = None
+        self._obstacle: tuple[str, str] | None = None  # that stopped the last recording, and where
         self._has_warned = False
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if listening.current.listener:  # the caller is jitted, and records this as its own
+        # A jitted caller records this as its own. Transforms and check_nan must see its ops.
+        if listening.current.listener or nesting.current.transforms or origins.current.is_tracking:
             return self._function(*args, **kwargs)
-        if nesting.current.transforms:  # which must see its ops
-            return self._function(*args, **kwargs)
-        if origins.current.is_tracking:  # for check_nan or a report; a replay has no lines
-            return self._run(args, kwargs)
         call, difference, has_failed = (self._function, args, kwargs), None, False
         with lock:
             for position, replay in enumerate(self._replays):
@@ -62,67 +59,77 @@ class _Recordings:
                     return outcome[0]
                 if has_failed := outcome is None:
                     break
-                difference = difference or str(outcome)
+                difference = difference or cast("Difference", outcome)
         if has_failed:
             return self._fail(args, kwargs)
         if self._may_record(difference):
             return self._record(args, kwargs, difference)
-        return self._run(args, kwargs)
+        return self._function(*args, **kwargs)
 
     def _reward(self, position: int) -> None:
         self._replays.insert(0, self._replays.pop(position))
         self._credit = min(self._credit + 1, MOST_CREDIT)
         self._pause, self._obstacle = 0, None
 
-    def _may_record(self, difference: str | None) -> bool:
+    def _may_record(self, difference: Difference | None) -> bool:
         if self._credit:
             self._credit -= 1
             return True
-        if difference and not difference.startswith("the shape of"):
-            self._warn(f"{difference} keeps changing")
-        if self._misses_to_wait:
-            self._misses_to_wait -= 1
-            return False
-        self._pause = self._misses_to_wait = min(2 * self._pause + 1, LONGEST_PAUSE)
-        return True
+        if not self._misses_to_wait:
+            self._pause = self._misses_to_wait = min(2 * self._pause + 1, LONGEST_PAUSE)
+            return True
+        self._misses_to_wait -= 1
+        if self._obstacle or difference is None:
+            self._fall_back(*self._obstacle or ("each call is an optimizer's first", user_line()))
+        elif self.is_strict or not difference.path.startswith("the shape of"):
+            self._fall_back(f"{difference.path} keeps changing", difference.line)
+        return False
 
-    def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any], difference: str | None) -> Any:
+    def _record(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], difference: Difference | None
+    ) -> Any:
         from aakaar.replay.recorder import Recorder  # `import aakaar` need not wait for it
 
-        start = time.perf_counter()
-        result, replay, obstacle, work = Recorder(self._name).record(self._function, args, kwargs)
+        confirm_all()  # or an earlier call's error could be caught inside this one
+        start, before, self._obstacle = time.perf_counter(), self._obstacle, None
+        recorder = Recorder(self._name, functools.partial(self._meet, before))
+        result, replay, obstacle, work = recorder.record(self._function, args, kwargs)
         with lock:
             if replay is not None:
                 self._replays = [replay, *self._replays][:MOST_RECORDINGS]
-            reason = f"jit recorded {self._name}" + f", as {difference} changed" * bool(difference)
+            reason = f"jit recorded {self._name}"
+            reason += f", as {difference.path} changed" if difference else ""
             end = time.perf_counter()
             timeline.announce(timeline.Build(user_line(), reason, bool(difference), start, end))
         while work:
             compute(work.pop(0))
         confirm_all()
-        if obstacle is not None and obstacle == self._obstacle:
-            self._credit = 0
-            self._warn(obstacle)
-        self._obstacle = obstacle
+        if obstacle and not obstacle.may_pass:
+            self._fall_back(obstacle.reason, obstacle.line)
         return result
 
-    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        with listening.heard_by(listening.Listener(self._name)):
-            return self._function(*args, **kwargs)
+    def _meet(self, before: tuple[str, str] | None, obstacle: Unreplayable) -> None:
+        self._obstacle = obstacle.reason, obstacle.line
+        if self.is_strict and not obstacle.may_pass:
+            self._fall_back(*self._obstacle)
+        if self._obstacle == before and not obstacle.may_pass:
+            self._credit = 0
 
     def _fail(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A check has failed, and nothing has changed. The function raises the error itself."""
         earlier = set(all_pending())
-        result = self._run(args, kwargs)
+        result = self._function(*args, **kwargs)
         compute([node for node in all_pending() if node not in earlier])
         confirm_all()
         return result
 
-    def _warn(self, reason: str) -> None:
+    def _fall_back(self, reason: str, line: str) -> None:
+        why = f"because {reason} (at {line})"
+        if self.is_strict:
+            raise RuntimeError(f"jit: {self._name} cannot be replayed, {why}")
         if not self._has_warned:
             self._has_warned = True
-            message = f"jit: {self._name} runs as if it were undecorated, because {reason}"
-            warn_user(message, RuntimeWarning)
+            warn_user(f"jit: {self._name} runs as if it were undecorated, {why}", RuntimeWarning)
 
 
 class Jitted:
@@ -130,14 +137,13 @@ class Jitted:
 
     __wrapped__: Callable[..., Any]
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], strict: bool = False) -> None:
         functools.update_wrapper(self, function, updated=())
-        vars(self)["_recordings"] = _Recordings(function)
+        vars(self)["_recordings"] = _Recordings(function, strict)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if interrupts.has_own_handler():  # which must see the tensors before the call, or after
-            with interrupts.deferred():
-                return self._recordings.call(args, kwargs)
+            return interrupts.call_before_own_handlers(self._recordings.call, args, kwargs)
         return self._recordings.call(args, kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -161,7 +167,8 @@ class Jitted:
     def __reduce__(self) -> str | tuple[Any, ...]:
         function = self.__wrapped__
         is_named = isinstance(function, types.FunctionType)
-        return function.__qualname__ if is_named else (jit, (function,))
+        again = functools.partial(jit, strict=self._recordings.is_strict)
+        return function.__qualname__ if is_named else (again, (function,))
 
     def __repr__(self) -> str:
         return f"jit({self.__wrapped__!r})"
@@ -200,36 +207,34 @@ class JittedModule(Jitted):
         return bool(self.__wrapped__)
 
 
-def jit(function: Callable[P, R]) -> Callable[P, R]:
+@overload
+def jit(function: Callable[P, R], *, strict: bool = False) -> Callable[P, R]: ...
+@overload
+def jit(*, strict: bool = False) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def jit(function: Any = ..., *, strict: bool = False) -> Any:
     """Skip Python on repeat calls of a forward pass, or of a step with `backward()` and `step()`.
 
-    A call is recorded, and later calls replay its plan. Their results equal the undecorated
-    function's, because a replay first checks all that the recorded call could read: arguments,
-    closure cells, the globals of every function that ran, the attributes and items reached from
-    those, and grad mode. If any differs, or a tensor's shape, type, strides or aliases do, the
-    function is recorded again. These may change without that:
+    A jitted function gives what it gives undecorated, side effects included. A call is recorded,
+    and a later one replays its plan if all that the recorded call could read is as it was. If not,
+    the function is recorded again. These may change without that:
 
     - tensors' values, gradients and optimizer state, wherever the tensors are kept;
     - float arguments and `param_groups` entries, unless they take a branch the other way;
     - the random generator, which gives the same stream as without `jit`.
 
-    A replay repeats in-place writes, assignments and changes to containers. Reading a tensor's
-    value inside the function is an error. A function that cannot be replayed, such as one that
-    uses `random`, runs as if it were undecorated, with a RuntimeWarning that says why.
-
-    What is frozen, and so happens or is read only when the function's own code runs:
-
-    - printing, logging and writing files;
-    - tallies of constants in a list or dict that the function does not otherwise use, such as
-      `calls.append(1)` or `calls["n"] += 1`, which the first replay warns of;
-    - the globals and classes of aakaar, NumPy and the standard library;
-    - state inside objects that are written in C, other than collections and arrays, and
-      attributes that only C code reads, as `==` does for a SimpleNamespace;
-    - forks in the code on `id(x)`, or on the exact type of a float inside a container.
+    A replay repeats in-place writes, assignments and changes to containers. A call that does
+    anything else, such as printing, using `random` or reading a tensor's value, runs undecorated,
+    with one RuntimeWarning that gives the line and the reason. With `strict`, that is a
+    RuntimeError.
     """
+    if not isinstance(strict, bool):
+        raise TypeError(f"jit: strict must be True or False, not {strict!r}")
+    if function is ...:
+        return functools.partial(jit, strict=strict)
     if not callable(function):
         raise TypeError(f"jit: expected a function or a module, not {type(function).__name__}")
     if isinstance(function, Jitted):
-        return function
-    kind = JittedModule if isinstance(function, Module) else Jitted
-    return cast(Callable[P, R], kind(function))
+        if function._recordings.is_strict or not strict:
+            return function
+        function = function.__wrapped__
+    return (JittedModule if isinstance(function, Module) else Jitted)(function, strict)

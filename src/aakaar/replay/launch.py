@@ -8,23 +8,23 @@ from __future__ import annotations
 
 import itertools
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from aakaar.engine import budget, cells, interrupts, settings
 from aakaar.engine.backends import Runnable
 from aakaar.engine.counters import counters
-from aakaar.engine.execution import compute, confirm
+from aakaar.engine.execution import compute, confirm, confirm_all
 from aakaar.engine.pending import Pending
 from aakaar.engine.plans import Binding, bind
 from aakaar.engine.settings import Options
 from aakaar.engine.trace import Trace
-from aakaar.frontend import transfers
 from aakaar.frontend.capture import Dims, wrap
 from aakaar.frontend.handle import Tensor
 from aakaar.ir.dtypes import DType
 from aakaar.ir.ops import Op
 from aakaar.ir.plan import CheckFailed
-from aakaar.replay.old_gradients import lone_gradient, zero_gradient
+from aakaar.replay.old_gradients import lone_gradient
 from aakaar.replay.stencil import Stencil
 
 MOST_PLANS = 16  # of one recording
@@ -47,16 +47,34 @@ def _holders(nodes: list[Pending], is_counted: list[bool]) -> tuple[int, ...]:
 _ALONE = _LISTED + 1  # held by its tensor too
 
 
+def checks_pass(checks: list[Pending]) -> bool:
+    """For nodes that no tensor holds, so that a failure changes nothing."""
+    try:
+        compute(checks)
+        confirm_all()
+    except Exception:  # of whichever type the check raises
+        return False
+    return True
+
+
 class GraphLaunch:
     """Leaves a copy of the graph pending, which a backward pass made later can go through."""
 
-    def __init__(self, stencil: Stencil, roots: list[int], written: list[int]) -> None:
-        self._stencil, self._roots, self._written = stencil, roots, written
+    def __init__(
+        self, stencil: Stencil, roots: list[int], written: list[int], checks: list[int]
+    ) -> None:
+        self._stencil, self._roots, self._written, self._checks = stencil, roots, written, checks
 
     def __call__(
         self, inputs: list[Pending], numbers: list[Any], targets: list[Tensor]
-    ) -> list[Pending]:
+    ) -> list[Pending] | None:
+        """None means that a check failed."""
+        if self._checks:
+            compute(inputs)  # whose failures are not the call's own
+            confirm_all()
         nodes = self._stencil.copy(inputs, numbers)
+        if self._checks and not checks_pass([nodes[n] for n in self._checks]):
+            return None
         for target, n in zip(targets, self._written, strict=True):
             target._node = nodes[n]
             cells.written.add(target)
@@ -71,9 +89,12 @@ class GraphLaunch:
             if root.depth >= budget.LONG:
                 budget.cut_long_chain(root)
 
-    def transfer(self, inputs: list[Pending], numbers: list[Any], device: int) -> Tensor:
-        """The only root's value, on another device."""
-        return transfers.copied(wrap(self(inputs, numbers, [])[self._roots[0]]), device)
+    def fetch(
+        self, inputs: list[Pending], numbers: list[Any], how: Callable[[Tensor], Tensor]
+    ) -> Tensor | None:
+        """What `how` makes, at once, of the only root's value."""
+        nodes = self(inputs, numbers, [])
+        return None if nodes is None else how(wrap(nodes[self._roots[0]]))
 
 
 class _New(NamedTuple):
@@ -186,10 +207,6 @@ class PlanLaunch:
                     nodes[n].data = memory[slot]
                 for target, n in stores:
                     targets[target]._node = nodes[n]
-            else:  # the plan may have used old gradients' memory already
-                for leaf in leaves:
-                    if leaf.grad._node in nodes[len(self._is_replaced) :]:
-                        zero_gradient(leaf)
             raise
         for leftover, n, slot in leftovers:
             nodes[n].data = memory[slot]
@@ -212,11 +229,13 @@ class PlanLaunch:
             for slot, (root, n) in enumerate(zip(self._roots, outputs, strict=True), len(inputs))
             if heirs.get(root, n) != n
         ]
+        gifts = {n for n, x in enumerate(new, len(self._is_replaced)) if x.donor is not None}
+        donated = {number for number, n in enumerate(outputs) if n in gifts}
         slots = {numbers[n]: slot for slot, n in enumerate(binding.scalars)}
         if len(self._plans) >= MOST_PLANS:
             self._plans.clear()
         self._plans[options, threads, holders] = bound = _Bound(
-            binding.runnable,
+            binding.runnable.overwriting(donated),
             new,
             inputs + outputs,
             scalars,
@@ -254,6 +273,8 @@ class PlanLaunch:
         """The nodes to make, and the position in a call's nodes of each root's buffer."""
         new, outputs = list[_New](), []
         donors = {root: leaf for leaf, root in enumerate(self._gradients) if root not in heirs}
+        for number in runnable.early_outputs():  # a failed check must find old gradients whole
+            donors.pop(self._roots[number], None)
         for root, (slot, capacity) in zip(self._roots, runnable.outputs, strict=True):
             entry, reused = self._stencil.entry(root), None if slot is None else inputs[slot]
             if reused is not None and root in heirs:

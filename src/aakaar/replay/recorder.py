@@ -1,31 +1,33 @@
 """Run a function once, and write the script that does the same without it.
 
-The call is a real one. Whatever stands in the way of a script, its result and effects are those
-of the undecorated function, but for all its work running at the end.
+The call is a real one, whose work is put off until it returns. At the first thing that a script
+could not guard or repeat, the work so far is done, and the call goes on as if it were undecorated.
 """
 
 from __future__ import annotations
 
+import sys
 import types
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from aakaar.engine import cells
-from aakaar.engine.execution import lock, postponed
+from aakaar.engine import cells, interrupts
+from aakaar.engine.execution import compute, lock, postponed
 from aakaar.engine.pending import Pending
-from aakaar.frontend import listening, products
+from aakaar.frontend import listening, products, transfers
+from aakaar.frontend.capture import Step, View
 from aakaar.frontend.default_type import get_default_dtype
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import History, Leaf, age, mode, parents_of
 from aakaar.frontend.randomness import Generator
 from aakaar.ir.dtypes import float32
 from aakaar.ir.ops import Op
-from aakaar.replay import hook, places, tensors
+from aakaar.replay import places, tensors
 from aakaar.replay.effects import Effects
 from aakaar.replay.schedules import Schedules
 from aakaar.replay.script import Held, Replay, Script, Unreplayable, listed
 from aakaar.replay.stencil import Lineage
+from aakaar.replay.tracer import Tracer
 from aakaar.replay.watch import Watch
 from aakaar.replay.work import Work
 
@@ -35,7 +37,7 @@ _MODES = "grad mode, set_tf32 or the default dtype"
 class Outcome(NamedTuple):
     result: Any
     replay: Replay | None
-    obstacle: str | None  # why there is no replay, unless the next call is sure to differ anyway
+    obstacle: Unreplayable | None
     to_compute: list[list[Pending]]  # in turn, as in a replay: the inputs, and then the results
 
 
@@ -50,58 +52,83 @@ def _parameter_names(function: Any) -> tuple[str, ...]:
     return names[isinstance(function, types.MethodType) :]
 
 
-class Recorder(listening.Listener):
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
+class Recorder:
+    """Also the front end's listener."""
+
+    def __init__(self, name: str, on_obstacle: Callable[[Unreplayable], None]) -> None:
+        """`on_obstacle` is called from the line at which the recording stops, and may raise."""
+        self._name, self._on_obstacle = name, on_obstacle
         self._script = Script()
-        self._watch = Watch(self._script)
-        self._schedules = Schedules(self._watch)
-        self._obstacle: str | None = None
-        self._is_watching = True
+        self._watch = Watch(self._script, sys._getframe(1))
+        self._tracer = Tracer(self._watch.names, self._attempt)
+        self._work = Work(self._script, self._watch.tensors.owners, self._watch.tensors.exposed)
+        self._schedules = Schedules(self._watch, self._work)
+        self._obstacle: Unreplayable | None = None
         self._modes = _modes()
         self._draws: dict[Generator, int] = {}
         self._first_serial = History(Pending(Op.COPY, float32, ()), ()).serial
-        self._work = Work(self._script, self._watch.tensors.owners)
 
     def record(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Outcome:
-        replay, result = None, None
-        roots: list[Pending] = []
-        postponed.roots = self._work.asked
+        written = None
         try:
-            with self._attempt():
-                args = self._visit_call(function, args, kwargs)
-            with listening.heard_by(self), hook.following(self._enter, self.give_up):
+            args = self._attempt(self._visit_call, function, args, kwargs) or args
+            if self._obstacle:
                 result = function(*args, **kwargs)
-            with lock, self._attempt():
-                replay, roots = self._write_script(result)
+            else:
+                postponed.defer = self._defer
+                with listening.heard_by(self):
+                    result = self._tracer.run(function, args, kwargs)
+                with lock:
+                    written = self._attempt(self._write_script, result)
         finally:
-            postponed.roots = None
-            self._script.close()
-            self._schedules.is_open = False
-            self._watch.restore()
-        roots = self._work.asked if replay is None else roots
+            self._close()
+        replay, roots = written or (None, [])
         result = places.without_live(result, set(self._watch.known))
-        obstacle = self._obstacle
-        replay = None if self._work.has_first_step else replay
+        replay, obstacle = None if self._work.has_first_step else replay, self._obstacle
         inputs = [node for node in self._work.inputs if node.op is not Op.INPUT] if roots else []
         # Let go of the old values, so that those that nothing else holds can be overwritten.
-        vars(self._watch).clear()
-        vars(self._work).clear()
-        vars(self).clear()
+        watch = self._watch
+        for part in (watch.names, watch.tensors, watch, self._work, self._schedules, self):
+            vars(part).clear()
         return Outcome(result, replay, obstacle, [inputs, roots])
 
-    @contextmanager
-    def _attempt(self) -> Iterator[None]:
-        """Do a part of the recording. It may give up, but the call goes on."""
-        was_watching, self._is_watching = self._is_watching, False
+    def _close(self) -> None:
+        postponed.defer = None
+        self._script.close()
+        self._schedules.is_open = False
+        self._watch.tensors.restore()
+        self._watch.pin_live_numbers()
+        self._watch.tensors.exposed.give_back()
+
+    def _attempt(self, part: Callable[..., Any], *arguments: Any) -> Any:
+        """Do a part of the recording, unless that has stopped. None means that it has."""
+        if self._obstacle:
+            return None
         try:
-            yield
-        except Unreplayable as reason:
-            self.give_up(str(reason))
+            return part(*arguments)
+        except Unreplayable as found:
+            obstacle = found.with_traceback(None)
         except Exception as error:  # from a user's object, or from one that is nested too deeply
-            self.give_up(f"looking at what it can reach raised {error!r}")
-        finally:
-            self._is_watching = was_watching and self._obstacle is None
+            obstacle = Unreplayable(f"looking at what it can reach raised {error!r}")
+        self._stop(obstacle)
+        return None
+
+    def _report(self, part: Callable[..., Any], *arguments: Any) -> Any:
+        """The same, from inside the call, where the tracer would take it for the call's own."""
+        with self._tracer.muted():
+            return self._attempt(part, *arguments)
+
+    def _stop(self, obstacle: Unreplayable) -> None:
+        if self._obstacle is None:
+            self._obstacle, listening.current.listener = obstacle, None
+            self._tracer.stop()
+            self._close()
+            compute(self._work.abandon())
+            self._on_obstacle(obstacle)
+
+    def _defer(self, roots: Sequence[Pending]) -> bool:
+        self._report(self._work.ask, roots)
+        return self._obstacle is None
 
     def _visit_call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         script, watch = self._script, self._watch
@@ -114,90 +141,88 @@ class Recorder(listening.Listener):
         ]
         watch.visit(Held(kwargs, keywords, "kwargs"), is_live=True)
         script.require(f"{script.call(_modes)} == {script.constant(self._modes)}", _MODES)
-        watch.visit(Held(function, callee, self.name))
+        watch.names.add_class(Tensor)
+        watch.visit(Held(function, callee, self._name))
         return live
-
-    def _enter(self, frame: types.FrameType) -> bool:
-        if was_watching := self._is_watching:
-            with self._attempt():
-                self._watch.enter(frame.f_code, frame.f_globals)
-        return was_watching
 
     # What the front end reports
 
     def give_up(self, reason: str) -> None:
-        self._obstacle, self._is_watching = self._obstacle or reason, False
+        self._stop(Unreplayable(reason))
 
     def uploaded(self, tensor: Tensor) -> None:
         self._work.uploads.add(tensor._node)
 
     def transfer(self, tensor: Tensor, device: int) -> Tensor:
-        return self._work.transfer(tensor, device)
+        moved: Tensor | None = self._report(self._work.transfer, tensor, device)
+        return transfers.copied(tensor, device) if moved is None else moved
+
+    def reads_exposed(self, view: View, steps: Sequence[Step]) -> Pending | None:
+        node: Pending | None = self._report(self._work.read_exposed, view, steps)
+        return node
+
+    def takes_exposed(self, owner: Tensor) -> bool:
+        self._report(self._watch.tensors.exposed.take, owner)
+        return self._obstacle is None
 
     def drew(self, generator: Generator, counter: int, key: int, count: int) -> tuple[Any, Any]:
-        if self._obstacle is None:
-            with self._attempt():
-                script, stream = self._script, self._script.constant(generator)
-                before = self._draws.get(generator, 0)
-                start = f"{stream}.counter + {script.constant(before)}"
-                self._draws[generator] = before + count
-                return (
-                    script.live(self._watch.part(counter, start, "the generator")),
-                    script.live(self._watch.part(key, f"{stream}.key", "the generator")),
-                )
-        return counter, key
+        return self._report(self._live_draw, generator, counter, key, count) or (counter, key)
+
+    def _live_draw(self, generator: Generator, counter: int, key: int, count: int) -> Any:
+        if self._schedules.is_stepping:
+            raise Unreplayable("its scheduler draws random numbers")
+        script, stream = self._script, self._script.constant(generator)
+        before = self._draws.get(generator, 0)
+        start = f"{stream}.counter + {script.constant(before)}"
+        self._draws[generator] = before + count
+        return (
+            script.live(self._watch.part(counter, start, "the generator")),
+            script.live(self._watch.part(key, f"{stream}.key", "the generator")),
+        )
 
     def needs_gradient(self, tensor: Tensor) -> None:
-        if self._is_watching and (held := self._watch.known.get(id(tensor))):
-            with self._attempt():
-                self._watch.tensors.visit_gradient(held)
+        if held := self._watch.known.get(id(tensor)):
+            self._report(self._watch.tensors.visit_gradient, held)
 
     def looked_up(self, find: Callable[[str], object], name: str) -> None:
-        script = self._script
-        with self._attempt():
-            found = script.call(find, script.constant(name))
-            script.require(f"{found} is {script.constant(find(name))}", f"what {name!r} names")
+        self._report(self._watch.names.require_result, find, f"what {name!r} names", name)
 
     def differentiates(self, ancestry: list[History]) -> None:
         for history in ancestry:
             if isinstance(history, Leaf) and id(history) in self._watch.known:
-                with self._attempt():
-                    self._watch.tensors.visit_leaf(history)
+                self._report(self._watch.tensors.visit_leaf, history)
             elif not self._is_new(history):
                 self.give_up("its backward pass goes through ops from before the call")
 
     def gathers_uses(self, view: Tensor) -> None:
-        if self._is_watching and (held := self._watch.known.get(id(view))):
-            with self._attempt():
-                self._watch.tensors.require_no_descendant(held)
+        if held := self._watch.known.get(id(view)):
+            self._report(self._watch.tensors.require_no_descendant, held)
 
     def schedule(self, scheduler: Any, step: Callable[[Any], None]) -> None:
-        if self._is_watching:
-            with self._attempt():
-                self._schedules.before_step(scheduler, step)
-        was_watching, self._is_watching = self._is_watching, False
+        if self._schedules.is_stepping:  # it is part of another
+            return step(scheduler)
+        self._report(self._schedules.before_step, scheduler, step)
         try:
-            step(scheduler)
-        finally:
-            self._is_watching = was_watching and self._obstacle is None
-        if self._is_watching:
-            with self._attempt():
-                self._schedules.after_step(scheduler)
+            with self._tracer.muted():
+                step(scheduler)
+        except BaseException:
+            self.give_up("its scheduler raises an error")
+            raise
+        self._report(self._schedules.after_step, scheduler)
 
     def _is_new(self, history: History) -> bool:
         return age(history) > self._first_serial
 
     # The script's actions
 
-    def _write_script(self, result: Any) -> tuple[Replay | None, list[Pending]]:
+    def _write_script(self, result: Any) -> tuple[Replay, list[Pending]]:
         """The replay, and the nodes that it would have computed."""
         script = self._script
         if _modes() != self._modes:
-            self.give_up(f"it changes {_MODES}, and does not change it back")
-        if self._obstacle is not None:
-            return None, []
+            raise Unreplayable(f"it changes {_MODES}, and does not change it back")
         self._schedules.leave_to_the_steps()
         self._watch.finish()
+        self._watch.tensors.exposed.finish()
         effects = Effects(self._watch, self._is_new)
         effects.repeat_changes()
         returned = effects.build(result)
@@ -209,7 +234,6 @@ class Recorder(listening.Listener):
         copies = {history: f"made[{n}]" for n, history in enumerate(made, len(given))}
         effects.mark_uses(copies)
         changes = script.set_aside_actions()
-        effects.warn_of_tallies(self.name)
 
         # In the order of asking, which is the same whether an optimizer's state is new or old.
         kept = dict.fromkeys([*(new for _, _, new in effects.writes), *effects.values])
@@ -219,7 +243,7 @@ class Recorder(listening.Listener):
         if is_planned:
             self._work.run_as_plan(effects, held, [*changes, returned])
         else:
-            numbers = self._work.run_as_graph(effects, held, made, [*changes, returned])
+            numbers = self._work.run_as_graph(effects, held, made)
         for register, expression in effects.leaves:
             script.do(f"{register} = {expression}")
         if made:
@@ -240,4 +264,5 @@ class Recorder(listening.Listener):
         script.do(f"return ({returned},)")
         for tensor in effects.tensors:
             tensors.make_bare(tensor)
-        return script.finished(), roots if must_compute else []
+        context = interrupts.deferred if self._watch.tensors.exposed.taken else None
+        return script.finished(context), roots if must_compute else []

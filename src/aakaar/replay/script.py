@@ -25,7 +25,6 @@ import operator
 import re
 import types
 from collections.abc import Callable, Iterable
-from enum import Enum
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -33,16 +32,29 @@ import numpy as np
 from aakaar.engine.pending import PACKAGE, Pending
 from aakaar.frontend.live import Live, bare, itself, pinned
 from aakaar.ir.dtypes import coerce
+from aakaar.replay.known import own_line
 
 MOST_LINES = 200_000
 FEW_OBJECTS = 6  # so few that comparing each pair is quicker than making a set
 
-# It gives the result in a tuple, or the name of what differs, or None if a check failed.
-Replay = Callable[[Any], tuple[Any] | str | None]
+
+class Difference(NamedTuple):
+    """What a guard has found changed, and the line that first used it."""
+
+    path: str
+    line: str
+
+
+# It gives the result in a plain tuple, or what differs, or None if a check failed.
+Replay = Callable[[Any], tuple[Any] | Difference | None]
 
 
 class Unreplayable(Exception):
     """Says, after the word "because", why a call cannot be replayed."""
+
+    def __init__(self, reason: str, line: str | None = None, may_pass: bool = False) -> None:
+        """What `may_pass`, such as an import, is seldom done twice and so is no cause to warn."""
+        self.reason, self.line, self.may_pass = reason, line or own_line(), may_pass
 
 
 class Held(NamedTuple):
@@ -66,10 +78,6 @@ def same(a: Any, b: Any) -> bool:
     return bool(a == b)
 
 
-def _equals_only_itself(value: Any) -> bool:
-    return type(value) is str or (isinstance(value, Enum) and type(value).__eq__ is object.__eq__)
-
-
 @functools.lru_cache(maxsize=16)
 def _compiled(text: str) -> types.CodeType:
     module = compile(text, f"{PACKAGE}<jit>", "exec")
@@ -79,12 +87,14 @@ def _compiled(text: str) -> types.CodeType:
 class Script:
     def __init__(self) -> None:
         self.is_open = True
+        self.line = own_line()  # that the guards being written are for
         self.carriers: list[Pending] = []
         self._questions: list[str] = []
         self.actions: list[str] = []
         self._constants: dict[str, Any] = {}
         self._names: dict[int, str] = {}  # of the constants, by id
         self._shapes: dict[tuple[int, ...], tuple[int, ...]] = {}
+        self._differences: dict[Difference, Difference] = {}
         self._asked: dict[str, str] = {}
         self._paths: dict[str, str] = {}  # of the live numbers, by register
         self._count = itertools.count(1)
@@ -94,7 +104,7 @@ class Script:
         for scalar in self.carriers:
             scalar.data = bare(scalar.data)
         vars(self).clear()
-        self.is_open = False
+        self.is_open, self.carriers = False, []
 
     def constant(self, value: Any) -> str:
         if value is None or type(value) is bool:
@@ -114,18 +124,18 @@ class Script:
             raise Unreplayable("it can reach too many objects to check them all")
         self._questions.append(line)
 
-    def _register(self) -> str:
+    def register(self) -> str:
         return f"r{next(self._count)}"
 
     def load(self, expression: str) -> str:
         """A register with the value of an expression that changes nothing."""
         if expression not in self._asked:
-            self._asked[expression] = register = self._register()
+            self._asked[expression] = register = self.register()
             self._ask(f"{register} = {expression}")
         return self._asked[expression]
 
     def unpack(self, expression: str, count: int) -> list[str]:
-        registers = [self._register() for _ in range(count)]
+        registers = [self.register() for _ in range(count)]
         if registers:
             self._ask(f"{', '.join(registers)}, = {expression}")
         return registers
@@ -133,12 +143,16 @@ class Script:
     def require(self, condition: str, path: str) -> None:
         if condition not in self._asked:
             self._asked[condition] = ""
-            self._ask(f"if not ({condition}): return {self.constant(path)}")
+            self._ask(f"if not ({condition}): return {self._difference(path)}")
+
+    def _difference(self, path: str) -> str:
+        difference = Difference(path, self.line)
+        return self.constant(self._differences.setdefault(difference, difference))
 
     def require_same(self, expression: str, value: Any, path: str) -> None:
         name = self.constant(value)
         equal = "" if name[0] != "c" else f" or {self.call(same, expression, name)}"
-        if type(value) is tuple and all(map(_equals_only_itself, value)):
+        if type(value) is tuple and all(type(x) in (str, bytes) for x in value):
             equal = f" or {expression} == {name}"
         self.require(f"{expression} is {name}{equal}", path)
 
@@ -158,7 +172,7 @@ class Script:
 
     def let(self, expression: str) -> str:
         """An action's result."""
-        register = self._register()
+        register = self.register()
         self.do(f"{register} = {expression}")
         return register
 
@@ -194,18 +208,25 @@ class Script:
         expression, path = self._applied(function, operands)
         self.require_same(expression, value, path)
 
-    def finished(self) -> Replay:
-        unknown = self.constant("something that it reads")
+    def finished(self, context: Callable[[], Any] | None = None) -> Replay:
+        """The actions run inside `context`, if there is one."""
+        unknown = self._difference("something that it reads")
         lines = [
             "def replay(r0):",
             "    try:",
             *(f"        {line}" for line in self._questions),
             "    except Exception:",
             f"        return {unknown}",
-            *(f"    {line}" for line in self.actions),
+            "    node = None",  # which the guards use, and which must not count as a holder
+            f"    with {self.call(context)}:" if context else "    if True:",
+            *(f"        {line}" for line in self.actions),
         ]
         # A copy of the code, because the interpreter specializes it to one set of globals.
         return types.FunctionType(_compiled("\n".join(lines)).replace(), self._constants)
+
+
+def is_constant(register: str) -> bool:
+    return register[0] == "c" and register[1:].isdigit()
 
 
 def registers_in(lines: Iterable[str]) -> set[str]:

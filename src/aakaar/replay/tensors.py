@@ -7,15 +7,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from aakaar.engine.pending import Pending
-from aakaar.frontend import gradients, views
+from aakaar.engine.pending import EXPOSED, Pending
+from aakaar.frontend import exposure, gradients, views
 from aakaar.frontend.capture import View, link_to, scalar, wrap
 from aakaar.frontend.history import History, Leaf
 from aakaar.frontend.live import bare
 from aakaar.ir.ops import Op
+from aakaar.replay.bytecode import Use
+from aakaar.replay.exposed import Exposed
 from aakaar.replay.places import SLOT, Access, Place
 from aakaar.replay.script import Held, Script, Unreplayable
-from aakaar.replay.uses import Use
 
 if TYPE_CHECKING:
     from aakaar.replay.watch import Watch
@@ -38,6 +39,7 @@ class Tensors:
     def __init__(self, watch: Watch, script: Script) -> None:
         self._watch, self._script = watch, script
         self.found: list[Found] = []
+        self.exposed = Exposed(script)
         self._unwatched: dict[Leaf, Held] = {}
         self.owners: dict[Pending, str] = {}  # for each value, the register of a tensor that has it
 
@@ -60,12 +62,19 @@ class Tensors:
         (tensor, register, path), constant = held, self._script.constant
         node: Pending = tensor._node
         self._script.require(f"{register}._view is None", f"the layout of {path}")
-        self._script.require(f"{register}._node.shape == {constant(node.shape)}", shape_of(path))
-        self._script.require(
-            f"{register}._node.dtype is {constant(node.dtype)} "
-            f"and {register}._node.device == {node.device}",
-            f"the type or device of {path}",
+        script, is_exposed = self._script, exposure.is_exposed(tensor)
+        script.require(
+            f"(node := {register}._node).shape == {constant(node.shape)}", shape_of(path)
         )
+        now = script.call(exposure.is_exposed, register)
+        script.require(
+            f"node.dtype is {constant(node.dtype)} and node.device == {node.device} and "
+            + (now if is_exposed else f"(node.depth != {EXPOSED} or not {now})"),
+            f"the type, device or sharing of {path}",
+        )
+        if is_exposed:
+            self.exposed.add(held)
+            return node
         if (first := self.owners.setdefault(node, register)) != register:
             self._script.require(f"{register}._node is {first}._node", path)
         return node

@@ -2,44 +2,119 @@
 
 from __future__ import annotations
 
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+
 from aakaar.engine import cells
 from aakaar.engine.execution import postponed
 from aakaar.engine.pending import WRITE, Pending
-from aakaar.frontend import transfers
-from aakaar.frontend.capture import current, wrap
+from aakaar.frontend import exposure, transfers
+from aakaar.frontend.capture import Step, View, current, replay, wrap
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import History
 from aakaar.ir.ops import Op
 from aakaar.replay.effects import Effects
-from aakaar.replay.launch import GraphLaunch, PlanLaunch, Write
-from aakaar.replay.old_gradients import free_gradients
+from aakaar.replay.exposed import Exposed, in_place
+from aakaar.replay.launch import GraphLaunch, PlanLaunch, Write, checks_pass
 from aakaar.replay.script import Script, Unreplayable, listed, registers_in
 from aakaar.replay.stencil import Stencil
+from aakaar.runtime.signals import scope
+
+_CHECKS = (Op.CHECK, Op.WRITTEN)  # a custom kernel checks its accesses as it runs
+
+Fetch = Callable[[Tensor], Tensor]  # computes a value in the middle of a call
+
+
+@scope
+def _at_once() -> Iterator[None]:
+    defer, postponed.defer = postponed.defer, None
+    try:
+        yield
+    finally:
+        postponed.defer = defer
+
+
+def _settled(tensor: Tensor) -> Tensor:
+    exposure.run_at_once([tensor._node])
+    return tensor
 
 
 class Work:
-    def __init__(self, script: Script, owners: dict[Pending, str]) -> None:
+    def __init__(self, script: Script, owners: dict[Pending, str], exposed: Exposed) -> None:
         """`owners` gets the register of each value that the call finds in a tensor."""
-        self._script, self._owners = script, owners
-        self._older = set(cells.all_pending())
-        self._transfers: dict[Pending, Pending] = {}  # from each copy to its source
-        self._transferred: dict[Pending, str] = {}  # the register of each copy
+        self._script, self._owners, self._exposed = script, owners, exposed
+        self.older = set(cells.all_pending())
+        self._fetches: dict[Pending, tuple[Pending, Fetch]] = {}  # each one's source, and how
+        self._fetched: dict[Pending, str] = {}  # their registers, and those of snapshots
         self.asked: list[Pending] = []  # what the call has asked to have computed
+        self._needed: set[Pending] = set()  # by that, or by a transfer
+        self._copies: dict[Pending, Pending] = {}  # of what their checks need
         self.uploads: set[Pending] = set()  # made from data, which is the same in every replay
         self.inputs: list[Pending] = []  # of the plan
         self.has_first_step = False  # of an optimizer
 
+    def ask(self, roots: Sequence[Pending]) -> None:
+        self._rehearse_checks(roots)
+        self.asked += roots
+
+    def abandon(self) -> list[Pending]:
+        """What is now to be computed after all."""
+        self._needed.clear()
+        self._copies.clear()
+        return self.asked
+
+    def _rehearse_checks(self, roots: Sequence[Pending]) -> None:
+        """A bad index must stop the call at the line where it stops an undecorated one.
+
+        Computing a node makes it forget its op, so it is copies that are computed.
+        """
+        found = [root for root in dict.fromkeys(roots) if root not in self._needed]
+        self._needed.update(found)
+        for node in found:
+            found += (new := [x for x in dict.fromkeys(node.operands) if x not in self._needed])
+            self._needed.update(new)
+        if not (checks := [node for node in found if node.op in _CHECKS]):
+            return
+        stencil, nodes = Stencil.of(checks, lambda x: x.op is Op.INPUT or x in self._copies)
+        copies = stencil.copy([self._copies.get(x, x) for x in nodes[: len(stencil.input_types)]])
+        for node, copy in zip(nodes, copies, strict=True):
+            if node.op not in (Op.BACKWARD, Op.LAUNCH):  # whose copies have only some results
+                self._copies[node] = copy
+        with _at_once():
+            if not checks_pass([self._copies[check] for check in checks]):
+                raise Unreplayable("it fails a check", may_pass=True)
+
     def transfer(self, tensor: Tensor, device: int) -> Tensor:
-        """Compute a copy of the source's graph, since computing a node makes it forget its op."""
-        source = current(tensor.detach())[0]
+        copied = functools.partial(transfers.copied, device=device)
+        return self._fetch(current(tensor.detach())[0], copied)
+
+    def read_exposed(self, view: View, steps: Sequence[Step]) -> Pending | None:
+        """Like an undecorated call's, a snapshot costs no more than the part that is read."""
+        owner = view.source
+        if not self._exposed.has(owner):  # made in the call, from an array whose values are guarded
+            self._require_upload(owner._node)
+            self.uploads.add(copy := exposure.copy_of_all(owner))
+            return replay((*view.steps, *steps), copy, None)[0]
+        if not steps and math.prod(view.shape) >= math.prod(owner._shape):
+            return replay(view.steps, self._exposed.whole(owner), None)[0]
+        if not steps and not owner._device:
+            return self._exposed.part(view)
+        memory = self._exposed.fetched(owner, in_place)
+        part, _ = replay((*view.steps, *steps), memory, None)
+        part = Pending(Op.COPY, part.dtype, part.shape, (part,), device=part.device)
+        return self._fetch(part, _settled)._node
+
+    def _require_upload(self, node: Pending) -> None:
+        if node not in self.uploads:
+            raise Unreplayable("it uses a tensor that is out of reach")
+
+    def _fetch(self, source: Pending, how: Fetch) -> Tensor:
+        self._rehearse_checks([source])
         stencil, nodes = Stencil.of([source], lambda node: node.op is Op.INPUT)
-        copy = stencil.copy(nodes[: len(stencil.input_types)])[-1]
-        postponed.roots = None
-        try:
-            result = transfers.copied(wrap(copy), device)
-        finally:
-            postponed.roots = self.asked
-        self._transfers[result._node] = source
+        with _at_once():
+            result = how(wrap(stencil.copy(nodes[: len(stencil.input_types)])[-1]))
+        self._fetches[result._node] = source, how
         return result
 
     def run_as_plan(self, effects: Effects, held: list[Pending], later: list[str]) -> None:
@@ -48,10 +123,9 @@ class Work:
         stencil, nodes, operands = self._stencil(held)
         numbers = {node: n for n, node in enumerate(nodes)}
         self.inputs = nodes[: len(stencil.input_types)]
-        operands.append(listed(register for register, _, _ in effects.writes))
-        dropped = effects.dropped_gradients(registers_in([*script.actions, *operands, *later]))
-        donors = {x: node for x, node in dropped.items() if node and not self.is_input(node)}
-        self._free_gradients([leaf for leaf in dropped if leaf not in donors])
+        operands.append(self._targets(effects))
+        replaced = effects.replaced_gradients(registers_in([*script.actions, *operands, *later]))
+        donors = {leaf: node for leaf, node in replaced.items() if not self.is_input(node)}
         kept = set(held)
         launch = PlanLaunch(
             stencil,
@@ -68,29 +142,28 @@ class Work:
         script.do(f"{listed(effects.values.values())} = nodes")
 
     def run_as_graph(
-        self, effects: Effects, held: list[Pending], made: list[History], later: list[str]
+        self, effects: Effects, held: list[Pending], made: list[History]
     ) -> dict[Pending, int]:
         script = self._script
         saved = [history.values[0] for history in made if history.values]
         stencil, nodes, operands = self._stencil([*held, *saved])
         numbers = {node: n for n, node in enumerate(nodes)}
-        operands.append(listed(register for register, _, _ in effects.writes))
-        dropped = effects.dropped_gradients(registers_in([*script.actions, *operands, *later]))
-        self._free_gradients(list(dropped))
+        operands.append(self._targets(effects))
         written = [numbers[new] for _, _, new in effects.writes]
-        launch = GraphLaunch(stencil, [numbers[node] for node in held], written)
+        launch = GraphLaunch(stencil, [numbers[x] for x in held], written, self._checks(nodes))
         script.do(f"launch = {script.constant(launch)}")
         script.do(f"nodes = launch({', '.join(operands)})")
+        script.do("if nodes is None: return None")
         for node, register in effects.values.items():
             script.do(f"{register} = nodes[{numbers[node]}]")
         return numbers
 
-    def _free_gradients(self, leaves: list[str]) -> None:
-        if leaves:
-            self._script.do(self._script.call(free_gradients, listed(leaves)))
+    def _checks(self, nodes: list[Pending]) -> list[int]:
+        """Those that the call would have stopped at."""
+        return [n for n, x in enumerate(nodes) if x.op in _CHECKS and x in self._needed]
 
     def is_input(self, node: Pending) -> bool:
-        return node.op is Op.INPUT or node in self._owners or node in self._older
+        return node.op is Op.INPUT or node in self._owners or node in self.older
 
     def _stencil(self, roots: list[Pending]) -> tuple[Stencil, list[Pending], list[str]]:
         """A stencil, its nodes, and a replay's lists of inputs and of live numbers for it."""
@@ -102,16 +175,27 @@ class Work:
         return stencil, nodes, [listed(inputs), listed(numbers)]
 
     def _owner(self, node: Pending) -> str:
+        """The register of a tensor that has a replay's version of an input."""
         script = self._script
-        if register := self._owners.get(node) or self._transferred.get(node):
+        if register := self._owners.get(node) or self._fetched.get(node):
             return register
-        if node in self.uploads:
+        if node in self._exposed.snapshots:
+            register, expression = self._exposed.snapshots[node]
+            script.do(f"{register} = {expression}")
+        elif node in self._fetches:
+            source, how = self._fetches[node]
+            stencil, nodes, operands = self._stencil([source])
+            launch = GraphLaunch(stencil, [len(nodes) - 1], [], self._checks(nodes))
+            register = script.let(script.call(launch.fetch, *operands, script.constant(how)))
+            script.do(f"if {register} is None: return None")
+        else:
+            self._require_upload(node)
             return script.constant(wrap(node))
-        if node not in self._transfers:
-            raise Unreplayable("it uses a tensor that is out of reach")
-        stencil, nodes, operands = self._stencil([self._transfers[node]])
-        launch = GraphLaunch(stencil, [len(nodes) - 1], [])
-        self._transferred[node] = script.let(
-            script.call(launch.transfer, *operands, str(node.device))
-        )
-        return self._transferred[node]
+        self._fetched[node] = register
+        return register
+
+    def _targets(self, effects: Effects) -> str:
+        for _, old, _ in effects.writes:
+            if old in self._exposed.snapshots:  # which a write to all of it does not read
+                self._owner(old)
+        return listed(register for register, _, _ in effects.writes)

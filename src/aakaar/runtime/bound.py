@@ -116,6 +116,21 @@ class BoundPlan:
             for nbytes, reuses in self.plan.outputs
         ]
 
+    def outputs_in(self, step: Launch | Copy) -> set[int]:
+        """Those whose memory a step uses, as theirs or for a temporary."""
+        places = step.buffers if isinstance(step, Launch) else [step.destination]
+        slots = {number for area, number in places if area is Area.ARENA}
+        outputs = {number for area, number in places if area is Area.OUTPUT}
+        return outputs | {self._hosts[slot] for slot in slots & self._hosts.keys()}
+
+    def early_outputs(self) -> set[int]:
+        steps = self.plan.steps
+        checks = [n for n, x in enumerate(steps) if isinstance(x, Launch) and x.check is not None]
+        return set().union(*map(self.outputs_in, steps[: max(checks, default=-1) + 1]))
+
+    def overwriting(self: P, outputs: set[int]) -> P:
+        return self
+
     def size(self, size: Index) -> int:
         return evaluate(size, self.sizes)
 

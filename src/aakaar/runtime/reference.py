@@ -24,6 +24,12 @@ class Interpretation:
             (None, capacity_for(hint(x.size) * x.dtype.itemsize)) for x in graph.outputs
         ]
 
+    def early_outputs(self) -> set[int]:
+        return set()
+
+    def overwriting(self, outputs: set[int]) -> Interpretation:
+        return self
+
     def resized(self, sizes: Mapping[str, int]) -> Interpretation:
         return self  # its graph has no symbols
 

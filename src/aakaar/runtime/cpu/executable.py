@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import copy
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -76,10 +77,10 @@ class Executable(BoundPlan):
         names = (f"{field}{len(self._jobs)}" for field in _Share._fields)
         return self._jobs.setdefault(job, _Share(*names))
 
-    def _add_copy(self, copy: Copy) -> None:
-        share = self._share(_Job(copy.nbytes // 4, copy.nbytes, 0))
-        arguments = [self.address(copy.destination), self.address(copy.source)]
-        self._add(runner(self._threads).copy_function, share, arguments, [copy.destination])
+    def _add_copy(self, step: Copy) -> None:
+        share = self._share(_Job(step.nbytes // 4, step.nbytes, 0))
+        arguments = [self.address(step.destination), self.address(step.source)]
+        self._add(runner(self._threads).copy_function, share, arguments, [step.destination])
 
     def _add_launch(self, launch: Launch, share: _Share) -> None:
         function = self._functions[launch.name]
@@ -98,6 +99,17 @@ class Executable(BoundPlan):
         self._words.append(len(arguments))
         self._words += (word for argument in arguments for word in argument)
         self._words += [0] * len(arguments)
+
+    def overwriting(self, outputs: set[int]) -> Executable:
+        if not outputs:
+            return self
+        other = copy.copy(self)
+        other._words = self._words[:]
+        for step, start in zip(self.plan.steps, self._starts, strict=True):
+            if outputs & self.outputs_in(step):
+                other._words[start + 4] = True
+        other.fit(self.sizes)
+        return other
 
     def fit(self, sizes: Mapping[str, int]) -> None:
         super().fit(sizes)

@@ -1,0 +1,149 @@
+"""Which names each line of a function uses, and how.
+
+Bytecode does not say whose attribute a name is, so a name counts for every object. That guards
+too much and never too little. A pattern that another Python compiles differently is just a read.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import sys
+from collections import defaultdict
+from enum import IntFlag, auto
+from types import CodeType
+from typing import Any
+
+from aakaar.replay.known import REFLECTIVE_NAMES
+
+
+class Use(IntFlag):
+    NONE = 0
+    CALLED = auto()  # x.name(...)
+    QUALIFIED = auto()  # name.other
+    COUNTED = auto()  # name += 1
+    TALLIED = auto()  # name[0] += 1, or with any other constant key and integer
+    APPENDED = auto()  # name.append(...)
+    EVIDENT = auto()  # getattr(x, "other"), "{}".format and type(self), which hide nothing
+    READ = auto()  # anything else, assignment included
+
+
+class Line:
+    def __init__(self) -> None:
+        self.attributes: dict[str, Use] = defaultdict(lambda: Use.NONE)
+        self.variables: dict[str, Use] = defaultdict(lambda: Use.NONE)  # globals and builtins
+        self.cells: dict[str, Use] = defaultdict(lambda: Use.NONE)
+        self.imports: list[str] = []  # a relative one starts with its dots
+        self.unknown: str | None = None  # something else that it does
+
+
+_NOISE = {"EXTENDED_ARG", "NOP", "PUSH_NULL", "NOT_TAKEN", "PRECALL"}
+_TABLES = {
+    f"{verb}_{noun}": table
+    for verb in ("LOAD", "STORE", "DELETE")
+    for noun, table in (("GLOBAL", "variables"), ("DEREF", "cells"), ("ATTR", "attributes"))
+} | dict.fromkeys(("LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"), "attributes")
+_NAMING = {dis.opname[n] for n in dis.hasname + dis.hasfree} - {"MAKE_CELL", "LOAD_CLOSURE"}
+_VALUES = ("local", "constant", "integer", "LOAD_DEREF", "LOAD_GLOBAL")
+_LOCALS = ("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW")
+_TALLY = ["COPY", "COPY", "item", "integer", "+=", "SWAP", "SWAP", "STORE_SUBSCR"]
+
+
+def _token(instruction: dis.Instruction) -> str:
+    name = instruction.opname
+    if name in ("LOAD_CONST", "LOAD_SMALL_INT"):
+        return "integer" if type(instruction.argval) is int else "constant"
+    if name == "BINARY_SUBSCR" or (name == "BINARY_OP" and instruction.argrepr == "[]"):
+        return "item"
+    if name == "LOAD_ATTR" and sys.version_info >= (3, 12) and (instruction.arg or 0) & 1:
+        return "LOAD_METHOD"
+    if name == "BINARY_OP" and instruction.argrepr in ("+=", "-="):
+        return "+="
+    return "local" if name in _LOCALS else name
+
+
+class _Reader:
+    def __init__(self, code: CodeType) -> None:
+        self._code, self._instructions = code, list[dis.Instruction]()
+        self._joins: set[int] = set()  # where paths meet, so the operand may come from either
+        for instruction in dis.get_instructions(code):
+            if instruction.is_jump_target:
+                self._joins.add(len(self._instructions))
+            if instruction.opname not in _NOISE:
+                self._instructions.append(instruction)
+        self._tokens = [*map(_token, self._instructions), "", "", ""]
+        self._values: list[Any] = [*(x.argval for x in self._instructions), None, None, None]
+        self._counted: set[int] = set()  # the stores that belong to `name += 1`
+
+    def lines(self) -> dict[int, Line]:
+        lines: dict[int, Line] = defaultdict(Line)
+        for at, instruction in enumerate(self._instructions):
+            token, name = self._tokens[at], self._values[at]
+            if token in _NAMING or token in _TABLES or token in ("LOAD_BUILD_CLASS", "MATCH_CLASS"):
+                number = instruction.positions and instruction.positions.lineno
+                self._add(lines[number or self._code.co_firstlineno], at, token, name)
+        return dict(lines)
+
+    def _add(self, line: Line, at: int, token: str, name: Any) -> None:
+        table = _TABLES.get(token)
+        if token == "IMPORT_NAME":
+            line.imports.append("." * self._values[at - 2] + name)
+        elif token == "MATCH_CLASS":
+            line.attributes["__dict__"] |= Use.READ
+        elif table is None:
+            line.unknown = "defines a class"
+        elif table == "attributes" and not token.startswith("LOAD") and name.startswith("__"):
+            line.unknown = f"changes {name}"
+        elif at not in self._counted and (table != "cells" or name in self._code.co_freevars):
+            getattr(line, table)[name] |= self._use(line, at)
+
+    def _use(self, line: Line, at: int) -> Use:
+        tokens, values = self._tokens, self._values
+        token, name, after = tokens[at], values[at], tokens[at + 1 : at + 10]
+        if not token.startswith("LOAD"):
+            return Use.READ
+        if self._is_evident(line, at):
+            return Use.EVIDENT
+        if token == "LOAD_METHOD":
+            return Use.CALLED
+        store = ["SWAP", "STORE_ATTR"] if token == "LOAD_ATTR" else [token.replace("LOAD", "STORE")]
+        end = at + 2 + len(store)
+        if tokens[at + 1 : end + 1] == ["integer", "+=", *store] and values[end] == name:
+            self._counted.add(end)
+            return Use.COUNTED
+        if after[0] in ("constant", "integer") and after[1:] == _TALLY:
+            return Use.TALLIED
+        if after[0] == "LOAD_METHOD" and values[at + 1] == "append":
+            return Use.APPENDED
+        following = at + 1 + ((after[0], values[at + 1], after[1]) == ("COPY", 1, "LOAD_ATTR"))
+        if tokens[following] not in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
+            return Use.READ
+        is_special = values[following].startswith("__") or values[following] in REFLECTIVE_NAMES
+        return Use.READ if is_special else Use.QUALIFIED
+
+    def _is_evident(self, line: Line, at: int) -> bool:
+        tokens, values = self._tokens, self._values
+        if values[at] == "format" and tokens[at - 1] == "constant" and at not in self._joins:
+            fields = (part.partition("}")[0] for part in str(values[at - 1]).split("{")[1:])
+            return not any("." in each.partition(":")[0] for each in fields)
+        if tokens[at] != "LOAD_GLOBAL" or tokens[at + 1] not in _VALUES:
+            return False
+        if values[at] == "type":
+            return values[at + 1] == "self" and (tokens[at + 2], values[at + 2]) == ("CALL", 1)
+        if values[at] not in ("getattr", "hasattr"):
+            return False
+        name = at + 2
+        while tokens[name] == "LOAD_ATTR":
+            name += 1
+        has_default = tokens[name + 1] in _VALUES
+        call = tokens[name + 1 + has_default], values[name + 1 + has_default]
+        if tokens[name] != "constant" or call != ("CALL", 2 + has_default):
+            return False
+        line.attributes[values[name]] |= Use.READ
+        return True
+
+
+@functools.lru_cache(maxsize=4096)
+def lines_of(code: CodeType) -> dict[int, Line]:
+    """By number, each line that uses a name."""
+    return _Reader(code).lines()

@@ -1,0 +1,137 @@
+"""A trace function, which shows the recorder each line of a call just before it first runs."""
+
+from __future__ import annotations
+
+import abc
+import gc
+import sys
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType
+from typing import Any
+
+from aakaar.replay.bytecode import Line, lines_of
+from aakaar.replay.known import Trust, is_library, package_of, trust_in
+from aakaar.replay.names import Names
+from aakaar.replay.script import Unreplayable
+from aakaar.runtime.signals import scope
+
+_IMPORTERS = ("importlib", "_frozen_importlib", "_frozen_importlib_external")
+_FINALIZERS = {("aakaar", "__del__"), ("_weakrefset", "_remove")}
+_FINALIZERS |= {("weakref", "remove"), ("weakref", "__call__")}
+_WARNERS = ("warnings", "_py_warnings")
+
+
+class Tracer:
+    def __init__(self, names: Names, attempt: Callable[..., Any]) -> None:
+        """`attempt(function, *arguments)` runs a part of the recording, which may give up."""
+        self._names, self._attempt = names, attempt
+        self._trusted: dict[int, CodeType] = {}  # by id, as hashing code is slow
+        self._waiting: dict[tuple[int, int], dict[int, Line]] = {}  # by code and its globals
+        self._is_muted = False
+        self._is_on = False
+        self._before: Any = None
+        self._on_call = self._call  # one object, by which to know it again
+
+    def run(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        collects = gc.isenabled()
+        self._before, self._is_on = sys.gettrace(), True
+        try:
+            gc.disable()  # whose callbacks and finalizers would pass for parts of the call
+            sys.settrace(self._on_call)
+            self._attempt(self._require_events)
+            result = function(*args, **kwargs)
+            if self._is_on:
+                self._attempt(self._require_events)
+            return result
+        finally:
+            if self._is_on or sys.gettrace() is None:  # or a debugger has started meanwhile
+                sys.settrace(self._before)
+            self._is_on = False
+            if collects:
+                gc.enable()
+
+    def _require_events(self) -> None:
+        """None come inside a debugger's own trace function, or after an error in ours."""
+        if not self._trusted or sys.gettrace() is not self._on_call:
+            raise Unreplayable("its lines could not be traced")
+
+    def stop(self) -> None:
+        if self._is_on:
+            self._is_on = False
+            sys.settrace(self._before)
+
+    @scope
+    def muted(self) -> Iterator[None]:
+        """For the recorder's own work."""
+        was_muted, self._is_muted = self._is_muted, True
+        try:
+            yield
+        finally:
+            self._is_muted = was_muted
+
+    def _call(self, frame: FrameType, event: str, _: object) -> Any:
+        if self._is_muted or id(frame.f_code) in self._trusted:
+            return None
+        return self._attempt(self._enter, frame)
+
+    def _enter(self, frame: FrameType) -> Any:
+        """The trace function for a frame that is starting, if it needs one."""
+        code, names = frame.f_code, self._names
+        trust = trust_in(frame.f_globals.get("__name__"))
+        is_reached = names.enter(code)
+        if trust is not Trust.NONE:
+            self._trusted[id(code)] = code
+            for line in lines_of(code).values() if trust is Trust.LAYER else ():
+                names.run_layer_line(line, frame.f_globals)
+            return None
+        if frame.f_globals is vars(abc) and code.co_name.endswith("check__"):
+            names.require_result(abc.get_cache_token, "what is registered with abstract classes")
+            return self._mute(frame)
+        if not is_reached:
+            return self._enter_unreached(frame)
+        if (key := (id(code), id(frame.f_globals))) not in self._waiting:
+            self._waiting[key] = dict(lines_of(code))
+        names.begin(frame)
+        for number in (code.co_firstlineno, frame.f_lineno):
+            if number in self._waiting[key]:
+                names.run_line(self._waiting[key].pop(number), frame)
+        return self._line
+
+    def _enter_unreached(self, frame: FrameType) -> Any:
+        """The call has not reached this code through anything that is guarded."""
+        code, package, caller = frame.f_code, package_of(frame.f_globals), frame.f_back
+        is_ours = caller is not None and caller.f_trace != self._line  # our own code called it
+        is_ours |= (package, code.co_name) in _FINALIZERS
+        if package in _WARNERS:
+            raise Unreplayable("it gives a warning", may_pass=True)
+        if package in _IMPORTERS and not is_ours and code.co_name != "_handle_fromlist":
+            raise Unreplayable("it imports a module", may_pass=True)
+        if package in _IMPORTERS or (is_ours and package == "aakaar"):
+            return self._mute(frame)
+        if package == "contextlib" or (is_ours and is_library(frame.f_globals)):
+            return None
+        raise Unreplayable(f"it runs {code.co_qualname}, which it reaches in no way that is known")
+
+    def _mute(self, frame: FrameType) -> Any:
+        """Trust all that runs until this frame returns."""
+        self._is_muted, frame.f_trace_lines = True, False
+        return self._unmute
+
+    def _unmute(self, frame: FrameType, event: str, _: object) -> Any:
+        self._is_muted = event != "return"
+        return self._unmute
+
+    def _line(self, frame: FrameType, event: str, raised: Any) -> Any:
+        if event == "line" and self._is_on:
+            waiting = self._waiting[id(frame.f_code), id(frame.f_globals)]
+            if line := waiting.pop(frame.f_lineno, None):
+                self._attempt(self._names.run_line, line, frame)
+        elif event == "exception" and self._is_on:
+            self._attempt(self._note_exception, raised[0])
+        return self._line
+
+    def _note_exception(self, kind: type) -> None:
+        """The call may catch it and go on, which is safe if the same call would raise it again."""
+        if issubclass(kind, MemoryError | RecursionError | KeyboardInterrupt):
+            raise Unreplayable(f"it meets a {kind.__name__}", may_pass=True)
+        self._names.probes |= issubclass(kind, AttributeError | ImportError)
