@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from aakaar.frontend import arguments, checks, handle, promotion
+from aakaar.frontend import arguments, checks, formats, handle, promotion
 from aakaar.frontend.capture import scalar
 from aakaar.frontend.promotion import binary, converted, pointwise, unary, unified
 from aakaar.ir import dtypes
@@ -35,12 +35,16 @@ def _scaled(name: str, input: Operand, other: Operand, alpha: Number) -> Operand
 
 
 def add(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
-    return binary("add", Op.ADD, input, _scaled("add", input, other, alpha))
+    term = _scaled("add", input, other, alpha)
+    result = binary("add", Op.ADD, input, term)
+    return result if term is other else formats.as_one_op(result, input, other)
 
 
 def sub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
     _not_bool("sub", input, other)
-    return binary("sub", Op.SUB, input, _scaled("sub", input, other, alpha))
+    term = _scaled("sub", input, other, alpha)
+    result = binary("sub", Op.SUB, input, term)
+    return result if term is other else formats.as_one_op(result, input, other)
 
 
 def mul(input: Operand, other: Operand) -> Tensor:
@@ -57,7 +61,8 @@ def _dividing(name: str, op: Op, input: Operand, other: Operand) -> Tensor:
     if dtype is dtypes.bool_:
         raise RuntimeError(f"{name}: not defined for bool")
     _, (dividend, divisor) = unified(name, input, other)
-    return pointwise(name, op, dtype, (dividend, checks.nonzero_divisor(name, divisor)))
+    result = pointwise(name, op, dtype, (dividend, checks.nonzero_divisor(name, divisor)))
+    return formats.as_one_op(result, dividend, divisor)
 
 
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
@@ -72,7 +77,7 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     if rounding_mode == "floor":
         return _dividing("div", Op.FLOOR_DIVIDE, input, other)
     if rounding_mode == "trunc":
-        return trunc(_dividing("div", Op.DIV, input, other))
+        return formats.as_one_op(trunc(_dividing("div", Op.DIV, input, other)), input, other)
     raise RuntimeError(
         f"div: rounding_mode must be None, 'trunc' or 'floor', not {rounding_mode!r}"
     )
@@ -109,7 +114,7 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
         if power in (0.5, -0.5):
             return pointwise("pow", Op.SQRT if power > 0 else Op.RSQRT, dtype, operands[:1])
     result = pointwise("pow", Op.POW, dtype, operands)
-    return result.contiguous() if isinstance(input, int | float) else result  # as in PyTorch
+    return formats.row_major(result) if isinstance(input, int | float) else result
 
 
 def square(input: Tensor) -> Tensor:
@@ -139,7 +144,9 @@ def sign(input: Tensor) -> Tensor:
 
 def _rounding(op: Op, input: Tensor) -> Tensor:
     is_float = arguments.tensor_argument(op.label, input).dtype.is_floating_point
-    return _same_type(op.label, op if is_float else Op.COPY, input)
+    if is_float:
+        return _same_type(op.label, op, input)
+    return formats.as_one_op(_same_type(op.label, Op.COPY, input), input)
 
 
 def floor(input: Tensor) -> Tensor:
@@ -156,8 +163,10 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
         return _rounding(Op.ROUND, input)
     dtype, (x,) = promotion.widened("round", arguments.floating("round", input))
     if decimals < 0:
-        return (round(x / 10.0**-decimals) * 10.0**-decimals).to(dtype)
-    return (round(x * 10.0**decimals) / 10.0**decimals).to(dtype)
+        result = round(x / 10.0**-decimals) * 10.0**-decimals
+    else:
+        result = round(x * 10.0**decimals) / 10.0**decimals
+    return formats.as_one_op(result.to(dtype), input)
 
 
 def trunc(input: Tensor) -> Tensor:

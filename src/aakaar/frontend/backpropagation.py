@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from aakaar.engine import budget, cells
 from aakaar.engine.pending import SAVED, Pending
-from aakaar.frontend import arguments, devices, listening, nesting, writes
+from aakaar.frontend import arguments, devices, formats, listening, nesting, writes
 from aakaar.frontend.capture import current, wrap
 from aakaar.frontend.gradients import gradient_of, history_of, retaining
 from aakaar.frontend.history import End, History, Junction, Leaf, enable_grad, no_grad
@@ -150,8 +150,11 @@ def differentiate(seed: Pending, ancestry: list[History]) -> dict[End, Tensor]:
 
 def _accumulate(leaf: Leaf, grad: Tensor, is_tracked: bool) -> None:
     so_far = gradient_of(leaf)
-    if so_far is None:
+    if so_far is None and leaf.strides is None:
         leaf.grad = grad
+    elif so_far is None:
+        with enable_grad() if is_tracked else no_grad():
+            leaf.grad = formats.laid_out(grad, leaf.strides)
     elif is_tracked:
         with enable_grad():
             leaf.grad = so_far + grad

@@ -30,14 +30,17 @@ _OLD_NAMES = {
 
 
 def construct(name: str, given: tuple[Any, ...], dtype: DType, device: Device) -> Tensor:
-    """Integers, or a shape, are the sizes of a tensor to be filled. A sequence is data."""
+    """Integers, or a shape, are the sizes of a tensor to be filled. A sequence is data.
+
+    `Tensor(x)` is an alias of `x`, whatever its type.
+    """
     first = given[0] if given else 0
     if len(given) > 1 or isinstance(first, int | np.integer | Size):
         return creation.empty(*(given or (0,)), dtype=dtype, device=device)
     if isinstance(first, float | np.floating):
         raise TypeError(f"{name}: expected sizes or a sequence; for a number, use aakaar.tensor")
     if isinstance(first, handle.Tensor):
-        return first.to(device, dtype)
+        return first if name == "Tensor" else first.to(device, dtype)
     return creation.as_tensor(first, dtype, device)
 
 

@@ -13,6 +13,7 @@ from aakaar.frontend import (
     arguments,
     devices,
     exchange,
+    formats,
     handle,
     intake,
     layout,
@@ -136,10 +137,10 @@ def empty(
 
 def _in_layout_of(model: Tensor, made: Tensor) -> Tensor:
     """A tensor of equal elements, laid out like `model`."""
-    order = promotion.memory_order(model.shape, (model,))
-    if order is None:
+    if (strides := formats.kept_strides(model)) is None:
         return made
-    return made.reshape([model.shape[axis] for axis in order]).permute(layout.inverse(order))
+    order = layout.order_of(strides)
+    return formats.with_strides(made.reshape([model.shape[axis] for axis in order]), strides)
 
 
 def _filled_as(

@@ -74,7 +74,9 @@ def _ready_for(term: _Term, other: _Term, needed: Sequence[Label]) -> _Term:
     """Sum what only `term` has. That widens integers, unless a matrix product is to follow."""
     sizes = zip(term.labels, term.tensor.shape, strict=True)
     single = [label for label, extent in sizes if extent == 1 and label not in needed]
-    term = term.summed_to([x for x in term.labels if x not in single], term.tensor.dtype)
+    if single:
+        axes = [term.labels.index(label) for label in single]
+        term = _Term(term.tensor.squeeze(axes), [x for x in term.labels if x not in single])
     has_inner = any(label in other.labels and label not in needed for label in term.labels)
     return term.summed_to([*needed, *other.labels], term.tensor.dtype if has_inner else None)
 
@@ -125,4 +127,7 @@ def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
     while rest:
         term, *rest = rest
         result = _product(result, term, [*wanted, *(x for later in rest for x in later.labels)])
+    labels = [*wanted, *(label for label in result.labels if label not in wanted)]
+    if len(labels) > len(wanted) and [x for x in result.labels if x in wanted] != wanted:
+        result = _Term(result.arranged(labels), labels)  # so that the sum is row-major
     return result.summed_to(wanted, None).arranged(wanted)

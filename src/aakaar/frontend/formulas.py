@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from aakaar.frontend import arguments, creation, handle, limits, logic, promotion
+from aakaar.frontend import arguments, creation, formats, handle, limits, logic, promotion
 from aakaar.frontend.live import derive
 from aakaar.frontend.promotion import pointwise, unified, widened
 from aakaar.ir import dtypes
@@ -22,22 +22,26 @@ def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
     if arguments.floating("lerp", input).dtype is not arguments.floating("lerp", end).dtype:
         raise RuntimeError(f"lerp: the types {input.dtype.name} and {end.dtype.name} differ")
     dtype, (a, b) = widened("lerp", input, end)
-    if not isinstance(weight, handle.Tensor):
-        weight = a.new_full((), arguments.number("lerp", weight))
-    return pointwise("lerp", Op.LERP, a.dtype, (a, b, weight.to(a.dtype))).to(dtype)
+    if isinstance(weight, handle.Tensor):
+        share, operands = weight.to(a.dtype), [input, end, weight]
+    else:
+        share, operands = a.new_full((), arguments.number("lerp", weight)), [input, end]
+    result = pointwise("lerp", Op.LERP, a.dtype, (a, b, share))
+    return formats.as_one_op(result.to(dtype), *operands)
 
 
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     dtype, (base, a, b) = widened("addcmul", input, tensor1, tensor2)
     value = derive(dtypes.coerce, arguments.number("addcmul", value), dtype)
-    return (base + a * value * b).to(dtype)
+    return formats.as_one_op((base + a * value * b).to(dtype), input, tensor1, tensor2)
 
 
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     dtype, (base, a, b) = widened("addcdiv", input, tensor1, tensor2)
     if not (tensor1.is_floating_point() or tensor2.is_floating_point()):
         raise RuntimeError("addcdiv: cannot divide two integer tensors; use div and add")
-    return (base + a * arguments.number("addcdiv", value) / b).to(dtype)
+    result = base + a * arguments.number("addcdiv", value) / b
+    return formats.as_one_op(result.to(dtype), input, tensor1, tensor2)
 
 
 def frac(input: Tensor) -> Tensor:
@@ -48,7 +52,7 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     dtype, (x,) = widened("logit", input, floating=True)
     if eps is not None and eps >= 0:
         x = x.masked_fill(x > 1 - eps, 1 - eps).masked_fill(x < eps, eps)
-    return promotion.unary("logit", Op.LOGIT, x).to(dtype)
+    return formats.as_one_op(promotion.unary("logit", Op.LOGIT, x).to(dtype), input)
 
 
 def nan_to_num(
@@ -73,7 +77,7 @@ def isneginf(input: Tensor) -> Tensor:
 def signbit(input: Tensor) -> Tensor:
     """True of negative numbers and -0.0. A NaN counts as positive."""
     x = arguments.tensor_argument("signbit", input).detach()
-    return (x < 0) | (x.reciprocal() < 0) if x.is_floating_point() else x < 0
+    return formats.as_one_op((x < 0) | (x.reciprocal() < 0) if x.is_floating_point() else x < 0, x)
 
 
 def copysign(input: Tensor, other: Tensor | float) -> Tensor:
@@ -82,9 +86,10 @@ def copysign(input: Tensor, other: Tensor | float) -> Tensor:
     if isinstance(other, handle.Tensor):
         signed = logic.where(signbit(other), -size, size)
         if other.requires_grad:  # never chosen, so that its gradient is zeros rather than None
-            return logic.where(other < -math.inf, other.to(signed.dtype), signed)
-        return signed
-    return -size if math.copysign(1, other) < 0 else size
+            signed = logic.where(other < -math.inf, other.to(signed.dtype), signed)
+    else:
+        signed = -size if math.copysign(1, other) < 0 else size
+    return formats.as_one_op(signed, input, other)
 
 
 def heaviside(input: Tensor, values: Tensor) -> Tensor:
@@ -92,16 +97,19 @@ def heaviside(input: Tensor, values: Tensor) -> Tensor:
         raise RuntimeError(
             f"heaviside: the types {input.dtype.name} and {values.dtype.name} differ"
         )
-    return logic.where(input == 0, values, (input > 0).to(input.dtype))
+    result = logic.where(input == 0, values, (input > 0).to(input.dtype))
+    return formats.as_one_op(result, input, values)
 
 
 def fmax(input: Tensor, other: Tensor) -> Tensor:
     """The greater, or the one that is not NaN."""
-    return logic.where((input >= other) | logic.isnan(other), input, other)
+    result = logic.where((input >= other) | logic.isnan(other), input, other)
+    return formats.as_one_op(result, input, other)
 
 
 def fmin(input: Tensor, other: Tensor) -> Tensor:
-    return logic.where((input <= other) | logic.isnan(other), input, other)
+    result = logic.where((input <= other) | logic.isnan(other), input, other)
+    return formats.as_one_op(result, input, other)
 
 
 def _shifted(name: str, op: Op, input: Operand, other: Operand) -> Tensor:
@@ -117,9 +125,11 @@ def _shifted(name: str, op: Op, input: Operand, other: Operand) -> Tensor:
     is_valid = (count >= 0) & (count < 8 * dtype.itemsize)
     count = count.where(is_valid, 0)
     if op is Op.SHIFT_LEFT:
-        return pointwise(name, op, dtype, (x, count)).where(is_valid, 0)
-    sign = -(x < 0).to(dtype)  # the primitive fills with zeros, so a negative number is inverted
-    return pointwise(name, op, dtype, (x ^ sign, count)).where(is_valid, 0) ^ sign
+        result = pointwise(name, op, dtype, (x, count)).where(is_valid, 0)
+    else:
+        sign = -(x < 0).to(dtype)  # the primitive fills with zeros, so a negative x is inverted
+        result = pointwise(name, op, dtype, (x ^ sign, count)).where(is_valid, 0) ^ sign
+    return formats.as_one_op(result, *operands)
 
 
 def bitwise_left_shift(input: Operand, other: Operand) -> Tensor:

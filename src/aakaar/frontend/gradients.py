@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from aakaar.engine.pending import FAILED
-from aakaar.frontend import arguments, listening, nesting, views
-from aakaar.frontend.capture import current
+from aakaar.frontend import arguments, formats, listening, nesting, views
+from aakaar.frontend.capture import Dims, current, owner_of
 from aakaar.frontend.history import History, Leaf, enable_grad
 from aakaar.ir.ops import Op
 
@@ -52,8 +52,14 @@ def requires_grad_(input: Tensor, requires_grad: bool = True) -> Tensor:
     if input._view is not None:
         input._view = views.detach(input)._view
     input._history = keeper_of_gradient(input)
-    input._history.is_active = True
+    input._history.is_active, input._history.strides = True, _gradient_strides(input)
     return input
+
+
+def _gradient_strides(leaf: Tensor) -> Dims | None:
+    """As in PyTorch, a gradient is laid out like its leaf, unless that has gaps or overlaps."""
+    strides = formats.kept_strides(leaf)
+    return strides if strides == views.stride(leaf) else None
 
 
 def keeper_of_gradient(tensor: Tensor) -> Leaf:
@@ -110,6 +116,8 @@ def set_data(tensor: Tensor, data: Tensor) -> None:
         tensor._leaf = Leaf(tensor)
         tensor._leaf.grad, history = grad, history and tensor._leaf
     tensor._history = history
+    if isinstance(history, Leaf):
+        history.strides = _gradient_strides(tensor)
 
 
 def _is_own_memory(tensor: Tensor, data: Tensor) -> bool:
@@ -130,13 +138,10 @@ def get_grad(tensor: Tensor) -> Tensor | None:
 
 def gradient_of(leaf: Leaf) -> Tensor | None:
     grad = leaf.grad
-    if (
-        grad is not None
-        and grad._view is None
-        and grad._node.op is Op.FULL
-        and grad._node.state & FAILED
-    ):
-        grad = leaf.grad = None  # all that it held came from a backward pass that failed
+    if grad is not None and (grad._view is None or leaf.strides):
+        owner, made_by = (grad, Op.FULL) if grad._view is None else (owner_of(grad), Op.COPY)
+        if owner._node.op is made_by and owner._node.state & FAILED:
+            grad = leaf.grad = None  # all that it held came from a backward pass that failed
     return grad
 
 

@@ -73,12 +73,13 @@ class End(History):
 class Leaf(End):
     """Where a gradient is kept."""
 
-    __slots__ = ("grad", "is_active")
+    __slots__ = ("grad", "is_active", "strides")
 
     def __init__(self, tensor: Tensor) -> None:
         super().__init__(tensor)
         self.grad: Tensor | None = None
         self.is_active = True
+        self.strides: tuple[int, ...] | None = None  # a new gradient's, unless it is row-major
 
 
 class Junction(End):

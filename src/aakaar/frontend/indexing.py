@@ -15,6 +15,7 @@ from aakaar.frontend import (
     checks,
     creation,
     devices,
+    formats,
     handle,
     layout,
     limits,
@@ -180,7 +181,27 @@ def tensor_steps(
 def getitem(input: Tensor, key: Any) -> Tensor:
     view, tensors = _parse(input, key)
     part = views.finished(input, view)
-    return through(part, tensor_steps("index", part, tensors)) if tensors else part
+    if not tensors:
+        return part
+    tensors = _without_masks("index", part._shape, tensors)
+    result = through(part, tensor_steps("index", part, tensors))
+    if views.is_permuted(part) or any(map(views.is_permuted, tensors.values())):
+        return formats.laid_out(result, _indexed_strides(part, tensors, result._shape))
+    return result
+
+
+def _indexed_strides(input: Tensor, tensors: dict[int, Tensor], shape: Dims) -> Dims | None:
+    """The result follows the input along the axes that it keeps, and the indices along theirs."""
+    first, *_ = axes = list(tensors)
+    kept = [stride for axis, stride in enumerate(input.stride()) if axis not in tensors]
+    start = first if axes[-1] - first < len(axes) else 0
+    end = start + len(shape) - len(kept)
+    operands = [(*kept[:start], *[0] * (end - start), *kept[start:])]
+    for index in tensors.values():
+        spread = index.expand(shape[start:end])
+        aligned = spread.view(*[1] * start, *spread._shape, *[1] * (len(shape) - end))
+        operands.append(layout.broadcast_strides(aligned._shape, aligned.stride(), shape))
+    return layout.following(shape, tuple(operands))
 
 
 def _is_same_place(a: Tensor, b: Tensor) -> bool:

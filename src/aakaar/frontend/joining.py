@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from aakaar.frontend import arguments, creation, logic
+from aakaar.frontend import arguments, creation, formats, layout, logic, views
 from aakaar.frontend.capture import record, scalar
 from aakaar.frontend.promotion import pointwise
 from aakaar.frontend.spelling import numpy_names
@@ -43,7 +43,11 @@ def _pieces(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
 
 @numpy_names
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    pieces = _pieces("cat", tensors)
+    result = _joined(_pieces("cat", tensors), dim)
+    return formats.channels_last_if(all(map(formats.is_channels_last, tensors)), result)
+
+
+def _joined(pieces: list[Tensor], dim: int) -> Tensor:
     model = next((x._shape for x in pieces if x._shape != (0,)), (0,))
     if not model:
         raise RuntimeError("cat: cannot join tensors with no dimensions; use stack")
@@ -66,12 +70,26 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         if piece.shape != first.shape:
             raise RuntimeError(f"stack: the shapes {first.shape} and {piece.shape} differ")
     axis = arguments.axis("stack", dim, first.ndim + 1)
-    return cat([piece.unsqueeze(axis) for piece in pieces], axis)
+    if axis == first.ndim:
+        return cat([piece.unsqueeze(axis) for piece in pieces], axis)
+    if all(map(formats.is_channels_last, pieces)):
+        return cat(pieces, axis).unflatten(axis, (len(pieces), first.shape[axis]))
+    return _joined([piece.unsqueeze(axis) for piece in pieces], axis)
 
 
 def pad(input: Tensor, pad: Sequence[int], *, value: float | None = None) -> Tensor:
     """Add a constant before and after dimensions, the last first. A negative amount removes."""
     amounts = arguments.integers("pad", (pad,))
+    result = padded(input, amounts, value)
+    if not views.is_permuted(input):
+        return result
+    if any(amount > 0 for amount in amounts):
+        return formats.like_image(result, input)
+    return formats.laid_out(result, layout.kept_strides(result._shape, input.stride()))
+
+
+def padded(input: Tensor, amounts: Sequence[int], value: float | None = None) -> Tensor:
+    """As `pad`, and always row-major."""
     if len(amounts) % 2 or len(amounts) > 2 * arguments.tensor_argument("pad", input).ndim:
         raise RuntimeError(
             f"pad: {amounts} is not a pair for each of the last dimensions of {input.shape}"
@@ -93,8 +111,5 @@ def pad(input: Tensor, pad: Sequence[int], *, value: float | None = None) -> Ten
     result = record(Op.COPY, input.dtype, result.shape, (result,))
     if value is None or (value == 0 and str(value) != "-0.0"):
         return result
-    inside = _pad(creation.ones(input.shape, dtype=dtypes.bool_, device=input.device), amounts)
+    inside = padded(creation.ones(input.shape, dtype=dtypes.bool_, device=input.device), amounts)
     return logic.masked_fill(result, ~inside, value)
-
-
-_pad = pad  # within the function, PyTorch's name for the amounts hides it

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import TypeVar, cast
 
@@ -29,8 +30,7 @@ def dense_strides(shape: Dims) -> Dims:
 
 @remembered
 def is_dense(shape: Dims, strides: Dims) -> bool:
-    pairs = zip(shape, strides, dense_strides(shape), strict=True)
-    return 0 in shape or all(extent == 1 or have == want for extent, have, want in pairs)
+    return 0 in shape or _agree(shape, strides, dense_strides(shape))
 
 
 @remembered
@@ -89,8 +89,67 @@ def broadcast_strides(shape: Dims, strides: Dims, to: Dims) -> Dims:
 
 
 @remembered
+def order_of(strides: Dims) -> Dims:
+    """The axes from slowest to fastest."""
+    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
+
+
+def _strides_in(shape: Dims, order: Dims) -> Dims:
+    """Without gaps, for the axes in `order` from slowest to fastest."""
+    strides = dense_strides(tuple(shape[axis] for axis in order))
+    return tuple(strides[place] for place in inverse(order))
+
+
+def _agree(shape: Dims, a: Dims, b: Dims) -> bool:
+    return all(extent == 1 or p == q for extent, p, q in zip(shape, a, b, strict=True))
+
+
+@remembered
+def is_packed(shape: Dims, strides: Dims) -> bool:
+    """Whether the elements fill one stretch of memory, in any order of the axes."""
+    return _agree(shape, strides, _strides_in(shape, order_of(strides)))
+
+
+@remembered
+def channels_last_strides(shape: Dims) -> Dims:
+    return _strides_in(shape, (0, *range(2, len(shape)), 1))
+
+
+def is_packed_channels_last(shape: Dims, strides: Dims) -> bool:
+    return len(shape) in (4, 5) and _agree(shape, strides, channels_last_strides(shape))
+
+
+@remembered
+def is_channels_last(shape: Dims, strides: Dims) -> bool:
+    """Whether PyTorch takes it for a batch of images or volumes with the channels last.
+
+    Gaps do not matter, but the strides of axes of 1 do: one channel can be first or last.
+    """
+    if len(shape) not in (4, 5) or 0 in shape or not strides[1]:
+        return False
+    reach = abs(strides[1])
+    for axis in (1, *range(len(shape) - 1, 1, -1)):
+        if abs(strides[axis]) < reach:
+            return False
+        reach = abs(strides[axis]) * shape[axis]
+    return abs(strides[0]) >= reach != abs(strides[1])
+
+
+@remembered
+def is_permuted(shape: Dims, strides: Dims) -> bool:
+    """Whether the strides could make an op's result anything but row-major."""
+    counts_ones = is_expanded(shape, strides)  # they can carry an expanded axis past another
+    steps = [abs(s) for n, s in zip(shape, strides, strict=True) if s and (n != 1 or counts_ones)]
+    return any(a <= b for a, b in itertools.pairwise(steps)) or is_channels_last(shape, strides)
+
+
+def _unless_row_major(shape: Dims, strides: Dims) -> Dims | None:
+    return None if is_dense(shape, strides) and not is_channels_last(shape, strides) else strides
+
+
+@remembered
 def result_order(shape: Dims, operands: tuple[Dims, ...]) -> Dims | None:
-    """An elementwise result's axes from slowest to fastest, or None if that is the usual order.
+    """A result's axes from slowest to fastest, or None if it is row-major.
 
     For each pair of axes, the first operand that is broadcast along neither decides.
     """
@@ -111,8 +170,36 @@ def result_order(shape: Dims, operands: tuple[Dims, ...]) -> Dims | None:
                 moving = place
             elif verdict is not None:
                 break
-    real = [axis for axis in reversed(order) if shape[axis] != 1]
-    return None if real == sorted(real) or 0 in shape else tuple(reversed(order))
+    found = tuple(reversed(order))
+    return _unless_row_major(shape, _strides_in(shape, found)) and found
+
+
+def following(shape: Dims, operands: tuple[Dims, ...]) -> Dims | None:
+    """A result's strides, in the order of its operands', or None if they are row-major."""
+    order = result_order(shape, operands)
+    return order and _strides_in(shape, order)
+
+
+@remembered
+def kept_strides(shape: Dims, strides: Dims) -> Dims | None:
+    """A clone's strides, or None if they are row-major."""
+    if is_packed(shape, strides := tuple(map(abs, strides))):
+        return _unless_row_major(shape, strides)
+    return following(shape, (strides,))
+
+
+@remembered
+def elementwise_strides(shape: Dims, operands: tuple[tuple[Dims, Dims], ...]) -> Dims | None:
+    """A result's strides, from each operand's shape and strides, or None if they are row-major."""
+    if all(own == shape for own, _ in operands):  # these cases settle the strides of axes of 1
+        first, *_ = layouts = {strides for _, strides in operands}
+        if all(is_dense(shape, strides) for strides in layouts):
+            return None
+        if len(shape) == 4 and all(is_packed_channels_last(shape, x) for x in layouts):
+            return channels_last_strides(shape)
+        if len(layouts) == 1 and is_packed(shape, first):
+            return first
+    return following(shape, tuple(broadcast_strides(*operand, shape) for operand in operands))
 
 
 @remembered

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, overload
 
-from aakaar.frontend import arguments, promotion
+from aakaar.frontend import arguments, formats, promotion
 from aakaar.frontend.promotion import pointwise, unified
 from aakaar.ir.dtypes import bool_
 from aakaar.ir.ops import Op
@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 
 def _compare(name: str, op: Op, a: Operand, b: Operand) -> Tensor:
     return pointwise(name, op, bool_, unified(name, a, b)[1])
+
+
+def _compare_reversed(name: str, op: Op, a: Operand, b: Operand) -> Tensor:
+    _, operands = unified(name, a, b)
+    return formats.as_one_op(pointwise(name, op, bool_, operands[::-1]), *operands)
 
 
 def eq(input: Tensor, other: Operand) -> Tensor:
@@ -36,11 +41,11 @@ def le(input: Tensor, other: Operand) -> Tensor:
 
 
 def gt(input: Tensor, other: Operand) -> Tensor:
-    return _compare("gt", Op.LT, other, input)
+    return _compare_reversed("gt", Op.LT, input, other)
 
 
 def ge(input: Tensor, other: Operand) -> Tensor:
-    return _compare("ge", Op.LE, other, input)
+    return _compare_reversed("ge", Op.LE, input, other)
 
 
 def _bitwise(name: str, op: Op, *values: Operand) -> Tensor:
@@ -67,7 +72,8 @@ def bitwise_not(input: Tensor) -> Tensor:
 
 
 def _logical(name: str, op: Op, *tensors: Tensor) -> Tensor:
-    return _bitwise(name, op, *(arguments.tensor_argument(name, x).to(bool_) for x in tensors))
+    flags = [arguments.tensor_argument(name, x).to(bool_) for x in tensors]
+    return formats.as_one_op(_bitwise(name, op, *flags), *tensors)
 
 
 def logical_and(input: Tensor, other: Tensor) -> Tensor:
@@ -118,7 +124,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
         raise RuntimeError("masked_fill: the value must be a number or have no dimensions")
     filling = promotion.stored("masked_fill", value, input.dtype)
     operands = (arguments.mask("masked_fill", mask), filling, input)
-    return pointwise("masked_fill", Op.WHERE, input.dtype, operands).contiguous()
+    return formats.row_major(pointwise("masked_fill", Op.WHERE, input.dtype, operands))
 
 
 def isclose(

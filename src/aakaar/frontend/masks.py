@@ -36,7 +36,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, 
     columns = [flat, *reversed(columns)]
     if as_tuple:
         return tuple(columns)
-    return joining.stack(columns, 1) if shape else flat.new_zeros(len(flat), 0)
+    return joining.stack(columns).t() if shape else flat.new_zeros(len(flat), 0)
 
 
 def argwhere(input: Tensor) -> Tensor:

@@ -9,11 +9,13 @@ from aakaar.frontend import (
     arguments,
     checks,
     creation,
+    formats,
     handle,
     indexing,
     joining,
     sorting,
     splitting,
+    views,
 )
 from aakaar.frontend.arguments import Dim
 from aakaar.frontend.capture import Step, through
@@ -94,7 +96,11 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: Dim = None) -> Tensor
         axis = arguments.axis("roll", dim, len(shape))
         extent = shape[axis] or 1
         back = indexing.coordinates(input, axis) - amount % extent
-        input = indexing.picked(input, axis, back.where(back >= 0, back + extent).expand(shape))
+        rolled = indexing.picked(input, axis, back.where(back >= 0, back + extent).expand(shape))
+        if views.is_permuted(input):  # PyTorch joins two slices, and so lays it out as `cat` does
+            pieces = input.tensor_split([extent - amount % extent], axis)
+            rolled = formats.channels_last_if(all(map(formats.is_channels_last, pieces)), rolled)
+        input = rolled
     return input
 
 
@@ -114,10 +120,10 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
 
 
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
-    padded = joining.pad(input, (max(offset, 0), max(-offset, 0)))
+    padded = joining.padded(input, (max(offset, 0), max(-offset, 0)))
     square = padded.unsqueeze(-2).expand(*padded.shape, padded.shape[-1])
     square = square.masked_fill(_above_diagonal("diag_embed", square) != offset, 0)
-    return square.movedim((-2, -1), (dim1, dim2)).contiguous()
+    return formats.row_major(square.movedim((-2, -1), (dim1, dim2)))
 
 
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:

@@ -5,7 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from aakaar.frontend import arguments, checks, handle, indexing, layout, logic, splitting, writes
+from aakaar.frontend import (
+    arguments,
+    checks,
+    formats,
+    handle,
+    indexing,
+    layout,
+    logic,
+    splitting,
+    writes,
+)
 from aakaar.frontend.capture import Step, publish
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import Number
@@ -99,7 +109,7 @@ def _chosen(input: Tensor, dim: int, index: Tensor) -> Tensor:
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
     """By a mask, so that a repeated index gives `value` its gradient once."""
     mask = _chosen(input, dim, index)
-    return input.masked_fill(mask, value)
+    return formats.like(input.masked_fill(mask, value), input)
 
 
 def _fill_where(name: str, input: Tensor, mask: Tensor, value: Operand) -> Tensor:
@@ -152,7 +162,8 @@ def _of_elements(
 def index_put(
     input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:
-    return _of_elements("index_put", input, indices, values, accumulate).on_a_copy(input)
+    put = _of_elements("index_put", input, indices, values, accumulate)
+    return formats.like(put.on_a_copy(input), input)
 
 
 def index_put_(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from aakaar.engine.pending import Pending
-from aakaar.frontend import arguments, creation, handle, layout, views
+from aakaar.frontend import arguments, creation, formats, handle, layout, views
 from aakaar.frontend.capture import Dims, record, scalar
 from aakaar.frontend.default_type import get_default_dtype
 from aakaar.ir import dtypes
@@ -21,6 +21,10 @@ if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
 
     Operand: TypeAlias = Tensor | Number | np.generic | NDArray[Any]
+
+_COPIES = frozenset({Op.COPY, Op.CAST, Op.NAN_TO_NUM})
+# To PyTorch a number is an operand, which has a say in the result's strides, except in these.
+_WITH_PARAMETERS = frozenset({Op.CLAMP, Op.POW, Op.LEAKY_RELU, Op.SOFTPLUS, Op.ATAN2})
 
 
 def operand(name: str, value: object) -> Tensor | Number:
@@ -91,28 +95,21 @@ def pointwise(
         if not isinstance(value, Pending):
             shape = arguments.broadcast(name, shape, value._shape) if shape else value._shape
             is_permuted = is_permuted or (value._view is not None and views.is_permuted(value))
-    order = memory_order(shape, operands) if is_permuted and len(shape) > 1 else None
-    if order is None:
+    strides = _strides(op, shape, operands) if is_permuted else None
+    if strides is None:
         return record(op, dtype, shape, operands, attribute)
     # The result follows its operands' layout, so compute it in that order and view it in this.
-    turned = [x if isinstance(x, Pending) else _in_order(x, order) for x in operands]
+    order = layout.order_of(strides)
+    turned = [x if isinstance(x, Pending) else formats.in_order(x, order) for x in operands]
     result = record(op, dtype, tuple(shape[axis] for axis in order), turned, attribute)
-    return _in_order(result, layout.inverse(order))
+    return formats.with_strides(result, strides)
 
 
-def _in_order(tensor: Tensor, order: Dims) -> Tensor:
-    if not (rank := len(tensor._shape)):
-        return tensor
-    aligned = tensor if rank == len(order) else tensor[(None,) * (len(order) - rank)]
-    return views.finished(aligned, views.permuted(views.view_of(aligned), order))
-
-
-def memory_order(shape: Dims, operands: Sequence[Tensor | Pending]) -> Dims | None:
+def _strides(op: Op, shape: Dims, operands: Sequence[Tensor | Pending]) -> Dims | None:
     tensors = [x for x in operands if not isinstance(x, Pending)]
-    if not any(map(views.is_permuted, tensors)):
-        return None
-    strides = [layout.broadcast_strides(x._shape, views.stride(x), shape) for x in tensors]
-    return layout.result_order(shape, tuple(strides))
+    if op in _COPIES:
+        return formats.kept_strides(tensors[0])
+    return formats.elementwise_strides(shape, tensors if op in _WITH_PARAMETERS else operands)
 
 
 def unified(

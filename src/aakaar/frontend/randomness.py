@@ -11,7 +11,16 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from aakaar.engine.execution import lock
 from aakaar.engine.pending import CPU, Pending
-from aakaar.frontend import arguments, devices, handle, listening, nesting, rounding, writes
+from aakaar.frontend import (
+    arguments,
+    devices,
+    formats,
+    handle,
+    listening,
+    nesting,
+    rounding,
+    writes,
+)
 from aakaar.frontend.capture import record, scalar
 from aakaar.frontend.creation import Extents, as_leaf, device_or_that_of, tensor
 from aakaar.frontend.default_type import get_default_dtype
@@ -234,7 +243,8 @@ def rand_like(
     input: Tensor, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
     dtype, device = dtype or input.dtype, device_or_that_of(input, device)
-    return rand(input.shape, dtype=dtype, device=device, requires_grad=requires_grad)
+    drawn = rand(input.shape, dtype=dtype, device=device)
+    return as_leaf(formats.like(drawn, input), requires_grad)
 
 
 @takes_generator
@@ -242,7 +252,8 @@ def randn_like(
     input: Tensor, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
     dtype, device = dtype or input.dtype, device_or_that_of(input, device)
-    return randn(input.shape, dtype=dtype, device=device, requires_grad=requires_grad)
+    drawn = randn(input.shape, dtype=dtype, device=device)
+    return as_leaf(formats.like(drawn, input), requires_grad)
 
 
 @takes_generator

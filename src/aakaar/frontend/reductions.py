@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, overload
 from aakaar.engine.pending import Pending
 from aakaar.frontend import arguments, arithmetic, handle
 from aakaar.frontend.arguments import Dim
-from aakaar.frontend.capture import Dims, record, scalar
+from aakaar.frontend.capture import Dims, record, scalar, through
 from aakaar.frontend.spelling import numpy_names
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
@@ -183,7 +183,7 @@ def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -
 
 
 def _truth(name: str, flags: Tensor, dim: Dim, keepdim: bool) -> Tensor:
-    return flags.clone() if dim in ((), []) else _reduce(name, Op.SUM, flags, dim, keepdim)
+    return through(flags, ()) if dim in ((), []) else _reduce(name, Op.SUM, flags, dim, keepdim)
 
 
 @numpy_names

@@ -10,6 +10,7 @@ from aakaar.frontend import (
     arguments,
     checks,
     creation,
+    formats,
     handle,
     promotion,
     randomness,
@@ -90,13 +91,8 @@ def randint_like(
     device: Device = None,
 ) -> Tensor:
     shape = arguments.tensor_argument("randint_like", input).shape
-    return randint(
-        low,
-        high,
-        shape,
-        dtype=dtype or input.dtype,
-        device=creation.device_or_that_of(input, device),
-    )
+    device = creation.device_or_that_of(input, device)
+    return formats.like(randint(low, high, shape, dtype=dtype or input.dtype, device=device), input)
 
 
 @randomness.takes_generator

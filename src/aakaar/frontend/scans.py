@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from aakaar.frontend import arguments, indexing, joining
+from aakaar.frontend import arguments, formats, indexing, joining
 from aakaar.frontend.sorting import Selection
 from aakaar.frontend.spelling import numpy_names
 from aakaar.ir import dtypes
@@ -40,11 +40,12 @@ def prod(
         return x.to(dtype, copy=True)
     rows = x.reshape(-1) if dim is None else x.movedim(axis, -1)
     passes = max(rows.shape[-1] - 1, 0).bit_length()
-    product = joining.pad(rows, (0, (1 << passes) - rows.shape[-1]), value=1)
+    product = joining.padded(rows, (0, (1 << passes) - rows.shape[-1]), 1)
     for _ in range(passes):
         first, second = product.chunk(2, -1)
         product = first * second
-    product = _zero_wins(product.squeeze(-1), rows, lambda flags: flags.sum(-1)).to(dtype)
+    product = _zero_wins(product.squeeze(-1), rows, lambda flags: flags.sum(-1))
+    product = formats.row_major(product.to(dtype))
     if not keepdim:
         return product
     return product.reshape((1,) * x.ndim) if dim is None else product.unsqueeze(axis)
@@ -66,7 +67,8 @@ def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     product = x
     for back, exists in _passes(x, axis):
         product = product * indexing.picked(product, axis, back).where(exists, 1)
-    return _zero_wins(product, x, lambda flags: flags.cumsum(axis)).to(dtype, copy=True)
+    product = _zero_wins(product, x, lambda flags: flags.cumsum(axis))
+    return formats.row_major(product.to(dtype, copy=True))
 
 
 def _running(

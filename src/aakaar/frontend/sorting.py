@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, NamedTuple, overload
 
 from aakaar.engine.pending import Pending
-from aakaar.frontend import arguments, creation, indexing, joining, promotion
+from aakaar.frontend import arguments, creation, formats, indexing, joining, promotion
 from aakaar.frontend.capture import record, scalar
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import Number
@@ -40,7 +40,7 @@ def _first(rows: Tensor, count: int, descending: bool) -> Tensor:
         return _order(rows, descending)[..., :count]
     low, high = dtypes.limits(rows.dtype)
     worst = low if descending else math.nan if rows.is_floating_point() else high
-    padded = joining.pad(rows, (0, -length % width), value=worst)
+    padded = joining.padded(rows, (0, -length % width), worst)
     blocks = padded.unflatten(-1, (-(-length // width), width))
     if descending:
         best = blocks.amax(-1)
@@ -65,20 +65,21 @@ def _select(name: str, input: Tensor, dim: int, count: int | None, descending: b
     if not input.shape:
         return Selection(input.clone(), input.new_zeros((), dtype=dtypes.int64))
     order = _first(input.detach().movedim(axis, -1), count, descending)
-    order = order.movedim(-1, axis).contiguous()
+    order = formats.row_major(order.movedim(-1, axis)).contiguous()
     return Selection(indexing.picked(input, axis, order), order)
 
 
 def sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
 ) -> Selection:
-    return _select("sort", input, dim, None, descending)
+    values, indices = _select("sort", input, dim, None, descending)
+    return Selection(formats.like(values, input), formats.like(indices, input))
 
 
 def argsort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False
 ) -> Tensor:
-    return _select("argsort", input, dim, None, descending).indices
+    return formats.like(_select("argsort", input, dim, None, descending).indices, input)
 
 
 def topk(
@@ -154,7 +155,7 @@ def searchsorted(
         probe = indexing.picked(rows, rows.ndim - 1, further.clamp_max(length) - 1)
         is_beyond = probe > wanted if right or side == "right" else probe >= wanted
         found = found.where(is_beyond | (further > length), further)
-    return found.reshape(shape).to(dtypes.int32 if out_int32 else dtypes.int64)
+    return formats.row_major(found.reshape(shape).to(dtypes.int32 if out_int32 else dtypes.int64))
 
 
 def bucketize(

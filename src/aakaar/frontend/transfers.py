@@ -13,7 +13,7 @@ import numpy as np
 from aakaar.engine import budget, execution
 from aakaar.engine.backends import backend_for
 from aakaar.engine.pending import EXPOSED, Pending
-from aakaar.frontend import exposure, layout, listening, nesting, promotion, views
+from aakaar.frontend import exposure, formats, layout, listening, nesting, views
 from aakaar.frontend.capture import current, through, wrap
 from aakaar.frontend.history import Crossing, mode
 from aakaar.ir.arrays import Array, storage_type
@@ -82,8 +82,9 @@ def to_host(tensor: Tensor) -> Array:
 
 def moved(tensor: Tensor, device: int) -> Tensor:
     """A copy on another device, in the same layout, through which gradients flow back."""
-    if order := promotion.memory_order(tensor.shape, (tensor,)):
-        return _moved(tensor.permute(order), device).permute(layout.inverse(order))
+    if strides := formats.kept_strides(tensor):
+        dense = _moved(tensor.permute(layout.order_of(strides)), device)
+        return formats.with_strides(dense, strides)
     return _moved(tensor, device)
 
 

@@ -48,13 +48,8 @@ def rooted(tensor: Tensor) -> View:
 
 
 def is_permuted(tensor: Tensor) -> bool:
-    """Whether a step that can put strides out of order lies between the tensor and its memory."""
-    while (view := tensor._view) is not None:
-        for step in view.steps:
-            if step.op is _PERMUTE or step.op is _WINDOW:
-                return True
-        tensor = view.source
-    return False
+    view = tensor._view
+    return view is not None and layout.is_permuted(view.shape, view.strides)
 
 
 def detach(input: Tensor) -> Tensor:
@@ -210,7 +205,9 @@ def _reshaping(name: str, old: Dims, strides: Dims, asked: Dims) -> tuple[Step, 
 
 
 def _alias_by(input: Tensor, old: View, step: Step, strides: Dims) -> Tensor:
-    is_same = step.shape == old.shape
+    if step.shape != old.shape:
+        return finished(input, _extended(old, step, strides, old.offset))
+    is_same = strides == old.strides or 0 in old.shape  # those of axes of 1 are made afresh
     return finished(input, old if is_same else _extended(old, step, strides, old.offset))
 
 
@@ -302,7 +299,11 @@ def _expansion(old: Dims, strides: Dims, asked: Dims) -> tuple[Step, Dims]:
     ):
         raise RuntimeError(f"expand: cannot expand {old} to {asked}")
     limits.check_shape("expand", shape)
-    return Step(Op.EXPAND, shape), layout.broadcast_strides(old, strides, shape)
+    spread = list(layout.broadcast_strides(old, strides, shape))
+    for axis in reversed(range(len(shape) - len(old)) if old else ()):
+        if shape[axis] == 1:  # it is not expanded, and so is as `unsqueeze` would make it
+            spread[axis] = shape[axis + 1] * spread[axis + 1]
+    return Step(Op.EXPAND, shape), tuple(spread)
 
 
 def expand(input: Tensor, *extents: int | Sequence[int], size: Listed = None) -> Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 
-from aakaar.frontend import arguments, functions, products, reductions, writes
+from aakaar.frontend import arguments, formats, functions, products, reductions, writes
 from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.logic import where
@@ -53,7 +53,8 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
 
 
 def logsigmoid(input: Tensor) -> Tensor:
-    return softplus(arguments.floating("logsigmoid", input), -1.0, _EXACT_THRESHOLD).contiguous()
+    result = softplus(arguments.floating("logsigmoid", input), -1.0, _EXACT_THRESHOLD)
+    return formats.row_major(result)
 
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:

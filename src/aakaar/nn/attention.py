@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from aakaar.engine.pending import Pending, PendingProduct
-from aakaar.frontend import arguments, products, randomness
+from aakaar.frontend import arguments, formats, products, randomness
 from aakaar.frontend.capture import Dims, build, record, scalar
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import mode, no_grad
@@ -40,6 +40,20 @@ def _check_mask(mask: Tensor, dtype: dtypes.DType, scores: Dims) -> None:
         )
     if arguments.broadcast(_NAME, scores, mask.shape) != scores:
         raise RuntimeError(f"{_NAME}: an attn_mask of {mask.shape} does not fit scores of {scores}")
+
+
+def _suits_flash(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, grouped: bool
+) -> bool:
+    """Whether PyTorch would use its flash attention, which lays the result out like the query."""
+    queries = query._shape
+    if len(queries) != 4 or (mask is not None and (mask.requires_grad or mask.ndim not in (2, 4))):
+        return False
+    for x in (query, key, value):
+        shape = x._shape
+        if len(shape) != 4 or shape[::3] != queries[::3] or x.stride()[3] != 1:
+            return False
+    return grouped or queries[1] == key._shape[1] == value._shape[1]
 
 
 def scaled_dot_product_attention(
@@ -93,4 +107,7 @@ def scaled_dot_product_attention(
     if interleaved:
         shape = (shape[0], length, shape[1], shape[3])
     result = record(Op.ATTENTION, dtype, shape, operands, how, PendingProduct)
-    return result.transpose(1, 2) if interleaved else result
+    strides = formats.kept_strides(query)
+    if strides and (drops or not _suits_flash(query, key, value, attn_mask, enable_gqa)):
+        strides = None
+    return formats.laid_out(result.transpose(1, 2) if interleaved else result, strides)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from aakaar.frontend import arguments, creation
+from aakaar.frontend import arguments, creation, formats, layout, views
 from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
 from aakaar.ir import dtypes
@@ -36,6 +36,7 @@ def batch_norm(
         raise ValueError(f"{name}: give both running_mean and running_var, or neither")
     parts = {"running_mean": running_mean, "running_var": running_var}
     check_parts(name, input, input.shape[1:2], **parts, weight=weight, bias=bias)
+    is_last = _keeps_channels_last(input, running_mean, running_var, weight, bias)
     per_channel = (input.shape[1], *[1] * (input.ndim - 2))
     weight, bias = (None if x is None else x.reshape(per_channel) for x in (weight, bias))
 
@@ -50,7 +51,7 @@ def batch_norm(
             x = widened(name, input.detach())
             _blend(running_mean, x.mean(axes), momentum)
             _blend(running_var, x.var(axes), momentum)
-        return result
+        return formats.channels_last_if(is_last, result)
 
     if running_mean is None or running_var is None:
         raise RuntimeError(f"{name}: running_mean and running_var are needed outside training")
@@ -58,8 +59,19 @@ def batch_norm(
     scale = (variance + eps).rsqrt()
     result = (widened(name, input) - mean) * (scale if weight is None else scale * weight)
     result = (result if bias is None else result + bias).to(input.dtype)
-    is_channels_last = result.ndim > 3 and result.stride(1) == 1
-    return result if is_channels_last else result.contiguous()  # as in PyTorch
+    return formats.channels_last_if(is_last, result)
+
+
+def _keeps_channels_last(input: Tensor, *parts: Tensor | None) -> bool:
+    """Where nothing has gaps, PyTorch's batch norm ignores the strides of axes of 1."""
+    if not views.is_permuted(input):
+        return False
+    if all(part is None or part.is_contiguous() for part in parts):
+        if input.is_contiguous():
+            return False
+        if layout.is_packed_channels_last(input._shape, input.stride()):
+            return True
+    return formats.is_channels_last(input)
 
 
 def _blend(running: Tensor, sample: Tensor, momentum: float | Tensor) -> None:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 
 from aakaar.engine.pending import PendingProduct
-from aakaar.frontend import products
+from aakaar.frontend import formats, products
 from aakaar.frontend.capture import Dims, record
 from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
-from aakaar.ir.dtypes import DType
+from aakaar.ir.dtypes import DType, float32
 from aakaar.ir.graph import Convolution
 from aakaar.ir.ops import Op
 from aakaar.nn.linear import reset_uniformly
@@ -87,9 +88,25 @@ def _convolve(
         if min(places) < 1:
             raise RuntimeError(f"{name}: a padding of {padding} leaves nothing of the result")
     how = Convolution(steps, zeros, gaps, groups, products.allows_tf32(input.dtype))
-    return record(
-        op, input.dtype, (input.shape[0], outputs, *places), operands, how, PendingProduct
-    )
+    shape = (input.shape[0], outputs, *places)
+    result = record(op, input.dtype, shape, operands, how, PendingProduct)
+    if count == 1:
+        # PyTorch copies the input first if it is not contiguous, or if it is to be padded unevenly.
+        is_kept = formats.is_channels_last_line(input) and input.is_contiguous()
+        is_last = (is_kept and len(set(zeros[0])) == 1) or formats.is_channels_last_line(weight)
+        return formats.channels_last_line_if(is_last, result)
+    is_last = formats.is_channels_last(input) or formats.is_channels_last(weight)
+    if is_last and count == 3:
+        is_last = _suits_onednn(input, weight, how, extra)
+    return formats.channels_last_if(is_last, result)
+
+
+def _suits_onednn(input: Tensor, weight: Tensor, how: Convolution, extra: Dims | None) -> bool:
+    """Whether PyTorch would use oneDNN, its only convolution that keeps volumes channels last."""
+    if input.dtype is not float32 or (extra and any(map(operator.ge, extra, how.stride))):
+        return False
+    is_large = len(input) > 1 or math.prod(input.shape[:4]) > 20480 or min(weight.shape[-2:]) > 3
+    return is_large or how.groups > 1
 
 
 def conv(

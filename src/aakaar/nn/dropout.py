@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from aakaar.frontend import arguments, randomness, writes
+from aakaar.frontend import arguments, formats, randomness, writes
 from aakaar.frontend.handle import Tensor
 from aakaar.ir.dtypes import float32
 from aakaar.nn.module import Module
@@ -18,7 +18,7 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
     shape = arguments.floating("dropout", input).shape
     kept = randomness.rand(shape, dtype=float32, device=input.device) >= p
     result = input * kept * (1 / (1 - p) if p < 1 else 0.0)
-    return writes.write("dropout", input, result) if inplace else result
+    return writes.write("dropout", input, result) if inplace else formats.like(result, input)
 
 
 def _drop_channels(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Self
 
 from aakaar.engine import budget
-from aakaar.frontend import arguments, checks, devices, logic, views
+from aakaar.frontend import arguments, checks, devices, formats, logic, views
 from aakaar.frontend.capture import Step, current, through
 from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
@@ -46,7 +46,7 @@ def embedding(
     found = through(weight, [gather, Step(Op.RESHAPE, (*input.shape, width))])
     if padding is None or not found.requires_grad:
         return found
-    return logic.where((input == padding).unsqueeze(-1), found.detach(), found).contiguous()
+    return formats.row_major(logic.where((input == padding).unsqueeze(-1), found.detach(), found))
 
 
 class Embedding(Module):

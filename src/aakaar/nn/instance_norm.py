@@ -8,7 +8,7 @@ from aakaar.frontend import arguments
 from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
 from aakaar.ir.dtypes import DType
-from aakaar.nn.normalization import Affine, group_norm
+from aakaar.nn.normalization import Affine, by_groups
 from aakaar.nn.windows import check_rank
 
 
@@ -29,7 +29,7 @@ def instance_norm(
         raise NotImplementedError(f"{name}: use_input_stats=False is not supported")
     if math.prod(arguments.floating(name, input).shape[2:]) == 1:
         raise ValueError(f"{name}: needs more than one value a channel, not {input.shape}")
-    return group_norm(input, max(input.shape[1], 1), weight, bias, eps)
+    return by_groups(name, input, max(input.shape[1], 1), weight, bias, eps)
 
 
 class _InstanceNorm(Affine):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 
-from aakaar.frontend import arguments, checks, logic
+from aakaar.frontend import arguments, checks, formats, logic
 from aakaar.frontend.capture import record
 from aakaar.frontend.handle import Tensor
 from aakaar.ir import dtypes
@@ -61,7 +61,9 @@ def huber_loss(
     if not delta > 0:
         raise RuntimeError(f"{name}: delta must be positive, not {delta}")
     error = _difference(name, input, target)
-    return _reduced(name, _huber(name, error, delta), reduction).to(error.dtype)
+    losses = _huber(name, error, delta)
+    losses = formats.like(losses, input.expand_as(error)) if reduction == "none" else losses
+    return _reduced(name, losses, reduction).to(error.dtype)
 
 
 def smooth_l1_loss(
@@ -137,6 +139,7 @@ def binary_cross_entropy(
         losses = _cross_entropy_of(x.where(is_inside, 0.5), y).where(is_inside, at_ends)
     if weight is not None:
         losses = losses * _fitting(name, weight, x)
+    losses = formats.like(losses, input) if reduction == "none" else losses
     return _reduced(name, losses, reduction).to(input.dtype)
 
 
@@ -217,7 +220,7 @@ def _from_labels(
     weights = counts.to(scores.dtype)
     if weight is not None:
         weights = weights * weight[labels.reshape(-1)].reshape(labels.shape)
-    return _reduced(name, logic.where(counts, -picked, 0), reduction, weights)
+    return _reduced(name, formats.row_major(logic.where(counts, -picked, 0)), reduction, weights)
 
 
 def nll_loss(

@@ -131,8 +131,12 @@ class MultiheadAttention(Module):
             weights = weights.mean(1)
         if not is_batched:
             return result[0], None if weights is None else weights[0]
-        # Programs call view() on the result, which PyTorch lays out with the positions first.
-        return result if self.batch_first else result.transpose(0, 1).contiguous(), weights
+        # PyTorch lays the result out positions first, except in its shortcut for inference.
+        is_inference = not (self.training or result.requires_grad)
+        if self.batch_first and is_inference and query is key is value:
+            return result, weights
+        result = result.transpose(0, 1).contiguous()
+        return result.transpose(0, 1) if self.batch_first else result, weights
 
     def _check(self, query: Tensor, key: Tensor, value: Tensor) -> None:
         q, k, v = (arguments.floating(_NAME, x).shape for x in (query, key, value))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from aakaar.frontend import arguments, linalg
+from aakaar.frontend import arguments, formats, linalg
 from aakaar.frontend.capture import Dims, record, scalar
 from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
@@ -85,7 +85,7 @@ def rms_norm(
         eps = 2.0**-52 if wide is dtypes.float64 else 2.0**-23
     epsilon = scalar(arguments.number("rms_norm", eps), wide)
     operands = (input, epsilon, scalar(1, wide) if weight is None else weight)
-    return record(Op.RMS_NORM, input.dtype, input._shape, operands, axes)
+    return formats.like_image(record(Op.RMS_NORM, input.dtype, input._shape, operands, axes), input)
 
 
 def group_norm(
@@ -96,7 +96,19 @@ def group_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalize each group of an example's channels, then scale and shift each channel."""
-    name, shape = "group_norm", arguments.floating("group_norm", input).shape
+    return formats.like_image(by_groups("group_norm", input, num_groups, weight, bias, eps), input)
+
+
+def by_groups(
+    name: str,
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> Tensor:
+    """As `group_norm`, and always row-major."""
+    shape = arguments.floating(name, input).shape
     if len(shape) < 2 or num_groups < 1 or shape[1] % num_groups:
         raise RuntimeError(f"{name}: cannot split dim 1 of {shape} into {num_groups} groups")
     check_parts(name, input, shape[1:2], weight=weight, bias=bias)

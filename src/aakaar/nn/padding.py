@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from aakaar.frontend import arguments, joining
+from aakaar.frontend import arguments, formats, joining
 from aakaar.frontend.handle import Tensor
 from aakaar.nn.module import Module
 from aakaar.nn.windows import PerDim, check_rank
@@ -29,10 +29,12 @@ def pad(
         raise RuntimeError(f"pad: mode {mode!r} takes 1, 2 or 3 pairs, not {amounts}")
     check_rank("pad", input, len(amounts) // 2)
     removed = [min(amount, 0) for amount in amounts]
-    x = joining.pad(input, removed) if mode == "circular" else input  # it wraps what is left
+    x = joining.padded(input, removed) if mode == "circular" else input  # it wraps what is left
     for n in range(len(amounts) // 2):
         x = _bordered(x, x.ndim - 1 - n, max(amounts[2 * n], 0), max(amounts[2 * n + 1], 0), mode)
-    return x if mode == "circular" else joining.pad(x, removed)
+    if mode == "circular":
+        return formats.row_major(x)
+    return formats.like_image(joining.padded(x, removed), input)
 
 
 def _bordered(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from aakaar.frontend import arguments, creation, joining, logic
+from aakaar.frontend import arguments, creation, formats, joining, logic
 from aakaar.frontend.handle import Tensor
 from aakaar.ir import dtypes
 from aakaar.nn.precision import widened
@@ -38,7 +38,7 @@ def _windows(
     places -= (places - 1) * stride >= length + padding  # no window starts beyond the input
     after = max((places - 1) * stride + dilation * (taps - 1) + 1 - length - padding, 0)
     if padding or after:
-        x = joining.pad(x, [0, 0] * (x.ndim - axis - 1) + [padding, after], value=fill)
+        x = joining.padded(x, [0, 0] * (x.ndim - axis - 1) + [padding, after], fill)
     return windowed(x, axis, places, taps, stride, dilation)
 
 
@@ -61,6 +61,15 @@ def _geometries(
     return list(enumerate(zip(*columns, strict=True), x.ndim - count))[::-1]
 
 
+def _laid_out(result: Tensor, input: Tensor, count: int, follows: bool) -> Tensor:
+    """Channels last if those of a batched input are, and PyTorch's kernel `follows` its input."""
+    follows = follows and input.ndim == count + 2
+    if count == 1:
+        is_last = follows and formats.is_channels_last_line(input)
+        return formats.channels_last_line_if(is_last, result)
+    return formats.channels_last_if(follows and formats.is_channels_last(input), result)
+
+
 def max_pool(
     count: int,
     input: Tensor,
@@ -77,7 +86,10 @@ def max_pool(
     for axis, geometry in _geometries(name, x, count, kernel_size, stride, padding, dilation):
         lowest = dtypes.limits(x.dtype)[0]
         x = _windows(name, x, axis, geometry, ceil_mode, lowest).max(axis + 1).values
-    return x
+    if count == 3 == input.ndim - 1 and not input.is_contiguous():
+        is_last = input.movedim(0, -1).is_contiguous()  # only this pooling minds, without a batch
+        return formats.channels_last_if(is_last, x.unsqueeze(0)).squeeze(0)
+    return _laid_out(x, input, count, follows=count > 1 or x.requires_grad)
 
 
 def avg_pool(
@@ -102,7 +114,7 @@ def avg_pool(
         starts = positions_along(x, axis, x.shape[axis]) * step - margin
         counted = margin if count_include_pad else 0
         counts = ((starts + size).clamp(max=length + counted) - starts.clamp(min=-counted)) * counts
-    return (x / (divisor_override or counts)).to(input.dtype)
+    return _laid_out((x / (divisor_override or counts)).to(input.dtype), input, count, count < 3)
 
 
 def _adaptive_pool(count: int, input: Tensor, output_size: OutputSize, averages: bool) -> Tensor:
@@ -131,7 +143,8 @@ def _adaptive_pool(count: int, input: Tensor, output_size: OutputSize, averages:
             x = total / (ends - starts)[:, 0][spread]
         else:
             x = cells.max(axis + 1).values
-    return x.to(input.dtype)
+    follows = count < 3 or (averages and sizes == (1, 1, 1))
+    return _laid_out(x.to(input.dtype), input, count, follows)
 
 
 def adaptive_avg_pool(count: int, input: Tensor, output_size: OutputSize) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from aakaar.frontend import arguments, joining
+from aakaar.frontend import arguments, formats, joining
 from aakaar.frontend.handle import Tensor
 from aakaar.nn.module import Module
 from aakaar.nn.windows import PerDim, check_rank, per_dim, place_count, windowed
@@ -24,7 +24,7 @@ def unfold(
     taps, steps = per_dim(name, "kernel_size", kernel_size, 2), per_dim(name, "stride", stride, 2)
     gaps = per_dim(name, "dilation", dilation, 2)
     rows, columns = per_dim(name, "padding", padding, 2, 0)
-    x = joining.pad(input, (columns, columns, rows, rows))
+    x = joining.padded(input, (columns, columns, rows, rows))
     for n in (1, 0):
         axis = input.ndim - 2 + n
         places = place_count(name, x.shape[axis], taps[n], steps[n], gaps[n])
@@ -38,7 +38,8 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     if len(shape) < 3 or factor < 1 or shape[-3] % factor**2:
         raise RuntimeError(f"pixel_shuffle: cannot spread {shape} by a factor of {factor}")
     groups = input.unflatten(-3, (shape[-3] // factor**2, factor, factor))
-    return groups.movedim((-4, -3), (-3, -1)).clone().flatten(-2).flatten(-3, -2).contiguous()
+    result = groups.movedim((-4, -3), (-3, -1)).clone().flatten(-2).flatten(-3, -2)
+    return formats.like_image(result, input)
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
@@ -47,7 +48,7 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     if len(shape) < 3 or factor < 1 or shape[-2] % factor or shape[-1] % factor:
         raise RuntimeError(f"pixel_unshuffle: cannot gather {shape} by a factor of {factor}")
     squares = input.reshape(*shape[:-2], shape[-2] // factor, factor, shape[-1] // factor, factor)
-    return squares.movedim((-3, -1), (-4, -3)).clone().flatten(-5, -3).contiguous()
+    return formats.like_image(squares.movedim((-3, -1), (-4, -3)).clone().flatten(-5, -3), input)
 
 
 class Unfold(Module):

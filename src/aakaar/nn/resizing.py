@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from aakaar.frontend import arguments
+from aakaar.frontend import arguments, formats
 from aakaar.frontend.handle import Tensor
 from aakaar.ir import dtypes
 from aakaar.nn.module import Module
@@ -68,7 +68,7 @@ def interpolate(
         low = (top / bottom).floor()
         between = _linear_at if mode == linear else _cubic_at
         x = between(x, axis, low.long(), (top - low * bottom) / bottom)
-    return x.to(input.dtype)
+    return formats.like_image(x.to(input.dtype), input)
 
 
 def _ignores_factor(mode: str, x: Tensor, old: int, new: int) -> bool:

@@ -25,12 +25,16 @@ def _last(shape: Shape) -> Shape:
     return (shape[0], *shape[2:], shape[1])
 
 
+def _first(rank: int) -> tuple[int, ...]:
+    return (0, rank - 1, *range(1, rank - 1))
+
+
 def channels_last(x: Node) -> Node:
     return build.permute(x, (0, *range(2, x.rank), 1))
 
 
 def channels_first(x: Node) -> Node:
-    return build.permute(x, (0, x.rank - 1, *range(1, x.rank - 1)))
+    return build.permute(x, _first(x.rank))
 
 
 def keep_channels_last(graph: Graph, on_cpu: bool) -> Graph:
@@ -43,6 +47,8 @@ def keep_channels_last(graph: Graph, on_cpu: bool) -> Graph:
             how = node.attribute._replace(on_cpu=on_cpu)
             node = Node(node.op, node.dtype, node.shape, node.operands, how)
             moved[node] = channels_last(node)
+        elif node.op is Op.PERMUTE and node.rank > 3 and node.attribute == _first(node.rank):
+            moved[node] = node.operands[0]  # the program itself keeps the channels last
         elif node.op in _REDUCTIONS and (x := node.operands[0]) in moved and node.rank < x.rank:
             kept = build.kept_shape(x.shape, node.attribute)
             reduced = rule(Node(node.op, node.dtype, kept, node.operands, node.attribute))

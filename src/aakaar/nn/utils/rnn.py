@@ -131,7 +131,7 @@ def pad_sequence(
     for x in given:
         ends = (longest - len(x), 0) if padding_side == "left" else (0, longest - len(x))
         amounts = (0, 0) * (x.ndim - 1) + ends
-        rows.append(joining.pad(x.to(given[0].dtype), amounts, value=padding_value))
+        rows.append(joining.padded(x.to(given[0].dtype), amounts, padding_value))
     return joining.stack(rows, 0 if batch_first else 1)
 
 
