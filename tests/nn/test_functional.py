@@ -151,13 +151,11 @@ def test_rms_norm_of_a_permuted_input_is_contiguous(torch):
     np.testing.assert_allclose(actual.numpy(), expected.numpy(), rtol=1e-5)
 
 
-@pytest.mark.cpu_only
-@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
-def test_a_missing_dim_is_the_last_and_warns_where_pytorch_takes_another(name):
-    x = make(sample((1, 2, 3, 4)))
-    with pytest.warns(UserWarning, match="PyTorch takes dim 1") as caught:
-        assert getattr(F, name)(x).equal(getattr(x, name)(-1))
-    assert caught[0].filename == __file__
+@pytest.mark.parametrize(("rank", "axis"), [(1, 0), (2, 1), (3, 0), (4, 1), (5, 1)])
+def test_a_softmax_with_no_dim_takes_the_one_that_pytorch_does(rank, axis):
+    a = sample((2, 3, 4, 2, 3)[:rank])
+    assert_close(F.log_softmax(make(a)), log_softmax(a, axis))
+    assert_close(F.softmax(make(a)), np.exp(log_softmax(a, axis)))
 
 
 @pytest.mark.cpu_only

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-
 from aakaar.frontend import arguments, formats, functions, products, reductions, writes
 from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
@@ -125,25 +123,21 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return input * where(input > 0, 1, slopes)
 
 
-def _last_unless(name: str, input: Tensor, dim: int | None) -> int:
-    if dim is None and arguments.tensor_argument(name, input).ndim > 2:
-        warnings.warn(
-            f"{name}: with no dim, this takes the last of {input.shape}, and PyTorch takes "
-            f"dim {int(input.ndim > 3)}; give dim",
-            UserWarning,
-            stacklevel=4,
-        )
-    return -1 if dim is None else dim
+def _class_axis(name: str, input: Tensor, dim: int | None) -> int:
+    """With no `dim`, PyTorch takes three dimensions for an image without a batch."""
+    if dim is not None:
+        return dim
+    return int(arguments.tensor_argument(name, input).ndim not in (0, 1, 3))
 
 
 @numpy_names
 def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
-    return reductions.softmax(input, _last_unless("softmax", input, dim), dtype)
+    return reductions.softmax(input, _class_axis("softmax", input, dim), dtype)
 
 
 @numpy_names
 def log_softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
-    return reductions.log_softmax(input, _last_unless("log_softmax", input, dim), dtype)
+    return reductions.log_softmax(input, _class_axis("log_softmax", input, dim), dtype)
 
 
 class _InPlace(Module):
@@ -291,16 +285,12 @@ class _AlongClasses(Module):
     def __init__(self, dim: int | None = None) -> None:
         self.dim = dim
 
-    def _axis(self, input: Tensor) -> int:
-        """With no `dim`, PyTorch takes three dimensions for an image without a batch."""
-        return int(input.ndim not in (0, 1, 3)) if self.dim is None else self.dim
-
 
 class Softmax(_AlongClasses):
     def forward(self, input: Tensor) -> Tensor:
-        return input.softmax(self._axis(input))
+        return softmax(input, self.dim)
 
 
 class LogSoftmax(_AlongClasses):
     def forward(self, input: Tensor) -> Tensor:
-        return input.log_softmax(self._axis(input))
+        return log_softmax(input, self.dim)
