@@ -94,6 +94,17 @@ def test_negation_and_abs_act_on_the_sign_of_zero():
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+def test_a_nan_has_a_sign_where_memory_keeps_it(dtype, device):
+    x = make([NAN, 0.0, 2.0, INF] * 5, dtype)
+    is_kept = dtype != "bfloat16" and (dtype, device) != ("float16", "cuda")
+    negated = [is_kept, True, True, True] * 5
+    for value, signs in (x, [False] * 20), (-x, negated), ((-x).realize(), negated):
+        assert_equal(value.signbit(), signs, "bool")
+        assert_equal(make([-3] * 20, dtype).copysign(value), np.where(signs, -3, 3), dtype)
+        assert_equal(x.copysign(value).realize().signbit(), signs)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", ["isnan", "isinf", "isfinite"])
 def test_classification_finds_nan_and_infinity(name, dtype):
     a = np.array([0, -INF, 60000, NAN, INF, -1e-3])

@@ -27,7 +27,7 @@ def programs():
     yield from (getattr(x, name)(1) for name in ALONG_A_DIM.split())
     yield from (f(x) for f in (F.leaky_relu, F.silu, F.gelu, F.softplus))
     yield from (x.max(1).values, x.min(1).values, x**3, x.clamp(0, 1), x.double(), x.clone())
-    yield from (x.lerp(y, 0.25), x.nan_to_num())
+    yield from (x.lerp(y, 0.25), x.nan_to_num(), x.signbit())
     yield from (~whole, whole & 1, whole | 1, whole ^ 1, aakaar.where(x > 0, x, y))
     yield from (aakaar.full((3,), 2.0), aakaar.arange(3), aakaar.linspace(0, 1, 3))
     yield from (aakaar.rand(3, seed=0), aakaar.randn(3, seed=0), aakaar.cat([x, y]))

@@ -64,6 +64,8 @@ class Arithmetic:
             return b.cast(x, dtype)
         if op is Op.PHILOX:
             return self._philox(*operands)
+        if op is Op.SIGNBIT:
+            return b.less(b.bitcast(x, int32 if x.dtype is float32 else int64), 0)
         if x.dtype.is_floating_point and op is Op.FMOD:
             return self.fmod(*operands)
         if x.dtype.is_floating_point:

@@ -75,9 +75,13 @@ def isneginf(input: Tensor) -> Tensor:
 
 
 def signbit(input: Tensor) -> Tensor:
-    """True of negative numbers and -0.0. A NaN counts as positive."""
-    x = arguments.tensor_argument("signbit", input).detach()
-    return formats.as_one_op((x < 0) | (x.reciprocal() < 0) if x.is_floating_point() else x < 0, x)
+    """True of negative numbers, of -0.0, and of a NaN whose sign is set."""
+    if not arguments.tensor_argument("signbit", input).is_floating_point():
+        return formats.as_one_op(input < 0, input)
+    signs = pointwise("signbit", Op.SIGNBIT, dtypes.bool_, (input,))
+    # These lose a NaN's sign when they are stored, and the answer must not depend on fusion.
+    is_lost = input.dtype is dtypes.bfloat16 or (input.dtype.is_half and input.is_cuda)
+    return signs & (input == input) if is_lost else signs
 
 
 def copysign(input: Tensor, other: Tensor | float) -> Tensor:

@@ -259,6 +259,7 @@ _ELEMENTWISE: dict[Op, Callable[..., object]] = {
     Op.NE: np.not_equal,
     Op.LT: np.less,
     Op.LE: np.less_equal,
+    Op.SIGNBIT: np.signbit,
     Op.WHERE: np.where,
     Op.FMA: lambda a, b, c: a * b + c,
     Op.PHILOX: _philox,

@@ -74,6 +74,7 @@ class Op(Enum):
     NE = "ne", Kind.ELEMENTWISE
     LT = "lt", Kind.ELEMENTWISE
     LE = "le", Kind.ELEMENTWISE
+    SIGNBIT = "signbit", Kind.ELEMENTWISE  # of a float, NaN included
     WHERE = "where", Kind.ELEMENTWISE  # condition, then, otherwise
     FMA = "fma", Kind.ELEMENTWISE  # a * b + c, in one rounding where the target can
     PHILOX = "philox", Kind.ELEMENTWISE  # counter, key: 64 random bits, by Philox-2x32-10
@@ -174,6 +175,7 @@ class Op(Enum):
 
 COMPOSITES = frozenset({Kind.POINTWISE_COMPOSITE, Kind.COMPOSITE, Kind.OPTIMIZER})
 COMPARISONS = frozenset({Op.EQ, Op.NE, Op.LT, Op.LE})
+PREDICATES = COMPARISONS | {Op.SIGNBIT}  # these give a bool
 TRANSCENDENTALS = frozenset({Op.EXP, Op.LOG, Op.TANH, Op.ERF, Op.SIN, Op.COS, Op.POW})
 ATTENDS = frozenset({Op.ATTEND, Op.ATTEND_BACKWARD})
 MATRIX_PRODUCTS = frozenset(

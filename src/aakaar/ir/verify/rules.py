@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from aakaar.ir.dtypes import Category, DType, bool_, computed_as, int64
-from aakaar.ir.ops import COMPARISONS, Kind, Op
+from aakaar.ir.ops import PREDICATES, Kind, Op
 
 COMBINERS = frozenset({Op.ADD, Op.MAXIMUM, Op.MINIMUM})
 
 _ROUNDING = {Op.FLOOR, Op.ROUND}
-_FLOAT_ONLY = _ROUNDING | {Op.SQRT, Op.EXP, Op.LOG, Op.TANH, Op.ERF, Op.SIN, Op.COS}
+_FLOAT_ONLY = _ROUNDING | {Op.SQRT, Op.EXP, Op.LOG, Op.TANH, Op.ERF, Op.SIN, Op.COS, Op.SIGNBIT}
 _BITWISE = {Op.NOT, Op.AND, Op.OR, Op.XOR, Op.SHIFT_LEFT, Op.SHIFT_RIGHT}
 _NUMERIC = {Op.NEG, Op.SUB, Op.DIV, Op.FMOD, Op.POW, Op.SHIFT_LEFT, Op.SHIFT_RIGHT}
 _UNARY = _FLOAT_ONLY | {Op.COPY, Op.CAST, Op.NEG, Op.ABS, Op.NOT}
@@ -57,9 +57,9 @@ def verify_elementwise(op: Op, result: DType, operands: Sequence[DType]) -> None
     if op is Op.WHERE:
         require_type("the condition", operands[0], bool_)
         operands = operands[1:]
-    if op in COMPARISONS:
+    if op in PREDICATES:
         require_type("the result", result, bool_)
-    dtype = operands[0] if op in COMPARISONS else result
+    dtype = operands[0] if op in PREDICATES else result
     for operand in operands:
         require_computed_alike("an operand", operand, dtype)
     require(_is_defined(op, dtype), f"{op.label} is not defined on {dtype.name}")
