@@ -59,6 +59,7 @@ t.{atleast_1d ~ atleast_2d}({x})
 t.split({x}, [1, {n} - 1], {d})[1]
 {x}.unbind({d})[-1]
 {x}.diagonal({k} - 2, {d}, {e})
+{x}.unfold({d}, min({k}, {n}), {1 ~ 2})
 """
 
 MOVES = """
@@ -66,7 +67,6 @@ MOVES = """
 {x}.flip({d})
 {x}.roll({k}, {d})
 {x}.roll(-{k})
-{x}.unfold({d}, min({k}, {n}), {1 ~ 2})
 t.{hstack ~ vstack}([{x}, {y}])
 t.{cat ~ stack}([{x}, {y}, {x}], {d})
 {x}.repeat({k}, *[2] * {x}.ndim)
@@ -171,7 +171,7 @@ t.bucketize({x}.contiguous(), $[{k} * 3].nan_to_num().sort().values)
 {v} = {x}.clone(); {v} {&= ~ |= ~ ^= ~ <<= ~ >>=} {k}
 """
 
-# Every NaN counts as positive here, so none is asked for its sign.
+# The sign of a NaN that arithmetic makes is an accident of the formula, so none is asked for it.
 SIGNS = """
 {x}.masked_fill({x}.isnan(), 1).signbit()
 t.copysign({x}, {y}.masked_fill({y}.isnan(), 1))

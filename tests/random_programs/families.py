@@ -27,8 +27,6 @@ UNSETTLED_DERIVATIVES = [
     rf"v\d+\.unfold.*{_FORWARD}",  # PyTorch gives a tangent the overlaps of its primal
     r"(argwhere|nonzero|unique).*vmap",
 ]
-_CONTIGUOUS = r"index_(put|fill)|sort|copysign|shift|7 [/%]|nonz|argw|pool|interp|pad|roll|norm"
-UNSETTLED_ALIASES = [r"v\d+\.unfold", rf"({_CONTIGUOUS}).*(reshape|flatten|ravel|contiguous)"]
 
 WRITES = expanded("""
 {x}[{0 ~ -1 ~ 1: ~ ..., ::2}] = 1
@@ -100,7 +98,7 @@ def overwriting(trial: Trial) -> None:
     for _ in range(trial.rng.randint(1, 2)):
         _add_ops(trial, 1, 2)
         with suppress(Unsuitable):
-            need(trial.results and not _has_any(trial, UNSETTLED_ALIASES))
+            need(trial.results)
             operands = names_in(trial.statements[-1])
             trial.execute(trial.fill(trial.rng.choice(WRITES), trial.results[-1]))
             trial.results[:0] = operands
