@@ -15,10 +15,10 @@ from random_programs.estimates import Unsuitable
 from random_programs.families import from_templates
 from random_programs.generate import generate
 from random_programs.program import Program, Read, assert_close, assert_identical
-from random_programs.replayed import run_replayed
+from random_programs.replayed import run_replayed, run_sharing
 
 FAMILIES = {"effects": 3, "catalog": 5, "special": 4, "layers": 2, "draws": 1}
-FAMILIES |= {"transforms": 2, "gradients": 2, "training": 1, "overwriting": 2}
+FAMILIES |= {"transforms": 2, "gradients": 2, "training": 1, "overwriting": 2, "sharing": 3}
 WAYS = {"plain": 8, "jit": 4, "avx512": 2, "avx2": 2, "x86-64": 2, "neon": 2}  # targets are guarded
 
 
@@ -45,8 +45,8 @@ class Case(NamedTuple):
         return f"{self.seed}-{self.family}{'-varying' * self.varying}-{self.way}-{self.threads}"
 
     def program(self, torch) -> Program:
-        if self.family == "effects":
-            return generate(self.seed, self.varying)
+        if self.family in ("effects", "sharing"):
+            return generate(self.seed, self.varying, shares=self.family == "sharing")
         return from_templates(torch, self.family, self.seed, self.varying)
 
     def check(self, program: Program, torch) -> None:
@@ -65,6 +65,8 @@ class Case(NamedTuple):
     def _run(self, program: Program) -> list[Read]:
         if self.way == "plain":
             return program.run(aakaar)
+        if self.way == "jit" and self.family == "sharing":
+            return run_sharing(program)
         if self.way == "jit":
             return run_replayed(program) or program.run(aakaar)
         with guarded(self.way):

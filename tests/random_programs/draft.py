@@ -23,6 +23,7 @@ class Storage:
     """Shared by all tensors that may alias, so that a write through one widens what all hold."""
 
     estimate: Estimate
+    is_several: bool = False  # to PyTorch, which then copies each alone though they overlap
 
 
 @dataclass(eq=False)
@@ -91,6 +92,8 @@ class Draft:
         self.statements: list[str] = []
         self.tensors: list[Tensor] = []
         self.finished: list[Tensor] = []  # their graphs are freed: they can only be read
+        self.arrays: list[Tensor] = []  # NumPy's, which only `sharing` makes and uses
+        self.parameters: set[str] = set()
         self.saved: set[Storage] = set()  # a backward pass may need them unchanged
         self.gradients: dict[str, Estimate] = {}  # of each leaf that has one
         self._numbers = itertools.count()

@@ -1,5 +1,10 @@
 """What programs call. A program that is saved as a script starts with this file."""
 
+import copy
+import os
+import pickle
+import tempfile
+
 import numpy as np
 
 import aakaar
@@ -20,6 +25,24 @@ def special(seed, values):
     kinds = rng.choice([np.nan, np.inf, -np.inf, -0.0], rng.integers(1, 5), replace=False)
     is_special = rng.random(np.shape(values)) < rng.choice([2 / max(np.size(values), 3), 0.3])
     return np.where(is_special, rng.choice(kinds, np.shape(values)), values)
+
+
+def shallow(t, tensors):
+    return [copy.copy(x) for x in tensors]
+
+
+def deep(t, tensors):
+    return copy.deepcopy(tensors)
+
+
+def pickled(t, tensors):
+    return pickle.loads(pickle.dumps(tensors))
+
+
+def saved(t, tensors):
+    with tempfile.TemporaryDirectory() as folder:
+        t.save(tensors, path := os.path.join(folder, "state.pt"))
+        return t.load(path)
 
 
 def gradient(t, x):

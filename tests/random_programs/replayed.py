@@ -1,6 +1,7 @@
 """Run a program under `jit`: record it on other values, and read what a replay gives."""
 
 import ast
+import warnings
 
 import numpy as np
 from replay.twin_runs import Runs
@@ -69,19 +70,33 @@ def run_replayed(program: Program) -> list[Read] | None:
         raise
 
 
-def _replay_whole(program: Program) -> list[Read]:
+def run_sharing(program: Program) -> list[Read]:
+    """Under `jit`, which may fall back, on inputs whose memory NumPy holds."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "jit", RuntimeWarning)
+        return _replay_whole(program, shares=True)
+
+
+def _replay_whole(program: Program, shares: bool = False) -> list[Read]:
+    def given(values, how):
+        x = aakaar.tensor(values, **how)
+        if shares:
+            arrays.append(x.detach().numpy())
+        return x
+
+    arrays = []
     names = program.namespace() | {"t": aakaar, "F": aakaar.nn.functional, "recordings": Runs()}
     source = TEMPLATE.format(statements="\n    ".join(program.statements))
     exec(ast.unparse(_Hoist().visit(ast.parse(source))), names)
-    body, reads = aakaar.jit(names["body"], strict=True), []
+    body, reads = aakaar.jit(names["body"], strict=not shares), []
     for n, m in program.sizes:
         spy = _Spy()
         program.namespace()["program"](spy, lambda *_, **__: None, n, m)
-        body([aakaar.tensor(np.flip(values), **how) for values, how in spy.calls], n, m)
+        body([given(np.flip(values), how) for values, how in spy.calls], n, m)
         recordings = len(names["recordings"])
         aakaar.manual_seed(0)
-        results = body([aakaar.tensor(values, **how) for values, how in spy.calls], n, m)
-        assert len(names["recordings"]) == recordings, "the second call was not a replay"
+        results = body([given(values, how) for values, how in spy.calls], n, m)
+        assert shares or len(names["recordings"]) == recordings, "the second call was not a replay"
         for *result, how in results:
             reader(aakaar, reads, n, m)(*result, **how)
     return reads

@@ -10,6 +10,7 @@ from engine.harness import TESTS
 from aakaar.codegen.cpu.target import NAMED
 from random_programs.cases import FAMILIES, WAYS, Case
 from random_programs.catalog import DRAWS, OPS
+from random_programs.generate import generate
 from random_programs.seeds import CASE_SEEDS, SHORT_RUN, holds
 from random_programs.trial import Trial
 
@@ -25,6 +26,14 @@ def test_a_case_matches_pytorch(case, torch):
 def test_a_layer_stays_within_its_memory(seed, torch):
     case = Case.of(seed)._replace(family="layers", way=list(NAMED)[seed % len(NAMED)])
     holds(lambda program: case.check(program, torch), case.program(torch))
+
+
+@pytest.mark.parametrize("seed", CASE_SEEDS[::4])
+def test_shared_arrays_and_copies_match_pytorch(seed, torch):
+    """Under `jit`, every other program leaves them out, and so is replayed on shared inputs."""
+    way, is_plain = ("plain", "jit")[seed // 4 % 2], seed // 4 % 4 == 3
+    case = Case.of(seed)._replace(family="sharing", way=way, varying=False)
+    holds(lambda program: case.check(program, torch), generate(seed, shares=not is_plain))
 
 
 def test_the_short_run_has_every_family_way_and_count_of_threads():

@@ -23,8 +23,9 @@ EXCUSED = {
         is_leaf is_tensor requires_grad grad_fn device broadcast_shapes is_cpu
         is_floating_point nbytes""",
     "it brings data in or hands it out, as `tensor` and `read` do": """
-        as_tensor from_numpy from_dlpack new_tensor __array__ __dlpack__ __dlpack_device__
-        __cuda_array_interface__ __rmatmul__ save load""",
+        new_tensor __cuda_array_interface__ __rmatmul__""",
+    "sharing.py writes it without a template": """
+        as_tensor from_numpy from_dlpack __array__ __dlpack__ __dlpack_device__ save load""",
     "it moves to a GPU, which test_on_gpu.py covers": "cuda gpu",
     "PyTorch has none to compare with": """
         cross_entropy_from_probs leaky_relu value_and_grad zero_grad_all""",
