@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from aakaar.engine import counters, execution
-from aakaar.frontend import devices, randomness, realization
+from aakaar.frontend import devices, listening, randomness, realization
 from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
 
@@ -94,6 +94,7 @@ def set_rng_state_all(new_states: Iterable[Tensor]) -> None:
 
 def empty_cache() -> None:
     """Give memory that no tensor uses back to the driver."""
+    listening.cannot_be_replayed("it calls empty_cache")
     with execution.lock:
         execution.confirm_all()
         for gpu in counters.gpus:

@@ -39,7 +39,8 @@ def _modules(package: str, names: str) -> tuple[str, ...]:
 
 
 _CORE = (
-    *_modules("aakaar", "frontend func autograd ir replay language.launch language.registry"),
+    *_modules("aakaar", "frontend func autograd ir replay cuda accelerator"),
+    *_modules("aakaar.language", "launch registry"),
     *_modules("aakaar.engine", "pending cells budget execution interrupts trace"),
     *_modules("aakaar.runtime", "signals"),
     *_modules("numpy", "linalg fft"),

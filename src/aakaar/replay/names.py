@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from aakaar.engine.pending import PACKAGE
 from aakaar.replay import known, places
 from aakaar.replay.bytecode import Line, Use
 from aakaar.replay.known import Trust
@@ -33,6 +34,10 @@ def _functions_in(member: Any) -> list[types.FunctionType] | None:
     if type(member) in (property, staticmethod, classmethod):
         parts = [x for name in known.PARTS[type(member)] if (x := getattr(member, name))]
     return parts if all(type(part) is types.FunctionType for part in parts) else None
+
+
+def _is_in_package(function: types.FunctionType) -> bool:
+    return function.__code__.co_filename.startswith(PACKAGE)
 
 
 class Names:
@@ -83,16 +88,17 @@ class Names:
                 self.follow(self._variables_of(sys.modules), each, Use.READ)
         self.learn(line.attributes)
 
-    def run_layer_line(self, line: Line, variables: dict[str, Any]) -> None:
+    def run_layer(self, code: types.CodeType, variables: dict[str, Any]) -> None:
         """A layer of `nn` computes no names but those of its members, and those that it prints."""
-        own = self._variables_of(variables)
-        for name in line.variables.keys() & own.before.keys():
+        own, names = self._variables_of(variables), set(code.co_names)
+        for name in filter(own.before.__contains__, code.co_names):
             self._follow_for_layer(own, name)
-        computes_names = any(line.variables.get(x, 0) & Use.READ for x in ("getattr", "vars"))
         is_module = variables["__name__"].startswith("aakaar.nn")
-        if "_shown" in line.attributes or (computes_names and not is_module):
+        if "_shown" in names or (not is_module and names & {"getattr", "vars"}):
             self.reflect()
-        self.learn(line.attributes, Trust.LAYER)
+        if names & {"getattr", "hasattr"}:
+            names |= {constant for constant in code.co_consts if type(constant) is str}
+        self.learn(dict.fromkeys(sorted(names), Use.READ), Trust.LAYER)
 
     def require_result(self, function: Callable[..., object], path: str, *operands: Any) -> None:
         script = self._script
@@ -152,11 +158,12 @@ class Names:
         if self._is_open(namespace) and namespace.shows(name):
             use = Use.READ
         by_layers = self._attributes[Trust.LAYER].get(name) if namespace.has_layer_code else None
-        if by_layers and namespace.is_module:
+        if by_layers and namespace.is_module and not namespace.shows(name):
             self._follow_for_layer(namespace, name)
         elif by_layers:
-            use |= by_layers
-        if use:
+            use |= Use.QUALIFIED if namespace.is_module else by_layers
+        is_lazy_import = name == "__getattr__" and known.package_of(namespace.before) == "aakaar"
+        if use and not is_lazy_import:
             self.follow(namespace, name, use)
 
     def follow(self, namespace: Namespace, name: str, use: Use, is_live: bool = False) -> None:
@@ -243,9 +250,11 @@ class Names:
         """Python and our own code call methods that no line names: each is guarded if it runs."""
         is_ours, members = known.trust_in(kind.__module__) is not Trust.NONE, {}
         for name, member in vars(kind).items():
+            if is_ours and type(member) is types.FunctionType and _is_in_package(member):
+                continue
             functions = _functions_in(member)
             for function in functions or ():
-                if not is_ours or not known.is_library(function.__globals__):
+                if not (is_ours and _is_in_package(function)):
                     self._add_method(function)
             if name not in _BOOKKEEPING and not (is_ours and functions):
                 members[name] = member

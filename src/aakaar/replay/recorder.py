@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aakaar.engine import cells, interrupts
 from aakaar.engine.execution import compute, lock, postponed
@@ -24,12 +24,14 @@ from aakaar.ir.dtypes import float32
 from aakaar.ir.ops import Op
 from aakaar.replay import places, tensors
 from aakaar.replay.effects import Effects
-from aakaar.replay.schedules import Schedules
 from aakaar.replay.script import Held, Replay, Script, Unreplayable, listed
 from aakaar.replay.stencil import Lineage
 from aakaar.replay.tracer import Tracer
 from aakaar.replay.watch import Watch
 from aakaar.replay.work import Work
+
+if TYPE_CHECKING:
+    from aakaar.replay.schedules import Schedules
 
 _MODES = "grad mode, set_tf32 or the default dtype"
 
@@ -62,7 +64,7 @@ class Recorder:
         self._watch = Watch(self._script, sys._getframe(1))
         self._tracer = Tracer(self._watch.names, self._attempt)
         self._work = Work(self._script, self._watch.tensors.owners, self._watch.tensors.exposed)
-        self._schedules = Schedules(self._watch, self._work)
+        self._schedules: Schedules | None = None
         self._obstacle: Unreplayable | None = None
         self._modes = _modes()
         self._draws: dict[Generator, int] = {}
@@ -88,14 +90,15 @@ class Recorder:
         inputs = [node for node in self._work.inputs if node.op is not Op.INPUT] if roots else []
         # Let go of the old values, so that those that nothing else holds can be overwritten.
         watch = self._watch
-        for part in (watch.names, watch.tensors, watch, self._work, self._schedules, self):
+        for part in (watch.names, watch.tensors, watch, self._work, self):
             vars(part).clear()
         return Outcome(result, replay, obstacle, [inputs, roots])
 
     def _close(self) -> None:
         postponed.defer = None
         self._script.close()
-        self._schedules.is_open = False
+        if self._schedules:
+            self._schedules.close()
         self._watch.tensors.restore()
         self._watch.pin_live_numbers()
         self._watch.tensors.exposed.give_back()
@@ -169,7 +172,7 @@ class Recorder:
         return self._report(self._live_draw, generator, counter, key, count) or (counter, key)
 
     def _live_draw(self, generator: Generator, counter: int, key: int, count: int) -> Any:
-        if self._schedules.is_stepping:
+        if self._schedules and self._schedules.is_stepping:
             raise Unreplayable("its scheduler draws random numbers")
         script, stream = self._script, self._script.constant(generator)
         before = self._draws.get(generator, 0)
@@ -199,6 +202,9 @@ class Recorder:
             self._report(self._watch.tensors.require_no_descendant, held)
 
     def schedule(self, scheduler: Any, step: Callable[[Any], None]) -> None:
+        from aakaar.replay.schedules import Schedules  # which imports every scheduler
+
+        self._schedules = self._schedules or Schedules(self._watch, self._work)
         if self._schedules.is_stepping:  # it is part of another
             return step(scheduler)
         self._report(self._schedules.before_step, scheduler, step)
@@ -220,7 +226,8 @@ class Recorder:
         script = self._script
         if _modes() != self._modes:
             raise Unreplayable(f"it changes {_MODES}, and does not change it back")
-        self._schedules.leave_to_the_steps()
+        if self._schedules:
+            self._schedules.leave_to_the_steps()
         self._watch.finish()
         self._watch.tensors.exposed.finish()
         effects = Effects(self._watch, self._is_new)
@@ -255,7 +262,8 @@ class Recorder:
             script.do(f"{script.constant(generator)}.counter += {script.constant(count)}")
         for change in changes:
             script.do(change)
-        self._schedules.repeat()
+        if self._schedules:
+            self._schedules.repeat()
         must_compute = bool(self._work.asked) or not made
         if not is_planned:
             for owner in effects.owners:

@@ -41,8 +41,6 @@ def _is_built_in(value: Any) -> bool:
 class Schedules:
     """Also the ledger of the new rates, which notes only that one was used."""
 
-    is_open = False
-
     def __init__(self, watch: Watch, work: Work) -> None:
         self._watch, self._work = watch, work
         self._steps: list[str] = []
@@ -51,6 +49,11 @@ class Schedules:
         self._state: list[Any] | None = None  # when the program's code first ran in a step
         self.is_open, self.is_stepping = True, False
         self.carriers: list[Pending] = []
+
+    def close(self) -> None:
+        """Let go of everything, since a rate that has strayed still refers to this."""
+        vars(self).clear()
+        self.is_open = self.is_stepping = False
 
     def derived(self, function: Callable[..., Any], operands: tuple[Any, ...], value: Any) -> Any:
         self._was_used = True

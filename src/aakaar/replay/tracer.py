@@ -28,13 +28,12 @@ class Tracer:
         self._trusted: dict[int, CodeType] = {}  # by id, as hashing code is slow
         self._waiting: dict[tuple[int, int], dict[int, Line]] = {}  # by code and its globals
         self._is_muted = False
-        self._is_on = False
+        self._is_on = self._collects = False
         self._before: Any = None
         self._on_call = self._call  # one object, by which to know it again
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-        collects = gc.isenabled()
-        self._before, self._is_on = sys.gettrace(), True
+        self._before, self._collects, self._is_on = sys.gettrace(), gc.isenabled(), True
         try:
             gc.disable()  # whose callbacks and finalizers would pass for parts of the call
             sys.settrace(self._on_call)
@@ -44,11 +43,9 @@ class Tracer:
                 self._attempt(self._require_events)
             return result
         finally:
-            if self._is_on or sys.gettrace() is None:  # or a debugger has started meanwhile
+            self.stop()
+            if sys.gettrace() is None:  # as it is after an error in a trace function
                 sys.settrace(self._before)
-            self._is_on = False
-            if collects:
-                gc.enable()
 
     def _require_events(self) -> None:
         """None come inside a debugger's own trace function, or after an error in ours."""
@@ -59,6 +56,8 @@ class Tracer:
         if self._is_on:
             self._is_on = False
             sys.settrace(self._before)
+            if self._collects:
+                gc.enable()
 
     @scope
     def muted(self) -> Iterator[None]:
@@ -81,8 +80,8 @@ class Tracer:
         is_reached = names.enter(code)
         if trust is not Trust.NONE:
             self._trusted[id(code)] = code
-            for line in lines_of(code).values() if trust is Trust.LAYER else ():
-                names.run_layer_line(line, frame.f_globals)
+            if trust is Trust.LAYER:
+                names.run_layer(code, frame.f_globals)
             return None
         if frame.f_globals is vars(abc) and code.co_name.endswith("check__"):
             names.require_result(abc.get_cache_token, "what is registered with abstract classes")
