@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from engine.harness import counted
 import aakaar
 from aakaar import distributed as dist
 from aakaar import nn
-from aakaar.distributed import ReduceOp
+from aakaar.distributed import ReduceOp, membership, messages, world
 from aakaar.nn.parallel import DistributedDataParallel
 from aakaar.utils.data import DataLoader, DistributedSampler, TensorDataset
 from support import reference
@@ -195,6 +196,28 @@ def everything(rank, size):
     training(rank, size)
 
 
+def in_pieces(rank, size):
+    """With a limit of 25 bytes, and an MPI that refuses more."""
+    job, messages.LARGEST_BYTES = membership.current("in_pieces"), 25
+    communicator = job.communicator
+
+    def limited(name):
+        def call(*arguments):
+            assert all(getattr(x, "nbytes", 0) <= 25 for x in arguments if np.ndim(x)), name
+            getattr(communicator, name)(*arguments)
+
+        return call
+
+    calls = {name: limited(name) for name in ("Bcast", "Allreduce", "Allgather")}
+    job.communicator = SimpleNamespace(Iallgather=communicator.Iallgather, **calls)
+    objects = [None] * size
+    dist.all_gather_object(objects, "rank" * 50 * rank)
+    assert objects == ["rank" * 50 * other for other in range(size)]
+    dist.broadcast_object_list(objects := [list(range(100 * rank))], src=1)
+    assert objects == [list(range(100))]
+    reductions(rank, size), gathers(rank, size), training(rank, size)
+
+
 def cores(rank, size):
     print(json.dumps([dist.get_node_local_rank(), aakaar.get_num_threads()]) + "\n", end="")
 
@@ -223,5 +246,10 @@ if __name__ == "__main__":
         os.sched_getaffinity = lambda _: set(range(6))
     if name == "raises_before_joining" and os.environ.get("PMI_RANK") == "1":
         raise FileNotFoundError("no data")
-    dist.init_process_group(timeout=datetime.timedelta(seconds=0.2 if name == "stalls" else 200))
+    if name == "exits_before_joining" and os.environ.get("PMI_RANK") == "1":
+        sys.exit()
+    if name == "stalls_before_joining":
+        world._LEAST_START_SECONDS = 0
+        time.sleep(600 * int(os.environ["PMI_RANK"]))
+    dist.init_process_group(timeout=datetime.timedelta(seconds=0.2 if "stalls" in name else 200))
     globals()[name](dist.get_rank(), dist.get_world_size())

@@ -65,6 +65,21 @@ def test_three_ranks_train_as_one_process(torch):
     assert_trained_as_one_process(*run("training", ranks=3), torch)
 
 
+def test_every_collective_goes_in_pieces_that_mpi_can_count(torch):
+    assert_trained_as_one_process(*run("in_pieces"), torch)
+
+
+def test_a_rank_that_is_only_late_is_waited_for():
+    script = """if True:
+        import os, time, aakaar
+        time.sleep(3 * int(os.environ.get("PMI_RANK", 0)))
+        aakaar.distributed.init_process_group()
+        aakaar.distributed.barrier()
+    """
+    job = launch(["-c", script])
+    assert (job.returncode, job.stderr) == (0, "")
+
+
 @pytest.mark.gpu
 def test_ranks_on_a_gpu_train_as_one_process(torch, pytestconfig):
     is_emulated = pytestconfig.getoption("emulate")
@@ -84,6 +99,8 @@ def test_ranks_on_one_machine_share_its_cores(asked, threads):
         ("exits", "rank 0 calls barrier, but rank 1 has exited"),
         ("stalls", "TimeoutError: rank 0 calls barrier, and has waited 0.2 s"),
         ("raises_before_joining", "FileNotFoundError: no data"),
+        ("exits_before_joining", "another rank has exited without calling it"),
+        ("stalls_before_joining", "has waited 0.2 s for the others to call it"),
     ],
 )
 def test_a_fault_on_one_rank_ends_the_job(name, message):

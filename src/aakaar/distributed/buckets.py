@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from aakaar.distributed import messages
 from aakaar.distributed.collectives import described
 from aakaar.distributed.world import World
 from aakaar.engine import budget, cells
@@ -53,7 +54,7 @@ def broadcast_all(name: str, world: World, tensors: Sequence[Tensor], capacity: 
     world.meet(name, f" on {len(tensors)} tensors: {_summary(buckets)}")
     for bucket in buckets:
         values, first = transfers.to_host(_joined(bucket)), bucket[0]
-        world.communicator.Bcast(values.view(np.uint8), 0)
+        messages.broadcast(world, values, 0)
         if world.rank:
             _spread(transfers.from_host(values, first.dtype, first._device), bucket)
             realization.realize(*bucket)
@@ -68,7 +69,7 @@ def average_gradients(
     budget.realize([*cells.written.pending(), *realization.roots(name, own)])
     world.meet(name, f" for the gradients of {len(parameters)} parameters")
     is_used = np.array([parameter.grad is not None for parameter in parameters])
-    world.communicator.Allreduce(world.mpi.IN_PLACE, is_used, world.mpi.LOR)
+    messages.all_reduce(world, is_used, "LOR")
     grads = [_gradient(parameter) for parameter, u in zip(parameters, is_used, strict=True) if u]
 
     buckets = sort_into_buckets(grads, capacity)
@@ -79,7 +80,7 @@ def average_gradients(
     ]
     world.meet(name, f" on gradients of {_summary(buckets)}")
     for bucket, dtype, total in zip(buckets, wide, totals, strict=True):
-        world.communicator.Allreduce(world.mpi.IN_PLACE, total, world.mpi.SUM)
+        messages.all_reduce(world, total, "SUM")
         _spread(transfers.from_host(total, dtype, bucket[0]._device), bucket)
 
 

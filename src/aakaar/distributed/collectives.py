@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from aakaar.distributed import messages
 from aakaar.distributed.membership import current
 from aakaar.distributed.world import World
 from aakaar.frontend import arguments, transfers
@@ -54,10 +55,6 @@ def _store(tensor: Tensor, stored: Array) -> None:
     tensor.detach().copy_(transfers.from_host(stored, tensor.dtype, tensor._device))
 
 
-def _bytes_of(array: Array) -> Array:
-    return array.reshape(-1).view(np.uint8)
-
-
 def barrier(group: None = None, async_op: bool = False) -> Work | None:
     """Wait for every rank. Pending work stays pending."""
     current("barrier", group).meet("barrier")
@@ -70,7 +67,7 @@ def broadcast(tensor: Tensor, src: int, group: None = None, async_op: bool = Fal
     src = _rank_argument("broadcast", world, src)
     values = transfers.to_host(arguments.tensor_argument("broadcast", tensor))
     world.meet("broadcast", f" from rank {src} on {described(tensor)}")
-    world.communicator.Bcast(_bytes_of(values), src)
+    messages.broadcast(world, values, src)
     if world.rank != src:
         _store(tensor, values)
     return _done(async_op)
@@ -84,20 +81,19 @@ def _reduced(name: str, world: World, tensor: Tensor, op: ReduceOp, details: str
         arguments.floating(name, tensor)
     values = from_storage(transfers.to_host(tensor), dtype)
     world.meet(name, f"{details} with {op.name} on {described(tensor)}")
-    mpi, combine = world.mpi, world.communicator.Allreduce
     values = to_storage(values, dtypes.computed_as(dtype))  # so that a half rounds once
     if dtype is dtypes.bool_:
-        combine(mpi.IN_PLACE, values, mpi.LOR if op.name in ("SUM", "MAX") else mpi.LAND)
+        messages.all_reduce(world, values, "LOR" if op.name in ("SUM", "MAX") else "LAND")
     elif dtype.is_floating_point and op in (ReduceOp.MIN, ReduceOp.MAX):
         is_nan = np.asarray(np.isnan(values))  # which MPI keeps or drops by the ranks' order
-        combine(mpi.IN_PLACE, is_nan, mpi.LOR)
-        combine(mpi.IN_PLACE, values, getattr(mpi, op.value))
+        messages.all_reduce(world, is_nan, "LOR")
+        messages.all_reduce(world, values, op.value)
         values[is_nan] = np.nan
     elif op is ReduceOp.AVG:
-        combine(mpi.IN_PLACE, values, mpi.SUM)
+        messages.all_reduce(world, values, "SUM")
         values /= world.size
     else:
-        combine(mpi.IN_PLACE, values, getattr(mpi, op.value))
+        messages.all_reduce(world, values, op.value)
     return to_storage(values, dtype)
 
 
@@ -127,10 +123,8 @@ def reduce(
 
 def _gathered(name: str, world: World, tensor: Tensor) -> Array:
     values = transfers.to_host(tensor)
-    gathered = np.empty((world.size, *values.shape), values.dtype)
     world.meet(name, f" on {described(tensor)}")
-    world.communicator.Allgather(_bytes_of(values), _bytes_of(gathered))
-    return gathered
+    return messages.all_gather(world, values)
 
 
 def all_gather(
@@ -172,7 +166,7 @@ def all_gather_object(object_list: MutableSequence[Any], obj: Any, group: None =
     if len(object_list) != world.size:
         raise ValueError(f"{name}: expected a list of {world.size}, not {len(object_list)}")
     world.meet(name)
-    object_list[:] = [pickle.loads(data) for data in world.communicator.allgather(packed)]
+    object_list[:] = [pickle.loads(data) for data in messages.all_gather_bytes(world, packed)]
 
 
 def broadcast_object_list(
@@ -182,8 +176,8 @@ def broadcast_object_list(
     name = "broadcast_object_list"
     world = current(name, group)
     src = _rank_argument(name, world, src)
-    packed = pickle.dumps(list(object_list)) if world.rank == src else None
+    packed = pickle.dumps(list(object_list)) if world.rank == src else b""
     world.meet(name, f" from rank {src} on {len(object_list)} objects")
-    packed = world.communicator.bcast(packed, src)
+    received = messages.broadcast_bytes(world, packed, src)
     if world.rank != src:
-        object_list[:] = pickle.loads(packed)
+        object_list[:] = pickle.loads(received)

@@ -43,7 +43,8 @@ def init_process_group(
         raise TypeError(f"{name}: timeout must be a timedelta, not {type(timeout).__name__}")
     if _world is not None:
         raise RuntimeError(f"{name}: it has been called already")
-    world = joined()
+    seconds = DEFAULT_TIMEOUT_SECONDS if timeout is None else timeout.total_seconds()
+    world = joined(seconds)
     if world_size not in (-1, world.size) or rank not in (-1, world.rank):
         raise ValueError(
             f"{name}: MPI makes this rank {world.rank} of {world.size}, "
@@ -54,7 +55,7 @@ def init_process_group(
             f"{name}: WORLD_SIZE is {launched}, but this process is alone; "
             "launch with mpiexec, not torchrun"
         )
-    world.timeout_seconds = DEFAULT_TIMEOUT_SECONDS if timeout is None else timeout.total_seconds()
+    world.timeout_seconds = seconds
     _world = world
 
 

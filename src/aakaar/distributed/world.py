@@ -13,6 +13,7 @@ import signal
 import sys
 import time
 import zlib
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,9 @@ _LAUNCHERS_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 _NOTE = np.dtype([("checksum", "<u4"), ("text", "S124")])
 _EXIT = "has exited"
 _SPIN_SECONDS, _LONGEST_NAP_SECONDS = 1e-3, 1e-2
+_LEAST_START_SECONDS = 60.0  # ranks start further apart than they come to a collective
+
+_joined: World | None = None
 
 
 class World:
@@ -98,9 +102,20 @@ def _text(note: Any) -> str:
     return bytes(note["text"]).decode(errors="ignore")
 
 
-@functools.cache
-def joined() -> World:
+def joined(timeout_seconds: float) -> World:
     """Start MPI, which can be done only once in a process."""
+    global _joined
+    if _joined is None:
+        from aakaar.distributed.watchdog import watched  # which most importers never need
+
+        sys.stdout.flush()  # in case the watchdog kills this rank
+        limit = max(timeout_seconds, _LEAST_START_SECONDS)
+        with watched(limit) if _is_launched() else nullcontext():
+            _joined = _join()
+    return _joined
+
+
+def _join() -> World:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:  # the second, if it finds no MPI library
