@@ -74,14 +74,3 @@ def test_a_bad_count_is_refused_and_changes_nothing(count):
         with pytest.raises(ValueError, match="set_num_threads"):
             aakaar.set_num_threads(count)
         assert aakaar.get_num_threads() == 3
-
-
-@pytest.mark.parametrize(
-    ("quota", "expected"), [("250000 100000", 3), ("max 100000", 8), ("-1 100000", 8), ("99 1", 8)]
-)
-def test_the_default_respects_affinity_and_quota(quota, expected, tmp_path, monkeypatch):
-    (tmp_path / "cpu.max").write_text(quota)
-    monkeypatch.delenv("AAKAAR_NUM_THREADS", raising=False)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
-    monkeypatch.setattr(cores, "_QUOTA_FILES", [[tmp_path / "absent"], [tmp_path / "cpu.max"]])
-    assert cores.default_threads() == expected

@@ -37,6 +37,16 @@ def kernels_compiled_by_a_new_process(prelude=""):
     return int(process.stdout)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have other folders")
+@pytest.mark.parametrize("given", ["/var/tmp", "", "cache", "./cache", "~/cache"])
+def test_only_an_absolute_xdg_cache_home_counts(given, monkeypatch):
+    monkeypatch.delenv("AAKAAR_CACHE_DIR", raising=False)
+    monkeypatch.setenv("HOME", "/home/user")
+    monkeypatch.setenv("XDG_CACHE_HOME", given)
+    parent = given if given == "/var/tmp" else "/home/user/.cache"
+    assert disk_cache.folder() == f"{parent}/aakaar"
+
+
 def test_an_entry_is_found_by_its_key_alone(folder):
     disk_cache.save("key", b"code")
     assert disk_cache.load("key") == b"code"

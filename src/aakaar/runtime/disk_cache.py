@@ -45,12 +45,17 @@ def folder() -> str:
     if chosen := os.environ.get("AAKAAR_CACHE_DIR"):
         return os.path.expanduser(chosen)
     if sys.platform == "win32":
-        parent = os.environ.get("LOCALAPPDATA", "~")
+        parent = _absolute("LOCALAPPDATA") or "~"
     elif sys.platform == "darwin":
         parent = "~/Library/Caches"
     else:
-        parent = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+        parent = _absolute("XDG_CACHE_HOME") or "~/.cache"
     return os.path.join(os.path.expanduser(parent), "aakaar")
+
+
+def _absolute(variable: str) -> str | None:
+    """A relative path would put code to be run in each working directory."""
+    return path if os.path.isabs(path := os.environ.get(variable, "")) else None
 
 
 def _digest(data: bytes) -> bytes:

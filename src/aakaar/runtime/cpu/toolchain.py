@@ -42,8 +42,8 @@ def host() -> Machine:
         except RuntimeError:  # LLVM cannot ask every system; the baseline is always right
             features = ""
         machine = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
-    # COFF objects share their constants, however far apart they are loaded, and a relocation then
-    # overflows. The suffix changes only the format, not the calling convention or the stack probes.
+    # The linker overflows a relocation in COFF objects. The suffix changes only the format, and
+    # not the calling convention or the stack probes.
     return machine._replace(triple=f"{machine.triple}-elf") if machine.is_windows else machine
 
 
