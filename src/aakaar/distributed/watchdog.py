@@ -1,8 +1,8 @@
 """Kill a rank that waits in vain for the others to start MPI. Its launcher then ends the job.
 
 MPI waits for them with no timeout, and mpi4py holds the GIL meanwhile. So this file is run as a
-process of its own, and imports nothing of the package. Open MPI's launcher notices that a rank has
-exited without starting MPI; MPICH's does not, so its children are counted here.
+process of its own, and imports nothing of the package. A launcher overlooks a rank that exits
+without starting MPI, so its children are counted here.
 """
 
 from __future__ import annotations
@@ -18,7 +18,10 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_LAUNCHER = "hydra_pmi_proxy"  # MPICH's, on each machine
+# What starts the ranks on each machine, for MPICH and Open MPI, and where it says how many.
+_LAUNCHERS = {"hydra_pmi_proxy": "MPI_LOCALNRANKS"} | dict.fromkeys(
+    ("mpiexec", "mpirun", "orterun", "orted", "prterun", "prted"), "OMPI_COMM_WORLD_LOCAL_SIZE"
+)
 _NAP_SECONDS = 1.0
 
 
@@ -53,12 +56,13 @@ def _living_processes() -> dict[int, _Process]:
 def _missing_ranks(rank: int) -> int:
     """Of those that the launcher is to have on this machine."""
     processes, ancestor = _living_processes(), rank
-    while ancestor in processes and processes[ancestor].name != _LAUNCHER:
+    while ancestor in processes and processes[ancestor].name not in _LAUNCHERS:
         ancestor = processes[ancestor].parent
     if ancestor not in processes:
         return 0
     children = sum(process.parent == ancestor for process in processes.values())
-    return max(int(os.environ.get("MPI_LOCALNRANKS", 0)) - children, 0)
+    expected = int(os.environ.get(_LAUNCHERS[processes[ancestor].name], 0))
+    return max(expected - children, 0)
 
 
 def _wait_for_a_fault(rank: int, timeout_seconds: float) -> str:
