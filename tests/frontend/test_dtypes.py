@@ -50,6 +50,12 @@ def test_named_cast_gives_its_dtype(method, dtype):
     assert_equal(getattr(make([0, 1], "int8"), method)(), [0, 1], dtype)
 
 
+@pytest.mark.parametrize("source", ["float32", "float64"])
+def test_a_float_beyond_int32_wraps_to_uint8(source):
+    a = rounded([3e9 + 1, -3e9 - 7, 2.0**40 + 5, 300.7, -1.5], source)
+    assert_equal(make(a, source).to(aakaar.uint8), np.trunc(a) % 256, "uint8")
+
+
 def test_cast_to_the_same_dtype_returns_the_tensor_itself():
     x = make([1])
     assert x.float() is x

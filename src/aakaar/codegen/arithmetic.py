@@ -34,6 +34,10 @@ class Arithmetic:
     def fmod(self, a: Value, divisor: Value) -> Value:
         return self.b.apply(Op.FMOD, a, divisor)
 
+    def truncated_as(self, source: DType, result: DType) -> DType:
+        """The type by which a float becomes an integer, as in PyTorch. Narrower ones then wrap."""
+        return int64 if result in (dtypes.uint8, int64) else int32
+
     def apply(self, op: Op, dtype: DType, operands: Sequence[Value]) -> Value:
         value = self._compute(op, dtypes.computed_as(dtype), *operands)
         return value if op in _EXACT else self.rounded(value, dtype)
@@ -60,7 +64,7 @@ class Arithmetic:
         b, x = self.b, operands[0]
         if op is Op.CAST:
             if x.dtype.is_floating_point and dtype.category is dtypes.Category.INTEGER:
-                x = b.cast(x, dtype if dtype.itemsize >= 4 else int32)  # narrow types wrap
+                x = b.cast(x, self.truncated_as(x.dtype, dtype))
             return b.cast(x, dtype)
         if op is Op.PHILOX:
             return self._philox(*operands)

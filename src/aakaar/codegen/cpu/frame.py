@@ -10,7 +10,7 @@ from aakaar.codegen.cpu import vector_math
 from aakaar.codegen.cpu.target import Target
 from aakaar.codegen.frame import Frame
 from aakaar.ir import index as ix
-from aakaar.ir.dtypes import DType, float16, float32, float64, int16, int32, int64
+from aakaar.ir.dtypes import DType, float16, float32, float64, int16, int32, int64, uint8
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import CHECKS, Kernel
 from aakaar.ir.loops import Memory, Space, Value
@@ -43,6 +43,12 @@ class CpuArithmetic(Arithmetic):
         with b.when(b.any(b.apply(Op.NOT, is_easy))):
             b.assign(result, b.call("fmodf", a, divisor))
         return b.read(result)
+
+    def truncated_as(self, source: DType, result: DType) -> DType:
+        """Beyond int32, a float32 has a low byte of zero, and so has what x86 makes of it."""
+        if source is float32 and result is uint8 and self.target.triple.startswith("x86"):
+            return int32
+        return super().truncated_as(source, result)
 
     def pack(self, value: Value, dtype: DType) -> Value:
         if dtype is float16 and self.target.converts_float16:
