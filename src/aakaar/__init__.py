@@ -62,6 +62,10 @@ from aakaar.frontend.creation import (
     zeros_like,
 )
 from aakaar.frontend.default_type import get_default_dtype, set_default_dtype
+from aakaar.frontend.determinism import (
+    are_deterministic_algorithms_enabled,
+    use_deterministic_algorithms,
+)
 from aakaar.frontend.devices import device
 from aakaar.frontend.einstein import einsum
 from aakaar.frontend.exchange import from_dlpack
@@ -350,6 +354,7 @@ __all__ = [
     "arcsin",
     "arctan",
     "arctan2",
+    "are_deterministic_algorithms_enabled",
     "argmax",
     "argmin",
     "argsort",
@@ -632,6 +637,7 @@ __all__ = [
     "unique",
     "unregister_kernel",
     "unsqueeze",
+    "use_deterministic_algorithms",
     "utils",
     "var",
     "var_mean",

@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from aakaar.frontend import products
+from aakaar.frontend import determinism, products
 from aakaar.ir.dtypes import float32
 
 __all__ = ["cuda", "cudnn", "mps"]
@@ -26,11 +26,33 @@ def _is_available() -> bool:
     return False
 
 
+class _Cudnn:
+    """cuDNN is never used. The flags that choose among its algorithms for speed govern nothing."""
+
+    enabled, benchmark = True, False
+    is_available = staticmethod(_is_available)
+
+    @property
+    def deterministic(self) -> bool:
+        """It does all that `use_deterministic_algorithms` does."""
+        return determinism.switches.cudnn
+
+    @deterministic.setter
+    def deterministic(self, enabled: bool) -> None:
+        determinism.switch(cudnn=bool(enabled))
+
+    @property
+    def allow_tf32(self) -> bool:
+        """False keeps convolutions in float32, even after `set_tf32(True)`."""
+        return products.convolutions_follow_tf32
+
+    @allow_tf32.setter
+    def allow_tf32(self, enabled: bool) -> None:
+        products.convolutions_follow_tf32 = bool(enabled)
+
+
 cuda = SimpleNamespace(matmul=_Matmul())
-# Neither library is ever used, so these flags govern nothing, as in a PyTorch built without them.
-cudnn = SimpleNamespace(
-    is_available=_is_available, enabled=True, benchmark=False, deterministic=False, allow_tf32=True
-)
+cudnn = _Cudnn()
 mps = SimpleNamespace(is_available=_is_available, is_built=_is_available)
 
 

@@ -69,6 +69,17 @@ def test_every_form_compiles_within_a_blocks_limits(form, architecture):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("form", ["scatter", "rows"])
+def test_a_deterministic_kernel_has_no_atomics_and_no_spills(form, architecture, monkeypatch):
+    monkeypatch.setattr(aakaar.backends.cudnn, "deterministic", True)
+    report = aakaar.explain(FORMS[form][0](), target=f"cuda:{architecture}")
+    assert "in order" in report.dump("fused")
+    for kernel in report.kernels:
+        assert not re.search(r"\b(atom|red)\.", kernel.asm)
+        assert nvrtc.compile_source(kernel.source, architecture).spill_bytes == 0
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("tf32", [False, True], ids=["fp32", "tf32"])
 @pytest.mark.parametrize(
     "sizes", [(2048, 2048, 2048), (2047, 1001, 2045), (250, 250, 250)], ids=str

@@ -80,6 +80,16 @@ def test_batches_broadcast():
     assert_equal(make(a) @ make(b), a @ b)
 
 
+@pytest.mark.usefixtures("tensor_cores")
+def test_cudnns_switch_keeps_convolutions_out_of_tf32(monkeypatch):
+    image, filters = make(whole(1, 4, 6, 6)), make(whole(5, 4, 3, 3))
+    aakaar.set_tf32(True)
+    assert uses_tensor_cores(aakaar.nn.functional.conv2d(image, filters))
+    monkeypatch.setattr(aakaar.backends.cudnn, "allow_tf32", False)
+    assert not uses_tensor_cores(aakaar.nn.functional.conv2d(image, filters))
+    assert uses_tensor_cores(image @ image)
+
+
 def test_sizes_that_vary(tf32):
     for rows, depth, columns in [(20, 21, 22), (30, 33, 35), (65, 16, 64), (18, 49, 131)]:
         check_product(rows, depth, columns, "NN", tf32)

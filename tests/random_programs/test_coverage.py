@@ -33,7 +33,8 @@ EXCUSED = {
     "it runs, inspects or configures programs": """
         realize synchronize jit explain profile stats options inference_mode is_grad_enabled
         manual_seed get_rng_state set_rng_state get_num_threads set_num_threads get_default_dtype
-        seed initial_seed set_default_dtype set_tf32 set_float32_matmul_precision""",
+        seed initial_seed set_default_dtype set_tf32 set_float32_matmul_precision
+        use_deterministic_algorithms are_deterministic_algorithms_enabled""",
     "it belongs to the kernel language, which has a fuzzer of its own": """
         kernel execute_kernel list_available_functions register_kernel_from_code reload_kernels
         register_kernel_from_file unregister_kernel clear_kernel_cache""",

@@ -16,6 +16,7 @@ from aakaar.passes.autodiff import differentiate
 from aakaar.passes.channels import keep_channels_last
 from aakaar.passes.copies import cut_tangled_views, give_memory, take_snapshots
 from aakaar.passes.decompose import decompose
+from aakaar.passes.determinism import put_in_order
 from aakaar.passes.fuse import Group, fuse
 from aakaar.passes.memory import plan_memory
 from aakaar.passes.preparation import NO_PREPARATION, prepare_first
@@ -49,6 +50,8 @@ def compile_graph(
     preparation = NO_PREPARATION
     if for_cpu:
         groups, preparation = prepare_first(groups, optimized.outputs, spare)
+    else:
+        groups = put_in_order(groups, options.deterministic)
     plan = plan_memory(groups, optimized.outputs, spare, guards, preparation)
     if options.verify:
         from aakaar.ir import verify

@@ -19,7 +19,7 @@ from aakaar.engine.counters import counters
 from aakaar.engine.linking import forget_functions, link
 from aakaar.engine.pipeline import compile_graph, to_primitives
 from aakaar.engine.retention import Bulky, Retention, Sizer, retain
-from aakaar.engine.settings import Options
+from aakaar.engine.settings import Options, for_gpus
 from aakaar.engine.templates import Shapes, Template, structure_of
 from aakaar.engine.trace import Trace
 from aakaar.ir.ops import Op
@@ -86,7 +86,9 @@ def forget_code() -> None:
 
 
 def bind(trace: Trace, keep_all: bool, options: Options, threads: int) -> Binding:
-    key = (trace.structure, keep_all, options, threads, trace.nodes[0].device)
+    if device := trace.nodes[0].device:
+        options = for_gpus(options)
+    key = (trace.structure, keep_all, options, threads, device)
     weight = len(trace.nodes) + ENTRY_WEIGHT
     family = _families.get(key) or _families.put(key, _Family(), weight)
     binding = _bindings.get((family, trace.shapes))

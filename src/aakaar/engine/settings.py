@@ -15,6 +15,7 @@ class Options(NamedTuple):
     check_nan: bool = False
     interpret: bool = False  # run the reference interpreter in place of generated code
     verify: bool = False  # check the IR after each pass
+    deterministic: bool = False  # set by `for_gpus` alone
 
 
 class _PerThread(threading.local):
@@ -22,7 +23,13 @@ class _PerThread(threading.local):
 
 
 current = _PerThread()
+deterministic = False  # for all threads
 _threads = 0
+
+
+def for_gpus(options: Options) -> Options:
+    """A CPU's plans are always deterministic, so only a GPU's are keyed by that switch."""
+    return options._replace(deterministic=True) if deterministic else options
 
 
 @scope

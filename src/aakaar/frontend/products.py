@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 _tf32 = False
+convolutions_follow_tf32 = True  # `backends.cudnn.allow_tf32`
 
 
 def set_tf32(enabled: bool) -> None:
@@ -40,6 +41,10 @@ def set_float32_matmul_precision(precision: str) -> None:
 
 def allows_tf32(dtype: dtypes.DType) -> bool:
     return dtype.is_half or (_tf32 and dtype is dtypes.float32)  # TF32 holds every half exactly
+
+
+def convolves_in_tf32(dtype: dtypes.DType) -> bool:
+    return allows_tf32(dtype) and (convolutions_follow_tf32 or dtype.is_half)
 
 
 def check_types(name: str, first: Tensor, *others: Tensor) -> dtypes.DType:

@@ -97,6 +97,7 @@ class Report:
         generator = generator_for(target, device)
         self.target = target or str(devices.named(device))
         self._graph, self._generator = graph, generator
+        options = settings.for_gpus(options)
         self._compilation = compile_graph(graph, spare_inputs, (), options, generator.is_cpu)
         _, groups, plan = self._compilation
         self.kernels: list[KernelReport] = []

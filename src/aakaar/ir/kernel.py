@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 ROW = "row"
 PANEL = 16  # a CPU's product reads weights in place if they lie in blocks of this many columns
+SHORT = 8  # a reduction of at most this length can be written out in place of a loop
 
 
 def loop_name(depth: int) -> str:
@@ -120,6 +121,7 @@ class Stage(NamedTuple):
     combine: Op | None = None  # how a result joins what is there; None replaces it
     limit: Index | None = None  # the last loop also stops here: a ragged final block
     tf32: bool = False  # a contraction may round its factors to TF32
+    ordered: bool = False  # on a GPU, a scatter or a row's reduction keeps to one order
     causal: bool = False  # in attention, a query sees no later key
     image: tuple[Index, ...] = ()  # the height, width and channels of a row of Winograd's result
     routine: Routine | None = None
@@ -311,7 +313,7 @@ def _format_stage(stage: Stage) -> Iterator[str]:
     loops = [f"{ROW} < {stage.rows}"]
     loops += [f"{loop_name(depth)} < {extent}" for depth, extent in enumerate(stage.extents)]
     limit = "" if stage.limit is None else f" and < {stage.limit}"
-    notes = ", in tf32" * stage.tf32 + ", causal" * stage.causal
+    notes = ", in tf32" * stage.tf32 + ", causal" * stage.causal + ", in order" * stage.ordered
     notes += f", into {format_shape(stage.image)}" if stage.image else ""
     yield f"{stage.action.value} for {', '.join(loops)}{limit}{notes}:"
     # A schedule simplifies offsets by these bounds, so the text, as a key, must hold them.

@@ -87,7 +87,7 @@ def _convolve(
         op, places = Op.CONVOLVE_TRANSPOSED, [n + e for n, e in zip(full, extra, strict=True)]
         if min(places) < 1:
             raise RuntimeError(f"{name}: a padding of {padding} leaves nothing of the result")
-    how = Convolution(steps, zeros, gaps, groups, products.allows_tf32(input.dtype))
+    how = Convolution(steps, zeros, gaps, groups, products.convolves_in_tf32(input.dtype))
     shape = (input.shape[0], outputs, *places)
     result = record(op, input.dtype, shape, operands, how, PendingProduct)
     if count == 1:

@@ -19,12 +19,12 @@ from typing import TypeVar
 from aakaar.ir.build import permute, replace_axis
 from aakaar.ir.graph import Node, Reduction
 from aakaar.ir.index import ceil_divide, product
+from aakaar.ir.kernel import SHORT
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import Shape, at_most
 
 T = TypeVar("T")
 
-SHORT = 8  # an axis of at most this length can be written out in place of a loop
 LONGEST_ROW, ROW_BLOCK = 1 << 17, 1 << 13
 COLUMN_BLOCK = 256
 

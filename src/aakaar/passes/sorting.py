@@ -23,9 +23,13 @@ def _precedes(a: Node, b: Node, is_earlier: Node, descending: bool) -> Node:
 
 
 def _moved(values: Node, places: Node) -> Node:
-    """Each value at its place along the last axis. The places are a permutation."""
+    """Each value at its place along the last axis. The places are a permutation.
+
+    Adding to zeros is the same as writing, and a GPU need not put integers' sums in order.
+    """
     blank = build.zeros_like(places)
-    return build.update(blank, gather(build.place(blank), places.rank - 1, places), values)
+    target = gather(build.place(blank), places.rank - 1, places)
+    return build.update(blank, target, values, add=True)
 
 
 def _by_rank(x: Node, descending: bool) -> Node:

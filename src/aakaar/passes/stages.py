@@ -16,9 +16,9 @@ from __future__ import annotations
 from collections import defaultdict
 
 from aakaar.ir.graph import Graph, Node
+from aakaar.ir.kernel import SHORT
 from aakaar.ir.ops import ATTENDS, Kind, Op, cost
 from aakaar.passes.copies import dense_operands, is_alias, is_computed
-from aakaar.passes.reductions import SHORT
 
 REPEATABLE = 6  # the cost up to which computing a value again beats storing and loading it
 LARGEST_STAGE = 160  # bounds the size of one loop body, and so the time to compile it

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from aakaar.engine import cells, interrupts
 from aakaar.engine.execution import compute, lock, postponed
 from aakaar.engine.pending import Pending
-from aakaar.frontend import listening, products, transfers
+from aakaar.frontend import determinism, listening, products, transfers
 from aakaar.frontend.capture import Step, View
 from aakaar.frontend.default_type import get_default_dtype
 from aakaar.frontend.handle import Tensor
@@ -33,7 +33,7 @@ from aakaar.replay.work import Work
 if TYPE_CHECKING:
     from aakaar.replay.schedules import Schedules
 
-_MODES = "grad mode, set_tf32 or the default dtype"
+_MODES = "grad mode, the default dtype, or a switch for TF32 or determinism"
 
 
 class Outcome(NamedTuple):
@@ -45,7 +45,8 @@ class Outcome(NamedTuple):
 
 def _modes() -> tuple[object, ...]:
     """The settings that capture reads."""
-    return mode.enabled, products._tf32, get_default_dtype()
+    switches = products._tf32, products.convolutions_follow_tf32, determinism.switches
+    return mode.enabled, get_default_dtype(), switches
 
 
 def _parameter_names(function: Any) -> tuple[str, ...]:

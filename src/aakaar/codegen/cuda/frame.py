@@ -30,10 +30,6 @@ class CudaArithmetic(Arithmetic):
         return super().unpack(stored, dtype)
 
 
-def adds_atomically(stage: Stage) -> bool:
-    return stage.action is Action.SCATTER and stage.dtype.itemsize >= 4
-
-
 class CudaFrame(Frame):
     """Every kernel is given the status, and does nothing once a check before it has failed."""
 
@@ -62,6 +58,17 @@ class CudaFrame(Frame):
         if provably_at_most(index, extent - 1):
             return nullcontext()
         return self.b.when(self.b.less(self.b.index(index), self.b.index(extent)))
+
+    def both_ways(self, size: Index, bound: int) -> Iterator[bool]:
+        """Yield whether a size is at most `bound`: once if that is known, or else in both arms."""
+        if isinstance(size, int):
+            yield size <= bound
+            return
+        is_within = self.b.apply(Op.LE, self.b.index(size), bound)
+        with self.b.when(is_within):
+            yield True
+        with self.b.when(self.b.apply(Op.NOT, is_within)):
+            yield False
 
     @contextmanager
     def items(self, count: Index, team: int = 1) -> Iterator[Index]:
@@ -133,7 +140,7 @@ class CudaFrame(Frame):
                     b.store(memory, b.index(first + lane), b.shuffle(value, value, [lane]))
 
     def add_run(self, stage: Stage, first: Index, value: Value, span: Span) -> None:
-        if adds_atomically(stage):
+        if stage.action is Action.SCATTER and not stage.ordered:
             self.b.atomic_add(self.memories[stage.buffer], self.b.index(first), value)
         else:
             super().add_run(stage, first, value, span)

@@ -5,24 +5,31 @@ Neighbouring threads take neighbouring columns, so that a warp's accesses coales
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+
 from aakaar.codegen.arithmetic import stored_as
 from aakaar.codegen.builder import constant
-from aakaar.codegen.cuda.frame import CudaFrame, adds_atomically
+from aakaar.codegen.cuda.frame import CudaFrame
 from aakaar.codegen.cuda.target import BLOCK, QUAD, WARP
 from aakaar.codegen.frame import Points, Registers
 from aakaar.codegen.spans import Span
 from aakaar.ir import dtypes
+from aakaar.ir import index as ix
 from aakaar.ir.index import ceil_divide
-from aakaar.ir.kernel import Action, Stage
+from aakaar.ir.kernel import Action, Stage, loop_name
 from aakaar.ir.ops import Op
+from aakaar.ir.sizes import hint
 
 SLICES = BLOCK // WARP  # of a column, each reduced by one warp of the block
+BUSY_THREADS = 1 << 14  # that an ordered scatter tries to have
+ROWS_AN_OWNER = 8  # at least
+GOLDEN_RATIO = 0x9E3779B97F4A7C15  # of 2**64: Fibonacci hashing spreads evenly spaced offsets
 
 
 def schedule_map(frame: CudaFrame) -> None:
     stages = list(frame.kernel.stages)
     first = stages[0]
-    if first.action is Action.SCATTER and first.combine and not adds_atomically(first):
+    if first.ordered:
         _scatter_in_order(frame, first)
         return
     [width] = first.extents
@@ -35,11 +42,21 @@ def schedule_map(frame: CudaFrame) -> None:
 
 
 def _scatter_in_order(frame: CudaFrame, stage: Stage) -> None:
-    """Narrow types have no atomic add. Dense columns never meet, so a thread can own one."""
+    """One thread makes all the writes to an element, going down the rows of its column.
+
+    Where columns are few, several threads go down each, and a hash shares its elements among
+    them. All read every index, but each waits for memory only at its own elements.
+    """
     b, [width] = frame.b, stage.extents
-    shared, own = (width, 1) if stage.stores_densely else (1, width)
-    with frame.items(shared) as column, b.loop(stage.rows) as row, b.loop(own) as step:
-        frame.run_maps([stage], [row], Span(column + step), {})
+    owners = ix.lesser(ceil_divide(stage.rows, ROWS_AN_OWNER), -(-BUSY_THREADS // hint(width)))
+    within_column = ix.substitute(stage.offset, {loop_name(0): 0})
+    with frame.items(owners * width) as item, b.loop(stage.rows) as row:
+        owner, column = b.unravel(item, (owners, width))
+        place = b.index(Points(frame, stage, [row, column]).located(within_column))
+        hashed = b.apply(Op.SHIFT_RIGHT, b.mul(place, GOLDEN_RATIO), 32)
+        its_owner = b.apply(Op.SHIFT_RIGHT, b.mul(hashed, b.index(owners)), 32)
+        with nullcontext() if owners == 1 else b.when(b.apply(Op.EQ, its_owner, b.index(owner))):
+            frame.run_maps([stage], [row], Span(column), {})
 
 
 def schedule_columns(frame: CudaFrame) -> None:

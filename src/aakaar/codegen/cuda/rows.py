@@ -7,7 +7,9 @@ that a later pass needs wait in shared memory, or in global scratch if they migh
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 from contextlib import ExitStack
+from typing import NamedTuple
 
 from aakaar.codegen.arithmetic import stored_as
 from aakaar.codegen.cuda.frame import CudaFrame
@@ -16,12 +18,22 @@ from aakaar.codegen.frame import Points, Registers
 from aakaar.codegen.row_passes import into_passes, kept_between
 from aakaar.codegen.spans import Span, fold
 from aakaar.ir.index import Index, ceil_divide, product, round_up
-from aakaar.ir.kernel import Action, Stage
-from aakaar.ir.loops import Value
+from aakaar.ir.kernel import SHORT, Action, Stage
+from aakaar.ir.loops import Memory, Value
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import hint, is_below
 
 LONGEST_WARP_ROW = 1024
+
+
+class _Row(NamedTuple):
+    """One pass along an axis."""
+
+    maps: list[Stage]
+    reductions: list[Stage]
+    at: list[Index]
+    length: Index
+    is_ragged: bool
 
 
 def schedule_rows(frame: CudaFrame) -> None:
@@ -35,6 +47,7 @@ class _Rows:
         self.team = WARP if longest <= LONGEST_WARP_ROW else BLOCK
         self.member = frame.thread % self.team
         self.registers: Registers = {}
+        self.warps: dict[int, Memory] = {}  # for each reduction, its result in each warp
         frame.resident_blocks = 1  # left to choose, the assembler spills to fit eight blocks
 
     def run(self) -> None:
@@ -87,22 +100,57 @@ class _Rows:
             if first.limit is not None:
                 end = Points(frame, first, at).located(first.limit)
                 length = b.least(length, end)
-            sums = [b.accumulator(frame.starting_value(stage)) for stage in reductions]
-            with frame.turns(ceil_divide(length, QUAD), self.member, self.team) as piece:
-                for span in frame.quad(piece * QUAD, length, ragged=end % QUAD != 0):
-                    here = dict(self.registers)
-                    frame.run_maps(maps, at, span, here)
-                    for stage, partial in zip(reductions, sums, strict=True):
-                        values = b.splat(
-                            Points(frame, stage, [*at, span], here).result(), span.lanes
-                        )
-                        value = fold(b, values, functools.partial(frame.combine, stage))
-                        b.assign(partial, frame.combine(stage, b.read(partial), value))
-            for stage, partial in zip(reductions, sums, strict=True):
-                total = self.across_team(stage, b.read(partial))
+            line = _Row(maps, reductions, at, length, is_ragged=end % QUAD != 0)
+            is_ordered = any(stage.ordered for stage in reductions)
+            totals = self.totals_in_order(line) if is_ordered else self.totals(line)
+            for stage, total in zip(reductions, totals, strict=True):
                 self.store_once(Points(frame, stage, at), total)
                 if not stage.free_extents:
                     self.registers[stage.buffer] = total
+
+    def totals(self, row: _Row) -> Iterator[Value]:
+        return map(self.across_team, row.reductions, self.partials(row, self.member, self.team))
+
+    def totals_in_order(self, row: _Row) -> list[Value]:
+        """The same bits from either team, and from a short sum that is written out in a map.
+
+        A lone warp does in turn what each of a block's warps would. Up to `SHORT` elements get a
+        lane each, since a warp's shuffles then combine them by halves.
+        """
+        b, frame, extent = self.b, self.frame, row.reductions[0].extents[-1]
+        totals = [b.accumulator(frame.starting_value(stage)) for stage in row.reductions]
+
+        def add(partials: list[Value]) -> None:
+            for stage, total, partial in zip(row.reductions, totals, partials, strict=True):
+                b.assign(
+                    total, frame.combine(stage, b.read(total), self.across_team(stage, partial))
+                )
+
+        for is_short in frame.both_ways(extent, SHORT):
+            if is_short:
+                add(self.partials(row, self.member, self.team, lanes=1))
+            elif self.team == BLOCK:
+                add(self.partials(row, self.member, BLOCK))
+            else:
+                with b.loop(b.least(BLOCK // WARP, ceil_divide(row.length, WARP * QUAD))) as warp:
+                    add(self.partials(row, warp * WARP + self.member, BLOCK))
+        return [b.read(total) for total in totals]
+
+    def partials(self, row: _Row, member: Index, team: int, lanes: int = QUAD) -> list[Value]:
+        """Run the maps on one member's pieces of the row, and reduce those pieces."""
+        b, frame = self.b, self.frame
+        sums = [b.accumulator(frame.starting_value(stage)) for stage in row.reductions]
+        with frame.turns(ceil_divide(row.length, lanes), member, team) as piece:
+            quads = frame.quad(piece * QUAD, row.length, row.is_ragged)
+            for span in quads if lanes == QUAD else [Span(piece)]:
+                here = dict(self.registers)
+                frame.run_maps(row.maps, row.at, span, here)
+                for stage, partial in zip(row.reductions, sums, strict=True):
+                    values = Points(frame, stage, [*row.at, span], here).result()
+                    combine = functools.partial(frame.combine, stage)
+                    value = fold(b, b.splat(values, span.lanes), combine)
+                    b.assign(partial, combine(b.read(partial), value))
+        return [b.read(partial) for partial in sums]
 
     def across_team(self, stage: Stage, value: Value) -> Value:
         b, frame, arithmetic = self.b, self.frame, self.frame.arithmetic
@@ -111,7 +159,10 @@ class _Rows:
             # A tie between 0.0 and -0.0 goes either way, lane by lane, so one lane speaks for all.
             may_differ = stage.dtype.is_floating_point and stage.combine is not Op.ADD
             return frame.exchange(value, b.index(0)) if may_differ else value
-        warps = b.shared(f"warps{stage.buffer}", stored_as(stage.dtype), BLOCK // WARP)
+        if stage.buffer not in self.warps:
+            dtype = stored_as(stage.dtype)
+            self.warps[stage.buffer] = b.shared(f"warps{stage.buffer}", dtype, BLOCK // WARP)
+        warps = self.warps[stage.buffer]
         with frame.when_below(frame.thread % WARP, 1):
             b.store(warps, b.index(frame.thread // WARP), arithmetic.pack(value, stage.dtype))
         b.barrier()
