@@ -157,6 +157,8 @@ def test_lines_images_and_volumes(torch, expression):
         "F.scaled_dot_product_attention(*[x.contiguous().permute(1, 2, 0, 3)] * 3)",
         "t.nn.MultiheadAttention(6, 2, batch_first=True)(x[0], y[0], y[0])",
         "t.nn.MultiheadAttention(6, 2)(x[0], y[0], y[0])",
+        "(u := t.nn.utils.rnn).pad_packed_sequence(u.pack_sequence([x[0], y[0]]), True)",
+        "(u := t.nn.utils.rnn).pad_packed_sequence(u.pack_sequence([x[0], y[0]], False), True)",
     ],
 )
 def test_ops_of_one_rank(torch, expression):

@@ -108,10 +108,9 @@ def pad_packed_sequence(
     padded = padded.index_copy(0, _places(batch_sizes, order, data), data)
     padded = padded.unflatten(0, (steps, batch))
     lengths = (sizes > np.arange(batch)[:, None]).sum(1)
-    return (
-        padded.transpose(0, 1).contiguous() if batch_first else padded,
-        creation.tensor(lengths if back is None else lengths[back.to_numpy()]),
-    )
+    if batch_first:  # PyTorch copies the transpose only to put the batch back in order
+        padded = padded.transpose(0, 1) if back is None else padded.transpose(0, 1).contiguous()
+    return padded, creation.tensor(lengths if back is None else lengths[back.to_numpy()])
 
 
 def pad_sequence(
