@@ -116,9 +116,9 @@ def test_a_replay_tells_a_view_of_a_view_from_its_like():
     for _ in range(3):
         assert slope(base[:1], base[:1, 1:]).tolist() == [[1, 1, 1]]
     row = base[:1]
-    assert slope(row, row[:, 1:]).tolist() == [[1, 11, 11]]
     with pytest.warns(RuntimeWarning, match="of which part is a view"):
-        assert slope(row, row[:, :2]).tolist() == [[11, 11, 1]]
+        assert slope(row, row[:, 1:]).tolist() == [[1, 11, 11]]
+    assert slope(row, row[:, :2]).tolist() == [[11, 11, 1]]
 
 
 @pytest.mark.cpu_only

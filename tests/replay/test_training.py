@@ -232,6 +232,15 @@ def test_a_gradient_with_respect_to_an_argument(jit):
         yield x, x.grad, inner, inner.grad
 
 
+@runs(1)
+def test_gradients_are_laid_out_like_the_leaves_that_a_call_makes(jit):
+    f = jit(lambda x, y: (x.detach().requires_grad_(), y.requires_grad_()))
+    for n in range(3):
+        x, y = f(given(2, 3, seed=n).T, given(2, 3).T)
+        (x * y).sum().backward()
+        yield x.grad, y.grad
+
+
 @runs(3, warns="ops from before the call")
 def test_a_backward_pass_that_leaves_the_function(jit):
     w = given(3, requires_grad=True)

@@ -16,7 +16,7 @@ import numpy as np
 
 from aakaar.engine.pending import Pending
 from aakaar.frontend import exposure, views
-from aakaar.frontend.capture import Descent, Step, View, link_to, scalar, wrap
+from aakaar.frontend.capture import Descent, Dims, Step, View, link_to, scalar, wrap
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import Crossing, History, Leaf, age, parents_of
 from aakaar.frontend.live import Live
@@ -42,9 +42,9 @@ def _kind(tensor: Tensor) -> tuple[Any, ...]:
     return tensor._shape, tensor.dtype, tensor._device
 
 
-def _new_leaf(like: Tensor, is_active: bool) -> Leaf:
+def _new_leaf(like: Tensor, is_active: bool, strides: Dims | None) -> Leaf:
     leaf = Leaf(like)
-    leaf.is_active = is_active
+    leaf.is_active, leaf.strides = is_active, strides
     return leaf
 
 
@@ -316,7 +316,8 @@ class Effects:
             like = wrap(Pending(Op.INPUT, history.dtype, history.shape, device=history.device))
             register = f"leaf{len(self.leaves)}"
             self._built[id(history)] = history, register
-            made = script.call(_new_leaf, script.constant(like), repr(history.is_active))
+            fields = like, history.is_active, history.strides
+            made = script.call(_new_leaf, *map(script.constant, fields))
             self.leaves.append((register, made))
             if history.grad is not None:
                 script.do(f"{register}.grad = {self.build(history.grad)}")

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from aakaar.replay.watch import Watch
 
 GRADIENT = Access("", lambda leaf, _: gradients.gradient_of(leaf), SLOT.put)
+STRIDES = SLOT._replace(text="{0}.strides")
 IS_ACTIVE = SLOT._replace(text="{0}.is_active")
 
 
@@ -157,6 +158,7 @@ class Tensors:
             grad = gradients.gradient_of(leaf)
             access = GRADIENT._replace(text=self._script.call(gradients.gradient_of, "{0}"))
             self._watch.use(Place(held, access, "grad", grad, held.path), Use.READ)
+            self._watch.use(Place(held, STRIDES, "strides", leaf.strides, held.path), Use.READ)
 
     def restore(self) -> None:
         for found in self.found:
