@@ -56,7 +56,8 @@ class _Winograd:
         self.grid = (stage.rows, down, across)
         self.squares = ix.product(self.grid)
         self.tile = tile = choose_tile(frame.target, stage.dtype, self.squares, columns, exact=True)
-        self.strips, self.panels = ceil_divide(self.squares, tile.rows), columns // tile.columns
+        self.strips = ceil_divide(self.squares, tile.rows)
+        self.panels = ceil_divide(stage.image[-1], tile.columns)  # none holds only padding
 
         fitting = PATCH_BYTES // (PLANES * hint(self.inputs) * stage.dtype.itemsize)
         if PLANES * hint(self.inputs * columns) * stage.dtype.itemsize > CACHED_FILTER_BYTES:
@@ -254,11 +255,10 @@ class _Winograd:
         with b.loop(rows) as i, b.loop(columns) as j:
             pixel = (image * height + 2 * down + i) * width + 2 * across + j
             pixel = b.named(pixel, self.stage.rows * height * width - 1)
-            with b.when(b.less(b.index(left), b.index(outputs))):
-                for span in sweep(b, left, outputs, self.tile.columns, self.tile.columns):
-                    place = self.place(2 * i + j, row, span.start - left)
-                    value = b.load(self.sums, place, span.lanes)
-                    if memory := frame.memories.get(self.stage.buffer):
-                        frame.store_run(memory, pixel * outputs + span.start, value, span.mask)
-                    registers = {self.stage.buffer: value}
-                    frame.run_maps(frame.stages(Action.MAP), [pixel], span, registers)
+            for span in sweep(b, left, outputs, self.tile.columns, self.tile.columns):
+                place = self.place(2 * i + j, row, span.start - left)
+                value = b.load(self.sums, place, span.lanes)
+                if memory := frame.memories.get(self.stage.buffer):
+                    frame.store_run(memory, pixel * outputs + span.start, value, span.mask)
+                registers = {self.stage.buffer: value}
+                frame.run_maps(frame.stages(Action.MAP), [pixel], span, registers)
