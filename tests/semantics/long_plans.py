@@ -157,6 +157,11 @@ def a_stopped_replay_changes_nothing():
     assert total.tolist() == [17.0] * 1000
 
 
+def a_replay_stops_though_another_signal_has_a_handler():
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    a_stopped_replay_changes_nothing()
+
+
 def a_plan_that_has_overwritten_a_tensor_finishes():
     aakaar.set_num_threads(1)
     length_of_a_slow_plan()
