@@ -112,28 +112,28 @@ def a_profiled_plan_stops():
         ENDLESS["columns"]().realize()
 
 
-def slow(x):
+def slow(x, column):
     """Half the sum of `x`, from a plan that outlasts the first looks for Ctrl-C."""
-    return (vast(length_of_a_slow_plan(), 1) * x).tan().amax(0).atan().sum().round()
+    return (column * x).tan().amax(0).atan().sum().round()
 
 
-@functools.cache
-def length_of_a_slow_plan():
+def slow_column():
+    """Long enough for `slow` to take most of a second on one thread."""
+    aakaar.set_num_threads(1)
     x, length = aakaar.ones(16).realize(), 1 << 22
     for _ in range(2):  # the first compiles
         start = time.process_time()
         (vast(length, 1) * x).tan().amax(0).realize()
-    return int(length * 0.8 * aakaar.get_num_threads() / (time.process_time() - start))
+    return vast(int(length * 0.8 / (time.process_time() - start)), 1)
 
 
 def prepared(wrap):
     """A tensor of ones, and a step that takes long before it adds 8 to it."""
-    aakaar.set_num_threads(1)
-    length_of_a_slow_plan()
+    column = slow_column()
     x, total = aakaar.ones(16).realize(), aakaar.ones(1000).realize()
 
     def step():
-        total.add_(slow(x))
+        total.add_(slow(x, column))
         aakaar.realize(total)
 
     return total, wrap(step)
@@ -150,7 +150,7 @@ def a_stopped_plan_can_run_again():
 
 
 def a_stopped_replay_changes_nothing():
-    total, step = prepared(aakaar.jit)
+    total, step = prepared(functools.partial(aakaar.jit, strict=True))
     step(), step()
     with stopped():
         step()
@@ -163,11 +163,10 @@ def a_replay_stops_though_another_signal_has_a_handler():
 
 
 def a_plan_that_has_overwritten_a_tensor_finishes():
-    aakaar.set_num_threads(1)
-    length_of_a_slow_plan()
+    column = slow_column()
     x = aakaar.ones(16, 1000).realize()
     x[:, 0] = -1
-    result = slow(x[:, 0])
+    result = slow(x[:, 0], column)
     with pytest.raises(KeyboardInterrupt), once_running(press_ctrl_c):
         aakaar.realize(x, result)
     before = aakaar.stats().kernels_run

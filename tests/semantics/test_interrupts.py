@@ -165,6 +165,7 @@ def test_a_block_is_left_before_an_interrupt_is_caught(manager, is_inside, handl
     """Only a real signal lands between `__enter__` and the block."""
     handle(signal.SIGALRM, signal.default_int_handler)
     delays = random.Random(0)
+    manager()  # which may import something
     for _ in range(1000):
         try:
             signal.setitimer(signal.ITIMER_REAL, delays.uniform(1e-5, 1e-4))
