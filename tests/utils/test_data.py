@@ -255,3 +255,56 @@ def test_a_worker_cannot_send_a_tensor_that_has_history():
     assert next(iter(DataLoader(rows, None, num_workers=1))).requires_grad
     with pytest.raises(RuntimeError, match="gradients cannot pass between processes"):
         list(DataLoader(rows, num_workers=1))
+
+
+def outcomes(loader, count):
+    """What each of several calls of `next` gives, for a loop that skips bad batches."""
+    batches, found = iter(loader), []
+    for _ in range(count):
+        try:
+            found.append(next(batches, None))
+        except ZeroDivisionError:
+            found.append("bad")
+    return found
+
+
+class Quotients(IterableDataset):
+    divisors = (1, 0, 2, 3)
+
+    def __iter__(self):
+        return map((6).__floordiv__, self.divisors)
+
+
+@forks
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_pass_goes_on_after_a_bad_batch(workers):
+    loader = DataLoader([1, 0, 2, 3], None, num_workers=workers, collate_fn=(6).__floordiv__)
+    assert outcomes(loader, 5) == [6, "bad", 3, 2, None]
+
+
+def test_a_stream_goes_on_after_a_bad_sample():
+    assert outcomes(DataLoader(Quotients(), 1, collate_fn=list), 5) == [[6], "bad", [3], [2], None]
+
+
+@forks
+def test_workers_and_streams_take_the_dataset_as_it_is_when_the_pass_begins():
+    numbers, stream = [1, 2], Quotients()
+    stream.divisors = (1, 2)
+    passes = iter(DataLoader(numbers, 2, num_workers=1)), iter(DataLoader(stream, 2))
+    numbers[0], stream.divisors = 9, (3, 3)
+    assert [next(batches).tolist() for batches in passes] == [[1, 2], [6, 3]]
+
+
+class Refill:
+    def __init__(self, dataset):
+        self.dataset = dataset
+
+    def __call__(self, worker):
+        self.dataset.tensors = (aakaar.full((4,), 10 + worker),)
+
+
+@forks
+def test_a_tensor_datasets_workers_are_started_if_there_is_a_function_to_prepare_them():
+    dataset = TensorDataset(aakaar.arange(4))
+    loader = DataLoader(dataset, 2, num_workers=2, worker_init_fn=Refill(dataset))
+    assert [x.tolist() for (x,) in loader] == [[10, 10], [11, 11]]

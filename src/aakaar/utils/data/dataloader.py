@@ -76,6 +76,12 @@ def _begun(order: Iterable[Any]) -> Iterator[Any]:
     return itertools.chain(list(itertools.islice(rest, 1)), rest)
 
 
+def _grouped(stream: Iterator[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:
+    """Not a generator, which one bad sample would end for good."""
+    groups = iter(lambda: list(itertools.islice(stream, size)), [])
+    return filter(lambda group: len(group) == size or not drop_last, groups)
+
+
 class DataLoader(Generic[T_co]):
     """Batches of a dataset. Each pass draws its order from the generator.
 
@@ -188,13 +194,17 @@ class DataLoader(Generic[T_co]):
         return self._get_iterator()
 
     def _get_iterator(self) -> Iterator[Any]:
-        order = self._index_sampler
         if isinstance(self.dataset, IterableDataset):
-            return map(self.collate_fn, order)
+            stream = iter(self.dataset)
+            if self.batch_size is not None:
+                stream = _grouped(stream, self.batch_size, self.drop_last)
+            return map(self.collate_fn, stream)
+        order = self._index_sampler
         fetch = partial(_batch if self._auto_collation else _sample, self.dataset, self.collate_fn)
         if self.shuffle and self._sampler is None and self._batch_sampler is None:
             order = _begun(order)  # drawn now, whatever else draws before the first batch
-        if not self.num_workers or _is_gathered(self.dataset, self.collate_fn):
+        is_quicker_here = _is_gathered(self.dataset, self.collate_fn) and not self.worker_init_fn
+        if not self.num_workers or is_quicker_here:
             return map(fetch, order)
         # Workers that persist need no other, but a run that resumes must draw what this one does.
         [seed] = drawn(sampling.randint, 1 << 31, (1,), generator=self.generator)
@@ -203,7 +213,7 @@ class DataLoader(Generic[T_co]):
     def _from_workers(
         self, fetch: Callable[[Any], Any], order: Iterator[Any], seed: int
     ) -> Iterator[Any]:
-        from aakaar.utils.data.workers import Workers  # few programs need multiprocessing
+        from aakaar.utils.data.workers import Prefetcher, Workers  # few need multiprocessing
 
         workers = self._workers
         if workers is None:
@@ -211,8 +221,5 @@ class DataLoader(Generic[T_co]):
             workers = Workers(self.num_workers, fetch, seed, *how)
         if self.persistent_workers:
             self._workers = workers
-        try:
-            yield from workers.map(order, self.prefetch_factor)
-        finally:
-            if not self.persistent_workers:
-                workers.close()
+        ahead = self.prefetch_factor * self.num_workers
+        return Prefetcher(workers, order, ahead, closes=not self.persistent_workers)

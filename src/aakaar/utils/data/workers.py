@@ -53,19 +53,35 @@ class Workers:
             for number in range(count)
         ]
 
-    def map(self, order: Iterable[Any], ahead: int) -> Iterator[Any]:
-        """The batches in order, with each worker `ahead` batches in front."""
-        waiting: deque[Future[Any]] = deque()
+    def submit(self, order: Iterable[Any]) -> Iterator[Future[Any]]:
+        """Ask for one more batch each time that this is advanced."""
         for pool, indices in zip(itertools.cycle(self._pools), order):
-            waiting.append(pool.submit(_work, indices))
-            if len(waiting) > ahead * len(self._pools):
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+            yield pool.submit(_work, indices)
 
     def close(self) -> None:
         for pool in self._pools:
             pool.shutdown(wait=False, cancel_futures=True)
+
+
+class Prefetcher(Iterator[Any]):
+    """One pass, with `ahead` batches asked for at once. It goes on after a batch that fails."""
+
+    def __init__(self, workers: Workers, order: Iterable[Any], ahead: int, closes: bool) -> None:
+        self._workers, self._closes, self._requests = workers, closes, workers.submit(order)
+        self._waiting = deque(itertools.islice(self._requests, ahead))
+
+    def __next__(self) -> Any:
+        self._waiting.extend(itertools.islice(self._requests, 1))
+        if not self._waiting:
+            self.close()
+            raise StopIteration
+        return self._waiting.popleft().result()
+
+    def close(self) -> None:
+        if self._closes:
+            self._workers.close()
+
+    __del__ = close
 
 
 def _start(
