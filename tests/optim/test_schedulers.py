@@ -247,3 +247,9 @@ def test_a_run_of_an_earlier_release_resumes(n, from_state):
         optimizer.step()
         follow(optimizer, scheduler, [1.0])
     assert weight.item() == pytest.approx(WEIGHTS[n], abs=1e-6)
+
+
+def test_a_subclass_finds_milestones_counted_by_step():
+    optimizer = aakaar.optim.SGD([aakaar.ones(1, requires_grad=True)])
+    milestones = aakaar.optim.lr_scheduler.MultiStepLR(optimizer, [1, 3, 3]).milestones
+    assert [milestones[step] for step in range(4)] == [0, 1, 0, 2]

@@ -233,3 +233,12 @@ def test_a_note_in_the_state_does_not_dampen_the_first_step():
     weight.sum().backward()
     optimizer.step()
     assert weight.tolist() == [0]
+
+
+@pytest.mark.cpu_only
+def test_a_hand_written_optimizers_step_count_keeps_its_type():
+    weight = aakaar.ones(2, requires_grad=True)
+    optimizer = optim.Optimizer([weight], {})
+    optimizer.state[weight]["step"] = aakaar.tensor(3)
+    optimizer.load_state_dict(optimizer.state_dict())
+    assert optimizer.state[weight]["step"].dtype is aakaar.int64

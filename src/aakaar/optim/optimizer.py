@@ -47,10 +47,12 @@ def advance(op: Op, target: Tensor, *operands: Tensor | Pending, attribute: Any 
     writes.install(target, node)
 
 
-def accelerated(velocity: Tensor, direction: Tensor, momentum: Option, gain: Option) -> Tensor:
+def accelerated(
+    velocity: Tensor, direction: Tensor, momentum: Tensor | Pending, gain: Option
+) -> Tensor:
     """Add a direction to the momentum buffer, and give the direction to descend in."""
     if not isinstance(momentum, Tensor):
-        advance(Op.AVERAGE, velocity, direction, setting(momentum), setting(gain), attribute=1)
+        advance(Op.AVERAGE, velocity, direction, momentum, setting(gain), attribute=1)
         return velocity
     is_on = momentum != 0  # while it is 0, the buffer is neither used nor changed
     decay, share = momentum.where(is_on, 1), is_on.to(float64) * gain
@@ -224,7 +226,10 @@ class Optimizer:
         state = defaultdict[Any, Any](dict)
         for key, entries in state_dict["state"].items():
             if key in parameters:
-                state[parameters[key]] = _restored(None, entries, parameters[key])
+                state[parameters[key]] = restored = _restored(None, entries, parameters[key])
+                is_counted = isinstance(entries, dict) and "step" in entries
+                if is_counted and "step" not in self._listed_state:
+                    restored["step"] = entries["step"]  # of the type that the subclass gave it
             else:
                 state[key] = entries
         before = {"state": self.state, "param_groups": self.param_groups}

@@ -23,7 +23,7 @@ def tensor_options(owner: str, group: Group) -> list[str]:
     """The names of the options that are tensors, or hold one. Each must have one element."""
     names = []
     for name in _NUMERIC:
-        if (value := group.get(name)) is None or type(value) is float:
+        if (value := group.get(name)) is None or type(value) in (float, int):
             continue  # the usual case, which every step meets
         for part in value if isinstance(value, (tuple, list)) else (value,):
             if isinstance(part, Tensor):

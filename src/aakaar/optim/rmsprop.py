@@ -57,7 +57,7 @@ class RMSprop(Optimizer):
 
     def update(self, group: Group, pairs: Pairs) -> None:
         rate, decay, gain = map(setting, (group["lr"], group["alpha"], 1 - group["alpha"]))
-        names = self.state_names(group)
+        names, inertia = self.state_names(group), setting(group["momentum"])
         for parameter, grad in pairs:
             state, wide = self.state_of(parameter, names), computed_as(parameter.dtype)
             grad = -grad if group["maximize"] else grad
@@ -72,5 +72,5 @@ class RMSprop(Optimizer):
                 spread = spread.to(parameter.dtype).to(wide)  # negative if only one term underflows
             direction = grad / (spread.sqrt() + in_type(group["eps"], wide))
             if is_on(group["momentum"]):
-                direction = accelerated(state["momentum_buffer"], direction, group["momentum"], 1)
+                direction = accelerated(state["momentum_buffer"], direction, inertia, 1)
             advance(Op.DESCEND, parameter, direction, rate)

@@ -50,14 +50,16 @@ class SGD(Optimizer):
 
     def update(self, group: Group, pairs: Pairs) -> None:
         rate, momentum, nesterov = setting(group["lr"]), group["momentum"], group["nesterov"]
+        decays, accelerates = is_on(group["weight_decay"]), is_on(momentum)
+        inertia = setting(momentum)
         for parameter, grad in pairs:
             direction = -grad if group["maximize"] else grad
-            if is_on(group["weight_decay"]):
+            if decays:
                 direction = direction + scaled(parameter, group["weight_decay"])
-            if is_on(momentum):
+            if accelerates:
                 is_first = "momentum_buffer" not in self.state[parameter]
                 gain = 1 if is_first else 1 - group["dampening"]  # the first is taken whole
                 velocity = self.state_of(parameter, ["momentum_buffer"])["momentum_buffer"]
-                velocity = accelerated(velocity, direction, momentum, gain)
+                velocity = accelerated(velocity, direction, inertia, gain)
                 direction = direction + scaled(velocity, momentum) if nesterov else velocity
             advance(Op.DESCEND, parameter, direction, rate)
