@@ -116,6 +116,7 @@ F.pad(x, (0, 0)) | F.pad(x, (-1, 0)) | F.pad(x, (1, 1), value=2) | F.embedding(j
 t.einsum("...", x) | t.einsum("i...->...i", x) | t.einsum("ij...k->k...i", x)
 F.batch_norm(x, None, None, training=True) | F.batch_norm(x, r(4), r(4).exp()) | F.instance_norm(x)
 F.group_norm(x, 2) | F.layer_norm(x, x.shape[-1:]) | F.rms_norm(x, x.shape[-1:]) | F.normalize(x)
+t.normal(x, 0.0) | t.normal(1.0, x * 0)
 F.interpolate(x, scale_factor=2) | F.interpolate(x, scale_factor=1) | F.glu(x, 1)
 F.huber_loss(x, y, "none") | F.binary_cross_entropy(p, y.sigmoid(), reduction="none")
 F.cross_entropy(x, j[:, 0] * 0, reduction="none") | F.logsigmoid(x) | F.hardswish(x)

@@ -21,7 +21,7 @@ from aakaar.frontend import (
     rounding,
     writes,
 )
-from aakaar.frontend.capture import record, scalar
+from aakaar.frontend.capture import build, record, scalar
 from aakaar.frontend.creation import Extents, as_leaf, device_or_that_of, tensor
 from aakaar.frontend.default_type import get_default_dtype
 from aakaar.frontend.devices import Device
@@ -260,15 +260,31 @@ def randn_like(
 def uniform_(input: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
     """Uniform in [low, high). A draw that rounds to `high` wraps round to `low`."""
     name, dtype = "uniform_", input.dtype
-    low, high = (x.item() if isinstance(x, handle.Tensor) else x for x in (low, high))
+    low, high = _bound(low), _bound(high)
     if low > high:
         raise RuntimeError(f"{name}: the range from {low} to {high} is empty")
-    largest = finfo(arguments.floating(name, input).dtype).max
+    largest = _largest(arguments.floating(name, input).dtype)
     if not (-largest <= low and high <= largest and high - low <= largest):
         raise RuntimeError(f"{name}: {dtype.name} cannot hold the range from {low} to {high}")
-    first, last = derive(_first, low, high, dtype), derive(_last, low, high, dtype)
-    draw = _draw(name, Op.UNIFORM, (input.shape,), dtype, input.device, None) * (high - low) + low
-    return writes.write(name, input, draw.where((draw >= first) & (draw <= last), first))
+    first, last = (scalar(derive(end, low, high, dtype), dtype) for end in (_first, _last))
+    shape = input._shape
+    # Every layer is built through here, so this skips the checks and promotion of ordinary ops.
+    words = reserve(math.prod(shape), input._device)
+    draw, _ = build(Op.UNIFORM, dtype, shape, words, _PRECISION[dtype])
+    draw, _ = build(Op.MUL, dtype, shape, (draw, scalar(high - low, dtypes.computed_as(dtype))))
+    draw, _ = build(Op.ADD, dtype, shape, (draw, scalar(low, dtype)))
+    draw, _ = build(Op.MAXIMUM, dtype, shape, (draw, first))
+    is_inside, _ = build(Op.LE, dtypes.bool_, shape, (draw, last))
+    return writes.write(name, input, record(Op.WHERE, dtype, shape, (is_inside, draw, first)))
+
+
+def _bound(value: Tensor | float) -> float:
+    return value.item() if isinstance(value, handle.Tensor) else arguments.number("uniform_", value)
+
+
+@functools.cache
+def _largest(dtype: DType) -> float:
+    return finfo(dtype).max
 
 
 @functools.lru_cache(256)

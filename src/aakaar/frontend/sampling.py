@@ -161,7 +161,7 @@ def normal(
         std = std * checks.required(std.new_ones(std.shape, dtype=dtypes.int32), std >= 0, message)
     elif not std >= 0:
         raise RuntimeError(message)
-    return draw * std + mean
+    return formats.row_major(draw * std + mean)
 
 
 @randomness.takes_generator
