@@ -101,3 +101,12 @@ def test_a_transformer_matches_pytorch(torch, options):
 
     build = layer("Transformer", 6, 2, 2, 1, 7, dropout=0.0, batch_first=True, **options)
     assert_agree(torch, build, sample((2, 5, 6)), sample((2, 3, 6), seed=1), PADDING, call=call)
+
+
+@on_cpu
+def test_a_layer_with_the_batch_first_drops_out_no_transposed_result():
+    """That would cost three more kernels in a step."""
+    model, strides = nn.TransformerEncoderLayer(4, 2, 4, batch_first=True), []
+    model.dropout1.register_forward_pre_hook(lambda _, args: strides.append(args[0].stride()))
+    model(aakaar.ones(2, 3, 4))
+    assert strides == [(12, 4, 1)]

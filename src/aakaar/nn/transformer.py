@@ -42,7 +42,7 @@ def _attend(
         need_weights=False,
         is_causal=is_causal,
     )[0]
-    return result
+    return result.contiguous()  # cancels its transpose, which dropout would make a copy of
 
 
 class _Layer(Module):
