@@ -47,3 +47,27 @@ def test_jit_follows_hooks_that_come_and_go(jit):
         if n == 7:
             handle.remove()
         yield forward(given(2, 3, seed=n)), features
+
+
+def _edited_through_the_dicts(library):
+    layer, x, found = library.nn.Identity(), library.ones(()), []
+
+    def add(module, args, result):
+        return result + 1
+
+    layer.register_forward_pre_hook(lambda module, args: args[0] * 10)
+    handle = layer.register_forward_hook(add)
+    layer.register_forward_hook(add)
+    saved, layer._forward_hooks = layer._forward_hooks, {}
+    found += [len(saved), layer(x).item()]
+    layer._forward_hooks = saved
+    found.append(layer(x).item())
+    handle.remove()
+    found.append(layer(x).item())
+    layer._forward_pre_hooks.clear()
+    layer._forward_hooks["mine"] = lambda module, args, result: -result
+    return [*found, layer(x).item(), len(layer._forward_pre_hooks)]
+
+
+def test_hooks_are_removed_and_put_back_through_pytorchs_dicts(torch):
+    assert _edited_through_the_dicts(aakaar) == _edited_through_the_dicts(torch)

@@ -93,3 +93,42 @@ def test_sequences_are_padded_and_packed_as_in_pytorch(torch):
         nn.utils.rnn.pack_sequence([make([1]), make([1, 2])])
     with pytest.raises(RuntimeError, match="2 lengths from 1 to 3"):
         nn.utils.rnn.pack_padded_sequence(make(sample((3, 2))), [4, 1])
+
+
+@on_cpu
+@pytest.mark.parametrize("kind", ["RNN", "LSTM", "GRU"])
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_an_override_of_permute_hidden_sees_both_states(torch, kind, is_packed):
+    def results(library):
+        class Doubling(getattr(library.nn, kind)):
+            def permute_hidden(self, hx, permutation):
+                hx = super().permute_hidden(hx, permutation)
+                return tuple(2 * part for part in hx) if kind == "LSTM" else 2 * hx
+
+        model = Doubling(2, 2)
+        for n, parameter in enumerate(model.parameters()):
+            parameter.data = library.tensor(sample(tuple(parameter.shape), seed=n)).float()
+        x, hidden = (library.tensor(sample(x)).float() for x in [(2, 3, 2), (1, 3, 2)])
+        if is_packed:
+            x = library.nn.utils.rnn.pack_padded_sequence(x, [1, 2, 1], enforce_sorted=False)
+        output, state = model(x, (hidden, -hidden) if kind == "LSTM" else hidden)
+        return output.data.flatten().tolist() + state[-1].flatten().tolist()
+
+    assert results(aakaar) == pytest.approx(results(torch), abs=1e-5)
+
+
+@on_cpu
+def test_a_subclass_checks_the_input_and_hears_of_new_weights():
+    calls = []
+
+    class Strict(nn.GRU):
+        def flatten_parameters(self):
+            calls.append(self.weight_ih_l0.dtype)
+
+        def check_input(self, input, batch_sizes):
+            raise ValueError(f"no {input.shape}")
+
+    model = Strict(2, 2).double()
+    assert calls == [aakaar.float32, aakaar.float64]
+    with pytest.raises(ValueError, match=r"no \(3, 1, 2\)"):
+        model(aakaar.ones(3, 2).double())

@@ -227,3 +227,26 @@ def test_layers_and_a_loader_that_an_earlier_release_pickled_still_work():
         model(make([[0, 2]], "int64")).flatten(), [0.0, 0.999992, 0.0, 0.999992], atol=1e-5
     )
     assert [batch.tolist() for batch in loader] == [[1, 3], [0]]
+
+
+@cpu_only
+def test_assign_takes_the_tensors_themselves():
+    model = nn.BatchNorm1d(2)
+    model.bias.requires_grad_(False)
+    state = {name: x.double() + 2 for name, x in model.state_dict().items()}
+    model.load_state_dict(state, assign=True)
+    state["weight"].add_(1)
+    assert type(model.weight) is nn.Parameter and model.weight.dtype is aakaar.float64
+    assert (model.weight.requires_grad, model.bias.requires_grad) == (True, False)
+    assert model.weight.tolist() == [4, 4] and model.running_mean is state["running_mean"]
+
+
+@cpu_only
+def test_a_failed_assignment_changes_nothing_and_a_loader_may_ask_for_one_itself():
+    model, state = nn.Linear(1, 1), {"weight": aakaar.ones(1, 1).double()}
+    weight = model.weight
+    with pytest.raises(RuntimeError, match="missing keys: bias"):
+        model.load_state_dict(state, assign=True)
+    assert model.weight is weight
+    model._load_from_state_dict(state, "", {"assign_to_params_buffers": True}, True, [], [], [])
+    assert model.weight.dtype is aakaar.float64

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, NamedTuple, Self
 
 
@@ -10,6 +10,13 @@ class Hook(NamedTuple):
     function: Callable[..., Any]
     is_early: bool
     with_kwargs: bool
+
+    def __eq__(self, other: object) -> bool:
+        """A function that is registered twice is two hooks."""
+        return self is other
+
+    def __hash__(self) -> int:
+        return id(self)
 
 
 class RemovableHandle:
@@ -26,6 +33,53 @@ class RemovableHandle:
 
     def __exit__(self, *_: object) -> None:
         self.remove()
+
+
+class Hooks(MutableMapping[Any, Callable[..., Any]]):
+    """A module's early or late hooks, as the dict through which PyTorch programs remove them.
+
+    It holds those of the time that it was made, so it can be put back after they are replaced.
+    """
+
+    def __init__(self, module: Any, is_early: bool) -> None:
+        self._module, self._is_early = module, is_early
+        self._functions = {x: x.function for x in module._call_hooks if x.is_early == is_early}
+
+    def __getitem__(self, key: Any) -> Callable[..., Any]:
+        return self._functions[key]
+
+    def __setitem__(self, key: Any, function: Callable[..., Any]) -> None:
+        self._functions[key] = function
+        self.replace(self._functions)
+
+    def __delitem__(self, key: Any) -> None:
+        del self._functions[key]
+        self.replace(self._functions)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(list(self._functions))
+
+    def __len__(self) -> int:
+        return len(self._functions)
+
+    def copy(self) -> dict[Any, Callable[..., Any]]:
+        return dict(self._functions)
+
+    def replace(self, functions: Mapping[Any, Callable[..., Any]]) -> None:
+        """The module's list stays the one that its handles know."""
+        hooks = vars(self._module).setdefault("_call_hooks", [])
+        kept = [hook for hook in hooks if hook.is_early != self._is_early]
+        for key, function in functions.items():
+            is_known = isinstance(key, Hook) and key[:2] == (function, self._is_early)
+            kept.append(key if is_known else Hook(function, self._is_early, False))
+        hooks[:] = kept
+
+
+def table(is_early: bool) -> property:
+    return property(
+        lambda module: Hooks(module, is_early),
+        lambda module, functions: Hooks(module, is_early).replace(functions),
+    )
 
 
 def register(module: Any, hook: Hook, prepend: bool) -> RemovableHandle:

@@ -17,6 +17,7 @@ from aakaar.frontend import exposure, layout, realization, views
 from aakaar.frontend.capture import current, wrap
 from aakaar.frontend.handle import Tensor
 from aakaar.ir.ops import Op
+from aakaar.nn.parameter import Parameter
 
 if TYPE_CHECKING:
     from aakaar.nn.module import Module
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 NAMED_IN_AN_ERROR = 8
 EXTRA_STATE = "_extra_state"  # the key of what a subclass's `get_extra_state` gives
 _WAITING = "waiting_writes"  # in a module's metadata: the list for its writes, if they are to wait
+_ASSIGNS = "assign_to_params_buffers"  # also there, under PyTorch's name, which loaders set
 
 Write = tuple[Tensor, Tensor]  # the target and the value
 
@@ -33,19 +35,21 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-def load(root: Module, state: Mapping[str, Any], strict: bool) -> IncompatibleKeys:
+def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> IncompatibleKeys:
     if not isinstance(state, Mapping):
         raise TypeError(f"load_state_dict: expected a dict, not {type(state).__name__}")
     metadata, own = getattr(state, "_metadata", None), OrderedDict(state)
     if metadata is not None:
         own._metadata = metadata  # type: ignore[attr-defined]
     modules = list(_tree(root))
-    can_wait, keys = not any(map(_takes_part, modules)), IncompatibleKeys([], [])
+    can_wait, keys = not (assign or any(map(_takes_part, modules))), IncompatibleKeys([], [])
     errors: list[str] = []
     writes: list[Write] = []
 
     def visit(module: Module, entries: dict[str, Any], prefix: str) -> None:
         local = dict((metadata or {}).get(prefix[:-1], ()))
+        if assign:
+            local[_ASSIGNS] = True
         if can_wait:
             local[_WAITING] = writes
         module._load_from_state_dict(entries, prefix, local, True, *keys, errors)
@@ -83,6 +87,8 @@ def load_own(
             value = value[0]  # as PyTorch saved a scalar before it had them
         if why := _misfit(target, value):
             errors.append(f"{key} {why}")
+        elif metadata.get(_ASSIGNS):
+            setattr(module, key.removeprefix(prefix), _in_place_of(target, value))
         else:
             writes.append((target, value))
     if _WAITING in metadata:
@@ -99,6 +105,15 @@ def load_own(
     return IncompatibleKeys(
         [key for key in wanted if key not in state], [key for key in found if key not in wanted]
     )
+
+
+def _in_place_of(target: Tensor, value: Tensor) -> Tensor:
+    """The value itself, as a parameter that is trained if `target` is one."""
+    if not isinstance(target, Parameter):
+        return value
+    if isinstance(value, Parameter):
+        return value.requires_grad_(target.requires_grad)
+    return Parameter(value, target.requires_grad)
 
 
 def _tree(module: Module) -> Iterator[Module]:

@@ -36,6 +36,7 @@ class Module:
     _unsaved: set[str]  # the buffers that are not persistent
     _call_hooks: Sequence[hooks.Hook] = ()
     _modules, _parameters, _buffers = Table(), Table(), Table()
+    _forward_pre_hooks, _forward_hooks = hooks.table(is_early=True), hooks.table(is_early=False)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = super().__new__(cls)  # here, so that a subclass need not call __init__
@@ -287,9 +288,8 @@ class Module:
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> loading.IncompatibleKeys:
-        """Copy values in, keeping each tensor's type and device. An error changes nothing."""
-        arguments.refuse("load_state_dict", assign=assign)
-        return loading.load(self, state_dict, strict)
+        """Copy values in, or with `assign` take the very tensors. An error changes nothing."""
+        return loading.load(self, state_dict, strict, assign)
 
     def _load_from_state_dict(
         self,

@@ -6,9 +6,10 @@ A layer is unrolled, so each new sequence length is a new graph.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 from aakaar.frontend import arguments, creation, joining
+from aakaar.frontend.capture import Dims
 from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.products import linear
@@ -76,11 +77,17 @@ class _Recurrent(Module):
         shapes = [(*leading, width) for width in widths]
         if given is None:
             return tuple(input.new_zeros(shape) for shape in shapes)
-        state = tuple(given) if self._has_cell and isinstance(given, tuple | list) else (given,)
-        found = [arguments.tensor_argument(name, part).shape for part in state]
-        if found != shapes:
+        state = self._parts(given)
+        if (found := [part.shape for part in state]) != shapes:
             raise RuntimeError(f"{name}: the state must have the shapes {shapes}, not {found}")
         return state
+
+    def _parts(self, given: Any) -> State:
+        name = type(self).__name__
+        state = tuple(given) if self._has_cell and isinstance(given, tuple | list) else (given,)
+        if len(state) != 1 + self._has_cell:
+            raise RuntimeError(f"{name}: the state must have two tensors, hidden and cell")
+        return tuple(arguments.tensor_argument(name, part) for part in state)
 
     def _delivered(self, state: State) -> Tensor | State:
         return state if self._has_cell else state[0]
@@ -191,6 +198,7 @@ class _Layers(_Recurrent):
         for layer in range(num_layers):
             for suffix in self._suffixes(layer):
                 self._add_weights(suffix, outputs if layer else input_size, device, dtype)
+        self.flatten_parameters()
         self.reset_parameters()
 
     def _suffixes(self, layer: int) -> list[str]:
@@ -199,29 +207,85 @@ class _Layers(_Recurrent):
     def flatten_parameters(self) -> None:
         """PyTorch packs its weights for cuDNN here. Ours need no packing."""
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        super()._apply(fn, recurse)
+        self.flatten_parameters()
+        return self
+
+    # A subclass may override these. `input` has a batch, or else is packed with `batch_sizes`.
+
+    def check_input(self, input: Tensor, batch_sizes: Tensor | None) -> None:
+        self._check(input, (3,) if batch_sizes is None else (2,))
+
+    def get_expected_hidden_size(self, input: Tensor, batch_sizes: Tensor | None) -> Dims:
+        return *self._leading(input, batch_sizes), self.proj_size or self.hidden_size
+
+    def get_expected_cell_size(self, input: Tensor, batch_sizes: Tensor | None) -> Dims:
+        return *self._leading(input, batch_sizes), self.hidden_size
+
+    def check_hidden_size(
+        self,
+        hx: Tensor,
+        expected_hidden_size: Dims,
+        msg: str = "the state must have the shape {}, not {}",
+    ) -> None:
+        if hx.shape != tuple(expected_hidden_size):
+            why = msg.format(expected_hidden_size, hx.shape)
+            raise RuntimeError(f"{type(self).__name__}: {why}")
+
+    def check_forward_args(self, input: Tensor, hidden: Any, batch_sizes: Tensor | None) -> None:
+        self.check_input(input, batch_sizes)
+        sizes = self.get_expected_hidden_size, self.get_expected_cell_size
+        for part, size in zip(self._parts(hidden), sizes, strict=False):
+            self.check_hidden_size(part, size(input, batch_sizes))
+
+    def permute_hidden(self, hx: Any, permutation: Tensor | None) -> Any:
+        """The state with its sequences in another order."""
+        if permutation is None:
+            return hx
+        return self._delivered(tuple(x.index_select(1, permutation) for x in self._parts(hx)))
+
+    def _leading(self, input: Tensor, batch_sizes: Tensor | None) -> Dims:
+        """The numbers of passes and of sequences, with which a state's shape begins."""
+        count = input.shape[not self.batch_first] if batch_sizes is None else batch_sizes[0]
+        return self.num_layers * (1 + self.bidirectional), int(count)
+
     def forward(
         self, input: Tensor | PackedSequence, hx: Tensor | State | None = None
     ) -> tuple[Any, Tensor | State]:
         """The last layer's hidden values at each step, and every layer's final state."""
         if isinstance(input, PackedSequence):
-            x, lengths = pad_packed_sequence(input)
-            self._check(x, (3,))
-            is_running = creation.arange(len(x))[:, None] < lengths
-            x, state = self._layers(x, hx, is_running.unsqueeze(-1).to(x.device))
-            return packed_like(input, x), state
+            data, batch_sizes, order, back = input
+            longest_first = PackedSequence(data, batch_sizes)
+            x, lengths = pad_packed_sequence(longest_first)
+            is_running = (creation.arange(len(x))[:, None] < lengths).unsqueeze(-1).to(x.device)
+            x, state = self._layers(x, self._start(data, hx, batch_sizes, order), is_running)
+            packed = input._replace(data=packed_like(longest_first, x).data)
+            return packed, self.permute_hidden(self._delivered(state), back)
         self._check(input, (2, 3))
-        time = int(self.batch_first and input.ndim == 3)
-        if not input.shape[time]:
+        time, is_batched = int(self.batch_first), input.ndim == 3
+        x = input if is_batched else input.unsqueeze(1 - time)
+        if not x.shape[time]:
             raise RuntimeError(f"{type(self).__name__}: a tensor of {input.shape} has no steps")
-        x, state = self._layers(input.movedim(time, 0), hx, None)
-        return x.movedim(0, time), state
+        if not is_batched and hx is not None:
+            given = self._initial(input, hx, self._leading(x, None)[:1])
+            hx = self._delivered(tuple(part.unsqueeze(1) for part in given))
+        x, state = self._layers(x.movedim(time, 0), self._start(x, hx, None, None), None)
+        if not is_batched:
+            x, state, time = x.squeeze(1), tuple(part.squeeze(1) for part in state), 0
+        return x.movedim(0, time), self.permute_hidden(self._delivered(state), None)
 
-    def _layers(
-        self, x: Tensor, hx: Tensor | State | None, is_running: Tensor | None
-    ) -> tuple[Tensor, Tensor | State]:
+    def _start(
+        self, input: Tensor, hx: Any, batch_sizes: Tensor | None, order: Tensor | None
+    ) -> State:
+        is_given = hx is not None
+        if not is_given:
+            hx = self._delivered(self._initial(input, None, self._leading(input, batch_sizes)))
+        self.check_forward_args(input, hx, batch_sizes)
+        return self._parts(self.permute_hidden(hx, order) if is_given else hx)
+
+    def _layers(self, x: Tensor, starts: State, is_running: Tensor | None) -> tuple[Tensor, State]:
         """The steps are along dim 0. A sequence keeps its state where it is not running."""
-        passes = self.num_layers * (1 + self.bidirectional)
-        starts = self._initial(x, hx, (passes, *x.shape[1:-1]))
         ends: list[State] = []
         for layer in range(self.num_layers):
             x, outputs = dropout(x, self.dropout, self.training and layer > 0), []
@@ -231,7 +295,7 @@ class _Layers(_Recurrent):
                 outputs.append(output)
                 ends.append(end)
             x = joining.cat(outputs, -1)
-        return x, self._delivered(tuple(map(joining.stack, zip(*ends, strict=True))))
+        return x, tuple(map(joining.stack, zip(*ends, strict=True)))
 
     def _scan(
         self, x: Tensor, state: State, suffix: str, is_running: Tensor | None
