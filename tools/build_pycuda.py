@@ -28,7 +28,8 @@ def pip(*arguments: str | Path) -> None:
 
 def cache_folder() -> Path:
     """One folder for each version of this recipe and each Python ABI."""
-    parent = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    given = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    parent = given if given.is_absolute() else Path.home() / ".cache"
     recipe = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:12]
     return parent / "aakaar-pycuda" / f"{sysconfig.get_config_var('SOABI')}-{recipe}"
 

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import json
 import math
 
 import numpy as np
@@ -129,7 +130,7 @@ def test_a_constant_that_is_returned_and_changed(jit):
         yield f().add_(1)
 
 
-@runs(1)
+@runs(2)
 def test_float_arguments_are_live(jit):
     @jit
     def f(x, a, *, b, pair):
@@ -141,14 +142,14 @@ def test_float_arguments_are_live(jit):
         yield f(given(4), a, b=a + 1, pair=(a - 9, 2.0 + a))
 
 
-@runs(1)
+@runs(2)
 def test_numpy_floats_are_live(jit):
     f = jit(lambda x, a: x * a)
     for a in np.linspace(1, 2, 3):
         yield f(given(4), a)
 
 
-@runs(2)
+@runs(3)
 def test_a_branch_on_a_float_is_guarded(jit):
     f = jit(lambda x, a: x * a if a > 1 else x + a)
     for a in (2.0, 0.5, 3.0, 0.25, math.nan):
@@ -164,13 +165,47 @@ def test_a_float_that_leaves_python_arithmetic_is_pinned(use):
         f = jit(lambda x, a: x * use(a))
         yield from (f(given(4), a) for a in (4.0, 12.5, 4.0, 12.5))
 
-    assert compare(scenario) == 2
+    assert compare(scenario) == 3
 
 
 @runs(3)
 def test_a_float_exponent_keeps_its_special_cases(jit):
     f = jit(lambda x, a: x.abs() ** a)
     yield from (f(given(4), a) for a in (2.0, 2.5, 0.5, 3.5))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda a: aakaar.tensor([1 - a, a]),
+        lambda a: aakaar.tensor(np.where([True, False], np.ones(2, np.float32), a)),
+        lambda a: getattr(a, "value", 3),
+    ],
+)
+def test_a_live_float_is_taken_for_a_float(use):
+    def scenario(jit):
+        f = jit(use)
+        yield from (f(a) for a in (0.5, 0.25, 0.25, 0.75))
+
+    assert compare(scenario) <= 3
+
+
+@runs(4, warns="reads a tensor's value")
+def test_a_call_that_falls_back_meets_only_real_floats(jit):
+    f = jit(lambda x, rate: json.dumps({"rate": rate, "sum": x.sum().item()}))
+    yield from (f(given(4), 1 / n) for n in range(1, 5))
+
+
+@runs(3, warns="whose effects are not known")
+def test_so_does_one_whose_float_takes_a_new_branch(jit):
+    @jit
+    def f(x, rate):
+        record = {"rate": rate}
+        if rate < 0.3:
+            return json.dumps(record)
+        return x * rate
+
+    yield from (f(given(4), 1 / n) for n in range(1, 5))
 
 
 def test_an_error_in_live_arithmetic_is_raised():
@@ -187,7 +222,7 @@ def test_other_arguments_are_guarded(jit):
         yield from (f(make([1, 2], "uint8"), n) for n in (1, 2, True, 1.0, "abc", None))
 
 
-@runs(2)
+@runs(3)
 def test_trees_of_arguments_and_results(jit):
     @jit
     def f(batch, extra):
@@ -230,7 +265,7 @@ def test_random_draws_continue_the_stream(jit):
             aakaar.manual_seed(2**40 + 3)
 
 
-@runs(1)
+@runs(2)
 def test_transfers_are_repeated(jit):
     f = jit(
         lambda x, a: ((x * a).to(reference.DEVICE) + aakaar.arange(4).to(reference.DEVICE)).cpu()

@@ -254,6 +254,12 @@ def test_a_debugger_goes_on_working(function):
 
 
 @pytest.mark.cpu_only
+def test_garbage_is_collected_in_a_call_that_has_fallen_back():
+    with pytest.warns(RuntimeWarning):
+        assert aakaar.jit(lambda: gc.isenabled())()
+
+
+@pytest.mark.cpu_only
 def test_a_call_that_cannot_be_traced_is_not_replayed():
     def prompt(frame, event, _):  # as a debugger's, inside which nothing is traced
         sys.settrace(before)

@@ -28,7 +28,7 @@ class Scale(aakaar.autograd.Function):
         return grad, None
 
 
-@runs(1)
+@runs(2)
 def test_a_launch_is_replayed_with_new_tensors_and_floats(jit):
     state = given(3, 9)
 
@@ -76,7 +76,7 @@ def test_a_replay_that_goes_out_of_bounds_raises_and_touches_nothing(jit):
         yield y
 
 
-@runs(2)  # the first call finds no gradient to clear
+@runs(3)  # the first call finds no gradient to clear, and the third another factor
 def test_a_training_step_through_a_function(jit):
     w = given(4, 4, requires_grad=True)
     optimizer = aakaar.optim.SGD([w], lr=0.01)

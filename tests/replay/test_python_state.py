@@ -4,6 +4,7 @@ import _ctypes
 import argparse
 import builtins
 import collections
+import contextlib
 import contextvars
 import ctypes
 import dataclasses
@@ -21,6 +22,8 @@ import random
 import sys
 import threading
 import types
+import typing
+import warnings
 import weakref
 from unittest import mock
 
@@ -167,12 +170,26 @@ def _exception():
     return lambda: error.args[0], lambda n: setattr(error, "args", (n,))
 
 
+def _limits():
+    kinds, config = {3: np.int16, 4: np.int32, 5: np.uint8}, Plain()
+    config.limits = np.iinfo(np.int8)
+    return lambda: config.limits.max, lambda n: setattr(config, "limits", np.iinfo(kinds[n]))
+
+
+def _lazy_module():
+    module = types.ModuleType("settings_of_a_user")
+    module.__getattr__ = lambda name: 2
+    return lambda: module.scale, lambda n: setattr(module, "scale", n)
+
+
 STATE = {
     "aliased_getattr": lambda: _attribute(Plain(), lambda c, fetch=getattr: fetch(c, "scale")),
     "format_of_a_variable": lambda: _attribute(Plain(), lambda c, t="{0.scale}": int(t.format(c))),
     "equality_in_c": lambda: _attribute(
         types.SimpleNamespace(), lambda c: sum(c == types.SimpleNamespace(scale=n) for n in (2, 4))
     ),
+    "limits_of_a_type": _limits,
+    "lazy_module": _lazy_module,
     "enum_member": lambda: _attribute(enum.Enum("Choice", "ONE").ONE),
     "format": lambda: _attribute(Plain(), lambda c: int("{0.scale}".format(c))),  # noqa: UP030, UP032
     "cell": _cell,
@@ -582,6 +599,78 @@ def test_tallies_and_logs_count_every_call(kind):
             tally["n"] *= n
 
     assert compare(scenario) == TALLIES[kind][1]
+
+
+@pytest.mark.parametrize("kind", [dict, collections.OrderedDict])
+def test_a_replay_assigns_items_while_the_caller_iterates(kind):
+    def scenario(jit):
+        meters = kind(gone=None, a=given(1), b=given(1), c=given(1))
+        del meters["gone"]
+        f = jit(lambda key: meters.__setitem__(key, meters[key] + 1))
+        for _ in range(3):
+            yield [f(key) or key for key in meters], meters
+
+    assert compare(scenario) <= 6
+
+
+@runs(1)
+def test_a_hook_that_is_there_for_the_length_of_the_call(jit):
+    layer = nn.Identity()
+    layer.register_forward_hook(lambda *_: None)
+
+    def double(module, args, result):
+        return result * 2
+
+    @jit
+    def f(x):
+        with layer.register_forward_hook(double):
+            return layer(x)
+
+    yield from ((f(given(2)), layer(given(2))) for _ in range(3))
+
+
+@runs(1)
+def test_context_managers_and_annotations(jit):
+    state = types.SimpleNamespace(scale=1)
+
+    @contextlib.contextmanager
+    def scaled(scale):
+        before, state.scale = state.scale, scale
+        yield
+        state.scale = before
+
+    @jit
+    def f(batch):
+        def inner(x: typing.Optional[aakaar.Tensor]):  # noqa: UP045
+            return x * state.scale
+
+        with scaled(3), aakaar.no_grad():
+            return inner(batch["x"]) if isinstance(batch, typing.Mapping) else None
+
+    yield from (f({"x": given(2, seed=n)}) for n in range(3))
+
+
+def test_what_another_thread_changes_during_a_recording_is_not_repeated():
+    go, log = threading.Event(), []
+    thread = threading.Thread(target=lambda: go.wait() and log.append("other"))
+    variables = {"__name__": "aakaar.replay.probe", "go": go, "thread": thread}
+    unseen = eval("lambda: go.set() or thread.join()", variables)  # jit trusts it as its own
+    thread.start()
+    f = aakaar.jit(lambda: log.append("own") or unseen())
+    for _ in range(5):
+        f()
+    assert collections.Counter(log) == {"own": 5, "other": 1}
+
+
+def test_numpy_and_warnings_obey_their_settings():
+    logarithm = aakaar.jit(lambda: np.log(np.zeros(1)))
+    loss = aakaar.jit(lambda: nn.functional.mse_loss(aakaar.ones(2, 2), aakaar.ones(2)))
+    with np.errstate(divide="ignore"), warnings.catch_warnings(action="ignore"):
+        logarithm(), loss(), logarithm(), loss()
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        logarithm()
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning):
+        loss()
 
 
 CALLS = 0

@@ -1,7 +1,9 @@
 """Whole steps, and gradients through a jitted forward pass."""
 
 import copy
+import gc
 import types
+import weakref
 
 import pytest
 from engine.harness import counted
@@ -55,10 +57,10 @@ def test_a_step_follows_its_schedule(name):
             yield _all_of(model, optimizer)
         yield losses
 
-    assert compare(scenario) == 2  # the first step makes the state
+    assert compare(scenario) == 3  # the first step makes the state, and the third varies
 
 
-@runs(2)
+@runs(3)
 def test_schedulers_inside_the_step(jit):
     model = _model()
     optimizer = optim.SGD(model.parameters(), lr=0.1)
@@ -189,7 +191,7 @@ def test_an_update_written_by_hand(style):
             before = w.detach()
             yield step(given(3, seed=n), 0.1 / (n + 1)), w, before
 
-    assert compare(scenario) == 1
+    assert compare(scenario) == 2
 
 
 @runs(3)
@@ -247,6 +249,23 @@ def test_a_backward_pass_that_leaves_the_function(jit):
     f = jit(lambda y: y.sum().backward())
     for n in range(3):
         yield f(w * given(3, seed=n)), w.grad
+
+
+@pytest.mark.cpu_only
+def test_a_recording_keeps_no_model_alive():
+    @aakaar.jit
+    def step(model, optimizer, schedule):
+        _step(model, optimizer)(aakaar.ones(2, 3))
+        schedule.step()
+
+    optimizer = optim.SGD((model := _model()).parameters(), lr=0.1)
+    schedule = optim.lr_scheduler.StepLR(optimizer, 2)
+    for _ in range(4):
+        step(model, optimizer, schedule)
+    weight = weakref.ref(model[0].weight)
+    del model, optimizer, schedule
+    gc.collect()
+    assert weight() is None
 
 
 def test_a_returned_loss_cannot_go_backward_again():
@@ -409,7 +428,7 @@ def test_a_rate_that_is_a_tensor_follows_a_scheduler_inside_the_step():
             if n == 3:
                 rate.fill_(0.25)
 
-    assert compare(scenario) == 2
+    assert compare(scenario) == 3
 
 
 @pytest.mark.parametrize("use", ["reads", "writes"])

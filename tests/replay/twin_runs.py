@@ -4,10 +4,12 @@ import dataclasses
 import types
 import warnings
 from collections.abc import Mapping
+from unittest import mock
 
 import numpy as np
 
 import aakaar
+from aakaar.replay import jitted
 from support.reference import make, read, sample
 
 
@@ -61,7 +63,8 @@ def compare(scenario, warns=None):
         return aakaar.jit(counted)
 
     expected = _seen(scenario, lambda function: function)
-    with warnings.catch_warnings(record=True) as caught:
+    alone = mock.patch.object(jitted, "_has_company", bool)  # other tests leave threads behind
+    with alone, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         found = _seen(scenario, counting_jit)
     assert len(expected) > 1

@@ -25,7 +25,7 @@ from aakaar.frontend import (
 from aakaar.frontend.capture import Dims, record, scalar
 from aakaar.frontend.default_type import get_default_dtype
 from aakaar.frontend.devices import Device
-from aakaar.frontend.live import Live
+from aakaar.frontend.live import Live, bare
 from aakaar.frontend.spelling import size_by_name
 from aakaar.ir import dtypes
 from aakaar.ir.arrays import Array, storage_type, to_storage
@@ -56,7 +56,7 @@ def tensor(
     )
     if isinstance(data, handle.Tensor):
         result = data.detach().to(device, dtype, copy=True)
-    elif type(data) is Live and type(data.value) is float:  # a jitted function's argument
+    elif type(data) is Live and type(bare(data)) is float:  # a jitted function's argument
         result = _filled("tensor", (), cast(float, data), dtype, device)
     elif exchange.is_foreign(data):
         result = exchange.take("tensor", data, device, copy=True).to(device, dtype)

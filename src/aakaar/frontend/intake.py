@@ -13,6 +13,7 @@ import numpy as np
 
 from aakaar.frontend import handle, limits, promotion
 from aakaar.frontend.default_type import get_default_dtype
+from aakaar.frontend.live import bare
 from aakaar.ir import dtypes
 from aakaar.ir.arrays import Array
 from aakaar.ir.dtypes import DType
@@ -89,6 +90,7 @@ def _leaf_types(name: str, data: object, wanted: DType | None) -> set[DType]:
 def _leaf_type(name: str, item: object, wanted: DType | None) -> DType:
     if isinstance(item, handle.Tensor):
         return item.dtype
+    item = bare(item)
     if isinstance(item, np.ndarray | np.generic):
         return array_type(name, item, wanted)
     if isinstance(item, memoryview) or hasattr(item, "__array__"):

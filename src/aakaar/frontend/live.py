@@ -33,11 +33,11 @@ class Ledger(Protocol):
 
 def bare(value: Any) -> Any:
     """The number that a live one stands for, with nothing written down."""
-    return value.value if type(value) is Live else value
+    return value._value if type(value) is Live else value
 
 
 def _ledger(operands: tuple[Any, ...]) -> Ledger | None:
-    return next((x.ledger for x in operands if type(x) is Live and x.ledger.is_open), None)
+    return next((x._ledger for x in operands if type(x) is Live and x._ledger.is_open), None)
 
 
 def derive(function: Callable[..., T], *operands: Any) -> T:
@@ -69,6 +69,10 @@ def pinned(value: Any) -> Any:
     return decide(itself, value) if type(value) is Live else value
 
 
+def _all_pinned(value: Any) -> Any:
+    return type(value)(map(_all_pinned, value)) if type(value) in (list, tuple) else pinned(value)
+
+
 def _binary(how: Callable[..., Any], function: Callable[..., Any], reflected: bool = False) -> Any:
     def method(self: Live, other: Any) -> Any:
         if isinstance(other, _NUMBERS):
@@ -93,16 +97,16 @@ def _on_value(name: str) -> Any:
 
 
 class Live:
-    __slots__ = ("ledger", "register", "value")
+    __slots__ = ("_ledger", "_register", "_value")  # private, as a float has no such attributes
     __array_priority__ = 100  # above NumPy's scalars, and below tensors
 
     def __init__(self, value: Any, register: str, ledger: Ledger) -> None:
-        self.value, self.register, self.ledger = value, register, ledger
+        self._value, self._register, self._ledger = value, register, ledger
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """So that `isinstance(x, float)` holds."""
-        return type(self.value)
+        return type(self._value)
 
     __add__, __radd__ = _arithmetic(operator.add)
     __sub__, __rsub__ = _arithmetic(operator.sub)
@@ -133,13 +137,16 @@ class Live:
         """NumPy gets the bare number, which promotes as an array of it would not."""
         return getattr(ufunc, method)(*map(pinned, inputs), **keywords)
 
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        return function(*_all_pinned(args), **{k: _all_pinned(x) for k, x in keywords.items()})
+
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return itself, (pinned(self),)
 
     def __getattr__(self, name: str) -> Any:
-        found = getattr(self.value, name)
+        found = getattr(self._value, name)
         if name == "item":  # of one of NumPy's
-            return lambda: derive(type(self.value).item, self)
+            return lambda: derive(type(self._value).item, self)
         if name not in ("shape", "dtype", "ndim"):
             pinned(self)
         return found

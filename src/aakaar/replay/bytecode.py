@@ -44,6 +44,7 @@ _TABLES = {
     for noun, table in (("GLOBAL", "variables"), ("DEREF", "cells"), ("ATTR", "attributes"))
 } | dict.fromkeys(("LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"), "attributes")
 _NAMING = {dis.opname[n] for n in dis.hasname + dis.hasfree} - {"MAKE_CELL", "LOAD_CLOSURE"}
+_IDENTITY = ("__class__", "__dict__", "__bases__")
 _VALUES = ("local", "constant", "integer", "LOAD_DEREF", "LOAD_GLOBAL")
 _LOCALS = ("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW")
 _TALLY = ["COPY", "COPY", "item", "integer", "+=", "SWAP", "SWAP", "STORE_SUBSCR"]
@@ -92,7 +93,7 @@ class _Reader:
             line.attributes["__dict__"] |= Use.READ
         elif table is None:
             line.unknown = "defines a class"
-        elif table == "attributes" and not token.startswith("LOAD") and name.startswith("__"):
+        elif table == "attributes" and not token.startswith("LOAD") and name in _IDENTITY:
             line.unknown = f"changes {name}"
         elif at not in self._counted and (table != "cells" or name in self._code.co_freevars):
             getattr(line, table)[name] |= self._use(line, at)

@@ -64,6 +64,7 @@ class Effects:
         self.leaves: list[tuple[str, str]] = []  # a register for each new one, and how to make it
         self.tensors: list[Tensor] = []  # those that the call made and left behind
         self.owners: list[str] = []  # the registers of those among them that are not views
+        self.changes: list[tuple[str, object]] = []  # to Python's state, in brief
         self._built: dict[int, tuple[Any, str]] = {}
 
     def repeat_changes(self) -> None:
@@ -125,18 +126,25 @@ class Effects:
         if is_gradient(place):
             script.do(f"{place.holder.register}.grad = {value}")
         else:
+            brief = now - place.before if place.counter else now if type(now) is str else None
+            self.changes.append((place.path, brief))
             name = script.constant(place.name)
             script.do(script.call(place.access.put, place.holder.register, name, value))
 
     def _repeat_on_collection(self, collection: Collection) -> None:
         (value, register, path), base = collection.held, collection.base
-        if not places.are_identical(now := places.contents(base, value), collection.before):
-            if not hasattr(base, "clear"):
-                raise Unreplayable(f"it changes what {path} shows")
-            self._fill(base, register, now)
+        now, before = places.contents(base, value), collection.before
+        if places.are_identical(now, before):
+            return
+        if not hasattr(base, "clear"):
+            raise Unreplayable(f"it changes what {path} shows")
+        self.changes.append((path, len(now) - len(before)))
+        how = places.replace_values if places.have_same_keys(base, now, before) else places.refill
+        self._fill(base, register, now, how)
 
     def _repeat_on_log(self, log: Collection) -> None:
         if added := places.contents(log.base, log.held.value)[len(log.before) :]:
+            self.changes.append((log.held.path, len(added)))
             self._script.do(f"{log.held.register}.extend({listed(map(self.build, added))})")
 
     def _repeat_on_tally(self, tally: Collection) -> None:
@@ -152,13 +160,12 @@ class Effects:
         first = len(now) - len(keys)
         for key, old, new in zip(keys, tally.before[first:], now[first:], strict=True):
             if new != old:
+                self.changes.append((path, new - old))
                 script.do(f"{register}[{script.constant(key)}] += {script.constant(new - old)}")
 
-    def _fill(self, base: type, register: str, items: tuple[Any, ...]) -> None:
+    def _fill(self, base: type, register: str, items: tuple[Any, ...], how: Any) -> None:
         built = listed(map(self.build, items))
-        self._script.do(
-            self._script.call(places.refill, self._script.constant(base), register, built)
-        )
+        self._script.do(self._script.call(how, self._script.constant(base), register, built))
 
     def build(self, value: Any) -> str:
         """An expression for a replay's own version of `value`."""
@@ -167,6 +174,8 @@ class Effects:
             return script.number(value)
         if held := self._watch.known.get(id(value)):
             return held.register
+        if type(value) is str and " at 0x" in value:  # guards let a like object stand in for one
+            raise Unreplayable("it returns or stores the address of an object")
         if value is ABSENT or known.is_atom(value) or self._is_old_class(value):
             return script.constant(value)
         if id(value) in self._built:
@@ -191,7 +200,7 @@ class Effects:
             raise Unreplayable(f"it returns or stores a new {kind.__name__}", may_pass=is_import)
         register = self._remember(value, made)
         if base and hasattr(base, "clear"):
-            self._fill(base, register, places.contents(base, value))
+            self._fill(base, register, places.contents(base, value), places.refill)
         self._copy_attributes(value, register)
         return register
 
@@ -348,6 +357,6 @@ class Effects:
 
 def _is_self_contained(buffer: Any) -> bool:
     """Whether a copy would do as well: it is no view of other memory, and holds no objects."""
-    return not isinstance(buffer, np.ndarray) or (
-        buffer.base is None and not buffer.dtype.hasobject
-    )
+    if type(buffer) is not np.ndarray:
+        return True
+    return buffer.base is None and buffer.flags.writeable and not buffer.dtype.hasobject

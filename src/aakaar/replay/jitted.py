@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 import time
 import types
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from aakaar.engine.pending import user_line, warn_user
 from aakaar.frontend import listening, nesting
 from aakaar.nn.module import Module
 from aakaar.runtime import timeline
+from aakaar.runtime.cpu.toolchain import THREAD_NAME
 
 if TYPE_CHECKING:
     from aakaar.replay.script import Difference, Replay, Unreplayable
@@ -32,6 +34,11 @@ _CHAINED = {"train", "eval", "requires_grad_", "apply", "to", "cpu", "cuda", "gp
 _CHAINED |= {"float", "double", "half", "bfloat16"}
 
 
+def _has_company() -> bool:
+    """Whether the program has another thread than this."""
+    return sum(thread.name != THREAD_NAME for thread in threading.enumerate()) > 1
+
+
 class _Recordings:
     """Those of one function, and its credit for more."""
 
@@ -43,12 +50,15 @@ class _Recordings:
         self._pause = self._misses_to_wait = 0
         self._obstacle: tuple[str, str] | None = None  # that stopped the last recording, and where
         self._has_warned = False
+        self._calls = 0
+        self._changes: object = None  # that the last recording found
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # A jitted caller records this as its own. Transforms and check_nan must see its ops.
         if listening.current.listener or nesting.current.transforms or origins.current.is_tracking:
             return self._function(*args, **kwargs)
         call, difference, has_failed = (self._function, args, kwargs), None, False
+        self._calls += 1
         with lock:
             for position, replay in enumerate(self._replays):
                 outcome = replay(call)
@@ -59,9 +69,14 @@ class _Recordings:
                     return outcome[0]
                 if has_failed := outcome is None:
                     break
-                difference = difference or cast("Difference", outcome)
+                if difference is None or cast("Difference", outcome).is_float:
+                    difference, nearest = cast("Difference", outcome), replay
         if has_failed:
             return self._fail(args, kwargs)
+        if difference and difference.is_float:  # a recording with live floats takes its place
+            with lock:
+                self._replays = [replay for replay in self._replays if replay is not nearest]
+            return self._record(args, kwargs, difference)
         if self._may_record(difference):
             return self._record(args, kwargs, difference)
         return self._function(*args, **kwargs)
@@ -80,7 +95,7 @@ class _Recordings:
             return True
         self._misses_to_wait -= 1
         if self._obstacle or difference is None:
-            self._fall_back(*self._obstacle or ("each call is an optimizer's first", user_line()))
+            self._fall_back(*self._obstacle or ("no recording could be kept", user_line()))
         elif self.is_strict or not difference.path.startswith("the shape of"):
             self._fall_back(f"{difference.path} keeps changing", difference.line)
         return False
@@ -92,8 +107,15 @@ class _Recordings:
 
         confirm_all()  # or an earlier call's error could be caught inside this one
         start, before, self._obstacle = time.perf_counter(), self._obstacle, None
-        recorder = Recorder(self._name, functools.partial(self._meet, before))
-        result, replay, obstacle, work = recorder.record(self._function, args, kwargs)
+        calls, had_company = self._calls, _has_company()
+        makes_live = bool(difference and difference.is_float)
+        recorder = Recorder(self._name, functools.partial(self._meet, before), makes_live)
+        result, replay, obstacle, changes, work = recorder.record(self._function, args, kwargs)
+        # Changes are found by comparing, which takes in another thread's. Those seldom repeat.
+        if changes and (had_company or _has_company()):
+            if changes != self._changes or calls != self._calls:
+                replay, self._obstacle = None, ("other threads change its state", user_line())
+            self._changes = changes
         with lock:
             if replay is not None:
                 self._replays = [replay, *self._replays][:MOST_RECORDINGS]

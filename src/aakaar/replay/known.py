@@ -12,6 +12,7 @@ import functools
 import itertools
 import operator
 import os
+import pathlib
 import re
 import sys
 import types
@@ -43,7 +44,8 @@ _CORE = (
     *_modules("aakaar.language", "launch registry"),
     *_modules("aakaar.engine", "pending cells budget execution interrupts trace"),
     *_modules("aakaar.runtime", "signals"),
-    *_modules("numpy", "linalg fft"),
+    *_modules("numpy", "linalg fft lib._nanfunctions_impl lib._index_tricks_impl"),
+    "typing.",
     *_modules("numpy._core", "fromnumeric numeric numerictypes _methods _dtype multiarray"),
     *_modules("numpy._core", "function_base shape_base getlimits einsumfunc"),
     *_modules("numpy.lib", "_function_base_impl _twodim_base_impl _shape_base_impl"),
@@ -84,7 +86,7 @@ def own_line() -> str:
 
 _ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented)}
 _ATOMS |= {re.Pattern, type(sys.float_info), type(sys.version_info), type(sys.flags)}
-_ATOMS |= {device, Size, DType, ElementCount}
+_ATOMS |= {device, Size, DType, ElementCount, pathlib.PosixPath, pathlib.WindowsPath}
 _ATOMS |= {kind for kind in np.sctypeDict.values() if kind not in (np.void, np.object_)}
 
 MAPPINGS = (collections.OrderedDict, dict, types.MappingProxyType)

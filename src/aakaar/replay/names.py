@@ -9,12 +9,13 @@ from __future__ import annotations
 import importlib.util
 import sys
 import types
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from aakaar.engine.pending import PACKAGE
-from aakaar.replay import known, places
+from aakaar.replay import known
 from aakaar.replay.bytecode import Line, Use
 from aakaar.replay.known import Trust
 from aakaar.replay.places import ABSENT, CELL, FIXED, ITEM, Namespace, Place
@@ -36,8 +37,13 @@ def _functions_in(member: Any) -> list[types.FunctionType] | None:
     return parts if all(type(part) is types.FunctionType for part in parts) else None
 
 
-def _is_in_package(function: types.FunctionType) -> bool:
-    return function.__code__.co_filename.startswith(PACKAGE)
+def _is_trusted(function: types.FunctionType) -> bool:
+    is_in_package = function.__code__.co_filename.startswith(PACKAGE)  # which is quick to see
+    return is_in_package or known.trust_in(function.__globals__.get("__name__")) is not Trust.NONE
+
+
+def _warning_filters() -> list[Any]:
+    return list(warnings.filters)
 
 
 class Names:
@@ -65,12 +71,7 @@ class Names:
         self._entered[id(code)] = code
         for method in self._methods.pop(id(code), ()):
             self._watch.visit(self._watch.fixed(method, method.__qualname__))
-        self.probes |= code.co_name == "__getattr__"
         return id(code) in self._reached
-
-    def begin(self, frame: types.FrameType) -> None:
-        if self._watch.sees_types:
-            places.pin_variables(frame, self._watch.known)
 
     def run_line(self, line: Line, frame: types.FrameType) -> None:
         if line.unknown:
@@ -96,7 +97,9 @@ class Names:
         is_module = variables["__name__"].startswith("aakaar.nn")
         if "_shown" in names or (not is_module and names & {"getattr", "vars"}):
             self.reflect()
-        if names & {"getattr", "hasattr"}:
+        if "warn" in names:
+            self.require_result(_warning_filters, "the warning filters")
+        if names & {"getattr", "hasattr", "vars"}:
             names |= {constant for constant in code.co_consts if type(constant) is str}
         self.learn(dict.fromkeys(sorted(names), Use.READ), Trust.LAYER)
 
@@ -145,7 +148,7 @@ class Names:
             self._follow_attributes(namespace)
 
     def _is_open(self, namespace: Namespace) -> bool:
-        return namespace.is_held and (self._reflects or namespace.is_read_by_c)
+        return namespace.is_held and (self._reflects or namespace.is_read_whole)
 
     def _follow_attributes(self, namespace: Namespace) -> None:
         names = self._attributes[Trust.NONE].keys() | self._attributes[Trust.LAYER].keys()
@@ -250,11 +253,11 @@ class Names:
         """Python and our own code call methods that no line names: each is guarded if it runs."""
         is_ours, members = known.trust_in(kind.__module__) is not Trust.NONE, {}
         for name, member in vars(kind).items():
-            if is_ours and type(member) is types.FunctionType and _is_in_package(member):
+            if is_ours and type(member) is types.FunctionType and _is_trusted(member):
                 continue
             functions = _functions_in(member)
             for function in functions or ():
-                if not (is_ours and _is_in_package(function)):
+                if not (is_ours and _is_trusted(function)):
                     self._add_method(function)
             if name not in _BOOKKEEPING and not (is_ours and functions):
                 members[name] = member
@@ -288,7 +291,8 @@ class Names:
         now, names = namespace.holder.value, set(self._attributes[Trust.NONE])
         if namespace.has_layer_code:
             names |= self._attributes[Trust.LAYER].keys()
-        return names if self.probes or not namespace.is_module else names & now.keys()
+        is_probed = self.probes or "__getattr__" in now
+        return names if is_probed or not namespace.is_module else names & now.keys()
 
     def _finish(self, namespace: Namespace, names: set[str]) -> None:
         (now, register, path), script = namespace.holder, self._script

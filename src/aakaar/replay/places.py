@@ -8,7 +8,7 @@ import operator
 import sys
 import types
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -56,6 +56,13 @@ def refill(base: Any, collection: Any, items: list[Any]) -> Any:
     else:
         (base.update if base is set else base.extend)(collection, items)
     return collection
+
+
+def have_same_keys(base: Any, items: Any, others: Any) -> bool:
+    keys = len(items) // 2 if base in MAPPINGS else 0
+    return (
+        base is not set and len(items) == len(others) and are_identical(items[:keys], others[:keys])
+    )
 
 
 def replace_values(base: Any, collection: Any, items: list[Any]) -> None:
@@ -132,7 +139,7 @@ class Namespace:
     has_layer_code: bool = False
     is_module: bool = False
     is_held: bool = False  # by the call, which may so pass it to a function
-    is_read_by_c: bool = False  # as a SimpleNamespace is, whole, by `==` and `repr`
+    is_read_whole: bool = False  # as a SimpleNamespace is by `==` and `repr`
     places: dict[str, Place] = field(default_factory=dict)
     absent: set[str] = field(default_factory=set)
 
@@ -196,13 +203,12 @@ def without_live(value: Any, seen: set[int]) -> Any:
     if base in (tuple, list, deque, dict, OrderedDict, set):
         items = contents(base, value)
         cleaned = [without_live(item, seen) for item in items]
-        keys = len(items) // 2 if base in MAPPINGS else len(items) * (base is set)
         if base is tuple and not are_identical(items, cleaned):
             value = tuple.__new__(kind, cleaned)
-        elif not are_identical(items[:keys], cleaned[:keys]):
-            refill(base, value, cleaned)
         elif not are_identical(items, cleaned):
-            replace_values(base, value, cleaned)
+            (replace_values if have_same_keys(base, items, cleaned) else refill)(
+                base, value, cleaned
+            )
     if issubclass(kind, Tensor) or (kind not in COLLECTIONS and is_record(kind)):
         without_live(SLOT.get(value, "__dict__"), seen)
         for name in slots_of(kind):
@@ -211,9 +217,9 @@ def without_live(value: Any, seen: set[int]) -> Any:
     return value
 
 
-def pin_variables(frame: types.FrameType, skipped: Iterable[int]) -> None:
+def pin_variables(frame: types.FrameType, seen: set[int]) -> None:
     """Take the live numbers out of a running frame."""
-    variables, seen = frame.f_locals, set(skipped)
+    variables = frame.f_locals
     for name, value in list(variables.items()):
         if (cleaned := without_live(value, seen)) is not value:
             variables[name] = cleaned

@@ -40,6 +40,7 @@ class Outcome(NamedTuple):
     result: Any
     replay: Replay | None
     obstacle: Unreplayable | None
+    changes: list[tuple[str, object]]  # that the replay makes to Python's state, in brief
     to_compute: list[list[Pending]]  # in turn, as in a replay: the inputs, and then the results
 
 
@@ -58,11 +59,13 @@ def _parameter_names(function: Any) -> tuple[str, ...]:
 class Recorder:
     """Also the front end's listener."""
 
-    def __init__(self, name: str, on_obstacle: Callable[[Unreplayable], None]) -> None:
+    def __init__(
+        self, name: str, on_obstacle: Callable[[Unreplayable], None], makes_live: bool
+    ) -> None:
         """`on_obstacle` is called from the line at which the recording stops, and may raise."""
         self._name, self._on_obstacle = name, on_obstacle
         self._script = Script()
-        self._watch = Watch(self._script, sys._getframe(1))
+        self._watch = Watch(self._script, sys._getframe(1), makes_live)
         self._tracer = Tracer(self._watch.names, self._attempt)
         self._work = Work(self._script, self._watch.tensors.owners, self._watch.tensors.exposed)
         self._schedules: Schedules | None = None
@@ -85,7 +88,7 @@ class Recorder:
                     written = self._attempt(self._write_script, result)
         finally:
             self._close()
-        replay, roots = written or (None, [])
+        replay, roots, changes = written or (None, [], [])
         result = places.without_live(result, set(self._watch.known))
         replay, obstacle = None if self._work.has_first_step else replay, self._obstacle
         inputs = [node for node in self._work.inputs if node.op is not Op.INPUT] if roots else []
@@ -93,7 +96,7 @@ class Recorder:
         watch = self._watch
         for part in (watch.names, watch.tensors, watch, self._work, self):
             vars(part).clear()
-        return Outcome(result, replay, obstacle, [inputs, roots])
+        return Outcome(result, replay, obstacle, changes, [inputs, roots])
 
     def _close(self) -> None:
         postponed.defer = None
@@ -222,8 +225,8 @@ class Recorder:
 
     # The script's actions
 
-    def _write_script(self, result: Any) -> tuple[Replay, list[Pending]]:
-        """The replay, and the nodes that it would have computed."""
+    def _write_script(self, result: Any) -> tuple[Replay, list[Pending], list[Any]]:
+        """The replay, the nodes that it would have computed, and its changes."""
         script = self._script
         if _modes() != self._modes:
             raise Unreplayable(f"it changes {_MODES}, and does not change it back")
@@ -273,5 +276,6 @@ class Recorder:
         script.do(f"return ({returned},)")
         for tensor in effects.tensors:
             tensors.make_bare(tensor)
+        self._watch.guard_floats(self._schedules is not None)
         context = interrupts.deferred if self._watch.tensors.exposed.taken else None
-        return script.finished(context), roots if must_compute else []
+        return script.finished(context), roots if must_compute else [], effects.changes

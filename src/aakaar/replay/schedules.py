@@ -8,6 +8,7 @@ nothing that the step reads.
 from __future__ import annotations
 
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -75,7 +76,7 @@ class Schedules:
         watch, script = self._watch, self._watch.script
         if (held := watch.known.get(id(scheduler))) is None:
             raise Unreplayable("it steps a scheduler that it has made")
-        script.require(f"{held.register} is {script.constant(scheduler)}", held.path)
+        script.require(f"{held.register} is {script.call(weakref.ref(scheduler))}", held.path)
         watch.names.learn(_LINKS, Trust.LAYER)
         options = self._tensor_options(scheduler.optimizer)
         is_changed = any(
@@ -95,13 +96,16 @@ class Schedules:
     def after_step(self, scheduler: Any) -> None:
         self.is_stepping, tensors = False, self._watch.tensors
         for group in self._groups(scheduler.optimizer):
-            self._replace_floats(group, lambda rate: Live(bare(rate), "", self))
+            self._replace_floats(group, self._marked)
         options = self._tensor_options(scheduler.optimizer)
         for n, found in enumerate(tensors.found):
             if id(tensor := found.held.value) in options and tensor._node is not found.node:
                 tensors.found[n] = found._replace(node=tensor._node)
                 self._written[tensor] = tensor._node
                 self._work.older.add(tensor._node)  # so that no graph can have it as an input
+
+    def _marked(self, rate: Any) -> Any:
+        return Live(bare(rate), "", self) if self._watch.makes_live else rate
 
     def _replace_floats(self, group: Collection, change: Callable[[Any], Any]) -> None:
         def changed(value: Any) -> Any:

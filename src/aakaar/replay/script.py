@@ -43,6 +43,7 @@ class Difference(NamedTuple):
 
     path: str
     line: str
+    is_float: bool = False  # that could be live, and all else is the same
 
 
 # It gives the result in a plain tuple, or what differs, or None if a check failed.
@@ -88,6 +89,7 @@ class Script:
     def __init__(self) -> None:
         self.is_open = True
         self.line = own_line()  # that the guards being written are for
+        self.guards_floats = False  # as the last guards do
         self.carriers: list[Pending] = []
         self._questions: list[str] = []
         self.actions: list[str] = []
@@ -146,7 +148,7 @@ class Script:
             self._ask(f"if not ({condition}): return {self._difference(path)}")
 
     def _difference(self, path: str) -> str:
-        difference = Difference(path, self.line)
+        difference = Difference(path, self.line, self.guards_floats)
         return self.constant(self._differences.setdefault(difference, difference))
 
     def require_same(self, expression: str, value: Any, path: str) -> None:
@@ -187,8 +189,8 @@ class Script:
         return Live(held.value, held.register, self)
 
     def number(self, value: Any) -> str:
-        is_mine = type(value) is Live and value.ledger is self
-        return value.register if is_mine else self.constant(pinned(value))
+        is_mine = type(value) is Live and value._ledger is self
+        return value._register if is_mine else self.constant(pinned(value))
 
     def _applied(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> tuple[str, str]:
         registers = [self.number(operand) for operand in operands]
@@ -210,6 +212,7 @@ class Script:
 
     def finished(self, context: Callable[[], Any] | None = None) -> Replay:
         """The actions run inside `context`, if there is one."""
+        self.guards_floats = False
         unknown = self._difference("something that it reads")
         lines = [
             "def replay(r0):",

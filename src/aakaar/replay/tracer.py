@@ -82,6 +82,8 @@ class Tracer:
             self._trusted[id(code)] = code
             if trust is Trust.LAYER:
                 names.run_layer(code, frame.f_globals)
+            if code.co_qualname == "_ProtocolMeta.__instancecheck__":
+                names.reflect()
             return None
         if frame.f_globals is vars(abc) and code.co_name.endswith("check__"):
             names.require_result(abc.get_cache_token, "what is registered with abstract classes")
@@ -90,7 +92,6 @@ class Tracer:
             return self._enter_unreached(frame)
         if (key := (id(code), id(frame.f_globals))) not in self._waiting:
             self._waiting[key] = dict(lines_of(code))
-        names.begin(frame)
         for number in (code.co_firstlineno, frame.f_lineno):
             if number in self._waiting[key]:
                 names.run_line(self._waiting[key].pop(number), frame)

@@ -27,6 +27,7 @@ from aakaar.replay.script import Held, Script, Unreplayable, is_constant
 from aakaar.replay.tensors import Tensors
 
 _FLOATS = (float, np.floating)
+_UNTRACED = ("types", "numpy")  # whose classes' methods read attributes unseen
 
 
 def _marks(value: Any) -> object:
@@ -68,8 +69,8 @@ def _log_type(value: Any, use: Use) -> type | None:
 
 
 class Watch:
-    def __init__(self, script: Script, caller: types.FrameType) -> None:
-        self.script, self._caller = script, caller
+    def __init__(self, script: Script, caller: types.FrameType, makes_live: bool) -> None:
+        self.script, self._caller, self.makes_live = script, caller, makes_live
         self.tensors = Tensors(self, script)
         self.names = Names(self, script)
         self.known: dict[int, Held] = {}  # whatever can change, by id
@@ -77,7 +78,8 @@ class Watch:
         self.collections: list[Collection] = []
         self.logs: dict[int, tuple[Collection, Use]] = {}  # those that are only added to
         self.buffers: list[tuple[Held, Any, str]] = []  # with a fingerprint, and the line
-        self.sees_types = False  # so a live number cannot pass for a float
+        self._floats: list[Held] = []  # that could have been live
+        self._sees_types = False  # so a live number could not pass for a float
         self._distinct: list[tuple[type, Any, str]] = []  # each object's type, marks and register
         self._attributes: dict[int, Namespace] = {}  # by their object's id
 
@@ -108,12 +110,13 @@ class Watch:
         Without `is_held`, the call only goes through it to attributes that it names.
         """
         (value, register, path), kind = held, type(held.value)
-        is_live = is_live and not self.sees_types
         if kind is Live:  # another recording's
             self.meet(held, is_unique=True)
         elif is_live and known.is_atom(value) and issubclass(kind, _FLOATS):
             self.require_type(held)
-            return self.script.live(held)
+            if self.makes_live:
+                return self.script.live(held)
+            self._floats.append(held)
         elif value is ABSENT or (known.is_atom(value) and not (is_live and kind is tuple)):
             if not is_constant(register):
                 self.script.require_same(register, value, path)
@@ -142,6 +145,8 @@ class Watch:
 
     def _visit_new(self, held: Held, is_live: bool) -> None:
         (value, register, path), kind = held, type(held.value)
+        if kind.__module__ == "numpy":  # an array, or a function of them
+            self.names.require_result(np.geterr, "NumPy's handling of errors")
         if name := known.attribute_name(value):
             self.names.learn({name: Use.READ})
         if issubclass(kind, types.ModuleType):
@@ -187,9 +192,9 @@ class Watch:
             self.names.reflect()
         if value is locals or value is vars:
             self.names.read_all_cells()
-        if value is type and not self.sees_types:
-            self.sees_types = True
-            self.pin_live_numbers()
+        if value is type and self.makes_live:
+            raise Unreplayable("it looks at types on a new branch", may_pass=True)
+        self._sees_types |= value is type
 
     def _visit_collection(self, held: Held, base: type, is_live: bool) -> None:
         before = places.contents(base, held.value)
@@ -264,7 +269,7 @@ class Watch:
             dict(attributes),
             has_layer_code,
             is_held=is_held,
-            is_read_by_c=issubclass(kind, types.SimpleNamespace),
+            is_read_whole=any(x.__module__.partition(".")[0] in _UNTRACED for x in kind.__mro__),
         )
         if issubclass(kind, Optimizer):
             self.names.follow(namespace, "param_groups", Use.READ, is_live=True)
@@ -325,6 +330,17 @@ class Watch:
         for (kind, _), registers in lookalikes.items():
             self.script.require_distinct(registers, kind, "which objects are the same")
 
+    def guard_floats(self, steps_schedule: bool) -> None:
+        """Last of all, so that a call that fails here is known to take the recorded path.
+
+        Only such a call is recorded with live numbers, which some code in C would refuse.
+        """
+        self.script.guards_floats = not self._sees_types
+        for value, register, path in self._floats:
+            self.script.require_same(register, value, path)
+        if steps_schedule and not self.makes_live:  # it takes live rates to see if they are used
+            self.script.require("False", "the rate")
+
     def pin_live_numbers(self) -> None:
         """Take them out of all that was found, and out of the frames of the running call."""
         seen = set(self.known)
@@ -335,8 +351,8 @@ class Watch:
             now = place.access.get(place.holder.value, place.name)
             if now is not place.before and (pinned := places.without_live(now, seen)) is not now:
                 place.access.put(place.holder.value, place.name, pinned)
-        frame: types.FrameType | None = sys._getframe()
+        frame: types.FrameType | None = sys._getframe() if self.makes_live else None
         while frame is not None and frame is not self._caller:
             if known.trust_in(frame.f_globals.get("__name__")) is not Trust.CORE:
-                places.pin_variables(frame, self.known)
+                places.pin_variables(frame, seen)
             frame = frame.f_back
