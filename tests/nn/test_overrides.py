@@ -283,3 +283,30 @@ def test_init_reaches_a_mixin_only_if_asked_to(goes_on):
         call_super_init = goes_on
 
     assert hasattr(Both(), "is_mixed") == goes_on
+
+
+def test_editing_a_container_keeps_what_its_iterator_skips():
+    class EveryOther(nn.ModuleList):
+        def __iter__(self):
+            return iter(list(super().__iter__())[::2])
+
+    class Hidden(nn.ModuleDict):
+        def __iter__(self):
+            return iter(())
+
+    a, b, c, d = (nn.Identity() for _ in range(4))
+    layers, heads = EveryOther([a, b, c]), Hidden({"a": a})
+    layers.insert(0, d)
+    del layers[2]
+    heads.clear()
+    assert list(layers.children()) == [d, a, c] and not list(heads.children())
+
+
+def test_a_path_may_lead_through_a_wrapper_that_passes_attributes_on():
+    class Wrapper(nn.Module):
+        def __getattr__(self, name):
+            return getattr(vars(self)["inner"], name)
+
+    wrapper = Wrapper()
+    wrapper.inner = nn.ModuleDict({"head": nn.Linear(1, 1)})
+    assert wrapper.get_parameter("head.bias") is wrapper.inner["head"].bias

@@ -28,6 +28,10 @@ class _Listed(Module, Generic[T]):
     def _names(self) -> list[str]:
         return [name for name, role in self._roles.items() if role == self._role]
 
+    def _all_items(self) -> list[T]:
+        """All of them, though a subclass's `__iter__` may skip some, as in LayerDrop."""
+        return [getattr(self, name) for name in self._names()]
+
     def _name_at(self, index: int) -> str:
         names = self._names()
         if not -len(names) <= operator.index(index) < len(names):
@@ -50,7 +54,7 @@ class _Listed(Module, Generic[T]):
         return len(self._names())
 
     def __iter__(self) -> Iterator[T]:
-        return iter([getattr(self, name) for name in self._names()])
+        return iter(self._all_items())
 
     @overload
     def __getitem__(self, index: int) -> T: ...
@@ -65,7 +69,7 @@ class _Listed(Module, Generic[T]):
         setattr(self, self._name_at(index), self._accepted(item))
 
     def __delitem__(self, index: int | slice) -> None:
-        items = list(self)
+        items = self._all_items()
         del items[index]
         self._renumber(items)
 
@@ -91,7 +95,7 @@ class _Listed(Module, Generic[T]):
         return self.extend(items)
 
     def insert(self, index: int, item: T) -> Self:
-        items = list(self)
+        items = self._all_items()
         items.insert(index, item)
         self._renumber(items)
         return self
@@ -219,7 +223,7 @@ class _Keyed(Module, Generic[T]):
         return value
 
     def clear(self) -> None:
-        for key in self:
+        for key in self._entries():
             delattr(self, key)
 
     def update(self, entries: Entries[T]) -> None:

@@ -43,7 +43,9 @@ class Hooks(MutableMapping[Any, Callable[..., Any]]):
 
     def __init__(self, module: Any, is_early: bool) -> None:
         self._module, self._is_early = module, is_early
-        self._functions = {x: x.function for x in module._call_hooks if x.is_early == is_early}
+        self._functions: dict[Any, Callable[..., Any]] = {
+            hook: hook.function for hook in module._call_hooks if hook.is_early == is_early
+        }
 
     def __getitem__(self, key: Any) -> Callable[..., Any]:
         return self._functions[key]

@@ -223,10 +223,9 @@ class Module:
         """The module at a dotted path."""
         module = self
         for name in target.split(".") if target else ():
-            children = module._members("module")
-            if name not in children:
+            if not isinstance(child := getattr(module, name, None), Module):
                 raise AttributeError(f"get_submodule: {target!r} has no module {name!r}")
-            module = children[name]
+            module = child
         return module
 
     def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
