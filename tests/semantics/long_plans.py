@@ -157,6 +157,23 @@ def a_stopped_replay_changes_nothing():
     assert total.tolist() == [17.0] * 1000
 
 
+def a_replay_never_leaves_half_a_gradient():
+    w, places = aakaar.ones(1024, requires_grad=True), aakaar.zeros(1024, 1).realize()
+    times = aakaar.zeros(1 << 19).realize()
+    aakaar.set_num_threads(1)
+
+    @aakaar.jit(strict=True)
+    def step(x):
+        w.grad = None
+        (w[:, None] * (places + x + times).sin().sin()).sum().backward()
+
+    for _ in range(3):
+        step(aakaar.tensor([1.0]))
+    with stopped():
+        step(aakaar.tensor([-1.0]))
+    assert len(set(w.grad.tolist())) == 1 and w.grad[0] != 0
+
+
 def a_replay_stops_though_another_signal_has_a_handler():
     signal.signal(signal.SIGTERM, lambda *_: None)
     a_stopped_replay_changes_nothing()

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.cpu_only
         "a_profiled_plan_stops",
         "a_stopped_plan_can_run_again",
         "a_stopped_replay_changes_nothing",
+        "a_replay_never_leaves_half_a_gradient",
         "a_replay_stops_though_another_signal_has_a_handler",
         "a_plan_that_has_overwritten_a_tensor_finishes",
         "ctrl_c_does_not_wait_with_another_signal",
