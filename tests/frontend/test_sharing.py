@@ -3,7 +3,9 @@
 import gc
 import operator
 import pickle
+import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -356,6 +358,48 @@ def test_a_custom_function_may_hand_its_input_to_numpy():
     assert x.grad.tolist() == [18, 36]
 
 
+class Exponential(aakaar.autograd.Function):
+    @staticmethod
+    def forward(x):
+        y = aakaar.zeros_like(x)
+        np.exp(x.numpy(), out=y.numpy())
+        return y
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        ctx.save_for_backward(output)
+
+    @staticmethod
+    def backward(ctx, grad):
+        slope = aakaar.zeros_like(grad)
+        np.from_dlpack(slope, copy=False)[:] = ctx.saved_tensors[0].detach().numpy()
+        return grad * slope
+
+
+def test_numpy_fills_a_tensor_inside_a_transform_too():
+    x = aakaar.tensor([0.0, 1.0], requires_grad=True)
+    assert_close(aakaar.grad(lambda x: Exponential.apply(x).sum())(x), np.exp([0, 1]))
+    [grad] = aakaar.autograd.grad(Exponential.apply(x).sum(), x, create_graph=True)
+    assert_close(grad, np.exp([0, 1]))
+
+    def masked(row):
+        mask = aakaar.zeros(2)
+        mask.numpy()[0] = 3
+        return row * mask
+
+    assert aakaar.vmap(masked)(aakaar.ones(2, 2)).tolist() == [[3, 0], [3, 0]]
+
+
+def test_grad_refuses_a_write_to_its_input_while_numpy_holds_that():
+    def changing(x):
+        array = x.detach().numpy()
+        x.detach().add_(1)
+        return x.sum() * float(array[0])
+
+    with pytest.raises(RuntimeError, match="changes in place an input"):
+        aakaar.grad(changing)(aakaar.ones(2))
+
+
 def test_transforms_read_shared_tensors_and_vmap_writes_through():
     array = grid(2000, 10)
     table, rows = aakaar.from_numpy(array), aakaar.tensor([[3], [7]])
@@ -517,6 +561,52 @@ def test_exporting_rows_between_pending_reads_copies_the_tensor_once():
 
     assert cost(loop) < 1.5 * data.nbytes
     assert_equal(aakaar.stack(results), grid(8, 1000) * 2)
+
+
+def test_exporting_rows_between_reads_and_writes_copies_the_tensor_once():
+    data, expected = aakaar.tensor(grid(1000, 1000)), grid(1000, 1000)
+
+    def loop():
+        for n in range(6):
+            doubled = data[n] * 2
+            assert data[n].numpy()[0] == expected[n, 0]
+            data[n + 1] += doubled
+            expected[n + 1] += 2 * expected[n]
+
+    assert cost(loop) < 1.5 * data.nbytes
+    assert_equal(data, expected)
+
+
+def test_a_write_that_reads_its_own_tensor_is_right_as_that_becomes_lazy_again():
+    data, expected = aakaar.tensor(grid(16, 1 << 14)), grid(16, 1 << 14)
+    before = data + 0
+    data.numpy()
+    for n in range(8):
+        data[aakaar.tensor([n + 1, n])] = data[n : n + 2]
+        expected[[n + 1, n]] = expected[n : n + 2].copy()
+    assert_equal(data, expected)
+    assert_equal(before, grid(16, 1 << 14))
+
+
+@pytest.mark.parametrize("exporters", [0, 2])
+def test_threads_that_write_to_their_own_rows_lose_nothing(exporters):
+    totals = aakaar.zeros(4, 8)
+
+    def count(row):
+        for n in range(150):
+            if row < exporters:
+                totals[row].numpy()[n % 8] += 1
+            else:
+                totals[row, n % 8] += 1
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(count, range(4)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert totals.sum(1).tolist() == [150] * 4
 
 
 IN_PLACE = ["add", "sub", "mul", "floordiv", "mod", "pow", "matmul"]

@@ -195,7 +195,7 @@ def _obstacle(input: Tensor, device: int, is_versioned: bool) -> str | None:
     if input.requires_grad:
         return "the tensor requires grad; detach() it"
     if not sharing.can_be_lent(input):
-        return "the tensor has a negative stride, or is inside a transform"
+        return "the tensor has a negative stride"
     owner = owner_of(input)
     if not (is_versioned or exposure.is_writable(owner._node)) and exposure.is_exposed(owner):
         return "the memory is read-only, which only DLPack 1.0 can say"

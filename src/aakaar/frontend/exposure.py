@@ -49,14 +49,14 @@ class Exposure:
     """The attribute of an exposed node.
 
     Exposing memory that earlier results still need costs a copy of all of it. `debt` is that cost,
-    less the cost of the snapshots since. The storage stays exposed until it is paid off, or a loop
-    that reads one row and exports another would copy every row in every turn.
+    less the cost of the snapshots and writes since. The storage stays exposed until it is paid off,
+    or a loop that uses one row and exports another would copy every row in every turn.
     """
 
     __slots__ = ("debt", "last", "loan", "place")
 
-    def __init__(self, debt: int = 0) -> None:
-        self.debt = debt
+    def __init__(self) -> None:
+        self.debt = 0
         self.loan: object = None  # to a consumer that never says when it has finished
         self.last: weakref.ref[Pending] | None = None  # the last large snapshot
         self.place: object = None  # which part that was of
@@ -73,10 +73,8 @@ def gpu_of(device: int) -> Gpu:
     return cast("CudaBackend", backend_for(device)).gpu
 
 
-def exposed_node(
-    buffer: object, dtype: DType, shape: tuple[int, ...], device: int, debt: int = 0
-) -> Pending:
-    return Pending(Op.INPUT, dtype, shape, (), Exposure(debt), buffer, EXPOSED, device)
+def exposed_node(buffer: object, dtype: DType, shape: tuple[int, ...], device: int) -> Pending:
+    return Pending(Op.INPUT, dtype, shape, (), Exposure(), buffer, EXPOSED, device)
 
 
 def copy_of(node: Pending) -> Any:
@@ -102,18 +100,35 @@ def expose(owner: Tensor) -> Pending:
     """Give an owner's value memory of its own, to be handed out before the lock is let go."""
     if owner._node.depth == EXPOSED and (is_writable(owner._node) or is_exposed(owner)):
         return owner._node
-    budget.realize([owner._node])
-    execution.confirm(owner._device)
-    is_needed = max(sys.getrefcount(owner._node), sys.getrefcount(owner._node.data)) > _ALONE
-    old = owner._node
-    buffer = copy_of(old) if is_needed else old.data
-    if not old.device:
-        buffer.prepared = None
-    debt = old.nbytes if is_needed and old.nbytes >= COSTLY_COPY else 0
-    owner._node = exposed_node(buffer, old.dtype, old.shape, old.device, debt)
+    old = _exchanged(owner)
+    node = owner._node
+    try:
+        # Beside `old` itself, the new node holds the buffer.
+        if max(sys.getrefcount(old), sys.getrefcount(old.data) - 1) > _ALONE:
+            node.data = copy_of(old)
+            node.attribute.debt = old.nbytes if old.nbytes >= COSTLY_COPY else 0
+    except BaseException:
+        owner._node = old
+        raise
+    if not node.device:
+        node.data.prepared = None
     if _versions and old in _versions:
-        _versions[owner._node] = _versions[old]
-    return owner._node
+        _versions[node] = _versions[old]
+    return node
+
+
+def _exchanged(owner: Tensor) -> Pending:
+    """Put an exposed node in place of an owner's computed one, and return that.
+
+    Another thread's op takes no lock, so who needs the old node can be counted only afterwards.
+    """
+    while True:
+        budget.realize([old := owner._node])
+        execution.confirm(old.device)
+        node = exposed_node(old.data, old.dtype, old.shape, old.device)
+        if owner._node is old:
+            owner._node = node
+            return old
 
 
 def is_exposed(owner: Tensor) -> bool:
@@ -181,7 +196,8 @@ def run_at_once(roots: Sequence[Pending]) -> None:
             gpu_of(device).synchronize()
 
 
-def _must_be_read_now(owner: Tensor) -> bool:
+def must_be_used_now(owner: Tensor) -> bool:
+    """Whether it is exposed, or is to be treated so until its debt is paid."""
     node = owner._node
     if node.depth == EXPOSED and node.attribute.debt > 0:
         if node.device:
@@ -191,7 +207,7 @@ def _must_be_read_now(owner: Tensor) -> bool:
     return True
 
 
-def _pay(node: Pending, count: int) -> None:
+def pay(node: Pending, count: int) -> None:
     node.attribute.debt -= max(count * node.dtype.itemsize, SMALL_BYTES)
 
 
@@ -207,7 +223,7 @@ def snapshot(tensor: Tensor) -> Pending | None:
     """
     with execution.lock:
         view = views.rooted(tensor)
-        node = _recorded(view, ()) or _snapshot(view) if _must_be_read_now(view.source) else None
+        node = _recorded(view, ()) or _snapshot(view) if must_be_used_now(view.source) else None
     if step.taken is None:  # or part of the step could run alone
         budget.watch_memory()
     return node
@@ -216,7 +232,7 @@ def snapshot(tensor: Tensor) -> Pending | None:
 def _snapshot(view: View) -> Pending:
     owner = view.source
     shape = tuple([n if s else min(n, 1) for n, s in zip(view.shape, view.strides, strict=True)])
-    _pay(owner._node, math.prod(shape))
+    pay(owner._node, math.prod(shape))
     if math.prod(shape) >= math.prod(owner._node.shape):
         return replay(view.steps, copy_of_all(owner), None)[0]
     if owner._node.device:
@@ -288,9 +304,9 @@ def gathered(tensor: Tensor, steps: Sequence[Step]) -> Tensor | None:
     ):
         return None
     with execution.lock:
-        if not _must_be_read_now(owner):
+        if not must_be_used_now(owner):
             return None
-        _pay(owner._node, count)
+        pay(owner._node, count)
         view = views.rooted(tensor)
         picked = _recorded(view, steps) or _picked(owner._node, (*view.steps, *steps))
     budget.watch_memory()

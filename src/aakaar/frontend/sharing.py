@@ -52,8 +52,8 @@ def from_array(name: str, array: Array) -> Tensor | None:
 
 
 def can_be_lent(tensor: Tensor) -> bool:
-    """Inside a transform a tensor has no memory of its own. Few take a negative stride."""
-    return not nesting.current.transforms and min(tensor.stride(), default=0) >= 0
+    """Few libraries take a negative stride."""
+    return min(tensor.stride(), default=0) >= 0
 
 
 def is_like_numpy(tensor: Tensor) -> bool:

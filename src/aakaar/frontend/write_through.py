@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -19,12 +20,14 @@ if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
 
 
-def is_needed(owner: Tensor) -> bool:
+def is_needed(owner: Tensor, is_partial: bool = False) -> bool:
     """Whether a write must go through. A tensor on read-only memory moves to a copy instead."""
+    listener = listening.current.listener
     with execution.lock:
-        if not exposure.is_exposed(owner):
+        asks = exposure.must_be_used_now if is_partial and not listener else exposure.is_exposed
+        if not asks(owner):
             return False
-        if (listener := listening.current.listener) and listener.takes_exposed(owner):
+        if listener and listener.takes_exposed(owner):
             return False
         if exposure.is_writable(node := owner._node):
             return True
@@ -35,9 +38,10 @@ def is_needed(owner: Tensor) -> bool:
 def write(
     target: Tensor, value: Tensor | Pending, steps: Sequence[Step] = (), add: bool = False
 ) -> None:
-    """As `writes.write`, once that has checked its arguments. A failure stores nothing."""
+    """The rest of `writes.write`, which holds the lock. A failure stores nothing."""
     view, history = views.view_of(target), None
-    root = view.source
+    root, memory = view.source, owner_of(target)._node
+    _holder = memory.data  # so that reading `value` cannot make the memory ordinary meanwhile
     is_tracked = root._history is not None or (
         not isinstance(value, Pending) and gradients.requires_grad(value)
     )
@@ -45,10 +49,11 @@ def write(
         value = value if isinstance(value, Pending) else wrap(*current(value))
         base = wrap(blank(root), root._history)
         _, history = writes.updated(base, (*view.steps, *steps), value, add)
-    with execution.lock, no_grad():
+    with no_grad():
         if steps or add or target._device or not _store_with_numpy(target, value):
             _store_with_kernel(target, value, steps, add)
-    exposure.note_write(owner_of(root)._node)
+    exposure.pay(memory, math.prod(steps[-1].shape if steps else view.shape))
+    exposure.note_write(memory)
     if history is not None:
         root._history = history
 

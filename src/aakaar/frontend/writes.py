@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Concatenate, ParamSpec
 
 from aakaar.engine import cells
 from aakaar.engine.budget import LONG, cut_long_chain
-from aakaar.engine.execution import compute
+from aakaar.engine.execution import compute, lock
 from aakaar.engine.pending import EXPOSED, LEVEL, WRITE, Pending
 from aakaar.frontend import arguments, devices, layout, nesting, promotion, views, write_through
 from aakaar.frontend.capture import Step, View, build, current, replay, wrap
@@ -78,12 +78,21 @@ def write(
         )
     if layout.overlaps(view.shape, view.strides):
         _check_overlapping(name, view, is_defined=bool(steps) or math.prod(value.shape) == 1)
+    with lock:  # or of two threads that write to different parts, one could undo the other's
+        _store(target, view, value, steps, add)
+    return target
+
+
+def _store(
+    target: Tensor, view: View, value: Tensor | Pending, steps: Sequence[Step], add: bool
+) -> None:
     root = view.source
     outer = root._view
     owner = root if outer is None else outer.source
-    if owner._node.depth == EXPOSED and write_through.is_needed(owner):
-        write_through.write(target, value, steps, add)
-        return target
+    if owner._node.depth == EXPOSED:
+        is_partial = bool(steps) or target.numel() < owner.numel()
+        if write_through.is_needed(owner, is_partial):
+            return write_through.write(target, value, steps, add)
     node, history = updated(root, (*view.steps, *steps), value, add)
     if outer is not None and layout.overlaps(outer.shape, outer.strides):
         # Stored whole, this alias's other elements would put old values back over the new.
@@ -94,7 +103,6 @@ def write(
         install(root, node)
     if history is not None:
         root._history = history
-    return target
 
 
 def install(root: Tensor, node: Pending) -> None:

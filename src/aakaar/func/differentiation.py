@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from aakaar.frontend import creation, nesting, sweeps
+from aakaar.frontend import creation, exposure, nesting, sweeps
 from aakaar.frontend.capture import current, wrap
 from aakaar.frontend.gradients import history_of
 from aakaar.frontend.handle import Tensor
@@ -54,15 +54,15 @@ class Run:
 
     def _call(self, function: Function, is_forward: bool) -> Any:
         given = [wrap(point.values[0], point) for point in self.origins]
-        before = mode.carries_tangents
+        versions, before = [*map(exposure.version, given)], mode.carries_tangents
         mode.carries_tangents = before or is_forward
         try:
             with tracking(True), nesting.transforming():
                 result = function(trees.filled(self.primals, given))
         finally:
             mode.carries_tangents = before
-        for tensor, point in zip(given, self.origins, strict=True):
-            if tensor._node is not point.values[0]:
+        for tensor, version in zip(given, versions, strict=True):
+            if exposure.version(tensor) is not version:
                 raise RuntimeError(
                     f"{self.name}: the function changes in place an input that it is "
                     "differentiated with respect to; clone() it first"
