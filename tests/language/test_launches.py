@@ -90,6 +90,42 @@ def test_arguments_that_alias_see_each_others_stores(pick):
     np.testing.assert_array_equal(read(out), seen)
 
 
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda x: (x, x),
+        lambda x: (x.reshape(-1)[1:], x.reshape(-1)[:-1]),
+        lambda x: (x[1:, 1:], x[:3, :3].T),
+        lambda x: (x[:, 0], x[:, 1]),
+    ],
+)
+def test_two_imports_of_one_memory_see_each_others_stores(pick):
+    values = np.arange(16.0).reshape(4, 4) ** 2
+    x, out = make(values), make(np.zeros(16))
+    imports = [aakaar.from_dlpack(part.__dlpack__()) for part in pick(x)]
+    store_then_load(*imports, out, grid=1, block=1)
+    (a, b), seen = pick(values), np.zeros(16)
+    for i in range(a.size):
+        a.flat[i] = b.flat[i] + 1
+        seen[i] = b.flat[i]
+    np.testing.assert_array_equal(read(x), values)
+    np.testing.assert_array_equal(read(out), seen)
+
+
+@pytest.mark.cpu_only
+def test_stores_through_two_imports_of_one_array_are_all_kept():
+    @aakaar.kernel
+    def ends(a: ol.ptr, b: ol.ptr):
+        a[0] = 1
+        b[2] = 2
+
+    array = np.zeros(3, np.float32)
+    ends(aakaar.from_numpy(array), aakaar.from_numpy(array), grid=1, block=1)
+    assert array.tolist() == [1, 0, 2]
+    with pytest.raises(RuntimeError, match=r"ends: .* other elements \(float32 and int32\)"):
+        ends(aakaar.from_numpy(array), aakaar.from_numpy(array.view(np.int32)), grid=1, block=1)
+
+
 def test_a_copy_is_not_an_alias():
     a = make(np.zeros(4)) + 1
     store_then_load(a, a.clone(), out := make(np.zeros(4)), grid=1, block=1)

@@ -16,7 +16,7 @@ import numpy as np
 
 from aakaar.engine.execution import compute
 from aakaar.engine.pending import Pending, user_line
-from aakaar.frontend import arguments, devices, layout, listening, nesting, views, writes
+from aakaar.frontend import arguments, devices, layout, listening, nesting, overlap, views, writes
 from aakaar.frontend.capture import View, current, scalar, wrap
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import mode, no_grad
@@ -78,6 +78,7 @@ class Kernel:
             if number in interface.written:
                 _require_writable(name, interface.pointers[number], tensor)
         shape, domain = self._geometry(grid, block, tensors[0].numel())
+        tensors = overlap.as_aliases(name, tensors, interface.written)
         arrays, slots, sizes = _arrange(tensors, interface.written, domain)
         routine, sites, stored = self._translate(slots, shape)
         if len(arrays) + len(routine.scalars) > MOST_PARAMETERS:
