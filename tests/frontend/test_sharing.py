@@ -411,6 +411,14 @@ def test_transforms_read_shared_tensors_and_vmap_writes_through():
         aakaar.vmap(lambda row: table[0].copy_(row))(aakaar.ones(3, 10))
 
 
+def test_vmap_refuses_a_write_to_one_of_two_imports_only_if_they_overlap():
+    array = grid(3, 2)
+    adding = aakaar.vmap(lambda a, b: a.add_(1) * b)
+    with pytest.raises(RuntimeError, match="shares with another"):
+        adding(aakaar.from_numpy(array), aakaar.from_numpy(array))
+    assert adding(*map(aakaar.from_numpy, array.T)).tolist() == [1, 9, 25]
+
+
 def train(model, optimizer, labels=(0, 1)):
     optimizer.zero_grad()
     F.cross_entropy(model(aakaar.tensor(grid(2, 3))), aakaar.tensor(labels)).backward()

@@ -196,6 +196,34 @@ def test_a_write_to_an_argument_reaches_the_batch_and_its_aliases():
     assert batch[0].tolist() == [1, 2, 3]
 
 
+@pytest.mark.parametrize("dim", [0, 2])
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x,
+        lambda x: x[1],
+        lambda x: x.T[1:, None, ::2],
+        lambda x: x.flatten(),
+        lambda x: x[:1].expand(2, 3, -1),
+        lambda x: x.unfold(1, 2, 1),
+        lambda x: x.detach()[0],
+        lambda x: x.mul_(2)[:, 0],
+        lambda x: x.clone()[0],
+    ],
+)
+def test_a_result_that_is_a_view_of_an_argument_is_one_of_the_batch(torch, view, dim):
+    def program(t):
+        leaf = tensor(t, 3, 4, 5, requires_grad=True)
+        batch = leaf * 1
+        result = t.vmap(view, dim, 1)(batch)
+        (result.sin().sum() + batch.sum()).backward()
+        batch.detach().add_(10)
+        return result.detach(), leaf.grad
+
+    for ours, theirs in zip(program(aakaar), program(torch), strict=True):
+        assert_close(ours, theirs.numpy())
+
+
 def test_a_write_to_an_argument_is_tracked_or_not_as_it_was_made():
     def halve(x):
         with aakaar.no_grad():

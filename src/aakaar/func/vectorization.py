@@ -6,14 +6,15 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from aakaar.frontend import exposure, joining, views, writes
-from aakaar.frontend.capture import current
+from aakaar.frontend import exposure, joining, overlap, views, writes
+from aakaar.frontend.capture import Step, current
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import mode
 from aakaar.frontend.mapping import RANDOMNESS, Mapping
 from aakaar.frontend.requests import tracking
 from aakaar.func import trees
 from aakaar.func.differentiation import Function, require_callable
+from aakaar.ir.ops import Op
 
 
 def _axis(what: str, dim: object, rank: int) -> int:
@@ -50,12 +51,47 @@ def _owner(tensor: Tensor) -> Tensor:
 def _require_apart(leaves: list[Any], written: list[int], memories: dict[int, object]) -> None:
     """An example does not alias its batch while the function runs, so neither sees a write."""
     owners = {n: _owner(leaf) for n, leaf in enumerate(leaves) if isinstance(leaf, Tensor)}
-    is_shared = any(owners[n] is x for n in written for other, x in owners.items() if other != n)
+    is_shared = any(
+        owners[n] is owner or overlap.reaches(leaves[n], leaves[other])
+        for n in written
+        for other, owner in owners.items()
+        if other != n
+    )
     if is_shared or any(exposure.version(owners[n]) is not old for n, old in memories.items()):
         raise RuntimeError(
             "vmap: the function writes to memory that a mapped argument shares with another "
             "tensor that it uses; clone() one of them"
         )
+
+
+def _stepped(batch: Tensor, step: Step) -> Tensor:
+    """The view of each row that `step` takes of an example."""
+    if step.op is Op.PERMUTE:
+        return batch.permute(0, *(axis + 1 for axis in step.attribute))
+    if step.op is Op.RESHAPE:
+        return batch.reshape(len(batch), *step.shape)
+    if step.op is Op.EXPAND:
+        added = (None,) * (len(step.shape) + 1 - batch.ndim)
+        return batch[:, *added].expand(len(batch), *step.shape)
+    view, (axis, stride, *_) = views.view_of(batch), step.attribute
+    if step.op is Op.WINDOW:
+        return views.finished(batch, views.windowed(view, axis + 1, step.shape[axis + 1], stride))
+    assert step.argument
+    start, length = step.argument.data, step.shape[axis]
+    return views.finished(batch, views.sliced(view, axis + 1, start, length, stride))
+
+
+def _as_view(result: Tensor, batches: dict[int, Tensor]) -> Tensor | None:
+    """For a view of an argument, that view of its batch. `batches` is by the id of the example."""
+    view, source = views.rooted(result), views.view_of(result).source
+    is_detached = source is not view.source
+    if (
+        (batch := batches.get(id(view.source))) is None
+        or (is_detached and source.requires_grad)
+        or any(step.op is Op.GATHER for step in view.steps)
+    ):
+        return None
+    return functools.reduce(_stepped, view.steps, batch.detach() if is_detached else batch[...])
 
 
 def _run(
@@ -74,8 +110,8 @@ def _run(
     if isinstance(output, Tensor) and isinstance(out_dims, tuple) and len(out_dims) == 1:
         [out_dims] = out_dims
     dims = trees.matched("vmap: out_dims does not fit the output", out_dims, output, True)
-    results, axes = [], []
-    for leaf, dim in zip(trees.leaves(output), dims, strict=True):
+    axes = []
+    for leaf, dim in zip(leaves := trees.leaves(output), dims, strict=True):
         is_tensor = isinstance(leaf, Tensor)
         if dim is not None and not is_tensor:
             raise ValueError(
@@ -85,12 +121,18 @@ def _run(
         if dim is None and is_tensor and mapping.varies(leaf):
             raise ValueError("vmap: out_dims is None for a result that differs between examples")
         axes.append(None if dim is None else _axis("out_dims", dim, leaf.ndim + 1))
-        results.append(leaf if dim is None else mapping.batch(leaf))
     written = [n for n, example in examples.items() if example._node is not before[n][0]]
     _require_apart(trees.leaves(args), written, memories)
     for n in written:
         with tracking(mode.enabled and examples[n]._history is not before[n][1]):
             writes.write("vmap", batches[n], mapping.batch(examples[n]))
+    viewed = {
+        id(x): batches[n] for n, x in examples.items() if n in written or x._history is before[n][1]
+    }
+    results = []
+    for leaf, axis in zip(leaves, axes, strict=True):
+        result = leaf if axis is None else _as_view(leaf, viewed)
+        results.append(mapping.batch(leaf) if axis is not None and result is None else result)
     return output, results, axes
 
 
