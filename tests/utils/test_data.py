@@ -250,6 +250,13 @@ def test_a_workers_error_that_cannot_be_pickled_keeps_its_message():
 
 
 @forks
+def test_a_row_from_a_worker_has_a_storage_no_larger_than_itself():
+    table = make([[1, 2, 3], [4, 5, 6]])
+    rows = list(DataLoader([table[1], table[1, ::-1]], None, num_workers=1))
+    assert [(x.tolist(), x.storage_offset()) for x in rows] == [([4, 5, 6], 0), ([6, 5, 4], 2)]
+
+
+@forks
 def test_a_worker_cannot_send_a_tensor_that_has_history():
     rows = [make([1], requires_grad=True)]
     assert next(iter(DataLoader(rows, None, num_workers=1))).requires_grad

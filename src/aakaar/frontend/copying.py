@@ -81,12 +81,16 @@ def deep_copy(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
     return twin
 
 
-def reduced(tensor: Tensor, kind: type[Tensor] | None = None) -> tuple[Any, ...]:
+def reduced(
+    tensor: Tensor, kind: type[Tensor] | None = None, keeps_offset: bool = True
+) -> tuple[Any, ...]:
     """A pickle holds only the elements that the tensor covers, and those of an expansion once."""
     strides = views.stride(tensor)
     distinct = views.detach(tensor)[tuple(slice(None if stride else 1) for stride in strides)]
     offset = int(views.storage_offset(tensor))
     values = transfers.to_host(distinct), tensor.dtype, str(tensor.device)
+    if not keeps_offset:
+        offset -= strided.Part(values[0], tuple(tensor.shape), strides, offset).bounds[0]
     place = tuple(tensor.shape), strides, offset
     arguments = kind or type(tensor), *values, *place, tensor.requires_grad
     return unpickled, arguments, tensor.__getstate__()

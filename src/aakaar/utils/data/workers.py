@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from aakaar.engine import settings
-from aakaar.frontend import randomness
+from aakaar.frontend import copying, randomness
 from aakaar.frontend.handle import Tensor
 
 _fetch: Callable[[Any], Any]  # in a worker: from indices to their batch
@@ -29,7 +29,8 @@ def _sent(tensor: Tensor) -> tuple[Any, ...]:
     """A pickle makes a leaf of any tensor, so what a worker computed would silently not train."""
     if not tensor.is_leaf:
         raise RuntimeError("DataLoader: gradients cannot pass between processes; use detach()")
-    return tensor.__reduce__()
+    # With its offset, a dataset's last row would have a storage as large as the dataset.
+    return copying.reduced(tensor, keeps_offset=False)
 
 
 ForkingPickler.register(Tensor, _sent)
