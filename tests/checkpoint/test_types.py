@@ -94,7 +94,7 @@ def test_results_with_fields_keep_them(reloaded):
         (kinds.Slotted, "Slotted; its class has slots"),
         (kinds.Finalized, "Finalized; its class has slots, a __del__"),
         (time.gmtime, "struct_time; its class has"),
-        (lambda: np.complex64(1), "complex64; convert"),
+        (lambda: np.complex64(1), "complex64; of NumPy's scalars, only"),
         (lambda: range(3), "range; only tensors"),
         (object, "object; only tensors"),
         (nn.ParameterDict, "ParameterDict; save its state_dict"),

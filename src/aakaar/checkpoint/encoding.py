@@ -188,7 +188,7 @@ def _attribute_label(owner: Any, name: str) -> str | None:
 
 def _cure(value: Any) -> str:
     if isinstance(value, np.generic):
-        return "convert it to a narrower type"
+        return "of NumPy's scalars, only strings and real numbers of up to 64 bits can be saved"
     if isinstance(value, Mapping) or classes.kind_of(type(value)) != "object":
         return "its class has slots, a __del__ or state in C, so convert it to a built-in type"
     if hasattr(value, "__dlpack__"):
