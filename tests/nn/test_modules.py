@@ -1,6 +1,8 @@
 """Module's bookkeeping, and the layers."""
 
 import copy
+import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -189,12 +191,51 @@ def test_a_jitted_model_sees_a_layer_that_was_replaced_through_its_table():
         assert [call(x).tolist() for _ in range(3)] == [expected] * 3
 
 
-def test_editing_a_shallow_copy_leaves_the_original_whole():
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "a.head = nn.LayerNorm(2)",
+        "a.weight = nn.Parameter(t.zeros(3))",
+        "a.bias = None; a.inner = None",
+        "del a.scale, a.inner",
+        "a.inner = nn.Parameter(t.zeros(1))",
+        "a.register_buffer('seen', t.ones(1), persistent=False)",
+        "a.double()",
+        "a.eps = 1; a.eval()",
+        "a._modules.pop('inner')",
+        "a._modules = a._modules.copy(); a.inner = nn.Tanh(); del a.scale",
+        "a.register_forward_hook(lambda *_: t.zeros(2))",
+        "copy.copy(a).inner = nn.Tanh()",
+        "copy.deepcopy(a).inner = pickle.loads(pickle.dumps(a)).inner = nn.Tanh()",
+    ],
+)
+def test_a_shallow_copy_shares_what_it_shares_in_pytorch(torch, edit):
+    def outcome(t, edited):
+        model = t.nn.BatchNorm1d(3)
+        model.inner, model.scale = t.nn.ReLU(), t.nn.Parameter(t.ones(1))
+        pair = model, copy.copy(model)
+        exec(edit, {"a": pair[edited], "t": t, "nn": t.nn, "copy": copy, "pickle": pickle})
+        return [
+            [
+                {k: (v.tolist(), v.element_size()) for k, v in x.state_dict().items()},
+                {k: type(v).__name__ for k, v in x._modules.items()},
+                [hasattr(x, name) for name in ("scale", "inner", "head", "seen")],
+                (x.eps, x.training, x(t.ones(2, 3, dtype=x.weight.dtype)).ndim),
+            ]
+            for x in pair
+        ]
+
+    assert [outcome(aakaar, n) for n in (0, 1)] == [outcome(torch, n) for n in (0, 1)]
+
+
+def test_a_shallow_copy_does_not_keep_the_original_alive():
     model = Scaled()
-    twin = copy.copy(model)
+    twin, original = copy.copy(model), weakref.ref(model)
+    del model
     twin.head = create(nn.Linear, 2, 1)
-    assert twin.scale is model.scale
-    assert names(twin) == [*names(model), "head.weight", "head.bias"]
+    assert original() is None
+    assert names(twin)[-2:] == ["head.weight", "head.bias"]
 
 
 @pytest.mark.cpu_only

@@ -6,6 +6,8 @@ import weakref
 from collections.abc import ItemsView, Iterator, KeysView, Mapping, MutableMapping, ValuesView
 from typing import TYPE_CHECKING, Any, Literal
 
+from aakaar.frontend import listening
+
 if TYPE_CHECKING:
     from aakaar.nn.module import Module
 
@@ -15,6 +17,49 @@ ROLE_OF_TABLE: dict[str, Role] = {
     "_buffers": "buffer",
     "_modules": "module",
 }
+
+
+# Members are attributes, so modules that share a table each hold its members, and are all edited.
+_Sharers = weakref.WeakValueDictionary[int, "Module"]  # by id
+_sharers: dict[tuple[int, Role], _Sharers] = {}  # by the id of each of them
+
+
+def share(module: Module, twin: Module) -> None:
+    """From now on, an edit of either's members is made to both."""
+    for role in ROLE_OF_TABLE.values():
+        sharers = _sharers.get((id(module), role), _Sharers())
+        for each in (module, twin):
+            if (key := (id(each), role)) not in _sharers:
+                sharers[id(each)], _sharers[key] = each, sharers
+                weakref.finalize(each, _sharers.pop, key, None).atexit = False
+
+
+def _unshare(module: Module, role: Role) -> None:
+    if sharers := _sharers.pop((id(module), role), None):
+        del sharers[id(module)]
+
+
+def _holders(module: Module, role: Role) -> list[Module]:
+    """The modules whose table for a role is this module's."""
+    sharers = _sharers.get((id(module), role))
+    if sharers is None or len(sharers) < 2:
+        return [module]
+    listening.cannot_be_replayed("it edits a module that has a shallow copy")
+    return list(sharers.values())
+
+
+def put(module: Module, name: str, role: Role, value: object) -> None:
+    if module._roles.get(name, role) != role:
+        remove(module, name)
+    for holder in _holders(module, role):
+        holder._roles[name] = role
+        vars(holder)[name] = value
+
+
+def remove(module: Module, name: str) -> None:
+    for holder in _holders(module, module._roles[name]):
+        holder._roles.pop(name, None)
+        vars(holder).pop(name, None)
 
 
 class Members(MutableMapping[str, Any]):
@@ -30,13 +75,13 @@ class Members(MutableMapping[str, Any]):
         return vars(self._module)[name]
 
     def __setitem__(self, name: str, value: object) -> None:
-        self._module._put(name, self._role, value)
+        put(self._module, name, self._role, value)
 
     def __delitem__(self, name: str) -> None:
         """A buffer that is put back is as persistent as it was."""
         if name not in self:
             raise KeyError(name)
-        del vars(self._module)[name], self._module._roles[name]
+        remove(self._module, name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names())
@@ -81,6 +126,7 @@ class Members(MutableMapping[str, Any]):
             is_alike = view._module is self._module and view._role == self._role
             if is_alike and view is not self and view is not members:
                 view._module = old
+        _unshare(self._module, self._role)
         self.clear()
         self.update(kept)
 

@@ -12,7 +12,7 @@ from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import no_grad
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
-from aakaar.nn import hooks, loading, registration
+from aakaar.nn import hooks, loading, members, registration
 from aakaar.nn.members import ROLE_OF_TABLE, Members, Role, Table
 from aakaar.nn.parameter import Buffer, Parameter, Parameters
 
@@ -60,9 +60,12 @@ class Module:
             object.__setattr__(self, name, value)
 
     def __copy__(self) -> Self:
-        """The same members, under lists of its own: with shared ones, an edit would break both."""
+        """As in PyTorch, it shares the tables of members and the hooks, and no other attribute."""
+        vars(self).setdefault("_call_hooks", [])
         twin = type(self).__new__(type(self))
         twin.__setstate__(registration.with_own_lists(self.__getstate__()))
+        vars(twin)["_unsaved"] = self._unsaved
+        members.share(self, twin)
         return twin
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -104,8 +107,10 @@ class Module:
             registration.assign_buffer(self, name, value, is_saved, is_overridden)
         elif name in ROLE_OF_TABLE and isinstance(value, Mapping):
             Members(self, ROLE_OF_TABLE[name]).replace(value)
-        elif role is None or value is None:
+        elif role is None:
             super().__setattr__(name, value)
+        elif value is None:
+            self._put(name, role, None)
         else:
             cure = {
                 "parameter": ", which would not be trained; assign a Parameter, or use copy_()",
@@ -117,15 +122,13 @@ class Module:
             )
 
     def __delattr__(self, name: str) -> None:
-        super().__delattr__(name)
-        self._roles.pop(name, None)
+        if name in self._roles:
+            members.remove(self, name)
+        else:
+            super().__delattr__(name)
         self._unsaved.discard(name)
 
-    def _put(self, name: str, role: Role, value: object) -> None:
-        if self._roles.get(name) != role:
-            self._roles.pop(name, None)
-        self._roles[name] = role
-        vars(self)[name] = value
+    _put = members.put
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         registration.register(self, "register_parameter", name, "parameter", param, Parameter)
@@ -247,9 +250,9 @@ class Module:
 
     def _member_at(self, role: Role, target: str) -> Any:
         path, _, name = target.rpartition(".")
-        if name not in (members := self.get_submodule(path)._members(role)):
+        if name not in (found := self.get_submodule(path)._members(role)):
             raise AttributeError(f"get_{role}: there is no {role} {target!r}")
-        return members[name]
+        return found[name]
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Call `fn` on every module, children first."""

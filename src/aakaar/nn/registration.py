@@ -6,7 +6,7 @@ import inspect
 from typing import TYPE_CHECKING, Any
 
 from aakaar.frontend.handle import Tensor
-from aakaar.nn.members import Role
+from aakaar.nn.members import Role, remove
 
 if TYPE_CHECKING:
     from aakaar.nn.module import Module
@@ -31,8 +31,9 @@ def make_way(module: Module, name: str, role: Role) -> None:
     if hasattr(type(module), name):
         module._put(name, role, None)
     elif name in vars(module):
-        del vars(module)[name]
-        module._roles.pop(name, None)
+        if name in module._roles:
+            remove(module, name)
+        vars(module).pop(name, None)
         module._unsaved.discard(name)
 
 
