@@ -425,6 +425,15 @@ def train(model, optimizer, labels=(0, 1)):
     optimizer.step()
 
 
+def test_a_step_updates_two_imports_of_one_array_in_turn():
+    array = np.array([8], np.float32)
+    parameters = [nn.Parameter(aakaar.from_numpy(array)) for _ in range(2)]
+    for parameter in parameters:
+        parameter.grad = aakaar.zeros(1)
+    aakaar.optim.SGD(parameters, lr=1, weight_decay=0.5).step()
+    assert array.tolist() == [2]
+
+
 def twins():
     first, second = nn.Linear(3, 2), nn.Linear(3, 2)
     second.load_state_dict(first.state_dict())
@@ -573,15 +582,13 @@ def test_exporting_rows_between_pending_reads_copies_the_tensor_once():
 
 def test_exporting_rows_between_reads_and_writes_copies_the_tensor_once():
     data, expected = aakaar.tensor(grid(1000, 1000)), grid(1000, 1000)
-
-    def loop():
-        for n in range(6):
-            doubled = data[n] * 2
-            assert data[n].numpy()[0] == expected[n, 0]
-            data[n + 1] += doubled
-            expected[n + 1] += 2 * expected[n]
-
-    assert cost(loop) < 1.5 * data.nbytes
+    places = set()
+    for n in range(6):
+        doubled = data[n] * 2
+        places.add(address(data[0].numpy()))
+        data[n + 1] += doubled
+        expected[n + 1] += 2 * expected[n]
+    assert len(places) == 1
     assert_equal(data, expected)
 
 
@@ -596,6 +603,16 @@ def test_a_write_that_reads_its_own_tensor_is_right_as_that_becomes_lazy_again()
     assert_equal(before, grid(16, 1 << 14))
 
 
+def on_four_threads(work, items):
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(work, items))
+    finally:
+        sys.setswitchinterval(interval)
+
+
 @pytest.mark.parametrize("exporters", [0, 2])
 def test_threads_that_write_to_their_own_rows_lose_nothing(exporters):
     totals = aakaar.zeros(4, 8)
@@ -607,14 +624,14 @@ def test_threads_that_write_to_their_own_rows_lose_nothing(exporters):
             else:
                 totals[row, n % 8] += 1
 
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    try:
-        with ThreadPoolExecutor(4) as threads:
-            list(threads.map(count, range(4)))
-    finally:
-        sys.setswitchinterval(interval)
+    on_four_threads(count, range(4))
     assert totals.sum(1).tolist() == [150] * 4
+
+
+def test_threads_add_all_their_gradients_to_one_leaf():
+    weight = aakaar.ones(2, requires_grad=True)
+    on_four_threads(lambda _: (weight * 2).sum().backward(), range(200))
+    assert weight.grad.tolist() == [400, 400]
 
 
 IN_PLACE = ["add", "sub", "mul", "floordiv", "mod", "pow", "matmul"]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from aakaar.engine import budget, cells
+from aakaar.engine.execution import lock
 from aakaar.engine.pending import SAVED, Pending
 from aakaar.frontend import arguments, devices, formats, listening, nesting, writes
 from aakaar.frontend.capture import current, wrap
@@ -125,9 +126,10 @@ def free(ancestry: Iterable[History]) -> None:
 
 def deliver(gradients: dict[End, Tensor], is_tracked: bool = False) -> None:
     """Add to the leaves' gradients. Tracked ones replace them, so as to keep their history."""
-    for leaf, grad in gradients.items():
-        if isinstance(leaf, Leaf) and leaf.is_active:
-            _accumulate(leaf, grad, is_tracked)
+    with lock:  # other threads may be adding to the same gradients
+        for leaf, grad in gradients.items():
+            if isinstance(leaf, Leaf) and leaf.is_active:
+                _accumulate(leaf, grad, is_tracked)
     for owner, observe in list(observers.items()) if observers else ():
         observe(owner, gradients)
 

@@ -204,6 +204,10 @@ def must_be_used_now(owner: Tensor) -> bool:
             gpu_of(node.device).wait_for_other_libraries()
     elif not is_exposed(owner):
         return False
+    if step.taken:
+        from aakaar.frontend import write_through
+
+        write_through.bring_up_to_date(node)
     return True
 
 

@@ -127,8 +127,7 @@ def take(owner: Tensor) -> None:
     """Make an exposed owner an ordinary tensor, with a copy of its values, until the step ends."""
     taken = exposure.step.taken
     assert taken is not None
-    if any(_overlap(owner._node, memory) for _, memory in taken):
-        give_back(taken)
+    bring_up_to_date(owner._node)
     with execution.lock:
         copy = exposure.copy_of_all(owner)
     taken.append((owner, owner._node))
@@ -141,6 +140,12 @@ def install(root: Tensor, node: Pending) -> None:
         take(owner_of(root))
         node.operands = (current(root)[0], *node.operands[1:])
         writes.install(root, node)
+
+
+def bring_up_to_date(memory: Pending) -> None:
+    """Store what the step has written so far, if any of that lies in `memory`."""
+    if (taken := exposure.step.taken) and any(_overlap(memory, other) for _, other in taken):
+        give_back(taken)
 
 
 def _overlap(a: Pending, b: Pending) -> bool:
