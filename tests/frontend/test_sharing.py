@@ -80,7 +80,7 @@ def test_a_tensor_whose_array_has_gone_is_lazy_and_keeps_its_values(layout):
     assert_equal(earlier, expected)
 
 
-@pytest.mark.parametrize("layout", set(LAYOUTS) - {"diagonal", "permuted"})
+@pytest.mark.parametrize("layout", sorted(set(LAYOUTS) - {"diagonal", "permuted"}))
 def test_a_view_gives_numpy_its_memory(layout):
     x, twin = aakaar.tensor(grid()) + 1, grid() + 1
     earlier = x * 2
