@@ -82,7 +82,7 @@ def test_initializers_stay_inside_their_bounds():
         assert -bound <= values[0] < -0.98 * bound and 0.98 * bound < values[-1] < bound
 
 
-@runs(1)
+@runs(2)
 def test_a_replay_keeps_to_the_bounds_that_it_is_given(jit):
     fill = jit(lambda x, low, high: x.uniform_(low, high))
     for low in (128.0, 200.25, -140.0):
