@@ -6,13 +6,14 @@
         a statement                         a statement
                                           fuel = poll(fuel - 16)
 
-Only a loop that may be long uses up fuel, so the short ones inside it stay as they are.
+Only a loop that may be long uses up fuel, so the short ones inside it stay as they are. An
+innermost loop that walks through scratch is no longer than that memory, and is paid for afterwards,
+since a call inside it would push a product's sums out of their registers.
 """
 
 from __future__ import annotations
 
 import itertools
-import math
 
 from aakaar.codegen.builder import constant
 from aakaar.ir.dtypes import int64
@@ -24,6 +25,7 @@ from aakaar.ir.loops import (
     Let,
     Loop,
     Program,
+    Space,
     Statement,
     Store,
     Value,
@@ -42,14 +44,29 @@ def add_polls(program: Program, is_work_known: bool) -> Program:
     return program._replace(body=[Assign(_FUEL, constant(POLL_INTERVAL, int64)), *body])
 
 
+def _walks_scratch(loop: Loop) -> bool:
+    """Whether it has no loop inside it, and each trip is at another place in scratch."""
+    moving, walks = {loop.counter.name}, False
+    for statement in loop.body:
+        match statement:
+            case Loop() | While():
+                return False
+            case Let(result, Instruction.OFFSET | Instruction.SCALE, operands):
+                moving |= {result.name} if any(x.name in moving for x in operands) else set()
+            case Let(_, Instruction.LOAD, (offset, *_), memory) | Store(memory, offset):
+                walks |= memory.space is Space.SCRATCH and offset.name in moving
+    return walks
+
+
 class _Poller:
     def __init__(self, is_work_known: bool) -> None:
         self.is_work_known, self.has_polls = is_work_known, False
         self.numbers = itertools.count()
+        self.debts = 0  # how many loops have used fuel without polling
 
     def block(self, body: list[Statement]) -> tuple[list[Statement], int]:
         """The statements with their polls, and the most work that they do outside long loops."""
-        polled, work = [], 0
+        polled, work = list[Statement](), 0
         for statement in body:
             if isinstance(statement, Let):
                 work += statement.result.lanes
@@ -59,26 +76,40 @@ class _Poller:
                 inner, inner_work = self.block(statement.body)
                 statement, work = statement._replace(body=inner), work + inner_work
             elif isinstance(statement, Loop | While):
-                statement, loop_work = self.loop(statement)
+                statements, loop_work = self.loop(statement)
+                polled += statements
                 work += loop_work
+                continue
             polled.append(statement)
         return polled, work
 
-    def loop(self, loop: Loop | While) -> tuple[Statement, int]:
+    def loop(self, loop: Loop | While) -> tuple[list[Statement], int]:
+        debts = self.debts
         body, work = self.block(loop.body)
         work += 1
-        trips = math.inf if isinstance(loop, While) or loop.most_trips is None else loop.most_trips
+        trips = loop.most_trips if isinstance(loop, Loop) and self.debts == debts else None
         is_parallel = isinstance(loop, Loop) and loop.parallel
         if is_parallel and self.is_work_known and not self.has_polls:
-            return loop, 0
-        if trips * work <= POLL_INTERVAL:
-            return loop._replace(body=body), int(trips * work)
+            return [loop], 0
+        if trips is not None and trips * work <= POLL_INTERVAL:
+            return [loop._replace(body=body)], trips * work
         self.has_polls = True
-        before, left, after = (Value(f"fuel{next(self.numbers)}", int64) for _ in range(3))
+        before, cost, left, after = (Value(f"fuel{next(self.numbers)}", int64) for _ in range(4))
+        price = constant(-work, int64)
+        if isinstance(loop, Loop) and not is_parallel and _walks_scratch(loop):
+            self.debts += 1
+            return [
+                loop._replace(body=body),
+                Let(before, Instruction.READ, (_FUEL,)),
+                Let(cost, Instruction.SCALE, (loop.trips, price)),
+                Let(left, Instruction.OFFSET, (before, cost)),
+                Assign(_FUEL, left),
+            ], 0
         body += [
             Let(before, Instruction.READ, (_FUEL,)),
-            Let(left, Instruction.OFFSET, (before, constant(-work, int64))),
+            Let(left, Instruction.OFFSET, (before, price)),
             Let(after, Instruction.POLL, (left,)),
             Assign(_FUEL, after),
         ]
-        return loop._replace(body=body), 0
+        self.debts = debts
+        return [loop._replace(body=body)], 0
