@@ -1,5 +1,6 @@
 """What the package exports, ships and loads."""
 
+import ast
 import importlib
 import pkgutil
 import tomllib
@@ -105,3 +106,15 @@ def test_numpy_computes_nothing(monkeypatch):
             result = program()
     assert work.kernels_run == 2
     assert_close(aakaar.tensor(result), softmax(np.tanh(read(x) @ read(weight) + 1)), rtol=1e-4)
+
+
+def test_no_reference_count_is_taken_of_a_variable():
+    """Python 3.14 passes a local without counting it, so the result would depend on the version."""
+    counted = [
+        (path.name, node.args[0])
+        for path in Path(aakaar.__file__).parent.rglob("*.py")
+        if "getrefcount(" in (source := path.read_text())
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == "sys.getrefcount"
+    ]
+    assert counted and not [name for name, argument in counted if isinstance(argument, ast.Name)]

@@ -175,10 +175,11 @@ def test_a_round_trip_is_an_alias_for_as_long_as_both_ends_live():
 
 def test_round_trips_in_a_loop_keep_no_earlier_one_alive():
     x, held = aakaar.zeros(1000), []
-    for _ in range(20):
-        x = aakaar.from_numpy(x.numpy()).add_(1)
+    for turns in (3, 17):
+        for _ in range(turns):
+            x = aakaar.from_numpy(x.numpy()).add_(1)
         held.append(in_use())
-    assert (held[-1], x[0].item()) == (held[2], 20)
+    assert (held[1], x[0].item()) == (held[0], 20)
 
 
 def test_an_array_outlives_its_tensor():

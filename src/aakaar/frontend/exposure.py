@@ -100,15 +100,17 @@ def expose(owner: Tensor) -> Pending:
     """Give an owner's value memory of its own, to be handed out before the lock is let go."""
     if owner._node.depth == EXPOSED and (is_writable(owner._node) or is_exposed(owner)):
         return owner._node
-    old = _exchanged(owner)
+    held = [_exchanged(owner)]  # the count of a local variable is one less from Python 3.14
     node = owner._node
     try:
-        # Beside `old` itself, the new node holds the buffer.
-        if max(sys.getrefcount(old), sys.getrefcount(old.data) - 1) > _ALONE:
+        # Beside the old node, the new one holds the buffer.
+        is_needed = max(sys.getrefcount(held[0]), sys.getrefcount(held[0].data) - 1) > _ALONE
+        old = held[0]
+        if is_needed:
             node.data = copy_of(old)
             node.attribute.debt = old.nbytes if old.nbytes >= COSTLY_COPY else 0
     except BaseException:
-        owner._node = old
+        owner._node = held[0]
         raise
     if not node.device:
         node.data.prepared = None
