@@ -67,6 +67,15 @@ def test_it_reads_and_writes_through_views(fuse):
         np.testing.assert_allclose(read(row), grid[1], rtol=1e-6)
 
 
+def check_stores_were_seen(pick, values, x, out):
+    (a, b), seen = pick(values), np.zeros(16)
+    for i in range(a.size):
+        a.flat[i] = b.flat[i] + 1
+        seen[i] = b.flat[i]
+    np.testing.assert_array_equal(read(x), values)
+    np.testing.assert_array_equal(read(out), seen)
+
+
 @pytest.mark.parametrize(
     "pick",
     [
@@ -82,12 +91,7 @@ def test_arguments_that_alias_see_each_others_stores(pick):
     values = np.arange(16.0).reshape(4, 4) ** 2
     x, out = make(values), make(np.zeros(16))
     store_then_load(*pick(x), out, grid=1, block=1)
-    (a, b), seen = pick(values), np.zeros(16)
-    for i in range(a.size):
-        a.flat[i] = b.flat[i] + 1
-        seen[i] = b.flat[i]
-    np.testing.assert_array_equal(read(x), values)
-    np.testing.assert_array_equal(read(out), seen)
+    check_stores_were_seen(pick, values, x, out)
 
 
 @pytest.mark.parametrize(
@@ -104,12 +108,7 @@ def test_two_imports_of_one_memory_see_each_others_stores(pick):
     x, out = make(values), make(np.zeros(16))
     imports = [aakaar.from_dlpack(part.__dlpack__()) for part in pick(x)]
     store_then_load(*imports, out, grid=1, block=1)
-    (a, b), seen = pick(values), np.zeros(16)
-    for i in range(a.size):
-        a.flat[i] = b.flat[i] + 1
-        seen[i] = b.flat[i]
-    np.testing.assert_array_equal(read(x), values)
-    np.testing.assert_array_equal(read(out), seen)
+    check_stores_were_seen(pick, values, x, out)
 
 
 @pytest.mark.cpu_only

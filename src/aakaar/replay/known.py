@@ -63,6 +63,10 @@ def trust_in(module: object) -> Trust:
     return Trust.LAYER if name.startswith(_LAYERS) else Trust.NONE
 
 
+def has_layer_code(kind: type) -> bool:
+    return any(trust_in(base.__module__) is Trust.LAYER for base in kind.__mro__)
+
+
 def package_of(variables: Mapping[str, Any]) -> str:
     return str(variables.get("__name__")).partition(".")[0]
 

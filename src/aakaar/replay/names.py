@@ -244,7 +244,7 @@ class Names:
         self._versions.append((version, path))
         bases = [x for x in kind.__mro__ if id(x) not in self.classes and not known.is_native(x)]
         self.classes.update(map(id, bases))
-        has_layer_code = any(known.trust_in(x.__module__) is Trust.LAYER for x in kind.__mro__)
+        has_layer_code = known.has_layer_code(kind)
         for base in bases:
             self._add_members(base, has_layer_code)
         self.add_class(type(kind))

@@ -262,12 +262,11 @@ class Watch:
         if attributes is ABSENT or kind is types.MethodType:
             return
         holder = Held(attributes, f"{register}.__dict__", path)
-        has_layer_code = any(known.trust_in(x.__module__) is Trust.LAYER for x in kind.__mro__)
         self._attributes[id(value)] = namespace = Namespace(
             self.part(*holder) if attributes else holder,
             ITEM,
             dict(attributes),
-            has_layer_code,
+            known.has_layer_code(kind),
             is_held=is_held,
             is_read_whole=any(x.__module__.partition(".")[0] in _UNTRACED for x in kind.__mro__),
         )
