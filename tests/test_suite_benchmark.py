@@ -1,7 +1,9 @@
 """The CPU suite's checks can fail, and its summary is right. Nothing here reads a real time."""
 
 import dataclasses
+import gc
 import importlib
+import mmap
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
@@ -214,7 +216,10 @@ def test_a_wrong_result_gets_no_time_and_fails_the_run(monkeypatch, capsys):
 
 @pytest.mark.skipif(not machine.can_watch_memory(), reason="needs Linux's /proc/self/clear_refs")
 def test_peak_memory_sees_a_block_that_was_freed_and_forgets_it_on_reset():
+    gc.collect()  # or another test's garbage could make room for the block
     before = machine.reset_peak_memory()
-    np.ones(100_000_000, np.uint8)
+    # From the system: malloc might use what it has kept from other tests, which is resident.
+    with mmap.mmap(-1, 100_000_000, mmap.MAP_PRIVATE) as block:
+        np.frombuffer(block, np.uint8).fill(1)
     assert machine.peak_memory() - before == pytest.approx(1e8, rel=0.2)
     assert machine.reset_peak_memory() - before < 2e7
