@@ -297,6 +297,21 @@ def test_exported_gpu_memory_is_shared_both_ways(export):
 
 
 @pytest.mark.gpu
+def test_a_transform_notices_a_write_to_the_gpu_memory_of_its_input():
+    x = make([1, 2, 3])
+    address, _holder = address_in_capsule(x)
+
+    def refilling(x, values):
+        on_the_gpu(address, 3, write=values)
+        return (x * x).sum()
+
+    assert aakaar.grad(refilling)(x, [4, 5, 6]).tolist() == [8, 10, 12]
+    assert aakaar.vmap(refilling)(x, values=[4, 5, 6]).tolist() == [16, 25, 36]
+    with pytest.raises(RuntimeError, match="shares with another"):
+        aakaar.vmap(refilling)(x, values=[4, 5, 7])
+
+
+@pytest.mark.gpu
 def test_rows_of_exported_gpu_memory_are_read_at_once_and_alone():
     x = make(np.zeros((100, 100)))
     (address, _holder), rows = address_in_capsule(x), make([99, 0], "int64")

@@ -412,6 +412,50 @@ def test_transforms_read_shared_tensors_and_vmap_writes_through():
         aakaar.vmap(lambda row: table[0].copy_(row))(aakaar.ones(3, 10))
 
 
+@pytest.mark.parametrize("part", [np.s_[:], np.s_[1:, ::2]])
+def test_a_differentiated_function_sees_a_write_to_the_array_of_its_input(part):
+    array = grid(3, 4)
+    x = aakaar.from_numpy(array)[part]
+
+    def refilling(x):
+        before = (3 * x).sum()
+        array[:] += 10
+        return before + (x * x).sum()
+
+    assert_equal(aakaar.grad(refilling)(x), 3 + 2 * (grid(3, 4) + 10)[part])
+    _, slope = aakaar.jvp(refilling, (x,), (aakaar.ones_like(x),))
+    assert slope.item() == (3 + 2 * (grid(3, 4) + 20)[part]).sum()
+
+
+def test_transforms_of_a_shared_input_nest_and_replay():
+    array = grid(1, 4)[0]
+    x = aakaar.from_numpy(array)
+    slope = aakaar.grad(lambda x: (x[1:] ** 3).sum())
+    curvature = aakaar.jit(aakaar.grad(lambda x: slope(x).sum()), strict=True)
+    squares = aakaar.jit(aakaar.vmap(aakaar.square), strict=True)
+    for _ in range(4):
+        assert_equal(curvature(x), 6 * array * [0, 1, 1, 1], "float32")
+        assert_equal(squares(x), array**2)
+        array += 1
+    x.requires_grad_()
+    slope(x).sum().backward()
+    assert_equal(x.grad, 6 * array * [0, 1, 1, 1], "float32")
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_vmap_refuses_a_write_to_the_array_of_a_batch_only_if_it_changes_the_batch(is_held):
+    table = aakaar.tensor([[np.nan, 1.0], [2.0, 3.0], [4.0, 5.0]])
+    held = table.numpy() if is_held else None
+
+    def writing(row, number):
+        (held if is_held else table.numpy())[number] = 7
+        return row * 2
+
+    assert_equal(aakaar.vmap(writing)(table[:2], number=2), [[np.nan, 2], [4, 6]])
+    with pytest.raises(RuntimeError, match="shares with another tensor or array"):
+        aakaar.vmap(writing)(table[:2], number=1)
+
+
 def test_vmap_refuses_a_write_to_one_of_two_imports_only_if_they_overlap():
     array = grid(3, 2)
     adding = aakaar.vmap(lambda a, b: a.add_(1) * b)

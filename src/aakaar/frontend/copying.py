@@ -85,10 +85,8 @@ def reduced(
     tensor: Tensor, kind: type[Tensor] | None = None, keeps_offset: bool = True
 ) -> tuple[Any, ...]:
     """A pickle holds only the elements that the tensor covers, and those of an expansion once."""
-    strides = views.stride(tensor)
-    distinct = views.detach(tensor)[tuple(slice(None if stride else 1) for stride in strides)]
-    offset = int(views.storage_offset(tensor))
-    values = transfers.to_host(distinct), tensor.dtype, str(tensor.device)
+    strides, offset = views.stride(tensor), int(views.storage_offset(tensor))
+    values = transfers.to_host(views.unexpanded(tensor)), tensor.dtype, str(tensor.device)
     if not keeps_offset:
         offset -= strided.Part(values[0], tuple(tensor.shape), strides, offset).bounds[0]
     place = tuple(tensor.shape), strides, offset

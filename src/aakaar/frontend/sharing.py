@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from aakaar.engine import execution
-from aakaar.engine.pending import CPU
-from aakaar.frontend import exposure, intake, limits, listening, nesting, views
-from aakaar.frontend.capture import wrap
+from aakaar.engine.pending import CPU, EXPOSED, Pending
+from aakaar.frontend import exposure, intake, limits, listening, nesting, transfers, views
+from aakaar.frontend.capture import View, alias, link_to, wrap
 from aakaar.frontend.strided import Part, part_of
 from aakaar.ir.arrays import Array, storage_type
 from aakaar.ir.dtypes import DType, bfloat16
@@ -76,3 +77,28 @@ def lend(tensor: Tensor) -> Array:
             holder = gpu.lend(node.data)
     address = node.data.address + int(view.offset) * element.itemsize
     return array_at(address, element, view.shape, view.strides, holder, exposure.is_writable(node))
+
+
+def watch(tensor: Tensor) -> Callable[[], bool]:
+    """A function that says whether the tensor has been written to since, by an op or outside."""
+    view = views.rooted(tensor)
+    owner = view.source
+    node, version = owner._node, exposure.version(owner)
+    before = _bytes(view, node) if node.depth == EXPOSED else None
+
+    def has_changed() -> bool:
+        if exposure.version(owner) is not version:
+            return True
+        if before is None and owner._node is node:  # it has never been exposed
+            return False
+        old = _bytes(view, node) if before is None else before
+        return not np.array_equal(old, _bytes(view, owner._node))
+
+    return has_changed
+
+
+def _bytes(view: View, node: Pending) -> Array:
+    """A copy of what a view covers of a computed node."""
+    with listening.heard_by(None):
+        part = views.unexpanded(alias(view._replace(link=link_to(wrap(node)))))
+        return transfers.to_host(part).reshape(-1).view(np.uint8)

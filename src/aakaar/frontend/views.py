@@ -57,6 +57,11 @@ def detach(input: Tensor) -> Tensor:
     return alias(_detached(input))
 
 
+def unexpanded(tensor: Tensor) -> Tensor:
+    """A detached alias that has each element of an expansion once."""
+    return detach(tensor)[tuple(slice(None if step else 1) for step in stride(tensor))]
+
+
 def _detached(tensor: Tensor) -> View:
     link, steps, shape, strides, offset, _, _ = rooted(tensor)
     return View(link, steps, shape, strides, offset, None, True)

@@ -9,8 +9,8 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from aakaar.frontend import creation, exposure, nesting, sweeps
-from aakaar.frontend.capture import current, wrap
+from aakaar.frontend import creation, exposure, nesting, sweeps, views
+from aakaar.frontend.capture import current, owner_of, wrap
 from aakaar.frontend.gradients import history_of
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import End, History, Junction, age, mode, origin, parents_of
@@ -53,7 +53,7 @@ class Run:
         return origin(node, history if mode.enabled else None)
 
     def _call(self, function: Function, is_forward: bool) -> Any:
-        given = [wrap(point.values[0], point) for point in self.origins]
+        given = [*map(_starting_at, self.origins, self.inputs)]
         versions, before = [*map(exposure.version, given)], mode.carries_tangents
         mode.carries_tangents = before or is_forward
         try:
@@ -108,6 +108,15 @@ class Run:
         with tracking(self._needs_history(given)):
             found = sweeps.forwards(dict(zip(self.origins, given, strict=True)), self.path)
             return trees.filled(self.output, _or_zeros(found, self.roots, self.outputs))
+
+
+def _starting_at(point: History, tensor: Tensor) -> Tensor:
+    """What the function gets for an input. It sees outside writes to memory that is exposed."""
+    if not exposure.is_exposed(owner_of(tensor)):
+        return wrap(point.values[0], point)
+    given = views.detach(tensor)
+    given._history = point
+    return given
 
 
 def _or_zeros(

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from aakaar.frontend import exposure, joining, overlap, views, writes
-from aakaar.frontend.capture import Step, current
+from aakaar.frontend import joining, overlap, sharing, views, writes
+from aakaar.frontend.capture import Step, current, owner_of
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import mode
 from aakaar.frontend.mapping import RANDOMNESS, Mapping
@@ -44,23 +44,21 @@ def _batches(args: tuple[Any, ...], in_dims: Any) -> dict[int, Tensor]:
     return batches
 
 
-def _owner(tensor: Tensor) -> Tensor:
-    return views.rooted(tensor).source
-
-
-def _require_apart(leaves: list[Any], written: list[int], memories: dict[int, object]) -> None:
+def _require_apart(
+    leaves: list[Any], written: list[int], watches: list[Callable[[], bool]]
+) -> None:
     """An example does not alias its batch while the function runs, so neither sees a write."""
-    owners = {n: _owner(leaf) for n, leaf in enumerate(leaves) if isinstance(leaf, Tensor)}
+    owners = {n: owner_of(leaf) for n, leaf in enumerate(leaves) if isinstance(leaf, Tensor)}
     is_shared = any(
         owners[n] is owner or overlap.reaches(leaves[n], leaves[other])
         for n in written
         for other, owner in owners.items()
         if other != n
     )
-    if is_shared or any(exposure.version(owners[n]) is not old for n, old in memories.items()):
+    if is_shared or any(has_changed() for has_changed in watches):
         raise RuntimeError(
             "vmap: the function writes to memory that a mapped argument shares with another "
-            "tensor that it uses; clone() one of them"
+            "tensor or array that it uses; clone() one of them"
         )
 
 
@@ -101,7 +99,7 @@ def _run(
     mapping = Mapping(len(next(iter(batches.values()))), randomness)
     examples = {n: mapping.example(batch) for n, batch in batches.items()}
     before = {n: current(example) for n, example in examples.items()}
-    memories = {n: exposure.version(batch) for n, batch in batches.items()}
+    watches = [*map(sharing.watch, batches.values())]
     given = trees.filled(args, (examples.get(n, x) for n, x in enumerate(trees.leaves(args))))
     aliases = {n: views.view_of(example) for n, example in examples.items()}
     with mapping.entered():
@@ -122,7 +120,7 @@ def _run(
             raise ValueError("vmap: out_dims is None for a result that differs between examples")
         axes.append(None if dim is None else _axis("out_dims", dim, leaf.ndim + 1))
     written = [n for n, example in examples.items() if example._node is not before[n][0]]
-    _require_apart(trees.leaves(args), written, memories)
+    _require_apart(trees.leaves(args), written, watches)
     for n in written:
         with tracking(mode.enabled and examples[n]._history is not before[n][1]):
             writes.write("vmap", batches[n], mapping.batch(examples[n]))
