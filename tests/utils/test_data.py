@@ -77,6 +77,12 @@ def test_a_subclass_that_changes_its_samples_is_obeyed():
     assert labels(DataLoader(Subset(Doubled(*numbered().tensors), [1, 4]), 2)) == [[2, 8]]
 
 
+def test_both_halves_of_a_maximum_are_collated():
+    x = aakaar.tensor([[1.0, 2.0], [4.0, 3.0]])
+    values, indices = data.default_collate([x.max(1), x.max(0)])
+    assert (values.tolist(), indices.tolist()) == ([[2, 4], [4, 3]], [[1, 0], [1, 1]])
+
+
 def test_samples_are_collated_as_pytorch_does(torch):
     def plain(value):
         if hasattr(value, "dtype"):

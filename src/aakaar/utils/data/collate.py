@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from aakaar.frontend import creation, joining
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.handle import Extremes, Tensor
 from aakaar.ir import dtypes
 
 T = TypeVar("T")
@@ -20,6 +20,8 @@ _NOT_NUMBERS = "OSUT"  # NumPy's kinds for objects and strings
 def default_collate(batch: Sequence[Any]) -> Any:
     """Stack samples into tensors, field by field. Python floats give float64, as in PyTorch."""
     first = batch[0]
+    if isinstance(first, Extremes):
+        return default_collate([tuple(pair) for pair in batch])
     if isinstance(first, Tensor):
         return joining.stack(list(batch))
     if isinstance(first, str | bytes):
