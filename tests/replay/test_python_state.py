@@ -287,6 +287,20 @@ def test_a_patch_is_seen_as_it_comes_and_goes(name):
     assert compare(scenario) == 2
 
 
+def test_a_patch_of_one_modules_call_is_seen():
+    def scenario(jit):
+        layer = nn.ReLU()
+        f = jit(lambda x: layer(x))
+        yield from (f(given(4)), f(given(4)))
+        layer._call_impl = lambda x: x - 5
+        assert layer(aakaar.zeros(())).item() == -5
+        yield from (f(given(4)), f(given(4)))
+        del layer._call_impl
+        yield f(given(4))
+
+    assert compare(scenario) == 2
+
+
 def test_a_class_is_guarded_by_one_comparison():
     class Config(Plain):
         pass

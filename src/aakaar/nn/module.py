@@ -69,7 +69,8 @@ class Module:
         return twin
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._call_hooks or type(self)._call_impl is not _CALL or not hasattr(self, "forward"):
+        is_replaced = type(self)._call_impl is not _CALL or "_call_impl" in self.__dict__
+        if is_replaced or self._call_hooks or not hasattr(self, "forward"):
             return self._call_impl(*args, **kwargs)
         return self.forward(*args, **kwargs)  # all that `_call_impl` would do, a frame sooner
 
