@@ -1,5 +1,6 @@
 """A signal, wherever it lands in a training loop, finds parameters and state at a whole step."""
 
+import ast
 import itertools
 import random
 import signal
@@ -7,6 +8,7 @@ import sys
 import threading
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import pytest
 from llvmlite.binding import ffi
@@ -175,6 +177,32 @@ def test_a_block_is_left_before_an_interrupt_is_caught(manager, is_inside, handl
             time.sleep(0.1)  # the signal is on its way
         except KeyboardInterrupt:
             assert not is_inside()
+
+
+def may_jump_back_from_a_test(node):
+    match node:
+        case ast.While() | ast.Call(ast.Name("any" | "all"), [ast.GeneratorExp()]):
+            return True
+        case ast.For():
+            return any(isinstance(inner, ast.If) for inner in ast.walk(node))
+        case ast.ListComp() | ast.SetComp() | ast.DictComp():
+            return any(each.ifs for each in node.generators)
+    return False
+
+
+@pytest.mark.cpu_only
+def test_no_block_that_holds_a_lock_has_a_loop_that_can_skip_its_exit():
+    """From Python 3.13, Ctrl-C at such a jump leaves a `with` without calling `__exit__`."""
+    found = {
+        path.name
+        for path in Path(aakaar.__file__).parent.rglob("*.py")
+        if "lock" in (source := path.read_text())
+        for block in ast.walk(ast.parse(source))
+        if isinstance(block, ast.With)
+        and any(ast.unparse(item.context_expr).endswith("lock") for item in block.items)
+        and any(map(may_jump_back_from_a_test, ast.walk(block)))
+    }
+    assert found <= {"exposure.py", "jitted.py"}
 
 
 @pytest.mark.cpu_only

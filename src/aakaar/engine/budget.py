@@ -82,7 +82,7 @@ def watch_memory() -> None:
         with lock:
             _baseline = in_use
             hoarders = _hoarders()
-            while hoarders:  # one at a time, so that each is a graph that has been seen before
+            for _ in range(len(hoarders)):  # one at a time, so that each graph has been seen before
                 compute([hoarders.pop()], keep_all=True)
 
 

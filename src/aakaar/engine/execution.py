@@ -59,17 +59,19 @@ def compute(roots: Sequence[Pending], keep_all: bool = False) -> None:
 def _compute(roots: Sequence[Pending], keep_all: bool) -> None:
     with lock:
         for device in sorted({root.device for root in roots}):
-            confirm(device)
-            waiting = [
-                x for x in roots if x.device == device and x.op is not Op.INPUT and x.depth < LEVEL
-            ]
-            try:
-                if waiting:
-                    _run(waiting, keep_all)
-            except MemoryError as error:
-                error.__traceback__ = error.__context__ = None  # whose frames hold the buffers
-                _give_up_any_step(waiting)
-                raise
+            _compute_on(device, roots, keep_all)
+
+
+def _compute_on(device: int, roots: Sequence[Pending], keep_all: bool) -> None:
+    confirm(device)
+    waiting = [x for x in roots if x.device == device and x.op is not Op.INPUT and x.depth < LEVEL]
+    try:
+        if waiting:
+            _run(waiting, keep_all)
+    except MemoryError as error:
+        error.__traceback__ = error.__context__ = None  # whose frames hold the buffers
+        _give_up_any_step(waiting)
+        raise
 
 
 def _give_up_any_step(roots: list[Pending]) -> None:

@@ -126,10 +126,10 @@ def free(ancestry: Iterable[History]) -> None:
 
 def deliver(gradients: dict[End, Tensor], is_tracked: bool = False) -> None:
     """Add to the leaves' gradients. Tracked ones replace them, so as to keep their history."""
+    leaves = [leaf for leaf in gradients if isinstance(leaf, Leaf) and leaf.is_active]
     with lock:  # other threads may be adding to the same gradients
-        for leaf, grad in gradients.items():
-            if isinstance(leaf, Leaf) and leaf.is_active:
-                _accumulate(leaf, grad, is_tracked)
+        for leaf in leaves:
+            _accumulate(leaf, gradients[leaf], is_tracked)
     for owner, observe in list(observers.items()) if observers else ():
         observe(owner, gradients)
 

@@ -148,9 +148,8 @@ def seed_gpus(seed: int) -> None:
     seed = arguments.integer("manual_seed", seed)
     with lock:
         default_generators.seed = seed
-        for device, generator in default_generators.items():
-            if device != CPU:
-                generator._restart(seed)
+        for device in default_generators.keys() - {CPU}:
+            default_generators[device]._restart(seed)
 
 
 def manual_seed(seed: int) -> Generator:

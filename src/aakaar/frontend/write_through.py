@@ -163,6 +163,6 @@ def give_back(taken: list[tuple[Tensor, Pending]]) -> None:
                 _copy_back(memory, owner._node)
                 exposure.note_write(memory)
         finally:
-            while taken:
-                owner, memory = taken.pop()
+            for owner, memory in reversed(taken):
                 owner._node = memory
+            taken.clear()

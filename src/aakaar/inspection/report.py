@@ -192,17 +192,18 @@ def explain(*tensors: Tensor, target: str | None = None) -> Report:
     if not tensors:
         raise TypeError("explain: expected at least one tensor")
     with lock:
-        nodes = realization.roots("explain", tensors)
-        for tensor in tensors:
-            nesting.refuse_example(tensor)
-        if others := [node.device for node in nodes if node.device != nodes[0].device]:
-            raise devices.mismatch("explain", nodes[0].device, others[0])
-        graph, spare_inputs = Graph(()), frozenset[int]()
-        if roots := [node for node in nodes if node.op is not Op.INPUT]:
-            trace = Trace(roots)
-            retention = retain(trace)
-            graph, spare_inputs = (
-                graph_with_origins(trace, retention.outputs),
-                retention.spare_inputs,
-            )
-        return Report(graph, spare_inputs, target, nodes[0].device, settings.current.options)
+        return _report(tensors, target)
+
+
+def _report(tensors: tuple[Tensor, ...], target: str | None) -> Report:
+    nodes = realization.roots("explain", tensors)
+    for tensor in tensors:
+        nesting.refuse_example(tensor)
+    if others := [node.device for node in nodes if node.device != nodes[0].device]:
+        raise devices.mismatch("explain", nodes[0].device, others[0])
+    graph, spare_inputs = Graph(()), frozenset[int]()
+    if roots := [node for node in nodes if node.op is not Op.INPUT]:
+        trace = Trace(roots)
+        retention = retain(trace)
+        graph, spare_inputs = graph_with_origins(trace, retention.outputs), retention.spare_inputs
+    return Report(graph, spare_inputs, target, nodes[0].device, settings.current.options)

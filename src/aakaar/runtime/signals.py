@@ -3,6 +3,10 @@
 Python runs a handler, which may raise, at the start of a function, at the end of a loop's body,
 and after a call of C code. So `__enter__` may have done its work without the block being entered,
 and an `__exit__` that is written in Python may not get to run.
+
+From 3.13, the jump back from a loop's test belongs to no `with` or `try` of its function, so an
+error that is raised there skips them all. That is the jump of a `while`, of a comprehension's `if`,
+and of an `if` that ends a `for`. Under a lock, such a loop goes in a function of its own.
 """
 
 from __future__ import annotations
@@ -50,10 +54,7 @@ class deferred:
 
     def __enter__(self) -> None:
         try:
-            for number in self._signals:
-                if callable(handler := getsignal(number)):
-                    self._handlers[number] = handler
-                    _signal.signal(number, self._caught.setdefault)
+            self._replace_handlers()
         except ValueError:  # not the main thread, which `threading` may mistake for another
             pass
         except BaseException:  # from a handler that was yet to be replaced
@@ -62,15 +63,24 @@ class deferred:
 
     def __exit__(self, *exception: object) -> None:
         try:
-            for number, handler in self._handlers.items():
-                if getsignal(number) == self._caught.setdefault:  # or the program has set another
-                    _signal.signal(number, handler)
-            while self._caught:
-                number = next(iter(self._caught))
-                self._handlers[number](number, self._caught.pop(number))
+            self._restore_and_call_handlers()
         except BaseException:  # from one handler, which is no reason to lose the others
             self.__exit__()
             raise
+
+    def _replace_handlers(self) -> None:
+        for number in self._signals:
+            if callable(handler := getsignal(number)):
+                self._handlers[number] = handler
+                _signal.signal(number, self._caught.setdefault)
+
+    def _restore_and_call_handlers(self) -> None:
+        for number, handler in self._handlers.items():
+            if getsignal(number) == self._caught.setdefault:  # or the program has set another
+                _signal.signal(number, handler)
+        while self._caught:
+            number = next(iter(self._caught))
+            self._handlers[number](number, self._caught.pop(number))
 
 
 class _Exit:
