@@ -179,6 +179,16 @@ def a_replay_stops_though_another_signal_has_a_handler():
     a_stopped_replay_changes_nothing()
 
 
+def a_count_of_steps_does_not_make_a_plan_finish():
+    w = aakaar.ones(64, requires_grad=True)
+    optimizer = aakaar.optim.Adam([w])
+    w.sum().backward()
+    optimizer.step()
+    (w * ENDLESS["columns"]()).sum().backward()
+    with stopped():
+        optimizer.step()
+
+
 def a_plan_that_has_overwritten_a_tensor_finishes():
     column = slow_column()
     x = aakaar.ones(16, 1000).realize()

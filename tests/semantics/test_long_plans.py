@@ -21,6 +21,7 @@ pytestmark = pytest.mark.cpu_only
         "a_stopped_replay_changes_nothing",
         "a_replay_never_leaves_half_a_gradient",
         "a_replay_stops_though_another_signal_has_a_handler",
+        "a_count_of_steps_does_not_make_a_plan_finish",
         "a_plan_that_has_overwritten_a_tensor_finishes",
         "ctrl_c_does_not_wait_with_another_signal",
         "a_programs_own_handler_of_ctrl_c_waits",

@@ -19,6 +19,7 @@ from aakaar.ir.graph import Graph, Node
 from aakaar.ir.kernel import (
     CHECKS,
     PARTIAL_WRITES,
+    Action,
     Form,
     Kernel,
     Load,
@@ -142,9 +143,14 @@ class _Fuser:
                 self.readers[buffer][-RIVALS_HEEDED:] for buffer in self.overwritable(cluster)
             )
             rivals = {numbers[other] for each in readers for other in each if other is not cluster}
-            return Demands(followers, is_urgent, rivals)
+            can_wait = is_counter and not is_urgent and self.maps_single_numbers(cluster)
+            return Demands(followers, is_urgent, rivals, can_wait)
 
         return [clusters[number] for number in order_kernels(list(map(demands, clusters)))]
+
+    def maps_single_numbers(self, cluster: Cluster) -> bool:
+        read = (self.nodes[load.buffer] for stage in cluster.stages for load in stage.loads())
+        return cluster.stages[0].action is Action.MAP and all(node.size == 1 for node in read)
 
     def overwritable(self, cluster: Cluster) -> set[int]:
         """The buffers whose memory the cluster's results might take over."""

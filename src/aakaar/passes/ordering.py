@@ -3,7 +3,8 @@
 Checks and snapshots go first, since nothing may be overwritten before them. A kernel that could
 overwrite something waits until the other readers have run, so that it can work in place, and then
 goes at once, so that what it alone still needs is freed early. In a training step, each layer's
-update thus follows that layer's part of the backward pass.
+update thus follows that layer's part of the backward pass. A count of steps frees nothing, so it
+waits until it is read: once it has been overwritten, Ctrl-C can no longer stop the plan.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ class Demands(NamedTuple):
     followers: Collection[int]
     is_urgent: bool
     rivals: Collection[int] | None  # if it may overwrite: the others that read what it would
+    can_wait: bool = False  # until its first follower, if it has no bearing on any other kernel
 
 
 def order_kernels(kernels: Sequence[Demands]) -> list[int]:
@@ -60,4 +62,11 @@ def order_kernels(kernels: Sequence[Demands]) -> list[int]:
             range(len(kernels)) if was_last else (*kernels[number].followers, *held_up[number])
         ):
             offer(other)
-    return list(order)
+    places = {number: place for place, number in enumerate(order)}
+
+    def latest_place(number: int) -> int:
+        if not kernels[number].can_wait:
+            return places[number]
+        return min((places[other] for other in kernels[number].followers), default=len(places))
+
+    return sorted(order, key=latest_place)
