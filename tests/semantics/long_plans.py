@@ -120,11 +120,12 @@ def slow(x, column):
 def slow_column():
     """Long enough for `slow` to take most of a second on one thread."""
     aakaar.set_num_threads(1)
-    x, length = aakaar.ones(16).realize(), 1 << 22
-    for _ in range(2):  # the first compiles
-        start = time.process_time()
+    x, length, seconds = aakaar.ones(16).realize(), 1 << 22, []
+    for _ in range(4):  # the first compiles, and a busy machine may slow any
+        start = time.thread_time()
         (vast(length, 1) * x).tan().amax(0).realize()
-    return vast(int(length * 0.8 / (time.process_time() - start)), 1)
+        seconds.append(time.thread_time() - start)
+    return vast(int(length * 0.8 / min(seconds)), 1)
 
 
 def prepared(wrap):
