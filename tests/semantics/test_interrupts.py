@@ -202,7 +202,7 @@ def test_no_block_that_holds_a_lock_has_a_loop_that_can_skip_its_exit():
         and any(ast.unparse(item.context_expr).endswith("lock") for item in block.items)
         and any(map(may_jump_back_from_a_test, ast.walk(block)))
     }
-    assert found <= {"exposure.py", "jitted.py"}
+    assert not found
 
 
 @pytest.mark.cpu_only

@@ -191,9 +191,10 @@ def live(node: Pending) -> Pending:
 
 def run_at_once(roots: Sequence[Pending]) -> None:
     """Compute to the end, on a GPU too."""
+    gpus = {root.device for root in roots if root.device}
     with execution.lock:
         execution.compute(roots)
-        for device in {root.device for root in roots if root.device}:
+        for device in gpus:
             execution.confirm(device)
             gpu_of(device).synchronize()
 

@@ -57,29 +57,36 @@ class _Recordings:
         # A jitted caller records this as its own. Transforms and check_nan must see its ops.
         if listening.current.listener or nesting.current.transforms or origins.current.is_tracking:
             return self._function(*args, **kwargs)
-        call, difference, has_failed = (self._function, args, kwargs), None, False
         self._calls += 1
         with lock:
-            for position, replay in enumerate(self._replays):
-                outcome = replay(call)
-                if type(outcome) is tuple:
-                    if position or self._credit < MOST_CREDIT:
-                        self._reward(position)
-                    budget.watch_memory()
-                    return outcome[0]
-                if has_failed := outcome is None:
-                    break
-                if difference is None or cast("Difference", outcome).is_float:
-                    difference, nearest = cast("Difference", outcome), replay
-        if has_failed:
+            outcome, difference, nearest = self._try_replays((self._function, args, kwargs))
+        if outcome:
+            return outcome[0]
+        if outcome is None:
             return self._fail(args, kwargs)
         if difference and difference.is_float:  # a recording with live floats takes its place
             with lock:
-                self._replays = [replay for replay in self._replays if replay is not nearest]
+                self._replays = list(filter(lambda replay: replay is not nearest, self._replays))
             return self._record(args, kwargs, difference)
         if self._may_record(difference):
             return self._record(args, kwargs, difference)
         return self._function(*args, **kwargs)
+
+    def _try_replays(self, call: Any) -> tuple[tuple[Any, ...] | None, Difference | None, object]:
+        """The result in a tuple, None for a failure, or () with the nearest miss and its replay."""
+        difference, nearest = None, None
+        for position, replay in enumerate(self._replays):
+            outcome = replay(call)
+            if type(outcome) is tuple:
+                if position or self._credit < MOST_CREDIT:
+                    self._reward(position)
+                budget.watch_memory()
+                return outcome, None, None
+            if outcome is None:
+                return None, None, None
+            if difference is None or cast("Difference", outcome).is_float:
+                difference, nearest = cast("Difference", outcome), replay
+        return (), difference, nearest
 
     def _reward(self, position: int) -> None:
         self._replays.insert(0, self._replays.pop(position))
