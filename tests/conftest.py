@@ -1,5 +1,6 @@
 import importlib
 import os
+import signal
 from contextlib import nullcontext
 
 import pytest
@@ -38,6 +39,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     if config.getoption("emulate"):
         if missing := emulator.missing_requirement():
             raise pytest.UsageError(f"--emulate: {missing}")
