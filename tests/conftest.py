@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import signal
@@ -106,6 +107,13 @@ def _guard_pages(request):
     target = request.config.getoption("guard")
     with guarded(target) if target else nullcontext():
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick_collections():
+    """Spare each full collection the libraries, tests and plans that earlier files have loaded."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
