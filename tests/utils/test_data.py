@@ -262,6 +262,29 @@ def test_a_row_from_a_worker_has_a_storage_no_larger_than_itself():
     assert [(x.tolist(), x.storage_offset()) for x in rows] == [([4, 5, 6], 0), ([6, 5, 4], 2)]
 
 
+class Shifted:
+    """A batch whose targets are its inputs, one place on."""
+
+    def __init__(self, rows):
+        tokens = aakaar.stack(rows)[1:]
+        self.views = {"x": tokens[:, :-1], "y": tokens[:, 1:], "wide": tokens[1].expand(2, -1)}
+        self.copy = tokens.clone()
+
+
+@forks
+def test_views_of_one_batch_still_alias_when_a_worker_sends_them():
+    rows = list(make(range(18)).reshape(6, 3))
+    found = []
+    for workers in (0, 1):
+        batches = list(DataLoader(rows, 3, num_workers=workers, collate_fn=Shifted))
+        batches[1].views["x"][:, 1] = -1
+        found.append(
+            [(x.tolist(), x.stride()) for b in batches for x in (*b.views.values(), b.copy)]
+        )
+    assert found[0] == found[1]
+    assert found[1][5][0] == [[-1, 14], [-1, 17]]
+
+
 @forks
 def test_a_worker_cannot_send_a_tensor_that_has_history():
     rows = [make([1], requires_grad=True)]

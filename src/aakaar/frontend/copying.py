@@ -11,6 +11,7 @@ Pickles outlive releases: `unpickled` and `_restore` must keep their meaning and
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from aakaar.frontend import creation, devices, handle, strided, transfers, views
@@ -88,7 +89,7 @@ def reduced(
     strides, offset = views.stride(tensor), int(views.storage_offset(tensor))
     values = transfers.to_host(views.unexpanded(tensor)), tensor.dtype, str(tensor.device)
     if not keeps_offset:
-        offset -= strided.Part(values[0], tuple(tensor.shape), strides, offset).bounds[0]
+        offset -= strided.bounds(tensor._shape, strides, offset)[0]
     place = tuple(tensor.shape), strides, offset
     arguments = kind or type(tensor), *values, *place, tensor.requires_grad
     return unpickled, arguments, tensor.__getstate__()
@@ -107,6 +108,38 @@ def unpickled(
     part = strided.Part(values, shape, strides, offset)
     [data] = strided.rebuilt([part], dtype, devices.resolve(device))
     return as_kind(kind, data, requires_grad)
+
+
+def overlapping(tensors: Iterable[Tensor]) -> list[list[tuple[Tensor, int]]]:
+    """The groups of tensors whose spans of memory overlap, each with its offset in the group's."""
+    spans = []
+    for tensor in tensors:
+        view = views.rooted(tensor)
+        offset = int(view.offset)
+        bounds = strided.bounds(view.shape, view.strides, offset)
+        spans.append((id(view.source), *bounds, offset, tensor))
+    groups: list[list[tuple[Tensor, int]]] = []
+    storage, first, end = 0, 0, 0
+    for owner, start, stop, offset, tensor in sorted(spans, key=lambda span: span[:3]):
+        if owner != storage or start >= end:
+            storage, first, end = owner, start, stop
+            groups.append([])
+        groups[-1].append((tensor, offset - first))
+        end = max(end, stop)
+    return [group for group in groups if len(group) > 1]
+
+
+def realias(groups: list[list[tuple[Tensor, int]]]) -> None:
+    """Put the unpickled copies of what `overlapping` gave over one storage for each group."""
+    for group in groups:
+        parts = [
+            strided.Part(transfers.to_host(views.unexpanded(x)), x._shape, x.stride(), offset)
+            for x, offset in group
+        ]
+        first, _ = group[0]
+        shared = strided.rebuilt(parts, first.dtype, first._device)
+        for (tensor, _), data in zip(group, shared, strict=True):
+            tensor.data = data
 
 
 def _restore(

@@ -22,6 +22,15 @@ if TYPE_CHECKING:
 WIDE_GAPS = 1 << 18  # bytes of a storage that no part covers, past which filling them costs more
 
 
+def bounds(shape: Dims, strides: Dims, offset: int) -> tuple[int, int]:
+    """The first location that a tensor covers, and one past the last."""
+    if 0 in shape:
+        return 0, 0
+    reaches = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
+    back, on = sum(min(x, 0) for x in reaches), sum(max(x, 0) for x in reaches)
+    return offset + back, offset + on + 1
+
+
 class Part(NamedTuple):
     """One tensor of a storage. Its values are in storage form, and the rest is in elements."""
 
@@ -32,12 +41,7 @@ class Part(NamedTuple):
 
     @property
     def bounds(self) -> tuple[int, int]:
-        """The first location that it covers, and one past the last."""
-        if 0 in self.shape:
-            return 0, 0
-        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
-        back, on = sum(min(x, 0) for x in reaches), sum(max(x, 0) for x in reaches)
-        return self.offset + back, self.offset + on + 1
+        return bounds(self.shape, self.strides, self.offset)
 
     def is_all_of(self, shape: Dims) -> bool:
         is_in_order = self.strides == layout.dense_strides(shape) and not self.offset

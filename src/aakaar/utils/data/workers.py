@@ -23,17 +23,30 @@ from aakaar.frontend import copying, randomness
 from aakaar.frontend.handle import Tensor
 
 _fetch: Callable[[Any], Any]  # in a worker: from indices to their batch
+_pickled: list[Tensor] | None = None  # in a worker: the tensors of the batch that is being sent
 
 
 def _sent(tensor: Tensor) -> tuple[Any, ...]:
     """A pickle makes a leaf of any tensor, so what a worker computed would silently not train."""
     if not tensor.is_leaf:
         raise RuntimeError("DataLoader: gradients cannot pass between processes; use detach()")
+    if _pickled is not None:
+        _pickled.append(tensor)
     # With its offset, a dataset's last row would have a storage as large as the dataset.
     return copying.reduced(tensor, keeps_offset=False)
 
 
 ForkingPickler.register(Tensor, _sent)
+
+
+class _Aliases:
+    """Pickled after a batch, it makes the tensors that overlapped share memory again."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        assert _pickled is not None
+        groups = copying.overlapping(_pickled)
+        _pickled.clear()
+        return copying.realias, (groups,)
 
 
 class Workers:
@@ -76,7 +89,8 @@ class Prefetcher(Iterator[Any]):
         if not self._waiting:
             self.close()
             raise StopIteration
-        return self._waiting.popleft().result()
+        batch, _ = self._waiting.popleft().result()
+        return batch
 
     def close(self) -> None:
         if self._closes:
@@ -88,8 +102,8 @@ class Prefetcher(Iterator[Any]):
 def _start(
     number: int, fetch: Callable[[Any], Any], seed: int, prepare: Callable[[int], object] | None
 ) -> None:
-    global _fetch
-    _fetch = fetch
+    global _fetch, _pickled
+    _fetch, _pickled = fetch, []
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to answer
     threading.Thread(target=_end_with_parent, daemon=True).start()
     settings.set_num_threads(1)
@@ -105,9 +119,9 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _work(indices: Any) -> Any:
+def _work(indices: Any) -> tuple[Any, _Aliases]:
     try:
-        return _fetch(indices)
+        return _fetch(indices), _Aliases()
     except Exception as error:
         try:
             pickle.loads(pickle.dumps(error))
