@@ -33,7 +33,7 @@ def test_max_along_a_dim_is_a_tensor_and_a_pair(name, values, indices):
     first, second = result
     for tensor in (result, result * 1, result.values, result[0], first):
         assert_equal(tensor, values)
-    for tensor in (result.indices, result[1], second):
+    for tensor in (result.indices, result[1], result[np.int64(1)], second):
         assert_equal(tensor, indices, "int64")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -88,13 +88,18 @@ class Tensor(Cell, methods.Elementwise, methods.Reducing, methods.Rearranging, m
 
     __array_priority__ = property(array_operands.priority)  # so that `array + tensor` comes here
 
-    def __init__(self, *given: Any) -> None:
-        """A floating-point tensor, from data or from sizes. `aakaar.tensor` is the general way."""
-        self._become(constructors.construct("Tensor", given, get_default_dtype(), None))
+    def __new__(cls, *given: Any) -> Self:
+        """A floating-point tensor, from data or from sizes. `aakaar.tensor` is the general way.
 
-    def _become(self, other: Tensor) -> None:
-        """Be an alias of `other`."""
-        self._view, self._history = views.view_of(other), None
+        As in PyTorch, it is whole before a subclass's `__init__` runs.
+        """
+        return cls._alias_of(constructors.construct("Tensor", given, get_default_dtype(), None))
+
+    @classmethod
+    def _alias_of(cls, other: Tensor) -> Self:
+        tensor = object.__new__(cls)
+        tensor._view, tensor._history = views.view_of(other), None
+        return tensor
 
     @property
     def shape(self) -> Size:
@@ -343,17 +348,21 @@ class Extremes(Tensor):
     """What `max` and `min` give along a dimension: a tensor of the values, and also a pair."""
 
     __slots__ = ("indices", "values")
+    values: Tensor
+    indices: Tensor
 
-    def __init__(self, values: Tensor, indices: Tensor) -> None:
-        self._become(values)
-        self.values, self.indices = values, indices
+    def __new__(cls, values: Tensor, indices: Tensor) -> Self:
+        pair = cls._alias_of(values)
+        pair.values, pair.indices = values, indices
+        return pair
 
     def __iter__(self) -> Iterator[Tensor]:
         return iter((self.values, self.indices))
 
     def __getitem__(self, key: Any) -> Tensor:
         """An integer picks from the pair; any other key indexes the values."""
-        return (self.values, self.indices)[key] if isinstance(key, int) else self.values[key]
+        is_integer = isinstance(key, int | np.integer)
+        return (self.values, self.indices)[key] if is_integer else self.values[key]
 
     __copy__ = __deepcopy__ = None  # type: ignore[assignment]  # so that both use `__reduce__`
 

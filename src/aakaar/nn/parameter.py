@@ -15,10 +15,9 @@ class Parameter(Tensor):
 
     __slots__ = ()
 
-    def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         data = creation.empty(0) if data is None else arguments.tensor_argument("Parameter", data)
-        self._view, self._history = views.detach(data)._view, None
-        self.requires_grad_(requires_grad)
+        return copying.as_kind(cls, views.detach(data), requires_grad)
 
     # As in PyTorch, only `deepcopy` keeps a subclass, and only `deepcopy` drops the attributes.
 
@@ -40,12 +39,13 @@ class Buffer(Tensor):
     """A tensor that becomes a module's buffer when it is assigned to an attribute."""
 
     __slots__ = ()
+    persistent: bool
 
-    def __init__(self, data: Tensor | None = None, *, persistent: bool = True) -> None:
+    def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Self:
         data = creation.empty(0) if data is None else arguments.tensor_argument("Buffer", data)
-        self._view, self._history = views.detach(data)._view, None
-        self.requires_grad_(data.requires_grad)
-        self.persistent = persistent
+        buffer = copying.as_kind(cls, views.detach(data), data.requires_grad)
+        buffer.persistent = persistent
+        return buffer
 
 
 class Parameters(list[Parameter]):
