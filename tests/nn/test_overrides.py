@@ -310,3 +310,115 @@ def test_a_path_may_lead_through_a_wrapper_that_passes_attributes_on():
     wrapper = Wrapper()
     wrapper.inner = nn.ModuleDict({"head": nn.Linear(1, 1)})
     assert wrapper.get_parameter("head.bias") is wrapper.inner["head"].bias
+
+
+@pytest.mark.parametrize("base", ["Tensor", "Parameter"])
+@pytest.mark.parametrize("style", ["calls super", "does not", "defines __new__"])
+def test_a_subclass_of_a_tensor_has_its_data_before_its_init(torch, base, style):
+    def described(library):
+        parent = library.Tensor if base == "Tensor" else library.nn.Parameter
+
+        class Tagged(parent):
+            def __init__(self, data):
+                if style == "calls super":
+                    super().__init__()
+                self.total = self.sum().item()
+
+        class Doubled(Tagged):
+            def __new__(cls, data):
+                return super().__new__(cls, data * 2)
+
+        x = (Doubled if style == "defines __new__" else Tagged)(library.tensor([1.0, 2.0]))
+        return x.tolist(), x.total, x.requires_grad, isinstance(x, Tagged)
+
+    assert described(aakaar) == described(torch)
+
+
+def test_data_for_the_init_of_a_tensor_is_refused():
+    class Doubled(nn.Parameter):
+        def __init__(self, data):
+            super().__init__(data * 2)
+
+    with pytest.raises(TypeError, match="__init__"):
+        Doubled(make([1.0]))
+
+
+HELPERS = """
+    _advance _check _dims _entries _gates _initial _layers _load _mask _members _mode
+    _names _part _parts _project _put _rates _role _scaled _scan _start _step
+"""
+
+
+def with_helpers(base):
+    """A subclass whose own helpers have the short names that programs like, and do nothing."""
+    helpers = {name: lambda *_: None for name in HELPERS.split()}
+    return type(base.__name__, (base,), helpers)
+
+
+ARGUMENTS = {
+    "Conv1d": (3, 2, 2),
+    "GRU": (3, 2),
+    "LSTM": (3, 2),
+    "MaxPool1d": (2,),
+    "MultiheadAttention": (3, 1),
+    "RNNCell": (3, 2),
+    "ReflectionPad1d": (1,),
+    "Sequential": (nn.Tanh(), nn.ReLU()),
+}
+
+
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_a_layer_does_not_call_the_helpers_of_a_subclass(name):
+    base = getattr(nn, name)
+    plain, own = base(*ARGUMENTS[name]), with_helpers(base)(*ARGUMENTS[name])
+    own.load_state_dict(plain.state_dict())
+    given = [aakaar.linspace(-1, 1, 9).reshape(3, 3)] * (3 if name == "MultiheadAttention" else 1)
+    assert_equal(own(*given)[0], read(plain(*given)[0]))
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam", "RMSprop", "Adadelta"])
+def test_an_optimizer_and_its_schedule_do_not_call_the_helpers_of_a_subclass(torch, name):
+    def trained(library):
+        class Own(with_helpers(getattr(library.optim, name))):
+            def update(self, epoch, total=10):
+                raise AssertionError
+
+            check = update
+
+        weight = library.nn.Parameter(library.zeros(1))
+        optimizer = Own([weight], 0.5)
+        schedule = with_helpers(library.optim.lr_scheduler.StepLR)(optimizer, 1, 0.5)
+        for _ in range(2):
+            weight.grad = library.ones(1)
+            optimizer.step()
+            schedule.step()
+            schedule.load_state_dict(schedule.state_dict())
+        return weight.item()
+
+    assert trained(aakaar) == pytest.approx(trained(torch), rel=1e-5)
+
+
+def test_a_direct_subclass_of_optimizer_may_define_update_in_place_of_step():
+    class Signed(aakaar.optim.Optimizer):
+        def update(self, group, pairs):
+            for parameter, grad in pairs:
+                parameter.sub_(grad.sign() * group["lr"])
+
+    weight = nn.Parameter(make([0.0, 0.0]))
+    weight.grad = make([3.0, -2.0])
+    Signed([weight], {"lr": 0.5}).step()
+    assert_equal(weight, [-0.5, 0.5])
+
+
+def test_a_copy_of_an_optimizer_with_a_wrapped_step_trains_the_copied_parameters(torch):
+    def trained(library):
+        weight = library.nn.Parameter(library.zeros(1))
+        optimizer = library.optim.SGD([weight], 1.0)
+        step = optimizer.step
+        optimizer.step = lambda: step()
+        twin, copied = copy.deepcopy((weight, optimizer))
+        weight.grad, twin.grad = library.ones(1), library.ones(1)
+        copied.step()
+        return weight.item(), twin.item()
+
+    assert trained(aakaar) == trained(torch) == (0, -1)

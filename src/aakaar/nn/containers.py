@@ -18,22 +18,22 @@ T = TypeVar("T")
 class _Listed(Module, Generic[T]):
     """Members that are also the items of a list. One that is there twice counts twice."""
 
-    _role: ClassVar[Role] = "module"
+    _item_role: ClassVar[Role] = "module"
 
     def _accepted(self, item: object) -> Any:
         if item is not None and not isinstance(item, Module):
             raise TypeError(f"{type(self).__name__}: expected modules, not {type(item).__name__}")
         return item
 
-    def _names(self) -> list[str]:
-        return [name for name, role in self._roles.items() if role == self._role]
+    def _item_names(self) -> list[str]:
+        return [name for name, role in self._roles.items() if role == self._item_role]
 
     def _all_items(self) -> list[T]:
         """All of them, though a subclass's `__iter__` may skip some, as in LayerDrop."""
-        return [getattr(self, name) for name in self._names()]
+        return [getattr(self, name) for name in self._item_names()]
 
     def _name_at(self, index: int) -> str:
-        names = self._names()
+        names = self._item_names()
         if not -len(names) <= operator.index(index) < len(names):
             raise IndexError(
                 f"{type(self).__name__}: index {index} is out of range for {len(names)} items"
@@ -42,16 +42,16 @@ class _Listed(Module, Generic[T]):
 
     def _renumber(self, items: list[T]) -> None:
         accepted = [self._accepted(item) for item in items]
-        for name in self._names():
+        for name in self._item_names():
             delattr(self, name)
         for number, item in enumerate(accepted):
-            self._put(str(number), self._role, item)
+            self._put_member(str(number), self._item_role, item)
 
-    def _part(self, names: list[str]) -> Self:
+    def _with_items(self, names: list[str]) -> Self:
         return type(self)().extend(getattr(self, name) for name in names)
 
     def __len__(self) -> int:
-        return len(self._names())
+        return len(self._item_names())
 
     def __iter__(self) -> Iterator[T]:
         return iter(self._all_items())
@@ -62,7 +62,7 @@ class _Listed(Module, Generic[T]):
     def __getitem__(self, index: slice) -> Self: ...
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return self._part(self._names()[index])
+            return self._with_items(self._item_names()[index])
         return getattr(self, self._name_at(index))
 
     def __setitem__(self, index: int, item: T) -> None:
@@ -116,7 +116,7 @@ class Sequential(_Listed[Module]):
         for name, module in named.items():
             self.add_module(str(name), self._accepted(module))
 
-    def _part(self, names: list[str]) -> Self:
+    def _with_items(self, names: list[str]) -> Self:
         return type(self)(OrderedDict((name, getattr(self, name)) for name in names))
 
     def __iadd__(self, items: Iterable[Module]) -> Self:
@@ -147,25 +147,25 @@ class ModuleList(_Listed[Module]):
     def __add__(self, other: Iterable[Module]) -> ModuleList:
         return ModuleList([*self, *other])
 
-    def _part(self, names: list[str]) -> Self:
+    def _with_items(self, names: list[str]) -> Self:
         return type(self)([getattr(self, name) for name in names])
 
 
 class ParameterList(_Listed[Tensor]):
     """A list of parameters. A plain tensor that is put in becomes one."""
 
-    _role = "parameter"
+    _item_role = "parameter"
 
     def __init__(self, values: Iterable[Tensor] | None = None) -> None:
         if values is not None:
             self.extend(values)
 
-    def _names(self) -> list[str]:
+    def _item_names(self) -> list[str]:
         """A subclass's other parameters are not items."""
-        return [name for name in super()._names() if name.isdecimal()]
+        return [name for name in super()._item_names() if name.isdecimal()]
 
     def _store_item(self, name: str, item: Any) -> None:
-        self._put(name, "parameter", item)
+        self._put_member(name, "parameter", item)
         self[len(self) - 1] = item
 
     def __iter__(self) -> Iterator[Tensor]:
@@ -183,39 +183,41 @@ class ParameterList(_Listed[Tensor]):
 class _Keyed(Module, Generic[T]):
     """Members that are also the values of a dict."""
 
-    _role: ClassVar[Role]
+    _item_role: ClassVar[Role]
 
-    def _entries(self) -> dict[str, T]:
-        return {name: vars(self)[name] for name, role in self._roles.items() if role == self._role}
+    def _all_entries(self) -> dict[str, T]:
+        return {
+            name: vars(self)[name] for name, role in self._roles.items() if role == self._item_role
+        }
 
     def __getitem__(self, key: str) -> T:
-        return self._entries()[key]
+        return self._all_entries()[key]
 
     def __setitem__(self, key: str, value: T) -> None:
         raise NotImplementedError
 
     def __delitem__(self, key: str) -> None:
-        if key not in self._entries():
+        if key not in self._all_entries():
             raise KeyError(key)
         delattr(self, key)
 
     def __len__(self) -> int:
-        return len(self._entries())
+        return len(self._all_entries())
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._entries())
+        return iter(self._all_entries())
 
     def __contains__(self, key: str) -> bool:
-        return self._roles.get(key) == self._role
+        return self._roles.get(key) == self._item_role
 
     def keys(self) -> KeysView[str]:
-        return self._entries().keys()
+        return self._all_entries().keys()
 
     def values(self) -> ValuesView[T]:
-        return self._entries().values()
+        return self._all_entries().values()
 
     def items(self) -> ItemsView[str, T]:
-        return self._entries().items()
+        return self._all_entries().items()
 
     def pop(self, key: str) -> T:
         value = self[key]
@@ -223,7 +225,7 @@ class _Keyed(Module, Generic[T]):
         return value
 
     def clear(self) -> None:
-        for key in self._entries():
+        for key in self._all_entries():
             delattr(self, key)
 
     def update(self, entries: Entries[T]) -> None:
@@ -235,7 +237,7 @@ Entries = Mapping[str, T] | Iterable[tuple[str, T]] | _Keyed[T]
 
 
 class ModuleDict(_Keyed[Module]):
-    _role = "module"
+    _item_role = "module"
 
     def __init__(self, modules: Entries[Module] | None = None) -> None:
         if modules is not None:
@@ -248,7 +250,7 @@ class ModuleDict(_Keyed[Module]):
 class ParameterDict(_Keyed[Tensor]):
     """A dict of parameters. A plain tensor that is put in becomes one."""
 
-    _role = "parameter"
+    _item_role = "parameter"
 
     def __init__(self, parameters: Entries[Tensor] | None = None) -> None:
         if parameters is not None:
@@ -259,10 +261,10 @@ class ParameterDict(_Keyed[Tensor]):
         self.register_parameter(key, Parameter(value) if is_plain else value)  # type: ignore[arg-type]
 
     def values(self) -> ValuesView[Tensor]:
-        return {key: self[key] for key in self._entries()}.values()
+        return {key: self[key] for key in self._all_entries()}.values()
 
     def items(self) -> ItemsView[str, Tensor]:
-        return {key: self[key] for key in self._entries()}.items()
+        return {key: self[key] for key in self._all_entries()}.items()
 
     def update(self, entries: Entries[Tensor]) -> None:
         """As in PyTorch, the entries of a plain dict go in sorted by key."""

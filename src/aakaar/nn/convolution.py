@@ -144,7 +144,7 @@ conv_transpose1d, conv_transpose2d, conv_transpose3d = in_each_rank(conv_transpo
 
 
 class _Conv(Module):
-    _dims: int
+    _spatial_rank: int
     bias: Parameter | None
 
     def __init__(
@@ -162,7 +162,7 @@ class _Conv(Module):
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
-        name, count = type(self).__name__, self._dims
+        name, count = type(self).__name__, self._spatial_rank
         modes = ("zeros",) if isinstance(self, _ConvTranspose) else ("zeros", *BORDER_MODES)
         if padding_mode not in modes:
             raise ValueError(f"{name}: padding_mode must be in {modes}, not {padding_mode!r}")
@@ -196,7 +196,7 @@ class _Conv(Module):
             pairs = _padding("pad", padding, self.kernel_size, self.stride, self.dilation)
             input, padding = pad(input, sum(pairs[::-1], ()), self.padding_mode), 0
         settings = (self.stride, padding, self.dilation, self.groups)
-        return conv(self._dims, input, weight, bias, *settings)
+        return conv(self._spatial_rank, input, weight, bias, *settings)
 
     def extra_repr(self) -> str:
         sizes = f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}"
@@ -224,14 +224,14 @@ class _ConvTranspose(_Conv):
         geometry = (kernel_size, stride, padding, dilation, groups)
         super().__init__(in_channels, out_channels, *geometry, bias, padding_mode, device, dtype)
         name = type(self).__name__
-        self.output_padding = per_dim(name, "output_padding", output_padding, self._dims, 0)
+        self.output_padding = per_dim(name, "output_padding", output_padding, self._spatial_rank, 0)
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         """Several sizes convolve to the same one, and `output_size` says which to go back to."""
-        geometry = (self.stride, self.padding, self.kernel_size, self._dims, self.dilation)
+        geometry = (self.stride, self.padding, self.kernel_size, self._spatial_rank, self.dilation)
         extra = self._output_padding(input, output_size, *geometry)
         settings = (self.stride, self.padding, extra, self.groups, self.dilation)
-        return conv_transpose(self._dims, input, self.weight, self.bias, *settings)
+        return conv_transpose(self._spatial_rank, input, self.weight, self.bias, *settings)
 
     def _output_padding(
         self,
@@ -260,24 +260,24 @@ class _ConvTranspose(_Conv):
 
 
 class Conv1d(_Conv):
-    _dims = 1
+    _spatial_rank = 1
 
 
 class Conv2d(_Conv):
-    _dims = 2
+    _spatial_rank = 2
 
 
 class Conv3d(_Conv):
-    _dims = 3
+    _spatial_rank = 3
 
 
 class ConvTranspose1d(_ConvTranspose):
-    _dims = 1
+    _spatial_rank = 1
 
 
 class ConvTranspose2d(_ConvTranspose):
-    _dims = 2
+    _spatial_rank = 2
 
 
 class ConvTranspose3d(_ConvTranspose):
-    _dims = 3
+    _spatial_rank = 3

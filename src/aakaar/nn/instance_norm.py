@@ -34,7 +34,7 @@ def instance_norm(
 
 class _InstanceNorm(Affine):
     _shown = ("num_features", "eps", "affine")
-    _dims: int
+    _spatial_rank: int
 
     def __init__(
         self,
@@ -54,10 +54,10 @@ class _InstanceNorm(Affine):
         self.reset_parameters()
 
     def _check_input_dim(self, input: Tensor) -> None:
-        check_rank(type(self).__name__, input, self._dims)
+        check_rank(type(self).__name__, input, self._spatial_rank)
 
     def _get_no_batch_dim(self) -> int:
-        return self._dims + 1
+        return self._spatial_rank + 1
 
     def _handle_no_batch_input(self, input: Tensor) -> Tensor:
         return self._apply_instance_norm(input.unsqueeze(0)).squeeze(0)
@@ -73,12 +73,12 @@ class _InstanceNorm(Affine):
 
 
 class InstanceNorm1d(_InstanceNorm):
-    _dims = 1
+    _spatial_rank = 1
 
 
 class InstanceNorm2d(_InstanceNorm):
-    _dims = 2
+    _spatial_rank = 2
 
 
 class InstanceNorm3d(_InstanceNorm):
-    _dims = 3
+    _spatial_rank = 3

@@ -53,7 +53,7 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
         if can_wait:
             local[_WAITING] = writes
         module._load_from_state_dict(entries, prefix, local, True, *keys, errors)
-        for name, child in module._members("module").items():
+        for name, child in module._own_members("module").items():
             inner = f"{prefix}{name}."
             visit(child, {k: v for k, v in entries.items() if str(k).startswith(inner)}, inner)
 
@@ -119,7 +119,7 @@ def _in_place_of(target: Tensor, value: Tensor) -> Tensor:
 def _tree(module: Module) -> Iterator[Module]:
     """The modules that a load visits, whatever an override of `named_modules` hides."""
     yield module
-    for child in module._members("module").values():
+    for child in module._own_members("module").values():
         yield from _tree(child)
 
 

@@ -99,7 +99,7 @@ class Module:
             registration.make_way(self, name, "parameter")
             self.register_parameter(name, value)
         elif isinstance(value, Module) and role != "parameter":
-            self._put(name, "module", value)
+            self._put_member(name, "module", value)
         elif (role is None and isinstance(value, Buffer)) or (
             role == "buffer" and (value is None or isinstance(value, Tensor))
         ):
@@ -111,7 +111,7 @@ class Module:
         elif role is None:
             super().__setattr__(name, value)
         elif value is None:
-            self._put(name, role, None)
+            self._put_member(name, role, None)
         else:
             cure = {
                 "parameter": ", which would not be trained; assign a Parameter, or use copy_()",
@@ -129,7 +129,7 @@ class Module:
             super().__delattr__(name)
         self._unsaved.discard(name)
 
-    _put = members.put
+    _put_member = members.put
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         registration.register(self, "register_parameter", name, "parameter", param, Parameter)
@@ -155,7 +155,7 @@ class Module:
 
     # Walks
 
-    def _members(self, role: Role) -> dict[str, Any]:
+    def _own_members(self, role: Role) -> dict[str, Any]:
         """This module's own members of one role. One that has two names is there twice."""
         values = vars(self)
         return {
@@ -165,7 +165,7 @@ class Module:
         }
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
-        return _distinct(iter(self._members("module").items()))
+        return _distinct(iter(self._own_members("module").items()))
 
     def children(self) -> Iterator[Module]:
         return (child for _, child in self.named_children())
@@ -179,7 +179,7 @@ class Module:
             if remove_duplicate:
                 memo.add(self)
             yield prefix, self
-            for name, child in self._members("module").items():
+            for name, child in self._own_members("module").items():
                 yield from child.named_modules(memo, _joined(prefix, name), remove_duplicate)
 
     def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
@@ -251,7 +251,7 @@ class Module:
 
     def _member_at(self, role: Role, target: str) -> Any:
         path, _, name = target.rpartition(".")
-        if name not in (found := self.get_submodule(path)._members(role)):
+        if name not in (found := self.get_submodule(path)._own_members(role)):
             raise AttributeError(f"get_{role}: there is no {role} {target!r}")
         return found[name]
 
@@ -275,7 +275,7 @@ class Module:
         if hasattr(state, "_metadata"):
             state._metadata[prefix[:-1]] = {"version": self._version}
         self._save_to_state_dict(state, prefix, keep_vars)
-        for name, child in self._members("module").items():
+        for name, child in self._own_members("module").items():
             child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
         return state  # type: ignore[no-any-return]
 
@@ -312,8 +312,8 @@ class Module:
 
     def _persistent_members(self) -> dict[str, Tensor]:
         """This module's own parameters and persistent buffers."""
-        buffers = {k: v for k, v in self._members("buffer").items() if k not in self._unsaved}
-        return self._members("parameter") | buffers
+        buffers = {k: v for k, v in self._own_members("buffer").items() if k not in self._unsaved}
+        return self._own_members("parameter") | buffers
 
     # Modes
 
@@ -342,7 +342,7 @@ class Module:
         """Convert every tensor by `fn`. Parameters and their gradients keep their identity."""
         for child in self.children() if recurse else ():
             child._apply(fn)
-        for parameter in self._members("parameter").values():
+        for parameter in self._own_members("parameter").values():
             with no_grad():
                 if (converted := fn(parameter)) is not parameter:
                     parameter.data = converted
@@ -350,8 +350,8 @@ class Module:
                     if grad.is_leaf:
                         grad.data = converted
                     parameter.grad = grad if grad.is_leaf else converted
-        for name, buffer in self._members("buffer").items():
-            self._put(name, "buffer", fn(buffer))
+        for name, buffer in self._own_members("buffer").items():
+            self._put_member(name, "buffer", fn(buffer))
         return self
 
     def to(
@@ -399,7 +399,7 @@ class Module:
 
     def __repr__(self) -> str:
         extra = self.extra_repr()
-        lines = [f"({name}): {child!r}" for name, child in self._members("module").items()]
+        lines = [f"({name}): {child!r}" for name, child in self._own_members("module").items()]
         if not lines and "\n" not in extra:
             return f"{self._get_name()}({extra})"
         inside = "\n".join([*extra.splitlines(), *lines]).replace("\n", "\n  ")
@@ -414,11 +414,11 @@ def _conversion(device: Device, dtype: DType | None) -> Callable[[Tensor], Tenso
 
 
 def _own_parameters(module: Module) -> Iterable[tuple[str, Any]]:
-    return module._members("parameter").items()
+    return module._own_members("parameter").items()
 
 
 def _own_buffers(module: Module) -> Iterable[tuple[str, Any]]:
-    return module._members("buffer").items()
+    return module._own_members("buffer").items()
 
 
 def _joined(path: str, name: str) -> str:

@@ -101,12 +101,12 @@ class MultiheadAttention(Module):
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
         """The result and the weights. `is_causal` promises that `attn_mask` is the causal mask."""
-        self._check(query, key, value)
+        self._check_shapes(query, key, value)
         if is_causal and attn_mask is None:
             raise RuntimeError(f"{_NAME}: is_causal only describes attn_mask; give the mask too")
         is_batched = query.ndim == 3
         q, k, v = map(self._batch_first, self._projected(query, key, value))
-        mask = self._mask(q, k, attn_mask, key_padding_mask, is_batched)
+        mask = self._merged_mask(q, k, attn_mask, key_padding_mask, is_batched)
         is_causal = is_causal and key_padding_mask is None and not need_weights
         k, v, mask = self._extended(k, v, None if is_causal else mask)
         q, k, v = (
@@ -138,7 +138,7 @@ class MultiheadAttention(Module):
         result = result.transpose(0, 1).contiguous()
         return result.transpose(0, 1) if self.batch_first else result, weights
 
-    def _check(self, query: Tensor, key: Tensor, value: Tensor) -> None:
+    def _check_shapes(self, query: Tensor, key: Tensor, value: Tensor) -> None:
         q, k, v = (arguments.floating(_NAME, x).shape for x in (query, key, value))
         widths, batch = (self.embed_dim, self.kdim, self.vdim), int(not self.batch_first)
         if not len(q) == len(k) == len(v) or len(q) not in (2, 3):
@@ -163,7 +163,7 @@ class MultiheadAttention(Module):
     def _batch_first(self, x: Tensor) -> Tensor:
         return x[None] if x.ndim == 2 else x if self.batch_first else x.transpose(0, 1)
 
-    def _mask(
+    def _merged_mask(
         self, q: Tensor, k: Tensor, pairs: Tensor | None, padding: Tensor | None, is_batched: bool
     ) -> Tensor | None:
         """Both masks as one, which broadcasts to (batch, heads, queries, keys)."""

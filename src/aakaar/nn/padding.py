@@ -58,16 +58,18 @@ def _bordered(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tenso
 
 class _Pad(Module):
     _shown = ("padding",)
-    _dims: int
-    _mode = "constant"
+    _spatial_rank: int
+    _padding_kind = "constant"
     value = 0.0
 
     def __init__(self, padding: PerDim) -> None:
         amounts = arguments.integers(type(self).__name__, (padding,))
-        self.padding = amounts if isinstance(padding, Sequence) else amounts * 2 * self._dims
+        self.padding = (
+            amounts if isinstance(padding, Sequence) else amounts * 2 * self._spatial_rank
+        )
 
     def forward(self, input: Tensor) -> Tensor:
-        return pad(input, self.padding, self._mode, self.value)
+        return pad(input, self.padding, self._padding_kind, self.value)
 
 
 class _ConstantPad(_Pad):
@@ -77,11 +79,11 @@ class _ConstantPad(_Pad):
 
 
 class ConstantPad1d(_ConstantPad):
-    _dims = 1
+    _spatial_rank = 1
 
 
 class ConstantPad2d(_ConstantPad):
-    _dims = 2
+    _spatial_rank = 2
 
 
 class ZeroPad1d(ConstantPad1d):
@@ -95,16 +97,16 @@ class ZeroPad2d(ConstantPad2d):
 
 
 class ReflectionPad1d(_Pad):
-    _dims, _mode = 1, "reflect"
+    _spatial_rank, _padding_kind = 1, "reflect"
 
 
 class ReflectionPad2d(_Pad):
-    _dims, _mode = 2, "reflect"
+    _spatial_rank, _padding_kind = 2, "reflect"
 
 
 class ReplicationPad1d(_Pad):
-    _dims, _mode = 1, "replicate"
+    _spatial_rank, _padding_kind = 1, "replicate"
 
 
 class ReplicationPad2d(_Pad):
-    _dims, _mode = 2, "replicate"
+    _spatial_rank, _padding_kind = 2, "replicate"

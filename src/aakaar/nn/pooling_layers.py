@@ -11,7 +11,7 @@ from aakaar.nn.windows import PerDim
 
 class _MaxPool(Module):
     _shown = ("kernel_size", "stride", "padding", "dilation", "ceil_mode")
-    _dims: int
+    _spatial_rank: int
     return_indices = False  # it is refused, but a program may set it later
 
     def __init__(
@@ -30,12 +30,12 @@ class _MaxPool(Module):
     def forward(self, input: Tensor) -> Tensor:
         arguments.refuse(type(self).__name__, return_indices=self.return_indices)
         geometry = (self.kernel_size, self.stride, self.padding, self.dilation)
-        return pooling.max_pool(self._dims, input, *geometry, self.ceil_mode)
+        return pooling.max_pool(self._spatial_rank, input, *geometry, self.ceil_mode)
 
 
 class _AvgPool(Module):
     _shown = ("kernel_size", "stride", "padding")
-    _dims: int
+    _spatial_rank: int
 
     def __init__(
         self,
@@ -53,13 +53,13 @@ class _AvgPool(Module):
     def forward(self, input: Tensor) -> Tensor:
         geometry = (self.kernel_size, self.stride, self.padding, self.ceil_mode)
         return pooling.avg_pool(
-            self._dims, input, *geometry, self.count_include_pad, self.divisor_override
+            self._spatial_rank, input, *geometry, self.count_include_pad, self.divisor_override
         )
 
 
 class _AdaptiveMaxPool(Module):
     _shown = ("output_size",)
-    _dims: int
+    _spatial_rank: int
     return_indices = False
 
     def __init__(self, output_size: pooling.OutputSize, return_indices: bool = False) -> None:
@@ -68,63 +68,63 @@ class _AdaptiveMaxPool(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         arguments.refuse(type(self).__name__, return_indices=self.return_indices)
-        return pooling.adaptive_max_pool(self._dims, input, self.output_size)
+        return pooling.adaptive_max_pool(self._spatial_rank, input, self.output_size)
 
 
 class _AdaptiveAvgPool(Module):
     _shown = ("output_size",)
-    _dims: int
+    _spatial_rank: int
 
     def __init__(self, output_size: pooling.OutputSize) -> None:
         self.output_size = output_size
 
     def forward(self, input: Tensor) -> Tensor:
-        return pooling.adaptive_avg_pool(self._dims, input, self.output_size)
+        return pooling.adaptive_avg_pool(self._spatial_rank, input, self.output_size)
 
 
 class MaxPool1d(_MaxPool):
-    _dims = 1
+    _spatial_rank = 1
 
 
 class MaxPool2d(_MaxPool):
-    _dims = 2
+    _spatial_rank = 2
 
 
 class MaxPool3d(_MaxPool):
-    _dims = 3
+    _spatial_rank = 3
 
 
 class AvgPool1d(_AvgPool):
-    _dims = 1
+    _spatial_rank = 1
 
 
 class AvgPool2d(_AvgPool):
-    _dims = 2
+    _spatial_rank = 2
 
 
 class AvgPool3d(_AvgPool):
-    _dims = 3
+    _spatial_rank = 3
 
 
 class AdaptiveMaxPool1d(_AdaptiveMaxPool):
-    _dims = 1
+    _spatial_rank = 1
 
 
 class AdaptiveMaxPool2d(_AdaptiveMaxPool):
-    _dims = 2
+    _spatial_rank = 2
 
 
 class AdaptiveMaxPool3d(_AdaptiveMaxPool):
-    _dims = 3
+    _spatial_rank = 3
 
 
 class AdaptiveAvgPool1d(_AdaptiveAvgPool):
-    _dims = 1
+    _spatial_rank = 1
 
 
 class AdaptiveAvgPool2d(_AdaptiveAvgPool):
-    _dims = 2
+    _spatial_rank = 2
 
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPool):
-    _dims = 3
+    _spatial_rank = 3

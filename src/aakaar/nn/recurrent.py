@@ -27,8 +27,8 @@ State = tuple[Tensor, ...]
 class _Recurrent(Module):
     """Holds sets of weights, each under PyTorch's names and a suffix."""
 
-    _gates: int
-    _step: Callable[[Tensor, Tensor, State], State]
+    _gate_count: int
+    _combine_gates: Callable[[Tensor, Tensor, State], State]
     """The next state, from the projections of the input and of the hidden values."""
     _shown = ("input_size", "hidden_size")
     _has_cell = False
@@ -40,7 +40,7 @@ class _Recurrent(Module):
     def _add_weights(self, suffix: str, inputs: int, device: Device, dtype: DType | None) -> None:
         if inputs < 1 or self.hidden_size < 1:
             raise ValueError(f"{type(self).__name__}: input_size and hidden_size must be positive")
-        rows = self._gates * self.hidden_size
+        rows = self._gate_count * self.hidden_size
         shapes: dict[str, tuple[int, ...]] = {
             "weight_ih": (rows, inputs),
             "weight_hh": (rows, self.proj_size or self.hidden_size),
@@ -56,14 +56,16 @@ class _Recurrent(Module):
         for parameter in self.parameters():
             init.uniform_(parameter, -(self.hidden_size**-0.5), self.hidden_size**-0.5)
 
-    def _project(self, x: Tensor, which: str) -> Tensor:
+    def _apply_weights(self, x: Tensor, which: str) -> Tensor:
         return linear(x, getattr(self, f"weight_{which}"), getattr(self, f"bias_{which}", None))
 
-    def _advance(self, projected: Tensor, state: State, suffix: str) -> State:
-        hidden, *rest = self._step(projected, self._project(state[0], f"hh{suffix}"), state)
-        return (self._project(hidden, f"hr{suffix}") if self.proj_size else hidden, *rest)
+    def _next_state(self, projected: Tensor, state: State, suffix: str) -> State:
+        hidden, *rest = self._combine_gates(
+            projected, self._apply_weights(state[0], f"hh{suffix}"), state
+        )
+        return (self._apply_weights(hidden, f"hr{suffix}") if self.proj_size else hidden, *rest)
 
-    def _check(self, input: Tensor, ranks: tuple[int, ...]) -> None:
+    def _check_features(self, input: Tensor, ranks: tuple[int, ...]) -> None:
         name = type(self).__name__
         if arguments.floating(name, input).ndim not in ranks or input.shape[-1] != self.input_size:
             raise RuntimeError(
@@ -71,18 +73,18 @@ class _Recurrent(Module):
                 f"{self.input_size} features, not a tensor of {input.shape}"
             )
 
-    def _initial(self, input: Tensor, given: Any, leading: tuple[int, ...]) -> State:
+    def _state_or_zeros(self, input: Tensor, given: Any, leading: tuple[int, ...]) -> State:
         name = type(self).__name__
         widths = (self.proj_size or self.hidden_size, self.hidden_size)[: 1 + self._has_cell]
         shapes = [(*leading, width) for width in widths]
         if given is None:
             return tuple(input.new_zeros(shape) for shape in shapes)
-        state = self._parts(given)
+        state = self._state_parts(given)
         if (found := [part.shape for part in state]) != shapes:
             raise RuntimeError(f"{name}: the state must have the shapes {shapes}, not {found}")
         return state
 
-    def _parts(self, given: Any) -> State:
+    def _state_parts(self, given: Any) -> State:
         name = type(self).__name__
         state = tuple(given) if self._has_cell and isinstance(given, tuple | list) else (given,)
         if len(state) != 1 + self._has_cell:
@@ -94,10 +96,10 @@ class _Recurrent(Module):
 
 
 class _Plain(_Recurrent):
-    _gates = 1
+    _gate_count = 1
     nonlinearity: str
 
-    def _choose(self, nonlinearity: str) -> None:
+    def _set_nonlinearity(self, nonlinearity: str) -> None:
         if nonlinearity not in ("tanh", "relu"):
             raise ValueError(
                 f"{type(self).__name__}: nonlinearity must be 'tanh' or 'relu', "
@@ -105,24 +107,24 @@ class _Plain(_Recurrent):
             )
         self.nonlinearity = nonlinearity
 
-    def _step(self, input: Tensor, hidden: Tensor, state: State) -> State:
+    def _combine_gates(self, input: Tensor, hidden: Tensor, state: State) -> State:
         total = input + hidden
         return (total.tanh() if self.nonlinearity == "tanh" else total.relu(),)
 
 
 class _LongShortTerm(_Recurrent):
-    _gates, _has_cell = 4, True
+    _gate_count, _has_cell = 4, True
 
-    def _step(self, input: Tensor, hidden: Tensor, state: State) -> State:
+    def _combine_gates(self, input: Tensor, hidden: Tensor, state: State) -> State:
         admit, keep, candidate, show = (input + hidden).chunk(4, -1)
         cell = keep.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
         return show.sigmoid() * cell.tanh(), cell
 
 
 class _Gated(_Recurrent):
-    _gates = 3
+    _gate_count = 3
 
-    def _step(self, input: Tensor, hidden: Tensor, state: State) -> State:
+    def _combine_gates(self, input: Tensor, hidden: Tensor, state: State) -> State:
         inputs, hiddens = input.chunk(3, -1), hidden.chunk(3, -1)
         reset, keep = ((inputs[n] + hiddens[n]).sigmoid() for n in (0, 1))
         candidate = (inputs[2] + reset * hiddens[2]).tanh()
@@ -143,9 +145,9 @@ class _Cell(_Recurrent):
         self.reset_parameters()
 
     def forward(self, input: Tensor, hx: Tensor | State | None = None) -> Tensor | State:
-        self._check(input, (1, 2))
-        state = self._initial(input, hx, input.shape[:-1])
-        return self._delivered(self._advance(self._project(input, "ih"), state, ""))
+        self._check_features(input, (1, 2))
+        state = self._state_or_zeros(input, hx, input.shape[:-1])
+        return self._delivered(self._next_state(self._apply_weights(input, "ih"), state, ""))
 
 
 class RNNCell(_Plain, _Cell):
@@ -158,7 +160,7 @@ class RNNCell(_Plain, _Cell):
         device: Device = None,
         dtype: DType | None = None,
     ) -> None:
-        self._choose(nonlinearity)
+        self._set_nonlinearity(nonlinearity)
         super().__init__(input_size, hidden_size, bias, device, dtype)
 
 
@@ -215,7 +217,7 @@ class _Layers(_Recurrent):
     # A subclass may override these. `input` has a batch, or else is packed with `batch_sizes`.
 
     def check_input(self, input: Tensor, batch_sizes: Tensor | None) -> None:
-        self._check(input, (3,) if batch_sizes is None else (2,))
+        self._check_features(input, (3,) if batch_sizes is None else (2,))
 
     def get_expected_hidden_size(self, input: Tensor, batch_sizes: Tensor | None) -> Dims:
         return *self._leading(input, batch_sizes), self.proj_size or self.hidden_size
@@ -236,14 +238,14 @@ class _Layers(_Recurrent):
     def check_forward_args(self, input: Tensor, hidden: Any, batch_sizes: Tensor | None) -> None:
         self.check_input(input, batch_sizes)
         sizes = self.get_expected_hidden_size, self.get_expected_cell_size
-        for part, size in zip(self._parts(hidden), sizes, strict=False):
+        for part, size in zip(self._state_parts(hidden), sizes, strict=False):
             self.check_hidden_size(part, size(input, batch_sizes))
 
     def permute_hidden(self, hx: Any, permutation: Tensor | None) -> Any:
         """The state with its sequences in another order."""
         if permutation is None:
             return hx
-        return self._delivered(tuple(x.index_select(1, permutation) for x in self._parts(hx)))
+        return self._delivered(tuple(x.index_select(1, permutation) for x in self._state_parts(hx)))
 
     def _leading(self, input: Tensor, batch_sizes: Tensor | None) -> Dims:
         """The numbers of passes and of sequences, with which a state's shape begins."""
@@ -259,50 +261,58 @@ class _Layers(_Recurrent):
             longest_first = PackedSequence(data, batch_sizes)
             x, lengths = pad_packed_sequence(longest_first)
             is_running = (creation.arange(len(x))[:, None] < lengths).unsqueeze(-1).to(x.device)
-            x, state = self._layers(x, self._start(data, hx, batch_sizes, order), is_running)
+            x, state = self._run_layers(
+                x, self._sorted_state(data, hx, batch_sizes, order), is_running
+            )
             packed = input._replace(data=packed_like(longest_first, x).data)
             return packed, self.permute_hidden(self._delivered(state), back)
-        self._check(input, (2, 3))
+        self._check_features(input, (2, 3))
         time, is_batched = int(self.batch_first), input.ndim == 3
         x = input if is_batched else input.unsqueeze(1 - time)
         if not x.shape[time]:
             raise RuntimeError(f"{type(self).__name__}: a tensor of {input.shape} has no steps")
         if not is_batched and hx is not None:
-            given = self._initial(input, hx, self._leading(x, None)[:1])
+            given = self._state_or_zeros(input, hx, self._leading(x, None)[:1])
             hx = self._delivered(tuple(part.unsqueeze(1) for part in given))
-        x, state = self._layers(x.movedim(time, 0), self._start(x, hx, None, None), None)
+        x, state = self._run_layers(x.movedim(time, 0), self._sorted_state(x, hx, None, None), None)
         if not is_batched:
             x, state, time = x.squeeze(1), tuple(part.squeeze(1) for part in state), 0
         return x.movedim(0, time), self.permute_hidden(self._delivered(state), None)
 
-    def _start(
+    def _sorted_state(
         self, input: Tensor, hx: Any, batch_sizes: Tensor | None, order: Tensor | None
     ) -> State:
         is_given = hx is not None
         if not is_given:
-            hx = self._delivered(self._initial(input, None, self._leading(input, batch_sizes)))
+            hx = self._delivered(
+                self._state_or_zeros(input, None, self._leading(input, batch_sizes))
+            )
         self.check_forward_args(input, hx, batch_sizes)
-        return self._parts(self.permute_hidden(hx, order) if is_given else hx)
+        return self._state_parts(self.permute_hidden(hx, order) if is_given else hx)
 
-    def _layers(self, x: Tensor, starts: State, is_running: Tensor | None) -> tuple[Tensor, State]:
+    def _run_layers(
+        self, x: Tensor, starts: State, is_running: Tensor | None
+    ) -> tuple[Tensor, State]:
         """The steps are along dim 0. A sequence keeps its state where it is not running."""
         ends: list[State] = []
         for layer in range(self.num_layers):
             x, outputs = dropout(x, self.dropout, self.training and layer > 0), []
             for suffix in self._suffixes(layer):
                 start = tuple(part[len(ends)] for part in starts)
-                output, end = self._scan(x, start, suffix, is_running)
+                output, end = self._run_direction(x, start, suffix, is_running)
                 outputs.append(output)
                 ends.append(end)
             x = joining.cat(outputs, -1)
         return x, tuple(map(joining.stack, zip(*ends, strict=True)))
 
-    def _scan(
+    def _run_direction(
         self, x: Tensor, state: State, suffix: str, is_running: Tensor | None
     ) -> tuple[Tensor, State]:
         order, hiddens = -1 if suffix.endswith("reverse") else 1, []
-        for step, projected in list(enumerate(self._project(x, f"ih{suffix}").unbind()))[::order]:
-            before, state = state, self._advance(projected, state, suffix)
+        for step, projected in list(enumerate(self._apply_weights(x, f"ih{suffix}").unbind()))[
+            ::order
+        ]:
+            before, state = state, self._next_state(projected, state, suffix)
             if is_running is not None:
                 pairs = zip(state, before, strict=True)
                 state = tuple(new.where(is_running[step], old) for new, old in pairs)
@@ -321,7 +331,7 @@ class RNN(_Plain, _Layers):
         **kwargs: Any,
     ) -> None:
         """The remaining arguments are LSTM's, from `bias` on."""
-        self._choose(nonlinearity)
+        self._set_nonlinearity(nonlinearity)
         super().__init__(input_size, hidden_size, num_layers, *args, **kwargs)
 
 

@@ -21,7 +21,7 @@ def register(module: Module, caller: str, name: str, role: Role, value: object, 
         raise KeyError(f"{caller}: the attribute {name!r} already exists")
     if value is not None and not isinstance(value, kind):
         raise TypeError(f"{caller}: expected a {kind.__name__}, not {type(value).__name__}")
-    module._put(name, role, value)
+    module._put_member(name, role, value)
 
 
 def make_way(module: Module, name: str, role: Role) -> None:
@@ -29,7 +29,7 @@ def make_way(module: Module, name: str, role: Role) -> None:
     if module._roles.get(name) == role:
         return
     if hasattr(type(module), name):
-        module._put(name, role, None)
+        module._put_member(name, role, None)
     elif name in vars(module):
         if name in module._roles:
             remove(module, name)

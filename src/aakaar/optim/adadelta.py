@@ -48,15 +48,15 @@ class Adadelta(Optimizer):
         }
         super().__init__(params, defaults)
 
-    def check(self, group: Group) -> None:
-        super().check(group)
+    def _check_options(self, group: Group) -> None:
+        super()._check_options(group)
         if not 0 <= group["rho"] <= 1:
             raise ValueError(f"Adadelta: rho must be between 0 and 1, not {group['rho']}")
 
     def state_names(self, group: Group) -> list[str]:
         return ["step", "square_avg", "acc_delta"]
 
-    def update(self, group: Group, pairs: Pairs) -> None:
+    def _record_updates(self, group: Group, pairs: Pairs) -> None:
         rate, decay, gain = map(setting, (group["lr"], group["rho"], 1 - group["rho"]))
         names = self.state_names(group)
         for parameter, grad in pairs:

@@ -54,8 +54,8 @@ class Adam(Optimizer):
         for group in self.param_groups:
             group.setdefault("decoupled_weight_decay", decouples)
 
-    def check(self, group: Group) -> None:
-        super().check(group)
+    def _check_options(self, group: Group) -> None:
+        super()._check_options(group)
         name, betas = type(self).__name__, group["betas"]
         if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
             raise ValueError(f"{name}: betas must be two numbers in [0, 1), not {betas}")
@@ -63,7 +63,7 @@ class Adam(Optimizer):
     def state_names(self, group: Group) -> list[str]:
         return ["step", "exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if group["amsgrad"] else [])]
 
-    def update(self, group: Group, pairs: Pairs) -> None:
+    def _record_updates(self, group: Group, pairs: Pairs) -> None:
         rate, epsilon, decay = setting(group["lr"]), setting(group["eps"]), group["weight_decay"]
         beta1, beta2 = map(setting, group["betas"])
         gain1, gain2 = (setting(1 - beta) for beta in group["betas"])

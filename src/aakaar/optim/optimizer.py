@@ -131,7 +131,8 @@ class Optimizer:
             self.add_param_group(group)
 
     def __getstate__(self) -> dict[str, Any]:
-        return dict(vars(self))
+        """As in PyTorch, a wrapper that was put over `step` stays with the original."""
+        return {k: v for k, v in vars(self).items() if not hasattr(type(self), k)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Take what was pickled, or the `state` and `param_groups` that `load_state_dict` made."""
@@ -152,7 +153,7 @@ class Optimizer:
         if params and all(isinstance(x, tuple) for x in params):  # from named_parameters()
             filled = {"param_names": [label for label, _ in params]} | filled
             params = [parameter for _, parameter in params]
-        taken = set(self._parameters())
+        taken = set(self._grouped_parameters())
         for parameter in params:
             if not arguments.tensor_argument(name, parameter).is_leaf:
                 raise ValueError(f"{name}: cannot optimize a tensor that is not a leaf")
@@ -160,11 +161,11 @@ class Optimizer:
                 raise ValueError(f"{name}: a parameter appears more than once")
             taken.add(parameter)
         filled["params"] = params
-        self.check(param_group | filled)
+        self._check_options(param_group | filled)
         param_group.update(filled)
         self.param_groups.append(param_group)
 
-    def check(self, group: Group) -> None:
+    def _check_options(self, group: Group) -> None:
         """Refuse bad options."""
         name = type(self).__name__
         options.tensor_options(name, group)
@@ -177,7 +178,7 @@ class Optimizer:
             gradients.clear(group["params"], set_to_none)
 
     def state_names(self, group: Group) -> list[str]:
-        """What `update` keeps for a parameter. Each but "step" is shaped like the parameter."""
+        """What a step keeps for a parameter. Each but "step" is shaped like the parameter."""
         return []
 
     def state_of(self, parameter: Tensor, names: list[str]) -> dict[str, Any]:
@@ -188,12 +189,12 @@ class Optimizer:
                 state[name] = _first_value(name, parameter)
         return state
 
-    def _parameters(self) -> list[Tensor]:
+    def _grouped_parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
     def state_dict(self) -> dict[str, Any]:
         """The options and the state, with parameters as numbers. The state is not a copy."""
-        numbers = {parameter: n for n, parameter in enumerate(self._parameters())}
+        numbers = {parameter: n for n, parameter in enumerate(self._grouped_parameters())}
         return {
             "state": {
                 numbers.get(key, key): entries
@@ -218,7 +219,7 @@ class Optimizer:
         if sizes[0] != sizes[1]:
             raise self._misfit(f"its groups have {sizes[0]} parameters, and not {sizes[1]}")
         numbers = [number for group in groups for number in group["params"]]
-        parameters = dict(zip(numbers, self._parameters(), strict=True))
+        parameters = dict(zip(numbers, self._grouped_parameters(), strict=True))
         for group, own in zip(groups, self.param_groups, strict=True):
             group["params"] = own["params"]
             if "param_names" in own:
@@ -245,7 +246,7 @@ class Optimizer:
         for group in self.param_groups:
             if missing := [option for option in self.defaults if option not in group]:
                 raise self._misfit(f"it lacks the options {missing}")
-            self.check(group)
+            self._check_options(group)
             for parameter, number in zip(group["params"], numbers, strict=False):
                 if entries := self.state.get(parameter):
                     self._check_entries(number, parameter, entries, self.state_names(group))
@@ -326,6 +327,10 @@ class Optimizer:
         """Record the update of one group's parameters, each paired with its gradient."""
         raise NotImplementedError(f"{type(self).__name__} defines neither update() nor step()")
 
+    def _record_updates(self, group: Group, pairs: Pairs) -> None:
+        """Built-in optimizers replace this, which leaves their subclasses the name `update`."""
+        self.update(group, pairs)
+
     def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor | None:
         """Run the forward pass, the backward pass and the update, as far as they are pending.
 
@@ -345,7 +350,7 @@ class Optimizer:
             for group in self.param_groups:
                 work += options.by_device(name, group, self._ready_pairs(group))
             for group, pairs in work:
-                self.update(group, pairs)
+                self._record_updates(group, pairs)
             for parameter in list(self.state)[known:] if len(self.state) > known else ():
                 node = views.rooted(parameter).source._node
                 if node.state & WRITE:  # a first step that is undone leaves no state behind

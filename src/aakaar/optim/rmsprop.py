@@ -55,7 +55,7 @@ class RMSprop(Optimizer):
         wanted = {"momentum_buffer": is_on(group["momentum"]), "grad_avg": group["centered"]}
         return ["step", "square_avg", *(name for name, is_wanted in wanted.items() if is_wanted)]
 
-    def update(self, group: Group, pairs: Pairs) -> None:
+    def _record_updates(self, group: Group, pairs: Pairs) -> None:
         rate, decay, gain = map(setting, (group["lr"], group["alpha"], 1 - group["alpha"]))
         names, inertia = self.state_names(group), setting(group["momentum"])
         for parameter, grad in pairs:

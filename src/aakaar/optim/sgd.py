@@ -40,15 +40,15 @@ class SGD(Optimizer):
         }
         super().__init__(params, defaults)
 
-    def check(self, group: Group) -> None:
-        super().check(group)
+    def _check_options(self, group: Group) -> None:
+        super()._check_options(group)
         if group["nesterov"] and (group["momentum"] <= 0 or group["dampening"] != 0):
             raise ValueError("SGD: nesterov needs a momentum and no dampening")
 
     def state_names(self, group: Group) -> list[str]:
         return ["momentum_buffer"] if is_on(group["momentum"]) else []
 
-    def update(self, group: Group, pairs: Pairs) -> None:
+    def _record_updates(self, group: Group, pairs: Pairs) -> None:
         rate, momentum, nesterov = setting(group["lr"]), group["momentum"], group["nesterov"]
         decays, accelerates = is_on(group["weight_decay"]), is_on(momentum)
         inertia = setting(momentum)

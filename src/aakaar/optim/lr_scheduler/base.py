@@ -69,14 +69,14 @@ class _Scheduler:
         self._require(len(values) == count, f"{what} has {len(values)} values for {count} groups")
         return values
 
-    def _rates(self, key: str = "lr") -> list[Rate]:
+    def _group_rates(self, key: str = "lr") -> list[Rate]:
         return [unshared(group[key]) for group in self.optimizer.param_groups]
 
     def _set_rates(self, rates: list[Rate]) -> None:
         rates = self._per_group("the schedule", list(rates))
         for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
             set_rate(group, rate)
-        self._last_lr = self._rates()
+        self._last_lr = self._group_rates()
 
     def get_last_lr(self) -> list[Rate]:
         return list(self._last_lr)
@@ -88,7 +88,7 @@ class _Scheduler:
     def load_state_dict(self, state_dict: State) -> None:
         """An error changes nothing."""
         self._check_state(state_dict)
-        self._load(self._upgraded(state_dict))
+        self._take_state(self._upgraded(state_dict))
 
     def __setstate__(self, state: State) -> None:
         vars(self).update(self._upgraded(state))
@@ -108,7 +108,7 @@ class _Scheduler:
         if "_last_lr" in state:
             self._per_group("the state", state["_last_lr"])
 
-    def _load(self, state: State) -> None:
+    def _take_state(self, state: State) -> None:
         vars(self).update({k: v for k, v in state.items() if k not in self._unsaved})
 
 
@@ -130,7 +130,7 @@ class LRScheduler(_Scheduler):
                 "to start at last_epoch, load the optimizer's state first: it has no initial_lr",
             )
             group.setdefault("initial_lr", unshared(group["lr"]))
-        self.base_lrs = self._rates("initial_lr")
+        self.base_lrs = self._group_rates("initial_lr")
         self.last_epoch = last_epoch
         self._initial_step()
 
@@ -160,7 +160,7 @@ class LRScheduler(_Scheduler):
             self._get_lr_called_within_step = False
         self._set_rates(rates)
 
-    def _scaled(self, factor: float) -> list[Rate]:
+    def _scaled_rates(self, factor: float) -> list[Rate]:
         return [group["lr"] * factor for group in self.optimizer.param_groups]
 
     def _scaled_bases(self, factor: float) -> list[Rate]:

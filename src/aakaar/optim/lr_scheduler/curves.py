@@ -25,7 +25,7 @@ class StepLR(LRScheduler):
 
     def get_lr(self) -> list[Rate]:
         is_due = self.last_epoch > 0 and self.last_epoch % self.step_size == 0
-        return self._scaled(self.gamma if is_due else 1)
+        return self._scaled_rates(self.gamma if is_due else 1)
 
     def _get_closed_form_lr(self) -> list[Rate]:
         return self._scaled_bases(self.gamma ** (self.last_epoch // self.step_size))
@@ -45,7 +45,7 @@ class MultiStepLR(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[Rate]:
-        return self._scaled(self.gamma ** Counter(self.milestones)[self.last_epoch])
+        return self._scaled_rates(self.gamma ** Counter(self.milestones)[self.last_epoch])
 
     def _get_closed_form_lr(self) -> list[Rate]:
         passed = sum(x <= self.last_epoch for x in Counter(self.milestones).elements())
@@ -60,7 +60,7 @@ class ExponentialLR(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[Rate]:
-        return self._scaled(1 if self._is_initial else self.gamma)
+        return self._scaled_rates(1 if self._is_initial else self.gamma)
 
     def _get_closed_form_lr(self) -> list[Rate]:
         return self._scaled_bases(self.gamma**self.last_epoch)
@@ -82,8 +82,8 @@ class ConstantLR(LRScheduler):
 
     def get_lr(self) -> list[Rate]:
         if self.last_epoch == 0:
-            return self._scaled(self.factor)
-        return self._scaled(1 / self.factor if self.last_epoch == self.total_iters else 1)
+            return self._scaled_rates(self.factor)
+        return self._scaled_rates(1 / self.factor if self.last_epoch == self.total_iters else 1)
 
     def _get_closed_form_lr(self) -> list[Rate]:
         return self._scaled_bases(self.factor if self.last_epoch < self.total_iters else 1)
@@ -101,8 +101,8 @@ class PolynomialLR(LRScheduler):
     def get_lr(self) -> list[Rate]:
         left = self.total_iters - self.last_epoch
         if self._is_initial or left < 0:
-            return self._rates()
-        return self._scaled((left / (left + 1)) ** self.power)
+            return self._group_rates()
+        return self._scaled_rates((left / (left + 1)) ** self.power)
 
     def _get_closed_form_lr(self) -> list[Rate]:
         return self._scaled_bases(max(1 - self.last_epoch / self.total_iters, 0) ** self.power)
@@ -126,12 +126,12 @@ class LinearLR(LRScheduler):
 
     def get_lr(self) -> list[Rate]:
         if self.last_epoch == 0:
-            return self._scaled(self.start_factor)
+            return self._scaled_rates(self.start_factor)
         if self.last_epoch > self.total_iters or self._is_initial:
-            return self._rates()
+            return self._group_rates()
         rise = self.end_factor - self.start_factor
         before = self.total_iters * self.start_factor + (self.last_epoch - 1) * rise
-        return self._scaled(1 + rise / before)
+        return self._scaled_rates(1 + rise / before)
 
     def _get_closed_form_lr(self) -> list[Rate]:
         rise, share = self.end_factor - self.start_factor, self.last_epoch / self.total_iters
@@ -155,16 +155,16 @@ class CosineAnnealingLR(LRScheduler):
     def get_lr(self) -> list[Rate]:
         step, floor = self.last_epoch, self.eta_min
         if self._is_initial:
-            return self._rates()
+            return self._group_rates()
         if self._step_count == 1 and step > 0:  # the program has set the position itself
             return self._get_closed_form_lr()
         if (step - 1 - self.T_max) % (2 * self.T_max) == 0:  # no ratio leads up from the floor
-            pairs = zip(self._rates(), self.base_lrs, strict=True)
+            pairs = zip(self._group_rates(), self.base_lrs, strict=True)
             return [
                 rate + (base - floor) * _cosine_height(step, self.T_max) for rate, base in pairs
             ]
         ratio = _cosine_height(step, self.T_max) / _cosine_height(step - 1, self.T_max)
-        return [floor + (rate - floor) * ratio for rate in self._rates()]
+        return [floor + (rate - floor) * ratio for rate in self._group_rates()]
 
     def _get_closed_form_lr(self) -> list[Rate]:
         height = _cosine_height(self.last_epoch, self.T_max)
@@ -236,8 +236,8 @@ class LambdaLR(LRScheduler):
     def _upgraded(self, state: State) -> dict[str, Any]:
         return {"lr_lambdas": [], **super()._upgraded(state)}
 
-    def _load(self, state: State) -> None:
-        super()._load(state)
+    def _take_state(self, state: State) -> None:
+        super()._take_state(state)
         for function, attributes in zip(self.lr_lambdas, state["lr_lambdas"], strict=False):
             if attributes:
                 vars(function).update(attributes)

@@ -30,7 +30,7 @@ class ReduceLROnPlateau(LRScheduler):
         self.min_lrs = self._per_group("min_lr", min_lr)
         self.default_min_lr = _single(min_lr)  # for groups that are added later
         self.factor, self.patience, self.cooldown, self.eps = factor, patience, cooldown, eps
-        self.last_epoch, self._last_lr = 0, self._rates()
+        self.last_epoch, self._last_lr = 0, self._group_rates()
         self._init_is_better(mode=mode, threshold=threshold, threshold_mode=threshold_mode)
         self._reset()
 
@@ -65,7 +65,7 @@ class ReduceLROnPlateau(LRScheduler):
         if self.num_bad_epochs > self.patience:
             self._reduce_lr(self.last_epoch)
             self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
-        self._last_lr = self._rates()
+        self._last_lr = self._group_rates()
 
     def _reduce_lr(self, epoch: int) -> None:
         groups = self.optimizer.param_groups

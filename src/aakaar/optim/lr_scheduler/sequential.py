@@ -40,7 +40,7 @@ class SequentialLR(LRScheduler):
         )
         self._schedulers, self._milestones = list(schedulers), list(milestones)
         _Scheduler.__init__(self, optimizer)
-        self.base_lrs, self.last_epoch, self._step_count = self._rates("initial_lr"), 0, 1
+        self.base_lrs, self.last_epoch, self._step_count = self._group_rates("initial_lr"), 0, 1
         self._set_rates(self.base_lrs)  # each scheduler took a step when it was made
         self.recursive_undo()
         first = self._schedulers[bisect.bisect_right(self._milestones, 0)]
@@ -58,7 +58,7 @@ class SequentialLR(LRScheduler):
     def _initial_step(self) -> None:
         """Start as the first part of another sequence."""
         self._schedulers[bisect.bisect_right(self._milestones, 0)]._initial_step()
-        self._last_lr = self._rates()
+        self._last_lr = self._group_rates()
 
     def _update_lr(self, epoch: int | None = None) -> None:
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
@@ -79,7 +79,7 @@ class SequentialLR(LRScheduler):
         for scheduler, inner in zip(self._schedulers, state["_schedulers"], strict=True):
             scheduler._check_state(inner)
 
-    def _load(self, state: State) -> None:
-        super()._load(state)
+    def _take_state(self, state: State) -> None:
+        super()._take_state(state)
         for scheduler, inner in zip(self._schedulers, state["_schedulers"], strict=True):
             scheduler.load_state_dict(inner)
