@@ -10,8 +10,8 @@ from codegen.guards import guarded
 import aakaar
 import emulator
 from aakaar.codegen.cpu.target import NAMED
-from aakaar.engine import settings
-from aakaar.engine.counters import counters
+from aakaar.compiler import settings
+from aakaar.runtime.counters import counters
 from aakaar.runtime.cuda import nvrtc
 from support import reference
 

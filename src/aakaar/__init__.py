@@ -6,8 +6,7 @@ from math import e, inf, nan, pi
 from aakaar import cuda, language, nn, optim, utils
 from aakaar import former_paths as _former_paths
 from aakaar.checkpoint import load, save
-from aakaar.engine.counters import stats
-from aakaar.engine.settings import get_num_threads, set_num_threads
+from aakaar.compiler.settings import get_num_threads, set_num_threads
 from aakaar.frontend import deferred_imports as _deferred_imports
 from aakaar.frontend import linalg
 from aakaar.frontend.arithmetic import (
@@ -275,6 +274,7 @@ from aakaar.nn.losses import cross_entropy_from_probs
 from aakaar.nn.similarity import cosine_similarity
 from aakaar.optim.optimizer import zero_grad_all
 from aakaar.replay.jitted import jit
+from aakaar.runtime.counters import stats
 
 if _typing.TYPE_CHECKING:
     from aakaar import accelerator as accelerator

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
-from aakaar.engine import counters, execution
+from aakaar.engine import execution
 from aakaar.frontend import devices, listening, randomness, realization
 from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
+from aakaar.runtime import counters
 
 __all__ = [
     "device_count",

@@ -24,8 +24,8 @@ from codegen.sandbox import Fault, Sandbox, missing_requirement
 
 from aakaar.codegen.builder import SCRATCH_ALIGNMENT, Builder
 from aakaar.codegen.cpu.target import NAMED
+from aakaar.compiler.backends import CpuBackend, CpuGenerator, backend_for
 from aakaar.engine import plans
-from aakaar.engine.backends import CpuBackend, CpuGenerator, backend_for
 from aakaar.engine.pending import CPU
 from aakaar.ir import index as ix
 from aakaar.ir.kernel import Action, Form, Role

@@ -12,8 +12,8 @@ from engine.harness import given, threads
 
 from aakaar.codegen.builder import Builder
 from aakaar.codegen.cpu.target import NAMED
-from aakaar.engine import linking
-from aakaar.engine.bounded import BoundedCache
+from aakaar.compiler import linking
+from aakaar.compiler.bounded import BoundedCache
 from aakaar.ir.loops import Space
 from support.reference import read
 

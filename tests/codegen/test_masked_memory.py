@@ -8,8 +8,8 @@ import aakaar
 from aakaar.codegen.builder import Builder
 from aakaar.codegen.cpu import emitter
 from aakaar.codegen.cpu.target import NAMED
+from aakaar.ir import ops
 from aakaar.ir.loops import Space
-from aakaar.ir.ops import Op
 from aakaar.runtime.cpu import toolchain
 
 # Lanes, and how many of them a mask that is known when compiling leaves.
@@ -25,9 +25,9 @@ def copying(dtype, lanes, usable, gathers):
     first, end = b.scalar(aakaar.int64), b.scalar(aakaar.int64)
     with b.loop(1, parallel=True):
         lane, start = b.lane_numbers(lanes), b.sub(0, first)
-        mask = b.apply(Op.AND, b.apply(Op.LE, first, lane), b.less(lane, end))
+        mask = b.apply(ops.AND, b.apply(ops.LE, first, lane), b.less(lane, end))
         if usable < lanes:
-            mask = b.apply(Op.AND, mask, b.less(lane, usable))
+            mask = b.apply(ops.AND, mask, b.less(lane, usable))
         loaded = b.load(source, b.add(start, lane) if gathers else start, lanes, mask)
         b.store(seen, b.index(0), loaded)
         b.store(copy, start, loaded, mask)

@@ -12,9 +12,10 @@ from aakaar.codegen.builder import Builder
 from aakaar.codegen.cpu import emitter
 from aakaar.codegen.cpu.target import NAMED, describe
 from aakaar.codegen.cpu.vector_math import transcendental
+from aakaar.ir import ops
 from aakaar.ir.dtypes import float32
 from aakaar.ir.loops import Space
-from aakaar.ir.ops import TRANSCENDENTALS, Op
+from aakaar.ir.ops import TRANSCENDENTALS
 from aakaar.runtime.cpu import toolchain
 
 HOST = describe(*toolchain.host())
@@ -23,16 +24,16 @@ if not HOST.triple.startswith("x86_64"):
     BASELINE = HOST._replace(has_fma=False)
 
 REFERENCES = {
-    Op.EXP: np.exp,
-    Op.LOG: np.log,
-    Op.TANH: np.tanh,
-    Op.ERF: np.vectorize(math.erf, otypes=[float]),
-    Op.SIN: np.sin,
-    Op.COS: np.cos,
-    Op.POW: np.power,
+    ops.EXP: np.exp,
+    ops.LOG: np.log,
+    ops.TANH: np.tanh,
+    ops.ERF: np.vectorize(math.erf, otypes=[float]),
+    ops.SIN: np.sin,
+    ops.COS: np.cos,
+    ops.POW: np.power,
 }
-ULP_BOUNDS = {Op.EXP: 3, Op.LOG: 2, Op.TANH: 3, Op.ERF: 3, Op.SIN: 3, Op.COS: 3, Op.POW: 1}
-UNARY = [op for op in REFERENCES if op is not Op.POW]
+ULP_BOUNDS = {ops.EXP: 3, ops.LOG: 2, ops.TANH: 3, ops.ERF: 3, ops.SIN: 3, ops.COS: 3, ops.POW: 1}
+UNARY = [op for op in REFERENCES if op is not ops.POW]
 KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 
 
@@ -128,14 +129,14 @@ def test_accurate_over_all_floats(op, target):
 
 def test_exp_overflows_and_underflows_where_it_should(target):
     edges = np.log([2.0**128, 2.0**-126, 2.0**-149, 2.0**-150, 2.0**-191])
-    assert_accurate(Op.EXP, target, floats(around(edges, 100), np.linspace(-140, 95, 100_001)))
+    assert_accurate(ops.EXP, target, floats(around(edges, 100), np.linspace(-140, 95, 100_001)))
 
 
 def test_log_is_accurate_near_one_and_at_every_exponent(target):
-    assert_accurate(Op.LOG, target, around(2.0 ** np.arange(-140, 128, 0.5), 200))
+    assert_accurate(ops.LOG, target, around(2.0 ** np.arange(-140, 128, 0.5), 200))
 
 
-@pytest.mark.parametrize("op", [Op.SIN, Op.COS], ids=repr)
+@pytest.mark.parametrize("op", [ops.SIN, ops.COS], ids=repr)
 def test_sin_and_cos_are_accurate_at_zeros_and_never_pass_one(op, target):
     quarter_turns = np.arange(1, 100_000) * (np.pi / 2)
     x = floats(around(quarter_turns, 1), around(quarter_turns[:8], 5000), np.linspace(0, 1e-3, 999))
@@ -143,7 +144,7 @@ def test_sin_and_cos_are_accurate_at_zeros_and_never_pass_one(op, target):
     assert np.abs(run(op, target, x)).max() == 1
 
 
-@pytest.mark.parametrize(("op", "start"), [(Op.TANH, 10), (Op.ERF, 4)], ids=repr)
+@pytest.mark.parametrize(("op", "start"), [(ops.TANH, 10), (ops.ERF, 4)], ids=repr)
 def test_saturates_at_exactly_one(op, start, target):
     assert np.abs(run(op, target, both_signs(np.linspace(2, start, 500_000)))).max() == 1
     x = both_signs(np.geomspace(start, 3e38, 1000), np.inf)
@@ -153,27 +154,27 @@ def test_saturates_at_exactly_one(op, start, target):
 @pytest.mark.parametrize(
     ("op", "x", "wanted"),
     [
-        (Op.EXP, [0.0, -0.0, -np.inf, -1e9, -105, 90], [1, 1, 0, 0, 0, np.inf]),
-        (Op.LOG, [1, 0.0, -0.0, -1e-45], [0, -np.inf, -np.inf, np.nan]),
-        (Op.TANH, [3e-20, -1e-45, -0.0], [3e-20, -1e-45, -0.0]),
-        (Op.SIN, [3e-20, -1e-45, -0.0, np.pi / 2], [3e-20, -1e-45, -0.0, 1]),
-        (Op.COS, [0.0, -0.0, 3e-20, np.pi], [1, 1, 1, -1]),
+        (ops.EXP, [0.0, -0.0, -np.inf, -1e9, -105, 90], [1, 1, 0, 0, 0, np.inf]),
+        (ops.LOG, [1, 0.0, -0.0, -1e-45], [0, -np.inf, -np.inf, np.nan]),
+        (ops.TANH, [3e-20, -1e-45, -0.0], [3e-20, -1e-45, -0.0]),
+        (ops.SIN, [3e-20, -1e-45, -0.0, np.pi / 2], [3e-20, -1e-45, -0.0, 1]),
+        (ops.COS, [0.0, -0.0, 3e-20, np.pi], [1, 1, 1, -1]),
     ],
 )
 def test_exact_values(op, x, wanted, target):
     assert_same_bits(run(op, target, floats(x)), floats(wanted))
 
 
-@pytest.mark.parametrize("op", [Op.TANH, Op.ERF, Op.SIN, Op.COS], ids=repr)
+@pytest.mark.parametrize("op", [ops.TANH, ops.ERF, ops.SIN, ops.COS], ids=repr)
 def test_symmetry_is_exact(op, target):
     x = bit_patterns(65521)
     y = run(op, target, x)
-    assert_same_bits(run(op, target, -x), y if op is Op.COS else -y)
+    assert_same_bits(run(op, target, -x), y if op is ops.COS else -y)
 
 
 def test_pow_has_the_special_cases_of_c(target):
     x, y = np.meshgrid(SPECIAL, SPECIAL)
-    assert_accurate(Op.POW, target, x.ravel(), y.ravel())
+    assert_accurate(ops.POW, target, x.ravel(), y.ravel())
 
 
 def test_pow_is_accurate_for_results_of_every_size(target):
@@ -182,7 +183,7 @@ def test_pow_is_accurate_for_results_of_every_size(target):
         y = floats(np.random.default_rng(0).uniform(-155, 132, len(x)) / np.log2(np.abs(x)))
         x, y = floats(x, x), floats(y, np.rint(y))
         quiet = x * 1  # C lets a signalling NaN to the power 0 be either NaN or 1
-    assert_accurate(Op.POW, target, quiet, y)
+    assert_accurate(ops.POW, target, quiet, y)
 
 
 def test_representable_powers_are_exact(target):
@@ -190,7 +191,7 @@ def test_representable_powers_are_exact(target):
     cases += [(2, y, 2.0**y) for y in range(-149, 128)]
     cases += [(x * x, 0.5, x) for x in range(4096)]
     x, y, wanted = map(floats, zip(*cases, strict=True))
-    assert_same_bits(run(Op.POW, target, x, y), wanted)
+    assert_same_bits(run(ops.POW, target, x, y), wanted)
 
 
 @pytest.mark.parametrize("lanes", [1, 5, 32])
@@ -198,7 +199,7 @@ def test_representable_powers_are_exact(target):
 def test_a_lane_depends_only_on_its_own_input(op, lanes, target):
     random = np.random.default_rng(0)
     x = floats(SPECIAL, np.linspace(-20, 20, 20_000), bit_patterns(262_139))
-    operands = [x, random.permutation(x)] if op is Op.POW else [x]
+    operands = [x, random.permutation(x)] if op is ops.POW else [x]
     order = random.permutation(len(x))
     shuffled = run(op, target, *(x[order] for x in operands), lanes=(lanes,) * len(operands))
     assert_same_bits(shuffled, run(op, target, *operands)[order])
@@ -206,7 +207,7 @@ def test_a_lane_depends_only_on_its_own_input(op, lanes, target):
 
 def test_pow_spreads_an_operand_of_one_lane(target):
     many, one, spread = np.resize(SPECIAL, 8 * len(SPECIAL)), SPECIAL, SPECIAL.repeat(8)
-    power = functools.partial(run, Op.POW, target)
+    power = functools.partial(run, ops.POW, target)
     assert_same_bits(power(many, one, lanes=(8, 1)), power(many, spread))
     assert_same_bits(power(one, many, lanes=(1, 8)), power(spread, many))
 
@@ -215,7 +216,7 @@ def test_pow_spreads_an_operand_of_one_lane(target):
 @pytest.mark.parametrize("op", REFERENCES, ids=repr)
 def test_only_sin_and_cos_call_libm(op, name):
     target = NAMED[name]
-    lanes = (target.lanes(float32),) * (2 if op is Op.POW else 1)
+    lanes = (target.lanes(float32),) * (2 if op is ops.POW else 1)
     assembly = toolchain.assembly(source(op, target, lanes), machine(target))
     called = set(re.findall(r"^\s+(?:callq|bl)\s+(\w+)", assembly, re.MULTILINE))
-    assert called == ({op.label + "f"} if op in (Op.SIN, Op.COS) else set())
+    assert called == ({op.label + "f"} if op in (ops.SIN, ops.COS) else set())

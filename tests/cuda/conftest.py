@@ -9,7 +9,7 @@ import pytest
 import aakaar
 import emulator
 from aakaar.engine import plans
-from aakaar.engine.counters import counters
+from aakaar.runtime.counters import counters
 from emulator.harness import driver_folder, missing_nvrtc, missing_pycuda, require, run_python
 
 

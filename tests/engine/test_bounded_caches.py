@@ -4,8 +4,9 @@ import gc
 
 from engine.harness import counted, given
 
-from aakaar.engine import linking, plans
-from aakaar.engine.bounded import BoundedCache
+from aakaar.compiler import linking
+from aakaar.compiler.bounded import BoundedCache
+from aakaar.engine import plans
 from aakaar.runtime.cpu.toolchain import Library
 from support.reference import assert_equal, read
 

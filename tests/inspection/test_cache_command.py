@@ -7,8 +7,8 @@ import pytest
 from engine.harness import given, start_cold
 
 from aakaar.cli import main
-from aakaar.engine import linking
-from aakaar.engine.bounded import BoundedCache
+from aakaar.compiler import linking
+from aakaar.compiler.bounded import BoundedCache
 from aakaar.runtime import disk_cache
 
 

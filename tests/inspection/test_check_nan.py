@@ -16,7 +16,7 @@ from aakaar.engine.pending import Pending
 from support.reference import make, read
 
 
-def complaint(function):
+def error(function):
     """The lines of the error that `function` raises under the check."""
     with pytest.raises(FloatingPointError) as caught, aakaar.options(check_nan=True):
         read(function())
@@ -36,7 +36,7 @@ def test_the_first_op_is_named_from_the_middle_of_a_fused_kernel(dtype):
         y = x.sqrt()
         return (y + 1).tanh().sum()
 
-    assert complaint(program)[:2] == [
+    assert error(program)[:2] == [
         f"sqrt made a NaN (built at {place(program, 'sqrt')})",
         "    y = x.sqrt()",
     ]
@@ -47,7 +47,7 @@ def test_a_composite_is_named_and_so_is_the_infinity_behind_it():
         scores = make([[1, 2], [3, 4]]).masked_fill(make([[0], [1]], "bool"), -math.inf)
         return scores.softmax(1) @ given(2, 3)
 
-    text = "\n".join(complaint(program))
+    text = "\n".join(error(program))
     assert text.startswith(f"softmax made a NaN (built at {place(program, 'softmax')})")
     assert f"was given an infinity as a number (built at {place(program, 'masked_fill')})" in text
 
@@ -58,7 +58,7 @@ def test_an_overflow_is_followed_back():
         large = make([1, 100]).exp()
         return large / large.sum()
 
-    text = "\n".join(complaint(program))
+    text = "\n".join(error(program))
     assert text.startswith(f"div made a NaN (built at {place(program, '/')})")
     assert f"exp made an infinity (built at {place(program, 'exp')})" in text
 
@@ -75,7 +75,7 @@ def test_a_gradient_names_the_line_of_its_forward_op(is_read_first):
         return x.grad
 
     expected = f"the gradient of sqrt made a NaN (built at {place(program, 'sqrt')})"
-    assert complaint(program)[0] == expected
+    assert error(program)[0] == expected
 
 
 def test_a_nan_that_is_discarded_is_neither_raised_nor_blamed():
@@ -90,7 +90,7 @@ def test_a_nan_that_is_discarded_is_neither_raised_nor_blamed():
     with aakaar.options(check_nan=True):
         assert harmless().tolist() == [2, -1]
         assert make([1, math.nan]).nan_to_num().tolist() == [1, 0]
-    assert complaint(program)[0].startswith("log made a NaN")
+    assert error(program)[0].startswith("log made a NaN")
 
 
 def test_a_nan_in_the_data_is_not_blamed_on_an_op():
@@ -98,7 +98,7 @@ def test_a_nan_in_the_data_is_not_blamed_on_an_op():
         data = make([[1, math.nan]])
         return (data.T * 2).exp()
 
-    lines = complaint(program)
+    lines = error(program)
     where = place(program, "* 2")
     assert lines[0] == f"mul was given a NaN in a tensor of shape [1, 2] (built at {where})"
     assert lines[-1].startswith("  that tensor was built at")
@@ -116,7 +116,7 @@ def test_a_custom_kernel_is_named():
         roots(make([4, -1]), out)
         return out + 1
 
-    assert complaint(program)[0] == f"roots made a NaN (built at {place(program, 'roots')})"
+    assert error(program)[0] == f"roots made a NaN (built at {place(program, 'roots')})"
 
 
 def test_a_function_that_jit_has_recorded_is_checked():
@@ -126,7 +126,7 @@ def test_a_function_that_jit_has_recorded_is_checked():
     jitted = aakaar.jit(program)
     for _ in range(2):
         jitted(make([1]))
-    lines = complaint(lambda: jitted(make([-1])))
+    lines = error(lambda: jitted(make([-1])))
     assert lines[0] == f"log made a NaN (built at {place(program, 'log')})"
 
 
@@ -151,7 +151,7 @@ def test_callers_are_listed():
     def program():
         return inner(make([-1]))
 
-    assert complaint(program)[2] == f"  called from {place(program, 'inner')}"
+    assert error(program)[2] == f"  called from {place(program, 'inner')}"
 
 
 def test_what_is_left_pending_is_checked_at_the_end_but_not_what_came_before():
@@ -159,7 +159,7 @@ def test_what_is_left_pending_is_checked_at_the_end_but_not_what_came_before():
     with pytest.raises(FloatingPointError, match="sqrt made"), aakaar.options(check_nan=True):
         held = make([-1]).sqrt()
     assert np.isnan(read(held)).all()
-    assert "built outside the check_nan block" in complaint(lambda: earlier)[0]
+    assert "built outside the check_nan block" in error(lambda: earlier)[0]
 
 
 def trained(batches, check_nan):
@@ -204,7 +204,7 @@ def test_a_bad_index_is_still_an_index_error():
 def test_empty_tensors_pass_and_do_not_hide_a_nan():
     with aakaar.options(check_nan=True):
         assert read(make(np.zeros((0, 3))).exp()).shape == (0, 3)
-    assert complaint(lambda: make(np.zeros(0)).exp().mean())[0].startswith("mean made a NaN")
+    assert error(lambda: make(np.zeros(0)).exp().mean())[0].startswith("mean made a NaN")
 
 
 def test_other_threads_and_later_code_are_not_checked_or_tracked():

@@ -1,23 +1,23 @@
 """One small valid value of each IR, for tests to print and to break."""
 
 from aakaar.ir import index as ix
+from aakaar.ir import ops
 from aakaar.ir.dtypes import float32, int64
 from aakaar.ir.kernel import Action, Apply, Form, Kernel, Load, Operand, Role, Scalar, Stage
 from aakaar.ir.loops import Assign, Instruction, Let, Loop, Memory, Program, Space, Store, Value
-from aakaar.ir.ops import Op
 from aakaar.ir.plan import Area, Copy, Launch, Location, Output, Plan
 
 # A kernel that divides each row by its sum, and scales it.
 ROW = ix.counter("row", 4)
 ELEMENT = 8 * ROW + ix.counter("i0", 8)
 READ = Load(float32, 0, ELEMENT, None)
-SUM = Stage(Action.REDUCE_ROW, 4, (8,), (READ,), (0,), float32, 1, ROW, Op.ADD)
+SUM = Stage(Action.REDUCE_ROW, 4, (8,), (READ,), (0,), float32, 1, ROW, ops.ADD)
 TERMS = (
     READ,
     Load(float32, 1, ROW, None),
-    Apply(float32, Op.DIV, (0, 1)),
+    Apply(float32, ops.DIV, (0, 1)),
     Scalar(float32, 0),
-    Apply(float32, Op.MUL, (2, 3)),
+    Apply(float32, ops.MUL, (2, 3)),
 )
 SCALE = Stage(Action.MAP, 4, (8,), TERMS, (4,), float32, 2, ELEMENT)
 BUFFERS = (
@@ -36,7 +36,7 @@ TOTAL, LOADED, BEFORE, AFTER, FINAL = (
 INNER = [
     Let(LOADED, Instruction.LOAD, (STEP,), SOURCE),
     Let(BEFORE, Instruction.READ, (TOTAL,)),
-    Let(AFTER, Op.ADD, (BEFORE, LOADED)),
+    Let(AFTER, ops.ADD, (BEFORE, LOADED)),
     Assign(TOTAL, AFTER),
 ]
 TASK_BODY = [

@@ -3,13 +3,14 @@ import math
 import numpy as np
 import pytest
 
-from aakaar.ir import build
+from aakaar.ir import build, ops
 from aakaar.ir.arrays import from_storage, to_storage
 from aakaar.ir.dtypes import bfloat16, bool_, float16, float32, float64, int8, int64, uint8
 from aakaar.ir.graph import Graph, Node, Reduction, constant, elementwise
 from aakaar.ir.interpreter import CheckFailed, interpret
-from aakaar.ir.ops import Kind, Op
+from aakaar.ir.ops import Kind
 from aakaar.ir.verify import verify_graph
+from aakaar.rules.activations import RELU
 
 pytestmark = pytest.mark.filterwarnings("error")
 INF, NAN = math.inf, math.nan
@@ -25,7 +26,7 @@ class Inputs:
         array = to_storage(np.array(values), dtype)
         array.flags.writeable = False
         self.arrays.append(array)
-        return Node(Op.INPUT, dtype, array.shape, attribute=len(self.arrays) - 1)
+        return Node(ops.INPUT, dtype, array.shape, attribute=len(self.arrays) - 1)
 
     def expect(self, node, expected, scalars=()):
         graph = Graph([node])
@@ -44,46 +45,46 @@ def at(position):
 
 
 ELEMENTWISE = [
-    (Op.COPY, int8, [[3]], [3]),
-    (Op.NEG, uint8, [[0, 1]], [0, 255]),
-    (Op.ABS, int8, [[-128, -3]], [-128, 3]),
-    (Op.NOT, bool_, [[True, False]], [False, True]),
-    (Op.NOT, int8, [[5]], [-6]),
-    (Op.FLOOR, float32, [[-0.5, 1.5]], [-1, 1]),
-    (Op.ROUND, float32, [[0.5, 1.5, -2.5]], [0, 2, -2]),
-    (Op.SQRT, float32, [[9, -1]], [3, NAN]),
-    (Op.EXP, float32, [[1, 90, -INF]], [math.e, INF, 0]),
-    (Op.LOG, float32, [[2, 0, -1]], [math.log(2), -INF, NAN]),
-    (Op.TANH, float32, [[0.5, -INF]], [math.tanh(0.5), -1]),
-    (Op.ERF, float32, [[0.5, INF]], [0.5204998778, 1]),
-    (Op.SIN, float32, [[1, INF]], [math.sin(1), NAN]),
-    (Op.COS, float32, [[1]], [math.cos(1)]),
-    (Op.ADD, int8, [[127], [1]], [-128]),
-    (Op.ADD, bool_, [[1, 1, 0], [1, 0, 0]], [1, 1, 0]),
-    (Op.SUB, uint8, [[1], [2]], [255]),
-    (Op.MUL, int64, [[2**62], [6]], [-(2**63)]),
-    (Op.MUL, bool_, [[1, 1], [1, 0]], [1, 0]),
-    (Op.DIV, float32, [[1, 1, 0], [4, 0, 0]], [0.25, INF, NAN]),
-    (Op.DIV, int64, [[7, -7, 7, -(2**60) - 1], [2, 2, -2, 1]], [3, -3, -3, -(2**60) - 1]),
-    (Op.FMOD, int64, [[7, -7, 7], [4, 4, -4]], [3, -3, 3]),
-    (Op.FMOD, float32, [[-5.5, 1], [2, 0]], [-1.5, NAN]),
-    (Op.POW, float32, [[2, -8], [-1, 0.5]], [0.5, NAN]),
-    (Op.POW, int8, [[3, 2, 1, -1, -1, 0], [5, -1, -3, -3, -2, -2]], [-13, 0, 1, -1, 1, 0]),
-    (Op.MAXIMUM, float32, [[NAN, 1, 2], [0, NAN, 3]], [NAN, NAN, 3]),
-    (Op.MINIMUM, float32, [[NAN, 1, 2], [0, NAN, 3]], [NAN, NAN, 2]),
-    (Op.MAXIMUM, bool_, [[1, 0], [0, 0]], [1, 0]),
-    (Op.MINIMUM, bool_, [[1, 1], [0, 1]], [0, 1]),
-    (Op.AND, int8, [[12], [10]], [8]),
-    (Op.OR, int8, [[12], [10]], [14]),
-    (Op.XOR, int8, [[12], [10]], [6]),
-    (Op.SHIFT_LEFT, int8, [[3], [6]], [-64]),
-    (Op.SHIFT_RIGHT, int64, [[-1, -2], [60, 0]], [15, -2]),
-    (Op.EQ, float32, [[NAN, 0.0], [NAN, -0.0]], [0, 1]),
-    (Op.NE, float32, [[NAN, 1], [NAN, 1]], [1, 0]),
-    (Op.LT, uint8, [[1, 200, 2], [200, 1, 2]], [1, 0, 0]),
-    (Op.LE, float32, [[1, 2, NAN], [1, 1, 1]], [1, 0, 0]),
-    (Op.SIGNBIT, float32, [[-0.0, 0.0, NAN, -NAN, -1]], [1, 0, 0, 1, 1]),
-    (Op.FMA, float32, [[1 + 2**-12], [1 + 2**-12], [-1]], [2**-11 + 2**-24]),
+    (ops.COPY, int8, [[3]], [3]),
+    (ops.NEG, uint8, [[0, 1]], [0, 255]),
+    (ops.ABS, int8, [[-128, -3]], [-128, 3]),
+    (ops.NOT, bool_, [[True, False]], [False, True]),
+    (ops.NOT, int8, [[5]], [-6]),
+    (ops.FLOOR, float32, [[-0.5, 1.5]], [-1, 1]),
+    (ops.ROUND, float32, [[0.5, 1.5, -2.5]], [0, 2, -2]),
+    (ops.SQRT, float32, [[9, -1]], [3, NAN]),
+    (ops.EXP, float32, [[1, 90, -INF]], [math.e, INF, 0]),
+    (ops.LOG, float32, [[2, 0, -1]], [math.log(2), -INF, NAN]),
+    (ops.TANH, float32, [[0.5, -INF]], [math.tanh(0.5), -1]),
+    (ops.ERF, float32, [[0.5, INF]], [0.5204998778, 1]),
+    (ops.SIN, float32, [[1, INF]], [math.sin(1), NAN]),
+    (ops.COS, float32, [[1]], [math.cos(1)]),
+    (ops.ADD, int8, [[127], [1]], [-128]),
+    (ops.ADD, bool_, [[1, 1, 0], [1, 0, 0]], [1, 1, 0]),
+    (ops.SUB, uint8, [[1], [2]], [255]),
+    (ops.MUL, int64, [[2**62], [6]], [-(2**63)]),
+    (ops.MUL, bool_, [[1, 1], [1, 0]], [1, 0]),
+    (ops.DIV, float32, [[1, 1, 0], [4, 0, 0]], [0.25, INF, NAN]),
+    (ops.DIV, int64, [[7, -7, 7, -(2**60) - 1], [2, 2, -2, 1]], [3, -3, -3, -(2**60) - 1]),
+    (ops.FMOD, int64, [[7, -7, 7], [4, 4, -4]], [3, -3, 3]),
+    (ops.FMOD, float32, [[-5.5, 1], [2, 0]], [-1.5, NAN]),
+    (ops.POW, float32, [[2, -8], [-1, 0.5]], [0.5, NAN]),
+    (ops.POW, int8, [[3, 2, 1, -1, -1, 0], [5, -1, -3, -3, -2, -2]], [-13, 0, 1, -1, 1, 0]),
+    (ops.MAXIMUM, float32, [[NAN, 1, 2], [0, NAN, 3]], [NAN, NAN, 3]),
+    (ops.MINIMUM, float32, [[NAN, 1, 2], [0, NAN, 3]], [NAN, NAN, 2]),
+    (ops.MAXIMUM, bool_, [[1, 0], [0, 0]], [1, 0]),
+    (ops.MINIMUM, bool_, [[1, 1], [0, 1]], [0, 1]),
+    (ops.AND, int8, [[12], [10]], [8]),
+    (ops.OR, int8, [[12], [10]], [14]),
+    (ops.XOR, int8, [[12], [10]], [6]),
+    (ops.SHIFT_LEFT, int8, [[3], [6]], [-64]),
+    (ops.SHIFT_RIGHT, int64, [[-1, -2], [60, 0]], [15, -2]),
+    (ops.EQ, float32, [[NAN, 0.0], [NAN, -0.0]], [0, 1]),
+    (ops.NE, float32, [[NAN, 1], [NAN, 1]], [1, 0]),
+    (ops.LT, uint8, [[1, 200, 2], [200, 1, 2]], [1, 0, 0]),
+    (ops.LE, float32, [[1, 2, NAN], [1, 1, 1]], [1, 0, 0]),
+    (ops.SIGNBIT, float32, [[-0.0, 0.0, NAN, -NAN, -1]], [1, 0, 0, 1, 1]),
+    (ops.FMA, float32, [[1 + 2**-12], [1 + 2**-12], [-1]], [2**-11 + 2**-24]),
 ]
 
 
@@ -95,14 +96,14 @@ def test_elementwise_op(given, op, dtype, operands, expected):
 
 
 def test_every_elementwise_op_has_a_case():
-    covered = {case[0] for case in ELEMENTWISE} | {Op.CAST, Op.WHERE, Op.PHILOX}
-    assert covered == {op for op in Op if op.kind is Kind.ELEMENTWISE}
+    covered = {case[0] for case in ELEMENTWISE} | {ops.CAST, ops.WHERE, ops.PHILOX}
+    assert covered == {op for op in ops.ALL if op.kind is Kind.ELEMENTWISE}
 
 
-@pytest.mark.parametrize("op", [Op.DIV, Op.FMOD])
+@pytest.mark.parametrize("op", [ops.DIV, ops.FMOD])
 def test_a_zero_divisor_spoils_only_its_own_element(given, op):
     result = elementwise(op, given([5, 5], int64), given([0, 3], int64))
-    given.expect(build.narrow(result, 0, at(1), 1), [1 if op is Op.DIV else 2])
+    given.expect(build.narrow(result, 0, at(1), 1), [1 if op is ops.DIV else 2])
 
 
 @pytest.mark.parametrize(
@@ -116,7 +117,7 @@ def test_a_zero_divisor_spoils_only_its_own_element(given, op):
 def test_philox(given, counter, key, expected):
     counter, expected = (np.uint64(low | high << 32) for low, high in (counter, expected))
     for ignored in (0, -1 << 32):
-        given.expect(elementwise(Op.PHILOX, given(counter, int64), key | ignored), expected)
+        given.expect(elementwise(ops.PHILOX, given(counter, int64), key | ignored), expected)
 
 
 def test_where_broadcasts(given):
@@ -135,14 +136,14 @@ def test_half_types_round_after_every_op(given, dtype, limit):
 
 
 def test_a_float32_scalar_beside_a_half_tensor_is_not_rounded(given):
-    scale = Node(Op.SCALAR, float32, (), attribute=0)
+    scale = Node(ops.SCALAR, float32, (), attribute=0)
     given.expect(given([2**-10], float16) * scale, [1024], scalars=[2.0**20])
 
 
 def test_a_scalar_takes_its_node_s_type(given):
-    given.expect(Node(Op.SCALAR, uint8, (), attribute=1), 255, scalars=[0, -1])
-    given.expect(Node(Op.SCALAR, int64, (), attribute=0), 2**53 + 1, scalars=[2**53 + 1])
-    rounded = build.cast(Node(Op.SCALAR, float32, (), attribute=0), float64)
+    given.expect(Node(ops.SCALAR, uint8, (), attribute=1), 255, scalars=[0, -1])
+    given.expect(Node(ops.SCALAR, int64, (), attribute=0), 2**53 + 1, scalars=[2**53 + 1])
+    rounded = build.cast(Node(ops.SCALAR, float32, (), attribute=0), float64)
     given.expect(rounded, 2**24, scalars=[2**24 + 1])
 
 
@@ -171,25 +172,25 @@ def test_reads_out_of_bounds_are_not_wrapped(given):
 
 
 def reduced(x, shape, *reduction):
-    return Node(Op.REDUCE, x.dtype, shape, (x,), Reduction(*reduction))
+    return Node(ops.REDUCE, x.dtype, shape, (x,), Reduction(*reduction))
 
 
 def test_reductions(given):
     x = given([[1, 2, 3, 4, 5], [5, NAN, 3, 2, 1]])
-    given.expect(reduced(x, (1, 5), Op.MINIMUM, 0), [[1, NAN, 3, 2, 1]])
-    given.expect(reduced(x, (2, 3), Op.ADD, 1, 2), [[3, 7, 5], [NAN, 5, 1]])
-    given.expect(reduced(given([100, 100], int8), (1,), Op.ADD, 0), [-56])
-    given.expect(reduced(given([1, 1, 0], bool_), (1,), Op.ADD, 0), [1])
-    given.expect(reduced(given([[], []]), (2, 1), Op.MAXIMUM, 1), [[-INF], [-INF]])
+    given.expect(reduced(x, (1, 5), ops.MINIMUM, 0), [[1, NAN, 3, 2, 1]])
+    given.expect(reduced(x, (2, 3), ops.ADD, 1, 2), [[3, 7, 5], [NAN, 5, 1]])
+    given.expect(reduced(given([100, 100], int8), (1,), ops.ADD, 0), [-56])
+    given.expect(reduced(given([1, 1, 0], bool_), (1,), ops.ADD, 0), [1])
+    given.expect(reduced(given([[], []]), (2, 1), ops.MAXIMUM, 1), [[-INF], [-INF]])
 
 
 def test_contraction(given):
     a, b = given([[[1, 2]], [[3, 4]]]), given([[[5], [6]], [[7], [8]]])
-    given.expect(Node(Op.CONTRACT, float32, (2, 1, 1), (a, b)), [[[17]], [[53]]])
+    given.expect(Node(ops.CONTRACT, float32, (2, 1, 1), (a, b)), [[[17]], [[53]]])
 
 
 def test_scan_accumulates_in_float64(given):
-    scan = build.like(Op.SCAN, given([2**24, 1, 1]), attribute=0)
+    scan = build.like(ops.SCAN, given([2**24, 1, 1]), attribute=0)
     given.expect(scan, [2**24, 2**24, 2**24 + 2])
 
 
@@ -214,9 +215,9 @@ def test_update_with_repeated_positions(given, add, expected):
 
 def test_check(given):
     x = given([1, 7, 9], int64)
-    given.expect(build.like(Op.CHECK, x, x < 10, attribute=4), [1, 7, 9])
+    given.expect(build.like(ops.CHECK, x, x < 10, attribute=4), [1, 7, 9])
     with pytest.raises(CheckFailed) as failure:
-        interpret(Graph([build.like(Op.CHECK, x, x < 5, attribute=4)]), given.arrays, [])
+        interpret(Graph([build.like(ops.CHECK, x, x < 5, attribute=4)]), given.arrays, [])
     assert (failure.value.label, failure.value.value) == (4, 7)
 
 
@@ -228,4 +229,4 @@ def test_outputs_share_no_memory_with_inputs(given):
 
 def test_composites_are_refused(given):
     with pytest.raises(ValueError, match="relu is a composite"):
-        interpret(Graph([build.like(Op.RELU, given([1]))]), given.arrays, [])
+        interpret(Graph([build.like(RELU, given([1]))]), given.arrays, [])

@@ -2,11 +2,10 @@ from textwrap import dedent
 
 from ir.examples import KERNEL, PLAN, PROGRAM
 
-from aakaar.ir import build
+from aakaar.ir import build, ops
 from aakaar.ir import index as ix
 from aakaar.ir.dtypes import float32
 from aakaar.ir.graph import Graph, Node, Reduction
-from aakaar.ir.ops import Op
 
 N = ix.of(ix.Symbol("n", 5, []))
 
@@ -23,8 +22,8 @@ def test_index():
 
 
 def test_graph():
-    x = Node(Op.INPUT, float32, (N, 8), attribute=0)
-    total = Node(Op.REDUCE, float32, (N, 2), (build.exp(x),), Reduction(Op.ADD, 1, 4))
+    x = Node(ops.INPUT, float32, (N, 8), attribute=0)
+    total = Node(ops.REDUCE, float32, (N, 2), (build.exp(x),), Reduction(ops.ADD, 1, 4))
     assert_prints(
         Graph([total * 0.5, x]),
         """

@@ -2,14 +2,14 @@ import re
 
 import pytest
 
-from aakaar.ir import build
+from aakaar.ir import build, ops
 from aakaar.ir import index as ix
 from aakaar.ir.dtypes import bool_, float32, float64, int64
 from aakaar.ir.graph import Graph, Node, Reduction, constant, elementwise
-from aakaar.ir.ops import Op
 from aakaar.ir.verify import InvalidIR, verify_graph
+from aakaar.rules.activations import RELU
 
-X = Node(Op.INPUT, float32, (2, 3), attribute=0)
+X = Node(ops.INPUT, float32, (2, 3), attribute=0)
 ZERO = constant(0, int64)
 
 
@@ -18,33 +18,33 @@ def on_x(op, shape, *rest, attribute=None, dtype=float32):
 
 
 BROKEN = {
-    "(input): has the position None": Node(Op.INPUT, float32, ()),
+    "(input): has the position None": Node(ops.INPUT, float32, ()),
     "(constant): has the shape (-1,)": constant(0, float32, (-1,)),
-    "(iota): the result is float32, not int64": Node(Op.IOTA, float32, (2,)),
-    "%1 (add): has 1 operands, not 2": on_x(Op.ADD, (2, 3)),
+    "(iota): the result is float32, not int64": Node(ops.IOTA, float32, (2,)),
+    "%1 (add): has 1 operands, not 2": on_x(ops.ADD, (2, 3)),
     "an operand is float64, not float32": X + constant(1, float64),
     "(2,) does not broadcast to (2, 3)": X + constant(1, float32, (2,)),
-    "(neg): the result has the shape (3, 2)": on_x(Op.NEG, (3, 2)),
-    "(lt): the result is float32, not bool": on_x(Op.LT, (2, 3), X),
+    "(neg): the result has the shape (3, 2)": on_x(ops.NEG, (3, 2)),
+    "(lt): the result is float32, not bool": on_x(ops.LT, (2, 3), X),
     "(where): the condition is float32": build.where(X, X, X),
     "exp is not defined on int64": build.exp(ZERO),
-    "xor is not defined on float32": elementwise(Op.XOR, X, X),
+    "xor is not defined on float32": elementwise(ops.XOR, X, X),
     "neg is not defined on bool": -constant(1, bool_),
     "reshapes (2, 3) to (5,)": build.reshape(X, (5,)),
-    "(reshape): the result is int64": on_x(Op.RESHAPE, (6,), dtype=int64),
+    "(reshape): the result is int64": on_x(ops.RESHAPE, (6,), dtype=int64),
     "(0, 0) does not order 2 axes": build.permute(X, (0, 0)),
     "(2, 3) does not broadcast to (4, 3)": build.expand(X, (4, 3)),
     "3 steps of -2 do not fit in 3": build.narrow(X, 1, ZERO, 3, -2),
     "(slice): the start is float32": build.narrow(X, 0, constant(0, float32), 1),
     "(pad): the start has the shape (1,)": build.pad(X, 0, constant(0, int64, (1,)), 4),
-    "(pad): the result has the shape (4, 4)": on_x(Op.PAD, (4, 4), ZERO, attribute=0),
+    "(pad): the result has the shape (4, 4)": on_x(ops.PAD, (4, 4), ZERO, attribute=0),
     "(3, 1) do not fit in (2, 3)": build.gather(X, 1, constant(0, int64, (3, 1))),
     "the index is float32": build.gather(X, 1, X),
-    "(2, 1), not (2, 2)": on_x(Op.REDUCE, (2, 1), attribute=Reduction(Op.ADD, 1, 2)),
-    "cannot reduce by sub": on_x(Op.REDUCE, (2, 1), attribute=Reduction(Op.SUB, 1)),
-    "cannot contract (2, 3) with (2, 3)": on_x(Op.CONTRACT, (2, 3), X),
-    "axis 2 is out of range": on_x(Op.SCAN, (2, 3), attribute=2),
-    "(check): the condition has the shape ()": on_x(Op.CHECK, (2, 3), constant(1, bool_)),
+    "(2, 1), not (2, 2)": on_x(ops.REDUCE, (2, 1), attribute=Reduction(ops.ADD, 1, 2)),
+    "cannot reduce by sub": on_x(ops.REDUCE, (2, 1), attribute=Reduction(ops.SUB, 1)),
+    "cannot contract (2, 3) with (2, 3)": on_x(ops.CONTRACT, (2, 3), X),
+    "axis 2 is out of range": on_x(ops.SCAN, (2, 3), attribute=2),
+    "(check): the condition has the shape ()": on_x(ops.CHECK, (2, 3), constant(1, bool_)),
     "does not write through a chain of views": build.update(X, X, X),
     "the place has the shape (3, 2)": build.update(
         X, build.place(build.transpose(X)), constant(0, float32)
@@ -62,7 +62,7 @@ def test_refuses(message):
 
 
 def test_composites_are_refused_only_in_a_primitive_graph():
-    graph = Graph([build.like(Op.RELU, X)])
+    graph = Graph([build.like(RELU, X)])
     verify_graph(graph)
     with pytest.raises(InvalidIR, match=r"%1 \(relu\): is a composite"):
         verify_graph(graph, primitive=True)
@@ -70,7 +70,7 @@ def test_composites_are_refused_only_in_a_primitive_graph():
 
 def test_unrelated_symbols_are_compared_by_their_hints():
     n, m = (ix.of(ix.Symbol(name, hint, [])) for name, hint in (("n", 2), ("m", 6)))
-    x = Node(Op.INPUT, float32, (n, 3), attribute=0)
+    x = Node(ops.INPUT, float32, (n, 3), attribute=0)
     verify_graph(Graph([build.reshape(x, (m,))]))
     with pytest.raises(InvalidIR, match="reshapes"):
         verify_graph(Graph([build.reshape(x, (m, 2))]))

@@ -4,9 +4,9 @@ import pytest
 from ir.examples import KERNEL, READ, SCALE, SUM, TERMS
 
 from aakaar.ir import index as ix
+from aakaar.ir import ops
 from aakaar.ir.dtypes import float32, float64, int64
 from aakaar.ir.kernel import Action, Apply, Form, Literal, Position, Scalar
-from aakaar.ir.ops import Op
 from aakaar.ir.verify import InvalidIR, verify_kernel
 
 LOADED = ix.counter("t0", 32)
@@ -26,7 +26,7 @@ def with_terms(*terms):
 
 BROKEN = {
     "has no stages": staged(),
-    "stage 1 (map): t0: t2 is not an earlier term": with_terms(Apply(float32, Op.NEG, (2,))),
+    "stage 1 (map): t0: t2 is not an earlier term": with_terms(Apply(float32, ops.NEG, (2,))),
     "i1 in [i1] is not a loop": with_terms(Position(int64, ix.counter("i1", 2))),
     "t1: t0 in [t0] is not a loop": with_terms(READ, READ._replace(offset=LOADED)),
     "(map): t0 in [t0] is not a loop": scaling(offset=LOADED),

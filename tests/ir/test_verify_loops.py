@@ -3,9 +3,9 @@ import re
 import pytest
 from ir.examples import FINAL, LOADED, PROGRAM, RESULT, SOURCE, STEP, TASK, TASK_BODY, TASKS, TOTAL
 
+from aakaar.ir import ops
 from aakaar.ir.dtypes import bool_, float32, float64, int64
 from aakaar.ir.loops import Assign, If, Instruction, Let, Store, Value
-from aakaar.ir.ops import Op
 from aakaar.ir.verify import InvalidIR, verify_program
 
 NEW = Value("new", float32, 8)
@@ -21,15 +21,15 @@ BROKEN = {
     "2 parallel loops": ending_with(TASKS),
     "not at the top level": PROGRAM._replace(body=[If(TRUE, [TASKS])]),
     "n is not defined here": PROGRAM._replace(symbols=()),
-    "new (neg): v0 is not defined here": ending_with(Let(NEW, Op.NEG, (LOADED,))),
+    "new (neg): v0 is not defined here": ending_with(Let(NEW, ops.NEG, (LOADED,))),
     "i1 is not defined here": ending_with(Store(RESULT, STEP, FINAL, None)),
     "new is not defined here": ending_with(If(TRUE, [Assign(NEW, FINAL)]), Assign(NEW, FINAL)),
-    "v0 is defined twice": ending_with(Let(LOADED, Op.NEG, (FINAL,))),
-    "acc is used without being read": ending_with(Let(NEW, Op.NEG, (TOTAL,))),
+    "v0 is defined twice": ending_with(Let(LOADED, ops.NEG, (FINAL,))),
+    "acc is used without being read": ending_with(Let(NEW, ops.NEG, (TOTAL,))),
     "v3 is not an accumulator": ending_with(Assign(FINAL, FINAL)),
     "v3 is float32x4, not float32x8": ending_with(Assign(TOTAL, FINAL._replace(lanes=4))),
-    "1.0 is float32, not float32x8": ending_with(Let(NEW, Op.ADD, (FINAL, ONE))),
-    "an operand is float32": ending_with(Let(NEW._replace(dtype=float64), Op.NEG, (FINAL,))),
+    "1.0 is float32, not float32x8": ending_with(Let(NEW, ops.ADD, (FINAL, ONE))),
+    "an operand is float32": ending_with(Let(NEW._replace(dtype=float64), ops.NEG, (FINAL,))),
     "b0 is an input": ending_with(Store(SOURCE, TASK, FINAL, None)),
     "i0 is int64, not float32": ending_with(Store(RESULT, TASK, TASK, None)),
     "True is bool, not boolx8": ending_with(Store(RESULT, TASK, FINAL, TRUE)),

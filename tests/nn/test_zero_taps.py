@@ -8,7 +8,7 @@ from engine.harness import assert_same_bits, bits, start_cold, threads
 
 import aakaar
 import aakaar.nn.functional as F
-from aakaar.passes import preparation
+from aakaar.passes.planning import prepacking as preparation
 from support.reference import FLOATS, assert_close, make, read, sample
 
 pytestmark = pytest.mark.cpu_only

@@ -7,9 +7,11 @@ from engine.harness import given
 import aakaar
 from aakaar import optim
 from aakaar.engine.trace import Trace
-from aakaar.ir.ops import COMPOSITES, Op
+from aakaar.ir import ops
+from aakaar.ir.ops import COMPOSITES
 from aakaar.nn import functional as F
-from aakaar.passes.composites import EXPANSIONS
+from aakaar.rules.convolution import CONVOLUTION_WEIGHT
+from aakaar.rules.registry import expansion
 from support.reference import make
 
 UNARY = "neg abs floor ceil round trunc sign sqrt rsqrt exp log log1p tanh erf sin cos relu sigmoid"
@@ -77,10 +79,10 @@ def test_every_op_is_reachable(monkeypatch):
     # An extent needs a size symbol, which only a plan for varying sizes has.
     # Autodiff makes a convolution's weight gradient, and the next pass expands it.
     # An example is gone by the time that vmap returns.
-    unseen = (Op.EXTENT, Op.CONVOLUTION_WEIGHT, Op.EXAMPLE)
-    assert {op.label for op in Op} - found == {op.label for op in unseen}
+    unseen = (ops.EXTENT, CONVOLUTION_WEIGHT, ops.EXAMPLE)
+    assert {op.label for op in ops.ALL} - found == {op.label for op in unseen}
 
 
 def test_every_composite_expands_or_is_left_to_autodiff():
-    composites = {op for op in Op if op.kind in COMPOSITES}
-    assert composites ^ set(EXPANSIONS) == {Op.BACKWARD, Op.RESULT}
+    composites = {op for op in ops.ALL if op.kind in COMPOSITES}
+    assert composites ^ set(expansion) == {ops.BACKWARD, ops.RESULT}

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 
-from aakaar.ir import build
+from aakaar.ir import build, ops
 from aakaar.ir.dtypes import float16, float32, float64, int32
 from aakaar.ir.graph import Graph, Node, constant
 from aakaar.ir.interpreter import interpret
-from aakaar.ir.ops import Op
 from aakaar.passes.simplify import simplify
 
 # Signed zeros, a subnormal, values that overflow or round, infinities and NaN.
@@ -25,12 +24,12 @@ def through(x, dtype):
 REMOVABLE = {
     "times_one": (lambda x: 1 * (x * 1), []),
     "over_one": (lambda x: x / 1, []),
-    "copy": (lambda x: build.like(Op.COPY, x), []),
+    "copy": (lambda x: build.like(ops.COPY, x), []),
     "transpose_and_back": (lambda x: build.transpose(build.transpose(x)), []),
     "reshape_and_back": (lambda x: build.reshape(build.reshape(x, (12,)), (3, 4)), []),
-    "two_reshapes": (lambda x: build.reshape(build.reshape(x, (12,)), (2, 6)), [Op.RESHAPE]),
-    "moving_a_unit_axis": (lambda x: build.transpose(build.reshape(x, (1, 12))), [Op.RESHAPE]),
-    "repeated_work": (lambda x: build.exp(x) + build.exp(x), [Op.EXP, Op.ADD]),
+    "two_reshapes": (lambda x: build.reshape(build.reshape(x, (12,)), (2, 6)), [ops.RESHAPE]),
+    "moving_a_unit_axis": (lambda x: build.transpose(build.reshape(x, (1, 12))), [ops.RESHAPE]),
+    "repeated_work": (lambda x: build.exp(x) + build.exp(x), [ops.EXP, ops.ADD]),
 }
 # Identities of real numbers, each with what it would wrongly become.
 TEMPTING = {
@@ -50,7 +49,7 @@ TEMPTING = {
 
 
 def graph_of(program, dtype=float32):
-    return Graph([program(Node(Op.INPUT, dtype, VALUES.shape, attribute=0))])
+    return Graph([program(Node(ops.INPUT, dtype, VALUES.shape, attribute=0))])
 
 
 def bytes_of(graph):
@@ -79,4 +78,4 @@ def test_an_identity_of_real_numbers_is_not_used(name):
 
 def test_a_cast_and_back_goes_only_if_the_first_widens():
     assert ops_of(simplify(graph_of(lambda x: through(x, float32), float16))) == []
-    assert ops_of(simplify(graph_of(lambda x: through(x, float32), float64))) == [Op.CAST] * 2
+    assert ops_of(simplify(graph_of(lambda x: through(x, float32), float64))) == [ops.CAST] * 2

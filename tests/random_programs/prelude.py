@@ -8,7 +8,7 @@ import tempfile
 import numpy as np
 
 import aakaar
-from aakaar.engine import settings
+from aakaar.compiler import settings
 
 
 def data(seed, shape, low, high):

@@ -15,7 +15,8 @@ from llvmlite.binding import ffi
 
 import aakaar
 from aakaar import nn
-from aakaar.engine import execution, interrupts, origins, settings
+from aakaar.compiler import settings
+from aakaar.engine import execution, interrupts, origins
 from aakaar.language import registry
 from aakaar.runtime import timeline
 from aakaar.runtime.buffers import Buffer

@@ -13,7 +13,7 @@ from aakaar.frontend.capture import current, record, wrap
 from aakaar.frontend.gradients import history_of
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import End, History, Junction, Leaf, mode, no_grad
-from aakaar.ir.ops import Op
+from aakaar.rules.writes import ASSIGN
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -312,7 +312,7 @@ def _tied(output: Tensor, inputs: tuple[Any, ...]) -> Tensor:
     """Under `vmap`, a gradient may differ between examples where the output alone would not."""
     for x in inputs if nesting.current.vmaps else ():
         if isinstance(x, Tensor) and nesting.is_example(x):
-            output = record(Op.ASSIGN, output.dtype, output._shape, (x.detach(), output.detach()))
+            output = record(ASSIGN, output.dtype, output._shape, (x.detach(), output.detach()))
     return output
 
 

@@ -23,11 +23,11 @@ from aakaar.codegen.builder import constant
 from aakaar.codegen.frame import Frame, Points
 from aakaar.codegen.microkernel import Factors, Tile, multiply
 from aakaar.codegen.spans import WIDEST_SQUARE, Span, transposed
+from aakaar.ir import ops
 from aakaar.ir.dtypes import int32
 from aakaar.ir.index import Index, ceil_divide, round_up
 from aakaar.ir.kernel import Action, Literal, loop_name
 from aakaar.ir.loops import Memory, Value
-from aakaar.ir.ops import Op
 
 QUERY, KEY, VALUE, BIAS, KEEP, GRADIENT, PEAK, SHARE, MEAN = range(9)  # the stage's results
 
@@ -177,7 +177,7 @@ class _Pass:
                 yield Meeting(number, query, first, keys)
                 return
             with b.when(b.less(b.index(first), b.index(query + panel))):
-                seen = b.apply(Op.MINIMUM, b.index(keys), b.index(query + panel - first))
+                seen = b.apply(ops.MINIMUM, b.index(keys), b.index(query + panel - first))
                 yield Meeting(number, query, first, b.as_index(seen, 1, self.team.keys))
 
     def at_pair(self, which: int, head: Index, queries: Span, key: Index) -> Value:
@@ -203,10 +203,10 @@ class _Pass:
         return self.b.mul(value, self.at_pair(KEEP, head, queries, key))
 
     def exp(self, x: Value) -> Value:
-        return self.frame.arithmetic.transcendental(Op.EXP, x)
+        return self.frame.arithmetic.transcendental(ops.EXP, x)
 
     def zero_if(self, x: Value, special: float, otherwise: Value) -> Value:
-        return self.b.select(self.b.apply(Op.EQ, x, special), 0, otherwise)
+        return self.b.select(self.b.apply(ops.EQ, x, special), 0, otherwise)
 
 
 class Meeting(NamedTuple):
@@ -299,7 +299,7 @@ class _Forward(_Pass):
         for _, queries in team.runs(1, first, self.length, team.panel):
             span = Span(queries.start - first, queries.lanes)
             peak, total = (self.load(matrix, panel, span) for matrix in (self.peaks, self.totals))
-            share = self.zero_if(total, 0, b.apply(Op.DIV, 1, total))
+            share = self.zero_if(total, 0, b.apply(ops.DIV, 1, total))
             with b.loop(self.features) as row:
                 self.store(results, row, span, b.mul(self.load(results, row, span), share))
             if self.frame.kernel.buffers[self.stage.buffer].size != size:

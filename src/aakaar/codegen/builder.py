@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from aakaar.ir import index as ix
+from aakaar.ir import ops
 from aakaar.ir.dtypes import DType, Number, bool_, coerce, int64
 from aakaar.ir.index import Index
 from aakaar.ir.loops import (
@@ -196,7 +197,7 @@ class Builder:
 
     def apply(self, op: Op, *operands: Operand) -> Value:
         """Numbers take the type of the values beside them, and scalars spread to their lanes."""
-        typed = operands[1:] if op is Op.WHERE else operands
+        typed = operands[1:] if op is ops.WHERE else operands
         dtype = next(x.dtype for x in typed if isinstance(x, Value))
         values = [x if isinstance(x, Value) else constant(x, dtype) for x in operands]
         lanes = max(value.lanes for value in values)
@@ -204,25 +205,25 @@ class Builder:
         return self._shared(op, bool_ if op in COMPARISONS else dtype, lanes, spread)
 
     def add(self, a: Operand, b: Operand) -> Value:
-        return self.apply(Op.ADD, a, b)
+        return self.apply(ops.ADD, a, b)
 
     def sub(self, a: Operand, b: Operand) -> Value:
-        return self.apply(Op.SUB, a, b)
+        return self.apply(ops.SUB, a, b)
 
     def mul(self, a: Operand, b: Operand) -> Value:
-        return self.apply(Op.MUL, a, b)
+        return self.apply(ops.MUL, a, b)
 
     def fma(self, a: Operand, b: Operand, c: Operand) -> Value:
-        return self.apply(Op.FMA, a, b, c)
+        return self.apply(ops.FMA, a, b, c)
 
     def less(self, a: Operand, b: Operand) -> Value:
-        return self.apply(Op.LT, a, b)
+        return self.apply(ops.LT, a, b)
 
     def select(self, condition: Value, then: Operand, otherwise: Operand) -> Value:
-        return self.apply(Op.WHERE, condition, then, otherwise)
+        return self.apply(ops.WHERE, condition, then, otherwise)
 
     def cast(self, x: Value, dtype: DType) -> Value:
-        return x if x.dtype is dtype else self._shared(Op.CAST, dtype, x.lanes, (x,))
+        return x if x.dtype is dtype else self._shared(ops.CAST, dtype, x.lanes, (x,))
 
     def bitcast(self, x: Value, dtype: DType) -> Value:
         return self._shared(Instruction.BITCAST, dtype, x.lanes, (x,))
@@ -298,7 +299,7 @@ class Builder:
             return a
         if ix.provably_at_most(b, a):
             return b
-        value = self.apply(Op.MINIMUM, self.index(a), self.index(b))
+        value = self.apply(ops.MINIMUM, self.index(a), self.index(b))
         return self.as_index(value, 0, ix.bounds(a)[1])
 
     def index(self, index: Index) -> Value:
@@ -341,11 +342,11 @@ class Builder:
         if ix.provably_at_most(0, atom.dividend):
             op = Instruction.MODULUS if atom.is_remainder else Instruction.QUOTIENT
             return self._on_indices(op, dividend, divisor)
-        left = self.apply(Op.FMOD, dividend, divisor)
+        left = self.apply(ops.FMOD, dividend, divisor)
         negative = self.less(left, 0)
         if atom.is_remainder:
             return self.select(negative, self.add(left, divisor), left)
-        return self.sub(self.apply(Op.DIV, dividend, divisor), self.cast(negative, int64))
+        return self.sub(self.apply(ops.DIV, dividend, divisor), self.cast(negative, int64))
 
     # Placement
 

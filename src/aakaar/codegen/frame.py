@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from aakaar.codegen.arithmetic import Arithmetic, stored_as
 from aakaar.codegen.builder import constant
 from aakaar.codegen.spans import Span, extreme_where, filled
-from aakaar.ir import dtypes
+from aakaar.ir import dtypes, ops
 from aakaar.ir import index as ix
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import (
@@ -26,7 +26,6 @@ from aakaar.ir.kernel import (
     term_name,
 )
 from aakaar.ir.loops import Memory, Space, Value
-from aakaar.ir.ops import Op
 
 Registers = dict[int, Value]  # what each of the kernel's own buffers holds at the current points
 
@@ -67,7 +66,7 @@ class Frame:
         self, guard: Value, memory: Memory, first: Index, lanes: int, mask: Value | None
     ) -> Value:
         """Zeros where the one guard of the whole run is false."""
-        mask = guard if mask is None else self.b.apply(Op.AND, mask, guard)
+        mask = guard if mask is None else self.b.apply(ops.AND, mask, guard)
         return self.load_run(memory, first, lanes, mask)
 
     def load_strided(self, memory: Memory, first: Index, step: Index, lanes: int) -> Value:
@@ -159,7 +158,7 @@ class Points:
             case Literal(dtype, value):
                 return arithmetic.rounded(constant(value, dtypes.computed_as(dtype)), dtype)
             case Scalar(dtype, slot):
-                return arithmetic.apply(Op.CAST, dtype, [self.frame.scalars[slot]])
+                return arithmetic.apply(ops.CAST, dtype, [self.frame.scalars[slot]])
             case Position(_, offset):
                 return self.b.index(self.located(offset))
             case Load():
@@ -206,7 +205,7 @@ class Points:
             first = ix.substitute(offset, {self.lane_name: 0})
             return self.frame.load_run_if(guard, memory, first, lanes, mask)
         if guard is not None:
-            mask = guard if mask is None else b.apply(Op.AND, mask, guard)
+            mask = guard if mask is None else b.apply(ops.AND, mask, guard)
         if not varying:
             assert mask is not None
             return b.select(mask, b.load(memory, b.index(offset), 1, b.any(mask)), 0)
@@ -235,8 +234,8 @@ class Points:
 
     def _report_failures(self, value: Value) -> None:
         b, span = self.b, self.span
-        failed = filled(b, b.apply(Op.NOT, self.result(1)), span, span.lanes, False)
+        failed = filled(b, b.apply(ops.NOT, self.result(1)), span, span.lanes, False)
         with b.when(b.any(failed)):
-            culprit = extreme_where(b, Op.MAXIMUM, failed, b.cast(value, dtypes.int64))
+            culprit = extreme_where(b, ops.MAXIMUM, failed, b.cast(value, dtypes.int64))
             b.store(self.frame.status, b.index(0), self.frame.failure_code())
             b.store(self.frame.status, b.index(1), culprit)

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from typing import NamedTuple
 
 from aakaar.codegen.builder import Builder, constant
+from aakaar.ir import ops
 from aakaar.ir.dtypes import Number, int32, int64
 from aakaar.ir.index import Index
 from aakaar.ir.loops import Value
@@ -39,7 +40,7 @@ def sweep(
     tail = (end - start) % lanes
     if tail == 0 or left == 0:
         return
-    with nullcontext() if isinstance(left, int) else b.when(b.apply(Op.NE, b.index(left), 0)):
+    with nullcontext() if isinstance(left, int) else b.when(b.apply(ops.NE, b.index(left), 0)):
         if isinstance(tail, int):
             yield Span(start + whole * lanes, tail)
         else:

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from aakaar.engine import settings
+from aakaar.compiler import settings
 from aakaar.runtime.cpu.cores import default_threads
 
 _LAUNCHERS_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")

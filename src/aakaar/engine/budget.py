@@ -6,11 +6,12 @@ import operator
 from collections.abc import Sequence
 
 from aakaar.engine import cells
-from aakaar.engine.counters import bytes_in_use
 from aakaar.engine.execution import compute, lock
 from aakaar.engine.pending import LEVEL, Pending, user_line
 from aakaar.engine.trace import Trace
-from aakaar.ir.ops import MATRIX_PRODUCTS, Kind, Op
+from aakaar.ir import ops
+from aakaar.ir.ops import Kind
+from aakaar.runtime.counters import bytes_in_use
 
 LONG, TOO_LONG = 512, 1024  # depths of pending work
 GROWTH_BYTES = 64 << 20
@@ -63,7 +64,7 @@ def cut_feedback(tokens: Pending) -> None:
 def _follows_product(root: Pending) -> bool:
     found, seen = [root], {root}
     for node in found:
-        if node.op in MATRIX_PRODUCTS:
+        if node.op.is_product:
             return True
         found += [x for x in node.operands if x not in seen]
         seen.update(node.operands)
@@ -89,7 +90,7 @@ def watch_memory() -> None:
 def _hoarders() -> list[Pending]:
     trace = Trace(cells.all_pending())
     nodes, outside = trace.nodes, trace.outside_references()
-    orphans = {n: nodes[n].nbytes for n in trace.numbers(Op.INPUT) if outside[n] == 0}
+    orphans = {n: nodes[n].nbytes for n in trace.numbers(ops.INPUT) if outside[n] == 0}
     if sum(orphans.values()) < GROWTH_BYTES // 2:
         return []
     pairs = zip(nodes[: trace.root_count], trace.totals(orphans), strict=False)
@@ -98,7 +99,7 @@ def _hoarders() -> list[Pending]:
 
 def realize(roots: Sequence[Pending]) -> None:
     for root in roots:
-        if root.op is not Op.INPUT or root.device:  # a GPU may still have a failure to report
+        if root.op is not ops.INPUT or root.device:  # a GPU may still have a failure to report
             compute(roots)
             watch_memory()
             return

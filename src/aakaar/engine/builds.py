@@ -7,10 +7,11 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from aakaar.compiler.settings import Options
 from aakaar.engine.pending import user_line
 from aakaar.engine.retention import Retention
-from aakaar.engine.settings import Options
 from aakaar.engine.trace import Trace
+from aakaar.ir import ops
 from aakaar.ir.dtypes import DType
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import format_shape
@@ -90,25 +91,27 @@ def _differences(old: Request, new: Request) -> list[str]:
         after, before = format_shape(new.shapes[n]), format_shape(old.shapes[n])
         found.append(f"{_subject(new.ops[n])} has shape {after}, not {before}")
     if (n := _first_change(new.ops, old.attributes, new.attributes)) is not None:
-        if new.ops[n] is Op.BACKWARD:
+        if new.ops[n] is ops.BACKWARD:
             found.append("the backward pass takes another path")
         else:
             found.append(f"{new.ops[n].label} takes {new.attributes[n]}, not {old.attributes[n]}")
     if old.retention.outputs != new.retention.outputs:
         found.append("other intermediate results are still held, and so kept")
-    elif old.retention.spare_inputs != new.retention.spare_inputs:
+    elif old.retention.donated != new.retention.donated:
         found.append("other inputs are still held, and so cannot be overwritten")
     return found
 
 
-def _first_change(ops: Sequence[Op], old: Sequence[Any], new: Sequence[Any]) -> int | None:
+def _first_change(made: Sequence[Op], old: Sequence[Any], new: Sequence[Any]) -> int | None:
     """A node that differs: an input, or else one far from the results, as the rest follow it."""
-    changed = [n for n in reversed(range(len(ops))) if old[n] != new[n]]
-    return min(changed, key=lambda n: (ops[n] is not Op.INPUT, ops[n] is Op.BACKWARD), default=None)
+    changed = [n for n in reversed(range(len(made))) if old[n] != new[n]]
+    return min(
+        changed, key=lambda n: (made[n] is not ops.INPUT, made[n] is ops.BACKWARD), default=None
+    )
 
 
 def _subject(op: Op) -> str:
-    return "an input" if op is Op.INPUT else f"the result of {op.label}"
+    return "an input" if op is ops.INPUT else f"the result of {op.label}"
 
 
 def _other_ops(old: Request, new: Request) -> str | None:

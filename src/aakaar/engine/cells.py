@@ -5,9 +5,9 @@ from __future__ import annotations
 from weakref import ref
 
 from aakaar.engine.pending import FAILED, LEVEL, Pending
-from aakaar.ir.ops import Op
+from aakaar.ir import ops
 
-_INPUT = Op.INPUT
+_INPUT = ops.INPUT
 
 
 class Cell:
@@ -17,7 +17,7 @@ class Cell:
     _node: Pending
 
 
-class Roster:
+class WeakList:
     """Appending a weak reference is much quicker than adding to a weak set; sweeps bound it."""
 
     def __init__(self) -> None:
@@ -51,8 +51,8 @@ class Roster:
         return [cell._node for cell in cells.values()]
 
 
-created = Roster()
-written = Roster()
+created = WeakList()
+written = WeakList()
 
 
 def all_pending() -> list[Pending]:

@@ -6,15 +6,17 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 
-from aakaar.engine import cells, interrupts, settings
-from aakaar.engine.backends import output_buffers
-from aakaar.engine.counters import counters, gpus
+from aakaar.compiler import settings
+from aakaar.compiler.backends import output_buffers
+from aakaar.engine import cells, interrupts
 from aakaar.engine.failures import Unconfirmed, fail, undo
 from aakaar.engine.pending import CPU, LEVEL, SEEN, WRITE, Pending
 from aakaar.engine.plans import Binding, bind
 from aakaar.engine.trace import Trace
-from aakaar.ir.ops import Kind, Op
+from aakaar.ir import ops
+from aakaar.ir.ops import Kind
 from aakaar.ir.plan import CheckFailed
+from aakaar.runtime.counters import counters, gpus
 from aakaar.runtime.signals import Lock
 
 _unconfirmed: dict[int, Unconfirmed] = {}  # by device
@@ -64,7 +66,7 @@ def _compute(roots: Sequence[Pending], keep_all: bool) -> None:
 
 def _compute_on(device: int, roots: Sequence[Pending], keep_all: bool) -> None:
     confirm(device)
-    waiting = [x for x in roots if x.device == device and x.op is not Op.INPUT and x.depth < LEVEL]
+    waiting = [x for x in roots if x.device == device and x.op is not ops.INPUT and x.depth < LEVEL]
     try:
         if waiting:
             _run(waiting, keep_all)
@@ -84,13 +86,13 @@ def _give_up_any_step(roots: list[Pending]) -> None:
     nodes = [trace.nodes[number] for number in trace.order()]
     if not (step := {node for node in nodes if node.op.kind is Kind.OPTIMIZER}):
         return
-    undo(step | {node for node in nodes if node.op is Op.BACKWARD}, roots)
-    writes = [node for node in reversed(nodes) if node.state & WRITE and node.op is not Op.COPY]
+    undo(step | {node for node in nodes if node.op is ops.BACKWARD}, roots)
+    writes = [node for node in reversed(nodes) if node.state & WRITE and node.op is not ops.COPY]
     del trace, nodes, step  # what is held would be kept
     while writes:
         write = writes.pop()
         try:
-            if write.op is not Op.INPUT:
+            if write.op is not ops.INPUT:
                 _run([write], keep_all=False)
         except MemoryError:
             undo({write}, roots)

@@ -6,17 +6,19 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from aakaar.engine import cells
-from aakaar.engine.pending import FAILED, RETURNED, WRITE, Complaint, Pending
+from aakaar.engine.pending import FAILED, RETURNED, WRITE, DeferredError, Pending
 from aakaar.engine.trace import Trace
-from aakaar.ir.ops import Kind, Op
+from aakaar.ir import ops
+from aakaar.ir.ops import Kind
 from aakaar.ir.plan import CheckFailed
+from aakaar.rules.creation import FULL
 
 
 def fail(check: Pending, failure: CheckFailed, roots: Iterable[Pending]) -> Exception:
     """Undo what depends on the check, and return the error to raise."""
     undo({check}, roots)
-    complaint: Complaint = check.data
-    return complaint.exception(failure.value)
+    error: DeferredError = check.data
+    return error.exception(failure.value)
 
 
 def undo(causes: set[Pending], roots: Iterable[Pending]) -> None:
@@ -34,13 +36,13 @@ def undo(causes: set[Pending], roots: Iterable[Pending]) -> None:
         if can_be_undone:
             if node.data is not None:
                 node.data()
-            node.op, node.operands = Op.COPY, node.operands[:1]
+            node.op, node.operands = ops.COPY, node.operands[:1]
             node.attribute = node.data = None
             continue
         node.state |= FAILED
-        if node.op is Op.RESULT and not node.state & RETURNED:
-            zero = Pending(Op.SCALAR, node.dtype, (), data=0.0)
-            node.op, node.operands, node.attribute = Op.FULL, (zero,), None
+        if node.op is ops.RESULT and not node.state & RETURNED:
+            zero = Pending(ops.SCALAR, node.dtype, (), data=0.0)
+            node.op, node.operands, node.attribute = FULL, (zero,), None
 
 
 def _dependents(causes: set[Pending], nodes: list[Pending]) -> dict[Pending, bool]:

@@ -13,28 +13,29 @@ from typing import Any
 
 import numpy as np
 
-from aakaar.engine import settings
-from aakaar.engine.backends import Runnable, backend_for, output_buffers
+from aakaar.compiler import settings
+from aakaar.compiler.backends import Runnable, backend_for, output_buffers
+from aakaar.compiler.linking import link
+from aakaar.compiler.pipeline import compile_graph, to_primitives
 from aakaar.engine.failures import undo
-from aakaar.engine.linking import link
 from aakaar.engine.origins import graph_with_origins
 from aakaar.engine.pending import Pending
-from aakaar.engine.pipeline import compile_graph, to_primitives
 from aakaar.engine.plans import Binding
 from aakaar.engine.trace import Trace
-from aakaar.ir import build
+from aakaar.ir import build, ops
 from aakaar.ir.arrays import from_storage, storage_type
 from aakaar.ir.dtypes import float32, int32
 from aakaar.ir.graph import Graph, Node, Origin, constant, elementwise
-from aakaar.ir.ops import Kind, Op
+from aakaar.ir.ops import Kind
 from aakaar.ir.plan import CheckFailed
 from aakaar.ir.sizes import format_shape
-from aakaar.passes.launches import sources_of
+from aakaar.passes.fusion.launches import sources_of
+from aakaar.rules.reductions import AMAX, reduce
 from aakaar.runtime import timeline
 from aakaar.runtime.bound import Signature
 
 FINITE, INFINITE, NAN = range(3)  # the worst element of a tensor
-_GIVEN = (Op.INPUT, Op.SCALAR)
+_GIVEN = (ops.INPUT, ops.SCALAR)
 
 
 def rehearse(roots: Sequence[Pending], nodes: Sequence[Pending], binding: Binding) -> None:
@@ -50,7 +51,7 @@ def rehearse(roots: Sequence[Pending], nodes: Sequence[Pending], binding: Bindin
         del results, buffers
         if spoiled:
             message = _explain(min(spoiled, key=lambda node: node.depth))
-            undo({node.operands[0] if node.op is Op.RESULT else node for node in spoiled}, roots)
+            undo({node.operands[0] if node.op is ops.RESULT else node for node in spoiled}, roots)
             raise FloatingPointError(message)
 
 
@@ -98,13 +99,13 @@ def _explain(result: Pending) -> str:
 def _carriers(node: Node) -> dict[Node, Node]:
     """The operands that could pass a NaN to `node`, each with the part of it that would."""
     operands = node.operands
-    if node.op is Op.WHERE and node.dtype.is_floating_point:
+    if node.op is ops.WHERE and node.dtype.is_floating_point:
         condition, a, b = operands
         if a is not b:
             return {a: build.where(condition, a, 0), b: build.where(condition, 0, b)}
-    if node.op is Op.UPDATE:
+    if node.op is ops.UPDATE:
         operands = operands[2], operands[0]
-    if node.op is Op.WRITTEN:
+    if node.op is ops.WRITTEN:
         operands = sources_of(operands[0])
     return {x: x for x in operands if x.dtype.is_floating_point}
 
@@ -114,9 +115,9 @@ def _survey(nodes: Sequence[Node], trace: Trace) -> Mapping[Node, int]:
     summaries = {}
     for node in dict.fromkeys(nodes):
         x = build.reshape(build.widen(node), (node.size,))
-        infinite = build.cast(elementwise(Op.ABS, x).equals(float("inf")), float32)
+        infinite = build.cast(elementwise(ops.ABS, x).equals(float("inf")), float32)
         level = build.where(x.differs(x), constant(NAN, float32), infinite)
-        summaries[node] = build.cast(build.reduce(Op.AMAX, level, [0]), int32)
+        summaries[node] = build.cast(reduce(AMAX, level, [0]), int32)
     # Unfused, the many kernels are mostly copies of a few.
     options = settings.current.options._replace(fuse=False)
     backend = backend_for(trace.nodes[0].device)
@@ -138,7 +139,7 @@ def _account(path: list[Node], what: str) -> list[str]:
         return _located(source.origin, f"made {what}")
     users = [x.origin for x in path[:-1] if x.origin and x.origin.op.kind is not Kind.VIEW]
     user = users[-1] if users else path[0].origin
-    if source.op is Op.SCALAR:
+    if source.op is ops.SCALAR:
         return _located(user, f"was given {what} as a number")
     lines = _located(user, f"was given {what} in a tensor of shape {format_shape(source.shape)}")
     if source.origin and source.origin.lines:

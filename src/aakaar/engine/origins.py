@@ -15,8 +15,8 @@ from weakref import WeakKeyDictionary
 
 from aakaar.engine.pending import PACKAGE, Pending
 from aakaar.engine.trace import Trace
+from aakaar.ir import ops
 from aakaar.ir.graph import Graph, Line, Origin
-from aakaar.ir.ops import Op
 from aakaar.runtime.signals import Lock, scope
 
 DEEPEST_STACK = 6  # of the user's frames, from the innermost
@@ -78,8 +78,8 @@ def graph_with_origins(trace: Trace, outputs: Sequence[int]) -> Graph:
     pairs = list(zip(graph.outputs, (trace.nodes[number] for number in outputs), strict=True))
     for node, pending in pairs:
         if node.origin is None:
-            maker = node.operands[0] if node.op is Op.WRITTEN else node
-            routine = maker.attribute.name if maker.op is Op.LAUNCH else ""
+            maker = node.operands[0] if node.op is ops.WRITTEN else node
+            routine = maker.attribute.name if maker.op is ops.LAUNCH else ""
             node.origin = Origin(maker.op, _lines.get(pending, ()), routine=routine)
             pairs += zip(node.operands, pending.operands, strict=True)
     return graph

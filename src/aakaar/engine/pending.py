@@ -9,6 +9,7 @@ import sys
 import warnings
 from typing import Any, NamedTuple
 
+from aakaar.ir import ops
 from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.ops import Op
 
@@ -27,15 +28,15 @@ EXPOSED = LEVEL // 2
 CPU = 0  # a device is a number: GPU n is n + 1
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_INPUT = Op.INPUT  # the attributes of an Enum are slow to read
+_INPUT = ops.INPUT  # the attributes of an Enum are slow to read
 
 
 class Pending:
     """A graph node with concrete sizes. Once computed it is an INPUT, and `data` is its buffer.
 
-    `data` is also a SCALAR's number, a CHECK's or GRID's Complaint, a BACKWARD's or LAUNCH's weak
-    references to its results, and what to call, if anything, when a write is undone. `depth` is the
-    length of the longest chain of pending work that ends here.
+    `data` is also a SCALAR's number, a CHECK's or GRID's DeferredError, a BACKWARD's or LAUNCH's
+    weak references to its results, and what to call, if anything, when a write is undone. `depth`
+    is the length of the longest chain of pending work that ends here.
     """
 
     __slots__ = (
@@ -104,7 +105,7 @@ def count_dropped_products() -> int:
     return _drops_counted - 1 - before
 
 
-class Complaint(NamedTuple):
+class DeferredError(NamedTuple):
     """What to raise when a check fails. `{}` in the message stands for the bad value."""
 
     error: type[Exception]

@@ -12,19 +12,19 @@ import os
 import sys
 from typing import NamedTuple
 
+from aakaar.compiler.backends import Backend, Runnable, backend_for
+from aakaar.compiler.bounded import BoundedCache
+from aakaar.compiler.linking import forget_functions, link
+from aakaar.compiler.pipeline import compile_graph, to_primitives
+from aakaar.compiler.settings import Options, for_gpus
 from aakaar.engine import builds
-from aakaar.engine.backends import Backend, Runnable, backend_for
-from aakaar.engine.bounded import BoundedCache
-from aakaar.engine.counters import counters
-from aakaar.engine.linking import forget_functions, link
-from aakaar.engine.pipeline import compile_graph, to_primitives
 from aakaar.engine.retention import Bulky, Retention, Sizer, retain
-from aakaar.engine.settings import Options, for_gpus
 from aakaar.engine.templates import Shapes, Template, structure_of
 from aakaar.engine.trace import Trace
-from aakaar.ir.ops import Op
+from aakaar.ir import ops
 from aakaar.ir.plan import Plan
 from aakaar.runtime.bound import Function, Signature
+from aakaar.runtime.counters import counters
 
 CACHED_NODES = 200_000  # in each of the caches of traces
 ENTRY_WEIGHT = 100  # what an entry costs beyond its nodes
@@ -103,7 +103,7 @@ def _first_binding(
 ) -> Binding:
     device = trace.nodes[0].device
     retention = retain(trace, keep_all)
-    inputs, scalars = trace.numbers(Op.INPUT), trace.numbers(Op.SCALAR)
+    inputs, scalars = trace.numbers(ops.INPUT), trace.numbers(ops.SCALAR)
     if options.interpret and not device:
         from aakaar.runtime.reference import Interpretation
 
@@ -125,7 +125,7 @@ def _variant_for(
 ) -> tuple[_Variant, dict[str, int]]:
     shapes = trace.shapes
     structure = tuple((n.op, n.dtype, structure_of(n.shape), n.attribute) for n in trace.nodes)
-    key = (structure, trace.edges, retention.outputs, retention.spare_inputs, options, backend)
+    key = (structure, trace.edges, retention.outputs, retention.donated, options, backend)
     variants = _structures.get(key) or []
     for variant in variants:
         if (values := variant.template.match(shapes)) is not None:
@@ -134,11 +134,11 @@ def _variant_for(
     request = builds.begin(trace, retention, options)
     backend.prepare()
     operands = trace.operands()
-    reshapes = [(number, operands[number][0]) for number in trace.numbers(Op.RESHAPE)]
+    reshapes = [(number, operands[number][0]) for number in trace.numbers(ops.RESHAPE)]
     template = Template([*(variant.shapes for variant in variants), shapes], reshapes)
     graph = trace.graph(retention.outputs, template.shapes)
     for_cpu = backend.generator.is_cpu
-    plan = compile_graph(graph, retention.spare_inputs, template.guards, options, for_cpu).plan
+    plan = compile_graph(graph, retention.donated, template.guards, options, for_cpu).plan
     counters.plans_built += 1
     if os.environ.get("AAKAAR_DEBUG", "0") not in ("", "0"):
         print(f"aakaar: plan {counters.plans_built}\n{plan}\n", file=sys.stderr)

@@ -19,18 +19,20 @@ from typing import NamedTuple
 
 from aakaar.engine.pending import SAVED, SEEN, Pending
 from aakaar.engine.trace import Trace
-from aakaar.ir.ops import MATRIX_PRODUCTS, Kind, Op
+from aakaar.ir import ops
+from aakaar.ir.ops import Kind
+from aakaar.rules.creation import ARANGE, FULL, LINSPACE, NORMAL, UNIFORM
 
 COSTLY_COPY = 1 << 20  # bytes
 _COSTLY = (Kind.ANCHOR, Kind.COMPOSITE, Kind.OPTIMIZER)
-_KEEPING_ALL = (Op.BACKWARD, Op.UPDATE)
+_KEEPING_ALL = (ops.BACKWARD, ops.UPDATE)
 # What makes a real tensor, whose size is not the doing of a broadcast. So do roots and costly ops.
-_REAL = (Op.INPUT, Op.FULL, Op.ARANGE, Op.LINSPACE, Op.UNIFORM, Op.NORMAL)
+_REAL = (ops.INPUT, FULL, ARANGE, LINSPACE, UNIFORM, NORMAL)
 
 
 class Retention(NamedTuple):
     outputs: tuple[int, ...]
-    spare_inputs: frozenset[int]  # positions among the inputs
+    donated: frozenset[int]  # positions among the inputs
     passed: tuple[int, ...]  # computed and not kept, and so to be marked SEEN
     pinned: tuple[int, ...]  # large inputs that a write must copy, as something else reaches them
 
@@ -56,8 +58,8 @@ class Sizer:
                 Kind.VIEW,
             ):
                 self._held.append(number)
-        bases = (operands[number][0] for number in trace.numbers(Op.UPDATE))
-        self._bases = [number for number in bases if nodes[number].op is Op.INPUT]
+        bases = (operands[number][0] for number in trace.numbers(ops.UPDATE))
+        self._bases = [number for number in bases if nodes[number].op is ops.INPUT]
 
     def find_bulky(self, nodes: Sequence[Pending]) -> Bulky:
         largest = max(map(math.prod, {nodes[number].shape for number in self._real}))
@@ -87,21 +89,21 @@ def retain(trace: Trace, keep_all: bool = False) -> Retention:
     for number in order:
         op = nodes[number].op
         costly[number] = op.kind in _COSTLY or any(costly[x] for x in operands[number])
-        has_data[number] = op is Op.INPUT or any(has_data[x] for x in operands[number])
+        has_data[number] = op is ops.INPUT or any(has_data[x] for x in operands[number])
 
     def is_worth_keeping(number: int) -> bool:
         node = nodes[number]
-        if node.op.kind in (Kind.SOURCE, Kind.VIEW) or node.op in (Op.BACKWARD, Op.LAUNCH):
+        if node.op.kind in (Kind.SOURCE, Kind.VIEW) or node.op in (ops.BACKWARD, ops.LAUNCH):
             return False
         if by_user[number] > 0:
             wanted = keep_all or costly[number] or not has_data[number]
             return wanted and number not in oversized
         if node.state & SAVED and node.state & SEEN:
             return number not in oversized
-        return node.op in MATRIX_PRODUCTS or (node.op.kind in _COSTLY and not node.state & SAVED)
+        return node.op.is_product or (node.op.kind in _COSTLY and not node.state & SAVED)
 
     outputs = list(range(trace.root_count))
-    passed = [number for number, node in enumerate(nodes) if node.op in MATRIX_PRODUCTS]
+    passed = [number for number, node in enumerate(nodes) if node.op.is_product]
     reachable = [count > 0 for count in outside]
     for number in reversed(order):
         if number < trace.root_count or not reachable[number]:
@@ -113,6 +115,6 @@ def retain(trace: Trace, keep_all: bool = False) -> Retention:
             passed.append(number)
         for operand in operands[number]:
             reachable[operand] = True
-    spare = (slot for slot, number in enumerate(trace.numbers(Op.INPUT)) if not reachable[number])
+    spare = (slot for slot, number in enumerate(trace.numbers(ops.INPUT)) if not reachable[number])
     pinned = (number for number in large_bases if reachable[number])
     return Retention(tuple(sorted(outputs)), frozenset(spare), tuple(passed), tuple(pinned))

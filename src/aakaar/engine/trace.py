@@ -6,12 +6,13 @@ import sys
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from aakaar.engine.pending import Pending
+from aakaar.ir import ops
 from aakaar.ir.graph import Graph, Node
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import Shape
 
 _END = -1  # closes a node's operands in the list of edges
-_BACKWARD, _LAUNCH = Op.BACKWARD, Op.LAUNCH
+_BACKWARD, _LAUNCH = ops.BACKWARD, ops.LAUNCH
 
 
 def _reference_counts(nodes: list[Pending]) -> tuple[int, ...]:
@@ -115,8 +116,8 @@ class Trace:
 
     def graph(self, outputs: Sequence[int], shapes: Sequence[Shape] | None = None) -> Graph:
         """The graph IR of these nodes, with `shapes` in place of theirs if given."""
-        labels = {number: number for op in (Op.CHECK, Op.GRID) for number in self.numbers(op)}
-        for op in (Op.INPUT, Op.SCALAR):
+        labels = {number: number for op in (ops.CHECK, ops.GRID) for number in self.numbers(op)}
+        for op in (ops.INPUT, ops.SCALAR):
             labels.update((number, slot) for slot, number in enumerate(self.numbers(op)))
         operands = self.operands()
         made: dict[int, Node] = {}

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 from aakaar.frontend import arguments, checks, formats, handle, promotion
 from aakaar.frontend.capture import scalar
 from aakaar.frontend.promotion import binary, converted, pointwise, unary, unified
-from aakaar.ir import dtypes
+from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import Number
 from aakaar.ir.ops import Op
+from aakaar.rules.arithmetic import CEIL, CLAMP, FLOOR_DIVIDE, REMAINDER, SIGN, TRUNC, WHOLE_POWER
+from aakaar.rules.elementary import RSQRT
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
@@ -36,21 +38,21 @@ def _scaled(name: str, input: Operand, other: Operand, alpha: Number) -> Operand
 
 def add(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
     term = _scaled("add", input, other, alpha)
-    result = binary("add", Op.ADD, input, term)
+    result = binary("add", ops.ADD, input, term)
     return result if term is other else formats.as_one_op(result, input, other)
 
 
 def sub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
     _not_bool("sub", input, other)
     term = _scaled("sub", input, other, alpha)
-    result = binary("sub", Op.SUB, input, term)
+    result = binary("sub", ops.SUB, input, term)
     return result if term is other else formats.as_one_op(result, input, other)
 
 
 def mul(input: Operand, other: Operand) -> Tensor:
     if isinstance(input, int | float):
         input, other = other, input
-    return binary("mul", Op.MUL, input, other)
+    return binary("mul", ops.MUL, input, other)
 
 
 def _dividing(name: str, op: Op, input: Operand, other: Operand) -> Tensor:
@@ -73,11 +75,11 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
             and other.dtype.is_half
         ):
             return mul(reciprocal(other), input)  # as in PyTorch: the number may not fit a half
-        return binary("div", Op.DIV, input, other, floating=True)
+        return binary("div", ops.DIV, input, other, floating=True)
     if rounding_mode == "floor":
-        return _dividing("div", Op.FLOOR_DIVIDE, input, other)
+        return _dividing("div", FLOOR_DIVIDE, input, other)
     if rounding_mode == "trunc":
-        return formats.as_one_op(trunc(_dividing("div", Op.DIV, input, other)), input, other)
+        return formats.as_one_op(trunc(_dividing("div", ops.DIV, input, other)), input, other)
     raise RuntimeError(
         f"div: rounding_mode must be None, 'trunc' or 'floor', not {rounding_mode!r}"
     )
@@ -88,17 +90,17 @@ def true_divide(input: Operand, other: Operand) -> Tensor:
 
 
 def floor_divide(input: Operand, other: Operand) -> Tensor:
-    return _dividing("floor_divide", Op.FLOOR_DIVIDE, input, other)
+    return _dividing("floor_divide", FLOOR_DIVIDE, input, other)
 
 
 def remainder(input: Operand, other: Operand) -> Tensor:
     """Has the sign of the divisor, like Python's `%`."""
-    return _dividing("remainder", Op.REMAINDER, input, other)
+    return _dividing("remainder", REMAINDER, input, other)
 
 
 def fmod(input: Operand, other: Operand) -> Tensor:
     """Has the sign of the dividend, like C's."""
-    return _dividing("fmod", Op.FMOD, input, other)
+    return _dividing("fmod", ops.FMOD, input, other)
 
 
 def pow(input: Operand, exponent: Operand) -> Tensor:
@@ -110,10 +112,10 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
         if power < 0 and not dtype.is_floating_point:
             raise RuntimeError("pow: an integer cannot be raised to a negative power")
         if power in (1, 2, 3, -1, -2):
-            return pointwise("pow", Op.WHOLE_POWER, dtype, operands[:1], int(power))
+            return pointwise("pow", WHOLE_POWER, dtype, operands[:1], int(power))
         if power in (0.5, -0.5):
-            return pointwise("pow", Op.SQRT if power > 0 else Op.RSQRT, dtype, operands[:1])
-    result = pointwise("pow", Op.POW, dtype, operands)
+            return pointwise("pow", ops.SQRT if power > 0 else RSQRT, dtype, operands[:1])
+    result = pointwise("pow", ops.POW, dtype, operands)
     return formats.row_major(result) if isinstance(input, int | float) else result
 
 
@@ -122,7 +124,7 @@ def square(input: Tensor) -> Tensor:
 
 
 def reciprocal(input: Tensor) -> Tensor:
-    return unary("reciprocal", Op.WHOLE_POWER, input, attribute=-1)
+    return unary("reciprocal", WHOLE_POWER, input, attribute=-1)
 
 
 def _same_type(name: str, op: Op, input: Tensor) -> Tensor:
@@ -131,36 +133,36 @@ def _same_type(name: str, op: Op, input: Tensor) -> Tensor:
 
 
 def neg(input: Tensor) -> Tensor:
-    return _same_type("neg", Op.NEG, input)
+    return _same_type("neg", ops.NEG, input)
 
 
 def abs(input: Tensor) -> Tensor:
-    return _same_type("abs", Op.ABS, input)
+    return _same_type("abs", ops.ABS, input)
 
 
 def sign(input: Tensor) -> Tensor:
-    return input.clone() if input.dtype is dtypes.bool_ else _same_type("sign", Op.SIGN, input)
+    return input.clone() if input.dtype is dtypes.bool_ else _same_type("sign", SIGN, input)
 
 
 def _rounding(op: Op, input: Tensor) -> Tensor:
     is_float = arguments.tensor_argument(op.label, input).dtype.is_floating_point
     if is_float:
         return _same_type(op.label, op, input)
-    return formats.as_one_op(_same_type(op.label, Op.COPY, input), input)
+    return formats.as_one_op(_same_type(op.label, ops.COPY, input), input)
 
 
 def floor(input: Tensor) -> Tensor:
-    return _rounding(Op.FLOOR, input)
+    return _rounding(ops.FLOOR, input)
 
 
 def ceil(input: Tensor) -> Tensor:
-    return _rounding(Op.CEIL, input)
+    return _rounding(CEIL, input)
 
 
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """To the nearest, and from halfway to the even one."""
     if not decimals:
-        return _rounding(Op.ROUND, input)
+        return _rounding(ops.ROUND, input)
     dtype, (x,) = promotion.widened("round", arguments.floating("round", input))
     if decimals < 0:
         result = round(x / 10.0**-decimals) * 10.0**-decimals
@@ -170,15 +172,15 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
 
 
 def trunc(input: Tensor) -> Tensor:
-    return _rounding(Op.TRUNC, input)
+    return _rounding(TRUNC, input)
 
 
 def maximum(input: Operand, other: Operand) -> Tensor:
-    return binary("maximum", Op.MAXIMUM, input, other)
+    return binary("maximum", ops.MAXIMUM, input, other)
 
 
 def minimum(input: Operand, other: Operand) -> Tensor:
-    return binary("minimum", Op.MINIMUM, input, other)
+    return binary("minimum", ops.MINIMUM, input, other)
 
 
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
@@ -190,7 +192,7 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
         scalar(limit, dtype) if bound is None else promotion.stored("clamp", bound, dtype)
         for bound, limit in zip((min, max), dtypes.limits(dtype), strict=True)
     ]
-    return pointwise("clamp", Op.CLAMP, dtype, (converted(input, dtype), *bounds))
+    return pointwise("clamp", CLAMP, dtype, (converted(input, dtype), *bounds))
 
 
 def clamp_min(input: Tensor, min: Operand) -> Tensor:

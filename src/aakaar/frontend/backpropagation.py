@@ -15,7 +15,7 @@ from aakaar.frontend import arguments, devices, formats, listening, nesting, wri
 from aakaar.frontend.capture import current, wrap
 from aakaar.frontend.gradients import gradient_of, history_of, retaining
 from aakaar.frontend.history import End, History, Junction, Leaf, enable_grad, no_grad
-from aakaar.ir.ops import Op
+from aakaar.ir import ops
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
@@ -38,7 +38,7 @@ def _seed(input: Tensor, gradient: Tensor | None) -> Pending:
             raise RuntimeError(
                 f"backward: a tensor of {input.shape} is not a scalar; sum it, or pass a gradient"
             )
-        return Pending(Op.CONSTANT, input.dtype, input.shape, attribute=1.0, device=input._device)
+        return Pending(ops.CONSTANT, input.dtype, input.shape, attribute=1.0, device=input._device)
     if arguments.tensor_argument("backward", gradient).shape != input.shape:
         raise RuntimeError(f"backward: the gradient has shape {gradient.shape}, not {input.shape}")
     if gradient._device != input._device:
@@ -78,13 +78,13 @@ def _request(seed: Pending, ancestry: list[History]) -> Pending:
     ]
     depth = max([node.depth for node in values]) + 1
     return Pending(
-        Op.BACKWARD, seed.dtype, (), tuple(values), tuple(tape), None, depth, seed.device
+        ops.BACKWARD, seed.dtype, (), tuple(values), tuple(tape), None, depth, seed.device
     )
 
 
 def finish_previous_pass() -> None:
     """Cut a training loop that never reads anything at the same place in every step."""
-    waiting = [node for ref in _previous.results if (node := ref()) and node.op is Op.RESULT]
+    waiting = [node for ref in _previous.results if (node := ref()) and node.op is ops.RESULT]
     _previous.results = ()
     if waiting:
         budget.realize([*cells.written.pending(), *waiting])
@@ -140,7 +140,7 @@ def differentiate(seed: Pending, ancestry: list[History]) -> dict[End, Tensor]:
     request = _request(seed, ancestry)
     ends = [history for history in ancestry if isinstance(history, End)]
     results = [
-        Pending(Op.RESULT, end.dtype, end.shape, (request,), n, None, request.depth, end.device)
+        Pending(ops.RESULT, end.dtype, end.shape, (request,), n, None, request.depth, end.device)
         for n, end in enumerate(ends)
     ]
     request.data = _previous.results = tuple(map(weakref.ref, results))

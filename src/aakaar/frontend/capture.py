@@ -11,6 +11,7 @@ from aakaar.engine.pending import CPU, EXPOSED, Pending
 from aakaar.frontend import devices, handle
 from aakaar.frontend.history import History, mode
 from aakaar.frontend.live import Live, carrier, derive
+from aakaar.ir import ops
 from aakaar.ir.dtypes import DType, Number, coerce, int64
 from aakaar.ir.ops import Kind, Op
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 Dims = tuple[int, ...]
 # A tensor, and a list that gets a stand-in for it if `x.data = y` gives it other memory.
 Link = tuple["Tensor", list["Tensor"]]
-_SCALAR = Op.SCALAR
+_SCALAR = ops.SCALAR
 _LIVE: type = Live
 _new = object.__new__
 _register = cells.created.add
@@ -139,7 +140,7 @@ def owner_of(tensor: Tensor) -> Tensor:
 
 def blank(tensor: Tensor) -> Pending:
     """What stands for a tensor in the history of a view or a write, which needs only its shape."""
-    return Pending(Op.CONSTANT, tensor.dtype, tensor._shape, attribute=0.0, device=tensor._device)
+    return Pending(ops.CONSTANT, tensor.dtype, tensor._shape, attribute=0.0, device=tensor._device)
 
 
 def _exposed(tensor: Tensor) -> tuple[Pending, History | None]:
@@ -248,4 +249,4 @@ def through(tensor: Tensor, steps: Sequence[Step]) -> Tensor:
             return picked
     node, history = current(tensor)
     node, history = replay(steps, node, history if mode.enabled else None)
-    return record(Op.COPY, node.dtype, node.shape, (wrap(node, history),))
+    return record(ops.COPY, node.dtype, node.shape, (wrap(node, history),))

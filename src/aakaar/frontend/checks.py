@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from aakaar.engine.pending import Complaint, Pending, user_line
+from aakaar.engine.pending import DeferredError, Pending, user_line
 from aakaar.frontend.capture import build, wrap
-from aakaar.ir import dtypes
-from aakaar.ir.ops import Op
+from aakaar.ir import dtypes, ops
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
 
 
 def _checked(value: Tensor, ok: Tensor, error: type[Exception], message: str) -> Tensor:
-    node, _ = build(Op.CHECK, value.dtype, value.shape, (value, ok))
-    node.data = Complaint(error, message, user_line())
+    node, _ = build(ops.CHECK, value.dtype, value.shape, (value, ok))
+    node.data = DeferredError(error, message, user_line())
     return wrap(node)
 
 

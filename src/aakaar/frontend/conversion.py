@@ -11,9 +11,9 @@ from aakaar.frontend import arguments, devices, handle, sharing, transfers
 from aakaar.frontend.devices import Device
 from aakaar.frontend.history import mode
 from aakaar.frontend.promotion import pointwise
+from aakaar.ir import ops
 from aakaar.ir.arrays import Array, from_storage, storage_type
 from aakaar.ir.dtypes import DType
-from aakaar.ir.ops import Op
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
@@ -52,7 +52,7 @@ def to(
     if device is not None and (number := devices.resolve(device)) != input._device:
         result = transfers.moved(input, number)
     if dtype is not input.dtype:
-        result = pointwise("to", Op.CAST, dtype, (result,))
+        result = pointwise("to", ops.CAST, dtype, (result,))
     return input.clone() if copy and result is input else result
 
 

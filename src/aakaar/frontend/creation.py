@@ -30,7 +30,7 @@ from aakaar.frontend.spelling import size_by_name
 from aakaar.ir import dtypes
 from aakaar.ir.arrays import Array, storage_type, to_storage
 from aakaar.ir.dtypes import DType, Number
-from aakaar.ir.ops import Op
+from aakaar.rules.creation import ARANGE, FULL, LINSPACE
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
@@ -99,7 +99,7 @@ def _filled(
     dtype = arguments.dtype_argument(name, dtype, promotion.number_type(value))
     promotion.check_fits(name, value, dtype)
     filling = scalar(value, dtype, devices.resolve(device))
-    return record(Op.FULL, dtype, arguments.shape_argument(name, size), (filling,))
+    return record(FULL, dtype, arguments.shape_argument(name, size), (filling,))
 
 
 def full(
@@ -209,7 +209,7 @@ def arange(
     count = -int((start - end) // step) if is_whole else math.ceil((end - start) / step)
     exact = dtypes.float64 if dtype.is_floating_point and not is_whole else dtypes.int64
     result = record(
-        Op.ARANGE,
+        ARANGE,
         dtype,
         limits.check_shape("arange", (count,)),
         (scalar(start, exact, devices.resolve(device)), scalar(step, exact)),
@@ -233,7 +233,7 @@ def linspace(
         scalar(arguments.number("linspace", value), dtypes.float64, devices.resolve(device))
         for value in (start, end)
     ]
-    return as_leaf(record(Op.LINSPACE, dtype, shape, ends), requires_grad)
+    return as_leaf(record(LINSPACE, dtype, shape, ends), requires_grad)
 
 
 def eye(

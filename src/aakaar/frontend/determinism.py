@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from aakaar.engine import cells, settings
+from aakaar.compiler import settings
+from aakaar.engine import cells
 from aakaar.engine.execution import compute
 from aakaar.frontend import listening
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from aakaar.engine.backends import backend_for
+from aakaar.compiler.backends import backend_for
 from aakaar.engine.execution import lock
 from aakaar.engine.pending import CPU
 

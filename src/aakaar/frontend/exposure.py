@@ -20,21 +20,21 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from aakaar.compiler.backends import backend_for
 from aakaar.engine import budget, execution
-from aakaar.engine.backends import backend_for
 from aakaar.engine.pending import EXPOSED, LEVEL, Pending
 from aakaar.engine.retention import COSTLY_COPY
 from aakaar.frontend import gradients, layout, listening, views
 from aakaar.frontend.capture import Step, View, owner_of, replay, wrap
 from aakaar.frontend.history import mode
+from aakaar.ir import ops
 from aakaar.ir.arrays import Array, storage_type
 from aakaar.ir.dtypes import DType
-from aakaar.ir.ops import Op
 from aakaar.runtime.borrowed import Borrowed
 from aakaar.runtime.buffers import Buffer, capacity_for
 
 if TYPE_CHECKING:
-    from aakaar.engine.cuda_backend import CudaBackend
+    from aakaar.compiler.cuda_backend import CudaBackend
     from aakaar.frontend.handle import Tensor
     from aakaar.runtime.cuda.gpu import Gpu
 
@@ -74,7 +74,7 @@ def gpu_of(device: int) -> Gpu:
 
 
 def exposed_node(buffer: object, dtype: DType, shape: tuple[int, ...], device: int) -> Pending:
-    return Pending(Op.INPUT, dtype, shape, (), Exposure(), buffer, EXPOSED, device)
+    return Pending(ops.INPUT, dtype, shape, (), Exposure(), buffer, EXPOSED, device)
 
 
 def copy_of(node: Pending) -> Any:
@@ -186,7 +186,7 @@ def array_of(node: Pending, view: View) -> Array:
 
 def live(node: Pending) -> Pending:
     """An ordinary node over exposed memory, for a graph that runs at once and is then dropped."""
-    return Pending(Op.INPUT, node.dtype, node.shape, data=node.data, device=node.device)
+    return Pending(ops.INPUT, node.dtype, node.shape, data=node.data, device=node.device)
 
 
 def run_at_once(roots: Sequence[Pending]) -> None:
@@ -250,7 +250,7 @@ def _snapshot(view: View) -> Pending:
 def copy_of_all(owner: Tensor) -> Pending:
     node = owner._node
     if node.device:
-        return Pending(Op.INPUT, node.dtype, node.shape, data=copy_of(node), device=node.device)
+        return Pending(ops.INPUT, node.dtype, node.shape, data=copy_of(node), device=node.device)
     return _frozen(node, node.data.array(storage_type(node.dtype), node.shape), None)
 
 
@@ -261,9 +261,9 @@ def _copy_of_part(node: Pending, view: View, shape: tuple[int, ...]) -> Pending:
     part, steps = array_of(node, view._replace(shape=shape)), []
     if order := layout.result_order(shape, (view.strides,)):
         part = part.transpose(order)
-        steps.append(Step(Op.PERMUTE, shape, layout.inverse(order)))
+        steps.append(Step(ops.PERMUTE, shape, layout.inverse(order)))
     if shape != view.shape:
-        steps.append(Step(Op.EXPAND, view.shape))
+        steps.append(Step(ops.EXPAND, view.shape))
     return replay(steps, _frozen(node, part, (view.strides, int(view.offset))), None)[0]
 
 
@@ -274,7 +274,7 @@ def _frozen(node: Pending, part: Array, place: object) -> Pending:
     last = exposure.last() if is_large and exposure.last and exposure.place == place else None
     if last is not None and last.shape == part.shape and _has_bits(last, part):
         return last
-    copy = Pending(Op.INPUT, node.dtype, part.shape, data=backend_for(node.device).store(part))
+    copy = Pending(ops.INPUT, node.dtype, part.shape, data=backend_for(node.device).store(part))
     if is_large:
         exposure.last, exposure.place = weakref.ref(copy), place
     return copy
@@ -293,7 +293,7 @@ def _has_bits(node: Pending, part: Array) -> bool:
 def _picked(node: Pending, steps: Sequence[Step]) -> Pending:
     memory = live(node)  # held, so that the plan does not overwrite it
     part, _ = replay(steps, memory, None)
-    part = Pending(Op.COPY, part.dtype, part.shape, (part,), None, None, part.depth, part.device)
+    part = Pending(ops.COPY, part.dtype, part.shape, (part,), None, None, part.depth, part.device)
     run_at_once([part])
     return part
 

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 from aakaar.frontend import arguments, creation, formats, handle, limits, logic, promotion
 from aakaar.frontend.live import derive
 from aakaar.frontend.promotion import pointwise, unified, widened
-from aakaar.ir import dtypes
+from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import Number
 from aakaar.ir.ops import Op
+from aakaar.rules.arithmetic import LERP, NAN_TO_NUM
+from aakaar.rules.elementary import LOGIT
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
@@ -26,7 +28,7 @@ def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
         share, operands = weight.to(a.dtype), [input, end, weight]
     else:
         share, operands = a.new_full((), arguments.number("lerp", weight)), [input, end]
-    result = pointwise("lerp", Op.LERP, a.dtype, (a, b, share))
+    result = pointwise("lerp", LERP, a.dtype, (a, b, share))
     return formats.as_one_op(result.to(dtype), *operands)
 
 
@@ -52,7 +54,7 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     dtype, (x,) = widened("logit", input, floating=True)
     if eps is not None and eps >= 0:
         x = x.masked_fill(x > 1 - eps, 1 - eps).masked_fill(x < eps, eps)
-    return formats.as_one_op(promotion.unary("logit", Op.LOGIT, x).to(dtype), input)
+    return formats.as_one_op(promotion.unary("logit", LOGIT, x).to(dtype), input)
 
 
 def nan_to_num(
@@ -63,7 +65,7 @@ def nan_to_num(
     largest = limits.finfo(input.dtype).max
     choices = (nan, 0.0), (posinf, largest), (neginf, -largest)
     fills = (usual if x is None else arguments.number("nan_to_num", x) for x, usual in choices)
-    return pointwise("nan_to_num", Op.NAN_TO_NUM, *unified("nan_to_num", input, *fills))
+    return pointwise("nan_to_num", NAN_TO_NUM, *unified("nan_to_num", input, *fills))
 
 
 def isposinf(input: Tensor) -> Tensor:
@@ -78,7 +80,7 @@ def signbit(input: Tensor) -> Tensor:
     """True of negative numbers, of -0.0, and of a NaN whose sign is set."""
     if not arguments.tensor_argument("signbit", input).is_floating_point():
         return formats.as_one_op(input < 0, input)
-    signs = pointwise("signbit", Op.SIGNBIT, dtypes.bool_, (input,))
+    signs = pointwise("signbit", ops.SIGNBIT, dtypes.bool_, (input,))
     # These lose a NaN's sign when they are stored, and the answer must not depend on fusion.
     is_lost = input.dtype is dtypes.bfloat16 or (input.dtype.is_half and input.is_cuda)
     return signs & (input == input) if is_lost else signs
@@ -128,7 +130,7 @@ def _shifted(name: str, op: Op, input: Operand, other: Operand) -> Tensor:
     )
     is_valid = (count >= 0) & (count < 8 * dtype.itemsize)
     count = count.where(is_valid, 0)
-    if op is Op.SHIFT_LEFT:
+    if op is ops.SHIFT_LEFT:
         result = pointwise(name, op, dtype, (x, count)).where(is_valid, 0)
     else:
         sign = -(x < 0).to(dtype)  # the primitive fills with zeros, so a negative x is inverted
@@ -137,8 +139,8 @@ def _shifted(name: str, op: Op, input: Operand, other: Operand) -> Tensor:
 
 
 def bitwise_left_shift(input: Operand, other: Operand) -> Tensor:
-    return _shifted("bitwise_left_shift", Op.SHIFT_LEFT, input, other)
+    return _shifted("bitwise_left_shift", ops.SHIFT_LEFT, input, other)
 
 
 def bitwise_right_shift(input: Operand, other: Operand) -> Tensor:
-    return _shifted("bitwise_right_shift", Op.SHIFT_RIGHT, input, other)
+    return _shifted("bitwise_right_shift", ops.SHIFT_RIGHT, input, other)

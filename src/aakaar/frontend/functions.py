@@ -7,8 +7,28 @@ from typing import TYPE_CHECKING
 
 from aakaar.frontend import arguments
 from aakaar.frontend.promotion import binary, pointwise, unary
-from aakaar.ir import dtypes
-from aakaar.ir.ops import Op
+from aakaar.ir import dtypes, ops
+from aakaar.rules.activations import LEAKY_RELU, RELU, SIGMOID
+from aakaar.rules.elementary import (
+    ACOS,
+    ACOSH,
+    ASIN,
+    ASINH,
+    ATAN2,
+    ATANH,
+    COSH,
+    ERFC,
+    ERFINV,
+    EXPM1,
+    HYPOT,
+    LOG1P,
+    LOGADDEXP,
+    LOGARITHM,
+    RSQRT,
+    SINH,
+    TAN,
+    XLOGY,
+)
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
@@ -16,130 +36,130 @@ if TYPE_CHECKING:
 
 
 def sqrt(input: Tensor) -> Tensor:
-    return unary("sqrt", Op.SQRT, input)
+    return unary("sqrt", ops.SQRT, input)
 
 
 def rsqrt(input: Tensor) -> Tensor:
-    return unary("rsqrt", Op.RSQRT, input)
+    return unary("rsqrt", RSQRT, input)
 
 
 def exp(input: Tensor) -> Tensor:
-    return unary("exp", Op.EXP, input)
+    return unary("exp", ops.EXP, input)
 
 
 def log(input: Tensor) -> Tensor:
-    return unary("log", Op.LOG, input)
+    return unary("log", ops.LOG, input)
 
 
 def log1p(input: Tensor) -> Tensor:
-    return unary("log1p", Op.LOG1P, input)
+    return unary("log1p", LOG1P, input)
 
 
 def tanh(input: Tensor) -> Tensor:
-    return unary("tanh", Op.TANH, input)
+    return unary("tanh", ops.TANH, input)
 
 
 def erf(input: Tensor) -> Tensor:
-    return unary("erf", Op.ERF, input)
+    return unary("erf", ops.ERF, input)
 
 
 def sin(input: Tensor) -> Tensor:
-    return unary("sin", Op.SIN, input)
+    return unary("sin", ops.SIN, input)
 
 
 def cos(input: Tensor) -> Tensor:
-    return unary("cos", Op.COS, input)
+    return unary("cos", ops.COS, input)
 
 
 def sigmoid(input: Tensor) -> Tensor:
-    return unary("sigmoid", Op.SIGMOID, input)
+    return unary("sigmoid", SIGMOID, input)
 
 
 def relu(input: Tensor) -> Tensor:
     if arguments.tensor_argument("relu", input).dtype is dtypes.bool_:
         raise RuntimeError("relu: not defined for bool")
-    return pointwise("relu", Op.RELU, input.dtype, (input,))
+    return pointwise("relu", RELU, input.dtype, (input,))
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01) -> Tensor:
-    return unary("leaky_relu", Op.LEAKY_RELU, input, negative_slope)
+    return unary("leaky_relu", LEAKY_RELU, input, negative_slope)
 
 
 def expm1(input: Tensor) -> Tensor:
-    return unary("expm1", Op.EXPM1, input)
+    return unary("expm1", EXPM1, input)
 
 
 def erfc(input: Tensor) -> Tensor:
-    return unary("erfc", Op.ERFC, input)
+    return unary("erfc", ERFC, input)
 
 
 def erfinv(input: Tensor) -> Tensor:
-    return unary("erfinv", Op.ERFINV, input)
+    return unary("erfinv", ERFINV, input)
 
 
 def tan(input: Tensor) -> Tensor:
-    return unary("tan", Op.TAN, input)
+    return unary("tan", TAN, input)
 
 
 def asin(input: Tensor) -> Tensor:
-    return unary("asin", Op.ASIN, input)
+    return unary("asin", ASIN, input)
 
 
 def acos(input: Tensor) -> Tensor:
-    return unary("acos", Op.ACOS, input)
+    return unary("acos", ACOS, input)
 
 
 def sinh(input: Tensor) -> Tensor:
-    return unary("sinh", Op.SINH, input)
+    return unary("sinh", SINH, input)
 
 
 def cosh(input: Tensor) -> Tensor:
-    return unary("cosh", Op.COSH, input)
+    return unary("cosh", COSH, input)
 
 
 def asinh(input: Tensor) -> Tensor:
-    return unary("asinh", Op.ASINH, input)
+    return unary("asinh", ASINH, input)
 
 
 def acosh(input: Tensor) -> Tensor:
-    return unary("acosh", Op.ACOSH, input)
+    return unary("acosh", ACOSH, input)
 
 
 def atanh(input: Tensor) -> Tensor:
-    return unary("atanh", Op.ATANH, input)
+    return unary("atanh", ATANH, input)
 
 
 def atan2(input: Tensor, other: Tensor) -> Tensor:
-    return binary("atan2", Op.ATAN2, input, other, floating=True)
+    return binary("atan2", ATAN2, input, other, floating=True)
 
 
 def hypot(input: Tensor, other: Tensor) -> Tensor:
-    return binary("hypot", Op.HYPOT, input, other, floating=True)
+    return binary("hypot", HYPOT, input, other, floating=True)
 
 
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
-    return binary("logaddexp", Op.LOGADDEXP, input, other, floating=True)
+    return binary("logaddexp", LOGADDEXP, input, other, floating=True)
 
 
 def xlogy(input: Operand, other: Operand) -> Tensor:
     """`input * log(other)`, and zero where `input` is."""
-    return binary("xlogy", Op.XLOGY, input, other, floating=True)
+    return binary("xlogy", XLOGY, input, other, floating=True)
 
 
 def atan(input: Tensor) -> Tensor:
-    return unary("atan", Op.ATAN2, input, 1.0)
+    return unary("atan", ATAN2, input, 1.0)
 
 
 def exp2(input: Tensor) -> Tensor:
-    return binary("exp2", Op.POW, 2.0, arguments.tensor_argument("exp2", input))
+    return binary("exp2", ops.POW, 2.0, arguments.tensor_argument("exp2", input))
 
 
 def log2(input: Tensor) -> Tensor:
-    return unary("log2", Op.LOGARITHM, input, attribute=2)
+    return unary("log2", LOGARITHM, input, attribute=2)
 
 
 def log10(input: Tensor) -> Tensor:
-    return unary("log10", Op.LOGARITHM, input, attribute=10)
+    return unary("log10", LOGARITHM, input, attribute=10)
 
 
 def deg2rad(input: Tensor) -> Tensor:

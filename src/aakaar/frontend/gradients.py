@@ -10,7 +10,8 @@ from aakaar.engine.pending import FAILED
 from aakaar.frontend import arguments, formats, listening, nesting, views
 from aakaar.frontend.capture import Dims, current, owner_of
 from aakaar.frontend.history import History, Leaf, enable_grad
-from aakaar.ir.ops import Op
+from aakaar.ir import ops
+from aakaar.rules.creation import FULL
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
@@ -139,7 +140,7 @@ def get_grad(tensor: Tensor) -> Tensor | None:
 def gradient_of(leaf: Leaf) -> Tensor | None:
     grad = leaf.grad
     if grad is not None and (grad._view is None or leaf.strides):
-        owner, made_by = (grad, Op.FULL) if grad._view is None else (owner_of(grad), Op.COPY)
+        owner, made_by = (grad, FULL) if grad._view is None else (owner_of(grad), ops.COPY)
         if owner._node.op is made_by and owner._node.state & FAILED:
             grad = leaf.grad = None  # all that it held came from a backward pass that failed
     return grad

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 from aakaar.engine.pending import LEVEL, PACKAGE, SAVED, Pending, user_line
 from aakaar.frontend import devices
+from aakaar.ir import ops
 from aakaar.ir.ops import Op
 from aakaar.runtime.signals import Scope
 
@@ -50,7 +51,7 @@ class History:
 
     @property
     def is_freed(self) -> bool:
-        return not self.values and self.op is not Op.INPUT
+        return not self.values and self.op is not ops.INPUT
 
     def name(self) -> str:
         return self.op.label.title().replace("_", "") + "Backward"
@@ -65,7 +66,7 @@ class End(History):
     __slots__ = ("device", "dtype", "shape")
 
     def __init__(self, tensor: Tensor) -> None:
-        self.op, self.attribute, self.values, self.parents = Op.INPUT, None, (), ()
+        self.op, self.attribute, self.values, self.parents = ops.INPUT, None, (), ()
         self.serial = -next(_serials)  # ends come last on a tape
         self.dtype, self.shape, self.device = tensor.dtype, tensor.shape, tensor._device
 
@@ -132,7 +133,7 @@ class Crossing(Junction):
 
 def origin(node: Pending, parent: History | None) -> History:
     """A new point in history, at a copy of `node`, that a derivative can be taken at."""
-    copy = Pending(Op.COPY, node.dtype, node.shape, (node,), None, None, node.depth, node.device)
+    copy = Pending(ops.COPY, node.dtype, node.shape, (node,), None, None, node.depth, node.device)
     return History(copy, (parent,))
 
 

@@ -26,8 +26,7 @@ from aakaar.frontend import (
 )
 from aakaar.frontend.capture import Dims, Step, View, current, publish, through
 from aakaar.frontend.history import mode
-from aakaar.ir import dtypes
-from aakaar.ir.ops import Op
+from aakaar.ir import dtypes, ops
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
@@ -120,7 +119,7 @@ def _keeping(shape: Dims, strides: Dims, axes: tuple[int | None, ...]) -> tuple[
 def _gathering(name: str, input: Tensor, axis: int, positions: Tensor) -> Step:
     if positions._device != input._device:
         raise devices.mismatch(name, input._device, positions._device)
-    return Step(Op.GATHER, positions.shape, axis, current(positions)[0])
+    return Step(ops.GATHER, positions.shape, axis, current(positions)[0])
 
 
 def coordinates(input: Tensor, axis: int) -> Tensor:
@@ -166,15 +165,15 @@ def tensor_steps(
     after: Dims = shape[axes[-1] + 1 :]
     if axes[-1] - axes[0] >= len(axes):  # axes that are apart go to the front
         order = (*axes, *(axis for axis in range(len(shape)) if axis not in tensors))
-        steps.append(Step(Op.PERMUTE, tuple(shape[axis] for axis in order), order))
+        steps.append(Step(ops.PERMUTE, tuple(shape[axis] for axis in order), order))
         before, after = (), steps[0].shape[len(axes) :]
     count = math.prod(picked)
     positions = flat.reshape(count, *[1] * len(after)).expand(*before, count, *after)
     return [
         *steps,
-        Step(Op.RESHAPE, (*before, math.prod(shape[axis] for axis in axes), *after)),
+        Step(ops.RESHAPE, (*before, math.prod(shape[axis] for axis in axes), *after)),
         _gathering(name, input, len(before), positions),
-        Step(Op.RESHAPE, (*before, *picked, *after)),
+        Step(ops.RESHAPE, (*before, *picked, *after)),
     ]
 
 
@@ -260,9 +259,9 @@ def _along_steps(name: str, input: Tensor, dim: int, index: Tensor) -> list[Step
         )
     positions = checks.in_range(name, index, shape[axis], error=RuntimeError).reshape(asked)
     return [
-        Step(Op.RESHAPE, shape),
+        Step(ops.RESHAPE, shape),
         _gathering(name, input, axis, positions),
-        Step(Op.RESHAPE, index.shape),
+        Step(ops.RESHAPE, index.shape),
     ]
 
 

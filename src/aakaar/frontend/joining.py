@@ -10,15 +10,15 @@ from aakaar.frontend import arguments, creation, formats, layout, logic, views
 from aakaar.frontend.capture import record, scalar
 from aakaar.frontend.promotion import pointwise
 from aakaar.frontend.spelling import numpy_names
-from aakaar.ir import dtypes
-from aakaar.ir.ops import Op
+from aakaar.ir import dtypes, ops
+from aakaar.rules.writes import CAT
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
 
 
 def clone(input: Tensor) -> Tensor:
-    return pointwise("clone", Op.COPY, arguments.tensor_argument("clone", input).dtype, (input,))
+    return pointwise("clone", ops.COPY, arguments.tensor_argument("clone", input).dtype, (input,))
 
 
 def flip(input: Tensor, *axes: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
@@ -60,7 +60,7 @@ def _joined(pieces: list[Tensor], dim: int) -> Tensor:
             raise RuntimeError(f"cat: cannot join {model} and {shape} along dim {dim}")
         starts.append(scalar(length))
         length += shape[axis]
-    return record(Op.CAT, pieces[0].dtype, (*before, length, *after), (*pieces, *starts), axis)
+    return record(CAT, pieces[0].dtype, (*before, length, *after), (*pieces, *starts), axis)
 
 
 @numpy_names
@@ -107,8 +107,8 @@ def padded(input: Tensor, amounts: Sequence[int], value: float | None = None) ->
             *result.shape[axis + 1 :],
         )
         part = result if min(before, after) >= 0 else result.narrow(axis, max(-before, 0), kept)
-        result = record(Op.PAD, input.dtype, shape, (part, scalar(max(before, 0))), axis)
-    result = record(Op.COPY, input.dtype, result.shape, (result,))
+        result = record(ops.PAD, input.dtype, shape, (part, scalar(max(before, 0))), axis)
+    result = record(ops.COPY, input.dtype, result.shape, (result,))
     if value is None or (value == 0 and str(value) != "-0.0"):
         return result
     inside = padded(creation.ones(input.shape, dtype=dtypes.bool_, device=input.device), amounts)

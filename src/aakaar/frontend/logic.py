@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, overload
 
 from aakaar.frontend import arguments, formats, promotion
 from aakaar.frontend.promotion import pointwise, unified
+from aakaar.ir import ops
 from aakaar.ir.dtypes import bool_
 from aakaar.ir.ops import Op
 
@@ -25,27 +26,27 @@ def _compare_reversed(name: str, op: Op, a: Operand, b: Operand) -> Tensor:
 
 
 def eq(input: Tensor, other: Operand) -> Tensor:
-    return _compare("eq", Op.EQ, input, other)
+    return _compare("eq", ops.EQ, input, other)
 
 
 def ne(input: Tensor, other: Operand) -> Tensor:
-    return _compare("ne", Op.NE, input, other)
+    return _compare("ne", ops.NE, input, other)
 
 
 def lt(input: Tensor, other: Operand) -> Tensor:
-    return _compare("lt", Op.LT, input, other)
+    return _compare("lt", ops.LT, input, other)
 
 
 def le(input: Tensor, other: Operand) -> Tensor:
-    return _compare("le", Op.LE, input, other)
+    return _compare("le", ops.LE, input, other)
 
 
 def gt(input: Tensor, other: Operand) -> Tensor:
-    return _compare_reversed("gt", Op.LT, input, other)
+    return _compare_reversed("gt", ops.LT, input, other)
 
 
 def ge(input: Tensor, other: Operand) -> Tensor:
-    return _compare_reversed("ge", Op.LE, input, other)
+    return _compare_reversed("ge", ops.LE, input, other)
 
 
 def _bitwise(name: str, op: Op, *values: Operand) -> Tensor:
@@ -56,19 +57,19 @@ def _bitwise(name: str, op: Op, *values: Operand) -> Tensor:
 
 
 def bitwise_and(input: Tensor, other: Operand) -> Tensor:
-    return _bitwise("bitwise_and", Op.AND, input, other)
+    return _bitwise("bitwise_and", ops.AND, input, other)
 
 
 def bitwise_or(input: Tensor, other: Operand) -> Tensor:
-    return _bitwise("bitwise_or", Op.OR, input, other)
+    return _bitwise("bitwise_or", ops.OR, input, other)
 
 
 def bitwise_xor(input: Tensor, other: Operand) -> Tensor:
-    return _bitwise("bitwise_xor", Op.XOR, input, other)
+    return _bitwise("bitwise_xor", ops.XOR, input, other)
 
 
 def bitwise_not(input: Tensor) -> Tensor:
-    return _bitwise("bitwise_not", Op.NOT, input)
+    return _bitwise("bitwise_not", ops.NOT, input)
 
 
 def _logical(name: str, op: Op, *tensors: Tensor) -> Tensor:
@@ -77,19 +78,19 @@ def _logical(name: str, op: Op, *tensors: Tensor) -> Tensor:
 
 
 def logical_and(input: Tensor, other: Tensor) -> Tensor:
-    return _logical("logical_and", Op.AND, input, other)
+    return _logical("logical_and", ops.AND, input, other)
 
 
 def logical_or(input: Tensor, other: Tensor) -> Tensor:
-    return _logical("logical_or", Op.OR, input, other)
+    return _logical("logical_or", ops.OR, input, other)
 
 
 def logical_xor(input: Tensor, other: Tensor) -> Tensor:
-    return _logical("logical_xor", Op.XOR, input, other)
+    return _logical("logical_xor", ops.XOR, input, other)
 
 
 def logical_not(input: Tensor) -> Tensor:
-    return _logical("logical_not", Op.NOT, input)
+    return _logical("logical_not", ops.NOT, input)
 
 
 def isnan(input: Tensor) -> Tensor:
@@ -116,7 +117,7 @@ def where(
     values = [promotion.operand("where", value) for value in (input, other)]
     dtype = promotion.result_type(*values)
     branches = [promotion.stored("where", value, dtype) for value in values]
-    return pointwise("where", Op.WHERE, dtype, (arguments.mask("where", condition), *branches))
+    return pointwise("where", ops.WHERE, dtype, (arguments.mask("where", condition), *branches))
 
 
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
@@ -124,7 +125,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
         raise RuntimeError("masked_fill: the value must be a number or have no dimensions")
     filling = promotion.stored("masked_fill", value, input.dtype)
     operands = (arguments.mask("masked_fill", mask), filling, input)
-    return formats.row_major(pointwise("masked_fill", Op.WHERE, input.dtype, operands))
+    return formats.row_major(pointwise("masked_fill", ops.WHERE, input.dtype, operands))
 
 
 def isclose(

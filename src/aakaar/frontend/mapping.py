@@ -20,8 +20,9 @@ from aakaar.frontend import nesting, recipes
 from aakaar.frontend.capture import Step, build, current, record, replay, scalar, wrap
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import History, Junction, age, mode, origin, parents_of
+from aakaar.ir import ops
 from aakaar.ir.dtypes import int64
-from aakaar.ir.ops import Op
+from aakaar.rules.creation import ARANGE
 from aakaar.runtime.signals import scope
 
 RANDOMNESS = ("error", "same", "different")
@@ -102,7 +103,7 @@ class Mapping(nesting.Vmap):
         self.size, self._randomness = size, randomness
         self._level = next(_levels)
         self._older = set(cells.all_pending())  # values of tensors from outside the call
-        self._start = age(History(Pending(Op.INPUT, int64, ()), ()))  # later history is the call's
+        self._start = age(History(Pending(ops.INPUT, int64, ()), ()))  # later history is the call's
         self._batches: dict[Pending, Pending] = {}
         self._made: dict[Pending, tuple[recipes.Recipe, list[Pending], list[Pending]]] = {}
         self.histories: dict[History, History] = {}  # for an example's, that of its batch
@@ -128,7 +129,7 @@ class Mapping(nesting.Vmap):
 
     def _example(self, batch: Pending) -> Pending:
         depth, device = self._level * LEVEL, batch.device
-        example = Pending(Op.EXAMPLE, batch.dtype, batch.shape[1:], depth=depth, device=device)
+        example = Pending(ops.EXAMPLE, batch.dtype, batch.shape[1:], depth=depth, device=device)
         self._batches[example] = batch
         return example
 
@@ -146,8 +147,8 @@ class Mapping(nesting.Vmap):
         self._batch_history(history)
         batch, history = self._pair(node, history)
         shape = (self.size, *node.shape)
-        spread = replay([Step(Op.EXPAND, shape)] * (not self.differs(node)), batch, history)
-        return record(Op.COPY, node.dtype, shape, (wrap(*spread),))
+        spread = replay([Step(ops.EXPAND, shape)] * (not self.differs(node)), batch, history)
+        return record(ops.COPY, node.dtype, shape, (wrap(*spread),))
 
     # Values
 
@@ -168,7 +169,7 @@ class Mapping(nesting.Vmap):
             nodes = recipe.follow([self._batches.get(x, x) for x in inputs], node.device)
             self._batches[node] = batch = nodes[recipe.result]
             self._made[node] = recipe, nodes, inputs
-            if node.op is Op.CHECK:
+            if node.op is ops.CHECK:
                 batch.data = node.data
 
     # History
@@ -213,8 +214,8 @@ class Mapping(nesting.Vmap):
             return self._batches.get(node, node), history
         if history in self.histories:
             return self._batches[node], self.histories[history]
-        spread = Step(Op.EXPAND, (self.size, *node.shape))
-        stand_in = Pending(Op.CONSTANT, node.dtype, node.shape, attribute=0.0, device=node.device)
+        spread = Step(ops.EXPAND, (self.size, *node.shape))
+        stand_in = Pending(ops.CONSTANT, node.dtype, node.shape, attribute=0.0, device=node.device)
         return self._batches[node], replay([spread], stand_in, history)[1]
 
     # What ordinary ops ask
@@ -224,7 +225,7 @@ class Mapping(nesting.Vmap):
             return
         while old.state & WRITE and old not in self._older:
             old = old.operands[0]
-        if old.op in (Op.INPUT, Op.EXAMPLE) or old in self._older:
+        if old.op in (ops.INPUT, ops.EXAMPLE) or old in self._older:
             raise RuntimeError(
                 "vmap: cannot write values that differ between examples into a tensor that they "
                 f"all share (at {user_line()}), such as batch norm's running statistics. Write to "
@@ -243,8 +244,8 @@ class Mapping(nesting.Vmap):
         if self._randomness == "same":
             return counter
         steps = (scalar(0), scalar(count))
-        starts = Pending(Op.ARANGE, int64, (self.size,), steps, device=counter.device)
-        return build(Op.ADD, int64, (), (counter, self._example(starts)))[0]
+        starts = Pending(ARANGE, int64, (self.size,), steps, device=counter.device)
+        return build(ops.ADD, int64, (), (counter, self._example(starts)))[0]
 
 
 def _result(history: History) -> tuple[Pending, ...]:
@@ -255,12 +256,12 @@ def _result(history: History) -> tuple[Pending, ...]:
 
 
 def _require_batchable(node: Pending) -> None:
-    if node.op is Op.EXAMPLE:
+    if node.op is ops.EXAMPLE:
         raise RuntimeError(
             "vmap: the function uses a tensor that was kept from inside another vmapped function, "
             "and has no values outside it; return it from that function instead"
         )
-    if node.op is Op.WRITTEN:
+    if node.op is ops.WRITTEN:
         raise RuntimeError(
             f"vmap: the kernel {node.operands[0].attribute.name} has no rule for a batch; launch "
             "it outside the function, on the whole batch"

@@ -19,9 +19,8 @@ from aakaar.frontend import (
 )
 from aakaar.frontend.arguments import Dim
 from aakaar.frontend.capture import Step, through
-from aakaar.ir import dtypes
+from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import Number
-from aakaar.ir.ops import Op
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
@@ -36,7 +35,7 @@ def repeat(
     pairs = list(zip(counts, (1,) * (len(counts) - input.ndim) + input.shape, strict=True))
     spaced = input.reshape([n for _, extent in pairs for n in (1, extent)])
     copies = spaced.expand([n for pair in pairs for n in pair])
-    return through(copies, [Step(Op.RESHAPE, tuple(count * extent for count, extent in pairs))])
+    return through(copies, [Step(ops.RESHAPE, tuple(count * extent for count, extent in pairs))])
 
 
 def tile(input: Tensor, *counts: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
@@ -67,7 +66,7 @@ def repeat_interleave(
         if output_size not in (None, extent * count):
             raise RuntimeError(f"{name}: output_size is {output_size}, not {extent * count}")
         copies = x.unsqueeze(axis + 1).expand(*before, extent, count, *after)
-        return through(copies, [Step(Op.RESHAPE, (*before, extent * count, *after))])
+        return through(copies, [Step(ops.RESHAPE, (*before, extent * count, *after))])
     if repeats.shape not in ((), (1,), (extent,)) or repeats.is_floating_point():
         raise RuntimeError(f"{name}: expected one integer count, or {extent}, not {repeats.shape}")
     counts = repeats.to(x.device).expand(extent)

@@ -17,9 +17,8 @@ from aakaar.frontend import (
     writes,
 )
 from aakaar.frontend.capture import Step, publish
-from aakaar.ir import dtypes
+from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import Number
-from aakaar.ir.ops import Op
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
@@ -55,7 +54,7 @@ def _slices(name: str, input: Tensor, dim: int, index: Tensor, wraps: bool = Fal
     if arguments.tensor_argument(name, index).ndim > 1 or index.dtype is dtypes.bool_:
         raise IndexError(f"{name}: the index must be a vector of integers")
     along = {arguments.axis(name, dim, rows.ndim): index.reshape(-1)}
-    return [Step(Op.RESHAPE, rows.shape), *indexing.tensor_steps(name, rows, along, wraps)]
+    return [Step(ops.RESHAPE, rows.shape), *indexing.tensor_steps(name, rows, along, wraps)]
 
 
 def _of_slices(

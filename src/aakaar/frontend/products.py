@@ -8,7 +8,7 @@ from aakaar.engine.pending import PendingProduct
 from aakaar.frontend import arguments, layout
 from aakaar.frontend.capture import Dims, record
 from aakaar.ir import dtypes
-from aakaar.ir.ops import Op
+from aakaar.rules.products import LINEAR, MATMUL
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
@@ -76,7 +76,7 @@ def _product(name: str, a: Tensor, b: Tensor) -> Tensor:
     dtype, shape = check_types(name, a, b), _product_shape(name, a._shape, b._shape)
     left = a.unsqueeze(0) if a.ndim == 1 else a
     right = b.unsqueeze(1) if b.ndim == 1 else b
-    result = record(Op.MATMUL, dtype, shape, (left, right), allows_tf32(dtype), PendingProduct)
+    result = record(MATMUL, dtype, shape, (left, right), allows_tf32(dtype), PendingProduct)
     if left is a and right is b:
         return result
     *batch, rows, columns = shape
@@ -132,4 +132,4 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         and arguments.broadcast("linear", shape, bias.shape) != shape
     ):
         raise RuntimeError(f"linear: cannot add a bias of {bias.shape} to a result of {shape}")
-    return record(Op.LINEAR, dtype, shape, operands, allows_tf32(dtype), PendingProduct)
+    return record(LINEAR, dtype, shape, operands, allows_tf32(dtype), PendingProduct)

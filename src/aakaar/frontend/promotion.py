@@ -11,9 +11,12 @@ from aakaar.engine.pending import Pending
 from aakaar.frontend import arguments, creation, formats, handle, layout, views
 from aakaar.frontend.capture import Dims, record, scalar
 from aakaar.frontend.default_type import get_default_dtype
-from aakaar.ir import dtypes
+from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import Category, DType, Number
 from aakaar.ir.ops import Op
+from aakaar.rules.activations import LEAKY_RELU, SOFTPLUS
+from aakaar.rules.arithmetic import CLAMP, FLOOR_DIVIDE, NAN_TO_NUM
+from aakaar.rules.elementary import ATAN2
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -22,9 +25,9 @@ if TYPE_CHECKING:
 
     Operand: TypeAlias = Tensor | Number | np.generic | NDArray[Any]
 
-_COPIES = frozenset({Op.COPY, Op.CAST, Op.NAN_TO_NUM})
+_COPIES = frozenset({ops.COPY, ops.CAST, NAN_TO_NUM})
 # To PyTorch a number is an operand, which has a say in the result's strides, except in these.
-_WITH_PARAMETERS = frozenset({Op.CLAMP, Op.POW, Op.LEAKY_RELU, Op.SOFTPLUS, Op.ATAN2})
+_WITH_PARAMETERS = frozenset({CLAMP, ops.POW, LEAKY_RELU, SOFTPLUS, ATAN2})
 
 
 def operand(name: str, value: object) -> Tensor | Number:
@@ -82,7 +85,7 @@ def stored(name: str, value: object, dtype: DType) -> Tensor | Pending:
 def converted(value: Tensor | Number, dtype: DType) -> Tensor | Pending:
     if isinstance(value, int | float):
         return scalar(value, dtype)
-    return value if value.dtype is dtype else pointwise("to", Op.CAST, dtype, (value,))
+    return value if value.dtype is dtype else pointwise("to", ops.CAST, dtype, (value,))
 
 
 def pointwise(
@@ -138,7 +141,7 @@ def binary(name: str, op: Op, a: Operand, b: Operand, floating: bool = False) ->
     left, right = operand(name, a), operand(name, b)
     dtype = as_floating(result_type(left, right)) if floating else result_type(left, right)
     # As in PyTorch, a single number that scales a half is not rounded to a half first.
-    scales = op in (Op.MUL, Op.DIV, Op.FLOOR_DIVIDE) and not getattr(right, "shape", ())
+    scales = op in (ops.MUL, ops.DIV, FLOOR_DIVIDE) and not getattr(right, "shape", ())
     right_type = dtypes.computed_as(dtype) if scales else dtype
     return pointwise(name, op, dtype, (converted(left, dtype), converted(right, right_type)))
 

@@ -28,9 +28,10 @@ from aakaar.frontend.devices import Device
 from aakaar.frontend.limits import finfo
 from aakaar.frontend.live import derive
 from aakaar.frontend.spelling import Function, size_by_name
-from aakaar.ir import dtypes
+from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import DType
 from aakaar.ir.ops import Op
+from aakaar.rules.creation import NORMAL, UNIFORM
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -208,7 +209,7 @@ def _draw(
     where = devices.resolve(device)
     seed = None if seed is None else arguments.integer(name, seed)
     operands = reserve(math.prod(shape), where, seed)
-    return record(op, dtype, shape, operands, _PRECISION[dtype] if op is Op.UNIFORM else None)
+    return record(op, dtype, shape, operands, _PRECISION[dtype] if op is UNIFORM else None)
 
 
 @takes_generator
@@ -221,7 +222,7 @@ def rand(
     seed: int | None = None,
 ) -> Tensor:
     """Uniform in [0, 1). With `seed`, the default generator is neither used nor advanced."""
-    return as_leaf(_draw("rand", Op.UNIFORM, size, dtype, device, seed), requires_grad)
+    return as_leaf(_draw("rand", UNIFORM, size, dtype, device, seed), requires_grad)
 
 
 @takes_generator
@@ -234,7 +235,7 @@ def randn(
     seed: int | None = None,
 ) -> Tensor:
     """Standard normal. With `seed`, the default generator is neither used nor advanced."""
-    return as_leaf(_draw("randn", Op.NORMAL, size, dtype, device, seed), requires_grad)
+    return as_leaf(_draw("randn", NORMAL, size, dtype, device, seed), requires_grad)
 
 
 @takes_generator
@@ -269,12 +270,12 @@ def uniform_(input: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
     shape = input._shape
     # Every layer is built through here, so this skips the checks and promotion of ordinary ops.
     words = reserve(math.prod(shape), input._device)
-    draw, _ = build(Op.UNIFORM, dtype, shape, words, _PRECISION[dtype])
-    draw, _ = build(Op.MUL, dtype, shape, (draw, scalar(high - low, dtypes.computed_as(dtype))))
-    draw, _ = build(Op.ADD, dtype, shape, (draw, scalar(low, dtype)))
-    draw, _ = build(Op.MAXIMUM, dtype, shape, (draw, first))
-    is_inside, _ = build(Op.LE, dtypes.bool_, shape, (draw, last))
-    return writes.write(name, input, record(Op.WHERE, dtype, shape, (is_inside, draw, first)))
+    draw, _ = build(UNIFORM, dtype, shape, words, _PRECISION[dtype])
+    draw, _ = build(ops.MUL, dtype, shape, (draw, scalar(high - low, dtypes.computed_as(dtype))))
+    draw, _ = build(ops.ADD, dtype, shape, (draw, scalar(low, dtype)))
+    draw, _ = build(ops.MAXIMUM, dtype, shape, (draw, first))
+    is_inside, _ = build(ops.LE, dtypes.bool_, shape, (draw, last))
+    return writes.write(name, input, record(ops.WHERE, dtype, shape, (is_inside, draw, first)))
 
 
 def _bound(value: Tensor | float) -> float:
@@ -302,5 +303,5 @@ def _last(low: float, high: float, dtype: DType) -> float:
 def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     if std < 0:
         raise RuntimeError(f"normal_: std must not be negative, but is {std}")
-    draw = _draw("normal_", Op.NORMAL, (input.shape,), input.dtype, input.device, None)
+    draw = _draw("normal_", NORMAL, (input.shape,), input.dtype, input.device, None)
     return writes.write("normal_", input, draw * std + mean)

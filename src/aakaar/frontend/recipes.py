@@ -14,10 +14,13 @@ from typing import Any, NamedTuple
 from aakaar.engine.pending import Pending
 from aakaar.frontend.capture import Dims
 from aakaar.frontend.history import History
+from aakaar.ir import ops
 from aakaar.ir.dtypes import DType
 from aakaar.ir.graph import Node, ancestors
 from aakaar.ir.ops import Kind, Op
-from aakaar.passes import autodiff, batching, tangents
+from aakaar.passes import autodiff, tangents
+from aakaar.rules.attention import ATTENTION_STATISTICS
+from aakaar.rules.batch import Batch
 
 Value = tuple[Pending, History | None]
 Flags = tuple[bool, ...]
@@ -43,7 +46,7 @@ class Call(NamedTuple):
 
     def blank(self) -> tuple[list[Node], Node]:
         """The inputs and the op, as graph nodes."""
-        nodes = [Node(Op.INPUT, dtype, shape) for dtype, shape in self.inputs]
+        nodes = [Node(ops.INPUT, dtype, shape) for dtype, shape in self.inputs]
         for op, dtype, shape, attribute, operands in self.ops:
             nodes.append(Node(op, dtype, shape, tuple(nodes[n] for n in operands), attribute))
         return nodes[: len(self.inputs)], nodes[-1]
@@ -54,19 +57,19 @@ def call_of(
 ) -> tuple[Call, list[Pending]]:
     """The call and its inputs. A place has no value, so its starts and positions stand for it."""
     inputs, numbers, steps = list(operands), list(range(len(operands))), []
-    if op is Op.UPDATE:
+    if op is ops.UPDATE:
         steps = [inputs[1]]
         while steps[0].operands:
             steps.insert(0, steps[0].operands[0])
-        inputs[1] = Pending(Op.CONSTANT, out.dtype, ())  # keeps the others' numbers, and is unused
+        inputs[1] = Pending(ops.CONSTANT, out.dtype, ())  # keeps the others' numbers, and is unused
         inputs += [step.operands[1] for step in steps if len(step.operands) > 1]
-    ops, arguments = [], iter(range(len(operands), len(inputs)))
+    made, arguments = [], iter(range(len(operands), len(inputs)))
     for n, step in enumerate(steps, len(inputs)):
         own = (n - 1, *(next(arguments) for _ in step.operands[1:])) if step.operands else ()
-        ops.append(Ingredient(step.op, step.dtype, step.shape, step.attribute, own))
+        made.append(Ingredient(step.op, step.dtype, step.shape, step.attribute, own))
         numbers[1] = n
-    ops.append(Ingredient(op, out.dtype, out.shape, attribute, tuple(numbers)))
-    return Call(tuple([(x.dtype, x.shape) for x in inputs]), tuple(ops)), inputs
+    made.append(Ingredient(op, out.dtype, out.shape, attribute, tuple(numbers)))
+    return Call(tuple([(x.dtype, x.shape) for x in inputs]), tuple(made)), inputs
 
 
 class Recipe:
@@ -88,7 +91,7 @@ class Recipe:
         """The inputs, and then a new node for each op."""
         nodes = list(inputs)
         for op, dtype, shape, attribute, numbers in self._ops:
-            if op is Op.SCALAR:
+            if op is ops.SCALAR:
                 nodes.append(Pending(op, dtype, (), data=attribute, device=device))
                 continue
             operands = tuple([nodes[n] for n in numbers])
@@ -105,7 +108,7 @@ class Recipe:
             self._ops, nodes[len(histories) :], strict=True
         ):
             parents = tuple([histories[n] for n in numbers])
-            has_one = any(parents) and dtype.is_floating_point and op is not Op.ATTENTION_STATISTICS
+            has_one = any(parents) and dtype.is_floating_point and op is not ATTENTION_STATISTICS
             histories.append(History(node, parents) if has_one else None)
         return histories
 
@@ -117,15 +120,15 @@ class Recipe:
 
 def _ingredient(node: Node, numbers: dict[Node, int]) -> Ingredient:
     """A rule's numbers may be sizes. As arguments, they let one plan serve sizes that vary."""
-    is_number = node.op is Op.CONSTANT and not node.shape
-    op = Op.SCALAR if is_number and repr(node.attribute) not in ("0", "0.0", "1.0") else node.op
+    is_number = node.op is ops.CONSTANT and not node.shape
+    op = ops.SCALAR if is_number and repr(node.attribute) not in ("0", "0.0", "1.0") else node.op
     shape: Any = node.shape
     operands = tuple(numbers[x] for x in node.operands)
     return Ingredient(op, node.dtype, shape, node.attribute, operands)
 
 
 def _blank_like(node: Node) -> Node:
-    return Node(Op.INPUT, node.dtype, node.shape)
+    return Node(ops.INPUT, node.dtype, node.shape)
 
 
 @functools.lru_cache(maxsize=_REMEMBERED)
@@ -150,9 +153,9 @@ def for_batch(call: Call, differing: Flags, size: int) -> Recipe:
     """From the inputs, of which those that differ have a batch, to the result for a batch."""
     inputs, node = call.blank()
     forms = {
-        x: Node(Op.INPUT, x.dtype, (size, *x.shape))
+        x: Node(ops.INPUT, x.dtype, (size, *x.shape))
         for x, differs in zip(inputs, differing, strict=True)
         if differs
     }
-    batch = batching.Batch(size, dict(forms))
+    batch = Batch(size, dict(forms))
     return Recipe([forms.get(x, x) for x in inputs], [batch.of(node)])

@@ -12,6 +12,8 @@ from aakaar.frontend.spelling import numpy_names
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 from aakaar.ir.ops import Op
+from aakaar.rules.normalization import LOG_SOFTMAX, SOFTMAX
+from aakaar.rules.reductions import AMAX, AMIN, ARGMAX, ARGMIN, CUMSUM, MAX, MEAN, MIN, SUM, VAR
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Extremes, Tensor
@@ -20,14 +22,14 @@ if TYPE_CHECKING:
 def _reduce(name: str, op: Op, input: Tensor, dim: Dim, keepdim: bool, *more: Pending) -> Tensor:
     shape: Dims = arguments.tensor_argument(name, input).shape
     axes = arguments.axes(name, dim, len(shape))
-    if op not in (Op.SUM, Op.MEAN, Op.VAR) and 0 in (shape[axis] for axis in axes):
-        error = RuntimeError if dim is None and op in (Op.AMAX, Op.AMIN) else IndexError
+    if op not in (SUM, MEAN, VAR) and 0 in (shape[axis] for axis in axes):
+        error = RuntimeError if dim is None and op in (AMAX, AMIN) else IndexError
         raise error(f"{name}: cannot reduce an empty dimension of {shape}")
     if keepdim:
         shape = tuple([1 if axis in axes else extent for axis, extent in enumerate(shape)])
     else:
         shape = tuple([extent for axis, extent in enumerate(shape) if axis not in axes])
-    dtype = dtypes.int64 if op in (Op.ARGMAX, Op.ARGMIN) else input.dtype
+    dtype = dtypes.int64 if op in (ARGMAX, ARGMIN) else input.dtype
     return record(op, dtype, shape, (input, *more), axes)
 
 
@@ -49,7 +51,7 @@ def _summable(name: str, input: Tensor, dtype: DType | None) -> Tensor:
 def sum(
     input: Tensor, dim: Dim = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
-    return _reduce("sum", Op.SUM, _summable("sum", input, dtype), dim, keepdim)
+    return _reduce("sum", SUM, _summable("sum", input, dtype), dim, keepdim)
 
 
 @numpy_names
@@ -57,7 +59,7 @@ def mean(
     input: Tensor, dim: Dim = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     input = _floating_as("mean", input, dtype)
-    return _reduce("mean", Op.MEAN, input, dim, keepdim)
+    return _reduce("mean", MEAN, input, dim, keepdim)
 
 
 @numpy_names
@@ -79,7 +81,7 @@ def var(
         arguments.number("var", correction),
         dtypes.computed_as(arguments.floating("var", input).dtype),
     )
-    return _reduce("var", Op.VAR, input, dim, keepdim, lost)
+    return _reduce("var", VAR, input, dim, keepdim, lost)
 
 
 @numpy_names
@@ -112,12 +114,12 @@ def var_mean(
 
 @numpy_names
 def amax(input: Tensor, dim: Dim = None, keepdim: bool = False) -> Tensor:
-    return _reduce("amax", Op.AMAX, input, dim, keepdim)
+    return _reduce("amax", AMAX, input, dim, keepdim)
 
 
 @numpy_names
 def amin(input: Tensor, dim: Dim = None, keepdim: bool = False) -> Tensor:
-    return _reduce("amin", Op.AMIN, input, dim, keepdim)
+    return _reduce("amin", AMIN, input, dim, keepdim)
 
 
 def _along_one(name: str, op: Op, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
@@ -133,12 +135,12 @@ def _along_one(name: str, op: Op, input: Tensor, dim: int | None, keepdim: bool)
 @numpy_names
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The position of the first maximum, or of the first NaN."""
-    return _along_one("argmax", Op.ARGMAX, input, dim, keepdim)
+    return _along_one("argmax", ARGMAX, input, dim, keepdim)
 
 
 @numpy_names
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    return _along_one("argmin", Op.ARGMIN, input, dim, keepdim)
+    return _along_one("argmin", ARGMIN, input, dim, keepdim)
 
 
 def _of_all(name: str, op: Op, input: Tensor, keepdim: bool) -> Tensor:
@@ -164,8 +166,8 @@ def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -
     if isinstance(dim, handle.Tensor):
         return arithmetic.maximum(input, dim)
     if dim is None:
-        return _of_all("max", Op.AMAX, input, keepdim)
-    return _extremes(Op.MAX, Op.ARGMAX, input, dim, keepdim)
+        return _of_all("max", AMAX, input, keepdim)
+    return _extremes(MAX, ARGMAX, input, dim, keepdim)
 
 
 @overload
@@ -178,12 +180,12 @@ def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -
     if isinstance(dim, handle.Tensor):
         return arithmetic.minimum(input, dim)
     if dim is None:
-        return _of_all("min", Op.AMIN, input, keepdim)
-    return _extremes(Op.MIN, Op.ARGMIN, input, dim, keepdim)
+        return _of_all("min", AMIN, input, keepdim)
+    return _extremes(MIN, ARGMIN, input, dim, keepdim)
 
 
 def _truth(name: str, flags: Tensor, dim: Dim, keepdim: bool) -> Tensor:
-    return through(flags, ()) if dim in ((), []) else _reduce(name, Op.SUM, flags, dim, keepdim)
+    return through(flags, ()) if dim in ((), []) else _reduce(name, SUM, flags, dim, keepdim)
 
 
 @numpy_names
@@ -208,14 +210,14 @@ def _along(op: Op, input: Tensor, dim: int) -> Tensor:
 
 @numpy_names
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
-    return _along(Op.CUMSUM, _summable("cumsum", input, dtype), dim)
+    return _along(CUMSUM, _summable("cumsum", input, dtype), dim)
 
 
 @numpy_names
 def softmax(input: Tensor, dim: int = -1, dtype: DType | None = None) -> Tensor:
-    return _along(Op.SOFTMAX, _floating_as("softmax", input, dtype), dim)
+    return _along(SOFTMAX, _floating_as("softmax", input, dtype), dim)
 
 
 @numpy_names
 def log_softmax(input: Tensor, dim: int = -1, dtype: DType | None = None) -> Tensor:
-    return _along(Op.LOG_SOFTMAX, _floating_as("log_softmax", input, dtype), dim)
+    return _along(LOG_SOFTMAX, _floating_as("log_softmax", input, dtype), dim)

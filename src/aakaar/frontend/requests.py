@@ -20,7 +20,7 @@ from aakaar.frontend.capture import Step, current, record, replay
 from aakaar.frontend.gradients import history_of, keeper_of_gradient, retained
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import End, History, Leaf, age, mode, parents_of
-from aakaar.ir.ops import Op
+from aakaar.rules.writes import ASSIGN
 from aakaar.runtime.signals import scope
 
 Tensors = Tensor | Sequence[Tensor]
@@ -167,7 +167,7 @@ def _finished(gradient: Tensor, input: Tensor) -> Tensor:
     """A tracked gradient depends on its input, if only with a slope of zero, as that of relu."""
     if not mode.enabled:
         return sweeps.own(gradient)
-    return record(Op.ASSIGN, input.dtype, input._shape, (input, gradient))
+    return record(ASSIGN, input.dtype, input._shape, (input, gradient))
 
 
 def grad(

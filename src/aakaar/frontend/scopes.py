@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from weakref import WeakSet
 
-from aakaar.engine import cells, origins, settings
+from aakaar.compiler import settings
+from aakaar.engine import cells, origins
 from aakaar.engine.execution import compute
 from aakaar.frontend import listening
 from aakaar.runtime.signals import scope

@@ -10,7 +10,7 @@ from aakaar.frontend import arguments, creation, formats, indexing, joining, pro
 from aakaar.frontend.capture import record, scalar
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import Number
-from aakaar.ir.ops import Op
+from aakaar.rules.sorting import ARGSORT
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
@@ -29,7 +29,7 @@ def _order(rows: Tensor, descending: bool) -> Tensor:
     levels = range((length - 1).bit_length() if length > LONGEST_RANKED else 0)
     masks = [*((2 << n) - 1 for n in levels), *(1 << n for n in levels)]
     operands: list[Tensor | Pending] = [rows, *map(scalar, masks)]
-    return record(Op.ARGSORT, dtypes.int64, rows.shape, operands, bool(descending))
+    return record(ARGSORT, dtypes.int64, rows.shape, operands, bool(descending))
 
 
 def _first(rows: Tensor, count: int, descending: bool) -> Tensor:

@@ -11,9 +11,9 @@ import numpy as np
 from aakaar.engine.pending import CPU
 from aakaar.frontend import layout, transfers, views
 from aakaar.frontend.capture import Dims, Step, View, alias
+from aakaar.ir import ops
 from aakaar.ir.arrays import Array, storage_type
 from aakaar.ir.dtypes import DType
-from aakaar.ir.ops import Op
 from aakaar.runtime.borrowed import Borrowed
 
 if TYPE_CHECKING:
@@ -124,4 +124,6 @@ def _spread(view: View, part: Part) -> View:
             view = views.sliced(view, place, shape[axis] - 1, shape[axis], -1)
     distinct = tuple(extent if axis in moving else 1 for axis, extent in enumerate(shape))
     view = views.reshaped(view, distinct, strides)
-    return view if distinct == shape else view._replace(steps=(*view.steps, Step(Op.EXPAND, shape)))
+    return (
+        view if distinct == shape else view._replace(steps=(*view.steps, Step(ops.EXPAND, shape)))
+    )

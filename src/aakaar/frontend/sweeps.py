@@ -22,7 +22,7 @@ from aakaar.frontend import backpropagation, listening, nesting, recipes
 from aakaar.frontend.capture import current, record, wrap
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import End, History, Junction, age, mode, parents_of
-from aakaar.ir.ops import Op
+from aakaar.ir import ops
 
 Totals = dict[History, Tensor]
 
@@ -109,12 +109,12 @@ def backwards(seeds: Totals, path: list[History], targets: Collection[History]) 
 
 def _request(stretch: list[History], totals: Totals, wanted: Collection[History]) -> None:
     """Differentiate a stretch of ops, which are in order from the latest, and empty it."""
-    for ops in _by_device(stretch):
-        seeded = [op for op in ops if op in totals]
-        inside, reached = set(ops), set(seeded)
+    for histories in _by_device(stretch):
+        seeded = [op for op in histories if op in totals]
+        inside, reached = set(histories), set(seeded)
         twins: dict[History, History] = {}
         ends: dict[History, End] = {}  # so that the request knows nothing of what lies beyond
-        for op in ops:
+        for op in histories:
             if op not in reached:
                 continue
             twins[op] = op.twin()
@@ -135,7 +135,7 @@ def _request(stretch: list[History], totals: Totals, wanted: Collection[History]
 
 def own(tensor: Tensor) -> Tensor:
     """A derivative as a tensor for the user, which aliases nothing."""
-    return record(Op.COPY, tensor.dtype, tensor._shape, (tensor,))
+    return record(ops.COPY, tensor.dtype, tensor._shape, (tensor,))
 
 
 def for_leaves(totals: Totals) -> dict[End, Tensor]:
@@ -155,7 +155,7 @@ def _differentiated(seeds: Totals, ancestry: list[History]) -> dict[End, Tensor]
     roots = []
     for history, grad in seeds.items():
         node = current(grad)[0]
-        root = History(Pending(Op.COPY, node.dtype, node.shape), (history,))
+        root = History(Pending(ops.COPY, node.dtype, node.shape), (history,))
         root.values = node, node
         roots.append(root)
     return backpropagation.differentiate(roots[0].values[0], [*roots, *ancestry])

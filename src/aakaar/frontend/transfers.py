@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from aakaar.compiler.backends import backend_for
 from aakaar.engine import budget, execution
-from aakaar.engine.backends import backend_for
 from aakaar.engine.pending import EXPOSED, Pending
 from aakaar.frontend import exposure, formats, layout, listening, nesting, views
 from aakaar.frontend.capture import current, through, wrap
 from aakaar.frontend.history import Crossing, mode
+from aakaar.ir import ops
 from aakaar.ir.arrays import Array, storage_type
 from aakaar.ir.dtypes import DType
-from aakaar.ir.ops import Op
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
@@ -49,7 +49,7 @@ def from_host_in_order(stored: Array, dtype: DType, device: int) -> Tensor:
 
 def adopted(buffer: object, dtype: DType, shape: tuple[int, ...], device: int) -> Tensor:
     """A tensor for a buffer that has been filled from outside."""
-    tensor = wrap(Pending(Op.INPUT, dtype, shape, data=buffer, device=device))
+    tensor = wrap(Pending(ops.INPUT, dtype, shape, data=buffer, device=device))
     if listener := listening.current.listener:
         listener.uploaded(tensor)
     budget.watch_memory()

@@ -11,8 +11,9 @@ from aakaar.engine.pending import Pending
 from aakaar.frontend import arguments, handle, layout, limits
 from aakaar.frontend.capture import Descent, Dims, Step, View, alias, link_to, scalar, through
 from aakaar.frontend.history import mode
+from aakaar.ir import ops
 from aakaar.ir.dtypes import int64
-from aakaar.ir.ops import Op
+from aakaar.rules.creation import ARANGE
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
@@ -21,9 +22,9 @@ Listed = Sequence[int] | None
 
 LARGEST_FIXED_STEP = 8  # a slice's step beyond this is a kernel's argument, and not a constant
 LONGEST_DESCENT = 256  # of a view that needs no gradient, so that `x = x[1:]` holds flat memory
-_NOTHING = Pending(Op.INPUT, int64, (0,))
+_NOTHING = Pending(ops.INPUT, int64, (0,))
 # An Enum's attributes are slow.
-_SLICE, _PERMUTE, _GATHER, _WINDOW = Op.SLICE, Op.PERMUTE, Op.GATHER, Op.WINDOW
+_SLICE, _PERMUTE, _GATHER, _WINDOW = ops.SLICE, ops.PERMUTE, ops.GATHER, ops.WINDOW
 
 
 def view_of(tensor: Tensor) -> View:
@@ -87,7 +88,7 @@ def relinked(view: View) -> View:
 def finished(input: Tensor, view: View) -> Tensor:
     """A tensor for a view that was taken from `input`, and is a new one even if it took no step."""
     if view.descent is None or view is input._view:
-        view = View(*view[:5], _descent(view, Step(Op.RESHAPE, view.shape)))
+        view = View(*view[:5], _descent(view, Step(ops.RESHAPE, view.shape)))
     tensor = alias(view)
     return detach(tensor) if not mode.enabled and view.source._history is not None else tensor
 
@@ -133,7 +134,7 @@ def _with_slice(steps: tuple[Step, ...], new: Step) -> tuple[Step, ...]:
             assert old.argument and new.argument
             outer = old.attribute[1]
             start = scalar(old.argument.data + outer * new.argument.data)
-            merged = Step(Op.SLICE, old.shape, (axis, outer * inner), start)
+            merged = Step(ops.SLICE, old.shape, (axis, outer * inner), start)
             shortened = [
                 step._replace(shape=(*step.shape[:axis], new.shape[axis], *step.shape[axis + 1 :]))
                 for step in (merged, *steps[number + 1 :])
@@ -157,9 +158,9 @@ def sliced(view: View, axis: int, start: int, length: int, step: int = 1) -> Vie
         device = view.source._device
         line = (length, *[1] * (len(shape) - axis - 1))
         operands = (scalar(start), scalar(step))
-        positions = Pending(Op.ARANGE, int64, line, operands, device=device)
-        spread = Pending(Op.EXPAND, int64, shape, (positions,), device=device)
-        picking = Step(Op.GATHER, shape, axis, spread)
+        positions = Pending(ARANGE, int64, line, operands, device=device)
+        spread = Pending(ops.EXPAND, int64, shape, (positions,), device=device)
+        picking = Step(ops.GATHER, shape, axis, spread)
     return _extended(view, picking, strides, view.offset + start * view.strides[axis])
 
 
@@ -178,7 +179,7 @@ def reshaped(view: View, shape: Dims, strides: Dims) -> View:
     return (
         view
         if shape == view.shape
-        else _extended(view, Step(Op.RESHAPE, shape), strides, view.offset)
+        else _extended(view, Step(ops.RESHAPE, shape), strides, view.offset)
     )
 
 
@@ -188,8 +189,8 @@ def _permutation(old: Dims, strides: Dims, order: Dims, may_reshape: bool) -> tu
     shape, strides = (tuple([dims[axis] for axis in order]) for dims in (old, strides))
     moved = [axis for axis in order if old[axis] != 1]
     if may_reshape and moved == sorted(moved):
-        return Step(Op.RESHAPE, shape), strides
-    return Step(Op.PERMUTE, shape, order), strides
+        return Step(ops.RESHAPE, shape), strides
+    return Step(ops.PERMUTE, shape, order), strides
 
 
 def permuted(view: View, order: Dims) -> View:
@@ -206,7 +207,7 @@ def _reshaping(name: str, old: Dims, strides: Dims, asked: Dims) -> tuple[Step, 
     if math.prod(shape) != count or any(extent < 0 for extent in shape):
         raise RuntimeError(f"{name}: cannot make {old}, of {count} elements, into {asked}")
     limits.check_shape(name, shape)
-    return Step(Op.RESHAPE, shape), layout.reshaped_strides(old, strides, shape)
+    return Step(ops.RESHAPE, shape), layout.reshaped_strides(old, strides, shape)
 
 
 def _alias_by(input: Tensor, old: View, step: Step, strides: Dims) -> Tensor:
@@ -308,7 +309,7 @@ def _expansion(old: Dims, strides: Dims, asked: Dims) -> tuple[Step, Dims]:
     for axis in reversed(range(len(shape) - len(old)) if old else ()):
         if shape[axis] == 1:  # it is not expanded, and so is as `unsqueeze` would make it
             spread[axis] = shape[axis + 1] * spread[axis + 1]
-    return Step(Op.EXPAND, shape), tuple(spread)
+    return Step(ops.EXPAND, shape), tuple(spread)
 
 
 def expand(input: Tensor, *extents: int | Sequence[int], size: Listed = None) -> Tensor:

@@ -13,8 +13,8 @@ from aakaar.frontend import exposure, gradients, listening, nesting, views, writ
 from aakaar.frontend.capture import Step, blank, current, owner_of, wrap
 from aakaar.frontend.history import mode, no_grad
 from aakaar.frontend.live import bare
+from aakaar.ir import ops
 from aakaar.ir.arrays import to_storage
-from aakaar.ir.ops import Op
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
@@ -61,7 +61,7 @@ def write(
 def _store_with_numpy(target: Tensor, value: Tensor | Pending) -> bool:
     """Store a number or a tensor's values, which may overlap the target. False if it is neither."""
     if isinstance(value, Pending):
-        if value.op is not Op.SCALAR:
+        if value.op is not ops.SCALAR:
             return False
         values = to_storage(bare(value.data), target.dtype)
     elif nesting.is_example(value):

@@ -14,7 +14,9 @@ from aakaar.engine.pending import EXPOSED, LEVEL, WRITE, Pending
 from aakaar.frontend import arguments, devices, layout, nesting, promotion, views, write_through
 from aakaar.frontend.capture import Step, View, build, current, replay, wrap
 from aakaar.frontend.history import History, Leaf, mode, no_grad
-from aakaar.ir.ops import Op
+from aakaar.ir import ops
+from aakaar.rules.creation import FULL
+from aakaar.rules.writes import ASSIGN
 
 if TYPE_CHECKING:
     from aakaar.frontend.handle import Tensor
@@ -34,19 +36,21 @@ def updated(
     shapes = [base._shape, *(step.shape for step in steps)]
     dtype, count = base.dtype, len(steps)
     # Trailing reshapes and permutations are undone on the value, which keeps the stores in order.
-    while count and steps[count - 1].op in (Op.RESHAPE, Op.PERMUTE):
+    while count and steps[count - 1].op in (ops.RESHAPE, ops.PERMUTE):
         count -= 1
     if count < len(steps) and value.shape:
-        undo = [Step(Op.EXPAND, shapes[-1])]
+        undo = [Step(ops.EXPAND, shapes[-1])]
         for step, shape in reversed(list(zip(steps[count:], shapes[count:], strict=False))):
             undo.append(Step(step.op, shape, step.attribute and layout.inverse(step.attribute)))
         assert not isinstance(value, Pending)
         node, history = current(value)
         value = wrap(*replay(undo, node, history if mode.enabled else None))
     if count == 0:
-        return build(Op.ASSIGN, dtype, shapes[0], (base, value))
-    place, _ = replay(steps[:count], Pending(Op.PLACE, dtype, shapes[0], device=base._device), None)
-    return build(Op.UPDATE, dtype, shapes[0], (base, place, value), add)
+        return build(ASSIGN, dtype, shapes[0], (base, value))
+    place, _ = replay(
+        steps[:count], Pending(ops.PLACE, dtype, shapes[0], device=base._device), None
+    )
+    return build(ops.UPDATE, dtype, shapes[0], (base, place, value), add)
 
 
 def _check_overlapping(name: str, view: View, is_defined: bool) -> None:
@@ -166,7 +170,7 @@ def in_place(
 
     @functools.wraps(function)
     def method(input: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
-        if input._view is None and input._node.op is Op.FULL and not nesting.current.vmaps:
+        if input._view is None and input._node.op is FULL and not nesting.current.vmaps:
             compute([input._node])  # or a loop that accumulates here would differ in its first turn
         result = function(input, *args, **kwargs)
         if result._device != input._device:

@@ -14,7 +14,7 @@ from aakaar.frontend.mapping import RANDOMNESS, Mapping
 from aakaar.frontend.requests import tracking
 from aakaar.func import trees
 from aakaar.func.differentiation import Function, require_callable
-from aakaar.ir.ops import Op
+from aakaar.ir import ops
 
 
 def _axis(what: str, dim: object, rank: int) -> int:
@@ -64,15 +64,15 @@ def _require_apart(
 
 def _stepped(batch: Tensor, step: Step) -> Tensor:
     """The view of each row that `step` takes of an example."""
-    if step.op is Op.PERMUTE:
+    if step.op is ops.PERMUTE:
         return batch.permute(0, *(axis + 1 for axis in step.attribute))
-    if step.op is Op.RESHAPE:
+    if step.op is ops.RESHAPE:
         return batch.reshape(len(batch), *step.shape)
-    if step.op is Op.EXPAND:
+    if step.op is ops.EXPAND:
         added = (None,) * (len(step.shape) + 1 - batch.ndim)
         return batch[:, *added].expand(len(batch), *step.shape)
     view, (axis, stride, *_) = views.view_of(batch), step.attribute
-    if step.op is Op.WINDOW:
+    if step.op is ops.WINDOW:
         return views.finished(batch, views.windowed(view, axis + 1, step.shape[axis + 1], stride))
     assert step.argument
     start, length = step.argument.data, step.shape[axis]
@@ -86,7 +86,7 @@ def _as_view(result: Tensor, batches: dict[int, Tensor]) -> Tensor | None:
     if (
         (batch := batches.get(id(view.source))) is None
         or (is_detached and source.requires_grad)
-        or any(step.op is Op.GATHER for step in view.steps)
+        or any(step.op is ops.GATHER for step in view.steps)
     ):
         return None
     return functools.reduce(_stepped, view.steps, batch.detach() if is_detached else batch[...])

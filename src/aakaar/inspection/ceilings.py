@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from aakaar.codegen.builder import Builder, constant
-from aakaar.engine import settings
-from aakaar.engine.backends import CpuGenerator, backend_for
+from aakaar.compiler import settings
+from aakaar.compiler.backends import CpuGenerator, backend_for
 from aakaar.engine.execution import lock, wait_for_gpus
 from aakaar.engine.pending import CPU
 from aakaar.frontend import devices

@@ -8,16 +8,17 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from aakaar.ir import ops
 from aakaar.ir.graph import Graph, Node, Origin, ancestors
 from aakaar.ir.kernel import Role
-from aakaar.ir.ops import Kind, Op
+from aakaar.ir.ops import Kind
 from aakaar.ir.sizes import format_shape
 from aakaar.ir.summaries import REDUCTIONS
-from aakaar.passes.fuse import Group
-from aakaar.passes.launches import sources_of
+from aakaar.passes.fusion.fuse import Group
+from aakaar.passes.fusion.launches import sources_of
 
-_NUMBERS = (Op.SCALAR, Op.CONSTANT, Op.EXTENT, Op.PLACE)
-_TRANSPARENT = (Op.RESHAPE, Op.EXPAND)  # too many, and too plain, to be worth drawing
+_NUMBERS = (ops.SCALAR, ops.CONSTANT, ops.EXTENT, ops.PLACE)
+_TRANSPARENT = (ops.RESHAPE, ops.EXPAND)  # too many, and too plain, to be worth drawing
 
 
 class Cluster(NamedTuple):
@@ -28,13 +29,13 @@ class Cluster(NamedTuple):
 
 
 def label(node: Node) -> str:
-    if node.op is Op.INPUT:
+    if node.op is ops.INPUT:
         return f"input{node.attribute}"
-    if node.op is Op.LAUNCH:
+    if node.op is ops.LAUNCH:
         return str(node.attribute.name)
-    if node.op is Op.REDUCE:
+    if node.op is ops.REDUCE:
         return REDUCTIONS.get(node.attribute.combine, node.op.label)
-    return "matmul" if node.op is Op.CONTRACT else node.op.label
+    return "matmul" if node.op is ops.CONTRACT else node.op.label
 
 
 def type_of(node: Node) -> str:
@@ -65,5 +66,5 @@ def _cluster(group: Group, makers: dict[Node, int], known: set[Node]) -> Cluster
 def _origins(members: Collection[Node]) -> list[Origin]:
     """Views count only in a kernel that does nothing else."""
     known = [node for node in members if node.origin]
-    working = [x for x in known if x.op.kind is not Kind.VIEW or x.op is Op.GATHER]
+    working = [x for x in known if x.op.kind is not Kind.VIEW or x.op is ops.GATHER]
     return list(dict.fromkeys(node.origin for node in working or known if node.origin))

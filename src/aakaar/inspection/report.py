@@ -9,18 +9,18 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from aakaar.codegen.cpu.target import NAMED
-from aakaar.engine import settings
-from aakaar.engine.backends import CpuGenerator, Generator, backend_for
+from aakaar.compiler import settings
+from aakaar.compiler.backends import CpuGenerator, Generator, backend_for
+from aakaar.compiler.pipeline import compile_graph, compile_kernel
 from aakaar.engine.execution import lock
 from aakaar.engine.origins import graph_with_origins
-from aakaar.engine.pipeline import compile_graph, compile_kernel
 from aakaar.engine.retention import retain
 from aakaar.engine.trace import Trace
 from aakaar.frontend import devices, nesting, realization
 from aakaar.inspection.tables import format_table, with_unit
+from aakaar.ir import ops
 from aakaar.ir.graph import Graph
 from aakaar.ir.kernel import Kernel
-from aakaar.ir.ops import Op
 from aakaar.ir.sizes import hint
 from aakaar.ir.summaries import counted, op_names
 
@@ -89,7 +89,7 @@ class Report:
     def __init__(
         self,
         graph: Graph,
-        spare_inputs: frozenset[int],
+        donated: frozenset[int],
         target: str | None,
         device: int,
         options: settings.Options,
@@ -98,7 +98,7 @@ class Report:
         self.target = target or str(devices.named(device))
         self._graph, self._generator = graph, generator
         options = settings.for_gpus(options)
-        self._compilation = compile_graph(graph, spare_inputs, (), options, generator.is_cpu)
+        self._compilation = compile_graph(graph, donated, (), options, generator.is_cpu)
         _, groups, plan = self._compilation
         self.kernels: list[KernelReport] = []
         for number, (launch, group) in enumerate(zip(plan.launches, groups, strict=True)):
@@ -172,7 +172,7 @@ def generator_for(target: str | None, device: int) -> Generator:
     if target is None:
         return backend_for(device).generator
     if named := re.fullmatch(r"(?:cuda|gpu):(sm_\d{2,3})", target):
-        from aakaar.engine.cuda_backend import CudaGenerator
+        from aakaar.compiler.cuda_backend import CudaGenerator
 
         return CudaGenerator(named[1])
     if target.startswith("cpu:") and target[4:] in NAMED:
@@ -201,9 +201,9 @@ def _report(tensors: tuple[Tensor, ...], target: str | None) -> Report:
         nesting.refuse_example(tensor)
     if others := [node.device for node in nodes if node.device != nodes[0].device]:
         raise devices.mismatch("explain", nodes[0].device, others[0])
-    graph, spare_inputs = Graph(()), frozenset[int]()
-    if roots := [node for node in nodes if node.op is not Op.INPUT]:
+    graph, donated = Graph(()), frozenset[int]()
+    if roots := [node for node in nodes if node.op is not ops.INPUT]:
         trace = Trace(roots)
         retention = retain(trace)
-        graph, spare_inputs = graph_with_origins(trace, retention.outputs), retention.spare_inputs
-    return Report(graph, spare_inputs, target, nodes[0].device, settings.current.options)
+        graph, donated = graph_with_origins(trace, retention.outputs), retention.donated
+    return Report(graph, donated, target, nodes[0].device, settings.current.options)

@@ -8,7 +8,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from weakref import WeakSet
 
-from aakaar.engine import builds, cells, origins, settings
+from aakaar.compiler import settings
+from aakaar.engine import builds, cells, origins
 from aakaar.engine.execution import lock
 from aakaar.engine.pending import Pending
 from aakaar.engine.retention import retain
@@ -59,9 +60,7 @@ class Recording:
         return [
             (
                 os.path.basename(request.place),
-                Report(
-                    graph, request.retention.spare_inputs, target, request.device, request.options
-                ),
+                Report(graph, request.retention.donated, target, request.device, request.options),
             )
             for request, graph in self._graphs
         ]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from aakaar.ir import dtypes
+from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import DType, Number
-from aakaar.ir.graph import DENSE, PREPARED, Node, broadcast_shape, constant, elementwise
+from aakaar.ir.graph import DENSE, PREPARED, Node, constant, elementwise
 from aakaar.ir.index import Index, product, provably_at_most
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import Shape
@@ -32,7 +32,7 @@ def zeros_like(x: Node) -> Node:
 
 
 def cast(x: Node, dtype: DType) -> Node:
-    return x if x.dtype is dtype else Node(Op.CAST, dtype, x.shape, (x,))
+    return x if x.dtype is dtype else Node(ops.CAST, dtype, x.shape, (x,))
 
 
 def widen(x: Node) -> Node:
@@ -43,7 +43,7 @@ def extent(size: Index, dtype: DType = dtypes.int64) -> Node:
     """A size as a value."""
     if isinstance(size, int):
         return constant(size, dtype)
-    return cast(Node(Op.EXTENT, dtypes.int64, (), attribute=size), dtype)
+    return cast(Node(ops.EXTENT, dtypes.int64, (), attribute=size), dtype)
 
 
 def count(x: Node, axes: Sequence[int]) -> Node:
@@ -52,7 +52,7 @@ def count(x: Node, axes: Sequence[int]) -> Node:
 
 
 def iota(shape: Shape) -> Node:
-    return Node(Op.IOTA, dtypes.int64, shape)
+    return Node(ops.IOTA, dtypes.int64, shape)
 
 
 def positions(shape: Shape, axis: int) -> Node:
@@ -61,35 +61,35 @@ def positions(shape: Shape, axis: int) -> Node:
 
 
 def where(condition: Node, then: Node | Number, otherwise: Node | Number) -> Node:
-    return elementwise(Op.WHERE, condition, then, otherwise)
+    return elementwise(ops.WHERE, condition, then, otherwise)
 
 
 def fma(a: Node | Number, b: Node | Number, c: Node | Number) -> Node:
-    return elementwise(Op.FMA, a, b, c)
+    return elementwise(ops.FMA, a, b, c)
 
 
 def exp(x: Node) -> Node:
-    return like(Op.EXP, x)
+    return like(ops.EXP, x)
 
 
 def log(x: Node) -> Node:
-    return like(Op.LOG, x)
+    return like(ops.LOG, x)
 
 
 def sqrt(x: Node) -> Node:
-    return like(Op.SQRT, x)
+    return like(ops.SQRT, x)
 
 
 def reshape(x: Node, shape: Shape) -> Node:
-    return x if x.shape == shape else Node(Op.RESHAPE, x.dtype, shape, (x,))
+    return x if x.shape == shape else Node(ops.RESHAPE, x.dtype, shape, (x,))
 
 
 def expand(x: Node, shape: Shape) -> Node:
-    return x if x.shape == shape else Node(Op.EXPAND, x.dtype, shape, (x,))
+    return x if x.shape == shape else Node(ops.EXPAND, x.dtype, shape, (x,))
 
 
 def permute(x: Node, order: Sequence[int]) -> Node:
-    return Node(Op.PERMUTE, x.dtype, tuple(x.shape[axis] for axis in order), (x,), tuple(order))
+    return Node(ops.PERMUTE, x.dtype, tuple(x.shape[axis] for axis in order), (x,), tuple(order))
 
 
 def transpose(x: Node) -> Node:
@@ -97,7 +97,7 @@ def transpose(x: Node) -> Node:
 
 
 def narrow(x: Node, axis: int, start: Node, length: Index, step: int = 1) -> Node:
-    return Node(Op.SLICE, x.dtype, replace_axis(x.shape, axis, length), (x, start), (axis, step))
+    return Node(ops.SLICE, x.dtype, replace_axis(x.shape, axis, length), (x, start), (axis, step))
 
 
 def flip(x: Node, axis: int) -> Node:
@@ -105,7 +105,7 @@ def flip(x: Node, axis: int) -> Node:
 
 
 def pad(x: Node, axis: int, start: Node, length: Index) -> Node:
-    return Node(Op.PAD, x.dtype, replace_axis(x.shape, axis, length), (x, start), axis)
+    return Node(ops.PAD, x.dtype, replace_axis(x.shape, axis, length), (x, start), axis)
 
 
 def shifted(x: Node, axis: int, start: int, length: Index) -> Node:
@@ -122,35 +122,35 @@ def shifted(x: Node, axis: int, start: int, length: Index) -> Node:
 
 def window(x: Node, axis: int, places: Index, taps: Index, stride: int, dilation: int) -> Node:
     shape = (*x.shape[:axis], places, taps, *x.shape[axis + 1 :])
-    return Node(Op.WINDOW, x.dtype, shape, (x,), (axis, stride, dilation))
+    return Node(ops.WINDOW, x.dtype, shape, (x,), (axis, stride, dilation))
 
 
 def dense(x: Node) -> Node:
     """`x`, stored in memory of its own rather than computed where it is used."""
-    return like(Op.COPY, x, attribute=DENSE)
+    return like(ops.COPY, x, attribute=DENSE)
 
 
 def prepared(x: Node) -> Node:
     """As `dense`, for weights: the copy may be kept for as long as they do not change."""
-    return like(Op.COPY, x, attribute=PREPARED)
+    return like(ops.COPY, x, attribute=PREPARED)
 
 
 def gather(x: Node, axis: int, at: Node) -> Node:
-    return Node(Op.GATHER, x.dtype, at.shape, (x, at), axis)
+    return Node(ops.GATHER, x.dtype, at.shape, (x, at), axis)
 
 
 def place(base: Node) -> Node:
-    return Node(Op.PLACE, base.dtype, base.shape)
+    return Node(ops.PLACE, base.dtype, base.shape)
 
 
 def update(base: Node, target: Node, value: Node, add: bool = False) -> Node:
-    return like(Op.UPDATE, base, target, value, attribute=add)
+    return like(ops.UPDATE, base, target, value, attribute=add)
 
 
 def place_steps(target: Node) -> list[Node]:
     """The views that lead from a PLACE to `target`, in order."""
     steps = []
-    while target.op is not Op.PLACE:
+    while target.op is not ops.PLACE:
         steps.append(target)
         target = target.operands[0]
     return steps[::-1]
@@ -161,24 +161,6 @@ def read_place(base: Node, target: Node) -> Node:
     for step in place_steps(target):
         base = Node(step.op, base.dtype, step.shape, (base, *step.operands[1:]), step.attribute)
     return base
-
-
-def reduce(op: Op, x: Node, axes: Sequence[int]) -> Node:
-    """A composite reduction that keeps its axes."""
-    dtype = dtypes.int64 if op in (Op.ARGMAX, Op.ARGMIN) else x.dtype
-    return Node(op, dtype, kept_shape(x.shape, axes), (x,), tuple(axes))
-
-
-def sum_to(x: Node, shape: Shape) -> Node:
-    """Undo a broadcast from `shape` by summing."""
-    aligned = (1,) * (x.rank - len(shape)) + shape
-    axes = [axis for axis in range(x.rank) if aligned[axis] == 1 and x.shape[axis] != 1]
-    return reshape(reduce(Op.SUM, x, axes) if axes else x, shape)
-
-
-def matmul(a: Node, b: Node, tf32: bool = False) -> Node:
-    batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
-    return Node(Op.MATMUL, a.dtype, (*batch, a.shape[-2], b.shape[-1]), (a, b), tf32)
 
 
 def as_matrix(x: Node) -> Node:

@@ -15,7 +15,7 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from aakaar.ir import dtypes
+from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.index import Index, product
 from aakaar.ir.ops import PREDICATES, Op
@@ -96,9 +96,6 @@ class Line(NamedTuple):
         return f"{self.file}:{self.number}"
 
 
-_STANDS_FOR = {Op.ATTENTION_STATISTICS: Op.ATTENTION, Op.WHOLE_POWER: Op.POW}  # to the user
-
-
 class Origin(NamedTuple):
     """The captured op that a node is part of. It changes nothing that is computed."""
 
@@ -109,7 +106,7 @@ class Origin(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.routine or _STANDS_FOR.get(self.op, self.op).label
+        return self.routine or self.op.shown_as
 
     @property
     def label(self) -> str:
@@ -149,62 +146,62 @@ class Node:
         return node
 
     def __add__(self, other: Node | Number) -> Node:
-        return elementwise(Op.ADD, self, other)
+        return elementwise(ops.ADD, self, other)
 
     def __radd__(self, other: Number) -> Node:
-        return elementwise(Op.ADD, other, self)
+        return elementwise(ops.ADD, other, self)
 
     def __sub__(self, other: Node | Number) -> Node:
-        return elementwise(Op.SUB, self, other)
+        return elementwise(ops.SUB, self, other)
 
     def __rsub__(self, other: Number) -> Node:
-        return elementwise(Op.SUB, other, self)
+        return elementwise(ops.SUB, other, self)
 
     def __mul__(self, other: Node | Number) -> Node:
-        return elementwise(Op.MUL, self, other)
+        return elementwise(ops.MUL, self, other)
 
     def __rmul__(self, other: Number) -> Node:
-        return elementwise(Op.MUL, other, self)
+        return elementwise(ops.MUL, other, self)
 
     def __truediv__(self, other: Node | Number) -> Node:
-        return elementwise(Op.DIV, self, other)
+        return elementwise(ops.DIV, self, other)
 
     def __rtruediv__(self, other: Number) -> Node:
-        return elementwise(Op.DIV, other, self)
+        return elementwise(ops.DIV, other, self)
 
     def __neg__(self) -> Node:
-        return elementwise(Op.NEG, self)
+        return elementwise(ops.NEG, self)
 
     def __invert__(self) -> Node:
-        return elementwise(Op.NOT, self)
+        return elementwise(ops.NOT, self)
 
     def __and__(self, other: Node | Number) -> Node:
-        return elementwise(Op.AND, self, other)
+        return elementwise(ops.AND, self, other)
 
     def __or__(self, other: Node | Number) -> Node:
-        return elementwise(Op.OR, self, other)
+        return elementwise(ops.OR, self, other)
 
     def __lt__(self, other: Node | Number) -> Node:
-        return elementwise(Op.LT, self, other)
+        return elementwise(ops.LT, self, other)
 
     def __le__(self, other: Node | Number) -> Node:
-        return elementwise(Op.LE, self, other)
+        return elementwise(ops.LE, self, other)
 
     def __gt__(self, other: Node | Number) -> Node:
-        return elementwise(Op.LT, other, self)
+        return elementwise(ops.LT, other, self)
 
     def __ge__(self, other: Node | Number) -> Node:
-        return elementwise(Op.LE, other, self)
+        return elementwise(ops.LE, other, self)
 
     def equals(self, other: Node | Number) -> Node:
-        return elementwise(Op.EQ, self, other)
+        return elementwise(ops.EQ, self, other)
 
     def differs(self, other: Node | Number) -> Node:
-        return elementwise(Op.NE, self, other)
+        return elementwise(ops.NE, self, other)
 
 
 def constant(value: Number, dtype: DType, shape: Shape = ()) -> Node:
-    return Node(Op.CONSTANT, dtype, shape, attribute=dtypes.coerce(value, dtype))
+    return Node(ops.CONSTANT, dtype, shape, attribute=dtypes.coerce(value, dtype))
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
@@ -215,7 +212,7 @@ def broadcast_shape(*shapes: Shape) -> Shape:
 
 def elementwise(op: Op, *operands: Node | Number) -> Node:
     """Apply `op`. Numbers take the type of the nodes beside them."""
-    typed = operands[1:] if op is Op.WHERE else operands
+    typed = operands[1:] if op is ops.WHERE else operands
     dtype = next(x.dtype for x in typed if isinstance(x, Node))
     nodes = tuple(x if isinstance(x, Node) else constant(x, dtype) for x in operands)
     shape = broadcast_shape(*(node.shape for node in nodes))
@@ -271,7 +268,7 @@ class Graph:
         for node in self.nodes:
             line = f"{names[node]}: {node.dtype.name}{format_shape(node.shape)} = "
             line += " ".join([node.op.label, *(names[x] for x in node.operands)])
-            if node.op is Op.BACKWARD:
+            if node.op is ops.BACKWARD:
                 line += " ; tape of " + ", ".join(entry[0].label for entry in node.attribute)
             elif node.attribute is not None:
                 line += f" ; {node.attribute}"

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from aakaar.ir import dtypes
+from aakaar.ir import dtypes, ops
 from aakaar.ir.arrays import Array, from_storage, to_storage
 from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.graph import Graph, Node, Reduction, Tiling
@@ -30,7 +30,7 @@ def interpret(graph: Graph, inputs: Sequence[Array], scalars: Sequence[Number]) 
                 value = _source(node, inputs, scalars)
             else:
                 value = _operation(node, [values[operand] for operand in node.operands])
-            if node.op is Op.PLACE or (node.op.kind is Kind.VIEW and node.operands[0] in places):
+            if node.op is ops.PLACE or (node.op.kind is Kind.VIEW and node.operands[0] in places):
                 places.add(node)
             else:
                 value = _rounded(value, node.dtype)
@@ -53,56 +53,56 @@ def _precise(x: Array) -> Array:
 
 def _source(node: Node, inputs: Sequence[Array], scalars: Sequence[Number]) -> Array:
     match node.op:
-        case Op.INPUT:
+        case ops.INPUT:
             return from_storage(inputs[node.attribute], node.dtype).reshape(_shape(node))
-        case Op.SCALAR:
+        case ops.SCALAR:
             return np.array(dtypes.coerce(scalars[node.attribute], node.dtype))
-        case Op.CONSTANT:
+        case ops.CONSTANT:
             return np.array(node.attribute)
-        case Op.EXTENT:
+        case ops.EXTENT:
             return np.array(hint(node.attribute))
     return np.arange(hint(node.size), dtype=np.int64).reshape(_shape(node))
 
 
 def _operation(node: Node, operands: list[Array]) -> Array:
     if node.op.kind is Kind.ELEMENTWISE:
-        if node.op in TRANSCENDENTALS or node.op is Op.FMA:
+        if node.op in TRANSCENDENTALS or node.op is ops.FMA:
             operands = [_precise(x) for x in operands]
         return np.asarray(_ELEMENTWISE[node.op](*operands))
     x, shape = operands[0], _shape(node)
     match node.op:
-        case Op.RESHAPE:
+        case ops.RESHAPE:
             return x.reshape(shape)
-        case Op.PERMUTE:
+        case ops.PERMUTE:
             return x.transpose(node.attribute)
-        case Op.EXPAND:
+        case ops.EXPAND:
             return x
-        case Op.SLICE:
+        case ops.SLICE:
             axis, step = node.attribute
             return _slice(x, axis, int(operands[1]), shape[axis], step)
-        case Op.PAD:
+        case ops.PAD:
             return _pad(x, node.attribute, int(operands[1]), shape)
-        case Op.WINDOW:
+        case ops.WINDOW:
             axis, stride, dilation = node.attribute
             places, taps = map(np.arange, shape[axis : axis + 2])
             return np.asarray(np.take(x, places[:, None] * stride + taps * dilation, axis))
-        case Op.GATHER:
+        case ops.GATHER:
             return _gather(x, node.attribute, operands[1])
-        case Op.REDUCE:
+        case ops.REDUCE:
             return _reduce(_precise(x), node.attribute, node.dtype, shape)
-        case Op.CONTRACT:
+        case ops.CONTRACT:
             return np.asarray(_precise(x) @ _precise(operands[1]))
-        case Op.WINOGRAD:
+        case ops.WINOGRAD:
             return _winograd(*map(_precise, operands))[:, : shape[1], : shape[2], : shape[3]]
-        case Op.ATTEND | Op.ATTEND_BACKWARD:
+        case ops.ATTEND | ops.ATTEND_BACKWARD:
             return _attend(node.attribute, *map(_precise, operands))[: shape[0]]
-        case Op.SCAN:
+        case ops.SCAN:
             return np.cumsum(_precise(x), node.attribute)
-        case Op.UPDATE:
+        case ops.UPDATE:
             return _update(x, operands[1], operands[2], add=node.attribute)
-        case Op.LAUNCH:
+        case ops.LAUNCH:
             raise ValueError("interpret: a custom kernel runs only as generated code")
-        case Op.CHECK:
+        case ops.CHECK:
             if not operands[1].all():
                 raise CheckFailed(node.attribute, x[~operands[1]][0].item())
             return x
@@ -113,7 +113,7 @@ def _slice(x: Array, axis: int, start: int, length: int, step: int) -> Array:
     if length == 0:
         return x[_along(axis, slice(0, 0))]
     last = start + step * (length - 1)
-    _require_in_range(Op.SLICE, np.array([start, last]), x.shape[axis])
+    _require_in_range(ops.SLICE, np.array([start, last]), x.shape[axis])
     return x[_along(axis, slice(start, None, step))][_along(axis, slice(length))]
 
 
@@ -126,7 +126,7 @@ def _pad(x: Array, axis: int, start: int, shape: tuple[int, ...]) -> Array:
 
 
 def _gather(x: Array, axis: int, positions: Array) -> Array:
-    _require_in_range(Op.GATHER, positions, x.shape[axis])
+    _require_in_range(ops.GATHER, positions, x.shape[axis])
     coordinates: list[Array] = list(np.indices(positions.shape, sparse=True))
     coordinates[axis] = positions
     return np.asarray(x[tuple(coordinates)])
@@ -147,7 +147,7 @@ def _reduce(x: Array, reduction: Reduction, dtype: DType, shape: tuple[int, ...]
     combine, axis, block = reduction
     if x.size == 0:
         return np.full(shape, identity(combine, dtype))
-    function = {Op.ADD: np.add, Op.MAXIMUM: np.maximum, Op.MINIMUM: np.minimum}[combine]
+    function = {ops.ADD: np.add, ops.MAXIMUM: np.maximum, ops.MINIMUM: np.minimum}[combine]
     starts = np.arange(0, x.shape[axis], block or x.shape[axis])
     return np.asarray(function.reduceat(x, starts, axis))
 
@@ -228,39 +228,39 @@ def _philox(counter: Array, key: Array) -> Array:
 
 # Results are converted to the node's type afterwards, which is all that a cast has to do.
 _ELEMENTWISE: dict[Op, Callable[..., object]] = {
-    Op.COPY: np.asarray,
-    Op.CAST: np.asarray,
-    Op.NEG: np.negative,
-    Op.ABS: np.abs,
-    Op.NOT: np.invert,
-    Op.FLOOR: np.floor,
-    Op.ROUND: np.rint,
-    Op.SQRT: np.sqrt,
-    Op.EXP: np.exp,
-    Op.LOG: np.log,
-    Op.TANH: np.tanh,
-    Op.ERF: np.vectorize(math.erf, otypes=[np.float64]),
-    Op.SIN: np.sin,
-    Op.COS: np.cos,
-    Op.ADD: np.add,
-    Op.SUB: np.subtract,
-    Op.MUL: np.multiply,
-    Op.DIV: _divide,
-    Op.FMOD: np.fmod,
-    Op.POW: _power,
-    Op.MAXIMUM: np.maximum,
-    Op.MINIMUM: np.minimum,
-    Op.AND: np.bitwise_and,
-    Op.OR: np.bitwise_or,
-    Op.XOR: np.bitwise_xor,
-    Op.SHIFT_LEFT: np.left_shift,
-    Op.SHIFT_RIGHT: _shift_right,
-    Op.EQ: np.equal,
-    Op.NE: np.not_equal,
-    Op.LT: np.less,
-    Op.LE: np.less_equal,
-    Op.SIGNBIT: np.signbit,
-    Op.WHERE: np.where,
-    Op.FMA: lambda a, b, c: a * b + c,
-    Op.PHILOX: _philox,
+    ops.COPY: np.asarray,
+    ops.CAST: np.asarray,
+    ops.NEG: np.negative,
+    ops.ABS: np.abs,
+    ops.NOT: np.invert,
+    ops.FLOOR: np.floor,
+    ops.ROUND: np.rint,
+    ops.SQRT: np.sqrt,
+    ops.EXP: np.exp,
+    ops.LOG: np.log,
+    ops.TANH: np.tanh,
+    ops.ERF: np.vectorize(math.erf, otypes=[np.float64]),
+    ops.SIN: np.sin,
+    ops.COS: np.cos,
+    ops.ADD: np.add,
+    ops.SUB: np.subtract,
+    ops.MUL: np.multiply,
+    ops.DIV: _divide,
+    ops.FMOD: np.fmod,
+    ops.POW: _power,
+    ops.MAXIMUM: np.maximum,
+    ops.MINIMUM: np.minimum,
+    ops.AND: np.bitwise_and,
+    ops.OR: np.bitwise_or,
+    ops.XOR: np.bitwise_xor,
+    ops.SHIFT_LEFT: np.left_shift,
+    ops.SHIFT_RIGHT: _shift_right,
+    ops.EQ: np.equal,
+    ops.NE: np.not_equal,
+    ops.LT: np.less,
+    ops.LE: np.less_equal,
+    ops.SIGNBIT: np.signbit,
+    ops.WHERE: np.where,
+    ops.FMA: lambda a, b, c: a * b + c,
+    ops.PHILOX: _philox,
 }

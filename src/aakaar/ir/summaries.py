@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable
 
+from aakaar.ir import ops
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import Action, Apply, Kernel
-from aakaar.ir.ops import Op
 
-REDUCTIONS = {Op.ADD: "sum", Op.MAXIMUM: "max", Op.MINIMUM: "min"}
+REDUCTIONS = {ops.ADD: "sum", ops.MAXIMUM: "max", ops.MINIMUM: "min"}
 
 
 def op_names(kernel: Kernel) -> list[str]:

@@ -10,10 +10,9 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from aakaar import language
-from aakaar.ir import dtypes
+from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import DType
 from aakaar.ir.loops import Value
-from aakaar.ir.ops import Op
 from aakaar.ir.routine import BLOCK_IDS, GRID_SIZES, THREAD_IDS, Array, Compute, Meet
 from aakaar.language import scopes
 from aakaar.language.operators import BINARY, EXTREMES, OPERATORS, UNARY
@@ -113,8 +112,8 @@ class Expressions:
             )
             for axis, value in zip("xyz", values, strict=True)
         }
-        first = w.apply(Op.MUL, self.positions["get_bid_x"], self.positions["get_bdim_x"])
-        self.positions["get_global_id"] = w.apply(Op.ADD, first, self.positions["get_tid_x"])
+        first = w.apply(ops.MUL, self.positions["get_bid_x"], self.positions["get_bdim_x"])
+        self.positions["get_global_id"] = w.apply(ops.ADD, first, self.positions["get_tid_x"])
 
     @contextmanager
     def at(self, node: ast.stmt | ast.expr | ast.arg) -> Iterator[None]:
@@ -290,8 +289,8 @@ class Expressions:
         if Type.of(dtype).dtype is dtype:
             return self.w.convert(x, Type.of(dtype))
         narrow = Value(self.w.fresh(x.type).value.name, dtype)
-        self.w.emit(Compute(narrow, Op.CAST, (x.value,)))
-        return self.w.compute(Op.CAST, Type.of(dtype), Typed(narrow, Type.of(dtype)))
+        self.w.emit(Compute(narrow, ops.CAST, (x.value,)))
+        return self.w.compute(ops.CAST, Type.of(dtype), Typed(narrow, Type.of(dtype)))
 
 
 def _dtype(meaning: Meaning) -> DType:

@@ -20,8 +20,7 @@ from aakaar.frontend import arguments, devices, layout, listening, nesting, over
 from aakaar.frontend.capture import View, current, scalar, wrap
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import mode, no_grad
-from aakaar.ir import dtypes
-from aakaar.ir.ops import Op
+from aakaar.ir import dtypes, ops
 from aakaar.ir.routine import Access, Routine, split_failure
 from aakaar.language.scopes import Definition
 from aakaar.language.translation import Slot, check, translate
@@ -35,7 +34,7 @@ Extents = int | Sequence[int] | None  # of a grid or a block: x, (x, y) or (x, y
 
 
 class _Failures(NamedTuple):
-    """What a launch raises, as a Complaint does for a check."""
+    """What a launch raises, as a DeferredError does for a check."""
 
     name: str
     sites: list[Site]
@@ -87,7 +86,7 @@ class Kernel:
             return
         lengths = {p: x.numel() for p, x in zip(interface.pointers, tensors, strict=True)}
         failures = _Failures(name, sites, lengths, user_line())
-        threads = Pending(Op.GRID, dtypes.int64, domain, data=failures, device=device)
+        threads = Pending(ops.GRID, dtypes.int64, domain, data=failures, device=device)
         _require_no_derivative(routine.name, arrays)
         with no_grad():
             _record(routine, arrays, stored, (*map(scalar, sizes), *numbers), threads)
@@ -149,9 +148,9 @@ def _record(
     values = [_operand(x, array.access) for x, array in zip(arrays, routine.passed, strict=True)]
     depth, device = max(value.depth for value in values) + 1, grid.device
     operands = (*values, *scalars, grid)
-    launch = Pending(Op.LAUNCH, dtypes.bool_, (), operands, routine, None, depth, device)
+    launch = Pending(ops.LAUNCH, dtypes.bool_, (), operands, routine, None, depth, device)
     results = {
-        n: Pending(Op.WRITTEN, values[n].dtype, values[n].shape, (launch,), n, None, depth, device)
+        n: Pending(ops.WRITTEN, values[n].dtype, values[n].shape, (launch,), n, None, depth, device)
         for n in routine.written
     }
     launch.data = [weakref.ref(result) for result in results.values()]
@@ -171,7 +170,7 @@ def _operand(tensor: Tensor, access: Access) -> Pending:
         return current(tensor)[0]
     shape = tuple(tensor.shape) if tensor.numel() else (1,)
     zero = dtypes.coerce(0, tensor.dtype)
-    return Pending(Op.CONSTANT, tensor.dtype, shape, attribute=zero, device=tensor._device)
+    return Pending(ops.CONSTANT, tensor.dtype, shape, attribute=zero, device=tensor._device)
 
 
 def _dims(name: str, value: Extents) -> tuple[int, ...]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from aakaar.ir import ops
 from aakaar.ir.dtypes import DType
-from aakaar.ir.ops import Op
 from aakaar.ir.routine import Access, Array, FetchAdd, Place, Read, Write
 from aakaar.language.writer import Misuse, Type, Typed, Writer, literal
 
@@ -60,14 +60,14 @@ class Arrays:
         if pointer.layout is None:
             site = w.site(IndexError, message)
             return Place(pointer.array, index.value, pointer.length.value, site)
-        inside = w.logic(Op.AND, w.apply(Op.LE, 0, index), w.apply(Op.LT, index, pointer.length))
+        inside = w.logic(ops.AND, w.apply(ops.LE, 0, index), w.apply(ops.LT, index, pointer.length))
         w.require(inside, index, IndexError, message)
         room, position, axes = pointer.layout
         for extent, stride in axes[:0:-1]:
-            along = w.apply(Op.FMOD, index, extent)
-            position = w.apply(Op.ADD, position, w.apply(Op.MUL, along, stride))
-            index = w.apply(Op.DIV, index, extent)
-        position = w.apply(Op.ADD, position, w.apply(Op.MUL, index, axes[0][1]))
+            along = w.apply(ops.FMOD, index, extent)
+            position = w.apply(ops.ADD, position, w.apply(ops.MUL, along, stride))
+            index = w.apply(ops.DIV, index, extent)
+        position = w.apply(ops.ADD, position, w.apply(ops.MUL, index, axes[0][1]))
         return Place(pointer.array, position.value, room.value, w.site(IndexError, message))
 
     def load(self, pointer: Pointer, index: Typed) -> Typed:

@@ -10,8 +10,8 @@ import ast
 import inspect
 from collections.abc import Callable, Iterable
 
+from aakaar.ir import ops
 from aakaar.ir.dtypes import int64, limits
-from aakaar.ir.ops import Op
 from aakaar.ir.routine import Compute, Repeat
 from aakaar.language.expressions import (
     RANGE,
@@ -218,22 +218,24 @@ class Translator(Expressions):
     def _for(self, node: ast.For) -> None:
         w = self.w
         start, stop, step = self._range(node.iter)
-        counter, rises = w.copy(start), w.apply(Op.LT, 0, step)
+        counter, rises = w.copy(start), w.apply(ops.LT, 0, step)
         # A step past the end may wrap, so the test is of the value before it, against this.
-        lowest, highest = (w.apply(Op.ADD, limit, step) for limit in limits(int64))
-        end = w.select(rises, w.apply(Op.MAXIMUM, stop, lowest), w.apply(Op.MINIMUM, stop, highest))
-        last = w.apply(Op.SUB, end, step)
+        lowest, highest = (w.apply(ops.ADD, limit, step) for limit in limits(int64))
+        end = w.select(
+            rises, w.apply(ops.MAXIMUM, stop, lowest), w.apply(ops.MINIMUM, stop, highest)
+        )
+        last = w.apply(ops.SUB, end, step)
 
         def comes_before(a: Typed, b: Typed) -> Typed:
-            return w.select(rises, w.apply(Op.LT, a, b), w.apply(Op.LT, b, a))
+            return w.select(rises, w.apply(ops.LT, a, b), w.apply(ops.LT, b, a))
 
         def again() -> Typed:
-            return comes_before(w.apply(Op.SUB, counter, step), last)
+            return comes_before(w.apply(ops.SUB, counter, step), last)
 
         def begin() -> None:
             self._assign(node.target, w.copy(counter))
             # Threads that have left the loop count on, which keeps neighbours' counters in step.
-            w.emit(Compute(counter.value, Op.ADD, (counter.value, step.value)))
+            w.emit(Compute(counter.value, ops.ADD, (counter.value, step.value)))
 
         self._loop(node, comes_before(start, stop), begin, again)
 
@@ -246,7 +248,7 @@ class Translator(Expressions):
                 raise Misuse("range takes one to three integers")
             given = [literal(0), *given] if len(given) == 1 else given
             start, stop, step = self.w.unify([*given, literal(1)][:3], Type.INT)
-            self.w.require(self.w.apply(Op.NE, step, 0), step, ValueError, "range's step is zero")
+            self.w.require(self.w.apply(ops.NE, step, 0), step, ValueError, "range's step is zero")
             return [start, stop, step]
 
     def _loop(

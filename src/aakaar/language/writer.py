@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from aakaar.ir import dtypes
+from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import DType, coerce
 from aakaar.ir.loops import Value
 from aakaar.ir.ops import COMPARISONS, Op
@@ -93,31 +93,31 @@ def _quotient(a: Any, b: Any) -> Any:
 
 
 _FOLDS: dict[Op, Callable[..., Any]] = {
-    Op.CAST: lambda x: x,
-    Op.NEG: operator.neg,
-    Op.ABS: abs,
-    Op.FLOOR: lambda x: math.copysign(math.floor(x), x),
-    Op.ROUND: lambda x: round(x, 0),
-    **{op: getattr(math, op.label) for op in (Op.SQRT, Op.EXP, Op.LOG, Op.TANH, Op.ERF)},
-    Op.SIN: math.sin,
-    Op.COS: math.cos,
-    Op.POW: lambda a, b: math.pow(a, b) if isinstance(a, float) else pow(a, b, 1 << 64),
-    Op.NOT: lambda x: not x if isinstance(x, bool) else ~x,
-    Op.ADD: operator.add,
-    Op.SUB: operator.sub,
-    Op.MUL: operator.mul,
-    Op.DIV: _quotient,
-    Op.AND: operator.and_,
-    Op.OR: operator.or_,
-    Op.XOR: operator.xor,
-    Op.SHIFT_LEFT: operator.lshift,
-    Op.SHIFT_RIGHT: lambda x, count: x % (1 << 64) >> count,
-    Op.EQ: operator.eq,
-    Op.NE: operator.ne,
-    Op.LT: operator.lt,
-    Op.LE: operator.le,
-    Op.MINIMUM: lambda a, b: a if a != a or a < b else b,
-    Op.MAXIMUM: lambda a, b: a if a != a or a > b else b,
+    ops.CAST: lambda x: x,
+    ops.NEG: operator.neg,
+    ops.ABS: abs,
+    ops.FLOOR: lambda x: math.copysign(math.floor(x), x),
+    ops.ROUND: lambda x: round(x, 0),
+    **{op: getattr(math, op.label) for op in (ops.SQRT, ops.EXP, ops.LOG, ops.TANH, ops.ERF)},
+    ops.SIN: math.sin,
+    ops.COS: math.cos,
+    ops.POW: lambda a, b: math.pow(a, b) if isinstance(a, float) else pow(a, b, 1 << 64),
+    ops.NOT: lambda x: not x if isinstance(x, bool) else ~x,
+    ops.ADD: operator.add,
+    ops.SUB: operator.sub,
+    ops.MUL: operator.mul,
+    ops.DIV: _quotient,
+    ops.AND: operator.and_,
+    ops.OR: operator.or_,
+    ops.XOR: operator.xor,
+    ops.SHIFT_LEFT: operator.lshift,
+    ops.SHIFT_RIGHT: lambda x, count: x % (1 << 64) >> count,
+    ops.EQ: operator.eq,
+    ops.NE: operator.ne,
+    ops.LT: operator.lt,
+    ops.LE: operator.le,
+    ops.MINIMUM: lambda a, b: a if a != a or a < b else b,
+    ops.MAXIMUM: lambda a, b: a if a != a or a > b else b,
 }
 
 
@@ -165,7 +165,7 @@ class Writer:
     def convert(self, x: Operand, type: Type) -> Typed:
         x = x if isinstance(x, Typed) else literal(x)
         return (
-            Typed(x.value, type) if x.value.dtype is type.dtype else self.compute(Op.CAST, type, x)
+            Typed(x.value, type) if x.value.dtype is type.dtype else self.compute(ops.CAST, type, x)
         )
 
     def unify(self, operands: Sequence[Operand], least: Type = Type.BOOL) -> list[Typed]:
@@ -184,11 +184,11 @@ class Writer:
         a, b = self.unify((then, otherwise))
         if condition.constant is not None:
             return a if condition.constant else b
-        return self.compute(Op.WHERE, a.type, condition, a, b)
+        return self.compute(ops.WHERE, a.type, condition, a, b)
 
     def copy(self, x: Typed) -> Typed:
         """A new value, which unlike `x` may be updated, or stays as it is when `x` is."""
-        return self.compute(Op.COPY, x.type, x)
+        return self.compute(ops.COPY, x.type, x)
 
     def update(self, variable: Typed, x: Typed) -> None:
         self.emit(Update(variable.value, self.convert(x, variable.type).value))
@@ -209,7 +209,7 @@ class Writer:
             self.body += itertools.chain(*arms)
             return [self.select(condition, *pair) for pair in pairs]
         results = [self.copy(literal(0, max(a.type, b.type))) for a, b in pairs]
-        for side, taken in enumerate((condition, self.logic(Op.NOT, condition))):
+        for side, taken in enumerate((condition, self.logic(ops.NOT, condition))):
             with self.into(arms[side]):
                 for result, pair in zip(results, pairs, strict=True):
                     self.update(result, pair[side])

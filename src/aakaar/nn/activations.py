@@ -9,11 +9,11 @@ from aakaar.frontend.logic import where
 from aakaar.frontend.promotion import unary
 from aakaar.frontend.spelling import numpy_names
 from aakaar.ir.dtypes import DType
-from aakaar.ir.ops import Op
 from aakaar.nn.init import constant_
 from aakaar.nn.module import Module
 from aakaar.nn.parameter import blank
 from aakaar.nn.precision import widened
+from aakaar.rules import activations as rules
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _EXACT_THRESHOLD = 40.0  # beyond it, softplus(x) rounds to x even in float64
@@ -34,7 +34,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
-    result = unary("silu", Op.SILU, arguments.floating("silu", input))
+    result = unary("silu", rules.SILU, arguments.floating("silu", input))
     return _delivered("silu", input, result, inplace)
 
 
@@ -42,12 +42,12 @@ def gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
     if approximate not in ("none", "tanh"):
         raise RuntimeError(f"gelu: approximate must be 'none' or 'tanh', not {approximate!r}")
     return unary(
-        "gelu", Op.GELU, arguments.floating("gelu", input), attribute=approximate == "tanh"
+        "gelu", rules.GELU, arguments.floating("gelu", input), attribute=approximate == "tanh"
     )
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
-    return unary("softplus", Op.SOFTPLUS, arguments.floating("softplus", input), beta, threshold)
+    return unary("softplus", rules.SOFTPLUS, arguments.floating("softplus", input), beta, threshold)
 
 
 def logsigmoid(input: Tensor) -> Tensor:

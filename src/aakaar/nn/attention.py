@@ -11,7 +11,7 @@ from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import mode, no_grad
 from aakaar.ir import dtypes
 from aakaar.ir.graph import Attention
-from aakaar.ir.ops import Op
+from aakaar.rules.attention import ATTENTION, ATTENTION_STATISTICS
 
 _NAME = "scaled_dot_product_attention"
 
@@ -102,11 +102,11 @@ def scaled_dot_product_attention(
     how = Attention(bool(is_causal), attn_mask is not None, drops, bool(enable_gqa), interleaved)
     if mode.enabled and any(isinstance(x, Tensor) and x.requires_grad for x in operands):
         with no_grad():
-            statistics, _ = build(Op.ATTENTION_STATISTICS, wide, (2, *scores[:-1]), operands, how)
+            statistics, _ = build(ATTENTION_STATISTICS, wide, (2, *scores[:-1]), operands, how)
         operands.append(statistics)
     if interleaved:
         shape = (shape[0], length, shape[1], shape[3])
-    result = record(Op.ATTENTION, dtype, shape, operands, how, PendingProduct)
+    result = record(ATTENTION, dtype, shape, operands, how, PendingProduct)
     strides = formats.kept_strides(query)
     if strides and (drops or not _suits_flash(query, key, value, attn_mask, enable_gqa)):
         strides = None

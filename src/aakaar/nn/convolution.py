@@ -13,12 +13,12 @@ from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
 from aakaar.ir.dtypes import DType, float32
 from aakaar.ir.graph import Convolution
-from aakaar.ir.ops import Op
 from aakaar.nn.linear import reset_uniformly
 from aakaar.nn.module import Module
 from aakaar.nn.padding import BORDER_MODES, pad
 from aakaar.nn.parameter import Parameter, blank
 from aakaar.nn.windows import PerDim, check_rank, in_each_rank, per_dim, place_count
+from aakaar.rules.convolution import CONVOLVE, CONVOLVE_TRANSPOSED
 
 
 def _padding(
@@ -77,14 +77,14 @@ def _convolve(
     zeros = _padding(name, padding, taps, steps, gaps)
     if extra is None:
         sizes = zip(input.shape[2:], map(sum, zeros), taps, steps, gaps, strict=True)
-        op, places = Op.CONVOLVE, [place_count(name, n + p, k, s, d) for n, p, k, s, d in sizes]
+        op, places = CONVOLVE, [place_count(name, n + p, k, s, d) for n, p, k, s, d in sizes]
     else:
         if any(e >= max(s, d) for e, s, d in zip(extra, steps, gaps, strict=True)):
             raise RuntimeError(
                 f"{name}: output_padding must be less than the stride or the dilation"
             )
         full = _spread_sizes(input.shape[2:], zeros, taps, steps, gaps)
-        op, places = Op.CONVOLVE_TRANSPOSED, [n + e for n, e in zip(full, extra, strict=True)]
+        op, places = CONVOLVE_TRANSPOSED, [n + e for n, e in zip(full, extra, strict=True)]
         if min(places) < 1:
             raise RuntimeError(f"{name}: a padding of {padding} leaves nothing of the result")
     how = Convolution(steps, zeros, gaps, groups, products.convolves_in_tf32(input.dtype))

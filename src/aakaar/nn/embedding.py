@@ -9,8 +9,8 @@ from aakaar.frontend import arguments, checks, devices, formats, logic, views
 from aakaar.frontend.capture import Step, current, through
 from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
+from aakaar.ir import ops
 from aakaar.ir.dtypes import DType
-from aakaar.ir.ops import Op
 from aakaar.nn import init
 from aakaar.nn.module import Module
 from aakaar.nn.parameter import Parameter, blank
@@ -42,8 +42,8 @@ def embedding(
     padding = _padding_row(name, padding_idx, rows)
     budget.cut_feedback(views.rooted(input).source._node)
     positions = checks.in_range(name, input, rows).reshape(input.numel(), 1).expand(-1, width)
-    gather = Step(Op.GATHER, positions.shape, 0, current(positions)[0])
-    found = through(weight, [gather, Step(Op.RESHAPE, (*input.shape, width))])
+    gather = Step(ops.GATHER, positions.shape, 0, current(positions)[0])
+    found = through(weight, [gather, Step(ops.RESHAPE, (*input.shape, width))])
     if padding is None or not found.requires_grad:
         return found
     return formats.row_major(logic.where((input == padding).unsqueeze(-1), found.detach(), found))

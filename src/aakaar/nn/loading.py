@@ -16,7 +16,7 @@ from aakaar.engine.execution import wait_for_gpus
 from aakaar.frontend import exposure, layout, realization, views
 from aakaar.frontend.capture import current, wrap
 from aakaar.frontend.handle import Tensor
-from aakaar.ir.ops import Op
+from aakaar.ir import ops
 from aakaar.nn.parameter import Parameter
 
 if TYPE_CHECKING:
@@ -176,7 +176,7 @@ def _overwrite(targets: list[Tensor], values: list[Tensor]) -> None:
     wait_for_gpus()  # so whatever can fail has done so before the first write
     for target, node in zip(targets, [current(value)[0] for value in values], strict=True):
         place = views.rooted(target)
-        if node.op is Op.INPUT and not place.steps and not exposure.is_exposed(place.source):
+        if node.op is ops.INPUT and not place.steps and not exposure.is_exposed(place.source):
             # A node's value never changes, so two tensors can hold one, and nothing is copied.
             place.source._node = node
         else:

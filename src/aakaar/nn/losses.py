@@ -8,10 +8,10 @@ from aakaar.frontend import arguments, checks, formats, logic
 from aakaar.frontend.capture import record
 from aakaar.frontend.handle import Tensor
 from aakaar.ir import dtypes
-from aakaar.ir.ops import Op
 from aakaar.nn.activations import logsigmoid
 from aakaar.nn.precision import widened
 from aakaar.nn.similarity import pairwise_distance
+from aakaar.rules.views import PICK
 
 
 def _reduced(name: str, losses: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
@@ -214,7 +214,7 @@ def _from_labels(
         name, logic.where(counts, target.long(), 0), scores.shape[axis], what="label"
     )
     at, scores = labels.unsqueeze(axis), _weighted(scores, weight, axis)
-    picked = record(Op.PICK, scores.dtype, at.shape, (scores, at), axis).squeeze(axis)
+    picked = record(PICK, scores.dtype, at.shape, (scores, at), axis).squeeze(axis)
     if smoothing:
         picked = (1 - smoothing) * picked + smoothing * scores.mean(axis)
     weights = counts.to(scores.dtype)

@@ -11,11 +11,11 @@ from aakaar.frontend.devices import Device
 from aakaar.frontend.handle import Tensor
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
-from aakaar.ir.ops import Op
 from aakaar.nn import init
 from aakaar.nn.module import Module
 from aakaar.nn.parameter import Parameter, blank
 from aakaar.nn.precision import widened
+from aakaar.rules.normalization import LAYER_NORM, NORMALIZE, RMS_NORM
 
 
 def check_parts(name: str, input: Tensor, shape: Dims, **parts: Tensor | None) -> None:
@@ -39,12 +39,12 @@ def standardized(
     wide = dtypes.computed_as(dtype)
     operands = (input, scalar(arguments.number(name, eps), wide))
     if weight is None and bias is None:
-        return record(Op.NORMALIZE, dtype, shape, operands, axes)
+        return record(NORMALIZE, dtype, shape, operands, axes)
     affine = (
         scalar(1, wide) if weight is None else weight,
         scalar(0, wide) if bias is None else bias,
     )
-    return record(Op.LAYER_NORM, dtype, shape, (*operands, *affine), axes)
+    return record(LAYER_NORM, dtype, shape, (*operands, *affine), axes)
 
 
 def _last_axes(
@@ -85,7 +85,7 @@ def rms_norm(
         eps = 2.0**-52 if wide is dtypes.float64 else 2.0**-23
     epsilon = scalar(arguments.number("rms_norm", eps), wide)
     operands = (input, epsilon, scalar(1, wide) if weight is None else weight)
-    return formats.like_image(record(Op.RMS_NORM, input.dtype, input._shape, operands, axes), input)
+    return formats.like_image(record(RMS_NORM, input.dtype, input._shape, operands, axes), input)
 
 
 def group_norm(

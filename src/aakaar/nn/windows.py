@@ -9,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec
 from aakaar.frontend import arguments, creation
 from aakaar.frontend.capture import Dims, Step, through
 from aakaar.frontend.handle import Tensor
-from aakaar.ir.ops import Op
+from aakaar.ir import ops
 
 PerDim = int | Sequence[int]
 P = ParamSpec("P")
@@ -56,7 +56,7 @@ def place_count(name: str, padded: int, taps: int, stride: int, dilation: int) -
 def windowed(x: Tensor, axis: int, places: int, taps: int, stride: int, dilation: int) -> Tensor:
     """`x` with `axis` made into two: which window, and which of its elements."""
     shape = (*x.shape[:axis], places, taps, *x.shape[axis + 1 :])
-    return through(x, [Step(Op.WINDOW, shape, (axis, stride, dilation))])
+    return through(x, [Step(ops.WINDOW, shape, (axis, stride, dilation))])
 
 
 def taken(x: Tensor, axis: int, positions: Tensor) -> Tensor:

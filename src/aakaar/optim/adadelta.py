@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from aakaar.frontend import arguments
 from aakaar.ir.dtypes import computed_as
-from aakaar.ir.ops import Op
 from aakaar.optim.optimizer import Optimizer, Params, advance
 from aakaar.optim.options import (
     LATER_OPTIONS,
@@ -16,6 +15,7 @@ from aakaar.optim.options import (
     scaled,
     setting,
 )
+from aakaar.rules.optimizers import AVERAGE, DESCEND, INCREMENT
 
 
 class Adadelta(Optimizer):
@@ -64,12 +64,12 @@ class Adadelta(Optimizer):
             grad = -grad if group["maximize"] else grad
             if is_on(group["weight_decay"]):
                 grad = grad + scaled(parameter, group["weight_decay"])
-            advance(Op.INCREMENT, state["step"])
-            advance(Op.AVERAGE, state["square_avg"], grad, decay, gain, attribute=2)
+            advance(INCREMENT, state["step"])
+            advance(AVERAGE, state["square_avg"], grad, decay, gain, attribute=2)
             steps, grads = (
                 (state[name].to(wide) + in_type(group["eps"], wide)).sqrt()
                 for name in ("acc_delta", "square_avg")
             )
             direction = steps / grads * grad
-            advance(Op.AVERAGE, state["acc_delta"], direction, decay, gain, attribute=2)
-            advance(Op.DESCEND, parameter, direction, rate)
+            advance(AVERAGE, state["acc_delta"], direction, decay, gain, attribute=2)
+            advance(DESCEND, parameter, direction, rate)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from aakaar.frontend import arguments
-from aakaar.ir.ops import Op
 from aakaar.optim.optimizer import Optimizer, Params, advance
 from aakaar.optim.options import LATER_OPTIONS, Group, Option, Pairs, is_on, scaled, setting
+from aakaar.rules.optimizers import ADAM, AVERAGE, DESCEND, INCREMENT
 
 
 class Adam(Optimizer):
@@ -74,15 +74,15 @@ class Adam(Optimizer):
             step, mean, square = state["step"], state["exp_avg"], state["exp_avg_sq"]
             grad = -grad if group["maximize"] else grad
             if decays and decouples:
-                advance(Op.DESCEND, parameter, parameter, shrinkage)
+                advance(DESCEND, parameter, parameter, shrinkage)
             elif decays:
                 grad = grad + scaled(parameter, decay)
-            advance(Op.INCREMENT, step)
-            advance(Op.AVERAGE, mean, grad, beta1, gain1, attribute=1)
-            advance(Op.AVERAGE, square, grad, beta2, gain2, attribute=2)
+            advance(INCREMENT, step)
+            advance(AVERAGE, mean, grad, beta1, gain1, attribute=1)
+            advance(AVERAGE, square, grad, beta2, gain2, attribute=2)
             if group["amsgrad"]:
                 square = state["max_exp_avg_sq"].copy_(state["max_exp_avg_sq"].maximum(square))
-            advance(Op.ADAM, parameter, mean, square, step, rate, beta1, beta2, epsilon)
+            advance(ADAM, parameter, mean, square, step, rate, beta1, beta2, epsilon)
 
 
 class AdamW(Adam):

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar
 
+from aakaar.compiler.backends import backend_for
 from aakaar.engine import budget, cells, interrupts
-from aakaar.engine.backends import backend_for
 from aakaar.engine.execution import compute, confirm_all, lock
 from aakaar.engine.pending import WRITE, Pending
 from aakaar.frontend import (
@@ -32,6 +32,7 @@ from aakaar.ir.dtypes import DType, computed_as, float64
 from aakaar.ir.ops import Op
 from aakaar.optim import options
 from aakaar.optim.options import Group, Option, Pairs, setting
+from aakaar.rules.optimizers import AVERAGE
 
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
 
@@ -52,11 +53,11 @@ def accelerated(
 ) -> Tensor:
     """Add a direction to the momentum buffer, and give the direction to descend in."""
     if not isinstance(momentum, Tensor):
-        advance(Op.AVERAGE, velocity, direction, momentum, setting(gain), attribute=1)
+        advance(AVERAGE, velocity, direction, momentum, setting(gain), attribute=1)
         return velocity
     is_on = momentum != 0  # while it is 0, the buffer is neither used nor changed
     decay, share = momentum.where(is_on, 1), is_on.to(float64) * gain
-    advance(Op.AVERAGE, velocity, direction, decay, share, attribute=1)
+    advance(AVERAGE, velocity, direction, decay, share, attribute=1)
     return velocity.where(is_on, direction)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from aakaar.frontend import arguments
 from aakaar.ir.dtypes import computed_as
-from aakaar.ir.ops import Op
 from aakaar.optim.optimizer import Optimizer, Params, accelerated, advance
 from aakaar.optim.options import (
     LATER_OPTIONS,
@@ -16,6 +15,7 @@ from aakaar.optim.options import (
     scaled,
     setting,
 )
+from aakaar.rules.optimizers import AVERAGE, DESCEND, INCREMENT
 
 
 class RMSprop(Optimizer):
@@ -63,14 +63,14 @@ class RMSprop(Optimizer):
             grad = -grad if group["maximize"] else grad
             if is_on(group["weight_decay"]):
                 grad = grad + scaled(parameter, group["weight_decay"])
-            advance(Op.INCREMENT, state["step"])
-            advance(Op.AVERAGE, state["square_avg"], grad, decay, gain, attribute=2)
+            advance(INCREMENT, state["step"])
+            advance(AVERAGE, state["square_avg"], grad, decay, gain, attribute=2)
             spread = state["square_avg"].to(wide)
             if group["centered"]:
-                advance(Op.AVERAGE, state["grad_avg"], grad, decay, gain, attribute=1)
+                advance(AVERAGE, state["grad_avg"], grad, decay, gain, attribute=1)
                 spread = spread - state["grad_avg"].to(wide).square()
                 spread = spread.to(parameter.dtype).to(wide)  # negative if only one term underflows
             direction = grad / (spread.sqrt() + in_type(group["eps"], wide))
             if is_on(group["momentum"]):
                 direction = accelerated(state["momentum_buffer"], direction, inertia, 1)
-            advance(Op.DESCEND, parameter, direction, rate)
+            advance(DESCEND, parameter, direction, rate)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from aakaar.frontend import arguments
-from aakaar.ir.ops import Op
 from aakaar.optim.optimizer import Optimizer, Params, accelerated, advance
 from aakaar.optim.options import LATER_OPTIONS, Group, Option, Pairs, is_on, scaled, setting
+from aakaar.rules.optimizers import DESCEND
 
 
 class SGD(Optimizer):
@@ -62,4 +62,4 @@ class SGD(Optimizer):
                 velocity = self.state_of(parameter, ["momentum_buffer"])["momentum_buffer"]
                 velocity = accelerated(velocity, direction, inertia, gain)
                 direction = direction + scaled(velocity, momentum) if nesterov else velocity
-            advance(Op.DESCEND, parameter, direction, rate)
+            advance(DESCEND, parameter, direction, rate)

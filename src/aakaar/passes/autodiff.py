@@ -12,12 +12,12 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
-from aakaar.ir import build
+from aakaar.ir import build, ops
 from aakaar.ir.graph import Graph, Node, Origin, TapeEntry, ancestors, hand_on
-from aakaar.ir.ops import Kind, Op
-from aakaar.passes.attention import untiled
-from aakaar.passes.composites import expand
-from aakaar.passes.derivatives import RULES, Gradients
+from aakaar.ir.ops import Kind
+from aakaar.rules.attention import ATTENTION, untiled
+from aakaar.rules.reductions import sum_to
+from aakaar.rules.registry import Gradients, derivative, expand
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -26,14 +26,14 @@ def differentiate(graph: Graph) -> Graph:
     results: dict[Node, list[Node]] = {}
 
     def rule(node: Node) -> Node:
-        if node.op is Op.BACKWARD:
+        if node.op is ops.BACKWARD:
             results[node] = _play_tape(node)
-        elif node.op is Op.RESULT:
+        elif node.op is ops.RESULT:
             gradient: Node = results[node.operands[0]][node.attribute]
             return gradient
         return node
 
-    return graph.rewrite(rule) if any(node.op is Op.BACKWARD for node in graph.nodes) else graph
+    return graph.rewrite(rule) if any(node.op is ops.BACKWARD for node in graph.nodes) else graph
 
 
 def _play_tape(request: Node) -> list[Node]:
@@ -43,7 +43,7 @@ def _play_tape(request: Node) -> list[Node]:
     leaves = []
     for number, entry in enumerate(map(TapeEntry._make, request.attribute)):
         grad = totals.pop(number) if number in totals else values[entry.values[0]]
-        if entry.op is Op.INPUT:
+        if entry.op is ops.INPUT:
             leaves.append(grad)
             continue
         out, *operands = (values[position] for position in entry.values)
@@ -64,24 +64,24 @@ def _accumulate(
         grad = gradients[number] if number < len(gradients) else None
         if grad is None:
             grad = build.zeros_like(operand)
-        grad = build.cast(build.sum_to(grad, operand.shape), operand.dtype)
+        grad = build.cast(sum_to(grad, operand.shape), operand.dtype)
         totals[parent] = totals[parent] + grad if parent in totals else grad
 
 
 def _pull_back(forward: Node, out: Node, grad: Node) -> Gradients:
     """The operands' gradients, given that of `forward`, whose value is at hand as `out`."""
-    rule = RULES.get(forward.op)
+    rule = derivative.get(forward.op)
     if rule is None:
         return _pull_back_through(expand, forward, grad)
     arguments = [grad, out, *forward.operands]
-    if forward.op.kind is not Kind.VIEW and forward.op is not Op.UPDATE:
+    if forward.op.kind is not Kind.VIEW and forward.op is not ops.UPDATE:
         arguments = [build.widen(x) for x in arguments]
     return rule(*arguments) if forward.attribute is None else rule(*arguments, forward.attribute)
 
 
 def _pull_back_through(meaning: Callable[[Node], Node], forward: Node, grad: Node) -> Gradients:
     # Copies keep the operands apart, should one node be passed twice.
-    operands = [build.like(Op.COPY, x) for x in forward.operands]
+    operands = [build.like(ops.COPY, x) for x in forward.operands]
     return gradients_of(operands, {meaning(forward.with_operands(operands)): grad})
 
 
@@ -101,7 +101,7 @@ def gradients_of(sources: Sequence[Node], totals: dict[Node, Node]) -> Gradients
 
 def pull_back(forward: Node, out: Node, grad: Node, wanted: Sequence[bool]) -> Gradients:
     """The gradients of the wanted operands of one op, in ops that can be transformed again."""
-    if forward.op is Op.ATTENTION:
+    if forward.op is ATTENTION:
         gradients = _pull_back_through(untiled, forward, grad)
     else:
         gradients = _pull_back(forward, out, grad)

@@ -10,15 +10,19 @@ past the ops that follow, until it meets the next convolution's and the two canc
 
 from __future__ import annotations
 
-from aakaar.ir import build
+from aakaar.ir import build, ops
 from aakaar.ir.graph import Graph, Node
-from aakaar.ir.ops import Kind, Op
+from aakaar.ir.ops import Kind
 from aakaar.ir.sizes import Shape
+from aakaar.rules.convolution import CONVOLVE, CONVOLVE_TRANSPOSED, channels_first, channels_last
+from aakaar.rules.normalization import LAYER_NORM, LOG_SOFTMAX, NORMALIZE, SOFTMAX
+from aakaar.rules.reductions import AMAX, AMIN, ARGMAX, ARGMIN, MAX, MEAN, MIN, SUM, VAR
+from aakaar.rules.writes import CAT
 
-_CONVOLUTIONS = (Op.CONVOLVE, Op.CONVOLVE_TRANSPOSED)
-_REDUCTIONS = (Op.SUM, Op.MEAN, Op.VAR, Op.AMAX, Op.AMIN, Op.MAX, Op.MIN, Op.ARGMAX, Op.ARGMIN)
-_OVER_AXES = (*_REDUCTIONS, Op.NORMALIZE, Op.LAYER_NORM)
-_ALONG_AN_AXIS = (Op.PAD, Op.GATHER, Op.CAT, Op.SOFTMAX, Op.LOG_SOFTMAX)
+_CONVOLUTIONS = (CONVOLVE, CONVOLVE_TRANSPOSED)
+_REDUCTIONS = (SUM, MEAN, VAR, AMAX, AMIN, MAX, MIN, ARGMAX, ARGMIN)
+_OVER_AXES = (*_REDUCTIONS, NORMALIZE, LAYER_NORM)
+_ALONG_AN_AXIS = (ops.PAD, ops.GATHER, CAT, SOFTMAX, LOG_SOFTMAX)
 
 
 def _last(shape: Shape) -> Shape:
@@ -27,14 +31,6 @@ def _last(shape: Shape) -> Shape:
 
 def _first(rank: int) -> tuple[int, ...]:
     return (0, rank - 1, *range(1, rank - 1))
-
-
-def channels_last(x: Node) -> Node:
-    return build.permute(x, (0, *range(2, x.rank), 1))
-
-
-def channels_first(x: Node) -> Node:
-    return build.permute(x, _first(x.rank))
 
 
 def keep_channels_last(graph: Graph, on_cpu: bool) -> Graph:
@@ -47,7 +43,7 @@ def keep_channels_last(graph: Graph, on_cpu: bool) -> Graph:
             how = node.attribute._replace(on_cpu=on_cpu)
             node = Node(node.op, node.dtype, node.shape, node.operands, how)
             moved[node] = channels_last(node)
-        elif node.op is Op.PERMUTE and node.rank > 3 and node.attribute == _first(node.rank):
+        elif node.op is ops.PERMUTE and node.rank > 3 and node.attribute == _first(node.rank):
             moved[node] = node.operands[0]  # the program itself keeps the channels last
         elif node.op in _REDUCTIONS and (x := node.operands[0]) in moved and node.rank < x.rank:
             kept = build.kept_shape(x.shape, node.attribute)
@@ -56,7 +52,7 @@ def keep_channels_last(graph: Graph, on_cpu: bool) -> Graph:
         elif node.rank > 2 and (twin := _with_channels_last(node, moved)):
             node = channels_first(twin)
             moved[node] = twin
-        elif node.op is Op.RESHAPE and node.operands[0] in moved:
+        elif node.op is ops.RESHAPE and node.operands[0] in moved:
             # Once the channels are merged with another axis, only a gather could find them.
             return node.with_operands([build.dense(node.operands[0])])
         return node
@@ -67,7 +63,7 @@ def keep_channels_last(graph: Graph, on_cpu: bool) -> Graph:
 def _with_channels_last(node: Node, moved: dict[Node, Node]) -> Node | None:
     """The op on operands that have their channels last, if the one that matters most does."""
     is_pointwise = node.op.kind in (Kind.ELEMENTWISE, Kind.POINTWISE_COMPOSITE)
-    leaders = node.operands if node.op is Op.CAT else node.operands[:1]
+    leaders = node.operands if node.op is CAT else node.operands[:1]
     if is_pointwise:  # what is only broadcast suits either order
         leaders = tuple(x for x in node.operands if x.shape == node.shape)
     if not any(x in moved for x in leaders):
@@ -78,15 +74,15 @@ def _with_channels_last(node: Node, moved: dict[Node, Node]) -> Node | None:
     def new(axis: int) -> int:
         return _last(tuple(range(rank))).index(axis)
 
-    if node.op is Op.RESHAPE and node.shape[:2] == x.shape[:2]:
+    if node.op is ops.RESHAPE and node.shape[:2] == x.shape[:2]:
         return build.reshape(moved[x], _last(node.shape))
     if node.op in _OVER_AXES:
         attribute = tuple(sorted(map(new, attribute)))
     elif node.op in _ALONG_AN_AXIS:
         attribute = new(attribute)
-    elif node.op is Op.SLICE or (node.op is Op.WINDOW and attribute[0] > 1):
+    elif node.op is ops.SLICE or (node.op is ops.WINDOW and attribute[0] > 1):
         attribute = (new(attribute[0]), *attribute[1:])
-    elif not is_pointwise and not (node.op is Op.EXPAND and node.rank == rank):
+    elif not is_pointwise and not (node.op is ops.EXPAND and node.rank == rank):
         return None
 
     def operand(y: Node) -> Node:

@@ -9,21 +9,21 @@ from __future__ import annotations
 
 import math
 
-from aakaar.ir import build
+from aakaar.ir import build, ops
 from aakaar.ir import index as ix
 from aakaar.ir.graph import DENSE, Graph, Node
-from aakaar.ir.ops import Kind, Op
+from aakaar.ir.ops import Kind
 from aakaar.ir.sizes import hint
 
 SNAPSHOT = "snapshot"
 WORTH_A_SNAPSHOT = 1 << 14  # elements; a smaller tensor is as quickly copied whole
 MOST_TANGLED = 8  # the doublings of an offset's length that one read may go through
-_NARROWING = (Op.SLICE, Op.RESHAPE, Op.PERMUTE, Op.GATHER)
+_NARROWING = (ops.SLICE, ops.RESHAPE, ops.PERMUTE, ops.GATHER)
 
 
 def storage(node: Node) -> Node:
     """The node whose memory holds `node`: a reshape of dense memory is the same memory."""
-    while node.op is Op.RESHAPE:
+    while node.op is ops.RESHAPE:
         node = node.operands[0]
     return node
 
@@ -34,31 +34,31 @@ def is_computed(node: Node) -> bool:
 
 def is_alias(node: Node) -> bool:
     """Whether it asks for a dense copy of what need only be stored, for all its users to share."""
-    if node.op is not Op.COPY or node.attribute is not DENSE:
+    if node.op is not ops.COPY or node.attribute is not DENSE:
         return False
     held = storage(node.operands[0])
-    return is_computed(held) or held.op is Op.INPUT
+    return is_computed(held) or held.op is ops.INPUT
 
 
 def dense_operands(node: Node) -> list[int]:
     """The positions of the operands that must lie in memory of their own."""
-    if node.op is Op.LAUNCH:
+    if node.op is ops.LAUNCH:
         return [n for n in range(len(node.attribute.passed)) if n not in node.attribute.filled]
-    return [0] if node.op is Op.UPDATE else []
+    return [0] if node.op is ops.UPDATE else []
 
 
 def is_snapshot(node: Node) -> bool:
-    return node.op is Op.COPY and node.attribute == SNAPSHOT
+    return node.op is ops.COPY and node.attribute == SNAPSHOT
 
 
 def _doublings(node: Node) -> float:
     """How much a view lengthens the offsets of whatever is read through it."""
-    if node.op is Op.RESHAPE:  # each axis that it merges away repeats the offset, in a division
+    if node.op is ops.RESHAPE:  # each axis that it merges away repeats the offset, in a division
         old, new = (
             {ix.product(x.shape[:n]) for n in range(x.rank + 1)} for x in (node.operands[0], node)
         )
         return math.log2(1 + len(old - new))
-    return 0.5 if node.op in (Op.PAD, Op.GATHER) else 0  # these only nest it
+    return 0.5 if node.op in (ops.PAD, ops.GATHER) else 0  # these only nest it
 
 
 def cut_tangled_views(graph: Graph) -> Graph:
@@ -66,7 +66,7 @@ def cut_tangled_views(graph: Graph) -> Graph:
     tangles: dict[Node, float] = {}
     cuts: set[Node] = set()
     for node in graph.nodes:
-        if node.op is Op.PLACE or (node.op.kind is Kind.VIEW and node.operands[0] not in tangles):
+        if node.op is ops.PLACE or (node.op.kind is Kind.VIEW and node.operands[0] not in tangles):
             continue  # where a write goes has no value to store
         operands = () if node.op.kind is Kind.ANCHOR else node.operands
         before, own = max([tangles[x] for x in operands], default=0), _doublings(node)
@@ -79,7 +79,7 @@ def cut_tangled_views(graph: Graph) -> Graph:
     replaced: dict[Node, Node] = {}
     for node in graph.nodes:
         stored = [x for x in node.operands if node in cuts and tangles[x]]
-        copies = {x: build.like(Op.COPY, replaced[x], attribute=DENSE) for x in stored}
+        copies = {x: build.like(ops.COPY, replaced[x], attribute=DENSE) for x in stored}
         replaced[node] = node.with_operands([copies.get(x, replaced[x]) for x in node.operands])
     return Graph([replaced[output] for output in graph.outputs])
 
@@ -87,7 +87,7 @@ def cut_tangled_views(graph: Graph) -> Graph:
 def take_snapshots(graph: Graph) -> Graph:
     """Copy out each small view of a tensor that is then written, so the write need not wait for
     the view's users, nor copy the whole tensor for them."""
-    bases = {storage(node.operands[0]) for node in graph.nodes if node.op is Op.UPDATE}
+    bases = {storage(node.operands[0]) for node in graph.nodes if node.op is ops.UPDATE}
     if not bases:
         return graph
     replaced: dict[Node, Node] = {}
@@ -101,7 +101,7 @@ def take_snapshots(graph: Graph) -> Graph:
 
     def read(x: Node) -> Node:
         if x not in snapshots and is_small_view(x):
-            snapshots[x] = build.like(Op.COPY, replaced[x], attribute=SNAPSHOT)
+            snapshots[x] = build.like(ops.COPY, replaced[x], attribute=SNAPSHOT)
         return snapshots.get(x, replaced[x])
 
     for node in graph.nodes:
@@ -118,12 +118,12 @@ def give_memory(graph: Graph) -> Graph:
         operands = list(node.operands)
         for number in dense_operands(node):
             held = storage(operands[number])
-            if is_alias(held) or not (is_computed(held) or held.op is Op.INPUT):
-                operands[number] = build.like(Op.COPY, operands[number])
+            if is_alias(held) or not (is_computed(held) or held.op is ops.INPUT):
+                operands[number] = build.like(ops.COPY, operands[number])
         return node.with_operands(operands) if dense_operands(node) else node
 
     outputs: dict[Node, None] = {}
     for output in map(storage, graph.rewrite(rule).outputs):
         is_own = is_computed(output) and output not in outputs
-        outputs[output if is_own else build.like(Op.COPY, output)] = None
+        outputs[output if is_own else build.like(ops.COPY, output)] = None
     return Graph(outputs)

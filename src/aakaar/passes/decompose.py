@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from aakaar.ir.graph import Graph, Node
 from aakaar.ir.ops import COMPOSITES
-from aakaar.passes.composites import expand
+from aakaar.rules.registry import expand
 
 
 def decompose(graph: Graph) -> Graph:

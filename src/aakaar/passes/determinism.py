@@ -18,8 +18,8 @@ from aakaar.ir import index as ix
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import ROW, Action, Kernel, Stage, inputs_of, loop_name, term_name
 from aakaar.ir.sizes import hint
-from aakaar.passes.fuse import Group
-from aakaar.passes.regrid import split_at_divisions
+from aakaar.passes.fusion.fuse import Group
+from aakaar.passes.fusion.regrid import split_at_divisions
 
 NARROWEST_ATOMIC = 4  # bytes. A narrower type has no atomic add, so it is always added in order
 

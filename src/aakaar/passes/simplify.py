@@ -10,9 +10,9 @@ used. No empty tensor survives this pass, other than as an output.
 
 from __future__ import annotations
 
-from aakaar.ir import build, dtypes
+from aakaar.ir import build, dtypes, ops
 from aakaar.ir.graph import Graph, Node, constant
-from aakaar.ir.ops import Kind, Op, identity
+from aakaar.ir.ops import Kind, identity
 
 
 def simplify(graph: Graph) -> Graph:
@@ -21,7 +21,7 @@ def simplify(graph: Graph) -> Graph:
     def rule(node: Node) -> Node:
         node = _without_empties(node) or _simpler(node)
         # By repr, so that -0.0 differs from 0.0 and NaN equals NaN.
-        attribute = repr(node.attribute) if node.op is Op.CONSTANT else node.attribute
+        attribute = repr(node.attribute) if node.op is ops.CONSTANT else node.attribute
         return seen.setdefault((node.op, node.dtype, node.shape, node.operands, attribute), node)
 
     return graph.rewrite(rule)
@@ -32,14 +32,14 @@ def _without_empties(node: Node) -> Node | None:
         return build.zeros_like(node)
     if not any(0 in operand.shape for operand in node.operands):
         return None
-    if node.op is Op.UPDATE:
+    if node.op is ops.UPDATE:
         return node.operands[0]
-    start = identity(node.attribute.combine, node.dtype) if node.op is Op.REDUCE else 0
+    start = identity(node.attribute.combine, node.dtype) if node.op is ops.REDUCE else 0
     return constant(start, node.dtype, node.shape)
 
 
 def _is_one(node: Node) -> bool:
-    return node.op is Op.CONSTANT and node.attribute == 1
+    return node.op is ops.CONSTANT and node.attribute == 1
 
 
 def _simpler(node: Node) -> Node:
@@ -47,32 +47,32 @@ def _simpler(node: Node) -> Node:
     if not node.operands:
         return node
     x = node.operands[0]
-    if node.op.kind is Kind.VIEW and node.op is not Op.PAD and x.op is Op.CONSTANT:
+    if node.op.kind is Kind.VIEW and node.op is not ops.PAD and x.op is ops.CONSTANT:
         return constant(x.attribute, node.dtype, node.shape)
     match node.op:
-        case Op.COPY if node.attribute is None:
+        case ops.COPY if node.attribute is None:
             return x
-        case Op.CAST if x.op is Op.CAST and x.operands[0].dtype is node.dtype:
+        case ops.CAST if x.op is ops.CAST and x.operands[0].dtype is node.dtype:
             was_widened = x.dtype is dtypes.computed_as(node.dtype)
             return x.operands[0] if was_widened else node
-        case Op.RESHAPE:
-            return build.reshape(x.operands[0] if x.op is Op.RESHAPE else x, node.shape)
-        case Op.PERMUTE:
+        case ops.RESHAPE:
+            return build.reshape(x.operands[0] if x.op is ops.RESHAPE else x, node.shape)
+        case ops.PERMUTE:
             order = node.attribute
-            if x.op is Op.PERMUTE:
+            if x.op is ops.PERMUTE:
                 x, order = x.operands[0], tuple(x.attribute[axis] for axis in order)
             moved = [axis for axis in order if x.shape[axis] != 1]
             if moved == sorted(moved):
-                return _simpler(Node(Op.RESHAPE, node.dtype, node.shape, (x,)))
+                return _simpler(Node(ops.RESHAPE, node.dtype, node.shape, (x,)))
             return build.permute(x, order)
-        case Op.EXPAND | Op.PAD if node.shape == x.shape:
+        case ops.EXPAND | ops.PAD if node.shape == x.shape:
             return x
-        case Op.SLICE if node.shape == x.shape and node.attribute[1] == 1:
+        case ops.SLICE if node.shape == x.shape and node.attribute[1] == 1:
             return x
-        case Op.MUL | Op.DIV if _is_one(node.operands[1]) and x.dtype is node.dtype:
+        case ops.MUL | ops.DIV if _is_one(node.operands[1]) and x.dtype is node.dtype:
             return build.expand(x, node.shape)
-        case Op.MUL if _is_one(x) and node.operands[1].dtype is node.dtype:
+        case ops.MUL if _is_one(x) and node.operands[1].dtype is node.dtype:
             return build.expand(node.operands[1], node.shape)
-        case Op.UPDATE if node.operands[1].op is Op.PLACE and not node.attribute:
+        case ops.UPDATE if node.operands[1].op is ops.PLACE and not node.attribute:
             return build.expand(node.operands[2], node.shape)
     return node

@@ -10,22 +10,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from aakaar.ir import build
+from aakaar.ir import build, ops
 from aakaar.ir.graph import Node
-from aakaar.ir.ops import Kind, Op
 from aakaar.passes.autodiff import gradients_of, pull_back
-
-_LINEAR = (Op.COPY, Op.CAST, Op.SUM, Op.MEAN, Op.CUMSUM, Op.CAT, Op.PICK, Op.ASSIGN, Op.UPDATE)
 
 
 def push_forward(forward: Node, out: Node, tangents: Sequence[Node | None]) -> Node:
     """The tangent of `forward`, whose value is at hand as `out`, given those of its operands."""
-    if forward.op in _LINEAR or forward.op.kind is Kind.VIEW:
+    if forward.op.is_linear:
         return _applied_to(forward, tangents)
     grad = build.zeros_like(out)  # no tangent reads it
     gradients = pull_back(forward, out, grad, [tangent is not None for tangent in tangents])
     seeds = {
-        build.like(Op.COPY, gradient): tangent  # two operands may share one gradient
+        build.like(ops.COPY, gradient): tangent  # two operands may share one gradient
         for gradient, tangent in zip(gradients, tangents, strict=True)
         if gradient is not None and tangent is not None
     }
@@ -35,6 +32,6 @@ def push_forward(forward: Node, out: Node, tangents: Sequence[Node | None]) -> N
 def _applied_to(linear: Node, tangents: Sequence[Node | None]) -> Node:
     operands = []
     for n, (operand, tangent) in enumerate(zip(linear.operands, tangents, strict=True)):
-        says_where = not operand.dtype.is_floating_point or (linear.op is Op.UPDATE and n == 1)
+        says_where = not operand.dtype.is_floating_point or (linear.op is ops.UPDATE and n == 1)
         operands.append(operand if says_where else tangent or build.zeros_like(operand))
     return linear.with_operands(operands)

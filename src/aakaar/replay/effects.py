@@ -20,8 +20,8 @@ from aakaar.frontend.capture import Descent, Dims, Step, View, link_to, scalar, 
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import Crossing, History, Leaf, age, parents_of
 from aakaar.frontend.live import Live
+from aakaar.ir import ops
 from aakaar.ir.dtypes import float32
-from aakaar.ir.ops import Op
 from aakaar.replay import known, places
 from aakaar.replay.bytecode import Use
 from aakaar.replay.exposed import store_back
@@ -50,7 +50,7 @@ def _new_leaf(like: Tensor, is_active: bool, strides: Dims | None) -> Leaf:
 
 def _freed(history: History) -> History:
     """A stand-in that holds nothing, and refuses a backward pass."""
-    freed = History(Pending(Op.COPY if history.op is Op.INPUT else history.op, float32, ()), ())
+    freed = History(Pending(ops.COPY if history.op is ops.INPUT else history.op, float32, ()), ())
     freed.values = ()
     return freed
 
@@ -322,7 +322,7 @@ class Effects:
         if id(history) not in self._built:
             if not isinstance(history, Leaf) or not self._is_new(history):
                 raise Unreplayable("it uses a tensor that is out of reach")
-            like = wrap(Pending(Op.INPUT, history.dtype, history.shape, device=history.device))
+            like = wrap(Pending(ops.INPUT, history.dtype, history.shape, device=history.device))
             register = f"leaf{len(self.leaves)}"
             self._built[id(history)] = history, register
             fields = like, history.is_active, history.strides

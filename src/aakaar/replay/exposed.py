@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from aakaar.engine.backends import backend_for
+from aakaar.compiler.backends import backend_for
 from aakaar.engine.pending import CPU, Pending
 from aakaar.frontend import exposure, write_through
 from aakaar.frontend.capture import Dims, View, wrap
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.live import bare
+from aakaar.ir import ops
 from aakaar.ir.arrays import storage_type
-from aakaar.ir.ops import Op
 from aakaar.replay.script import Held, Script, Unreplayable, listed
 
 
@@ -36,7 +36,7 @@ def _whole(owner: Tensor) -> Tensor:
 def _part(owner: Tensor, shape: Dims, strides: Dims, offset: int) -> Tensor:
     dtype = owner.dtype
     values = owner._node.data.array(storage_type(dtype), shape, strides, offset)
-    return wrap(Pending(Op.INPUT, dtype, shape, data=backend_for(CPU).store(values)))
+    return wrap(Pending(ops.INPUT, dtype, shape, data=backend_for(CPU).store(values)))
 
 
 def store_back(owner: Tensor, written: Tensor) -> None:

@@ -11,25 +11,26 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from aakaar.engine import budget, cells, interrupts, settings
-from aakaar.engine.backends import Runnable
-from aakaar.engine.counters import counters
+from aakaar.compiler import settings
+from aakaar.compiler.backends import Runnable
+from aakaar.compiler.settings import Options
+from aakaar.engine import budget, cells, interrupts
 from aakaar.engine.execution import compute, confirm, confirm_all
 from aakaar.engine.pending import Pending
 from aakaar.engine.plans import Binding, bind
-from aakaar.engine.settings import Options
 from aakaar.engine.trace import Trace
 from aakaar.frontend.capture import Dims, wrap
 from aakaar.frontend.handle import Tensor
+from aakaar.ir import ops
 from aakaar.ir.dtypes import DType
-from aakaar.ir.ops import Op
 from aakaar.ir.plan import CheckFailed
 from aakaar.replay.old_gradients import lone_gradient
 from aakaar.replay.stencil import Stencil
+from aakaar.runtime.counters import counters
 
 MOST_PLANS = 16  # of one recording
 SMALL_BYTES = 1024  # of a buffer that is worth keeping from one call to the next
-_INPUT = Op.INPUT
+_INPUT = ops.INPUT
 
 
 def _all_computed(nodes: list[Pending]) -> bool:

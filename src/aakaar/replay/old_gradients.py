@@ -11,11 +11,11 @@ from typing import Any
 from aakaar.engine.pending import Pending
 from aakaar.frontend.capture import wrap
 from aakaar.frontend.history import Leaf
+from aakaar.ir import ops
 from aakaar.ir.dtypes import float32
-from aakaar.ir.ops import Op
 from aakaar.runtime.borrowed import Borrowed
 
-_INPUT = Op.INPUT
+_INPUT = ops.INPUT
 
 
 def _holders(leaf: Any) -> tuple[int, int]:

@@ -20,8 +20,8 @@ from aakaar.frontend.default_type import get_default_dtype
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import History, Leaf, age, mode, parents_of
 from aakaar.frontend.randomness import Generator
+from aakaar.ir import ops
 from aakaar.ir.dtypes import float32
-from aakaar.ir.ops import Op
 from aakaar.replay import places, tensors
 from aakaar.replay.effects import Effects
 from aakaar.replay.script import Held, Replay, Script, Unreplayable, listed
@@ -72,7 +72,7 @@ class Recorder:
         self._obstacle: Unreplayable | None = None
         self._modes = _modes()
         self._draws: dict[Generator, int] = {}
-        self._first_serial = History(Pending(Op.COPY, float32, ()), ()).serial
+        self._first_serial = History(Pending(ops.COPY, float32, ()), ()).serial
 
     def record(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Outcome:
         written = None
@@ -91,7 +91,7 @@ class Recorder:
         replay, roots, changes = written or (None, [], [])
         result = places.without_live(result, set(self._watch.known))
         replay, obstacle = None if self._work.has_first_step else replay, self._obstacle
-        inputs = [node for node in self._work.inputs if node.op is not Op.INPUT] if roots else []
+        inputs = [node for node in self._work.inputs if node.op is not ops.INPUT] if roots else []
         # Let go of the old values, so that those that nothing else holds can be overwritten.
         watch = self._watch
         for part in (watch.names, watch.tensors, watch, self._work, self):

@@ -14,6 +14,7 @@ from aakaar.engine.pending import Pending
 from aakaar.frontend.capture import wrap
 from aakaar.frontend.history import Crossing, History
 from aakaar.frontend.live import Live, bare
+from aakaar.ir import ops
 from aakaar.ir.ops import Op
 
 
@@ -115,7 +116,7 @@ class Lineage:
         self._entries: list[tuple[Any, list[int]]] = []
         for history in made:
             if isinstance(history, Crossing):
-                like = wrap(Pending(Op.INPUT, history.dtype, history.shape, device=history.device))
+                like = wrap(Pending(ops.INPUT, history.dtype, history.shape, device=history.device))
                 self._entries.append(((like, history.source_device), [order[history.source]]))
             else:
                 parents = [order[parent] for parent in history.parents]

@@ -12,7 +12,7 @@ from aakaar.frontend import exposure, gradients, views
 from aakaar.frontend.capture import View, link_to, scalar, wrap
 from aakaar.frontend.history import History, Leaf
 from aakaar.frontend.live import bare
-from aakaar.ir.ops import Op
+from aakaar.ir import ops
 from aakaar.replay.bytecode import Use
 from aakaar.replay.exposed import Exposed
 from aakaar.replay.places import SLOT, Access, Place
@@ -104,7 +104,7 @@ class Tensors:
             view.steps, script.unpack(f"{at}.steps", len(view.steps)), strict=True
         ):
             script.require(f"{own}[:3] == {script.constant(step[:3])}", layout)
-            if step.op is Op.SLICE:
+            if step.op is ops.SLICE:
                 assert step.argument
                 start = self._live(step.argument.data, f"{own}.argument.data", layout)
                 step = step._replace(argument=scalar(start))

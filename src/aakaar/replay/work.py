@@ -13,7 +13,7 @@ from aakaar.frontend import exposure, transfers
 from aakaar.frontend.capture import Step, View, current, replay, wrap
 from aakaar.frontend.handle import Tensor
 from aakaar.frontend.history import History
-from aakaar.ir.ops import Op
+from aakaar.ir import ops
 from aakaar.replay.effects import Effects
 from aakaar.replay.exposed import Exposed, in_place
 from aakaar.replay.launch import GraphLaunch, PlanLaunch, Write, checks_pass
@@ -21,7 +21,7 @@ from aakaar.replay.script import Script, Unreplayable, listed, registers_in
 from aakaar.replay.stencil import Stencil
 from aakaar.runtime.signals import scope
 
-_CHECKS = (Op.CHECK, Op.WRITTEN)  # a custom kernel checks its accesses as it runs
+_CHECKS = (ops.CHECK, ops.WRITTEN)  # a custom kernel checks its accesses as it runs
 
 Fetch = Callable[[Tensor], Tensor]  # computes a value in the middle of a call
 
@@ -76,10 +76,10 @@ class Work:
             self._needed.update(new)
         if not (checks := [node for node in found if node.op in _CHECKS]):
             return
-        stencil, nodes = Stencil.of(checks, lambda x: x.op is Op.INPUT or x in self._copies)
+        stencil, nodes = Stencil.of(checks, lambda x: x.op is ops.INPUT or x in self._copies)
         copies = stencil.copy([self._copies.get(x, x) for x in nodes[: len(stencil.input_types)]])
         for node, copy in zip(nodes, copies, strict=True):
-            if node.op not in (Op.BACKWARD, Op.LAUNCH):  # whose copies have only some results
+            if node.op not in (ops.BACKWARD, ops.LAUNCH):  # whose copies have only some results
                 self._copies[node] = copy
         with _at_once():
             if not checks_pass([self._copies[check] for check in checks]):
@@ -102,7 +102,7 @@ class Work:
             return self._exposed.part(view)
         memory = self._exposed.fetched(owner, in_place)
         part, _ = replay((*view.steps, *steps), memory, None)
-        part = Pending(Op.COPY, part.dtype, part.shape, (part,), device=part.device)
+        part = Pending(ops.COPY, part.dtype, part.shape, (part,), device=part.device)
         return self._fetch(part, _settled)._node
 
     def _require_upload(self, node: Pending) -> None:
@@ -111,7 +111,7 @@ class Work:
 
     def _fetch(self, source: Pending, how: Fetch) -> Tensor:
         self._rehearse_checks([source])
-        stencil, nodes = Stencil.of([source], lambda node: node.op is Op.INPUT)
+        stencil, nodes = Stencil.of([source], lambda node: node.op is ops.INPUT)
         with _at_once():
             result = how(wrap(stencil.copy(nodes[: len(stencil.input_types)])[-1]))
         self._fetches[result._node] = source, how
@@ -163,7 +163,7 @@ class Work:
         return [n for n, x in enumerate(nodes) if x.op in _CHECKS and x in self._needed]
 
     def is_input(self, node: Pending) -> bool:
-        return node.op is Op.INPUT or node in self._owners or node in self.older
+        return node.op is ops.INPUT or node in self._owners or node in self.older
 
     def _stencil(self, roots: list[Pending]) -> tuple[Stencil, list[Pending], list[str]]:
         """A stencil, its nodes, and a replay's lists of inputs and of live numbers for it."""

@@ -16,10 +16,10 @@ from aakaar.codegen.custom.spread import Spreads
 from aakaar.codegen.custom.threads import Threads
 from aakaar.codegen.spans import Span, sweep
 from aakaar.ir import index as ix
+from aakaar.ir import ops
 from aakaar.ir.dtypes import bool_, float32
 from aakaar.ir.index import Index
 from aakaar.ir.loops import Memory, Value
-from aakaar.ir.ops import Op
 from aakaar.ir.routine import THREAD_IDS
 
 
@@ -98,5 +98,5 @@ class _CpuBlock(Block):
         found = b.accumulator(constant(False, bool_))
         for threads, number, _ in self._vectors():
             some = b.any(self._restored(flag, threads, number))
-            b.assign(found, b.apply(Op.OR, b.read(found), some))
-        return b.apply(Op.AND, b.read(found), self.is_sound())
+            b.assign(found, b.apply(ops.OR, b.read(found), some))
+        return b.apply(ops.AND, b.read(found), self.is_sound())

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 
 from aakaar.codegen.cpu import llvm_text as text
 from aakaar.codegen.cpu.target import Target
-from aakaar.ir import dtypes
+from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import DType
 from aakaar.ir.loops import (
     POLL_INTERVAL,
@@ -301,7 +301,7 @@ class _Emitter:
             self.do(self.call("void", function, stored, *access))
 
     def fetch_add(self, memory: Memory, offset: Value, value: Value) -> str:
-        address, add = self.address(memory, offset), text.binary(Op.ADD, value.dtype)
+        address, add = self.address(memory, offset), text.binary(ops.ADD, value.dtype)
         if memory.space is not Space.SCRATCH:
             return self.let(f"atomicrmw {add} ptr {address}, {self.typed(value)} monotonic")
         kind = text.type_of(value)  # no other thread sees scratch
@@ -362,31 +362,33 @@ class _Emitter:
         pairs = [(kind, self.name(operand)) for operand in operands]
         overload = text.suffix(result.dtype, result.lanes)
         match op:
-            case Op.CAST:
+            case ops.CAST:
                 return self.cast(x, result.dtype)
-            case Op.WHERE:
+            case ops.WHERE:
                 return self.let("select " + ", ".join(map(self.typed, operands)))
-            case Op.NEG if is_float:
+            case ops.NEG if is_float:
                 return self.let(f"fneg {self.typed(x)}")
-            case Op.NEG:
+            case ops.NEG:
                 return self.let(f"sub {kind} zeroinitializer, {self.name(x)}")
-            case Op.NOT:
+            case ops.NOT:
                 ones = text.literal(dtypes.coerce(-1, x.dtype), x.dtype, x.lanes)
                 return self.let(f"xor {self.typed(x)}, {ones}")
-            case Op.MAXIMUM | Op.MINIMUM:
+            case ops.MAXIMUM | ops.MINIMUM:
                 return self.extreme(op, *operands)
-            case Op.FMA if not (is_float and self.target.has_fma):
-                product = self.let(f"{text.binary(Op.MUL, x.dtype)} {self.typed(x)}, {pairs[1][1]}")
-                return self.let(f"{text.binary(Op.ADD, x.dtype)} {kind} {product}, {pairs[2][1]}")
-            case Op.ABS if not is_float:
+            case ops.FMA if not (is_float and self.target.has_fma):
+                product = self.let(
+                    f"{text.binary(ops.MUL, x.dtype)} {self.typed(x)}, {pairs[1][1]}"
+                )
+                return self.let(f"{text.binary(ops.ADD, x.dtype)} {kind} {product}, {pairs[2][1]}")
+            case ops.ABS if not is_float:
                 return self.let(self.call(kind, f"llvm.abs.{overload}", *pairs, ("i1", "false")))
         return self.let(self.call(kind, f"llvm.{text.FLOAT_INTRINSICS[op]}.{overload}", *pairs))
 
     def extreme(self, op: Op, a: Value, b: Value) -> str:
         """The comparison is false on NaN and so picks `b`; only a NaN in `a` needs a test."""
-        low, high = (b, a) if op is Op.MAXIMUM else (a, b)
+        low, high = (b, a) if op is ops.MAXIMUM else (a, b)
         flags = text.type_name(dtypes.bool_, a.lanes)
-        wins = self.let(f"{text.binary(Op.LT, a.dtype)} {self.typed(low)}, {self.name(high)}")
+        wins = self.let(f"{text.binary(ops.LT, a.dtype)} {self.typed(low)}, {self.name(high)}")
         picked = self.let(f"select {flags} {wins}, {self.typed(a)}, {self.typed(b)}")
         if not a.dtype.is_floating_point:
             return picked
@@ -395,7 +397,7 @@ class _Emitter:
 
     def cast(self, x: Value, dtype: DType) -> str:
         if dtype is dtypes.bool_:
-            return self.let(f"{text.binary(Op.NE, x.dtype)} {self.typed(x)}, zeroinitializer")
+            return self.let(f"{text.binary(ops.NE, x.dtype)} {self.typed(x)}, zeroinitializer")
         kind = text.type_name(dtype, x.lanes)
         converted = self.let(f"{text.conversion(x.dtype, dtype)} {self.typed(x)} to {kind}")
         if x.dtype.is_floating_point and not dtype.is_floating_point:

@@ -10,6 +10,7 @@ from aakaar.codegen.cpu import vector_math
 from aakaar.codegen.cpu.target import Target
 from aakaar.codegen.frame import Frame
 from aakaar.ir import index as ix
+from aakaar.ir import ops
 from aakaar.ir.dtypes import DType, float16, float32, float64, int16, int32, int64, uint8
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import CHECKS, Kernel
@@ -34,13 +35,13 @@ class CpuArithmetic(Arithmetic):
         b = self.b
         if a.dtype is not float32:
             return super().fmod(a, divisor)
-        x, y = (b.cast(b.apply(Op.ABS, value), float64) for value in (a, divisor))
-        quotient = b.apply(Op.DIV, x, y)
+        x, y = (b.cast(b.apply(ops.ABS, value), float64) for value in (a, divisor))
+        quotient = b.apply(ops.DIV, x, y)
         left = b.cast(b.sub(x, b.mul(b.cast(b.cast(quotient, int32), float64), y)), float32)
-        sign = b.apply(Op.AND, b.bitcast(a, int32), 1 << 31)
-        result = b.accumulator(b.bitcast(b.apply(Op.OR, sign, b.bitcast(left, int32)), float32))
-        is_easy = b.apply(Op.AND, b.less(quotient, 2.0**24), b.less(y, math.inf))
-        with b.when(b.any(b.apply(Op.NOT, is_easy))):
+        sign = b.apply(ops.AND, b.bitcast(a, int32), 1 << 31)
+        result = b.accumulator(b.bitcast(b.apply(ops.OR, sign, b.bitcast(left, int32)), float32))
+        is_easy = b.apply(ops.AND, b.less(quotient, 2.0**24), b.less(y, math.inf))
+        with b.when(b.any(b.apply(ops.NOT, is_easy))):
             b.assign(result, b.call("fmodf", a, divisor))
         return b.read(result)
 

@@ -26,9 +26,9 @@ from aakaar.codegen.cpu.tiles import THREAD_COUNT, Range, choose_tile, clamped, 
 from aakaar.codegen.microkernel import Factors, multiply
 from aakaar.codegen.spans import WIDEST_SQUARE, sweep, transposed
 from aakaar.ir import index as ix
+from aakaar.ir import ops
 from aakaar.ir.index import Index, ceil_divide, round_up
 from aakaar.ir.loops import Value
-from aakaar.ir.ops import Op
 from aakaar.ir.sizes import hint
 
 PACKED_SHARE = 2  # a block of panels takes half of L2
@@ -114,7 +114,7 @@ class _Contraction:
                         self.accumulate(
                             batch, partial(elements, strip, lines), panels, panel, depth, corner
                         )
-                is_last = b.apply(Op.EQ, b.index(block), b.index(self.depth_blocks - 1))
+                is_last = b.apply(ops.EQ, b.index(block), b.index(self.depth_blocks - 1))
                 with nullcontext() if self.depth_blocks == 1 else b.when(is_last):
                     self.finish(batch, rows, panels, sums + repeated * self.pitch)
 

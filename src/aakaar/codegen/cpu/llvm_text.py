@@ -6,7 +6,7 @@ import math
 import struct
 from collections.abc import Sequence
 
-from aakaar.ir import dtypes
+from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.loops import Instruction, Value
 from aakaar.ir.ops import Op
@@ -15,20 +15,20 @@ _FLOATS = {"float16": "half", "float32": "float", "float64": "double"}
 
 # The instruction for floats, for signed integers and for unsigned ones.
 BINARY: dict[Op | Instruction, tuple[str, str, str]] = {
-    Op.ADD: ("fadd", "add", "add"),
-    Op.SUB: ("fsub", "sub", "sub"),
-    Op.MUL: ("fmul", "mul", "mul"),
-    Op.DIV: ("fdiv", "sdiv", "udiv"),
-    Op.FMOD: ("frem", "srem", "urem"),
-    Op.AND: ("", "and", "and"),
-    Op.OR: ("", "or", "or"),
-    Op.XOR: ("", "xor", "xor"),
-    Op.SHIFT_LEFT: ("", "shl", "shl"),
-    Op.SHIFT_RIGHT: ("", "lshr", "lshr"),
-    Op.EQ: ("fcmp oeq", "icmp eq", "icmp eq"),
-    Op.NE: ("fcmp une", "icmp ne", "icmp ne"),
-    Op.LT: ("fcmp olt", "icmp slt", "icmp ult"),
-    Op.LE: ("fcmp ole", "icmp sle", "icmp ule"),
+    ops.ADD: ("fadd", "add", "add"),
+    ops.SUB: ("fsub", "sub", "sub"),
+    ops.MUL: ("fmul", "mul", "mul"),
+    ops.DIV: ("fdiv", "sdiv", "udiv"),
+    ops.FMOD: ("frem", "srem", "urem"),
+    ops.AND: ("", "and", "and"),
+    ops.OR: ("", "or", "or"),
+    ops.XOR: ("", "xor", "xor"),
+    ops.SHIFT_LEFT: ("", "shl", "shl"),
+    ops.SHIFT_RIGHT: ("", "lshr", "lshr"),
+    ops.EQ: ("fcmp oeq", "icmp eq", "icmp eq"),
+    ops.NE: ("fcmp une", "icmp ne", "icmp ne"),
+    ops.LT: ("fcmp olt", "icmp slt", "icmp ult"),
+    ops.LE: ("fcmp ole", "icmp sle", "icmp ule"),
     Instruction.OFFSET: ("", "add", "add"),
     Instruction.SCALE: ("", "mul", "mul"),
     Instruction.QUOTIENT: ("", "udiv", "udiv"),
@@ -36,11 +36,11 @@ BINARY: dict[Op | Instruction, tuple[str, str, str]] = {
 }
 
 FLOAT_INTRINSICS: dict[Op | Instruction, str] = {
-    Op.ABS: "fabs",
-    Op.SQRT: "sqrt",
-    Op.FLOOR: "floor",
-    Op.ROUND: "rint",
-    Op.FMA: "fma",
+    ops.ABS: "fabs",
+    ops.SQRT: "sqrt",
+    ops.FLOOR: "floor",
+    ops.ROUND: "rint",
+    ops.FMA: "fma",
 }
 
 

@@ -14,11 +14,10 @@ from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.transposing import schedule_transposing, transposing_height
 from aakaar.codegen.frame import Points, Registers
 from aakaar.codegen.spans import sweep
-from aakaar.ir import dtypes
+from aakaar.ir import dtypes, ops
 from aakaar.ir.index import Index, ceil_divide
 from aakaar.ir.kernel import Action, Stage, loop_name
 from aakaar.ir.loops import Value
-from aakaar.ir.ops import Op
 from aakaar.ir.sizes import is_below
 
 MAP_TILE = 4096
@@ -127,5 +126,5 @@ def schedule_scan(frame: CpuFrame) -> None:
             total = b.accumulator(constant(0, wide, span.lanes))
             with b.loop(length) as step:
                 points = Points(frame, stage, [row, span, step])
-                b.assign(total, b.apply(Op.ADD, b.read(total), b.cast(points.result(), wide)))
+                b.assign(total, b.apply(ops.ADD, b.read(total), b.cast(points.result(), wide)))
                 points.store(b.cast(b.read(total), stage.dtype))

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from aakaar.codegen.builder import Builder, constant
 from aakaar.codegen.cpu.target import Target
+from aakaar.ir import ops
 from aakaar.ir.dtypes import float32, float64, int32, int64
 from aakaar.ir.loops import Value
 from aakaar.ir.ops import Op
@@ -48,19 +49,19 @@ _SQRT_HALF_BITS = 0x3F3504F3
 def transcendental(b: Builder, target: Target, op: Op, *operands: Value) -> Value:
     """One of `ops.TRANSCENDENTALS`, on float32 values of any lane count."""
     match op:
-        case Op.EXP:
+        case ops.EXP:
             return _exp(b, *operands)
-        case Op.LOG:
+        case ops.LOG:
             return _log(b, *operands)
-        case Op.TANH:
+        case ops.TANH:
             return _tanh(b, *operands)
-        case Op.ERF:
+        case ops.ERF:
             return _erf(b, *operands)
-        case Op.SIN:
+        case ops.SIN:
             return _sin(b, target, *operands)
-        case Op.COS:
+        case ops.COS:
             return _cos(b, target, *operands)
-        case Op.POW:
+        case ops.POW:
             return _pow(b, *operands)
     raise ValueError(f"{op.label} is not a transcendental function")
 
@@ -85,10 +86,10 @@ def _log(b: Builder, x: Value) -> Value:
     """log(2**e (1 + f)) = e ln(2) + 2 atanh(s), where s = f / (2 + f)."""
     mantissa, exponent = _split(b, x)
     f = b.sub(mantissa, 1.0)
-    s = b.apply(Op.DIV, f, b.add(mantissa, 1.0))
+    s = b.apply(ops.DIV, f, b.add(mantissa, 1.0))
     square = b.mul(s, s)
     # 2 s = f - s f, and f is exact: the rounding of s reaches only the smaller term.
-    tail = b.fma(square, _polynomial(b, square, _LOG), b.apply(Op.NEG, f))
+    tail = b.fma(square, _polynomial(b, square, _LOG), b.apply(ops.NEG, f))
     result = b.fma(exponent, _LN2 / 2**23, b.fma(s, tail, f))
     return b.select(b.less(x, 0.0), math.nan, result)
 
@@ -99,7 +100,7 @@ def _tanh(b: Builder, x: Value) -> Value:
     With 2 x = n ln(2) + 2 r and u = r coth(r) - r, h = 2**n r / u + (2**n - 1) / 2. The series of
     u is much shorter than that of exp, and its division merges with the other one.
     """
-    size = b.apply(Op.MINIMUM, 10.0, b.apply(Op.ABS, x))
+    size = b.apply(ops.MINIMUM, 10.0, b.apply(ops.ABS, x))
     rounder = _ROUNDER + 127
     rounded = b.fma(size, 2 / _LN2, rounder)
     # ln(2) in one part will do: tanh flattens faster than the error grows.
@@ -108,8 +109,8 @@ def _tanh(b: Builder, x: Value) -> Value:
     u = b.fma(square, _polynomial(b, square, _COTH), b.sub(1.0, r))
     power = b.bitcast(_low_bits_to(b, rounded, 23), float32)
     hu = b.fma(power, r, b.mul(b.fma(power, 0.5, -0.5), u))
-    sign = b.apply(Op.AND, b.bitcast(x, int32), _SIGN_BIT)
-    return _flip(b, b.apply(Op.DIV, hu, b.add(hu, u)), sign)
+    sign = b.apply(ops.AND, b.bitcast(x, int32), _SIGN_BIT)
+    return _flip(b, b.apply(ops.DIV, hu, b.add(hu, u)), sign)
 
 
 def _erf(b: Builder, x: Value) -> Value:
@@ -120,7 +121,7 @@ def _erf(b: Builder, x: Value) -> Value:
     """
     x = _clamp(b, x, -4.0, 4.0)  # at the ends w**2 swamps the 1, and the quotient is exactly 1
     w = b.fma(x, _polynomial(b, b.mul(x, x), _ERF), x)
-    return b.apply(Op.DIV, w, b.apply(Op.SQRT, b.fma(w, w, 1.0)))
+    return b.apply(ops.DIV, w, b.apply(ops.SQRT, b.fma(w, w, 1.0)))
 
 
 def _sin(b: Builder, target: Target, x: Value) -> Value:
@@ -132,7 +133,7 @@ def _sin(b: Builder, target: Target, x: Value) -> Value:
 
 def _cos(b: Builder, target: Target, x: Value) -> Value:
     """cos(x) = (-1)**n sin(|x| - (n - 1/2) pi)."""
-    size = b.apply(Op.ABS, x)
+    size = b.apply(ops.ABS, x)
     rounded = b.add(b.fma(size, 1 / math.pi, 0.5), _ROUNDER)
     sine = _shifted_sine(b, target, size, b.sub(b.sub(rounded, _ROUNDER), 0.5))
     return _libm_where_huge(b, "cosf", x, _flip(b, sine, _low_bits_to(b, rounded, 31)))
@@ -142,24 +143,24 @@ def _pow(b: Builder, x: Value, y: Value) -> Value:
     """|x|**y = 2**(y log2|x|), in float64 because the power magnifies the logarithm's error."""
     # Every y beyond this is even, and takes every |x| but 1 to 0 or infinity. It fits an int32.
     y = _clamp(b, y, -2e9, 2e9)
-    logarithm = _wide_log2(b, b.apply(Op.ABS, x))
+    logarithm = _wide_log2(b, b.apply(ops.ABS, x))
     size = b.cast(_wide_exp2(b, b.mul(b.cast(y, float64), logarithm)), float32)
 
     whole = b.cast(y, int32)
-    fractional = b.apply(Op.NE, b.cast(whole, float32), y)
-    odd = b.select(fractional, 0, b.apply(Op.SHIFT_LEFT, whole, 31))
-    result = _flip(b, size, b.apply(Op.AND, b.bitcast(x, int32), odd))
+    fractional = b.apply(ops.NE, b.cast(whole, float32), y)
+    odd = b.select(fractional, 0, b.apply(ops.SHIFT_LEFT, whole, 31))
+    result = _flip(b, size, b.apply(ops.AND, b.bitcast(x, int32), odd))
 
-    negative = b.apply(Op.AND, b.less(-math.inf, x), b.less(x, 0.0))
-    result = b.select(b.apply(Op.AND, negative, fractional), math.nan, result)
-    is_one = b.apply(Op.OR, b.apply(Op.EQ, x, 1.0), b.apply(Op.EQ, y, 0.0))  # even beside a NaN
+    negative = b.apply(ops.AND, b.less(-math.inf, x), b.less(x, 0.0))
+    result = b.select(b.apply(ops.AND, negative, fractional), math.nan, result)
+    is_one = b.apply(ops.OR, b.apply(ops.EQ, x, 1.0), b.apply(ops.EQ, y, 0.0))  # even beside a NaN
     return b.select(is_one, 1.0, result)
 
 
 def _wide_log2(b: Builder, x: Value) -> Value:
     """The float64 log2 of a float32: e + 2 atanh((m - 1) / (m + 1)) / ln(2), for x = 2**e m."""
     mantissa, exponent = (b.cast(part, float64) for part in _split(b, x))
-    s = b.apply(Op.DIV, b.sub(mantissa, 1.0), b.add(mantissa, 1.0))
+    s = b.apply(ops.DIV, b.sub(mantissa, 1.0), b.add(mantissa, 1.0))
     return b.fma(exponent, 2.0**-23, b.mul(s, _polynomial(b, b.mul(s, s), _LOG2)))
 
 
@@ -182,8 +183,8 @@ def _split(b: Builder, x: Value) -> tuple[Value, Value]:
     # A subnormal is its bits, as an integer, times 2**-149. Converting that normalizes it.
     normalized = b.sub(b.bitcast(b.cast(bits, float32), int32), 149 << 23)
     bits = b.select(b.less(x, 2.0**-126), normalized, bits)
-    field = b.apply(Op.AND, b.sub(bits, _SQRT_HALF_BITS), -1 << 23)
-    exponent = b.select(b.apply(Op.EQ, x, 0.0), -math.inf, b.cast(field, float32))
+    field = b.apply(ops.AND, b.sub(bits, _SQRT_HALF_BITS), -1 << 23)
+    exponent = b.select(b.apply(ops.EQ, x, 0.0), -math.inf, b.cast(field, float32))
     return b.bitcast(b.sub(bits, field), float32), b.select(b.less(x, math.inf), exponent, x)
 
 
@@ -202,7 +203,7 @@ def _shifted_sine(b: Builder, target: Target, x: Value, n: Value) -> Value:
 
 def _libm_where_huge(b: Builder, function: str, x: Value, usual: Value) -> Value:
     """Replace the lanes of `usual` whose argument needs more digits of pi than we carry."""
-    huge = b.less(_REDUCIBLE, b.apply(Op.ABS, x))
+    huge = b.less(_REDUCIBLE, b.apply(ops.ABS, x))
     result = b.accumulator(usual)
     with b.when(b.any(huge)):
         b.assign(result, b.select(huge, b.call(function, x), usual))
@@ -218,15 +219,15 @@ def _polynomial(b: Builder, x: Value, coefficients: Sequence[float]) -> Value:
 
 def _clamp(b: Builder, x: Value, low: float, high: float) -> Value:
     """Keeps NaN. With the constant first, each bound is one instruction."""
-    return b.apply(Op.MINIMUM, high, b.apply(Op.MAXIMUM, low, x))
+    return b.apply(ops.MINIMUM, high, b.apply(ops.MAXIMUM, low, x))
 
 
 def _low_bits_to(b: Builder, rounded: Value, position: int) -> Value:
     """Move the integer that a rounder left in the low bits up to an exponent field or a sign."""
     bits = b.bitcast(rounded, int32 if rounded.dtype is float32 else int64)
-    return b.apply(Op.SHIFT_LEFT, bits, position)
+    return b.apply(ops.SHIFT_LEFT, bits, position)
 
 
 def _flip(b: Builder, x: Value, sign: Value) -> Value:
     """Negate the lanes of `x` where `sign` holds the sign bit."""
-    return b.bitcast(b.apply(Op.XOR, b.bitcast(x, int32), sign), float32)
+    return b.bitcast(b.apply(ops.XOR, b.bitcast(x, int32), sign), float32)

@@ -28,11 +28,11 @@ from aakaar.codegen.frame import Points
 from aakaar.codegen.microkernel import Factors, multiply
 from aakaar.codegen.spans import Span, sweep
 from aakaar.ir import index as ix
+from aakaar.ir import ops
 from aakaar.ir.dtypes import bool_, int32, int64
 from aakaar.ir.index import Index, ceil_divide, round_up
 from aakaar.ir.kernel import PANEL, Action, Load, loop_name
 from aakaar.ir.loops import Memory, Value
-from aakaar.ir.ops import Op
 from aakaar.ir.sizes import hint
 
 PATCH_BYTES = 256 << 10  # of a block's transformed patches
@@ -93,9 +93,9 @@ class _Winograd:
         count = b.least(strips.length * self.tile.rows, self.squares - top)
         is_tried = self.is_worth_trying(left)
         wanted = b.accumulator(b.select(is_tried, constant(FAST, int64), DIRECT))
-        with b.loop(2) as way, b.when(b.apply(Op.EQ, b.read(wanted), b.index(way))):
-            is_fast, is_direct = (b.apply(Op.EQ, b.index(way), n) for n in (FAST, DIRECT))
-            with b.when(b.apply(Op.NE, b.read(self.held), b.index(way))):
+        with b.loop(2) as way, b.when(b.apply(ops.EQ, b.read(wanted), b.index(way))):
+            is_fast, is_direct = (b.apply(ops.EQ, b.index(way), n) for n in (FAST, DIRECT))
+            with b.when(b.apply(ops.NE, b.read(self.held), b.index(way))):
                 b.assign(self.held, b.index(way))
                 with b.loop(strips.length * self.tile.rows) as row:
                     square = clamped(b, top + row, self.squares, self.tile.rows)
@@ -120,8 +120,8 @@ class _Winograd:
         b, flags = self.b, []
         for span in self.spans(left):
             middle = Points(self.frame, self.stage, [0, 0, 0, 1, 1, span, 0]).result(TRANSFORMED)
-            flags.append(b.apply(Op.AND, self.exists(span), b.apply(Op.EQ, middle, middle)))
-        return b.any(functools.reduce(functools.partial(b.apply, Op.OR), flags))
+            flags.append(b.apply(ops.AND, self.exists(span), b.apply(ops.EQ, middle, middle)))
+        return b.any(functools.reduce(functools.partial(b.apply, ops.OR), flags))
 
     def exists(self, span: Span) -> Value:
         """Which of these channels are the result's. The others fill the last panel with zeros."""
@@ -233,10 +233,10 @@ class _Winograd:
             if (exists := self.exists(Span(left + vector * lanes, lanes))).constant is None:
                 total = b.select(exists, total, 0)
             b.assign(probe, b.add(b.read(probe), total))
-        return b.apply(Op.NOT, b.any(b.apply(Op.NOT, self.is_finite(b.read(probe)))))
+        return b.apply(ops.NOT, b.any(b.apply(ops.NOT, self.is_finite(b.read(probe)))))
 
     def is_finite(self, x: Value) -> Value:
-        return self.b.less(self.b.apply(Op.ABS, x), math.inf)
+        return self.b.less(self.b.apply(ops.ABS, x), math.inf)
 
     def mend(self, rows: Index, is_tried: Value) -> None:
         b, lanes = self.b, self.tile.lanes
@@ -244,7 +244,7 @@ class _Winograd:
             planes = (result + n for n in range(0, RESULTS + DIRECT_PRODUCTS, RESULTS))
             places = [self.place(plane, 0, vector * lanes) for plane in planes]
             fast, *taps = (b.load(self.sums, place, lanes) for place in places)
-            is_kept = b.apply(Op.AND, is_tried, self.is_finite(fast))
+            is_kept = b.apply(ops.AND, is_tried, self.is_finite(fast))
             b.store(self.sums, places[0], b.select(is_kept, fast, functools.reduce(b.add, taps)))
 
     def deliver(self, where: list[Index], row: Index, left: Index) -> None:

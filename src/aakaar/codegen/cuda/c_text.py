@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from aakaar.ir import dtypes
+from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.loops import Instruction
 from aakaar.ir.ops import Op
@@ -24,40 +24,40 @@ TYPES = {
 }
 
 _INFIX: dict[Op | Instruction, str] = {
-    Op.ADD: "+",
-    Op.SUB: "-",
-    Op.MUL: "*",
-    Op.DIV: "/",
-    Op.FMOD: "%",
-    Op.AND: "&",
-    Op.OR: "|",
-    Op.XOR: "^",
-    Op.SHIFT_LEFT: "<<",
-    Op.SHIFT_RIGHT: ">>",
-    Op.EQ: "==",
-    Op.NE: "!=",
-    Op.LT: "<",
-    Op.LE: "<=",
+    ops.ADD: "+",
+    ops.SUB: "-",
+    ops.MUL: "*",
+    ops.DIV: "/",
+    ops.FMOD: "%",
+    ops.AND: "&",
+    ops.OR: "|",
+    ops.XOR: "^",
+    ops.SHIFT_LEFT: "<<",
+    ops.SHIFT_RIGHT: ">>",
+    ops.EQ: "==",
+    ops.NE: "!=",
+    ops.LT: "<",
+    ops.LE: "<=",
     Instruction.OFFSET: "+",
     Instruction.SCALE: "*",
     Instruction.QUOTIENT: "/",
     Instruction.MODULUS: "%",
 }
 _MATH: dict[Op | Instruction, str] = {
-    Op.ABS: "fabs",
-    Op.SQRT: "sqrt",
-    Op.FLOOR: "floor",
-    Op.ROUND: "rint",
-    Op.FMOD: "fmod",
-    Op.FMA: "fma",
+    ops.ABS: "fabs",
+    ops.SQRT: "sqrt",
+    ops.FLOOR: "floor",
+    ops.ROUND: "rint",
+    ops.FMOD: "fmod",
+    ops.FMA: "fma",
 }
 # Signed overflow is undefined in C, so integers wrap by way of their unsigned type.
 _UNSIGNED = (
-    Op.ADD,
-    Op.SUB,
-    Op.MUL,
-    Op.SHIFT_LEFT,
-    Op.SHIFT_RIGHT,
+    ops.ADD,
+    ops.SUB,
+    ops.MUL,
+    ops.SHIFT_LEFT,
+    ops.SHIFT_RIGHT,
     Instruction.QUOTIENT,
     Instruction.MODULUS,
 )
@@ -149,23 +149,23 @@ def expression(op: Op | Instruction, dtype: DType, result: DType, x: Sequence[st
         return f"{_MATH[op]}{'f' if dtype is dtypes.float32 else ''}({', '.join(x)})"
     wide = f"({_unsigned(dtype)})"
     match op:
-        case Op.CAST:
+        case ops.CAST:
             return f"({TYPES[result]}){x[0]}"
         case Instruction.BITCAST:
             return f"{_BITCASTS[result]}({x[0]})"
-        case Op.WHERE:
+        case ops.WHERE:
             return f"{x[0]} ? {x[1]} : {x[2]}"
-        case Op.MAXIMUM | Op.MINIMUM:
+        case ops.MAXIMUM | ops.MINIMUM:
             return f"{op.label}({x[0]}, {x[1]})"
-        case Op.NOT:
+        case ops.NOT:
             return ("!" if dtype is dtypes.bool_ else "~") + x[0]
-        case Op.NEG:
+        case ops.NEG:
             return f"-{x[0]}" if dtype.is_floating_point else f"0 - {wide}{x[0]}"
-        case Op.ABS:
+        case ops.ABS:
             return f"{x[0]} < 0 ? 0 - {wide}{x[0]} : {x[0]}"
-        case Op.FMA:
+        case ops.FMA:
             return f"{wide}{x[0]} * {x[1]} + {x[2]}"
-        case Op.SHIFT_RIGHT if dtype.itemsize < 4:
+        case ops.SHIFT_RIGHT if dtype.itemsize < 4:
             return f"({x[0]} & {(1 << 8 * dtype.itemsize) - 1}) >> {x[1]}"
     is_unsigned = op in _UNSIGNED and not dtype.is_floating_point
     return f"{wide if is_unsigned else ''}{x[0]} {_INFIX[op]} {x[1]}"

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from aakaar.codegen.cuda import c_text
 from aakaar.codegen.cuda.c_text import TYPES
-from aakaar.ir import dtypes
+from aakaar.ir import dtypes, ops
 from aakaar.ir.loops import (
     Assign,
     Barrier,
@@ -24,7 +24,6 @@ from aakaar.ir.loops import (
     Value,
     While,
 )
-from aakaar.ir.ops import Op
 
 _ALL_LANES = "0xffffffffu"
 
@@ -190,5 +189,5 @@ class _Emitter:
         each = list(zip(*operands, strict=True))
         if op is Instruction.CALL:
             return self.declare(result, [f"{let.attribute}({', '.join(x)})" for x in each])
-        dtype = let.operands[op is Op.WHERE].dtype
+        dtype = let.operands[op is ops.WHERE].dtype
         return self.declare(result, [c_text.expression(op, dtype, result.dtype, x) for x in each])

@@ -10,11 +10,11 @@ from aakaar.codegen.builder import Builder, constant
 from aakaar.codegen.cuda.target import BLOCK, QUAD, WARP, CudaTarget
 from aakaar.codegen.frame import Frame
 from aakaar.codegen.spans import Span
+from aakaar.ir import ops
 from aakaar.ir.dtypes import DType, float16, float32, int16, int32, int64
 from aakaar.ir.index import Index, ceil_divide, provably_at_most
 from aakaar.ir.kernel import CHECKS, Action, Kernel, Stage
 from aakaar.ir.loops import Memory, Space, Value
-from aakaar.ir.ops import Op
 from aakaar.ir.sizes import is_below
 
 
@@ -50,7 +50,7 @@ class CudaFrame(Frame):
     def tasks(self, count: Index) -> Iterator[Index]:
         """The grid-stride loop, in which a block takes one task at a time."""
         b = self.b
-        is_sound = b.apply(Op.EQ, b.load(self.status, b.index(0)), 0)
+        is_sound = b.apply(ops.EQ, b.load(self.status, b.index(0)), 0)
         with b.loop(count, parallel=True) as task, b.when(is_sound):
             yield task
 
@@ -64,10 +64,10 @@ class CudaFrame(Frame):
         if isinstance(size, int):
             yield size <= bound
             return
-        is_within = self.b.apply(Op.LE, self.b.index(size), bound)
+        is_within = self.b.apply(ops.LE, self.b.index(size), bound)
         with self.b.when(is_within):
             yield True
-        with self.b.when(self.b.apply(Op.NOT, is_within)):
+        with self.b.when(self.b.apply(ops.NOT, is_within)):
             yield False
 
     @contextmanager
@@ -93,11 +93,11 @@ class CudaFrame(Frame):
         if not (width % QUAD != 0 if ragged is None else ragged):
             yield Span(first, QUAD)
             return
-        is_whole = b.apply(Op.LE, b.index(first + QUAD), b.index(width))
+        is_whole = b.apply(ops.LE, b.index(first + QUAD), b.index(width))
         if not is_below(width, QUAD):
             with b.when(is_whole):
                 yield Span(first, QUAD)
-        with b.when(b.apply(Op.NOT, is_whole)), b.loop(b.named(width - first, QUAD - 1)) as step:
+        with b.when(b.apply(ops.NOT, is_whole)), b.loop(b.named(width - first, QUAD - 1)) as step:
             yield Span(first + step)
 
     def _alignments(self, first: Index) -> Iterator[bool]:
@@ -109,10 +109,10 @@ class CudaFrame(Frame):
         if isinstance(misalignment, int):
             yield misalignment == 0
             return
-        is_aligned = b.apply(Op.EQ, b.apply(Op.AND, b.index(first), QUAD - 1), 0)
+        is_aligned = b.apply(ops.EQ, b.apply(ops.AND, b.index(first), QUAD - 1), 0)
         with b.when(is_aligned):
             yield True
-        with b.when(b.apply(Op.NOT, is_aligned)):
+        with b.when(b.apply(ops.NOT, is_aligned)):
             yield False
 
     def load_run(self, memory: Memory, first: Index, lanes: int, mask: Value | None) -> Value:
@@ -154,7 +154,7 @@ class CudaFrame(Frame):
         """Reduce over the warp, leaving the result in all its threads."""
         b, distance = self.b, WARP // 2
         while distance:
-            partner = b.apply(Op.XOR, b.index(self.thread % WARP), distance)
+            partner = b.apply(ops.XOR, b.index(self.thread % WARP), distance)
             value = self.combine(stage, value, self.exchange(value, partner))
             distance //= 2
         return value

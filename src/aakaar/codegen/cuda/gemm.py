@@ -20,11 +20,11 @@ from aakaar.codegen.cuda.frame import CudaFrame
 from aakaar.codegen.cuda.target import BLOCK, QUAD, WARP
 from aakaar.codegen.frame import Points
 from aakaar.codegen.spans import Span, filled
+from aakaar.ir import ops
 from aakaar.ir.dtypes import float32
 from aakaar.ir.index import Index, ceil_divide
 from aakaar.ir.kernel import loop_name
 from aakaar.ir.loops import Value
-from aakaar.ir.ops import Op
 from aakaar.ir.sizes import hint
 
 ROWS, COLUMNS, DEPTH = map(loop_name, range(3))
@@ -178,7 +178,7 @@ class _Contraction:
             ]
             factors = [(b.shuffle(x, x, [n]), y) for x in down for n in range(QUAD) for y in across]
             for total, (x, y) in zip(sums, factors, strict=True):
-                b.assign(total, b.apply(Op.FMA, x, y, b.read(total)))
+                b.assign(total, b.apply(ops.FMA, x, y, b.read(total)))
 
     def pieces(self, sums: list[Value]) -> Iterator[tuple[Index, Index, Value]]:
         """This thread's sums, as runs with their row and column in its warp's part."""
@@ -191,7 +191,7 @@ class _Contraction:
         """Each row of warps in turn lays out its sums, and all threads run the epilogue on them."""
         b, frame, per_row = self.b, self.frame, self.side // QUAD
         with b.loop(WARPS_DOWN) as band:
-            with b.when(b.apply(Op.EQ, b.index(self.warp_row), b.index(band))):
+            with b.when(b.apply(ops.EQ, b.index(self.warp_row), b.index(band))):
                 for row, column, run in self.pieces(sums):
                     at = row * self.pitch + self.warp_column * self.warp_columns + column
                     b.store(self.shared, b.index(at), run)

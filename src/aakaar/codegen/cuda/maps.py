@@ -13,11 +13,10 @@ from aakaar.codegen.cuda.frame import CudaFrame
 from aakaar.codegen.cuda.target import BLOCK, QUAD, WARP
 from aakaar.codegen.frame import Points, Registers
 from aakaar.codegen.spans import Span
-from aakaar.ir import dtypes
+from aakaar.ir import dtypes, ops
 from aakaar.ir import index as ix
 from aakaar.ir.index import ceil_divide
 from aakaar.ir.kernel import Action, Stage, loop_name
-from aakaar.ir.ops import Op
 from aakaar.ir.sizes import hint
 
 SLICES = BLOCK // WARP  # of a column, each reduced by one warp of the block
@@ -53,9 +52,9 @@ def _scatter_in_order(frame: CudaFrame, stage: Stage) -> None:
     with frame.items(owners * width) as item, b.loop(stage.rows) as row:
         owner, column = b.unravel(item, (owners, width))
         place = b.index(Points(frame, stage, [row, column]).located(within_column))
-        hashed = b.apply(Op.SHIFT_RIGHT, b.mul(place, GOLDEN_RATIO), 32)
-        its_owner = b.apply(Op.SHIFT_RIGHT, b.mul(hashed, b.index(owners)), 32)
-        with nullcontext() if owners == 1 else b.when(b.apply(Op.EQ, its_owner, b.index(owner))):
+        hashed = b.apply(ops.SHIFT_RIGHT, b.mul(place, GOLDEN_RATIO), 32)
+        its_owner = b.apply(ops.SHIFT_RIGHT, b.mul(hashed, b.index(owners)), 32)
+        with nullcontext() if owners == 1 else b.when(b.apply(ops.EQ, its_owner, b.index(owner))):
             frame.run_maps([stage], [row], Span(column), {})
 
 
@@ -113,12 +112,14 @@ def schedule_scan(frame: CudaFrame) -> None:
             total, distance = b.read(own), 1
             while distance < team:
                 source = b.index(member - distance)
-                earlier = frame.exchange(total, b.apply(Op.AND, source, WARP - 1))
+                earlier = frame.exchange(total, b.apply(ops.AND, source, WARP - 1))
                 total = b.select(
-                    b.less(source, 0), total, frame.arithmetic.apply(Op.ADD, wide, (earlier, total))
+                    b.less(source, 0),
+                    total,
+                    frame.arithmetic.apply(ops.ADD, wide, (earlier, total)),
                 )
                 distance *= 2
-            total = frame.arithmetic.apply(Op.ADD, wide, (b.read(carry), total))
+            total = frame.arithmetic.apply(ops.ADD, wide, (b.read(carry), total))
             with frame.when_below(at, length):
                 Points(frame, stage, [row, column, at]).store(b.cast(total, stage.dtype))
             b.assign(carry, total if team == 1 else frame.exchange(total, b.index(WARP - 1)))

@@ -17,10 +17,10 @@ from aakaar.codegen.cuda.target import BLOCK, QUAD, SHARED_BYTES, WARP
 from aakaar.codegen.frame import Points, Registers
 from aakaar.codegen.row_passes import into_passes, kept_between
 from aakaar.codegen.spans import Span, fold
+from aakaar.ir import ops
 from aakaar.ir.index import Index, ceil_divide, product, round_up
 from aakaar.ir.kernel import SHORT, Action, Stage
 from aakaar.ir.loops import Memory, Value
-from aakaar.ir.ops import Op
 from aakaar.ir.sizes import hint, is_below
 
 LONGEST_WARP_ROW = 1024
@@ -157,7 +157,7 @@ class _Rows:
         value = frame.across_warp(stage, value)
         if self.team == WARP:
             # A tie between 0.0 and -0.0 goes either way, lane by lane, so one lane speaks for all.
-            may_differ = stage.dtype.is_floating_point and stage.combine is not Op.ADD
+            may_differ = stage.dtype.is_floating_point and stage.combine is not ops.ADD
             return frame.exchange(value, b.index(0)) if may_differ else value
         if stage.buffer not in self.warps:
             dtype = stored_as(stage.dtype)

@@ -9,11 +9,11 @@ from aakaar.codegen.builder import constant
 from aakaar.codegen.custom import phases
 from aakaar.codegen.frame import Frame
 from aakaar.ir import index as ix
+from aakaar.ir import ops
 from aakaar.ir.dtypes import DType, int64
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import Load, Scalar
 from aakaar.ir.loops import Memory, Value
-from aakaar.ir.ops import Op
 from aakaar.ir.routine import BLOCK_IDS, GRID_SIZES, LARGEST_CULPRIT, SITE_BITS
 
 NO_SITE = constant(-1, int64)
@@ -74,11 +74,11 @@ class Block(ABC):
             self.b.assign(more, self._any_thread(rounds.condition))
 
     def is_sound(self) -> Value:
-        return self.b.apply(Op.EQ, self.b.read(self._site), NO_SITE)
+        return self.b.apply(ops.EQ, self.b.read(self._site), NO_SITE)
 
     def all_are_sound(self) -> Value:
         """Whether no block has reported a failure, nor any check before this launch."""
-        return self.b.apply(Op.EQ, self.b.load(self.frame.status, self.b.index(0)), 0)
+        return self.b.apply(ops.EQ, self.b.load(self.frame.status, self.b.index(0)), 0)
 
     def fail(self, site: int, culprit: Value) -> None:
         """Only the first failure counts, since later ones may follow from it."""
@@ -89,9 +89,9 @@ class Block(ABC):
     def report(self) -> None:
         """The site and the culprit share a word, so that blocks that race cannot mix them."""
         b, status = self.b, self.frame.status
-        with b.when(b.apply(Op.NOT, self.is_sound())):
-            culprit = b.apply(Op.MINIMUM, b.read(self._culprit), LARGEST_CULPRIT)
-            culprit = b.apply(Op.MAXIMUM, culprit, -LARGEST_CULPRIT)
+        with b.when(b.apply(ops.NOT, self.is_sound())):
+            culprit = b.apply(ops.MINIMUM, b.read(self._culprit), LARGEST_CULPRIT)
+            culprit = b.apply(ops.MAXIMUM, culprit, -LARGEST_CULPRIT)
             with b.when(self.all_are_sound()):
                 b.store(
                     status, b.index(1), b.add(b.mul(culprit, 1 << SITE_BITS), b.read(self._site))

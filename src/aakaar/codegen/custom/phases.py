@@ -18,9 +18,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from aakaar.codegen.builder import constant
+from aakaar.ir import ops
 from aakaar.ir.dtypes import bool_
 from aakaar.ir.loops import Value
-from aakaar.ir.ops import Op
 from aakaar.ir.routine import (
     Assignment,
     Branch,
@@ -85,13 +85,13 @@ def _split(
             assert isinstance(step, Branch | Repeat)
             inner = next(guards)
             both = (guard or constant(True, bool_), step.condition)
-            _open(parts).append(Compute(inner, Op.AND, both))
+            _open(parts).append(Compute(inner, ops.AND, both))
             if isinstance(step, Branch):
                 _split(step.body, inner, parts, guards)
                 continue
             repeated: list[Part] = [Phase([])]
             _split(step.body, inner, repeated, guards)
-            _open(repeated).append(Compute(inner, Op.AND, (inner, step.condition)))
+            _open(repeated).append(Compute(inner, ops.AND, (inner, step.condition)))
             parts += [Rounds(inner, repeated), Phase([])]
 
 

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from enum import Enum
 
 from aakaar.codegen.custom.phases import Phase
+from aakaar.ir import ops
 from aakaar.ir.loops import Value
 from aakaar.ir.ops import Op
 from aakaar.ir.routine import THREAD_IDS, Branch, Compute, FetchAdd, Read, Repeat, Step, Update
@@ -23,10 +24,10 @@ class Spread(Enum):
 
 
 _STAYS_CONSECUTIVE = {
-    (Op.COPY, Spread.CONSECUTIVE),
-    (Op.ADD, Spread.CONSECUTIVE, Spread.SAME),
-    (Op.ADD, Spread.SAME, Spread.CONSECUTIVE),
-    (Op.SUB, Spread.CONSECUTIVE, Spread.SAME),
+    (ops.COPY, Spread.CONSECUTIVE),
+    (ops.ADD, Spread.CONSECUTIVE, Spread.SAME),
+    (ops.ADD, Spread.SAME, Spread.CONSECUTIVE),
+    (ops.SUB, Spread.CONSECUTIVE, Spread.SAME),
 }
 
 

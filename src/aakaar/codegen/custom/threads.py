@@ -16,6 +16,7 @@ from aakaar.codegen.custom.block import Block
 from aakaar.codegen.custom.phases import Phase
 from aakaar.codegen.custom.spread import Spread, Spreads
 from aakaar.codegen.spans import extreme_where
+from aakaar.ir import ops
 from aakaar.ir.dtypes import DType, int64
 from aakaar.ir.loops import Value
 from aakaar.ir.ops import Op
@@ -116,15 +117,15 @@ class Threads:
                         b.assign(more, self._goes_on(condition, mask))
 
     def _compute(self, op: Op, dtype: DType, operands: list[Value]) -> Value:
-        if op is Op.COPY:
+        if op is ops.COPY:
             return operands[0]
-        is_division = op in (Op.DIV, Op.FMOD) and dtype is int64
+        is_division = op in (ops.DIV, ops.FMOD) and dtype is int64
         if is_division and operands[1].constant not in (None, 0, -1):  # it cannot trap
             return self.b.apply(op, *operands)
         return self.arithmetic.apply(op, dtype, operands)
 
     def _both(self, flags: Value, mask: Mask) -> Value:
-        return flags if mask is None else self.b.apply(Op.AND, flags, mask)
+        return flags if mask is None else self.b.apply(ops.AND, flags, mask)
 
     def _test(self, condition: Value, mask: Mask) -> tuple[Value, Mask]:
         """Whether any active lane finds the condition true, and which do."""
@@ -136,7 +137,7 @@ class Threads:
 
     def _goes_on(self, condition: Value, mask: Mask) -> Value:
         """A failed read gives zeros, on which a loop might never end."""
-        return self.b.apply(Op.AND, self._test(condition, mask)[0], self.block.is_sound())
+        return self.b.apply(ops.AND, self._test(condition, mask)[0], self.block.is_sound())
 
     # Memory
 
@@ -146,12 +147,12 @@ class Threads:
 
     def _require(self, ok: Value, culprits: Value, site: int, mask: Mask) -> None:
         b = self.b
-        failed = self._both(b.apply(Op.NOT, ok), mask)
+        failed = self._both(b.apply(ops.NOT, ok), mask)
         with b.when(b.any(failed)):
-            self.block.fail(site, extreme_where(b, Op.MINIMUM, self._pinned(failed), culprits))
+            self.block.fail(site, extreme_where(b, ops.MINIMUM, self._pinned(failed), culprits))
 
     def _within(self, position: Value, end: Value) -> Value:
-        return self.b.apply(Op.AND, self.b.apply(Op.LE, 0, position), self.b.less(position, end))
+        return self.b.apply(ops.AND, self.b.apply(ops.LE, 0, position), self.b.less(position, end))
 
     def _checked(self, place: Place, positions: Value, mask: Mask) -> Value:
         """The lanes that may make the access. Any other active one fails."""
@@ -166,15 +167,17 @@ class Threads:
             inside = self._within(first, length)
             with b.when(inside):
                 yield _Reach(first, 1, None)
-            with b.when(b.apply(Op.NOT, inside)):
+            with b.when(b.apply(ops.NOT, inside)):
                 self.block.fail(place.site, first)
         elif self.spreads[place.position] is Spread.CONSECUTIVE:
             is_plain = self._within(first, b.sub(length, lanes - 1))
             if mask is not None:
-                is_plain = b.apply(Op.AND, is_plain, b.apply(Op.NOT, b.any(b.apply(Op.NOT, mask))))
+                is_plain = b.apply(
+                    ops.AND, is_plain, b.apply(ops.NOT, b.any(b.apply(ops.NOT, mask)))
+                )
             with b.when(is_plain):
                 yield _Reach(first, lanes, None)
-            with b.when(b.apply(Op.NOT, is_plain)):
+            with b.when(b.apply(ops.NOT, is_plain)):
                 positions = b.add(self._pinned(first), b.lane_numbers(lanes))
                 yield _Reach(first, lanes, self._checked(place, positions, mask))
         else:
@@ -194,7 +197,7 @@ class Threads:
         b.store(values, b.index(0), value)
         with b.loop(self.lanes) as lane:
             at = b.index(lane)
-            with b.when(b.apply(Op.LE, 0, position := b.load(places, at))):
+            with b.when(b.apply(ops.LE, 0, position := b.load(places, at))):
                 yield at, position, b.load(values, at)
 
     def _read(self, result: Value, place: Place, mask: Mask) -> Value:
@@ -207,7 +210,7 @@ class Threads:
 
     def _stored(self, place: Place, value: Value) -> Value:
         dtype = self.block.routine.arrays[place.array].dtype
-        value = self.arithmetic.apply(Op.CAST, dtype, [self.vector(value)])
+        value = self.arithmetic.apply(ops.CAST, dtype, [self.vector(value)])
         return self.arithmetic.pack(value, dtype)
 
     def _write(self, place: Place, value: Value, mask: Mask) -> None:

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import math
 
+from aakaar.ir import ops
 from aakaar.ir.dtypes import bool_, int64
 from aakaar.ir.graph import Graph, Node, broadcast_shape
-from aakaar.ir.ops import COMPOSITES, Kind, Op
+from aakaar.ir.ops import COMPOSITES, Kind
 from aakaar.ir.sizes import hint
 from aakaar.ir.verify.rules import (
     COMBINERS,
@@ -23,9 +24,16 @@ from aakaar.ir.verify.rules import (
 
 Sizes = tuple[int, ...]
 
-_PLACE_VIEWS = frozenset({Op.RESHAPE, Op.PERMUTE, Op.EXPAND, Op.SLICE, Op.WINDOW, Op.GATHER})
-_OPERAND_COUNTS = {Op.SLICE: 2, Op.PAD: 2, Op.GATHER: 2, Op.CONTRACT: 2, Op.CHECK: 2, Op.UPDATE: 3}
-_OPERAND_COUNTS |= {Op.WINOGRAD: 3, Op.ATTEND: 5, Op.ATTEND_BACKWARD: 8}
+_PLACE_VIEWS = frozenset({ops.RESHAPE, ops.PERMUTE, ops.EXPAND, ops.SLICE, ops.WINDOW, ops.GATHER})
+_OPERAND_COUNTS = {
+    ops.SLICE: 2,
+    ops.PAD: 2,
+    ops.GATHER: 2,
+    ops.CONTRACT: 2,
+    ops.CHECK: 2,
+    ops.UPDATE: 3,
+}
+_OPERAND_COUNTS |= {ops.WINOGRAD: 3, ops.ATTEND: 5, ops.ATTEND_BACKWARD: 8}
 
 
 def verify_graph(graph: Graph, primitive: bool = False) -> None:
@@ -83,7 +91,7 @@ def _verify_node(node: Node) -> None:
             require_count(node.operands, _OPERAND_COUNTS.get(node.op, 1))
             require_type("the result", node.dtype, node.operands[0].dtype)
             _verify_view(node, *node.operands)
-        case Kind.ANCHOR if node.op in (Op.LAUNCH, Op.WRITTEN):
+        case Kind.ANCHOR if node.op in (ops.LAUNCH, ops.WRITTEN):
             _verify_launch(node)
         case Kind.ANCHOR:
             require_count(node.operands, _OPERAND_COUNTS.get(node.op, 1))
@@ -94,44 +102,44 @@ def _verify_node(node: Node) -> None:
 def _verify_source(node: Node) -> None:
     attribute = node.attribute
     match node.op:
-        case Op.INPUT | Op.SCALAR:
+        case ops.INPUT | ops.SCALAR:
             require(isinstance(attribute, int) and attribute >= 0, f"has the position {attribute}")
-        case Op.CONSTANT:
+        case ops.CONSTANT:
             require(isinstance(attribute, int | float), f"has the value {attribute!r}")
-        case Op.EXTENT | Op.IOTA:
+        case ops.EXTENT | ops.IOTA:
             require_type("the result", node.dtype, int64)
 
 
 def _verify_view(node: Node, x: Node, *rest: Node) -> None:
     before, after = _sizes(x), _sizes(node)
     match node.op:
-        case Op.RESHAPE:
+        case ops.RESHAPE:
             require(math.prod(before) == math.prod(after), f"reshapes {before} to {after}")
-        case Op.PERMUTE:
+        case ops.PERMUTE:
             order = node.attribute
             require(sorted(order) == list(range(x.rank)), f"{order} does not order {x.rank} axes")
             _require_shape("the result", node, tuple(before[axis] for axis in order))
-        case Op.EXPAND:
+        case ops.EXPAND:
             _require_broadcast(before, after)
-        case Op.WINDOW:
+        case ops.WINDOW:
             axis, stride, dilation = node.attribute
             _require_axis(x, axis)
             places, taps = after[axis : axis + 2]
             _require_shape("the result", node, (*before[:axis], places, taps, *before[axis + 1 :]))
             reach = (places - 1) * stride + (taps - 1) * dilation
             require(reach < before[axis], f"reaches {reach} along an axis of {before[axis]}")
-        case Op.SLICE | Op.PAD:
-            axis, step = node.attribute if node.op is Op.SLICE else (node.attribute, 1)
+        case ops.SLICE | ops.PAD:
+            axis, step = node.attribute if node.op is ops.SLICE else (node.attribute, 1)
             _require_axis(x, axis)
             _require_axis(node, axis)
             _require_resized(node, axis, after[axis])
             require_type("the start", rest[0].dtype, int64)
             _require_shape("the start", rest[0], ())
             require(step != 0, "has a step of 0")
-            if node.op is Op.SLICE and after[axis]:
+            if node.op is ops.SLICE and after[axis]:
                 fits = abs(step) * (after[axis] - 1) < before[axis]
                 require(fits, f"{after[axis]} steps of {step} do not fit in {before[axis]}")
-        case Op.GATHER:
+        case ops.GATHER:
             _require_axis(x, node.attribute)
             require_type("the index", rest[0].dtype, int64)
             _require_shape("the result", node, _sizes(rest[0]))
@@ -143,35 +151,35 @@ def _verify_view(node: Node, x: Node, *rest: Node) -> None:
 def _verify_anchor(node: Node, x: Node, *rest: Node) -> None:
     sizes = _sizes(x)
     match node.op:
-        case Op.REDUCE:
+        case ops.REDUCE:
             combine, axis, block = node.attribute
             require(combine in COMBINERS, f"cannot reduce by {combine.label}")
             _require_axis(x, axis)
             _require_resized(node, axis, -(-sizes[axis] // block) if block else 1)
-        case Op.CONTRACT:
+        case ops.CONTRACT:
             right = _sizes(rest[0])
             require_computed_alike("the second operand", rest[0].dtype, x.dtype)
             fits = len(sizes) == len(right) >= 2 and (*sizes[:-2], sizes[-1]) == right[:-1]
             require(fits, f"cannot contract {sizes} with {right}")
             _require_shape("the result", node, (*sizes[:-1], right[-1]))
-        case Op.WINOGRAD:
+        case ops.WINOGRAD:
             (batch, height, width, outputs), inputs = _sizes(node), sizes[-1]
             squares, columns = (-(-height // 2), -(-width // 2)), _sizes(rest[0])[-1]
             _require_shape("the patches", x, (batch, *squares, 4, 4, inputs))
             _require_shape("the transform", rest[0], (4, 4, inputs, max(columns, outputs)))
             _require_shape("the filters", rest[1], (3, 3, inputs, columns))
-        case Op.ATTEND | Op.ATTEND_BACKWARD:
+        case ops.ATTEND | ops.ATTEND_BACKWARD:
             _verify_attention(node, x, *rest)
-        case Op.SCAN:
+        case ops.SCAN:
             _require_axis(x, node.attribute)
             _require_shape("the result", node, sizes)
-        case Op.UPDATE:
+        case ops.UPDATE:
             target, value = rest
             require_type("the result", node.dtype, x.dtype)
             require_computed_alike("the value", value.dtype, x.dtype)
             _require_shape("the result", node, sizes)
             _require_broadcast(_sizes(value), _sizes(target))
-        case Op.CHECK:
+        case ops.CHECK:
             require_type("the condition", rest[0].dtype, bool_)
             _require_shape("the condition", rest[0], sizes)
             _require_shape("the result", node, sizes)
@@ -186,15 +194,15 @@ def _verify_attention(node: Node, query: Node, *rest: Node) -> None:
         require_type("an operand", operand.dtype, node.dtype)
         _require_shape("an operand", operand, shape)
     sizes = [heads * (length + 2 * keys) * features]
-    if node.op is Op.ATTEND:
+    if node.op is ops.ATTEND:
         sizes = [heads * length * features, heads * length * (features + 2)]
     require(node.rank == 1 and hint(node.size) in sizes, f"has the shape {_sizes(node)}")
 
 
 def _verify_launch(node: Node) -> None:
-    if node.op is Op.WRITTEN:
+    if node.op is ops.WRITTEN:
         [launch] = node.operands
-        require(launch.op is Op.LAUNCH, "is not the result of a launch")
+        require(launch.op is ops.LAUNCH, "is not the result of a launch")
         require(node.attribute in launch.attribute.written, "is not an array that is written")
         require_type("the result", node.dtype, launch.operands[node.attribute].dtype)
         _require_shape("the result", node, _sizes(launch.operands[node.attribute]))
@@ -203,19 +211,19 @@ def _verify_launch(node: Node) -> None:
     require_count(node.operands, len(parameters) + 1)
     for operand, parameter in zip(node.operands, parameters, strict=False):
         require_type(parameter.name, operand.dtype, parameter.dtype)
-    require(node.operands[-1].op is Op.GRID, "has no grid")
+    require(node.operands[-1].op is ops.GRID, "has no grid")
 
 
 def _follow_places(node: Node, places: dict[Node, Node]) -> None:
     """A place has no value: it may only be viewed, or be written through."""
     values = list(node.operands)
-    if node.op is Op.PLACE:
+    if node.op is ops.PLACE:
         places[node] = node
     elif node.op in _PLACE_VIEWS and values[0] in places:
         places[node] = places[values.pop(0)]
-    elif node.op is Op.UPDATE:
+    elif node.op is ops.UPDATE:
         target = values.pop(1)
         require(target in places, "does not write through a chain of views on a place")
         _require_shape("the place", places[target], _sizes(node))
-    if node.op is not Op.BACKWARD:  # its operands include those of the updates on its tape
+    if node.op is not ops.BACKWARD:  # its operands include those of the updates on its tape
         require(places.keys().isdisjoint(values), "uses a place as a value")

@@ -5,16 +5,26 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from aakaar.ir import ops
 from aakaar.ir.dtypes import Category, DType, bool_, computed_as, int64
 from aakaar.ir.ops import PREDICATES, Kind, Op
 
-COMBINERS = frozenset({Op.ADD, Op.MAXIMUM, Op.MINIMUM})
+COMBINERS = frozenset({ops.ADD, ops.MAXIMUM, ops.MINIMUM})
 
-_ROUNDING = {Op.FLOOR, Op.ROUND}
-_FLOAT_ONLY = _ROUNDING | {Op.SQRT, Op.EXP, Op.LOG, Op.TANH, Op.ERF, Op.SIN, Op.COS, Op.SIGNBIT}
-_BITWISE = {Op.NOT, Op.AND, Op.OR, Op.XOR, Op.SHIFT_LEFT, Op.SHIFT_RIGHT}
-_NUMERIC = {Op.NEG, Op.SUB, Op.DIV, Op.FMOD, Op.POW, Op.SHIFT_LEFT, Op.SHIFT_RIGHT}
-_UNARY = _FLOAT_ONLY | {Op.COPY, Op.CAST, Op.NEG, Op.ABS, Op.NOT}
+_ROUNDING = {ops.FLOOR, ops.ROUND}
+_FLOAT_ONLY = _ROUNDING | {
+    ops.SQRT,
+    ops.EXP,
+    ops.LOG,
+    ops.TANH,
+    ops.ERF,
+    ops.SIN,
+    ops.COS,
+    ops.SIGNBIT,
+}
+_BITWISE = {ops.NOT, ops.AND, ops.OR, ops.XOR, ops.SHIFT_LEFT, ops.SHIFT_RIGHT}
+_NUMERIC = {ops.NEG, ops.SUB, ops.DIV, ops.FMOD, ops.POW, ops.SHIFT_LEFT, ops.SHIFT_RIGHT}
+_UNARY = _FLOAT_ONLY | {ops.COPY, ops.CAST, ops.NEG, ops.ABS, ops.NOT}
 
 
 class InvalidIR(Exception):
@@ -51,10 +61,10 @@ def require_computed_alike(what: str, found: DType, wanted: DType) -> None:
 
 def verify_elementwise(op: Op, result: DType, operands: Sequence[DType]) -> None:
     require(op.kind is Kind.ELEMENTWISE, f"{op.label} is not elementwise")
-    require_count(operands, 1 if op in _UNARY else 3 if op in (Op.WHERE, Op.FMA) else 2)
-    if op is Op.CAST:
+    require_count(operands, 1 if op in _UNARY else 3 if op in (ops.WHERE, ops.FMA) else 2)
+    if op is ops.CAST:
         return
-    if op is Op.WHERE:
+    if op is ops.WHERE:
         require_type("the condition", operands[0], bool_)
         operands = operands[1:]
     if op in PREDICATES:
@@ -66,7 +76,7 @@ def verify_elementwise(op: Op, result: DType, operands: Sequence[DType]) -> None
 
 
 def _is_defined(op: Op, dtype: DType) -> bool:
-    if op is Op.PHILOX:
+    if op is ops.PHILOX:
         return dtype is int64
     if dtype.is_floating_point:
         return op not in _BITWISE

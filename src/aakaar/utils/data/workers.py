@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from aakaar.engine import settings
+from aakaar.compiler import settings
 from aakaar.frontend import copying, randomness
 from aakaar.frontend.handle import Tensor
 

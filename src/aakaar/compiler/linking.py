@@ -6,15 +6,15 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from aakaar.engine.backends import Backend
-from aakaar.engine.bounded import BoundedCache
-from aakaar.engine.counters import counters
-from aakaar.engine.pipeline import compile_kernel
-from aakaar.engine.settings import Options, get_num_threads
+from aakaar.compiler.backends import Backend
+from aakaar.compiler.bounded import BoundedCache
+from aakaar.compiler.pipeline import compile_kernel
+from aakaar.compiler.settings import Options, get_num_threads
 from aakaar.ir.loops import Program
 from aakaar.ir.plan import Plan
 from aakaar.ir.summaries import title
 from aakaar.runtime.bound import Function
+from aakaar.runtime.counters import counters
 
 CACHED_KERNELS = 2048
 UNDER_WAY = 2  # kernels for each thread, so that a long one leaves no core idle

@@ -12,15 +12,26 @@ from __future__ import annotations
 
 import math
 
-from aakaar.ir import build
-from aakaar.ir.build import cast, expand, extent, matmul, reduce, reshape, transpose, where
+from aakaar.ir import build, ops
+from aakaar.ir.build import cast, expand, extent, permute, reshape, transpose, where
 from aakaar.ir.dtypes import bool_
 from aakaar.ir.graph import Attention, Node, Tiling, broadcast_shape, constant
 from aakaar.ir.index import Index, product
-from aakaar.ir.ops import Op
+from aakaar.ir.ops import Kind, Op
 from aakaar.ir.sizes import Shape, at_most
-from aakaar.passes.composites import expansion
-from aakaar.passes.derivatives import Gradients, derivative
+from aakaar.rules.batch import Batch, batching
+from aakaar.rules.creation import UNIFORM
+from aakaar.rules.normalization import SOFTMAX
+from aakaar.rules.products import matmul
+from aakaar.rules.reductions import AMAX, SUM, reduce
+from aakaar.rules.registry import Gradients, derivative, expansion
+
+# query, key, value, scale, *optional ; Attention
+ATTENTION = Op("attention", Kind.COMPOSITE, is_product=True)
+# the same, for the gradient
+ATTENTION_STATISTICS = Op(
+    "attention_statistics", Kind.COMPOSITE, is_product=True, shown_as="attention"
+)
 
 _SWAP_HEADS = (0, 2, 1, 3)
 _DROPOUT_BITS = 24
@@ -40,7 +51,7 @@ def _summed_over_groups(grad: Node, x: Node) -> Node:
     *batch, heads, length, features = grad.shape
     own = x.shape[-3]
     apart = reshape(grad, (*batch, own, heads // own, length, features))
-    return reshape(reduce(Op.SUM, apart, [apart.rank - 3]), (*batch, own, length, features))
+    return reshape(reduce(SUM, apart, [apart.rank - 3]), (*batch, own, length, features))
 
 
 def _resized(x: Node, features: Index) -> Node:
@@ -66,7 +77,7 @@ class _Attention:
             self.bias = where(mask, self.bias, -math.inf) if is_bool else cast(mask, query.dtype)
         if how.drops:
             p, counter, stream, *extras = extras
-            draw = Node(Op.UNIFORM, p.dtype, self.pairs, (counter, stream), _DROPOUT_BITS)
+            draw = Node(UNIFORM, p.dtype, self.pairs, (counter, stream), _DROPOUT_BITS)
             self.keep = where(draw >= p, 1 / (1 - p), 0)
         self.statistics = extras[0] if extras else None
         sizes = (query.shape[-1], value.shape[-1])
@@ -83,9 +94,9 @@ class _Attention:
         return scores
 
     def peak_and_share(self, scores: Node) -> tuple[Node, Node]:
-        peak = reduce(Op.AMAX, scores, [scores.rank - 1])
+        peak = reduce(AMAX, scores, [scores.rank - 1])
         peak = where(peak.equals(-math.inf), 0, peak)
-        total = reduce(Op.SUM, build.exp(scores - peak), [scores.rank - 1])
+        total = reduce(SUM, build.exp(scores - peak), [scores.rank - 1])
         return peak, where(total.equals(0), 0, 1 / total)
 
     def weights(self) -> Node:
@@ -96,8 +107,8 @@ class _Attention:
     def formula(self) -> Node:
         """The result, in ops that have derivatives of every order, even where no key is seen."""
         scores = self.scores()
-        is_blind = reduce(Op.AMAX, scores, [scores.rank - 1]).equals(-math.inf)
-        weights = build.like(Op.SOFTMAX, where(is_blind, 0, scores), attribute=scores.rank - 1)
+        is_blind = reduce(AMAX, scores, [scores.rank - 1]).equals(-math.inf)
+        weights = build.like(SOFTMAX, where(is_blind, 0, scores), attribute=scores.rank - 1)
         return self.stored(matmul(where(is_blind, 0, weights) * self.keep, self.value))
 
     def tiled(self, op: Op, size: Index, *more: Node) -> Node:
@@ -108,7 +119,7 @@ class _Attention:
 
     def attend(self, with_statistics: bool) -> Node:
         return self.tiled(
-            Op.ATTEND, product(self.pairs[:-1]) * (self.features + 2 * with_statistics)
+            ops.ATTEND, product(self.pairs[:-1]) * (self.features + 2 * with_statistics)
         )
 
     def stored(self, x: Node) -> Node:
@@ -130,7 +141,7 @@ def untiled(node: Node) -> Node:
     return cast(_Attention(node.attribute, *map(build.widen, node.operands)).formula(), node.dtype)
 
 
-@expansion(Op.ATTENTION)
+@expansion(ATTENTION)
 def _attention(node: Node, *operands: Node) -> Node:
     a = _Attention(node.attribute, *operands)
     if not a.is_tiled:
@@ -138,7 +149,7 @@ def _attention(node: Node, *operands: Node) -> Node:
     return a.stored(a.matrix(a.attend(a.statistics is not None), 0, a.stored(node)))
 
 
-@expansion(Op.ATTENTION_STATISTICS)
+@expansion(ATTENTION_STATISTICS)
 def _statistics(node: Node, *operands: Node) -> Node:
     """The kernel is the one that makes the result, and `simplify` merges the two."""
     a = _Attention(node.attribute, *operands)
@@ -147,19 +158,19 @@ def _statistics(node: Node, *operands: Node) -> Node:
     return _part(a.attend(True), product(a.pairs[:-1]) * a.features, node.shape)
 
 
-@derivative(Op.ATTENTION)
+@derivative(ATTENTION)
 def _gradients(grad: Node, out: Node, *rest: Node | Attention) -> Gradients:
     operands, how = [x for x in rest if isinstance(x, Node)], rest[-1]
     assert isinstance(how, Attention)
     a = _Attention(how, *operands)
     grad, weights = a.stored(grad), a.weights()
-    mean = reduce(Op.SUM, grad * a.stored(out), [grad.rank - 1])  # of the weights' gradients
+    mean = reduce(SUM, grad * a.stored(out), [grad.rank - 1])  # of the weights' gradients
     of_scores = weights * (matmul(grad, transpose(a.value)) * a.keep - mean)
     if a.is_tiled:  # then only a mask that needs a gradient uses `of_scores`
         assert a.statistics is not None
         unit, (length, keys) = product(a.batch) * a.features, a.pairs[-2:]
         more = (_resized(grad, a.features), a.statistics, mean)
-        results = a.tiled(Op.ATTEND_BACKWARD, unit * (length + 2 * keys), *more)
+        results = a.tiled(ops.ATTEND_BACKWARD, unit * (length + 2 * keys), *more)
         of_query = a.matrix(results, 0, a.query)
         of_key = a.matrix(results, unit * length, a.key)
         of_value = a.matrix(results, unit * (length + keys), a.value)
@@ -170,3 +181,25 @@ def _gradients(grad: Node, out: Node, *rest: Node | Attention) -> Gradients:
         of_key = _summed_over_groups(of_key, operands[1])
         of_value = _summed_over_groups(of_value, operands[2])
     return of_query * a.scale, of_key, of_value, None, of_scores
+
+
+@batching(ATTENTION, ATTENTION_STATISTICS)
+def _attention_batched(batch: Batch, node: Node, *operands: Node) -> Node:
+    """The batch is one more leading axis. Dropout's draws have an order, so it gets the formula."""
+    how, is_result = node.attribute, node.op is ATTENTION
+    if how.drops:
+        return batch.through(untiled(node) if is_result else build.zeros_like(node), node)
+    query, *others = operands[: 4 + how.masked]
+    rank = max(x.rank for x in operands[:3])
+    query = reshape(batch.whole(query), (batch.size, *[1] * (rank - query.rank), *query.shape))
+    inputs = (query, *(batch.aligned(x, rank) for x in others))
+    plain, wide = how._replace(interleaved=False), inputs[3].dtype
+    if not is_result:
+        shape = (2, batch.size, *node.shape[1:])
+        statistics = Node(node.op, wide, shape, inputs, plain)
+        return permute(statistics, (1, 0, *range(2, len(shape))))
+    swap = (0, 1, 3, 2, 4) if how.interleaved else range(rank + 1)
+    shape = tuple((batch.size, *node.shape)[axis] for axis in swap)
+    if len(operands) > len(inputs):  # `simplify` merges the kernel that makes them with this one
+        inputs += (Node(ATTENTION_STATISTICS, wide, (2, *shape[:-1]), inputs, plain),)
+    return permute(Node(node.op, node.dtype, shape, inputs, plain), swap)

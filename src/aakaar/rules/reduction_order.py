@@ -16,6 +16,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from aakaar.ir import ops
 from aakaar.ir.build import permute, replace_axis
 from aakaar.ir.graph import Node, Reduction
 from aakaar.ir.index import ceil_divide, product
@@ -36,7 +37,7 @@ def is_row(shape: Shape, axis: int) -> bool:
 
 def reduce_axes(x: Node, combine: Op, axes: Sequence[int]) -> Node:
     """Reduce one axis at a time, innermost first, and a long axis block by block."""
-    if x.op is Op.PERMUTE:  # follow the order in memory
+    if x.op is ops.PERMUTE:  # follow the order in memory
         order = x.attribute
         return permute(reduce_axes(x.operands[0], combine, [order[axis] for axis in axes]), order)
     for axis in sorted(axes, reverse=True):
@@ -48,13 +49,15 @@ def reduce_axes(x: Node, combine: Op, axes: Sequence[int]) -> Node:
             x = _by_blocks(x, combine, axis, block)
         while not at_most(x.shape[axis], longest):
             x = _by_blocks(x, combine, axis, block)
-        x = Node(Op.REDUCE, x.dtype, replace_axis(x.shape, axis, 1), (x,), Reduction(combine, axis))
+        x = Node(
+            ops.REDUCE, x.dtype, replace_axis(x.shape, axis, 1), (x,), Reduction(combine, axis)
+        )
     return x
 
 
 def _by_blocks(x: Node, combine: Op, axis: int, block: int) -> Node:
     shape = replace_axis(x.shape, axis, ceil_divide(x.shape[axis], block))
-    return Node(Op.REDUCE, x.dtype, shape, (x,), Reduction(combine, axis, block))
+    return Node(ops.REDUCE, x.dtype, shape, (x,), Reduction(combine, axis, block))
 
 
 def written_out(values: list[T], row: bool, combine: Callable[[T, T], T]) -> T:

@@ -15,6 +15,7 @@ import itertools
 from collections import defaultdict
 from typing import NamedTuple
 
+from aakaar.ir import ops
 from aakaar.ir.graph import Graph, Node
 from aakaar.ir.kernel import (
     CHECKS,
@@ -29,14 +30,13 @@ from aakaar.ir.kernel import (
     Stage,
     Term,
 )
-from aakaar.ir.ops import Op
 from aakaar.ir.sizes import hint
-from aakaar.passes.bodies import write_bodies
-from aakaar.passes.clusters import Cluster
 from aakaar.passes.copies import is_snapshot
-from aakaar.passes.launches import base_of
-from aakaar.passes.ordering import Demands, order_kernels
-from aakaar.passes.stages import Stages
+from aakaar.passes.fusion.bodies import write_bodies
+from aakaar.passes.fusion.clusters import Cluster
+from aakaar.passes.fusion.launches import base_of
+from aakaar.passes.fusion.ordering import Demands, order_kernels
+from aakaar.passes.fusion.stages import Stages
 
 SIBLINGS_TRIED = 4  # keeps the pass linear when many kernels read one input
 RIVALS_HEEDED = 64  # likewise
@@ -157,7 +157,7 @@ class _Fuser:
         found = {base.serial for base in self.bases(cluster.stages[0]).values()}
         for stage in cluster.stages:
             alike = (load.buffer for load in stage.loads() if load.offset == stage.offset)
-            found.update(buffer for buffer in alike if self.nodes[buffer].op is Op.INPUT)
+            found.update(buffer for buffer in alike if self.nodes[buffer].op is ops.INPUT)
         return found
 
     def role(self, buffer: int, cluster: Cluster) -> Role:

@@ -9,14 +9,14 @@ import numpy as np
 
 from aakaar.codegen.cuda import emitter, lowering
 from aakaar.codegen.cuda.target import CudaTarget
-from aakaar.engine.backends import Generator
-from aakaar.engine.counters import gpus
+from aakaar.compiler.backends import Generator
 from aakaar.ir.arrays import Array
 from aakaar.ir.kernel import Kernel
 from aakaar.ir.loops import Program
 from aakaar.ir.plan import Plan
 from aakaar.runtime.bound import Function, Signature
 from aakaar.runtime.buffers import capacity_for
+from aakaar.runtime.counters import gpus
 from aakaar.runtime.cuda import nvrtc
 from aakaar.runtime.cuda.executable import CudaExecutable
 from aakaar.runtime.cuda.gpu import DeviceBuffer, gpu

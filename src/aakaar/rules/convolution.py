@@ -15,15 +15,30 @@ from aakaar.ir.build import cast, extent, permute, reshape
 from aakaar.ir.graph import Convolution, Node
 from aakaar.ir.index import Index, product
 from aakaar.ir.kernel import PANEL
-from aakaar.ir.ops import Op
+from aakaar.ir.ops import Kind, Op
 from aakaar.ir.sizes import Shape, at_most, fixed
-from aakaar.passes import winograd
-from aakaar.passes.channels import channels_first, channels_last
-from aakaar.passes.composites import expansion
-from aakaar.passes.derivatives import Gradients, derivative
+from aakaar.rules import winograd
+from aakaar.rules.batch import Batch, batching, folded, unfolded
+from aakaar.rules.products import matmul
+from aakaar.rules.reductions import SUM, reduce
+from aakaar.rules.registry import Gradients, derivative, expansion
+from aakaar.rules.views import overlaid
+
+CONVOLVE = Op("convolve", Kind.COMPOSITE, is_product=True)  # x, weight, [bias] ; Convolution
+# x, weight, [bias] ; Convolution
+CONVOLVE_TRANSPOSED = Op("convolve_transposed", Kind.COMPOSITE, is_product=True)
+CONVOLUTION_WEIGHT = Op("convolution_weight", Kind.COMPOSITE)  # x, gradient ; Convolution
 
 FEW_CHANNELS = 7  # too few to fill a vector
 WEIGHTS_A_PLACE = 32  # up to here, one gradient of the weights for each image takes little memory
+
+
+def channels_last(x: Node) -> Node:
+    return build.permute(x, (0, *range(2, x.rank), 1))
+
+
+def channels_first(x: Node) -> Node:
+    return build.permute(x, (0, x.rank - 1, *range(1, x.rank - 1)))
 
 
 def _padded(x: Node, how: Convolution) -> Node:
@@ -57,10 +72,10 @@ def _product(left: Node, filters: Node, how: Convolution) -> Node:
     """`filters` is (group, depth, output)."""
     *rest, outputs = filters.shape
     if not how.on_cpu or outputs % PANEL != 0:
-        return build.matmul(left, build.prepared(filters), how.tf32)
+        return matmul(left, build.prepared(filters), how.tf32)
     panels = permute(reshape(filters, (*rest, outputs // PANEL, PANEL)), (0, 2, 1, 3))
     right = reshape(permute(build.prepared(panels), (0, 2, 1, 3)), filters.shape)
-    return build.matmul(left, right, how.tf32)
+    return matmul(left, right, how.tf32)
 
 
 def _correlate(x: Node, filters: Node, how: Convolution, places: Shape) -> Node:
@@ -76,7 +91,7 @@ def _correlate(x: Node, filters: Node, how: Convolution, places: Shape) -> Node:
         weights = build.prepared(permute(filters, (*range(1, count + 1), 0, count + 1, count + 2)))
         terms = _by_group(patches, patches.rank - 1, groups) * reshape(weights, weights.shape[:-1])
         axes = (*range(len(rows), len(rows) + count), terms.rank - 1)
-        return reshape(build.reduce(Op.SUM, terms, axes), (*rows, groups))
+        return reshape(reduce(SUM, terms, axes), (*rows, groups))
     matrices = reshape(filters, (groups, product(taps) * inputs, outputs))
     result = _product(_as_matrices(patches, groups, rows), matrices, how)
     return reshape(permute(result, (1, 0, 2)), (*rows, groups * outputs))
@@ -86,14 +101,14 @@ def _finished(node: Node, result: Node, bias: Node | None) -> Node:
     return channels_first(cast(result if bias is None else result + bias, node.dtype))
 
 
-@expansion(Op.CONVOLVE)
+@expansion(CONVOLVE)
 def _convolve(node: Node, x: Node, weight: Node, bias: Node | None = None) -> Node:
     how = node.attribute
     filters = permute(_by_group(weight, 0, how.groups), (0, *range(3, weight.rank + 1), 2, 1))
     return _finished(node, _correlate(channels_last(x), filters, how, node.shape[2:]), bias)
 
 
-@expansion(Op.CONVOLVE_TRANSPOSED)
+@expansion(CONVOLVE_TRANSPOSED)
 def _convolve_transposed(node: Node, x: Node, weight: Node, bias: Node | None = None) -> Node:
     how: Convolution = node.attribute
     x, lengths, filters = channels_last(x), node.shape[2:], _by_group(weight, 0, how.groups)
@@ -126,30 +141,7 @@ def _spread(x: Node, filters: Node, how: Convolution, lengths: Shape) -> Node:
     return total
 
 
-def overlaid(windows: Node, axis: int, stride: int, dilation: int, length: Index) -> Node:
-    """The opposite of a window view: the sum of the windows, each in its place along `axis`.
-
-    Stretches of one stride, one from each window, do not overlap, so each such layer is a view.
-    """
-    head, (places, taps), tail = (
-        windows.shape[part] for part in (slice(axis), slice(axis, axis + 2), slice(axis + 2, None))
-    )
-    reach = fixed(taps) * dilation
-    apart = build.shifted(reshape(windows, (*head, places, taps, 1, *tail)), axis + 2, 0, dilation)
-    layers = -(-(reach - dilation + 1) // stride)
-    whole = build.shifted(
-        reshape(apart, (*head, places, reach, *tail)), axis + 1, 0, layers * stride
-    )
-    total = None
-    for start in range(0, layers * stride, stride):
-        layer = build.narrow(whole, axis + 1, extent(start), stride)
-        layer = build.shifted(reshape(layer, (*head, places * stride, *tail)), axis, start, length)
-        total = layer if total is None else total + layer
-    assert total is not None
-    return total
-
-
-@expansion(Op.CONVOLUTION_WEIGHT)
+@expansion(CONVOLUTION_WEIGHT)
 def _convolution_weight(node: Node, x: Node, grad: Node) -> Node:
     how, (_, inputs, *taps), places = node.attribute, node.shape, grad.shape[2:]
     batch, groups, count = x.shape[0], how.groups, len(places)
@@ -157,46 +149,65 @@ def _convolution_weight(node: Node, x: Node, grad: Node) -> Node:
     if at_most(node.shape[0], groups):
         factors = reshape(grad, (batch, *places, *[1] * count, groups, 1))
         terms = _by_group(patches, patches.rank - 1, groups) * factors
-        total = reshape(build.reduce(Op.SUM, terms, range(1 + count)), (*taps, groups, inputs))
+        total = reshape(reduce(SUM, terms, range(1 + count)), (*taps, groups, inputs))
         return permute(total, (count, count + 1, *range(count)))
     left, right = (_as_matrices(y, groups, (batch, *places)) for y in (patches, grad))
     if at_most(node.size - WEIGHTS_A_PLACE * product(places), 0):  # so threads share the batch
         left, right = (
             reshape(y, (groups, batch, product(places), y.shape[2])) for y in (left, right)
         )
-    total = build.matmul(build.transpose(left), right, how.tf32)
+    total = matmul(build.transpose(left), right, how.tf32)
     if total.rank == 4:
-        total = build.reduce(Op.SUM, total, [1])
+        total = reduce(SUM, total, [1])
     total = reshape(total, (groups, *taps, inputs, total.shape[-1]))
     return reshape(permute(total, (0, count + 2, count + 1, *range(1, count + 1))), node.shape)
 
 
 def _gradients(op: Op, grad: Node, out: Node, x: Node, weight: Node, *rest: object) -> Gradients:
     """Each of the two is the other's gradient."""
-    how, is_forward = rest[-1], op is Op.CONVOLVE
-    other = Op.CONVOLVE_TRANSPOSED if is_forward else Op.CONVOLVE
+    how, is_forward = rest[-1], op is CONVOLVE
+    other = CONVOLVE_TRANSPOSED if is_forward else CONVOLVE
     pair = (x, grad) if is_forward else (grad, x)
     return (
         Node(other, x.dtype, x.shape, (grad, weight), how),
-        Node(Op.CONVOLUTION_WEIGHT, x.dtype, weight.shape, pair, how),
-        reshape(build.reduce(Op.SUM, grad, (0, *range(2, grad.rank))), grad.shape[1:2]),
+        Node(CONVOLUTION_WEIGHT, x.dtype, weight.shape, pair, how),
+        reshape(reduce(SUM, grad, (0, *range(2, grad.rank))), grad.shape[1:2]),
     )
 
 
-for _op in (Op.CONVOLVE, Op.CONVOLVE_TRANSPOSED):
+for _op in (CONVOLVE, CONVOLVE_TRANSPOSED):
     derivative(_op)(functools.partial(_gradients, _op))
 
 
-@derivative(Op.CONVOLUTION_WEIGHT)
+@derivative(CONVOLUTION_WEIGHT)
 def _of_weight_gradient(grad: Node, out: Node, x: Node, y: Node, how: Convolution) -> Gradients:
     """All three ops are gradients of the one sum of convolve(x, weight) * y."""
     return (
-        Node(Op.CONVOLVE_TRANSPOSED, x.dtype, x.shape, (y, grad), how),
-        Node(Op.CONVOLVE, y.dtype, y.shape, (x, grad), how),
+        Node(CONVOLVE_TRANSPOSED, x.dtype, x.shape, (y, grad), how),
+        Node(CONVOLVE, y.dtype, y.shape, (x, grad), how),
     )
 
 
-@derivative(Op.WINDOW)
-def _window(grad: Node, out: Node, x: Node, along: tuple[int, int, int]) -> Gradients:
-    axis, stride, dilation = along
-    return (overlaid(build.widen(grad), axis, stride, dilation, x.shape[axis]),)
+@batching(CONVOLVE, CONVOLVE_TRANSPOSED)
+def _convolve_batched(batch: Batch, node: Node, x: Node, weight: Node, *bias: Node) -> Node:
+    """Examples that share their filters are more images, and those that do not are more groups."""
+    how, axis = node.attribute, 0
+    if not batch.are_shared(*bias):
+        plain = node.with_operands((x, weight))
+        spread = reshape(bias[0], (*bias[0].shape, *[1] * (node.rank - 2)))
+        return batch.through(plain + spread, node)
+    if weight in batch.forms:
+        how, axis = how._replace(groups=how.groups * batch.size), 1
+        weight, *offsets = (folded(batch.whole(y), 0) for y in (weight, *bias))
+        bias = tuple(offsets)
+    shape = build.replace_axis(node.shape, axis, batch.size * node.shape[axis])
+    result = Node(node.op, node.dtype, shape, (folded(batch.whole(x), axis), weight, *bias), how)
+    return unfolded(result, axis, batch, node.shape)
+
+
+@batching(CONVOLUTION_WEIGHT)
+def _convolution_weight_batched(batch: Batch, node: Node, *images: Node) -> Node:
+    how = node.attribute._replace(groups=node.attribute.groups * batch.size)
+    shape = (batch.size * node.shape[0], *node.shape[1:])
+    operands = tuple(folded(batch.whole(x), 1) for x in images)
+    return unfolded(Node(node.op, node.dtype, shape, operands, how), 0, batch, node.shape)

@@ -10,9 +10,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from aakaar.ir import ops
 from aakaar.ir.graph import Node
 from aakaar.ir.kernel import Action, Load, Scalar, Stage, Term
-from aakaar.ir.ops import Op
 from aakaar.passes.copies import storage
 
 
@@ -22,7 +22,7 @@ def launch_stages(launch: Node, users: Iterable[Node]) -> dict[Node, Stage]:
     *operands, grid = launch.operands
     used = {node.attribute: node for node in users}
     results = {
-        n: used.get(n) or Node(Op.WRITTEN, operands[n].dtype, operands[n].shape, (launch,), n)
+        n: used.get(n) or Node(ops.WRITTEN, operands[n].dtype, operands[n].shape, (launch,), n)
         for n in routine.written
     }
     terms: list[Term] = [
@@ -39,9 +39,9 @@ def launch_stages(launch: Node, users: Iterable[Node]) -> dict[Node, Stage]:
 
 def base_of(result: Node) -> Node | None:
     """The node whose values must be in the memory of `result` before its kernel runs."""
-    if result.op is Op.UPDATE:
+    if result.op is ops.UPDATE:
         return storage(result.operands[0])
-    if result.op is Op.WRITTEN:
+    if result.op is ops.WRITTEN:
         launch, number = result.operands[0], result.attribute
         if number not in launch.attribute.filled:
             return storage(launch.operands[number])
@@ -50,7 +50,7 @@ def base_of(result: Node) -> Node | None:
 
 def sources_of(node: Node) -> tuple[Node, ...]:
     """The operands whose values it uses: a launch uses neither its grid nor what it only fills."""
-    if node.op is not Op.LAUNCH:
+    if node.op is not ops.LAUNCH:
         return node.operands
     filled = node.attribute.filled
     return tuple(x for n, x in enumerate(node.operands[:-1]) if n not in filled)

@@ -6,12 +6,16 @@ result is a permutation whatever the values.
 
 from __future__ import annotations
 
-from aakaar.ir import build
-from aakaar.ir.build import cast, gather, reduce, reshape, where
+from aakaar.ir import build, ops
+from aakaar.ir.build import cast, gather, reshape, where
 from aakaar.ir.dtypes import int32, int64
 from aakaar.ir.graph import Node, elementwise
-from aakaar.ir.ops import Op
-from aakaar.passes.composites import expansion
+from aakaar.ir.ops import Kind, Op
+from aakaar.rules.batch import batching, on_trailing_axes
+from aakaar.rules.reductions import SUM, reduce
+from aakaar.rules.registry import expansion
+
+ARGSORT = Op("argsort", Kind.COMPOSITE)  # x, *a network's masks ; descending. Along the last axis
 
 
 def _precedes(a: Node, b: Node, is_earlier: Node, descending: bool) -> Node:
@@ -38,7 +42,7 @@ def _by_rank(x: Node, descending: bool) -> Node:
     mine, others = reshape(x, (*x.shape, 1)), reshape(x, (*x.shape[:-1], 1, x.shape[-1]))
     is_earlier = build.positions(others.shape, last + 1) < build.positions(mine.shape, last)
     ahead = cast(_precedes(others, mine, is_earlier, descending), int32)
-    ranks = cast(reshape(reduce(Op.SUM, ahead, [last + 1]), x.shape), int64)
+    ranks = cast(reshape(reduce(SUM, ahead, [last + 1]), x.shape), int64)
     return _moved(build.positions(x.shape, last), ranks)
 
 
@@ -54,7 +58,7 @@ def _by_network(x: Node, descending: bool, masks: tuple[Node, ...]) -> Node:
     order = build.expand(here, x.shape)
     for level, mirror in enumerate(mirrors):
         for mask in (mirror, *reversed(halves[:level])):
-            partner = elementwise(Op.XOR, here, mask)
+            partner = elementwise(ops.XOR, here, mask)
             partner = where(partner < length, partner, here)
             other = gather(order, last, build.expand(partner, x.shape))
             keys = gather(x, last, order), gather(x, last, other)
@@ -64,7 +68,10 @@ def _by_network(x: Node, descending: bool, masks: tuple[Node, ...]) -> Node:
     return order
 
 
-@expansion(Op.ARGSORT)
+@expansion(ARGSORT)
 def _argsort(node: Node, x: Node, *masks: Node) -> Node:
     x = cast(x, int32) if x.dtype.itemsize == 1 else x
     return _by_network(x, node.attribute, masks) if masks else _by_rank(x, node.attribute)
+
+
+batching(ARGSORT)(on_trailing_axes)

@@ -17,14 +17,14 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from aakaar.ir import ops
 from aakaar.ir.graph import Node
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import Action, Form, Role
-from aakaar.ir.ops import Op
 from aakaar.ir.plan import Area, Copy, Launch, Location, Lodging, Output, Plan
 from aakaar.ir.sizes import hint
-from aakaar.passes.fuse import Group
-from aakaar.passes.preparation import NO_PREPARATION, Preparation
+from aakaar.passes.fusion.fuse import Group
+from aakaar.passes.planning.prepacking import NO_PREPARATION, Preparation
 
 ROOMIEST = 4  # a small temporary must not take a large slot, which the next large one would miss
 WORTH_LODGING = 1 << 16  # bytes
@@ -50,22 +50,22 @@ def _reads(group: Group) -> list[Node]:
 
 def _check(group: Group) -> int | None:
     results = group.nodes(Role.OUTPUT)
-    labelled = (n.operands[0].operands[-1] if n.op is Op.WRITTEN else n for n in results)
-    return next((n.attribute for n in labelled if n.op in (Op.CHECK, Op.GRID)), None)
+    labelled = (n.operands[0].operands[-1] if n.op is ops.WRITTEN else n for n in results)
+    return next((n.attribute for n in labelled if n.op in (ops.CHECK, ops.GRID)), None)
 
 
 def plan_memory(
     groups: Sequence[Group],
     outputs: Sequence[Node],
-    spare_inputs: Collection[int],
+    donated: Collection[int],
     guards: Sequence[Index],
     preparation: Preparation = NO_PREPARATION,
 ) -> Plan:
-    heirs = _find_heirs(groups, {*outputs, *preparation.results}, spare_inputs)
+    heirs = _find_heirs(groups, {*outputs, *preparation.results}, donated)
     locations = {node: Location(Area.OUTPUT, number) for number, node in enumerate(outputs)}
     locations |= {node: Location(Area.PREPARED, n) for n, node in enumerate(preparation.results)}
     lives = _lives(groups, heirs)
-    taken = {heir for node, heir in heirs.items() if node.op is Op.INPUT}
+    taken = {heir for node, heir in heirs.items() if node.op is ops.INPUT}
     temporaries = {node: life for node, life in lives.items() if node not in locations}
     hosts = _find_hosts(
         temporaries, {x: lives[x] for x in outputs if x in lives and x not in taken}
@@ -74,7 +74,7 @@ def plan_memory(
     lodgings = tuple(Lodging(locations[x].number, locations[y].number) for x, y in hosts.items())
 
     def locate(node: Node) -> Location:
-        if node.op is Op.INPUT:
+        if node.op is ops.INPUT:
             return Location(Area.INPUT, node.attribute)
         return locations[heirs.get(node, node)]
 
@@ -89,14 +89,14 @@ def plan_memory(
         buffers = tuple(locate(node) for node in group.buffers if node not in local)
         scalars = tuple(node.attribute for node in group.scalars)
         steps.append(Launch(name, group.kernel, buffers, scalars, _check(group)))
-    reused = {heir: node.attribute for node, heir in heirs.items() if node.op is Op.INPUT}
+    reused = {heir: node.attribute for node, heir in heirs.items() if node.op is ops.INPUT}
     results = tuple(Output(_nbytes(node), reused.get(node)) for node in outputs)
     prepared = tuple(preparation.results.values())
     return Plan(tuple(guards), arena, results, tuple(steps), prepared, preparation.steps, lodgings)
 
 
 def _find_heirs(
-    groups: Sequence[Group], final: set[Node], spare_inputs: Collection[int]
+    groups: Sequence[Group], final: set[Node], donated: Collection[int]
 ) -> dict[Node, Node]:
     """For each buffer that is overwritten in place, the last node to live in its memory."""
     last_read = {node: time for time, group in enumerate(groups) for node in _reads(group)}
@@ -107,8 +107,8 @@ def _find_heirs(
         for result in group.nodes(Role.OUTPUT):
             heir = heirs.get(result, result)
             for old in _may_lie_under(group, result):
-                if old.op is Op.INPUT:
-                    free = old.attribute in spare_inputs and time > last_check and heir in final
+                if old.op is ops.INPUT:
+                    free = old.attribute in donated and time > last_check and heir in final
                 else:
                     free = old not in final
                 if free and last_read[old] == time and old not in heirs:
@@ -140,14 +140,16 @@ def _read_where_written(group: Group, result: Node) -> list[Node]:
         or (in_passes and stage is not maker)
     }
     alike = (n for n in group.nodes(Role.INPUT) if (n.size, n.dtype) == (result.size, result.dtype))
-    return sorted((node for node in alike if node not in moved), key=lambda n: n.op is not Op.INPUT)
+    return sorted(
+        (node for node in alike if node not in moved), key=lambda n: n.op is not ops.INPUT
+    )
 
 
 def _lives(groups: Sequence[Group], heirs: dict[Node, Node]) -> Lives:
     lives: Lives = {}
     for time, group in enumerate(groups):
         for node in (heirs.get(x, x) for x in (*_reads(group), *group.nodes(Role.OUTPUT))):
-            if node.op is not Op.INPUT:
+            if node.op is not ops.INPUT:
                 lives[node] = Life(lives[node].first if node in lives else time, time)
     return lives
 

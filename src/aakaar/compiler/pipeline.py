@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from aakaar.engine.backends import Generator
-from aakaar.engine.settings import Options
+from aakaar.compiler.backends import Generator
+from aakaar.compiler.settings import Options
 from aakaar.ir.graph import Graph
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import Kernel
@@ -17,9 +17,9 @@ from aakaar.passes.channels import keep_channels_last
 from aakaar.passes.copies import cut_tangled_views, give_memory, take_snapshots
 from aakaar.passes.decompose import decompose
 from aakaar.passes.determinism import put_in_order
-from aakaar.passes.fuse import Group, fuse
-from aakaar.passes.memory import plan_memory
-from aakaar.passes.preparation import NO_PREPARATION, prepare_first
+from aakaar.passes.fusion.fuse import Group, fuse
+from aakaar.passes.planning.memory import plan_memory
+from aakaar.passes.planning.prepacking import NO_PREPARATION, prepare_first
 from aakaar.passes.simplify import simplify
 from aakaar.runtime.timeline import phase
 
@@ -37,7 +37,7 @@ def to_primitives(graph: Graph, for_cpu: bool = False) -> Graph:
 @phase("passes")
 def compile_graph(
     graph: Graph,
-    spare_inputs: Collection[int],
+    donated: Collection[int],
     guards: Sequence[Index],
     options: Options,
     for_cpu: bool,
@@ -46,7 +46,7 @@ def compile_graph(
     primitive = to_primitives(graph, for_cpu)
     optimized = give_memory(take_snapshots(cut_tangled_views(simplify(primitive))))
     groups = fuse(optimized, merge=options.fuse)
-    spare = () if options.check_nan else spare_inputs  # a rehearsal must overwrite nothing
+    spare = () if options.check_nan else donated  # a rehearsal must overwrite nothing
     preparation = NO_PREPARATION
     if for_cpu:
         groups, preparation = prepare_first(groups, optimized.outputs, spare)

@@ -16,12 +16,11 @@ from __future__ import annotations
 
 import math
 
-from aakaar.ir import build
+from aakaar.ir import build, ops
 from aakaar.ir.build import extent, permute, reshape, where
 from aakaar.ir.graph import Convolution, Node
 from aakaar.ir.index import ceil_divide, product
 from aakaar.ir.kernel import PANEL
-from aakaar.ir.ops import Op
 from aakaar.ir.sizes import Shape, at_least, at_most
 
 FEWEST_CHANNELS, MOST_CHANNELS = 16, 1024  # to pay for the transforms; to sum in one block
@@ -73,4 +72,4 @@ def correlate(padded: Node, filters: Node, places: Shape) -> Node:
         reshape(permute(x, (1, 2, 3, 0, 4)), (*x.shape[1:4], panels * PANEL))
         for x in (transformed, packed)
     )
-    return Node(Op.WINOGRAD, padded.dtype, (*places, outputs), (patches, *both))
+    return Node(ops.WINOGRAD, padded.dtype, (*places, outputs), (patches, *both))

@@ -10,7 +10,7 @@ from aakaar.ir import index as ix
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import ROW, Action, Form, Load, Stage
 from aakaar.ir.sizes import hint, is_below
-from aakaar.passes import regrid
+from aakaar.passes.fusion import regrid
 
 LARGEST_KERNEL = 320  # in cost of one point of each stage; bounds compile time and spills
 MOST_COLUMN_SUMS = 8  # each takes registers, and on a GPU shared memory

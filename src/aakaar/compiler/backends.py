@@ -8,7 +8,6 @@ from typing import Any, Protocol
 
 from aakaar.codegen.cpu import emitter, lowering
 from aakaar.codegen.cpu.target import Target, describe
-from aakaar.engine.pending import CPU
 from aakaar.ir.arrays import Array
 from aakaar.ir.dtypes import Number
 from aakaar.ir.kernel import Kernel
@@ -150,8 +149,8 @@ class CpuBackend:
 
 @functools.cache
 def backend_for(device: int) -> Backend:
-    if device == CPU:
+    if not device:
         return CpuBackend()
-    from aakaar.engine.cuda_backend import CudaBackend  # not imported until a GPU is asked for
+    from aakaar.compiler.cuda_backend import CudaBackend  # not imported until a GPU is asked for
 
     return CudaBackend(device - 1)

@@ -14,12 +14,12 @@ import hashlib
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from aakaar.ir import ops
 from aakaar.ir.graph import PREPARED, Node
 from aakaar.ir.kernel import Role
-from aakaar.ir.ops import Op
 from aakaar.ir.plan import Prepared
 from aakaar.ir.sizes import hint, symbols
-from aakaar.passes.fuse import Group
+from aakaar.passes.fusion.fuse import Group
 
 MOST_BYTES = 800 << 20  # that one plan keeps
 
@@ -40,13 +40,13 @@ def _is_fixed(group: Group) -> bool:
 
 
 def _derived(
-    groups: Sequence[Group], outputs: Collection[Node], spare_inputs: Collection[int]
+    groups: Sequence[Group], outputs: Collection[Node], donated: Collection[int]
 ) -> dict[Node, Prepared]:
     """Each temporary that is made from one input alone, which the plan does not overwrite."""
     derived: dict[Node, Prepared] = {}
 
     def origin(node: Node) -> Prepared | None:
-        if node.op is Op.INPUT and node.attribute not in spare_inputs:
+        if node.op is ops.INPUT and node.attribute not in donated:
             return Prepared(node.attribute, "", 0)
         return derived.get(node)
 
@@ -65,11 +65,11 @@ def _derived(
 
 
 def prepare_first(
-    groups: Sequence[Group], outputs: Collection[Node], spare_inputs: Collection[int]
+    groups: Sequence[Group], outputs: Collection[Node], donated: Collection[int]
 ) -> tuple[list[Group], Preparation]:
     if not any(node.attribute is PREPARED for group in groups for node in group.buffers):
         return list(groups), NO_PREPARATION
-    derived = _derived(groups, outputs, spare_inputs)
+    derived = _derived(groups, outputs, donated)
     needed: set[Node] = set()  # by the groups that go first
     read: set[Node] = set()  # by the rest, and so kept if it is prepared
     first: list[Group] = []

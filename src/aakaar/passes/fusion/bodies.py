@@ -10,7 +10,7 @@ Until `fuse` numbers them for each kernel, a stage's buffers and scalars go by t
 
 from __future__ import annotations
 
-from aakaar.ir import build
+from aakaar.ir import build, ops
 from aakaar.ir import index as ix
 from aakaar.ir.dtypes import bool_, int64
 from aakaar.ir.graph import Graph, Node
@@ -28,11 +28,11 @@ from aakaar.ir.kernel import (
     term_name,
 )
 from aakaar.ir.ops import ATTENDS, Kind, Op, identity
-from aakaar.passes import reductions
 from aakaar.passes.copies import storage
-from aakaar.passes.launches import launch_stages
-from aakaar.passes.regrid import split_at_divisions
-from aakaar.passes.stages import Stages
+from aakaar.passes.fusion.launches import launch_stages
+from aakaar.passes.fusion.regrid import split_at_divisions
+from aakaar.passes.fusion.stages import Stages
+from aakaar.rules import reduction_order as reductions
 
 At = tuple[Index, ...]  # an element's coordinates
 
@@ -41,18 +41,18 @@ def write_bodies(graph: Graph, stages: Stages) -> dict[Node, Stage]:
     """The body of each stage, in an order in which they can run."""
     bodies: dict[Node, Stage] = {}
     for node in graph.nodes:
-        if node.op is Op.LAUNCH:
+        if node.op is ops.LAUNCH:
             bodies |= launch_stages(node, stages.users[node])
-        if node not in stages.chosen or node.op in (Op.LAUNCH, Op.WRITTEN):
+        if node not in stages.chosen or node.op in (ops.LAUNCH, ops.WRITTEN):
             continue
         body = _Writer(node, stages).stage(node)
-        if node.op is Op.UPDATE and _reads_what_it_overwrites(body, node):
+        if node.op is ops.UPDATE and _reads_what_it_overwrites(body, node):
             base, target, value = node.operands
-            saved = build.like(Op.COPY, value)
+            saved = build.like(ops.COPY, value)
             stages.chosen.add(saved)
             bodies[saved] = split_at_divisions(_Writer(saved, stages).stage(saved))
             body = _Writer(node, stages).stage(node.with_operands([base, target, saved]))
-        has_fixed_loops = node.op in (Op.CONTRACT, Op.WINOGRAD, *ATTENDS)
+        has_fixed_loops = node.op in (ops.CONTRACT, ops.WINOGRAD, *ATTENDS)
         bodies[node] = body if has_fixed_loops else split_at_divisions(body)
     return bodies
 
@@ -113,28 +113,28 @@ class _Writer:
 
     def stage(self, node: Node) -> Stage:
         match node.op:
-            case Op.REDUCE if node not in self.stages.written_out:
+            case ops.REDUCE if node not in self.stages.written_out:
                 return self.reduction(node)
-            case Op.CONTRACT:
+            case ops.CONTRACT:
                 a, b = node.operands
                 *batch, i, j = at = self.loops(node.shape)
                 k = self.loop(a.shape[-1])
                 factors = self.value(a, (*batch, i, k)), self.value(b, (*batch, k, j))
-                stage = self.finish(Action.CONTRACT, at, *factors, combine=Op.ADD)
+                stage = self.finish(Action.CONTRACT, at, *factors, combine=ops.ADD)
                 return stage._replace(tf32=bool(node.attribute))
-            case Op.WINOGRAD:
+            case ops.WINOGRAD:
                 return self.winograd(node)
-            case Op.ATTEND | Op.ATTEND_BACKWARD:
+            case ops.ATTEND | ops.ATTEND_BACKWARD:
                 return self.attention(node)
-            case Op.SCAN:
+            case ops.SCAN:
                 axis = node.attribute
                 at = self.loops(build.replace_axis(node.shape, axis, 1))
                 at = build.replace_axis(at, axis, self.loop(node.shape[axis]))
                 value = self.value(node.operands[0], at)
-                return self.finish(Action.SCAN, at, value, combine=Op.ADD)
-            case Op.UPDATE:
+                return self.finish(Action.SCAN, at, value, combine=ops.ADD)
+            case ops.UPDATE:
                 return self.update(node)
-            case Op.CHECK:
+            case ops.CHECK:
                 at = self.loops(node.shape)
                 return self.finish(Action.CHECK, at, *(self.value(x, at) for x in node.operands))
         at = self.loops(node.shape)
@@ -169,7 +169,7 @@ class _Writer:
         places = [(*batch, *at) for at in ((i, e), (j, e), (j, e), (i, j), (i, j), (i, e))]
         results = [self.value(x, at) for x, at in zip(node.operands, places, strict=False)]
         action = Action.ATTEND
-        if node.op is Op.ATTEND_BACKWARD:
+        if node.op is ops.ATTEND_BACKWARD:
             action, (statistics, mean) = Action.ATTEND_BACKWARD, node.operands[-2:]
             results += [self.value(statistics, (n, *batch, i)) for n in range(2)]
             results.append(self.value(mean, (*batch, i, 0)))
@@ -186,8 +186,8 @@ class _Writer:
         steps = build.place_steps(target)
         for step in reversed(steps):
             at, _ = self.through(step, at, None)
-        action = Action.SCATTER if any(step.op is Op.GATHER for step in steps) else Action.UPDATE
-        return self.finish(action, at, result, combine=Op.ADD if node.attribute else None)
+        action = Action.SCATTER if any(step.op is ops.GATHER for step in steps) else Action.UPDATE
+        return self.finish(action, at, result, combine=ops.ADD if node.attribute else None)
 
     def term(self, term: Term) -> int:
         key = (type(term), term, repr(term.value) if isinstance(term, Literal) else None)
@@ -199,11 +199,11 @@ class _Writer:
     def value(self, node: Node, at: At, guard: int | None = None) -> int:
         """The term for one element of `node`. Where `guard` is false it may be anything."""
         outer = guard
-        while node.op.kind is Kind.VIEW or (node.op is Op.COPY and node not in self.stages.chosen):
-            if node.op is not Op.COPY:
+        while node.op.kind is Kind.VIEW or (node.op is ops.COPY and node not in self.stages.chosen):
+            if node.op is not ops.COPY:
                 at, guard = self.through(node, at, guard)
             node = node.operands[0]
-        is_loaded = node.op is Op.INPUT or node in self.stages.chosen
+        is_loaded = node.op is ops.INPUT or node in self.stages.chosen
         if (node, at, guard) not in self.values:
             self.values[node, at, guard] = (
                 self.term(Load(node.dtype, node.serial, ix.flatten(at, node.shape), guard))
@@ -213,22 +213,22 @@ class _Writer:
         value = self.values[node, at, guard]
         if guard is None or guard == outer or is_loaded:
             return value
-        zero = self.term(Literal(node.dtype, identity(Op.ADD, node.dtype)))
-        return self.term(Apply(node.dtype, Op.WHERE, (guard, value, zero)))
+        zero = self.term(Literal(node.dtype, identity(ops.ADD, node.dtype)))
+        return self.term(Apply(node.dtype, ops.WHERE, (guard, value, zero)))
 
     def compute(self, node: Node, at: At, guard: int | None) -> int:
         match node.op:
-            case Op.CONSTANT:
+            case ops.CONSTANT:
                 return self.term(Literal(node.dtype, node.attribute))
-            case Op.SCALAR:
+            case ops.SCALAR:
                 return self.term(Scalar(node.dtype, node.serial))
-            case Op.IOTA:
+            case ops.IOTA:
                 return self.term(Position(int64, ix.flatten(at, node.shape)))
-            case Op.EXTENT:
+            case ops.EXTENT:
                 return self.term(Position(int64, node.attribute))
-            case Op.COPY:
+            case ops.COPY:
                 return self.value(node.operands[0], at, guard)
-            case Op.REDUCE:
+            case ops.REDUCE:
                 return self.short_reduction(node, at, guard)
         operands = tuple(self.value(x, _broadcast(at, x), guard) for x in node.operands)
         return self.term(Apply(node.dtype, node.op, operands))
@@ -242,13 +242,13 @@ class _Writer:
         along = [build.replace_axis(at, axis, step) for step in range(x.shape[axis])]
         values = [self.value(x, position, guard) for position in along]
         total = reductions.written_out(values, reductions.is_row(x.shape, axis), join)
-        if combine is Op.ADD and node.dtype.is_floating_point:
+        if combine is ops.ADD and node.dtype.is_floating_point:
             return join(total, self.term(Literal(node.dtype, 0.0)))  # as a loop does, drop -0.0
         return total
 
     def position(self, node: Node, at: At, guard: int | None, low: Index, high: Index) -> Index:
         """An integer node's value as an index."""
-        if node.op in (Op.CONSTANT, Op.EXTENT):
+        if node.op in (ops.CONSTANT, ops.EXTENT):
             known: Index = node.attribute
             return known
         return ix.variable(term_name(self.value(node, at, guard)), low, high)
@@ -257,25 +257,25 @@ class _Writer:
         """Where in its operand the view's element lies, and the guard that says if it does."""
         x, *rest = view.operands
         match view.op:
-            case Op.RESHAPE:
+            case ops.RESHAPE:
                 return _reshaped(at, view.shape, x.shape), guard
-            case Op.PERMUTE:
+            case ops.PERMUTE:
                 return tuple(at[view.attribute.index(axis)] for axis in range(x.rank)), guard
-            case Op.EXPAND:
+            case ops.EXPAND:
                 return _broadcast(at, x), guard
-            case Op.WINDOW:
+            case ops.WINDOW:
                 axis, stride, dilation = view.attribute
                 moved = at[axis] * stride + at[axis + 1] * dilation
                 at = (*at[: axis + 1], *at[axis + 2 :])
-            case Op.GATHER:
+            case ops.GATHER:
                 axis = view.attribute
                 moved = self.position(rest[0], at, guard, 0, x.shape[axis] - 1)
-            case Op.SLICE:
+            case ops.SLICE:
                 axis, step = view.attribute
                 reach, last = (view.shape[axis] - 1) * step, x.shape[axis] - 1
                 low, high = (0, last - reach) if step > 0 else (-reach, last)
                 moved = self.position(rest[0], (), None, low, high) + at[axis] * step
-            case Op.PAD:
+            case ops.PAD:
                 axis = view.attribute
                 room = view.shape[axis] - x.shape[axis]
                 moved = at[axis] - self.position(rest[0], (), None, 0, room)
@@ -287,6 +287,6 @@ class _Writer:
         for low, high in ((0, index), (index, extent - 1)):
             if not ix.provably_at_most(low, high):
                 ends = self.term(Position(int64, low)), self.term(Position(int64, high))
-                test = self.term(Apply(bool_, Op.LE, ends))
-                guard = test if guard is None else self.term(Apply(bool_, Op.AND, (guard, test)))
+                test = self.term(Apply(bool_, ops.LE, ends))
+                guard = test if guard is None else self.term(Apply(bool_, ops.AND, (guard, test)))
         return guard

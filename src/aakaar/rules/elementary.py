@@ -10,18 +10,104 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from aakaar.ir.build import cast, exp, fma, like, log, sqrt, where
+from aakaar.ir import ops
+from aakaar.ir.build import (
+    cast,
+    exp,
+    fma,
+    like,
+    log,
+    sqrt,
+    where,
+)
 from aakaar.ir.dtypes import float64
 from aakaar.ir.graph import Node, constant, elementwise
-from aakaar.ir.ops import Op
-from aakaar.passes.composites import expansion
-from aakaar.passes.derivatives import Gradients, derivative
+from aakaar.ir.ops import Kind, Op
+from aakaar.rules.registry import Gradients, derivative, expansion
+
+RSQRT = Op("rsqrt", Kind.POINTWISE_COMPOSITE)
+LOG1P = Op("log1p", Kind.POINTWISE_COMPOSITE)
+EXPM1 = Op("expm1", Kind.POINTWISE_COMPOSITE)
+LOGARITHM = Op("logarithm", Kind.POINTWISE_COMPOSITE)  # ; base
+LOGADDEXP = Op("logaddexp", Kind.POINTWISE_COMPOSITE)
+XLOGY = Op("xlogy", Kind.POINTWISE_COMPOSITE)
+LOGIT = Op("logit", Kind.POINTWISE_COMPOSITE)
+ERFC = Op("erfc", Kind.POINTWISE_COMPOSITE)
+ERFINV = Op("erfinv", Kind.POINTWISE_COMPOSITE)
+TAN = Op("tan", Kind.POINTWISE_COMPOSITE)
+ATAN2 = Op("atan2", Kind.POINTWISE_COMPOSITE)  # y, x
+ASIN = Op("asin", Kind.POINTWISE_COMPOSITE)
+ACOS = Op("acos", Kind.POINTWISE_COMPOSITE)
+HYPOT = Op("hypot", Kind.POINTWISE_COMPOSITE)
+SINH = Op("sinh", Kind.POINTWISE_COMPOSITE)
+COSH = Op("cosh", Kind.POINTWISE_COMPOSITE)
+ASINH = Op("asinh", Kind.POINTWISE_COMPOSITE)
+ACOSH = Op("acosh", Kind.POINTWISE_COMPOSITE)
+ATANH = Op("atanh", Kind.POINTWISE_COMPOSITE)
+
+
+@derivative(ops.SQRT)
+def _sqrt_vjp(grad: Node, out: Node, x: Node) -> Gradients:
+    return (grad / (2 * out),)
+
+
+@expansion(RSQRT)
+def _rsqrt(node: Node, x: Node) -> Node:
+    return 1 / sqrt(x)
+
+
+@derivative(RSQRT)
+def _rsqrt_vjp(grad: Node, out: Node, x: Node) -> Gradients:
+    return (-0.5 * grad * (out * out * out),)
+
+
+@derivative(ops.EXP)
+def _exp_vjp(grad: Node, out: Node, x: Node) -> Gradients:
+    return (grad * out,)
+
+
+@derivative(ops.LOG)
+def _log_vjp(grad: Node, out: Node, x: Node) -> Gradients:
+    return (grad / x,)
+
+
+@expansion(LOG1P)
+def _log1p(node: Node, x: Node) -> Node:
+    near = 1 + x
+    corrected = log(near) * (x / (near - 1))  # the ratio undoes the rounding of 1 + x
+    return where(near.equals(1) | near.equals(math.inf), x, corrected)
+
+
+@derivative(LOG1P)
+def _log1p_vjp(grad: Node, out: Node, x: Node) -> Gradients:
+    return (grad / (x + 1),)
+
+
+@derivative(ops.TANH)
+def _tanh_vjp(grad: Node, out: Node, x: Node) -> Gradients:
+    return (grad * (1 - out * out),)
+
+
+@derivative(ops.ERF)
+def _erf_vjp(grad: Node, out: Node, x: Node) -> Gradients:
+    return (grad * (2 / math.sqrt(math.pi) * exp(-(x * x))),)
+
+
+@derivative(ops.SIN)
+def _sin_vjp(grad: Node, out: Node, x: Node) -> Gradients:
+    return (grad * like(ops.COS, x),)
+
+
+@derivative(ops.COS)
+def _cos_vjp(grad: Node, out: Node, x: Node) -> Gradients:
+    return (grad * -like(ops.SIN, x),)
+
 
 _HUGE = 2.0**28  # beyond this, x * x + 1 is x * x in every type
 
 
 def _abs(x: Node) -> Node:
-    return like(Op.ABS, x)
+    return like(ops.ABS, x)
 
 
 def _is_negative(x: Node) -> Node:
@@ -41,10 +127,7 @@ def _polynomial(x: Node, coefficients: Sequence[float]) -> Node:
     return total
 
 
-# Exponentials and logarithms
-
-
-@expansion(Op.EXPM1)
+@expansion(EXPM1)
 def _expm1(node: Node, x: Node) -> Node:
     """Up to log(3), taking 1 from exp(x) would lower its exponent, and so double its error."""
     terms = range(1, 21 if x.dtype is float64 else 12)
@@ -52,90 +135,90 @@ def _expm1(node: Node, x: Node) -> Node:
     return where((x > -0.7) & (x < 1.1), series, exp(x) - 1)
 
 
-@derivative(Op.EXPM1)
-def _expm1_slope(grad: Node, out: Node, x: Node) -> Gradients:
+@derivative(EXPM1)
+def _expm1_vjp(grad: Node, out: Node, x: Node) -> Gradients:
     return (grad * exp(x),)
 
 
-@expansion(Op.LOGARITHM)
+@expansion(LOGARITHM)
 def _logarithm(node: Node, x: Node) -> Node:
     """Exact at the powers of the base, since programs round the result up or down."""
     estimate = log(x) * (1 / math.log(node.attribute))
-    whole = like(Op.ROUND, estimate)
-    is_power = elementwise(Op.POW, node.attribute, whole).equals(x)
+    whole = like(ops.ROUND, estimate)
+    is_power = elementwise(ops.POW, node.attribute, whole).equals(x)
     if node.attribute != 2:  # a subnormal is too coarse to stand for the power that rounds to it
         is_power = is_power & (x >= 2.0 ** (-1022 if x.dtype is float64 else -126))
     return where(is_power, whole, estimate)
 
 
-@derivative(Op.LOGARITHM)
-def _logarithm_slope(grad: Node, out: Node, x: Node, base: int) -> Gradients:
+@derivative(LOGARITHM)
+def _logarithm_vjp(grad: Node, out: Node, x: Node, base: int) -> Gradients:
     return (grad / (x * math.log(base)),)
 
 
-@expansion(Op.LOGADDEXP)
+@expansion(LOGADDEXP)
 def _logaddexp(node: Node, a: Node, b: Node) -> Node:
     gap = where(a.equals(b), 0, _abs(a - b))  # equal infinities have no difference
-    return elementwise(Op.MAXIMUM, a, b) + like(Op.LOG1P, exp(-gap))
+    return elementwise(ops.MAXIMUM, a, b) + like(LOG1P, exp(-gap))
 
 
-@derivative(Op.LOGADDEXP)
-def _logaddexp_slope(grad: Node, out: Node, a: Node, b: Node) -> Gradients:
+@derivative(LOGADDEXP)
+def _logaddexp_vjp(grad: Node, out: Node, a: Node, b: Node) -> Gradients:
     return grad / (1 + exp(b - a)), grad / (1 + exp(a - b))
 
 
-@expansion(Op.XLOGY)
+@expansion(XLOGY)
 def _xlogy(node: Node, x: Node, y: Node) -> Node:
     return where(x.equals(0) & y.equals(y), 0, x * log(y))
 
 
-@derivative(Op.XLOGY)
-def _xlogy_slope(grad: Node, out: Node, x: Node, y: Node) -> Gradients:
-    return where(x.equals(0) & (y <= 0), 0, elementwise(Op.XLOGY, grad, y)), grad * x / y
+@derivative(XLOGY)
+def _xlogy_vjp(grad: Node, out: Node, x: Node, y: Node) -> Gradients:
+    return where(x.equals(0) & (y <= 0), 0, elementwise(XLOGY, grad, y)), grad * x / y
 
 
-@expansion(Op.LOGIT)
+@expansion(LOGIT)
 def _logit(node: Node, x: Node) -> Node:
     """Near a half, the odds would round to within a few places of 1."""
-    return where(x < 0.3, log(x / (1 - x)), like(Op.LOG1P, (2 * x - 1) / (1 - x)))
+    return where(x < 0.3, log(x / (1 - x)), like(LOG1P, (2 * x - 1) / (1 - x)))
 
 
-@derivative(Op.LOGIT)
-def _logit_slope(grad: Node, out: Node, x: Node) -> Gradients:
+@derivative(LOGIT)
+def _logit_vjp(grad: Node, out: Node, x: Node) -> Gradients:
     return (where((x < 0) | (x > 1), math.nan, grad / (x * (1 - x))),)
 
 
-@expansion(Op.ERFC)
+@expansion(ERFC)
 def _erfc(node: Node, x: Node) -> Node:
     """In the tail, the trapezoid rule on an integral for erfc, with a term for its pole.
 
     The rule's error is exp(-(pi / step) ** 2).
     """
     step, count = (0.5, 12) if x.dtype is float64 else (0.7, 6)
-    far = elementwise(Op.MINIMUM, x, 30)
+    far = elementwise(ops.MINIMUM, x, 30)
     wide = cast(far, float64)
     square, total = wide * wide, constant(0, float64)
     for n in range(count, 0, -1):
         total = total + math.exp(-((n * step) ** 2)) / (square + (n * step) ** 2)
     scaled = wide * (2 * step / math.pi) * (total + 0.5 / square)
     if x.dtype is float64:
-        coarse = like(Op.ROUND, far * 64) * (1 / 64)  # its square is exact
+        coarse = like(ops.ROUND, far * 64) * (1 / 64)  # its square is exact
         tail = scaled * exp((coarse - far) * (coarse + far)) * exp(-(coarse * coarse))
     else:  # float32's pow is closer than its exp, and a factor makes up for the exponent's rounding
         exponent = square * -math.log2(math.e)
         coarse = cast(exponent, x.dtype)
         factor = 1 + (exponent - cast(coarse, float64)) * math.log(2)
-        tail = cast(scaled * factor * cast(elementwise(Op.POW, 2, coarse), float64), x.dtype)
+        tail = cast(scaled * factor * cast(elementwise(ops.POW, 2, coarse), float64), x.dtype)
     pole = where(far < math.pi / step, 2 / (1 - exp(far * (math.tau / step))), 0)
-    return where(x < 0.46, 1 - like(Op.ERF, x), tail + pole)
+    return where(x < 0.46, 1 - like(ops.ERF, x), tail + pole)
 
 
-@derivative(Op.ERFC)
-def _erfc_slope(grad: Node, out: Node, x: Node) -> Gradients:
+@derivative(ERFC)
+def _erfc_vjp(grad: Node, out: Node, x: Node) -> Gradients:
     return (grad * (-2 / math.sqrt(math.pi) * exp(-(x * x))),)
 
 
-@expansion(Op.ERFINV)
+@expansion(ERFINV)
 def _erfinv(node: Node, x: Node) -> Node:
     """Winitzki's estimate, good to 0.2%, and then Halley's method, which triples the digits."""
     size, shape = _abs(x), 0.147
@@ -144,35 +227,32 @@ def _erfinv(node: Node, x: Node) -> Node:
     root = sqrt(_abs(sqrt(middle * middle - gap * (1 / shape)) - middle))
     root = where(size < 0.1, size * (math.sqrt(math.pi) / 2), root)  # where the estimate cancels
     for _ in range(3 if x.dtype is float64 else 2):
-        excess = where(size < 0.5, like(Op.ERF, root) - size, (1 - size) - like(Op.ERFC, root))
+        excess = where(size < 0.5, like(ops.ERF, root) - size, (1 - size) - like(ERFC, root))
         newton = excess * (math.sqrt(math.pi) / 2) * exp(root * root)
         root = root - newton / (1 + root * newton)
     return _signed_as(x, where(size.equals(1), math.inf, root))
 
 
-@derivative(Op.ERFINV)
-def _erfinv_slope(grad: Node, out: Node, x: Node) -> Gradients:
+@derivative(ERFINV)
+def _erfinv_vjp(grad: Node, out: Node, x: Node) -> Gradients:
     return (grad * (math.sqrt(math.pi) / 2 * exp(out * out)),)
 
 
-# Circular functions
-
-
-@expansion(Op.TAN)
+@expansion(TAN)
 def _tan(node: Node, x: Node) -> Node:
-    return like(Op.SIN, x) / like(Op.COS, x)
+    return like(ops.SIN, x) / like(ops.COS, x)
 
 
-@derivative(Op.TAN)
-def _tan_slope(grad: Node, out: Node, x: Node) -> Gradients:
+@derivative(TAN)
+def _tan_vjp(grad: Node, out: Node, x: Node) -> Gradients:
     return (grad * (1 + out * out),)
 
 
-@expansion(Op.ATAN2)
+@expansion(ATAN2)
 def _atan2(node: Node, y: Node, x: Node) -> Node:
     """Fold the angle to within pi / 8 of zero, where Taylor's series is short."""
     rise, run = _abs(y), _abs(x)
-    low, high = elementwise(Op.MINIMUM, rise, run), elementwise(Op.MAXIMUM, rise, run)
+    low, high = elementwise(ops.MINIMUM, rise, run), elementwise(ops.MAXIMUM, rise, run)
     ratio = where(high.equals(0), 0, where(low.equals(high), 1, low / high))
     is_wide = ratio > math.tan(math.pi / 8)
     near = where(is_wide, (ratio - 1) / (ratio + 1), ratio)
@@ -184,8 +264,8 @@ def _atan2(node: Node, y: Node, x: Node) -> Node:
     return where(_is_negative(y), -angle, angle)
 
 
-@derivative(Op.ATAN2)
-def _atan2_slope(grad: Node, out: Node, y: Node, x: Node) -> Gradients:
+@derivative(ATAN2)
+def _atan2_vjp(grad: Node, out: Node, y: Node, x: Node) -> Gradients:
     square = x * x + y * y
     scale = where(square.equals(0), 0, 1 / square)
     return grad * x * scale, grad * -y * scale
@@ -205,44 +285,41 @@ def _folded_arcsine(x: Node) -> Node:
     return fma(sine * square, series, sine)
 
 
-@expansion(Op.ASIN)
+@expansion(ASIN)
 def _asin(node: Node, x: Node) -> Node:
     angle = _folded_arcsine(x)
     return _signed_as(x, where(_abs(x) < 0.5, angle, math.pi / 2 - 2 * angle))
 
 
-@derivative(Op.ASIN)
-def _asin_slope(grad: Node, out: Node, x: Node) -> Gradients:
+@derivative(ASIN)
+def _asin_vjp(grad: Node, out: Node, x: Node) -> Gradients:
     return (grad / _other_side(x),)
 
 
-@expansion(Op.ACOS)
+@expansion(ACOS)
 def _acos(node: Node, x: Node) -> Node:
     angle = _folded_arcsine(x)
     steep = where(x < 0, math.pi - 2 * angle, 2 * angle)
     return where(_abs(x) < 0.5, math.pi / 2 - _signed_as(x, angle), steep)
 
 
-@derivative(Op.ACOS)
-def _acos_slope(grad: Node, out: Node, x: Node) -> Gradients:
+@derivative(ACOS)
+def _acos_vjp(grad: Node, out: Node, x: Node) -> Gradients:
     return (-grad / _other_side(x),)
 
 
-@expansion(Op.HYPOT)
+@expansion(HYPOT)
 def _hypot(node: Node, a: Node, b: Node) -> Node:
     a, b = _abs(a), _abs(b)
-    high = elementwise(Op.MAXIMUM, a, b)
-    ratio = where(high.equals(0), 0, elementwise(Op.MINIMUM, a, b) / high)
+    high = elementwise(ops.MAXIMUM, a, b)
+    ratio = where(high.equals(0), 0, elementwise(ops.MINIMUM, a, b) / high)
     is_infinite = a.equals(math.inf) | b.equals(math.inf)
     return where(is_infinite, math.inf, high * sqrt(fma(ratio, ratio, 1)))
 
 
-@derivative(Op.HYPOT)
-def _hypot_slope(grad: Node, out: Node, a: Node, b: Node) -> Gradients:
+@derivative(HYPOT)
+def _hypot_vjp(grad: Node, out: Node, a: Node, b: Node) -> Gradients:
     return grad * (a / out), grad * (b / out)
-
-
-# Hyperbolic functions
 
 
 def _half_exp(x: Node) -> Node:
@@ -252,7 +329,7 @@ def _half_exp(x: Node) -> Node:
     return fma(less, math.expm1(shift) / 2 - 0.5, less)
 
 
-@expansion(Op.SINH)
+@expansion(SINH)
 def _sinh(node: Node, x: Node) -> Node:
     size = _abs(x)
     terms = range(3, 27 if x.dtype is float64 else 17, 2)
@@ -261,52 +338,52 @@ def _sinh(node: Node, x: Node) -> Node:
     return _signed_as(x, where(size < 2, series, half - 0.25 / half))
 
 
-@derivative(Op.SINH)
-def _sinh_slope(grad: Node, out: Node, x: Node) -> Gradients:
-    return (grad * like(Op.COSH, x),)
+@derivative(SINH)
+def _sinh_vjp(grad: Node, out: Node, x: Node) -> Gradients:
+    return (grad * like(COSH, x),)
 
 
-@expansion(Op.COSH)
+@expansion(COSH)
 def _cosh(node: Node, x: Node) -> Node:
     half = _half_exp(_abs(x))
     return half + 0.25 / half
 
 
-@derivative(Op.COSH)
-def _cosh_slope(grad: Node, out: Node, x: Node) -> Gradients:
-    return (grad * like(Op.SINH, x),)
+@derivative(COSH)
+def _cosh_vjp(grad: Node, out: Node, x: Node) -> Gradients:
+    return (grad * like(SINH, x),)
 
 
-@expansion(Op.ASINH)
+@expansion(ASINH)
 def _asinh(node: Node, x: Node) -> Node:
     size = _abs(x)
-    near = like(Op.LOG1P, size + x * x / (1 + sqrt(fma(x, x, 1))))
+    near = like(LOG1P, size + x * x / (1 + sqrt(fma(x, x, 1))))
     return _signed_as(x, where(size < _HUGE, near, log(size) + math.log(2)))
 
 
-@derivative(Op.ASINH)
-def _asinh_slope(grad: Node, out: Node, x: Node) -> Gradients:
+@derivative(ASINH)
+def _asinh_vjp(grad: Node, out: Node, x: Node) -> Gradients:
     return (grad / sqrt(fma(x, x, 1)),)
 
 
-@expansion(Op.ACOSH)
+@expansion(ACOSH)
 def _acosh(node: Node, x: Node) -> Node:
-    near = like(Op.LOG1P, x - 1 + sqrt(x - 1) * sqrt(x + 1))
+    near = like(LOG1P, x - 1 + sqrt(x - 1) * sqrt(x + 1))
     return where(x < _HUGE, near, log(x) + math.log(2))
 
 
-@derivative(Op.ACOSH)
-def _acosh_slope(grad: Node, out: Node, x: Node) -> Gradients:
+@derivative(ACOSH)
+def _acosh_vjp(grad: Node, out: Node, x: Node) -> Gradients:
     return (grad / sqrt((x - 1) * (x + 1)),)
 
 
-@expansion(Op.ATANH)
+@expansion(ATANH)
 def _atanh(node: Node, x: Node) -> Node:
     size = _abs(x)
-    value = 0.5 * like(Op.LOG1P, 2 * size / (1 - size))
+    value = 0.5 * like(LOG1P, 2 * size / (1 - size))
     return where(size > 1, math.nan, _signed_as(x, value))
 
 
-@derivative(Op.ATANH)
-def _atanh_slope(grad: Node, out: Node, x: Node) -> Gradients:
+@derivative(ATANH)
+def _atanh_vjp(grad: Node, out: Node, x: Node) -> Gradients:
     return (grad / ((1 - x) * (1 + x)),)

@@ -15,15 +15,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from aakaar.ir import ops
 from aakaar.ir.graph import Graph, Node
 from aakaar.ir.kernel import SHORT
-from aakaar.ir.ops import ATTENDS, Kind, Op, cost
+from aakaar.ir.ops import ATTENDS, Kind, cost
 from aakaar.passes.copies import dense_operands, is_alias, is_computed
 
 REPEATABLE = 6  # the cost up to which computing a value again beats storing and loading it
 LARGEST_STAGE = 160  # bounds the size of one loop body, and so the time to compile it
 
-_REPEATING_VIEWS = (Op.EXPAND, Op.GATHER, Op.WINDOW)
+_REPEATING_VIEWS = (ops.EXPAND, ops.GATHER, ops.WINDOW)
 
 
 class Stages:
@@ -32,7 +33,7 @@ class Stages:
     def __init__(self, graph: Graph, fuse: bool) -> None:
         self.chosen = {output for output in graph.outputs if 0 not in output.shape}
         self.chosen.update(
-            n for n in graph.nodes if n.op is Op.COPY and n.attribute and not is_alias(n)
+            n for n in graph.nodes if n.op is ops.COPY and n.attribute and not is_alias(n)
         )
         self.written_out: set[Node] = set()
         self._costs: dict[Node, int] = {}  # of computing a node where it is used
@@ -70,10 +71,10 @@ class Stages:
             self._late.add(node)
 
         if node.op.kind is Kind.SOURCE:
-            self._costs[node] = int(node.op in (Op.INPUT, Op.IOTA))
+            self._costs[node] = int(node.op in (ops.INPUT, ops.IOTA))
         elif node.op.kind is Kind.VIEW or is_alias(node):
             viewed = node.operands[0]
-            if node.op is Op.COPY:
+            if node.op is ops.COPY:
                 self._choose(viewed)
             self._beneath[node] = self._beneath.get(viewed, viewed)
             inherited = self._costs[viewed] if viewed in self._beneath else 0
@@ -100,7 +101,7 @@ class Stages:
     @staticmethod
     def _repeats(node: Node, operand: Node) -> bool:
         """Whether `node` would compute each element of `operand` many times."""
-        if node.op in (Op.CONTRACT, Op.WINOGRAD):
+        if node.op in (ops.CONTRACT, ops.WINOGRAD):
             return True
         if node.op in ATTENDS:
             return operand in node.operands[1:3]
@@ -110,7 +111,7 @@ class Stages:
     def _visit_anchor(self, node: Node) -> None:
         x = node.operands[0]
         self._costs[node] = 1
-        if node.op is Op.REDUCE:
+        if node.op is ops.REDUCE:
             length = x.shape[node.attribute.axis]
             if isinstance(length, int) and length <= SHORT:
                 total = length * (self._cost(x) + 1)
@@ -118,14 +119,14 @@ class Stages:
                     self.written_out.add(node)
                     self._costs[node] = total
                     return
-        elif node.op in (Op.UPDATE, Op.LAUNCH):
+        elif node.op in (ops.UPDATE, ops.LAUNCH):
             for number in dense_operands(node):
                 self._choose(node.operands[number])
-        elif node.op in (Op.CONTRACT, Op.WINOGRAD):
+        elif node.op in (ops.CONTRACT, ops.WINOGRAD):
             for operand in node.operands:
                 # Arithmetic is done once in the kernel before, but once a block in packing.
                 beneath = self._beneath.get(operand, operand)
-                if beneath in self._late and beneath.op is not Op.CAST:
+                if beneath in self._late and beneath.op is not ops.CAST:
                     self._choose(beneath)
         self.chosen.add(node)
 
@@ -146,11 +147,11 @@ class Stages:
 
 def _picks_few(node: Node, operand: Node) -> bool:
     """Whether it takes one element a row, as a loss takes the label's."""
-    return node.op is Op.GATHER and node.shape[node.attribute] == 1 and operand is node.operands[0]
+    return node.op is ops.GATHER and node.shape[node.attribute] == 1 and operand is node.operands[0]
 
 
 def _aligned(user: Node, operand: Node) -> bool:
     """Whether `user` reads each element once, at its own position in its loops."""
-    return user.op is Op.REDUCE or (
+    return user.op is ops.REDUCE or (
         user.op.kind is Kind.ELEMENTWISE and user.shape == operand.shape
     )

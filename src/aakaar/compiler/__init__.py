@@ -1,0 +1,1 @@
+"""From an `ir.Function` to machine code that can be called. Nothing here knows of tensors."""

@@ -1,0 +1,1 @@
+"""From a function of primitives to kernels: what is stored, what merges, and in what order."""

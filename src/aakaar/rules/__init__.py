@@ -1,0 +1,15 @@
+"""One home for each family of ops. Importing it adds its rules to the tables."""
+
+from aakaar.rules import activations as activations
+from aakaar.rules import arithmetic as arithmetic
+from aakaar.rules import attention as attention
+from aakaar.rules import convolution as convolution
+from aakaar.rules import creation as creation
+from aakaar.rules import elementary as elementary
+from aakaar.rules import normalization as normalization
+from aakaar.rules import optimizers as optimizers
+from aakaar.rules import products as products
+from aakaar.rules import reductions as reductions
+from aakaar.rules import sorting as sorting
+from aakaar.rules import views as views
+from aakaar.rules import writes as writes
