@@ -47,7 +47,7 @@ def _scratch_anywhere(b, name, dtype, size):
     nbytes = ix.ceil_divide(size * dtype.itemsize, SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
     symbol = f"area{len(b._memories)}_{zlib.crc32(str(nbytes).encode())}"
     _scratch_bytes[symbol] = nbytes
-    b._memories.append(Memory(name, Space.SCRATCH, dtype, b.index(ix.of(ix.Symbol(symbol, 1, [])))))
+    b._memories.append(Memory(name, Space.SCRATCH, dtype, b.index(ix.of(ix.Symbol(symbol, 1)))))
     return b._memories[-1]
 
 

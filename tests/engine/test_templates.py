@@ -42,7 +42,7 @@ def test_a_reshape_relates_the_sizes_that_it_merges(first, second, expected):
 def test_a_guard_narrows_a_template():
     template = Template([((4,),), ((5,),)])
     [(size,)] = template.shapes
-    template.guards.append(8 - size)
+    template.guards = [8 - size]
     assert template.match(((8,),)) == {"s0": 8}
     assert template.match(((9,),)) is None
 

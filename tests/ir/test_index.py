@@ -11,7 +11,7 @@ import pytest
 from aakaar.ir import index as ix
 
 SEEDS = range(250)
-N, M = (ix.of(ix.Symbol(name, 3, [])) for name in "nm")
+N, M = (ix.of(ix.Symbol(name, 3)) for name in "nm")
 SYMBOLIC_EXTENTS = [N, M, 2 * N, N * M, (N + 1) // 2]
 both_kinds = pytest.mark.parametrize("symbolic", [False, True], ids=["constant", "symbolic"])
 

@@ -6,11 +6,12 @@ import pytest
 from aakaar.ir import build, ops
 from aakaar.ir.arrays import from_storage, to_storage
 from aakaar.ir.dtypes import bfloat16, bool_, float16, float32, float64, int8, int64, uint8
-from aakaar.ir.graph import Graph, Node, Reduction, constant, elementwise
+from aakaar.ir.graph import Node, Reduction, constant, elementwise
 from aakaar.ir.interpreter import CheckFailed, interpret
 from aakaar.ir.ops import Kind
 from aakaar.ir.verify import verify_graph
 from aakaar.rules.activations import RELU
+from support.functions import function_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 INF, NAN = math.inf, math.nan
@@ -29,7 +30,7 @@ class Inputs:
         return Node(ops.INPUT, dtype, array.shape, attribute=len(self.arrays) - 1)
 
     def expect(self, node, expected, scalars=()):
-        graph = Graph([node])
+        graph = function_of([node])
         verify_graph(graph, primitive=True)
         [result] = interpret(graph, self.arrays, scalars)
         np.testing.assert_array_equal(result, to_storage(expected, node.dtype), strict=True)
@@ -168,7 +169,7 @@ def test_reads_out_of_bounds_are_not_wrapped(given):
     x = given([1, 2, 3])
     for node in (build.narrow(x, 0, at(2), 2), build.gather(x, 0, given([-1], int64))):
         with pytest.raises(IndexError, match="of 3"):
-            interpret(Graph([node]), given.arrays, [])
+            interpret(function_of([node]), given.arrays, [])
 
 
 def reduced(x, shape, *reduction):
@@ -217,16 +218,16 @@ def test_check(given):
     x = given([1, 7, 9], int64)
     given.expect(build.like(ops.CHECK, x, x < 10, attribute=4), [1, 7, 9])
     with pytest.raises(CheckFailed) as failure:
-        interpret(Graph([build.like(ops.CHECK, x, x < 5, attribute=4)]), given.arrays, [])
+        interpret(function_of([build.like(ops.CHECK, x, x < 5, attribute=4)]), given.arrays, [])
     assert (failure.value.label, failure.value.value) == (4, 7)
 
 
 def test_outputs_share_no_memory_with_inputs(given):
-    [result] = interpret(Graph([given([1, 2])]), given.arrays, [])
+    [result] = interpret(function_of([given([1, 2])]), given.arrays, [])
     result[0] = 5
     assert from_storage(given.arrays[0], float32).tolist() == [1, 2]
 
 
 def test_composites_are_refused(given):
     with pytest.raises(ValueError, match="relu is a composite"):
-        interpret(Graph([build.like(RELU, given([1]))]), given.arrays, [])
+        interpret(function_of([build.like(RELU, given([1]))]), given.arrays, [])

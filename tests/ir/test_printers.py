@@ -5,9 +5,10 @@ from ir.examples import KERNEL, PLAN, PROGRAM
 from aakaar.ir import build, ops
 from aakaar.ir import index as ix
 from aakaar.ir.dtypes import float32
-from aakaar.ir.graph import Graph, Node, Reduction
+from aakaar.ir.graph import Node, Reduction
+from support.functions import function_of
 
-N = ix.of(ix.Symbol("n", 5, []))
+N = ix.of(ix.Symbol("n", 5))
 
 
 def assert_prints(value, text):
@@ -25,7 +26,7 @@ def test_graph():
     x = Node(ops.INPUT, float32, (N, 8), attribute=0)
     total = Node(ops.REDUCE, float32, (N, 2), (build.exp(x),), Reduction(ops.ADD, 1, 4))
     assert_prints(
-        Graph([total * 0.5, x]),
+        function_of([total * 0.5, x]),
         """
         %0: float32[n, 8] = input ; 0
         %1: float32[n, 8] = exp %0

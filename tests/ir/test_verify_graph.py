@@ -5,9 +5,10 @@ import pytest
 from aakaar.ir import build, ops
 from aakaar.ir import index as ix
 from aakaar.ir.dtypes import bool_, float32, float64, int64
-from aakaar.ir.graph import Graph, Node, Reduction, constant, elementwise
+from aakaar.ir.graph import Node, Reduction, constant, elementwise
 from aakaar.ir.verify import InvalidIR, verify_graph
 from aakaar.rules.activations import RELU
+from support.functions import function_of
 
 X = Node(ops.INPUT, float32, (2, 3), attribute=0)
 ZERO = constant(0, int64)
@@ -58,19 +59,19 @@ BROKEN = {
 @pytest.mark.parametrize("message", BROKEN)
 def test_refuses(message):
     with pytest.raises(InvalidIR, match=re.escape(message)):
-        verify_graph(Graph([BROKEN[message]]))
+        verify_graph(function_of([BROKEN[message]]))
 
 
 def test_composites_are_refused_only_in_a_primitive_graph():
-    graph = Graph([build.like(RELU, X)])
+    graph = function_of([build.like(RELU, X)])
     verify_graph(graph)
     with pytest.raises(InvalidIR, match=r"%1 \(relu\): is a composite"):
         verify_graph(graph, primitive=True)
 
 
 def test_unrelated_symbols_are_compared_by_their_hints():
-    n, m = (ix.of(ix.Symbol(name, hint, [])) for name, hint in (("n", 2), ("m", 6)))
+    n, m = (ix.of(ix.Symbol(name, hint)) for name, hint in (("n", 2), ("m", 6)))
     x = Node(ops.INPUT, float32, (n, 3), attribute=0)
-    verify_graph(Graph([build.reshape(x, (m,))]))
+    verify_graph(function_of([build.reshape(x, (m,))]))
     with pytest.raises(InvalidIR, match="reshapes"):
-        verify_graph(Graph([build.reshape(x, (m, 2))]))
+        verify_graph(function_of([build.reshape(x, (m, 2))]))

@@ -5,9 +5,10 @@ import pytest
 
 from aakaar.ir import build, ops
 from aakaar.ir.dtypes import float16, float32, float64, int32
-from aakaar.ir.graph import Graph, Node, constant
+from aakaar.ir.graph import Node, constant
 from aakaar.ir.interpreter import interpret
 from aakaar.passes.simplify import simplify
+from support.functions import function_of
 
 # Signed zeros, a subnormal, values that overflow or round, infinities and NaN.
 VALUES = np.array(
@@ -49,7 +50,7 @@ TEMPTING = {
 
 
 def graph_of(program, dtype=float32):
-    return Graph([program(Node(ops.INPUT, dtype, VALUES.shape, attribute=0))])
+    return function_of([program(Node(ops.INPUT, dtype, VALUES.shape, attribute=0))])
 
 
 def bytes_of(graph):

@@ -32,7 +32,7 @@ def generate(seed: int, varying: bool = False, shares: bool = False) -> Program:
         width = ragged(rng, 0)
         sizes = [(ragged(rng, 0.1), width if seed % 2 else ragged(rng, 0)) for _ in range(RUNS)]
         draft = Draft(rng, sizes)
-        draft.extents = [ix.of(ix.Symbol(name, 1, [])) for name in "nnm"]
+        draft.extents = [ix.of(ix.Symbol(name, 1)) for name in "nnm"]
     else:
         draft = Draft(rng, [(ragged(rng, 0.3), ragged(rng, 0.05))])
         draft.extents = list(draft.sizes[0]) * 2

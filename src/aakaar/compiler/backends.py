@@ -7,13 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from aakaar.codegen.cpu import emitter, lowering
-from aakaar.codegen.cpu.target import Target, describe
+from aakaar.codegen.cpu.target import CpuTarget, describe
 from aakaar.ir.arrays import Array
 from aakaar.ir.dtypes import Number
 from aakaar.ir.kernel import Kernel
 from aakaar.ir.loops import Program
 from aakaar.ir.plan import Plan
-from aakaar.runtime.bound import Function, Signature
+from aakaar.ir.target import Target
+from aakaar.runtime.bound import LoadedKernel, Signature
 from aakaar.runtime.buffers import Buffer, capacity_for
 from aakaar.runtime.cpu import code, runner, toolchain
 from aakaar.runtime.cpu.executable import Executable
@@ -23,7 +24,9 @@ class Generator(Protocol):
     """Makes code for a target, which need not be present."""
 
     comment: str  # what starts a comment in its source
-    is_cpu: bool
+
+    @property
+    def target(self) -> Target: ...
 
     def lower(self, kernel: Kernel) -> Program: ...
 
@@ -83,7 +86,7 @@ class Backend(Protocol):
         """What waits for runnable code, and says whether it was compiled. `name` labels it."""
 
     def bind(
-        self, plan: Plan, functions: Mapping[str, Function], signature: Signature, threads: int
+        self, plan: Plan, functions: Mapping[str, LoadedKernel], signature: Signature, threads: int
     ) -> Runnable: ...
 
     def store(self, array: Array) -> Any:
@@ -98,9 +101,8 @@ class Backend(Protocol):
 
 class CpuGenerator:
     comment = ";"
-    is_cpu = True
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: CpuTarget) -> None:
         self.target = target
 
     def lower(self, kernel: Kernel) -> Program:
@@ -129,7 +131,7 @@ class CpuBackend:
         return lambda: (toolchain.Library(wait(), ["kernel"]), is_new)
 
     def bind(
-        self, plan: Plan, functions: Mapping[str, Function], signature: Signature, threads: int
+        self, plan: Plan, functions: Mapping[str, LoadedKernel], signature: Signature, threads: int
     ) -> Runnable:
         return Executable(plan, functions, signature, threads)
 

@@ -14,7 +14,7 @@ from aakaar.ir.arrays import Array
 from aakaar.ir.kernel import Kernel
 from aakaar.ir.loops import Program
 from aakaar.ir.plan import Plan
-from aakaar.runtime.bound import Function, Signature
+from aakaar.runtime.bound import LoadedKernel, Signature
 from aakaar.runtime.buffers import capacity_for
 from aakaar.runtime.counters import gpus
 from aakaar.runtime.cuda import nvrtc
@@ -24,7 +24,6 @@ from aakaar.runtime.cuda.gpu import DeviceBuffer, gpu
 
 class CudaGenerator:
     comment = "//"
-    is_cpu = False
 
     def __init__(self, architecture: str) -> None:
         self.target = CudaTarget(architecture)
@@ -57,7 +56,7 @@ class CudaBackend:
         return lambda: (self.gpu.load(cubin), was_compiled)
 
     def bind(
-        self, plan: Plan, functions: Mapping[str, Function], signature: Signature, threads: int
+        self, plan: Plan, functions: Mapping[str, LoadedKernel], signature: Signature, threads: int
     ) -> CudaExecutable:
         return CudaExecutable(plan, functions, signature, self.gpu)
 

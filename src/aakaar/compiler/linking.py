@@ -6,36 +6,48 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from aakaar.compiler.backends import Backend
+from aakaar.compiler.backends import Backend, Generator
 from aakaar.compiler.bounded import BoundedCache
-from aakaar.compiler.pipeline import compile_kernel
 from aakaar.compiler.settings import Options, get_num_threads
+from aakaar.ir.kernel import Kernel
 from aakaar.ir.loops import Program
 from aakaar.ir.plan import Plan
 from aakaar.ir.summaries import title
-from aakaar.runtime.bound import Function
+from aakaar.runtime.bound import LoadedKernel
 from aakaar.runtime.counters import counters
+from aakaar.runtime.timeline import phase
 
 CACHED_KERNELS = 2048
 UNDER_WAY = 2  # kernels for each thread, so that a long one leaves no core idle
 
-_functions: BoundedCache[Function] = BoundedCache(CACHED_KERNELS)
+_functions: BoundedCache[LoadedKernel] = BoundedCache(CACHED_KERNELS)
 
 
 def forget_functions() -> None:
     _functions.clear()
 
 
-def link(plan: Plan, backend: Backend, options: Options) -> dict[str, Function]:
+@phase("lowering")
+def compile_kernel(kernel: Kernel, generator: Generator, options: Options) -> tuple[Program, str]:
+    """From one kernel of a plan to its loops and their source text."""
+    program = generator.lower(kernel)
+    if options.verify:
+        from aakaar.ir import verify
+
+        verify.verify_program(program)
+    return program, generator.emit(program)
+
+
+def link(plan: Plan, backend: Backend, options: Options) -> dict[str, LoadedKernel]:
     """The function for each of the kernels' names."""
-    functions: dict[str, Function] = {}
+    functions: dict[str, LoadedKernel] = {}
     started: deque[tuple[str, object, Program, Callable[[], tuple[Any, bool]]]] = deque()
 
     def finish_oldest() -> None:
         name, key, program, wait = started.popleft()
         code, was_compiled = wait()
         counters.kernels_compiled += was_compiled
-        functions[name] = _functions.put(key, Function.of(program, code))
+        functions[name] = _functions.put(key, LoadedKernel.of(program, code))
 
     for name, kernel in {launch.name: launch.kernel for launch in plan.launches}.items():
         key = (str(kernel), backend)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
-from aakaar.compiler.backends import Generator
 from aakaar.compiler.settings import Options
-from aakaar.ir.graph import Graph
-from aakaar.ir.index import Index
-from aakaar.ir.kernel import Kernel
-from aakaar.ir.loops import Program
+from aakaar.ir.function import Function
 from aakaar.ir.plan import Plan
+from aakaar.ir.sizes import collecting_guards
+from aakaar.ir.target import Target
 from aakaar.passes.autodiff import differentiate
 from aakaar.passes.channels import keep_channels_last
 from aakaar.passes.copies import cut_tangled_views, give_memory, take_snapshots
@@ -23,54 +22,55 @@ from aakaar.passes.planning.prepacking import NO_PREPARATION, prepare_first
 from aakaar.passes.simplify import simplify
 from aakaar.runtime.timeline import phase
 
+Pass = Callable[[Function], Function]
+
+OPTIMIZATIONS: list[Pass] = [
+    simplify,
+    cut_tangled_views,
+    take_snapshots,
+    give_memory,
+]
+
+
+def expansions(target: Target) -> list[Pass]:
+    """The passes that leave only primitives."""
+    return [differentiate, partial(keep_channels_last, target=target), decompose]
+
 
 class Compilation(NamedTuple):
-    optimized: Graph
+    optimized: Function
     groups: list[Group]
     plan: Plan
 
 
-def to_primitives(graph: Graph, for_cpu: bool = False) -> Graph:
-    return decompose(keep_channels_last(differentiate(graph), for_cpu))
+def run_passes(function: Function, passes: list[Pass], options: Options) -> Function:
+    for rewrite in passes:
+        before, function = function, rewrite(function)
+        if options.verify and function is not before:
+            from aakaar.ir import verify
+
+            verify.verify_graph(function)
+    return function
 
 
 @phase("passes")
-def compile_graph(
-    graph: Graph,
-    donated: Collection[int],
-    guards: Sequence[Index],
-    options: Options,
-    for_cpu: bool,
-) -> Compilation:
-    """From a captured graph to a plan. `guards` is the list that the graph's symbols add to."""
-    primitive = to_primitives(graph, for_cpu)
-    optimized = give_memory(take_snapshots(cut_tangled_views(simplify(primitive))))
-    groups = fuse(optimized, merge=options.fuse)
-    spare = () if options.check_nan else donated  # a rehearsal must overwrite nothing
-    preparation = NO_PREPARATION
-    if for_cpu:
-        groups, preparation = prepare_first(groups, optimized.outputs, spare)
-    else:
-        groups = put_in_order(groups, options.deterministic)
-    plan = plan_memory(groups, optimized.outputs, spare, guards, preparation)
+def build_plan(function: Function, target: Target, options: Options) -> Compilation:
     if options.verify:
         from aakaar.ir import verify
 
-        verify.verify_graph(graph)
-        verify.verify_graph(primitive, primitive=True)
-        verify.verify_graph(optimized, primitive=True)
+        verify.verify_graph(function)
+    with collecting_guards() as guards:
+        function = run_passes(function, expansions(target) + OPTIMIZATIONS, options)
+        groups = fuse(function, target.fusion_limits, merge=options.fuse)
+        preparation = NO_PREPARATION
+        if target.prepacks:
+            groups, preparation = prepare_first(groups, function.outputs, function.donated)
+        if not target.is_ordered:
+            groups = put_in_order(groups, options.deterministic)
+        plan = plan_memory(groups, function.outputs, function.donated, guards, preparation)
+    if options.verify:
+        verify.verify_graph(function, primitive=True)
         for group in groups:
             verify.verify_kernel(group.kernel)
         verify.verify_plan(plan)
-    return Compilation(optimized, groups, plan)
-
-
-@phase("lowering")
-def compile_kernel(kernel: Kernel, generator: Generator, options: Options) -> tuple[Program, str]:
-    """From one kernel of a plan to its loops and their source text."""
-    program = generator.lower(kernel)
-    if options.verify:
-        from aakaar.ir import verify
-
-        verify.verify_program(program)
-    return program, generator.emit(program)
+    return Compilation(function, groups, plan)

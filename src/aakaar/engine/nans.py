@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from aakaar.codegen.cuda.target import CudaTarget
 from aakaar.compiler import settings
 from aakaar.compiler.backends import Runnable, backend_for, output_buffers
 from aakaar.compiler.linking import link
-from aakaar.compiler.pipeline import compile_graph, to_primitives
+from aakaar.compiler.pipeline import build_plan, expansions, run_passes
 from aakaar.engine.failures import undo
 from aakaar.engine.origins import graph_with_origins
 from aakaar.engine.pending import Pending
@@ -25,7 +26,7 @@ from aakaar.engine.trace import Trace
 from aakaar.ir import build, ops
 from aakaar.ir.arrays import from_storage, storage_type
 from aakaar.ir.dtypes import float32, int32
-from aakaar.ir.graph import Graph, Node, Origin, constant, elementwise
+from aakaar.ir.graph import Node, Origin, constant, elementwise
 from aakaar.ir.ops import Kind
 from aakaar.ir.plan import CheckFailed
 from aakaar.ir.sizes import format_shape
@@ -72,7 +73,9 @@ def _has_nan(node: Pending, buffer: object) -> bool:
 
 def _explain(result: Pending) -> str:
     trace = Trace([result])
-    graph = to_primitives(graph_with_origins(trace, [0]))
+    graph = run_passes(
+        graph_with_origins(trace, [0]), expansions(CudaTarget("sm_90")), settings.current.options
+    )
     carriers: dict[Node, dict[Node, Node]] = {}
     for node in (reached := list(graph.outputs)):
         if node not in carriers:
@@ -121,7 +124,9 @@ def _survey(nodes: Sequence[Node], trace: Trace) -> Mapping[Node, int]:
     # Unfused, the many kernels are mostly copies of a few.
     options = settings.current.options._replace(fuse=False)
     backend = backend_for(trace.nodes[0].device)
-    plan = compile_graph(Graph(summaries.values()), (), (), options, backend.generator.is_cpu).plan
+    plan = build_plan(
+        trace.graph([0]).returning(summaries.values()), backend.generator.target, options
+    ).plan
     functions = link(plan, backend, options)
     inputs, scalars = ([trace.nodes[n] for n in trace.numbers(op)] for op in _GIVEN)
     signature = Signature({}, len(inputs), [node.dtype.is_floating_point for node in scalars])

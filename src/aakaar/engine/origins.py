@@ -16,7 +16,8 @@ from weakref import WeakKeyDictionary
 from aakaar.engine.pending import PACKAGE, Pending
 from aakaar.engine.trace import Trace
 from aakaar.ir import ops
-from aakaar.ir.graph import Graph, Line, Origin
+from aakaar.ir.function import Function
+from aakaar.ir.graph import Line, Origin
 from aakaar.runtime.signals import Lock, scope
 
 DEEPEST_STACK = 6  # of the user's frames, from the innermost
@@ -72,7 +73,7 @@ def is_tracked(node: Pending) -> bool:
     return node in _lines
 
 
-def graph_with_origins(trace: Trace, outputs: Sequence[int]) -> Graph:
+def graph_with_origins(trace: Trace, outputs: Sequence[int]) -> Function:
     """The trace's graph, with an origin on each node. The passes hand origins on."""
     graph = trace.graph(outputs)
     pairs = list(zip(graph.outputs, (trace.nodes[number] for number in outputs), strict=True))

@@ -12,10 +12,11 @@ import os
 import sys
 from typing import NamedTuple
 
+from aakaar.codegen.cuda.target import CudaTarget
 from aakaar.compiler.backends import Backend, Runnable, backend_for
 from aakaar.compiler.bounded import BoundedCache
 from aakaar.compiler.linking import forget_functions, link
-from aakaar.compiler.pipeline import compile_graph, to_primitives
+from aakaar.compiler.pipeline import build_plan, expansions, run_passes
 from aakaar.compiler.settings import Options, for_gpus
 from aakaar.engine import builds
 from aakaar.engine.retention import Bulky, Retention, Sizer, retain
@@ -23,7 +24,7 @@ from aakaar.engine.templates import Shapes, Template, structure_of
 from aakaar.engine.trace import Trace
 from aakaar.ir import ops
 from aakaar.ir.plan import Plan
-from aakaar.runtime.bound import Function, Signature
+from aakaar.runtime.bound import LoadedKernel, Signature
 from aakaar.runtime.counters import counters
 
 CACHED_NODES = 200_000  # in each of the caches of traces
@@ -44,7 +45,7 @@ class _Variant(NamedTuple):
     shapes: Shapes
     template: Template
     plan: Plan
-    functions: dict[str, Function]
+    functions: dict[str, LoadedKernel]
 
 
 class _Family:
@@ -107,7 +108,7 @@ def _first_binding(
     if options.interpret and not device:
         from aakaar.runtime.reference import Interpretation
 
-        graph = to_primitives(trace.graph(retention.outputs))
+        graph = run_passes(trace.graph(retention.outputs), expansions(CudaTarget("sm_90")), options)
         types = [(trace.nodes[number].dtype, trace.shapes[number]) for number in inputs]
         return Binding(Interpretation(graph, types), inputs, scalars, retention)
     backend = backend_for(device)
@@ -137,8 +138,9 @@ def _variant_for(
     reshapes = [(number, operands[number][0]) for number in trace.numbers(ops.RESHAPE)]
     template = Template([*(variant.shapes for variant in variants), shapes], reshapes)
     graph = trace.graph(retention.outputs, template.shapes)
-    for_cpu = backend.generator.is_cpu
-    plan = compile_graph(graph, retention.donated, template.guards, options, for_cpu).plan
+    graph = graph.donating(() if options.check_nan else retention.donated)
+    plan = build_plan(graph, backend.generator.target, options).plan
+    template.guards = plan.guards
     counters.plans_built += 1
     if os.environ.get("AAKAAR_DEBUG", "0") not in ("", "0"):
         print(f"aakaar: plan {counters.plans_built}\n{plan}\n", file=sys.stderr)

@@ -36,7 +36,7 @@ class Template:
 
         `reshapes` are pairs of nodes, of which one is a reshape of the other.
         """
-        self.guards: list[Index] = []
+        self.guards: Sequence[Index] = ()
         self._sources: dict[str, tuple[int, int]] = {}  # the node and axis that give each symbol
         nodes = [tuple(zip(*shapes, strict=True)) for shapes in zip(*runs, strict=True)]
         products = dict(p for a, b in reshapes for p in _products(nodes[a], nodes[b]))
@@ -46,7 +46,7 @@ class Template:
                 if _varies(series) and series not in meanings and series not in products:
                     name = f"s{len(self._sources)}"
                     self._sources[name] = number, axis
-                    meanings[series] = ix.of(ix.Symbol(name, series[-1], self.guards))
+                    meanings[series] = ix.of(ix.Symbol(name, series[-1]))
 
         def meaning(series: Series) -> Index:
             if series in products:

@@ -7,7 +7,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from aakaar.engine.pending import Pending
 from aakaar.ir import ops
-from aakaar.ir.graph import Graph, Node
+from aakaar.ir.function import Function
+from aakaar.ir.graph import Node
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import Shape
 
@@ -114,7 +115,7 @@ class Trace:
             totals[n] = min(cap, weights.get(n, 0) + sum(totals[x] for x in set(operands[n])))
         return totals
 
-    def graph(self, outputs: Sequence[int], shapes: Sequence[Shape] | None = None) -> Graph:
+    def graph(self, outputs: Sequence[int], shapes: Sequence[Shape] | None = None) -> Function:
         """The graph IR of these nodes, with `shapes` in place of theirs if given."""
         labels = {number: number for op in (ops.CHECK, ops.GRID) for number in self.numbers(op)}
         for op in (ops.INPUT, ops.SCALAR):
@@ -130,4 +131,6 @@ class Trace:
                 tuple(made[operand] for operand in operands[number]),
                 labels.get(number, node.attribute),
             )
-        return Graph(made[number] for number in outputs)
+        given = [made[number].type for number in self.numbers(ops.INPUT)]
+        scalars = [made[number].dtype for number in self.numbers(ops.SCALAR)]
+        return Function(given, scalars, (made[number] for number in outputs))

@@ -25,7 +25,7 @@ from aakaar.ir.kernel import Action, Form, Kernel, Operand, Role, Stage
 from aakaar.ir.loops import Program, Space
 from aakaar.ir.plan import Area, Copy, Launch, Location, Plan
 from aakaar.runtime import timeline
-from aakaar.runtime.bound import Function, Signature
+from aakaar.runtime.bound import LoadedKernel, Signature
 
 MAIN_MEMORY_BYTES = 256 << 20  # more than a processor's caches hold
 LEAST_SHARE = 1 << 19  # with fewer bytes for a thread, it is NumPy's call that gets timed
@@ -131,7 +131,7 @@ def _peak(device: int, threads: int) -> float:
         tasks = TASKS_PER_CORE * gpu(device - 1).multiprocessors
         program, flops = _chains(tasks, GPU_CHAINS, block=GPU_BLOCK, unroll=GPU_UNROLL)
     code, _ = backend.load_soon(backend.generator.emit(program), "the profiler's peak loop")()
-    function = Function.of(program, code)
+    function = LoadedKernel.of(program, code)
     # All that is asked of this kernel is whether it has work enough for every thread.
     stage = Stage(Action.MAP, 1 << 30, (), (), (), float32, 0, 0)
     kernel = Kernel(Form.MAP, (Operand(Role.OUTPUT, float32, 0),), (int64,), (stage,))

@@ -9,7 +9,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from aakaar.ir import ops
-from aakaar.ir.graph import Graph, Node, Origin, ancestors
+from aakaar.ir.function import Function
+from aakaar.ir.graph import Node, Origin, ancestors
 from aakaar.ir.kernel import Role
 from aakaar.ir.ops import Kind
 from aakaar.ir.sizes import format_shape
@@ -42,7 +43,7 @@ def type_of(node: Node) -> str:
     return node.dtype.name + format_shape(node.shape)
 
 
-def clusters(graph: Graph, groups: Sequence[Group]) -> list[Cluster]:
+def clusters(graph: Function, groups: Sequence[Group]) -> list[Cluster]:
     makers = {node: n for n, group in enumerate(groups) for node in group.nodes(Role.OUTPUT)}
     known = set(graph.nodes)
     return [_cluster(group, makers, known) for group in groups]

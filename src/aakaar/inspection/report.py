@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 from aakaar.codegen.cpu.target import NAMED
 from aakaar.compiler import settings
 from aakaar.compiler.backends import CpuGenerator, Generator, backend_for
-from aakaar.compiler.pipeline import compile_graph, compile_kernel
+from aakaar.compiler.linking import compile_kernel
+from aakaar.compiler.pipeline import build_plan
 from aakaar.engine.execution import lock
 from aakaar.engine.origins import graph_with_origins
 from aakaar.engine.retention import retain
@@ -19,7 +20,7 @@ from aakaar.engine.trace import Trace
 from aakaar.frontend import devices, nesting, realization
 from aakaar.inspection.tables import format_table, with_unit
 from aakaar.ir import ops
-from aakaar.ir.graph import Graph
+from aakaar.ir.function import Function
 from aakaar.ir.kernel import Kernel
 from aakaar.ir.sizes import hint
 from aakaar.ir.summaries import counted, op_names
@@ -88,7 +89,7 @@ class Report:
 
     def __init__(
         self,
-        graph: Graph,
+        graph: Function,
         donated: frozenset[int],
         target: str | None,
         device: int,
@@ -98,7 +99,7 @@ class Report:
         self.target = target or str(devices.named(device))
         self._graph, self._generator = graph, generator
         options = settings.for_gpus(options)
-        self._compilation = compile_graph(graph, donated, (), options, generator.is_cpu)
+        self._compilation = build_plan(graph.donating(donated), generator.target, options)
         _, groups, plan = self._compilation
         self.kernels: list[KernelReport] = []
         for number, (launch, group) in enumerate(zip(plan.launches, groups, strict=True)):
@@ -201,7 +202,7 @@ def _report(tensors: tuple[Tensor, ...], target: str | None) -> Report:
         nesting.refuse_example(tensor)
     if others := [node.device for node in nodes if node.device != nodes[0].device]:
         raise devices.mismatch("explain", nodes[0].device, others[0])
-    graph, donated = Graph(()), frozenset[int]()
+    graph, donated = Function((), (), ()), frozenset[int]()
     if roots := [node for node in nodes if node.op is not ops.INPUT]:
         trace = Trace(roots)
         retention = retain(trace)

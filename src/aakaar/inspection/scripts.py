@@ -15,7 +15,7 @@ from aakaar.engine.pending import Pending
 from aakaar.engine.retention import retain
 from aakaar.engine.trace import Trace
 from aakaar.inspection.report import Report
-from aakaar.ir.graph import Graph
+from aakaar.ir.function import Function
 from aakaar.runtime.signals import scope
 
 MOST_PLANS = 40  # those with the most nodes are kept
@@ -27,7 +27,7 @@ class Recording:
     def __init__(self) -> None:
         self.left_out = 0
         self._earlier = WeakSet(cells.all_pending())
-        self._graphs: list[tuple[builds.Request, Graph]] = []
+        self._graphs: list[tuple[builds.Request, Function]] = []
 
     def _add(self, request: builds.Request, trace: Trace) -> None:
         self._graphs.append((request, origins.graph_with_origins(trace, request.retention.outputs)))

@@ -1,7 +1,6 @@
 """The graph IR: pure, typed, immutable tensor operations.
 
-    graph = node* return node*
-    node  = %n: dtype[extent, ...] = op operand* [; attribute]
+    node = %n: dtype[extent, ...] = op operand* [; attribute]
 
 An extent is an int or an expression in size symbols. There are no effects: a write is
 `update base place value`, a new tensor in which the elements that `place` picks are replaced.
@@ -20,6 +19,7 @@ from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.index import Index, product
 from aakaar.ir.ops import PREDICATES, Op
 from aakaar.ir.sizes import Shape, format_shape
+from aakaar.ir.target import Target
 
 _serials = itertools.count()
 
@@ -47,7 +47,7 @@ class Convolution(NamedTuple):
     dilation: tuple[int, ...]
     groups: int
     tf32: bool
-    on_cpu: bool = False  # set by a pass, once the target is known
+    target: Target | None = None  # set by a pass, once it is known
 
 
 class Attention(NamedTuple):
@@ -113,6 +113,14 @@ class Origin(NamedTuple):
         return f"the gradient of {self.name}" if self.is_gradient else self.name
 
 
+class TensorType(NamedTuple):
+    dtype: DType
+    shape: Shape
+
+    def __str__(self) -> str:
+        return self.dtype.name + format_shape(self.shape)
+
+
 class Node:
     __slots__ = ("attribute", "dtype", "op", "operands", "origin", "serial", "shape")
 
@@ -140,8 +148,18 @@ class Node:
     def rank(self) -> int:
         return len(self.shape)
 
-    def with_operands(self, operands: Iterable[Node]) -> Node:
-        node = Node(self.op, self.dtype, self.shape, tuple(operands), self.attribute)
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.dtype, self.shape)
+
+    @property
+    def attribute_key(self) -> object:
+        """A constant goes by its repr, so that -0.0 differs from 0.0 and NaN equals NaN."""
+        return repr(self.attribute) if self.op is ops.CONSTANT else self.attribute
+
+    def with_operands(self, operands: Iterable[Node], shape: Shape | None = None) -> Node:
+        shape = self.shape if shape is None else shape
+        node = Node(self.op, self.dtype, shape, tuple(operands), self.attribute)
         node.origin = self.origin
         return node
 
@@ -243,34 +261,3 @@ def hand_on(origin: Origin, nodes: Iterable[Node]) -> None:
         if node.origin is None:
             node.origin = origin
             found += node.operands
-
-
-class Graph:
-    def __init__(self, outputs: Iterable[Node]) -> None:
-        self.outputs = tuple(outputs)
-        self.nodes = ancestors(self.outputs)
-
-    def rewrite(self, rule: Callable[[Node], Node]) -> Graph:
-        """Replace each node by `rule(node)`, whose operands have been replaced already."""
-        replaced: dict[Node, Node] = {}
-        for node in self.nodes:
-            replaced[node] = new = rule(node.with_operands(replaced[x] for x in node.operands))
-            if node.origin is not None:
-                hand_on(node.origin, (new, *new.operands))
-        return Graph(replaced[output] for output in self.outputs)
-
-    def names(self) -> dict[Node, str]:
-        return {node: f"%{number}" for number, node in enumerate(self.nodes)}
-
-    def __str__(self) -> str:
-        names = self.names()
-        lines = []
-        for node in self.nodes:
-            line = f"{names[node]}: {node.dtype.name}{format_shape(node.shape)} = "
-            line += " ".join([node.op.label, *(names[x] for x in node.operands)])
-            if node.op is ops.BACKWARD:
-                line += " ; tape of " + ", ".join(entry[0].label for entry in node.attribute)
-            elif node.attribute is not None:
-                line += f" ; {node.attribute}"
-            lines.append(line)
-        return "\n".join([*lines, "return " + " ".join(names[x] for x in self.outputs)])

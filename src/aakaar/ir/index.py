@@ -36,12 +36,11 @@ class Atom:
 class Symbol(Atom):
     """A positive size. `hint` is its value in the run that is being compiled."""
 
-    __slots__ = ("guards", "hint")
+    __slots__ = ("hint",)
 
-    def __init__(self, name: str, hint: int, guards: list[Index]) -> None:
+    def __init__(self, name: str, hint: int) -> None:
         self.text, self.variables = name, frozenset()
         self.hint = hint
-        self.guards = guards  # shared by a graph's symbols: what must be non-negative at run time
 
 
 class Variable(Atom):

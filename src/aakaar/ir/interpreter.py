@@ -14,13 +14,14 @@ import numpy as np
 from aakaar.ir import dtypes, ops
 from aakaar.ir.arrays import Array, from_storage, to_storage
 from aakaar.ir.dtypes import DType, Number
-from aakaar.ir.graph import Graph, Node, Reduction, Tiling
+from aakaar.ir.function import Function
+from aakaar.ir.graph import Node, Reduction, Tiling
 from aakaar.ir.ops import TRANSCENDENTALS, Kind, Op, identity
 from aakaar.ir.plan import CheckFailed
 from aakaar.ir.sizes import hint
 
 
-def interpret(graph: Graph, inputs: Sequence[Array], scalars: Sequence[Number]) -> list[Array]:
+def interpret(graph: Function, inputs: Sequence[Array], scalars: Sequence[Number]) -> list[Array]:
     """The graph's outputs, as fresh arrays. They and the inputs are in storage form."""
     values: dict[Node, Array] = {}
     places: set[Node] = set()  # their values are positions in an update's base, not elements

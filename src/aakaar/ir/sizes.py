@@ -7,9 +7,25 @@ specialized one. A choice that affects only speed uses `hint` or `is_below`, and
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 from aakaar.ir.index import Index, Symbol, atoms, evaluate, provably_at_most
 
 Shape = tuple[Index, ...]
+
+_guards: ContextVar[list[Index]] = ContextVar("guards")
+
+
+@contextmanager
+def collecting_guards() -> Iterator[list[Index]]:
+    """Gives the list of all that must be non-negative for the block's answers to hold."""
+    token = _guards.set([])
+    try:
+        yield _guards.get()
+    finally:
+        _guards.reset(token)
 
 
 def symbols(size: Index) -> list[Symbol]:
@@ -30,7 +46,7 @@ def is_below(size: Index, bound: int) -> bool:
 
 def _guard(non_negative: Index) -> None:
     if not provably_at_most(0, non_negative):
-        guards = symbols(non_negative)[0].guards
+        guards = _guards.get()
         if non_negative not in guards:
             guards.append(non_negative)
 

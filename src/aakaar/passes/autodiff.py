@@ -13,7 +13,8 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
 from aakaar.ir import build, ops
-from aakaar.ir.graph import Graph, Node, Origin, TapeEntry, ancestors, hand_on
+from aakaar.ir.function import Function
+from aakaar.ir.graph import Node, Origin, TapeEntry, ancestors, hand_on
 from aakaar.ir.ops import Kind
 from aakaar.rules.attention import ATTENTION, untiled
 from aakaar.rules.reductions import sum_to
@@ -22,7 +23,7 @@ from aakaar.rules.registry import Gradients, derivative, expand
 Key = TypeVar("Key", bound=Hashable)
 
 
-def differentiate(graph: Graph) -> Graph:
+def differentiate(function: Function) -> Function:
     results: dict[Node, list[Node]] = {}
 
     def rule(node: Node) -> Node:
@@ -33,7 +34,11 @@ def differentiate(graph: Graph) -> Graph:
             return gradient
         return node
 
-    return graph.rewrite(rule) if any(node.op is ops.BACKWARD for node in graph.nodes) else graph
+    return (
+        function.rewrite(rule)
+        if any(node.op is ops.BACKWARD for node in function.nodes)
+        else function
+    )
 
 
 def _play_tape(request: Node) -> list[Node]:

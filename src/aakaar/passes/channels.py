@@ -11,9 +11,11 @@ past the ops that follow, until it meets the next convolution's and the two canc
 from __future__ import annotations
 
 from aakaar.ir import build, ops
-from aakaar.ir.graph import Graph, Node
+from aakaar.ir.function import Function
+from aakaar.ir.graph import Node
 from aakaar.ir.ops import Kind
 from aakaar.ir.sizes import Shape
+from aakaar.ir.target import Target
 from aakaar.rules.convolution import CONVOLVE, CONVOLVE_TRANSPOSED, channels_first, channels_last
 from aakaar.rules.normalization import LAYER_NORM, LOG_SOFTMAX, NORMALIZE, SOFTMAX
 from aakaar.rules.reductions import AMAX, AMIN, ARGMAX, ARGMIN, MAX, MEAN, MIN, SUM, VAR
@@ -33,14 +35,14 @@ def _first(rank: int) -> tuple[int, ...]:
     return (0, rank - 1, *range(1, rank - 1))
 
 
-def keep_channels_last(graph: Graph, on_cpu: bool) -> Graph:
-    if not any(node.op in _CONVOLUTIONS for node in graph.nodes):
-        return graph
+def keep_channels_last(function: Function, target: Target) -> Function:
+    if not any(node.op in _CONVOLUTIONS for node in function.nodes):
+        return function
     moved: dict[Node, Node] = {}  # the same values with the channels last
 
     def rule(node: Node) -> Node:
         if node.op in _CONVOLUTIONS:
-            how = node.attribute._replace(on_cpu=on_cpu)
+            how = node.attribute._replace(target=target)
             node = Node(node.op, node.dtype, node.shape, node.operands, how)
             moved[node] = channels_last(node)
         elif node.op is ops.PERMUTE and node.rank > 3 and node.attribute == _first(node.rank):
@@ -57,7 +59,7 @@ def keep_channels_last(graph: Graph, on_cpu: bool) -> Graph:
             return node.with_operands([build.dense(node.operands[0])])
         return node
 
-    return graph.rewrite(rule)
+    return function.rewrite(rule)
 
 
 def _with_channels_last(node: Node, moved: dict[Node, Node]) -> Node | None:

@@ -11,7 +11,8 @@ import math
 
 from aakaar.ir import build, ops
 from aakaar.ir import index as ix
-from aakaar.ir.graph import DENSE, Graph, Node
+from aakaar.ir.function import Function
+from aakaar.ir.graph import DENSE, Node
 from aakaar.ir.ops import Kind
 from aakaar.ir.sizes import hint
 
@@ -61,11 +62,11 @@ def _doublings(node: Node) -> float:
     return 0.5 if node.op in (ops.PAD, ops.GATHER) else 0  # these only nest it
 
 
-def cut_tangled_views(graph: Graph) -> Graph:
+def cut_tangled_views(function: Function) -> Function:
     """Store a value now and then in a long run of views, whose offsets would grow without bound."""
     tangles: dict[Node, float] = {}
     cuts: set[Node] = set()
-    for node in graph.nodes:
+    for node in function.nodes:
         if node.op is ops.PLACE or (node.op.kind is Kind.VIEW and node.operands[0] not in tangles):
             continue  # where a write goes has no value to store
         operands = () if node.op.kind is Kind.ANCHOR else node.operands
@@ -75,21 +76,21 @@ def cut_tangled_views(graph: Graph) -> Graph:
             cuts.add(node)
         tangles[node] = before + own
     if not cuts:
-        return graph
+        return function
     replaced: dict[Node, Node] = {}
-    for node in graph.nodes:
+    for node in function.nodes:
         stored = [x for x in node.operands if node in cuts and tangles[x]]
         copies = {x: build.like(ops.COPY, replaced[x], attribute=DENSE) for x in stored}
         replaced[node] = node.with_operands([copies.get(x, replaced[x]) for x in node.operands])
-    return Graph([replaced[output] for output in graph.outputs])
+    return function.returning([replaced[output] for output in function.outputs])
 
 
-def take_snapshots(graph: Graph) -> Graph:
+def take_snapshots(function: Function) -> Function:
     """Copy out each small view of a tensor that is then written, so the write need not wait for
     the view's users, nor copy the whole tensor for them."""
-    bases = {storage(node.operands[0]) for node in graph.nodes if node.op is ops.UPDATE}
+    bases = {storage(node.operands[0]) for node in function.nodes if node.op is ops.UPDATE}
     if not bases:
-        return graph
+        return function
     replaced: dict[Node, Node] = {}
     snapshots: dict[Node, Node] = {}
 
@@ -104,14 +105,14 @@ def take_snapshots(graph: Graph) -> Graph:
             snapshots[x] = build.like(ops.COPY, replaced[x], attribute=SNAPSHOT)
         return snapshots.get(x, replaced[x])
 
-    for node in graph.nodes:
+    for node in function.nodes:
         viewed = node.operands[0] if node.op in _NARROWING else None  # copy only a chain's end
         operands = [replaced[x] if x is viewed else read(x) for x in node.operands]
         replaced[node] = node.with_operands(operands)
-    return Graph(map(read, graph.outputs))
+    return function.returning(map(read, function.outputs))
 
 
-def give_memory(graph: Graph) -> Graph:
+def give_memory(function: Function) -> Function:
     """Add copies, so that each output, base of an update and array of a launch is dense."""
 
     def rule(node: Node) -> Node:
@@ -123,7 +124,7 @@ def give_memory(graph: Graph) -> Graph:
         return node.with_operands(operands) if dense_operands(node) else node
 
     outputs: dict[Node, None] = {}
-    for output in map(storage, graph.rewrite(rule).outputs):
+    for output in map(storage, function.rewrite(rule).outputs):
         is_own = is_computed(output) and output not in outputs
         outputs[output if is_own else build.like(ops.COPY, output)] = None
-    return Graph(outputs)
+    return function.returning(outputs)

@@ -8,15 +8,16 @@
 
 from __future__ import annotations
 
-from aakaar.ir.graph import Graph, Node
+from aakaar.ir.function import Function
+from aakaar.ir.graph import Node
 from aakaar.ir.ops import COMPOSITES
 from aakaar.rules.registry import expand
 
 
-def decompose(graph: Graph) -> Graph:
-    while any(node.op.kind in COMPOSITES for node in graph.nodes):
-        graph = graph.rewrite(_expand_once)
-    return graph
+def decompose(function: Function) -> Function:
+    while any(node.op.kind in COMPOSITES for node in function.nodes):
+        function = function.rewrite(_expand_once)
+    return function
 
 
 def _expand_once(node: Node) -> Node:

@@ -1,4 +1,4 @@
-"""Remove work that changes no bit of any result.
+"""Remove work that changes no bit: by CSE, dead code elimination and exact identities.
 
     %1 = permute (permute %0)            %3 = exp %0
     %2 = exp (%1 * 1)             ->     return %3 %3
@@ -11,20 +11,20 @@ used. No empty tensor survives this pass, other than as an output.
 from __future__ import annotations
 
 from aakaar.ir import build, dtypes, ops
-from aakaar.ir.graph import Graph, Node, constant
+from aakaar.ir.function import Function
+from aakaar.ir.graph import Node, constant
 from aakaar.ir.ops import Kind, identity
 
 
-def simplify(graph: Graph) -> Graph:
+def simplify(function: Function) -> Function:
     seen: dict[object, Node] = {}
 
     def rule(node: Node) -> Node:
         node = _without_empties(node) or _simpler(node)
-        # By repr, so that -0.0 differs from 0.0 and NaN equals NaN.
-        attribute = repr(node.attribute) if node.op is ops.CONSTANT else node.attribute
-        return seen.setdefault((node.op, node.dtype, node.shape, node.operands, attribute), node)
+        key = (node.op, node.dtype, node.shape, node.operands, node.attribute_key)
+        return seen.setdefault(key, node)
 
-    return graph.rewrite(rule)
+    return function.rewrite(rule)
 
 
 def _without_empties(node: Node) -> Node | None:

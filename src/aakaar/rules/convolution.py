@@ -71,7 +71,7 @@ def _as_matrices(x: Node, groups: Index, rows: Shape) -> Node:
 def _product(left: Node, filters: Node, how: Convolution) -> Node:
     """`filters` is (group, depth, output)."""
     *rest, outputs = filters.shape
-    if not how.on_cpu or outputs % PANEL != 0:
+    if not (how.target and how.target.prepacks) or outputs % PANEL != 0:
         return matmul(left, build.prepared(filters), how.tf32)
     panels = permute(reshape(filters, (*rest, outputs // PANEL, PANEL)), (0, 2, 1, 3))
     right = reshape(permute(build.prepared(panels), (0, 2, 1, 3)), filters.shape)

@@ -30,7 +30,9 @@ SMALL_FILTERS = 1 << 14  # inputs times outputs
 
 def suits(how: Convolution, filters: Shape, places: Shape) -> bool:
     """`filters` is (group, *taps, input, output), and `places` starts with the batch."""
-    if not how.on_cpu or (how.groups, how.stride, how.dilation) != (1, (1, 1), (1, 1)):
+    if not (how.target and how.target.has_winograd):
+        return False
+    if (how.groups, how.stride, how.dilation) != (1, (1, 1), (1, 1)):
         return False
     _, height, width, inputs, outputs = filters
     least = [(inputs, FEWEST_CHANNELS), (outputs, FEWEST_CHANNELS), (places[1], 4), (places[2], 4)]

@@ -27,7 +27,7 @@ Argument = tuple[Word, Word]  # slot and addend
 P = TypeVar("P", bound="BoundPlan")
 
 
-class Function(NamedTuple):
+class LoadedKernel(NamedTuple):
     """A kernel's loaded code, and what its loop program asks of a launch."""
 
     code: Any
@@ -37,7 +37,7 @@ class Function(NamedTuple):
     block_threads: int
 
     @classmethod
-    def of(cls, program: Program, code: Any) -> Function:
+    def of(cls, program: Program, code: Any) -> LoadedKernel:
         symbols = tuple(symbol.name for symbol in program.symbols)
         return cls(code, symbols, program.tasks, program.scratch_bytes, program.block_threads)
 
@@ -164,5 +164,5 @@ class BoundPlan:
     def scalars(self, launch: Launch) -> list[Argument]:
         return [(self._first_scalar + number, 0) for number in launch.scalars]
 
-    def symbols(self, function: Function, threads: Word = 1) -> list[Argument]:
+    def symbols(self, function: LoadedKernel, threads: Word = 1) -> list[Argument]:
         return [(ZERO_SLOT, threads if name == THREADS else name) for name in function.symbols]

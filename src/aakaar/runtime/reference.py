@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from aakaar.ir.arrays import storage_type
 from aakaar.ir.dtypes import DType, Number
-from aakaar.ir.graph import Graph
+from aakaar.ir.function import Function
 from aakaar.ir.interpreter import interpret
 from aakaar.ir.sizes import hint
 from aakaar.runtime.buffers import Buffer, capacity_for
@@ -17,7 +17,7 @@ class Interpretation:
     bytes_moved = 0
     allocate = Buffer
 
-    def __init__(self, graph: Graph, inputs: Sequence[tuple[DType, tuple[int, ...]]]) -> None:
+    def __init__(self, graph: Function, inputs: Sequence[tuple[DType, tuple[int, ...]]]) -> None:
         self._graph = graph
         self._types = [*inputs, *((x.dtype, tuple(map(hint, x.shape))) for x in graph.outputs)]
         self.outputs = [

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from aakaar.codegen.cpu import llvm_text as text
-from aakaar.codegen.cpu.target import Target
+from aakaar.codegen.cpu.target import CpuTarget
 from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import DType
 from aakaar.ir.loops import (
@@ -32,7 +32,7 @@ from aakaar.ir.loops import (
 from aakaar.ir.ops import Op
 
 
-def emit(program: Program, target: Target) -> str:
+def emit(program: Program, target: CpuTarget) -> str:
     emitter = _Emitter(target)
     emitter.arguments(program)
     emitter.block(program.body)
@@ -54,7 +54,7 @@ def emit(program: Program, target: Target) -> str:
 
 
 class _Emitter:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: CpuTarget) -> None:
         self.target = target
         self.lines: list[str] = []
         self.declarations: dict[str, str] = {}

@@ -7,7 +7,7 @@ import math
 from aakaar.codegen.arithmetic import Arithmetic
 from aakaar.codegen.builder import Builder, constant
 from aakaar.codegen.cpu import vector_math
-from aakaar.codegen.cpu.target import Target
+from aakaar.codegen.cpu.target import CpuTarget
 from aakaar.codegen.frame import Frame
 from aakaar.ir import index as ix
 from aakaar.ir import ops
@@ -21,7 +21,7 @@ WIDEST_SHUFFLED_STRIDE = 4
 
 
 class CpuArithmetic(Arithmetic):
-    def __init__(self, b: Builder, target: Target) -> None:
+    def __init__(self, b: Builder, target: CpuTarget) -> None:
         super().__init__(b)
         self.target = target
 
@@ -63,7 +63,7 @@ class CpuArithmetic(Arithmetic):
 
 
 class CpuFrame(Frame):
-    def __init__(self, kernel: Kernel, target: Target) -> None:
+    def __init__(self, kernel: Kernel, target: CpuTarget) -> None:
         super().__init__(kernel, CpuArithmetic(Builder(), target))
         self.target = target
         if kernel.stages[0].action in CHECKS:

@@ -10,7 +10,7 @@ from aakaar.codegen.cpu.gemm import schedule_contraction
 from aakaar.codegen.cpu.maps import schedule_columns, schedule_map, schedule_scan
 from aakaar.codegen.cpu.polling import add_polls
 from aakaar.codegen.cpu.rows import schedule_rows
-from aakaar.codegen.cpu.target import Target
+from aakaar.codegen.cpu.target import CpuTarget
 from aakaar.codegen.cpu.team import CpuTeam
 from aakaar.codegen.cpu.winograd import schedule_winograd
 from aakaar.ir.kernel import Form, Kernel
@@ -35,7 +35,7 @@ _SCHEDULES: dict[Form, Callable[[CpuFrame], None]] = {
 }
 
 
-def lower(kernel: Kernel, target: Target) -> Program:
+def lower(kernel: Kernel, target: CpuTarget) -> Program:
     frame = CpuFrame(kernel, target)
     _SCHEDULES[kernel.form](frame)
     return add_polls(frame.b.finish(), is_work_known=kernel.form is not Form.CUSTOM)

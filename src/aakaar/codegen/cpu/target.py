@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from aakaar.ir.dtypes import DType, computed_as
+from aakaar.ir.target import FusionLimits, Target
 
 
-class Target(NamedTuple):
+@dataclass(frozen=True)
+class CpuTarget(Target):
+    fusion_limits = FusionLimits(
+        largest_kernel=320,
+        most_column_sums=8,
+        enough_rows=8,
+        few_points=1 << 15,
+        longest_scratch=1 << 17,
+        shortest_row=16,
+    )
+    prepacks = has_winograd = is_ordered = True
+
     triple: str
     cpu: str
     features: str  # in LLVM's form: "+avx2,-avx512f"
@@ -31,12 +43,12 @@ class Target(NamedTuple):
         return self.vector_bytes // max(computed_as(dtype).itemsize, 4)
 
 
-def describe(triple: str, cpu: str, features: str) -> Target:
+def describe(triple: str, cpu: str, features: str) -> CpuTarget:
     has = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
     if triple.startswith(("aarch64", "arm64")):
-        return Target(triple, cpu, features, 16, 32, has_fma=True, converts_float16=True)
+        return CpuTarget(triple, cpu, features, 16, 32, has_fma=True, converts_float16=True)
     vector_bytes, registers = (64, 32) if "avx512f" in has else (32 if "avx2" in has else 16, 16)
-    return Target(triple, cpu, features, vector_bytes, registers, "fma" in has, "f16c" in has)
+    return CpuTarget(triple, cpu, features, vector_bytes, registers, "fma" in has, "f16c" in has)
 
 
 _X86 = "x86_64-unknown-linux-gnu"

@@ -6,14 +6,14 @@ import math
 from typing import NamedTuple
 
 from aakaar.codegen.builder import Builder
-from aakaar.codegen.cpu.target import Target
+from aakaar.codegen.cpu.target import CpuTarget
 from aakaar.codegen.microkernel import Tile
 from aakaar.ir import index as ix
 from aakaar.ir.dtypes import DType
 from aakaar.ir.index import Index
 from aakaar.ir.loops import THREADS
 
-THREAD_COUNT = ix.of(ix.Symbol(THREADS, 1, []))
+THREAD_COUNT = ix.of(ix.Symbol(THREADS, 1))
 TALLEST_TILE = 8  # each row also takes a register for its address, or on NEON for its element
 BUSY = 11  # sums in flight that keep the multipliers from waiting
 STEP_FLOATS = 224  # multiplications a turn of the loop, so that counting costs little beside them
@@ -25,7 +25,7 @@ class Range(NamedTuple):
 
 
 def choose_tile(
-    target: Target, dtype: DType, rows: Index, columns: Index, exact: bool = False
+    target: CpuTarget, dtype: DType, rows: Index, columns: Index, exact: bool = False
 ) -> Tile:
     """The tile that wastes least. With `exact`, its width divides the columns."""
     lanes = target.lanes(dtype)

@@ -11,7 +11,7 @@ import math
 from collections.abc import Sequence
 
 from aakaar.codegen.builder import Builder, constant
-from aakaar.codegen.cpu.target import Target
+from aakaar.codegen.cpu.target import CpuTarget
 from aakaar.ir import ops
 from aakaar.ir.dtypes import float32, float64, int32, int64
 from aakaar.ir.loops import Value
@@ -46,7 +46,7 @@ _SIGN_BIT = 1 << 31
 _SQRT_HALF_BITS = 0x3F3504F3
 
 
-def transcendental(b: Builder, target: Target, op: Op, *operands: Value) -> Value:
+def transcendental(b: Builder, target: CpuTarget, op: Op, *operands: Value) -> Value:
     """One of `ops.TRANSCENDENTALS`, on float32 values of any lane count."""
     match op:
         case ops.EXP:
@@ -124,14 +124,14 @@ def _erf(b: Builder, x: Value) -> Value:
     return b.apply(ops.DIV, w, b.apply(ops.SQRT, b.fma(w, w, 1.0)))
 
 
-def _sin(b: Builder, target: Target, x: Value) -> Value:
+def _sin(b: Builder, target: CpuTarget, x: Value) -> Value:
     """sin(x) = (-1)**n sin(x - n pi)."""
     rounded = b.fma(x, 1 / math.pi, _ROUNDER)
     sine = _shifted_sine(b, target, x, b.sub(rounded, _ROUNDER))
     return _libm_where_huge(b, "sinf", x, _flip(b, sine, _low_bits_to(b, rounded, 31)))
 
 
-def _cos(b: Builder, target: Target, x: Value) -> Value:
+def _cos(b: Builder, target: CpuTarget, x: Value) -> Value:
     """cos(x) = (-1)**n sin(|x| - (n - 1/2) pi)."""
     size = b.apply(ops.ABS, x)
     rounded = b.add(b.fma(size, 1 / math.pi, 0.5), _ROUNDER)
@@ -188,7 +188,7 @@ def _split(b: Builder, x: Value) -> tuple[Value, Value]:
     return b.bitcast(b.sub(bits, field), float32), b.select(b.less(x, math.inf), exponent, x)
 
 
-def _shifted_sine(b: Builder, target: Target, x: Value, n: Value) -> Value:
+def _shifted_sine(b: Builder, target: CpuTarget, x: Value, n: Value) -> Value:
     """sin(x - n pi), where that difference is within about pi / 2 of zero."""
     # The difference cancels, so the products must be exact: in an FMA, or else in float64.
     dtype = float32 if target.has_fma else float64

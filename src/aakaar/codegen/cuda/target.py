@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
+
+from aakaar.ir.target import FusionLimits, Target
 
 WARP = 32
 BLOCK = 256  # threads, in every kernel but a custom one
@@ -10,7 +12,18 @@ QUAD = 4  # elements that a thread moves at once: 128 bits of float32
 SHARED_BYTES = 40 << 10  # of the 48 KB that a block gets without opting in to more
 
 
-class CudaTarget(NamedTuple):
+@dataclass(frozen=True)
+class CudaTarget(Target):
+    fusion_limits = FusionLimits(  # not yet tuned on a card
+        largest_kernel=320,
+        most_column_sums=8,
+        enough_rows=8,
+        few_points=1 << 15,
+        longest_scratch=1 << 17,
+        shortest_row=16,
+    )
+    prepacks = has_winograd = is_ordered = False
+
     architecture: str  # such as "sm_90"
 
     @property

@@ -9,7 +9,8 @@ import math
 
 from aakaar.ir import ops
 from aakaar.ir.dtypes import bool_, int64
-from aakaar.ir.graph import Graph, Node, broadcast_shape
+from aakaar.ir.function import Function
+from aakaar.ir.graph import Node, broadcast_shape
 from aakaar.ir.ops import COMPOSITES, Kind
 from aakaar.ir.sizes import hint
 from aakaar.ir.verify.rules import (
@@ -36,7 +37,7 @@ _OPERAND_COUNTS = {
 _OPERAND_COUNTS |= {ops.WINOGRAD: 3, ops.ATTEND: 5, ops.ATTEND_BACKWARD: 8}
 
 
-def verify_graph(graph: Graph, primitive: bool = False) -> None:
+def verify_graph(graph: Function, primitive: bool = False) -> None:
     """With `primitive`, composites are refused; otherwise their types are taken on trust."""
     outputs = set(graph.outputs)
     places: dict[Node, Node] = {}  # for each step of a place, the PLACE that it starts from

@@ -13,7 +13,8 @@ from __future__ import annotations
 from aakaar.ir import build, ops
 from aakaar.ir import index as ix
 from aakaar.ir.dtypes import bool_, int64
-from aakaar.ir.graph import Graph, Node
+from aakaar.ir.function import Function
+from aakaar.ir.graph import Node
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import (
     Action,
@@ -37,10 +38,10 @@ from aakaar.rules import reduction_order as reductions
 At = tuple[Index, ...]  # an element's coordinates
 
 
-def write_bodies(graph: Graph, stages: Stages) -> dict[Node, Stage]:
+def write_bodies(function: Function, stages: Stages) -> dict[Node, Stage]:
     """The body of each stage, in an order in which they can run."""
     bodies: dict[Node, Stage] = {}
-    for node in graph.nodes:
+    for node in function.nodes:
         if node.op is ops.LAUNCH:
             bodies |= launch_stages(node, stages.users[node])
         if node not in stages.chosen or node.op in (ops.LAUNCH, ops.WRITTEN):

@@ -10,14 +10,8 @@ from aakaar.ir import index as ix
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import ROW, Action, Form, Load, Stage
 from aakaar.ir.sizes import hint, is_below
+from aakaar.ir.target import FusionLimits
 from aakaar.passes.fusion import regrid
-
-LARGEST_KERNEL = 320  # in cost of one point of each stage; bounds compile time and spills
-MOST_COLUMN_SUMS = 8  # each takes registers, and on a GPU shared memory
-ENOUGH_ROWS = 8  # to share among threads
-SMALL = 1 << 15  # points that one thread gets through about as soon as several
-LONGEST_SCRATCH = 1 << 17  # elements a stage may keep for one row
-SHORTEST_ROW = 16  # under this, work done once a row is better vectorized across rows
 
 _FORMS = {
     Action.REDUCE_ROW: Form.ROWS,
@@ -58,7 +52,8 @@ def _common_width(a: Index, b: Index) -> Index | None:
 
 
 class Cluster:
-    def __init__(self, first: Stage) -> None:
+    def __init__(self, first: Stage, limits: FusionLimits) -> None:
+        self._limits = limits
         self.form = _FORMS.get(first.action, Form.MAP)
         self.stages = [first]
         self._sizes = {first.buffer: _size(first)}
@@ -80,7 +75,7 @@ class Cluster:
                 return _LONERS[action]
         if stage.action in _PRODUCT_LOOPS:
             return "a matrix product needs its operands whole"
-        if sum(other.cost for other in self.stages) + stage.cost > LARGEST_KERNEL:
+        if sum(other.cost for other in self.stages) + stage.cost > self._limits.largest_kernel:
             return "the kernel is full"
         inside = [load for load in stage.loads() if load.buffer in self._sizes]
         if stage.action is Action.REDUCE_COLUMN:
@@ -107,7 +102,10 @@ class Cluster:
         first = self.stages[0]
         if inside or self.form is not Form.COLUMNS:
             return "a column reduction needs whole columns"
-        if sum(other.action is Action.REDUCE_COLUMN for other in self.stages) >= MOST_COLUMN_SUMS:
+        if (
+            sum(other.action is Action.REDUCE_COLUMN for other in self.stages)
+            >= self._limits.most_column_sums
+        ):
             return "the kernel is full"
         if (stage.extents, stage.limit) != (first.extents, first.limit):
             return "their loops differ"
@@ -126,13 +124,13 @@ class Cluster:
         options = [n for n in self._rows if n in own and self._stays_in_row(stage, n, inside)]
         rows = options[-1]  # a single row always suits
         sizes = [*self._sizes.values(), _size(stage)]
-        if is_below(rows, ENOUGH_ROWS) and self._costs_threads(stage, rows):
+        if is_below(rows, self._limits.enough_rows) and self._costs_threads(stage, rows):
             return "it reads across rows, which threads share out"
-        if any(hint(size) > LONGEST_SCRATCH * hint(rows) for size in sizes):
+        if any(hint(size) > self._limits.longest_scratch * hint(rows) for size in sizes):
             return "a row is too long to stay in cache"
         only_maps = stage.action is Action.MAP and self.form is Form.MAP
         length = max(self.points, stage.points, key=hint) // rows
-        if only_maps and rows != 1 and is_below(length, SHORTEST_ROW):
+        if only_maps and rows != 1 and is_below(length, self._limits.shortest_row):
             return "its rows are too short"
         self.form, self._rows = Form.ROWS, options
         return None
@@ -148,7 +146,9 @@ class Cluster:
             (regrid.row_counts(stage)[-1], stage.points, self.form is Form.ROWS and is_map),
         ]
         return any(
-            rows != rows_alone and not is_below(points, SMALL) and not (is_beside and is_the_map)
+            rows != rows_alone
+            and not is_below(points, self._limits.few_points)
+            and not (is_beside and is_the_map)
             for rows_alone, points, is_the_map in sides
         )
 

@@ -16,7 +16,8 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from aakaar.ir import ops
-from aakaar.ir.graph import Graph, Node
+from aakaar.ir.function import Function
+from aakaar.ir.graph import Node
 from aakaar.ir.kernel import (
     CHECKS,
     PARTIAL_WRITES,
@@ -31,6 +32,7 @@ from aakaar.ir.kernel import (
     Term,
 )
 from aakaar.ir.sizes import hint
+from aakaar.ir.target import FusionLimits
 from aakaar.passes.copies import is_snapshot
 from aakaar.passes.fusion.bodies import write_bodies
 from aakaar.passes.fusion.clusters import Cluster
@@ -56,10 +58,12 @@ class Group(NamedTuple):
         return [node for node, operand in pairs if operand.role is role]
 
 
-def fuse(graph: Graph, merge: bool = True) -> list[Group]:
+def fuse(function: Function, limits: FusionLimits, merge: bool = True) -> list[Group]:
     """The graph's kernels, in the order to run them. Without `merge`, each op gets its own."""
-    bodies = write_bodies(graph, Stages(graph, merge))
-    fuser = _Fuser({node.serial: node for node in (*graph.nodes, *bodies)}, graph.outputs)
+    bodies = write_bodies(function, Stages(function, merge))
+    fuser = _Fuser(
+        {node.serial: node for node in (*function.nodes, *bodies)}, function.outputs, limits
+    )
     for node, stage in bodies.items():
         if stage.buffer == node.serial:  # and not a further result of the same stage
             fuser.place(stage, merge)
@@ -67,7 +71,10 @@ def fuse(graph: Graph, merge: bool = True) -> list[Group]:
 
 
 class _Fuser:
-    def __init__(self, nodes: dict[int, Node], outputs: tuple[Node, ...]) -> None:
+    def __init__(
+        self, nodes: dict[int, Node], outputs: tuple[Node, ...], limits: FusionLimits
+    ) -> None:
+        self.limits = limits
         self.nodes = nodes
         self.outputs = {node.serial for node in outputs}
         self.makers: dict[int, Cluster] = {}
@@ -98,7 +105,7 @@ class _Fuser:
         if merge:
             home, reason = self.offer(stage, producers, siblings)
         if home is None:
-            home = Cluster(stage)
+            home = Cluster(stage, self.limits)
             self.reasons[home], self.followers[home] = reason, set()
         if not self.followers[home]:
             self.times[home] = next(self.clock)

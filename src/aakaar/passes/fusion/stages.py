@@ -16,7 +16,8 @@ from __future__ import annotations
 from collections import defaultdict
 
 from aakaar.ir import ops
-from aakaar.ir.graph import Graph, Node
+from aakaar.ir.function import Function
+from aakaar.ir.graph import Node
 from aakaar.ir.kernel import SHORT
 from aakaar.ir.ops import ATTENDS, Kind, cost
 from aakaar.passes.copies import dense_operands, is_alias, is_computed
@@ -30,10 +31,10 @@ _REPEATING_VIEWS = (ops.EXPAND, ops.GATHER, ops.WINDOW)
 class Stages:
     """`chosen` holds the stages. `written_out` holds the reductions that need no loop."""
 
-    def __init__(self, graph: Graph, fuse: bool) -> None:
-        self.chosen = {output for output in graph.outputs if 0 not in output.shape}
+    def __init__(self, function: Function, fuse: bool) -> None:
+        self.chosen = {output for output in function.outputs if 0 not in output.shape}
         self.chosen.update(
-            n for n in graph.nodes if n.op is ops.COPY and n.attribute and not is_alias(n)
+            n for n in function.nodes if n.op is ops.COPY and n.attribute and not is_alias(n)
         )
         self.written_out: set[Node] = set()
         self._costs: dict[Node, int] = {}  # of computing a node where it is used
@@ -41,15 +42,15 @@ class Stages:
         self._late: set[Node] = set()  # nodes that use the result of a stage
         self._shared: set[Node] = set()  # stages only because they have several users
         self.users: dict[Node, set[Node]] = defaultdict(set)
-        for node in graph.nodes:
+        for node in function.nodes:
             for operand in node.operands:
                 self.users[operand].add(node)
         if fuse:
-            for node in graph.nodes:
+            for node in function.nodes:
                 self._visit(node)
-            self._release_private(graph)
+            self._release_private(function)
         else:
-            self.chosen.update(n for n in graph.nodes if is_computed(n) and 0 not in n.shape)
+            self.chosen.update(n for n in function.nodes if is_computed(n) and 0 not in n.shape)
 
     def _cost(self, node: Node) -> int:
         beneath = self._beneath.get(node, node)
@@ -130,11 +131,11 @@ class Stages:
                     self._choose(beneath)
         self.chosen.add(node)
 
-    def _release_private(self, graph: Graph) -> None:
+    def _release_private(self, function: Function) -> None:
         """Undo a stage whose users all read it, at one position, in one other stage."""
         homes: dict[Node, Node | None] = {}
         totals: dict[Node, int] = {}
-        for node in reversed(graph.nodes):
+        for node in reversed(function.nodes):
             found = {homes[user] if _aligned(user, node) else None for user in self.users[node]}
             home = found.pop() if len(found) == 1 else None
             if node in self._shared and home is not None:

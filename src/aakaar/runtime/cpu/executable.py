@@ -15,7 +15,7 @@ from aakaar.runtime.bound import (
     STATUS_SLOT,
     Argument,
     BoundPlan,
-    Function,
+    LoadedKernel,
     Signature,
     Word,
     fill_blanks,
@@ -51,7 +51,7 @@ class Executable(BoundPlan):
     allocate = Buffer
 
     def __init__(
-        self, plan: Plan, functions: Mapping[str, Function], signature: Signature, threads: int
+        self, plan: Plan, functions: Mapping[str, LoadedKernel], signature: Signature, threads: int
     ) -> None:
         super().__init__(plan, signature)
         self._functions, self._threads = functions, threads  # the functions keep the code loaded

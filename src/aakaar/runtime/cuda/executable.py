@@ -19,7 +19,7 @@ from aakaar.runtime.bound import (
     ZERO_SLOT,
     Argument,
     BoundPlan,
-    Function,
+    LoadedKernel,
     Signature,
     Word,
     fill_blanks,
@@ -61,7 +61,7 @@ def _confirm(gpu: Gpu, checked: Event) -> None:
 
 class CudaExecutable(BoundPlan):
     def __init__(
-        self, plan: Plan, functions: Mapping[str, Function], signature: Signature, gpu: Gpu
+        self, plan: Plan, functions: Mapping[str, LoadedKernel], signature: Signature, gpu: Gpu
     ) -> None:
         super().__init__(plan, signature)
         self._gpu, self._status, self._functions = gpu, _status(gpu).address, functions

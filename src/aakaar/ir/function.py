@@ -1,0 +1,157 @@
+"""A function: the unit that is compiled, and the region that a node may hold.
+
+    function = input*, scalar*, node*, return node*, donated input*
+
+It is a pure value in SSA form. Its nodes read nothing but its parameters, and two functions that
+compute alike are equal, so one can serve as a key or as a node's attribute.
+"""
+
+from __future__ import annotations
+
+import functools
+import textwrap
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from aakaar.ir import ops, sizes
+from aakaar.ir.dtypes import DType
+from aakaar.ir.graph import Node, TensorType, ancestors, hand_on
+from aakaar.ir.index import Symbol
+
+
+class Equation(NamedTuple):
+    node: Node
+    operands: tuple[int, ...]  # positions among the function's nodes
+
+
+class Function:
+    """An INPUT or SCALAR node stands for the parameter at the position in its attribute.
+
+    An input is a dense, row-major tensor. A scalar is a number that is given at run time. The
+    caller gives up each `donated` input, so that an output may take its memory.
+    """
+
+    def __init__(
+        self,
+        inputs: Iterable[TensorType],
+        scalars: Iterable[DType],
+        outputs: Iterable[Node],
+        donated: Iterable[int] = (),
+    ) -> None:
+        self.inputs, self.scalars, self.outputs = tuple(inputs), tuple(scalars), tuple(outputs)
+        self.donated = frozenset(donated)
+        self.nodes = ancestors(self.outputs)
+
+    @classmethod
+    def trace(
+        cls,
+        body: Callable[..., Node | Iterable[Node]],
+        inputs: Sequence[TensorType],
+        scalars: Sequence[DType] = (),
+        donated: Iterable[int] = (),
+    ) -> Function:
+        """What `body` builds from a node for each input, and then one for each scalar."""
+        results = body(
+            *(
+                Node(ops.INPUT, dtype, tuple(shape), (), n)
+                for n, (dtype, shape) in enumerate(inputs)
+            ),
+            *(Node(ops.SCALAR, dtype, (), (), n) for n, dtype in enumerate(scalars)),
+        )
+        types = (TensorType(dtype, tuple(shape)) for dtype, shape in inputs)
+        return cls(types, scalars, [results] if isinstance(results, Node) else results, donated)
+
+    def returning(self, outputs: Iterable[Node]) -> Function:
+        """A function of the same parameters, with other outputs."""
+        return Function(self.inputs, self.scalars, outputs, self.donated)
+
+    def donating(self, donated: Iterable[int]) -> Function:
+        """The same function, with other inputs donated."""
+        return Function(self.inputs, self.scalars, self.outputs, donated)
+
+    def rewrite(self, rule: Callable[[Node], Node]) -> Function:
+        """Replace each node by `rule(node)`, whose operands have been replaced already."""
+        replaced: dict[Node, Node] = {}
+        for node in self.nodes:
+            replaced[node] = new = rule(node.with_operands(replaced[x] for x in node.operands))
+            if node.origin is not None:
+                hand_on(node.origin, (new, *new.operands))
+        return self.returning(replaced[output] for output in self.outputs)
+
+    def inline(self, *arguments: Node) -> tuple[Node, ...]:
+        """The outputs, built on other nodes: one for each input, and then one for each scalar."""
+        given = {ops.INPUT: arguments, ops.SCALAR: arguments[len(self.inputs) :]}
+        made: dict[Node, Node] = {}
+        for x in self.nodes:
+            is_given = x.op in given
+            operands = (made[operand] for operand in x.operands)
+            made[x] = given[x.op][x.attribute] if is_given else x.with_operands(operands)
+        return tuple(made[output] for output in self.outputs)
+
+    @functools.cached_property
+    def symbols(self) -> tuple[Symbol, ...]:
+        """Those that its sizes are written in."""
+        shapes = dict.fromkeys([*(x.shape for x in self.inputs), *(x.shape for x in self.nodes)])
+        extents = [extent for shape in shapes for extent in shape]
+        extents += [node.attribute for node in self.nodes if node.op is ops.EXTENT]
+        return tuple(dict.fromkeys(x for extent in extents for x in sizes.symbols(extent)))
+
+    @functools.cached_property
+    def equations(self) -> list[Equation]:
+        """The nodes, each with its operands by position."""
+        numbers = {node: number for number, node in enumerate(self.nodes)}
+        return [Equation(x, tuple([numbers[y] for y in x.operands])) for x in self.nodes]
+
+    @functools.cached_property
+    def structure(self) -> Hashable:
+        """All that makes it this function, but for its sizes."""
+        numbers = {node: number for number, node in enumerate(self.nodes)}
+        return (
+            tuple([(x.op, x.dtype, x.attribute_key, operands) for x, operands in self.equations]),
+            tuple([x.dtype for x in self.inputs]),
+            self.scalars,
+            tuple([numbers[output] for output in self.outputs]),
+            self.donated,
+        )
+
+    @functools.cached_property
+    def shapes(self) -> tuple[sizes.Shape, ...]:
+        """Of each node, and then of each input."""
+        return (*(x.shape for x in self.nodes), *(x.shape for x in self.inputs))
+
+    def reshaped(self, shapes: Sequence[sizes.Shape]) -> Function:
+        """The same structure, with `shapes` in place of its own."""
+        made: list[Node] = []
+        for (node, operands), shape in zip(self.equations, shapes, strict=False):
+            made.append(node.with_operands([made[n] for n in operands], shape))
+        inputs = map(TensorType, (x.dtype for x in self.inputs), shapes[len(made) :])
+        outputs = map(dict(zip(self.nodes, made, strict=True)).__getitem__, self.outputs)
+        return Function(inputs, self.scalars, outputs, self.donated)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Function):
+            return NotImplemented
+        return (self.structure, self.shapes) == (other.structure, other.shapes)
+
+    def __hash__(self) -> int:
+        return hash((self.structure, self.shapes))
+
+    def names(self) -> dict[Node, str]:
+        """What each node is called in the function's text."""
+        return {node: f"%{number}" for number, node in enumerate(self.nodes)}
+
+    def __str__(self) -> str:
+        names = self.names()
+        lines = []
+        for node in self.nodes:
+            line = f"{names[node]}: {node.type} = "
+            line += " ".join([node.op.label, *(names[x] for x in node.operands)])
+            if node.op is ops.BACKWARD:
+                line += " ; tape of " + ", ".join(entry[0].label for entry in node.attribute)
+            elif node.attribute is not None:
+                line += f" ; {node.attribute}"
+            lines.append(line)
+        return "\n".join([*lines, "return " + " ".join(names[x] for x in self.outputs)])
+
+    def __repr__(self) -> str:
+        return "{\n" + textwrap.indent(str(self), "  ") + "\n}"

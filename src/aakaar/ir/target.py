@@ -1,0 +1,25 @@
+"""What the passes need to know about the device that they compile for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+
+class FusionLimits(NamedTuple):
+    largest_kernel: int  # in cost of one point of each stage; bounds compile time and spills
+    most_column_sums: int  # each takes registers, and on a GPU shared memory
+    enough_rows: int  # to share among threads
+    few_points: int  # that one thread gets through about as soon as several
+    longest_scratch: int  # elements that a stage may keep for one row
+    shortest_row: int  # under this, work done once a row is better vectorized across rows
+
+
+@dataclass(frozen=True)
+class Target:
+    """Each back end's subclass adds what its schedules need."""
+
+    fusion_limits: ClassVar[FusionLimits]
+    prepacks: ClassVar[bool]  # weights lie in panels that its products read, and are kept so
+    has_winograd: ClassVar[bool]
+    is_ordered: ClassVar[bool]  # its scatters and sums keep one order without being told to
