@@ -58,15 +58,17 @@ def test_the_steps_for_adding_an_op_add_one(tmp_path):
     for block in blocks(ROOT / "docs/architecture.md", "python"):
         name, owner = re.match(r"# (\S+\.py)(?:, in the class (\w+))?", block).groups()
         lines = (package / name).read_text().splitlines(keepends=True)
-        end = len(lines)
+        statements = ast.parse("".join(lines)).body
+        methods = (x.lineno - 1 for x in statements if getattr(x, "name", "") == "Methods")
+        end = next(methods, len(lines))
         if owner:
-            statements = ast.parse("".join(lines)).body
             [end] = [x.end_lineno for x in statements if getattr(x, "name", "") == owner]
         lines.insert(end, textwrap.indent(block, "    " if owner else ""))
         (package / name).write_text("".join(lines))
     script = """
 import aakaar
-x, f = aakaar.tensor([-3.0, 1.0]), aakaar.Tensor.softsign
+x, f = aakaar.tensor([-3.0, 1.0]), aakaar.softsign
+assert aakaar.Tensor.softsign is f and 'softsign' in aakaar.__all__
 print(f(x).tolist(), aakaar.vmap(aakaar.grad(f))(x).tolist())
 """
     assert run_python(script, PYTHONPATH=str(tmp_path)).stdout == "[-0.75, 0.5] [0.0625, 0.25]\n"

@@ -1,6 +1,7 @@
 """What an earlier release pickled still loads."""
 
-import inspect
+import functools
+import operator
 import pickle
 import sys
 from pathlib import Path
@@ -14,7 +15,7 @@ from aakaar.nn import functional as F
 from aakaar.utils import data
 from support.reference import DTYPES, assert_equal, counting, dtype_of, rounded
 
-# Written after one epoch, when `Linear` was in `nn/basic.py`. That run went on to these losses.
+# Written by release 0.1.0 after one epoch. That run went on to these losses.
 TRAINING = Path(__file__).parent / "fixtures/training.pickle"
 LOSSES = [0.5980700, 0.2960527, 0.2655194]
 
@@ -68,6 +69,21 @@ def test_a_pickle_loads_before_anything_is_imported():
 
 
 def test_a_removed_module_has_no_other_names():
-    removed = sys.modules["aakaar.nn.basic"]
+    removed = sys.modules["aakaar.frontend.handle"]
     assert not hasattr(removed, "Nothing") and not hasattr(removed, "__file__")
-    assert inspect.getmodule(removed.Linear).__name__ == nn.Linear.__module__
+    assert removed.Tensor is aakaar.Tensor
+
+
+def test_every_public_class_and_function_of_the_release_loads():
+    """The file has each under all of its public paths, such as "nn.Linear" and "Tensor.view"."""
+    held = pickle.loads(TRAINING.with_name("public_names.pickle").read_bytes())
+    paths = {}
+    for path, value in held.items():
+        paths.setdefault(value, []).append(path)
+
+    def meaning(value):
+        return (value.func, value.args) if isinstance(value, functools.partial) else value
+
+    assert len(held) == 898
+    for value, own in paths.items():  # two names of one function then may be two functions now
+        assert meaning(value) in [meaning(operator.attrgetter(x)(aakaar)) for x in own], own

@@ -16,7 +16,7 @@ import aakaar
 from support.reference import assert_close, read, softmax
 
 PACKAGES = ["aakaar", "aakaar.nn", "aakaar.optim"]
-NAMESPACES = ["autograd", "cuda", "distributed", "frontend.linalg", "func", "language", "nn"]
+NAMESPACES = ["autograd", "cuda", "distributed", "linalg", "func", "language", "nn"]
 NAMESPACES += ["nn.functional", "nn.init", "nn.parallel", "nn.utils", "nn.utils.rnn", "optim"]
 NAMESPACES += [
     "accelerator",

@@ -1,280 +1,89 @@
 """A lazy tensor compiler with PyTorch's API."""
 
 import typing as _typing
-from math import e, inf, nan, pi
+from math import e as e
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
 
-from aakaar import cuda, language, nn, optim, utils
+from aakaar import cuda as cuda
 from aakaar import former_paths as _former_paths
-from aakaar.checkpoint import load, save
-from aakaar.compiler.settings import get_num_threads, set_num_threads
-from aakaar.frontend import deferred_imports as _deferred_imports
-from aakaar.frontend import linalg
-from aakaar.frontend.arithmetic import (
-    abs,
-    add,
-    ceil,
-    clamp,
-    clamp_max,
-    clamp_min,
-    div,
-    floor,
-    floor_divide,
-    fmod,
-    maximum,
-    minimum,
-    mul,
-    neg,
-    pow,
-    reciprocal,
-    remainder,
-    round,
-    sign,
-    square,
-    sub,
-    true_divide,
-    trunc,
+from aakaar import language as language
+from aakaar import linalg as linalg
+from aakaar import nn as nn
+from aakaar import optim as optim
+from aakaar import utils as utils
+from aakaar.checkpoint import load as load
+from aakaar.checkpoint import save as save
+from aakaar.compiler.settings import get_num_threads as get_num_threads
+from aakaar.compiler.settings import set_num_threads as set_num_threads
+from aakaar.frontend import namespaces as _namespaces
+from aakaar.frontend import tensor_class as _tensor_class
+from aakaar.frontend.core.default_type import get_default_dtype as get_default_dtype
+from aakaar.frontend.core.default_type import set_default_dtype as set_default_dtype
+from aakaar.frontend.core.determinism import (
+    are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled,
 )
-from aakaar.frontend.constructors import (
-    BoolTensor,
-    ByteTensor,
-    DoubleTensor,
-    FloatTensor,
-    HalfTensor,
-    IntTensor,
-    LongTensor,
+from aakaar.frontend.core.determinism import (
+    use_deterministic_algorithms as use_deterministic_algorithms,
 )
-from aakaar.frontend.contractions import addmm, addmv, baddbmm, dot, inner, mv, outer, tensordot
-from aakaar.frontend.creation import (
-    arange,
-    as_tensor,
-    empty,
-    empty_like,
-    eye,
-    from_numpy,
-    full,
-    full_like,
-    linspace,
-    ones,
-    ones_like,
-    tensor,
-    zeros,
-    zeros_like,
-)
-from aakaar.frontend.default_type import get_default_dtype, set_default_dtype
-from aakaar.frontend.determinism import (
-    are_deterministic_algorithms_enabled,
-    use_deterministic_algorithms,
-)
-from aakaar.frontend.devices import device
-from aakaar.frontend.einstein import einsum
-from aakaar.frontend.exchange import from_dlpack
-from aakaar.frontend.formulas import (
-    addcdiv,
-    addcmul,
-    bitwise_left_shift,
-    bitwise_right_shift,
-    copysign,
-    fmax,
-    fmin,
-    frac,
-    heaviside,
-    isneginf,
-    isposinf,
-    lerp,
-    logit,
-    nan_to_num,
-    signbit,
-)
-from aakaar.frontend.functions import (
-    acos,
-    acosh,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    cos,
-    cosh,
-    deg2rad,
-    erf,
-    erfc,
-    erfinv,
-    exp,
-    exp2,
-    expm1,
-    hypot,
-    leaky_relu,
-    log,
-    log1p,
-    log2,
-    log10,
-    logaddexp,
-    rad2deg,
-    relu,
-    rsqrt,
-    sigmoid,
-    sin,
-    sinh,
-    sqrt,
-    tan,
-    tanh,
-    xlogy,
-)
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.history import (
-    enable_grad,
-    inference_mode,
-    is_grad_enabled,
-    no_grad,
-    set_grad_enabled,
-)
-from aakaar.frontend.indexing import gather, index_select, scatter, scatter_add
-from aakaar.frontend.joining import cat, clone, flip, stack
-from aakaar.frontend.limits import finfo, iinfo
-from aakaar.frontend.logic import (
-    allclose,
-    bitwise_and,
-    bitwise_not,
-    bitwise_or,
-    bitwise_xor,
-    eq,
-    equal,
-    ge,
-    gt,
-    isclose,
-    isfinite,
-    isin,
-    isinf,
-    isnan,
-    le,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    lt,
-    masked_fill,
-    ne,
-    where,
-)
-from aakaar.frontend.masks import argwhere, bincount, masked_scatter, masked_select, nonzero, unique
-from aakaar.frontend.patterns import (
-    diag,
-    diag_embed,
-    hstack,
-    repeat_interleave,
-    roll,
-    tile,
-    trace,
-    tril,
-    triu,
-    vstack,
-)
-from aakaar.frontend.placing import (
-    index_add,
-    index_copy,
-    index_fill,
-    index_put,
-    take,
-    take_along_dim,
-)
-from aakaar.frontend.products import bmm, matmul, mm, set_float32_matmul_precision, set_tf32
-from aakaar.frontend.queries import is_floating_point, is_tensor, numel
-from aakaar.frontend.randomness import (
-    Generator,
-    get_rng_state,
-    initial_seed,
-    manual_seed,
-    rand,
-    rand_like,
-    randn,
-    randn_like,
-    seed,
-    set_rng_state,
-)
-from aakaar.frontend.realization import realize, synchronize
-from aakaar.frontend.reductions import (
-    all,
-    amax,
-    amin,
-    any,
-    argmax,
-    argmin,
-    cumsum,
-    log_softmax,
-    max,
-    mean,
-    min,
-    softmax,
-    std,
-    sum,
-    var,
-    var_mean,
-)
-from aakaar.frontend.sampling import bernoulli, multinomial, normal, randint, randint_like, randperm
-from aakaar.frontend.scans import cummax, cummin, cumprod, prod
-from aakaar.frontend.scopes import options
-from aakaar.frontend.sizes import Size
-from aakaar.frontend.sorting import argsort, bucketize, kthvalue, median, searchsorted, sort, topk
-from aakaar.frontend.splitting import (
-    atleast_1d,
-    atleast_2d,
-    broadcast_shapes,
-    broadcast_tensors,
-    chunk,
-    diagonal,
-    meshgrid,
-    movedim,
-    ravel,
-    split,
-    tensor_split,
-    unbind,
-    unflatten,
-)
-from aakaar.frontend.statistics import (
-    aminmax,
-    cdist,
-    count_nonzero,
-    diff,
-    dist,
-    logsumexp,
-    nanmean,
-    nansum,
-    norm,
-    std_mean,
-)
-from aakaar.frontend.views import (
-    broadcast_to,
-    detach,
-    flatten,
-    narrow,
-    permute,
-    reshape,
-    select,
-    squeeze,
-    t,
-    transpose,
-    unsqueeze,
-)
-from aakaar.inspection import profile
-from aakaar.inspection.report import explain
-from aakaar.ir.dtypes import DType as dtype
-from aakaar.ir.dtypes import bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8
-from aakaar.ir.dtypes import bool_ as bool
-from aakaar.language.registry import (
-    clear_kernel_cache,
-    execute_kernel,
-    kernel,
-    list_available_functions,
-    register_kernel_from_code,
-    register_kernel_from_file,
-    reload_kernels,
-    unregister_kernel,
-)
-from aakaar.nn.losses import cross_entropy_from_probs
-from aakaar.nn.similarity import cosine_similarity
-from aakaar.optim.optimizer import zero_grad_all
-from aakaar.replay.jitted import jit
-from aakaar.runtime.counters import stats
+from aakaar.frontend.core.devices import device as device
+from aakaar.frontend.core.history import enable_grad as enable_grad
+from aakaar.frontend.core.history import inference_mode as inference_mode
+from aakaar.frontend.core.history import is_grad_enabled as is_grad_enabled
+from aakaar.frontend.core.history import no_grad as no_grad
+from aakaar.frontend.core.history import set_grad_enabled as set_grad_enabled
+from aakaar.frontend.core.limits import finfo as finfo
+from aakaar.frontend.core.limits import iinfo as iinfo
+from aakaar.frontend.core.realization import realize as realize
+from aakaar.frontend.core.realization import synchronize as synchronize
+from aakaar.frontend.core.scopes import options as options
+from aakaar.frontend.core.sizes import Size as Size
+from aakaar.frontend.core.views import detach as detach
+from aakaar.frontend.interop.exchange import from_dlpack as from_dlpack
+from aakaar.frontend.ops import copying as _copying
+from aakaar.frontend.ops import sorting as _sorting
+from aakaar.frontend.ops import statistics as _statistics
+from aakaar.frontend.ops.arithmetic import *
+from aakaar.frontend.ops.constructors import *
+from aakaar.frontend.ops.contractions import *
+from aakaar.frontend.ops.creation import *
+from aakaar.frontend.ops.dynamic_shape import *
+from aakaar.frontend.ops.einsums import *
+from aakaar.frontend.ops.formulas import *
+from aakaar.frontend.ops.functions import *
+from aakaar.frontend.ops.indexing import *
+from aakaar.frontend.ops.joining import *
+from aakaar.frontend.ops.logic import *
+from aakaar.frontend.ops.patterns import *
+from aakaar.frontend.ops.products import *
+from aakaar.frontend.ops.queries import *
+from aakaar.frontend.ops.randomness import *
+from aakaar.frontend.ops.reductions import *
+from aakaar.frontend.ops.sampling import *
+from aakaar.frontend.ops.scans import *
+from aakaar.frontend.ops.scattering import *
+from aakaar.frontend.ops.shapes import *
+from aakaar.frontend.ops.sorting import *
+from aakaar.frontend.ops.splitting import *
+from aakaar.frontend.ops.statistics import *
+from aakaar.frontend.tensor_class import Tensor as Tensor
+from aakaar.inspection import profile as profile
+from aakaar.inspection.report import explain as explain
+from aakaar.ir import dtypes as _dtypes
+from aakaar.language.registry import clear_kernel_cache as clear_kernel_cache
+from aakaar.language.registry import execute_kernel as execute_kernel
+from aakaar.language.registry import kernel as kernel
+from aakaar.language.registry import list_available_functions as list_available_functions
+from aakaar.language.registry import register_kernel_from_code as register_kernel_from_code
+from aakaar.language.registry import register_kernel_from_file as register_kernel_from_file
+from aakaar.language.registry import reload_kernels as reload_kernels
+from aakaar.language.registry import unregister_kernel as unregister_kernel
+from aakaar.nn.losses import cross_entropy_from_probs as cross_entropy_from_probs
+from aakaar.nn.similarity import cosine_similarity as cosine_similarity
+from aakaar.optim.optimizer import zero_grad_all as zero_grad_all
+from aakaar.replay.jitted import jit as jit
+from aakaar.runtime.counters import stats as stats
 
 if _typing.TYPE_CHECKING:
     from aakaar import accelerator as accelerator
@@ -287,364 +96,26 @@ if _typing.TYPE_CHECKING:
     from aakaar.func import jvp as jvp
     from aakaar.func import value_and_grad as value_and_grad
     from aakaar.func import vmap as vmap
-else:
-    _TRANSFORMS = ("grad", "jvp", "value_and_grad", "vmap")
-    _DEFERRED = ("accelerator", "autograd", "backends", "distributed", "distributions")
-    __getattr__ = _deferred_imports.submodules(__name__, *_DEFERRED, func=_TRANSFORMS)
-
-    def __dir__():
-        """What a user may name, imported yet or not, without the compiler's own packages."""
-        return [*__all__, *_TRANSFORMS, *_DEFERRED, "func", "__version__"]
-
 
 __version__ = "0.1.0"
 
+dtype = _dtypes.DType
+bool, uint8, int8, bfloat16 = _dtypes.bool_, _dtypes.uint8, _dtypes.int8, _dtypes.bfloat16
+short, int, long = int16, int32, int64 = _dtypes.int16, _dtypes.int32, _dtypes.int64
+half, float, double = float16, float32, float64 = _dtypes.float16, _dtypes.float32, _dtypes.float64
+
+_namespaces.publish(
+    __name__,
+    *("cuda", "language", "linalg", "nn", "optim", "utils"),
+    deferred=(
+        *("accelerator", "autograd", "backends", "distributed", "distributions", "func"),
+        *("func.grad", "func.jvp", "func.value_and_grad", "func.vmap"),
+    ),
+    _Extremes=_tensor_class.Extremes,
+    _Range=_statistics.Range,
+    _Selection=_sorting.Selection,
+    _named_dtype=_dtypes.named,
+    _rebuild_tensor=_copying.unpickled,
+)
+_tensor_class.publish_methods()
 _former_paths.restore()
-
-clip = clamp
-concat = concatenate = cat
-absolute = abs
-negative = neg
-subtract = sub
-multiply = mul
-divide = div
-arcsin = asin
-arccos = acos
-arctan = atan
-arctan2 = atan2
-greater = gt
-greater_equal = ge
-less = lt
-less_equal = le
-not_equal = ne
-moveaxis = movedim
-swapaxes = transpose
-swapdims = transpose
-short, int, long = int16, int32, int64
-half, float, double = float16, float32, float64
-
-__all__ = [
-    "BoolTensor",
-    "ByteTensor",
-    "DoubleTensor",
-    "FloatTensor",
-    "Generator",
-    "HalfTensor",
-    "IntTensor",
-    "LongTensor",
-    "Size",
-    "Tensor",
-    "abs",
-    "absolute",
-    "acos",
-    "acosh",
-    "add",
-    "addcdiv",
-    "addcmul",
-    "addmm",
-    "addmv",
-    "all",
-    "allclose",
-    "amax",
-    "amin",
-    "aminmax",
-    "any",
-    "arange",
-    "arccos",
-    "arcsin",
-    "arctan",
-    "arctan2",
-    "are_deterministic_algorithms_enabled",
-    "argmax",
-    "argmin",
-    "argsort",
-    "argwhere",
-    "as_tensor",
-    "asin",
-    "asinh",
-    "atan",
-    "atan2",
-    "atanh",
-    "atleast_1d",
-    "atleast_2d",
-    "baddbmm",
-    "bernoulli",
-    "bfloat16",
-    "bincount",
-    "bitwise_and",
-    "bitwise_left_shift",
-    "bitwise_not",
-    "bitwise_or",
-    "bitwise_right_shift",
-    "bitwise_xor",
-    "bmm",
-    "bool",
-    "broadcast_shapes",
-    "broadcast_tensors",
-    "broadcast_to",
-    "bucketize",
-    "cat",
-    "cdist",
-    "ceil",
-    "chunk",
-    "clamp",
-    "clamp_max",
-    "clamp_min",
-    "clear_kernel_cache",
-    "clip",
-    "clone",
-    "concat",
-    "concatenate",
-    "copysign",
-    "cos",
-    "cosh",
-    "cosine_similarity",
-    "count_nonzero",
-    "cross_entropy_from_probs",
-    "cuda",
-    "cummax",
-    "cummin",
-    "cumprod",
-    "cumsum",
-    "deg2rad",
-    "detach",
-    "device",
-    "diag",
-    "diag_embed",
-    "diagonal",
-    "diff",
-    "dist",
-    "div",
-    "divide",
-    "dot",
-    "double",
-    "dtype",
-    "e",
-    "einsum",
-    "empty",
-    "empty_like",
-    "enable_grad",
-    "eq",
-    "equal",
-    "erf",
-    "erfc",
-    "erfinv",
-    "execute_kernel",
-    "exp",
-    "exp2",
-    "explain",
-    "expm1",
-    "eye",
-    "finfo",
-    "flatten",
-    "flip",
-    "float",
-    "float16",
-    "float32",
-    "float64",
-    "floor",
-    "floor_divide",
-    "fmax",
-    "fmin",
-    "fmod",
-    "frac",
-    "from_dlpack",
-    "from_numpy",
-    "full",
-    "full_like",
-    "gather",
-    "ge",
-    "get_default_dtype",
-    "get_num_threads",
-    "get_rng_state",
-    "greater",
-    "greater_equal",
-    "gt",
-    "half",
-    "heaviside",
-    "hstack",
-    "hypot",
-    "iinfo",
-    "index_add",
-    "index_copy",
-    "index_fill",
-    "index_put",
-    "index_select",
-    "inf",
-    "inference_mode",
-    "initial_seed",
-    "inner",
-    "int",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "is_floating_point",
-    "is_grad_enabled",
-    "is_tensor",
-    "isclose",
-    "isfinite",
-    "isin",
-    "isinf",
-    "isnan",
-    "isneginf",
-    "isposinf",
-    "jit",
-    "kernel",
-    "kthvalue",
-    "language",
-    "le",
-    "leaky_relu",
-    "lerp",
-    "less",
-    "less_equal",
-    "linalg",
-    "linspace",
-    "list_available_functions",
-    "load",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "log_softmax",
-    "logaddexp",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "logit",
-    "logsumexp",
-    "long",
-    "lt",
-    "manual_seed",
-    "masked_fill",
-    "masked_scatter",
-    "masked_select",
-    "matmul",
-    "max",
-    "maximum",
-    "mean",
-    "median",
-    "meshgrid",
-    "min",
-    "minimum",
-    "mm",
-    "moveaxis",
-    "movedim",
-    "mul",
-    "multinomial",
-    "multiply",
-    "mv",
-    "nan",
-    "nan_to_num",
-    "nanmean",
-    "nansum",
-    "narrow",
-    "ne",
-    "neg",
-    "negative",
-    "nn",
-    "no_grad",
-    "nonzero",
-    "norm",
-    "normal",
-    "not_equal",
-    "numel",
-    "ones",
-    "ones_like",
-    "optim",
-    "options",
-    "outer",
-    "permute",
-    "pi",
-    "pow",
-    "prod",
-    "profile",
-    "rad2deg",
-    "rand",
-    "rand_like",
-    "randint",
-    "randint_like",
-    "randn",
-    "randn_like",
-    "randperm",
-    "ravel",
-    "realize",
-    "reciprocal",
-    "register_kernel_from_code",
-    "register_kernel_from_file",
-    "reload_kernels",
-    "relu",
-    "remainder",
-    "repeat_interleave",
-    "reshape",
-    "roll",
-    "round",
-    "rsqrt",
-    "save",
-    "scatter",
-    "scatter_add",
-    "searchsorted",
-    "seed",
-    "select",
-    "set_default_dtype",
-    "set_float32_matmul_precision",
-    "set_grad_enabled",
-    "set_num_threads",
-    "set_rng_state",
-    "set_tf32",
-    "short",
-    "sigmoid",
-    "sign",
-    "signbit",
-    "sin",
-    "sinh",
-    "softmax",
-    "sort",
-    "split",
-    "sqrt",
-    "square",
-    "squeeze",
-    "stack",
-    "stats",
-    "std",
-    "std_mean",
-    "sub",
-    "subtract",
-    "sum",
-    "swapaxes",
-    "swapdims",
-    "synchronize",
-    "t",
-    "take",
-    "take_along_dim",
-    "tan",
-    "tanh",
-    "tensor",
-    "tensor_split",
-    "tensordot",
-    "tile",
-    "topk",
-    "trace",
-    "transpose",
-    "tril",
-    "triu",
-    "true_divide",
-    "trunc",
-    "uint8",
-    "unbind",
-    "unflatten",
-    "unique",
-    "unregister_kernel",
-    "unsqueeze",
-    "use_deterministic_algorithms",
-    "utils",
-    "var",
-    "var_mean",
-    "vstack",
-    "where",
-    "xlogy",
-    "zero_grad_all",
-    "zeros",
-    "zeros_like",
-]

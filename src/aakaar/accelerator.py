@@ -1,7 +1,7 @@
 """PyTorch's way to ask for a GPU without naming its maker."""
 
 from aakaar.cuda import device_count, is_available, synchronize
-from aakaar.frontend.devices import device
+from aakaar.frontend.core.devices import device
 
 __all__ = ["current_accelerator", "device_count", "is_available", "synchronize"]
 

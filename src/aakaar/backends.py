@@ -2,7 +2,8 @@
 
 from types import SimpleNamespace
 
-from aakaar.frontend import determinism, products
+from aakaar.frontend.core import determinism
+from aakaar.frontend.ops import products
 from aakaar.ir.dtypes import float32
 
 __all__ = ["cuda", "cudnn", "mps"]

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 from aakaar.engine import execution
-from aakaar.frontend import devices, listening, randomness, realization
-from aakaar.frontend.devices import Device
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import devices, jit_hooks, realization
+from aakaar.frontend.core.devices import Device
+from aakaar.frontend.ops import randomness
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.runtime import counters
 
 __all__ = [
@@ -95,7 +96,7 @@ def set_rng_state_all(new_states: Iterable[Tensor]) -> None:
 
 def empty_cache() -> None:
     """Give memory that no tensor uses back to the driver."""
-    listening.cannot_be_replayed("it calls empty_cache")
+    jit_hooks.cannot_be_replayed("it calls empty_cache")
     with execution.lock:
         execution.confirm_all()
         for gpu in counters.gpus:

@@ -1,49 +1,65 @@
-"""Keep the paths working under which earlier releases pickled public classes and functions.
+"""Load the pickles of release 0.1.0, which name a class or a function by the file that defined it.
 
-A pickle names a class by the module that defines it. So when a public name moves to another file,
-add its former path here.
+Later ones name only public modules (see `frontend/namespaces.py`), so this table never grows,
+unless a file that 0.1.0 had goes or loses a public name.
 """
 
-import importlib
+import contextlib
+import operator
 import sys
 from types import ModuleType
+from typing import Any
 
-# Each module that is gone, and the public ones that have its names.
-_REMOVED = {
-    "aakaar.frontend.summation": ("aakaar",),
-    "aakaar.nn.basic": ("aakaar.nn", "aakaar.nn.functional"),
-    "aakaar.nn.channels": ("aakaar.nn", "aakaar.nn.functional"),
-    "aakaar.nn.criteria": ("aakaar.nn",),
-    "aakaar.utils.data.datasets": ("aakaar.utils.data",),
-    "aakaar.utils.data.loader": ("aakaar.utils.data",),
-    "aakaar.utils.data.samplers": ("aakaar.utils.data",),
+from aakaar.frontend.ops import copying, creation
+from aakaar.frontend.tensor_class import Tensor
+
+_FRONTEND = """
+    arithmetic backpropagation constructors contractions conversion copying creation default_type
+    determinism devices einstein exchange formulas functions gradients handle history indexing
+    joining limits linalg logic masks patterns placing products queries randomness realization
+    reductions requests sampling scans scopes sizes sorting splitting statistics views writes
+"""
+_GONE = ["engine.counters", "engine.settings", *(f"frontend.{name}" for name in _FRONTEND.split())]
+# A name of such a module is the first that these have, unless `_PUBLIC_NAMES` says otherwise.
+_SEARCHED = ("", "Tensor.", "nn.functional.")
+_PUBLIC_NAMES = {
+    "frontend.constructors.to_type": "Tensor.type",
+    "frontend.conversion.cuda": "Tensor.cuda",
+    "frontend.exchange.to_dlpack": "utils.dlpack.to_dlpack",
+    "frontend.linalg.norm": "linalg.norm",
+    "frontend.linalg.vector_norm": "linalg.vector_norm",
+    "frontend.requests.backward": "autograd.backward",
+    "frontend.requests.grad": "autograd.grad",
+    "frontend.splitting.split_method": "Tensor.split",
+    # What the pickles of objects call.
+    "frontend.copying.unpickled": "_rebuild_tensor",
+    "frontend.handle.Extremes": "_Extremes",
+    "frontend.handle._restore": "_former_paths._restore",
+    "frontend.sorting.Selection": "_Selection",
+    "frontend.statistics.Range": "_Range",
 }
-# Each name that has left a module that remains, and the one that has it.
-_MOVED = {
-    "aakaar.frontend.handle._restore": "aakaar.frontend.copying",
-    "aakaar.frontend.queries.get_default_dtype": "aakaar",
-    "aakaar.nn.pooling.interpolate": "aakaar.nn.functional",
-    "aakaar.nn.pooling_layers.Upsample": "aakaar.nn",
-}
-# Each helper of a removed module that objects held on to, and its public name.
-_RENAMED = {"_converted": "default_convert"}
 
 
-class _Removed(ModuleType):
+def _restore(
+    kind: type[Tensor], values: Any, dtype: Any, device: str, requires_grad: bool, grad: Any
+) -> Tensor:
+    data = creation.tensor(values, dtype=dtype, device=device)
+    tensor = copying.as_kind(kind, data, requires_grad)
+    tensor.grad = grad
+    return tensor
+
+
+class _Gone(ModuleType):
     """It imports nothing until one of its names is wanted."""
 
     def __getattr__(self, name: str) -> object:
-        name = _RENAMED.get(name, name)
-        if not name.startswith("_"):  # tools ask every loaded module for such as `__file__`
-            for home in map(importlib.import_module, _REMOVED[self.__name__]):
-                if name in home.__all__:
-                    return getattr(home, name)
+        known = _PUBLIC_NAMES.get(f"{self.__name__}.{name}".removeprefix("aakaar."))
+        if known or not name.startswith("_"):  # tools ask every module for such as `__file__`
+            for path in [known] if known else [prefix + name for prefix in _SEARCHED]:
+                with contextlib.suppress(AttributeError):
+                    return operator.attrgetter(path)(sys.modules["aakaar"])
         raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
 
 
 def restore() -> None:
-    for path in _REMOVED:
-        sys.modules[path] = _Removed(path)
-    for path, home in _MOVED.items():
-        module, _, name = path.rpartition(".")
-        setattr(sys.modules[module], name, getattr(sys.modules[home], name))
+    sys.modules.update({f"aakaar.{path}": _Gone(f"aakaar.{path}") for path in _GONE})

@@ -123,8 +123,8 @@ def test_a_class_that_has_changed_is_named(path, monkeypatch, value, name, now, 
 
 
 def test_a_class_of_ours_is_found_under_a_former_path(path, monkeypatch):
-    monkeypatch.setattr(nn.Parameter, "__module__", "aakaar.nn.basic")
-    aakaar.save(nn.Parameter(make([1])), path)
+    monkeypatch.setattr(aakaar.Size, "__module__", "aakaar.frontend.sizes")
+    aakaar.save(make([1]).shape, path)
     monkeypatch.undo()
-    assert b"aakaar.nn.basic:Parameter" in path.read_bytes()
-    assert type(aakaar.load(path)) is nn.Parameter
+    assert b"aakaar.frontend.sizes:Size" in path.read_bytes()
+    assert type(aakaar.load(path)) is aakaar.Size

@@ -8,8 +8,8 @@ positive) and `m` (a mask) have the shape under test. `r(2, 3)` is a tensor of a
 import numpy as np
 
 import aakaar
-from aakaar.frontend.handle import Extremes
-from aakaar.frontend.patterns import one_hot
+from aakaar.frontend.ops.patterns import one_hot
+from aakaar.frontend.tensor_class import Extremes
 from support import reference
 from support.reference import dtype_of, read, sample
 

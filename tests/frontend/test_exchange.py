@@ -10,7 +10,7 @@ import pytest
 from engine.harness import run_python
 
 import aakaar
-from aakaar.frontend import dlpack
+from aakaar.frontend.interop import dlpack
 from aakaar.utils.dlpack import to_dlpack
 from emulator.harness import require
 from support.reference import DTYPES, assert_equal, counting, dtype_of, make, read, sample

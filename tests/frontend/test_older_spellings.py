@@ -3,7 +3,7 @@
 import pytest
 
 import aakaar
-from aakaar.frontend import products
+from aakaar.frontend.ops import products
 from support.reference import assert_close, dtype_of, sample
 
 pytestmark = pytest.mark.cpu_only

@@ -6,7 +6,7 @@ from replay.twin_runs import runs
 
 import aakaar
 from aakaar import distributions, nn
-from aakaar.frontend import rounding
+from aakaar.frontend.core import rounding
 from support.reference import FLOATS, INF, NAN, create, make, read, rounded
 
 COUNT = 4096

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from aakaar.frontend import devices
-from aakaar.frontend.strided import Part, rebuilt
+from aakaar.frontend.core import devices
+from aakaar.frontend.interop.strided import Part, rebuilt
 from aakaar.ir.dtypes import int32
 from support.reference import assert_equal
 

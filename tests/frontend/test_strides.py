@@ -7,8 +7,8 @@ import pytest
 from frontend.operator_table import OPERATORS
 
 import aakaar
-from aakaar.frontend import views
-from aakaar.frontend.handle import Extremes
+from aakaar.frontend.core import handle
+from aakaar.frontend.tensor_class import Extremes
 from support import reference
 from support.reference import assert_close, assert_equal, make, read, sample
 
@@ -68,7 +68,7 @@ def description(inputs, outputs):
 
     def memory(x):
         if isinstance(x, aakaar.Tensor):
-            return id(views.rooted(x).source)
+            return id(handle.rooted(x).source)
         return x.untyped_storage().data_ptr()
 
     return [

@@ -7,7 +7,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import aakaar
-from aakaar.frontend import layout
+from aakaar.frontend.core import layout
 from support import reference
 from support.reference import assert_close, assert_equal, counting, make, read
 

@@ -8,7 +8,7 @@ import pytest
 from frontend.operator_table import OPERATORS, each
 
 import aakaar
-from aakaar.frontend.handle import Extremes
+from aakaar.frontend.tensor_class import Extremes
 from support.reference import read, sample
 
 pytestmark = pytest.mark.cpu_only

@@ -8,7 +8,7 @@ import pytest
 
 import aakaar
 from aakaar import autograd
-from aakaar.frontend.views import LONGEST_DESCENT
+from aakaar.frontend.core.views import LONGEST_PATH
 from support import reference
 from support.reference import assert_close, make, sample
 
@@ -123,12 +123,12 @@ def test_a_replay_tells_a_view_of_a_view_from_its_like():
 
 @pytest.mark.cpu_only
 def test_a_long_line_of_views_is_forgotten_unless_it_needs_a_gradient(interpreted):
-    stream = aakaar.zeros(4 * LONGEST_DESCENT)[1:]
-    first = stream._view.descent
+    stream = aakaar.zeros(4 * LONGEST_PATH)[1:]
+    first = stream._view.path
     holders = sys.getrefcount(first)
-    tracked = start = reference.create(aakaar.zeros, 4 * LONGEST_DESCENT, requires_grad=True)[:]
-    for _ in range(2 * LONGEST_DESCENT):
+    tracked = start = reference.create(aakaar.zeros, 4 * LONGEST_PATH, requires_grad=True)[:]
+    for _ in range(2 * LONGEST_PATH):
         stream, tracked = stream[1:], tracked[1:]
     assert sys.getrefcount(first) == holders - 1
     with interpreted():
-        assert_close(autograd.grad(tracked.sum(), start)[0], np.repeat([0, 1], 2 * LONGEST_DESCENT))
+        assert_close(autograd.grad(tracked.sum(), start)[0], np.repeat([0, 1], 2 * LONGEST_PATH))

@@ -1,4 +1,4 @@
-"""Arguments and results: what is live, what is guarded, and what aliases what."""
+"""Arguments and results: what is traced, what is guarded, and what aliases what."""
 
 import collections
 import dataclasses
@@ -131,7 +131,7 @@ def test_a_constant_that_is_returned_and_changed(jit):
 
 
 @runs(2)
-def test_float_arguments_are_live(jit):
+def test_float_arguments_are_traced(jit):
     @jit
     def f(x, a, *, b, pair):
         assert isinstance(a, float)
@@ -143,7 +143,7 @@ def test_float_arguments_are_live(jit):
 
 
 @runs(2)
-def test_numpy_floats_are_live(jit):
+def test_numpy_floats_are_traced(jit):
     f = jit(lambda x, a: x * a)
     for a in np.linspace(1, 2, 3):
         yield f(given(4), a)
@@ -182,7 +182,7 @@ def test_a_float_exponent_keeps_its_special_cases(jit):
         lambda a: getattr(a, "value", 3),
     ],
 )
-def test_a_live_float_is_taken_for_a_float(use):
+def test_a_traced_float_is_taken_for_a_float(use):
     def scenario(jit):
         f = jit(use)
         yield from (f(a) for a in (0.5, 0.25, 0.25, 0.75))
@@ -208,7 +208,7 @@ def test_so_does_one_whose_float_takes_a_new_branch(jit):
     yield from (f(given(4), 1 / n) for n in range(1, 5))
 
 
-def test_an_error_in_live_arithmetic_is_raised():
+def test_an_error_in_traced_arithmetic_is_raised():
     f = aakaar.jit(lambda x, a: x * (1 / a))
     f(given(4), 2.0)
     with pytest.raises(ZeroDivisionError):

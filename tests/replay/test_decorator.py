@@ -129,7 +129,7 @@ def test_a_bad_index_is_raised_by_the_call():
             assert_equal(f(make(rows, "int64")), read(table)[rows])
 
 
-def test_an_exception_leaves_no_live_number_behind():
+def test_an_exception_leaves_no_traced_scalar_behind():
     optimizer = aakaar.optim.Adam([given(2, requires_grad=True)], lr=0.5)
     rates = [0.25]
 

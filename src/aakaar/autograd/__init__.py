@@ -1,10 +1,10 @@
 """Ways to take part in differentiation."""
 
-from aakaar.autograd.function import Function, FunctionCtx, once_differentiable
-from aakaar.frontend.requests import backward, grad
+from aakaar.autograd.function import Function as Function
+from aakaar.autograd.function import FunctionCtx as FunctionCtx
+from aakaar.autograd.function import once_differentiable as once_differentiable
+from aakaar.frontend.namespaces import publish as _publish
+from aakaar.frontend.transforms.requests import backward as backward
+from aakaar.frontend.transforms.requests import grad as grad
 
-__all__ = ["Function", "FunctionCtx", "backward", "grad", "once_differentiable"]
-
-
-def __dir__() -> list[str]:
-    return __all__
+_publish(__name__)

@@ -8,11 +8,13 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, TypeVar, cast
 
-from aakaar.frontend import creation, devices, exposure, nesting, views
-from aakaar.frontend.capture import current, record, wrap
-from aakaar.frontend.gradients import history_of
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.history import End, History, Junction, Leaf, mode, no_grad
+from aakaar.frontend.core import devices, exposure, handle, nesting, views
+from aakaar.frontend.core.capture import current, record
+from aakaar.frontend.core.gradients import history_of
+from aakaar.frontend.core.handle import wrap
+from aakaar.frontend.core.history import End, GradientBoundary, History, Leaf, mode, no_grad
+from aakaar.frontend.ops import creation
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.rules.writes import ASSIGN
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,7 +30,7 @@ class _Saved:
     def tensor(self) -> Tensor:
         tensor = wrap(self.node)
         if mode.enabled and self.output and (call := self.output[0]()):
-            tensor._history = call.junction(self.output[1], tensor)
+            tensor._history = call.boundary(self.output[1], tensor)
         elif mode.enabled:
             tensor._history = self.history
         return tensor
@@ -91,17 +93,17 @@ class _Call:
         self.sources = tuple(history_of(x) if isinstance(x, Tensor) else None for x in inputs)
         self.inputs, ctx._sources = _kinds(inputs), self.sources
         self.outputs: list[End | None] = []
-        self._junctions: weakref.WeakValueDictionary[int, _Output] = weakref.WeakValueDictionary()
+        self._boundaries: weakref.WeakValueDictionary[int, _Output] = weakref.WeakValueDictionary()
 
-    def junction(self, number: int, value: Tensor) -> _Output:
+    def boundary(self, number: int, value: Tensor) -> _Output:
         """An output's history, which is made again, as old as before, if nothing has kept it."""
-        junction = self._junctions.get(number)
-        if junction is None:
-            junction = self._junctions[number] = _Output(value, self, number)
+        boundary = self._boundaries.get(number)
+        if boundary is None:
+            boundary = self._boundaries[number] = _Output(value, self, number)
             kind = self.outputs[number]
             assert kind is not None
-            junction.serial = kind.serial
-        return junction
+            boundary.serial = kind.serial
+        return boundary
 
     def push_forward(self, tangents: dict[History, Tensor], number: int) -> Tensor | None:
         ctx, name, kind = self.ctx, f"{self.function.__name__}.jvp", self.outputs[number]
@@ -180,7 +182,7 @@ def _fitted(what: str, grad: object, kind: End) -> Tensor:
     return _own(grad.reshape(kind.shape).to(kind.dtype))
 
 
-class _Output(Junction):
+class _Output(GradientBoundary):
     __slots__ = ("__weakref__", "call", "number")
 
     def __init__(self, tensor: Tensor, call: _Call, number: int) -> None:
@@ -300,7 +302,7 @@ def _check_writes(
     for tensor in ctx._dirty:
         if not (_is_among(tensor, inputs) and _is_among(tensor, outputs)):
             raise RuntimeError(f"{name}: mark_dirty takes only inputs that forward returns")
-        if isinstance(views.view_of(tensor).source._history, Leaf):
+        if isinstance(handle.view_of(tensor).source._history, Leaf):
             raise RuntimeError(f"{name}: cannot change in place a leaf that requires grad")
     for n, (tensor, version) in enumerate(zip(inputs, before, strict=True)):
         is_changed = version is not None and _version(tensor) is not version
@@ -324,18 +326,18 @@ def _tracked(call: _Call, ctx: FunctionCtx, inputs: tuple[Any, ...], output: Any
         return views.detach(output) if output.requires_grad else output
     if _is_among(output, ctx._dirty):
         changed = _tied(wrap(current(output)[0]), inputs)
-        changed._history = call.junction(n, changed)
+        changed._history = call.boundary(n, changed)
         return output.copy_(changed)
-    owner = views.rooted(output).source
-    if any(isinstance(x, Tensor) and views.rooted(x).source is owner for x in inputs):
+    owner = handle.rooted(output).source
+    if any(isinstance(x, Tensor) and handle.rooted(x).source is owner for x in inputs):
         output = output.detach().clone()  # or a write to it would change an input's value unseen
     output = _tied(output, inputs)
     result = views.detach(output)
-    result._history = call.junction(n, output)
+    result._history = call.boundary(n, output)
     return result
 
 
-class _Final(Junction):
+class _Final(GradientBoundary):
     """A gradient that has no derivative."""
 
     __slots__ = ("_sources", "function")

@@ -17,9 +17,9 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from aakaar.frontend import listening
-from aakaar.frontend.devices import Device
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import jit_hooks
+from aakaar.frontend.core.devices import Device
+from aakaar.frontend.tensor_class import Tensor
 
 Path = str | os.PathLike[str]
 Location = Device | Mapping[str, Device] | Callable[[Tensor, str], Tensor | None]
@@ -38,7 +38,7 @@ def save(state: Any, path: Path) -> None:
     """
     from aakaar.checkpoint import atomic, container, encoding
 
-    listening.cannot_be_replayed("it calls save")
+    jit_hooks.cannot_be_replayed("it calls save")
     atomic.replace(_path("save", path), container.serialized(*encoding.encoded(state)))
 
 
@@ -52,7 +52,7 @@ def load(
     """
     from aakaar.checkpoint import container, decoding
 
-    listening.cannot_be_replayed("it calls load")
+    jit_hooks.cannot_be_replayed("it calls load")
     if device is not None and map_location is not None:
         raise TypeError("load: give device or map_location, not both")
     path = _path("load", path)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from aakaar.frontend.handle import Extremes, Tensor
+from aakaar.frontend.tensor_class import Extremes, Tensor
 
 # The class that each kind of entry stands for. A subclass takes the kind of its nearest base.
 KINDS: dict[str, Any] = {

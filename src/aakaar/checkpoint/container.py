@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aakaar.checkpoint import structure
-from aakaar.frontend import limits, realization, transfers
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import limits, realization
+from aakaar.frontend.interop import transfers
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import dtypes
 from aakaar.ir.arrays import Array, storage_type
 from aakaar.ir.dtypes import DType

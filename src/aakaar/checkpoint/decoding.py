@@ -16,9 +16,11 @@ from aakaar.checkpoint import classes, structure, version_1
 from aakaar.checkpoint.container import Stored
 from aakaar.checkpoint.structure import Entry, Value
 from aakaar.engine.pending import CPU
-from aakaar.frontend import arguments, copying, devices, layout, strided, views
-from aakaar.frontend.handle import Extremes, Tensor
-from aakaar.frontend.limits import MOST_ELEMENTS
+from aakaar.frontend.core import arguments, devices, handle, layout
+from aakaar.frontend.core.limits import MOST_ELEMENTS
+from aakaar.frontend.interop import strided
+from aakaar.frontend.ops import copying
+from aakaar.frontend.tensor_class import Extremes, Tensor
 from aakaar.ir.dtypes import DType
 
 if TYPE_CHECKING:
@@ -116,7 +118,7 @@ def _placed(path: str, storage: _Storage, location: Location) -> list[Tensor]:
     parts, dtype, saved = list(storage.parts.values()), storage.dtype, storage.device
     if callable(location):  # it is shown the storage on the CPU, and gives one on some device
         tensors = strided.rebuilt(parts, dtype, CPU)
-        chosen = location(views.rooted(tensors[0]).source.view(-1), saved)
+        chosen = location(handle.rooted(tensors[0]).source.view(-1), saved)
         location = None if chosen is None else arguments.tensor_argument("load", chosen).device
         if location == "cpu":
             return tensors

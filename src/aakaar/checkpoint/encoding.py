@@ -12,9 +12,9 @@ import numpy as np
 
 from aakaar.checkpoint import classes, structure
 from aakaar.checkpoint.structure import Entry, Value
-from aakaar.frontend import arguments, live, views
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.sizes import ElementCount
+from aakaar.frontend.core import arguments, handle, traced_scalar
+from aakaar.frontend.core.sizes import ElementCount
+from aakaar.frontend.tensor_class import Tensor
 
 # It yields a label and a part, is sent that part's value, and returns its result. A label is one
 # step of a dotted path, or None for no step.
@@ -79,7 +79,7 @@ class _Encoder:
         return TypeError(f"save: {place} is a {arguments.type_name(value)}; {reason}")
 
     def _value(self, value: Any) -> Walk:
-        value = int(value) if type(value) is ElementCount else live.pinned(value)
+        value = int(value) if type(value) is ElementCount else traced_scalar.pinned(value)
         if value is None or type(value) in (bool, int, float, str):
             return _atom(value)
         if id(value) not in self._seen:
@@ -168,7 +168,7 @@ class _Encoder:
         return name
 
     def _tensor(self, tensor: Tensor) -> Entry:
-        view = views.rooted(tensor)
+        view = handle.rooted(tensor)
         return {
             "names": [],
             "storage": self._storages.setdefault(id(view.source), len(self._storages)),

@@ -10,8 +10,10 @@ from aakaar.distributed import messages
 from aakaar.distributed.collectives import described
 from aakaar.distributed.world import World
 from aakaar.engine import budget, cells
-from aakaar.frontend import creation, joining, realization, transfers
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import realization
+from aakaar.frontend.interop import transfers
+from aakaar.frontend.ops import creation, joining
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import dtypes
 from aakaar.ir.arrays import Array
 

@@ -12,8 +12,9 @@ import numpy as np
 from aakaar.distributed import messages
 from aakaar.distributed.membership import current
 from aakaar.distributed.world import World
-from aakaar.frontend import arguments, transfers
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import arguments
+from aakaar.frontend.interop import transfers
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import dtypes
 from aakaar.ir.arrays import Array, from_storage, to_storage
 

@@ -7,7 +7,7 @@ import os
 from typing import TYPE_CHECKING
 
 from aakaar.distributed.world import World, joined
-from aakaar.frontend import arguments
+from aakaar.frontend.core import arguments
 
 if TYPE_CHECKING:
     from datetime import timedelta

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from aakaar.frontend import checks, creation, promotion, splitting
-from aakaar.frontend.default_type import get_default_dtype
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.history import no_grad
-from aakaar.frontend.limits import finfo
-from aakaar.frontend.sizes import Size
+from aakaar.frontend.core import checks
+from aakaar.frontend.core.default_type import get_default_dtype
+from aakaar.frontend.core.history import no_grad
+from aakaar.frontend.core.limits import finfo
+from aakaar.frontend.core.sizes import Size
+from aakaar.frontend.ops import creation, promotion, splitting
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import dtypes
 
 Shape = Sequence[int]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from aakaar.distributions.base import Distribution, Shape, either, inside
-from aakaar.frontend import splitting
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.ops import splitting
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.nn.losses import binary_cross_entropy_with_logits
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from aakaar.distributions.base import Distribution, Shape, either, inside
-from aakaar.frontend import splitting
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.limits import finfo
+from aakaar.frontend.core.limits import finfo
+from aakaar.frontend.ops import splitting
+from aakaar.frontend.tensor_class import Tensor
 
 
 class Categorical(Distribution):

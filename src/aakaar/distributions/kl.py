@@ -9,7 +9,7 @@ from aakaar.distributions.bernoulli import Bernoulli
 from aakaar.distributions.categorical import Categorical
 from aakaar.distributions.normal import Normal
 from aakaar.distributions.uniform import Uniform
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.nn.activations import logsigmoid
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from aakaar.distributions.base import Distribution, Shape, broadcast
-from aakaar.frontend import randomness
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.history import no_grad
+from aakaar.frontend.core.history import no_grad
+from aakaar.frontend.ops import randomness
+from aakaar.frontend.tensor_class import Tensor
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 

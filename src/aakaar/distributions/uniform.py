@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from aakaar.distributions.base import Distribution, Shape, broadcast
-from aakaar.frontend import randomness
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.ops import randomness
+from aakaar.frontend.tensor_class import Tensor
 
 
 class Uniform(Distribution):

@@ -1,7 +1,4 @@
-"""Tensors: the handle, its views and writes, gradient bookkeeping, and the ops by topic.
+"""Tensors. Each layer imports only those before it:
 
-Each op is a plain function, which `handle.Tensor` also binds as a method. Those modules need the
-class only when called, so `handle` must be the first to be imported.
+core < interop < ops < transforms < tensor_class
 """
-
-from aakaar.frontend import handle as handle

@@ -1,4 +1,4 @@
-"""`grad`, `vjp` and `jvp`: run a function from fresh points in history, and sweep between them.
+"""`grad`, `vjp` and `jvp`: run a function from fresh points in history, and propagate from them.
 
 Each call has points of its own, so it never mistakes an outer call's dependence for its own.
 """
@@ -9,12 +9,23 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from aakaar.frontend import creation, exposure, nesting, sweeps, views
-from aakaar.frontend.capture import current, owner_of, wrap
-from aakaar.frontend.gradients import history_of
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.history import End, History, Junction, age, mode, origin, parents_of
-from aakaar.frontend.requests import checked_seed, tracking
+from aakaar.frontend.core import exposure, nesting, views
+from aakaar.frontend.core.capture import current
+from aakaar.frontend.core.gradients import history_of
+from aakaar.frontend.core.handle import owner_of, wrap
+from aakaar.frontend.core.history import (
+    End,
+    GradientBoundary,
+    History,
+    age,
+    mode,
+    origin,
+    parents_of,
+)
+from aakaar.frontend.ops import creation
+from aakaar.frontend.tensor_class import Tensor
+from aakaar.frontend.transforms import propagate
+from aakaar.frontend.transforms.requests import checked_seed, tracking
 from aakaar.func import trees
 
 Function = Callable[..., Any]
@@ -40,7 +51,7 @@ class Run:
         self.outputs = trees.tensors(name, "the function's output", self.output)
         self.roots = [history_of(tensor) for tensor in self.outputs]
         ancestry = self._ancestry(self.roots)
-        self.path = sweeps.downstream(ancestry, self.origins)
+        self.path = propagate.downstream(ancestry, self.origins)
         self._is_nested = self._leads_outside(self.roots, ancestry)
 
     def _origin(self, tensor: Tensor) -> History:
@@ -70,11 +81,14 @@ class Run:
         return result
 
     def _ancestry(self, roots: Iterable[History | None]) -> list[History]:
-        return sweeps.since(self.name, roots, age(self.origins[0]))
+        return propagate.since(self.name, roots, age(self.origins[0]))
 
     def _leads_outside(self, roots: Sequence[History | None], ancestry: list[History]) -> bool:
         """Whether anything but this transform can want a derivative of the roots."""
-        inside = {None, *(x for x in ancestry if isinstance(x, Junction) or not isinstance(x, End))}
+        inside = {
+            None,
+            *(x for x in ancestry if isinstance(x, GradientBoundary) or not isinstance(x, End)),
+        }
         is_closed = inside.issuperset(roots) and all(
             inside.issuperset(parents_of(history)) for history in ancestry
         )
@@ -98,15 +112,15 @@ class Run:
     def pull_back(self, cotangents: Any) -> Any:
         given = self._seeds("cotangent", cotangents, self.output, self.outputs)
         with tracking(self._needs_history(given)):
-            seeds: sweeps.Totals = {}
-            sweeps.add(seeds, ((x, y) for x, y in zip(self.roots, given, strict=True) if x))
-            found = sweeps.backwards(seeds, self.path, dict.fromkeys(self.origins))
+            seeds: propagate.Totals = {}
+            propagate.add(seeds, ((x, y) for x, y in zip(self.roots, given, strict=True) if x))
+            found = propagate.backwards(seeds, self.path, dict.fromkeys(self.origins))
             return trees.filled(self.primals, _or_zeros(found, self.origins, self.inputs))
 
     def push_forward(self, tangents: Any) -> Any:
         given = self._seeds("tangent", tangents, self.primals, self.inputs)
         with tracking(self._needs_history(given)):
-            found = sweeps.forwards(dict(zip(self.origins, given, strict=True)), self.path)
+            found = propagate.forwards(dict(zip(self.origins, given, strict=True)), self.path)
             return trees.filled(self.output, _or_zeros(found, self.roots, self.outputs))
 
 
@@ -120,11 +134,12 @@ def _starting_at(point: History, tensor: Tensor) -> Tensor:
 
 
 def _or_zeros(
-    found: sweeps.Totals, points: Sequence[History | None], likes: list[Tensor]
+    found: propagate.Totals, points: Sequence[History | None], likes: list[Tensor]
 ) -> list[Tensor]:
     pairs = zip(points, likes, strict=True)
     return [
-        sweeps.own(found[x]) if x and x in found else creation.zeros_like(like) for x, like in pairs
+        propagate.own(found[x]) if x and x in found else creation.zeros_like(like)
+        for x, like in pairs
     ]
 
 

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from aakaar.frontend import creation
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.ops import creation
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.func import trees
 from aakaar.func.differentiation import Argnums, Function, Run, chosen, require_callable
 from aakaar.func.vectorization import vmap

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from aakaar.frontend import joining
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.ops import joining
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.nn.module import Module
 
 State = Mapping[str, Tensor]

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from aakaar.frontend.handle import Extremes, Tensor
+from aakaar.frontend.tensor_class import Extremes, Tensor
 
 
 def _children(tree: Any) -> list[Any] | None:

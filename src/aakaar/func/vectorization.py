@@ -6,12 +6,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from aakaar.frontend import joining, overlap, sharing, views, writes
-from aakaar.frontend.capture import Step, current, owner_of
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.history import mode
-from aakaar.frontend.mapping import RANDOMNESS, Mapping
-from aakaar.frontend.requests import tracking
+from aakaar.frontend.core import handle, views, writes
+from aakaar.frontend.core.capture import current
+from aakaar.frontend.core.handle import Step, owner_of
+from aakaar.frontend.core.history import mode
+from aakaar.frontend.interop import overlap, sharing
+from aakaar.frontend.ops import joining
+from aakaar.frontend.tensor_class import Tensor
+from aakaar.frontend.transforms.batching import RANDOMNESS, VmapTrace
+from aakaar.frontend.transforms.requests import tracking
 from aakaar.func import trees
 from aakaar.func.differentiation import Function, require_callable
 from aakaar.ir import ops
@@ -71,7 +74,7 @@ def _stepped(batch: Tensor, step: Step) -> Tensor:
     if step.op is ops.EXPAND:
         added = (None,) * (len(step.shape) + 1 - batch.ndim)
         return batch[:, *added].expand(len(batch), *step.shape)
-    view, (axis, stride, *_) = views.view_of(batch), step.attribute
+    view, (axis, stride, *_) = handle.view_of(batch), step.attribute
     if step.op is ops.WINDOW:
         return views.finished(batch, views.windowed(view, axis + 1, step.shape[axis + 1], stride))
     assert step.argument
@@ -81,7 +84,7 @@ def _stepped(batch: Tensor, step: Step) -> Tensor:
 
 def _as_view(result: Tensor, batches: dict[int, Tensor]) -> Tensor | None:
     """For a view of an argument, that view of its batch. `batches` is by the id of the example."""
-    view, source = views.rooted(result), views.view_of(result).source
+    view, source = handle.rooted(result), handle.view_of(result).source
     is_detached = source is not view.source
     if (
         (batch := batches.get(id(view.source))) is None
@@ -96,13 +99,13 @@ def _run(
     func: Function, args: Any, batches: dict[int, Tensor], out_dims: Any, randomness: str
 ) -> tuple[Any, list[Any], list[int | None]]:
     """The function's output, each of its leaves for the batch, and their axes."""
-    mapping = Mapping(len(next(iter(batches.values()))), randomness)
-    examples = {n: mapping.example(batch) for n, batch in batches.items()}
+    trace = VmapTrace(len(next(iter(batches.values()))), randomness)
+    examples = {n: trace.example(batch) for n, batch in batches.items()}
     before = {n: current(example) for n, example in examples.items()}
     watches = [*map(sharing.watch, batches.values())]
     given = trees.filled(args, (examples.get(n, x) for n, x in enumerate(trees.leaves(args))))
-    aliases = {n: views.view_of(example) for n, example in examples.items()}
-    with mapping.entered():
+    aliases = {n: handle.view_of(example) for n, example in examples.items()}
+    with trace.entered():
         output = func(*given)
     examples = {n: view.source for n, view in aliases.items()}  # which `x.data = y` leaves behind
     if isinstance(output, Tensor) and isinstance(out_dims, tuple) and len(out_dims) == 1:
@@ -116,21 +119,21 @@ def _run(
                 f"vmap: the function returned a {type(leaf).__name__}; return only tensors, or "
                 "give it out_dims=None"
             )
-        if dim is None and is_tensor and mapping.varies(leaf):
+        if dim is None and is_tensor and trace.varies(leaf):
             raise ValueError("vmap: out_dims is None for a result that differs between examples")
         axes.append(None if dim is None else _axis("out_dims", dim, leaf.ndim + 1))
     written = [n for n, example in examples.items() if example._node is not before[n][0]]
     _require_apart(trees.leaves(args), written, watches)
     for n in written:
         with tracking(mode.enabled and examples[n]._history is not before[n][1]):
-            writes.write("vmap", batches[n], mapping.batch(examples[n]))
+            writes.write("vmap", batches[n], trace.batch(examples[n]))
     viewed = {
         id(x): batches[n] for n, x in examples.items() if n in written or x._history is before[n][1]
     }
     results = []
     for leaf, axis in zip(leaves, axes, strict=True):
         result = leaf if axis is None else _as_view(leaf, viewed)
-        results.append(mapping.batch(leaf) if axis is not None and result is None else result)
+        results.append(trace.batch(leaf) if axis is not None and result is None else result)
     return output, results, axes
 
 

@@ -19,7 +19,7 @@ from aakaar.compiler import settings
 from aakaar.compiler.backends import CpuGenerator, backend_for
 from aakaar.engine.execution import lock, wait_for_gpus
 from aakaar.engine.pending import CPU
-from aakaar.frontend import devices
+from aakaar.frontend.core import devices
 from aakaar.ir.dtypes import float32, int64
 from aakaar.ir.kernel import Action, Form, Kernel, Operand, Role, Stage
 from aakaar.ir.loops import Program, Space

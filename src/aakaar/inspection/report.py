@@ -17,7 +17,7 @@ from aakaar.engine.execution import lock
 from aakaar.engine.origins import graph_with_origins
 from aakaar.engine.retention import retain
 from aakaar.engine.trace import Trace
-from aakaar.frontend import devices, nesting, realization
+from aakaar.frontend.core import devices, nesting, realization
 from aakaar.inspection.tables import format_table, with_unit
 from aakaar.ir import ops
 from aakaar.ir.function import Function
@@ -26,7 +26,7 @@ from aakaar.ir.sizes import hint
 from aakaar.ir.summaries import counted, op_names
 
 if TYPE_CHECKING:
-    from aakaar.frontend.handle import Tensor
+    from aakaar.frontend.tensor_class import Tensor
     from aakaar.inspection.grouping import Cluster
 
 STAGES = ("graph", "optimized", "fused", "loops", "plan", "source", "asm", "dot")

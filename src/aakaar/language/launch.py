@@ -16,10 +16,21 @@ import numpy as np
 
 from aakaar.engine.execution import compute
 from aakaar.engine.pending import Pending, user_line
-from aakaar.frontend import arguments, devices, layout, listening, nesting, overlap, views, writes
-from aakaar.frontend.capture import View, current, scalar, wrap
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.history import mode, no_grad
+from aakaar.frontend.core import (
+    arguments,
+    devices,
+    handle,
+    jit_hooks,
+    layout,
+    nesting,
+    views,
+    writes,
+)
+from aakaar.frontend.core.capture import current, scalar
+from aakaar.frontend.core.handle import View, wrap
+from aakaar.frontend.core.history import mode, no_grad
+from aakaar.frontend.interop import overlap
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import dtypes, ops
 from aakaar.ir.routine import Access, Routine, split_failure
 from aakaar.language.scopes import Definition
@@ -160,7 +171,7 @@ def _record(
         if tensor._view is None:  # computed with the rest, it needs no copy later
             launch.data.append(weakref.ref(tensor._node))
     if not targets:
-        listening.cannot_be_replayed("it launches a kernel that stores only to empty tensors")
+        jit_hooks.cannot_be_replayed("it launches a kernel that stores only to empty tensors")
         compute(list(results.values()))  # nothing will wait for it, but it may have to raise
 
 
@@ -205,7 +216,7 @@ def _require_writable(name: str, parameter: str, tensor: Tensor) -> None:
             f"{name}: it stores to {parameter}, which requires grad, and a launch has no gradient; "
             "launch it in an aakaar.autograd.Function, or under no_grad()"
         )
-    view = views.view_of(tensor)
+    view = handle.view_of(tensor)
     if layout.overlaps(view.shape, view.strides):
         raise RuntimeError(
             f"{name}: it stores to {parameter}, several of whose elements share one location; "
@@ -231,7 +242,7 @@ def _arrange(
     Arguments that overlap a written one must see its stores, so they share one array: the tensor
     itself if they are all alike, and otherwise the one that owns their memory.
     """
-    rooted = [views.rooted(tensor) for tensor in tensors]
+    rooted = [handle.rooted(tensor) for tensor in tensors]
     entangled = {
         id(rooted[n].source)
         for n in written

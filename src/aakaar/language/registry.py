@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from aakaar.engine import execution, plans
-from aakaar.frontend import listening
+from aakaar.frontend.core import jit_hooks
 from aakaar.runtime import disk_cache
 from aakaar.runtime.signals import Lock
 
@@ -47,7 +47,7 @@ def _register(origin: str, kernels: dict[str, Kernel]) -> list[str]:
             f"{origin}: there is no kernel to register; "
             "a function that returns a value, or whose name starts with _, is only a helper"
         )
-    listening.cannot_be_replayed("it registers a kernel")
+    jit_hooks.cannot_be_replayed("it registers a kernel")
     with _lock:
         _registered.update(kernels)
     return list(kernels)
@@ -121,7 +121,7 @@ def _in_folders() -> dict[str, Kernel]:
 def reload_kernels() -> None:
     """Scan the package's folder and those in AAKAAR_KERNEL_PATH again. Registered kernels stay."""
     global _found
-    listening.cannot_be_replayed("it reloads the kernels")
+    jit_hooks.cannot_be_replayed("it reloads the kernels")
     with _lock:
         _found = None
         _in_folders()
@@ -144,7 +144,7 @@ def _unknown(asker: str, name: object) -> ValueError:
 
 def unregister_kernel(name: str) -> None:
     """Forget a kernel. Launches that are pending still run."""
-    listening.cannot_be_replayed("it unregisters a kernel")
+    jit_hooks.cannot_be_replayed("it unregisters a kernel")
     with _lock:
         if not (_registered.pop(name, None) or _in_folders().pop(name, None)):
             raise _unknown("unregister_kernel", name)
@@ -161,8 +161,8 @@ def execute_kernel(
     """Launch a kernel. Without a grid, it has one thread for each element of the first tensor."""
     if (found := _find(name)) is None:
         raise _unknown("execute_kernel", name)
-    if listener := listening.current.listener:
-        listener.looked_up(_find, name)
+    if hooks := jit_hooks.current.hooks:
+        hooks.looked_up(_find, name)
     found(*tensors, grid=grid, block=block, **scalars)
 
 

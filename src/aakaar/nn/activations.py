@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from aakaar.frontend import arguments, formats, functions, products, reductions, writes
-from aakaar.frontend.devices import Device
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.logic import where
-from aakaar.frontend.promotion import unary
-from aakaar.frontend.spelling import numpy_names
+from aakaar.frontend.core import arguments, formats, writes
+from aakaar.frontend.core.devices import Device
+from aakaar.frontend.core.spelling import numpy_names
+from aakaar.frontend.ops import functions, products, reductions
+from aakaar.frontend.ops.logic import where
+from aakaar.frontend.ops.promotion import unary
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import DType
 from aakaar.nn.init import constant_
 from aakaar.nn.module import Module

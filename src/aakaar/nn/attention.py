@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 
 from aakaar.engine.pending import Pending, PendingProduct
-from aakaar.frontend import arguments, formats, products, randomness
-from aakaar.frontend.capture import Dims, build, record, scalar
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.history import mode, no_grad
+from aakaar.frontend.core import arguments, formats
+from aakaar.frontend.core.capture import build, record, scalar
+from aakaar.frontend.core.history import mode, no_grad
+from aakaar.frontend.core.layout import Dims
+from aakaar.frontend.ops import products, randomness
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import dtypes
 from aakaar.ir.graph import Attention
 from aakaar.rules.attention import ATTENTION, ATTENTION_STATISTICS

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from aakaar.frontend import arguments, creation, formats, layout, views
-from aakaar.frontend.devices import Device
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import arguments, formats, layout, views
+from aakaar.frontend.core.devices import Device
+from aakaar.frontend.ops import creation
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 from aakaar.nn import init

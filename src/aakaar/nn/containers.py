@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.nn.members import Role
 from aakaar.nn.module import Module
 from aakaar.nn.parameter import Parameter

@@ -7,10 +7,12 @@ import operator
 from collections.abc import Sequence
 
 from aakaar.engine.pending import PendingProduct
-from aakaar.frontend import formats, products
-from aakaar.frontend.capture import Dims, record
-from aakaar.frontend.devices import Device
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import formats
+from aakaar.frontend.core.capture import record
+from aakaar.frontend.core.devices import Device
+from aakaar.frontend.core.layout import Dims
+from aakaar.frontend.ops import products
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import DType, float32
 from aakaar.ir.graph import Convolution
 from aakaar.nn.linear import reset_uniformly

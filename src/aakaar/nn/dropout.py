@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from aakaar.frontend import arguments, formats, randomness, writes
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import arguments, formats, writes
+from aakaar.frontend.ops import randomness
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import float32
 from aakaar.nn.module import Module
 from aakaar.nn.windows import check_rank

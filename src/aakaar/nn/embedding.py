@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import Self
 
 from aakaar.engine import budget
-from aakaar.frontend import arguments, checks, devices, formats, logic, views
-from aakaar.frontend.capture import Step, current, through
-from aakaar.frontend.devices import Device
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import arguments, checks, devices, formats, handle
+from aakaar.frontend.core.capture import current, through
+from aakaar.frontend.core.devices import Device
+from aakaar.frontend.core.handle import Step
+from aakaar.frontend.ops import logic
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import ops
 from aakaar.ir.dtypes import DType
 from aakaar.nn import init
@@ -40,7 +42,7 @@ def embedding(
         raise devices.mismatch(name, input._device, weight._device)
     rows, width = weight.shape
     padding = _padding_row(name, padding_idx, rows)
-    budget.cut_feedback(views.rooted(input).source._node)
+    budget.cut_feedback(handle.rooted(input).source._node)
     positions = checks.in_range(name, input, rows).reshape(input.numel(), 1).expand(-1, width)
     gather = Step(ops.GATHER, positions.shape, 0, current(positions)[0])
     found = through(weight, [gather, Step(ops.RESHAPE, (*input.shape, width))])

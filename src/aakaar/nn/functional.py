@@ -1,139 +1,73 @@
 """The layers as functions."""
 
-from aakaar.frontend.functions import sigmoid, tanh
-from aakaar.frontend.patterns import one_hot
-from aakaar.frontend.products import linear
-from aakaar.nn.activations import (
-    elu,
-    gelu,
-    glu,
-    hardsigmoid,
-    hardswish,
-    hardtanh,
-    leaky_relu,
-    log_softmax,
-    logsigmoid,
-    mish,
-    prelu,
-    relu,
-    relu6,
-    selu,
-    silu,
-    softmax,
-    softplus,
-)
-from aakaar.nn.attention import scaled_dot_product_attention
-from aakaar.nn.batch_norm import batch_norm
-from aakaar.nn.convolution import (
-    conv1d,
-    conv2d,
-    conv3d,
-    conv_transpose1d,
-    conv_transpose2d,
-    conv_transpose3d,
-)
-from aakaar.nn.dropout import dropout, dropout1d, dropout2d, dropout3d
-from aakaar.nn.embedding import embedding
-from aakaar.nn.instance_norm import instance_norm
-from aakaar.nn.losses import (
-    binary_cross_entropy,
-    binary_cross_entropy_with_logits,
-    cross_entropy,
-    huber_loss,
-    kl_div,
-    l1_loss,
-    mse_loss,
-    nll_loss,
-    smooth_l1_loss,
-    triplet_margin_loss,
-)
-from aakaar.nn.normalization import group_norm, layer_norm, normalize, rms_norm
-from aakaar.nn.padding import pad
-from aakaar.nn.pooling import (
-    adaptive_avg_pool1d,
-    adaptive_avg_pool2d,
-    adaptive_avg_pool3d,
-    adaptive_max_pool1d,
-    adaptive_max_pool2d,
-    adaptive_max_pool3d,
-    avg_pool1d,
-    avg_pool2d,
-    avg_pool3d,
-    max_pool1d,
-    max_pool2d,
-    max_pool3d,
-)
-from aakaar.nn.rearranging import pixel_shuffle, pixel_unshuffle, unfold
-from aakaar.nn.resizing import interpolate
-from aakaar.nn.similarity import cosine_similarity, pairwise_distance
+from aakaar.frontend.namespaces import publish as _publish
+from aakaar.frontend.ops.functions import sigmoid as sigmoid
+from aakaar.frontend.ops.functions import tanh as tanh
+from aakaar.frontend.ops.patterns import one_hot as one_hot
+from aakaar.frontend.ops.products import linear as linear
+from aakaar.nn.activations import elu as elu
+from aakaar.nn.activations import gelu as gelu
+from aakaar.nn.activations import glu as glu
+from aakaar.nn.activations import hardsigmoid as hardsigmoid
+from aakaar.nn.activations import hardswish as hardswish
+from aakaar.nn.activations import hardtanh as hardtanh
+from aakaar.nn.activations import leaky_relu as leaky_relu
+from aakaar.nn.activations import log_softmax as log_softmax
+from aakaar.nn.activations import logsigmoid as logsigmoid
+from aakaar.nn.activations import mish as mish
+from aakaar.nn.activations import prelu as prelu
+from aakaar.nn.activations import relu as relu
+from aakaar.nn.activations import relu6 as relu6
+from aakaar.nn.activations import selu as selu
+from aakaar.nn.activations import silu as silu
+from aakaar.nn.activations import softmax as softmax
+from aakaar.nn.activations import softplus as softplus
+from aakaar.nn.attention import scaled_dot_product_attention as scaled_dot_product_attention
+from aakaar.nn.batch_norm import batch_norm as batch_norm
+from aakaar.nn.convolution import conv1d as conv1d
+from aakaar.nn.convolution import conv2d as conv2d
+from aakaar.nn.convolution import conv3d as conv3d
+from aakaar.nn.convolution import conv_transpose1d as conv_transpose1d
+from aakaar.nn.convolution import conv_transpose2d as conv_transpose2d
+from aakaar.nn.convolution import conv_transpose3d as conv_transpose3d
+from aakaar.nn.dropout import dropout as dropout
+from aakaar.nn.dropout import dropout1d as dropout1d
+from aakaar.nn.dropout import dropout2d as dropout2d
+from aakaar.nn.dropout import dropout3d as dropout3d
+from aakaar.nn.embedding import embedding as embedding
+from aakaar.nn.instance_norm import instance_norm as instance_norm
+from aakaar.nn.losses import binary_cross_entropy as binary_cross_entropy
+from aakaar.nn.losses import binary_cross_entropy_with_logits as binary_cross_entropy_with_logits
+from aakaar.nn.losses import cross_entropy as cross_entropy
+from aakaar.nn.losses import huber_loss as huber_loss
+from aakaar.nn.losses import kl_div as kl_div
+from aakaar.nn.losses import l1_loss as l1_loss
+from aakaar.nn.losses import mse_loss as mse_loss
+from aakaar.nn.losses import nll_loss as nll_loss
+from aakaar.nn.losses import smooth_l1_loss as smooth_l1_loss
+from aakaar.nn.losses import triplet_margin_loss as triplet_margin_loss
+from aakaar.nn.normalization import group_norm as group_norm
+from aakaar.nn.normalization import layer_norm as layer_norm
+from aakaar.nn.normalization import normalize as normalize
+from aakaar.nn.normalization import rms_norm as rms_norm
+from aakaar.nn.padding import pad as pad
+from aakaar.nn.pooling import adaptive_avg_pool1d as adaptive_avg_pool1d
+from aakaar.nn.pooling import adaptive_avg_pool2d as adaptive_avg_pool2d
+from aakaar.nn.pooling import adaptive_avg_pool3d as adaptive_avg_pool3d
+from aakaar.nn.pooling import adaptive_max_pool1d as adaptive_max_pool1d
+from aakaar.nn.pooling import adaptive_max_pool2d as adaptive_max_pool2d
+from aakaar.nn.pooling import adaptive_max_pool3d as adaptive_max_pool3d
+from aakaar.nn.pooling import avg_pool1d as avg_pool1d
+from aakaar.nn.pooling import avg_pool2d as avg_pool2d
+from aakaar.nn.pooling import avg_pool3d as avg_pool3d
+from aakaar.nn.pooling import max_pool1d as max_pool1d
+from aakaar.nn.pooling import max_pool2d as max_pool2d
+from aakaar.nn.pooling import max_pool3d as max_pool3d
+from aakaar.nn.rearranging import pixel_shuffle as pixel_shuffle
+from aakaar.nn.rearranging import pixel_unshuffle as pixel_unshuffle
+from aakaar.nn.rearranging import unfold as unfold
+from aakaar.nn.resizing import interpolate as interpolate
+from aakaar.nn.similarity import cosine_similarity as cosine_similarity
+from aakaar.nn.similarity import pairwise_distance as pairwise_distance
 
-__all__ = [
-    "adaptive_avg_pool1d",
-    "adaptive_avg_pool2d",
-    "adaptive_avg_pool3d",
-    "adaptive_max_pool1d",
-    "adaptive_max_pool2d",
-    "adaptive_max_pool3d",
-    "avg_pool1d",
-    "avg_pool2d",
-    "avg_pool3d",
-    "batch_norm",
-    "binary_cross_entropy",
-    "binary_cross_entropy_with_logits",
-    "conv1d",
-    "conv2d",
-    "conv3d",
-    "conv_transpose1d",
-    "conv_transpose2d",
-    "conv_transpose3d",
-    "cosine_similarity",
-    "cross_entropy",
-    "dropout",
-    "dropout1d",
-    "dropout2d",
-    "dropout3d",
-    "elu",
-    "embedding",
-    "gelu",
-    "glu",
-    "group_norm",
-    "hardsigmoid",
-    "hardswish",
-    "hardtanh",
-    "huber_loss",
-    "instance_norm",
-    "interpolate",
-    "kl_div",
-    "l1_loss",
-    "layer_norm",
-    "leaky_relu",
-    "linear",
-    "log_softmax",
-    "logsigmoid",
-    "max_pool1d",
-    "max_pool2d",
-    "max_pool3d",
-    "mish",
-    "mse_loss",
-    "nll_loss",
-    "normalize",
-    "one_hot",
-    "pad",
-    "pairwise_distance",
-    "pixel_shuffle",
-    "pixel_unshuffle",
-    "prelu",
-    "relu",
-    "relu6",
-    "rms_norm",
-    "scaled_dot_product_attention",
-    "selu",
-    "sigmoid",
-    "silu",
-    "smooth_l1_loss",
-    "softmax",
-    "softplus",
-    "tanh",
-    "triplet_margin_loss",
-    "unfold",
-]
+_publish(__name__)

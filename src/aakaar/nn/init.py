@@ -6,9 +6,10 @@ import math
 
 import numpy as np
 
-from aakaar.frontend import arguments, creation, randomness, rounding
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.live import derive
+from aakaar.frontend.core import arguments, rounding
+from aakaar.frontend.core.traced_scalar import derive
+from aakaar.frontend.ops import creation, randomness
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import dtypes
 
 __all__ = [

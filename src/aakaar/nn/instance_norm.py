@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from aakaar.frontend import arguments
-from aakaar.frontend.devices import Device
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import arguments
+from aakaar.frontend.core.devices import Device
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import DType
 from aakaar.nn.normalization import Affine, by_groups
 from aakaar.nn.windows import check_rank

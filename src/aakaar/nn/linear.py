@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
-from aakaar.frontend import arguments, products
-from aakaar.frontend.devices import Device
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import arguments
+from aakaar.frontend.core.devices import Device
+from aakaar.frontend.ops import products
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import DType
 from aakaar.nn import init
 from aakaar.nn.module import Module

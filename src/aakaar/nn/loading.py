@@ -13,9 +13,10 @@ from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aakaar.engine.execution import wait_for_gpus
-from aakaar.frontend import exposure, layout, realization, views
-from aakaar.frontend.capture import current, wrap
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import exposure, handle, layout, realization
+from aakaar.frontend.core.capture import current
+from aakaar.frontend.core.handle import wrap
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import ops
 from aakaar.nn.parameter import Parameter
 
@@ -143,7 +144,7 @@ def _undone_by_an_error(modules: list[Module]) -> Iterator[None]:
             holder.clear()
             (holder.extend if isinstance(holder, list) else holder.update)(before)
         for tensor, memory, _ in saved:
-            if views.rooted(tensor).source is not views.rooted(memory).source:
+            if handle.rooted(tensor).source is not handle.rooted(memory).source:
                 tensor.data = memory
         _write([(memory, values) for _, memory, values in saved if not _misfit(memory, values)])
         raise
@@ -175,7 +176,7 @@ def _overwrite(targets: list[Tensor], values: list[Tensor]) -> None:
     realization.realize(*values)
     wait_for_gpus()  # so whatever can fail has done so before the first write
     for target, node in zip(targets, [current(value)[0] for value in values], strict=True):
-        place = views.rooted(target)
+        place = handle.rooted(target)
         if node.op is ops.INPUT and not place.steps and not exposure.is_exposed(place.source):
             # A node's value never changes, so two tensors can hold one, and nothing is copied.
             place.source._node = node

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.nn import losses
 from aakaar.nn.module import Module
 

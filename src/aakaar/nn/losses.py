@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import warnings
 
-from aakaar.frontend import arguments, checks, formats, logic
-from aakaar.frontend.capture import record
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import arguments, checks, formats
+from aakaar.frontend.core.capture import record
+from aakaar.frontend.ops import logic
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import dtypes
 from aakaar.nn.activations import logsigmoid
 from aakaar.nn.precision import widened

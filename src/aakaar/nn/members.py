@@ -6,7 +6,7 @@ import weakref
 from collections.abc import ItemsView, Iterator, KeysView, Mapping, MutableMapping, ValuesView
 from typing import TYPE_CHECKING, Any, Literal
 
-from aakaar.frontend import listening
+from aakaar.frontend.core import jit_hooks
 
 if TYPE_CHECKING:
     from aakaar.nn.module import Module
@@ -44,7 +44,7 @@ def _holders(module: Module, role: Role) -> list[Module]:
     sharers = _sharers.get((id(module), role))
     if sharers is None or len(sharers) < 2:
         return [module]
-    listening.cannot_be_replayed("it edits a module that has a shallow copy")
+    jit_hooks.cannot_be_replayed("it edits a module that has a shallow copy")
     return list(sharers.values())
 
 

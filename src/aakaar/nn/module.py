@@ -6,10 +6,11 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from aakaar.frontend import arguments, conversion, gradients
-from aakaar.frontend.devices import Device
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.history import no_grad
+from aakaar.frontend.core import arguments, gradients
+from aakaar.frontend.core.devices import Device
+from aakaar.frontend.core.history import no_grad
+from aakaar.frontend.ops import conversion
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 from aakaar.nn import hooks, loading, members, registration

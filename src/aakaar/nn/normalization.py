@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from aakaar.frontend import arguments, formats, linalg
-from aakaar.frontend.capture import Dims, record, scalar
-from aakaar.frontend.devices import Device
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import arguments, formats
+from aakaar.frontend.core.capture import record, scalar
+from aakaar.frontend.core.devices import Device
+from aakaar.frontend.core.layout import Dims
+from aakaar.frontend.ops import norms
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 from aakaar.nn import init
@@ -121,7 +123,7 @@ def by_groups(
 def normalize(input: Tensor, p: float = 2.0, dim: arguments.Dim = 1, eps: float = 1e-12) -> Tensor:
     """Divide by the `p`-norm along `dim`, or by `eps` where the norm is smaller."""
     x = widened("normalize", input)
-    return (x / linalg.vector_norm(x, p, dim, keepdim=True).clamp(min=eps)).to(input.dtype)
+    return (x / norms.vector_norm(x, p, dim, keepdim=True).clamp(min=eps)).to(input.dtype)
 
 
 class Affine(Module):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from aakaar.frontend import arguments, formats, joining
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import arguments, formats
+from aakaar.frontend.ops import joining
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.nn.module import Module
 from aakaar.nn.windows import PerDim, check_rank
 

@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from aakaar.distributed import buckets, membership
-from aakaar.frontend import arguments, backpropagation, devices
-from aakaar.frontend.devices import Device
-from aakaar.frontend.history import End, mode
+from aakaar.frontend.core import arguments, devices
+from aakaar.frontend.core.devices import Device
+from aakaar.frontend.core.history import End, mode
+from aakaar.frontend.transforms import backpropagation
 from aakaar.nn.module import Module
 from aakaar.runtime.signals import scope
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-from aakaar.frontend import arguments, copying, creation, views
-from aakaar.frontend.devices import Device
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import arguments, views
+from aakaar.frontend.core.devices import Device
+from aakaar.frontend.ops import copying, creation
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import DType
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from aakaar.frontend import arguments, creation, formats, joining, logic
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import arguments, formats
+from aakaar.frontend.ops import creation, joining, logic
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import dtypes
 from aakaar.nn.precision import widened
 from aakaar.nn.windows import (

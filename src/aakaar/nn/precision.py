@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from aakaar.frontend import arguments
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import arguments
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import dtypes
 
 

@@ -8,11 +8,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Self
 
-from aakaar.frontend import arguments, creation, joining
-from aakaar.frontend.capture import Dims
-from aakaar.frontend.devices import Device
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.products import linear
+from aakaar.frontend.core import arguments
+from aakaar.frontend.core.devices import Device
+from aakaar.frontend.core.layout import Dims
+from aakaar.frontend.ops import creation, joining
+from aakaar.frontend.ops.products import linear
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import DType
 from aakaar.nn import init
 from aakaar.nn.dropout import dropout

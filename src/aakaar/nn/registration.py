@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import TYPE_CHECKING, Any
 
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.nn.members import Role, remove
 
 if TYPE_CHECKING:

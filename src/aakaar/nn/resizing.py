@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from aakaar.frontend import arguments, formats
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import arguments, formats
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import dtypes
 from aakaar.nn.module import Module
 from aakaar.nn.pooling import adaptive_avg_pool

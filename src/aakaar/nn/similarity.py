@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from aakaar.frontend import linalg, splitting
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.ops import norms, splitting
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import dtypes
 from aakaar.nn.module import Module
 from aakaar.nn.normalization import normalize
@@ -21,7 +21,7 @@ def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
-    return linalg.vector_norm(x1 - x2 + eps, p, -1, keepdim)
+    return norms.vector_norm(x1 - x2 + eps, p, -1, keepdim)
 
 
 class PairwiseDistance(Module):

@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from aakaar.frontend import creation
-from aakaar.frontend.devices import Device
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core.devices import Device
+from aakaar.frontend.ops import creation
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import DType
 from aakaar.nn import init
 from aakaar.nn.activations import gelu, relu

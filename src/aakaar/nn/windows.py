@@ -6,9 +6,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec
 
-from aakaar.frontend import arguments, creation
-from aakaar.frontend.capture import Dims, Step, through
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import arguments
+from aakaar.frontend.core.capture import through
+from aakaar.frontend.core.handle import Step
+from aakaar.frontend.core.layout import Dims
+from aakaar.frontend.ops import creation
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import ops
 
 PerDim = int | Sequence[int]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from aakaar.frontend import arguments
+from aakaar.frontend.core import arguments
 from aakaar.optim.optimizer import Optimizer, Params, advance
 from aakaar.optim.options import LATER_OPTIONS, Group, Option, Pairs, is_on, scaled, setting
 from aakaar.rules.optimizers import ADAM, AVERAGE, DESCEND, INCREMENT

@@ -14,20 +14,21 @@ from aakaar.compiler.backends import backend_for
 from aakaar.engine import budget, cells, interrupts
 from aakaar.engine.execution import compute, confirm_all, lock
 from aakaar.engine.pending import WRITE, Pending
-from aakaar.frontend import (
+from aakaar.frontend.core import (
     arguments,
-    creation,
     gradients,
+    handle,
+    jit_hooks,
     layout,
-    listening,
     realization,
-    views,
     write_through,
     writes,
 )
-from aakaar.frontend.capture import Dims, build
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.history import enable_grad, no_grad
+from aakaar.frontend.core.capture import build
+from aakaar.frontend.core.history import enable_grad, no_grad
+from aakaar.frontend.core.layout import Dims
+from aakaar.frontend.ops import creation
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import DType, computed_as, float64
 from aakaar.ir.ops import Op
 from aakaar.optim import options
@@ -67,11 +68,11 @@ def _first_value(name: str, parameter: Tensor) -> Tensor:
         zeros = creation.zeros((), dtype=float64, device=parameter.device)
     else:
         zeros = creation.zeros_like(parameter)
-    owner = views.rooted(zeros).source
+    owner = handle.rooted(zeros).source
     with lock, suppress(MemoryError):  # which the step then meets again, and is undone whole
         owner._node.settle(backend_for(owner._device).zeros(owner._node.nbytes))
-        if listener := listening.current.listener:
-            listener.uploaded(owner)
+        if hooks := jit_hooks.current.hooks:
+            hooks.uploaded(owner)
     return zeros
 
 
@@ -353,7 +354,7 @@ class Optimizer:
             for group, pairs in work:
                 self._record_updates(group, pairs)
             for parameter in list(self.state)[known:] if len(self.state) > known else ():
-                node = views.rooted(parameter).source._node
+                node = handle.rooted(parameter).source._node
                 if node.state & WRITE:  # a first step that is undone leaves no state behind
                     node.data = functools.partial(self.state.pop, parameter, None)
         compute(cells.written.pending())

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from aakaar.engine.pending import Pending
-from aakaar.frontend.capture import scalar
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core.capture import scalar
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import DType, computed_as, float64
 
 Group = dict[str, Any]

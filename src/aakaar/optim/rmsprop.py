@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from aakaar.frontend import arguments
+from aakaar.frontend.core import arguments
 from aakaar.ir.dtypes import computed_as
 from aakaar.optim.optimizer import Optimizer, Params, accelerated, advance
 from aakaar.optim.options import (

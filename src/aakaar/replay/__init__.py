@@ -2,7 +2,7 @@
 
 A recording is a *script*: straight-line Python, with the values of a call in *registers*. It starts
 with *guards*, which check that all the call can read is as it was, and goes on to *actions*, which
-run the plan and repeat the call's changes. A *live* number is one that a replay reads afresh.
+run the plan and repeat the call's changes. A *traced scalar* is one that a replay reads afresh.
 
 - jitted: the decorator, its recordings, and when to make another
 - recorder: runs one call, and joins the parts below

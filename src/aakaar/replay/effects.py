@@ -15,11 +15,13 @@ from typing import Any
 import numpy as np
 
 from aakaar.engine.pending import Pending
-from aakaar.frontend import exposure, views
-from aakaar.frontend.capture import Descent, Dims, Step, View, link_to, scalar, wrap
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.history import Crossing, History, Leaf, age, parents_of
-from aakaar.frontend.live import Live
+from aakaar.frontend.core import exposure, views
+from aakaar.frontend.core.capture import scalar
+from aakaar.frontend.core.handle import Step, View, ViewPath, link_to, wrap
+from aakaar.frontend.core.history import History, Leaf, TransferBackward, age, parents_of
+from aakaar.frontend.core.layout import Dims
+from aakaar.frontend.core.traced_scalar import TracedScalar
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import ops
 from aakaar.ir.dtypes import float32
 from aakaar.replay import known, places
@@ -170,7 +172,7 @@ class Effects:
     def build(self, value: Any) -> str:
         """An expression for a replay's own version of `value`."""
         script = self._script
-        if type(value) is Live:
+        if type(value) is TracedScalar:
             return script.number(value)
         if held := self._watch.known.get(id(value)):
             return held.register
@@ -207,7 +209,7 @@ class Effects:
     def _is_old_class(self, value: Any) -> bool:
         if not issubclass(type(value), type):
             return False
-        is_ours = known.trust_in(value.__module__) is not Trust.NONE
+        is_ours = known.trust_of(value) is not Trust.NONE
         return is_ours or known.is_immutable(value) or id(value) in self._watch.names.classes
 
     def _remember(self, value: Any, expression: str) -> str:
@@ -256,24 +258,24 @@ class Effects:
             script.constant(view.shape),
             script.constant(view.strides),
             script.number(view.offset),
-            self._descent(view.descent),
+            self._view_path(view.path),
             script.constant(view.is_detached),
         )
 
-    def _made_part(self, descent: Descent | None) -> tuple[str | None, list[Descent]]:
+    def _made_part(self, path: ViewPath | None) -> tuple[str | None, list[ViewPath]]:
         """The register of the nearest ancestor that has one, and the descents since then."""
-        made: list[Descent] = []
-        while descent is not None:
-            if held := self._watch.known.get(id(descent)):
+        made: list[ViewPath] = []
+        while path is not None:
+            if held := self._watch.known.get(id(path)):
                 return held.register, made
-            if id(descent) in self._built:
-                return self._built[id(descent)][1], made
-            made.insert(0, descent)
-            descent = descent[0]
+            if id(path) in self._built:
+                return self._built[id(path)][1], made
+            made.insert(0, path)
+            path = path[0]
         return None, made
 
-    def _descent(self, descent: Descent | None) -> str:
-        register, made = self._made_part(descent)
+    def _view_path(self, path: ViewPath | None) -> str:
+        register, made = self._made_part(path)
         for link in made:
             count = f"{register}[2] + 1" if register else "1"
             register = self._remember(link, f"({register}, {self._step(link[1])}, {count})")
@@ -282,12 +284,12 @@ class Effects:
     def mark_uses(self, made: dict[History, str]) -> None:
         """Say which ops are uses of a view that outlasts the call, for `autograd.grad` to find."""
         for history, register in made.items():
-            if hasattr(history, "descent") and self._made_part(history.descent)[0]:
-                self._script.do(f"{register}.descent = {self._descent(history.descent)}")
+            if hasattr(history, "path") and self._made_part(history.path)[0]:
+                self._script.do(f"{register}.path = {self._view_path(history.path)}")
 
     def _step(self, step: Step) -> str:
         script, argument = self._script, step.argument
-        if argument is not None and type(argument.data) is Live:
+        if argument is not None and type(argument.data) is TracedScalar:
             own = script.call(scalar, script.number(argument.data))
         elif argument in self._watch.tensors.owners:
             own = f"{self._watch.tensors.owners[argument]}._node"
@@ -308,7 +310,7 @@ class Effects:
             return False
         if not self._is_new(history):
             raise Unreplayable("it uses a tensor that is out of reach")
-        if type(history) not in (History, Crossing):
+        if type(history) not in (History, TransferBackward):
             raise Unreplayable(f"a gradient is to flow back through {history.name()}, in Python")
         return True
 

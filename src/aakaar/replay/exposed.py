@@ -14,21 +14,22 @@ from numpy.lib.array_utils import byte_bounds
 
 from aakaar.compiler.backends import backend_for
 from aakaar.engine.pending import CPU, Pending
-from aakaar.frontend import exposure, write_through
-from aakaar.frontend.capture import Dims, View, wrap
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.live import bare
+from aakaar.frontend.core import exposure
+from aakaar.frontend.core.handle import View, wrap
+from aakaar.frontend.core.layout import Dims
+from aakaar.frontend.core.traced_scalar import bare
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import ops
 from aakaar.ir.arrays import storage_type
 from aakaar.replay.script import Held, Script, Unreplayable, listed
 
 
 def in_place(owner: Tensor) -> Tensor:
-    return wrap(exposure.live(owner._node))
+    return wrap(exposure.unexposed(owner._node))
 
 
 def _whole(owner: Tensor) -> Tensor:
-    node = exposure.live(owner._node)
+    node = exposure.unexposed(owner._node)
     node.data = exposure.copy_of(node)
     return wrap(node)
 
@@ -40,7 +41,7 @@ def _part(owner: Tensor, shape: Dims, strides: Dims, offset: int) -> Tensor:
 
 
 def store_back(owner: Tensor, written: Tensor) -> None:
-    write_through.give_back([(written, owner._node)])
+    exposure.give_back([(written, owner._node)])
 
 
 def _span(memory: Any) -> tuple[int, int]:
@@ -124,4 +125,4 @@ class Exposed:
 
     def give_back(self) -> None:
         taken, self.taken = self.taken, {}
-        write_through.give_back([(owner, self._owners[owner][1]) for owner in taken])
+        exposure.give_back([(owner, self._owners[owner][1]) for owner in taken])

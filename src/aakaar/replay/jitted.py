@@ -13,7 +13,7 @@ from aakaar.engine import budget, interrupts, origins
 from aakaar.engine.cells import all_pending
 from aakaar.engine.execution import compute, confirm_all, lock
 from aakaar.engine.pending import user_line, warn_user
-from aakaar.frontend import listening, nesting
+from aakaar.frontend.core import jit_hooks, nesting
 from aakaar.nn.module import Module
 from aakaar.runtime import timeline
 from aakaar.runtime.cpu.toolchain import THREAD_NAME
@@ -55,7 +55,7 @@ class _Recordings:
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # A jitted caller records this as its own. Transforms and check_nan must see its ops.
-        if listening.current.listener or nesting.current.transforms or origins.current.is_tracking:
+        if jit_hooks.current.hooks or nesting.current.transforms or origins.current.is_tracking:
             return self._function(*args, **kwargs)
         self._calls += 1
         with lock:
@@ -64,7 +64,7 @@ class _Recordings:
             return outcome[0]
         if outcome is None:
             return self._fail(args, kwargs)
-        if difference and difference.is_float:  # a recording with live floats takes its place
+        if difference and difference.is_float:  # a recording with traced floats takes its place
             with lock:
                 self._replays = list(filter(lambda replay: replay is not nearest, self._replays))
             return self._record(args, kwargs, difference)
@@ -115,8 +115,8 @@ class _Recordings:
         confirm_all()  # or an earlier call's error could be caught inside this one
         start, before, self._obstacle = time.perf_counter(), self._obstacle, None
         calls, had_company = self._calls, _has_company()
-        makes_live = bool(difference and difference.is_float)
-        recorder = Recorder(self._name, functools.partial(self._meet, before), makes_live)
+        traces_scalars = bool(difference and difference.is_float)
+        recorder = Recorder(self._name, functools.partial(self._meet, before), traces_scalars)
         result, replay, obstacle, changes, work = recorder.record(self._function, args, kwargs)
         # Changes are found by comparing, which takes in another thread's. Those seldom repeat.
         if changes and (had_company or _has_company()):

@@ -24,13 +24,14 @@ from typing import Any
 
 import numpy as np
 
-from aakaar.frontend.devices import device
-from aakaar.frontend.sizes import ElementCount, Size
+from aakaar.frontend.core.devices import device
+from aakaar.frontend.core.sizes import ElementCount, Size
+from aakaar.frontend.namespaces import defining_module
 from aakaar.ir.dtypes import DType
 
 
 class Trust(Enum):
-    CORE = auto()  # it uses only what it is given, and tells the listener of any other state
+    CORE = auto()  # it uses only what it is given, and tells the hooks of any other state
     LAYER = auto()  # it also uses the attributes that it names, of objects of its own classes
     NONE = auto()  # each line is traced
 
@@ -63,8 +64,13 @@ def trust_in(module: object) -> Trust:
     return Trust.LAYER if name.startswith(_LAYERS) else Trust.NONE
 
 
+def trust_of(value: Any) -> Trust:
+    """For a class or a function, by the module that defines it."""
+    return trust_in(defining_module(value))
+
+
 def has_layer_code(kind: type) -> bool:
-    return any(trust_in(base.__module__) is Trust.LAYER for base in kind.__mro__)
+    return any(trust_of(base) is Trust.LAYER for base in kind.__mro__)
 
 
 def package_of(variables: Mapping[str, Any]) -> str:

@@ -1,7 +1,7 @@
 """Run a recorded graph on the tensors of another call.
 
-Both kinds of launch take the inputs' nodes, the live numbers, and the targets: the tensors that the
-call writes to. They give the targets their new values, and return the nodes for the rest.
+Both kinds of launch take the inputs' nodes, the traced scalars, and the targets: the tensors that
+the call writes to. They give the targets their new values, and return the nodes for the rest.
 """
 
 from __future__ import annotations
@@ -19,8 +19,9 @@ from aakaar.engine.execution import compute, confirm, confirm_all
 from aakaar.engine.pending import Pending
 from aakaar.engine.plans import Binding, bind
 from aakaar.engine.trace import Trace
-from aakaar.frontend.capture import Dims, wrap
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core.handle import wrap
+from aakaar.frontend.core.layout import Dims
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import ops
 from aakaar.ir.dtypes import DType
 from aakaar.ir.plan import CheckFailed
@@ -116,7 +117,7 @@ class _Bound(NamedTuple):
     new: list[_New]
     buffers: list[int]  # the plan's inputs, and then its outputs
     scalars: list[Any]
-    live: list[tuple[int, int]]  # positions among the scalars, and among the live numbers
+    traced: list[tuple[int, int]]  # positions among the scalars, and among the traced scalars
     moves: list[tuple[int, int]]  # each input that gets another of the buffers, and which
     stores: list[tuple[int, int]]  # each target that gets another node, and that node
     leftovers: list[tuple[list[Pending], int, int]]  # where to keep a new node, with which buffer
@@ -182,7 +183,7 @@ class PlanLaunch:
         targets: list[Tensor],
         leaves: list[Any],
     ) -> list[Pending]:
-        runnable, new, buffers, scalars, live, moves, stores, leftovers, results = bound
+        runnable, new, buffers, scalars, traced, moves, stores, leftovers, results = bound
         for dtype, shape, capacity, reused, donor, leftover in new:
             node = None if donor is None else lone_gradient(leaves[donor])
             if node is None and leftover:
@@ -191,7 +192,7 @@ class PlanLaunch:
                 buffer = runnable.allocate(capacity) if reused is None else nodes[reused].data
                 node = Pending(_INPUT, dtype, shape, (), None, buffer, 0, self._device)
             nodes.append(node)
-        for slot, n in live:
+        for slot, n in traced:
             scalars[slot] = numbers[n]
         memory = [nodes[n].data for n in buffers]
         outcome: list[int] = []
@@ -218,17 +219,17 @@ class PlanLaunch:
 
     def _bind(self, options: Options, threads: int, holders: tuple[int, ...]) -> _Bound:
         replaced = itertools.compress(itertools.count(), self._is_replaced)
-        spare = {n for n, count in zip(replaced, holders, strict=True) if count == _ALONE}
-        binding, numbers, scalars = self._binding(spare, options, threads)
+        donated = {n for n, count in zip(replaced, holders, strict=True) if count == _ALONE}
+        binding, numbers, scalars = self._binding(donated, options, threads)
         inputs = [numbers[n] for n in binding.inputs]
-        heirs = {b: a for a, b in self._writes if a in spare and b in self._roots}
-        new, outputs = self._place_outputs(binding.runnable, inputs, heirs)
+        input_of = {b: a for a, b in self._writes if a in donated and b in self._roots}
+        new, outputs = self._place_outputs(binding.runnable, inputs, input_of)
         positions = {n: n for n in range(len(self._is_replaced))}
-        positions |= dict(zip(self._roots, outputs, strict=True)) | heirs
+        positions |= dict(zip(self._roots, outputs, strict=True)) | input_of
         moves = [
-            (heirs[root], slot)
+            (input_of[root], slot)
             for slot, (root, n) in enumerate(zip(self._roots, outputs, strict=True), len(inputs))
-            if heirs.get(root, n) != n
+            if input_of.get(root, n) != n
         ]
         gifts = {n for n, x in enumerate(new, len(self._is_replaced)) if x.donor is not None}
         donated = {number for number, n in enumerate(outputs) if n in gifts}
@@ -240,7 +241,7 @@ class PlanLaunch:
             new,
             inputs + outputs,
             scalars,
-            [(slots[n], position) for position, n in enumerate(self._stencil.live)],
+            [(slots[n], position) for position, n in enumerate(self._stencil.traced)],
             moves,
             [(n, positions[b]) for n, (a, b) in enumerate(self._writes) if positions[b] != a],
             self._leftovers(new, inputs + outputs, moves),
@@ -249,15 +250,15 @@ class PlanLaunch:
         return bound
 
     def _binding(
-        self, spare: set[int], options: Options, threads: int
+        self, donated: set[int], options: Options, threads: int
     ) -> tuple[Binding, list[int], list[Any]]:
-        """Show the engine a copy of the graph in which all inputs but the spare ones are held.
+        """Show the engine a copy of the graph in which all inputs but the donated ones are held.
 
         With the binding come the stencil's number for each node of its trace, and its scalars.
         """
         stencil = self._stencil
         nodes = [Pending(_INPUT, t, shape, device=where) for t, shape, where in stencil.input_types]
-        kept = [node for n, node in enumerate(nodes) if n not in spare]
+        kept = [node for n, node in enumerate(nodes) if n not in donated]
         nodes = stencil.copy(nodes, will_run=False)
         numbers = {id(node): n for n, node in enumerate(nodes)}
         nodes = [nodes[n] for n in self._roots]
@@ -269,16 +270,16 @@ class PlanLaunch:
         return binding, [numbers[id(node)] for node in trace.nodes], scalars
 
     def _place_outputs(
-        self, runnable: Runnable, inputs: list[int], heirs: dict[int, int]
+        self, runnable: Runnable, inputs: list[int], input_of: dict[int, int]
     ) -> tuple[list[_New], list[int]]:
         """The nodes to make, and the position in a call's nodes of each root's buffer."""
         new, outputs = list[_New](), []
-        donors = {root: leaf for leaf, root in enumerate(self._gradients) if root not in heirs}
+        donors = {root: leaf for leaf, root in enumerate(self._gradients) if root not in input_of}
         for number in runnable.early_outputs():  # a failed check must find old gradients whole
             donors.pop(self._roots[number], None)
         for root, (slot, capacity) in zip(self._roots, runnable.outputs, strict=True):
             entry, reused = self._stencil.entry(root), None if slot is None else inputs[slot]
-            if reused is not None and root in heirs:
+            if reused is not None and root in input_of:
                 outputs.append(reused)
             else:
                 outputs.append(len(self._is_replaced) + len(new))

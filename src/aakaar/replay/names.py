@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from aakaar.engine.pending import PACKAGE
+from aakaar.frontend.namespaces import defining_module
 from aakaar.replay import known
 from aakaar.replay.bytecode import Line, Use
 from aakaar.replay.known import Trust
@@ -169,11 +170,13 @@ class Names:
         if use and not is_lazy_import:
             self.follow(namespace, name, use)
 
-    def follow(self, namespace: Namespace, name: str, use: Use, is_live: bool = False) -> None:
+    def follow(
+        self, namespace: Namespace, name: str, use: Use, traces_floats: bool = False
+    ) -> None:
         if name not in namespace.before:
             namespace.absent.add(name)
         elif namespace.access is not FIXED:
-            self._watch.use(namespace.place(name), use, is_live)
+            self._watch.use(namespace.place(name), use, traces_floats)
         elif use != Use.CALLED or _functions_in(namespace.before[name]) is None:
             self._watch.use(namespace.place(name), use)
 
@@ -182,7 +185,7 @@ class Names:
         value = namespace.before[name]
         is_named = isinstance(value, type | types.FunctionType)
         module = value.__name__ if isinstance(value, types.ModuleType) else None
-        module = module or (value if is_named else type(value)).__module__
+        module = module or defining_module(value if is_named else type(value))
         is_library = module in sys.modules and known.is_library(vars(sys.modules[module]))
         if known.trust_in(module) is Trust.LAYER or not is_library or module == "unittest.mock":
             self.follow(namespace, name, Use.QUALIFIED)
@@ -251,7 +254,7 @@ class Names:
 
     def _add_members(self, kind: type, has_layer_code: bool) -> None:
         """Python and our own code call methods that no line names: each is guarded if it runs."""
-        is_ours, members = known.trust_in(kind.__module__) is not Trust.NONE, {}
+        is_ours, members = known.trust_of(kind) is not Trust.NONE, {}
         for name, member in vars(kind).items():
             if is_ours and type(member) is types.FunctionType and _is_trusted(member):
                 continue

@@ -9,8 +9,8 @@ import sys
 from typing import Any
 
 from aakaar.engine.pending import Pending
-from aakaar.frontend.capture import wrap
-from aakaar.frontend.history import Leaf
+from aakaar.frontend.core.handle import wrap
+from aakaar.frontend.core.history import Leaf
 from aakaar.ir import ops
 from aakaar.ir.dtypes import float32
 from aakaar.runtime.borrowed import Borrowed

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.live import Live, pinned
+from aakaar.frontend.core.traced_scalar import TracedScalar, pinned
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.replay import known
 from aakaar.replay.bytecode import Use
 from aakaar.replay.known import COLLECTIONS, MAPPINGS, Trust
@@ -78,7 +78,7 @@ def are_identical(a: Any, b: Any) -> bool:
 
 
 def slots_of(kind: type) -> list[str]:
-    """The attributes that live outside `__dict__`, but for a tensor's own."""
+    """The attributes that lie outside `__dict__`, but for a tensor's own."""
     return [
         name
         for base in kind.__mro__
@@ -93,7 +93,7 @@ def is_record(kind: type) -> bool:
     natives = {base for base in kind.__mro__ if known.is_native(base)}
     is_plain = natives <= {*known.RECORDS, *COLLECTIONS, defaultdict} and kind is not object
     is_singleton = issubclass(kind, enum.Enum)
-    return is_plain and not is_singleton and known.trust_in(kind.__module__) is not Trust.CORE
+    return is_plain and not is_singleton and known.trust_of(kind) is not Trust.CORE
 
 
 def emptied(kind: Any, base: Any, *parts: Any) -> Any:
@@ -191,10 +191,10 @@ CELL = SLOT._replace(text="{0}.cell_contents")
 FIXED = Access("", lambda kind, name: vars(kind).get(name, ABSENT), _put_attribute)
 
 
-def without_live(value: Any, seen: set[int]) -> Any:
-    """`value` with live numbers pinned. What is mutable and not `seen` changes in place."""
+def without_traced(value: Any, seen: set[int]) -> Any:
+    """`value` with traced scalars pinned. What is mutable and not `seen` changes in place."""
     kind = type(value)
-    if kind is Live:
+    if kind is TracedScalar:
         return pinned(value)
     if known.is_atom(value) or id(value) in seen:
         return value
@@ -202,7 +202,7 @@ def without_live(value: Any, seen: set[int]) -> Any:
         seen.add(id(value))
     if base in (tuple, list, deque, dict, OrderedDict, set):
         items = contents(base, value)
-        cleaned = [without_live(item, seen) for item in items]
+        cleaned = [without_traced(item, seen) for item in items]
         if base is tuple and not are_identical(items, cleaned):
             value = tuple.__new__(kind, cleaned)
         elif not are_identical(items, cleaned):
@@ -210,18 +210,18 @@ def without_live(value: Any, seen: set[int]) -> Any:
                 base, value, cleaned
             )
     if issubclass(kind, Tensor) or (kind not in COLLECTIONS and is_record(kind)):
-        without_live(SLOT.get(value, "__dict__"), seen)
+        without_traced(SLOT.get(value, "__dict__"), seen)
         for name in slots_of(kind):
-            if (cleaned := without_live(old := SLOT.get(value, name), seen)) is not old:
+            if (cleaned := without_traced(old := SLOT.get(value, name), seen)) is not old:
                 SLOT.put(value, name, cleaned)
     return value
 
 
 def pin_variables(frame: types.FrameType, seen: set[int]) -> None:
-    """Take the live numbers out of a running frame."""
+    """Take the traced scalars out of a running frame."""
     variables = frame.f_locals
     for name, value in list(variables.items()):
-        if (cleaned := without_live(value, seen)) is not value:
+        if (cleaned := without_traced(value, seen)) is not value:
             variables[name] = cleaned
     if sys.version_info < (3, 13):  # where `f_locals` is a copy
         ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)

@@ -14,12 +14,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from aakaar.engine import cells, interrupts
 from aakaar.engine.execution import compute, lock, postponed
 from aakaar.engine.pending import Pending
-from aakaar.frontend import determinism, listening, products, transfers
-from aakaar.frontend.capture import Step, View
-from aakaar.frontend.default_type import get_default_dtype
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.history import History, Leaf, age, mode, parents_of
-from aakaar.frontend.randomness import Generator
+from aakaar.frontend.core import determinism, jit_hooks
+from aakaar.frontend.core.default_type import get_default_dtype
+from aakaar.frontend.core.handle import Step, View
+from aakaar.frontend.core.history import History, Leaf, age, mode, parents_of
+from aakaar.frontend.interop import transfers
+from aakaar.frontend.ops import products
+from aakaar.frontend.ops.randomness import Generator
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import ops
 from aakaar.ir.dtypes import float32
 from aakaar.replay import places, tensors
@@ -57,15 +59,15 @@ def _parameter_names(function: Any) -> tuple[str, ...]:
 
 
 class Recorder:
-    """Also the front end's listener."""
+    """Also the front end's `jit_hooks.Hooks`."""
 
     def __init__(
-        self, name: str, on_obstacle: Callable[[Unreplayable], None], makes_live: bool
+        self, name: str, on_obstacle: Callable[[Unreplayable], None], traces_scalars: bool
     ) -> None:
         """`on_obstacle` is called from the line at which the recording stops, and may raise."""
         self._name, self._on_obstacle = name, on_obstacle
         self._script = Script()
-        self._watch = Watch(self._script, sys._getframe(1), makes_live)
+        self._watch = Watch(self._script, sys._getframe(1), traces_scalars)
         self._tracer = Tracer(self._watch.names, self._attempt)
         self._work = Work(self._script, self._watch.tensors.owners, self._watch.tensors.exposed)
         self._schedules: Schedules | None = None
@@ -82,14 +84,14 @@ class Recorder:
                 result = function(*args, **kwargs)
             else:
                 postponed.defer = self._defer
-                with listening.heard_by(self):
+                with jit_hooks.using(self):
                     result = self._tracer.run(function, args, kwargs)
                 with lock:
                     written = self._attempt(self._write_script, result)
         finally:
             self._close()
         replay, roots, changes = written or (None, [], [])
-        result = places.without_live(result, set(self._watch.known))
+        result = places.without_traced(result, set(self._watch.known))
         replay, obstacle = None if self._work.has_first_step else replay, self._obstacle
         inputs = [node for node in self._work.inputs if node.op is not ops.INPUT] if roots else []
         # Let go of the old values, so that those that nothing else holds can be overwritten.
@@ -104,7 +106,7 @@ class Recorder:
         if self._schedules:
             self._schedules.close()
         self._watch.tensors.restore()
-        self._watch.pin_live_numbers()
+        self._watch.pin_traced_scalars()
         self._watch.tensors.exposed.give_back()
 
     def _attempt(self, part: Callable[..., Any], *arguments: Any) -> Any:
@@ -127,7 +129,7 @@ class Recorder:
 
     def _stop(self, obstacle: Unreplayable) -> None:
         if self._obstacle is None:
-            self._obstacle, listening.current.listener = obstacle, None
+            self._obstacle, jit_hooks.current.hooks = obstacle, None
             self._tracer.stop()
             self._close()
             compute(self._work.abandon())
@@ -142,15 +144,15 @@ class Recorder:
         callee, positional, keywords = script.unpack("r0", 3)
         script.require(f"len({positional}) == {len(args)}", "the number of arguments")
         names = dict(enumerate(_parameter_names(function)))
-        live = [
-            watch.visit(Held(args[n], register, names.get(n, f"args[{n}]")), is_live=True)
+        traced = [
+            watch.visit(Held(args[n], register, names.get(n, f"args[{n}]")), traces_floats=True)
             for n, register in enumerate(script.unpack(positional, len(args)))
         ]
-        watch.visit(Held(kwargs, keywords, "kwargs"), is_live=True)
+        watch.visit(Held(kwargs, keywords, "kwargs"), traces_floats=True)
         script.require(f"{script.call(_modes)} == {script.constant(self._modes)}", _MODES)
         watch.names.add_class(Tensor)
         watch.visit(Held(function, callee, self._name))
-        return live
+        return traced
 
     # What the front end reports
 
@@ -173,9 +175,9 @@ class Recorder:
         return self._obstacle is None
 
     def drew(self, generator: Generator, counter: int, key: int, count: int) -> tuple[Any, Any]:
-        return self._report(self._live_draw, generator, counter, key, count) or (counter, key)
+        return self._report(self._traced_draw, generator, counter, key, count) or (counter, key)
 
-    def _live_draw(self, generator: Generator, counter: int, key: int, count: int) -> Any:
+    def _traced_draw(self, generator: Generator, counter: int, key: int, count: int) -> Any:
         if self._schedules and self._schedules.is_stepping:
             raise Unreplayable("its scheduler draws random numbers")
         script, stream = self._script, self._script.constant(generator)
@@ -183,8 +185,8 @@ class Recorder:
         start = f"{stream}.counter + {script.constant(before)}"
         self._draws[generator] = before + count
         return (
-            script.live(self._watch.part(counter, start, "the generator")),
-            script.live(self._watch.part(key, f"{stream}.key", "the generator")),
+            script.traced(self._watch.part(counter, start, "the generator")),
+            script.traced(self._watch.part(key, f"{stream}.key", "the generator")),
         )
 
     def needs_gradient(self, tensor: Tensor) -> None:

@@ -13,9 +13,9 @@ from collections.abc import Callable
 from typing import Any
 
 from aakaar.engine.pending import Pending
-from aakaar.frontend import views
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.live import Live, bare
+from aakaar.frontend.core import handle
+from aakaar.frontend.core.traced_scalar import TracedScalar, bare
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.optim.lr_scheduler.base import _Scheduler
 from aakaar.optim.optimizer import Optimizer
 from aakaar.replay import known, places
@@ -35,7 +35,7 @@ def _is_built_in(value: Any) -> bool:
     """Whether a scheduler, or a part of one, runs none of the program's code."""
     if isinstance(value, _Scheduler):
         parts = [part for name, part in vars(value).items() if name != "optimizer"]
-        return known.trust_in(type(value).__module__) is Trust.LAYER and _is_built_in(parts)
+        return known.trust_of(type(value)) is Trust.LAYER and _is_built_in(parts)
     return all(map(_is_built_in, value)) if isinstance(value, list | tuple) else not callable(value)
 
 
@@ -70,7 +70,7 @@ class Schedules:
     def _tensor_options(self, optimizer: Optimizer) -> set[int]:
         options = [value for group in optimizer.param_groups for value in group.values()]
         options += [part for option in options if type(option) is tuple for part in option]
-        return {id(views.rooted(x).source) for x in options if isinstance(x, Tensor)}
+        return {id(handle.rooted(x).source) for x in options if isinstance(x, Tensor)}
 
     def before_step(self, scheduler: Any, step: Callable[[Any], None]) -> None:
         watch, script = self._watch, self._watch.script
@@ -105,7 +105,7 @@ class Schedules:
                 self._work.older.add(tensor._node)  # so that no graph can have it as an input
 
     def _marked(self, rate: Any) -> Any:
-        return Live(bare(rate), "", self) if self._watch.makes_live else rate
+        return TracedScalar(bare(rate), "", self) if self._watch.traces_scalars else rate
 
     def _replace_floats(self, group: Collection, change: Callable[[Any], Any]) -> None:
         def changed(value: Any) -> Any:

@@ -5,7 +5,7 @@
             r1 = r0[1]                              # questions, which change nothing
             if not (type(r1) is c0): return c1      # a guard, which says what differs
             r2 = r0[2]
-            r3 = c2(r2, c3)                         # arithmetic on a live number
+            r3 = c2(r2, c3)                         # arithmetic on a traced scalar
         except Exception:
             return c4
         nodes = c5([r1], [r3], [])                  # actions: run the plan,
@@ -30,7 +30,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from aakaar.engine.pending import PACKAGE, Pending
-from aakaar.frontend.live import Live, bare, itself, pinned
+from aakaar.frontend.core.traced_scalar import TracedScalar, bare, itself, pinned
 from aakaar.ir.dtypes import coerce
 from aakaar.replay.known import own_line
 
@@ -43,7 +43,7 @@ class Difference(NamedTuple):
 
     path: str
     line: str
-    is_float: bool = False  # that could be live, and all else is the same
+    is_float: bool = False  # that could be traced, and all else is the same
 
 
 # It gives the result in a plain tuple, or what differs, or None if a check failed.
@@ -98,11 +98,11 @@ class Script:
         self._shapes: dict[tuple[int, ...], tuple[int, ...]] = {}
         self._differences: dict[Difference, Difference] = {}
         self._asked: dict[str, str] = {}
-        self._paths: dict[str, str] = {}  # of the live numbers, by register
+        self._paths: dict[str, str] = {}  # of the traced scalars, by register
         self._count = itertools.count(1)
 
     def close(self) -> None:
-        """Let go of everything, since a live number that has strayed still refers to this."""
+        """Let go of everything, since a traced scalar that has strayed still refers to this."""
         for scalar in self.carriers:
             scalar.data = bare(scalar.data)
         vars(self).clear()
@@ -182,14 +182,14 @@ class Script:
         actions, self.actions = self.actions, []
         return actions
 
-    # The ledger of live numbers
+    # The ledger of traced scalars
 
-    def live(self, held: Held) -> Live:
+    def traced(self, held: Held) -> TracedScalar:
         self._paths[held.register] = held.path
-        return Live(held.value, held.register, self)
+        return TracedScalar(held.value, held.register, self)
 
     def number(self, value: Any) -> str:
-        is_mine = type(value) is Live and value._ledger is self
+        is_mine = type(value) is TracedScalar and value._ledger is self
         return value._register if is_mine else self.constant(pinned(value))
 
     def _applied(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> tuple[str, str]:
@@ -197,14 +197,16 @@ class Script:
         path = next(self._paths[x] for x in registers if x in self._paths)
         return registers[0] if function is itself else self.call(function, *registers), path
 
-    def derived(self, function: Callable[..., Any], operands: tuple[Any, ...], value: Any) -> Live:
+    def derived(
+        self, function: Callable[..., Any], operands: tuple[Any, ...], value: Any
+    ) -> TracedScalar:
         if function is coerce and type(value) is type(bare(operands[0])) is float:
-            return cast(Live, operands[0])
+            return cast(TracedScalar, operands[0])
         expression, path = self._applied(function, operands)
         register = self.load(expression)
         if function is operator.pow:  # which may give a complex number
             self.require(f"type({register}) is {self.constant(type(value))}", path)
-        return self.live(Held(value, register, path))
+        return self.traced(Held(value, register, path))
 
     def decided(self, function: Callable[..., Any], operands: tuple[Any, ...], value: Any) -> None:
         expression, path = self._applied(function, operands)

@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from aakaar.engine.pending import Pending
-from aakaar.frontend.capture import wrap
-from aakaar.frontend.history import Crossing, History
-from aakaar.frontend.live import Live, bare
+from aakaar.frontend.core.handle import wrap
+from aakaar.frontend.core.history import History, TransferBackward
+from aakaar.frontend.core.traced_scalar import TracedScalar, bare
 from aakaar.ir import ops
 from aakaar.ir.ops import Op
 
@@ -50,13 +50,13 @@ def _in_order(roots: Sequence[Pending], is_input: Callable[[Pending], bool]) -> 
 
 
 class Stencil:
-    """Nodes go by number. A copy is given its own `inputs`, and a value for each live number."""
+    """Nodes go by number. A copy is given its own `inputs`, and a value for each traced scalar."""
 
     def __init__(self, nodes: list[Pending], input_count: int) -> None:
         numbers = {node: number for number, node in enumerate(nodes)}
         self.input_types = [(x.dtype, x.shape, x.device) for x in nodes[:input_count]]
         self.entries: list[_Entry] = []
-        self.live = [n for n, node in enumerate(nodes) if type(node.data) is Live]
+        self.traced = [n for n, node in enumerate(nodes) if type(node.data) is TracedScalar]
         self._results: dict[int, list[int]] = {}  # of each node that has several
         depths = [0] * input_count
         for node in nodes[input_count:]:
@@ -66,7 +66,7 @@ class Stencil:
             if isinstance(data, tuple | list) and data and isinstance(data[0], weakref.ref):
                 self._results[numbers[node]] = [numbers[x] for r in data if (x := r()) in numbers]
                 data = None
-            hash(node.attribute)  # which pins any live number that is part of the op
+            hash(node.attribute)  # which pins any traced scalar that is part of the op
             fields = node.dtype, node.shape, operands, node.attribute, data, depths[-1]
             self.entries.append(_Entry(type(node), node.op, *fields, node.device, node.state))
 
@@ -99,7 +99,7 @@ class Stencil:
             )
             node.state = state
             nodes.append(node)
-        for n, number in zip(self.live, numbers, strict=False):
+        for n, number in zip(self.traced, numbers, strict=False):
             nodes[n].data = number
         for n, results in self._results.items():
             nodes[n].data = tuple([weakref.ref(nodes[result]) for result in results])
@@ -115,7 +115,7 @@ class Lineage:
         order = {history: n for n, history in enumerate([*given, *made])}
         self._entries: list[tuple[Any, list[int]]] = []
         for history in made:
-            if isinstance(history, Crossing):
+            if isinstance(history, TransferBackward):
                 like = wrap(Pending(ops.INPUT, history.dtype, history.shape, device=history.device))
                 self._entries.append(((like, history.source_device), [order[history.source]]))
             else:
@@ -127,5 +127,5 @@ class Lineage:
             if type(what) is int:
                 given.append(History(nodes[what], tuple([given[n] for n in parents])))
             else:
-                given.append(Crossing(what[0], given[parents[0]], what[1]))
+                given.append(TransferBackward(what[0], given[parents[0]], what[1]))
         return given

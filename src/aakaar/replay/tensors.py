@@ -8,10 +8,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aakaar.engine.pending import EXPOSED, Pending
-from aakaar.frontend import exposure, gradients, views
-from aakaar.frontend.capture import View, link_to, scalar, wrap
-from aakaar.frontend.history import History, Leaf
-from aakaar.frontend.live import bare
+from aakaar.frontend.core import exposure, gradients, handle, views
+from aakaar.frontend.core.capture import scalar
+from aakaar.frontend.core.handle import View, link_to, wrap
+from aakaar.frontend.core.history import History, Leaf
+from aakaar.frontend.core.traced_scalar import bare
 from aakaar.ir import ops
 from aakaar.replay.bytecode import Use
 from aakaar.replay.exposed import Exposed
@@ -31,7 +32,7 @@ class Found(NamedTuple):
 
     held: Held
     node: Pending | None
-    view: View | None  # with live positions
+    view: View | None  # with traced positions
     history: History | None
     successor: list[Any]  # which `x.data = y` fills
 
@@ -81,7 +82,7 @@ class Tensors:
         return node
 
     def _visit_view(self, held: Held) -> View:
-        """Where a view starts is live, so that each batch sliced from one tensor is replayed."""
+        """Where a view starts is traced, so that each batch sliced from one tensor is replayed."""
         (tensor, register, path), script = held, self._script
         view: View = tensor._view
         at, layout = script.load(f"{register}._view"), f"the layout of {path}"
@@ -89,14 +90,14 @@ class Tensors:
         script.require(f"{at}.shape == {script.constant(view.shape)}", shape_of(path))
         script.require(
             f"{at}.is_detached is {view.is_detached} and len({at}.steps) == {len(view.steps)} "
-            f"and ({at}.descent is None) is {view.descent is None}",
+            f"and ({at}.path is None) is {view.path is None}",
             layout,
         )
         self._watch.visit(self._watch.part(view.source, f"{at}.source", f"the base of {path}"))
         script.require(f"{at}.strides == {script.constant(view.strides)}", layout)
-        if view.descent is not None:
-            self._watch.meet(self._watch.part(view.descent, f"{at}.descent", layout))
-            if gradients.requires_grad(tensor):
+        if view.path is not None:
+            self._watch.meet(self._watch.part(view.path, f"{at}.path", layout))
+            if handle.requires_grad(tensor):
                 is_retained = f"{script.call(_is_retained, register)} is {_is_retained(tensor)}"
                 script.require(is_retained, f"whether {path} retains its gradient")
         steps = []
@@ -106,7 +107,7 @@ class Tensors:
             script.require(f"{own}[:3] == {script.constant(step[:3])}", layout)
             if step.op is ops.SLICE:
                 assert step.argument
-                start = self._live(step.argument.data, f"{own}.argument.data", layout)
+                start = self._traced(step.argument.data, f"{own}.argument.data", layout)
                 step = step._replace(argument=scalar(start))
             elif (positions := step.argument) is not None:
                 owner = script.load(script.call(wrap, f"{own}.argument"))
@@ -116,11 +117,11 @@ class Tensors:
         if not steps:
             return view
         return view._replace(
-            steps=tuple(steps), offset=self._live(view.offset, f"{at}.offset", layout)
+            steps=tuple(steps), offset=self._traced(view.offset, f"{at}.offset", layout)
         )
 
     def require_no_descendant(self, held: Held) -> None:
-        """The steps from one given view to another are not live, so a replay must have none."""
+        """The steps from one given view to another are not traced, so a replay must have none."""
         for other, *_ in self.found:
             view = other.value._view
             if other is not held and view and view.source is held.value._view.source:
@@ -131,8 +132,8 @@ class Tensors:
                 is_taken = self._script.call(_is_taken_from, held.register, other.register)
                 self._script.require(f"not {is_taken}", f"what {other.path} is a view of")
 
-    def _live(self, value: Any, expression: str, path: str) -> Any:
-        return self._script.live(self._watch.part(bare(value), expression, path))
+    def _traced(self, value: Any, expression: str, path: str) -> Any:
+        return self._script.traced(self._watch.part(bare(value), expression, path))
 
     def _visit_history(self, held: Held, owner: str) -> None:
         if self._watch.meet(held):
@@ -166,13 +167,13 @@ class Tensors:
 
 
 def _is_taken_from(view: Any, other: Any) -> bool:
-    return views.steps_between(view._view.descent, other._view.descent) is not None
+    return views.steps_between(view._view.path, other._view.path) is not None
 
 
 def _is_retained(view: Any) -> bool:
     """Whether it, or a view that it was taken from, has had `retain_grad` called."""
     others = gradients.retained() if gradients.retaining else ()
-    return any(x._view and x._view.descent and _is_taken_from(x, view) for x in others)
+    return any(x._view and x._view.path and _is_taken_from(x, view) for x in others)
 
 
 def is_gradient(place: Place) -> bool:
@@ -184,6 +185,6 @@ def shape_of(path: str) -> str:
 
 
 def make_bare(tensor: Any) -> None:
-    """Take the live numbers out of a view."""
+    """Take the traced scalars out of a view."""
     if (view := tensor._view) is not None and view.steps:
         tensor._view = view._replace(offset=bare(view.offset))

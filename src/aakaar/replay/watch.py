@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.live import Live
+from aakaar.frontend.core.traced_scalar import TracedScalar
+from aakaar.frontend.namespaces import defining_module
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.nn.module import Module
 from aakaar.optim.optimizer import Optimizer
 from aakaar.replay import known, places
@@ -40,9 +41,9 @@ def _marks(value: Any) -> object:
 
 def _is_ours(function: types.FunctionType) -> bool:
     """Whether one of our modules defines it, so that a closure holds nothing of the program's."""
-    module = sys.modules.get(function.__module__)
+    module = sys.modules.get(defining_module(function))
     is_defined = module is not None and vars(module).get(function.__name__) is function
-    return is_defined and known.trust_in(function.__module__) is not Trust.NONE
+    return is_defined and known.trust_of(function) is not Trust.NONE
 
 
 def _is_unique(value: Any) -> bool:
@@ -69,8 +70,8 @@ def _log_type(value: Any, use: Use) -> type | None:
 
 
 class Watch:
-    def __init__(self, script: Script, caller: types.FrameType, makes_live: bool) -> None:
-        self.script, self._caller, self.makes_live = script, caller, makes_live
+    def __init__(self, script: Script, caller: types.FrameType, traces_scalars: bool) -> None:
+        self.script, self._caller, self.traces_scalars = script, caller, traces_scalars
         self.tensors = Tensors(self, script)
         self.names = Names(self, script)
         self.known: dict[int, Held] = {}  # whatever can change, by id
@@ -78,8 +79,8 @@ class Watch:
         self.collections: list[Collection] = []
         self.logs: dict[int, tuple[Collection, Use]] = {}  # those that are only added to
         self.buffers: list[tuple[Held, Any, str]] = []  # with a fingerprint, and the line
-        self._floats: list[Held] = []  # that could have been live
-        self._sees_types = False  # so a live number could not pass for a float
+        self._floats: list[Held] = []  # that could have been traced
+        self._sees_types = False  # so a traced scalar could not pass for a float
         self._distinct: list[tuple[type, Any, str]] = []  # each object's type, marks and register
         self._attributes: dict[int, Namespace] = {}  # by their object's id
 
@@ -104,34 +105,34 @@ class Watch:
             kind = self.script.constant(type(held.value))
             self.script.require(f"type({held.register}) is {kind}", held.path)
 
-    def visit(self, held: Held, is_live: bool = False, is_held: bool = True) -> Any:
-        """Guard a value. With `is_live`, return it with its floats made live instead.
+    def visit(self, held: Held, traces_floats: bool = False, is_held: bool = True) -> Any:
+        """Guard a value. With `traces_floats`, return it with its floats traced instead.
 
         Without `is_held`, the call only goes through it to attributes that it names.
         """
         (value, register, path), kind = held, type(held.value)
-        if kind is Live:  # another recording's
+        if kind is TracedScalar:  # another recording's
             self.meet(held, is_unique=True)
-        elif is_live and known.is_atom(value) and issubclass(kind, _FLOATS):
+        elif traces_floats and known.is_atom(value) and issubclass(kind, _FLOATS):
             self.require_type(held)
-            if self.makes_live:
-                return self.script.live(held)
+            if self.traces_scalars:
+                return self.script.traced(held)
             self._floats.append(held)
-        elif value is ABSENT or (known.is_atom(value) and not (is_live and kind is tuple)):
+        elif value is ABSENT or (known.is_atom(value) and not (traces_floats and kind is tuple)):
             if not is_constant(register):
                 self.script.require_same(register, value, path)
         elif issubclass(kind, tuple):
-            return self._visit_tuple(held, is_live)
+            return self._visit_tuple(held, traces_floats)
         elif self.meet(held, is_unique := _is_unique(value)):
-            self._visit_new(self.known[id(value)] if is_unique else held, is_live)
+            self._visit_new(self.known[id(value)] if is_unique else held, traces_floats)
         if is_held and (namespace := self._attributes.get(id(value))):
             self.names.hand_over(namespace)
         return value
 
-    def _visit_tuple(self, held: Held, is_live: bool) -> Any:
+    def _visit_tuple(self, held: Held, traces_floats: bool) -> Any:
         self._require_transparent(held)
         self.require_type(held)
-        items = self._visit_items(held, tuple, is_live)
+        items = self._visit_items(held, tuple, traces_floats)
         if type(held.value) is not tuple:
             self._visit_attributes(held, is_held=True)
         if places.are_identical(items, places.contents(tuple, held.value)):
@@ -143,7 +144,7 @@ class Watch:
         if not known.is_transparent(kind) or (kind is np.ndarray and held.value.dtype.hasobject):
             raise Unreplayable(f"it uses {held.path}, a {kind.__name__}, whose state is hidden")
 
-    def _visit_new(self, held: Held, is_live: bool) -> None:
+    def _visit_new(self, held: Held, traces_floats: bool) -> None:
         (value, register, path), kind = held, type(held.value)
         if kind.__module__ == "numpy":  # an array, or a function of them
             self.names.require_result(np.geterr, "NumPy's handling of errors")
@@ -161,7 +162,7 @@ class Watch:
         if issubclass(kind, Tensor):
             self.tensors.visit(held)
         elif base := places.collection_of(value):
-            self._visit_collection(held, base, is_live)
+            self._visit_collection(held, base, traces_floats)
         elif kind in known.BUFFERS:
             self.tensors.exposed.add_array(held)
             self.buffers.append((held, before := places.fingerprint(value), self.script.line))
@@ -192,21 +193,21 @@ class Watch:
             self.names.reflect()
         if value is locals or value is vars:
             self.names.read_all_cells()
-        if value is type and self.makes_live:
+        if value is type and self.traces_scalars:
             raise Unreplayable("it looks at types on a new branch", may_pass=True)
         self._sees_types |= value is type
 
-    def _visit_collection(self, held: Held, base: type, is_live: bool) -> None:
+    def _visit_collection(self, held: Held, base: type, traces_floats: bool) -> None:
         before = places.contents(base, held.value)
         log = self.logs.get(id(held.value))
         if log and not places.are_identical(log[0].before, before):
             raise Unreplayable(f"it both reads and adds to {held.path}")
-        items = self._visit_items(held, base, is_live and base in (list, dict))
+        items = self._visit_items(held, base, traces_floats and base in (list, dict))
         if not places.are_identical(items, before):
             places.replace_values(base, held.value, items)
         self.collections.append(Collection(held, base, tuple(items)))
 
-    def _visit_items(self, held: Held, base: type, is_live: bool) -> list[Any]:
+    def _visit_items(self, held: Held, base: type, traces_floats: bool) -> list[Any]:
         (value, register, path), script = held, self.script
         items = list(places.contents(base, value))
         labels: list[Any] = list(range(len(items)))
@@ -225,14 +226,14 @@ class Watch:
             script.require(f"{size} == {count if type(value) is base else len(items)}", path)
         if base in MAPPINGS:
             labels[count:] = [repr(k) if type(k) in (str, int) else "..." for k in items[:count]]
-        has_floats = is_live and any(isinstance(x, (tuple, *_FLOATS)) for x in items)
+        has_floats = traces_floats and any(isinstance(x, (tuple, *_FLOATS)) for x in items)
         if not has_floats and len(items) > first and known.is_atom(rest := tuple(items[first:])):
             script.require_same(script.load(f"(*{source},)"), rest, path)
             return items
         for n, item in enumerate(script.unpack(source, len(items) - first), first):
             is_value = n >= count or base not in MAPPINGS
             part = Held(items[n], item, f"{path}[{labels[n]}]")
-            items[n] = self.visit(part, is_live and is_value)
+            items[n] = self.visit(part, traces_floats and is_value)
         return items
 
     def _visit_function(self, held: Held) -> None:
@@ -250,7 +251,7 @@ class Watch:
     def _visit_attributes(self, held: Held, is_held: bool) -> None:
         (value, register, path), kind = held, type(held.value)
         self.names.add_class(kind)
-        if known.trust_in(kind.__module__) is Trust.CORE and not issubclass(kind, Tensor):
+        if known.trust_of(kind) is Trust.CORE and not issubclass(kind, Tensor):
             if (wrapped := getattr(value, "__dict__", {}).get("__wrapped__")) is not None:
                 self.visit(self.fixed(wrapped, path))
             return
@@ -271,12 +272,12 @@ class Watch:
             is_read_whole=any(x.__module__.partition(".")[0] in _UNTRACED for x in kind.__mro__),
         )
         if issubclass(kind, Optimizer):
-            self.names.follow(namespace, "param_groups", Use.READ, is_live=True)
+            self.names.follow(namespace, "param_groups", Use.READ, traces_floats=True)
         self.names.add(namespace)
         for name in attributes.get("_roles", ()) if issubclass(kind, Module) else ():
             self.names.follow(namespace, name, Use.READ)  # containers reach these by computed names
 
-    def use(self, place: Place, use: Use, is_live: bool = False) -> None:
+    def use(self, place: Place, use: Use, traces_floats: bool = False) -> None:
         """Guard a place, as closely as the uses of its name call for."""
         value, script = place.before, self.script
         if not callable(value) and not hasattr(type(value), "__get__"):
@@ -304,7 +305,7 @@ class Watch:
         else:
             is_held = bool(place.use & Use.READ)
             place.is_guarded, place.counter = is_held, None
-            self.visit(held, is_live, is_held)
+            self.visit(held, traces_floats, is_held)
 
     def _read(self, place: Place) -> Held:
         value, script = place.before, self.script
@@ -332,25 +333,25 @@ class Watch:
     def guard_floats(self, steps_schedule: bool) -> None:
         """Last of all, so that a call that fails here is known to take the recorded path.
 
-        Only such a call is recorded with live numbers, which some code in C would refuse.
+        Only such a call is recorded with traced scalars, which some code in C would refuse.
         """
         self.script.guards_floats = not self._sees_types
         for value, register, path in self._floats:
             self.script.require_same(register, value, path)
-        if steps_schedule and not self.makes_live:  # it takes live rates to see if they are used
+        if steps_schedule and not self.traces_scalars:  # only tracing shows if rates are used
             self.script.require("False", "the rate")
 
-    def pin_live_numbers(self) -> None:
+    def pin_traced_scalars(self) -> None:
         """Take them out of all that was found, and out of the frames of the running call."""
         seen = set(self.known)
         for collection in (*self.collections, *(log for log, _ in self.logs.values())):
             seen.discard(id(collection.held.value))
-            places.without_live(collection.held.value, seen)
+            places.without_traced(collection.held.value, seen)
         for place in self.places:
             now = place.access.get(place.holder.value, place.name)
-            if now is not place.before and (pinned := places.without_live(now, seen)) is not now:
+            if now is not place.before and (pinned := places.without_traced(now, seen)) is not now:
                 place.access.put(place.holder.value, place.name, pinned)
-        frame: types.FrameType | None = sys._getframe() if self.makes_live else None
+        frame: types.FrameType | None = sys._getframe() if self.traces_scalars else None
         while frame is not None and frame is not self._caller:
             if known.trust_in(frame.f_globals.get("__name__")) is not Trust.CORE:
                 places.pin_variables(frame, seen)

@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from aakaar.engine import cells
 from aakaar.engine.execution import postponed
 from aakaar.engine.pending import WRITE, Pending
-from aakaar.frontend import exposure, transfers
-from aakaar.frontend.capture import Step, View, current, replay, wrap
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.history import History
+from aakaar.frontend.core import exposure
+from aakaar.frontend.core.capture import current
+from aakaar.frontend.core.handle import Step, View, replay, wrap
+from aakaar.frontend.core.history import History
+from aakaar.frontend.interop import transfers
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import ops
 from aakaar.replay.effects import Effects
 from aakaar.replay.exposed import Exposed, in_place
@@ -166,12 +168,12 @@ class Work:
         return node.op is ops.INPUT or node in self._owners or node in self.older
 
     def _stencil(self, roots: list[Pending]) -> tuple[Stencil, list[Pending], list[str]]:
-        """A stencil, its nodes, and a replay's lists of inputs and of live numbers for it."""
+        """A stencil, its nodes, and a replay's lists of inputs and of traced scalars for it."""
         stencil, nodes = Stencil.of(roots, self.is_input)
         # What undoes an optimizer's first step is tied to that optimizer.
         self.has_first_step |= any(x.state & WRITE and callable(x.data) for x in nodes)
         inputs = [f"{self._owner(x)}._node" for x in nodes[: len(stencil.input_types)]]
-        numbers = [self._script.number(nodes[n].data) for n in stencil.live]
+        numbers = [self._script.number(nodes[n].data) for n in stencil.traced]
         return stencil, nodes, [listed(inputs), listed(numbers)]
 
     def _owner(self, node: Pending) -> str:

@@ -2,14 +2,11 @@
 
 import typing
 
-from aakaar.frontend import deferred_imports
+from aakaar.frontend.namespaces import publish as _publish
 
 if typing.TYPE_CHECKING:
     from aakaar.utils import data as data
     from aakaar.utils import dlpack as dlpack
-else:
-    __getattr__ = deferred_imports.submodules(__name__, "data", "dlpack")
 
 
-def __dir__() -> list[str]:
-    return ["data", "dlpack"]
+_publish(__name__, deferred=["data", "dlpack"])

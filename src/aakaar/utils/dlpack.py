@@ -1,5 +1,7 @@
 """DLPack under the names that PyTorch gives it."""
 
-from aakaar.frontend.exchange import from_dlpack, to_dlpack
+from aakaar.frontend.interop.exchange import from_dlpack as from_dlpack
+from aakaar.frontend.interop.exchange import to_dlpack as to_dlpack
+from aakaar.frontend.namespaces import publish as _publish
 
-__all__ = ["from_dlpack", "to_dlpack"]
+_publish(__name__)

@@ -8,8 +8,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 
-from aakaar.frontend import arguments, arithmetic, creation
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import arguments
+from aakaar.frontend.ops import arithmetic, creation
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.nn.precision import widened
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from aakaar.frontend import arguments, joining
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import arguments
+from aakaar.frontend.ops import joining
+from aakaar.frontend.tensor_class import Tensor
 
 
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:

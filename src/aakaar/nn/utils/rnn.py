@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from aakaar.frontend import arguments, creation, joining
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import arguments
+from aakaar.frontend.ops import creation, joining
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.arrays import Array
 from aakaar.ir.dtypes import int64
 

@@ -3,40 +3,24 @@
 As in PyTorch, most schedules derive each rate from the one before, so that several can be chained.
 """
 
-from aakaar.optim.lr_scheduler.base import LRScheduler
+from aakaar.frontend.namespaces import publish as _publish
+from aakaar.optim.lr_scheduler.base import LRScheduler as LRScheduler
+from aakaar.optim.lr_scheduler.curves import ConstantLR as ConstantLR
+from aakaar.optim.lr_scheduler.curves import CosineAnnealingLR as CosineAnnealingLR
 from aakaar.optim.lr_scheduler.curves import (
-    ConstantLR,
-    CosineAnnealingLR,
-    CosineAnnealingWarmRestarts,
-    ExponentialLR,
-    LambdaLR,
-    LinearLR,
-    MultiStepLR,
-    PolynomialLR,
-    StepLR,
+    CosineAnnealingWarmRestarts as CosineAnnealingWarmRestarts,
 )
-from aakaar.optim.lr_scheduler.one_cycle import OneCycleLR
-from aakaar.optim.lr_scheduler.plateau import ReduceLROnPlateau
-from aakaar.optim.lr_scheduler.sequential import SequentialLR
-
-__all__ = [
-    "ConstantLR",
-    "CosineAnnealingLR",
-    "CosineAnnealingWarmRestarts",
-    "ExponentialLR",
-    "LRScheduler",
-    "LambdaLR",
-    "LinearLR",
-    "MultiStepLR",
-    "OneCycleLR",
-    "PolynomialLR",
-    "ReduceLROnPlateau",
-    "SequentialLR",
-    "StepLR",
-]
+from aakaar.optim.lr_scheduler.curves import ExponentialLR as ExponentialLR
+from aakaar.optim.lr_scheduler.curves import LambdaLR as LambdaLR
+from aakaar.optim.lr_scheduler.curves import LinearLR as LinearLR
+from aakaar.optim.lr_scheduler.curves import MultiStepLR as MultiStepLR
+from aakaar.optim.lr_scheduler.curves import PolynomialLR as PolynomialLR
+from aakaar.optim.lr_scheduler.curves import StepLR as StepLR
+from aakaar.optim.lr_scheduler.one_cycle import OneCycleLR as OneCycleLR
+from aakaar.optim.lr_scheduler.plateau import ReduceLROnPlateau as ReduceLROnPlateau
+from aakaar.optim.lr_scheduler.sequential import SequentialLR as SequentialLR
 
 _LRScheduler = LRScheduler  # its older name, which many subclasses use
 
 
-def __dir__() -> list[str]:
-    return __all__
+_publish(__name__)

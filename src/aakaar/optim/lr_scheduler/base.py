@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from aakaar.frontend import arguments, listening
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.core import arguments, jit_hooks
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.optim.optimizer import Optimizer
 from aakaar.optim.options import Group
 
@@ -36,10 +36,10 @@ def _announced(step: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(step)
     def method(self: _Scheduler, *args: Any, **kwargs: Any) -> None:
-        listener = listening.current.listener
-        if listener is None or args or kwargs:
+        hooks = jit_hooks.current.hooks
+        if hooks is None or args or kwargs:
             return step(self, *args, **kwargs)
-        return listener.schedule(self, step)
+        return hooks.schedule(self, step)
 
     return method
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from aakaar.frontend import arguments
+from aakaar.frontend.core import arguments
 from aakaar.optim.lr_scheduler.base import LRScheduler, Rate, State, _Scheduler
 from aakaar.optim.optimizer import Optimizer
 

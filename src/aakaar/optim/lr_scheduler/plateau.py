@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from aakaar.frontend import arguments
+from aakaar.frontend.core import arguments
 from aakaar.optim.lr_scheduler.base import LRScheduler, PerGroup, State, _Scheduler, set_rate
 from aakaar.optim.optimizer import Optimizer
 

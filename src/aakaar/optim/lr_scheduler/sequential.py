@@ -6,7 +6,7 @@ import bisect
 from collections.abc import Sequence
 from typing import Any
 
-from aakaar.frontend import arguments
+from aakaar.frontend.core import arguments
 from aakaar.optim.lr_scheduler.base import LRScheduler, State, _Scheduler
 from aakaar.optim.lr_scheduler.plateau import ReduceLROnPlateau
 from aakaar.optim.optimizer import Optimizer

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from aakaar.frontend import creation, joining
-from aakaar.frontend.handle import Extremes, Tensor
+from aakaar.frontend.ops import creation, joining
+from aakaar.frontend.tensor_class import Extremes, Tensor
 from aakaar.ir import dtypes
 
 T = TypeVar("T")

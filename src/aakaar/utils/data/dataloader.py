@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import numpy as np
 
-from aakaar.frontend import arguments, creation, sampling
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.randomness import Generator
+from aakaar.frontend.core import arguments
+from aakaar.frontend.ops import creation, sampling
+from aakaar.frontend.ops.randomness import Generator
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.arrays import Array
 from aakaar.utils.data.collate import default_collate, default_convert
 from aakaar.utils.data.dataset import IterableDataset, Subset, T_co, TensorDataset, samples

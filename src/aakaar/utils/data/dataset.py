@@ -8,9 +8,10 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-from aakaar.frontend import arguments, randomness
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.randomness import Generator
+from aakaar.frontend.core import arguments
+from aakaar.frontend.ops import randomness
+from aakaar.frontend.ops.randomness import Generator
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import float64
 
 T_co = TypeVar("T_co", covariant=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sized
 from typing import Any
 
 from aakaar.distributed import membership
-from aakaar.frontend import arguments
+from aakaar.frontend.core import arguments
 from aakaar.utils.data.dataset import shuffled
 from aakaar.utils.data.sampler import Sampler
 

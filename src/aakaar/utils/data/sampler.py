@@ -6,9 +6,10 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic
 
-from aakaar.frontend import arguments, creation, sampling
-from aakaar.frontend.handle import Tensor
-from aakaar.frontend.randomness import Generator
+from aakaar.frontend.core import arguments
+from aakaar.frontend.ops import creation, sampling
+from aakaar.frontend.ops.randomness import Generator
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import float64
 from aakaar.utils.data.dataset import T_co, shuffled
 

@@ -19,8 +19,8 @@ from typing import Any
 import numpy as np
 
 from aakaar.compiler import settings
-from aakaar.frontend import copying, randomness
-from aakaar.frontend.handle import Tensor
+from aakaar.frontend.ops import copying, randomness
+from aakaar.frontend.tensor_class import Tensor
 
 _fetch: Callable[[Any], Any]  # in a worker: from indices to their batch
 _pickled: list[Tensor] | None = None  # in a worker: the tensors of the batch that is being sent

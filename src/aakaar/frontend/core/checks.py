@@ -1,0 +1,54 @@
+"""Errors that depend on a tensor's values, and so can only be found when it is computed."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from aakaar.engine.pending import DeferredError, Pending, user_line
+from aakaar.frontend.core.capture import build
+from aakaar.frontend.core.handle import wrap
+from aakaar.ir import dtypes, ops
+
+if TYPE_CHECKING:
+    from aakaar.frontend.tensor_class import Tensor
+
+
+def _checked(value: Tensor, ok: Tensor, error: type[Exception], message: str) -> Tensor:
+    node, _ = build(ops.CHECK, value.dtype, value.shape, (value, ok))
+    node.data = DeferredError(error, message, user_line())
+    return wrap(node)
+
+
+def in_range(
+    name: str,
+    index: Tensor,
+    size: int,
+    wraps: bool = False,
+    what: str = "index",
+    error: type[Exception] = IndexError,
+) -> Tensor:
+    """`index` as int64 positions in `0..size`. With `wraps`, negative ones count from the end."""
+    if index.dtype not in (dtypes.int64, dtypes.int32):
+        raise error(f"{name}: the {what} must be int64 or int32, not {index.dtype.name}")
+    if size == 0 and index.numel():
+        raise error(f"{name}: any {what} is out of range for size 0")
+    index = index.long()
+    ok = (index >= (-size if wraps else 0)) & (index < size)
+    safe = _checked(index, ok, error, f"{name}: {what} {{}} is out of range for size {size}")
+    return (safe + size).where(safe < 0, safe) if wraps else safe
+
+
+def nonzero_divisor(name: str, divisor: Tensor | Pending) -> Tensor | Pending:
+    message = f"{name}: integer division by zero"
+    if not isinstance(divisor, Pending):
+        return _checked(divisor, divisor != 0, ZeroDivisionError, message)
+    if divisor.data == 0:
+        raise ZeroDivisionError(message)
+    return divisor
+
+
+def required(
+    value: Tensor, ok: Tensor, message: str, error: type[Exception] = RuntimeError
+) -> Tensor:
+    """An integer tensor that fails when it is computed, unless `ok`, of its shape, holds."""
+    return _checked(value, ok, error, message)

@@ -1,0 +1,154 @@
+"""A number that is followed through Python's arithmetic, so that a replay can use another value.
+
+It is not a subclass of float, because C code would then read it unnoticed. Whatever needs the
+bare value has to ask, and the replay is then tied to the answer.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar, cast
+
+import numpy as np
+
+from aakaar.engine.pending import Pending
+
+T = TypeVar("T")
+_NUMBERS = (int, float, np.number)
+
+
+class Ledger(Protocol):
+    """Where the uses of traced scalars are written down."""
+
+    is_open: bool
+    carriers: list[Pending]  # the scalars whose numbers are to be made bare when it closes
+
+    def derived(self, function: Callable[..., Any], operands: tuple[Any, ...], value: Any) -> Any:
+        """`value` came from applying `function`, and is to stay traced."""
+
+    def decided(self, function: Callable[..., Any], operands: tuple[Any, ...], value: Any) -> None:
+        """What happens next depends on `function` having given `value`."""
+
+
+def bare(value: Any) -> Any:
+    """The number that a traced one stands for, with nothing written down."""
+    return value._value if type(value) is TracedScalar else value
+
+
+def _ledger(operands: tuple[Any, ...]) -> Ledger | None:
+    return next(
+        (x._ledger for x in operands if type(x) is TracedScalar and x._ledger.is_open), None
+    )
+
+
+def derive(function: Callable[..., T], *operands: Any) -> T:
+    """Apply a function, so that the result is traced if an operand is."""
+    value, ledger = function(*map(bare, operands)), _ledger(operands)
+    return value if ledger is None else cast(T, ledger.derived(function, operands, value))
+
+
+def decide(function: Callable[..., T], *operands: Any) -> T:
+    """Apply a function, and tie a replay to getting the same result."""
+    value, ledger = function(*map(bare, operands)), _ledger(operands)
+    if ledger is not None:
+        ledger.decided(function, operands, value)
+    return value
+
+
+def carrier(scalar: Pending) -> Pending:
+    if ledger := _ledger((scalar.data,)):
+        ledger.carriers.append(scalar)
+    return scalar
+
+
+def itself(value: Any) -> Any:
+    return value
+
+
+def pinned(value: Any) -> Any:
+    """The bare number, which a replay will have to be given again."""
+    return decide(itself, value) if type(value) is TracedScalar else value
+
+
+def _all_pinned(value: Any) -> Any:
+    return type(value)(map(_all_pinned, value)) if type(value) in (list, tuple) else pinned(value)
+
+
+def _binary(how: Callable[..., Any], function: Callable[..., Any], reflected: bool = False) -> Any:
+    def method(self: TracedScalar, other: Any) -> Any:
+        if isinstance(other, _NUMBERS):
+            return how(function, other, self) if reflected else how(function, self, other)
+        if hasattr(other, "_view"):  # a tensor, which keeps the number traced
+            return NotImplemented
+        return function(other, pinned(self)) if reflected else function(pinned(self), other)
+
+    return method
+
+
+def _arithmetic(function: Callable[..., Any]) -> tuple[Any, Any]:
+    return _binary(derive, function), _binary(derive, function, reflected=True)
+
+
+def _unary(how: Callable[..., Any], function: Callable[..., Any]) -> Any:
+    return lambda self, *arguments: how(function, self, *arguments)
+
+
+def _on_value(name: str) -> Any:
+    return lambda self, *arguments: getattr(pinned(self), name)(*arguments)
+
+
+class TracedScalar:
+    __slots__ = ("_ledger", "_register", "_value")  # private, as a float has no such attributes
+    __array_priority__ = 100  # above NumPy's scalars, and below tensors
+
+    def __init__(self, value: Any, register: str, ledger: Ledger) -> None:
+        self._value, self._register, self._ledger = value, register, ledger
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance(x, float)` holds."""
+        return type(self._value)
+
+    __add__, __radd__ = _arithmetic(operator.add)
+    __sub__, __rsub__ = _arithmetic(operator.sub)
+    __mul__, __rmul__ = _arithmetic(operator.mul)
+    __truediv__, __rtruediv__ = _arithmetic(operator.truediv)
+    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv)
+    __mod__, __rmod__ = _arithmetic(operator.mod)
+    __pow__, __rpow__ = _arithmetic(operator.pow)
+    __divmod__, __rdivmod__ = _binary(decide, divmod), _binary(decide, divmod, reflected=True)
+    __neg__, __pos__ = _unary(derive, operator.neg), _unary(derive, operator.pos)
+    __abs__ = _unary(derive, abs)
+
+    __eq__, __ne__ = _binary(decide, operator.eq), _binary(decide, operator.ne)
+    __lt__, __le__ = _binary(decide, operator.lt), _binary(decide, operator.le)
+    __gt__, __ge__ = _binary(decide, operator.gt), _binary(decide, operator.ge)
+    __bool__, __int__ = _unary(decide, bool), _unary(decide, int)
+    __round__, __index__ = _unary(decide, round), _unary(decide, operator.index)
+
+    __float__, __hash__ = _on_value("__float__"), _on_value("__hash__")
+    __floor__, __ceil__ = _on_value("__floor__"), _on_value("__ceil__")
+    __trunc__, __format__ = _on_value("__trunc__"), _on_value("__format__")
+    __repr__, __str__ = _on_value("__repr__"), _on_value("__str__")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(pinned(self), dtype)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+        """NumPy gets the bare number, which promotes as an array of it would not."""
+        return getattr(ufunc, method)(*map(pinned, inputs), **keywords)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        return function(*_all_pinned(args), **{k: _all_pinned(x) for k, x in keywords.items()})
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return itself, (pinned(self),)
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._value, name)
+        if name == "item":  # of one of NumPy's
+            return lambda: derive(type(self._value).item, self)
+        if name not in ("shape", "dtype", "ndim"):
+            pinned(self)
+        return found

@@ -1,0 +1,189 @@
+"""Take a view a step further, and make it a tensor. The view ops are written in these terms."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, overload
+
+from aakaar.engine import cells
+from aakaar.engine.pending import Pending
+from aakaar.frontend.core import arguments, handle, layout
+from aakaar.frontend.core.capture import scalar
+from aakaar.frontend.core.handle import Step, View, ViewPath, alias, link_to, rooted, view_of
+from aakaar.frontend.core.history import mode
+from aakaar.frontend.core.layout import Dims
+from aakaar.ir import ops
+from aakaar.ir.dtypes import int64
+from aakaar.rules.creation import ARANGE
+
+if TYPE_CHECKING:
+    from aakaar.frontend.tensor_class import Tensor
+
+
+LARGEST_FIXED_STEP = 8  # a slice's step beyond this is a kernel's argument, and not a constant
+LONGEST_PATH = 256  # of a view that needs no gradient, so that `x = x[1:]` holds flat memory
+_NOTHING = Pending(ops.INPUT, int64, (0,))
+# An Enum's attributes are slow.
+_SLICE, _PERMUTE, _GATHER, _WINDOW = ops.SLICE, ops.PERMUTE, ops.GATHER, ops.WINDOW
+
+
+def is_permuted(tensor: Tensor) -> bool:
+    view = tensor._view
+    return view is not None and layout.is_permuted(view.shape, view.strides)
+
+
+def detach(input: Tensor) -> Tensor:
+    """An alias that has no gradient history."""
+    return alias(_detached(input))
+
+
+def unexpanded(tensor: Tensor) -> Tensor:
+    """A detached alias that has each element of an expansion once."""
+    return detach(tensor)[tuple(slice(None if step else 1) for step in stride(tensor))]
+
+
+def _detached(tensor: Tensor) -> View:
+    link, steps, shape, strides, offset, _, _ = rooted(tensor)
+    return View(link, steps, shape, strides, offset, None, True)
+
+
+def rebind(tensor: Tensor, data: Tensor) -> None:
+    """Make `tensor` a detached alias of `data`. What aliased it before keeps its old memory."""
+    stand_in = object.__new__(handle.Tensor)
+    stand_in._view, stand_in._history = tensor._view, tensor._history
+    if tensor._view is None:
+        stand_in._node, tensor._node = tensor._node, _NOTHING
+        cells.written.add(stand_in)
+    link_to(tensor)[1].append(stand_in)
+    tensor._successor = []
+    tensor._view = relinked(_detached(stand_in if data is tensor else data))
+
+
+def relinked(view: View) -> View:
+    """Without the tensor that a stand-in has replaced, which by holding it would hold itself."""
+    return View(link_to(view.source), *view[1:])
+
+
+def finished(input: Tensor, view: View) -> Tensor:
+    """A tensor for a view that was taken from `input`, and is a new one even if it took no step."""
+    if view.path is None or view is input._view:
+        view = View(*view[:5], _view_path(view, Step(ops.RESHAPE, view.shape)))
+    tensor = alias(view)
+    return detach(tensor) if not mode.enabled and view.source._history is not None else tensor
+
+
+def _view_path(view: View, step: Step) -> ViewPath:
+    before = view.path
+    if before is None or (before[2] >= LONGEST_PATH and view.source._history is None):
+        return None, step, 1
+    return before, step, before[2] + 1
+
+
+def steps_between(ancestor: ViewPath, path: ViewPath | None) -> list[Step] | None:
+    """How one view was taken from another, or None if it was not."""
+    steps = []
+    while path is not None and path[2] > ancestor[2]:
+        path, step, _ = path
+        steps.append(step)
+    return steps[::-1] if path is ancestor else None
+
+
+def extended(view: View, step: Step, strides: Dims, offset: int) -> View:
+    """Add a step, merged if possible with an earlier one of its sort, to keep chains short."""
+    steps = view.steps
+    if not steps or steps[-1].op is not step.op or step.op is _GATHER or step.op is _WINDOW:
+        steps = (*steps, step)
+    elif step.op is _SLICE:
+        steps = _with_slice(steps, step)
+    elif step.op is _PERMUTE:
+        order = tuple([steps[-1].attribute[axis] for axis in step.attribute])
+        steps = (*steps[:-1], Step(_PERMUTE, step.shape, order))
+    else:
+        steps = (*steps[:-1], step)
+    return View(view.link, steps, step.shape, strides, offset, _view_path(view, step))
+
+
+def _with_slice(steps: tuple[Step, ...], new: Step) -> tuple[Step, ...]:
+    """Slices of different axes commute, so look back past them for one of the same axis."""
+    axis, inner = new.attribute
+    for number, old in reversed(list(enumerate(steps))):
+        if old.op is not _SLICE:
+            break
+        if old.attribute[0] == axis:
+            assert old.argument and new.argument
+            outer = old.attribute[1]
+            start = scalar(old.argument.data + outer * new.argument.data)
+            merged = Step(ops.SLICE, old.shape, (axis, outer * inner), start)
+            shortened = [
+                step._replace(shape=(*step.shape[:axis], new.shape[axis], *step.shape[axis + 1 :]))
+                for step in (merged, *steps[number + 1 :])
+            ]
+            return (*steps[:number], *shortened)
+    return (*steps, new)
+
+
+def sliced(view: View, axis: int, start: int, length: int, step: int = 1) -> View:
+    """A slice of the whole axis is a step too, so that one that grows to fill it keeps its plan."""
+    if length == view.shape[axis] <= 1 and step == 1:
+        return view
+    start = start if length else 0
+    shape, strides = (*view.shape[:axis], length, *view.shape[axis + 1 :]), view.strides
+    if step != 1:
+        strides = (*strides[:axis], strides[axis] * step, *strides[axis + 1 :])
+    step = step if length > 1 else 1
+    if abs(step) <= LARGEST_FIXED_STEP:
+        picking = Step(_SLICE, shape, (axis, step), scalar(start))
+    else:
+        device = view.source._device
+        line = (length, *[1] * (len(shape) - axis - 1))
+        operands = (scalar(start), scalar(step))
+        positions = Pending(ARANGE, int64, line, operands, device=device)
+        spread = Pending(ops.EXPAND, int64, shape, (positions,), device=device)
+        picking = Step(ops.GATHER, shape, axis, spread)
+    return extended(view, picking, strides, view.offset + start * view.strides[axis])
+
+
+def windowed(view: View, axis: int, size: int, step: int) -> View:
+    """`axis` made into two: which window, and which of its `size` elements."""
+    places, stride = (view.shape[axis] - size) // step + 1, view.strides[axis]
+    shape = (*view.shape[:axis], places, size, *view.shape[axis + 1 :])
+    strides = (*view.strides[:axis], step * stride, *view.strides[axis:])
+    if not size:
+        return reshaped(sliced(view, axis, 0, 0), shape, strides)
+    cutting = Step(_WINDOW, shape, (axis, step if places > 1 else 1, 1))
+    return extended(view, cutting, strides, view.offset)
+
+
+def reshaped(view: View, shape: Dims, strides: Dims) -> View:
+    return (
+        view
+        if shape == view.shape
+        else extended(view, Step(ops.RESHAPE, shape), strides, view.offset)
+    )
+
+
+@layout.remembered
+def _permutation(old: Dims, strides: Dims, order: Dims, may_reshape: bool) -> tuple[Step, Dims]:
+    """One that moves only axes of 1 is a reshape, which costs the ops that read it less."""
+    shape, strides = (tuple([dims[axis] for axis in order]) for dims in (old, strides))
+    moved = [axis for axis in order if old[axis] != 1]
+    if may_reshape and moved == sorted(moved):
+        return Step(ops.RESHAPE, shape), strides
+    return Step(ops.PERMUTE, shape, order), strides
+
+
+def permuted(view: View, order: Dims) -> View:
+    merges = bool(view.steps) and view.steps[-1].op is _PERMUTE
+    return extended(view, *_permutation(view.shape, view.strides, order, not merges), view.offset)
+
+
+@overload
+def stride(input: Tensor) -> Dims: ...
+@overload
+def stride(input: Tensor, dim: int) -> int: ...
+def stride(input: Tensor, dim: int | None = None) -> Dims | int:
+    strides = (input._view or view_of(input)).strides
+    return strides if dim is None else strides[arguments.axis("stride", dim, len(strides))]
+
+
+def storage_offset(input: Tensor) -> int:
+    return view_of(input).offset

@@ -1,0 +1,98 @@
+"""Change a tensor's values. A write gives the owner a new node; no memory changes until it runs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from aakaar.engine import cells, interrupts
+from aakaar.engine.budget import LONG, cut_long_chain
+from aakaar.engine.execution import lock
+from aakaar.engine.pending import EXPOSED, LEVEL, WRITE, Pending
+from aakaar.frontend.core import handle, layout, nesting, write_through
+from aakaar.frontend.core.capture import current, updated
+from aakaar.frontend.core.handle import Step, View, wrap
+from aakaar.frontend.core.history import Leaf, mode, no_grad
+
+if TYPE_CHECKING:
+    from aakaar.frontend.tensor_class import Tensor
+
+
+def _check_overlapping(name: str, view: View, is_defined: bool) -> None:
+    """Windows that overlap take one value for all, or writes by index, which happen in turn."""
+    if layout.is_expanded(view.shape, view.strides):
+        raise RuntimeError(
+            f"{name}: several elements of this expanded tensor share one location; clone() it first"
+        )
+    if not is_defined:
+        raise RuntimeError(
+            f"{name}: these windows overlap, so elements that share one location could be given "
+            "different values; clone() them first, or write to one window at a time"
+        )
+
+
+def write(
+    name: str,
+    target: Tensor,
+    value: Tensor | Pending,
+    steps: Sequence[Step] = (),
+    add: bool = False,
+) -> Tensor:
+    """Store `value`, of the right type and shape, in `target` or in the part that `steps` pick."""
+    view = handle.view_of(target)
+    if mode.enabled and isinstance(view.source._history, Leaf):
+        raise RuntimeError(
+            f"{name}: cannot change in place a leaf that requires grad, or a view of one; "
+            "do it under no_grad()"
+        )
+    if layout.overlaps(view.shape, view.strides):
+        _check_overlapping(name, view, is_defined=bool(steps) or math.prod(value.shape) == 1)
+    with lock:  # or of two threads that write to different parts, one could undo the other's
+        _store(target, view, value, steps, add)
+    return target
+
+
+def _store(
+    target: Tensor, view: View, value: Tensor | Pending, steps: Sequence[Step], add: bool
+) -> None:
+    root = view.source
+    outer = root._view
+    owner = root if outer is None else outer.source
+    if owner._node.depth == EXPOSED:
+        is_partial = bool(steps) or target.numel() < owner.numel()
+        if write_through.is_needed(owner, is_partial):
+            return write_through.write(target, value, steps, add)
+    node, history = updated(root, (*view.steps, *steps), value, add)
+    if outer is not None and layout.overlaps(outer.shape, outer.strides):
+        # Stored whole, this alias's other elements would put old values back over the new.
+        with no_grad():
+            node, _ = updated(outer.source, (*outer.steps, *view.steps, *steps), value, add)
+        install(outer.source, node)
+    else:
+        install(root, node)
+    if history is not None:
+        root._history = history
+
+
+def install(root: Tensor, node: Pending) -> None:
+    """Give an owner or a detached alias the value `node`, whose first operand is the old one."""
+    view = root._view
+    owner = root if view is None else view.source
+    if owner._node.depth == EXPOSED and write_through.is_needed(owner):
+        with interrupts.deferred(), write_through.one_step():
+            write_through.take(owner)
+            node.operands = (current(root)[0], *node.operands[1:])
+            return install(root, node)
+    node.state |= WRITE
+    if view is not None and view.steps:
+        with no_grad():
+            node, _ = updated(owner, view.steps, wrap(node))
+        node.state |= WRITE
+    if node.depth >= LEVEL:
+        for vmap in nesting.current.vmaps:
+            vmap.check_write(owner._node, node)
+    owner._node = node
+    cells.written.add(owner)
+    if node.depth >= LONG:
+        cut_long_chain(node)

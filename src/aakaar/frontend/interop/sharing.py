@@ -1,0 +1,105 @@
+"""Tensors over NumPy's memory, and arrays over a tensor's. `exposure` keeps laziness right."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from aakaar.engine import execution
+from aakaar.engine.pending import CPU, EXPOSED, Pending
+from aakaar.frontend.core import exposure, handle, jit_hooks, limits, nesting, views
+from aakaar.frontend.core.handle import View, alias, link_to, wrap
+from aakaar.frontend.interop import intake, transfers
+from aakaar.frontend.interop.strided import Part, part_of
+from aakaar.ir.arrays import Array, storage_type
+from aakaar.ir.dtypes import DType, bfloat16
+from aakaar.runtime.borrowed import Borrowed, array_at
+
+if TYPE_CHECKING:
+    from aakaar.frontend.tensor_class import Tensor
+
+
+def over(buffer: object, dtype: DType, part: Part, device: int) -> Tensor:
+    """A tensor over borrowed memory, which ends where `part` does."""
+    is_plain = part.is_all_of(part.shape)
+    whole = part.shape if is_plain else (part.bounds[1],)
+    owner = wrap(exposure.exposed_node(buffer, dtype, whole, device))
+    if hooks := jit_hooks.current.hooks:
+        hooks.uploaded(owner)
+    return owner if is_plain else part_of(owner, part)
+
+
+def borrow(array: Array, dtype: DType) -> Tensor | None:
+    """A tensor over an array in storage form, or None if PyTorch has none with its strides."""
+    size = array.itemsize
+    if not array.size or any(step < 0 or step % size for step in array.strides):
+        return None
+    part = Part(array, array.shape, tuple([step // size for step in array.strides]), 0)
+    nbytes = array.nbytes if array.flags.c_contiguous else part.bounds[1] * size
+    return over(Borrowed(array, nbytes), dtype, part, CPU)
+
+
+def from_array(name: str, array: Array) -> Tensor | None:
+    """A tensor over an array's memory, or None if the array has to be converted."""
+    if array.dtype.kind not in "biuf" or array.itemsize > 8:
+        return None
+    dtype = intake.array_type(name, array, None)
+    if array.dtype != storage_type(dtype):
+        return None
+    limits.check_shape(name, array.shape)
+    return borrow(np.asarray(array), dtype)
+
+
+def can_be_lent(tensor: Tensor) -> bool:
+    """Few libraries take a negative stride."""
+    return min(tensor.stride(), default=0) >= 0
+
+
+def is_like_numpy(tensor: Tensor) -> bool:
+    return tensor._device == CPU and tensor.dtype is not bfloat16
+
+
+def lend(tensor: Tensor) -> Array:
+    """An array, in storage form, over the tensor's memory, which is exposed while that lives."""
+    jit_hooks.reads_value()
+    nesting.refuse_example(tensor)
+    view, element = handle.rooted(tensor), storage_type(tensor.dtype)
+    if not math.prod(view.shape):
+        return np.empty(view.shape, element)
+    with execution.lock:
+        node = exposure.expose(view.source)
+        holder = node.data
+        if node.device:
+            gpu = exposure.gpu_of(node.device)
+            gpu.synchronize()  # so the values are ready for any stream
+            holder = gpu.lend(node.data)
+    address = node.data.address + int(view.offset) * element.itemsize
+    return array_at(address, element, view.shape, view.strides, holder, exposure.is_writable(node))
+
+
+def watch(tensor: Tensor) -> Callable[[], bool]:
+    """A function that says whether the tensor has been written to since, by an op or outside."""
+    view = handle.rooted(tensor)
+    owner = view.source
+    node, version = owner._node, exposure.version(owner)
+    before = _bytes(view, node) if node.depth == EXPOSED else None
+
+    def has_changed() -> bool:
+        if exposure.version(owner) is not version:
+            return True
+        if before is None and owner._node is node:  # it has never been exposed
+            return False
+        old = _bytes(view, node) if before is None else before
+        return not np.array_equal(old, _bytes(view, owner._node))
+
+    return has_changed
+
+
+def _bytes(view: View, node: Pending) -> Array:
+    """A copy of what a view covers of a computed node."""
+    with jit_hooks.using(None):
+        part = views.unexpanded(alias(view._replace(link=link_to(wrap(node)))))
+        return transfers.to_host(part).reshape(-1).view(np.uint8)

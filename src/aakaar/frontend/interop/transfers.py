@@ -1,0 +1,104 @@
+"""Move values between NumPy and a device, and between devices.
+
+A transfer happens at once. That costs nothing that could have been fused, and it keeps every
+pending graph, and so every plan, on one device.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from aakaar.compiler.backends import backend_for
+from aakaar.engine import budget, execution
+from aakaar.engine.pending import EXPOSED, Pending
+from aakaar.frontend.core import exposure, formats, handle, jit_hooks, layout, nesting, views
+from aakaar.frontend.core.capture import current, through
+from aakaar.frontend.core.handle import wrap
+from aakaar.frontend.core.history import TransferBackward, mode
+from aakaar.ir import ops
+from aakaar.ir.arrays import Array, storage_type
+from aakaar.ir.dtypes import DType
+
+if TYPE_CHECKING:
+    from aakaar.frontend.tensor_class import Tensor
+
+
+# A view more spread out than this is gathered before it is fetched.
+SPARSE, SMALL_BYTES = 4, 1 << 16
+
+
+def from_host(stored: Array, dtype: DType, device: int) -> Tensor:
+    """A tensor with a copy of an array that is in storage form."""
+    with execution.lock:
+        try:
+            buffer = backend_for(device).store(stored)
+        except MemoryError:
+            execution.confirm(device)  # until then, the last plan keeps all its inputs
+            buffer = backend_for(device).store(stored)
+    return adopted(buffer, dtype, stored.shape, device)
+
+
+def from_host_in_order(stored: Array, dtype: DType, device: int) -> Tensor:
+    """As `from_host`, with the axes in the order that they have in the array's memory."""
+    is_plain = stored.flags.c_contiguous
+    if is_plain or not (order := layout.result_order(stored.shape, (stored.strides,))):
+        return from_host(stored, dtype, device)
+    return from_host(stored.transpose(order), dtype, device).permute(layout.inverse(order))
+
+
+def adopted(buffer: object, dtype: DType, shape: tuple[int, ...], device: int) -> Tensor:
+    """A tensor for a buffer that has been filled from outside."""
+    tensor = wrap(Pending(ops.INPUT, dtype, shape, data=buffer, device=device))
+    if hooks := jit_hooks.current.hooks:
+        hooks.uploaded(tensor)
+    budget.watch_memory()
+    return tensor
+
+
+def to_host(tensor: Tensor) -> Array:
+    """A copy of the values, in storage form."""
+    jit_hooks.reads_value()
+    nesting.refuse_example(tensor)
+    view = handle.rooted(tensor)
+    node = view.source._node  # this reference keeps the buffer from being overwritten
+    dtype = storage_type(node.dtype)
+    if 0 in view.shape:
+        return np.empty(view.shape, dtype)
+    start = end = view.offset * dtype.itemsize
+    strides = [stride * dtype.itemsize for stride in view.strides]
+    for extent, stride in zip(view.shape, strides, strict=True):
+        start, end = start + min(stride, 0) * (extent - 1), end + max(stride, 0) * (extent - 1)
+    if node.device and end - start > SPARSE * tensor.numel() * dtype.itemsize + SMALL_BYTES:
+        return to_host(through(views.detach(tensor), ()))
+    with execution.lock:
+        budget.realize([node])
+        execution.confirm(node.device)
+        if node.device and node.depth == EXPOSED:
+            exposure.gpu_of(node.device).wait_for_other_libraries()
+        data = backend_for(node.device).fetch(node.data, start, end + dtype.itemsize)
+    return np.ndarray(view.shape, dtype, data, view.offset * dtype.itemsize - start, strides).copy()
+
+
+def moved(tensor: Tensor, device: int) -> Tensor:
+    """A copy on another device, in the same layout, through which gradients flow back."""
+    if strides := formats.kept_strides(tensor):
+        dense = _moved(tensor.permute(layout.order_of(strides)), device)
+        return formats.with_strides(dense, strides)
+    return _moved(tensor, device)
+
+
+def copied(tensor: Tensor, device: int) -> Tensor:
+    """The values alone, on another device."""
+    with jit_hooks.using(None):
+        return from_host(to_host(tensor), tensor.dtype, device)
+
+
+def _moved(tensor: Tensor, device: int) -> Tensor:
+    nesting.refuse_example(tensor)
+    hooks = jit_hooks.current.hooks
+    result = hooks.transfer(tensor, device) if hooks else copied(tensor, device)
+    if mode.enabled and (history := current(tensor)[1]) is not None:
+        result._history = TransferBackward(result, history, tensor._device)
+    return result

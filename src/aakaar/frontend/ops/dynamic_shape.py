@@ -1,0 +1,111 @@
+"""Ops whose result's size depends on values. They compute their input now, and read one count."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal, overload
+
+from aakaar.frontend.core import arguments
+from aakaar.frontend.ops import creation, joining, splitting
+from aakaar.frontend.ops.inplace import in_place
+from aakaar.ir import dtypes
+
+if TYPE_CHECKING:
+    from aakaar.frontend.tensor_class import Tensor
+
+__all__ = ["argwhere", "bincount", "masked_scatter", "masked_select", "nonzero", "unique"]
+
+
+def _flat_positions(input: Tensor) -> Tensor:
+    flags = input.detach().realize().reshape(-1) != 0
+    if not flags.numel():
+        return flags.long()
+    so_far = flags.cumsum(0)
+    count = int(so_far[-1])
+    slots = (so_far - 1).where(flags, count)  # the zeros all go to one extra slot
+    everywhere = creation.arange(flags.numel(), device=input.device)
+    return slots.new_zeros(count + 1).scatter(0, slots, everywhere)[:count]
+
+
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor: ...
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
+    """The coordinates of the elements that are not zero: a row each, or a vector a dimension."""
+    flat, shape = _flat_positions(arguments.tensor_argument("nonzero", input)), input.shape
+    columns = []
+    for extent in reversed(shape[1:]):
+        columns.append(flat % (extent or 1))
+        flat = flat // (extent or 1)
+    columns = [flat, *reversed(columns)]
+    if as_tuple:
+        return tuple(columns)
+    return joining.stack(columns).t() if shape else flat.new_zeros(len(flat), 0)
+
+
+def argwhere(input: Tensor) -> Tensor:
+    return nonzero(input)
+
+
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    input, mask = splitting.broadcast_tensors(input, arguments.mask("masked_select", mask))
+    return input.reshape(-1).index_select(0, _flat_positions(mask))
+
+
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """`input`, with the first elements of `source` where the mask is true."""
+    input, mask = splitting.broadcast_tensors(input, arguments.mask("masked_scatter", mask))
+    positions = _flat_positions(mask)
+    if source.dtype is not input.dtype or source.numel() < len(positions):
+        raise RuntimeError(
+            f"masked_scatter: expected a source of at least {len(positions)} {input.dtype.name} "
+            f"elements, not {source.numel()} of {source.dtype.name}"
+        )
+    values = source.reshape(-1)[: len(positions)]
+    return input.reshape(-1).scatter(0, positions, values).reshape(input.shape)
+
+
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Tensor | tuple[Tensor, ...]:
+    """The distinct values in order; on request, each element's place among them, and how many."""
+    arguments.refuse("unique", dim=dim)
+    values, order = arguments.tensor_argument("unique", input).detach().reshape(-1).sort()
+    is_first = creation.ones_like(values, dtype=dtypes.bool_)
+    is_first[1:] = values[1:] != values[:-1]
+    starts = _flat_positions(is_first)
+    results = [values[starts]]
+    if return_inverse:
+        results.append(order.scatter(0, order, is_first.cumsum(0) - 1).reshape(input.shape))
+    if return_counts:
+        results.append(joining.pad(starts, (0, 1), value=len(values)).diff())
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    is_whole = (
+        arguments.tensor_argument("bincount", input).dtype.category is dtypes.Category.INTEGER
+    )
+    if input.ndim != 1 or not is_whole or minlength < 0:
+        raise RuntimeError("bincount: expected a vector of integers, and no negative minlength")
+    if weights is None:
+        weights = input.new_ones(input.shape, dtype=dtypes.int64)
+    elif weights.shape != input.shape:
+        raise RuntimeError(f"bincount: weights of {weights.shape} do not match {input.shape}")
+    elif weights.dtype is not dtypes.float32:
+        weights = weights.double()
+    length = max(int(input.max()) + 1 if len(input) else 0, minlength)
+    return weights.new_zeros(length).scatter_add(0, input.long(), weights)
+
+
+class Methods:
+    nonzero = nonzero
+    argwhere = argwhere
+    masked_select = masked_select
+    masked_scatter, masked_scatter_ = masked_scatter, in_place(masked_scatter)
+    unique = unique
+    bincount = bincount

@@ -1,0 +1,332 @@
+"""Read and write elements by position: `x[...]`, gather and scatter."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from types import EllipsisType, NoneType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from aakaar.engine.pending import CPU, Pending
+from aakaar.frontend.core import (
+    arguments,
+    capture,
+    checks,
+    devices,
+    formats,
+    handle,
+    layout,
+    limits,
+    nesting,
+    views,
+    writes,
+)
+from aakaar.frontend.core.capture import current, publish, through
+from aakaar.frontend.core.handle import Step, View
+from aakaar.frontend.core.history import mode
+from aakaar.frontend.core.layout import Dims
+from aakaar.frontend.ops import creation, dynamic_shape, inplace
+from aakaar.ir import dtypes, ops
+
+if TYPE_CHECKING:
+    from aakaar.frontend.ops.promotion import Operand
+    from aakaar.frontend.tensor_class import Tensor
+
+__all__ = ["gather", "index_select", "scatter", "scatter_add"]
+
+
+_NOT_POSITIONS = (list, tuple, range, np.ndarray, slice, NoneType, EllipsisType)
+_BASIC = frozenset({int, slice, NoneType, EllipsisType})
+
+
+def _item(item: Any) -> Any:
+    if isinstance(item, bool | np.bool_ | list | tuple | range | np.ndarray):
+        item = creation.tensor(item)
+        item = item if item.numel() else item.long()
+    if isinstance(item, handle.Tensor):
+        is_number = not item.shape and item.dtype.category is dtypes.Category.INTEGER
+        return item.item() if is_number and not nesting.is_example(item) else item
+    if item is None or item is Ellipsis or isinstance(item, slice):
+        return item
+    if not hasattr(item, "__index__"):
+        raise IndexError(f"index: expected integers, slices, None, ... or tensors, not {item!r}")
+    return item.__index__()
+
+
+def _items(key: Any) -> Sequence[Any]:
+    """An item for each dimension. PyTorch takes some short lists as tuples."""
+    if isinstance(key, list) and len(key) < 32:
+        return key if any(isinstance(i, (handle.Tensor, *_NOT_POSITIONS)) for i in key) else (key,)
+    return key if isinstance(key, tuple) else (key,)
+
+
+def _parse(input: Tensor, key: Any) -> tuple[View, dict[int, Tensor]]:
+    """What the numbers, slices and Nones select, and the index tensors by its axes."""
+    items, extra = _items(key), 0
+    kinds = list(map(type, items))
+    if not _BASIC.issuperset(kinds):
+        items = list(map(_item, items))
+        flags = [i for i in items if isinstance(i, handle.Tensor) and i.dtype is dtypes.bool_]
+        extra = sum(mask.ndim - 1 for mask in flags)
+    view, ellipses = handle.view_of(input), kinds.count(EllipsisType)
+    rank = len(view.shape)
+    skipped = rank - (len(items) + extra - kinds.count(NoneType) - ellipses)
+    if skipped < 0:
+        raise IndexError(f"index: too many indices for a tensor of {view.shape}")
+    if ellipses > 1:
+        raise IndexError("index: only one ... is allowed")
+    axis, tensors = 0, {}
+    kept: list[int | None] = []
+    for item in items:
+        if type(item) is slice:
+            if not (item.start is item.stop is None and item.step in (None, 1)):
+                span = range(*item.indices(view.shape[axis]))
+                view = views.sliced(view, axis, span.start, len(span), span.step)
+            kept.append(axis)
+            axis += 1
+        elif isinstance(item, int):
+            size = view.shape[axis]
+            if not -size <= item < size:
+                raise IndexError(f"index: {item} is out of range for dim {axis} of {input.shape}")
+            view, axis = views.sliced(view, axis, item % size, 1), axis + 1
+        elif item is None:
+            kept.append(None)
+        else:
+            count = skipped
+            if item is not Ellipsis:
+                tensors[len(kept)] = item.to(input.device) if item._device == CPU else item
+                count = item.ndim if item.dtype is dtypes.bool_ else 1
+                if count == 0:  # True or False picks from a new dimension of 1
+                    tensors[len(kept)] = tensors[len(kept)].reshape(1)
+                    kept.append(None)
+            kept += range(axis, axis + count)
+            axis += count
+    if len(kept) != axis or None in kept:
+        view = views.reshaped(
+            view, *_keeping(view.shape, view.strides, (*kept, *range(axis, rank)))
+        )
+    return view, tensors
+
+
+@layout.remembered
+def _keeping(shape: Dims, strides: Dims, axes: tuple[int | None, ...]) -> tuple[Dims, Dims]:
+    """The shape and strides of these axes, of which None is a new one."""
+    extents, steps, after = tuple(1 if n is None else shape[n] for n in axes), [], 1
+    for extent, axis in zip(reversed(extents), reversed(axes), strict=True):
+        steps.append(after if axis is None else strides[axis])
+        after = extent * steps[-1]
+    return limits.check_shape("index", extents), tuple(reversed(steps))
+
+
+def _gathering(name: str, input: Tensor, axis: int, positions: Tensor) -> Step:
+    if positions._device != input._device:
+        raise devices.mismatch(name, input._device, positions._device)
+    return Step(ops.GATHER, positions.shape, axis, current(positions)[0])
+
+
+def coordinates(input: Tensor, axis: int) -> Tensor:
+    """Each element's position along `axis`, in a shape that broadcasts to the input's."""
+    line = creation.arange(input.shape[axis], device=input.device)
+    return line.view(input.shape[axis], *[1] * (input.ndim - axis - 1))
+
+
+def picked(input: Tensor, axis: int, positions: Tensor) -> Tensor:
+    """A gather with no check, for int64 positions that are in range whatever the values."""
+    return through(input, [_gathering("gather", input, axis, positions)])
+
+
+def _without_masks(name: str, shape: Dims, tensors: dict[int, Tensor]) -> dict[int, Tensor]:
+    """Replace each mask by the coordinates where it is true."""
+    found = {}
+    for axis, index in tensors.items():
+        if index.dtype is not dtypes.bool_:
+            found[axis] = index
+        elif index.shape != shape[axis : axis + index.ndim]:
+            raise IndexError(f"{name}: a mask of {index.shape} does not match {shape}")
+        else:
+            found.update(enumerate(dynamic_shape.nonzero(index, as_tuple=True), axis))
+    return found
+
+
+def tensor_steps(
+    name: str, input: Tensor, tensors: dict[int, Tensor], wraps: bool = True
+) -> list[Step]:
+    """Index with tensors as NumPy does, by one gather along the indexed axes, merged."""
+    tensors = _without_masks(name, input.shape, tensors)
+    steps, axes, shape = [], list(tensors), input.shape
+    picked: Dims = ()
+    for index in tensors.values():
+        try:
+            picked = arguments.broadcast(name, picked, index.shape)
+        except RuntimeError as error:
+            raise IndexError(str(error)) from None
+    flat, *rest = (checks.in_range(name, tensors[axis], shape[axis], wraps) for axis in axes)
+    for axis, positions in zip(axes[1:], rest, strict=True):
+        flat = flat * shape[axis] + positions
+    before: Dims = shape[: axes[0]]
+    after: Dims = shape[axes[-1] + 1 :]
+    if axes[-1] - axes[0] >= len(axes):  # axes that are apart go to the front
+        order = (*axes, *(axis for axis in range(len(shape)) if axis not in tensors))
+        steps.append(Step(ops.PERMUTE, tuple(shape[axis] for axis in order), order))
+        before, after = (), steps[0].shape[len(axes) :]
+    count = math.prod(picked)
+    positions = flat.reshape(count, *[1] * len(after)).expand(*before, count, *after)
+    return [
+        *steps,
+        Step(ops.RESHAPE, (*before, math.prod(shape[axis] for axis in axes), *after)),
+        _gathering(name, input, len(before), positions),
+        Step(ops.RESHAPE, (*before, *picked, *after)),
+    ]
+
+
+def getitem(input: Tensor, key: Any) -> Tensor:
+    view, tensors = _parse(input, key)
+    part = views.finished(input, view)
+    if not tensors:
+        return part
+    tensors = _without_masks("index", part._shape, tensors)
+    result = through(part, tensor_steps("index", part, tensors))
+    if views.is_permuted(part) or any(map(views.is_permuted, tensors.values())):
+        return formats.laid_out(result, _indexed_strides(part, tensors, result._shape))
+    return result
+
+
+def _indexed_strides(input: Tensor, tensors: dict[int, Tensor], shape: Dims) -> Dims | None:
+    """The result follows the input along the axes that it keeps, and the indices along theirs."""
+    first, *_ = axes = list(tensors)
+    kept = [stride for axis, stride in enumerate(input.stride()) if axis not in tensors]
+    start = first if axes[-1] - first < len(axes) else 0
+    end = start + len(shape) - len(kept)
+    operands = [(*kept[:start], *[0] * (end - start), *kept[start:])]
+    for index in tensors.values():
+        spread = index.expand(shape[start:end])
+        aligned = spread.view(*[1] * start, *spread._shape, *[1] * (len(shape) - end))
+        operands.append(layout.broadcast_strides(aligned._shape, aligned.stride(), shape))
+    return layout.following(shape, tuple(operands))
+
+
+def _is_same_place(a: Tensor, b: Tensor) -> bool:
+    """Whether the two alias element for element and, if it matters, share their history."""
+    if a._shape != b._shape:
+        return False
+    x, y = map(handle.view_of if mode.enabled else handle.rooted, (a, b))
+    return x.source is y.source and (x.strides, x.offset) == (y.strides, y.offset)
+
+
+def setitem(input: Tensor, key: Any, value: Operand) -> None:
+    view, tensors = _parse(input, key)
+    part = views.finished(input, view)
+    if isinstance(value, list | tuple):
+        value = creation.tensor(value, dtype=input.dtype)
+    if not tensors:
+        # `x[i] += 1` ends by assigning x[i] to itself.
+        if isinstance(value, handle.Tensor) and _is_same_place(part, value):
+            return
+        if not getattr(value, "shape", ()):
+            part.fill_(value)
+        else:
+            writes.write("index", part, inplace.fitted("index", value, part, part._shape))
+        return
+    [(axis, mask), *others] = tensors.items()
+    if mask.dtype is dtypes.bool_ and not others and math.prod(getattr(value, "shape", ())) == 1:
+        if mask.shape != part.shape[axis : axis + mask.ndim]:
+            raise IndexError(f"index: a mask of {mask.shape} does not match {input.shape}")
+        spread = mask[(..., *[None] * (part.ndim - axis - mask.ndim))]
+        part.masked_fill_(spread, value.reshape(()) if hasattr(value, "reshape") else value)
+        return
+    steps = tensor_steps("index", part, tensors)
+    writes.write("index", part, inplace.fitted("index", value, part, steps[-1].shape), steps)
+
+
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    axis = arguments.axis("index_select", dim, input.ndim)
+    if arguments.tensor_argument("index_select", index).ndim > 1:
+        raise IndexError(f"index_select: the index must be a vector, not {index.shape}")
+    if index.dtype is dtypes.bool_:
+        raise IndexError("index_select: the index must be int64 or int32, not bool")
+    if not input.shape:
+        return index_select(input.reshape(1), 0, index).reshape(())
+    return through(input, tensor_steps("index_select", input, {axis: index.reshape(-1)}, False))
+
+
+def _along_steps(name: str, input: Tensor, dim: int, index: Tensor) -> list[Step]:
+    """The steps to the elements that gather reads and scatter writes."""
+    shape = arguments.tensor_argument(name, input).shape or (1,)
+    asked = arguments.tensor_argument(name, index).shape or (1,)
+    axis = arguments.axis(name, dim, len(shape))
+    if len(asked) != len(shape) or any(asked[n] > shape[n] for n in range(len(shape)) if n != axis):
+        raise RuntimeError(
+            f"{name}: an index of {index.shape} does not fit {input.shape}: it needs as many "
+            f"dimensions, and may be larger only along dim {dim}"
+        )
+    positions = checks.in_range(name, index, shape[axis], error=RuntimeError).reshape(asked)
+    return [
+        Step(ops.RESHAPE, shape),
+        _gathering(name, input, axis, positions),
+        Step(ops.RESHAPE, index.shape),
+    ]
+
+
+def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    return through(input, _along_steps("gather", input, dim, index))
+
+
+def _source(name: str, input: Tensor, index: Tensor, src: object) -> Tensor | Pending:
+    if not isinstance(src, handle.Tensor):
+        return inplace.fitted(name, src, input, ())
+    if src.dtype is not input.dtype:
+        raise RuntimeError(f"{name}: the types {input.dtype.name} and {src.dtype.name} differ")
+    if src.ndim != index.ndim or any(n > m for n, m in zip(index.shape, src.shape, strict=True)):
+        raise RuntimeError(
+            f"{name}: an index of {index.shape} does not fit a source of {src.shape}"
+        )
+    return src[tuple(slice(extent) for extent in index.shape)]
+
+
+def scatter(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: Operand | None = None,
+) -> Tensor:
+    steps, given = _along_steps("scatter", input, dim, index), value if src is None else src
+    return publish(*capture.updated(input, steps, _source("scatter", input, index, given)))
+
+
+def scatter_(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: Operand | None = None,
+) -> Tensor:
+    steps, given = _along_steps("scatter_", input, dim, index), value if src is None else src
+    return writes.write("scatter_", input, _source("scatter_", input, index, given), steps)
+
+
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    steps = _along_steps("scatter_add", input, dim, index)
+    addends = _source("scatter_add", input, index, arguments.tensor_argument("scatter_add", src))
+    assert isinstance(addends, handle.Tensor)
+    wide = dtypes.computed_as(input.dtype)  # a half would stop growing after a few hundred addends
+    return publish(*capture.updated(input.to(wide), steps, addends.to(wide), True)).to(input.dtype)
+
+
+def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    if input.dtype.is_half:
+        return writes.write("scatter_add_", input, scatter_add(input, dim, index, src))
+    steps = _along_steps("scatter_add_", input, dim, index)
+    addends = _source("scatter_add_", input, index, src)
+    return writes.write("scatter_add_", input, addends, steps, add=True)
+
+
+class Methods:
+    gather = gather
+    scatter, scatter_ = scatter, scatter_
+    scatter_add, scatter_add_ = scatter_add, scatter_add_
+    index_select = index_select

@@ -1,0 +1,126 @@
+"""Ops that rearrange elements into a new tensor."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from aakaar.frontend.core import arguments, formats, layout, views
+from aakaar.frontend.core.capture import record, scalar
+from aakaar.frontend.core.spelling import numpy_names
+from aakaar.frontend.ops import creation, logic
+from aakaar.frontend.ops.promotion import pointwise
+from aakaar.ir import dtypes, ops
+from aakaar.rules.writes import CAT
+
+if TYPE_CHECKING:
+    from aakaar.frontend.tensor_class import Tensor
+
+__all__ = ["cat", "clone", "concat", "concatenate", "flip", "stack"]
+
+
+def clone(input: Tensor) -> Tensor:
+    return pointwise("clone", ops.COPY, arguments.tensor_argument("clone", input).dtype, (input,))
+
+
+def flip(input: Tensor, *axes: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
+    asked = arguments.integers("flip", axes if dims is None else (dims,))
+    chosen = arguments.axes("flip", asked, input.ndim) if asked else ()
+    return clone(
+        input[tuple(slice(None, None, -1 if n in chosen else 1) for n in range(input.ndim))]
+    )
+
+
+def _pieces(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
+    if not isinstance(tensors, list | tuple):
+        raise TypeError(
+            f"{name}: expected a list or tuple of tensors, not {type(tensors).__name__}"
+        )
+    if not tensors:
+        raise ValueError(f"{name}: expected at least one tensor")
+    types = [arguments.tensor_argument(name, x).dtype for x in tensors]
+    dtype = functools.reduce(dtypes.promote, types)
+    return [x if own is dtype else x.to(dtype) for x, own in zip(tensors, types, strict=True)]
+
+
+@numpy_names
+def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    result = _joined(_pieces("cat", tensors), dim)
+    return formats.channels_last_if(all(map(formats.is_channels_last, tensors)), result)
+
+
+def _joined(pieces: list[Tensor], dim: int) -> Tensor:
+    model = next((x._shape for x in pieces if x._shape != (0,)), (0,))
+    if not model:
+        raise RuntimeError("cat: cannot join tensors with no dimensions; use stack")
+    axis, length, starts = arguments.axis("cat", dim, len(model)), 0, []
+    before, after = model[:axis], model[axis + 1 :]
+    for number, piece in enumerate(pieces):
+        if (shape := piece._shape) == (0,):  # this joins anything
+            pieces[number] = piece.reshape(shape := (*before, 0, *after))
+        if len(shape) != len(model) or shape[:axis] != before or shape[axis + 1 :] != after:
+            raise RuntimeError(f"cat: cannot join {model} and {shape} along dim {dim}")
+        starts.append(scalar(length))
+        length += shape[axis]
+    return record(CAT, pieces[0].dtype, (*before, length, *after), (*pieces, *starts), axis)
+
+
+@numpy_names
+def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    first, *_ = pieces = _pieces("stack", tensors)
+    for piece in pieces:
+        if piece.shape != first.shape:
+            raise RuntimeError(f"stack: the shapes {first.shape} and {piece.shape} differ")
+    axis = arguments.axis("stack", dim, first.ndim + 1)
+    if axis == first.ndim:
+        return cat([piece.unsqueeze(axis) for piece in pieces], axis)
+    if all(map(formats.is_channels_last, pieces)):
+        return cat(pieces, axis).unflatten(axis, (len(pieces), first.shape[axis]))
+    return _joined([piece.unsqueeze(axis) for piece in pieces], axis)
+
+
+def pad(input: Tensor, pad: Sequence[int], *, value: float | None = None) -> Tensor:
+    """Add a constant before and after dimensions, the last first. A negative amount removes."""
+    amounts = arguments.integers("pad", (pad,))
+    result = padded(input, amounts, value)
+    if not views.is_permuted(input):
+        return result
+    if any(amount > 0 for amount in amounts):
+        return formats.like_image(result, input)
+    return formats.laid_out(result, layout.kept_strides(result._shape, input.stride()))
+
+
+def padded(input: Tensor, amounts: Sequence[int], value: float | None = None) -> Tensor:
+    """As `pad`, and always row-major."""
+    if len(amounts) % 2 or len(amounts) > 2 * arguments.tensor_argument("pad", input).ndim:
+        raise RuntimeError(
+            f"pad: {amounts} is not a pair for each of the last dimensions of {input.shape}"
+        )
+    result = input
+    for axis, before, after in zip(
+        reversed(range(input.ndim)), amounts[::2], amounts[1::2], strict=False
+    ):
+        kept = input.shape[axis] + min(before, 0) + min(after, 0)
+        if kept < 0:
+            raise RuntimeError(f"pad: {amounts} removes more than all of {input.shape}")
+        shape = (
+            *result.shape[:axis],
+            input.shape[axis] + before + after,
+            *result.shape[axis + 1 :],
+        )
+        part = result if min(before, after) >= 0 else result.narrow(axis, max(-before, 0), kept)
+        result = record(ops.PAD, input.dtype, shape, (part, scalar(max(before, 0))), axis)
+    result = record(ops.COPY, input.dtype, result.shape, (result,))
+    if value is None or (value == 0 and str(value) != "-0.0"):
+        return result
+    inside = padded(creation.ones(input.shape, dtype=dtypes.bool_, device=input.device), amounts)
+    return logic.masked_fill(result, ~inside, value)
+
+
+concat = concatenate = cat
+
+
+class Methods:
+    clone = clone
+    flip = flip

@@ -1,0 +1,204 @@
+"""Comparisons, bitwise and logical ops, and selection by a mask."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, overload
+
+from aakaar.frontend.core import arguments, formats
+from aakaar.frontend.ops import promotion
+from aakaar.frontend.ops.inplace import in_place
+from aakaar.frontend.ops.promotion import pointwise, unified
+from aakaar.ir import ops
+from aakaar.ir.dtypes import bool_
+from aakaar.ir.ops import Op
+
+if TYPE_CHECKING:
+    from aakaar.frontend.ops.promotion import Operand
+    from aakaar.frontend.tensor_class import Tensor
+
+__all__ = [
+    "allclose", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "eq", "equal", "ge",
+    "greater", "greater_equal", "gt", "isclose", "isfinite", "isin", "isinf", "isnan", "le", "less",
+    "less_equal", "logical_and", "logical_not", "logical_or", "logical_xor", "lt", "masked_fill",
+    "ne", "not_equal", "where",
+]  # fmt: skip
+
+
+def _compare(name: str, op: Op, a: Operand, b: Operand) -> Tensor:
+    return pointwise(name, op, bool_, unified(name, a, b)[1])
+
+
+def _compare_reversed(name: str, op: Op, a: Operand, b: Operand) -> Tensor:
+    _, operands = unified(name, a, b)
+    return formats.as_one_op(pointwise(name, op, bool_, operands[::-1]), *operands)
+
+
+def eq(input: Tensor, other: Operand) -> Tensor:
+    return _compare("eq", ops.EQ, input, other)
+
+
+def ne(input: Tensor, other: Operand) -> Tensor:
+    return _compare("ne", ops.NE, input, other)
+
+
+def lt(input: Tensor, other: Operand) -> Tensor:
+    return _compare("lt", ops.LT, input, other)
+
+
+def le(input: Tensor, other: Operand) -> Tensor:
+    return _compare("le", ops.LE, input, other)
+
+
+def gt(input: Tensor, other: Operand) -> Tensor:
+    return _compare_reversed("gt", ops.LT, input, other)
+
+
+def ge(input: Tensor, other: Operand) -> Tensor:
+    return _compare_reversed("ge", ops.LE, input, other)
+
+
+def _bitwise(name: str, op: Op, *values: Operand) -> Tensor:
+    dtype, operands = unified(name, *values)
+    if dtype.is_floating_point:
+        raise RuntimeError(f"{name}: expected integers or bools, not {dtype.name}")
+    return pointwise(name, op, dtype, operands)
+
+
+def bitwise_and(input: Tensor, other: Operand) -> Tensor:
+    return _bitwise("bitwise_and", ops.AND, input, other)
+
+
+def bitwise_or(input: Tensor, other: Operand) -> Tensor:
+    return _bitwise("bitwise_or", ops.OR, input, other)
+
+
+def bitwise_xor(input: Tensor, other: Operand) -> Tensor:
+    return _bitwise("bitwise_xor", ops.XOR, input, other)
+
+
+def bitwise_not(input: Tensor) -> Tensor:
+    return _bitwise("bitwise_not", ops.NOT, input)
+
+
+def _logical(name: str, op: Op, *tensors: Tensor) -> Tensor:
+    flags = [arguments.tensor_argument(name, x).to(bool_) for x in tensors]
+    return formats.as_one_op(_bitwise(name, op, *flags), *tensors)
+
+
+def logical_and(input: Tensor, other: Tensor) -> Tensor:
+    return _logical("logical_and", ops.AND, input, other)
+
+
+def logical_or(input: Tensor, other: Tensor) -> Tensor:
+    return _logical("logical_or", ops.OR, input, other)
+
+
+def logical_xor(input: Tensor, other: Tensor) -> Tensor:
+    return _logical("logical_xor", ops.XOR, input, other)
+
+
+def logical_not(input: Tensor) -> Tensor:
+    return _logical("logical_not", ops.NOT, input)
+
+
+def isnan(input: Tensor) -> Tensor:
+    return ne(input, input)
+
+
+def isinf(input: Tensor) -> Tensor:
+    return eq(input.abs(), math.inf) if input.dtype.is_floating_point else isnan(input)
+
+
+def isfinite(input: Tensor) -> Tensor:
+    return lt(input.abs(), math.inf) if input.dtype.is_floating_point else eq(input, input)
+
+
+@overload
+def where(condition: Tensor) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
+def where(
+    condition: Tensor, input: Operand | None = None, other: Operand | None = None
+) -> Tensor | tuple[Tensor, ...]:
+    if input is None and other is None:
+        return arguments.tensor_argument("where", condition).nonzero(as_tuple=True)
+    values = [promotion.operand("where", value) for value in (input, other)]
+    dtype = promotion.result_type(*values)
+    branches = [promotion.stored("where", value, dtype) for value in values]
+    return pointwise("where", ops.WHERE, dtype, (arguments.mask("where", condition), *branches))
+
+
+def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    if getattr(value, "shape", ()):
+        raise RuntimeError("masked_fill: the value must be a number or have no dimensions")
+    filling = promotion.stored("masked_fill", value, input.dtype)
+    operands = (arguments.mask("masked_fill", mask), filling, input)
+    return formats.row_major(pointwise("masked_fill", ops.WHERE, input.dtype, operands))
+
+
+def isclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    if input.dtype is not arguments.tensor_argument("isclose", other).dtype:
+        raise RuntimeError(f"isclose: the types {input.dtype.name} and {other.dtype.name} differ")
+    a, b = (x.detach().to(promotion.as_floating(x.dtype)) for x in (input, other))
+    error = (a - b).abs()
+    close = eq(input, other) | (isfinite(error) & le(error, atol + rtol * b.abs()))
+    return close | (isnan(a) & isnan(b)) if equal_nan else close
+
+
+def allclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+
+
+def isin(elements: Tensor, test_elements: Tensor | float, *, invert: bool = False) -> Tensor:
+    """Compares every pair, so it suits a short list of test elements."""
+    tests = test_elements if isinstance(test_elements, int | float) else test_elements.reshape(-1)
+    found = eq(arguments.tensor_argument("isin", elements).unsqueeze(-1), tests).any(-1)
+    return ~found if invert else found
+
+
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether the shapes and all the elements are the same."""
+    return input.shape == arguments.tensor_argument("equal", other).shape and bool(
+        eq(input, other).all()
+    )
+
+
+greater = gt
+greater_equal = ge
+less = lt
+less_equal = le
+not_equal = ne
+
+
+class Methods:
+    eq = eq
+    ne = ne
+    lt = lt
+    le = le
+    gt = gt
+    ge = ge
+    bitwise_and, bitwise_and_ = bitwise_and, in_place(bitwise_and)
+    bitwise_or, bitwise_or_ = bitwise_or, in_place(bitwise_or)
+    bitwise_xor, bitwise_xor_ = bitwise_xor, in_place(bitwise_xor)
+    bitwise_not, bitwise_not_ = bitwise_not, in_place(bitwise_not)
+    logical_and, logical_and_ = logical_and, in_place(logical_and)
+    logical_or, logical_or_ = logical_or, in_place(logical_or)
+    logical_xor, logical_xor_ = logical_xor, in_place(logical_xor)
+    logical_not, logical_not_ = logical_not, in_place(logical_not)
+    isnan = isnan
+    isinf = isinf
+    isfinite = isfinite
+    masked_fill = masked_fill
+    isclose = isclose
+    allclose = allclose
+    equal = equal
+    greater = gt
+    greater_equal = ge
+    less = lt
+    less_equal = le
+    not_equal = ne

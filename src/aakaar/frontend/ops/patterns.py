@@ -1,0 +1,179 @@
+"""New tensors that repeat, rotate or mask the elements of another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from aakaar.frontend.core import arguments, checks, formats, handle, views
+from aakaar.frontend.core.arguments import Dim
+from aakaar.frontend.core.capture import through
+from aakaar.frontend.core.handle import Step
+from aakaar.frontend.ops import creation, indexing, joining, sorting, splitting
+from aakaar.frontend.ops.inplace import in_place
+from aakaar.ir import dtypes, ops
+from aakaar.ir.dtypes import Number
+
+if TYPE_CHECKING:
+    from aakaar.frontend.tensor_class import Tensor
+
+__all__ = [
+    "diag", "diag_embed", "hstack", "repeat_interleave", "roll", "tile", "trace", "tril", "triu",
+    "vstack",
+]  # fmt: skip
+
+
+def repeat(
+    input: Tensor, *times: int | Sequence[int], repeats: Sequence[int] | None = None
+) -> Tensor:
+    counts = arguments.shape_argument("repeat", arguments.integers("repeat", times, repeats))
+    if len(counts) < input.ndim:
+        raise RuntimeError(f"repeat: {counts} is not a count for each dimension of {input.shape}")
+    pairs = list(zip(counts, (1,) * (len(counts) - input.ndim) + input.shape, strict=True))
+    spaced = input.reshape([n for _, extent in pairs for n in (1, extent)])
+    copies = spaced.expand([n for pair in pairs for n in pair])
+    return through(copies, [Step(ops.RESHAPE, tuple(count * extent for count, extent in pairs))])
+
+
+def tile(input: Tensor, *counts: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
+    asked = arguments.integers("tile", counts, dims)
+    return repeat(
+        input, (1,) * (arguments.tensor_argument("tile", input).ndim - len(asked)) + asked
+    )
+
+
+def repeat_interleave(
+    input: Tensor,
+    repeats: int | Tensor | None = None,
+    dim: int | None = None,
+    *,
+    output_size: int | None = None,
+) -> Tensor:
+    """With a tensor of counts, their total is computed now, unless `output_size` gives it."""
+    name = "repeat_interleave"
+    if repeats is None:
+        input, repeats = creation.arange(len(input), dtype=input.dtype, device=input.device), input
+    x = arguments.tensor_argument(name, input).reshape(-1) if dim is None else input
+    if not x.shape:
+        raise IndexError(f"{name}: the tensor has no dimensions")
+    axis = arguments.axis(name, dim or 0, x.ndim)
+    before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if not isinstance(repeats, handle.Tensor):
+        [count] = arguments.shape_argument(name, (repeats,))
+        if output_size not in (None, extent * count):
+            raise RuntimeError(f"{name}: output_size is {output_size}, not {extent * count}")
+        copies = x.unsqueeze(axis + 1).expand(*before, extent, count, *after)
+        return through(copies, [Step(ops.RESHAPE, (*before, extent * count, *after))])
+    if repeats.shape not in ((), (1,), (extent,)) or repeats.is_floating_point():
+        raise RuntimeError(f"{name}: expected one integer count, or {extent}, not {repeats.shape}")
+    counts = repeats.to(x.device).expand(extent)
+    total = int(counts.sum()) if output_size is None else output_size
+    message = f"{name}: the counts must not be negative, and must add up to the output's size"
+    if total <= 0 and (total or counts.any()):
+        raise RuntimeError(message)
+    sources = sorting.searchsorted(
+        counts.cumsum(0), creation.arange(total, device=x.device), right=True
+    )
+    is_valid = (counts >= 0).all() & (counts.sum() == total)
+    return x.index_select(axis, checks.required(sources, is_valid.expand(total), message))
+
+
+def roll(input: Tensor, shifts: int | Sequence[int], dims: Dim = None) -> Tensor:
+    shape, amounts = (
+        arguments.tensor_argument("roll", input).shape,
+        arguments.integers("roll", (shifts,)),
+    )
+    along = () if dims is None else arguments.integers("roll", (dims,))
+    if len(amounts) != (len(along) or 1) or (along and not shape):
+        raise RuntimeError(f"roll: cannot shift {shape} by {shifts} along {dims}")
+    if not along:
+        return roll(input.reshape(-1), shifts, 0).reshape(shape)
+    for amount, dim in zip(amounts, along, strict=True):
+        axis = arguments.axis("roll", dim, len(shape))
+        extent = shape[axis] or 1
+        back = indexing.coordinates(input, axis) - amount % extent
+        rolled = indexing.picked(input, axis, back.where(back >= 0, back + extent).expand(shape))
+        if views.is_permuted(input):  # PyTorch joins two slices, and so lays it out as `cat` does
+            pieces = input.tensor_split([extent - amount % extent], axis)
+            rolled = formats.channels_last_if(all(map(formats.is_channels_last, pieces)), rolled)
+        input = rolled
+    return input
+
+
+def _above_diagonal(name: str, input: Tensor) -> Tensor:
+    rank = arguments.tensor_argument(name, input).ndim
+    if rank < 2:
+        raise RuntimeError(f"{name}: expected at least 2 dimensions, not {input.shape}")
+    return indexing.coordinates(input, rank - 1) - indexing.coordinates(input, rank - 2)
+
+
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    return input.masked_fill(_above_diagonal("tril", input) > diagonal, 0)
+
+
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    return input.masked_fill(_above_diagonal("triu", input) < diagonal, 0)
+
+
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    padded = joining.padded(input, (max(offset, 0), max(-offset, 0)))
+    square = padded.unsqueeze(-2).expand(*padded.shape, padded.shape[-1])
+    square = square.masked_fill(_above_diagonal("diag_embed", square) != offset, 0)
+    return formats.row_major(square.movedim((-2, -1), (dim1, dim2)))
+
+
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A matrix from a vector, or a copy of a matrix's diagonal."""
+    if arguments.tensor_argument("diag", input).ndim not in (1, 2):
+        raise RuntimeError(f"diag: expected a vector or a matrix, not {input.shape}")
+    return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone()
+
+
+def trace(input: Tensor) -> Tensor:
+    if arguments.tensor_argument("trace", input).ndim != 2:
+        raise RuntimeError(f"trace: expected a matrix, not {input.shape}")
+    return input.diagonal().sum()
+
+
+def fill_diagonal_(input: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
+    arguments.refuse("fill_diagonal_", wrap=wrap)
+    if input.ndim < 2 or (input.ndim > 2 and len(set(input.shape)) > 1):
+        raise RuntimeError(
+            f"fill_diagonal_: expected a matrix, or more dimensions of one size, not {input.shape}"
+        )
+    line = input
+    while line.ndim > 1:
+        line = line.diagonal()
+    line.fill_(fill_value)
+    return input
+
+
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    pieces = [splitting.atleast_1d(x) for x in tensors]
+    return joining.cat(pieces, 1 if pieces and pieces[0].ndim > 1 else 0)
+
+
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    return joining.cat([splitting.atleast_2d(x) for x in tensors])
+
+
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """Without `num_classes`, the greatest label is computed now."""
+    if arguments.tensor_argument("one_hot", tensor).dtype is not dtypes.int64:
+        raise RuntimeError(f"one_hot: the labels must be int64, not {tensor.dtype.name}")
+    count = int(tensor.max()) + 1 if num_classes == -1 else num_classes
+    labels = checks.in_range("one_hot", tensor, count, what="label", error=RuntimeError)
+    return (labels.unsqueeze(-1) == creation.arange(count, device=tensor.device)).long()
+
+
+class Methods:
+    repeat = repeat
+    tile = tile
+    repeat_interleave = repeat_interleave
+    roll = roll
+    tril, tril_ = tril, in_place(tril)
+    triu, triu_ = triu, in_place(triu)
+    diag = diag
+    diag_embed = diag_embed
+    trace = trace
+    fill_diagonal_ = fill_diagonal_

@@ -1,0 +1,150 @@
+"""What the elementwise ops share: promotion of types, broadcasting and the result's layout."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from aakaar.engine.pending import Pending
+from aakaar.frontend.core import arguments, formats, handle, layout, views
+from aakaar.frontend.core.capture import record, scalar
+from aakaar.frontend.core.default_type import get_default_dtype, number_type
+from aakaar.frontend.core.layout import Dims
+from aakaar.frontend.core.limits import check_fits
+from aakaar.frontend.ops import creation
+from aakaar.ir import dtypes, ops
+from aakaar.ir.dtypes import DType, Number
+from aakaar.ir.ops import Op
+from aakaar.rules.activations import LEAKY_RELU, SOFTPLUS
+from aakaar.rules.arithmetic import CLAMP, FLOOR_DIVIDE, NAN_TO_NUM
+from aakaar.rules.elementary import ATAN2
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from aakaar.frontend.tensor_class import Tensor
+
+    Operand: TypeAlias = Tensor | Number | np.generic | NDArray[Any]
+
+_COPIES = frozenset({ops.COPY, ops.CAST, NAN_TO_NUM})
+# To PyTorch a number is an operand, which has a say in the result's strides, except in these.
+_WITH_PARAMETERS = frozenset({CLAMP, ops.POW, LEAKY_RELU, SOFTPLUS, ATAN2})
+
+
+def operand(name: str, value: object) -> Tensor | Number:
+    if isinstance(value, handle.Tensor) or type(value) is float:
+        return value
+    if isinstance(value, np.ndarray):
+        return creation.tensor(value)
+    if not isinstance(value, int | float | np.generic):
+        raise TypeError(f"{name}: expected a Tensor or a number, not {arguments.type_name(value)}")
+    return arguments.number(name, value)
+
+
+def result_type(*operands: Tensor | Number) -> DType:
+    """PyTorch's rule: numbers yield to tensors, and tensors with no dimensions to the others,
+    unless they are of a higher category."""
+    ranks: list[DType | None] = [None, None, None]
+    for value in operands:
+        if isinstance(value, int | float):
+            rank, dtype = 2, number_type(value)
+        else:
+            rank, dtype = (0 if value._shape else 1), value.dtype
+        ranks[rank] = dtypes.promote(ranks[rank] or dtype, dtype)
+    result, *lower = filter(None, ranks)
+    for dtype in lower:
+        if dtype.category > result.category:
+            result = dtype
+    return result
+
+
+def as_floating(dtype: DType) -> DType:
+    return dtype if dtype.is_floating_point else get_default_dtype()
+
+
+def stored(name: str, value: object, dtype: DType) -> Tensor | Pending:
+    """An operand that is to be stored as `dtype`. A number must fit it."""
+    given = operand(name, value)
+    if isinstance(given, int | float):
+        check_fits(name, given, dtype)
+    return converted(given, dtype)
+
+
+def converted(value: Tensor | Number, dtype: DType) -> Tensor | Pending:
+    if isinstance(value, int | float):
+        return scalar(value, dtype)
+    return value if value.dtype is dtype else pointwise("to", ops.CAST, dtype, (value,))
+
+
+def pointwise(
+    name: str, op: Op, dtype: DType, operands: Sequence[Tensor | Pending], attribute: Any = None
+) -> Tensor:
+    """Record an op whose operands, already of the right types, broadcast against each other."""
+    shape: Dims = ()
+    is_permuted = False
+    for value in operands:
+        if not isinstance(value, Pending):
+            shape = arguments.broadcast(name, shape, value._shape) if shape else value._shape
+            is_permuted = is_permuted or (value._view is not None and views.is_permuted(value))
+    strides = _strides(op, shape, operands) if is_permuted else None
+    if strides is None:
+        return record(op, dtype, shape, operands, attribute)
+    # The result follows its operands' layout, so compute it in that order and view it in this.
+    order = layout.order_of(strides)
+    turned = [x if isinstance(x, Pending) else formats.in_order(x, order) for x in operands]
+    result = record(op, dtype, tuple(shape[axis] for axis in order), turned, attribute)
+    return formats.with_strides(result, strides)
+
+
+def _strides(op: Op, shape: Dims, operands: Sequence[Tensor | Pending]) -> Dims | None:
+    tensors = [x for x in operands if not isinstance(x, Pending)]
+    if op in _COPIES:
+        return formats.kept_strides(tensors[0])
+    return formats.elementwise_strides(shape, tensors if op in _WITH_PARAMETERS else operands)
+
+
+def unified(
+    name: str, *values: object, floating: bool = False
+) -> tuple[DType, list[Tensor | Pending]]:
+    """The operands in their common type."""
+    operands = [operand(name, value) for value in values]
+    dtype = result_type(*operands)
+    dtype = as_floating(dtype) if floating else dtype
+    return dtype, [converted(value, dtype) for value in operands]
+
+
+def binary(name: str, op: Op, a: Operand, b: Operand, floating: bool = False) -> Tensor:
+    if isinstance(a, handle.Tensor) and a._view is None and a._node.dtype is dtypes.float32:
+        shape = a._node.shape  # the commonest cases need no promotion and no change of layout
+        if type(b) is float:
+            return record(op, dtypes.float32, shape, (a, scalar(b, dtypes.float32)))
+        if isinstance(b, handle.Tensor) and b._view is None and b._node.dtype is dtypes.float32:
+            return record(
+                op, dtypes.float32, arguments.broadcast(name, shape, b._node.shape), (a, b)
+            )
+    if isinstance(a, handle.Tensor) and isinstance(b, handle.Tensor) and b._shape:
+        dtype = a.dtype
+        if b.dtype is dtype and (dtype.is_floating_point or not floating):
+            return pointwise(name, op, dtype, (a, b))
+    left, right = operand(name, a), operand(name, b)
+    dtype = as_floating(result_type(left, right)) if floating else result_type(left, right)
+    # As in PyTorch, a single number that scales a half is not rounded to a half first.
+    scales = op in (ops.MUL, ops.DIV, FLOOR_DIVIDE) and not getattr(right, "shape", ())
+    right_type = dtypes.computed_as(dtype) if scales else dtype
+    return pointwise(name, op, dtype, (converted(left, dtype), converted(right, right_type)))
+
+
+def unary(name: str, op: Op, input: Tensor, *numbers: Number, attribute: Any = None) -> Tensor:
+    """A function with floating-point results. `numbers` are its parameters."""
+    dtype = as_floating(arguments.tensor_argument(name, input).dtype)
+    parameters = [scalar(arguments.number(name, n), dtypes.computed_as(dtype)) for n in numbers]
+    return pointwise(name, op, dtype, (converted(input, dtype), *parameters), attribute)
+
+
+def widened(name: str, *values: object, floating: bool = False) -> tuple[DType, list[Tensor]]:
+    """The result's type, and the tensors in the type to compute it in, so a half rounds once."""
+    tensors = [arguments.tensor_argument(name, value) for value in values]
+    dtype = as_floating(result_type(*tensors)) if floating else result_type(*tensors)
+    return dtype, [x.to(dtypes.computed_as(dtype)) for x in tensors]

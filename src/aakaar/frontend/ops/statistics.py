@@ -1,0 +1,134 @@
+"""Reductions that are formulas in the basic ones."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from aakaar.frontend.core import arguments
+from aakaar.frontend.core.arguments import Dim
+from aakaar.frontend.core.spelling import numpy_names
+from aakaar.frontend.ops import joining, norms, reductions
+from aakaar.frontend.ops.promotion import widened
+from aakaar.ir import dtypes
+from aakaar.ir.dtypes import DType
+
+if TYPE_CHECKING:
+    from aakaar.frontend.tensor_class import Tensor
+
+__all__ = [
+    "aminmax", "cdist", "count_nonzero", "diff", "dist", "logsumexp", "nanmean", "nansum", "norm",
+    "std_mean",
+]  # fmt: skip
+
+
+class Range(NamedTuple):
+    min: Tensor
+    max: Tensor
+
+
+@numpy_names
+def logsumexp(input: Tensor, dim: Dim, keepdim: bool = False) -> Tensor:
+    dtype, (x,) = widened("logsumexp", input, floating=True)
+    axes = arguments.axes("logsumexp", dim, x.ndim)
+    if not x.numel():
+        return x.sum(axes, keepdim).log().to(dtype)
+    shift = x.detach().amax(axes, True)
+    shift = shift.masked_fill(shift.isinf(), 0)
+    total = (x - shift).exp().sum(axes, keepdim)
+    return (total.log() + shift.reshape(total.shape)).to(dtype)
+
+
+@numpy_names
+def count_nonzero(input: Tensor, dim: Dim = None) -> Tensor:
+    return (arguments.tensor_argument("count_nonzero", input) != 0).sum(dim)
+
+
+@numpy_names
+def nansum(
+    input: Tensor, dim: Dim = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    missing = arguments.tensor_argument("nansum", input).isnan()
+    return input.masked_fill(missing, 0).sum(dim, keepdim, dtype=dtype)
+
+
+@numpy_names
+def nanmean(
+    input: Tensor, dim: Dim = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    dtype, (x,) = widened("nanmean", arguments.floating("nanmean", input).to(dtype=dtype))
+    return (nansum(x, dim, keepdim) / (x == x).sum(dim, keepdim)).to(dtype)
+
+
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Range:
+    return Range(reductions.amin(input, dim, keepdim), reductions.amax(input, dim, keepdim))
+
+
+@numpy_names
+def std_mean(
+    input: Tensor,
+    dim: Dim = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    deviation = reductions.std(input, dim, unbiased, keepdim, correction=correction)
+    return deviation, input.mean(None if isinstance(dim, bool) else dim, keepdim)
+
+
+def diff(
+    input: Tensor,
+    n: int = 1,
+    dim: int = -1,
+    prepend: Tensor | None = None,
+    append: Tensor | None = None,
+) -> Tensor:
+    if not arguments.tensor_argument("diff", input).shape or n < 0:
+        raise RuntimeError(f"diff: cannot take {n} differences of a tensor of {input.shape}")
+    if n == 0:
+        return input.clone()
+    pieces = [x for x in (prepend, input, append) if x is not None]
+    x = joining.cat(pieces, dim) if len(pieces) > 1 else input
+    for _ in range(n):
+        length = max(x.size(dim) - 1, 0)
+        later, earlier = x.narrow(dim, x.size(dim) - length, length), x.narrow(dim, 0, length)
+        x = later ^ earlier if x.dtype is dtypes.bool_ else later - earlier
+    return x
+
+
+def norm(
+    input: Tensor,
+    p: float | str | None = "fro",
+    dim: Dim = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    """A vector norm, over all of `dim` at once."""
+    if isinstance(p, str) and p != "fro":
+        raise NotImplementedError(f"norm: p={p!r} is not supported")
+    order = 2 if p is None or isinstance(p, str) else p
+    return norms.vector_norm(input, order, dim, keepdim, dtype=dtype)
+
+
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    return norm(input - other, p)
+
+
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
+    """The distance from each row of `x1` to each row of `x2`."""
+    left, right = (arguments.floating("cdist", x).shape for x in (x1, x2))
+    if len(left) < 2 or len(right) < 2 or left[-1] != right[-1] or p < 0:
+        raise RuntimeError(f"cdist: no {p}-distance between the rows of {left} and {right}")
+    return norms.vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
+
+
+class Methods:
+    logsumexp = logsumexp
+    count_nonzero = count_nonzero
+    nansum = nansum
+    nanmean = nanmean
+    aminmax = aminmax
+    diff = diff
+    norm = norm
+    dist = dist

@@ -1,0 +1,1 @@
+"""Derivatives and batching of captured ops: `backward`, `autograd.grad`, `jvp` and `vmap`."""
