@@ -93,7 +93,7 @@ def test_dot_shows_a_custom_kernel_by_name_with_only_what_it_reads():
     x, y = given(8), given(8, seed=1)
     aakaar.execute_kernel("vector_scale", x.exp(), y, scale=2.0)
     text = aakaar.explain(y).dump("dot")
-    assert re.findall(r'\[label="([a-z_]+)', text) == ["input", "exp", "vector_scale", "written"]
+    assert re.findall(r'\[label="([a-z_]+)', text) == ["input", "exp", "vector_scale", "result"]
 
 
 def test_a_computed_tensor_has_no_kernels():

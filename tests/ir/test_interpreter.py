@@ -6,11 +6,13 @@ import pytest
 from aakaar.ir import build, ops
 from aakaar.ir.arrays import from_storage, to_storage
 from aakaar.ir.dtypes import bfloat16, bool_, float16, float32, float64, int8, int64, uint8
-from aakaar.ir.graph import Node, Reduction, constant, elementwise
+from aakaar.ir.graph import Node, constant, elementwise
 from aakaar.ir.interpreter import CheckFailed, interpret
 from aakaar.ir.ops import Kind
 from aakaar.ir.verify import verify_graph
 from aakaar.rules.activations import RELU
+from aakaar.rules.combining import REDUCE, SCAN, Reduction
+from aakaar.rules.products import CONTRACT
 from support.functions import function_of
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -173,7 +175,7 @@ def test_reads_out_of_bounds_are_not_wrapped(given):
 
 
 def reduced(x, shape, *reduction):
-    return Node(ops.REDUCE, x.dtype, shape, (x,), Reduction(*reduction))
+    return Node(REDUCE, x.dtype, shape, (x,), Reduction(*reduction))
 
 
 def test_reductions(given):
@@ -187,11 +189,11 @@ def test_reductions(given):
 
 def test_contraction(given):
     a, b = given([[[1, 2]], [[3, 4]]]), given([[[5], [6]], [[7], [8]]])
-    given.expect(Node(ops.CONTRACT, float32, (2, 1, 1), (a, b)), [[[17]], [[53]]])
+    given.expect(Node(CONTRACT, float32, (2, 1, 1), (a, b)), [[[17]], [[53]]])
 
 
 def test_scan_accumulates_in_float64(given):
-    scan = build.like(ops.SCAN, given([2**24, 1, 1]), attribute=0)
+    scan = build.like(SCAN, given([2**24, 1, 1]), attribute=0)
     given.expect(scan, [2**24, 2**24, 2**24 + 2])
 
 

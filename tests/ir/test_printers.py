@@ -5,7 +5,8 @@ from ir.examples import KERNEL, PLAN, PROGRAM
 from aakaar.ir import build, ops
 from aakaar.ir import index as ix
 from aakaar.ir.dtypes import float32
-from aakaar.ir.graph import Node, Reduction
+from aakaar.ir.graph import Node
+from aakaar.rules.combining import REDUCE, Reduction
 from support.functions import function_of
 
 N = ix.of(ix.Symbol("n", 5))
@@ -24,7 +25,7 @@ def test_index():
 
 def test_graph():
     x = Node(ops.INPUT, float32, (N, 8), attribute=0)
-    total = Node(ops.REDUCE, float32, (N, 2), (build.exp(x),), Reduction(ops.ADD, 1, 4))
+    total = Node(REDUCE, float32, (N, 2), (build.exp(x),), Reduction(ops.ADD, 1, 4))
     assert_prints(
         function_of([total * 0.5, x]),
         """

@@ -5,9 +5,11 @@ import pytest
 from aakaar.ir import build, ops
 from aakaar.ir import index as ix
 from aakaar.ir.dtypes import bool_, float32, float64, int64
-from aakaar.ir.graph import Node, Reduction, constant, elementwise
+from aakaar.ir.graph import Node, constant, elementwise
 from aakaar.ir.verify import InvalidIR, verify_graph
 from aakaar.rules.activations import RELU
+from aakaar.rules.combining import REDUCE, SCAN, Reduction
+from aakaar.rules.products import CONTRACT
 from support.functions import function_of
 
 X = Node(ops.INPUT, float32, (2, 3), attribute=0)
@@ -41,10 +43,10 @@ BROKEN = {
     "(pad): the result has the shape (4, 4)": on_x(ops.PAD, (4, 4), ZERO, attribute=0),
     "(3, 1) do not fit in (2, 3)": build.gather(X, 1, constant(0, int64, (3, 1))),
     "the index is float32": build.gather(X, 1, X),
-    "(2, 1), not (2, 2)": on_x(ops.REDUCE, (2, 1), attribute=Reduction(ops.ADD, 1, 2)),
-    "cannot reduce by sub": on_x(ops.REDUCE, (2, 1), attribute=Reduction(ops.SUB, 1)),
-    "cannot contract (2, 3) with (2, 3)": on_x(ops.CONTRACT, (2, 3), X),
-    "axis 2 is out of range": on_x(ops.SCAN, (2, 3), attribute=2),
+    "(2, 1), not (2, 2)": on_x(REDUCE, (2, 1), attribute=Reduction(ops.ADD, 1, 2)),
+    "cannot reduce by sub": on_x(REDUCE, (2, 1), attribute=Reduction(ops.SUB, 1)),
+    "cannot contract (2, 3) with (2, 3)": on_x(CONTRACT, (2, 3), X),
+    "axis 2 is out of range": on_x(SCAN, (2, 3), attribute=2),
     "(check): the condition has the shape ()": on_x(ops.CHECK, (2, 3), constant(1, bool_)),
     "does not write through a chain of views": build.update(X, X, X),
     "the place has the shape (3, 2)": build.update(

@@ -79,10 +79,11 @@ def test_every_op_is_reachable(monkeypatch):
     # An extent needs a size symbol, which only a plan for varying sizes has.
     # Autodiff makes a convolution's weight gradient, and the next pass expands it.
     # An example is gone by the time that vmap returns.
-    unseen = (ops.EXTENT, CONVOLUTION_WEIGHT, ops.EXAMPLE)
+    # A tuple only carries a rule's results within a pass.
+    unseen = (ops.EXTENT, CONVOLUTION_WEIGHT, ops.EXAMPLE, ops.TUPLE)
     assert {op.label for op in ops.ALL} - found == {op.label for op in unseen}
 
 
 def test_every_composite_expands_or_is_left_to_autodiff():
     composites = {op for op in ops.ALL if op.kind in COMPOSITES}
-    assert composites ^ set(expansion) == {ops.BACKWARD, ops.RESULT}
+    assert composites ^ set(expansion) == {ops.BACKWARD, ops.TUPLE}

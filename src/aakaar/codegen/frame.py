@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Mapping, Sequence
 
 from aakaar.codegen.arithmetic import Arithmetic, stored_as
@@ -26,6 +27,7 @@ from aakaar.ir.kernel import (
     term_name,
 )
 from aakaar.ir.loops import Memory, Space, Value
+from aakaar.ir.ops import Table
 
 Registers = dict[int, Value]  # what each of the kernel's own buffers holds at the current points
 
@@ -55,6 +57,26 @@ class Frame:
 
     def stages(self, *actions: Action) -> list[Stage]:
         return [stage for stage in self.kernel.stages if stage.action in actions]
+
+    def run_call(self, schedule: Table[None], package: str) -> None:
+        """Run a custom call's schedule, which lies in the module that is named after its op."""
+        call = self.kernel.stages[0].call
+        assert call is not None
+        if call.op not in schedule:
+            importlib.import_module(f"{package}.{call.op.label}")
+        schedule[call.op](self, call)
+
+    def operands(self) -> list[Memory]:
+        """The memory of each operand of a custom call that has any. An alias has its result's."""
+        return [self.memories[load.buffer] for load in self.kernel.stages[0].loads()]
+
+    def scalar_operands(self) -> list[Value]:
+        """Those that are passed by value, each as a float64 or an int64."""
+        return [self.scalars[x.slot] for x in self.kernel.stages[0].terms if isinstance(x, Scalar)]
+
+    def results(self) -> list[Memory]:
+        """The memory of each result of the first stage."""
+        return [self.memories[buffer] for buffer in self.kernel.stages[0].outputs]
 
     def row_length(self, stage: Stage) -> Index:
         return self.kernel.buffers[stage.buffer].size // stage.rows

@@ -40,7 +40,11 @@ def undo(causes: set[Pending], roots: Iterable[Pending]) -> None:
             node.attribute = node.data = None
             continue
         node.state |= FAILED
-        if node.op is ops.RESULT and not node.state & RETURNED:
+        if (
+            node.op is ops.RESULT
+            and node.operands[0].op is ops.BACKWARD
+            and not node.state & RETURNED
+        ):
             zero = Pending(ops.SCALAR, node.dtype, (), data=0.0)
             node.op, node.operands, node.attribute = FULL, (zero,), None
 

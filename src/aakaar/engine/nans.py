@@ -30,7 +30,7 @@ from aakaar.ir.graph import Node, Origin, constant, elementwise
 from aakaar.ir.ops import Kind
 from aakaar.ir.plan import CheckFailed
 from aakaar.ir.sizes import format_shape
-from aakaar.passes.fusion.launches import sources_of
+from aakaar.passes.fusion.calls import sources_of
 from aakaar.rules.reductions import AMAX, reduce
 from aakaar.runtime import timeline
 from aakaar.runtime.bound import Signature
@@ -52,8 +52,12 @@ def rehearse(roots: Sequence[Pending], nodes: Sequence[Pending], binding: Bindin
         del results, buffers
         if spoiled:
             message = _explain(min(spoiled, key=lambda node: node.depth))
-            undo({node.operands[0] if node.op is ops.RESULT else node for node in spoiled}, roots)
+            undo({node.operands[0] if _is_gradient(node) else node for node in spoiled}, roots)
             raise FloatingPointError(message)
+
+
+def _is_gradient(node: Pending) -> bool:
+    return node.op is ops.RESULT and node.operands[0].op is ops.BACKWARD
 
 
 def _run(runnable: Runnable, inputs: Sequence[Pending], scalars: Sequence[Pending]) -> list[Any]:
@@ -108,7 +112,7 @@ def _carriers(node: Node) -> dict[Node, Node]:
             return {a: build.where(condition, a, 0), b: build.where(condition, 0, b)}
     if node.op is ops.UPDATE:
         operands = operands[2], operands[0]
-    if node.op is ops.WRITTEN:
+    if node.op is ops.RESULT:
         operands = sources_of(operands[0])
     return {x: x for x in operands if x.dtype.is_floating_point}
 

@@ -18,6 +18,7 @@ from aakaar.engine.trace import Trace
 from aakaar.ir import ops
 from aakaar.ir.function import Function
 from aakaar.ir.graph import Line, Origin
+from aakaar.rules.launches import LAUNCH
 from aakaar.runtime.signals import Lock, scope
 
 DEEPEST_STACK = 6  # of the user's frames, from the innermost
@@ -79,8 +80,8 @@ def graph_with_origins(trace: Trace, outputs: Sequence[int]) -> Function:
     pairs = list(zip(graph.outputs, (trace.nodes[number] for number in outputs), strict=True))
     for node, pending in pairs:
         if node.origin is None:
-            maker = node.operands[0] if node.op is ops.WRITTEN else node
-            routine = maker.attribute.name if maker.op is ops.LAUNCH else ""
+            maker = node.operands[0] if node.op is ops.RESULT else node
+            routine = maker.attribute.name if maker.op is LAUNCH else ""
             node.origin = Origin(maker.op, _lines.get(pending, ()), routine=routine)
             pairs += zip(node.operands, pending.operands, strict=True)
     return graph

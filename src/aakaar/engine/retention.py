@@ -22,6 +22,7 @@ from aakaar.engine.trace import Trace
 from aakaar.ir import ops
 from aakaar.ir.ops import Kind
 from aakaar.rules.creation import ARANGE, FULL, LINSPACE, NORMAL, UNIFORM
+from aakaar.rules.launches import LAUNCH
 
 COSTLY_COPY = 1 << 20  # bytes
 _COSTLY = (Kind.ANCHOR, Kind.COMPOSITE, Kind.OPTIMIZER)
@@ -93,7 +94,7 @@ def retain(trace: Trace, keep_all: bool = False) -> Retention:
 
     def is_worth_keeping(number: int) -> bool:
         node = nodes[number]
-        if node.op.kind in (Kind.SOURCE, Kind.VIEW) or node.op in (ops.BACKWARD, ops.LAUNCH):
+        if node.op.kind in (Kind.SOURCE, Kind.VIEW) or node.op in (ops.BACKWARD, LAUNCH):
             return False
         if by_user[number] > 0:
             wanted = keep_all or costly[number] or not has_data[number]

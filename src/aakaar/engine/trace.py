@@ -11,9 +11,10 @@ from aakaar.ir.function import Function
 from aakaar.ir.graph import Node
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import Shape
+from aakaar.rules.launches import GRID, LAUNCH
 
 _END = -1  # closes a node's operands in the list of edges
-_BACKWARD, _LAUNCH = ops.BACKWARD, ops.LAUNCH
+_BACKWARD = ops.BACKWARD
 
 
 def _reference_counts(nodes: list[Pending]) -> tuple[int, ...]:
@@ -37,7 +38,7 @@ def _walk(roots: Iterable[Pending]) -> tuple[list[Pending], int, tuple[int, ...]
                 count += 1
             edges.append(number)
         edges.append(_END)
-        if node.op is _BACKWARD or node.op is _LAUNCH:  # its results share their work
+        if node.op is _BACKWARD or node.op is LAUNCH:  # its results share their work
             for reference in node.data:
                 result = reference()
                 if result is not None and result not in numbers and result.data is None:
@@ -117,7 +118,7 @@ class Trace:
 
     def graph(self, outputs: Sequence[int], shapes: Sequence[Shape] | None = None) -> Function:
         """The graph IR of these nodes, with `shapes` in place of theirs if given."""
-        labels = {number: number for op in (ops.CHECK, ops.GRID) for number in self.numbers(op)}
+        labels = {number: number for op in (ops.CHECK, GRID) for number in self.numbers(op)}
         for op in (ops.INPUT, ops.SCALAR):
             labels.update((number, slot) for slot, number in enumerate(self.numbers(op)))
         operands = self.operands()

@@ -13,10 +13,12 @@ from aakaar.ir.function import Function
 from aakaar.ir.graph import Node, Origin, ancestors
 from aakaar.ir.kernel import Role
 from aakaar.ir.ops import Kind
-from aakaar.ir.sizes import format_shape
+from aakaar.ir.primitives import convention_of, types_of
 from aakaar.ir.summaries import REDUCTIONS
+from aakaar.passes.fusion.calls import sources_of
 from aakaar.passes.fusion.fuse import Group
-from aakaar.passes.fusion.launches import sources_of
+from aakaar.rules.combining import REDUCE
+from aakaar.rules.products import CONTRACT
 
 _NUMBERS = (ops.SCALAR, ops.CONSTANT, ops.EXTENT, ops.PLACE)
 _TRANSPARENT = (ops.RESHAPE, ops.EXPAND)  # too many, and too plain, to be worth drawing
@@ -32,15 +34,15 @@ class Cluster(NamedTuple):
 def label(node: Node) -> str:
     if node.op is ops.INPUT:
         return f"input{node.attribute}"
-    if node.op is ops.LAUNCH:
-        return str(node.attribute.name)
-    if node.op is ops.REDUCE:
+    if node.op.is_custom_call:
+        return convention_of(node).name or node.op.label
+    if node.op is REDUCE:
         return REDUCTIONS.get(node.attribute.combine, node.op.label)
-    return "matmul" if node.op is ops.CONTRACT else node.op.label
+    return "matmul" if node.op is CONTRACT else node.op.label
 
 
 def type_of(node: Node) -> str:
-    return node.dtype.name + format_shape(node.shape)
+    return ", ".join(map(str, types_of(node)))
 
 
 def clusters(graph: Function, groups: Sequence[Group]) -> list[Cluster]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from aakaar.ir import dtypes, ops
@@ -10,6 +10,7 @@ from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.graph import DENSE, PREPARED, Node, constant, elementwise
 from aakaar.ir.index import Index, product, provably_at_most
 from aakaar.ir.ops import Op
+from aakaar.ir.primitives import is_tuple, types_of
 from aakaar.ir.sizes import Shape
 
 
@@ -25,6 +26,30 @@ def kept_shape(shape: Shape, axes: Sequence[int]) -> Shape:
 def like(op: Op, x: Node, *rest: Node, attribute: Any = None) -> Node:
     """An op whose result has the type and shape of `x`."""
     return Node(op, x.dtype, x.shape, (x, *rest), attribute)
+
+
+def several(op: Op, *operands: Node, attribute: Any = None) -> Node:
+    """An op with several results, whose types its rule derives."""
+    return Node(op, dtypes.bool_, (), operands, attribute)
+
+
+def results(node: Node) -> tuple[Node, ...]:
+    """A node for each of its results. A node that is no tuple is its own."""
+    if node.op is ops.TUPLE:
+        return node.operands
+    if not is_tuple(node):
+        return (node,)
+    return tuple(Node(ops.RESULT, *type, (node,), n) for n, type in enumerate(types_of(node)))
+
+
+def tuple_of(parts: Iterable[Node]) -> Node:
+    return several(ops.TUPLE, *parts)
+
+
+def untupled(node: Node) -> Node:
+    """`node`, or what it picks if it is a result of `tuple_of`."""
+    is_part = node.op is ops.RESULT and node.operands[0].op is ops.TUPLE
+    return node.operands[0].operands[node.attribute] if is_part else node
 
 
 def zeros_like(x: Node) -> Node:

@@ -17,6 +17,7 @@ from aakaar.ir import ops, sizes
 from aakaar.ir.dtypes import DType
 from aakaar.ir.graph import Node, TensorType, ancestors, hand_on
 from aakaar.ir.index import Symbol
+from aakaar.ir.primitives import types_of
 
 
 class Equation(NamedTuple):
@@ -144,7 +145,7 @@ class Function:
         names = self.names()
         lines = []
         for node in self.nodes:
-            line = f"{names[node]}: {node.type} = "
+            line = f"{names[node]}: {', '.join(map(str, types_of(node)))} = "
             line += " ".join([node.op.label, *(names[x] for x in node.operands)])
             if node.op is ops.BACKWARD:
                 line += " ; tape of " + ", ".join(entry[0].label for entry in node.attribute)

@@ -1,9 +1,11 @@
 """The graph IR: pure, typed, immutable tensor operations.
 
-    node = %n: dtype[extent, ...] = op operand* [; attribute]
+    node = %n: type, ... = op operand* [; attribute]
+    type = dtype[extent, ...]
 
 An extent is an int or an expression in size symbols. There are no effects: a write is
 `update base place value`, a new tensor in which the elements that `place` picks are replaced.
+A node with several results is a tuple: it has no value of its own, and `result` picks one of them.
 Arithmetic on nodes builds nodes, so that passes read like the formulas that they apply.
 """
 
@@ -19,72 +21,11 @@ from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.index import Index, product
 from aakaar.ir.ops import PREDICATES, Op
 from aakaar.ir.sizes import Shape, format_shape
-from aakaar.ir.target import Target
 
 _serials = itertools.count()
 
 DENSE = "dense"  # the attribute of a copy that is made only if its operand is not stored as it is
 PREPARED = "prepared"  # the attribute of a copy of weights that is worth keeping between runs
-
-
-class Reduction(NamedTuple):
-    """A reduction along one axis, which is kept. With `block`, each block gives one result."""
-
-    combine: Op
-    axis: int
-    block: int | None = None
-
-    def __repr__(self) -> str:
-        block = f" block={self.block}" if self.block else ""
-        return f"{self.combine.label} axis={self.axis}{block}"
-
-
-class Convolution(NamedTuple):
-    """Each tuple has an item for each dimension after the batch and the channels."""
-
-    stride: tuple[int, ...]
-    padding: tuple[tuple[int, int], ...]  # zeros before and after
-    dilation: tuple[int, ...]
-    groups: int
-    tf32: bool
-    target: Target | None = None  # set by a pass, once it is known
-
-
-class Attention(NamedTuple):
-    """The optional operands are: a mask; p, counter and key for dropout; the statistics."""
-
-    causal: bool
-    masked: bool
-    drops: bool
-    grouped: bool  # consecutive query heads share a key head
-    interleaved: bool  # the result is (batch, length, heads, features)
-
-
-class Tiling(NamedTuple):
-    """Tiled attention has one flat result, in which its parts lie end to end.
-
-    Forward, they are the output and, if there is room, each query's peak and then its share.
-    Backward, they are the gradients of query, key and value.
-    """
-
-    causal: bool
-    interleaved: bool  # the last axis of the batch comes after the length in each matrix
-
-
-class TapeEntry(NamedTuple):
-    """One recorded op. `values` are its result and then its operands, as positions among the
-    backward node's operands. `parents` has, for each operand, the entry that made it, or None."""
-
-    op: Op
-    attribute: Any
-    values: tuple[int, ...]
-    parents: tuple[int | None, ...]
-
-
-# The ops to differentiate, the root first. A leaf is an entry whose op is INPUT. An entry that is
-# no other's parent is a further root, whose result stands for its gradient. Entries are stored as
-# plain tuples, which are several times quicker to make.
-Tape = tuple[tuple[Op, Any, tuple[int, ...], tuple[int | None, ...]], ...]
 
 
 class Line(NamedTuple):

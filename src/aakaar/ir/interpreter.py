@@ -1,4 +1,6 @@
-"""Evaluate a graph in plain NumPy: the reference for what each primitive op means.
+"""Evaluate a function in plain NumPy: the reference for what each primitive op means.
+
+The core vocabulary is here, and every other primitive has its reference in its home.
 
 Tests compare generated code with it, and nothing else runs it. Where an op's rounding is left open
 (sums, contractions, transcendental functions), it computes in float64 and rounds once.
@@ -15,32 +17,42 @@ from aakaar.ir import dtypes, ops
 from aakaar.ir.arrays import Array, from_storage, to_storage
 from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.function import Function
-from aakaar.ir.graph import Node, Reduction, Tiling
-from aakaar.ir.ops import TRANSCENDENTALS, Kind, Op, identity
+from aakaar.ir.graph import Node
+from aakaar.ir.ops import TRANSCENDENTALS, Kind, Op
 from aakaar.ir.plan import CheckFailed
+from aakaar.ir.primitives import is_tuple, reference
+from aakaar.ir.requirements import sizes_of
 from aakaar.ir.sizes import hint
 
 
-def interpret(graph: Function, inputs: Sequence[Array], scalars: Sequence[Number]) -> list[Array]:
-    """The graph's outputs, as fresh arrays. They and the inputs are in storage form."""
+def interpret(
+    function: Function, inputs: Sequence[Array], scalars: Sequence[Number]
+) -> list[Array]:
+    """The function's outputs, as fresh arrays. They and the inputs are in storage form."""
     values: dict[Node, Array] = {}
+    tuples: dict[Node, Sequence[Array]] = {}
     places: set[Node] = set()  # their values are positions in an update's base, not elements
     with np.errstate(all="ignore"):
-        for node in graph.nodes:
+        for node in function.nodes:
             if node.op.kind is Kind.SOURCE:
                 value = _source(node, inputs, scalars)
+            elif node.op is ops.RESULT:
+                value = tuples[node.operands[0]][node.attribute]
+            elif node.op in reference:
+                tuples[node] = reference[node.op](
+                    node, *(_precise(values[x]) for x in node.operands)
+                )
+                if is_tuple(node):
+                    continue
+                [value] = tuples.pop(node)
             else:
                 value = _operation(node, [values[operand] for operand in node.operands])
             if node.op is ops.PLACE or (node.op.kind is Kind.VIEW and node.operands[0] in places):
                 places.add(node)
             else:
                 value = _rounded(value, node.dtype)
-            values[node] = np.broadcast_to(value, _shape(node))
-    return [np.array(to_storage(values[node], node.dtype), order="C") for node in graph.outputs]
-
-
-def _shape(node: Node) -> tuple[int, ...]:
-    return tuple(map(hint, node.shape))
+            values[node] = np.broadcast_to(value, sizes_of(node))
+    return [np.array(to_storage(values[x], x.dtype), order="C") for x in function.outputs]
 
 
 def _rounded(value: Array, dtype: DType) -> Array:
@@ -55,14 +67,14 @@ def _precise(x: Array) -> Array:
 def _source(node: Node, inputs: Sequence[Array], scalars: Sequence[Number]) -> Array:
     match node.op:
         case ops.INPUT:
-            return from_storage(inputs[node.attribute], node.dtype).reshape(_shape(node))
+            return from_storage(inputs[node.attribute], node.dtype).reshape(sizes_of(node))
         case ops.SCALAR:
             return np.array(dtypes.coerce(scalars[node.attribute], node.dtype))
         case ops.CONSTANT:
             return np.array(node.attribute)
         case ops.EXTENT:
             return np.array(hint(node.attribute))
-    return np.arange(hint(node.size), dtype=np.int64).reshape(_shape(node))
+    return np.arange(hint(node.size), dtype=np.int64).reshape(sizes_of(node))
 
 
 def _operation(node: Node, operands: list[Array]) -> Array:
@@ -70,7 +82,7 @@ def _operation(node: Node, operands: list[Array]) -> Array:
         if node.op in TRANSCENDENTALS or node.op is ops.FMA:
             operands = [_precise(x) for x in operands]
         return np.asarray(_ELEMENTWISE[node.op](*operands))
-    x, shape = operands[0], _shape(node)
+    x, shape = operands[0], sizes_of(node)
     match node.op:
         case ops.RESHAPE:
             return x.reshape(shape)
@@ -89,20 +101,8 @@ def _operation(node: Node, operands: list[Array]) -> Array:
             return np.asarray(np.take(x, places[:, None] * stride + taps * dilation, axis))
         case ops.GATHER:
             return _gather(x, node.attribute, operands[1])
-        case ops.REDUCE:
-            return _reduce(_precise(x), node.attribute, node.dtype, shape)
-        case ops.CONTRACT:
-            return np.asarray(_precise(x) @ _precise(operands[1]))
-        case ops.WINOGRAD:
-            return _winograd(*map(_precise, operands))[:, : shape[1], : shape[2], : shape[3]]
-        case ops.ATTEND | ops.ATTEND_BACKWARD:
-            return _attend(node.attribute, *map(_precise, operands))[: shape[0]]
-        case ops.SCAN:
-            return np.cumsum(_precise(x), node.attribute)
         case ops.UPDATE:
             return _update(x, operands[1], operands[2], add=node.attribute)
-        case ops.LAUNCH:
-            raise ValueError("interpret: a custom kernel runs only as generated code")
         case ops.CHECK:
             if not operands[1].all():
                 raise CheckFailed(node.attribute, x[~operands[1]][0].item())
@@ -142,51 +142,6 @@ def _require_in_range(op: Op, positions: Array, extent: int) -> None:
     outside = positions[(positions < 0) | (positions >= extent)]
     if outside.size:
         raise IndexError(f"interpret: {op.label} reads position {outside[0]} of {extent}")
-
-
-def _reduce(x: Array, reduction: Reduction, dtype: DType, shape: tuple[int, ...]) -> Array:
-    combine, axis, block = reduction
-    if x.size == 0:
-        return np.full(shape, identity(combine, dtype))
-    function = {ops.ADD: np.add, ops.MAXIMUM: np.maximum, ops.MINIMUM: np.minimum}[combine]
-    starts = np.arange(0, x.shape[axis], block or x.shape[axis])
-    return np.asarray(function.reduceat(x, starts, axis))
-
-
-def _winograd(patches: Array, transformed: Array, filters: Array) -> Array:
-    before = np.array([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]])
-    after = np.array([[1, 1, 1, 0], [0, 1, -1, -1]])
-    spread = np.einsum("ai,nyxijc,bj->nyxabc", before, patches, before)
-    products = np.einsum("nyxabc,abco->nyxabo", spread, transformed)
-    squares = np.einsum("ia,nyxabo,jb->nyixjo", after, products, after)
-    if not np.isfinite(squares).all():
-        windows = np.lib.stride_tricks.sliding_window_view(patches, (3, 3), (3, 4))
-        direct = np.einsum("nyxijcab,abco->nyixjo", windows, filters)
-        squares = np.where(np.isfinite(squares), squares, direct)
-    batch, down, _, across, _, outputs = squares.shape
-    return np.asarray(squares.reshape(batch, 2 * down, 2 * across, outputs))
-
-
-def _attend(
-    how: Tiling, query: Array, key: Array, value: Array, bias: Array, keep: Array, *backward: Array
-) -> Array:
-    def flat(*matrices: Array) -> list[Array]:
-        return [(x.swapaxes(-2, -3) if how.interleaved else x).ravel() for x in matrices]
-
-    scores = query @ key.swapaxes(-1, -2) + bias
-    if how.causal:
-        scores = np.where(np.tri(*scores.shape[-2:]) == 1, scores, -np.inf)
-    peak = scores.max(-1, keepdims=True)
-    peak[peak == -np.inf] = 0
-    total = np.exp(scores - peak).sum(-1, keepdims=True)
-    share = np.where(total == 0, 0, 1 / total)
-    weights = np.exp(scores - peak) * share
-    if not backward:
-        return np.concatenate([*flat(weights * keep @ value), peak.ravel(), share.ravel()])
-    grad, _, mean = backward
-    slopes = weights * (grad @ value.swapaxes(-1, -2) * keep - mean)
-    of_key, of_value = slopes.swapaxes(-1, -2) @ query, (weights * keep).swapaxes(-1, -2) @ grad
-    return np.concatenate(flat(slopes @ key, of_key, of_value))
 
 
 def _update(base: Array, positions: Array, value: Array, add: bool) -> Array:

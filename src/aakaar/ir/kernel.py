@@ -15,15 +15,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.index import Index, atoms, counter, flatten, product, stride, substitute, variables
 from aakaar.ir.ops import Op, cost, identity
-from aakaar.ir.sizes import format_shape
-
-if TYPE_CHECKING:
-    from aakaar.ir.routine import Routine
+from aakaar.ir.primitives import Convention
+from aakaar.ir.sizes import Shape, format_shape
 
 ROW = "row"
 PANEL = 16  # a CPU's product reads weights in place if they lie in blocks of this many columns
@@ -92,10 +90,9 @@ class Action(Enum):
     UPDATE = "update"  # stores to some elements of a buffer that already holds the base
     SCATTER = "scatter"  # an update in which two iterations may meet at one element
     CHECK = "check"  # stores its first result, and fails where the second is false
-    CUSTOM = "custom"  # runs a routine, whose arrays and scalars are its terms; it may fail too
+    CUSTOM = "custom"  # a custom call, with a term for each operand
 
 
-CHECKS = frozenset({Action.CHECK, Action.CUSTOM})
 PARTIAL_WRITES = frozenset({Action.UPDATE, Action.SCATTER})
 REDUCTIONS = frozenset({Action.REDUCE_ROW, Action.REDUCE_COLUMN})
 _PRODUCT_FLOPS = {
@@ -107,8 +104,18 @@ _PRODUCT_FLOPS = {
 _JOINTS = {Action.CONTRACT: " * ", Action.CHECK: " if "}
 
 
+class Call(NamedTuple):
+    """What the schedule of a custom call works from."""
+
+    op: Op
+    attribute: Any  # whose repr must show all of it
+    operand_shapes: tuple[Shape, ...]
+    result_shapes: tuple[Shape, ...]
+    convention: Convention
+
+
 class Stage(NamedTuple):
-    """One loop nest, which makes one node of the graph."""
+    """One loop nest, which makes the results of one node of the graph."""
 
     action: Action
     rows: Index
@@ -124,15 +131,18 @@ class Stage(NamedTuple):
     ordered: bool = False  # on a GPU, a scatter or a row's reduction keeps to one order
     causal: bool = False  # in attention, a query sees no later key
     image: tuple[Index, ...] = ()  # the height, width and channels of a row of Winograd's result
-    routine: Routine | None = None
+    call: Call | None = None
+    further: tuple[int, ...] = ()  # the buffers of the node's results after the first
 
     @property
-    def outputs(self) -> list[int]:
+    def outputs(self) -> tuple[int, ...]:
         """The buffers that it writes."""
-        if self.routine is None:
-            return [self.buffer]
-        arrays = list(self.loads())
-        return [arrays[number].buffer for number in self.routine.written]
+        return (self.buffer, *self.further)
+
+    @property
+    def is_check(self) -> bool:
+        """Whether it may fail."""
+        return self.call.convention.is_check if self.call else self.action is Action.CHECK
 
     @property
     def identity(self) -> Number:
@@ -162,8 +172,8 @@ class Stage(NamedTuple):
     @property
     def cost(self) -> int:
         """Roughly the instructions for one point."""
-        if self.routine is not None:
-            return self.routine.cost
+        if self.call is not None:
+            return self.call.convention.cost
         return sum(cost(t.op) if isinstance(t, Apply) else isinstance(t, Load) for t in self.terms)
 
     @property
@@ -232,7 +242,7 @@ class Form(Enum):
     SCAN = "scan"  # one scan over (i0, axis)
     WINOGRAD = "winograd"  # a convolution whose row is an image, then maps over its places
     ATTENTION = "attention"  # one stage, whose row is a head
-    CUSTOM = "custom"  # one stage, with a row for each thread: of the launch, or of a grid's block
+    CUSTOM = "custom"  # one stage, whose op has a schedule of its own
 
 
 class Role(Enum):
@@ -273,7 +283,7 @@ class Kernel(NamedTuple):
         touched: list[Index] = [0] * len(self.buffers)
         for stage in self.stages:
             points = stage.points
-            for buffer in (stage.buffer, *(load.buffer for load in stage.loads())):
+            for buffer in (*stage.outputs, *(load.buffer for load in stage.loads())):
                 touched[buffer] += points
         return [
             (count * buffer.dtype.itemsize, buffer.size * buffer.dtype.itemsize)
@@ -322,8 +332,13 @@ def _format_stage(stage: Stage) -> Iterator[str]:
     for number, term in enumerate(stage.terms):
         yield f"  {term_name(number)}: {term.dtype.name} = {_format_term(term)}"
     yield from bounds
-    if stage.routine is not None:
-        yield from ("  " + line for line in stage.routine.lines)
+    if (call := stage.call) is not None:
+        made = (
+            f"b{n}{format_shape(x)}" for n, x in zip(stage.outputs, call.result_shapes, strict=True)
+        )
+        given = (f"{term_name(n)}{format_shape(x)}" for n, x in enumerate(call.operand_shapes))
+        text = f"{', '.join(made)} = {call.op.label}({', '.join(given)}) ; {call.attribute!r}"
+        yield from ("  " + line for line in text.splitlines())
         return
     results = _JOINTS.get(stage.action, ", ").join(map(term_name, stage.results))
     combine = stage.combine.label if stage.combine else ""

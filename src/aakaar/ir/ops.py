@@ -1,15 +1,19 @@
-"""What an op is, and the primitives that every pass and back end knows.
+"""What an op is, and the core vocabulary that every pass and back end knows.
 
-Each family of ops has a home in `rules/`, which declares its composites and has the rules of all.
+Each family of ops has a home in `rules/`, which declares its other ops and has the rules of all.
 A declaration's comment gives the op's operands and `; attribute`. Sizes never appear in an
 attribute, only in shapes, so that they can become symbols.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from enum import Enum, auto
+from typing import Generic, TypeVar
 
 from aakaar.ir.dtypes import DType, Number, coerce, limits
+
+R = TypeVar("R")
 
 
 class Kind(Enum):
@@ -28,7 +32,7 @@ ALL: list[Op] = []  # in the order of their declarations
 class Op:
     """An operation. Each has one instance, so compare them with `is`."""
 
-    __slots__ = ("is_linear", "is_product", "kind", "label", "shown_as")
+    __slots__ = ("is_custom_call", "is_linear", "is_product", "kind", "label", "shown_as")
 
     def __init__(
         self,
@@ -37,16 +41,29 @@ class Op:
         *,
         is_linear: bool = False,
         is_product: bool = False,
+        is_custom_call: bool = False,
         shown_as: str | None = None,
     ) -> None:
         self.label, self.kind = label, kind
         self.is_linear = is_linear or kind is Kind.VIEW  # in its floating-point operands
         self.is_product = is_product  # of matrices, and so too costly to compute twice
+        self.is_custom_call = is_custom_call  # an anchor on dense operands, alone in its kernel
         self.shown_as = shown_as or label  # in messages, if users know it as part of another op
         ALL.append(self)
 
     def __repr__(self) -> str:
         return self.label
+
+
+class Table(dict[Op, Callable[..., R]], Generic[R]):
+    """One kind of rule, for each op that has it. Called with ops, it decorates their rule."""
+
+    def __call__(self, *ops: Op) -> Callable[[Callable[..., R]], Callable[..., R]]:
+        def register(rule: Callable[..., R]) -> Callable[..., R]:
+            self.update(dict.fromkeys(ops, rule))
+            return rule
+
+        return register
 
 
 INPUT = Op("input", Kind.SOURCE)  # ; position among the graph's buffers
@@ -56,7 +73,6 @@ EXTENT = Op("extent", Kind.SOURCE)  # ; a size, as an int64 value. Made by passe
 IOTA = Op("iota", Kind.SOURCE)  # each element's row-major position
 PLACE = Op("place", Kind.SOURCE)  # stands for the base in the view that an update writes through
 EXAMPLE = Op("example", Kind.SOURCE)  # stands for each row of a batch, until `vmap` returns
-GRID = Op("grid", Kind.SOURCE)  # ; label. Has no values: its shape counts a launch's threads
 
 COPY = Op("copy", Kind.ELEMENTWISE, is_linear=True)  # [; why it must be stored]
 CAST = Op("cast", Kind.ELEMENTWISE, is_linear=True)
@@ -102,26 +118,18 @@ PAD = Op("pad", Kind.VIEW)  # x, start ; axis. All of x lies at `start`, among z
 WINDOW = Op("window", Kind.VIEW)  # ; (axis, stride, dilation). The axis becomes places, and taps
 GATHER = Op("gather", Kind.VIEW)  # x, positions ; axis. Positions are in range
 
-REDUCE = Op("reduce", Kind.ANCHOR)  # ; Reduction
-CONTRACT = Op("contract", Kind.ANCHOR)  # (..., m, k), (..., k, n) with equal batches ; tf32
-WINOGRAD = Op("winograd", Kind.ANCHOR)  # (n, y, x, 4, 4, c) patches, transformed filters, filters
-ATTEND = Op("attend", Kind.ANCHOR)  # query, key, value, bias, keep ; Tiling
-ATTEND_BACKWARD = Op("attend_backward", Kind.ANCHOR)  # the same, gradient, statistics, mean
-SCAN = Op("scan", Kind.ANCHOR)  # ; axis. A running sum
 # base, place, value ; whether to add rather than replace
 UPDATE = Op("update", Kind.ANCHOR, is_linear=True)
 CHECK = Op("check", Kind.ANCHOR)  # value, ok ; label. `value`, or a failure where `ok` is false
-LAUNCH = Op("launch", Kind.ANCHOR)  # *arrays, *scalars, grid ; Routine. A custom kernel
-WRITTEN = Op("written", Kind.ANCHOR)  # launch ; which array, as the launch leaves it
+RESULT = Op("result", Kind.ANCHOR)  # a node with several results ; which. XLA's get-tuple-element
 
+TUPLE = Op("tuple", Kind.COMPOSITE)  # *results. How a rule returns several; no pass leaves one
 BACKWARD = Op("backward", Kind.COMPOSITE)  # seed, *values ; Tape. Has a result for each leaf
-RESULT = Op("result", Kind.COMPOSITE)  # a node with several results ; which
 
 COMPOSITES = frozenset({Kind.POINTWISE_COMPOSITE, Kind.COMPOSITE, Kind.OPTIMIZER})
 COMPARISONS = frozenset({EQ, NE, LT, LE})
 PREDICATES = COMPARISONS | {SIGNBIT}  # these give a bool
 TRANSCENDENTALS = frozenset({EXP, LOG, TANH, ERF, SIN, COS, POW})
-ATTENDS = frozenset({ATTEND, ATTEND_BACKWARD})
 
 
 def cost(op: Op) -> int:

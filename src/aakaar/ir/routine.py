@@ -163,8 +163,11 @@ class Routine:
         self.filled = frozenset(n for n in self.written if arrays[n].access is Access.FILL)
         self.cost = _cost(body)  # roughly the instructions of one thread
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         return self.name
+
+    def __repr__(self) -> str:
+        return "\n".join(self.lines)
 
     @functools.cached_property
     def lines(self) -> list[str]:

@@ -18,8 +18,8 @@ def op_names(kernel: Kernel) -> list[str]:
         names += [term.op.label for term in stage.terms if isinstance(term, Apply)]
         if stage.action in (Action.REDUCE_ROW, Action.REDUCE_COLUMN) and stage.combine:
             names.append(REDUCTIONS[stage.combine])
-        elif stage.routine is not None:
-            names.append(stage.routine.name)
+        elif stage.call is not None:
+            names.append(stage.call.convention.name or stage.call.op.label)
         elif stage.action is not Action.MAP:
             names.append("matmul" if stage.action is Action.CONTRACT else stage.action.value)
     return names or ["copy"]

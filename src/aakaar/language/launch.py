@@ -36,6 +36,7 @@ from aakaar.ir.routine import Access, Routine, split_failure
 from aakaar.language.scopes import Definition
 from aakaar.language.translation import Slot, check, translate
 from aakaar.language.writer import Site, Type
+from aakaar.rules.launches import GRID, LAUNCH
 
 DEFAULT_BLOCK, MOST_THREADS, MOST_BLOCKS = 256, 1024, 1 << 40
 MOST_PARAMETERS = 500  # of 8 bytes each; a GPU takes 4,096 bytes
@@ -97,7 +98,7 @@ class Kernel:
             return
         lengths = {p: x.numel() for p, x in zip(interface.pointers, tensors, strict=True)}
         failures = _Failures(name, sites, lengths, user_line())
-        threads = Pending(ops.GRID, dtypes.int64, domain, data=failures, device=device)
+        threads = Pending(GRID, dtypes.int64, domain, data=failures, device=device)
         _require_no_derivative(routine.name, arrays)
         with no_grad():
             _record(routine, arrays, stored, (*map(scalar, sizes), *numbers), threads)
@@ -159,10 +160,10 @@ def _record(
     values = [_operand(x, array.access) for x, array in zip(arrays, routine.passed, strict=True)]
     depth, device = max(value.depth for value in values) + 1, grid.device
     operands = (*values, *scalars, grid)
-    launch = Pending(ops.LAUNCH, dtypes.bool_, (), operands, routine, None, depth, device)
+    launch = Pending(LAUNCH, dtypes.bool_, (), operands, routine, None, depth, device)
     results = {
-        n: Pending(ops.WRITTEN, values[n].dtype, values[n].shape, (launch,), n, None, depth, device)
-        for n in routine.written
+        n: Pending(ops.RESULT, values[n].dtype, values[n].shape, (launch,), k, None, depth, device)
+        for k, n in enumerate(routine.written)
     }
     launch.data = [weakref.ref(result) for result in results.values()]
     targets = {number: arrays[number] for number in sorted(stored) if arrays[number].numel()}

@@ -12,8 +12,7 @@ from aakaar.frontend.core.layout import Dims
 from aakaar.frontend.ops import products, randomness
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import dtypes
-from aakaar.ir.graph import Attention
-from aakaar.rules.attention import ATTENTION, ATTENTION_STATISTICS
+from aakaar.rules.attention import ATTENTION, ATTENTION_STATISTICS, Attention
 
 _NAME = "scaled_dot_product_attention"
 

@@ -14,13 +14,12 @@ from aakaar.frontend.core.layout import Dims
 from aakaar.frontend.ops import products
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import DType, float32
-from aakaar.ir.graph import Convolution
 from aakaar.nn.linear import reset_uniformly
 from aakaar.nn.module import Module
 from aakaar.nn.padding import BORDER_MODES, pad
 from aakaar.nn.parameter import Parameter, blank
 from aakaar.nn.windows import PerDim, check_rank, in_each_rank, per_dim, place_count
-from aakaar.rules.convolution import CONVOLVE, CONVOLVE_TRANSPOSED
+from aakaar.rules.convolution import CONVOLVE, CONVOLVE_TRANSPOSED, Convolution
 
 
 def _padding(

@@ -9,63 +9,68 @@ The gradients are ordinary nodes, so they fuse with the forward pass and with th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
 
 from aakaar.ir import build, ops
 from aakaar.ir.function import Function
-from aakaar.ir.graph import Node, Origin, TapeEntry, ancestors, hand_on
+from aakaar.ir.graph import Node, Origin, ancestors, hand_on
 from aakaar.ir.ops import Kind
+from aakaar.ir.primitives import is_tuple, types_of
 from aakaar.rules.attention import ATTENTION, untiled
 from aakaar.rules.reductions import sum_to
 from aakaar.rules.registry import Gradients, derivative, expand
+from aakaar.rules.tape import TapeEntry
 
-Key = TypeVar("Key", bound=Hashable)
+# The gradients so far, each by what stands for its value: a node, or a position on a tape. A result
+# of a tuple goes by the pair of that and its number.
+Totals = dict[Any, Node]
 
 
 def differentiate(function: Function) -> Function:
-    results: dict[Node, list[Node]] = {}
-
     def rule(node: Node) -> Node:
-        if node.op is ops.BACKWARD:
-            results[node] = _play_tape(node)
-        elif node.op is ops.RESULT:
-            gradient: Node = results[node.operands[0]][node.attribute]
-            return gradient
-        return node
+        return _play_tape(node) if node.op is ops.BACKWARD else build.untupled(node)
 
-    return (
-        function.rewrite(rule)
-        if any(node.op is ops.BACKWARD for node in function.nodes)
-        else function
-    )
+    is_needed = any(node.op is ops.BACKWARD for node in function.nodes)
+    return function.rewrite(rule) if is_needed else function
 
 
-def _play_tape(request: Node) -> list[Node]:
+def _play_tape(request: Node) -> Node:
     """The gradient of each leaf on the tape, in the tape's order."""
     values = request.operands
-    totals = {0: values[0]}
+    totals: Totals = {0: values[0]}
     leaves = []
     for number, entry in enumerate(map(TapeEntry._make, request.attribute)):
-        grad = totals.pop(number) if number in totals else values[entry.values[0]]
         if entry.op is ops.INPUT:
-            leaves.append(grad)
+            leaves.append(totals.get(number) or values[entry.values[0]])
             continue
         out, *operands = (values[position] for position in entry.values)
         forward = Node(entry.op, out.dtype, out.shape, tuple(operands), entry.attribute)
-        _accumulate(totals, entry.parents, forward, _pull_back(forward, out, grad))
+        totals.setdefault(number, out)  # for a further root
+        _accumulate(
+            totals, entry.parents, forward, _pull_back(forward, out, _of(totals, number, forward))
+        )
         if out.origin is not None:
-            made = (totals[parent] for parent in entry.parents if parent is not None)
+            made = (totals[parent] for parent in entry.parents if parent in totals)
             hand_on(Origin(entry.op, out.origin.lines, is_gradient=True), made)
-    return leaves
+    return build.tuple_of(leaves)
+
+
+def _of(totals: Totals, key: Hashable, node: Node) -> Gradients:
+    """The gradient of each of a node's results."""
+    if is_tuple(node):
+        return [totals.get((key, number)) for number in range(len(types_of(node)))]
+    return [totals.get(key)]
 
 
 def _accumulate(
-    totals: dict[Key, Node], parents: Sequence[Key | None], forward: Node, gradients: Gradients
+    totals: Totals, parents: Sequence[Hashable], forward: Node, gradients: Gradients
 ) -> None:
     for number, (parent, operand) in enumerate(zip(parents, forward.operands, strict=True)):
         if parent is None:
             continue
+        if forward.op is ops.RESULT:
+            parent, operand = (parent, forward.attribute), forward
         grad = gradients[number] if number < len(gradients) else None
         if grad is None:
             grad = build.zeros_like(operand)
@@ -73,43 +78,62 @@ def _accumulate(
         totals[parent] = totals[parent] + grad if parent in totals else grad
 
 
-def _pull_back(forward: Node, out: Node, grad: Node) -> Gradients:
-    """The operands' gradients, given that of `forward`, whose value is at hand as `out`."""
+def _pull_back(forward: Node, out: Node, grads: Gradients) -> Gradients:
+    """The VJP: the operands' gradients, given those of `forward`, whose value is `out`."""
+    if forward.op in (ops.RESULT, ops.TUPLE):
+        return grads
     rule = derivative.get(forward.op)
     if rule is None:
-        return _pull_back_through(expand, forward, grad)
-    arguments = [grad, out, *forward.operands]
-    if forward.op.kind is not Kind.VIEW and forward.op is not ops.UPDATE:
-        arguments = [build.widen(x) for x in arguments]
+        return _pull_back_through(expand, forward, grads)
+    moves = forward.op.kind is Kind.VIEW or forward.op is ops.UPDATE  # and so rounds nothing
+    given, outs, operands = (
+        [x if moves or x is None else build.widen(x) for x in nodes]
+        for nodes in (grads, build.results(out), forward.operands)
+    )
+    arguments = (given, outs, *operands) if is_tuple(forward) else (*given, *outs, *operands)
     return rule(*arguments) if forward.attribute is None else rule(*arguments, forward.attribute)
 
 
-def _pull_back_through(meaning: Callable[[Node], Node], forward: Node, grad: Node) -> Gradients:
-    # Copies keep the operands apart, should one node be passed twice.
+def _pull_back_through(
+    meaning: Callable[[Node], Node], forward: Node, grads: Gradients
+) -> Gradients:
+    # Copies keep the operands apart, should one node be passed twice, and likewise the results.
     operands = [build.like(ops.COPY, x) for x in forward.operands]
-    return gradients_of(operands, {meaning(forward.with_operands(operands)): grad})
+    outs = build.results(meaning(forward.with_operands(operands)))
+    if len(outs) > 1:
+        outs = tuple(build.like(ops.COPY, x) for x in outs)
+    return gradients_of(operands, {x: grad for x, grad in zip(outs, grads, strict=True) if grad})
 
 
-def gradients_of(sources: Sequence[Node], totals: dict[Node, Node]) -> Gradients:
-    """The gradients of `sources`, from the `totals` of some nodes that are made from them."""
-    inside = ancestors(totals, stop=sources)
+def gradients_of(sources: Sequence[Node], seeds: Mapping[Node, Node]) -> Gradients:
+    """The gradients of `sources`, given the `seeds` of some nodes that are made from them."""
+    totals: Totals = dict(seeds)
+    inside = ancestors(seeds, stop=sources)
     active = {x for x in sources if x.dtype.is_floating_point}
     for node in inside:
-        if node.dtype.is_floating_point and not active.isdisjoint(node.operands):
+        if (node.dtype.is_floating_point or is_tuple(node)) and not active.isdisjoint(
+            node.operands
+        ):
             active.add(node)
     for node in reversed(inside):
-        if node in totals and node in active:
+        if node in active and any(grads := _of(totals, node, node)):
             parents = [x if x in active else None for x in node.operands]
-            _accumulate(totals, parents, node, _pull_back(node, node, totals[node]))
+            _accumulate(totals, parents, node, _pull_back(node, node, grads))
     return [totals.get(x) for x in sources]
 
 
 def pull_back(forward: Node, out: Node, grad: Node, wanted: Sequence[bool]) -> Gradients:
-    """The gradients of the wanted operands of one op, in ops that can be transformed again."""
+    """The gradients of the wanted operands of one op, in ops that can be transformed again.
+
+    For an op with several results, `grad` is the `tuple_of` their gradients.
+    """
     if forward.op is ATTENTION:
-        gradients = _pull_back_through(untiled, forward, grad)
+        gradients = _pull_back_through(untiled, forward, build.results(grad))
     else:
-        gradients = _pull_back(forward, out, grad)
-    totals: dict[int, Node] = {}
+        gradients = _pull_back(forward, out, build.results(grad))
+    totals: Totals = {}
     _accumulate(totals, [n if x else None for n, x in enumerate(wanted)], forward, gradients)
+    if forward.op is ops.RESULT:
+        parts = enumerate(build.results(forward.operands[0]))
+        return [build.tuple_of(totals.get((0, n)) or build.zeros_like(x) for n, x in parts)]
     return [totals.get(n) for n in range(len(wanted))]

@@ -14,6 +14,7 @@ from aakaar.ir import index as ix
 from aakaar.ir.function import Function
 from aakaar.ir.graph import DENSE, Node
 from aakaar.ir.ops import Kind
+from aakaar.ir.primitives import convention_of
 from aakaar.ir.sizes import hint
 
 SNAPSHOT = "snapshot"
@@ -43,8 +44,10 @@ def is_alias(node: Node) -> bool:
 
 def dense_operands(node: Node) -> list[int]:
     """The positions of the operands that must lie in memory of their own."""
-    if node.op is ops.LAUNCH:
-        return [n for n in range(len(node.attribute.passed)) if n not in node.attribute.filled]
+    if node.op.is_custom_call:
+        how = convention_of(node)
+        filled = (n for n, x in enumerate(node.operands) if 0 not in x.shape)
+        return [n for n in filled if n not in how.unread and n not in how.scalars]
     return [0] if node.op is ops.UPDATE else []
 
 
@@ -113,7 +116,7 @@ def take_snapshots(function: Function) -> Function:
 
 
 def give_memory(function: Function) -> Function:
-    """Add copies, so that each output, base of an update and array of a launch is dense."""
+    """Add copies, so that each output, base of an update and operand of a custom call is dense."""
 
     def rule(node: Node) -> Node:
         operands = list(node.operands)

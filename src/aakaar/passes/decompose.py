@@ -8,6 +8,7 @@
 
 from __future__ import annotations
 
+from aakaar.ir.build import untupled
 from aakaar.ir.function import Function
 from aakaar.ir.graph import Node
 from aakaar.ir.ops import COMPOSITES
@@ -21,4 +22,4 @@ def decompose(function: Function) -> Function:
 
 
 def _expand_once(node: Node) -> Node:
-    return expand(node) if node.op.kind in COMPOSITES else node
+    return expand(node) if node.op.kind in COMPOSITES else untupled(node)

@@ -5,7 +5,7 @@
     return %2 (exp %0)
 
 Identities of real numbers, such as x * 0 and x - x, do not hold in floating point and are not
-used. No empty tensor survives this pass, other than as an output.
+used. No empty tensor survives this pass, other than as an output or a custom call's operand.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from aakaar.ir import build, dtypes, ops
 from aakaar.ir.function import Function
 from aakaar.ir.graph import Node, constant
 from aakaar.ir.ops import Kind, identity
+from aakaar.rules.combining import REDUCE
 
 
 def simplify(function: Function) -> Function:
@@ -30,11 +31,11 @@ def simplify(function: Function) -> Function:
 def _without_empties(node: Node) -> Node | None:
     if 0 in node.shape:
         return build.zeros_like(node)
-    if not any(0 in operand.shape for operand in node.operands):
+    if node.op.is_custom_call or not any(0 in operand.shape for operand in node.operands):
         return None
     if node.op is ops.UPDATE:
         return node.operands[0]
-    start = identity(node.attribute.combine, node.dtype) if node.op is ops.REDUCE else 0
+    start = identity(node.attribute.combine, node.dtype) if node.op is REDUCE else 0
     return constant(start, node.dtype, node.shape)
 
 

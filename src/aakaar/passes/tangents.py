@@ -1,4 +1,4 @@
-"""Forward-mode derivatives, from the one table of reverse-mode rules.
+"""Forward-mode derivatives (JVPs), from the one table of reverse-mode rules (VJPs).
 
     out = sin x        pull back:  grad * cos x        push forward:  tangent * cos x
 
@@ -12,21 +12,34 @@ from collections.abc import Sequence
 
 from aakaar.ir import build, ops
 from aakaar.ir.graph import Node
+from aakaar.ir.primitives import is_tuple
 from aakaar.passes.autodiff import gradients_of, pull_back
 
 
 def push_forward(forward: Node, out: Node, tangents: Sequence[Node | None]) -> Node:
-    """The tangent of `forward`, whose value is at hand as `out`, given those of its operands."""
+    """The tangent of `forward`, whose value is at hand as `out`, given those of its operands.
+
+    The tangent of a tuple is a tuple.
+    """
+    if forward.op is ops.RESULT:
+        return (
+            build.untupled(forward.with_operands([tangents[0]]))
+            if tangents[0]
+            else build.zeros_like(out)
+        )
     if forward.op.is_linear:
         return _applied_to(forward, tangents)
-    grad = build.zeros_like(out)  # no tangent reads it
-    gradients = pull_back(forward, out, grad, [tangent is not None for tangent in tangents])
+    grads = [build.zeros_like(x) for x in build.results(out)]  # no tangent reads them
+    wanted = [tangent is not None for tangent in tangents]
+    gradients = pull_back(forward, out, build.tuple_of(grads), wanted)
     seeds = {
         build.like(ops.COPY, gradient): tangent  # two operands may share one gradient
         for gradient, tangent in zip(gradients, tangents, strict=True)
         if gradient is not None and tangent is not None
     }
-    return gradients_of([grad], seeds)[0] or build.zeros_like(out)
+    pairs = zip(gradients_of(grads, seeds), grads, strict=True)
+    found = [tangent or build.zeros_like(grad) for tangent, grad in pairs]
+    return build.tuple_of(found) if is_tuple(forward) else found[0]
 
 
 def _applied_to(linear: Node, tangents: Sequence[Node | None]) -> Node:

@@ -21,9 +21,8 @@ from aakaar.replay.exposed import Exposed, in_place
 from aakaar.replay.launch import GraphLaunch, PlanLaunch, Write, checks_pass
 from aakaar.replay.script import Script, Unreplayable, listed, registers_in
 from aakaar.replay.stencil import Stencil
+from aakaar.rules.launches import LAUNCH
 from aakaar.runtime.signals import scope
-
-_CHECKS = (ops.CHECK, ops.WRITTEN)  # a custom kernel checks its accesses as it runs
 
 Fetch = Callable[[Tensor], Tensor]  # computes a value in the middle of a call
 
@@ -35,6 +34,11 @@ def _at_once() -> Iterator[None]:
         yield
     finally:
         postponed.defer = defer
+
+
+def _is_check(node: Pending) -> bool:
+    """A custom kernel checks its accesses as it runs."""
+    return node.op is ops.CHECK or (node.op is ops.RESULT and node.operands[0].op is LAUNCH)
 
 
 def _settled(tensor: Tensor) -> Tensor:
@@ -76,12 +80,12 @@ class Work:
         for node in found:
             found += (new := [x for x in dict.fromkeys(node.operands) if x not in self._needed])
             self._needed.update(new)
-        if not (checks := [node for node in found if node.op in _CHECKS]):
+        if not (checks := [node for node in found if _is_check(node)]):
             return
         stencil, nodes = Stencil.of(checks, lambda x: x.op is ops.INPUT or x in self._copies)
         copies = stencil.copy([self._copies.get(x, x) for x in nodes[: len(stencil.input_types)]])
         for node, copy in zip(nodes, copies, strict=True):
-            if node.op not in (ops.BACKWARD, ops.LAUNCH):  # whose copies have only some results
+            if node.op not in (ops.BACKWARD, LAUNCH):  # whose copies have only some results
                 self._copies[node] = copy
         with _at_once():
             if not checks_pass([self._copies[check] for check in checks]):
@@ -162,7 +166,7 @@ class Work:
 
     def _checks(self, nodes: list[Pending]) -> list[int]:
         """Those that the call would have stopped at."""
-        return [n for n, x in enumerate(nodes) if x.op in _CHECKS and x in self._needed]
+        return [n for n, x in enumerate(nodes) if _is_check(x) and x in self._needed]
 
     def is_input(self, node: Pending) -> bool:
         return node.op is ops.INPUT or node in self._owners or node in self.older

@@ -11,5 +11,6 @@ from aakaar.rules import optimizers as optimizers
 from aakaar.rules import products as products
 from aakaar.rules import reductions as reductions
 from aakaar.rules import sorting as sorting
+from aakaar.rules import tape as tape
 from aakaar.rules import views as views
 from aakaar.rules import writes as writes

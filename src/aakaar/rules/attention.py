@@ -1,4 +1,4 @@
-"""Attention and its gradients, as kernels that never store the scores.
+"""Attention and its gradients, as kernels that never store the scores: flash attention.
 
     weights = exp(scores - peak) * share          scores = query @ key.T * scale + bias
     result  = (weights * keep) @ value            share  = 1 / sum(exp(scores - peak))
@@ -11,13 +11,25 @@ evaluates where it needs them. One query, as in decoding, needs no tiles and get
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
-from aakaar.ir import build, ops
+import numpy as np
+
+from aakaar.ir import build
+from aakaar.ir.arrays import Array
 from aakaar.ir.build import cast, expand, extent, permute, reshape, transpose, where
 from aakaar.ir.dtypes import bool_
-from aakaar.ir.graph import Attention, Node, Tiling, broadcast_shape, constant
+from aakaar.ir.graph import Node, broadcast_shape, constant
 from aakaar.ir.index import Index, product
 from aakaar.ir.ops import Kind, Op
+from aakaar.ir.primitives import reference, type_check
+from aakaar.ir.requirements import (
+    require,
+    require_count,
+    require_shape,
+    require_type,
+    sizes_of,
+)
 from aakaar.ir.sizes import Shape, at_most
 from aakaar.rules.batch import Batch, batching
 from aakaar.rules.creation import UNIFORM
@@ -32,9 +44,33 @@ ATTENTION = Op("attention", Kind.COMPOSITE, is_product=True)
 ATTENTION_STATISTICS = Op(
     "attention_statistics", Kind.COMPOSITE, is_product=True, shown_as="attention"
 )
+ATTEND = Op("attend", Kind.ANCHOR)  # query, key, value, bias, keep ; Tiling
+ATTEND_BACKWARD = Op("attend_backward", Kind.ANCHOR)  # the same, gradient, statistics, mean
+ATTENDS = frozenset({ATTEND, ATTEND_BACKWARD})
 
 _SWAP_HEADS = (0, 2, 1, 3)
 _DROPOUT_BITS = 24
+
+
+class Attention(NamedTuple):
+    """The optional operands are: a mask; p, counter and key for dropout; the statistics."""
+
+    causal: bool
+    masked: bool
+    drops: bool
+    grouped: bool  # consecutive query heads share a key head
+    interleaved: bool  # the result is (batch, length, heads, features)
+
+
+class Tiling(NamedTuple):
+    """Tiled attention has one flat result, in which its parts lie end to end.
+
+    Forward, they are the output and, if there is room, each query's peak and then its share.
+    Backward, they are the gradients of query, key and value.
+    """
+
+    causal: bool
+    interleaved: bool  # the last axis of the batch comes after the length in each matrix
 
 
 def _with_heads(x: Node, heads: Index) -> Node:
@@ -118,9 +154,7 @@ class _Attention:
         return Node(op, self.query.dtype, (size,), operands, tiling)
 
     def attend(self, with_statistics: bool) -> Node:
-        return self.tiled(
-            ops.ATTEND, product(self.pairs[:-1]) * (self.features + 2 * with_statistics)
-        )
+        return self.tiled(ATTEND, product(self.pairs[:-1]) * (self.features + 2 * with_statistics))
 
     def stored(self, x: Node) -> Node:
         """From the order of the axes here to the order in memory, or back."""
@@ -170,7 +204,7 @@ def _gradients(grad: Node, out: Node, *rest: Node | Attention) -> Gradients:
         assert a.statistics is not None
         unit, (length, keys) = product(a.batch) * a.features, a.pairs[-2:]
         more = (_resized(grad, a.features), a.statistics, mean)
-        results = a.tiled(ops.ATTEND_BACKWARD, unit * (length + 2 * keys), *more)
+        results = a.tiled(ATTEND_BACKWARD, unit * (length + 2 * keys), *more)
         of_query = a.matrix(results, 0, a.query)
         of_key = a.matrix(results, unit * length, a.key)
         of_value = a.matrix(results, unit * (length + keys), a.value)
@@ -203,3 +237,48 @@ def _attention_batched(batch: Batch, node: Node, *operands: Node) -> Node:
     if len(operands) > len(inputs):  # `simplify` merges the kernel that makes them with this one
         inputs += (Node(ATTENTION_STATISTICS, wide, (2, *shape[:-1]), inputs, plain),)
     return permute(Node(node.op, node.dtype, shape, inputs, plain), swap)
+
+
+@type_check(*ATTENDS)
+def _check_attend(node: Node, query: Node, *rest: Node) -> None:
+    require_count(node.operands, 5 if node.op is ATTEND else 8)
+    *batch, length, features = sizes_of(query)
+    keys, heads = sizes_of(rest[0])[-2], math.prod(batch)
+    shapes = [(*batch, keys, features)] * 2 + [(*batch, length, keys)] * 2
+    shapes += [sizes_of(query), (2, *batch, length), (*batch, length, 1)]
+    for operand, shape in zip(rest, shapes, strict=False):
+        require_type("an operand", operand.dtype, node.dtype)
+        require_shape("an operand", operand, shape)
+    sizes = [(heads * (length + 2 * keys) * features,)]
+    if node.op is ATTEND:
+        sizes = [(heads * length * features,), (heads * length * (features + 2),)]
+    require(sizes_of(node) in sizes, f"has the shape {sizes_of(node)}")
+
+
+@reference(*ATTENDS)
+def _attend_in_numpy(
+    node: Node, query: Array, key: Array, value: Array, bias: Array, keep: Array, *backward: Array
+) -> list[Array]:
+    how: Tiling = node.attribute
+
+    def flat(*matrices: Array) -> list[Array]:
+        return [(x.swapaxes(-2, -3) if how.interleaved else x).ravel() for x in matrices]
+
+    scores = query @ key.swapaxes(-1, -2) + bias
+    if how.causal:
+        scores = np.where(np.tri(*scores.shape[-2:]) == 1, scores, -np.inf)
+    peak = scores.max(-1, keepdims=True)
+    peak[peak == -np.inf] = 0
+    total = np.exp(scores - peak).sum(-1, keepdims=True)
+    share = np.where(total == 0, 0, 1 / total)
+    weights = np.exp(scores - peak) * share
+    if not backward:
+        return [
+            np.concatenate([*flat(weights * keep @ value), peak.ravel(), share.ravel()])[
+                : sizes_of(node)[0]
+            ]
+        ]
+    grad, _, mean = backward
+    slopes = weights * (grad @ value.swapaxes(-1, -2) * keep - mean)
+    of_key, of_value = slopes.swapaxes(-1, -2) @ query, (weights * keep).swapaxes(-1, -2) @ grad
+    return [np.concatenate(flat(slopes @ key, of_key, of_value))]

@@ -14,9 +14,10 @@ from typing import Any
 from aakaar.ir import build, ops
 from aakaar.ir.build import permute, reshape
 from aakaar.ir.graph import Node, ancestors
-from aakaar.ir.ops import Kind
+from aakaar.ir.ops import Kind, Table
+from aakaar.ir.primitives import is_tuple
 from aakaar.ir.sizes import Shape
-from aakaar.rules.registry import Table, expand
+from aakaar.rules.registry import expand
 
 
 class Batch:
@@ -46,6 +47,8 @@ class Batch:
 
     def whole(self, x: Node) -> Node:
         """`x` for every example, whether or not they differ."""
+        if x not in self.forms and is_tuple(x):
+            return build.tuple_of(map(self.whole, build.results(x)))
         return self.forms.get(x) or build.expand(x, (self.size, *x.shape))
 
     def aligned(self, x: Node, rank: int) -> Node:
@@ -55,7 +58,8 @@ class Batch:
         return reshape(self.forms[x], (self.size, *[1] * (rank - x.rank), *x.shape))
 
     def same_op(self, node: Node, attribute: Any, *operands: Node) -> Node:
-        return Node(node.op, node.dtype, (self.size, *node.shape), operands, attribute)
+        shape = () if is_tuple(node) else (self.size, *node.shape)
+        return Node(node.op, node.dtype, shape, operands, attribute)
 
     def are_shared(self, *nodes: Node) -> bool:
         return self.forms.keys().isdisjoint(nodes)
@@ -66,6 +70,16 @@ batching: Table[Node] = Table()
 
 def through_expansion(batch: Batch, node: Node, *operands: Node) -> Node:
     return batch.through(expand(node), node)
+
+
+@batching(ops.TUPLE)
+def _tuple_batched(batch: Batch, node: Node, *parts: Node) -> Node:
+    return build.tuple_of(map(batch.whole, parts))
+
+
+@batching(ops.RESULT)
+def _result_batched(batch: Batch, node: Node, maker: Node) -> Node:
+    return build.untupled(batch.same_op(node, node.attribute, batch.forms[maker]))
 
 
 def pointwise(batch: Batch, node: Node, *operands: Node) -> Node:

@@ -3,20 +3,22 @@
     out[n, p, g, o] = sum over (j, c) of padded[n, p*stride + j*dilation, g, c] * weight[g, o, c, j]
 
 Inside each expansion the channels come last, so that vectors run along them whatever the size of
-the image. The windows are a view that the product reads in place, and are never stored.
+the image. The windows are a view that the product reads in place: an implicit im2col.
 """
 
 from __future__ import annotations
 
 import functools
+from typing import NamedTuple
 
 from aakaar.ir import build
 from aakaar.ir.build import cast, extent, permute, reshape
-from aakaar.ir.graph import Convolution, Node
+from aakaar.ir.graph import Node
 from aakaar.ir.index import Index, product
 from aakaar.ir.kernel import PANEL
 from aakaar.ir.ops import Kind, Op
 from aakaar.ir.sizes import Shape, at_most, fixed
+from aakaar.ir.target import Target
 from aakaar.rules import winograd
 from aakaar.rules.batch import Batch, batching, folded, unfolded
 from aakaar.rules.products import matmul
@@ -31,6 +33,17 @@ CONVOLUTION_WEIGHT = Op("convolution_weight", Kind.COMPOSITE)  # x, gradient ; C
 
 FEW_CHANNELS = 7  # too few to fill a vector
 WEIGHTS_A_PLACE = 32  # up to here, one gradient of the weights for each image takes little memory
+
+
+class Convolution(NamedTuple):
+    """Each tuple has an item for each dimension after the batch and the channels."""
+
+    stride: tuple[int, ...]
+    padding: tuple[tuple[int, int], ...]  # zeros before and after
+    dilation: tuple[int, ...]
+    groups: int
+    tf32: bool
+    target: Target | None = None  # set by a pass, once it is known
 
 
 def channels_last(x: Node) -> Node:
@@ -81,7 +94,8 @@ def _product(left: Node, filters: Node, how: Convolution) -> Node:
 def _correlate(x: Node, filters: Node, how: Convolution, places: Shape) -> Node:
     """`filters` is (group, *taps, input, output), and the result is (batch, *places, channel)."""
     (groups, *taps, inputs, outputs), rows = filters.shape, (x.shape[0], *places)
-    if winograd.suits(how, filters.shape, rows):
+    is_plain = (how.groups, how.stride, how.dilation) == (1, (1, 1), (1, 1))
+    if is_plain and winograd.suits(how.target, filters.shape, rows):
         return winograd.correlate(
             _padded(build.dense(x), how), reshape(filters, filters.shape[1:]), rows
         )

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 from aakaar.ir import build, ops
+from aakaar.ir.arrays import Array
 from aakaar.ir.build import (
     reshape,
     transpose,
 )
 from aakaar.ir.graph import Node, broadcast_shape
 from aakaar.ir.ops import Kind, Op
+from aakaar.ir.primitives import reference, type_check
+from aakaar.ir.requirements import (
+    require,
+    require_computed_alike,
+    require_shape,
+    sizes_of,
+)
 from aakaar.rules.batch import (
     Batch,
     batching,
@@ -19,9 +27,25 @@ from aakaar.rules.batch import (
 from aakaar.rules.reductions import SUM, reduce
 from aakaar.rules.registry import Gradients, derivative, expansion
 
+CONTRACT = Op("contract", Kind.ANCHOR)  # (..., m, k), (..., k, n) with equal batches ; tf32
 # two matrices or more, whose batches broadcast ; tf32
 MATMUL = Op("matmul", Kind.COMPOSITE, is_product=True)
 LINEAR = Op("linear", Kind.COMPOSITE, is_product=True)  # x, weight, [bias] ; tf32
+
+
+@type_check(CONTRACT)
+def _check_contract(node: Node, a: Node, b: Node) -> None:
+    left, right = sizes_of(a), sizes_of(b)
+    require_computed_alike("the result", node.dtype, a.dtype)
+    require_computed_alike("the second operand", b.dtype, a.dtype)
+    fits = len(left) == len(right) >= 2 and (*left[:-2], left[-1]) == right[:-1]
+    require(fits, f"cannot contract {left} with {right}")
+    require_shape("the result", node, (*left[:-1], right[-1]))
+
+
+@reference(CONTRACT)
+def _contract_in_numpy(node: Node, a: Array, b: Array) -> list[Array]:
+    return [a @ b]
 
 
 def matmul(a: Node, b: Node, tf32: bool = False) -> Node:
@@ -51,7 +75,7 @@ def _matmul(node: Node, a: Node, b: Node) -> Node:
         axis = products.rank - (1 if along_rows else 2)
         return reshape(reduce(SUM, products, [axis]), node.shape)
     operands = tuple(build.expand(x, node.shape[:-2] + x.shape[-2:]) for x in (a, b))
-    return Node(ops.CONTRACT, a.dtype, node.shape, operands, node.attribute)
+    return Node(CONTRACT, a.dtype, node.shape, operands, node.attribute)
 
 
 def _product_like(a: Node, b: Node, model: Node, tf32: bool) -> Node:

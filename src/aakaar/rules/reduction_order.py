@@ -18,11 +18,12 @@ from typing import TypeVar
 
 from aakaar.ir import ops
 from aakaar.ir.build import permute, replace_axis
-from aakaar.ir.graph import Node, Reduction
+from aakaar.ir.graph import Node
 from aakaar.ir.index import ceil_divide, product
 from aakaar.ir.kernel import SHORT
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import Shape, at_most
+from aakaar.rules.combining import REDUCE, Reduction
 
 T = TypeVar("T")
 
@@ -49,15 +50,13 @@ def reduce_axes(x: Node, combine: Op, axes: Sequence[int]) -> Node:
             x = _by_blocks(x, combine, axis, block)
         while not at_most(x.shape[axis], longest):
             x = _by_blocks(x, combine, axis, block)
-        x = Node(
-            ops.REDUCE, x.dtype, replace_axis(x.shape, axis, 1), (x,), Reduction(combine, axis)
-        )
+        x = Node(REDUCE, x.dtype, replace_axis(x.shape, axis, 1), (x,), Reduction(combine, axis))
     return x
 
 
 def _by_blocks(x: Node, combine: Op, axis: int, block: int) -> Node:
     shape = replace_axis(x.shape, axis, ceil_divide(x.shape[axis], block))
-    return Node(ops.REDUCE, x.dtype, shape, (x,), Reduction(combine, axis, block))
+    return Node(REDUCE, x.dtype, shape, (x,), Reduction(combine, axis, block))
 
 
 def written_out(values: list[T], row: bool, combine: Callable[[T, T], T]) -> T:

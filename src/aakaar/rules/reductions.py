@@ -20,6 +20,7 @@ from aakaar.rules.batch import (
     batching,
     over_axes,
 )
+from aakaar.rules.combining import SCAN
 from aakaar.rules.reduction_order import reduce_axes
 from aakaar.rules.registry import Axes, Gradients, derivative, expansion
 
@@ -138,7 +139,7 @@ def _argument(node: Node, x: Node) -> Node:
 
 @expansion(CUMSUM)
 def _cumsum(node: Node, x: Node) -> Node:
-    return x if x.shape[node.attribute] == 1 else like(ops.SCAN, x, attribute=node.attribute)
+    return x if x.shape[node.attribute] == 1 else like(SCAN, x, attribute=node.attribute)
 
 
 @derivative(CUMSUM)

@@ -7,31 +7,24 @@ A derivative is a vector-Jacobian product (VJP). It takes the result's gradient,
 operands and, last, the attribute if the op has one. It returns gradients for the leading operands,
 which may still have the result's broadcast shape and type: `autodiff` sums and casts them. A
 composite with no derivative is differentiated through its expansion.
+
+If an op has several results, its expansion returns their `build.tuple_of`, and its derivative takes
+a list of gradients, with None for each result that has none, and a list of the results.
+
+`batch.py` has the table for `vmap`, and `ir/primitives.py` those that define a primitive.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Sequence
 
 from aakaar.ir import build
 from aakaar.ir.graph import Node
-from aakaar.ir.ops import Op
+from aakaar.ir.ops import Table
+from aakaar.ir.primitives import is_tuple, types_of
 
-R = TypeVar("R")
 Gradients = Sequence[Node | None]
 Axes = tuple[int, ...]
-
-
-class Table(dict[Op, Callable[..., R]], Generic[R]):
-    """One kind of rule, for each op that has it. Called with ops, it decorates their rule."""
-
-    def __call__(self, *ops: Op) -> Callable[[Callable[..., R]], Callable[..., R]]:
-        def register(rule: Callable[..., R]) -> Callable[..., R]:
-            self.update(dict.fromkeys(ops, rule))
-            return rule
-
-        return register
 
 
 expansion: Table[Node] = Table()
@@ -40,4 +33,8 @@ derivative: Table[Gradients] = Table()
 
 def expand(node: Node) -> Node:
     """One level of `node`'s meaning. The result may hold other composites."""
-    return build.cast(expansion[node.op](node, *map(build.widen, node.operands)), node.dtype)
+    meaning = expansion[node.op](node, *map(build.widen, node.operands))
+    if not is_tuple(node):
+        return build.cast(meaning, node.dtype)
+    pairs = zip(build.results(meaning), types_of(node), strict=True)
+    return build.tuple_of(build.cast(x, dtype) for x, (dtype, _) in pairs)

@@ -16,23 +16,34 @@ from __future__ import annotations
 
 import math
 
-from aakaar.ir import build, ops
+import numpy as np
+
+from aakaar.ir import build
+from aakaar.ir.arrays import Array
 from aakaar.ir.build import extent, permute, reshape, where
-from aakaar.ir.graph import Convolution, Node
+from aakaar.ir.graph import Node
 from aakaar.ir.index import ceil_divide, product
 from aakaar.ir.kernel import PANEL
+from aakaar.ir.ops import Kind, Op
+from aakaar.ir.primitives import reference, type_check
+from aakaar.ir.requirements import (
+    require_computed_alike,
+    require_shape,
+    sizes_of,
+)
 from aakaar.ir.sizes import Shape, at_least, at_most
+from aakaar.ir.target import Target
+
+WINOGRAD = Op("winograd", Kind.ANCHOR)  # (n, y, x, 4, 4, c) patches, transformed filters, filters
 
 FEWEST_CHANNELS, MOST_CHANNELS = 16, 1024  # to pay for the transforms; to sum in one block
 FEWEST_PLACES = 160  # to pay for reading filters that are 16/9 as large
 SMALL_FILTERS = 1 << 14  # inputs times outputs
 
 
-def suits(how: Convolution, filters: Shape, places: Shape) -> bool:
-    """`filters` is (group, *taps, input, output), and `places` starts with the batch."""
-    if not (how.target and how.target.has_winograd):
-        return False
-    if (how.groups, how.stride, how.dilation) != (1, (1, 1), (1, 1)):
+def suits(target: Target | None, filters: Shape, places: Shape) -> bool:
+    """`filters` is (1, *taps, input, output), and `places` starts with the batch."""
+    if not (target and target.has_winograd):
         return False
     _, height, width, inputs, outputs = filters
     least = [(inputs, FEWEST_CHANNELS), (outputs, FEWEST_CHANNELS), (places[1], 4), (places[2], 4)]
@@ -74,4 +85,33 @@ def correlate(padded: Node, filters: Node, places: Shape) -> Node:
         reshape(permute(x, (1, 2, 3, 0, 4)), (*x.shape[1:4], panels * PANEL))
         for x in (transformed, packed)
     )
-    return Node(ops.WINOGRAD, padded.dtype, (*places, outputs), (patches, *both))
+    return Node(WINOGRAD, padded.dtype, (*places, outputs), (patches, *both))
+
+
+@type_check(WINOGRAD)
+def _check_winograd(node: Node, patches: Node, transformed: Node, filters: Node) -> None:
+    (batch, height, width, outputs), inputs = sizes_of(node), sizes_of(patches)[-1]
+    squares, columns = (-(-height // 2), -(-width // 2)), sizes_of(transformed)[-1]
+    require_computed_alike("the result", node.dtype, patches.dtype)
+    require_shape("the patches", patches, (batch, *squares, 4, 4, inputs))
+    require_shape("the transform", transformed, (4, 4, inputs, max(columns, outputs)))
+    require_shape("the filters", filters, (3, 3, inputs, columns))
+
+
+@reference(WINOGRAD)
+def _winograd_in_numpy(
+    node: Node, patches: Array, transformed: Array, filters: Array
+) -> list[Array]:
+    before = np.array([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]])
+    after = np.array([[1, 1, 1, 0], [0, 1, -1, -1]])
+    spread = np.einsum("ai,nyxijc,bj->nyxabc", before, patches, before)
+    products = np.einsum("nyxabc,abco->nyxabo", spread, transformed)
+    squares = np.einsum("ia,nyxabo,jb->nyixjo", after, products, after)
+    if not np.isfinite(squares).all():
+        windows = np.lib.stride_tricks.sliding_window_view(patches, (3, 3), (3, 4))
+        direct = np.einsum("nyxijcab,abco->nyixjo", windows, filters)
+        squares = np.where(np.isfinite(squares), squares, direct)
+    batch, down, _, across, _, outputs = squares.shape
+    return [
+        squares.reshape(batch, 2 * down, 2 * across, outputs)[tuple(map(slice, sizes_of(node)))]
+    ]

@@ -13,11 +13,13 @@ from aakaar.ir import index as ix
 from aakaar.ir import ops
 from aakaar.ir.dtypes import DType, float16, float32, float64, int16, int32, int64, uint8
 from aakaar.ir.index import Index
-from aakaar.ir.kernel import CHECKS, Kernel
+from aakaar.ir.kernel import Kernel
 from aakaar.ir.loops import Memory, Space, Value
-from aakaar.ir.ops import Op
+from aakaar.ir.ops import Op, Table
 
 WIDEST_SHUFFLED_STRIDE = 4
+
+schedule: Table[None] = Table()  # of each custom call. It takes the frame and the `Call`
 
 
 class CpuArithmetic(Arithmetic):
@@ -66,7 +68,7 @@ class CpuFrame(Frame):
     def __init__(self, kernel: Kernel, target: CpuTarget) -> None:
         super().__init__(kernel, CpuArithmetic(Builder(), target))
         self.target = target
-        if kernel.stages[0].action in CHECKS:
+        if kernel.stages[0].is_check:
             self.status = self.b.memory("status", Space.STATUS, int64)
 
     def load_run_if(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from aakaar.codegen.attention import schedule_attention
-from aakaar.codegen.cpu.frame import CpuFrame
+from aakaar.codegen.cpu.frame import CpuFrame, schedule
 from aakaar.codegen.cpu.gemm import schedule_contraction
 from aakaar.codegen.cpu.maps import schedule_columns, schedule_map, schedule_scan
 from aakaar.codegen.cpu.polling import add_polls
@@ -16,13 +16,6 @@ from aakaar.codegen.cpu.winograd import schedule_winograd
 from aakaar.ir.kernel import Form, Kernel
 from aakaar.ir.loops import Program
 
-
-def _schedule_custom(frame: CpuFrame) -> None:
-    from aakaar.codegen.cpu.custom import schedule_custom  # few programs need it
-
-    schedule_custom(frame)
-
-
 _SCHEDULES: dict[Form, Callable[[CpuFrame], None]] = {
     Form.MAP: schedule_map,
     Form.ROWS: schedule_rows,
@@ -30,7 +23,7 @@ _SCHEDULES: dict[Form, Callable[[CpuFrame], None]] = {
     Form.CONTRACT: schedule_contraction,
     Form.WINOGRAD: schedule_winograd,
     Form.SCAN: schedule_scan,
-    Form.CUSTOM: _schedule_custom,
+    Form.CUSTOM: lambda frame: frame.run_call(schedule, __package__),
     Form.ATTENTION: lambda frame: schedule_attention(CpuTeam(frame)),
 }
 

@@ -13,9 +13,12 @@ from aakaar.codegen.spans import Span
 from aakaar.ir import ops
 from aakaar.ir.dtypes import DType, float16, float32, int16, int32, int64
 from aakaar.ir.index import Index, ceil_divide, provably_at_most
-from aakaar.ir.kernel import CHECKS, Action, Kernel, Stage
+from aakaar.ir.kernel import Action, Kernel, Stage
 from aakaar.ir.loops import Memory, Space, Value
+from aakaar.ir.ops import Table
 from aakaar.ir.sizes import is_below
+
+schedule: Table[None] = Table()  # of each custom call. It takes the frame and the `Call`
 
 
 class CudaArithmetic(Arithmetic):
@@ -39,7 +42,7 @@ class CudaFrame(Frame):
         self.block_threads = BLOCK
         self.resident_blocks: int | None = None
         self.status = self.b.memory("status", Space.STATUS, int64)
-        if kernel.stages[0].action in CHECKS:
+        if kernel.stages[0].is_check:
             self._code = self.b.scalar(int64)
         self.thread = self.b.as_index(self.b.thread(), 0, BLOCK - 1)
 

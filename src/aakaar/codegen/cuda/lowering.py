@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from aakaar.codegen.attention import schedule_attention
-from aakaar.codegen.cuda.custom import schedule_custom
-from aakaar.codegen.cuda.frame import CudaFrame
+from aakaar.codegen.cuda.frame import CudaFrame, schedule
 from aakaar.codegen.cuda.gemm import schedule_contraction
 from aakaar.codegen.cuda.maps import schedule_columns, schedule_map, schedule_scan
 from aakaar.codegen.cuda.rows import schedule_rows
@@ -21,7 +20,7 @@ _SCHEDULES: dict[Form, Callable[[CudaFrame], None]] = {
     Form.COLUMNS: schedule_columns,
     Form.CONTRACT: schedule_contraction,
     Form.SCAN: schedule_scan,
-    Form.CUSTOM: schedule_custom,
+    Form.CUSTOM: lambda frame: frame.run_call(schedule, __package__),
     Form.ATTENTION: lambda frame: schedule_attention(CudaTeam(frame)),
 }
 

@@ -12,9 +12,9 @@ from aakaar.ir import index as ix
 from aakaar.ir import ops
 from aakaar.ir.dtypes import DType, int64
 from aakaar.ir.index import Index
-from aakaar.ir.kernel import Load, Scalar
+from aakaar.ir.kernel import Call
 from aakaar.ir.loops import Memory, Value
-from aakaar.ir.routine import BLOCK_IDS, GRID_SIZES, LARGEST_CULPRIT, SITE_BITS
+from aakaar.ir.routine import BLOCK_IDS, GRID_SIZES, LARGEST_CULPRIT, SITE_BITS, Routine
 
 NO_SITE = constant(-1, int64)
 MOST_LANES = 16
@@ -23,24 +23,24 @@ MOST_LANES = 16
 class Block(ABC):
     """A target's subclass says where shared memory lies, and in what loops the phases run."""
 
-    def __init__(self, frame: Frame) -> None:
-        [stage] = frame.kernel.stages
-        assert stage.routine is not None
-        self.frame, self.b, self.routine = frame, frame.b, stage.routine
+    def __init__(self, frame: Frame, call: Call) -> None:
+        self.frame, self.b = frame, frame.b
+        self.routine: Routine = call.attribute
         self._trays: dict[tuple[str, DType], Memory] = {}
         self.parts = phases.split(self.routine.body)
         self.lasting = phases.lasting(self.parts)
-        self.memories = [frame.memories[t.buffer] for t in stage.terms if isinstance(t, Load)]
+        self.memories = frame.operands()
         self.shared = {
             self.allocate(f"shared{number}", number): max(array.size, 1)
             for number, array in enumerate(self.routine.arrays)
             if number >= len(self.routine.passed)
         }
         self.memories += self.shared
-        scalars = [frame.scalars[term.slot] for term in stage.terms if isinstance(term, Scalar)]
-        self.given = dict(zip(self.routine.scalars, scalars, strict=True))
-        self.count = stage.rows if len(stage.extents) == 0 else None  # of threads, if it is exact
-        self.grid = stage.extents or (1, 1, ix.ceil_divide(stage.rows, self.routine.threads))
+        self.given = dict(zip(self.routine.scalars, frame.scalar_operands(), strict=True))
+        self.grid = call.operand_shapes[-1]
+        self.count = self.grid[0] if len(self.grid) == 1 else None  # of threads, if it is exact
+        if self.count is not None:
+            self.grid = (1, 1, ix.ceil_divide(self.count, self.routine.threads))
 
     def allocate(self, name: str, number: int) -> Memory:
         array = self.routine.arrays[number]

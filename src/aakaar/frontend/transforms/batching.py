@@ -24,6 +24,7 @@ from aakaar.frontend.transforms import apply_rule
 from aakaar.ir import ops
 from aakaar.ir.dtypes import int64
 from aakaar.rules.creation import ARANGE
+from aakaar.rules.launches import LAUNCH
 from aakaar.runtime.signals import scope
 
 if TYPE_CHECKING:
@@ -265,7 +266,7 @@ def _require_batchable(node: Pending) -> None:
             "vmap: the function uses a tensor that was kept from inside another vmapped function, "
             "and has no values outside it; return it from that function instead"
         )
-    if node.op is ops.WRITTEN:
+    if node.op is ops.RESULT and node.operands[0].op is LAUNCH:
         raise RuntimeError(
             f"vmap: the kernel {node.operands[0].attribute.name} has no rule for a batch; launch "
             "it outside the function, on the whole batch"

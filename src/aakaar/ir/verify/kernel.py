@@ -22,16 +22,15 @@ from aakaar.ir.kernel import (
     loop_name,
     term_name,
 )
-from aakaar.ir.sizes import hint
-from aakaar.ir.verify.rules import (
-    COMBINERS,
+from aakaar.ir.requirements import (
     require,
     require_computed_alike,
     require_count,
     require_type,
-    verify_elementwise,
     within,
 )
+from aakaar.ir.sizes import hint
+from aakaar.ir.verify.elementwise import verify_elementwise
 
 _POINTWISE = PARTIAL_WRITES | {Action.MAP, Action.CHECK}
 _ACTIONS = {
@@ -64,7 +63,7 @@ def verify_kernel(kernel: Kernel) -> None:
                 filled.update(stage.outputs)
             _verify_form(kernel, number, stage)
             _verify_stage(kernel, stage, filled)
-            filled.add(stage.buffer)
+            filled.update(stage.outputs)
     for number, buffer in enumerate(kernel.buffers):
         require(number in filled, f"{buffer.role.value} b{number} is never written")
 
@@ -109,7 +108,7 @@ def _verify_stage(kernel: Kernel, stage: Stage, filled: set[int]) -> None:
     if stage.action in PARTIAL_WRITES:
         require(stage.buffer in filled, f"updates b{stage.buffer}, which holds no base")
     if stage.action in REDUCTIONS:
-        require(stage.combine in COMBINERS, f"cannot reduce by {stage.combine}")
+        require(stage.combine is not None, f"cannot reduce by {stage.combine}")
 
     require_count(stage.results, _RESULTS.get(stage.action, 1), "results")
     results = [_earlier(stage.terms, number) for number in stage.results]

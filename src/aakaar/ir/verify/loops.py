@@ -24,7 +24,8 @@ from aakaar.ir.loops import (
     walk,
 )
 from aakaar.ir.ops import Op
-from aakaar.ir.verify.rules import require, require_count, verify_elementwise, within
+from aakaar.ir.requirements import require, require_count, within
+from aakaar.ir.verify.elementwise import verify_elementwise
 
 _OPERAND_COUNTS = {
     Instruction.LANES: 0,

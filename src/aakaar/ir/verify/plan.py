@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from aakaar.ir.index import Index
-from aakaar.ir.kernel import CHECKS, PARTIAL_WRITES, Role
+from aakaar.ir.kernel import PARTIAL_WRITES, Role
 from aakaar.ir.plan import Area, Copy, Launch, Location, Plan
+from aakaar.ir.requirements import require, require_count, within
 from aakaar.ir.sizes import hint
-from aakaar.ir.verify.rules import require, require_count, within
 
 Access = tuple[Location, Index]  # and the bytes that are used there
 
@@ -67,7 +67,7 @@ def _accesses(step: Launch | Copy) -> tuple[list[Access], list[Access]]:
     passed = [(n, b) for n, b in enumerate(kernel.buffers) if b.role is not Role.LOCAL]
     require_count(step.buffers, len(passed), "buffers")
     require_count(step.scalars, len(kernel.scalars), "scalars")
-    checks = any(stage.action in CHECKS for stage in kernel.stages)
+    checks = any(stage.is_check for stage in kernel.stages)
     require(checks == (step.check is not None), "needs a label if and only if it makes a check")
     first_actions = {stage.buffer: stage.action for stage in reversed(kernel.stages)}
     reads, writes = [], []

@@ -14,7 +14,7 @@ from aakaar.ir import build, ops
 from aakaar.ir import index as ix
 from aakaar.ir.dtypes import bool_, int64
 from aakaar.ir.function import Function
-from aakaar.ir.graph import Node
+from aakaar.ir.graph import Node, constant
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import (
     Action,
@@ -28,33 +28,46 @@ from aakaar.ir.kernel import (
     loop_name,
     term_name,
 )
-from aakaar.ir.ops import ATTENDS, Kind, Op, identity
+from aakaar.ir.ops import Kind, Op, identity
 from aakaar.passes.copies import storage
-from aakaar.passes.fusion.launches import launch_stages
+from aakaar.passes.fusion.calls import call_stage
 from aakaar.passes.fusion.regrid import split_at_divisions
 from aakaar.passes.fusion.stages import Stages
+from aakaar.rules import attention, combining, products, winograd
 from aakaar.rules import reduction_order as reductions
 
 At = tuple[Index, ...]  # an element's coordinates
 
+_FIXED_LOOPS = (products.CONTRACT, winograd.WINOGRAD, *attention.ATTENDS)
+
 
 def write_bodies(function: Function, stages: Stages) -> dict[Node, Stage]:
-    """The body of each stage, in an order in which they can run."""
+    """The body of each stage, for each of its results, in an order in which they can run."""
     bodies: dict[Node, Stage] = {}
+
+    def stored(value: Node) -> Node:
+        copy = build.like(ops.COPY, value)
+        stages.chosen.add(copy)
+        bodies[copy] = split_at_divisions(_Writer(copy, stages).stage(copy))
+        return copy
+
     for node in function.nodes:
-        if node.op is ops.LAUNCH:
-            bodies |= launch_stages(node, stages.users[node])
-        if node not in stages.chosen or node.op in (ops.LAUNCH, ops.WRITTEN):
+        if node not in stages.chosen or node.op is ops.RESULT:
             continue
-        body = _Writer(node, stages).stage(node)
+        results = stages.results(node)
+        if node.op.is_custom_call:
+            body = call_stage(node, results, lambda x: stored(constant(0, x.dtype)))
+        else:
+            body = _Writer(results[0], stages).stage(node)
         if node.op is ops.UPDATE and _reads_what_it_overwrites(body, node):
             base, target, value = node.operands
-            saved = build.like(ops.COPY, value)
-            stages.chosen.add(saved)
-            bodies[saved] = split_at_divisions(_Writer(saved, stages).stage(saved))
-            body = _Writer(node, stages).stage(node.with_operands([base, target, saved]))
-        has_fixed_loops = node.op in (ops.CONTRACT, ops.WINOGRAD, *ATTENDS)
-        bodies[node] = body if has_fixed_loops else split_at_divisions(body)
+            body = _Writer(node, stages).stage(node.with_operands([base, target, stored(value)]))
+        if not node.op.is_custom_call and node.op not in _FIXED_LOOPS:
+            body = split_at_divisions(body)
+        if results[0] is not node or node.op.is_custom_call:
+            first, *further = (x.serial for x in results)
+            body = body._replace(buffer=first, further=tuple(further))
+        bodies |= dict.fromkeys(results, body)
     return bodies
 
 
@@ -114,20 +127,20 @@ class _Writer:
 
     def stage(self, node: Node) -> Stage:
         match node.op:
-            case ops.REDUCE if node not in self.stages.written_out:
+            case combining.REDUCE if node not in self.stages.written_out:
                 return self.reduction(node)
-            case ops.CONTRACT:
+            case products.CONTRACT:
                 a, b = node.operands
                 *batch, i, j = at = self.loops(node.shape)
                 k = self.loop(a.shape[-1])
                 factors = self.value(a, (*batch, i, k)), self.value(b, (*batch, k, j))
                 stage = self.finish(Action.CONTRACT, at, *factors, combine=ops.ADD)
                 return stage._replace(tf32=bool(node.attribute))
-            case ops.WINOGRAD:
+            case winograd.WINOGRAD:
                 return self.winograd(node)
-            case ops.ATTEND | ops.ATTEND_BACKWARD:
+            case attention.ATTEND | attention.ATTEND_BACKWARD:
                 return self.attention(node)
-            case ops.SCAN:
+            case combining.SCAN:
                 axis = node.attribute
                 at = self.loops(build.replace_axis(node.shape, axis, 1))
                 at = build.replace_axis(at, axis, self.loop(node.shape[axis]))
@@ -170,7 +183,7 @@ class _Writer:
         places = [(*batch, *at) for at in ((i, e), (j, e), (j, e), (i, j), (i, j), (i, e))]
         results = [self.value(x, at) for x, at in zip(node.operands, places, strict=False)]
         action = Action.ATTEND
-        if node.op is ops.ATTEND_BACKWARD:
+        if node.op is attention.ATTEND_BACKWARD:
             action, (statistics, mean) = Action.ATTEND_BACKWARD, node.operands[-2:]
             results += [self.value(statistics, (n, *batch, i)) for n in range(2)]
             results.append(self.value(mean, (*batch, i, 0)))
@@ -229,7 +242,7 @@ class _Writer:
                 return self.term(Position(int64, node.attribute))
             case ops.COPY:
                 return self.value(node.operands[0], at, guard)
-            case ops.REDUCE:
+            case combining.REDUCE:
                 return self.short_reduction(node, at, guard)
         operands = tuple(self.value(x, _broadcast(at, x), guard) for x in node.operands)
         return self.term(Apply(node.dtype, node.op, operands))

@@ -19,7 +19,6 @@ from aakaar.ir import ops
 from aakaar.ir.function import Function
 from aakaar.ir.graph import Node
 from aakaar.ir.kernel import (
-    CHECKS,
     PARTIAL_WRITES,
     Action,
     Form,
@@ -35,8 +34,8 @@ from aakaar.ir.sizes import hint
 from aakaar.ir.target import FusionLimits
 from aakaar.passes.copies import is_snapshot
 from aakaar.passes.fusion.bodies import write_bodies
+from aakaar.passes.fusion.calls import base_of, maker_of
 from aakaar.passes.fusion.clusters import Cluster
-from aakaar.passes.fusion.launches import base_of
 from aakaar.passes.fusion.ordering import Demands, order_kernels
 from aakaar.passes.fusion.stages import Stages
 
@@ -53,13 +52,19 @@ class Group(NamedTuple):
     bases: dict[Node, Node]  # for an output that is written in part, what it must hold before
     reason: str  # why it is not part of an earlier kernel
 
+    @property
+    def call(self) -> Node | None:
+        """The custom call that it runs, if it is one."""
+        stage = self.kernel.stages[0]
+        return maker_of(self.buffers[stage.buffer]) if stage.call else None
+
     def nodes(self, role: Role) -> list[Node]:
         pairs = zip(self.buffers, self.kernel.buffers, strict=True)
         return [node for node, operand in pairs if operand.role is role]
 
 
 def fuse(function: Function, limits: FusionLimits, merge: bool = True) -> list[Group]:
-    """The graph's kernels, in the order to run them. Without `merge`, each op gets its own."""
+    """The function's kernels, in the order to run them. Without `merge`, each op gets its own."""
     bodies = write_bodies(function, Stages(function, merge))
     fuser = _Fuser(
         {node.serial: node for node in (*function.nodes, *bodies)}, function.outputs, limits
@@ -140,7 +145,7 @@ class _Fuser:
 
         def demands(cluster: Cluster) -> Demands:
             first, followers = cluster.stages[0], [numbers[c] for c in self.followers[cluster]]
-            is_urgent = first.action in CHECKS or is_snapshot(self.nodes[first.buffer])
+            is_urgent = first.is_check or is_snapshot(self.nodes[first.buffer])
             # An optimizer's count of steps is read by its updates, and must not hold them up.
             is_counter = cluster.points == 1 and cluster not in following
             is_write = is_counter or first.action in PARTIAL_WRITES
@@ -188,8 +193,8 @@ class _Fuser:
         stages = []
         for stage in cluster.regridded():
             terms = tuple(map(renumber, stage.terms))
-            buffer = buffers.setdefault(stage.buffer, len(buffers))
-            stages.append(stage._replace(terms=terms, buffer=buffer))
+            first, *further = (buffers.setdefault(x, len(buffers)) for x in stage.outputs)
+            stages.append(stage._replace(terms=terms, buffer=first, further=tuple(further)))
         buffer_nodes = tuple(self.nodes[serial] for serial in buffers)
         scalar_nodes = tuple(self.nodes[serial] for serial in scalars)
         kernel = Kernel(

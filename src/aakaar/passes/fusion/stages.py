@@ -1,6 +1,6 @@
 """Choose the stages: the nodes that get loops of their own and a place for their result.
 
-Every other node is written into the loops of whatever uses it.
+Every other node is written into the loops of whatever uses it: with several, a rematerialization.
 
     %1 = reduce %0 ; maximum           stage: a reduction
     %2 = %0 - %1
@@ -14,13 +14,19 @@ A stage is not yet a kernel, nor even a trip to memory: `fuse` merges stages aga
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 
-from aakaar.ir import ops
+from aakaar.ir import build, ops
 from aakaar.ir.function import Function
 from aakaar.ir.graph import Node
 from aakaar.ir.kernel import SHORT
-from aakaar.ir.ops import ATTENDS, Kind, cost
+from aakaar.ir.ops import Kind, cost
+from aakaar.ir.primitives import is_tuple
 from aakaar.passes.copies import dense_operands, is_alias, is_computed
+from aakaar.rules.attention import ATTENDS
+from aakaar.rules.combining import REDUCE
+from aakaar.rules.products import CONTRACT
+from aakaar.rules.winograd import WINOGRAD
 
 REPEATABLE = 6  # the cost up to which computing a value again beats storing and loading it
 LARGEST_STAGE = 160  # bounds the size of one loop body, and so the time to compile it
@@ -51,6 +57,11 @@ class Stages:
             self._release_private(function)
         else:
             self.chosen.update(n for n in function.nodes if is_computed(n) and 0 not in n.shape)
+
+    def results(self, node: Node) -> Sequence[Node]:
+        """A node for each result. One that nothing uses may still need memory."""
+        used = {user.attribute: user for user in self.users[node]} if is_tuple(node) else {}
+        return [used.get(number, x) for number, x in enumerate(build.results(node))]
 
     def _cost(self, node: Node) -> int:
         beneath = self._beneath.get(node, node)
@@ -102,7 +113,7 @@ class Stages:
     @staticmethod
     def _repeats(node: Node, operand: Node) -> bool:
         """Whether `node` would compute each element of `operand` many times."""
-        if node.op in (ops.CONTRACT, ops.WINOGRAD):
+        if node.op in (CONTRACT, WINOGRAD):
             return True
         if node.op in ATTENDS:
             return operand in node.operands[1:3]
@@ -110,9 +121,9 @@ class Stages:
         return broadcasts and operand.size != node.size and not _picks_few(node, operand)
 
     def _visit_anchor(self, node: Node) -> None:
-        x = node.operands[0]
         self._costs[node] = 1
-        if node.op is ops.REDUCE:
+        if node.op is REDUCE:
+            x = node.operands[0]
             length = x.shape[node.attribute.axis]
             if isinstance(length, int) and length <= SHORT:
                 total = length * (self._cost(x) + 1)
@@ -120,10 +131,10 @@ class Stages:
                     self.written_out.add(node)
                     self._costs[node] = total
                     return
-        elif node.op in (ops.UPDATE, ops.LAUNCH):
+        elif node.op is ops.UPDATE or node.op.is_custom_call:
             for number in dense_operands(node):
                 self._choose(node.operands[number])
-        elif node.op in (ops.CONTRACT, ops.WINOGRAD):
+        elif node.op in (CONTRACT, WINOGRAD):
             for operand in node.operands:
                 # Arithmetic is done once in the kernel before, but once a block in packing.
                 beneath = self._beneath.get(operand, operand)
@@ -153,6 +164,4 @@ def _picks_few(node: Node, operand: Node) -> bool:
 
 def _aligned(user: Node, operand: Node) -> bool:
     """Whether `user` reads each element once, at its own position in its loops."""
-    return user.op is ops.REDUCE or (
-        user.op.kind is Kind.ELEMENTWISE and user.shape == operand.shape
-    )
+    return user.op is REDUCE or (user.op.kind is Kind.ELEMENTWISE and user.shape == operand.shape)

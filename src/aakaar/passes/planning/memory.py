@@ -25,6 +25,7 @@ from aakaar.ir.plan import Area, Copy, Launch, Location, Lodging, Output, Plan
 from aakaar.ir.sizes import hint
 from aakaar.passes.fusion.fuse import Group
 from aakaar.passes.planning.prepacking import NO_PREPARATION, Preparation
+from aakaar.rules.launches import GRID
 
 ROOMIEST = 4  # a small temporary must not take a large slot, which the next large one would miss
 WORTH_LODGING = 1 << 16  # bytes
@@ -49,9 +50,9 @@ def _reads(group: Group) -> list[Node]:
 
 
 def _check(group: Group) -> int | None:
-    results = group.nodes(Role.OUTPUT)
-    labelled = (n.operands[0].operands[-1] if n.op is ops.WRITTEN else n for n in results)
-    return next((n.attribute for n in labelled if n.op in (ops.CHECK, ops.GRID)), None)
+    labelled = group.call.operands[-1:] if group.call else group.nodes(Role.OUTPUT)
+    label = GRID if group.call else ops.CHECK
+    return next((n.attribute for n in labelled if n.op is label), None)
 
 
 def plan_memory(
@@ -127,7 +128,8 @@ def _may_lie_under(group: Group, result: Node) -> list[Node]:
 def _read_where_written(group: Group, result: Node) -> list[Node]:
     """What the kernel reads only at the element of `result` that it is making, inputs first."""
     kernel = group.kernel
-    [maker] = (stage for stage in kernel.stages if group.buffers[stage.buffer] is result)
+    number = group.buffers.index(result)
+    [maker] = (stage for stage in kernel.stages if number in stage.outputs)
     in_passes = kernel.form is Form.ROWS  # so another stage may read after the maker has written
     if maker.action is not Action.MAP or (in_passes and not maker.extents):
         return []

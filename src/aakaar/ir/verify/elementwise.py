@@ -1,15 +1,13 @@
-"""What the verifiers share: how they report, and the types of elementwise ops."""
+"""The types of elementwise ops, which every IR has."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from aakaar.ir import ops
-from aakaar.ir.dtypes import Category, DType, bool_, computed_as, int64
+from aakaar.ir.dtypes import Category, DType, bool_, int64
 from aakaar.ir.ops import PREDICATES, Kind, Op
-
-COMBINERS = frozenset({ops.ADD, ops.MAXIMUM, ops.MINIMUM})
+from aakaar.ir.requirements import require, require_computed_alike, require_count, require_type
 
 _ROUNDING = {ops.FLOOR, ops.ROUND}
 _FLOAT_ONLY = _ROUNDING | {
@@ -25,38 +23,6 @@ _FLOAT_ONLY = _ROUNDING | {
 _BITWISE = {ops.NOT, ops.AND, ops.OR, ops.XOR, ops.SHIFT_LEFT, ops.SHIFT_RIGHT}
 _NUMERIC = {ops.NEG, ops.SUB, ops.DIV, ops.FMOD, ops.POW, ops.SHIFT_LEFT, ops.SHIFT_RIGHT}
 _UNARY = _FLOAT_ONLY | {ops.COPY, ops.CAST, ops.NEG, ops.ABS, ops.NOT}
-
-
-class InvalidIR(Exception):
-    """A pass made IR that breaks its grammar: a bug in the compiler, not in the user's program."""
-
-
-def require(condition: object, problem: str) -> None:
-    if not condition:
-        raise InvalidIR(problem)
-
-
-@contextmanager
-def within(part: str) -> Iterator[None]:
-    """Put the name of `part` in front of any problem found inside it."""
-    try:
-        yield
-    except InvalidIR as error:
-        raise InvalidIR(f"{part}: {error}") from None
-
-
-def require_count(found: Sequence[object], wanted: int, what: str = "operands") -> None:
-    require(len(found) == wanted, f"has {len(found)} {what}, not {wanted}")
-
-
-def require_type(what: str, found: DType, wanted: DType) -> None:
-    require(found is wanted, f"{what} is {found.name}, not {wanted.name}")
-
-
-def require_computed_alike(what: str, found: DType, wanted: DType) -> None:
-    """Like `require_type`, but half types and float32 may stand in for each other."""
-    if computed_as(found) is not computed_as(wanted):
-        require_type(what, found, wanted)
 
 
 def verify_elementwise(op: Op, result: DType, operands: Sequence[DType]) -> None:

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from aakaar.codegen.builder import constant
-from aakaar.codegen.cuda.frame import CudaFrame
+from aakaar.codegen.cuda.frame import CudaFrame, schedule
 from aakaar.codegen.custom.block import Block
 from aakaar.codegen.custom.phases import Part, Rounds
 from aakaar.codegen.custom.spread import Spreads
 from aakaar.codegen.custom.threads import Threads
 from aakaar.ir import index as ix
 from aakaar.ir import ops
+from aakaar.ir.kernel import Call
 from aakaar.ir.loops import Value
 from aakaar.ir.routine import THREAD_IDS
+from aakaar.rules.launches import LAUNCH
 
 
-def schedule_custom(frame: CudaFrame) -> None:
-    block = _CudaBlock(frame)
+@schedule(LAUNCH)
+def _schedule_launch(frame: CudaFrame, call: Call) -> None:
+    block = _CudaBlock(frame, call)
     frame.block_threads = block.routine.threads
     block.schedule(frame)
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from aakaar.codegen.arithmetic import stored_as
 from aakaar.codegen.builder import constant
-from aakaar.codegen.cpu.frame import CpuFrame
+from aakaar.codegen.cpu.frame import CpuFrame, schedule
 from aakaar.codegen.custom.block import Block
 from aakaar.codegen.custom.phases import Part, Phase, Rounds, flattened
 from aakaar.codegen.custom.spread import Spreads
@@ -19,17 +19,20 @@ from aakaar.ir import index as ix
 from aakaar.ir import ops
 from aakaar.ir.dtypes import bool_, float32
 from aakaar.ir.index import Index
+from aakaar.ir.kernel import Call
 from aakaar.ir.loops import Memory, Value
 from aakaar.ir.routine import THREAD_IDS
+from aakaar.rules.launches import LAUNCH
 
 
-def schedule_custom(frame: CpuFrame) -> None:
-    _CpuBlock(frame).schedule()
+@schedule(LAUNCH)
+def _schedule_launch(frame: CpuFrame, call: Call) -> None:
+    _CpuBlock(frame, call).schedule()
 
 
 class _CpuBlock(Block):
-    def __init__(self, frame: CpuFrame) -> None:
-        super().__init__(frame)
+    def __init__(self, frame: CpuFrame, call: Call) -> None:
+        super().__init__(frame, call)
         self.lanes = frame.target.lanes(float32)
         self.spreads = Spreads(part for part in flattened(self.parts) if isinstance(part, Phase))
         self.kept = {

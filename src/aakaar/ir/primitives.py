@@ -1,0 +1,58 @@
+"""The tables that define a primitive beyond the core vocabulary. Its home in `rules/` fills them.
+
+Each rule takes the node. A type check also takes its operands, and raises `InvalidIR`. A reference
+also takes their values in NumPy, floats as float64, and returns an array for each result.
+
+A custom call is the plain way to add a primitive: its operands are made dense, it gets a kernel of
+its own, and `codegen/cpu/<label>.py` and `codegen/cuda/<label>.py` have its schedules.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from aakaar.ir import ops
+from aakaar.ir.graph import Node, TensorType
+from aakaar.ir.index import Index
+from aakaar.ir.ops import Table
+
+if TYPE_CHECKING:
+    from aakaar.ir.arrays import Array
+
+
+class Convention(NamedTuple):
+    """How a custom call takes its operands, each by its position. The rest are read from memory."""
+
+    aliases: Mapping[int, int] = {}  # the result that starts as an operand's values, in its place
+    unread: Collection[int] = ()  # only their types matter
+    scalars: Collection[int] = ()  # SCALAR nodes that are passed by value
+    points: Index | None = None  # of work, if not one for each element of the largest tensor
+    cost: int = 16  # roughly the instructions for one point
+    is_check: bool = False  # it may fail, so it runs before anything is overwritten
+    name: str | None = None  # in reports, if not the op's label
+
+
+type_check: Table[None] = Table()
+reference: Table[Sequence[Array]] = Table()
+result_types: Table[Sequence[TensorType] | None] = Table()  # None if the node is its only result
+convention: Table[Convention] = Table()
+
+
+@result_types(ops.TUPLE)
+def _operand_types(node: Node) -> list[TensorType]:
+    return [x.type for x in node.operands]
+
+
+def is_tuple(node: Node) -> bool:
+    """Whether its results are reached through RESULT nodes. Its own type then means nothing."""
+    return node.op in result_types and result_types[node.op](node) is not None
+
+
+def types_of(node: Node) -> Sequence[TensorType]:
+    """The type of each result."""
+    return result_types[node.op](node) or () if is_tuple(node) else (node.type,)
+
+
+def convention_of(call: Node) -> Convention:
+    return convention[call.op](call) if call.op in convention else Convention()

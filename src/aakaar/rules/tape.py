@@ -1,0 +1,37 @@
+"""The tape: the attribute of a backward request, which `passes/autodiff.py` plays."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from aakaar.ir import ops
+from aakaar.ir.graph import Node, TensorType
+from aakaar.ir.ops import Op
+from aakaar.ir.primitives import result_types
+
+
+class TapeEntry(NamedTuple):
+    """One recorded op. `values` are its result and then its operands, as positions among the
+    backward node's operands. `parents` has, for each operand, the entry that made it, or None."""
+
+    op: Op
+    attribute: Any
+    values: tuple[int, ...]
+    parents: tuple[int | None, ...]
+
+
+# The ops to differentiate, the root first. A leaf is an entry whose op is INPUT. An entry that is
+# no other's parent is a further root, whose result stands for its gradient. Entries are stored as
+# plain tuples, which are several times quicker to make.
+Tape = tuple[tuple[Op, Any, tuple[int, ...], tuple[int | None, ...]], ...]
+
+
+@result_types(ops.BACKWARD)
+def _leaf_types(request: Node) -> list[TensorType]:
+    entries = list(map(TapeEntry._make, request.attribute))
+    places = {parent: n for x in entries for parent, n in zip(x.parents, x.values[1:], strict=True)}
+    places[0] = 0
+    leaves = (n for n, entry in enumerate(entries) if entry.op is ops.INPUT)
+    return [
+        request.operands[places[n] if n in places else entries[n].values[0]].type for n in leaves
+    ]
