@@ -12,7 +12,7 @@ from aakaar.bench.measure import MismatchError
 from aakaar.bench.workloads import WORKLOADS, select
 from aakaar.engine.pending import CPU
 from aakaar.inspection import cache_listing, page, scripts
-from aakaar.inspection.report import generator_for
+from aakaar.inspection.report import backend_named
 from aakaar.runtime.cuda.errors import CudaError
 
 
@@ -85,7 +85,7 @@ def _check_explain(script: str, output: str | None, target: str | None) -> None:
             raise ValueError(f"cannot write {output}: expected a file in a folder that exists")
         if os.path.exists(output) and os.path.samefile(script, output):
             raise ValueError(f"the page would overwrite the script {script}")
-    generator_for(target, CPU)
+    backend_named(target, CPU)
 
 
 def _status_of_script(script: str, words: list[str], recording: scripts.Recording) -> int:

@@ -24,7 +24,8 @@ from codegen.sandbox import Fault, Sandbox, missing_requirement
 
 from aakaar.codegen.builder import SCRATCH_ALIGNMENT, Builder
 from aakaar.codegen.cpu.target import NAMED
-from aakaar.compiler.backends import CpuBackend, CpuGenerator, backend_for
+from aakaar.compiler.backends import backend_for
+from aakaar.compiler.cpu_backend import CpuBackend
 from aakaar.engine import plans
 from aakaar.engine.pending import CPU
 from aakaar.ir import index as ix
@@ -51,16 +52,15 @@ def _scratch_anywhere(b, name, dtype, size):
     return b._memories[-1]
 
 
-class _Generator(CpuGenerator):
+class _Backend(CpuBackend):
+    def __init__(self, name):
+        super().__init__(NAMED[name])
+        self.sandbox = Sandbox(name)
+        atexit.register(self.sandbox.stop)
+
     def lower(self, kernel):
         with mock.patch.object(Builder, "scratch", _scratch_anywhere):
             return super().lower(kernel)
-
-
-class _Backend(CpuBackend):
-    def __init__(self, name):
-        self.generator, self.sandbox = _Generator(NAMED[name]), Sandbox(name)
-        atexit.register(self.sandbox.stop)
 
     def load_soon(self, source, name):
         return lambda: (toolchain.object_code(source, self.sandbox.machine), True)

@@ -29,7 +29,7 @@ def test_a_form_agrees_with_numpy_between_guards(target, name):
 @pytest.fixture
 def sabotage():
     """Kernels are compiled afresh, and forgotten afterwards."""
-    with mock.patch.object(linking, "_functions", BoundedCache(100)), guarded("x86-64"):
+    with mock.patch.object(linking, "_kernels", BoundedCache(100)), guarded("x86-64"):
         yield
 
 

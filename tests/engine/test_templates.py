@@ -39,13 +39,5 @@ def test_a_reshape_relates_the_sizes_that_it_merges(first, second, expected):
     assert str(Template([tuple(first), tuple(second)], [(1, 0)]).shapes) == expected
 
 
-def test_a_guard_narrows_a_template():
-    template = Template([((4,),), ((5,),)])
-    [(size,)] = template.shapes
-    template.guards = [8 - size]
-    assert template.match(((8,),)) == {"s0": 8}
-    assert template.match(((9,),)) is None
-
-
 def test_zero_and_one_are_structure_and_not_sizes():
     assert structure_of((0, 1, 5)) == structure_of((0, 1, 9)) != structure_of((0, 2, 9))

@@ -30,7 +30,7 @@ def cache(capsys):
 @pytest.mark.each_device
 def test_a_compiled_kernel_is_listed_by_name_and_target(folder, cache, device, monkeypatch):
     start_cold()
-    monkeypatch.setattr(linking, "_functions", BoundedCache(8))
+    monkeypatch.setattr(linking, "_kernels", BoundedCache(8))
     given(2).exp().realize()
     assert re.search(rf"^map: exp +{device}:\S+ +[\d.]+ KiB +\d{{4}}-", cache("list"), re.MULTILINE)
 

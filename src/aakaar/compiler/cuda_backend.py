@@ -9,7 +9,7 @@ import numpy as np
 
 from aakaar.codegen.cuda import emitter, lowering
 from aakaar.codegen.cuda.target import CudaTarget
-from aakaar.compiler.backends import Generator
+from aakaar.compiler.backend import Backend
 from aakaar.ir.arrays import Array
 from aakaar.ir.kernel import Kernel
 from aakaar.ir.loops import Program
@@ -19,14 +19,23 @@ from aakaar.runtime.buffers import capacity_for
 from aakaar.runtime.counters import gpus
 from aakaar.runtime.cuda import nvrtc
 from aakaar.runtime.cuda.executable import CudaExecutable
-from aakaar.runtime.cuda.gpu import DeviceBuffer, gpu
+from aakaar.runtime.cuda.gpu import DeviceBuffer, Gpu, gpu
 
 
-class CudaGenerator:
+class CudaBackend(Backend):
+    target: CudaTarget
+    gpu: Gpu
     comment = "//"
 
     def __init__(self, architecture: str) -> None:
         self.target = CudaTarget(architecture)
+
+    @classmethod
+    def of_gpu(cls, index: int) -> CudaBackend:
+        backend = cls(gpu(index).architecture)
+        backend.gpu = gpu(index)
+        gpus.append(backend.gpu)
+        return backend
 
     def lower(self, kernel: Kernel) -> Program:
         return lowering.lower(kernel, self.target)
@@ -41,13 +50,6 @@ class CudaGenerator:
     def reports_resources(self) -> bool:
         return nvrtc.is_available()
 
-
-class CudaBackend:
-    def __init__(self, index: int) -> None:
-        self.gpu = gpu(index)
-        self.generator: Generator = CudaGenerator(self.gpu.architecture)
-        gpus.append(self.gpu)
-
     def prepare(self) -> None:
         pass
 
@@ -56,9 +58,9 @@ class CudaBackend:
         return lambda: (self.gpu.load(cubin), was_compiled)
 
     def bind(
-        self, plan: Plan, functions: Mapping[str, LoadedKernel], signature: Signature, threads: int
+        self, plan: Plan, kernels: Mapping[str, LoadedKernel], signature: Signature, threads: int
     ) -> CudaExecutable:
-        return CudaExecutable(plan, functions, signature, self.gpu)
+        return CudaExecutable(plan, kernels, signature, self.gpu)
 
     def store(self, array: Array) -> DeviceBuffer:
         buffer = self.gpu.allocate(capacity_for(array.nbytes))

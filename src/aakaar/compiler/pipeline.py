@@ -53,6 +53,10 @@ def run_passes(function: Function, passes: list[Pass], options: Options) -> Func
     return function
 
 
+def to_primitives(function: Function, options: Options) -> Function:
+    return run_passes(function, expansions(Target()), options)
+
+
 @phase("passes")
 def build_plan(function: Function, target: Target, options: Options) -> Compilation:
     if options.verify:

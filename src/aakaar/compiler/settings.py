@@ -1,4 +1,4 @@
-"""What governs compilation: options for each thread, and the number of threads for all."""
+"""What governs compilation: options for each thread, and two switches for the whole process."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ class Options(NamedTuple):
     fuse: bool = True
     check_nan: bool = False
     interpret: bool = False  # run the reference interpreter in place of generated code
-    verify: bool = False  # check the IR after each pass
-    deterministic: bool = False  # set by `for_gpus` alone
+    verify: bool = False  # check each IR that a pass or a schedule gives
+    deterministic: bool = False  # set by `options_for` alone
 
 
 class _PerThread(threading.local):
@@ -27,9 +27,10 @@ deterministic = False  # for all threads
 _threads = 0
 
 
-def for_gpus(options: Options) -> Options:
-    """A CPU's plans are always deterministic, so only a GPU's are keyed by that switch."""
-    return options._replace(deterministic=True) if deterministic else options
+def options_for(on_gpu: int) -> Options:
+    """The thread's. A CPU's plans are always deterministic, so only a GPU's get that switch."""
+    options = current.options
+    return options._replace(deterministic=True) if on_gpu and deterministic else options
 
 
 @scope

@@ -1,13 +1,14 @@
-"""Compute pending nodes. One lock covers all of it: kernels, not Python threads, use the cores."""
+"""Compute pending nodes, by finding their plan and executing it."""
 
 from __future__ import annotations
 
 import os
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from aakaar.compiler import settings
-from aakaar.compiler.backends import output_buffers
+from aakaar.compiler.compiled import lock as lock
 from aakaar.engine import cells, interrupts
 from aakaar.engine.failures import Unconfirmed, fail, undo
 from aakaar.engine.pending import CPU, LEVEL, SEEN, WRITE, Pending
@@ -16,11 +17,10 @@ from aakaar.engine.trace import Trace
 from aakaar.ir import ops
 from aakaar.ir.ops import Kind
 from aakaar.ir.plan import CheckFailed
-from aakaar.runtime.counters import counters, gpus
-from aakaar.runtime.signals import Lock
+from aakaar.runtime.bound import Checks
+from aakaar.runtime.counters import gpus
 
 _unconfirmed: dict[int, Unconfirmed] = {}  # by device
-lock = Lock()
 
 
 class _Postponed(threading.local):
@@ -41,11 +41,6 @@ def _leave_gpus_to_the_parent() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_leave_gpus_to_the_parent)
-    os.register_at_fork(
-        before=lock.acquire,
-        after_in_parent=lock.release,
-        after_in_child=lock._at_fork_reinit,  # type: ignore[attr-defined]
-    )
 
 
 def compute(roots: Sequence[Pending], keep_all: bool = False) -> None:
@@ -121,7 +116,7 @@ def wait_for_gpus() -> None:
 
 def _run(roots: list[Pending], keep_all: bool, unpin: bool = True) -> None:
     trace = Trace(roots)
-    binding = bind(trace, keep_all, settings.current.options, settings.get_num_threads())
+    binding = bind(trace, keep_all)
     nodes = trace.nodes
     if unpin and binding.retention.pinned and (readers := _small_readers(nodes, binding)):
         del trace, nodes
@@ -130,31 +125,24 @@ def _run(roots: list[Pending], keep_all: bool, unpin: bool = True) -> None:
         from aakaar.engine.nans import rehearse
 
         rehearse(roots, nodes, binding)
-    if nodes[0].device:
-        with interrupts.deferred():  # a GPU's kernels are queued one by one, from Python
-            _launch(roots, nodes, binding)
-    else:
-        _launch(roots, nodes, binding)
+    _launch(roots, nodes, binding)
 
 
 def _launch(roots: list[Pending], nodes: list[Pending], binding: Binding) -> None:
-    runnable = binding.runnable
+    plan = binding.plan
     inputs = [nodes[number].data for number in binding.inputs]
-    outputs = output_buffers(runnable, inputs)
-    outcome: list[int] = []
+    scalars = [nodes[number].data for number in binding.scalars]
+    outputs = plan.output_buffers(inputs)
+
+    def confirm_later(checks: Checks) -> None:
+        _unconfirmed[nodes[0].device] = Unconfirmed(checks, nodes, binding)
+
     try:
-        checks = runnable.run(inputs + outputs, [nodes[n].data for n in binding.scalars], outcome)
-        if checks is not None:
-            _unconfirmed[nodes[0].device] = Unconfirmed(checks, nodes, binding.retention.outputs)
-        _settle(nodes, binding, outputs)
+        plan.execute(
+            inputs, outputs, scalars, partial(_settle, nodes, binding, outputs), confirm_later
+        )
     except CheckFailed as failure:
-        raise fail(nodes[failure.label], failure, roots) from None
-    except BaseException:
-        if outcome == [0]:  # interrupted, but inputs may have been overwritten already
-            _settle(nodes, binding, outputs)
-        raise
-    counters.kernels_run += runnable.kernel_count
-    counters.bytes_moved += runnable.bytes_moved
+        raise fail(nodes[binding.checks[failure.label]], failure, roots) from None
 
 
 def _settle(nodes: list[Pending], binding: Binding, outputs: list[object]) -> None:

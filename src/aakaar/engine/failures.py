@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from aakaar.engine import cells
 from aakaar.engine.pending import FAILED, RETURNED, WRITE, DeferredError, Pending
+from aakaar.engine.plans import Binding
 from aakaar.engine.trace import Trace
 from aakaar.ir import ops
 from aakaar.ir.ops import Kind
@@ -67,13 +68,11 @@ class Unconfirmed:
     simply become pending again.
     """
 
-    def __init__(
-        self, confirm: Callable[[], None], nodes: list[Pending], outputs: Sequence[int]
-    ) -> None:
-        self._confirm, self._nodes = confirm, nodes
+    def __init__(self, confirm: Callable[[], None], nodes: list[Pending], binding: Binding) -> None:
+        self._confirm, self._nodes, self._checks = confirm, nodes, binding.checks
         self._before: list[tuple[Any, ...]] = [
             (node, node.op, node.operands, node.attribute, node.data, node.depth, node.state)
-            for node in map(nodes.__getitem__, outputs)
+            for node in map(nodes.__getitem__, binding.retention.outputs)
         ]
 
     def confirm(self) -> None:
@@ -82,4 +81,5 @@ class Unconfirmed:
         except CheckFailed as failure:
             for node, *fields in self._before:
                 node.op, node.operands, node.attribute, node.data, node.depth, node.state = fields
-            raise fail(self._nodes[failure.label], failure, (x[0] for x in self._before)) from None
+            check = self._nodes[self._checks[failure.label]]
+            raise fail(check, failure, (x[0] for x in self._before)) from None

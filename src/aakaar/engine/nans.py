@@ -13,16 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from aakaar.codegen.cuda.target import CudaTarget
 from aakaar.compiler import settings
-from aakaar.compiler.backends import Runnable, backend_for, output_buffers
-from aakaar.compiler.linking import link
-from aakaar.compiler.pipeline import build_plan, expansions, run_passes
+from aakaar.compiler.backends import backend_for
+from aakaar.compiler.compiled import CompiledFunction
+from aakaar.compiler.pipeline import to_primitives
 from aakaar.engine.failures import undo
-from aakaar.engine.origins import graph_with_origins
+from aakaar.engine.functions import Abstraction, abstract
 from aakaar.engine.pending import Pending
 from aakaar.engine.plans import Binding
-from aakaar.engine.trace import Trace
 from aakaar.ir import build, ops
 from aakaar.ir.arrays import from_storage, storage_type
 from aakaar.ir.dtypes import float32, int32
@@ -33,7 +31,7 @@ from aakaar.ir.sizes import format_shape
 from aakaar.passes.fusion.calls import sources_of
 from aakaar.rules.reductions import AMAX, reduce
 from aakaar.runtime import timeline
-from aakaar.runtime.bound import Signature
+from aakaar.runtime.bound import BoundPlan
 
 FINITE, INFINITE, NAN = range(3)  # the worst element of a tensor
 _GIVEN = (ops.INPUT, ops.SCALAR)
@@ -44,7 +42,7 @@ def rehearse(roots: Sequence[Pending], nodes: Sequence[Pending], binding: Bindin
     inputs, scalars = ([nodes[n] for n in numbers] for numbers in (binding.inputs, binding.scalars))
     with timeline.unheard():
         try:
-            buffers = _run(binding.runnable, inputs, scalars)
+            buffers = _run(binding.plan, inputs, scalars)
         except CheckFailed:
             return  # the real run raises it
         results = zip((nodes[n] for n in binding.retention.outputs), buffers, strict=True)
@@ -60,10 +58,10 @@ def _is_gradient(node: Pending) -> bool:
     return node.op is ops.RESULT and node.operands[0].op is ops.BACKWARD
 
 
-def _run(runnable: Runnable, inputs: Sequence[Pending], scalars: Sequence[Pending]) -> list[Any]:
+def _run(plan: BoundPlan, inputs: Sequence[Pending], scalars: Sequence[Pending]) -> list[Any]:
     buffers = [node.data for node in inputs]
-    outputs = output_buffers(runnable, buffers)
-    if confirm := runnable.run(buffers + outputs, [node.data for node in scalars], []):
+    outputs = plan.output_buffers(buffers)
+    if confirm := plan.run(buffers + outputs, [node.data for node in scalars], []):
         confirm()
     return outputs
 
@@ -76,16 +74,14 @@ def _has_nan(node: Pending, buffer: object) -> bool:
 
 
 def _explain(result: Pending) -> str:
-    trace = Trace([result])
-    graph = run_passes(
-        graph_with_origins(trace, [0]), expansions(CudaTarget("sm_90")), settings.current.options
-    )
+    whole = abstract([result], with_origins=True)
+    graph = to_primitives(whole.function, settings.current.options)
     carriers: dict[Node, dict[Node, Node]] = {}
     for node in (reached := list(graph.outputs)):
         if node not in carriers:
             carriers[node] = _carriers(node)
             reached += carriers[node]
-    worst = _survey([x for found in carriers.values() for x in found.values()], trace)
+    worst = _survey([x for found in carriers.values() for x in found.values()], whole)
 
     def follow(node: Node, level: int) -> list[Node]:
         """From a node back through operands that are as bad as `level`, as far as that goes."""
@@ -117,8 +113,8 @@ def _carriers(node: Node) -> dict[Node, Node]:
     return {x: x for x in operands if x.dtype.is_floating_point}
 
 
-def _survey(nodes: Sequence[Node], trace: Trace) -> Mapping[Node, int]:
-    """The worst element of each node, computed on the trace's device."""
+def _survey(nodes: Sequence[Node], whole: Abstraction) -> Mapping[Node, int]:
+    """The worst element of each node, computed on the device of what is explained."""
     summaries = {}
     for node in dict.fromkeys(nodes):
         x = build.reshape(build.widen(node), (node.size,))
@@ -127,16 +123,9 @@ def _survey(nodes: Sequence[Node], trace: Trace) -> Mapping[Node, int]:
         summaries[node] = build.cast(reduce(AMAX, level, [0]), int32)
     # Unfused, the many kernels are mostly copies of a few.
     options = settings.current.options._replace(fuse=False)
-    backend = backend_for(trace.nodes[0].device)
-    plan = build_plan(
-        trace.graph([0]).returning(summaries.values()), backend.generator.target, options
-    ).plan
-    functions = link(plan, backend, options)
-    inputs, scalars = ([trace.nodes[n] for n in trace.numbers(op)] for op in _GIVEN)
-    signature = Signature({}, len(inputs), [node.dtype.is_floating_point for node in scalars])
-    buffers = _run(
-        backend.bind(plan, functions, signature, settings.get_num_threads()), inputs, scalars
-    )
+    backend = backend_for(whole.nodes[-1].device)
+    compiled = CompiledFunction(whole.function.returning(summaries.values()), backend, options)
+    buffers = _run(compiled.bind({}), whole.inputs, whole.scalars)
     levels = (int(backend.fetch(x, 0, int32.itemsize).view(np.int32)[0]) for x in buffers)
     return dict(zip(summaries, levels, strict=True))
 

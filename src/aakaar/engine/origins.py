@@ -8,15 +8,13 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from aakaar.engine.pending import PACKAGE, Pending
-from aakaar.engine.trace import Trace
 from aakaar.ir import ops
-from aakaar.ir.function import Function
 from aakaar.ir.graph import Line, Origin
 from aakaar.rules.launches import LAUNCH
 from aakaar.runtime.signals import Lock, scope
@@ -74,14 +72,8 @@ def is_tracked(node: Pending) -> bool:
     return node in _lines
 
 
-def graph_with_origins(trace: Trace, outputs: Sequence[int]) -> Function:
-    """The trace's graph, with an origin on each node. The passes hand origins on."""
-    graph = trace.graph(outputs)
-    pairs = list(zip(graph.outputs, (trace.nodes[number] for number in outputs), strict=True))
-    for node, pending in pairs:
-        if node.origin is None:
-            maker = node.operands[0] if node.op is ops.RESULT else node
-            routine = maker.attribute.name if maker.op is LAUNCH else ""
-            node.origin = Origin(maker.op, _lines.get(pending, ()), routine=routine)
-            pairs += zip(node.operands, pending.operands, strict=True)
-    return graph
+def origin_of(node: Pending) -> Origin:
+    """The passes hand it on to the nodes that take this one's place."""
+    maker = node.operands[0] if node.op is ops.RESULT else node
+    routine = maker.attribute.name if maker.op is LAUNCH else ""
+    return Origin(maker.op, _lines.get(node, ()), routine=routine)

@@ -33,7 +33,7 @@ _REAL = (ops.INPUT, FULL, ARANGE, LINSPACE, UNIFORM, NORMAL)
 
 class Retention(NamedTuple):
     outputs: tuple[int, ...]
-    donated: frozenset[int]  # positions among the inputs
+    donated: frozenset[int]  # inputs that nothing else reaches
     passed: tuple[int, ...]  # computed and not kept, and so to be marked SEEN
     pinned: tuple[int, ...]  # large inputs that a write must copy, as something else reaches them
 
@@ -116,6 +116,6 @@ def retain(trace: Trace, keep_all: bool = False) -> Retention:
             passed.append(number)
         for operand in operands[number]:
             reachable[operand] = True
-    spare = (slot for slot, number in enumerate(trace.numbers(ops.INPUT)) if not reachable[number])
+    donated = (number for number in trace.numbers(ops.INPUT) if not reachable[number])
     pinned = (number for number in large_bases if reachable[number])
-    return Retention(tuple(sorted(outputs)), frozenset(spare), tuple(passed), tuple(pinned))
+    return Retention(tuple(sorted(outputs)), frozenset(donated), tuple(passed), tuple(pinned))

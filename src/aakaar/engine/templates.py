@@ -36,7 +36,6 @@ class Template:
 
         `reshapes` are pairs of nodes, of which one is a reshape of the other.
         """
-        self.guards: Sequence[Index] = ()
         self._sources: dict[str, tuple[int, int]] = {}  # the node and axis that give each symbol
         nodes = [tuple(zip(*shapes, strict=True)) for shapes in zip(*runs, strict=True)]
         products = dict(p for a, b in reshapes for p in _products(nodes[a], nodes[b]))
@@ -63,14 +62,12 @@ class Template:
         return [self._distinct[kind] for kind in self._kinds]
 
     def match(self, shapes: Shapes) -> dict[str, int] | None:
-        """The symbols' values, if a plan made from this template serves these shapes."""
+        """The symbols' values, if these shapes fit the template."""
         values = {}
         for name, (number, axis) in self._sources.items():
             if axis >= len(shapes[number]) or shapes[number][axis] < 2:
                 return None
             values[name] = shapes[number][axis]
-        if any(ix.evaluate(guard, values) < 0 for guard in self.guards):
-            return None
         expected = self._distinct.copy()
         for kind in self._varying:
             expected[kind] = tuple([ix.evaluate(extent, values) for extent in expected[kind]])

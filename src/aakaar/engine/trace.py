@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 
 from aakaar.engine.pending import Pending
 from aakaar.ir import ops
-from aakaar.ir.function import Function
-from aakaar.ir.graph import Node
 from aakaar.ir.ops import Op
-from aakaar.ir.sizes import Shape
-from aakaar.rules.launches import GRID, LAUNCH
+from aakaar.rules.launches import LAUNCH
 
 _END = -1  # closes a node's operands in the list of edges
 _BACKWARD = ops.BACKWARD
@@ -115,23 +112,3 @@ class Trace:
         for n in self.order():
             totals[n] = min(cap, weights.get(n, 0) + sum(totals[x] for x in set(operands[n])))
         return totals
-
-    def graph(self, outputs: Sequence[int], shapes: Sequence[Shape] | None = None) -> Function:
-        """The graph IR of these nodes, with `shapes` in place of theirs if given."""
-        labels = {number: number for op in (ops.CHECK, GRID) for number in self.numbers(op)}
-        for op in (ops.INPUT, ops.SCALAR):
-            labels.update((number, slot) for slot, number in enumerate(self.numbers(op)))
-        operands = self.operands()
-        made: dict[int, Node] = {}
-        for number in self.order():
-            node = self.nodes[number]
-            made[number] = Node(
-                node.op,
-                node.dtype,
-                node.shape if shapes is None else shapes[number],
-                tuple(made[operand] for operand in operands[number]),
-                labels.get(number, node.attribute),
-            )
-        given = [made[number].type for number in self.numbers(ops.INPUT)]
-        scalars = [made[number].dtype for number in self.numbers(ops.SCALAR)]
-        return Function(given, scalars, (made[number] for number in outputs))

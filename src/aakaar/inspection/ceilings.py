@@ -16,7 +16,8 @@ import numpy as np
 
 from aakaar.codegen.builder import Builder, constant
 from aakaar.compiler import settings
-from aakaar.compiler.backends import CpuGenerator, backend_for
+from aakaar.compiler.backends import backend_for
+from aakaar.compiler.cpu_backend import CpuBackend
 from aakaar.engine.execution import lock, wait_for_gpus
 from aakaar.engine.pending import CPU
 from aakaar.frontend.core import devices
@@ -122,15 +123,15 @@ def _gpu_bandwidth(device: int) -> float:
 
 def _peak(device: int, threads: int) -> float:
     backend = backend_for(device)
-    if isinstance(backend.generator, CpuGenerator):
-        target, tasks = backend.generator.target, TASKS_PER_CORE * threads
+    if isinstance(backend, CpuBackend):
+        target, tasks = backend.target, TASKS_PER_CORE * threads
         program, flops = _chains(tasks, target.registers * 3 // 4, lanes=target.lanes(float32))
     else:
         from aakaar.runtime.cuda.gpu import gpu
 
         tasks = TASKS_PER_CORE * gpu(device - 1).multiprocessors
         program, flops = _chains(tasks, GPU_CHAINS, block=GPU_BLOCK, unroll=GPU_UNROLL)
-    code, _ = backend.load_soon(backend.generator.emit(program), "the profiler's peak loop")()
+    code, _ = backend.load_soon(backend.emit(program), "the profiler's peak loop")()
     function = LoadedKernel.of(program, code)
     # All that is asked of this kernel is whether it has work enough for every thread.
     stage = Stage(Action.MAP, 1 << 30, (), (), (), float32, 0, 0)

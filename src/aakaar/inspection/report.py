@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 
 from aakaar.codegen.cpu.target import NAMED
 from aakaar.compiler import settings
-from aakaar.compiler.backends import CpuGenerator, Generator, backend_for
+from aakaar.compiler.backend import Backend
+from aakaar.compiler.backends import backend_for, cross_backend
 from aakaar.compiler.linking import compile_kernel
 from aakaar.compiler.pipeline import build_plan
 from aakaar.engine.execution import lock
-from aakaar.engine.origins import graph_with_origins
+from aakaar.engine.plans import retained_function
 from aakaar.engine.retention import retain
 from aakaar.engine.trace import Trace
 from aakaar.frontend.core import devices, nesting, realization
@@ -36,7 +37,7 @@ class KernelReport:
     """One launch of the plan. Launches that share a name share their code."""
 
     def __init__(
-        self, name: str, kernel: Kernel, reason: str, runs_once: bool, generator: Generator
+        self, name: str, kernel: Kernel, reason: str, runs_once: bool, backend: Backend
     ) -> None:
         self.name = name
         self.ops = op_names(kernel)
@@ -44,11 +45,11 @@ class KernelReport:
         self.flops = hint(kernel.flops)
         self.reason = reason  # why it is not part of an earlier kernel
         self.runs_once = runs_once  # it prepares weights, and is skipped until they change
-        self._kernel, self._generator = kernel, generator
+        self._kernel, self._backend = kernel, backend
 
     @functools.cached_property
     def _texts(self) -> tuple[str, str]:
-        program, source = compile_kernel(self._kernel, self._generator, settings.current.options)
+        program, source = compile_kernel(self._kernel, self._backend, settings.current.options)
         return str(program), source
 
     @property
@@ -63,7 +64,7 @@ class KernelReport:
     @functools.cached_property
     def _assembled(self) -> tuple[str, Mapping[str, int]]:
         with lock:
-            return self._generator.assemble(self.source)
+            return self._backend.assemble(self.source)
 
     @property
     def asm(self) -> str:
@@ -88,24 +89,18 @@ class Report:
     """Print it for a table of kernels, `dump` a stage, or `save_html` for a page to explore."""
 
     def __init__(
-        self,
-        graph: Function,
-        donated: frozenset[int],
-        target: str | None,
-        device: int,
-        options: settings.Options,
+        self, function: Function, target: str | None, device: int, options: settings.Options
     ) -> None:
-        generator = generator_for(target, device)
+        backend = backend_named(target, device)
         self.target = target or str(devices.named(device))
-        self._graph, self._generator = graph, generator
-        options = settings.for_gpus(options)
-        self._compilation = build_plan(graph.donating(donated), generator.target, options)
+        self._graph, self._backend = function, backend
+        self._compilation = build_plan(function, backend.target, options)
         _, groups, plan = self._compilation
         self.kernels: list[KernelReport] = []
         for number, (launch, group) in enumerate(zip(plan.launches, groups, strict=True)):
             reason = group.reason if number else "it is the first"
             once = number < plan.preparing_steps
-            self.kernels.append(KernelReport(launch.name, launch.kernel, reason, once, generator))
+            self.kernels.append(KernelReport(launch.name, launch.kernel, reason, once, backend))
 
     @functools.cached_property
     def _clusters(self) -> list[Cluster]:
@@ -139,7 +134,7 @@ class Report:
                     parts.append(f"# {kernel.name}: {' '.join(buffers + scalars)}\n{group.kernel}")
                 return "\n\n".join(parts)
             case "loops" | "source" | "asm":
-                mark = self._generator.comment if stage == "source" else "#"
+                mark = self._backend.comment if stage == "source" else "#"
                 return "\n\n".join(f"{mark} {n}\n{getattr(k, stage)}" for n, k in distinct.items())
             case "dot":
                 from aakaar.inspection.dot import to_dot
@@ -158,7 +153,7 @@ class Report:
         moved = self._compilation.plan.bytes_moved(hint)
         flops = sum(kernel.flops for kernel in self.kernels)
         rows.append((f"{len(self.kernels)} in all", "", with_unit(moved), with_unit(flops), ""))
-        if not self._generator.reports_resources():
+        if not self._backend.reports_resources():
             return format_table(rows, right_aligned=(2, 3))
         first = {kernel.name: kernel for kernel in reversed(self.kernels)}
         used = [
@@ -169,17 +164,13 @@ class Report:
         return format_table(wider, right_aligned=(2, 3, 4, 5))
 
 
-def generator_for(target: str | None, device: int) -> Generator:
+def backend_named(target: str | None, device: int) -> Backend:
     if target is None:
-        return backend_for(device).generator
-    if named := re.fullmatch(r"(?:cuda|gpu):(sm_\d{2,3})", target):
-        from aakaar.compiler.cuda_backend import CudaGenerator
-
-        return CudaGenerator(named[1])
-    if target.startswith("cpu:") and target[4:] in NAMED:
-        return CpuGenerator(NAMED[target[4:]])
+        return backend_for(device)
+    if backend := cross_backend(target):
+        return backend
     if re.fullmatch(r"cpu|(cuda|gpu)(:\d+)?", target):
-        return backend_for(devices.resolve(target)).generator
+        return backend_for(devices.resolve(target))
     choices = ", ".join(["cpu", *(f"cpu:{name}" for name in NAMED), "cuda", "cuda:sm_90"])
     raise ValueError(f"explain: no target is called {target!r}; choose from {choices} and the like")
 
@@ -202,9 +193,8 @@ def _report(tensors: tuple[Tensor, ...], target: str | None) -> Report:
         nesting.refuse_example(tensor)
     if others := [node.device for node in nodes if node.device != nodes[0].device]:
         raise devices.mismatch("explain", nodes[0].device, others[0])
-    graph, donated = Function((), (), ()), frozenset[int]()
+    function, device = Function((), (), ()), nodes[0].device
     if roots := [node for node in nodes if node.op is not ops.INPUT]:
         trace = Trace(roots)
-        retention = retain(trace)
-        graph, donated = graph_with_origins(trace, retention.outputs), retention.donated
-    return Report(graph, donated, target, nodes[0].device, settings.current.options)
+        function = retained_function(trace, retain(trace), with_origins=True)[0]
+    return Report(function, target, device, settings.options_for(on_gpu=True))

@@ -12,27 +12,27 @@ from aakaar.compiler import settings
 from aakaar.engine import builds, cells, origins
 from aakaar.engine.execution import lock
 from aakaar.engine.pending import Pending
+from aakaar.engine.plans import retained_function
 from aakaar.engine.retention import retain
 from aakaar.engine.trace import Trace
 from aakaar.inspection.report import Report
-from aakaar.ir.function import Function
 from aakaar.runtime.signals import scope
 
 MOST_PLANS = 40  # those with the most nodes are kept
 
 
 class Recording:
-    """The graphs that plans were built for. A plan that is used again is recorded once."""
+    """The functions that plans were built for. A plan that is used again is recorded once."""
 
     def __init__(self) -> None:
         self.left_out = 0
         self._earlier = WeakSet(cells.all_pending())
-        self._graphs: list[tuple[builds.Request, Function]] = []
+        self._misses: list[builds.Miss] = []
 
-    def _add(self, request: builds.Request, trace: Trace) -> None:
-        self._graphs.append((request, origins.graph_with_origins(trace, request.retention.outputs)))
-        if len(self._graphs) > MOST_PLANS:
-            self._graphs.remove(min(reversed(self._graphs), key=lambda x: len(x[1].nodes)))
+    def _add(self, miss: builds.Miss) -> None:
+        self._misses.append(miss)
+        if len(self._misses) > MOST_PLANS:
+            self._misses.remove(min(reversed(self._misses), key=lambda x: len(x.function.nodes)))
             self.left_out += 1
 
     @scope
@@ -52,17 +52,15 @@ class Recording:
         with lock:
             for device in sorted({node.device for node in self._pending()}):
                 trace = Trace(node for node in self._pending() if node.device == device)
-                request = builds.describe(trace, retain(trace), settings.current.options)
-                self._add(request._replace(place="left pending"), trace)
+                function = retained_function(trace, retain(trace), with_origins=True)[0]
+                options = settings.options_for(device)
+                self._add(builds.Miss(function, device, options, "left pending", 0))
 
     def reports(self, target: str | None) -> list[tuple[str, Report]]:
         """Each report, and where in the script its plan was needed."""
         return [
-            (
-                os.path.basename(request.place),
-                Report(graph, request.retention.donated, target, request.device, request.options),
-            )
-            for request, graph in self._graphs
+            (os.path.basename(place), Report(function, target, device, options))
+            for function, device, options, place, _ in self._misses
         ]
 
 

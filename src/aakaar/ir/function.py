@@ -10,13 +10,13 @@ from __future__ import annotations
 
 import functools
 import textwrap
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from aakaar.ir import ops, sizes
 from aakaar.ir.dtypes import DType
 from aakaar.ir.graph import Node, TensorType, ancestors, hand_on
-from aakaar.ir.index import Symbol
+from aakaar.ir.index import Index, Symbol, substitute
 from aakaar.ir.primitives import types_of
 
 
@@ -68,7 +68,10 @@ class Function:
 
     def donating(self, donated: Iterable[int]) -> Function:
         """The same function, with other inputs donated."""
-        return Function(self.inputs, self.scalars, self.outputs, donated)
+        other = object.__new__(Function)
+        vars(other).update(vars(self), donated=frozenset(donated))
+        vars(other).pop("structure", None)
+        return other
 
     def rewrite(self, rule: Callable[[Node], Node]) -> Function:
         """Replace each node by `rule(node)`, whose operands have been replaced already."""
@@ -90,12 +93,33 @@ class Function:
         return tuple(made[output] for output in self.outputs)
 
     @functools.cached_property
-    def symbols(self) -> tuple[Symbol, ...]:
+    def extents(self) -> list[Index]:
+        """Its sizes that are not constant."""
+        found = [extent for shape in self.shapes for extent in shape]
+        found += [node.attribute for node in self.nodes if node.op is ops.EXTENT]
+        found += [x for region in self.regions for x in region.extents]
+        return [extent for extent in dict.fromkeys(found) if not isinstance(extent, int)]
+
+    @property
+    def regions(self) -> list[Function]:
+        """The functions that its nodes hold as their attributes."""
+        return [node.attribute for node in self.nodes if isinstance(node.attribute, Function)]
+
+    @property
+    def symbols(self) -> list[Symbol]:
         """Those that its sizes are written in."""
-        shapes = dict.fromkeys([*(x.shape for x in self.inputs), *(x.shape for x in self.nodes)])
-        extents = [extent for shape in shapes for extent in shape]
-        extents += [node.attribute for node in self.nodes if node.op is ops.EXTENT]
-        return tuple(dict.fromkeys(x for extent in extents for x in sizes.symbols(extent)))
+        return list(dict.fromkeys(x for extent in self.extents for x in sizes.symbols(extent)))
+
+    def substituted(self, values: Mapping[str, Index]) -> Function:
+        """With other sizes in place of the symbols that `values` names."""
+        shapes = [tuple(substitute(extent, values) for extent in shape) for shape in self.shapes]
+        function = self.reshaped(shapes)
+        for node in function.nodes:  # which are new, and so still ours to change
+            if node.op is ops.EXTENT:
+                node.attribute = substitute(node.attribute, values)
+            elif isinstance(node.attribute, Function):
+                node.attribute = node.attribute.substituted(values)
+        return function
 
     @functools.cached_property
     def equations(self) -> list[Equation]:

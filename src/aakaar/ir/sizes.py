@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from aakaar.ir.index import Index, Symbol, atoms, evaluate, provably_at_most
+from aakaar.ir.index import Index, Symbol, atoms, evaluate, of, provably_at_most
 
 Shape = tuple[Index, ...]
 
@@ -26,6 +26,15 @@ def collecting_guards() -> Iterator[list[Index]]:
         yield _guards.get()
     finally:
         _guards.reset(token)
+
+
+def symbol(name: str, hint: int) -> Index:
+    """A size that is known only at run time. Plans are tuned for `hint`, a typical value."""
+    if not name.isidentifier():
+        raise ValueError(f"symbol: {name!r} is not an identifier")
+    if type(hint) is not int or hint < 2:
+        raise ValueError(f"symbol: the hint must be an integer of 2 or more, not {hint!r}")
+    return of(Symbol(name, hint))
 
 
 def symbols(size: Index) -> list[Symbol]:

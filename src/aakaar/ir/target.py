@@ -17,9 +17,11 @@ class FusionLimits(NamedTuple):
 
 @dataclass(frozen=True)
 class Target:
-    """Each back end's subclass adds what its schedules need."""
+    """Each back end's subclass adds what its schedules need. This one suits the interpreter."""
 
     fusion_limits: ClassVar[FusionLimits]
-    prepacks: ClassVar[bool]  # weights lie in panels that its products read, and are kept so
-    has_winograd: ClassVar[bool]
-    is_ordered: ClassVar[bool]  # its scatters and sums keep one order without being told to
+    prepacks: ClassVar[bool] = (
+        False  # weights lie in panels that its products read, and are kept so
+    )
+    has_winograd: ClassVar[bool] = False
+    is_ordered: ClassVar[bool] = False  # its scatters and sums keep one order without being told to

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from aakaar.compiler import settings
-from aakaar.compiler.backends import Runnable
 from aakaar.compiler.settings import Options
 from aakaar.engine import budget, cells, interrupts
 from aakaar.engine.execution import compute, confirm, confirm_all
@@ -27,6 +26,7 @@ from aakaar.ir.dtypes import DType
 from aakaar.ir.plan import CheckFailed
 from aakaar.replay.old_gradients import lone_gradient
 from aakaar.replay.stencil import Stencil
+from aakaar.runtime.bound import BoundPlan as Runnable
 from aakaar.runtime.counters import counters
 
 MOST_PLANS = 16  # of one recording
@@ -223,7 +223,7 @@ class PlanLaunch:
         binding, numbers, scalars = self._binding(donated, options, threads)
         inputs = [numbers[n] for n in binding.inputs]
         input_of = {b: a for a, b in self._writes if a in donated and b in self._roots}
-        new, outputs = self._place_outputs(binding.runnable, inputs, input_of)
+        new, outputs = self._place_outputs(binding.plan, inputs, input_of)
         positions = {n: n for n in range(len(self._is_replaced))}
         positions |= dict(zip(self._roots, outputs, strict=True)) | input_of
         moves = [
@@ -237,7 +237,7 @@ class PlanLaunch:
         if len(self._plans) >= MOST_PLANS:
             self._plans.clear()
         self._plans[options, threads, holders] = bound = _Bound(
-            binding.runnable.overwriting(donated),
+            binding.plan.overwriting(donated),
             new,
             inputs + outputs,
             scalars,
@@ -263,7 +263,7 @@ class PlanLaunch:
         numbers = {id(node): n for n, node in enumerate(nodes)}
         nodes = [nodes[n] for n in self._roots]
         trace = Trace(nodes)
-        binding = bind(trace, False, options, threads)
+        binding = bind(trace, False)
         del kept
         assert len(binding.retention.outputs) == len(self._roots)
         scalars = [trace.nodes[n].data for n in binding.scalars]

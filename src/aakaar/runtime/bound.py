@@ -9,21 +9,25 @@ Whatever depends on the sizes is left as a named blank, so that new sizes only f
 
 from __future__ import annotations
 
+import operator
 import struct
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
+from aakaar.ir.dtypes import Number
 from aakaar.ir.index import Index, evaluate
 from aakaar.ir.loops import THREADS, Program
-from aakaar.ir.plan import Area, Copy, Launch, Location, Plan
-from aakaar.runtime.buffers import capacity_for
+from aakaar.ir.plan import Area, CheckFailed, Copy, Launch, Location, Plan
+from aakaar.runtime.buffers import Buffer, capacity_for
+from aakaar.runtime.counters import counters
 
 ZERO_SLOT, STATUS_SLOT, ARENA_SLOT, CONTEXT_SLOTS = 0, 1, 2, 5
 ALIGNMENT = 256  # of each part of the arena
 
 Word = int | str  # a number, or the name of a blank
 Argument = tuple[Word, Word]  # slot and addend
+Checks = Callable[[], None]  # waits for a run's checks, and raises a failure
 P = TypeVar("P", bound="BoundPlan")
 
 
@@ -78,7 +82,9 @@ def _traffic(plan: Plan) -> Counter[tuple[Index, Index]]:
 
 
 class BoundPlan:
-    """A subclass lays out its steps, with blanks, and then calls `fit`."""
+    """The executor. A device's subclass lays out its steps, with blanks, and then calls `fit`."""
+
+    allocate: Callable[[int], Any] = Buffer  # makes a buffer of a given capacity
 
     def __init__(self, plan: Plan, signature: Signature) -> None:
         self.plan = plan
@@ -96,6 +102,43 @@ class BoundPlan:
                 self._fixed_bytes += count * min(touched, held)
             else:
                 self._varying_bytes.append((touched, held, count))
+
+    def output_buffers(self, inputs: Sequence[Any]) -> list[Any]:
+        """A new buffer for each output, or else the donated input that it overwrites."""
+        allocate = self.allocate
+        return [allocate(size) if old is None else inputs[old] for old, size in self.outputs]
+
+    def execute(
+        self,
+        inputs: list[Any],
+        outputs: list[Any],
+        scalars: Sequence[Number],
+        commit: Callable[[], object] = tuple,
+        on_checks: Callable[[Checks], object] = operator.call,
+    ) -> None:
+        """Run, and then call `commit`, even if interrupted once the inputs have been overwritten.
+
+        A failed check raises CheckFailed, and has changed no input. On a GPU it is raised by what
+        `on_checks` is given, which may be called later. `commit` may be called twice.
+        """
+        outcome: list[int] = []
+        try:
+            if checks := self.run(inputs + outputs, scalars, outcome):
+                on_checks(checks)
+            commit()
+        except BaseException as error:
+            if outcome == [0] and not isinstance(error, CheckFailed):
+                commit()
+            raise
+        counters.kernels_run += self.kernel_count
+        counters.bytes_moved += self.bytes_moved
+
+    def run(
+        self, buffers: Sequence[Any], scalars: Sequence[Number], outcome: list[int]
+    ) -> Checks | None:
+        """Start the steps on the inputs and then the outputs. Put 0 in `outcome` once they have
+        all begun. Ctrl-C stops a CPU's plan, unless that has overwritten an input."""
+        raise NotImplementedError
 
     def resized(self: P, sizes: Mapping[str, int]) -> P:
         """The same plan, for other values of its symbols."""
@@ -124,11 +167,13 @@ class BoundPlan:
         return outputs | {self._hosts[slot] for slot in slots & self._hosts.keys()}
 
     def early_outputs(self) -> set[int]:
+        """Those whose memory may have been written by the time that a check fails."""
         steps = self.plan.steps
         checks = [n for n, x in enumerate(steps) if isinstance(x, Launch) and x.check is not None]
         return set().union(*map(self.outputs_in, steps[: max(checks, default=-1) + 1]))
 
     def overwriting(self: P, outputs: set[int]) -> P:
+        """The same plan, for outputs that hold a tensor's values: once begun on, it finishes."""
         return self
 
     def size(self, size: Index) -> int:

@@ -22,7 +22,6 @@ class CudaTarget(Target):
         longest_scratch=1 << 17,
         shortest_row=16,
     )
-    prepacks = has_winograd = is_ordered = False
 
     architecture: str  # such as "sm_90"
 

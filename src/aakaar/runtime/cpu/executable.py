@@ -48,8 +48,6 @@ class _Share(NamedTuple):
 
 
 class Executable(BoundPlan):
-    allocate = Buffer
-
     def __init__(
         self, plan: Plan, functions: Mapping[str, LoadedKernel], signature: Signature, threads: int
     ) -> None:

@@ -6,7 +6,7 @@ import functools
 import operator
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from aakaar.runtime.bound import (
 from aakaar.runtime.buffers import capacity_for
 from aakaar.runtime.cuda.gpu import DeviceBuffer, Event, Gpu
 from aakaar.runtime.cuda.stopwatch import timed
+from aakaar.runtime.signals import deferred
 from aakaar.runtime.timeline import listeners
 
 BLOCKS_PER_MULTIPROCESSOR = 64  # in the grid; beyond that, each block takes several tasks
@@ -65,6 +66,7 @@ class CudaExecutable(BoundPlan):
     ) -> None:
         super().__init__(plan, signature)
         self._gpu, self._status, self._functions = gpu, _status(gpu).address, functions
+        self.allocate = gpu.allocate
         self._copies: dict[Index, Word] = {}  # the blank for each size of copy
         checks = [launch for launch in plan.launches if launch.check is not None]
         self._steps: list[_Step] = []
@@ -111,8 +113,9 @@ class CudaExecutable(BoundPlan):
         self._slots = fill_blanks([slot for slot, _ in self._arguments], blanks)
         self._addends = fill_blanks([addend for _, addend in self._arguments], blanks)
 
-    def allocate(self, capacity: int) -> DeviceBuffer:
-        return self._gpu.allocate(capacity)
+    def execute(self, *arguments: Any, **named: Any) -> None:
+        with deferred():  # the kernels are queued one by one, from Python
+            super().execute(*arguments, **named)
 
     def run(
         self, buffers: Sequence[DeviceBuffer], scalars: Sequence[Number], outcome: list[int]

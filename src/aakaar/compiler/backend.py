@@ -1,0 +1,59 @@
+"""What joins a target's code generator to its runtime."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from aakaar.ir.arrays import Array
+from aakaar.ir.kernel import Kernel
+from aakaar.ir.loops import Program
+from aakaar.ir.plan import Plan
+from aakaar.ir.target import Target
+from aakaar.runtime.bound import BoundPlan, LoadedKernel, Signature
+
+
+class Backend(ABC):
+    """Until code is loaded or memory is asked for, the target need not be present."""
+
+    target: Target
+    comment: str  # what starts a comment in its source
+
+    @abstractmethod
+    def lower(self, kernel: Kernel) -> Program: ...
+
+    @abstractmethod
+    def emit(self, program: Program) -> str: ...
+
+    @abstractmethod
+    def assemble(self, source: str) -> tuple[str, Mapping[str, int]]:
+        """The assembly, and whatever the compiler says about the resources that it takes."""
+
+    def reports_resources(self) -> bool:
+        return False
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """A plan is about to be built and loaded."""
+
+    @abstractmethod
+    def load_soon(self, source: str, name: str) -> Callable[[], tuple[Any, bool]]:
+        """What waits for runnable code, and says whether it was compiled. `name` labels it."""
+
+    @abstractmethod
+    def bind(
+        self, plan: Plan, kernels: Mapping[str, LoadedKernel], signature: Signature, threads: int
+    ) -> BoundPlan: ...
+
+    @abstractmethod
+    def store(self, array: Array) -> Any:
+        """A new buffer with a copy of the array, in row-major order."""
+
+    @abstractmethod
+    def zeros(self, nbytes: int) -> Any:
+        """A new buffer of zeros, which takes no kernel."""
+
+    @abstractmethod
+    def fetch(self, buffer: Any, start: int, end: int) -> Array:
+        """A range of a buffer's bytes. It may be a view, which lasts as long as the buffer."""

@@ -1,0 +1,166 @@
+"""A function's plan with its machine code, which is all that ever runs."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from aakaar.compiler import arguments, layouts, settings
+from aakaar.compiler.backend import Backend
+from aakaar.compiler.backends import present_backend
+from aakaar.compiler.bounded import BoundedCache
+from aakaar.compiler.cpu_backend import CpuBackend
+from aakaar.compiler.layouts import Strided
+from aakaar.compiler.linking import link
+from aakaar.compiler.pipeline import build_plan
+from aakaar.ir.arrays import Array
+from aakaar.ir.dtypes import Number, coerce
+from aakaar.ir.function import Function
+from aakaar.ir.index import Symbol, evaluate, of
+from aakaar.runtime.borrowed import Borrowed
+from aakaar.runtime.bound import BoundPlan, Signature
+from aakaar.runtime.counters import counters
+from aakaar.runtime.signals import Lock
+
+REMEMBERED_CALLS = 256  # sets of shapes and strides, for each function
+
+lock = Lock()  # covers compiling and running: kernels, not Python threads, use the cores
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lock.acquire,
+        after_in_parent=lock.release,
+        after_in_child=lock._at_fork_reinit,  # type: ignore[attr-defined]
+    )
+
+
+class _Call(NamedTuple):
+    plan: BoundPlan
+    shapes: list[tuple[int, ...]]  # of the outputs
+
+
+def compile(function: Function, target: str = "cpu") -> CompiledFunction:
+    """Compile a function for "cpu", "cuda" or "cuda:1", with the thread's `aakaar.options`."""
+    from aakaar.ir.verify import verify_graph
+
+    if not isinstance(function, Function):
+        raise TypeError(f"compile: expected an ir.Function, not {type(function).__name__}")
+    if (backend := present_backend(str(target))) is None:
+        raise ValueError(f"compile: no target is called {target!r}; choose cpu, cuda or cuda:N")
+    verify_graph(function)
+    with lock:
+        return CompiledFunction(
+            function, backend, settings.options_for(not backend.target.is_ordered)
+        )
+
+
+class CompiledFunction:
+    """Call it on NumPy arrays, or `run` it on buffers. Any thread may do either.
+
+    One plan serves all the sizes that its guards admit. For others, and for inputs that are not
+    dense and row-major, a call first compiles a variant, which is kept.
+    """
+
+    def __init__(self, function: Function, backend: Backend, options: settings.Options) -> None:
+        self.function, self.backend, self.options = function, backend, options
+        # Symbols' names reach generated code, so a caller's are replaced.
+        self._names = {x.text: f"s{n}" for n, x in enumerate(function.symbols)}
+        if any(old != new for old, new in self._names.items()):
+            renamed = {x.text: of(Symbol(self._names[x.text], x.hint)) for x in function.symbols}
+            function = function.substituted(renamed)
+        backend.prepare()
+        self.plan = build_plan(function, backend.target, options).plan
+        counters.plans_built += 1
+        if os.environ.get("AAKAAR_DEBUG", "0") not in ("", "0"):
+            print(f"aakaar: plan {counters.plans_built}\n{self.plan}\n", file=sys.stderr)
+        self._kernels = link(self.plan, backend, options)
+        self._bound: dict[int, BoundPlan] = {}  # by the number of threads
+        self._variants: BoundedCache[list[CompiledFunction]] = BoundedCache(REMEMBERED_CALLS)
+        self._calls: BoundedCache[_Call] = BoundedCache(REMEMBERED_CALLS)
+
+    def _renamed(self, sizes: Mapping[str, int]) -> dict[str, int]:
+        return {new: sizes[old] for old, new in self._names.items()}
+
+    def admits(self, sizes: Mapping[str, int]) -> bool:
+        """Whether these values of its symbols pass the plan's guards."""
+        sizes = self._renamed(sizes)
+        return all(evaluate(guard, sizes) >= 0 for guard in self.plan.guards)
+
+    def bind(self, sizes: Mapping[str, int]) -> BoundPlan:
+        """The plan, ready to execute on dense buffers at sizes that it admits. Hold the lock."""
+        sizes, threads = self._renamed(sizes), settings.get_num_threads()
+        if (bound := self._bound.get(threads)) is None:
+            floats = [dtype.is_floating_point for dtype in self.function.scalars]
+            signature = Signature(sizes, len(self.function.inputs), floats)
+            bound = self.backend.bind(self.plan, self._kernels, signature, threads)
+            self._bound[threads] = bound
+        return bound if bound.sizes == sizes else bound.resized(sizes)
+
+    def run(
+        self, inputs: Sequence[Strided], scalars: Sequence[Number] = (), /, **sizes: int
+    ) -> list[Strided]:
+        """The outputs, which are dense. `sizes` has the symbols that no input's shape gives.
+
+        A donated input may be overwritten. A failed check raises CheckFailed, and changes nothing.
+        """
+        arguments.require_counts(self.function, len(inputs), len(scalars))
+        numbers = [
+            coerce(x, dtype) for x, dtype in zip(scalars, self.function.scalars, strict=True)
+        ]
+        donated = arguments.safely_donated(self.function, inputs)
+        buffers = [x.buffer for x in inputs]
+        key = (tuple([x[1:] for x in inputs]), *sizes.items(), donated, settings.get_num_threads())
+        with lock:
+            for buffer in buffers:
+                if type(buffer) is Borrowed:  # its owner may have changed it since it was packed
+                    buffer.prepared = None
+            plan, shapes = self._calls.get(key) or self._calls.put(
+                key, self._fit(inputs, sizes, donated)
+            )
+            outputs = plan.output_buffers(buffers)
+            plan.execute(buffers, outputs, numbers)
+        return [Strided(x, s, layouts.row_major(s)) for x, s in zip(outputs, shapes, strict=True)]
+
+    def __call__(self, /, *given: Array | Number, **sizes: int) -> list[Array]:
+        """Run on an array for each input and then a number for each scalar.
+
+        A CPU reads the arrays where they lie. A GPU gets copies, and its results are copied back.
+        """
+        function, count = self.function, len(self.function.inputs)
+        arguments.require_counts(function, min(len(given), count), max(len(given) - count, 0))
+        scalars: Any = given[count:]
+        on_host = isinstance(self.backend, CpuBackend)
+        with lock:
+            inputs = [
+                arguments.lent(array) if on_host else arguments.stored(array, self.backend)
+                for array in map(arguments.checked, range(count), given, function.inputs)
+            ]
+            outputs = self.run(inputs, scalars, **sizes)
+            return [
+                arguments.as_array(x, output.dtype, self.backend)
+                for x, output in zip(outputs, function.outputs, strict=True)
+            ]
+
+    def _fit(
+        self, inputs: Sequence[Strided], given: Mapping[str, int], donated: frozenset[int]
+    ) -> _Call:
+        """Bind this plan or a variant, for what a call's key says."""
+        from aakaar.ir.verify import verify_graph
+
+        sizes = arguments.sizes_of(self.function, [x.shape for x in inputs], given)
+        fixed = arguments.degenerate(self.function, sizes)
+        found = [layouts.layout_of(x.shape, x.strides) for x in inputs]
+        for position, (_, values) in enumerate(found):
+            sizes |= {layouts.symbol_name(position, n): x for n, x in enumerate(values)}
+        key = (*fixed.items(), *(layout for layout, _ in found), donated)
+        is_plain = not fixed and donated == self.function.donated and not any(x for x, _ in found)
+        variants = self._variants.get(key) or self._variants.put(key, [self] * is_plain)
+        if (variant := next((x for x in variants if x.admits(sizes)), None)) is None:
+            function = arguments.specialized(self.function, sizes, fixed).donating(donated)
+            function = layouts.with_layouts(function, found)
+            verify_graph(function)
+            variants.append(variant := CompiledFunction(function, self.backend, self.options))
+        shapes = [tuple(evaluate(n, sizes) for n in x.shape) for x in self.function.outputs]
+        return _Call(variant.bind(sizes), shapes)

@@ -1,0 +1,61 @@
+"""The LLVM code generator joined to the CPU's runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from aakaar.codegen.cpu import emitter, lowering
+from aakaar.codegen.cpu.target import CpuTarget
+from aakaar.compiler.backend import Backend
+from aakaar.ir.arrays import Array
+from aakaar.ir.kernel import Kernel
+from aakaar.ir.loops import Program
+from aakaar.ir.plan import Plan
+from aakaar.runtime.bound import BoundPlan, LoadedKernel, Signature
+from aakaar.runtime.buffers import Buffer, capacity_for
+from aakaar.runtime.cpu import code, runner, toolchain
+from aakaar.runtime.cpu.executable import Executable
+
+
+class CpuBackend(Backend):
+    target: CpuTarget
+    comment = ";"
+
+    def __init__(self, target: CpuTarget) -> None:
+        self.target = target
+        self._machine = toolchain.Machine(target.triple, target.cpu, target.features)
+
+    def lower(self, kernel: Kernel) -> Program:
+        return lowering.lower(kernel, self.target)
+
+    def emit(self, program: Program) -> str:
+        return emitter.emit(program, self.target)
+
+    def assemble(self, source: str) -> tuple[str, Mapping[str, int]]:
+        return toolchain.assembly(source, self._machine), {}
+
+    def prepare(self) -> None:
+        runner.prepare()
+
+    def load_soon(self, source: str, name: str) -> Callable[[], tuple[Any, bool]]:
+        wait, is_new = code.fetch_soon(source, name, optimize=True)
+        return lambda: (toolchain.Library(wait(), ["kernel"]), is_new)
+
+    def bind(
+        self, plan: Plan, kernels: Mapping[str, LoadedKernel], signature: Signature, threads: int
+    ) -> BoundPlan:
+        return Executable(plan, kernels, signature, threads)
+
+    def store(self, array: Array) -> Buffer:
+        buffer = Buffer(capacity_for(array.nbytes))
+        buffer.array(array.dtype, array.shape)[...] = array
+        return buffer
+
+    def zeros(self, nbytes: int) -> Buffer:
+        buffer = Buffer(capacity_for(nbytes))
+        buffer.block[0][:nbytes] = 0
+        return buffer
+
+    def fetch(self, buffer: Buffer, start: int, end: int) -> Array:
+        return buffer.block[0][start:end]
