@@ -21,10 +21,9 @@ def defining_module(value: Any) -> str:
 
 
 def rename(value: Any, module: str, name: str) -> None:
-    """Have pickles say `module.name`. Of several public modules, the outermost is used."""
-    is_published = id(value) in _defined_in
-    if not is_published or module.count(".") < value.__module__.count("."):
-        _defined_in.setdefault(id(value), (value.__module__, value))
+    """Have pickles say `module.name`. Of several public names, the first to be given stays."""
+    if id(value) not in _defined_in:
+        _defined_in[id(value)] = value.__module__, value
         value.__module__, value.__qualname__ = module, name
 
 

@@ -6,7 +6,7 @@ import builtins
 import math
 from collections.abc import Callable, Iterator
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -54,12 +54,12 @@ from aakaar.ir.dtypes import DType
 if TYPE_CHECKING:
     from aakaar.frontend.ops.promotion import Operand
 
+    Operator: TypeAlias = Callable[["Tensor", Operand], "Tensor"]
+
 T = TypeVar("T", bound=type)
 
 
-def _operator(
-    function: Callable[[Any, Any], Tensor], reflected: bool = False
-) -> Callable[[Tensor, Operand], Tensor]:
+def _operator(function: Callable[[Any, Any], Tensor], reflected: bool = False) -> Operator:
     """An operator, which leaves an operand of an unknown type its own turn."""
 
     def method(self: Tensor, other: Operand) -> Any:
@@ -75,6 +75,11 @@ def _operator(
         return function(other, self) if reflected else function(self, other)
 
     return method
+
+
+def _operators(function: Callable[[Any, Any], Tensor]) -> tuple[Operator, Operator, Operator]:
+    """The plain, the reflected and the in-place one."""
+    return _operator(function), _operator(function, True), _operator(in_place(function))
 
 
 def _matmul(a: Tensor | Array, b: Tensor | Array) -> Tensor:
@@ -297,44 +302,20 @@ class Tensor(Cell, _Ops):
 
     # Operators
 
-    __add__ = _operator(arithmetic.add)
-    __radd__ = _operator(arithmetic.add, reflected=True)
-    __iadd__ = _operator(in_place(arithmetic.add))
-    __sub__ = _operator(arithmetic.sub)
-    __rsub__ = _operator(arithmetic.sub, reflected=True)
-    __isub__ = _operator(in_place(arithmetic.sub))
-    __mul__ = _operator(arithmetic.mul)
-    __rmul__ = _operator(arithmetic.mul, reflected=True)
-    __imul__ = _operator(in_place(arithmetic.mul))
-    __truediv__ = _operator(arithmetic.div)
-    __rtruediv__ = _operator(arithmetic.div, reflected=True)
-    __itruediv__ = _operator(in_place(arithmetic.div))
-    __floordiv__ = _operator(arithmetic.floor_divide)
-    __rfloordiv__ = _operator(arithmetic.floor_divide, reflected=True)
-    __ifloordiv__ = _operator(in_place(arithmetic.floor_divide))
-    __mod__ = _operator(arithmetic.remainder)
-    __rmod__ = _operator(arithmetic.remainder, reflected=True)
-    __imod__ = _operator(in_place(arithmetic.remainder))
-    __pow__ = _operator(arithmetic.pow)
-    __rpow__ = _operator(arithmetic.pow, reflected=True)
-    __ipow__ = _operator(in_place(arithmetic.pow))
+    __add__, __radd__, __iadd__ = _operators(arithmetic.add)
+    __sub__, __rsub__, __isub__ = _operators(arithmetic.sub)
+    __mul__, __rmul__, __imul__ = _operators(arithmetic.mul)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(arithmetic.div)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(arithmetic.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(arithmetic.remainder)
+    __pow__, __rpow__, __ipow__ = _operators(arithmetic.pow)
     __matmul__ = _operator(_matmul)
     __rmatmul__ = _operator(_matmul, reflected=True)
-    __and__ = _operator(logic.bitwise_and)
-    __rand__ = _operator(logic.bitwise_and, reflected=True)
-    __iand__ = _operator(in_place(logic.bitwise_and))
-    __or__ = _operator(logic.bitwise_or)
-    __ror__ = _operator(logic.bitwise_or, reflected=True)
-    __ior__ = _operator(in_place(logic.bitwise_or))
-    __xor__ = _operator(logic.bitwise_xor)
-    __rxor__ = _operator(logic.bitwise_xor, reflected=True)
-    __ixor__ = _operator(in_place(logic.bitwise_xor))
-    __lshift__ = _operator(formulas.bitwise_left_shift)
-    __rlshift__ = _operator(formulas.bitwise_left_shift, reflected=True)
-    __ilshift__ = _operator(in_place(formulas.bitwise_left_shift))
-    __rshift__ = _operator(formulas.bitwise_right_shift)
-    __rrshift__ = _operator(formulas.bitwise_right_shift, reflected=True)
-    __irshift__ = _operator(in_place(formulas.bitwise_right_shift))
+    __and__, __rand__, __iand__ = _operators(logic.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(logic.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(logic.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _operators(formulas.bitwise_left_shift)
+    __rshift__, __rrshift__, __irshift__ = _operators(formulas.bitwise_right_shift)
     __eq__ = _operator(logic.eq)  # type: ignore[assignment]
     __ne__ = _operator(logic.ne)  # type: ignore[assignment]
     __lt__ = _operator(logic.lt)

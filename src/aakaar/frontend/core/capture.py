@@ -11,11 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 from aakaar.engine import cells
 from aakaar.engine.budget import LONG, cut_long_chain
 from aakaar.engine.pending import CPU, EXPOSED, Pending
-from aakaar.frontend.core import (
-    devices,
-    exposure,
-    layout,
-)
+from aakaar.frontend.core import devices, exposure, layout
 from aakaar.frontend.core.handle import Step, View, blank, owner_of, replay, wrap
 from aakaar.frontend.core.history import History, mode
 from aakaar.frontend.core.layout import Dims

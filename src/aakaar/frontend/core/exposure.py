@@ -6,7 +6,7 @@ EXPOSED, which capture notices in a comparison that it makes anyway, and which n
 
 Each use first asks the reference counts whether a holder is left. If none is, the node becomes an
 ordinary one, with the same memory. Tensors that were made from one array each count as a holder to
-the others, so they need no link between them. `write_through` has the writes.
+the others, so they need no link between them. `write_through` starts the writes.
 """
 
 from __future__ import annotations
@@ -24,11 +24,7 @@ from aakaar.compiler.backends import backend_for
 from aakaar.engine import budget, cells, execution
 from aakaar.engine.pending import EXPOSED, LEVEL, Pending
 from aakaar.engine.retention import COSTLY_COPY
-from aakaar.frontend.core import (
-    handle,
-    jit_hooks,
-    layout,
-)
+from aakaar.frontend.core import handle, jit_hooks, layout
 from aakaar.frontend.core.handle import Step, View, owner_of, replay, wrap
 from aakaar.frontend.core.history import mode
 from aakaar.ir import ops

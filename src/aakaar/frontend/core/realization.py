@@ -9,6 +9,7 @@ from aakaar.engine import budget, cells
 from aakaar.engine.execution import compute, wait_for_gpus
 from aakaar.engine.pending import Pending, count_dropped_products
 from aakaar.frontend.core import arguments
+from aakaar.frontend.core.handle import owner_of
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -18,13 +19,7 @@ if TYPE_CHECKING:
 
 def roots(name: str, tensors: Iterable[Tensor]) -> list[Pending]:
     """The nodes that hold these tensors' memory. A view is realized by realizing its owner."""
-    nodes = []
-    for tensor in tensors:
-        owner = arguments.tensor_argument(name, tensor)
-        while owner._view is not None:
-            owner = owner._view.source
-        nodes.append(owner._node)
-    return nodes
+    return [owner_of(arguments.tensor_argument(name, x))._node for x in tensors]
 
 
 def realize(*tensors: Tensor) -> None:

@@ -9,13 +9,7 @@ from typing import TYPE_CHECKING
 
 from aakaar.engine import execution
 from aakaar.engine.pending import LEVEL, Pending
-from aakaar.frontend.core import (
-    capture,
-    exposure,
-    handle,
-    jit_hooks,
-    nesting,
-)
+from aakaar.frontend.core import capture, exposure, handle, jit_hooks, nesting
 from aakaar.frontend.core.capture import current
 from aakaar.frontend.core.exposure import bring_up_to_date, copy_back, give_back
 from aakaar.frontend.core.handle import Step, blank, owner_of, wrap

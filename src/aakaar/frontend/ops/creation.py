@@ -9,15 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from aakaar.engine.pending import CPU
-from aakaar.frontend.core import (
-    arguments,
-    default_type,
-    devices,
-    formats,
-    handle,
-    layout,
-    limits,
-)
+from aakaar.frontend.core import arguments, default_type, devices, formats, handle, layout, limits
 from aakaar.frontend.core.capture import record, scalar
 from aakaar.frontend.core.default_type import get_default_dtype
 from aakaar.frontend.core.devices import Device

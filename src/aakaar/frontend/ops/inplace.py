@@ -8,14 +8,7 @@ from typing import TYPE_CHECKING, Concatenate, ParamSpec
 
 from aakaar.engine.execution import compute
 from aakaar.engine.pending import Pending
-from aakaar.frontend.core import (
-    arguments,
-    devices,
-    gradients,
-    handle,
-    nesting,
-    views,
-)
+from aakaar.frontend.core import arguments, devices, gradients, handle, nesting, views
 from aakaar.frontend.core.history import Leaf, mode, no_grad
 from aakaar.frontend.core.writes import write
 from aakaar.frontend.ops import promotion

@@ -1,6 +1,6 @@
 """Apply a rule of the compiler to one captured op, and capture what it gives.
 
-The rules in `passes` work on graph nodes. Each is run once for each kind of op, on blank inputs,
+The rules in `rules` work on graph nodes. Each is run once for each kind of op, on blank inputs,
 and its result is kept as a `TracedRule`: a list of ops to capture on the real values. They are then
 ordinary pending work with ordinary history, which is why transforms compose in any order.
 """
