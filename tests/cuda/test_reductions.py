@@ -109,7 +109,7 @@ def test_a_whole_row_sees_the_same_sign_of_a_maximum_of_zero(width):
 def test_columns_are_summed_with_their_epilogue(shape, axis):
     x = whole(*shape)
     y = make(x).sum(axis) * 2 + 1
-    assert "slices0" in aakaar.explain(y).dump("source")
+    assert "slices1" in aakaar.explain(y).dump("source")
     assert_equal(y, x.sum(axis) * 2 + 1)
 
 

@@ -2,6 +2,7 @@
 
 from aakaar.ir import index as ix
 from aakaar.ir import ops
+from aakaar.ir.combiner import adding
 from aakaar.ir.dtypes import float32, int64
 from aakaar.ir.kernel import Action, Apply, Form, Kernel, Load, Operand, Role, Scalar, Stage
 from aakaar.ir.loops import Assign, Instruction, Let, Loop, Memory, Program, Space, Store, Value
@@ -11,7 +12,7 @@ from aakaar.ir.plan import Area, Copy, Launch, Location, Output, Plan
 ROW = ix.counter("row", 4)
 ELEMENT = 8 * ROW + ix.counter("i0", 8)
 READ = Load(float32, 0, ELEMENT, None)
-SUM = Stage(Action.REDUCE_ROW, 4, (8,), (READ,), (0,), float32, 1, ROW, ops.ADD)
+SUM = Stage(Action.REDUCE_ROW, 4, (8,), (READ,), (0,), float32, 1, ROW, adding(float32))
 TERMS = (
     READ,
     Load(float32, 1, ROW, None),

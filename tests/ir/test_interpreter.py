@@ -5,6 +5,7 @@ import pytest
 
 from aakaar.ir import build, ops
 from aakaar.ir.arrays import from_storage, to_storage
+from aakaar.ir.combiner import adding, greatest, least
 from aakaar.ir.dtypes import bfloat16, bool_, float16, float32, float64, int8, int64, uint8
 from aakaar.ir.graph import Node, constant, elementwise
 from aakaar.ir.interpreter import CheckFailed, interpret
@@ -174,17 +175,17 @@ def test_reads_out_of_bounds_are_not_wrapped(given):
             interpret(function_of([node]), given.arrays, [])
 
 
-def reduced(x, shape, *reduction):
-    return Node(REDUCE, x.dtype, shape, (x,), Reduction(*reduction))
+def reduced(x, shape, combiner, *where):
+    return Node(REDUCE, x.dtype, shape, (x,), Reduction(combiner(x.dtype), *where))
 
 
 def test_reductions(given):
     x = given([[1, 2, 3, 4, 5], [5, NAN, 3, 2, 1]])
-    given.expect(reduced(x, (1, 5), ops.MINIMUM, 0), [[1, NAN, 3, 2, 1]])
-    given.expect(reduced(x, (2, 3), ops.ADD, 1, 2), [[3, 7, 5], [NAN, 5, 1]])
-    given.expect(reduced(given([100, 100], int8), (1,), ops.ADD, 0), [-56])
-    given.expect(reduced(given([1, 1, 0], bool_), (1,), ops.ADD, 0), [1])
-    given.expect(reduced(given([[], []]), (2, 1), ops.MAXIMUM, 1), [[-INF], [-INF]])
+    given.expect(reduced(x, (1, 5), least, 0), [[1, NAN, 3, 2, 1]])
+    given.expect(reduced(x, (2, 3), adding, 1, 2), [[3, 7, 5], [NAN, 5, 1]])
+    given.expect(reduced(given([100, 100], int8), (1,), adding, 0), [-56])
+    given.expect(reduced(given([1, 1, 0], bool_), (1,), adding, 0), [1])
+    given.expect(reduced(given([[], []]), (2, 1), greatest, 1), [[-INF], [-INF]])
 
 
 def test_contraction(given):
@@ -193,7 +194,7 @@ def test_contraction(given):
 
 
 def test_scan_accumulates_in_float64(given):
-    scan = build.like(SCAN, given([2**24, 1, 1]), attribute=0)
+    scan = build.like(SCAN, given([2**24, 1, 1]), attribute=Reduction(adding(float64), 0))
     given.expect(scan, [2**24, 2**24, 2**24 + 2])
 
 

@@ -4,6 +4,7 @@ from ir.examples import KERNEL, PLAN, PROGRAM
 
 from aakaar.ir import build, ops
 from aakaar.ir import index as ix
+from aakaar.ir.combiner import adding
 from aakaar.ir.dtypes import float32
 from aakaar.ir.graph import Node
 from aakaar.rules.combining import REDUCE, Reduction
@@ -25,13 +26,13 @@ def test_index():
 
 def test_graph():
     x = Node(ops.INPUT, float32, (N, 8), attribute=0)
-    total = Node(REDUCE, float32, (N, 2), (build.exp(x),), Reduction(ops.ADD, 1, 4))
+    total = Node(REDUCE, float32, (N, 2), (build.exp(x),), Reduction(adding(float32), 1, 4))
     assert_prints(
         function_of([total * 0.5, x]),
         """
         %0: float32[n, 8] = input ; 0
         %1: float32[n, 8] = exp %0
-        %2: float32[n, 2] = reduce %1 ; add axis=1 block=4
+        %2: float32[n, 2] = reduce %1 ; add from 0.0 axis=1 block=4
         %3: float32[] = constant ; 0.5
         %4: float32[n, 2] = mul %2 %3
         return %4 %0
@@ -50,7 +51,7 @@ def test_kernel():
           scalar a0: float32
           reduce_row for row < 4, i0 < 8:
             t0: float32 = b0[8*row + i0]
-            b1[row] add= t0
+            b1[row] add= t0 from 0.0
           map for row < 4, i0 < 8:
             t0: float32 = b0[8*row + i0]
             t1: float32 = b1[row]

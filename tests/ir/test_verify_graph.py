@@ -4,6 +4,7 @@ import pytest
 
 from aakaar.ir import build, ops
 from aakaar.ir import index as ix
+from aakaar.ir.combiner import Combiner, adding
 from aakaar.ir.dtypes import bool_, float32, float64, int64
 from aakaar.ir.graph import Node, constant, elementwise
 from aakaar.ir.verify import InvalidIR, verify_graph
@@ -18,6 +19,10 @@ ZERO = constant(0, int64)
 
 def on_x(op, shape, *rest, attribute=None, dtype=float32):
     return Node(op, dtype, shape, (X, *rest), attribute)
+
+
+def reduced_by(join, dtype=float32):
+    return on_x(REDUCE, (2, 1), attribute=Reduction(Combiner("broken", join, (dtype, 0)), 1))
 
 
 BROKEN = {
@@ -43,10 +48,15 @@ BROKEN = {
     "(pad): the result has the shape (4, 4)": on_x(ops.PAD, (4, 4), ZERO, attribute=0),
     "(3, 1) do not fit in (2, 3)": build.gather(X, 1, constant(0, int64, (3, 1))),
     "the index is float32": build.gather(X, 1, X),
-    "(2, 1), not (2, 2)": on_x(REDUCE, (2, 1), attribute=Reduction(ops.ADD, 1, 2)),
-    "cannot reduce by sub": on_x(REDUCE, (2, 1), attribute=Reduction(ops.SUB, 1)),
+    "(2, 1), not (2, 2)": on_x(REDUCE, (2, 1), attribute=Reduction(adding(float32), 1, 2)),
+    "its combiner holds relu": reduced_by(lambda a, b: build.like(RELU, a + b)),
+    "a result of its combiner is bool": reduced_by(lambda a, b: a < b),
+    "has 2 results of its combiner, not 1": reduced_by(lambda a, b: (a, b)),
+    "%2 (xor): xor is not defined": reduced_by(lambda a, b: elementwise(ops.XOR, a, b)),
+    "(reduce): an operand is float32, not int64": reduced_by(lambda a, b: a + b, int64),
+    "has 2 operands, not 1": on_x(REDUCE, (2, 1), X, attribute=Reduction(adding(float32), 1)),
     "cannot contract (2, 3) with (2, 3)": on_x(CONTRACT, (2, 3), X),
-    "axis 2 is out of range": on_x(SCAN, (2, 3), attribute=2),
+    "axis 2 is out of range": on_x(SCAN, (2, 3), attribute=Reduction(adding(float32), 2)),
     "(check): the condition has the shape ()": on_x(ops.CHECK, (2, 3), constant(1, bool_)),
     "does not write through a chain of views": build.update(X, X, X),
     "the place has the shape (3, 2)": build.update(

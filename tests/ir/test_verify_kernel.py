@@ -44,7 +44,7 @@ BROKEN = {
     "has 2 results, not 1": scaling(results=(0, 1)),
     "the condition is float32": scaling(action=Action.CHECK, results=(0, 1)),
     "updates b1, which holds no base": staged(SUM._replace(action=Action.UPDATE), SCALE),
-    "cannot reduce by None": staged(SUM._replace(combine=None), SCALE),
+    "cannot reduce by None": staged(SUM._replace(combiner=None), SCALE),
     "has 5 rows, and stage 0 has 4": scaling(rows=5),
     "does not belong here in a map kernel": staged(SUM, SCALE, form=Form.MAP),
     "does not belong here in a contract kernel": staged(SCALE, form=Form.CONTRACT),

@@ -11,6 +11,7 @@ from aakaar.ir import ops
 from aakaar.ir.ops import COMPOSITES
 from aakaar.nn import functional as F
 from aakaar.rules.convolution import CONVOLUTION_WEIGHT
+from aakaar.rules.reductions import RECURRENCE
 from aakaar.rules.registry import expansion
 from support.reference import make
 
@@ -19,6 +20,7 @@ BINARY = "add sub mul div fmod remainder floor_divide pow maximum minimum eq ne 
 UNARY += " expm1 log2 logit erfc erfinv tan asin acos sinh cosh asinh acosh atanh"
 BINARY += " logaddexp xlogy atan2 hypot"
 ALONG_A_DIM = "argsort sum mean var amax amin argmax argmin cumsum softmax log_softmax"
+ALONG_A_DIM += " prod cumprod"
 
 
 def programs():
@@ -77,10 +79,10 @@ def test_every_op_is_reachable(monkeypatch):
         report = aakaar.explain(result)
         found.update(re.findall(r"\] = (\w+)", report.dump("graph") + report.dump("optimized")))
     # An extent needs a size symbol, which only a plan for varying sizes has.
-    # Autodiff makes a convolution's weight gradient, and the next pass expands it.
+    # Autodiff makes a convolution's weight gradient and a recurrence, which are then expanded.
     # An example is gone by the time that vmap returns.
     # A tuple only carries a rule's results within a pass.
-    unseen = (ops.EXTENT, CONVOLUTION_WEIGHT, ops.EXAMPLE, ops.TUPLE)
+    unseen = (ops.EXTENT, CONVOLUTION_WEIGHT, RECURRENCE, ops.EXAMPLE, ops.TUPLE)
     assert {op.label for op in ops.ALL} - found == {op.label for op in unseen}
 
 

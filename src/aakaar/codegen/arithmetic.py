@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from aakaar.codegen.builder import Builder, constant
 from aakaar.ir import dtypes, ops
-from aakaar.ir.dtypes import DType, bfloat16, bool_, float16, float32, int16, int32, int64
+from aakaar.ir.dtypes import DType, Number, bfloat16, bool_, float16, float32, int16, int32, int64
 from aakaar.ir.loops import Value
 from aakaar.ir.ops import TRANSCENDENTALS, Op
 
@@ -41,6 +41,9 @@ class Arithmetic:
     def apply(self, op: Op, dtype: DType, operands: Sequence[Value]) -> Value:
         value = self._compute(op, dtypes.computed_as(dtype), *operands)
         return value if op in _EXACT else self.rounded(value, dtype)
+
+    def literal(self, value: Number, dtype: DType, lanes: int = 1) -> Value:
+        return self.rounded(constant(value, dtypes.computed_as(dtype), lanes), dtype)
 
     def rounded(self, value: Value, dtype: DType) -> Value:
         return self.unpack(self.pack(value, dtype), dtype) if dtype.is_half else value

@@ -4,8 +4,9 @@
         x = b.load(source, b.index(row * width), lanes=8)
         b.store(result, b.index(row * 8), b.mul(x, 2.0))
 
-Equal values are made once, and each is placed in the outermost block where its operands exist.
-That does the work of LLVM's own IR passes, which would double the time to compile.
+Equal values are made once (CSE), and each is placed in the outermost block where its operands exist
+(loop-invariant code motion). That does the work of LLVM's own IR passes, which would double the
+time to compile.
 """
 
 from __future__ import annotations

@@ -7,9 +7,11 @@ from collections.abc import Mapping, Sequence
 
 from aakaar.codegen.arithmetic import Arithmetic, stored_as
 from aakaar.codegen.builder import constant
-from aakaar.codegen.spans import Span, extreme_where, filled
+from aakaar.codegen.spans import Span, Values, extreme_where, filled
 from aakaar.ir import dtypes, ops
 from aakaar.ir import index as ix
+from aakaar.ir.dtypes import DType
+from aakaar.ir.graph import Node
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import (
     PARTIAL_WRITES,
@@ -101,18 +103,53 @@ class Frame:
     def add_run(self, stage: Stage, first: Index, value: Value, span: Span) -> None:
         memory, arithmetic = self.memories[stage.buffer], self.arithmetic
         old = arithmetic.unpack(self.load_run(memory, first, span.lanes, span.mask), stage.dtype)
-        total = arithmetic.pack(self.combine(stage, old, value), stage.dtype)
+        total = arithmetic.pack(arithmetic.apply(ops.ADD, stage.dtype, (old, value)), stage.dtype)
         self.store_run(memory, first, total, span.mask)
 
     def failure_code(self) -> Value:
         return constant(1, dtypes.int64)
 
-    def starting_value(self, stage: Stage, lanes: int = 1) -> Value:
-        return constant(stage.identity, stage.dtype, lanes)
+    def result_types(self, stage: Stage) -> list[DType]:
+        """Those of its results."""
+        return [self.kernel.buffers[buffer].dtype for buffer in stage.outputs]
 
-    def combine(self, stage: Stage, a: Value, b: Value) -> Value:
-        assert stage.combine is not None
-        return self.arithmetic.apply(stage.combine, stage.dtype, (a, b))
+    def identities(self, stage: Stage, lanes: int = 1) -> Values:
+        assert stage.combiner is not None
+        pairs = zip(stage.combiner.identities, stage.combiner.dtypes, strict=True)
+        return [self.arithmetic.literal(value, dtype, lanes) for value, dtype in pairs]
+
+    def combine(self, stage: Stage, a: Values, b: Values) -> Values:
+        """The stage's combiner. Every result has as many lanes as the widest operand."""
+
+        def compute(node: Node, operands: Values) -> Value:
+            if node.op is ops.CONSTANT:
+                return self.arithmetic.literal(node.attribute, node.dtype)
+            return self.arithmetic.apply(node.op, node.dtype, operands)
+
+        assert stage.combiner is not None
+        lanes = max(x.lanes for x in (*a, *b))
+        return [self.b.splat(x, lanes) for x in stage.combiner.apply(a, b, compute)]
+
+    def load_all(self, stage: Stage, memories: list[Memory], at: Index, lanes: int = 1) -> Values:
+        """A reduction's partial results, from a memory for each."""
+        stored = [self.b.load(memory, self.b.index(at), lanes) for memory in memories]
+        return list(map(self.arithmetic.unpack, stored, self.result_types(stage)))
+
+    def store_all(self, stage: Stage, memories: list[Memory], at: Index, values: Values) -> None:
+        stored = list(map(self.arithmetic.pack, values, self.result_types(stage)))
+        for memory, value in zip(memories, stored, strict=True):
+            self.b.store(memory, self.b.index(at), value)
+
+    def scanned(self, points: Points) -> Values:
+        """A scan's operands, in the types that its combiner works in."""
+        assert points.stage.combiner is not None
+        wide = map(dtypes.computed_as, points.stage.combiner.dtypes)
+        return list(map(self.b.cast, points.results(), wide))
+
+    def store_scanned(self, points: Points, totals: Values) -> None:
+        points.store(
+            *map(self.b.cast, totals, map(dtypes.computed_as, self.result_types(points.stage)))
+        )
 
     def compute_maps(
         self, stages: Sequence[Stage], at: Sequence[Index], span: Span, registers: Registers
@@ -136,6 +173,25 @@ class Frame:
         Points(self, product, [batch, row, span]).store(sums)
         at = [batch * product.extents[0] + row]
         self.run_maps(self.stages(Action.MAP), at, span, {product.buffer: sums})
+
+
+class Totals:
+    """The accumulators of a reduction or a scan, which start as its identities."""
+
+    def __init__(self, frame: Frame, stage: Stage, lanes: int = 1) -> None:
+        self.frame, self.b, self.stage = frame, frame.b, stage
+        self._accumulators = list(map(self.b.accumulator, frame.identities(stage, lanes)))
+
+    def read(self) -> Values:
+        return list(map(self.b.read, self._accumulators))
+
+    def assign(self, values: Values) -> None:
+        for accumulator, value in zip(self._accumulators, values, strict=True):
+            self.b.assign(accumulator, value)
+
+    def add(self, values: Values) -> None:
+        """Combine them with later values."""
+        self.assign(self.frame.combine(self.stage, self.read(), values))
 
 
 class Points:
@@ -167,6 +223,9 @@ class Points:
     def result(self, which: int = 0) -> Value:
         return self.value(self.stage.results[which])
 
+    def results(self) -> Values:
+        return [self.value(number) for number in self.stage.results]
+
     def value(self, number: int) -> Value:
         if number not in self.values:
             self.values[number] = self._compute(number)
@@ -178,7 +237,7 @@ class Points:
             case Apply(dtype, op, operands):
                 return arithmetic.apply(op, dtype, [self.value(x) for x in operands])
             case Literal(dtype, value):
-                return arithmetic.rounded(constant(value, dtypes.computed_as(dtype)), dtype)
+                return arithmetic.literal(value, dtype)
             case Scalar(dtype, slot):
                 return arithmetic.apply(ops.CAST, dtype, [self.frame.scalars[slot]])
             case Position(_, offset):
@@ -238,18 +297,21 @@ class Points:
             return self.frame.load_run(memory, first, lanes, mask)
         return self.frame.load_strided(memory, first, step, lanes)
 
-    def store(self, value: Value) -> None:
-        """Write consecutive elements of the stage's buffer, if it has any memory."""
+    def store(self, *values: Value) -> None:
+        """Write consecutive elements of each of the stage's buffers that has any memory."""
+        for buffer, value in zip(self.stage.outputs, values, strict=True):
+            if buffer in self.frame.memories:
+                self._store(buffer, value)
+
+    def _store(self, buffer: int, value: Value) -> None:
         b, stage, span, arithmetic = self.b, self.stage, self.span, self.frame.arithmetic
-        memory = self.frame.memories.get(stage.buffer)
-        if memory is None:
-            return
-        address = self._address(stage.buffer, stage.offset)
+        memory, dtype = self.frame.memories[buffer], self.frame.kernel.buffers[buffer].dtype
+        address = self._address(buffer, stage.offset)
         first = ix.substitute(address, {self.lane_name: 0})
-        if stage.action in PARTIAL_WRITES and stage.combine:
+        if stage.action in PARTIAL_WRITES and stage.combiner:
             self.frame.add_run(stage, first, value, span)
         else:
-            stored = b.splat(arithmetic.pack(value, stage.dtype), span.lanes)
+            stored = b.splat(arithmetic.pack(value, dtype), span.lanes)
             self.frame.store_run(memory, first, stored, span.mask)
         if stage.action is Action.CHECK:
             self._report_failures(value)

@@ -25,7 +25,7 @@ def into_passes(kernel: Kernel) -> list[list[Stage]]:
         if number == len(passes):
             passes.append([])
         passes[number].append(stage)
-        made[stage.buffer] = number, stage
+        made |= dict.fromkeys(stage.outputs, (number, stage))
     return passes
 
 
@@ -33,11 +33,13 @@ def _loops(stage: Stage) -> object:
     return stage.extents, stage.limit
 
 
-def kept_between(passes: list[list[Stage]], kernel: Kernel) -> list[Stage]:
-    """The stages that need scratch for a later pass. One value a row stays in a register."""
-    kept = []
+def kept_between(passes: list[list[Stage]], kernel: Kernel) -> dict[int, Stage]:
+    """The buffers that need scratch for a later pass. One value a row stays in a register."""
+    kept: dict[int, Stage] = {}
     for number, stages in enumerate(passes):
         later = {load.buffer for p in passes[number + 1 :] for s in p for load in s.loads()}
-        local = (s for s in stages if kernel.buffers[s.buffer].role is Role.LOCAL)
-        kept += [stage for stage in local if stage.buffer in later and stage.free_extents]
+        made = ((x, stage) for stage in stages if stage.free_extents for x in stage.outputs)
+        kept |= {
+            x: stage for x, stage in made if x in later and kernel.buffers[x].role is Role.LOCAL
+        }
     return kept

@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from aakaar.codegen.builder import Builder, constant
 from aakaar.ir import ops
-from aakaar.ir.dtypes import Number, int32, int64
+from aakaar.ir.dtypes import Number, int32, int64, limits
 from aakaar.ir.index import Index
 from aakaar.ir.loops import Value
-from aakaar.ir.ops import Op, identity
+from aakaar.ir.ops import Op
 
 WIDEST_SQUARE = 8  # to transpose. A wider one is no quicker, and takes four times the code
+
+Values = list[Value]  # one for each result of a reduction or a scan
 
 
 class Span(NamedTuple):
@@ -59,20 +61,19 @@ def filled(b: Builder, value: Value, span: Span, lanes: int, fill: Number) -> Va
     return b.shuffle(value, spare, [min(lane, span.lanes) for lane in range(lanes)])
 
 
-def fold(b: Builder, value: Value, combine: Callable[[Value, Value], Value]) -> Value:
+def fold(b: Builder, values: Values, combine: Callable[[Values, Values], Values]) -> Values:
     """Combine a power of two of lanes into one, by halves."""
-    while value.lanes > 1:
-        half = value.lanes // 2
-        low, high = (b.shuffle(value, value, range(at, at + half)) for at in (0, half))
-        value = combine(low, high)
-    return value
+    while half := values[0].lanes // 2:
+        low, high = ([b.shuffle(x, x, range(at, at + half)) for x in values] for at in (0, half))
+        values = combine(low, high)
+    return values
 
 
 def extreme_where(b: Builder, op: Op, flags: Value, values: Value) -> Value:
     """The least or the greatest of the int64 `values` whose flags are true."""
-    neither, lanes = identity(op, int64), 1 << (flags.lanes - 1).bit_length()
+    neither, lanes = limits(int64)[op is ops.MINIMUM], 1 << (flags.lanes - 1).bit_length()
     chosen = filled(b, b.select(flags, values, neither), Span(0, flags.lanes), lanes, neither)
-    return fold(b, chosen, lambda x, y: b.apply(op, x, y))
+    return fold(b, [chosen], lambda x, y: [b.apply(op, *x, *y)])[0]
 
 
 def transposed(b: Builder, rows: list[Value]) -> list[Value]:

@@ -14,7 +14,6 @@ from aakaar.ir.graph import Node, Origin, ancestors
 from aakaar.ir.kernel import Role
 from aakaar.ir.ops import Kind
 from aakaar.ir.primitives import convention_of, types_of
-from aakaar.ir.summaries import REDUCTIONS
 from aakaar.passes.fusion.calls import sources_of
 from aakaar.passes.fusion.fuse import Group
 from aakaar.rules.combining import REDUCE
@@ -37,7 +36,7 @@ def label(node: Node) -> str:
     if node.op.is_custom_call:
         return convention_of(node).name or node.op.label
     if node.op is REDUCE:
-        return REDUCTIONS.get(node.attribute.combine, node.op.label)
+        return str(node.attribute.combiner.name)
     return "matmul" if node.op is CONTRACT else node.op.label
 
 

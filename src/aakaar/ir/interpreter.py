@@ -64,6 +64,13 @@ def _precise(x: Array) -> Array:
     return x.astype(np.float64) if x.dtype.kind == "f" else x
 
 
+def unrounded(node: Node, operands: list[Array]) -> Array:
+    """A constant or an elementwise op, with floats kept as float64."""
+    value = _operation(node, operands) if operands else np.array(node.attribute)
+    is_exact = node.dtype.is_floating_point and operands and node.op is not ops.CAST
+    return _precise(value if is_exact else _rounded(value, node.dtype))
+
+
 def _source(node: Node, inputs: Sequence[Array], scalars: Sequence[Number]) -> Array:
     match node.op:
         case ops.INPUT:

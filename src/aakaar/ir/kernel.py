@@ -3,7 +3,7 @@
     kernel = form, buffer*, scalar*, stage*
     stage  = for row < rows, i0 < extent, i1 < extent ...:
                  term*
-                 buffer[index] (= | += | max= ...) term
+                 buffer[index], ... [combiner]= term, ... [from identity, ...]
     term   = buffer[index] [if term] | scalar | literal | position(index) | op(term*)
 
 Views are gone: every read is an offset into a dense buffer. Rows are independent of each other,
@@ -17,9 +17,10 @@ from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from typing import Any, NamedTuple
 
+from aakaar.ir.combiner import Combiner
 from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.index import Index, atoms, counter, flatten, product, stride, substitute, variables
-from aakaar.ir.ops import Op, cost, identity
+from aakaar.ir.ops import Op, cost
 from aakaar.ir.primitives import Convention
 from aakaar.ir.sizes import Shape, format_shape
 
@@ -125,7 +126,7 @@ class Stage(NamedTuple):
     dtype: DType
     buffer: int  # that it writes, at `offset`
     offset: Index
-    combine: Op | None = None  # how a result joins what is there; None replaces it
+    combiner: Combiner | None = None  # how a result joins what is there; None replaces it
     limit: Index | None = None  # the last loop also stops here: a ragged final block
     tf32: bool = False  # a contraction may round its factors to TF32
     ordered: bool = False  # on a GPU, a scatter or a row's reduction keeps to one order
@@ -143,12 +144,6 @@ class Stage(NamedTuple):
     def is_check(self) -> bool:
         """Whether it may fail."""
         return self.call.convention.is_check if self.call else self.action is Action.CHECK
-
-    @property
-    def identity(self) -> Number:
-        """The value that a reduction starts from."""
-        assert self.combine is not None
-        return identity(self.combine, self.dtype)
 
     @property
     def has_axis(self) -> bool:
@@ -174,7 +169,8 @@ class Stage(NamedTuple):
         """Roughly the instructions for one point."""
         if self.call is not None:
             return self.call.convention.cost
-        return sum(cost(t.op) if isinstance(t, Apply) else isinstance(t, Load) for t in self.terms)
+        own = sum(cost(t.op) if isinstance(t, Apply) else isinstance(t, Load) for t in self.terms)
+        return own + (self.combiner.cost - 1 if self.combiner else 0)  # one op comes with the store
 
     @property
     def stores_densely(self) -> bool:
@@ -274,7 +270,7 @@ class Kernel(NamedTuple):
         total: Index = 0
         for stage in self.stages:
             applied = sum(isinstance(term, Apply) for term in stage.terms)
-            each = _PRODUCT_FLOPS.get(stage.action, applied + (stage.combine is not None))
+            each = _PRODUCT_FLOPS.get(stage.action, applied + (stage.combiner is not None))
             total += stage.points * (each // 2 if stage.causal else each)
         return total
 
@@ -341,5 +337,12 @@ def _format_stage(stage: Stage) -> Iterator[str]:
         yield from ("  " + line for line in text.splitlines())
         return
     results = _JOINTS.get(stage.action, ", ").join(map(term_name, stage.results))
-    combine = stage.combine.label if stage.combine else ""
-    yield f"  b{stage.buffer}[{stage.offset}] {combine}= {results}"
+    targets = ", ".join(f"b{buffer}[{stage.offset}]" for buffer in stage.outputs)
+    text = f"{targets} = {results}"
+    if stage.combiner is not None:
+        text = f"{targets} {stage.combiner.label}= {results}"
+        if stage.action in REDUCTIONS or stage.action is Action.SCAN:
+            text += f" {stage.combiner.start}"
+        if stage.action is Action.SCAN:
+            text += " in " + ", ".join(dtype.name for dtype in stage.combiner.dtypes)
+    yield from ("  " + line for line in text.splitlines())

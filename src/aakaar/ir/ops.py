@@ -11,8 +11,6 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Generic, TypeVar
 
-from aakaar.ir.dtypes import DType, Number, coerce, limits
-
 R = TypeVar("R")
 
 
@@ -137,11 +135,3 @@ def cost(op: Op) -> int:
     if op in TRANSCENDENTALS or op in (PHILOX, FMOD):
         return 16
     return 6 if op in (DIV, SQRT) else 1
-
-
-def identity(combine: Op, dtype: DType) -> Number:
-    """The value that a reduction by `combine` starts from."""
-    if combine is ADD:
-        return coerce(0, dtype)
-    low, high = limits(dtype)
-    return low if combine is MAXIMUM else high

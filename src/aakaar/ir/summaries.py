@@ -5,19 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from aakaar.ir import ops
 from aakaar.ir.index import Index
-from aakaar.ir.kernel import Action, Apply, Kernel
-
-REDUCTIONS = {ops.ADD: "sum", ops.MAXIMUM: "max", ops.MINIMUM: "min"}
+from aakaar.ir.kernel import REDUCTIONS, Action, Apply, Kernel
 
 
 def op_names(kernel: Kernel) -> list[str]:
     names = []
     for stage in kernel.stages:
         names += [term.op.label for term in stage.terms if isinstance(term, Apply)]
-        if stage.action in (Action.REDUCE_ROW, Action.REDUCE_COLUMN) and stage.combine:
-            names.append(REDUCTIONS[stage.combine])
+        if stage.action in REDUCTIONS and stage.combiner:
+            names.append(stage.combiner.name)
         elif stage.call is not None:
             names.append(stage.call.convention.name or stage.call.op.label)
         elif stage.action is not Action.MAP:

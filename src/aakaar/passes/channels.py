@@ -18,12 +18,11 @@ from aakaar.ir.sizes import Shape
 from aakaar.ir.target import Target
 from aakaar.rules.convolution import CONVOLVE, CONVOLVE_TRANSPOSED, channels_first, channels_last
 from aakaar.rules.normalization import LAYER_NORM, LOG_SOFTMAX, NORMALIZE, SOFTMAX
-from aakaar.rules.reductions import AMAX, AMIN, ARGMAX, ARGMIN, MAX, MEAN, MIN, SUM, VAR
+from aakaar.rules.reductions import REDUCTIONS
 from aakaar.rules.writes import CAT
 
 _CONVOLUTIONS = (CONVOLVE, CONVOLVE_TRANSPOSED)
-_REDUCTIONS = (SUM, MEAN, VAR, AMAX, AMIN, MAX, MIN, ARGMAX, ARGMIN)
-_OVER_AXES = (*_REDUCTIONS, NORMALIZE, LAYER_NORM)
+_OVER_AXES = (*REDUCTIONS, NORMALIZE, LAYER_NORM)
 _ALONG_AN_AXIS = (ops.PAD, ops.GATHER, CAT, SOFTMAX, LOG_SOFTMAX)
 
 
@@ -47,7 +46,7 @@ def keep_channels_last(function: Function, target: Target) -> Function:
             moved[node] = channels_last(node)
         elif node.op is ops.PERMUTE and node.rank > 3 and node.attribute == _first(node.rank):
             moved[node] = node.operands[0]  # the program itself keeps the channels last
-        elif node.op in _REDUCTIONS and (x := node.operands[0]) in moved and node.rank < x.rank:
+        elif node.op in REDUCTIONS and (x := node.operands[0]) in moved and node.rank < x.rank:
             kept = build.kept_shape(x.shape, node.attribute)
             reduced = rule(Node(node.op, node.dtype, kept, node.operands, node.attribute))
             return rule(build.reshape(reduced, node.shape))

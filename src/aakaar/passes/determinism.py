@@ -31,13 +31,13 @@ def put_in_order(groups: Sequence[Group], deterministic: bool) -> list[Group]:
 def _ordered(kernel: Kernel, deterministic: bool) -> Kernel:
     def rule(stage: Stage) -> Stage:
         if stage.action is Action.SCATTER:
-            if stage.combine is None:
+            if stage.combiner is None:
                 return _ordered_scatter(stage) if deterministic else stage
             rounds = deterministic and stage.dtype.is_floating_point
             if rounds or stage.dtype.itemsize < NARROWEST_ATOMIC:
                 return _ordered_scatter(stage)
-        if deterministic and stage.action is Action.REDUCE_ROW:
-            return stage._replace(ordered=stage.dtype.is_floating_point)
+        if deterministic and stage.action is Action.REDUCE_ROW and stage.combiner:
+            return stage._replace(ordered=any(x.is_floating_point for x in stage.combiner.dtypes))
         return stage
 
     return kernel._replace(stages=tuple(map(rule, kernel.stages)))
@@ -53,7 +53,7 @@ def _ordered_scatter(stage: Stage) -> Stage:
     for number, term in enumerate(nest.terms):
         loops[term_name(number)] = {loop for name in inputs_of(term) for loop in loops[name]}
     apart = _loops_that_stay_apart(nest.offset, loops)
-    if nest.combine is None and loops[term_name(nest.results[0])] <= apart:
+    if nest.combiner is None and loops[term_name(nest.results[0])] <= apart:
         return stage  # writes that meet have the same value
 
     values: dict[str, Index] = {}

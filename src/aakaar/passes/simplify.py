@@ -5,7 +5,8 @@
     return %2 (exp %0)
 
 Identities of real numbers, such as x * 0 and x - x, do not hold in floating point and are not
-used. No empty tensor survives this pass, other than as an output or a custom call's operand.
+used, and constant folding is kept to views of constants and to empty tensors.
+No empty tensor survives this pass, other than as an output or a custom call's operand.
 """
 
 from __future__ import annotations
@@ -13,7 +14,8 @@ from __future__ import annotations
 from aakaar.ir import build, dtypes, ops
 from aakaar.ir.function import Function
 from aakaar.ir.graph import Node, constant
-from aakaar.ir.ops import Kind, identity
+from aakaar.ir.ops import Kind
+from aakaar.ir.primitives import is_tuple, types_of
 from aakaar.rules.combining import REDUCE
 
 
@@ -21,6 +23,7 @@ def simplify(function: Function) -> Function:
     seen: dict[object, Node] = {}
 
     def rule(node: Node) -> Node:
+        node = build.untupled(node)
         node = _without_empties(node) or _simpler(node)
         key = (node.op, node.dtype, node.shape, node.operands, node.attribute_key)
         return seen.setdefault(key, node)
@@ -35,8 +38,10 @@ def _without_empties(node: Node) -> Node | None:
         return None
     if node.op is ops.UPDATE:
         return node.operands[0]
-    start = identity(node.attribute.combine, node.dtype) if node.op is REDUCE else 0
-    return constant(start, node.dtype, node.shape)
+    types = types_of(node)
+    starts = node.attribute.combiner.identities if node.op is REDUCE else [0] * len(types)
+    results = [constant(start, *type) for start, type in zip(starts, types, strict=True)]
+    return build.tuple_of(results) if is_tuple(node) else results[0]
 
 
 def _is_one(node: Node) -> bool:

@@ -17,13 +17,13 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from aakaar.ir import ops
-from aakaar.ir.build import permute, replace_axis
+from aakaar.ir.build import permute
+from aakaar.ir.combiner import Combiner
 from aakaar.ir.graph import Node
-from aakaar.ir.index import ceil_divide, product
+from aakaar.ir.index import product
 from aakaar.ir.kernel import SHORT
-from aakaar.ir.ops import Op
 from aakaar.ir.sizes import Shape, at_most
-from aakaar.rules.combining import REDUCE, Reduction
+from aakaar.rules.combining import REDUCE, Reduction, combined
 
 T = TypeVar("T")
 
@@ -36,27 +36,29 @@ def is_row(shape: Shape, axis: int) -> bool:
     return at_most(product(shape[axis + 1 :]), SHORT - 1)
 
 
-def reduce_axes(x: Node, combine: Op, axes: Sequence[int]) -> Node:
-    """Reduce one axis at a time, innermost first, and a long axis block by block."""
-    if x.op is ops.PERMUTE:  # follow the order in memory
-        order = x.attribute
-        return permute(reduce_axes(x.operands[0], combine, [order[axis] for axis in axes]), order)
+def reduce_axes(combiner: Combiner, axes: Sequence[int], *values: Node) -> tuple[Node, ...]:
+    """Reduce one axis at a time, innermost first, and a long axis block by block.
+
+    Symbolic sizes leave guards, so with those only an expansion may call it.
+    """
+    first, *others = values
+    if first.op is ops.PERMUTE:  # follow the order in memory
+        order = first.attribute
+        back = [order.index(axis) for axis in range(first.rank)]
+        stored = (first.operands[0], *(permute(x, back) for x in others))
+        results = reduce_axes(combiner, [order[axis] for axis in axes], *stored)
+        return tuple(permute(x, order) for x in results)
     for axis in sorted(axes, reverse=True):
-        if x.shape[axis] == 1:
+        if first.shape[axis] == 1:
             continue
-        row = is_row(x.shape, axis)
+        row = is_row(values[0].shape, axis)
         longest, block = (LONGEST_ROW, ROW_BLOCK) if row else (COLUMN_BLOCK, COLUMN_BLOCK)
-        if not row and not isinstance(x.shape[axis], int):
-            x = _by_blocks(x, combine, axis, block)
-        while not at_most(x.shape[axis], longest):
-            x = _by_blocks(x, combine, axis, block)
-        x = Node(REDUCE, x.dtype, replace_axis(x.shape, axis, 1), (x,), Reduction(combine, axis))
-    return x
-
-
-def _by_blocks(x: Node, combine: Op, axis: int, block: int) -> Node:
-    shape = replace_axis(x.shape, axis, ceil_divide(x.shape[axis], block))
-    return Node(REDUCE, x.dtype, shape, (x,), Reduction(combine, axis, block))
+        if not row and not isinstance(first.shape[axis], int):
+            values = combined(REDUCE, values, Reduction(combiner, axis, block))
+        while not at_most(values[0].shape[axis], longest):
+            values = combined(REDUCE, values, Reduction(combiner, axis, block))
+        values = combined(REDUCE, values, Reduction(combiner, axis))
+    return values
 
 
 def written_out(values: list[T], row: bool, combine: Callable[[T, T], T]) -> T:

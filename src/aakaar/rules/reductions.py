@@ -1,7 +1,9 @@
-"""Reductions over axes, and scans along one."""
+"""Reductions over axes, and scans along one. Each is a composite that expands to a `Combiner`."""
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
 
 from aakaar.ir import build, dtypes, ops
@@ -11,16 +13,17 @@ from aakaar.ir.build import (
     reshape,
     where,
 )
-from aakaar.ir.dtypes import int32, int64
-from aakaar.ir.graph import Node, elementwise
+from aakaar.ir.combiner import Combiner, adding, by_op, greatest, least
+from aakaar.ir.dtypes import DType, bool_, float64, int32, int64
+from aakaar.ir.graph import Node, constant, elementwise
 from aakaar.ir.ops import Kind, Op
 from aakaar.ir.sizes import Shape, at_most
 from aakaar.rules.batch import (
-    along_an_axis,
+    Batch,
     batching,
     over_axes,
 )
-from aakaar.rules.combining import SCAN
+from aakaar.rules.combining import scan
 from aakaar.rules.reduction_order import reduce_axes
 from aakaar.rules.registry import Axes, Gradients, derivative, expansion
 
@@ -34,7 +37,13 @@ MAX = Op("max", Kind.COMPOSITE)  # ; (axis,). The first of a tie takes the gradi
 MIN = Op("min", Kind.COMPOSITE)  # ; (axis,)
 ARGMAX = Op("argmax", Kind.COMPOSITE)  # ; (axis,)
 ARGMIN = Op("argmin", Kind.COMPOSITE)  # ; (axis,)
+PROD = Op("prod", Kind.COMPOSITE)  # ; (axis,)
+REDUCTIONS = (SUM, MEAN, VAR, AMAX, AMIN, MAX, MIN, ARGMAX, ARGMIN, PROD)
+
 CUMSUM = Op("cumsum", Kind.COMPOSITE, is_linear=True)  # ; axis
+CUMPROD = Op("cumprod", Kind.COMPOSITE)  # ; axis
+# a, b ; axis. y[0] = b[0], and y[i] = a[i] * y[i - 1] + b[i]
+RECURRENCE = Op("recurrence", Kind.COMPOSITE, shown_as="cumprod")
 
 
 def reduce(op: Op, x: Node, axes: Sequence[int]) -> Node:
@@ -50,18 +59,13 @@ def sum_to(x: Node, shape: Shape) -> Node:
     return reshape(reduce(SUM, x, axes) if axes else x, shape)
 
 
-_COMBINES = {
-    SUM: ops.ADD,
-    AMAX: ops.MAXIMUM,
-    MAX: ops.MAXIMUM,
-    AMIN: ops.MINIMUM,
-    MIN: ops.MINIMUM,
-}
+_COMBINERS = {SUM: adding, AMAX: greatest, MAX: greatest, AMIN: least, MIN: least}
 
 
-@expansion(*_COMBINES)
+@expansion(*_COMBINERS)
 def _reduction(node: Node, x: Node) -> Node:
-    return reshape(reduce_axes(x, _COMBINES[node.op], node.attribute), node.shape)
+    [total] = reduce_axes(_COMBINERS[node.op](x.dtype), node.attribute, x)
+    return reshape(total, node.shape)
 
 
 def _kept(reduced: Node, x: Node, axes: Axes) -> Node:
@@ -115,13 +119,13 @@ def _first_extreme_vjp(grad: Node, out: Node, x: Node, axes: Axes) -> Gradients:
     """Positions are int32 where they fit, so that a vector holds as many of them as of values."""
     [axis] = axes
     dtype = int32 if at_most(x.shape[axis], (1 << 31) - 1) else int64
-    first = first_position(x, _kept(out, x, axes), axis, dtype)
+    first = _first_position(x, _kept(out, x, axes), axis, dtype)
     return (
         where(cast(build.positions(x.shape, axis), dtype).equals(first), _kept(grad, x, axes), 0),
     )
 
 
-def first_position(x: Node, extreme: Node, axis: int, dtype: dtypes.DType) -> Node:
+def _first_position(x: Node, extreme: Node, axis: int, dtype: DType) -> Node:
     """Where the extreme along `axis` first lies. It is a NaN if there is one."""
     hit = x.equals(extreme)
     if x.dtype.is_floating_point:
@@ -132,14 +136,16 @@ def first_position(x: Node, extreme: Node, axis: int, dtype: dtypes.DType) -> No
 
 @expansion(ARGMAX, ARGMIN)
 def _argument(node: Node, x: Node) -> Node:
+    """Two cheap passes over a row are quicker than one whose combiner carries a position."""
     [axis] = node.attribute
     extreme = reduce(AMAX if node.op is ARGMAX else AMIN, x, [axis])
-    return reshape(first_position(x, extreme, axis, node.dtype), node.shape)
+    return reshape(_first_position(x, extreme, axis, node.dtype), node.shape)
 
 
 @expansion(CUMSUM)
 def _cumsum(node: Node, x: Node) -> Node:
-    return x if x.shape[node.attribute] == 1 else like(SCAN, x, attribute=node.attribute)
+    """A running sum cannot be blocked, so floats accumulate in float64."""
+    return scan(adding(float64 if x.dtype.is_floating_point else x.dtype), node.attribute, x)[0]
 
 
 @derivative(CUMSUM)
@@ -147,5 +153,90 @@ def _cumsum_vjp(grad: Node, out: Node, x: Node, axis: int) -> Gradients:
     return (build.flip(like(CUMSUM, build.flip(grad, axis), attribute=axis), axis),)
 
 
-batching(SUM, MEAN, VAR, AMAX, AMIN, MAX, MIN, ARGMAX, ARGMIN)(over_axes)
-batching(CUMSUM)(along_an_axis)
+FEW_FACTORS = 4  # up to here, each product of the others is quicker written out than from scans
+_ORDINARY, _ZERO, _NOT_FINITE = range(3)  # kinds of factor
+
+
+@functools.cache
+def _multiplying(dtype: DType) -> Combiner:
+    """For floats, it also finds the highest kind of factor."""
+    if not dtype.is_floating_point:
+        return by_op("prod", ops.MUL, dtype, 1)
+
+    def join(a: Node, i: Node, b: Node, j: Node) -> tuple[Node, Node]:
+        return a * b, elementwise(ops.MAXIMUM, i, j)
+
+    return Combiner("prod", join, (dtype, 1), (int32, _ORDINARY))
+
+
+@expansion(PROD, CUMPROD)
+def _product(node: Node, x: Node) -> Node:
+    """Finite factors with a zero among them give zero, even if the others alone overflow."""
+    combine = functools.partial(
+        reduce_axes if node.op is PROD else scan, _multiplying(x.dtype), node.attribute
+    )
+    if not x.dtype.is_floating_point:
+        return reshape(combine(x)[0], node.shape)
+    kinds = where(like(ops.ABS, x) < math.inf, cast(x.equals(0), int32), _NOT_FINITE)
+    product, kind = combine(x, kinds)
+    return reshape(where(product.differs(product) & kind.equals(_ZERO), 0, product), node.shape)
+
+
+def _delayed(x: Node, axis: int) -> Node:
+    """Each element's predecessor, and zero for the first."""
+    return build.shifted(x, axis, 1, x.shape[axis])
+
+
+def _product_before(x: Node, axis: int) -> Node:
+    """No gradient divides by a factor, so all are right at zeros, to any order."""
+    earlier = _delayed(like(CUMPROD, x, attribute=axis), axis)
+    return where(build.positions(x.shape, axis).equals(0), 1, earlier)
+
+
+def _carried_back(grad: Node, factors: Node, axis: int) -> Node:
+    """y[i] = grad[i] + factors[i + 1] * y[i + 1]."""
+    later = _delayed(build.flip(factors, axis), axis)
+    return build.flip(like(RECURRENCE, later, build.flip(grad, axis), attribute=axis), axis)
+
+
+@derivative(PROD)
+def _prod_vjp(grad: Node, out: Node, x: Node, axes: Axes) -> Gradients:
+    [axis] = axes
+    if at_most(x.shape[axis], FEW_FACTORS):
+        pairs = (x.shape[axis], *x.shape)
+        is_own = build.positions(pairs, 0).equals(build.positions(pairs, axis + 1))
+        others = reduce(PROD, where(is_own, 1, x), [axis + 1])
+        order = (axis + 1, *range(1, axis + 1), 0, *range(axis + 2, others.rank))
+        return (_kept(grad, x, axes) * reshape(build.permute(others, order), x.shape),)
+    after = build.flip(_product_before(build.flip(x, axis), axis), axis)
+    return (_kept(grad, x, axes) * (_product_before(x, axis) * after),)
+
+
+@derivative(CUMPROD)
+def _cumprod_vjp(grad: Node, out: Node, x: Node, axis: int) -> Gradients:
+    return (_product_before(x, axis) * _carried_back(grad, x, axis),)
+
+
+@expansion(RECURRENCE)
+def _recurrence(node: Node, a: Node, b: Node) -> Node:
+    """A flag marks the identity, whose zero would make NaN of an infinite factor."""
+
+    def join(a: Node, b: Node, is_real: Node, c: Node, d: Node, flag: Node) -> tuple[Node, ...]:
+        return a * c, where(is_real, c * b + d, d), is_real | flag
+
+    combiner = Combiner("recurrence", join, (a.dtype, 1), (a.dtype, 0), (bool_, False))
+    return scan(combiner, node.attribute, a, b, constant(True, bool_, a.shape))[1]
+
+
+@derivative(RECURRENCE)
+def _recurrence_vjp(grad: Node, out: Node, a: Node, b: Node, axis: int) -> Gradients:
+    of_b = _carried_back(grad, a, axis)
+    return where(build.positions(a.shape, axis).equals(0), 0, of_b * _delayed(out, axis)), of_b
+
+
+@batching(CUMSUM, CUMPROD, RECURRENCE)
+def _scan_batched(batch: Batch, node: Node, *operands: Node) -> Node:
+    return batch.same_op(node, node.attribute + 1, *map(batch.whole, operands))
+
+
+batching(*REDUCTIONS)(over_axes)

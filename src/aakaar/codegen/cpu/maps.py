@@ -9,15 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from aakaar.codegen.arithmetic import stored_as
-from aakaar.codegen.builder import constant
 from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.transposing import schedule_transposing, transposing_height
-from aakaar.codegen.frame import Points, Registers
+from aakaar.codegen.frame import Points, Registers, Totals
 from aakaar.codegen.spans import sweep
-from aakaar.ir import dtypes, ops
 from aakaar.ir.index import Index, ceil_divide
 from aakaar.ir.kernel import Action, Stage, loop_name
-from aakaar.ir.loops import Value
 from aakaar.ir.sizes import is_below
 
 MAP_TILE = 4096
@@ -73,58 +70,51 @@ def schedule_map(frame: CpuFrame) -> None:
 def schedule_columns(frame: CpuFrame) -> None:
     """Reduce a few rows at a time in registers, and add each result to a row of totals."""
     b, reductions = frame.b, frame.stages(Action.REDUCE_COLUMN)
-    first, lanes = reductions[0], vector_lanes(frame, reductions, 4 // min(len(reductions), 2))
+    first, count = reductions[0], sum(len(stage.outputs) for stage in reductions)
+    lanes = vector_lanes(frame, reductions, 4 // min(count, 2))
     width, length = first.extents
     tile = 256 if is_below(first.rows, 8) else 1024
-    totals = [b.scratch(f"total{n}", stored_as(s.dtype), tile) for n, s in enumerate(reductions)]
-
-    def total_at(number: int, column: Index, lanes: int) -> Value:
-        stored = b.load(totals[number], b.index(column), lanes)
-        return frame.arithmetic.unpack(stored, reductions[number].dtype)
-
-    def set_total(number: int, column: Index, value: Value) -> None:
-        stored = frame.arithmetic.pack(value, reductions[number].dtype)
-        b.store(totals[number], b.index(column), stored)
-
+    totals = [
+        [b.scratch(f"total{n}", stored_as(frame.kernel.buffers[n].dtype), tile) for n in x.outputs]
+        for x in reductions
+    ]
     with _tiles(frame, tile) as (row, left):
         if first.limit is not None:
             length = b.least(length, Points(frame, first, [row, 0]).located(first.limit))
         with b.loop(ceil_divide(b.least(tile, width - left), lanes)) as step:
-            for number, stage in enumerate(reductions):
-                set_total(number, step * lanes, frame.starting_value(stage, lanes))
+            for stage, total in zip(reductions, totals, strict=True):
+                frame.store_all(stage, total, step * lanes, frame.identities(stage, lanes))
 
         with b.loop(ceil_divide(length, ROWS_AT_ONCE)) as group:
             top = group * ROWS_AT_ONCE
             for span in sweep(b, left, width, lanes, tile):
-                sums = [b.accumulator(frame.starting_value(s, span.lanes)) for s in reductions]
+                sums = [Totals(frame, stage, span.lanes) for stage in reductions]
                 with b.loop(b.least(ROWS_AT_ONCE, length - top)) as step:
                     for stage, partial in zip(reductions, sums, strict=True):
-                        value = Points(frame, stage, [row, span, top + step]).result()
-                        b.assign(partial, frame.combine(stage, b.read(partial), value))
-                for number, (stage, partial) in enumerate(zip(reductions, sums, strict=True)):
-                    so_far = total_at(number, span.start - left, span.lanes)
-                    total = frame.combine(stage, so_far, b.read(partial))
-                    set_total(number, span.start - left, total)
+                        partial.add(Points(frame, stage, [row, span, top + step]).results())
+                for stage, partial, total in zip(reductions, sums, totals, strict=True):
+                    so_far = frame.load_all(stage, total, span.start - left, span.lanes)
+                    joined = frame.combine(stage, so_far, partial.read())
+                    frame.store_all(stage, total, span.start - left, joined)
 
         for span in sweep(b, left, width, vector_lanes(frame, [], 1), tile):
             registers: Registers = {}
-            for number, stage in enumerate(reductions):
-                value = total_at(number, span.start - left, span.lanes)
-                Points(frame, stage, [row, span]).store(value)
-                registers[stage.buffer] = value
+            for stage, total in zip(reductions, totals, strict=True):
+                values = frame.load_all(stage, total, span.start - left, span.lanes)
+                Points(frame, stage, [row, span]).store(*values)
+                registers.update(zip(stage.outputs, values, strict=True))
             frame.run_maps(frame.stages(Action.MAP), [row], span, registers)
 
 
 def schedule_scan(frame: CpuFrame) -> None:
-    """A running sum cannot be blocked, so floats accumulate in float64."""
+    """Each lane goes down its own column, in order."""
     b, [stage] = frame.b, frame.kernel.stages
     width, length = stage.extents
     lanes = vector_lanes(frame, [stage]) if stage.stores_densely else 1
-    wide = dtypes.float64 if stage.dtype.is_floating_point else stage.dtype
     with _tiles(frame, lanes) as (row, left):
         for span in sweep(b, left, width, lanes, lanes):
-            total = b.accumulator(constant(0, wide, span.lanes))
+            totals = Totals(frame, stage, span.lanes)
             with b.loop(length) as step:
                 points = Points(frame, stage, [row, span, step])
-                b.assign(total, b.apply(ops.ADD, b.read(total), b.cast(points.result(), wide)))
-                points.store(b.cast(b.read(total), stage.dtype))
+                totals.add(frame.scanned(points))
+                frame.store_scanned(points, totals.read())

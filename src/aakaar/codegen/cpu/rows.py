@@ -14,13 +14,13 @@ from contextlib import ExitStack
 from aakaar.codegen.arithmetic import stored_as
 from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.maps import vector_lanes
-from aakaar.codegen.frame import Points, Registers
+from aakaar.codegen.frame import Points, Registers, Totals
 from aakaar.codegen.row_passes import into_passes, kept_between
-from aakaar.codegen.spans import Span, filled, fold, sweep
+from aakaar.codegen.spans import Span, Values, filled, fold, sweep
 from aakaar.ir.dtypes import float32
 from aakaar.ir.index import Index, ceil_divide, product
 from aakaar.ir.kernel import Action, Load, Role, Stage, inputs_of, loop_name
-from aakaar.ir.loops import Memory, Value
+from aakaar.ir.loops import Memory
 from aakaar.ir.sizes import hint, is_below
 
 SUM_BLOCK = 1024  # elements that are added up before they join the row's total
@@ -35,9 +35,9 @@ Streams = list[tuple[Memory, Index]]  # buffers to prefetch, and how far ahead
 
 def schedule_rows(frame: CpuFrame) -> None:
     b, passes = frame.b, into_passes(frame.kernel)
-    for stage in kept_between(passes, frame.kernel):
-        name, dtype = f"b{stage.buffer}", stored_as(stage.dtype)
-        frame.memories[stage.buffer] = b.scratch(name, dtype, frame.row_length(stage))
+    for buffer, stage in kept_between(passes, frame.kernel).items():
+        dtype = stored_as(frame.kernel.buffers[buffer].dtype)
+        frame.memories[buffer] = b.scratch(f"b{buffer}", dtype, frame.row_length(stage))
     for stage in frame.kernel.stages:
         _copy_shared_strided_inputs(frame, stage)
     with b.loop(frame.kernel.stages[0].rows, parallel=True) as row:
@@ -85,7 +85,7 @@ def _streams(frame: CpuFrame, passes: list[Pass]) -> list[Streams]:
         if buffer.role is Role.INPUT:
             streams[next(later)].append((memory, longest.extents[0]))  # the next row
             continue
-        writer = next(n for n, stages in enumerate(passes) for x in stages if x.buffer == number)
+        writer = next(n for n, stages in enumerate(passes) for x in stages if number in x.outputs)
         if earlier := [n for n in full if n < writer]:
             busiest = max(earlier, key=lambda n: sum(stage.cost for stage in passes[n]))
             streams[busiest].append((memory, 0))
@@ -115,10 +115,10 @@ class _Pass:
                     frame.run_maps(self.maps, at, span, dict(self.registers))
                 return
             for stage, total in zip(self.reductions, self.reduce(at), strict=True):
-                value = fold(b, total, functools.partial(frame.combine, stage))
-                Points(frame, stage, at).store(value)
+                values = fold(b, total, functools.partial(frame.combine, stage))
+                Points(frame, stage, at).store(*values)
                 if not stage.free_extents:
-                    self.registers[stage.buffer] = value
+                    self.registers.update(zip(stage.outputs, values, strict=True))
 
     def sweep(
         self, start: Index, end: Index, lanes: int, most: int | None = None
@@ -130,13 +130,13 @@ class _Pass:
                     self.b.prefetch(memory, self.b.index(first + line), to_l2=True)
             yield span
 
-    def reduce(self, at: list[Index]) -> list[Value]:
+    def reduce(self, at: list[Index]) -> list[Values]:
         """Each reduction's vector of partial results. Its lanes depend on the target alone."""
         b, frame, stages = self.b, self.frame, self.reductions
         lanes = 2 * frame.target.lanes(float32)
 
-        def accumulators() -> list[Value]:
-            return [b.accumulator(frame.starting_value(stage, lanes)) for stage in stages]
+        def accumulators() -> list[Totals]:
+            return [Totals(frame, stage, lanes) for stage in stages]
 
         length = end = self.extents[-1]
         if stages[0].limit is not None:
@@ -149,10 +149,12 @@ class _Pass:
                 here = dict(self.registers)
                 frame.run_maps(self.maps, at, span, here)
                 for stage, partial in zip(stages, sums, strict=True):
-                    value = Points(frame, stage, [*at, span], here).result()
-                    value = filled(b, value, span, lanes, stage.identity)
-                    b.assign(partial, frame.combine(stage, value, b.read(partial)))
+                    assert stage.combiner is not None
+                    found = Points(frame, stage, [*at, span], here).results()
+                    pairs = zip(found, stage.combiner.identities, strict=True)
+                    values = [filled(b, x, span, lanes, identity) for x, identity in pairs]
+                    partial.assign(frame.combine(stage, values, partial.read()))
             if sums is not totals:
                 for stage, partial, total in zip(stages, sums, totals, strict=True):
-                    b.assign(total, frame.combine(stage, b.read(partial), b.read(total)))
-        return [b.read(total) for total in totals]
+                    total.assign(frame.combine(stage, partial.read(), total.read()))
+        return [total.read() for total in totals]

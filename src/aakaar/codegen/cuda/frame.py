@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-from aakaar.codegen.arithmetic import Arithmetic
+from aakaar.codegen.arithmetic import Arithmetic, stored_as
 from aakaar.codegen.builder import Builder, constant
 from aakaar.codegen.cuda.target import BLOCK, QUAD, WARP, CudaTarget
 from aakaar.codegen.frame import Frame
-from aakaar.codegen.spans import Span
+from aakaar.codegen.spans import Span, Values
 from aakaar.ir import ops
 from aakaar.ir.dtypes import DType, float16, float32, int16, int32, int64
 from aakaar.ir.index import Index, ceil_divide, provably_at_most
@@ -148,16 +148,22 @@ class CudaFrame(Frame):
         else:
             super().add_run(stage, first, value, span)
 
-    def exchange(self, value: Value, lane: Value) -> Value:
-        """`value` as another thread of the warp holds it. All 32 must ask together."""
-        wide = value if value.dtype.itemsize >= 4 else self.b.cast(value, int32)
-        return self.b.cast(self.b.exchange(wide, lane), value.dtype)
+    def exchange(self, values: Values, lane: Value) -> Values:
+        """`values` as another thread of the warp holds them. All 32 must ask together."""
+        b = self.b
+        wide = (x if x.dtype.itemsize >= 4 else b.cast(x, int32) for x in values)
+        return [b.cast(b.exchange(x, lane), own.dtype) for x, own in zip(wide, values, strict=True)]
 
-    def across_warp(self, stage: Stage, value: Value) -> Value:
-        """Reduce over the warp, leaving the result in all its threads."""
+    def across_warp(self, stage: Stage, values: Values) -> Values:
+        """Reduce over the warp, leaving the results in all its threads."""
         b, distance = self.b, WARP // 2
         while distance:
             partner = b.apply(ops.XOR, b.index(self.thread % WARP), distance)
-            value = self.combine(stage, value, self.exchange(value, partner))
+            values = self.combine(stage, values, self.exchange(values, partner))
             distance //= 2
-        return value
+        return values
+
+    def shared_for(self, stage: Stage, name: str, size: int) -> list[Memory]:
+        """Shared memory for each of a reduction's results."""
+        pairs = zip(stage.outputs, self.result_types(stage), strict=True)
+        return [self.b.shared(f"{name}{buffer}", stored_as(dtype), size) for buffer, dtype in pairs]

@@ -7,14 +7,12 @@ from __future__ import annotations
 
 from contextlib import nullcontext
 
-from aakaar.codegen.arithmetic import stored_as
-from aakaar.codegen.builder import constant
 from aakaar.codegen.cuda.frame import CudaFrame
 from aakaar.codegen.cuda.target import BLOCK, QUAD, WARP
-from aakaar.codegen.frame import Points, Registers
+from aakaar.codegen.frame import Points, Registers, Totals
 from aakaar.codegen.spans import Span
-from aakaar.ir import dtypes, ops
 from aakaar.ir import index as ix
+from aakaar.ir import ops
 from aakaar.ir.index import ceil_divide
 from aakaar.ir.kernel import Action, Stage, loop_name
 from aakaar.ir.sizes import hint
@@ -61,35 +59,34 @@ def _scatter_in_order(frame: CudaFrame, stage: Stage) -> None:
 def schedule_columns(frame: CudaFrame) -> None:
     """A block takes 32 columns. Each warp reduces a slice, and the first combines them."""
     b, reductions = frame.b, frame.stages(Action.REDUCE_COLUMN)
-    first, arithmetic = reductions[0], frame.arithmetic
+    first = reductions[0]
     width, length = first.extents
     tiles = ceil_divide(width, WARP)
-    slices = [b.shared(f"slices{n}", stored_as(s.dtype), BLOCK) for n, s in enumerate(reductions)]
+    slices = [frame.shared_for(stage, "slices", BLOCK) for stage in reductions]
     with frame.tasks(first.rows * tiles) as task:
         row, tile = frame.b.unravel(task, (first.rows, tiles))
         column = tile * WARP + frame.thread % WARP
         if first.limit is not None:
             length = b.least(length, Points(frame, first, [row, 0]).located(first.limit))
-        sums = [b.accumulator(frame.starting_value(stage)) for stage in reductions]
+        sums = [Totals(frame, stage) for stage in reductions]
         with (
             frame.when_below(column, width),
             frame.turns(length, frame.thread // WARP, SLICES) as at,
         ):
             for stage, partial in zip(reductions, sums, strict=True):
-                value = Points(frame, stage, [row, column, at]).result()
-                b.assign(partial, frame.combine(stage, b.read(partial), value))
+                partial.add(Points(frame, stage, [row, column, at]).results())
         for stage, partial, memory in zip(reductions, sums, slices, strict=True):
-            b.store(memory, b.index(frame.thread), arithmetic.pack(b.read(partial), stage.dtype))
+            frame.store_all(stage, memory, frame.thread, partial.read())
         b.barrier()
         with frame.when_below(frame.thread, WARP), frame.when_below(column, width):
             registers: Registers = {}
             for stage, memory in zip(reductions, slices, strict=True):
-                total = frame.starting_value(stage)
+                totals = frame.identities(stage)
                 for number in range(SLICES):
-                    part = b.load(memory, b.index(number * WARP + frame.thread))
-                    total = frame.combine(stage, total, arithmetic.unpack(part, stage.dtype))
-                Points(frame, stage, [row, column]).store(total)
-                registers[stage.buffer] = total
+                    parts = frame.load_all(stage, memory, number * WARP + frame.thread)
+                    totals = frame.combine(stage, totals, parts)
+                Points(frame, stage, [row, column]).store(*totals)
+                registers.update(zip(stage.outputs, totals, strict=True))
             frame.run_maps(frame.stages(Action.MAP), [row], Span(column), registers)
         b.barrier()
 
@@ -100,26 +97,23 @@ def schedule_scan(frame: CudaFrame) -> None:
     width, length = stage.extents
     team = 1 if stage.stores_densely else WARP
     member = frame.thread % team
-    wide = dtypes.float64 if stage.dtype.is_floating_point else stage.dtype
     with frame.items(stage.rows * width, team) as item:
         row, column = frame.b.unravel(item, (stage.rows, width))
-        carry = b.accumulator(constant(0, wide))
+        carry = Totals(frame, stage)
         with b.loop(ceil_divide(length, team)) as turn:
             at = turn * team + member
-            own = b.accumulator(constant(0, wide))
+            own = Totals(frame, stage)
             with frame.when_below(at, length):
-                b.assign(own, b.cast(Points(frame, stage, [row, column, at]).result(), wide))
-            total, distance = b.read(own), 1
+                own.assign(frame.scanned(Points(frame, stage, [row, column, at])))
+            totals, distance = own.read(), 1
             while distance < team:
                 source = b.index(member - distance)
-                earlier = frame.exchange(total, b.apply(ops.AND, source, WARP - 1))
-                total = b.select(
-                    b.less(source, 0),
-                    total,
-                    frame.arithmetic.apply(ops.ADD, wide, (earlier, total)),
-                )
+                earlier = frame.exchange(totals, b.apply(ops.AND, source, WARP - 1))
+                is_first = b.less(source, 0)
+                pairs = zip(totals, frame.combine(stage, earlier, totals), strict=True)
+                totals = [b.select(is_first, alone, joined) for alone, joined in pairs]
                 distance *= 2
-            total = frame.arithmetic.apply(ops.ADD, wide, (b.read(carry), total))
+            totals = frame.combine(stage, carry.read(), totals)
             with frame.when_below(at, length):
-                Points(frame, stage, [row, column, at]).store(b.cast(total, stage.dtype))
-            b.assign(carry, total if team == 1 else frame.exchange(total, b.index(WARP - 1)))
+                frame.store_scanned(Points(frame, stage, [row, column, at]), totals)
+            carry.assign(totals if team == 1 else frame.exchange(totals, b.index(WARP - 1)))

@@ -14,9 +14,9 @@ from typing import NamedTuple
 from aakaar.codegen.arithmetic import stored_as
 from aakaar.codegen.cuda.frame import CudaFrame
 from aakaar.codegen.cuda.target import BLOCK, QUAD, SHARED_BYTES, WARP
-from aakaar.codegen.frame import Points, Registers
+from aakaar.codegen.frame import Points, Registers, Totals
 from aakaar.codegen.row_passes import into_passes, kept_between
-from aakaar.codegen.spans import Span, fold
+from aakaar.codegen.spans import Span, Values, fold
 from aakaar.ir import ops
 from aakaar.ir.index import Index, ceil_divide, product, round_up
 from aakaar.ir.kernel import SHORT, Action, Stage
@@ -47,7 +47,7 @@ class _Rows:
         self.team = WARP if longest <= LONGEST_WARP_ROW else BLOCK
         self.member = frame.thread % self.team
         self.registers: Registers = {}
-        self.warps: dict[int, Memory] = {}  # for each reduction, its result in each warp
+        self.warps: dict[int, list[Memory]] = {}  # for each reduction, its results in each warp
         frame.resident_blocks = 1  # left to choose, the assembler spills to fit eight blocks
 
     def run(self) -> None:
@@ -63,17 +63,17 @@ class _Rows:
                     self.map(maps, row)
                 self.b.barrier(whole_block=self.team == BLOCK)
 
-    def make_room(self, stages: list[Stage]) -> None:
+    def make_room(self, kept: dict[int, Stage]) -> None:
         frame, teams, room = self.frame, BLOCK // self.team, SHARED_BYTES
-        for stage in stages:
-            name, dtype = f"b{stage.buffer}", stored_as(stage.dtype)
+        for buffer, stage in kept.items():
+            name, dtype = f"b{buffer}", stored_as(frame.kernel.buffers[buffer].dtype)
             length = round_up(frame.row_length(stage), QUAD)
             if isinstance(length, int) and is_below(teams * length * dtype.itemsize, room + 1):
-                frame.memories[stage.buffer] = self.b.shared(name, dtype, teams * length)
+                frame.memories[buffer] = self.b.shared(name, dtype, teams * length)
                 room -= teams * length * dtype.itemsize
             else:
-                frame.memories[stage.buffer] = self.b.scratch(name, dtype, teams * length)
-            frame.row_starts[stage.buffer] = frame.thread // self.team * length
+                frame.memories[buffer] = self.b.scratch(name, dtype, teams * length)
+            frame.row_starts[buffer] = frame.thread // self.team * length
 
     def map(self, stages: list[Stage], row: Index) -> None:
         frame, extents = self.frame, stages[0].extents
@@ -87,10 +87,10 @@ class _Rows:
             for span in frame.quad(piece * QUAD, extents[-1]):
                 frame.run_maps(stages, [row, *outer], span, dict(self.registers))
 
-    def store_once(self, point: Points, value: Value) -> None:
-        if point.stage.buffer in self.frame.memories:
+    def store_once(self, point: Points, *values: Value) -> None:
+        if any(buffer in self.frame.memories for buffer in point.stage.outputs):
             with self.frame.when_below(self.member, 1):
-                point.store(value)
+                point.store(*values)
 
     def reduce(self, maps: list[Stage], reductions: list[Stage], row: Index) -> None:
         b, frame, first = self.b, self.frame, reductions[0]
@@ -103,28 +103,26 @@ class _Rows:
             line = _Row(maps, reductions, at, length, is_ragged=end % QUAD != 0)
             is_ordered = any(stage.ordered for stage in reductions)
             totals = self.totals_in_order(line) if is_ordered else self.totals(line)
-            for stage, total in zip(reductions, totals, strict=True):
-                self.store_once(Points(frame, stage, at), total)
+            for stage, values in zip(reductions, totals, strict=True):
+                self.store_once(Points(frame, stage, at), *values)
                 if not stage.free_extents:
-                    self.registers[stage.buffer] = total
+                    self.registers.update(zip(stage.outputs, values, strict=True))
 
-    def totals(self, row: _Row) -> Iterator[Value]:
+    def totals(self, row: _Row) -> Iterator[Values]:
         return map(self.across_team, row.reductions, self.partials(row, self.member, self.team))
 
-    def totals_in_order(self, row: _Row) -> list[Value]:
+    def totals_in_order(self, row: _Row) -> list[Values]:
         """The same bits from either team, and from a short sum that is written out in a map.
 
         A lone warp does in turn what each of a block's warps would. Up to `SHORT` elements get a
         lane each, since a warp's shuffles then combine them by halves.
         """
         b, frame, extent = self.b, self.frame, row.reductions[0].extents[-1]
-        totals = [b.accumulator(frame.starting_value(stage)) for stage in row.reductions]
+        totals = [Totals(frame, stage) for stage in row.reductions]
 
-        def add(partials: list[Value]) -> None:
+        def add(partials: list[Values]) -> None:
             for stage, total, partial in zip(row.reductions, totals, partials, strict=True):
-                b.assign(
-                    total, frame.combine(stage, b.read(total), self.across_team(stage, partial))
-                )
+                total.add(self.across_team(stage, partial))
 
         for is_short in frame.both_ways(extent, SHORT):
             if is_short:
@@ -134,39 +132,37 @@ class _Rows:
             else:
                 with b.loop(b.least(BLOCK // WARP, ceil_divide(row.length, WARP * QUAD))) as warp:
                     add(self.partials(row, warp * WARP + self.member, BLOCK))
-        return [b.read(total) for total in totals]
+        return [total.read() for total in totals]
 
-    def partials(self, row: _Row, member: Index, team: int, lanes: int = QUAD) -> list[Value]:
+    def partials(self, row: _Row, member: Index, team: int, lanes: int = QUAD) -> list[Values]:
         """Run the maps on one member's pieces of the row, and reduce those pieces."""
         b, frame = self.b, self.frame
-        sums = [b.accumulator(frame.starting_value(stage)) for stage in row.reductions]
+        sums = [Totals(frame, stage) for stage in row.reductions]
         with frame.turns(ceil_divide(row.length, lanes), member, team) as piece:
             quads = frame.quad(piece * QUAD, row.length, row.is_ragged)
             for span in quads if lanes == QUAD else [Span(piece)]:
                 here = dict(self.registers)
                 frame.run_maps(row.maps, row.at, span, here)
                 for stage, partial in zip(row.reductions, sums, strict=True):
-                    values = Points(frame, stage, [*row.at, span], here).result()
-                    combine = functools.partial(frame.combine, stage)
-                    value = fold(b, b.splat(values, span.lanes), combine)
-                    b.assign(partial, combine(b.read(partial), value))
-        return [b.read(partial) for partial in sums]
+                    found = Points(frame, stage, [*row.at, span], here).results()
+                    values = [b.splat(value, span.lanes) for value in found]
+                    partial.add(fold(b, values, functools.partial(frame.combine, stage)))
+        return [partial.read() for partial in sums]
 
-    def across_team(self, stage: Stage, value: Value) -> Value:
-        b, frame, arithmetic = self.b, self.frame, self.frame.arithmetic
-        value = frame.across_warp(stage, value)
+    def across_team(self, stage: Stage, values: Values) -> Values:
+        b, frame = self.b, self.frame
+        values = frame.across_warp(stage, values)
         if self.team == WARP:
             # A tie between 0.0 and -0.0 goes either way, lane by lane, so one lane speaks for all.
-            may_differ = stage.dtype.is_floating_point and stage.combine is not ops.ADD
-            return frame.exchange(value, b.index(0)) if may_differ else value
+            op = stage.combiner and stage.combiner.op
+            may_differ = op is None or (stage.dtype.is_floating_point and op is not ops.ADD)
+            return frame.exchange(values, b.index(0)) if may_differ else values
         if stage.buffer not in self.warps:
-            dtype = stored_as(stage.dtype)
-            self.warps[stage.buffer] = b.shared(f"warps{stage.buffer}", dtype, BLOCK // WARP)
+            self.warps[stage.buffer] = frame.shared_for(stage, "warps", BLOCK // WARP)
         warps = self.warps[stage.buffer]
         with frame.when_below(frame.thread % WARP, 1):
-            b.store(warps, b.index(frame.thread // WARP), arithmetic.pack(value, stage.dtype))
+            frame.store_all(stage, warps, frame.thread // WARP, values)
         b.barrier()
-        parts = [b.load(warps, b.index(warp)) for warp in range(BLOCK // WARP)]
+        parts = [frame.load_all(stage, warps, warp) for warp in range(BLOCK // WARP)]
         b.barrier()
-        values = (arithmetic.unpack(part, stage.dtype) for part in parts)
-        return functools.reduce(functools.partial(frame.combine, stage), values)
+        return functools.reduce(functools.partial(frame.combine, stage), parts)

@@ -1,16 +1,18 @@
-"""Products and running extremes. No kernel reduces by these, so they take log2(n) passes."""
+"""Products, and running extremes, which take log2(n) passes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from aakaar.frontend.core import arguments, formats
+from aakaar.frontend.core import arguments
+from aakaar.frontend.core.capture import record
 from aakaar.frontend.core.spelling import numpy_names
-from aakaar.frontend.ops import indexing, joining
+from aakaar.frontend.ops import indexing
 from aakaar.frontend.ops.sorting import Selection
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
+from aakaar.rules.reductions import CUMPROD, PROD
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
@@ -25,14 +27,6 @@ def _factors(name: str, input: Tensor, dtype: DType | None) -> tuple[DType, Tens
     return dtype, input.to(dtype).to(dtypes.float64 if dtype.is_floating_point else dtypes.int64)
 
 
-def _zero_wins(product: Tensor, x: Tensor, count: Callable[[Tensor], Tensor]) -> Tensor:
-    """Finite factors with a zero among them give zero, even if the others alone overflow."""
-    if not x.is_floating_point():
-        return product
-    is_zero = product.isnan() & (count(x == 0) > 0) & (count(~x.isfinite()) == 0)
-    return product.masked_fill(is_zero, 0)
-
-
 @numpy_names
 def prod(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None
@@ -41,24 +35,12 @@ def prod(
     axis = arguments.axis("prod", 0 if dim is None else dim, x.ndim)
     if not x.shape:
         return x.to(dtype, copy=True)
-    rows = x.reshape(-1) if dim is None else x.movedim(axis, -1)
-    passes = max(rows.shape[-1] - 1, 0).bit_length()
-    product = joining.padded(rows, (0, (1 << passes) - rows.shape[-1]), 1)
-    for _ in range(passes):
-        first, second = product.chunk(2, -1)
-        product = first * second
-    product = _zero_wins(product.squeeze(-1), rows, lambda flags: flags.sum(-1))
-    product = formats.row_major(product.to(dtype))
+    rows = x.reshape(-1) if dim is None else x
+    shape = rows.shape[:axis] + rows.shape[axis + 1 :]
+    product = record(PROD, x.dtype, tuple(shape), (rows,), (axis,)).to(dtype)
     if not keepdim:
         return product
     return product.reshape((1,) * x.ndim) if dim is None else product.unsqueeze(axis)
-
-
-def _passes(x: Tensor, axis: int) -> list[tuple[Tensor, Tensor]]:
-    """For each distance 1, 2, 4...: the position that far back or else 0, and if there is one."""
-    here = indexing.coordinates(x, axis)
-    distances = [1 << level for level in range(max(x.shape[axis] - 1, 0).bit_length())]
-    return [((here - far).clamp_min(0).expand(x.shape), here >= far) for far in distances]
 
 
 @numpy_names
@@ -67,11 +49,14 @@ def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     axis = arguments.axis("cumprod", dim, x.ndim)
     if not x.shape:
         return x.to(dtype, copy=True)
-    product = x
-    for back, exists in _passes(x, axis):
-        product = product * indexing.picked(product, axis, back).where(exists, 1)
-    product = _zero_wins(product, x, lambda flags: flags.cumsum(axis))
-    return formats.row_major(product.to(dtype, copy=True))
+    return record(CUMPROD, x.dtype, tuple(x.shape), (x,), axis).to(dtype)
+
+
+def _passes(x: Tensor, axis: int) -> list[tuple[Tensor, Tensor]]:
+    """For each distance 1, 2, 4...: the position that far back or else 0, and if there is one."""
+    here = indexing.coordinates(x, axis)
+    distances = [1 << level for level in range(max(x.shape[axis] - 1, 0).bit_length())]
+    return [((here - far).clamp_min(0).expand(x.shape), here >= far) for far in distances]
 
 
 def _running(

@@ -68,6 +68,8 @@ def _verify_node(node: Node) -> None:
             if not rule.__code__.co_flags & inspect.CO_VARARGS:
                 require_count(node.operands, rule.__code__.co_argcount - 1)
             rule(node, *node.operands)
+            if combiner := getattr(node.attribute, "combiner", None):
+                verify_graph(combiner.region, primitive=True)
 
 
 def _verify_source(node: Node) -> None:

@@ -59,7 +59,7 @@ def verify_kernel(kernel: Kernel) -> None:
         with within(f"stage {number} ({stage.action.value})"):
             if stage.action in PARTIAL_WRITES and _buffer(kernel, stage.buffer).role is Role.OUTPUT:
                 filled.add(stage.buffer)  # the plan has put the base there
-            if stage.action is Action.CUSTOM:
+            if stage.action is Action.CUSTOM:  # it may read what its results start as
                 filled.update(stage.outputs)
             _verify_form(kernel, number, stage)
             _verify_stage(kernel, stage, filled)
@@ -99,23 +99,26 @@ def _verify_stage(kernel: Kernel, stage: Stage, filled: set[int]) -> None:
         if term.dtype.category is Category.INTEGER:
             names.add(term_name(number))
 
-    target = _buffer(kernel, stage.buffer)
-    require(target.role is not Role.INPUT, f"writes b{stage.buffer}, an input")
-    require_type(f"b{stage.buffer}", target.dtype, stage.dtype)
+    targets = [_buffer(kernel, buffer) for buffer in stage.outputs]
+    for buffer, target in zip(stage.outputs, targets, strict=True):
+        require(target.role is not Role.INPUT, f"writes b{buffer}, an input")
+    require_type(f"b{stage.buffer}", targets[0].dtype, stage.dtype)
     _verify_index(stage.offset, names)
     if stage.limit is not None:
         _verify_index(stage.limit, names)
     if stage.action in PARTIAL_WRITES:
         require(stage.buffer in filled, f"updates b{stage.buffer}, which holds no base")
-    if stage.action in REDUCTIONS:
-        require(stage.combine is not None, f"cannot reduce by {stage.combine}")
+    wanted = [stage.dtype] * _RESULTS.get(stage.action, 1)
+    if stage.action in REDUCTIONS or stage.action is Action.SCAN:
+        require(stage.combiner is not None, "cannot reduce by None")
+        wanted = [target.dtype for target in targets]
 
-    require_count(stage.results, _RESULTS.get(stage.action, 1), "results")
+    require_count(stage.results, len(wanted), "results")
     results = [_earlier(stage.terms, number) for number in stage.results]
     if stage.action is Action.CHECK:
         require_type("the condition", results.pop().dtype, bool_)
-    for result in results:
-        require_computed_alike("a result", result.dtype, stage.dtype)
+    for result, dtype in zip(results, wanted, strict=False):
+        require_computed_alike("a result", result.dtype, dtype)
 
 
 def _earlier(terms: tuple[Term, ...], number: int) -> Term:

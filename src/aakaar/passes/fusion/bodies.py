@@ -12,7 +12,8 @@ from __future__ import annotations
 
 from aakaar.ir import build, ops
 from aakaar.ir import index as ix
-from aakaar.ir.dtypes import bool_, int64
+from aakaar.ir.combiner import Combiner, adding
+from aakaar.ir.dtypes import bool_, coerce, int64
 from aakaar.ir.function import Function
 from aakaar.ir.graph import Node, constant
 from aakaar.ir.index import Index
@@ -28,7 +29,7 @@ from aakaar.ir.kernel import (
     loop_name,
     term_name,
 )
-from aakaar.ir.ops import Kind, Op, identity
+from aakaar.ir.ops import Kind
 from aakaar.passes.copies import storage
 from aakaar.passes.fusion.calls import call_stage
 from aakaar.passes.fusion.regrid import split_at_divisions
@@ -52,7 +53,7 @@ def write_bodies(function: Function, stages: Stages) -> dict[Node, Stage]:
         return copy
 
     for node in function.nodes:
-        if node not in stages.chosen or node.op is ops.RESULT:
+        if node not in stages.chosen or node in bodies:  # as a result is, with its maker
             continue
         results = stages.results(node)
         if node.op.is_custom_call:
@@ -104,7 +105,7 @@ def _reshaped(at: At, shape: At, new: At) -> At:
 
 class _Writer:
     def __init__(self, owner: Node, stages: Stages) -> None:
-        self.owner = owner
+        self.owner = owner  # the node's first result
         self.stages = stages
         self.extents: list[Index] = []
         self.terms: list[Term] = []
@@ -120,10 +121,14 @@ class _Writer:
     def loops(self, shape: At) -> At:
         return tuple(self.loop(extent) for extent in shape)
 
-    def finish(self, action: Action, at: At, *results: int, combine: Op | None = None) -> Stage:
+    def finish(
+        self, action: Action, at: At, *results: int, combiner: Combiner | None = None
+    ) -> Stage:
         owner, extents, terms = self.owner, tuple(self.extents), tuple(self.terms)
         offset = ix.flatten(at, owner.shape)
-        return Stage(action, 1, extents, terms, results, owner.dtype, owner.serial, offset, combine)
+        return Stage(
+            action, 1, extents, terms, results, owner.dtype, owner.serial, offset, combiner
+        )
 
     def stage(self, node: Node) -> Stage:
         match node.op:
@@ -134,18 +139,18 @@ class _Writer:
                 *batch, i, j = at = self.loops(node.shape)
                 k = self.loop(a.shape[-1])
                 factors = self.value(a, (*batch, i, k)), self.value(b, (*batch, k, j))
-                stage = self.finish(Action.CONTRACT, at, *factors, combine=ops.ADD)
+                stage = self.finish(Action.CONTRACT, at, *factors, combiner=adding(node.dtype))
                 return stage._replace(tf32=bool(node.attribute))
             case winograd.WINOGRAD:
                 return self.winograd(node)
             case attention.ATTEND | attention.ATTEND_BACKWARD:
                 return self.attention(node)
             case combining.SCAN:
-                axis = node.attribute
-                at = self.loops(build.replace_axis(node.shape, axis, 1))
-                at = build.replace_axis(at, axis, self.loop(node.shape[axis]))
-                value = self.value(node.operands[0], at)
-                return self.finish(Action.SCAN, at, value, combine=ops.ADD)
+                shape, (combiner, axis, _) = self.owner.shape, node.attribute
+                at = self.loops(build.replace_axis(shape, axis, 1))
+                at = build.replace_axis(at, axis, self.loop(shape[axis]))
+                values = [self.value(x, at) for x in node.operands]
+                return self.finish(Action.SCAN, at, *values, combiner=combiner)
             case ops.UPDATE:
                 return self.update(node)
             case ops.CHECK:
@@ -155,13 +160,14 @@ class _Writer:
         return self.finish(Action.MAP, at, self.compute(node, at, None))
 
     def reduction(self, node: Node) -> Stage:
-        [x], (combine, axis, block) = node.operands, node.attribute
-        at, length = self.loops(node.shape), x.shape[axis]
+        shape, (combiner, axis, block) = node.operands[0].shape, node.attribute
+        at, length = self.loops(self.owner.shape), shape[axis]
         start, step = at[axis] * (block or 0), self.loop(block or length)
         # A ragged block stops at the end of the axis, which `start + step` would not tell a view.
-        value = self.value(x, build.replace_axis(at, axis, ix.counter("along", length)))
-        action = Action.REDUCE_ROW if reductions.is_row(x.shape, axis) else Action.REDUCE_COLUMN
-        stage = self.finish(action, at, value, combine=combine)
+        along = build.replace_axis(at, axis, ix.counter("along", length))
+        values = [self.value(x, along) for x in node.operands]
+        action = Action.REDUCE_ROW if reductions.is_row(shape, axis) else Action.REDUCE_COLUMN
+        stage = self.finish(action, at, *values, combiner=combiner)
         stage = stage.reindexed({"along": start + step}, 1, *stage.extents)
         return stage._replace(limit=length - start) if block and length % block != 0 else stage
 
@@ -201,7 +207,9 @@ class _Writer:
         for step in reversed(steps):
             at, _ = self.through(step, at, None)
         action = Action.SCATTER if any(step.op is ops.GATHER for step in steps) else Action.UPDATE
-        return self.finish(action, at, result, combine=ops.ADD if node.attribute else None)
+        return self.finish(
+            action, at, result, combiner=adding(node.dtype) if node.attribute else None
+        )
 
     def term(self, term: Term) -> int:
         key = (type(term), term, repr(term.value) if isinstance(term, Literal) else None)
@@ -227,7 +235,7 @@ class _Writer:
         value = self.values[node, at, guard]
         if guard is None or guard == outer or is_loaded:
             return value
-        zero = self.term(Literal(node.dtype, identity(ops.ADD, node.dtype)))
+        zero = self.term(Literal(node.dtype, coerce(0, node.dtype)))
         return self.term(Apply(node.dtype, ops.WHERE, (guard, value, zero)))
 
     def compute(self, node: Node, at: At, guard: int | None) -> int:
@@ -243,22 +251,30 @@ class _Writer:
             case ops.COPY:
                 return self.value(node.operands[0], at, guard)
             case combining.REDUCE:
-                return self.short_reduction(node, at, guard)
+                return self.short_reduction(node, at, guard)[0]
+            case ops.RESULT:
+                return self.short_reduction(node.operands[0], at, guard)[int(node.attribute)]
         operands = tuple(self.value(x, _broadcast(at, x), guard) for x in node.operands)
         return self.term(Apply(node.dtype, node.op, operands))
 
-    def short_reduction(self, node: Node, at: At, guard: int | None) -> int:
-        [x], (combine, axis, _) = node.operands, node.attribute
+    def short_reduction(self, node: Node, at: At, guard: int | None) -> list[int]:
+        shape, combiner, axis = node.operands[0].shape, node.attribute.combiner, node.attribute.axis
 
-        def join(a: int, b: int) -> int:
-            return self.term(Apply(node.dtype, combine, (a, b)))
+        def term_of(x: Node, operands: list[int]) -> int:
+            if x.op is ops.CONSTANT:
+                return self.term(Literal(x.dtype, x.attribute))
+            return self.term(Apply(x.dtype, x.op, tuple(operands)))
 
-        along = [build.replace_axis(at, axis, step) for step in range(x.shape[axis])]
-        values = [self.value(x, position, guard) for position in along]
-        total = reductions.written_out(values, reductions.is_row(x.shape, axis), join)
-        if combine is ops.ADD and node.dtype.is_floating_point:
-            return join(total, self.term(Literal(node.dtype, 0.0)))  # as a loop does, drop -0.0
-        return total
+        def join(a: list[int], b: list[int]) -> list[int]:
+            return list(combiner.apply(a, b, term_of))
+
+        along = [build.replace_axis(at, axis, step) for step in range(shape[axis])]
+        values = [[self.value(x, position, guard) for x in node.operands] for position in along]
+        totals = reductions.written_out(values, reductions.is_row(shape, axis), join)
+        if combiner.op is None or (combiner.op is ops.ADD and node.dtype.is_floating_point):
+            starts = map(Literal, combiner.dtypes, combiner.identities)
+            return join(totals, [*map(self.term, starts)])  # as in a loop, a sum drops -0.0
+        return totals
 
     def position(self, node: Node, at: At, guard: int | None, low: Index, high: Index) -> Index:
         """An integer node's value as an index."""

@@ -56,7 +56,7 @@ class Cluster:
         self._limits = limits
         self.form = _FORMS.get(first.action, Form.MAP)
         self.stages = [first]
-        self._sizes = {first.buffer: _size(first)}
+        self._sizes = dict.fromkeys(first.outputs, _size(first))
         self._rows = regrid.row_counts(first)  # those that suit every stage
         self._is_product = first.action in _PRODUCT_LOOPS
         if self._is_product:
@@ -86,7 +86,7 @@ class Cluster:
                 refusal = self._join_rows(stage, inside)
         if refusal is None:
             self.stages.append(stage)
-            self._sizes[stage.buffer] = _size(stage)
+            self._sizes |= dict.fromkeys(stage.outputs, _size(stage))
         return refusal
 
     def _join_pointwise(self, stage: Stage, inside: list[Load]) -> str | None:
@@ -102,10 +102,8 @@ class Cluster:
         first = self.stages[0]
         if inside or self.form is not Form.COLUMNS:
             return "a column reduction needs whole columns"
-        if (
-            sum(other.action is Action.REDUCE_COLUMN for other in self.stages)
-            >= self._limits.most_column_sums
-        ):
+        sums = (other for other in (*self.stages, stage) if other.action is Action.REDUCE_COLUMN)
+        if sum(len(other.outputs) for other in sums) > self._limits.most_column_sums:
             return "the kernel is full"
         if (stage.extents, stage.limit) != (first.extents, first.limit):
             return "their loops differ"

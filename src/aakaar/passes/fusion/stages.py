@@ -105,7 +105,7 @@ class Stages:
 
     def _is_worth_sharing(self, node: Node) -> bool:
         users = self.users[node]
-        if len(users) < 2 or self._cost(node) <= REPEATABLE:
+        if len(users) < 2 or self._cost(node) <= REPEATABLE or is_tuple(node):
             return False
         # What attention reads at each pair of query and key must never be stored.
         return sum(user.op not in ATTENDS or node in user.operands[:3] for user in users) > 1
@@ -122,11 +122,14 @@ class Stages:
 
     def _visit_anchor(self, node: Node) -> None:
         self._costs[node] = 1
+        if node.op is ops.RESULT and node.operands[0] in self.written_out:
+            self._costs[node] = self._costs[node.operands[0]]
+            return
         if node.op is REDUCE:
-            x = node.operands[0]
-            length = x.shape[node.attribute.axis]
-            if isinstance(length, int) and length <= SHORT:
-                total = length * (self._cost(x) + 1)
+            combiner, axis, block = node.attribute
+            length = node.operands[0].shape[axis]
+            if isinstance(length, int) and length <= SHORT and not block:
+                total = length * (sum(map(self._cost, node.operands)) + combiner.cost)
                 if total <= LARGEST_STAGE // 2:
                     self.written_out.add(node)
                     self._costs[node] = total
