@@ -11,7 +11,7 @@ import aakaar
 import emulator
 from aakaar.codegen.cpu.target import NAMED
 from aakaar.compiler import settings
-from aakaar.runtime.counters import counters
+from aakaar.engine.pending import count_dropped_products
 from aakaar.runtime.cuda import nvrtc
 from support import reference
 
@@ -79,7 +79,7 @@ def device(request, monkeypatch):
     """The device under test, which is also where support.reference puts tensors."""
     name, order = getattr(request, "param", ("cpu", ""))
     monkeypatch.setattr(reference, "DEVICE", name)
-    counters.products_dropped = 0  # or synchronize would warn of another test's
+    count_dropped_products()  # or synchronize would warn of another test's
     if order:
         monkeypatch.setenv("AAKAAR_EMULATOR_ORDER", order)
         monkeypatch.setattr(nvrtc, "options", _with_less_optimization)

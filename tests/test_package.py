@@ -3,6 +3,7 @@
 import ast
 import importlib
 import pkgutil
+import re
 import tomllib
 from importlib import resources
 from pathlib import Path
@@ -108,13 +109,17 @@ def test_numpy_computes_nothing(monkeypatch):
     assert_close(aakaar.tensor(result), softmax(np.tanh(read(x) @ read(weight) + 1)), rtol=1e-4)
 
 
-def test_no_reference_count_is_taken_of_a_variable():
+SOURCES = {path: path.read_text() for path in Path(aakaar.__file__).parent.rglob("*.py")}
+
+
+def test_one_module_takes_reference_counts_and_never_of_a_variable():
     """Python 3.14 passes a local without counting it, so the result would depend on the version."""
-    counted = [
-        (path.name, node.args[0])
-        for path in Path(aakaar.__file__).parent.rglob("*.py")
-        if "getrefcount(" in (source := path.read_text())
-        for node in ast.walk(ast.parse(source))
-        if isinstance(node, ast.Call) and ast.unparse(node.func) == "sys.getrefcount"
-    ]
-    assert counted and not [name for name, argument in counted if isinstance(argument, ast.Name)]
+    [source] = (x for x in SOURCES.values() if "getrefcount" in x)
+    calls = (x for x in ast.walk(ast.parse(source)) if isinstance(x, ast.Call))
+    counted = [x.args[0] for x in calls if ast.unparse(x.func) == "sys.getrefcount"]
+    assert counted and not any(isinstance(argument, ast.Name) for argument in counted)
+
+
+def test_one_module_builds_pending_nodes():
+    builders = [name for name, source in SOURCES.items() if re.search(r"\bPending(\(|\._)", source)]
+    assert [path.name for path in builders] == ["pending.py"]

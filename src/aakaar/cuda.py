@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 
-from aakaar.engine import execution
 from aakaar.frontend.core import devices, jit_hooks, realization
 from aakaar.frontend.core.devices import Device
 from aakaar.frontend.ops import randomness
 from aakaar.frontend.tensor_class import Tensor
-from aakaar.runtime import counters
+from aakaar.runtime import counters, turns
 
 __all__ = [
     "device_count",
@@ -33,7 +32,7 @@ def device_count() -> int:
     """How many GPUs can be used. If none, putting a tensor on "cuda" raises the reason."""
     from aakaar.runtime.cuda import gpu
 
-    with execution.lock:
+    with turns.lock:
         return gpu.device_count()
 
 
@@ -44,7 +43,7 @@ def is_available() -> bool:
 def get_device_name(device: Device = None) -> str:
     from aakaar.runtime.cuda import gpu
 
-    with execution.lock:
+    with turns.lock:
         return gpu.gpu(devices.gpu(device).index or 0).name
 
 
@@ -97,8 +96,8 @@ def set_rng_state_all(new_states: Iterable[Tensor]) -> None:
 def empty_cache() -> None:
     """Give memory that no tensor uses back to the driver."""
     jit_hooks.cannot_be_replayed("it calls empty_cache")
-    with execution.lock:
-        execution.confirm_all()
+    with turns.lock:
+        turns.confirm_all()
         for gpu in counters.gpus:
             gpu.empty_cache()
 

@@ -13,6 +13,7 @@ from aakaar.ir import build, ops
 from aakaar.ir.dtypes import float32, int64
 from aakaar.rules.products import matmul
 from aakaar.rules.reductions import SUM, reduce
+from support.reference import make
 
 pytestmark = pytest.mark.each_device
 
@@ -138,6 +139,15 @@ def test_a_failed_check_gives_its_label_and_changes_nothing(device):
         guarded(x := np.array([1, 9, 2]))
     assert (failure.value.label, failure.value.value, x.tolist()) == (7, 9, [1, 9, 2])
     assert guarded(np.array([1, 2]))[0].tolist() == [2, 3]
+
+
+@pytest.mark.gpu
+def test_an_earlier_failure_on_the_gpu_is_raised_and_stops_no_kernel_in_silence():
+    double, x = compiled("cuda", lambda x: x * 2, [MATRIX]), numbers(8, 6)
+    make([1, 2])[make([5], "int64")].realize()
+    with pytest.raises(IndexError, match="5 is out of range"):
+        double(x)
+    np.testing.assert_array_equal(double(x)[0], x * 2)
 
 
 def test_threads_may_share_one(device):

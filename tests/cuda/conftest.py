@@ -9,7 +9,7 @@ import pytest
 import aakaar
 import emulator
 from aakaar.engine import plans
-from aakaar.runtime.counters import counters
+from aakaar.engine.pending import count_dropped_products
 from emulator.harness import driver_folder, missing_nvrtc, missing_pycuda, require, run_python
 
 
@@ -17,7 +17,7 @@ from emulator.harness import driver_folder, missing_nvrtc, missing_pycuda, requi
 def _fresh_plans():
     """An earlier test's plans would make this one's sizes symbolic, and change its schedules."""
     plans.forget_plans()
-    counters.products_dropped = 0  # or synchronize() warns of what earlier tests dropped
+    count_dropped_products()  # or synchronize() warns of what earlier tests dropped
     yield
     aakaar.set_tf32(False)
 

@@ -16,9 +16,9 @@ from llvmlite.binding import ffi
 import aakaar
 from aakaar import nn
 from aakaar.compiler import settings
-from aakaar.engine import execution, interrupts, origins
+from aakaar.engine import interrupts, origins
 from aakaar.language import registry
-from aakaar.runtime import timeline
+from aakaar.runtime import timeline, turns
 from aakaar.runtime.buffers import Buffer
 from aakaar.runtime.cpu import toolchain
 from support.reference import create, make, read, sample
@@ -155,7 +155,7 @@ def test_freeing_a_buffer_runs_no_python_that_could_swallow_an_interrupt():
 @pytest.mark.parametrize(
     ("manager", "is_inside"),
     [
-        (lambda: execution.lock, execution.lock._is_owned),
+        (lambda: turns.lock, turns.lock._is_owned),
         (lambda: registry._lock, registry._lock._is_owned),
         (aakaar.no_grad, lambda: not aakaar.is_grad_enabled()),
         (lambda: aakaar.options(fuse=False), lambda: not settings.current.options.fuse),

@@ -18,6 +18,7 @@ class Backend(ABC):
     """Until code is loaded or memory is asked for, the target need not be present."""
 
     target: Target
+    device = 0  # that it runs on: the CPU, or n + 1 for GPU n
     comment: str  # what starts a comment in its source
 
     @abstractmethod

@@ -11,7 +11,6 @@ from aakaar.compiler import arguments, layouts, settings
 from aakaar.compiler.backend import Backend
 from aakaar.compiler.backends import present_backend
 from aakaar.compiler.bounded import BoundedCache
-from aakaar.compiler.cpu_backend import CpuBackend
 from aakaar.compiler.layouts import Strided
 from aakaar.compiler.linking import link
 from aakaar.compiler.pipeline import build_plan
@@ -22,18 +21,9 @@ from aakaar.ir.index import Symbol, evaluate, of
 from aakaar.runtime.borrowed import Borrowed
 from aakaar.runtime.bound import BoundPlan, Signature
 from aakaar.runtime.counters import counters
-from aakaar.runtime.signals import Lock
+from aakaar.runtime.turns import confirm, lock
 
 REMEMBERED_CALLS = 256  # sets of shapes and strides, for each function
-
-lock = Lock()  # covers compiling and running: kernels, not Python threads, use the cores
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lock.acquire,
-        after_in_parent=lock.release,
-        after_in_child=lock._at_fork_reinit,  # type: ignore[attr-defined]
-    )
 
 
 class _Call(NamedTuple):
@@ -51,9 +41,7 @@ def compile(function: Function, target: str = "cpu") -> CompiledFunction:
         raise ValueError(f"compile: no target is called {target!r}; choose cpu, cuda or cuda:N")
     verify_graph(function)
     with lock:
-        return CompiledFunction(
-            function, backend, settings.options_for(not backend.target.is_ordered)
-        )
+        return CompiledFunction(function, backend, settings.options_for(backend.device))
 
 
 class CompiledFunction:
@@ -112,10 +100,11 @@ class CompiledFunction:
         donated = arguments.safely_donated(self.function, inputs)
         buffers = [x.buffer for x in inputs]
         key = (tuple([x[1:] for x in inputs]), *sizes.items(), donated, settings.get_num_threads())
+        for buffer in buffers:
+            if type(buffer) is Borrowed:  # its owner may have changed it since it was packed
+                buffer.prepared = None
         with lock:
-            for buffer in buffers:
-                if type(buffer) is Borrowed:  # its owner may have changed it since it was packed
-                    buffer.prepared = None
+            confirm(self.backend.device)
             plan, shapes = self._calls.get(key) or self._calls.put(
                 key, self._fit(inputs, sizes, donated)
             )
@@ -131,10 +120,11 @@ class CompiledFunction:
         function, count = self.function, len(self.function.inputs)
         arguments.require_counts(function, min(len(given), count), max(len(given) - count, 0))
         scalars: Any = given[count:]
-        on_host = isinstance(self.backend, CpuBackend)
         with lock:
             inputs = [
-                arguments.lent(array) if on_host else arguments.stored(array, self.backend)
+                arguments.stored(array, self.backend)
+                if self.backend.device
+                else arguments.lent(array)
                 for array in map(arguments.checked, range(count), given, function.inputs)
             ]
             outputs = self.run(inputs, scalars, **sizes)

@@ -33,7 +33,7 @@ class CudaBackend(Backend):
     @classmethod
     def of_gpu(cls, index: int) -> CudaBackend:
         backend = cls(gpu(index).architecture)
-        backend.gpu = gpu(index)
+        backend.gpu, backend.device = gpu(index), index + 1
         gpus.append(backend.gpu)
         return backend
 

@@ -1,13 +1,12 @@
-"""From pending nodes to results: the pipeline, its caches and the policy of when to run.
+"""Laziness: the nodes that wait to be computed, when they run, and what is kept.
 
 - pending, cells: the nodes that capture builds, and the tensors that hold them
 - budget: when work runs though nobody has asked for it
-- execution: computes nodes, by way of the next three
+- execution: computes nodes, by way of the next four
 - trace: walks them, and gives the key of their graph
-- retention: which results a plan keeps, and which inputs it may overwrite
-- plans, templates, bounded: the caches, and the sizes that become symbols
-- pipeline, linking: on a miss, the passes and then the machine code
-- backends, cuda_backend: each device's code generator, joined to its runtime
+- retention: which results a plan keeps, and which inputs are donated to it
+- functions: from pending nodes to an `ir.Function`, and back
+- plans, templates: the caches of compiled functions, and the sizes that become symbols
 - failures, interrupts: what a failed check undoes, and what a signal must wait for
-- settings, counters, builds, origins, nans: options, and what inspection reads
+- builds, origins, nans: what inspection reads
 """

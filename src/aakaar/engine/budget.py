@@ -6,12 +6,13 @@ import operator
 from collections.abc import Sequence
 
 from aakaar.engine import cells
-from aakaar.engine.execution import compute, lock
-from aakaar.engine.pending import LEVEL, Pending, user_line
+from aakaar.engine.execution import compute
+from aakaar.engine.pending import Pending, user_line
 from aakaar.engine.trace import Trace
 from aakaar.ir import ops
 from aakaar.ir.ops import Kind
 from aakaar.runtime.counters import bytes_in_use
+from aakaar.runtime.turns import lock
 
 LONG, TOO_LONG = 512, 1024  # depths of pending work
 GROWTH_BYTES = 64 << 20
@@ -25,7 +26,7 @@ _baseline = 0  # bytes in use at the last count, or the least since
 def cut_long_chain(node: Pending) -> None:
     """Capture calls this from depth LONG. A loop is cut where it was cut before, so that each
     piece is the same graph."""
-    if (node.depth < TOO_LONG and not _places) or node.depth >= LEVEL:
+    if (node.depth < TOO_LONG and not _places) or node.level:
         return
     place = (user_line(), node.op)
     if node.depth >= TOO_LONG or place in _places:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from weakref import ref
 
-from aakaar.engine.pending import FAILED, LEVEL, Pending
+from aakaar.engine.pending import FAILED, Pending
 from aakaar.ir import ops
 
 _INPUT = ops.INPUT
@@ -44,7 +44,7 @@ class WeakList:
             if (cell := reference()) is not None
             and cell._node.op is not _INPUT
             and not cell._node.state & FAILED
-            and cell._node.depth < LEVEL
+            and not cell._node.level
         }
         self._references[:0] = map(ref, cells.values())
         self._sweep_at = 1024 + 2 * len(cells)

@@ -8,10 +8,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from aakaar.compiler import settings
-from aakaar.compiler.compiled import lock as lock
 from aakaar.engine import cells, interrupts
 from aakaar.engine.failures import Unconfirmed, fail, undo
-from aakaar.engine.pending import CPU, LEVEL, SEEN, WRITE, Pending
+from aakaar.engine.pending import CPU, SEEN, WRITE, Pending
 from aakaar.engine.plans import Binding, bind
 from aakaar.engine.trace import Trace
 from aakaar.ir import ops
@@ -19,8 +18,7 @@ from aakaar.ir.ops import Kind
 from aakaar.ir.plan import CheckFailed
 from aakaar.runtime.bound import Checks
 from aakaar.runtime.counters import gpus
-
-_unconfirmed: dict[int, Unconfirmed] = {}  # by device
+from aakaar.runtime.turns import confirm, confirm_all, lock, unconfirmed
 
 
 class _Postponed(threading.local):
@@ -34,7 +32,6 @@ postponed = _Postponed()
 
 def _leave_gpus_to_the_parent() -> None:
     gpus.clear()
-    _unconfirmed.clear()
     cells.created.keep_only(CPU)
     cells.written.keep_only(CPU)
 
@@ -61,7 +58,7 @@ def _compute(roots: Sequence[Pending], keep_all: bool) -> None:
 
 def _compute_on(device: int, roots: Sequence[Pending], keep_all: bool) -> None:
     confirm(device)
-    waiting = [x for x in roots if x.device == device and x.op is not ops.INPUT and x.depth < LEVEL]
+    waiting = [x for x in roots if x.device == device and x.op is not ops.INPUT and not x.level]
     try:
         if waiting:
             _run(waiting, keep_all)
@@ -93,20 +90,6 @@ def _give_up_any_step(roots: list[Pending]) -> None:
             undo({write}, roots)
 
 
-def confirm(device: int) -> None:
-    """Raise the error, if there is one, of the last plan that was started on a device."""
-    if device in _unconfirmed:
-        with interrupts.deferred():
-            _unconfirmed.pop(device).confirm()
-
-
-def confirm_all() -> None:
-    if _unconfirmed:
-        with lock:
-            for device in list(_unconfirmed):
-                confirm(device)
-
-
 def wait_for_gpus() -> None:
     with lock:
         confirm_all()
@@ -130,12 +113,12 @@ def _run(roots: list[Pending], keep_all: bool, unpin: bool = True) -> None:
 
 def _launch(roots: list[Pending], nodes: list[Pending], binding: Binding) -> None:
     plan = binding.plan
-    inputs = [nodes[number].data for number in binding.inputs]
-    scalars = [nodes[number].data for number in binding.scalars]
+    inputs = [nodes[number].buffer for number in binding.inputs]
+    scalars = [nodes[number].number for number in binding.scalars]
     outputs = plan.output_buffers(inputs)
 
     def confirm_later(checks: Checks) -> None:
-        _unconfirmed[nodes[0].device] = Unconfirmed(checks, nodes, binding)
+        unconfirmed[nodes[0].device] = Unconfirmed(checks, nodes, binding).confirm
 
     try:
         plan.execute(
@@ -149,8 +132,7 @@ def _settle(nodes: list[Pending], binding: Binding, outputs: list[object]) -> No
     for number in binding.retention.passed:
         node = nodes[number]
         node.state |= SEEN
-        if type(node) is not Pending:
-            node.__class__ = Pending  # no longer a `PendingProduct`
+        node.unrun = None
     for number, buffer in zip(binding.retention.outputs, outputs, strict=True):
         nodes[number].settle(buffer)
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from aakaar.engine import cells
-from aakaar.engine.pending import FAILED, RETURNED, WRITE, DeferredError, Pending
+from aakaar.engine import cells, pending
+from aakaar.engine.pending import FAILED, RETURNED, WRITE, Pending
 from aakaar.engine.plans import Binding
 from aakaar.engine.trace import Trace
 from aakaar.ir import ops
@@ -18,8 +18,7 @@ from aakaar.rules.creation import FULL
 def fail(check: Pending, failure: CheckFailed, roots: Iterable[Pending]) -> Exception:
     """Undo what depends on the check, and return the error to raise."""
     undo({check}, roots)
-    error: DeferredError = check.data
-    return error.exception(failure.value)
+    return check.error.exception(failure.value)
 
 
 def undo(causes: set[Pending], roots: Iterable[Pending]) -> None:
@@ -35,18 +34,14 @@ def undo(causes: set[Pending], roots: Iterable[Pending]) -> None:
         spoiled = _dependents(causes | {n for n in nodes if n.op.kind is Kind.OPTIMIZER}, nodes)
     for node, can_be_undone in spoiled.items():
         if can_be_undone:
-            if node.data is not None:
-                node.data()
+            if node.undo is not None:
+                node.undo()
             node.op, node.operands = ops.COPY, node.operands[:1]
-            node.attribute = node.data = None
+            node.attribute = node.undo = None
             continue
         node.state |= FAILED
-        if (
-            node.op is ops.RESULT
-            and node.operands[0].op is ops.BACKWARD
-            and not node.state & RETURNED
-        ):
-            zero = Pending(ops.SCALAR, node.dtype, (), data=0.0)
+        if node.is_gradient and not node.state & RETURNED:
+            zero = pending.scalar(0.0, node.dtype)
             node.op, node.operands, node.attribute = FULL, (zero,), None
 
 
@@ -71,7 +66,7 @@ class Unconfirmed:
     def __init__(self, confirm: Callable[[], None], nodes: list[Pending], binding: Binding) -> None:
         self._confirm, self._nodes, self._checks = confirm, nodes, binding.checks
         self._before: list[tuple[Any, ...]] = [
-            (node, node.op, node.operands, node.attribute, node.data, node.depth, node.state)
+            (node, node.op, node.operands, node.attribute, node.undo, node.depth, node.state)
             for node in map(nodes.__getitem__, binding.retention.outputs)
         ]
 
@@ -80,6 +75,7 @@ class Unconfirmed:
             self._confirm()
         except CheckFailed as failure:
             for node, *fields in self._before:
-                node.op, node.operands, node.attribute, node.data, node.depth, node.state = fields
+                node.op, node.operands, node.attribute, node.undo, node.depth, node.state = fields
+                node.buffer = None
             check = self._nodes[self._checks[failure.label]]
             raise fail(check, failure, (x[0] for x in self._before)) from None

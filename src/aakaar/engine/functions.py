@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
-from aakaar.engine import origins
+from aakaar.engine import origins, pending
 from aakaar.engine.pending import Pending
 from aakaar.ir import ops
 from aakaar.ir.function import Function
@@ -57,3 +57,27 @@ def abstract(
     types = [made[node].type for node in inputs]
     function = Function(types, [node.dtype for node in scalars], [made[x] for x in outputs])
     return Abstraction(function, list(made), inputs, scalars, checks)
+
+
+def instantiate(
+    function: Function,
+    inputs: Sequence[Pending],
+    scalars: Sequence[Pending],
+    devices: Iterable[int],
+) -> list[Pending]:
+    """A pending node for each of the function's, on each of `devices` in turn.
+
+    This checks no argument and makes no tensor, so it is several times quicker than capture.
+    """
+    nodes: list[Pending] = []
+    for (node, numbers), device in zip(function.equations, devices, strict=False):
+        op = node.op
+        shape: Any = node.shape
+        if op is ops.INPUT or op is ops.SCALAR:
+            nodes.append((inputs if op is ops.INPUT else scalars)[node.attribute])
+        elif op is ops.RESULT:
+            nodes.append(pending.result(nodes[numbers[0]], node.attribute, node.dtype, shape))
+        else:
+            operands = tuple([nodes[n] for n in numbers])
+            nodes.append(pending.apply(op, node.dtype, shape, operands, node.attribute, device))
+    return nodes

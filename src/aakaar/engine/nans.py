@@ -50,18 +50,14 @@ def rehearse(roots: Sequence[Pending], nodes: Sequence[Pending], binding: Bindin
         del results, buffers
         if spoiled:
             message = _explain(min(spoiled, key=lambda node: node.depth))
-            undo({node.operands[0] if _is_gradient(node) else node for node in spoiled}, roots)
+            undo({node.operands[0] if node.is_gradient else node for node in spoiled}, roots)
             raise FloatingPointError(message)
 
 
-def _is_gradient(node: Pending) -> bool:
-    return node.op is ops.RESULT and node.operands[0].op is ops.BACKWARD
-
-
 def _run(plan: BoundPlan, inputs: Sequence[Pending], scalars: Sequence[Pending]) -> list[Any]:
-    buffers = [node.data for node in inputs]
+    buffers = [node.buffer for node in inputs]
     outputs = plan.output_buffers(buffers)
-    if confirm := plan.run(buffers + outputs, [node.data for node in scalars], []):
+    if confirm := plan.run(buffers + outputs, [node.number for node in scalars], []):
         confirm()
     return outputs
 

@@ -1,23 +1,22 @@
 """Remember which of the user's lines built each pending node, in the threads that ask.
 
-Capture knows nothing of this. While a thread is tracking, the constructor of `Pending` is swapped
-for one that also looks at the stack, so at other times it costs nothing.
+Capture knows nothing of this, and pays for it only while some thread is tracking.
 """
 
 from __future__ import annotations
 
+import functools
 import sys
 import threading
 from collections.abc import Iterator
 from types import FrameType
-from typing import Any
 from weakref import WeakKeyDictionary
 
-from aakaar.engine.pending import PACKAGE, Pending
+from aakaar.engine.pending import PACKAGE, Pending, observers
 from aakaar.ir import ops
 from aakaar.ir.graph import Line, Origin
 from aakaar.rules.launches import LAUNCH
-from aakaar.runtime.signals import Lock, scope
+from aakaar.runtime.signals import scope
 
 DEEPEST_STACK = 6  # of the user's frames, from the innermost
 
@@ -28,9 +27,6 @@ class _PerThread(threading.local):
 
 current = _PerThread()
 _lines: WeakKeyDictionary[Pending, tuple[Line, ...]] = WeakKeyDictionary()
-_plain_constructor = Pending.__init__
-_open_blocks: set[object] = set()
-_swapping = Lock()
 
 
 def _stack(frame: FrameType | None) -> tuple[Line, ...]:
@@ -45,27 +41,22 @@ def _stack(frame: FrameType | None) -> tuple[Line, ...]:
     return tuple(lines)
 
 
-def _tracking_constructor(node: Pending, *arguments: Any, **named: Any) -> None:
-    _plain_constructor(node, *arguments, **named)
-    if current.is_tracking:
+def _note_lines(node: Pending) -> None:
+    if current.is_tracking and node not in _lines:
         _lines[node] = _stack(sys._getframe(1))
 
 
 @scope
 def tracking(is_on: bool = True) -> Iterator[None]:
-    before, block = current.is_tracking, object()
+    before, observer = current.is_tracking, functools.partial(_note_lines)  # one of its own
     try:
         current.is_tracking = is_on
-        with _swapping:
-            _open_blocks.add(block)
-            Pending.__init__ = _tracking_constructor  # type: ignore[method-assign, assignment]
+        observers.append(observer)
         yield
     finally:
         current.is_tracking = before
-        with _swapping:
-            _open_blocks.discard(block)
-            if not _open_blocks:
-                Pending.__init__ = _plain_constructor  # type: ignore[method-assign]
+        if observer in observers:
+            observers.remove(observer)
 
 
 def is_tracked(node: Pending) -> bool:

@@ -1,17 +1,23 @@
-"""The nodes that capture builds: as light as possible, and replaced by their results when run."""
+"""The nodes that capture builds: as light as possible, and replaced by their results when run.
+
+Every pending node is made by a function of this module.
+"""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import os
 import sys
 import warnings
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+from weakref import ref
 
 from aakaar.ir import ops
 from aakaar.ir.dtypes import DType, Number
-from aakaar.ir.ops import Op
+from aakaar.ir.ops import Kind, Op
 
 # Bits of `Pending.state`.
 SAVED = 1  # gradient history holds it and its operands
@@ -20,82 +26,140 @@ WRITE = 4  # it is the new value of a tensor whose old value is its first operan
 FAILED = 8  # it depends on a check whose failure has been raised
 RETURNED = 16  # it is a gradient that goes to the caller, and not into a leaf's `grad`
 
-# The depth of an example inside the nth `vmap` is n levels. Ops hand that on to their results.
-LEVEL = 1 << 40
-# The depth of an INPUT whose memory another library may read or write. No graph may hold one.
-EXPOSED = LEVEL // 2
-
 CPU = 0  # a device is a number: GPU n is n + 1
-
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_INPUT = ops.INPUT  # the attributes of an Enum are slow to read
+
+Dims = tuple[int, ...]
+
+_VIEW = Kind.VIEW  # the attributes of an Enum are slow to read
+
+observers: list[Callable[[Pending], None]] = []  # shown each new node
 
 
 class Pending:
-    """A graph node with concrete sizes. Once computed it is an INPUT, and `data` is its buffer.
-
-    `data` is also a SCALAR's number, a CHECK's or GRID's DeferredError, a BACKWARD's or LAUNCH's
-    weak references to its results, and what to call, if anything, when a write is undone. `depth`
-    is the length of the longest chain of pending work that ends here.
-    """
+    """A graph node with concrete sizes. Once computed it is an INPUT, and has a buffer."""
 
     __slots__ = (
-        "__weakref__",
-        "attribute",
-        "data",
-        "depth",
-        "device",
-        "dtype",
-        "op",
-        "operands",
-        "shape",
-        "state",
+        *("__weakref__", "op", "dtype", "shape", "operands", "attribute", "device", "depth"),
+        *("level", "state", "exposure", "undo", "buffer", "number", "error", "results", "unrun"),
     )
 
-    def __init__(
-        self,
-        op: Op,
-        dtype: DType,
-        shape: tuple[int, ...],
-        operands: tuple[Pending, ...] = (),
-        attribute: Any = None,
-        data: Any = None,
-        depth: int = 0,
-        device: int = CPU,
-    ) -> None:
-        self.op = op
-        self.dtype = dtype
-        self.shape = shape
-        self.operands = operands
-        self.attribute = attribute
-        self.data = data
-        self.depth = depth
-        self.device = device
-        self.state = 0
+    op: Op
+    dtype: DType
+    shape: Dims
+    operands: tuple[Pending, ...]
+    attribute: Any
+    device: int
+    depth: int  # of the longest chain of pending work that ends here
+    level: int  # of the innermost `vmap` whose examples it differs between, or 0
+    state: int
+    exposure: Any  # not None while another library may reach its memory. No graph may hold it then
+    undo: Callable[[], object] | None  # to call if this write is undone
+
+    # Each of these is set only where it applies.
+    buffer: Any  # of an INPUT
+    number: Any  # of a SCALAR
+    error: ErrorMaker  # of a CHECK or a GRID
+    results: list[ref[Pending]]  # of a node that has several: what is computed together with it
+    unrun: ref[Pending] | None  # of a product, until it runs. See `count_if_dropped`
 
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def is_gradient(self) -> bool:
+        """Whether it is a result of a backward request."""
+        return self.op is ops.RESULT and self.operands[0].op is ops.BACKWARD
+
     def settle(self, buffer: object) -> None:
-        self.data = buffer
-        self.op = _INPUT
-        self.attribute = None
+        self.buffer = buffer
+        self.op = ops.INPUT
+        self.attribute = self.exposure = self.undo = None
         self.depth = self.state = 0
         self.operands = ()
 
 
+def apply(
+    op: Op,
+    dtype: DType,
+    shape: Dims,
+    operands: tuple[Pending, ...],
+    attribute: Any = None,
+    device: int = CPU,
+) -> Pending:
+    """An op on other nodes. It is on their GPU if they have one, and otherwise on `device`."""
+    depth = level = 0
+    for operand in operands:
+        if operand.depth > depth:
+            depth = operand.depth
+        if operand.level > level:
+            level = operand.level
+        if operand.device:
+            device = operand.device
+    node = Pending()
+    node.op = op
+    node.dtype = dtype
+    node.shape = shape
+    node.operands = operands
+    node.attribute = attribute
+    node.device = device
+    node.depth = depth if op.kind is _VIEW or not operands else depth + 1
+    node.level = level
+    node.state = 0
+    node.exposure = node.undo = None
+    if observers:
+        for observe in observers[:]:
+            observe(node)
+    return node
+
+
+def computed(buffer: object, dtype: DType, shape: Dims, device: int = CPU) -> Pending:
+    node = apply(ops.INPUT, dtype, shape, (), None, device)
+    node.buffer = buffer
+    return node
+
+
+def scalar(number: object, dtype: DType, device: int = CPU) -> Pending:
+    node = apply(ops.SCALAR, dtype, (), (), None, device)
+    node.number = number
+    return node
+
+
+def constant(value: Number, dtype: DType, shape: Dims, device: int) -> Pending:
+    return apply(ops.CONSTANT, dtype, shape, (), value, device)
+
+
+def placeholder(op: Op, dtype: DType, shape: Dims = (), device: int = CPU) -> Pending:
+    """A node with no operands and no values, such as a PLACE."""
+    return apply(op, dtype, shape, (), None, device)
+
+
+def example(batch: Pending, level: int) -> Pending:
+    """What stands for each row of `batch` inside a `vmap`."""
+    node = placeholder(ops.EXAMPLE, batch.dtype, batch.shape[1:], batch.device)
+    node.level = level
+    return node
+
+
+def result(maker: Pending, number: int, dtype: DType, shape: Dims) -> Pending:
+    """One of several results. Whichever is asked for, those that are still held are computed."""
+    node = apply(ops.RESULT, dtype, shape, (maker,), number)
+    try:
+        maker.results.append(ref(node))
+    except AttributeError:
+        maker.results = [ref(node)]
+    return node
+
+
 _drops, _drops_counted = itertools.count(), 0
+_count_drop = functools.partial(next, _drops)  # runs no Python, in which a Ctrl-C would be lost
 
 
-class PendingProduct(Pending):
-    """A matrix product that has not run. Dropping one is a sign of a mistaken timing loop.
-
-    Once run it is a plain `Pending`. The finalizer runs no Python, in which a Ctrl-C would be lost.
-    """
-
-    __slots__ = ()
-    __del__ = staticmethod(_drops.__next__)
+def count_if_dropped(product: Pending) -> None:
+    """A matrix product that is dropped before it has run is a sign of a mistaken timing loop."""
+    if product.op is not ops.INPUT and not product.level:  # an example of vmap's is never run
+        product.unrun = ref(product, _count_drop)
 
 
 def count_dropped_products() -> int:
@@ -103,6 +167,10 @@ def count_dropped_products() -> int:
     global _drops_counted
     before, _drops_counted = _drops_counted, next(_drops) + 1
     return _drops_counted - 1 - before
+
+
+class ErrorMaker(Protocol):
+    def exception(self, value: Number) -> Exception: ...
 
 
 class DeferredError(NamedTuple):

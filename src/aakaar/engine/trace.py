@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Hashable, Iterable, Mapping
 
 from aakaar.engine.pending import Pending
 from aakaar.ir import ops
 from aakaar.ir.ops import Op
 from aakaar.rules.launches import LAUNCH
+from aakaar.runtime.references import LISTED_ONLY, raw_counts
 
 _END = -1  # closes a node's operands in the list of edges
 _BACKWARD = ops.BACKWARD
-
-
-def _reference_counts(nodes: list[Pending]) -> tuple[int, ...]:
-    return tuple(map(sys.getrefcount, nodes))
-
-
-# What the count is for a node that only the walk's own list refers to.
-[_UNREFERENCED] = _reference_counts([Pending.__new__(Pending)])
 
 
 def _walk(roots: Iterable[Pending]) -> tuple[list[Pending], int, tuple[int, ...]]:
@@ -36,9 +28,9 @@ def _walk(roots: Iterable[Pending]) -> tuple[list[Pending], int, tuple[int, ...]
             edges.append(number)
         edges.append(_END)
         if node.op is _BACKWARD or node.op is LAUNCH:  # its results share their work
-            for reference in node.data:
+            for reference in node.results:
                 result = reference()
-                if result is not None and result not in numbers and result.data is None:
+                if result is not None and result not in numbers and result.op is not ops.INPUT:
                     numbers[result] = count
                     nodes.append(result)
                     count += 1
@@ -56,7 +48,7 @@ class Trace:
 
     def __init__(self, roots: Iterable[Pending]) -> None:
         self.nodes, self.root_count, self.edges = _walk(roots)
-        self.references = _reference_counts(self.nodes)
+        self.references = raw_counts(self.nodes)
         self.shapes = tuple([node.shape for node in self.nodes])
         # By columns: a tuple for each node would set off the garbage collector.
         self.structure: Hashable = (
@@ -83,7 +75,7 @@ class Trace:
 
     def outside_references(self) -> list[int]:
         """How many references each node has from anything but the nodes of this trace."""
-        counts = [count - _UNREFERENCED for count in self.references]
+        counts = [count - LISTED_ONLY for count in self.references]
         for edge in self.edges:
             if edge != _END:
                 counts[edge] -= 1

@@ -78,7 +78,7 @@ def _stepped(batch: Tensor, step: Step) -> Tensor:
     if step.op is ops.WINDOW:
         return views.finished(batch, views.windowed(view, axis + 1, step.shape[axis + 1], stride))
     assert step.argument
-    start, length = step.argument.data, step.shape[axis]
+    start, length = step.argument.number, step.shape[axis]
     return views.finished(batch, views.sliced(view, axis + 1, start, length, stride))
 
 

@@ -18,7 +18,7 @@ from aakaar.codegen.builder import Builder, constant
 from aakaar.compiler import settings
 from aakaar.compiler.backends import backend_for
 from aakaar.compiler.cpu_backend import CpuBackend
-from aakaar.engine.execution import lock, wait_for_gpus
+from aakaar.engine.execution import wait_for_gpus
 from aakaar.engine.pending import CPU
 from aakaar.frontend.core import devices
 from aakaar.ir.dtypes import float32, int64
@@ -27,6 +27,7 @@ from aakaar.ir.loops import Program, Space
 from aakaar.ir.plan import Area, Copy, Launch, Location, Plan
 from aakaar.runtime import timeline
 from aakaar.runtime.bound import LoadedKernel, Signature
+from aakaar.runtime.turns import lock
 
 MAIN_MEMORY_BYTES = 256 << 20  # more than a processor's caches hold
 LEAST_SHARE = 1 << 19  # with fewer bytes for a thread, it is NumPy's call that gets timed

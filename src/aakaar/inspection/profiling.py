@@ -9,7 +9,6 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
-from aakaar.engine.execution import lock
 from aakaar.inspection.ceilings import Ceilings, ceilings
 from aakaar.inspection.chrome_trace import write_trace
 from aakaar.inspection.tables import duration, format_table
@@ -18,6 +17,7 @@ from aakaar.ir.summaries import counted, domain, op_names
 from aakaar.runtime import timeline
 from aakaar.runtime.bound import BoundPlan
 from aakaar.runtime.signals import Scope
+from aakaar.runtime.turns import lock
 
 UNREAD_RUNS = 64  # reading a GPU's times waits for it, so they are read this far behind
 TRACED_LAUNCHES = 500_000  # later ones count in the totals, but are left out of the trace

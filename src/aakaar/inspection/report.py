@@ -14,7 +14,6 @@ from aakaar.compiler.backend import Backend
 from aakaar.compiler.backends import backend_for, cross_backend
 from aakaar.compiler.linking import compile_kernel
 from aakaar.compiler.pipeline import build_plan
-from aakaar.engine.execution import lock
 from aakaar.engine.plans import retained_function
 from aakaar.engine.retention import retain
 from aakaar.engine.trace import Trace
@@ -25,6 +24,7 @@ from aakaar.ir.function import Function
 from aakaar.ir.kernel import Kernel
 from aakaar.ir.sizes import hint
 from aakaar.ir.summaries import counted, op_names
+from aakaar.runtime.turns import lock
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor

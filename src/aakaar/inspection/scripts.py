@@ -10,13 +10,13 @@ from weakref import WeakSet
 
 from aakaar.compiler import settings
 from aakaar.engine import builds, cells, origins
-from aakaar.engine.execution import lock
 from aakaar.engine.pending import Pending
 from aakaar.engine.plans import retained_function
 from aakaar.engine.retention import retain
 from aakaar.engine.trace import Trace
 from aakaar.inspection.report import Report
 from aakaar.runtime.signals import scope
+from aakaar.runtime.turns import lock
 
 MOST_PLANS = 40  # those with the most nodes are kept
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from aakaar.engine import pending
 from aakaar.engine.execution import compute
 from aakaar.engine.pending import Pending, user_line
 from aakaar.frontend.core import (
@@ -31,7 +32,7 @@ from aakaar.frontend.core.handle import View, wrap
 from aakaar.frontend.core.history import mode, no_grad
 from aakaar.frontend.interop import overlap
 from aakaar.frontend.tensor_class import Tensor
-from aakaar.ir import dtypes, ops
+from aakaar.ir import dtypes
 from aakaar.ir.routine import Access, Routine, split_failure
 from aakaar.language.scopes import Definition
 from aakaar.language.translation import Slot, check, translate
@@ -98,7 +99,8 @@ class Kernel:
             return
         lengths = {p: x.numel() for p, x in zip(interface.pointers, tensors, strict=True)}
         failures = _Failures(name, sites, lengths, user_line())
-        threads = Pending(GRID, dtypes.int64, domain, data=failures, device=device)
+        threads = pending.placeholder(GRID, dtypes.int64, domain, device)
+        threads.error = failures
         _require_no_derivative(routine.name, arrays)
         with no_grad():
             _record(routine, arrays, stored, (*map(scalar, sizes), *numbers), threads)
@@ -158,19 +160,16 @@ def _record(
     grid: Pending,
 ) -> None:
     values = [_operand(x, array.access) for x, array in zip(arrays, routine.passed, strict=True)]
-    depth, device = max(value.depth for value in values) + 1, grid.device
-    operands = (*values, *scalars, grid)
-    launch = Pending(LAUNCH, dtypes.bool_, (), operands, routine, None, depth, device)
+    launch = pending.apply(LAUNCH, dtypes.bool_, (), (*values, *scalars, grid), routine)
     results = {
-        n: Pending(ops.RESULT, values[n].dtype, values[n].shape, (launch,), k, None, depth, device)
+        n: pending.result(launch, k, values[n].dtype, values[n].shape)
         for k, n in enumerate(routine.written)
     }
-    launch.data = [weakref.ref(result) for result in results.values()]
     targets = {number: arrays[number] for number in sorted(stored) if arrays[number].numel()}
     for number, tensor in targets.items():
         writes.write(routine.name, tensor, wrap(results[number]))
         if tensor._view is None:  # computed with the rest, it needs no copy later
-            launch.data.append(weakref.ref(tensor._node))
+            launch.results.append(weakref.ref(tensor._node))
     if not targets:
         jit_hooks.cannot_be_replayed("it launches a kernel that stores only to empty tensors")
         compute(list(results.values()))  # nothing will wait for it, but it may have to raise
@@ -182,7 +181,7 @@ def _operand(tensor: Tensor, access: Access) -> Pending:
         return current(tensor)[0]
     shape = tuple(tensor.shape) if tensor.numel() else (1,)
     zero = dtypes.coerce(0, tensor.dtype)
-    return Pending(ops.CONSTANT, tensor.dtype, shape, attribute=zero, device=tensor._device)
+    return pending.constant(zero, tensor.dtype, shape, tensor._device)
 
 
 def _dims(name: str, value: Extents) -> tuple[int, ...]:

@@ -8,9 +8,9 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from aakaar.engine import execution, plans
+from aakaar.engine import plans
 from aakaar.frontend.core import jit_hooks
-from aakaar.runtime import disk_cache
+from aakaar.runtime import disk_cache, turns
 from aakaar.runtime.signals import Lock
 
 if TYPE_CHECKING:
@@ -168,6 +168,6 @@ def execute_kernel(
 
 def clear_kernel_cache() -> None:
     """Forget all compiled code, in memory and on disk. Kernels stay registered."""
-    with execution.lock:
+    with turns.lock:
         plans.forget_code()
         disk_cache.clear()

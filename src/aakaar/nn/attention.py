@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from aakaar.engine.pending import Pending, PendingProduct
+from aakaar.engine.pending import Pending
 from aakaar.frontend.core import arguments, formats
-from aakaar.frontend.core.capture import build, record, scalar
+from aakaar.frontend.core.capture import build, record_product, scalar
 from aakaar.frontend.core.history import mode, no_grad
 from aakaar.frontend.core.layout import Dims
 from aakaar.frontend.ops import products, randomness
@@ -107,7 +107,7 @@ def scaled_dot_product_attention(
         operands.append(statistics)
     if interleaved:
         shape = (shape[0], length, shape[1], shape[3])
-    result = record(ATTENTION, dtype, shape, operands, how, PendingProduct)
+    result = record_product(ATTENTION, dtype, shape, operands, how)
     strides = formats.kept_strides(query)
     if strides and (drops or not _suits_flash(query, key, value, attn_mask, enable_gqa)):
         strides = None

@@ -6,9 +6,8 @@ import math
 import operator
 from collections.abc import Sequence
 
-from aakaar.engine.pending import PendingProduct
 from aakaar.frontend.core import formats
-from aakaar.frontend.core.capture import record
+from aakaar.frontend.core.capture import record_product
 from aakaar.frontend.core.devices import Device
 from aakaar.frontend.core.layout import Dims
 from aakaar.frontend.ops import products
@@ -90,7 +89,7 @@ def _convolve(
             raise RuntimeError(f"{name}: a padding of {padding} leaves nothing of the result")
     how = Convolution(steps, zeros, gaps, groups, products.convolves_in_tf32(input.dtype))
     shape = (input.shape[0], outputs, *places)
-    result = record(op, input.dtype, shape, operands, how, PendingProduct)
+    result = record_product(op, input.dtype, shape, operands, how)
     if count == 1:
         # PyTorch copies the input first if it is not contiguous, or if it is to be padded unevenly.
         is_kept = formats.is_channels_last_line(input) and input.is_contiguous()

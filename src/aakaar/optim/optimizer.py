@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 from aakaar.compiler.backends import backend_for
 from aakaar.engine import budget, cells, interrupts
-from aakaar.engine.execution import compute, confirm_all, lock
+from aakaar.engine.execution import compute
 from aakaar.engine.pending import WRITE, Pending
 from aakaar.frontend.core import (
     arguments,
@@ -34,6 +34,7 @@ from aakaar.ir.ops import Op
 from aakaar.optim import options
 from aakaar.optim.options import Group, Option, Pairs, setting
 from aakaar.rules.optimizers import AVERAGE
+from aakaar.runtime.turns import confirm_all, lock
 
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
 
@@ -356,6 +357,6 @@ class Optimizer:
             for parameter in list(self.state)[known:] if len(self.state) > known else ():
                 node = handle.rooted(parameter).source._node
                 if node.state & WRITE:  # a first step that is undone leaves no state behind
-                    node.data = functools.partial(self.state.pop, parameter, None)
+                    node.undo = functools.partial(self.state.pop, parameter, None)
         compute(cells.written.pending())
         return loss

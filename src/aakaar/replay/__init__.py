@@ -24,7 +24,7 @@ Guards:
 Actions:
 
 - work: finds the call's graph and its inputs, and writes the line that launches it
-- stencil: that graph as plain data, from which copies are made
+- subgraph: that graph as an `ir.Function`, from which copies are made
 - launch: runs it on the tensors of another call
 - exposed: reads and writes memory that another library holds
 - old_gradients: takes the memory of the gradients that a call drops

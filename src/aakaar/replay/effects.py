@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from aakaar.engine import pending
 from aakaar.engine.pending import Pending
 from aakaar.frontend.core import exposure, views
 from aakaar.frontend.core.capture import scalar
@@ -52,7 +53,9 @@ def _new_leaf(like: Tensor, is_active: bool, strides: Dims | None) -> Leaf:
 
 def _freed(history: History) -> History:
     """A stand-in that holds nothing, and refuses a backward pass."""
-    freed = History(Pending(ops.COPY if history.op is ops.INPUT else history.op, float32, ()), ())
+    freed = History(
+        pending.placeholder(ops.COPY if history.op is ops.INPUT else history.op, float32), ()
+    )
     freed.values = ()
     return freed
 
@@ -289,8 +292,8 @@ class Effects:
 
     def _step(self, step: Step) -> str:
         script, argument = self._script, step.argument
-        if argument is not None and type(argument.data) is TracedScalar:
-            own = script.call(scalar, script.number(argument.data))
+        if argument and argument.op is ops.SCALAR and type(argument.number) is TracedScalar:
+            own = script.call(scalar, script.number(argument.number))
         elif argument in self._watch.tensors.owners:
             own = f"{self._watch.tensors.owners[argument]}._node"
         else:
@@ -324,7 +327,7 @@ class Effects:
         if id(history) not in self._built:
             if not isinstance(history, Leaf) or not self._is_new(history):
                 raise Unreplayable("it uses a tensor that is out of reach")
-            like = wrap(Pending(ops.INPUT, history.dtype, history.shape, device=history.device))
+            like = wrap(pending.computed(None, history.dtype, history.shape, history.device))
             register = f"leaf{len(self.leaves)}"
             self._built[id(history)] = history, register
             fields = like, history.is_active, history.strides

@@ -13,13 +13,13 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from aakaar.compiler.backends import backend_for
+from aakaar.engine import pending
 from aakaar.engine.pending import CPU, Pending
 from aakaar.frontend.core import exposure
 from aakaar.frontend.core.handle import View, wrap
 from aakaar.frontend.core.layout import Dims
 from aakaar.frontend.core.traced_scalar import bare
 from aakaar.frontend.tensor_class import Tensor
-from aakaar.ir import ops
 from aakaar.ir.arrays import storage_type
 from aakaar.replay.script import Held, Script, Unreplayable, listed
 
@@ -30,14 +30,14 @@ def in_place(owner: Tensor) -> Tensor:
 
 def _whole(owner: Tensor) -> Tensor:
     node = exposure.unexposed(owner._node)
-    node.data = exposure.copy_of(node)
+    node.buffer = exposure.copy_of(node)
     return wrap(node)
 
 
 def _part(owner: Tensor, shape: Dims, strides: Dims, offset: int) -> Tensor:
     dtype = owner.dtype
-    values = owner._node.data.array(storage_type(dtype), shape, strides, offset)
-    return wrap(Pending(ops.INPUT, dtype, shape, data=backend_for(CPU).store(values)))
+    values = owner._node.buffer.array(storage_type(dtype), shape, strides, offset)
+    return wrap(pending.computed(backend_for(CPU).store(values), dtype, shape))
 
 
 def store_back(owner: Tensor, written: Tensor) -> None:
@@ -46,7 +46,7 @@ def store_back(owner: Tensor, written: Tensor) -> None:
 
 def _span(memory: Any) -> tuple[int, int]:
     if type(memory) is Pending:
-        return memory.data.address, memory.data.address + memory.nbytes
+        return memory.buffer.address, memory.buffer.address + memory.nbytes
     return byte_bounds(np.asarray(memory))
 
 

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast, overload
 
 from aakaar.engine import budget, interrupts, origins
 from aakaar.engine.cells import all_pending
-from aakaar.engine.execution import compute, confirm_all, lock
+from aakaar.engine.execution import compute
 from aakaar.engine.pending import user_line, warn_user
 from aakaar.frontend.core import jit_hooks, nesting
 from aakaar.nn.module import Module
 from aakaar.runtime import timeline
 from aakaar.runtime.cpu.toolchain import THREAD_NAME
+from aakaar.runtime.turns import confirm_all, lock
 
 if TYPE_CHECKING:
     from aakaar.replay.script import Difference, Replay, Unreplayable

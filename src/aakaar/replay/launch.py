@@ -1,4 +1,4 @@
-"""Run a recorded graph on the tensors of another call.
+"""Run a recorded function on the tensors of another call.
 
 Both kinds of launch take the inputs' nodes, the traced scalars, and the targets: the tensors that
 the call writes to. They give the targets their new values, and return the nodes for the rest.
@@ -7,30 +7,28 @@ the call writes to. They give the targets their new values, and return the nodes
 from __future__ import annotations
 
 import itertools
-import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from aakaar.compiler import settings
-from aakaar.compiler.settings import Options
-from aakaar.engine import budget, cells, interrupts
-from aakaar.engine.execution import compute, confirm, confirm_all
-from aakaar.engine.pending import Pending
-from aakaar.engine.plans import Binding, bind
-from aakaar.engine.trace import Trace
+from aakaar.engine import budget, cells
+from aakaar.engine.execution import compute
+from aakaar.engine.pending import Pending, computed
+from aakaar.engine.plans import plan_for
 from aakaar.frontend.core.handle import wrap
-from aakaar.frontend.core.layout import Dims
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import ops
 from aakaar.ir.dtypes import DType
 from aakaar.ir.plan import CheckFailed
 from aakaar.replay.old_gradients import lone_gradient
-from aakaar.replay.stencil import Stencil
-from aakaar.runtime.bound import BoundPlan as Runnable
-from aakaar.runtime.counters import counters
+from aakaar.replay.subgraph import Subgraph
+from aakaar.runtime.bound import BoundPlan
+from aakaar.runtime.references import LISTED_ONLY, raw_counts
+from aakaar.runtime.turns import confirm, confirm_all
 
 MOST_PLANS = 16  # of one recording
 SMALL_BYTES = 1024  # of a buffer that is worth keeping from one call to the next
+_ALONE = LISTED_ONLY + 1  # the count of a node that only its tensor holds
 _INPUT = ops.INPUT
 
 
@@ -39,14 +37,6 @@ def _all_computed(nodes: list[Pending]) -> bool:
         if node.op is not _INPUT:
             return False
     return True
-
-
-def _holders(nodes: list[Pending], is_counted: list[bool]) -> tuple[int, ...]:
-    return (*map(sys.getrefcount, itertools.compress(nodes, is_counted)),)
-
-
-[_LISTED] = _holders([Pending.__new__(Pending)], [True])
-_ALONE = _LISTED + 1  # held by its tensor too
 
 
 def checks_pass(checks: list[Pending]) -> bool:
@@ -63,9 +53,9 @@ class GraphLaunch:
     """Leaves a copy of the graph pending, which a backward pass made later can go through."""
 
     def __init__(
-        self, stencil: Stencil, roots: list[int], written: list[int], checks: list[int]
+        self, subgraph: Subgraph, roots: list[int], written: list[int], checks: list[int]
     ) -> None:
-        self._stencil, self._roots, self._written, self._checks = stencil, roots, written, checks
+        self._subgraph, self._roots, self._written, self._checks = subgraph, roots, written, checks
 
     def __call__(
         self, inputs: list[Pending], numbers: list[Any], targets: list[Tensor]
@@ -74,7 +64,7 @@ class GraphLaunch:
         if self._checks:
             compute(inputs)  # whose failures are not the call's own
             confirm_all()
-        nodes = self._stencil.copy(inputs, numbers)
+        nodes = self._subgraph.copy(inputs, numbers)
         if self._checks and not checks_pass([nodes[n] for n in self._checks]):
             return None
         for target, n in zip(targets, self._written, strict=True):
@@ -99,40 +89,29 @@ class GraphLaunch:
         return None if nodes is None else how(wrap(nodes[self._roots[0]]))
 
 
-class _New(NamedTuple):
-    """A node for a result's buffer, unless that is a target's value and overwrites an input."""
-
-    dtype: DType
-    shape: Dims
-    capacity: int
-    reused: int | None  # an input, whose buffer it takes
-    donor: int | None  # a leaf, whose old gradient it takes the place of
-    leftover: list[Pending]  # with the small buffer that it replaced in the last call
-
-
-class _Bound(NamedTuple):
-    """A plan, and where its values are in a call's nodes: the inputs, and then the new ones."""
-
-    runnable: Runnable
-    new: list[_New]
-    buffers: list[int]  # the plan's inputs, and then its outputs
-    scalars: list[Any]
-    traced: list[tuple[int, int]]  # positions among the scalars, and among the traced scalars
-    moves: list[tuple[int, int]]  # each input that gets another of the buffers, and which
-    stores: list[tuple[int, int]]  # each target that gets another node, and that node
-    leftovers: list[tuple[list[Pending], int, int]]  # where to keep a new node, with which buffer
-    results: list[int]
-
-
 class Write(NamedTuple):
-    """The numbers in a stencil of a target's values."""
+    """The positions of a target's values."""
 
-    old: int | None  # None if the graph does not read it, or it is to be kept
+    old: int | None  # None if the function does not read it, or it is to be kept
     new: int
 
 
+class _Bound(NamedTuple):
+    """A plan, and where its results go. A call's nodes are its inputs, and then the `new` ones."""
+
+    plan: BoundPlan
+    reused: list[int]  # for each output, an input. It is the output's buffer unless in `fresh`
+    fresh: list[tuple[int, int, int | None]]  # an output, its capacity, and a leaf to take it from
+    new: list[tuple[int, DType, Any]]  # the outputs that get nodes of their own
+    moves: list[tuple[int, int]]  # each input whose node gets an output's buffer, and that output
+    stores: list[tuple[int, int]]  # each target that gets another node, and that node
+    results: list[int]
+    swaps: list[tuple[int, int]]  # the moves of small tensors that take turns between two buffers
+    idle: dict[int, Any]  # by output, the buffer whose turn is next
+
+
 class PlanLaunch:
-    """Runs the graph's plan, and makes as few nodes and buffers as it can.
+    """Executes the function's plan, and makes as few nodes and buffers as it can.
 
     A target keeps its node, and a gradient takes over that of the one it replaces, if nothing else
     holds them. Another thread may pick a node up while the plan runs, so it must never come to hold
@@ -141,162 +120,90 @@ class PlanLaunch:
 
     def __init__(
         self,
-        stencil: Stencil,
-        roots: list[int],
+        subgraph: Subgraph,
+        input_count: int,
         writes: list[Write],
         results: list[int],
         gradients: list[int],
     ) -> None:
-        """Nodes go by the stencil's numbers. A call computes `roots`, makes `writes` to its targets
-        and returns `results`. Those in `gradients` are meant for its leaves, in that order."""
-        self._stencil, self._roots, self._writes = stencil, roots, writes
+        """Values go by position: the inputs, the function's first, and then its outputs.
+
+        A call makes `writes` to its targets and returns `results`. Those in `gradients` are meant
+        for its leaves, in that order.
+        """
+        self._subgraph, self._writes = subgraph, writes
         self._results, self._gradients = results, gradients
         olds = {write.old for write in writes}
-        self._is_replaced = [n in olds for n in range(len(stencil.input_types))]
-        self._device = stencil.entry(self._roots[0]).device
+        self._is_replaced = [n in olds for n in range(input_count)]
+        self._read, self._device = len(subgraph.function.inputs), subgraph.devices[-1]
         self._plans: dict[Any, _Bound] = {}
 
     def __call__(
-        self, nodes: list[Pending], numbers: list[Any], targets: list[Tensor], leaves: list[Any]
+        self, nodes: list[Pending], traced: list[Any], targets: list[Tensor], leaves: list[Any]
     ) -> list[Pending] | None:
         """`nodes` has the inputs. None means that a check failed."""
         if self._device:
             confirm(self._device)
         if not _all_computed(nodes):
             compute(nodes)
-        holders = _holders(nodes, self._is_replaced)
-        key = (settings.current.options, settings.get_num_threads(), holders)
-        bound = self._plans.get(key) or self._bind(*key)
-        try:
-            if not self._device:
-                return self._run(bound, nodes, numbers, targets, leaves)
-            with interrupts.deferred():
-                return self._run(bound, nodes, numbers, targets, leaves)
-        except CheckFailed:
-            return None
+        counts = raw_counts(itertools.compress(nodes, self._is_replaced))
+        key = (settings.options_for(self._device), settings.get_num_threads(), counts)
+        bound = self._plans.get(key) or self._bind(key, counts)
+        plan, reused, fresh, new, moves, stores, results, swaps, idle = bound
 
-    def _run(
-        self,
-        bound: _Bound,
-        nodes: list[Pending],
-        numbers: list[Any],
-        targets: list[Tensor],
-        leaves: list[Any],
-    ) -> list[Pending]:
-        runnable, new, buffers, scalars, traced, moves, stores, leftovers, results = bound
-        for dtype, shape, capacity, reused, donor, leftover in new:
-            node = None if donor is None else lone_gradient(leaves[donor])
-            if node is None and leftover:
-                node = leftover.pop()
-            elif node is None:
-                buffer = runnable.allocate(capacity) if reused is None else nodes[reused].data
-                node = Pending(_INPUT, dtype, shape, (), None, buffer, 0, self._device)
-            nodes.append(node)
-        for slot, n in traced:
-            scalars[slot] = numbers[n]
-        memory = [nodes[n].data for n in buffers]
-        outcome: list[int] = []
-        try:
-            if checks := runnable.run(memory, scalars, outcome):
-                checks()  # which waits for the checks alone, and they come first
-            for n, slot in moves:
-                nodes[n].data = memory[slot]
+        inputs = [node.buffer for node in nodes[: self._read]]
+        outputs: list[Any] = [inputs[n] for n in reused] if inputs else [None] * len(reused)
+        taken: dict[int, Pending] = {}
+        for output, capacity, leaf in fresh:
+            if leaf is not None and (node := lone_gradient(leaves[leaf])):
+                outputs[output], taken[output] = node.buffer, node
+            else:
+                outputs[output] = idle.pop(output, None) or plan.allocate(capacity)
+        for output, dtype, shape in new:
+            nodes.append(taken.get(output) or computed(outputs[output], dtype, shape, self._device))
+
+        def commit() -> None:
+            for n, output in moves:
+                nodes[n].buffer = outputs[output]
             for target, n in stores:
                 targets[target]._node = nodes[n]
-        except BaseException as error:
-            if outcome == [0] and not isinstance(error, CheckFailed):
-                for n, slot in moves:  # interrupted, and the old values are gone
-                    nodes[n].data = memory[slot]
-                for target, n in stores:
-                    targets[target]._node = nodes[n]
-            raise
-        for leftover, n, slot in leftovers:
-            nodes[n].data = memory[slot]
-            leftover.append(nodes[n])
-        counters.kernels_run += runnable.kernel_count
-        counters.bytes_moved += runnable.bytes_moved
+
+        try:
+            plan.execute(inputs, outputs, self._subgraph.numbers_with(traced), commit)
+        except CheckFailed:
+            return None
+        for n, output in swaps:
+            idle[output] = inputs[n]
         return [nodes[n] for n in results]
 
-    def _bind(self, options: Options, threads: int, holders: tuple[int, ...]) -> _Bound:
+    def _bind(self, key: object, counts: tuple[int, ...]) -> _Bound:
+        function, first = self._subgraph.function, len(self._is_replaced)
         replaced = itertools.compress(itertools.count(), self._is_replaced)
-        donated = {n for n, count in zip(replaced, holders, strict=True) if count == _ALONE}
-        binding, numbers, scalars = self._binding(donated, options, threads)
-        inputs = [numbers[n] for n in binding.inputs]
-        input_of = {b: a for a, b in self._writes if a in donated and b in self._roots}
-        new, outputs = self._place_outputs(binding.plan, inputs, input_of)
-        positions = {n: n for n in range(len(self._is_replaced))}
-        positions |= dict(zip(self._roots, outputs, strict=True)) | input_of
-        moves = [
-            (input_of[root], slot)
-            for slot, (root, n) in enumerate(zip(self._roots, outputs, strict=True), len(inputs))
-            if input_of.get(root, n) != n
-        ]
-        gifts = {n for n, x in enumerate(new, len(self._is_replaced)) if x.donor is not None}
-        donated = {number for number, n in enumerate(outputs) if n in gifts}
-        slots = {numbers[n]: slot for slot, n in enumerate(binding.scalars)}
+        donated = {n for n, count in zip(replaced, counts, strict=True) if count == _ALONE}
+        plan = plan_for(function.donating(donated), self._device)
+        # The outputs whose targets keep their nodes, and those that may take an old gradient's.
+        kept = {b - first: a for a, b in self._writes if a in donated and b >= first}
+        leaves = {n - first: leaf for leaf, n in enumerate(self._gradients)}
+        for output in (*kept, *plan.early_outputs()):  # a failed check must find gradients whole
+            leaves.pop(output, None)
+        fresh = [(n, size, leaves.get(n)) for n, (x, size) in enumerate(plan.outputs) if x is None]
+        new = [(n, *x.type) for n, x in enumerate(function.outputs) if n not in kept]
+        nodes = {first + output: n for n, (output, _, _) in enumerate(new, first)}
+        nodes |= {first + output: n for output, n in kept.items()} | {n: n for n in range(first)}
+        moves = [(n, output) for output, n in kept.items() if plan.outputs[output][0] != n]
+        small = {output for output, capacity, _ in fresh if capacity <= SMALL_BYTES}
+        overwritten = {reused for reused, _ in plan.outputs}
         if len(self._plans) >= MOST_PLANS:
             self._plans.clear()
-        self._plans[options, threads, holders] = bound = _Bound(
-            binding.plan.overwriting(donated),
+        self._plans[key] = _Bound(
+            plan.overwriting({output for output, _, leaf in fresh if leaf is not None}),
+            [reused or 0 for reused, _ in plan.outputs],
+            fresh,
             new,
-            inputs + outputs,
-            scalars,
-            [(slots[n], position) for position, n in enumerate(self._stencil.traced)],
             moves,
-            [(n, positions[b]) for n, (a, b) in enumerate(self._writes) if positions[b] != a],
-            self._leftovers(new, inputs + outputs, moves),
-            [positions[n] for n in self._results],
+            [(n, nodes[b]) for n, (a, b) in enumerate(self._writes) if nodes[b] != a],
+            [nodes[n] for n in self._results],
+            [(n, output) for n, output in moves if output in small and n not in overwritten],
+            {},
         )
-        return bound
-
-    def _binding(
-        self, donated: set[int], options: Options, threads: int
-    ) -> tuple[Binding, list[int], list[Any]]:
-        """Show the engine a copy of the graph in which all inputs but the donated ones are held.
-
-        With the binding come the stencil's number for each node of its trace, and its scalars.
-        """
-        stencil = self._stencil
-        nodes = [Pending(_INPUT, t, shape, device=where) for t, shape, where in stencil.input_types]
-        kept = [node for n, node in enumerate(nodes) if n not in donated]
-        nodes = stencil.copy(nodes, will_run=False)
-        numbers = {id(node): n for n, node in enumerate(nodes)}
-        nodes = [nodes[n] for n in self._roots]
-        trace = Trace(nodes)
-        binding = bind(trace, False)
-        del kept
-        assert len(binding.retention.outputs) == len(self._roots)
-        scalars = [trace.nodes[n].data for n in binding.scalars]
-        return binding, [numbers[id(node)] for node in trace.nodes], scalars
-
-    def _place_outputs(
-        self, runnable: Runnable, inputs: list[int], input_of: dict[int, int]
-    ) -> tuple[list[_New], list[int]]:
-        """The nodes to make, and the position in a call's nodes of each root's buffer."""
-        new, outputs = list[_New](), []
-        donors = {root: leaf for leaf, root in enumerate(self._gradients) if root not in input_of}
-        for number in runnable.early_outputs():  # a failed check must find old gradients whole
-            donors.pop(self._roots[number], None)
-        for root, (slot, capacity) in zip(self._roots, runnable.outputs, strict=True):
-            entry, reused = self._stencil.entry(root), None if slot is None else inputs[slot]
-            if reused is not None and root in input_of:
-                outputs.append(reused)
-            else:
-                outputs.append(len(self._is_replaced) + len(new))
-                donor = donors.get(root) if reused is None else None
-                new.append(_New(entry.dtype, entry.shape, capacity, reused, donor, []))
-        return new, outputs
-
-    def _leftovers(
-        self, new: list[_New], buffers: list[int], moves: list[tuple[int, int]]
-    ) -> list[tuple[list[Pending], int, int]]:
-        """A small tensor that the plan cannot update in place takes turns between two buffers."""
-        first, count = len(self._is_replaced), len(buffers) - len(self._roots)
-        overwritten = {*buffers[count:], *(each.reused for each in new)}
-        return [
-            (new[n - first].leftover, n, buffers.index(old))
-            for old, slot in moves
-            if (n := buffers[slot]) >= first
-            and old not in overwritten
-            and new[n - first].capacity <= SMALL_BYTES
-        ]
+        return self._plans[key]

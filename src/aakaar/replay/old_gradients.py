@@ -5,37 +5,18 @@ A replay puts the new ones in their memory, so that it too needs room for only o
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 from aakaar.engine.pending import Pending
-from aakaar.frontend.core.handle import wrap
-from aakaar.frontend.core.history import Leaf
 from aakaar.ir import ops
-from aakaar.ir.dtypes import float32
 from aakaar.runtime.borrowed import Borrowed
-
-_INPUT = ops.INPUT
-
-
-def _holders(leaf: Any) -> tuple[int, int]:
-    return sys.getrefcount(leaf.grad), sys.getrefcount(leaf.grad._node)
-
-
-def _holders_of_a_lone_gradient() -> tuple[int, int]:
-    register = wrap(Pending(_INPUT, float32, ()))
-    leaf = Leaf(register)
-    leaf.grad = register
-    return _holders(leaf)
-
-
-_LEAF_AND_REPLAY = _holders_of_a_lone_gradient()
+from aakaar.runtime.references import other_references
 
 
 def lone_gradient(leaf: Any) -> Pending | None:
-    """The node of the leaf's gradient, if it has memory that nothing else can reach."""
-    if _holders(leaf) != _LEAF_AND_REPLAY:
+    """The node of the leaf's gradient, if only the leaf and the replay can reach its memory."""
+    if other_references(leaf, "grad") != 1 or other_references(leaf.grad, "_node"):
         return None
     node: Pending = leaf.grad._node
-    is_ours = not node.depth and type(node.data) is not Borrowed  # and not exposed
-    return node if node.op is _INPUT and is_ours else None
+    is_ours = node.op is ops.INPUT and node.exposure is None and type(node.buffer) is not Borrowed
+    return node if is_ours else None

@@ -12,25 +12,25 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aakaar.engine import cells, interrupts
-from aakaar.engine.execution import compute, lock, postponed
+from aakaar.engine.execution import compute, postponed
 from aakaar.engine.pending import Pending
 from aakaar.frontend.core import determinism, jit_hooks
 from aakaar.frontend.core.default_type import get_default_dtype
 from aakaar.frontend.core.handle import Step, View
-from aakaar.frontend.core.history import History, Leaf, age, mode, parents_of
+from aakaar.frontend.core.history import History, Leaf, age, mode, now, parents_of
 from aakaar.frontend.interop import transfers
 from aakaar.frontend.ops import products
 from aakaar.frontend.ops.randomness import Generator
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import ops
-from aakaar.ir.dtypes import float32
 from aakaar.replay import places, tensors
 from aakaar.replay.effects import Effects
 from aakaar.replay.script import Held, Replay, Script, Unreplayable, listed
-from aakaar.replay.stencil import Lineage
+from aakaar.replay.subgraph import Lineage
 from aakaar.replay.tracer import Tracer
 from aakaar.replay.watch import Watch
 from aakaar.replay.work import Work
+from aakaar.runtime.turns import lock
 
 if TYPE_CHECKING:
     from aakaar.replay.schedules import Schedules
@@ -74,7 +74,7 @@ class Recorder:
         self._obstacle: Unreplayable | None = None
         self._modes = _modes()
         self._draws: dict[Generator, int] = {}
-        self._first_serial = History(Pending(ops.COPY, float32, ()), ()).serial
+        self._start = now()
 
     def record(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Outcome:
         written = None
@@ -223,7 +223,7 @@ class Recorder:
         self._report(self._schedules.after_step, scheduler)
 
     def _is_new(self, history: History) -> bool:
-        return age(history) > self._first_serial
+        return age(history) > self._start
 
     # The script's actions
 

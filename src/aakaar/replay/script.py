@@ -104,7 +104,7 @@ class Script:
     def close(self) -> None:
         """Let go of everything, since a traced scalar that has strayed still refers to this."""
         for scalar in self.carriers:
-            scalar.data = bare(scalar.data)
+            scalar.number = bare(scalar.number)
         vars(self).clear()
         self.is_open, self.carriers = False, []
 

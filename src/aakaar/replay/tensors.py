@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from aakaar.engine.pending import EXPOSED, Pending
+from aakaar.engine.pending import Pending
 from aakaar.frontend.core import exposure, gradients, handle, views
 from aakaar.frontend.core.capture import scalar
 from aakaar.frontend.core.handle import View, link_to, wrap
@@ -71,7 +71,7 @@ class Tensors:
         now = script.call(exposure.is_exposed, register)
         script.require(
             f"node.dtype is {constant(node.dtype)} and node.device == {node.device} and "
-            + (now if is_exposed else f"(node.depth != {EXPOSED} or not {now})"),
+            + (now if is_exposed else f"(node.exposure is None or not {now})"),
             f"the type, device or sharing of {path}",
         )
         if is_exposed:
@@ -107,7 +107,7 @@ class Tensors:
             script.require(f"{own}[:3] == {script.constant(step[:3])}", layout)
             if step.op is ops.SLICE:
                 assert step.argument
-                start = self._traced(step.argument.data, f"{own}.argument.data", layout)
+                start = self._traced(step.argument.number, f"{own}.argument.number", layout)
                 step = step._replace(argument=scalar(start))
             elif (positions := step.argument) is not None:
                 owner = script.load(script.call(wrap, f"{own}.argument"))

@@ -6,13 +6,15 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from aakaar.engine import cells
+from aakaar.engine import cells, pending
 from aakaar.engine.execution import postponed
-from aakaar.engine.pending import WRITE, Pending
+from aakaar.engine.functions import Abstraction, abstract
+from aakaar.engine.pending import Pending
 from aakaar.frontend.core import exposure
 from aakaar.frontend.core.capture import current
 from aakaar.frontend.core.handle import Step, View, replay, wrap
 from aakaar.frontend.core.history import History
+from aakaar.frontend.core.traced_scalar import TracedScalar
 from aakaar.frontend.interop import transfers
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import ops
@@ -20,7 +22,7 @@ from aakaar.replay.effects import Effects
 from aakaar.replay.exposed import Exposed, in_place
 from aakaar.replay.launch import GraphLaunch, PlanLaunch, Write, checks_pass
 from aakaar.replay.script import Script, Unreplayable, listed, registers_in
-from aakaar.replay.stencil import Stencil
+from aakaar.replay.subgraph import Subgraph
 from aakaar.rules.launches import LAUNCH
 from aakaar.runtime.signals import scope
 
@@ -82,9 +84,9 @@ class Work:
             self._needed.update(new)
         if not (checks := [node for node in found if _is_check(node)]):
             return
-        stencil, nodes = Stencil.of(checks, lambda x: x.op is ops.INPUT or x in self._copies)
-        copies = stencil.copy([self._copies.get(x, x) for x in nodes[: len(stencil.input_types)]])
-        for node, copy in zip(nodes, copies, strict=True):
+        part = abstract(checks, lambda x: x.op is ops.INPUT or x in self._copies)
+        copies = Subgraph(part).copy([self._copies.get(x, x) for x in part.inputs])
+        for node, copy in zip(part.nodes, copies, strict=True):
             if node.op not in (ops.BACKWARD, LAUNCH):  # whose copies have only some results
                 self._copies[node] = copy
         with _at_once():
@@ -108,7 +110,7 @@ class Work:
             return self._exposed.part(view)
         memory = self._exposed.fetched(owner, in_place)
         part, _ = replay((*view.steps, *steps), memory, None)
-        part = Pending(ops.COPY, part.dtype, part.shape, (part,), device=part.device)
+        part = pending.apply(ops.COPY, part.dtype, part.shape, (part,))
         return self._fetch(part, _settled)._node
 
     def _require_upload(self, node: Pending) -> None:
@@ -117,25 +119,26 @@ class Work:
 
     def _fetch(self, source: Pending, how: Fetch) -> Tensor:
         self._rehearse_checks([source])
-        stencil, nodes = Stencil.of([source], lambda node: node.op is ops.INPUT)
+        part = abstract([source])
         with _at_once():
-            result = how(wrap(stencil.copy(nodes[: len(stencil.input_types)])[-1]))
+            result = how(wrap(Subgraph(part).copy(part.inputs)[-1]))
         self._fetches[result._node] = source, how
         return result
 
     def run_as_plan(self, effects: Effects, held: list[Pending], later: list[str]) -> None:
         """`later` has the actions that come after the plan."""
         script = self._script
-        stencil, nodes, operands = self._stencil(held)
-        numbers = {node: n for n, node in enumerate(nodes)}
-        self.inputs = nodes[: len(stencil.input_types)]
-        operands.append(self._targets(effects))
+        roots = [node for node in held if not self.is_input(node)]
+        part = abstract(roots, self.is_input)
+        self.inputs = list(dict.fromkeys([*part.inputs, *filter(self.is_input, held)]))
+        numbers = {node: n for n, node in enumerate([*self.inputs, *roots])}
+        operands = [*self._operands(part, self.inputs), self._targets(effects)]
         replaced = effects.replaced_gradients(registers_in([*script.actions, *operands, *later]))
         donors = {leaf: node for leaf, node in replaced.items() if not self.is_input(node)}
         kept = set(held)
         launch = PlanLaunch(
-            stencil,
-            [numbers[node] for node in held if not self.is_input(node)],
+            Subgraph(part),
+            len(self.inputs),
             [
                 Write(None if old in kept else numbers.get(old), numbers[new])
                 for _, old, new in effects.writes
@@ -152,11 +155,13 @@ class Work:
     ) -> dict[Pending, int]:
         script = self._script
         saved = [history.values[0] for history in made if history.values]
-        stencil, nodes, operands = self._stencil([*held, *saved])
-        numbers = {node: n for n, node in enumerate(nodes)}
-        operands.append(self._targets(effects))
+        part = abstract([*held, *saved], self.is_input)
+        numbers = {node: n for n, node in enumerate(part.nodes)}
+        operands = [*self._operands(part, part.inputs), self._targets(effects)]
         written = [numbers[new] for _, _, new in effects.writes]
-        launch = GraphLaunch(stencil, [numbers[x] for x in held], written, self._checks(nodes))
+        launch = GraphLaunch(
+            Subgraph(part), [numbers[x] for x in held], written, self._checks(part)
+        )
         script.do(f"launch = {script.constant(launch)}")
         script.do(f"nodes = launch({', '.join(operands)})")
         script.do("if nodes is None: return None")
@@ -164,21 +169,20 @@ class Work:
             script.do(f"{register} = nodes[{numbers[node]}]")
         return numbers
 
-    def _checks(self, nodes: list[Pending]) -> list[int]:
+    def _checks(self, part: Abstraction) -> list[int]:
         """Those that the call would have stopped at."""
-        return [n for n, x in enumerate(nodes) if _is_check(x) and x in self._needed]
+        return [n for n, x in enumerate(part.nodes) if _is_check(x) and x in self._needed]
 
     def is_input(self, node: Pending) -> bool:
         return node.op is ops.INPUT or node in self._owners or node in self.older
 
-    def _stencil(self, roots: list[Pending]) -> tuple[Stencil, list[Pending], list[str]]:
-        """A stencil, its nodes, and a replay's lists of inputs and of traced scalars for it."""
-        stencil, nodes = Stencil.of(roots, self.is_input)
+    def _operands(self, part: Abstraction, inputs: list[Pending]) -> list[str]:
+        """A replay's lists of these inputs and of the traced scalars."""
         # What undoes an optimizer's first step is tied to that optimizer.
-        self.has_first_step |= any(x.state & WRITE and callable(x.data) for x in nodes)
-        inputs = [f"{self._owner(x)}._node" for x in nodes[: len(stencil.input_types)]]
-        numbers = [self._script.number(nodes[n].data) for n in stencil.traced]
-        return stencil, nodes, [listed(inputs), listed(numbers)]
+        self.has_first_step |= any(node.undo for node in part.nodes)
+        nodes = [f"{self._owner(node)}._node" for node in inputs]
+        traced = (x.number for x in part.scalars if type(x.number) is TracedScalar)
+        return [listed(nodes), listed(map(self._script.number, traced))]
 
     def _owner(self, node: Pending) -> str:
         """The register of a tensor that has a replay's version of an input."""
@@ -190,8 +194,9 @@ class Work:
             script.do(f"{register} = {expression}")
         elif node in self._fetches:
             source, how = self._fetches[node]
-            stencil, nodes, operands = self._stencil([source])
-            launch = GraphLaunch(stencil, [len(nodes) - 1], [], self._checks(nodes))
+            part = abstract([source], self.is_input)
+            operands = self._operands(part, part.inputs)
+            launch = GraphLaunch(Subgraph(part), [len(part.nodes) - 1], [], self._checks(part))
             register = script.let(script.call(launch.fetch, *operands, script.constant(how)))
             script.do(f"if {register} is None: return None")
         else:

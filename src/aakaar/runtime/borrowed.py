@@ -6,7 +6,6 @@ that object's reference count tells whether any of them is left.
 
 from __future__ import annotations
 
-import sys
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -16,6 +15,7 @@ import numpy as np
 
 from aakaar.ir.arrays import Array
 from aakaar.runtime.buffers import Buffer, pool
+from aakaar.runtime.references import other_references
 
 _BYTE = np.dtype(np.uint8)
 _nothing: Callable[[], Any] = tuple  # a finalizer that runs no Python
@@ -93,8 +93,8 @@ class Borrowed(Buffer):
 
     def is_shared(self) -> bool:
         """Whether anything but this buffer may reach the memory."""
-        own = 3 + (self.pin is not None)  # the attribute, the block's base and the argument
-        return not self.is_countable or sys.getrefcount(self.allocator) > own
+        own = 1 + (self.pin is not None)  # the block's base
+        return not self.is_countable or other_references(self, "allocator") > own
 
     def can_be_kept(self, itemsize: int) -> bool:
         """Whether, once it is not shared, it serves as well as a copy of it would."""

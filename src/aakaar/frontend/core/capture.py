@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-from aakaar.engine import cells
+from aakaar.engine import cells, pending
 from aakaar.engine.budget import LONG, cut_long_chain
-from aakaar.engine.pending import CPU, EXPOSED, Pending
+from aakaar.engine.pending import CPU, Pending
 from aakaar.frontend.core import devices, exposure, layout
 from aakaar.frontend.core.handle import Step, View, blank, owner_of, replay, wrap
 from aakaar.frontend.core.history import History, mode
@@ -35,10 +35,8 @@ def scalar(value: Number, dtype: DType = int64, device: int = CPU) -> Pending:
     It suits any device, so `device` matters only to an op that has no other operand.
     """
     if type(value) is _TRACED:
-        return carrier(
-            Pending(_SCALAR, dtype, (), data=derive(coerce, value, dtype), device=device)
-        )
-    return Pending(_SCALAR, dtype, (), (), None, coerce(value, dtype), 0, device)
+        return carrier(pending.scalar(derive(coerce, value, dtype), dtype, device))
+    return pending.scalar(coerce(value, dtype), dtype, device)
 
 
 def current(tensor: Tensor) -> tuple[Pending, History | None]:
@@ -46,13 +44,13 @@ def current(tensor: Tensor) -> tuple[Pending, History | None]:
     view = tensor._view
     if view is None:
         node = tensor._node
-        return _exposed(tensor) if node.depth == EXPOSED else (node, tensor._history)
+        return _exposed(tensor) if node.exposure is not None else (node, tensor._history)
     source, successor = view.link  # as `view.source`, without the cost of a call
     if successor:
         source = successor[0]
     outer = source._view
     node = source._node if outer is None else outer.source._node
-    if node.depth == EXPOSED:
+    if node.exposure is not None:
         return _exposed(tensor)
     if view.is_detached:
         return replay(view.steps, node, None)[0] if view.steps else node, tensor._history
@@ -90,10 +88,9 @@ def build(
     shape: Dims,
     operands: Sequence[Tensor | Pending],
     attribute: Any = None,
-    kind: type[Pending] = Pending,
 ) -> tuple[Pending, History | None]:
     """The node for an op, and its history if it needs one."""
-    nodes, parents, depth, device, is_tracked = [], [], 0, CPU, False
+    nodes, parents, is_tracked, is_exposed = [], [], False, False
     for operand in operands:
         if isinstance(operand, Pending):
             node, parent = operand, None
@@ -105,21 +102,19 @@ def build(
         parents.append(parent)
         if parent is not None:
             is_tracked = True
-        if node.depth > depth:
-            depth = node.depth
-        if node.device:
-            device = node.device
-    if device and any(node.device != device and node.op is not _SCALAR for node in nodes):
-        return build(op, dtype, shape, [_beside(op, x, device) for x in operands], attribute, kind)
-    if depth >= EXPOSED:
-        if any(node.depth == EXPOSED for node in nodes):
-            read = [
-                wrap(*_exposed(cast("Tensor", x))) if node.depth == EXPOSED else x
-                for x, node in zip(operands, nodes, strict=True)
-            ]
-            return build(op, dtype, shape, read, attribute, kind)
-        kind = Pending  # an example of vmap's is never run
-    node = kind(op, dtype, shape, tuple(nodes), attribute, None, depth + 1, device)
+        if node.exposure is not None:
+            is_exposed = True
+    node = pending.apply(op, dtype, shape, tuple(nodes), attribute)
+    if (device := node.device) and any(x.device != device and x.op is not _SCALAR for x in nodes):
+        del node, nodes
+        return build(op, dtype, shape, [_beside(op, x, device) for x in operands], attribute)
+    if is_exposed:
+        del node
+        read = [
+            x if node.exposure is None else wrap(*_exposed(cast("Tensor", x)))
+            for x, node in zip(operands, nodes, strict=True)
+        ]
+        return build(op, dtype, shape, read, attribute)
     if is_tracked and dtype.is_floating_point and mode.enabled:
         return node, History(node, tuple(parents))
     return node, None
@@ -141,10 +136,18 @@ def record(
     shape: Dims,
     operands: Sequence[Tensor | Pending],
     attribute: Any = None,
-    kind: type[Pending] = Pending,
 ) -> Tensor:
     """A new tensor: the result of `op`."""
-    return publish(*build(op, dtype, shape, operands, attribute, kind))
+    return publish(*build(op, dtype, shape, operands, attribute))
+
+
+def record_product(
+    op: Op, dtype: DType, shape: Dims, operands: Sequence[Tensor | Pending], attribute: Any
+) -> Tensor:
+    """As `record`, for a product that `synchronize` warns of if it is dropped unrun."""
+    node, history = build(op, dtype, shape, operands, attribute)
+    pending.count_if_dropped(node)
+    return publish(node, history)
 
 
 def publish(node: Pending, history: History | None) -> Tensor:
@@ -158,7 +161,7 @@ def publish(node: Pending, history: History | None) -> Tensor:
 
 def through(tensor: Tensor, steps: Sequence[Step]) -> Tensor:
     """A new tensor, not an alias, with the elements of `tensor` that `steps` pick."""
-    is_exposed = steps and owner_of(tensor)._node.depth == EXPOSED
+    is_exposed = steps and owner_of(tensor)._node.exposure is not None
     if is_exposed and (picked := exposure.gathered(tensor, steps)) is not None:
         return picked
     node, history = current(tensor)
@@ -185,6 +188,6 @@ def updated(
     if count == 0:
         return build(ASSIGN, dtype, shapes[0], (base, value))
     place, _ = replay(
-        steps[:count], Pending(ops.PLACE, dtype, shapes[0], device=base._device), None
+        steps[:count], pending.placeholder(ops.PLACE, dtype, shapes[0], base._device), None
     )
     return build(ops.UPDATE, dtype, shapes[0], (base, place, value), add)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def _checked(value: Tensor, ok: Tensor, error: type[Exception], message: str) -> Tensor:
     node, _ = build(ops.CHECK, value.dtype, value.shape, (value, ok))
-    node.data = DeferredError(error, message, user_line())
+    node.error = DeferredError(error, message, user_line())
     return wrap(node)
 
 
@@ -42,7 +42,7 @@ def nonzero_divisor(name: str, divisor: Tensor | Pending) -> Tensor | Pending:
     message = f"{name}: integer division by zero"
     if not isinstance(divisor, Pending):
         return _checked(divisor, divisor != 0, ZeroDivisionError, message)
-    if divisor.data == 0:
+    if divisor.number == 0:
         raise ZeroDivisionError(message)
     return divisor
 

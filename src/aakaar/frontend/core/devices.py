@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 
 from aakaar.compiler.backends import backend_for
-from aakaar.engine.execution import lock
 from aakaar.engine.pending import CPU
+from aakaar.runtime.turns import lock
 
 
 class device:

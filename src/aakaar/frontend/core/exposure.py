@@ -1,8 +1,8 @@
 """Storage that another library can reach, and how ops read it.
 
 Nothing tells us of an outside write. So while anyone outside holds the memory it is *exposed*, and
-an op takes a snapshot of the part that it reads. The owner's node is then an INPUT whose depth is
-EXPOSED, which capture notices in a comparison that it makes anyway, and which no graph holds.
+an op takes a snapshot of the part that it reads. The owner's node then has an `exposure`, which
+capture looks for in each operand, and no graph holds it.
 
 Each use first asks the reference counts whether a holder is left. If none is, the node becomes an
 ordinary one, with the same memory. Tensors that were made from one array each count as a holder to
@@ -12,7 +12,6 @@ the others, so they need no link between them. `write_through` starts the writes
 from __future__ import annotations
 
 import math
-import sys
 import threading
 import weakref
 from collections.abc import Sequence
@@ -21,8 +20,8 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from aakaar.compiler.backends import backend_for
-from aakaar.engine import budget, cells, execution
-from aakaar.engine.pending import EXPOSED, LEVEL, Pending
+from aakaar.engine import budget, cells, execution, pending
+from aakaar.engine.pending import Pending
 from aakaar.engine.retention import COSTLY_COPY
 from aakaar.frontend.core import handle, jit_hooks, layout
 from aakaar.frontend.core.handle import Step, View, owner_of, replay, wrap
@@ -30,8 +29,10 @@ from aakaar.frontend.core.history import mode
 from aakaar.ir import ops
 from aakaar.ir.arrays import Array, storage_type
 from aakaar.ir.dtypes import DType
+from aakaar.runtime import turns
 from aakaar.runtime.borrowed import Borrowed
 from aakaar.runtime.buffers import Buffer, capacity_for
+from aakaar.runtime.references import LISTED_ONLY, other_references, raw_counts
 
 if TYPE_CHECKING:
     from aakaar.compiler.cuda_backend import CudaBackend
@@ -40,13 +41,12 @@ if TYPE_CHECKING:
 
 SMALL_BYTES = 1 << 15  # that are copied in less time than it takes to avoid copying them
 COMPARED_AT_ONCE = 1 << 17  # elements
-_ALONE = 2  # the reference count of an attribute's value that nothing else holds
 
 _versions: weakref.WeakKeyDictionary[Pending, object] = weakref.WeakKeyDictionary()
 
 
 class Exposure:
-    """The attribute of an exposed node.
+    """What an exposed node keeps.
 
     Exposing memory that earlier results still need costs a copy of all of it. `debt` is that cost,
     less the cost of the snapshots and writes since. The storage stays exposed until it is paid off,
@@ -74,23 +74,25 @@ def gpu_of(device: int) -> Gpu:
 
 
 def exposed_node(buffer: object, dtype: DType, shape: tuple[int, ...], device: int) -> Pending:
-    return Pending(ops.INPUT, dtype, shape, (), Exposure(), buffer, EXPOSED, device)
+    node = pending.computed(buffer, dtype, shape, device)
+    node.exposure = Exposure()
+    return node
 
 
 def copy_of(node: Pending) -> Any:
     """A new buffer with a computed node's values."""
-    with execution.lock:
+    with turns.lock:
         if not node.device:
-            return backend_for(node.device).store(node.data.block[0][: node.nbytes])
+            return backend_for(node.device).store(node.buffer.block[0][: node.nbytes])
         gpu = gpu_of(node.device)
         buffer = gpu.allocate(capacity_for(node.nbytes))
-        gpu.copy(buffer.address, node.data.address, node.nbytes)
+        gpu.copy(buffer.address, node.buffer.address, node.nbytes)
         gpu.synchronize()  # the other library may write as soon as we return
         return buffer
 
 
 def is_writable(node: Pending) -> bool:
-    return getattr(node.data, "is_writable", True)
+    return getattr(node.buffer, "is_writable", True)
 
 
 # Becoming exposed, and ordinary again
@@ -98,22 +100,22 @@ def is_writable(node: Pending) -> bool:
 
 def expose(owner: Tensor) -> Pending:
     """Give an owner's value memory of its own, to be handed out before the lock is let go."""
-    if owner._node.depth == EXPOSED and (is_writable(owner._node) or is_exposed(owner)):
+    if owner._node.exposure is not None and (is_writable(owner._node) or is_exposed(owner)):
         return owner._node
-    held = [_exchanged(owner)]  # the count of a local variable is one less from Python 3.14
+    held = [_exchanged(owner)]
     node = owner._node
     try:
         # Beside the old node, the new one holds the buffer.
-        is_needed = max(sys.getrefcount(held[0]), sys.getrefcount(held[0].data) - 1) > _ALONE
+        is_needed = raw_counts(held)[0] > LISTED_ONLY or other_references(held[0], "buffer") > 1
         old = held[0]
         if is_needed:
-            node.data = copy_of(old)
-            node.attribute.debt = old.nbytes if old.nbytes >= COSTLY_COPY else 0
+            node.buffer = copy_of(old)
+            node.exposure.debt = old.nbytes if old.nbytes >= COSTLY_COPY else 0
     except BaseException:
         owner._node = held[0]
         raise
     if not node.device:
-        node.data.prepared = None
+        node.buffer.prepared = None
     if _versions and old in _versions:
         _versions[node] = _versions[old]
     return node
@@ -126,8 +128,8 @@ def _exchanged(owner: Tensor) -> Pending:
     """
     while True:
         budget.realize([old := owner._node])
-        execution.confirm(old.device)
-        node = exposed_node(old.data, old.dtype, old.shape, old.device)
+        turns.confirm(old.device)
+        node = exposed_node(old.buffer, old.dtype, old.shape, old.device)
         if owner._node is old:
             owner._node = node
             return old
@@ -136,31 +138,31 @@ def _exchanged(owner: Tensor) -> Pending:
 def is_exposed(owner: Tensor) -> bool:
     """Whether anyone outside holds an owner's memory. If not, its node is ordinary on return."""
     node = owner._node
-    if node.depth != EXPOSED:
+    if node.exposure is None:
         return False
-    with execution.lock:
-        if node.depth == EXPOSED and not _is_held(node):
+    with turns.lock:
+        if node.exposure is not None and not _is_held(node):
             _reclaim(node)
-        return node.depth == EXPOSED
+        return node.exposure is not None
 
 
 def _is_held(node: Pending) -> bool:
     """On a GPU this also waits for the holders' work, which must come before ours."""
     if node.device:
         gpu_of(node.device).wait_for_other_libraries()
-        if hasattr(node.data, "owner"):  # another library's, and it does not say who holds that
+        if hasattr(node.buffer, "owner"):  # another library's, and it does not say who holds that
             return True
-    if sys.getrefcount(node.data) > _ALONE:
+    if other_references(node, "buffer"):
         return True
-    return type(node.data) is Borrowed and node.data.is_shared()
+    return type(node.buffer) is Borrowed and node.buffer.is_shared()
 
 
 def _reclaim(node: Pending) -> None:
-    if type(node.data) is not Borrowed:
-        node.settle(node.data)
-    elif node.data.can_be_kept(node.dtype.itemsize):
-        node.data.count_as_in_use()
-        node.settle(node.data)
+    if type(node.buffer) is not Borrowed:
+        node.settle(node.buffer)
+    elif node.buffer.can_be_kept(node.dtype.itemsize):
+        node.buffer.count_as_in_use()
+        node.settle(node.buffer)
     else:
         node.settle(copy_of(node))
 
@@ -180,29 +182,29 @@ def note_write(node: Pending) -> None:
 
 def array_of(node: Pending, view: View) -> Array:
     """A view's elements where they lie, in a computed node on the CPU."""
-    buffer: Buffer = node.data
+    buffer: Buffer = node.buffer
     return buffer.array(storage_type(node.dtype), view.shape, view.strides, int(view.offset))
 
 
 def unexposed(node: Pending) -> Pending:
     """An ordinary node over exposed memory, for a graph that runs at once and is then dropped."""
-    return Pending(ops.INPUT, node.dtype, node.shape, data=node.data, device=node.device)
+    return pending.computed(node.buffer, node.dtype, node.shape, node.device)
 
 
 def run_at_once(roots: Sequence[Pending]) -> None:
     """Compute to the end, on a GPU too."""
     gpus = {root.device for root in roots if root.device}
-    with execution.lock:
+    with turns.lock:
         execution.compute(roots)
         for device in gpus:
-            execution.confirm(device)
+            turns.confirm(device)
             gpu_of(device).synchronize()
 
 
 def must_be_used_now(owner: Tensor) -> bool:
     """Whether it is exposed, or is to be treated so until its debt is paid."""
     node = owner._node
-    if node.depth == EXPOSED and node.attribute.debt > 0:
+    if node.exposure is not None and node.exposure.debt > 0:
         if node.device:
             gpu_of(node.device).wait_for_other_libraries()
     elif not is_exposed(owner):
@@ -213,7 +215,7 @@ def must_be_used_now(owner: Tensor) -> bool:
 
 
 def pay(node: Pending, count: int) -> None:
-    node.attribute.debt -= max(count * node.dtype.itemsize, SMALL_BYTES)
+    node.exposure.debt -= max(count * node.dtype.itemsize, SMALL_BYTES)
 
 
 def _recorded(view: View, steps: Sequence[Step]) -> Pending | None:
@@ -226,7 +228,7 @@ def snapshot(tensor: Tensor) -> Pending | None:
 
     It costs no more than the elements that the tensor covers, nor than all of its storage.
     """
-    with execution.lock:
+    with turns.lock:
         view = handle.rooted(tensor)
         node = _recorded(view, ()) or _snapshot(view) if must_be_used_now(view.source) else None
     if step.taken is None:  # or part of the step could run alone
@@ -248,8 +250,8 @@ def _snapshot(view: View) -> Pending:
 def copy_of_all(owner: Tensor) -> Pending:
     node = owner._node
     if node.device:
-        return Pending(ops.INPUT, node.dtype, node.shape, data=copy_of(node), device=node.device)
-    return _frozen(node, node.data.array(storage_type(node.dtype), node.shape), None)
+        return pending.computed(copy_of(node), node.dtype, node.shape, node.device)
+    return _frozen(node, node.buffer.array(storage_type(node.dtype), node.shape), None)
 
 
 def _copy_of_part(node: Pending, view: View, shape: tuple[int, ...]) -> Pending:
@@ -267,12 +269,12 @@ def _copy_of_part(node: Pending, view: View, shape: tuple[int, ...]) -> Pending:
 
 def _frozen(node: Pending, part: Array, place: object) -> Pending:
     """A copy of `part`. Ops that find the same bits there share one, as a weight's uses do."""
-    exposure: Exposure = node.attribute
+    exposure: Exposure = node.exposure
     is_large = part.nbytes >= SMALL_BYTES
     last = exposure.last() if is_large and exposure.last and exposure.place == place else None
     if last is not None and last.shape == part.shape and _has_bits(last, part):
         return last
-    copy = Pending(ops.INPUT, node.dtype, part.shape, data=backend_for(node.device).store(part))
+    copy = pending.computed(backend_for(node.device).store(part), node.dtype, part.shape)
     if is_large:
         exposure.last, exposure.place = weakref.ref(copy), place
     return copy
@@ -281,7 +283,7 @@ def _frozen(node: Pending, part: Array, place: object) -> Pending:
 def _has_bits(node: Pending, part: Array) -> bool:
     bits = np.dtype(f"u{part.itemsize}")
     pieces = np.nditer(
-        (node.data.array(bits, node.shape), part.view(bits)),
+        (node.buffer.array(bits, node.shape), part.view(bits)),
         ("external_loop", "buffered"),
         buffersize=COMPARED_AT_ONCE,
     )
@@ -291,7 +293,7 @@ def _has_bits(node: Pending, part: Array) -> bool:
 def _picked(node: Pending, steps: Sequence[Step]) -> Pending:
     memory = unexposed(node)  # held, so that the plan does not overwrite it
     part, _ = replay(steps, memory, None)
-    part = Pending(ops.COPY, part.dtype, part.shape, (part,), None, None, part.depth, part.device)
+    part = pending.apply(ops.COPY, part.dtype, part.shape, (part,))
     run_at_once([part])
     return part
 
@@ -305,10 +307,10 @@ def gathered(tensor: Tensor, steps: Sequence[Step]) -> Tensor | None:
     if (
         tensor.nbytes <= max(count * tensor.dtype.itemsize, SMALL_BYTES)
         or (mode.enabled and handle.requires_grad(tensor))
-        or any(each.argument and each.argument.depth >= LEVEL for each in steps)
+        or any(each.argument and each.argument.level for each in steps)
     ):
         return None
-    with execution.lock:
+    with turns.lock:
         if not must_be_used_now(owner):
             return None
         pay(owner._node, count)
@@ -319,14 +321,14 @@ def gathered(tensor: Tensor, steps: Sequence[Step]) -> Tensor | None:
 
 
 def copy_back(memory: Pending, node: Pending) -> None:
-    if node.data is memory.data:
+    if node.buffer is memory.buffer:
         return
     if memory.device:
         gpu = gpu_of(memory.device)
-        gpu.copy(memory.data.address, node.data.address, memory.nbytes)
+        gpu.copy(memory.buffer.address, node.buffer.address, memory.nbytes)
         gpu.synchronize()
     else:
-        memory.data.block[0][: memory.nbytes] = node.data.block[0][: memory.nbytes]
+        memory.buffer.block[0][: memory.nbytes] = node.buffer.block[0][: memory.nbytes]
 
 
 def bring_up_to_date(memory: Pending) -> None:
@@ -336,14 +338,14 @@ def bring_up_to_date(memory: Pending) -> None:
 
 
 def _overlap(a: Pending, b: Pending) -> bool:
-    start, other = a.data.address, b.data.address
+    start, other = a.buffer.address, b.buffer.address
     return a.device == b.device and bool(start < other + b.nbytes and other < start + a.nbytes)
 
 
 def give_back(taken: list[tuple[Tensor, Pending]]) -> None:
     if not taken:
         return
-    with execution.lock:
+    with turns.lock:
         try:
             run_at_once([*cells.written.pending(), *(x._node for x, _ in taken)])
             for owner, memory in taken:

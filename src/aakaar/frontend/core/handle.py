@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from aakaar.engine import pending
 from aakaar.engine.pending import Pending
 from aakaar.frontend.core import layout
 from aakaar.frontend.core.history import History
 from aakaar.frontend.core.layout import Dims
-from aakaar.ir import ops
 from aakaar.ir.ops import Op
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ def owner_of(tensor: Tensor) -> Tensor:
 
 def blank(tensor: Tensor) -> Pending:
     """What stands for a tensor in the history of a view or a write, which needs only its shape."""
-    return Pending(ops.CONSTANT, tensor.dtype, tensor._shape, attribute=0.0, device=tensor._device)
+    return pending.constant(0.0, tensor.dtype, tensor._shape, tensor._device)
 
 
 def replay(
@@ -112,8 +112,7 @@ def replay(
 ) -> tuple[Pending, History | None]:
     for op, shape, attribute, argument in steps:
         operands = (node,) if argument is None else (node, argument)
-        depth = node.depth if argument is None or argument.depth < node.depth else argument.depth
-        node = Pending(op, node.dtype, shape, operands, attribute, None, depth, node.device)
+        node = pending.apply(op, node.dtype, shape, operands, attribute)
         if history is not None:
             history = History(node, (history,) if argument is None else (history, None))
     return node, history

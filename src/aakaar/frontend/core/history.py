@@ -13,7 +13,8 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
-from aakaar.engine.pending import LEVEL, PACKAGE, SAVED, Pending, user_line
+from aakaar.engine import pending
+from aakaar.engine.pending import PACKAGE, SAVED, Pending, user_line
 from aakaar.frontend.core import devices
 from aakaar.ir import ops
 from aakaar.ir.ops import Op
@@ -90,7 +91,7 @@ class GradientBoundary(End):
 
     def __init__(self, tensor: Tensor, value: Pending | None = None) -> None:
         super().__init__(tensor)
-        self.example = value if value and value.depth >= LEVEL else None  # for `vmap` to batch
+        self.example = value if value and value.level else None  # for `vmap` to batch
 
     @property
     def sources(self) -> tuple[History | None, ...]:
@@ -133,12 +134,17 @@ class TransferBackward(GradientBoundary):
 
 def origin(node: Pending, parent: History | None) -> History:
     """A new point in history, at a copy of `node`, that a derivative can be taken at."""
-    copy = Pending(ops.COPY, node.dtype, node.shape, (node,), None, None, node.depth, node.device)
+    copy = pending.apply(ops.COPY, node.dtype, node.shape, (node,))
     return History(copy, (parent,))
 
 
 def parents_of(history: History) -> tuple[History | None, ...]:
     return history.sources if isinstance(history, GradientBoundary) else history.parents
+
+
+def now() -> int:
+    """An age that is greater than that of all history so far."""
+    return next(_serials)
 
 
 def age(history: History) -> int:

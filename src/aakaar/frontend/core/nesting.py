@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from aakaar.engine.pending import LEVEL, Pending, user_line
+from aakaar.engine.pending import Pending, user_line
 from aakaar.runtime.signals import scope
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def transforming(is_on: bool = True) -> Iterator[None]:
 def is_example(tensor: Tensor) -> bool:
     while (view := tensor._view) is not None:
         tensor = view.source
-    return tensor._node.depth >= LEVEL
+    return tensor._node.level > 0
 
 
 def refuse_example(tensor: Tensor) -> None:

@@ -57,7 +57,7 @@ def decide(function: Callable[..., T], *operands: Any) -> T:
 
 
 def carrier(scalar: Pending) -> Pending:
-    if ledger := _ledger((scalar.data,)):
+    if ledger := _ledger((scalar.number,)):
         ledger.carriers.append(scalar)
     return scalar
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, overload
 
-from aakaar.engine import cells
-from aakaar.engine.pending import Pending
+from aakaar.engine import cells, pending
 from aakaar.frontend.core import arguments, handle, layout
 from aakaar.frontend.core.capture import scalar
 from aakaar.frontend.core.handle import Step, View, ViewPath, alias, link_to, rooted, view_of
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 
 LARGEST_FIXED_STEP = 8  # a slice's step beyond this is a kernel's argument, and not a constant
 LONGEST_PATH = 256  # of a view that needs no gradient, so that `x = x[1:]` holds flat memory
-_NOTHING = Pending(ops.INPUT, int64, (0,))
+_NOTHING = pending.computed(None, int64, (0,))
 # An Enum's attributes are slow.
 _SLICE, _PERMUTE, _GATHER, _WINDOW = ops.SLICE, ops.PERMUTE, ops.GATHER, ops.WINDOW
 
@@ -111,7 +110,7 @@ def _with_slice(steps: tuple[Step, ...], new: Step) -> tuple[Step, ...]:
         if old.attribute[0] == axis:
             assert old.argument and new.argument
             outer = old.attribute[1]
-            start = scalar(old.argument.data + outer * new.argument.data)
+            start = scalar(old.argument.number + outer * new.argument.number)
             merged = Step(ops.SLICE, old.shape, (axis, outer * inner), start)
             shortened = [
                 step._replace(shape=(*step.shape[:axis], new.shape[axis], *step.shape[axis + 1 :]))
@@ -136,8 +135,8 @@ def sliced(view: View, axis: int, start: int, length: int, step: int = 1) -> Vie
         device = view.source._device
         line = (length, *[1] * (len(shape) - axis - 1))
         operands = (scalar(start), scalar(step))
-        positions = Pending(ARANGE, int64, line, operands, device=device)
-        spread = Pending(ops.EXPAND, int64, shape, (positions,), device=device)
+        positions = pending.apply(ARANGE, int64, line, operands, device=device)
+        spread = pending.apply(ops.EXPAND, int64, shape, (positions,))
         picking = Step(ops.GATHER, shape, axis, spread)
     return extended(view, picking, strides, view.offset + start * view.strides[axis])
 

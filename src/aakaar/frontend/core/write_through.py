@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from aakaar.engine import execution
-from aakaar.engine.pending import LEVEL, Pending
+from aakaar.engine.pending import Pending
 from aakaar.frontend.core import capture, exposure, handle, jit_hooks, nesting
 from aakaar.frontend.core.capture import current
 from aakaar.frontend.core.exposure import bring_up_to_date, copy_back, give_back
@@ -17,6 +16,7 @@ from aakaar.frontend.core.history import mode, no_grad
 from aakaar.frontend.core.traced_scalar import bare
 from aakaar.ir import ops
 from aakaar.ir.arrays import to_storage
+from aakaar.runtime import turns
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def is_needed(owner: Tensor, is_partial: bool = False) -> bool:
     """Whether a write must go through. A tensor on read-only memory moves to a copy instead."""
     hooks = jit_hooks.current.hooks
-    with execution.lock:
+    with turns.lock:
         asks = exposure.must_be_used_now if is_partial and not hooks else exposure.is_exposed
         if not asks(owner):
             return False
@@ -43,7 +43,7 @@ def write(
     """The rest of `writes.write`, which holds the lock. A failure stores nothing."""
     view, history = handle.view_of(target), None
     root, memory = view.source, owner_of(target)._node
-    _holder = memory.data  # so that reading `value` cannot make the memory ordinary meanwhile
+    _holder = memory.buffer  # so that reading `value` cannot make the memory ordinary meanwhile
     is_tracked = root._history is not None or (
         not isinstance(value, Pending) and handle.requires_grad(value)
     )
@@ -65,7 +65,7 @@ def _store_with_numpy(target: Tensor, value: Tensor | Pending) -> bool:
     if isinstance(value, Pending):
         if value.op is not ops.SCALAR:
             return False
-        values = to_storage(bare(value.data), target.dtype)
+        values = to_storage(bare(value.number), target.dtype)
     elif nesting.is_example(value):
         return False
     else:
@@ -87,7 +87,7 @@ def _store_with_kernel(
     place = handle.rooted(target)
     memory = place.source._node
     node, _ = capture.updated(wrap(exposure.unexposed(memory)), (*place.steps, *steps), value, add)
-    if node.depth >= LEVEL:
+    if node.level:
         for vmap in nesting.current.vmaps:
             vmap.check_write(memory, node)
         nesting.refuse_example(wrap(node))
@@ -119,7 +119,7 @@ def take(owner: Tensor) -> None:
     taken = exposure.step.taken
     assert taken is not None
     bring_up_to_date(owner._node)
-    with execution.lock:
+    with turns.lock:
         copy = exposure.copy_of_all(owner)
     taken.append((owner, owner._node))
     owner._node = copy

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from aakaar.engine import cells, interrupts
 from aakaar.engine.budget import LONG, cut_long_chain
-from aakaar.engine.execution import lock
-from aakaar.engine.pending import EXPOSED, LEVEL, WRITE, Pending
+from aakaar.engine.pending import WRITE, Pending
 from aakaar.frontend.core import handle, layout, nesting, write_through
 from aakaar.frontend.core.capture import current, updated
 from aakaar.frontend.core.handle import Step, View, wrap
 from aakaar.frontend.core.history import Leaf, mode, no_grad
+from aakaar.runtime.turns import lock
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
@@ -59,7 +59,7 @@ def _store(
     root = view.source
     outer = root._view
     owner = root if outer is None else outer.source
-    if owner._node.depth == EXPOSED:
+    if owner._node.exposure is not None:
         is_partial = bool(steps) or target.numel() < owner.numel()
         if write_through.is_needed(owner, is_partial):
             return write_through.write(target, value, steps, add)
@@ -79,7 +79,7 @@ def install(root: Tensor, node: Pending) -> None:
     """Give an owner or a detached alias the value `node`, whose first operand is the old one."""
     view = root._view
     owner = root if view is None else view.source
-    if owner._node.depth == EXPOSED and write_through.is_needed(owner):
+    if owner._node.exposure is not None and write_through.is_needed(owner):
         with interrupts.deferred(), write_through.one_step():
             write_through.take(owner)
             node.operands = (current(root)[0], *node.operands[1:])
@@ -89,7 +89,7 @@ def install(root: Tensor, node: Pending) -> None:
         with no_grad():
             node, _ = updated(owner, view.steps, wrap(node))
         node.state |= WRITE
-    if node.depth >= LEVEL:
+    if node.level:
         for vmap in nesting.current.vmaps:
             vmap.check_write(owner._node, node)
     owner._node = node

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from aakaar.engine import execution
 from aakaar.engine.pending import CPU
 from aakaar.frontend.core import arguments, devices, exposure, handle, jit_hooks, layout, limits
 from aakaar.frontend.core.capture import record, scalar, through
@@ -18,6 +17,7 @@ from aakaar.frontend.interop.strided import Part
 from aakaar.ir import dtypes
 from aakaar.ir.arrays import Array, storage_type, to_storage
 from aakaar.rules.creation import FULL
+from aakaar.runtime import turns
 from aakaar.runtime.borrowed import array_at
 
 if TYPE_CHECKING:
@@ -199,10 +199,10 @@ def cuda_array_interface(input: Tensor) -> dict[str, Any]:
         raise AttributeError("__cuda_array_interface__: the tensor is not on a GPU")
     if input.dtype is dtypes.bfloat16:
         raise AttributeError("__cuda_array_interface__: it has no bfloat16; use DLPack")
-    with execution.lock:
+    with turns.lock:
         array = sharing.lend(input)
         if array.size:
-            state: exposure.Exposure = owner_of(input)._node.attribute
+            state: exposure.Exposure = owner_of(input)._node.exposure
             state.loan = state.loan or array.base
     described = array.__array_interface__
     return {

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from aakaar.engine.pending import EXPOSED
 from aakaar.frontend.core import exposure, handle, jit_hooks
 from aakaar.frontend.core.handle import owner_of
 from aakaar.frontend.interop import sharing
@@ -28,14 +27,14 @@ MOST_WORK = 100_000  # candidates that NumPy tries; an exact answer can take exp
 def _elements(tensor: Tensor) -> Array:
     """Only to say where they lie, since that may be on a GPU."""
     view, element = handle.rooted(tensor), storage_type(tensor.dtype)
-    address = view.source._node.data.address + int(view.offset) * element.itemsize
+    address = view.source._node.buffer.address + int(view.offset) * element.itemsize
     return array_at(address, element, view.shape, view.strides, None)
 
 
 def reaches(written: Tensor, other: Tensor) -> bool:
     """Whether a store to one tensor may show in another, which has another owner."""
     own, others = owner_of(written)._node, owner_of(other)._node
-    if own is others or not own.depth == others.depth == EXPOSED:
+    if own is others or own.exposure is None or others.exposure is None:
         return False
     if own.device != others.device or not exposure.is_writable(own):
         return False
@@ -48,7 +47,7 @@ def reaches(written: Tensor, other: Tensor) -> bool:
 def as_aliases(name: str, tensors: list[Tensor], written: Collection[int]) -> list[Tensor]:
     """The same tensors, with one owner for any that a store to one of `written` reaches."""
     for target in (tensors[number] for number in written):
-        for other in tensors if owner_of(target)._node.depth == EXPOSED else ():
+        for other in tensors if owner_of(target)._node.exposure is not None else ():
             if reaches(target, other):
                 jit_hooks.cannot_be_replayed("it gives a kernel the same memory in two ways")
                 owners = owner_of(target), owner_of(other)
@@ -66,14 +65,14 @@ def _spanning(name: str, a: Tensor, b: Tensor) -> Tensor:
     from aakaar.runtime.cuda.pool import BorrowedOnDevice
 
     nodes, size = (a._node, b._node), a.dtype.itemsize
-    if a.dtype is not b.dtype or (nodes[0].data.address - nodes[1].data.address) % size:
+    if a.dtype is not b.dtype or (nodes[0].buffer.address - nodes[1].buffer.address) % size:
         raise RuntimeError(
             f"{name}: it stores to memory that another argument sees as other elements "
             f"({a.dtype.name} and {b.dtype.name}); clone() one of them"
         )
-    start = min(node.data.address for node in nodes)
-    nbytes = max(node.data.address + node.nbytes for node in nodes) - start
-    shape, buffers = (nbytes // size,), [node.data for node in nodes]
+    start = min(node.buffer.address for node in nodes)
+    nbytes = max(node.buffer.address + node.nbytes for node in nodes) - start
+    shape, buffers = (nbytes // size,), [node.buffer for node in nodes]
     array = array_at(start, storage_type(a.dtype), shape, (1,), buffers)
     buffer = BorrowedOnDevice(start, buffers, True) if a._device else Borrowed(array, nbytes)
     return sharing.over(buffer, a.dtype, Part(array, shape, (1,), 0), a._device)
@@ -81,6 +80,6 @@ def _spanning(name: str, a: Tensor, b: Tensor) -> Tensor:
 
 def _within(whole: Tensor, tensor: Tensor) -> Tensor:
     view = handle.rooted(tensor)
-    distance = view.source._node.data.address - whole._node.data.address
+    distance = view.source._node.buffer.address - whole._node.buffer.address
     offset = distance // tensor.dtype.itemsize + int(view.offset)
     return part_of(whole, Part(_elements(tensor), view.shape, view.strides, offset))

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from aakaar.engine import execution
-from aakaar.engine.pending import CPU, EXPOSED, Pending
+from aakaar.engine.pending import CPU, Pending
 from aakaar.frontend.core import exposure, handle, jit_hooks, limits, nesting, views
 from aakaar.frontend.core.handle import View, alias, link_to, wrap
 from aakaar.frontend.interop import intake, transfers
 from aakaar.frontend.interop.strided import Part, part_of
 from aakaar.ir.arrays import Array, storage_type
 from aakaar.ir.dtypes import DType, bfloat16
+from aakaar.runtime import turns
 from aakaar.runtime.borrowed import Borrowed, array_at
 
 if TYPE_CHECKING:
@@ -69,14 +69,14 @@ def lend(tensor: Tensor) -> Array:
     view, element = handle.rooted(tensor), storage_type(tensor.dtype)
     if not math.prod(view.shape):
         return np.empty(view.shape, element)
-    with execution.lock:
+    with turns.lock:
         node = exposure.expose(view.source)
-        holder = node.data
+        holder = node.buffer
         if node.device:
             gpu = exposure.gpu_of(node.device)
             gpu.synchronize()  # so the values are ready for any stream
-            holder = gpu.lend(node.data)
-    address = node.data.address + int(view.offset) * element.itemsize
+            holder = gpu.lend(node.buffer)
+    address = node.buffer.address + int(view.offset) * element.itemsize
     return array_at(address, element, view.shape, view.strides, holder, exposure.is_writable(node))
 
 
@@ -85,7 +85,7 @@ def watch(tensor: Tensor) -> Callable[[], bool]:
     view = handle.rooted(tensor)
     owner = view.source
     node, version = owner._node, exposure.version(owner)
-    before = _bytes(view, node) if node.depth == EXPOSED else None
+    before = _bytes(view, node) if node.exposure is not None else None
 
     def has_changed() -> bool:
         if exposure.version(owner) is not version:

@@ -11,15 +11,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from aakaar.compiler.backends import backend_for
-from aakaar.engine import budget, execution
-from aakaar.engine.pending import EXPOSED, Pending
+from aakaar.engine import budget, pending
 from aakaar.frontend.core import exposure, formats, handle, jit_hooks, layout, nesting, views
 from aakaar.frontend.core.capture import current, through
 from aakaar.frontend.core.handle import wrap
 from aakaar.frontend.core.history import TransferBackward, mode
-from aakaar.ir import ops
 from aakaar.ir.arrays import Array, storage_type
 from aakaar.ir.dtypes import DType
+from aakaar.runtime import turns
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
@@ -31,11 +30,11 @@ SPARSE, SMALL_BYTES = 4, 1 << 16
 
 def from_host(stored: Array, dtype: DType, device: int) -> Tensor:
     """A tensor with a copy of an array that is in storage form."""
-    with execution.lock:
+    with turns.lock:
         try:
             buffer = backend_for(device).store(stored)
         except MemoryError:
-            execution.confirm(device)  # until then, the last plan keeps all its inputs
+            turns.confirm(device)  # until then, the last plan keeps all its inputs
             buffer = backend_for(device).store(stored)
     return adopted(buffer, dtype, stored.shape, device)
 
@@ -50,7 +49,7 @@ def from_host_in_order(stored: Array, dtype: DType, device: int) -> Tensor:
 
 def adopted(buffer: object, dtype: DType, shape: tuple[int, ...], device: int) -> Tensor:
     """A tensor for a buffer that has been filled from outside."""
-    tensor = wrap(Pending(ops.INPUT, dtype, shape, data=buffer, device=device))
+    tensor = wrap(pending.computed(buffer, dtype, shape, device))
     if hooks := jit_hooks.current.hooks:
         hooks.uploaded(tensor)
     budget.watch_memory()
@@ -72,12 +71,12 @@ def to_host(tensor: Tensor) -> Array:
         start, end = start + min(stride, 0) * (extent - 1), end + max(stride, 0) * (extent - 1)
     if node.device and end - start > SPARSE * tensor.numel() * dtype.itemsize + SMALL_BYTES:
         return to_host(through(views.detach(tensor), ()))
-    with execution.lock:
+    with turns.lock:
         budget.realize([node])
-        execution.confirm(node.device)
-        if node.device and node.depth == EXPOSED:
+        turns.confirm(node.device)
+        if node.device and node.exposure is not None:
             exposure.gpu_of(node.device).wait_for_other_libraries()
-        data = backend_for(node.device).fetch(node.data, start, end + dtype.itemsize)
+        data = backend_for(node.device).fetch(node.buffer, start, end + dtype.itemsize)
     return np.ndarray(view.shape, dtype, data, view.offset * dtype.itemsize - start, strides).copy()
 
 

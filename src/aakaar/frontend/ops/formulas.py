@@ -132,7 +132,9 @@ def _shifted(name: str, op: Op, input: Operand, other: Operand) -> Tensor:
         raise RuntimeError(f"{name}: expected integers, not {dtype.name}")
     device = next((x.device for x in operands if isinstance(x, handle.Tensor)), None)
     x, count = (
-        x if isinstance(x, handle.Tensor) else creation.full((), x.data, dtype=dtype, device=device)
+        x
+        if isinstance(x, handle.Tensor)
+        else creation.full((), x.number, dtype=dtype, device=device)
         for x in operands
     )
     is_valid = (count >= 0) & (count < 8 * dtype.itemsize)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from aakaar.engine.pending import PendingProduct
 from aakaar.frontend.core import arguments, layout
-from aakaar.frontend.core.capture import record
+from aakaar.frontend.core.capture import record_product
 from aakaar.frontend.core.layout import Dims
 from aakaar.ir import dtypes
 from aakaar.rules.products import LINEAR, MATMUL
@@ -79,7 +78,7 @@ def _product(name: str, a: Tensor, b: Tensor) -> Tensor:
     dtype, shape = check_types(name, a, b), _product_shape(name, a._shape, b._shape)
     left = a.unsqueeze(0) if a.ndim == 1 else a
     right = b.unsqueeze(1) if b.ndim == 1 else b
-    result = record(MATMUL, dtype, shape, (left, right), allows_tf32(dtype), PendingProduct)
+    result = record_product(MATMUL, dtype, shape, (left, right), allows_tf32(dtype))
     if left is a and right is b:
         return result
     *batch, rows, columns = shape
@@ -135,7 +134,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         and arguments.broadcast("linear", shape, bias.shape) != shape
     ):
         raise RuntimeError(f"linear: cannot add a bias of {bias.shape} to a result of {shape}")
-    return record(LINEAR, dtype, shape, operands, allows_tf32(dtype), PendingProduct)
+    return record_product(LINEAR, dtype, shape, operands, allows_tf32(dtype))
 
 
 class Methods:

@@ -9,7 +9,6 @@ import struct
 import threading
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from aakaar.engine.execution import lock
 from aakaar.engine.pending import CPU, Pending
 from aakaar.frontend.core import (
     arguments,
@@ -32,6 +31,7 @@ from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import DType
 from aakaar.ir.ops import Op
 from aakaar.rules.creation import NORMAL, UNIFORM
+from aakaar.runtime.turns import lock
 
 if TYPE_CHECKING:
     from collections.abc import Sequence

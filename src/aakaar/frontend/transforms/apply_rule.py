@@ -1,23 +1,27 @@
 """Apply a rule of the compiler to one captured op, and capture what it gives.
 
-The rules in `rules` work on graph nodes. Each is run once for each kind of op, on blank inputs,
-and its result is kept as a `TracedRule`: a list of ops to capture on the real values. They are then
-ordinary pending work with ordinary history, which is why transforms compose in any order.
+The rules work on graph nodes. Each is run once for each kind of op, on blank inputs,
+and its result is kept as a function, to instantiate on the real values. That gives ordinary pending
+work with ordinary history, which is why transforms compose in any order.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from aakaar.engine import pending
+from aakaar.engine.functions import instantiate
 from aakaar.engine.pending import Pending
 from aakaar.frontend.core.history import History
 from aakaar.frontend.core.layout import Dims
-from aakaar.ir import ops
+from aakaar.ir import build, ops
 from aakaar.ir.dtypes import DType
-from aakaar.ir.graph import Node, ancestors
-from aakaar.ir.ops import Kind, Op
+from aakaar.ir.function import Function
+from aakaar.ir.graph import Node, TensorType
+from aakaar.ir.ops import Op
 from aakaar.passes import autodiff, tangents
 from aakaar.rules.attention import ATTENTION_STATISTICS
 from aakaar.rules.batch import Batch
@@ -28,136 +32,121 @@ Flags = tuple[bool, ...]
 _REMEMBERED = 4096  # rules of each transform
 
 
-class Instruction(NamedTuple):
-    """An op, whose operands are numbered among the inputs and then the ops before it."""
-
-    op: Op
-    dtype: DType
-    shape: Dims
-    attribute: Any
-    operands: tuple[int, ...]
-
-
 class Call(NamedTuple):
     """A captured op without its values: the key of its rules."""
 
+    op: Op
+    attribute: Any
+    out: tuple[DType, Dims]
     inputs: tuple[tuple[DType, Dims], ...]
-    ops: tuple[Instruction, ...]  # the place that it writes through, if any, and then the op
+    place: tuple[tuple[Op, Dims, Any, int], ...]  # an update's views, and their count of arguments
 
-    def blank(self) -> tuple[list[Node], Node]:
-        """The inputs and the op, as graph nodes."""
-        nodes = [Node(ops.INPUT, dtype, shape) for dtype, shape in self.inputs]
-        for op, dtype, shape, attribute, operands in self.ops:
-            nodes.append(Node(op, dtype, shape, tuple(nodes[n] for n in operands), attribute))
-        return nodes[: len(self.inputs)], nodes[-1]
+    def on(self, inputs: Sequence[Node]) -> Node:
+        """The op as a graph node, on nodes that stand for its inputs."""
+        operands = list(inputs)
+        if self.op is ops.UPDATE:
+            operands, arguments = [inputs[0], build.place(inputs[0]), inputs[2]], iter(inputs[3:])
+            for op, shape, attribute, count in self.place:
+                own = (operands[1], *itertools.islice(arguments, count))
+                operands[1] = Node(op, own[0].dtype, shape, own, attribute)
+        return Node(self.op, *self.out, tuple(operands), self.attribute)
 
 
 def call_of(
     op: Op, attribute: Any, out: Pending, operands: Sequence[Pending]
 ) -> tuple[Call, list[Pending]]:
     """The call and its inputs. A place has no value, so its starts and positions stand for it."""
-    inputs, numbers, steps = list(operands), list(range(len(operands))), []
+    inputs, steps = list(operands), list[Pending]()
     if op is ops.UPDATE:
-        steps = [inputs[1]]
-        while steps[0].operands:
-            steps.insert(0, steps[0].operands[0])
-        inputs[1] = Pending(ops.CONSTANT, out.dtype, ())  # keeps the others' numbers, and is unused
-        inputs += [step.operands[1] for step in steps if len(step.operands) > 1]
-    made, arguments = [], iter(range(len(operands), len(inputs)))
-    for n, step in enumerate(steps, len(inputs)):
-        own = (n - 1, *(next(arguments) for _ in step.operands[1:])) if step.operands else ()
-        made.append(Instruction(step.op, step.dtype, step.shape, step.attribute, own))
-        numbers[1] = n
-    made.append(Instruction(op, out.dtype, out.shape, attribute, tuple(numbers)))
-    return Call(tuple([(x.dtype, x.shape) for x in inputs]), tuple(made)), inputs
+        while inputs[1].operands:  # the PLACE that is left keeps the others' numbers, and is unused
+            steps.insert(0, inputs[1])
+            inputs[1] = inputs[1].operands[0]
+        inputs += [argument for step in steps for argument in step.operands[1:]]
+    types = tuple([(x.dtype, x.shape) for x in inputs])
+    place = tuple([(x.op, x.shape, x.attribute, len(x.operands) - 1) for x in steps])
+    return Call(op, attribute, (out.dtype, out.shape), types, place), inputs
 
 
 class TracedRule:
-    def __init__(self, inputs: Sequence[Node], results: Iterable[Node | None]) -> None:
-        wanted = list(results)
-        nodes = ancestors(filter(None, wanted), stop=inputs)
-        numbers = {node: n for n, node in enumerate([*inputs, *nodes])}
-        self.results = [None if node is None else numbers[node] for node in wanted]
-        self._ops = [_instruction(node, numbers) for node in nodes]
+    def __init__(
+        self, rule: Callable[..., Iterable[Node]], inputs: Iterable[tuple[DType, Dims]]
+    ) -> None:
+        numbers: list[Node] = []
 
-    @property
-    def result(self) -> int:
-        """The number of the only result."""
-        [number] = self.results
-        assert number is not None
-        return number
+        def as_argument(node: Node) -> Node:
+            """A rule's numbers may be sizes. As arguments, they let one plan serve any size."""
+            is_number = node.op is ops.CONSTANT and not node.shape
+            if not is_number or node.attribute_key in ("0", "0.0", "1.0"):
+                return node
+            numbers.append(node)
+            return Node(ops.SCALAR, node.dtype, (), (), len(numbers) - 1)
 
-    def follow(self, inputs: Iterable[Pending], device: int) -> list[Pending]:
-        """The inputs, and then a new node for each op."""
-        nodes = list(inputs)
-        for op, dtype, shape, attribute, numbers in self._ops:
-            if op is ops.SCALAR:
-                nodes.append(Pending(op, dtype, (), data=attribute, device=device))
-                continue
-            operands = tuple([nodes[n] for n in numbers])
-            depth = max([x.depth for x in operands], default=0) + (op.kind is not Kind.VIEW)
-            nodes.append(Pending(op, dtype, shape, operands, attribute, None, depth, device))
-        return nodes
+        traced = Function.trace(rule, [TensorType(*x) for x in inputs]).rewrite(as_argument)
+        self._function = Function(traced.inputs, [x.dtype for x in numbers], traced.outputs)
+        self._numbers = [(x.attribute, x.dtype) for x in numbers]
+        self.results = list(map(traced.nodes.index, traced.outputs))
+
+    def follow(self, inputs: Sequence[Pending], device: int) -> list[Pending]:
+        """A pending node for each of the function's."""
+        scalars = [pending.scalar(number, dtype, device) for number, dtype in self._numbers]
+        return instantiate(self._function, inputs, scalars, itertools.repeat(device))
 
     def track(
-        self, nodes: Sequence[Pending], inputs: Iterable[History | None]
+        self, nodes: Sequence[Pending], inputs: Sequence[History | None]
     ) -> list[History | None]:
         """The history of each node that `follow` gave, from those of the inputs."""
-        histories = list(inputs)
-        for (op, dtype, _, _, numbers), node in zip(
-            self._ops, nodes[len(histories) :], strict=True
-        ):
-            parents = tuple([histories[n] for n in numbers])
-            has_one = any(parents) and dtype.is_floating_point and op is not ATTENTION_STATISTICS
-            histories.append(History(node, parents) if has_one else None)
+        histories: list[History | None] = []
+        for (model, numbers), node in zip(self._function.equations, nodes, strict=True):
+            op, parents = model.op, tuple([histories[n] for n in numbers])
+            if any(parents) and model.dtype.is_floating_point and op is not ATTENTION_STATISTICS:
+                histories.append(History(node, parents))
+            else:
+                histories.append(inputs[model.attribute] if op is ops.INPUT else None)
         return histories
 
-    def capture(self, inputs: Sequence[Value], device: int, is_tracked: bool) -> list[Value | None]:
+    def capture(self, inputs: Sequence[Value], device: int, is_tracked: bool) -> list[Value]:
         nodes = self.follow([node for node, _ in inputs], device)
         histories = self.track(nodes, [x for _, x in inputs]) if is_tracked else [None] * len(nodes)
-        return [None if n is None else (nodes[n], histories[n]) for n in self.results]
-
-
-def _instruction(node: Node, numbers: dict[Node, int]) -> Instruction:
-    """A rule's numbers may be sizes. As arguments, they let one plan serve sizes that vary."""
-    is_number = node.op is ops.CONSTANT and not node.shape
-    op = ops.SCALAR if is_number and repr(node.attribute) not in ("0", "0.0", "1.0") else node.op
-    shape: Any = node.shape
-    operands = tuple(numbers[x] for x in node.operands)
-    return Instruction(op, node.dtype, shape, node.attribute, operands)
-
-
-def _blank_like(node: Node) -> Node:
-    return Node(ops.INPUT, node.dtype, node.shape)
+        return [(nodes[n], histories[n]) for n in self.results]
 
 
 @functools.lru_cache(maxsize=_REMEMBERED)
 def for_gradients(call: Call, wanted: Flags) -> TracedRule:
-    """From the inputs, the result and its gradient, to the gradient of each operand."""
-    inputs, forward = call.blank()
-    out, grad = _blank_like(forward), _blank_like(forward)
-    return TracedRule([*inputs, out, grad], autodiff.pull_back(forward, out, grad, wanted))
+    """From the inputs, the result and its gradient, to the gradients of the wanted operands."""
+
+    def vjp(*given: Node) -> Iterable[Node]:
+        *inputs, out, grad = given
+        return filter(None, autodiff.pull_back(call.on(inputs), out, grad, wanted))
+
+    return TracedRule(vjp, [*call.inputs, call.out, call.out])
 
 
 @functools.lru_cache(maxsize=_REMEMBERED)
-def for_tangent(call: Call, given: Flags) -> TracedRule:
-    """From the inputs, the result and the operands' tangents that are given, to its tangent."""
-    inputs, forward = call.blank()
-    out = _blank_like(forward)
-    own = [_blank_like(x) if has else None for x, has in zip(forward.operands, given, strict=True)]
-    return TracedRule(
-        [*inputs, out, *filter(None, own)], [tangents.push_forward(forward, out, own)]
-    )
+def for_tangent(call: Call, has_tangent: Flags) -> TracedRule:
+    """From the inputs, the result and the tangents that the operands have, to its tangent."""
+    count = len(call.inputs)
+
+    def jvp(*given: Node) -> Iterable[Node]:
+        rest = iter(given[count + 1 :])
+        own = [next(rest) if has else None for has in has_tangent]
+        return [tangents.push_forward(call.on(given[:count]), given[count], own)]
+
+    return TracedRule(jvp, [*call.inputs, call.out, *itertools.compress(call.inputs, has_tangent)])
 
 
 @functools.lru_cache(maxsize=_REMEMBERED)
 def for_batch(call: Call, differing: Flags, size: int) -> TracedRule:
     """From the inputs, of which those that differ have a batch, to the result for a batch."""
-    inputs, node = call.blank()
-    forms = {
-        x: Node(ops.INPUT, x.dtype, (size, *x.shape))
-        for x, differs in zip(inputs, differing, strict=True)
-        if differs
-    }
-    batch = Batch(size, dict(forms))
-    return TracedRule([forms.get(x, x) for x in inputs], [batch.of(node)])
+
+    def batched(*given: Node) -> Iterable[Node]:
+        pairs = zip(given, differing, strict=True)
+        examples = {
+            Node(ops.EXAMPLE, x.dtype, x.shape[1:]) if differs else x: x for x, differs in pairs
+        }
+        forms = {example: x for example, x in examples.items() if example is not x}
+        return [Batch(size, forms).of(call.on(list(examples)))]
+
+    pairs = zip(call.inputs, differing, strict=True)
+    return TracedRule(
+        batched, [(dtype, (size,) * differs + shape) for (dtype, shape), differs in pairs]
+    )

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from aakaar.engine import budget, cells
-from aakaar.engine.execution import lock
+from aakaar.engine import budget, cells, pending
 from aakaar.engine.pending import SAVED, Pending
 from aakaar.frontend.core import formats, jit_hooks, writes
 from aakaar.frontend.core.gradients import gradient_of
 from aakaar.frontend.core.handle import wrap
 from aakaar.frontend.core.history import End, GradientBoundary, History, Leaf, enable_grad, no_grad
 from aakaar.ir import ops
+from aakaar.runtime.turns import lock
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
 
 
 class _Previous(threading.local):
-    results: tuple[weakref.ref[Pending], ...] = ()
+    results: Sequence[weakref.ref[Pending]] = ()
 
 
 # Each is called after a backward pass, with its owner and the ends that the pass reached.
@@ -43,10 +43,7 @@ def _request(seed: Pending, ancestry: list[History]) -> Pending:
         )
         for history in ancestry
     ]
-    depth = max([node.depth for node in values]) + 1
-    return Pending(
-        ops.BACKWARD, seed.dtype, (), tuple(values), tuple(tape), None, depth, seed.device
-    )
+    return pending.apply(ops.BACKWARD, seed.dtype, (), tuple(values), tuple(tape))
 
 
 def finish_previous_pass() -> None:
@@ -81,11 +78,8 @@ def differentiate(seed: Pending, ancestry: list[History]) -> dict[End, Tensor]:
         hooks.differentiates(ancestry)
     request = _request(seed, ancestry)
     ends = [history for history in ancestry if isinstance(history, End)]
-    results = [
-        Pending(ops.RESULT, end.dtype, end.shape, (request,), n, None, request.depth, end.device)
-        for n, end in enumerate(ends)
-    ]
-    request.data = _previous.results = tuple(map(weakref.ref, results))
+    results = [pending.result(request, n, end.dtype, end.shape) for n, end in enumerate(ends)]
+    _previous.results = request.results if ends else ()
     tensors = {end: wrap(result) for end, result in zip(ends, results, strict=True)}
     for tensor in tensors.values():
         cells.created.add(tensor)

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from aakaar.engine import pending
 from aakaar.engine.pending import Pending
 from aakaar.frontend.core import arguments, devices, nesting
 from aakaar.frontend.core.capture import current
@@ -17,7 +18,6 @@ from aakaar.frontend.transforms.backpropagation import (
     finish_previous_pass,
     free,
 )
-from aakaar.ir import ops
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
@@ -32,7 +32,7 @@ def _seed(input: Tensor, gradient: Tensor | None) -> Pending:
             raise RuntimeError(
                 f"backward: a tensor of {input.shape} is not a scalar; sum it, or pass a gradient"
             )
-        return Pending(ops.CONSTANT, input.dtype, input.shape, attribute=1.0, device=input._device)
+        return pending.constant(1.0, input.dtype, input.shape, input._device)
     if arguments.tensor_argument("backward", gradient).shape != input.shape:
         raise RuntimeError(f"backward: the gradient has shape {gradient.shape}, not {input.shape}")
     if gradient._device != input._device:

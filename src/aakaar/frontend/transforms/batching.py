@@ -14,12 +14,20 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NoReturn
 
-from aakaar.engine import cells
-from aakaar.engine.pending import LEVEL, WRITE, Pending, user_line
+from aakaar.engine import cells, pending
+from aakaar.engine.pending import WRITE, Pending, user_line
 from aakaar.frontend.core import nesting
 from aakaar.frontend.core.capture import build, current, record, scalar
 from aakaar.frontend.core.handle import Step, replay, wrap
-from aakaar.frontend.core.history import GradientBoundary, History, age, mode, origin, parents_of
+from aakaar.frontend.core.history import (
+    GradientBoundary,
+    History,
+    age,
+    mode,
+    now,
+    origin,
+    parents_of,
+)
 from aakaar.frontend.transforms import apply_rule
 from aakaar.ir import ops
 from aakaar.ir.dtypes import int64
@@ -31,7 +39,7 @@ if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
 
 RANDOMNESS = ("error", "same", "different")
-_levels = itertools.count(1)  # a call inside another is later, and so its examples are deeper
+_levels = itertools.count(1)  # a call inside another is later, and so has a higher level
 
 
 class _Entrance(GradientBoundary):
@@ -108,7 +116,7 @@ class VmapTrace(nesting.Vmap):
         self.size, self._randomness = size, randomness
         self._level = next(_levels)
         self._older = set(cells.all_pending())  # values of tensors from outside the call
-        self._start = age(History(Pending(ops.INPUT, int64, ()), ()))  # later history is the call's
+        self._start = now()  # later history is the call's
         self._batches: dict[Pending, Pending] = {}
         self._made: dict[Pending, tuple[apply_rule.TracedRule, list[Pending], list[Pending]]] = {}
         self.histories: dict[History, History] = {}  # for an example's, that of its batch
@@ -133,13 +141,12 @@ class VmapTrace(nesting.Vmap):
         return example
 
     def _example(self, batch: Pending) -> Pending:
-        depth, device = self._level * LEVEL, batch.device
-        example = Pending(ops.EXAMPLE, batch.dtype, batch.shape[1:], depth=depth, device=device)
+        example = pending.example(batch, self._level)
         self._batches[example] = batch
         return example
 
     def differs(self, node: Pending) -> bool:
-        return node.depth // LEVEL >= self._level
+        return node.level >= self._level
 
     def varies(self, tensor: Tensor) -> bool:
         return self.differs(current(tensor)[0])
@@ -172,10 +179,10 @@ class VmapTrace(nesting.Vmap):
             call, inputs = parts
             rule = apply_rule.for_batch(call, tuple(map(self.differs, inputs)), self.size)
             nodes = rule.follow([self._batches.get(x, x) for x in inputs], node.device)
-            self._batches[node] = batch = nodes[rule.result]
+            self._batches[node] = batch = nodes[rule.results[0]]
             self._made[node] = rule, nodes, inputs
             if node.op is ops.CHECK:
-                batch.data = node.data
+                batch.error = node.error
 
     # History
 
@@ -210,7 +217,7 @@ class VmapTrace(nesting.Vmap):
         rule, nodes, inputs = self._made[result]
         parents = [self._pair(*x)[1] for x in itertools.zip_longest(inputs, history.parents)]
         # The batch requires grad as the example does, even if none of the rule's ops is tracked.
-        return rule.track(nodes, parents)[rule.result] or origin(nodes[rule.result], None)
+        return rule.track(nodes, parents)[rule.results[0]] or origin(nodes[rule.results[0]], None)
 
     def _pair(self, node: Pending, history: History | None) -> apply_rule.Value:
         """A value and its history for the batch. An untracked write can set the two apart."""
@@ -220,7 +227,7 @@ class VmapTrace(nesting.Vmap):
         if history in self.histories:
             return self._batches[node], self.histories[history]
         spread = Step(ops.EXPAND, (self.size, *node.shape))
-        stand_in = Pending(ops.CONSTANT, node.dtype, node.shape, attribute=0.0, device=node.device)
+        stand_in = pending.constant(0.0, node.dtype, node.shape, node.device)
         return self._batches[node], replay([spread], stand_in, history)[1]
 
     # What ordinary ops ask
@@ -249,7 +256,7 @@ class VmapTrace(nesting.Vmap):
         if self._randomness == "same":
             return counter
         steps = (scalar(0), scalar(count))
-        starts = Pending(ARANGE, int64, (self.size,), steps, device=counter.device)
+        starts = pending.apply(ARANGE, int64, (self.size,), steps, device=counter.device)
         return build(ops.ADD, int64, (), (counter, self._example(starts)))[0]
 
 

@@ -18,7 +18,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
-from aakaar.engine.pending import RETURNED, Pending
+from aakaar.engine import pending
+from aakaar.engine.pending import RETURNED
 from aakaar.frontend.core import jit_hooks, nesting
 from aakaar.frontend.core.capture import current, record
 from aakaar.frontend.core.handle import wrap
@@ -79,9 +80,8 @@ def pull_back(
     call, inputs = _inputs(history)
     rule = apply_rule.for_gradients(call, tuple([x in wanted for x in history.parents]))
     found = rule.capture([*inputs, current(grad)], history.values[0].device, mode.enabled)
-    return [
-        (x, wrap(*value)) for x, value in zip(history.parents, found, strict=True) if x and value
-    ]
+    parents = [x for x in history.parents if x in wanted]
+    return [(x, wrap(*value)) for x, value in zip(parents, found, strict=True) if x]
 
 
 def backwards(seeds: Totals, path: list[History], targets: Collection[History]) -> Totals:
@@ -162,7 +162,7 @@ def _differentiated(seeds: Totals, ancestry: list[History]) -> dict[End, Tensor]
     roots = []
     for history, grad in seeds.items():
         node = current(grad)[0]
-        root = History(Pending(ops.COPY, node.dtype, node.shape), (history,))
+        root = History(pending.placeholder(ops.COPY, node.dtype, node.shape), (history,))
         root.values = node, node
         roots.append(root)
     return backpropagation.differentiate(roots[0].values[0], [*roots, *ancestry])
@@ -192,6 +192,5 @@ def forwards(seeds: Totals, path: list[History]) -> Totals:
         inputs += [current(tangent) for tangent in given if tangent is not None]
         rule = apply_rule.for_tangent(call, tuple([tangent is not None for tangent in given]))
         [value] = rule.capture(inputs, history.values[0].device, mode.enabled)
-        assert value is not None
         tangents[history] = wrap(*value)
     return tangents

@@ -1,0 +1,25 @@
+"""All that relies on CPython's reference counts.
+
+They tell who else can reach a node or a buffer, and so whether a result is worth keeping, whether
+an input may be donated, and whether another library still holds our memory. The count that
+`sys.getrefcount` gives for a local variable differs between versions of Python, so nothing here
+takes one: an object is named by the list or the attribute that holds it.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+
+
+def raw_counts(items: Iterable[object]) -> tuple[int, ...]:
+    """For each item of a list, a number that `LISTED_ONLY` less is its other references."""
+    return (*map(sys.getrefcount, items),)
+
+
+[LISTED_ONLY] = raw_counts([object()])
+
+
+def other_references(owner: object, name: str) -> int:
+    """How many references an attribute's value has, besides that attribute."""
+    return sys.getrefcount(getattr(owner, name)) - 2
