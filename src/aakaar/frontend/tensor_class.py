@@ -90,7 +90,12 @@ def _matmul(a: Tensor | Array, b: Tensor | Array) -> Tensor:
 
 
 def _conversion(target: DType | str) -> Callable[[Tensor], Tensor]:
-    return lambda input: conversion.to(input, target)
+    def method(input: Tensor) -> Tensor:
+        return conversion.to(input, target)
+
+    wanted = f"as {target.name}" if isinstance(target, DType) else f"on the {target.upper()}"
+    method.__doc__ = f"The values {wanted}: a copy, or this tensor if nothing has to change."
+    return method
 
 
 def _flattened(kind: T) -> T:
@@ -161,6 +166,7 @@ class Tensor(Cell, _Ops):
 
     @property
     def shape(self) -> Size:
+        """The size of each dimension, as a `Size`. It is known without computing anything."""
         return Size(self._node.shape if self._view is None else self._view.shape)
 
     @property
@@ -170,12 +176,14 @@ class Tensor(Cell, _Ops):
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         while (view := self._view) is not None:
             self = view.source
         return self._node.dtype
 
     @property
     def device(self) -> devices.device:
+        """Where the elements are, or will be once they are computed."""
         return devices.named(self._device)
 
     @property
@@ -186,18 +194,22 @@ class Tensor(Cell, _Ops):
 
     @property
     def is_cuda(self) -> builtins.bool:
+        """Whether the device is a GPU."""
         return self.device.type == "cuda"
 
     @property
     def is_cpu(self) -> builtins.bool:
+        """Whether the device is the CPU."""
         return not self.is_cuda
 
     @property
     def nbytes(self) -> builtins.int:
+        """`numel() * element_size()`, whether or not the elements are ever stored."""
         return self.numel() * self.dtype.itemsize
 
     @property
     def ndim(self) -> builtins.int:
+        """The number of dimensions."""
         return len(self._node.shape if self._view is None else self._view.shape)
 
     @property
@@ -206,17 +218,21 @@ class Tensor(Cell, _Ops):
         return element_count(self._shape)
 
     def dim(self) -> builtins.int:
+        """The number of dimensions."""
         return len(self._shape)
 
     def numel(self) -> builtins.int:
+        """The number of elements."""
         return math.prod(self._shape)
 
     ndimension, nelement = dim, numel
 
     def element_size(self) -> builtins.int:
+        """The bytes in one element."""
         return self.dtype.itemsize
 
     def is_floating_point(self) -> builtins.bool:
+        """Whether the type is float16, bfloat16, float32 or float64."""
         return self.dtype.is_floating_point
 
     def realize(self) -> Tensor:
@@ -228,6 +244,7 @@ class Tensor(Cell, _Ops):
 
     @property
     def requires_grad(self) -> builtins.bool:
+        """Whether ops on this tensor are recorded for `backward()`. It can be assigned."""
         return handle.requires_grad(self)
 
     @requires_grad.setter
@@ -236,6 +253,7 @@ class Tensor(Cell, _Ops):
 
     @property
     def grad(self) -> Tensor | None:
+        """The sum of the gradients that `backward()` has left here, or None. It can be assigned."""
         return gradients.get_grad(self)
 
     @grad.setter
@@ -244,10 +262,12 @@ class Tensor(Cell, _Ops):
 
     @property
     def grad_fn(self) -> History | None:
+        """The record of the op that made this tensor, or None for a leaf."""
         return gradients.grad_fn(self)
 
     @property
     def is_leaf(self) -> builtins.bool:
+        """Whether `grad_fn` is None: no recorded op made this tensor."""
         return gradients.is_leaf(self)
 
     @property
@@ -269,10 +289,12 @@ class Tensor(Cell, _Ops):
 
     @property
     def T(self) -> Tensor:
+        """A view with all the dimensions in reverse order."""
         return shapes.permute(self, tuple(reversed(range(self.ndim))))
 
     @property
     def mT(self) -> Tensor:
+        """A view with the last two dimensions swapped."""
         return shapes.transpose(self) if self._shape else self.T
 
     # Conversions
@@ -298,6 +320,7 @@ class Tensor(Cell, _Ops):
     type = constructors.to_type
 
     def where(self, condition: Tensor, other: Operand) -> Tensor:
+        """This tensor's elements where `condition` is true, and those of `other` elsewhere."""
         return logic.where(condition, self, other)
 
     # Operators

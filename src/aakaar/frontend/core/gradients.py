@@ -39,6 +39,7 @@ def is_leaf(tensor: Tensor) -> bool:
 
 
 def requires_grad_(input: Tensor, requires_grad: bool = True) -> Tensor:
+    """Turn the recording of ops on this tensor on, or for a leaf off, and return the tensor."""
     if requires_grad == input.requires_grad:
         return input
     if not requires_grad:

@@ -161,6 +161,7 @@ mode = _Mode()
 
 
 def is_grad_enabled() -> bool:
+    """Whether this thread records ops for `backward()`. Inside `no_grad` it does not."""
     return mode.enabled
 
 

@@ -25,7 +25,7 @@ def check_shape(name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 class finfo:
-    """The limits of a floating-point type."""
+    """The limits of a floating-point type: `bits`, `eps`, `min`, `max`, `tiny`, `resolution`."""
 
     def __init__(self, type: DType | None = None) -> None:
         type = get_default_dtype() if type is None else type
@@ -44,7 +44,7 @@ class finfo:
 
 
 class iinfo:
-    """The limits of an integer type."""
+    """The limits of an integer type: `bits`, `min` and `max`."""
 
     def __init__(self, type: DType) -> None:
         if not isinstance(type, DType) or type.category is not dtypes.Category.INTEGER:

@@ -180,9 +180,11 @@ def stride(input: Tensor) -> Dims: ...
 @overload
 def stride(input: Tensor, dim: int) -> int: ...
 def stride(input: Tensor, dim: int | None = None) -> Dims | int:
+    """The distance in elements between neighbours along each dimension, or along `dim`."""
     strides = (input._view or view_of(input)).strides
     return strides if dim is None else strides[arguments.axis("stride", dim, len(strides))]
 
 
 def storage_offset(input: Tensor) -> int:
+    """How far the first element is from the start of the memory that it views, in elements."""
     return view_of(input).offset

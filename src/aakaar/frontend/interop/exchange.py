@@ -152,7 +152,7 @@ def dlpack_device(input: Tensor) -> tuple[int, int]:
 
 
 def to_dlpack(input: Tensor, **options: Any) -> Any:
-    """As `__dlpack__`, but it shares a tensor that requires grad too."""
+    """A DLPack capsule, as from `__dlpack__`. It shares a tensor that requires grad too."""
     return export(arguments.tensor_argument("to_dlpack", input).detach(), **options)
 
 

@@ -46,12 +46,14 @@ def _scaled(name: str, input: Operand, other: Operand, alpha: Number) -> Operand
 
 
 def add(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
+    """`input + alpha * other`."""
     term = _scaled("add", input, other, alpha)
     result = binary("add", ops.ADD, input, term)
     return result if term is other else formats.as_one_op(result, input, other)
 
 
 def sub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
+    """`input - alpha * other`. Bools are refused."""
     _not_bool("sub", input, other)
     term = _scaled("sub", input, other, alpha)
     result = binary("sub", ops.SUB, input, term)
@@ -59,6 +61,7 @@ def sub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
 
 
 def mul(input: Operand, other: Operand) -> Tensor:
+    """`input * other`."""
     if isinstance(input, int | float):
         input, other = other, input
     return binary("mul", ops.MUL, input, other)
@@ -77,6 +80,7 @@ def _dividing(name: str, op: Op, input: Operand, other: Operand) -> Tensor:
 
 
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    """`input / other`. A `rounding_mode`, "floor" or "trunc", rounds it and keeps ints as ints."""
     if rounding_mode is None:
         if (
             isinstance(input, int | float)
@@ -95,24 +99,27 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
 
 
 def true_divide(input: Operand, other: Operand) -> Tensor:
+    """`input / other`, in floating point even for integers."""
     return div(input, other)
 
 
 def floor_divide(input: Operand, other: Operand) -> Tensor:
+    """`input / other` rounded down, like Python's `//`. An integer zero divisor is an error."""
     return _dividing("floor_divide", FLOOR_DIVIDE, input, other)
 
 
 def remainder(input: Operand, other: Operand) -> Tensor:
-    """Has the sign of the divisor, like Python's `%`."""
+    """What `floor_divide` leaves over. It has the sign of the divisor, like Python's `%`."""
     return _dividing("remainder", REMAINDER, input, other)
 
 
 def fmod(input: Operand, other: Operand) -> Tensor:
-    """Has the sign of the dividend, like C's."""
+    """What division toward zero leaves over. It has the sign of the dividend, like C's `fmod`."""
     return _dividing("fmod", ops.FMOD, input, other)
 
 
 def pow(input: Operand, exponent: Operand) -> Tensor:
+    """`input ** exponent`. An integer tensor cannot be raised to a negative Python int."""
     power = promotion.operand("pow", exponent)
     dtype, operands = unified("pow", input, power)
     if dtype is dtypes.bool_:
@@ -129,10 +136,12 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
 
 
 def square(input: Tensor) -> Tensor:
+    """`input ** 2`."""
     return pow(input, 2)
 
 
 def reciprocal(input: Tensor) -> Tensor:
+    """`1 / input`, in floating point."""
     return unary("reciprocal", WHOLE_POWER, input, attribute=-1)
 
 
@@ -142,14 +151,17 @@ def _same_type(name: str, op: Op, input: Tensor) -> Tensor:
 
 
 def neg(input: Tensor) -> Tensor:
+    """`-input`. Bools are refused."""
     return _same_type("neg", ops.NEG, input)
 
 
 def abs(input: Tensor) -> Tensor:
+    """The magnitude of each element. Bools are refused."""
     return _same_type("abs", ops.ABS, input)
 
 
 def sign(input: Tensor) -> Tensor:
+    """-1, 0 or 1, as each element is negative, zero or positive."""
     return input.clone() if input.dtype is dtypes.bool_ else _same_type("sign", SIGN, input)
 
 
@@ -161,15 +173,17 @@ def _rounding(op: Op, input: Tensor) -> Tensor:
 
 
 def floor(input: Tensor) -> Tensor:
+    """Round down to a whole number, in the same type."""
     return _rounding(ops.FLOOR, input)
 
 
 def ceil(input: Tensor) -> Tensor:
+    """Round up to a whole number, in the same type."""
     return _rounding(CEIL, input)
 
 
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
-    """To the nearest, and from halfway to the even one."""
+    """Round to `decimals` places: to the nearest, and from halfway to the even one."""
     if not decimals:
         return _rounding(ops.ROUND, input)
     dtype, (x,) = promotion.widened("round", arguments.floating("round", input))
@@ -181,18 +195,22 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
 
 
 def trunc(input: Tensor) -> Tensor:
+    """Round toward zero to a whole number, in the same type."""
     return _rounding(TRUNC, input)
 
 
 def maximum(input: Operand, other: Operand) -> Tensor:
+    """The greater of each pair of elements, or NaN if either is."""
     return binary("maximum", ops.MAXIMUM, input, other)
 
 
 def minimum(input: Operand, other: Operand) -> Tensor:
+    """The lesser of each pair of elements, or NaN if either is."""
     return binary("minimum", ops.MINIMUM, input, other)
 
 
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """`minimum(maximum(input, min), max)`. One of the bounds may be left out."""
     given = [promotion.operand("clamp", bound) for bound in (min, max) if bound is not None]
     if not given:
         raise RuntimeError("clamp: give min, max or both")
@@ -205,10 +223,12 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
 
 
 def clamp_min(input: Tensor, min: Operand) -> Tensor:
+    """Raise the elements that are below `min` to it."""
     return clamp(input, min=min)
 
 
 def clamp_max(input: Tensor, max: Operand) -> Tensor:
+    """Lower the elements that are above `max` to it."""
     return clamp(input, max=max)
 
 

@@ -51,6 +51,7 @@ def construct(name: str, given: tuple[Any, ...], dtype: DType, device: Device) -
 
 
 def new(input: Tensor, *given: Any, device: Device = None) -> Tensor:
+    """A tensor of this one's type and device: zeros of the sizes given, or the data given."""
     return construct("new", given, input.dtype, input.device if device is None else device)
 
 
@@ -84,13 +85,18 @@ def to_type(
     return conversion.to(input, dtype=dtype)
 
 
-BoolTensor = TensorType("BoolTensor", (), {"dtype": dtypes.bool_})
-ByteTensor = TensorType("ByteTensor", (), {"dtype": dtypes.uint8})
-IntTensor = TensorType("IntTensor", (), {"dtype": dtypes.int32})
-LongTensor = TensorType("LongTensor", (), {"dtype": dtypes.int64})
-HalfTensor = TensorType("HalfTensor", (), {"dtype": dtypes.float16})
-FloatTensor = TensorType("FloatTensor", (), {"dtype": dtypes.float32})
-DoubleTensor = TensorType("DoubleTensor", (), {"dtype": dtypes.float64})
+def _tensor_type(dtype: DType) -> TensorType:
+    doc = f"A CPU tensor of {dtype.name}: zeros of the sizes given, or the data given."
+    return TensorType(f"{_OLD_NAMES[dtype]}Tensor", (), {"dtype": dtype, "__doc__": doc})
+
+
+BoolTensor = _tensor_type(dtypes.bool_)
+ByteTensor = _tensor_type(dtypes.uint8)
+IntTensor = _tensor_type(dtypes.int32)
+LongTensor = _tensor_type(dtypes.int64)
+HalfTensor = _tensor_type(dtypes.float16)
+FloatTensor = _tensor_type(dtypes.float32)
+DoubleTensor = _tensor_type(dtypes.float64)
 
 
 class Methods:

@@ -28,25 +28,30 @@ def _ranks(name: str, a: Tensor, b: Tensor, *ranks: int) -> None:
 
 
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """`(input * tensor).sum()`, for two vectors of one length and type."""
     _ranks("dot", input, tensor, 1, 1)
     return input @ tensor
 
 
 def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """`input @ vec`, for a matrix and a vector."""
     _ranks("mv", input, vec, 2, 1)
     return input @ vec
 
 
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """The matrix of `input[i] * vec2[j]`, for two vectors."""
     _ranks("outer", input, vec2, 1, 1)
     return input.unsqueeze(1) * vec2
 
 
 def inner(input: Tensor, other: Tensor) -> Tensor:
+    """Sum products along the last dimension of each, and keep all their other dimensions."""
     return tensordot(input, other, ([-1], [-1])) if input.shape and other.shape else input * other
 
 
 def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> Tensor:
+    """Sum products over the last `dims` dimensions of `a` and the first of `b`, or two lists."""
     if isinstance(dims, int):
         if not 0 <= dims <= min(a.ndim, b.ndim):
             raise RuntimeError(
@@ -87,18 +92,21 @@ def _added(
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
+    """`beta * input + alpha * mm(mat1, mat2)`. If `beta` is 0, NaNs in `input` are ignored."""
     return _added("addmm", products.mm, (input, mat1, mat2), beta, alpha)
 
 
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
+    """`beta * input + alpha * mv(mat, vec)`. If `beta` is 0, NaNs in `input` are ignored."""
     return _added("addmv", mv, (input, mat, vec), beta, alpha)
 
 
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
+    """`beta * input + alpha * bmm(batch1, batch2)`. If `beta` is 0, NaNs in `input` are ignored."""
     return _added("baddbmm", products.bmm, (input, batch1, batch2), beta, alpha)
 
 

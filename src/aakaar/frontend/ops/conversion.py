@@ -42,9 +42,10 @@ def to(
     non_blocking: bool = False,
     copy: bool = False,
 ) -> Tensor:
-    """Take `to(dtype)`, `to(device)`, `to(device, dtype)` or `to(other_tensor)`.
+    """Convert or move: `to(dtype)`, `to(device)`, `to(device, dtype)` or `to(other_tensor)`.
 
-    Returns the tensor itself if nothing has to change, unless `copy` is set.
+    Returns the tensor itself if nothing has to change, unless `copy` is set. A move to another
+    device computes the tensor now.
     """
     if isinstance(dtype, bool):  # `to(dtype, non_blocking, copy)`, which has no device
         copy = non_blocking or copy
@@ -96,11 +97,12 @@ def as_array(input: Tensor, dtype: Any = None, copy: bool | None = None) -> Arra
 
 
 def tolist(input: Tensor) -> Any:
+    """Compute the values now, and give them as nested lists, or with no dimensions as a number."""
     return to_numpy(input).tolist()
 
 
 def item(input: Tensor) -> Any:
-    """The only element, as a Python number."""
+    """Compute the only element now, and give it as a Python number."""
     if math.prod(input.shape) != 1:
         raise RuntimeError(f"item: a tensor of {input.shape} is not a single number")
     return to_numpy(input).item()

@@ -105,6 +105,7 @@ def full(
     device: Device = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """A tensor of `fill_value`, whose kind decides the type: bool, int64 or the default float."""
     return as_leaf(_filled("full", (size,), fill_value, dtype, device), requires_grad)
 
 
@@ -112,6 +113,7 @@ def full(
 def zeros(
     *size: Extents, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
+    """A tensor of 0s. The shape is given as `zeros(2, 3)` or `zeros((2, 3))`."""
     return as_leaf(_filled("zeros", size, 0.0, dtype, device), requires_grad)
 
 
@@ -119,6 +121,7 @@ def zeros(
 def ones(
     *size: Extents, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
+    """A tensor of 1s. The shape is given as `ones(2, 3)` or `ones((2, 3))`."""
     return as_leaf(_filled("ones", size, 1.0, dtype, device), requires_grad)
 
 
@@ -162,6 +165,7 @@ def full_like(
     device: Device = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """A tensor of `fill_value` with the shape, layout, type and device of `input`."""
     shape = arguments.tensor_argument("full_like", input).shape
     made = _filled_as("full_like", input, (shape,), fill_value, dtype, device)
     return as_leaf(_in_layout_of(input, made), requires_grad)
@@ -170,12 +174,14 @@ def full_like(
 def zeros_like(
     input: Tensor, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
+    """A tensor of 0s with the shape, layout, type and device of `input`."""
     return full_like(input, 0, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
 def ones_like(
     input: Tensor, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
+    """A tensor of 1s with the shape, layout, type and device of `input`."""
     return full_like(input, 1, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
@@ -191,6 +197,7 @@ def arange(
     device: Device = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """`start`, `start + step` and so on, short of `end`. A single number is the end."""
     given = (0, start, step) if end is None else (start, end, step)
     start, end, step = numbers = [arguments.number("arange", value) for value in given]
     if step == 0 or not all(map(math.isfinite, numbers)) or (end - start) * step < 0:
@@ -239,6 +246,7 @@ def eye(
     device: Device = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """A matrix of `n` rows and `m` columns, by default square, with 1s on its diagonal."""
     rows, columns = arguments.shape_argument("eye", (n, n if m is None else m))
     diagonal = arange(rows, device=device)[:, None] == arange(columns, device=device)
     dtype = arguments.dtype_argument("eye", dtype, get_default_dtype())
@@ -253,6 +261,7 @@ def new_zeros(
     device: Device = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """A tensor of 0s, with this one's type and device."""
     made = _filled_as("new_zeros", input, size, 0, dtype, device)
     return as_leaf(made, requires_grad)
 
@@ -265,6 +274,7 @@ def new_ones(
     device: Device = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """A tensor of 1s, with this one's type and device."""
     made = _filled_as("new_ones", input, size, 1, dtype, device)
     return as_leaf(made, requires_grad)
 
@@ -281,6 +291,7 @@ def new_full(
     device: Device = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """A tensor of `fill_value`, with this one's type and device."""
     made = _filled_as("new_full", input, (size,), fill_value, dtype, device)
     return as_leaf(made, requires_grad)
 
@@ -293,6 +304,7 @@ def new_tensor(
     device: Device = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """A copy of `data`, with this tensor's type and device."""
     device = device_or_that_of(input, device)
     return tensor(data, dtype=dtype or input.dtype, device=device, requires_grad=requires_grad)
 

@@ -31,7 +31,10 @@ def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor: ...
 @overload
 def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
-    """The coordinates of the elements that are not zero: a row each, or a vector a dimension."""
+    """The coordinates of the elements that are not zero: a row each, or a vector a dimension.
+
+    The input is computed now.
+    """
     flat, shape = _flat_positions(arguments.tensor_argument("nonzero", input)), input.shape
     columns = []
     for extent in reversed(shape[1:]):
@@ -44,16 +47,18 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, 
 
 
 def argwhere(input: Tensor) -> Tensor:
+    """A row of coordinates for each element that is not zero. The input is computed now."""
     return nonzero(input)
 
 
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """A vector of the elements where `mask` is true. The mask is computed now."""
     input, mask = splitting.broadcast_tensors(input, arguments.mask("masked_select", mask))
     return input.reshape(-1).index_select(0, _flat_positions(mask))
 
 
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    """`input`, with the first elements of `source` where the mask is true."""
+    """`input`, with the first elements of `source` where `mask`, which is computed now, is true."""
     input, mask = splitting.broadcast_tensors(input, arguments.mask("masked_scatter", mask))
     positions = _flat_positions(mask)
     if source.dtype is not input.dtype or source.numel() < len(positions):
@@ -72,7 +77,10 @@ def unique(
     return_counts: bool = False,
     dim: int | None = None,
 ) -> Tensor | tuple[Tensor, ...]:
-    """The distinct values in order; on request, each element's place among them, and how many."""
+    """The distinct values in order; on request, each element's place among them, and how many.
+
+    The input is computed now, the result does not require grad, and `dim` is refused.
+    """
     arguments.refuse("unique", dim=dim)
     values, order = arguments.tensor_argument("unique", input).detach().reshape(-1).sort()
     is_first = creation.ones_like(values, dtype=dtypes.bool_)
@@ -87,6 +95,7 @@ def unique(
 
 
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """How often each of 0, 1, 2... occurs, or the sum of its `weights`. Computes `input` now."""
     is_whole = (
         arguments.tensor_argument("bincount", input).dtype.category is dtypes.Category.INTEGER
     )

@@ -108,6 +108,10 @@ def _product(a: _Term, b: _Term, needed: Sequence[Label]) -> _Term:
 
 
 def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
+    """Multiply the operands, and sum over the letters that the output lacks, as in "ij,jk->ik".
+
+    Products go from left to right. The sublist format is refused.
+    """
     if not isinstance(equation, str):
         raise NotImplementedError("einsum: the sublist format is not supported; give an equation")
     given = (

@@ -27,7 +27,7 @@ __all__ = [
 
 
 def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
-    """Measured from the nearer end, so that weights of 0 and 1 give the ends exactly."""
+    """`input + weight * (end - input)`. Weights of 0 and 1 give the ends exactly."""
     if arguments.floating("lerp", input).dtype is not arguments.floating("lerp", end).dtype:
         raise RuntimeError(f"lerp: the types {input.dtype.name} and {end.dtype.name} differ")
     dtype, (a, b) = widened("lerp", input, end)
@@ -40,12 +40,14 @@ def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
 
 
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    """`input + value * tensor1 * tensor2`."""
     dtype, (base, a, b) = widened("addcmul", input, tensor1, tensor2)
     value = derive(dtypes.coerce, arguments.number("addcmul", value), dtype)
     return formats.as_one_op((base + a * value * b).to(dtype), input, tensor1, tensor2)
 
 
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    """`input + value * tensor1 / tensor2`. One of the last two must be floating-point."""
     dtype, (base, a, b) = widened("addcdiv", input, tensor1, tensor2)
     if not (tensor1.is_floating_point() or tensor2.is_floating_point()):
         raise RuntimeError("addcdiv: cannot divide two integer tensors; use div and add")
@@ -54,10 +56,12 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 
 
 
 def frac(input: Tensor) -> Tensor:
+    """`input - trunc(input)`, which has the sign of `input`."""
     return arguments.floating("frac", input) - input.detach().trunc()
 
 
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    """`log(input / (1 - input))`. With `eps`, the input is first clamped to [eps, 1 - eps]."""
     dtype, (x,) = widened("logit", input, floating=True)
     if eps is not None and eps >= 0:
         x = x.masked_fill(x > 1 - eps, 1 - eps).masked_fill(x < eps, eps)
@@ -67,6 +71,7 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
+    """Replace NaNs and infinities: by default with 0, and with the type's extreme finite values."""
     if not arguments.tensor_argument("nan_to_num", input).is_floating_point():
         return input.clone()
     largest = limits.finfo(input.dtype).max
@@ -76,10 +81,12 @@ def nan_to_num(
 
 
 def isposinf(input: Tensor) -> Tensor:
+    """True where an element is `inf`."""
     return arguments.tensor_argument("isposinf", input) == math.inf
 
 
 def isneginf(input: Tensor) -> Tensor:
+    """True where an element is `-inf`."""
     return arguments.tensor_argument("isneginf", input) == -math.inf
 
 
@@ -94,6 +101,7 @@ def signbit(input: Tensor) -> Tensor:
 
 
 def copysign(input: Tensor, other: Tensor | float) -> Tensor:
+    """The magnitude of `input` with the sign of `other`, in floating point."""
     dtype = promotion.result_type(input, promotion.operand("copysign", other))
     size = input.to(promotion.as_floating(dtype)).abs()
     if isinstance(other, handle.Tensor):
@@ -106,6 +114,7 @@ def copysign(input: Tensor, other: Tensor | float) -> Tensor:
 
 
 def heaviside(input: Tensor, values: Tensor) -> Tensor:
+    """1 where `input` is positive, `values` where it is zero, and 0 elsewhere."""
     if input.dtype is not arguments.tensor_argument("heaviside", values).dtype:
         raise RuntimeError(
             f"heaviside: the types {input.dtype.name} and {values.dtype.name} differ"
@@ -115,12 +124,13 @@ def heaviside(input: Tensor, values: Tensor) -> Tensor:
 
 
 def fmax(input: Tensor, other: Tensor) -> Tensor:
-    """The greater, or the one that is not NaN."""
+    """The greater of each pair of elements, or the one that is not NaN."""
     result = logic.where((input >= other) | logic.isnan(other), input, other)
     return formats.as_one_op(result, input, other)
 
 
 def fmin(input: Tensor, other: Tensor) -> Tensor:
+    """The lesser of each pair of elements, or the one that is not NaN."""
     result = logic.where((input <= other) | logic.isnan(other), input, other)
     return formats.as_one_op(result, input, other)
 
@@ -148,10 +158,12 @@ def _shifted(name: str, op: Op, input: Operand, other: Operand) -> Tensor:
 
 
 def bitwise_left_shift(input: Operand, other: Operand) -> Tensor:
+    """`input << other`. A count that is negative, or the type's width or more, gives 0."""
     return _shifted("bitwise_left_shift", ops.SHIFT_LEFT, input, other)
 
 
 def bitwise_right_shift(input: Operand, other: Operand) -> Tensor:
+    """`input >> other`, keeping the sign. A count that is out of range gives 0 or -1."""
     return _shifted("bitwise_right_shift", ops.SHIFT_RIGHT, input, other)
 
 

@@ -77,108 +77,134 @@ __all__ = [
 
 
 def sqrt(input: Tensor) -> Tensor:
+    """The square root, which is NaN below zero."""
     return unary("sqrt", ops.SQRT, input)
 
 
 def rsqrt(input: Tensor) -> Tensor:
+    """`1 / sqrt(input)`."""
     return unary("rsqrt", RSQRT, input)
 
 
 def exp(input: Tensor) -> Tensor:
+    """`e ** input`."""
     return unary("exp", ops.EXP, input)
 
 
 def log(input: Tensor) -> Tensor:
+    """The logarithm to base e, which is `-inf` at zero and NaN below it."""
     return unary("log", ops.LOG, input)
 
 
 def log1p(input: Tensor) -> Tensor:
+    """`log(1 + input)`, and accurate near zero."""
     return unary("log1p", LOG1P, input)
 
 
 def tanh(input: Tensor) -> Tensor:
+    """The hyperbolic tangent, `sinh(input) / cosh(input)`."""
     return unary("tanh", ops.TANH, input)
 
 
 def erf(input: Tensor) -> Tensor:
+    """The error function: the integral of `2 / sqrt(pi) * exp(-t * t)` from 0 to `input`."""
     return unary("erf", ops.ERF, input)
 
 
 def sin(input: Tensor) -> Tensor:
+    """The sine of an angle in radians."""
     return unary("sin", ops.SIN, input)
 
 
 def cos(input: Tensor) -> Tensor:
+    """The cosine of an angle in radians."""
     return unary("cos", ops.COS, input)
 
 
 def sigmoid(input: Tensor) -> Tensor:
+    """`1 / (1 + exp(-input))`."""
     return unary("sigmoid", SIGMOID, input)
 
 
 def relu(input: Tensor) -> Tensor:
+    """`maximum(input, 0)`. Integers stay integers."""
     if arguments.tensor_argument("relu", input).dtype is dtypes.bool_:
         raise RuntimeError("relu: not defined for bool")
     return pointwise("relu", RELU, input.dtype, (input,))
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01) -> Tensor:
+    """`input` where it is positive, and `negative_slope * input` elsewhere."""
     return unary("leaky_relu", LEAKY_RELU, input, negative_slope)
 
 
 def expm1(input: Tensor) -> Tensor:
+    """`exp(input) - 1`, and accurate near zero."""
     return unary("expm1", EXPM1, input)
 
 
 def erfc(input: Tensor) -> Tensor:
+    """`1 - erf(input)`, and accurate where that is tiny."""
     return unary("erfc", ERFC, input)
 
 
 def erfinv(input: Tensor) -> Tensor:
+    """The inverse of `erf`, which is NaN outside [-1, 1]."""
     return unary("erfinv", ERFINV, input)
 
 
 def tan(input: Tensor) -> Tensor:
+    """The tangent of an angle in radians."""
     return unary("tan", TAN, input)
 
 
 def asin(input: Tensor) -> Tensor:
+    """The angle in [-pi/2, pi/2] that has this sine."""
     return unary("asin", ASIN, input)
 
 
 def acos(input: Tensor) -> Tensor:
+    """The angle in [0, pi] that has this cosine."""
     return unary("acos", ACOS, input)
 
 
 def sinh(input: Tensor) -> Tensor:
+    """`(exp(input) - exp(-input)) / 2`."""
     return unary("sinh", SINH, input)
 
 
 def cosh(input: Tensor) -> Tensor:
+    """`(exp(input) + exp(-input)) / 2`."""
     return unary("cosh", COSH, input)
 
 
 def asinh(input: Tensor) -> Tensor:
+    """The inverse of `sinh`."""
     return unary("asinh", ASINH, input)
 
 
 def acosh(input: Tensor) -> Tensor:
+    """The inverse of `cosh` that is not negative. It is NaN below 1."""
     return unary("acosh", ACOSH, input)
 
 
 def atanh(input: Tensor) -> Tensor:
+    """The inverse of `tanh`, which is NaN outside [-1, 1]."""
     return unary("atanh", ATANH, input)
 
 
 def atan2(input: Tensor, other: Tensor) -> Tensor:
+    """The angle in [-pi, pi] of the point whose y is `input` and whose x is `other`."""
     return binary("atan2", ATAN2, input, other, floating=True)
 
 
 def hypot(input: Tensor, other: Tensor) -> Tensor:
+    """`sqrt(input ** 2 + other ** 2)`, with no overflow in the squares."""
     return binary("hypot", HYPOT, input, other, floating=True)
 
 
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
+    """`log(exp(input) + exp(other))`, with no overflow in the powers."""
     return binary("logaddexp", LOGADDEXP, input, other, floating=True)
 
 
@@ -188,26 +214,32 @@ def xlogy(input: Operand, other: Operand) -> Tensor:
 
 
 def atan(input: Tensor) -> Tensor:
+    """The angle in [-pi/2, pi/2] that has this tangent."""
     return unary("atan", ATAN2, input, 1.0)
 
 
 def exp2(input: Tensor) -> Tensor:
+    """`2 ** input`, in floating point."""
     return binary("exp2", ops.POW, 2.0, arguments.tensor_argument("exp2", input))
 
 
 def log2(input: Tensor) -> Tensor:
+    """The logarithm to base 2."""
     return unary("log2", LOGARITHM, input, attribute=2)
 
 
 def log10(input: Tensor) -> Tensor:
+    """The logarithm to base 10."""
     return unary("log10", LOGARITHM, input, attribute=10)
 
 
 def deg2rad(input: Tensor) -> Tensor:
+    """`input * pi / 180`."""
     return arguments.tensor_argument("deg2rad", input) * (math.pi / 180)
 
 
 def rad2deg(input: Tensor) -> Tensor:
+    """`input * 180 / pi`."""
     return arguments.tensor_argument("rad2deg", input) * (180 / math.pi)
 
 

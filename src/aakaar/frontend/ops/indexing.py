@@ -241,6 +241,7 @@ def setitem(input: Tensor, key: Any, value: Operand) -> None:
 
 
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """A copy of the slices along `dim` that the vector `index` names, none of them negative."""
     axis = arguments.axis("index_select", dim, input.ndim)
     if arguments.tensor_argument("index_select", index).ndim > 1:
         raise IndexError(f"index_select: the index must be a vector, not {index.shape}")
@@ -270,6 +271,7 @@ def _along_steps(name: str, input: Tensor, dim: int, index: Tensor) -> list[Step
 
 
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The elements that `index` names along `dim`: for dim 0, `input[index[i, j], j]` at `i, j`."""
     return through(input, _along_steps("gather", input, dim, index))
 
 
@@ -293,6 +295,7 @@ def scatter(
     *,
     value: Operand | None = None,
 ) -> Tensor:
+    """A copy with `src` or `value` put where `gather` would read: for dim 0, `[index[i, j], j]`."""
     steps, given = _along_steps("scatter", input, dim, index), value if src is None else src
     return publish(*capture.updated(input, steps, _source("scatter", input, index, given)))
 
@@ -305,11 +308,13 @@ def scatter_(
     *,
     value: Operand | None = None,
 ) -> Tensor:
+    """As `scatter`, stored in this tensor."""
     steps, given = _along_steps("scatter_", input, dim, index), value if src is None else src
     return writes.write("scatter_", input, _source("scatter_", input, index, given), steps)
 
 
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """A copy with `src` added where `scatter` would put it. Repeated indices accumulate."""
     steps = _along_steps("scatter_add", input, dim, index)
     addends = _source("scatter_add", input, index, arguments.tensor_argument("scatter_add", src))
     assert isinstance(addends, handle.Tensor)
@@ -318,6 +323,7 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 
 
 def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """As `scatter_add`, stored in this tensor."""
     if input.dtype.is_half:
         return writes.write("scatter_add_", input, scatter_add(input, dim, index, src))
     steps = _along_steps("scatter_add_", input, dim, index)

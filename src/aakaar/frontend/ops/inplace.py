@@ -41,6 +41,7 @@ def becoming(
         return input
 
     method.__name__ = method.__qualname__ = name
+    method.__doc__ = f"Become the view that `{view.__name__}` gives. It must not require grad."
     return method
 
 
@@ -70,6 +71,7 @@ def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
 
 
 def fill_(input: Tensor, value: Operand) -> Tensor:
+    """Set every element to `value`, a number or a tensor with no dimensions."""
     if getattr(value, "shape", ()):
         raise RuntimeError("fill_: the value must be a number or have no dimensions")
     once = tuple(slice(0, 1 if stride == 0 else None) for stride in input.stride())
@@ -78,6 +80,7 @@ def fill_(input: Tensor, value: Operand) -> Tensor:
 
 
 def zero_(input: Tensor) -> Tensor:
+    """Set every element to 0."""
     return fill_(input, 0)
 
 
@@ -103,6 +106,7 @@ def in_place(
         return write(name, input, result.to(input.dtype))
 
     method.__name__ = method.__qualname__ = name
+    method.__doc__ = f"As `{function.__name__}`, stored in this tensor."
     return method
 
 

@@ -21,10 +21,12 @@ __all__ = ["cat", "clone", "concat", "concatenate", "flip", "stack"]
 
 
 def clone(input: Tensor) -> Tensor:
+    """A copy that shares no memory with `input`, and through which gradients flow."""
     return pointwise("clone", ops.COPY, arguments.tensor_argument("clone", input).dtype, (input,))
 
 
 def flip(input: Tensor, *axes: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
+    """A copy with these dimensions reversed. `x[::-1]` is a view that does the same to one."""
     asked = arguments.integers("flip", axes if dims is None else (dims,))
     chosen = arguments.axes("flip", asked, input.ndim) if asked else ()
     return clone(
@@ -46,6 +48,7 @@ def _pieces(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
 
 @numpy_names
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Join tensors along a dimension that they have, in their common type."""
     result = _joined(_pieces("cat", tensors), dim)
     return formats.channels_last_if(all(map(formats.is_channels_last, tensors)), result)
 
@@ -68,6 +71,7 @@ def _joined(pieces: list[Tensor], dim: int) -> Tensor:
 
 @numpy_names
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Join tensors of one shape along a new dimension, in their common type."""
     first, *_ = pieces = _pieces("stack", tensors)
     for piece in pieces:
         if piece.shape != first.shape:

@@ -35,26 +35,32 @@ def _compare_reversed(name: str, op: Op, a: Operand, b: Operand) -> Tensor:
 
 
 def eq(input: Tensor, other: Operand) -> Tensor:
+    """`input == other`, for each element."""
     return _compare("eq", ops.EQ, input, other)
 
 
 def ne(input: Tensor, other: Operand) -> Tensor:
+    """`input != other`, for each element."""
     return _compare("ne", ops.NE, input, other)
 
 
 def lt(input: Tensor, other: Operand) -> Tensor:
+    """`input < other`, for each element."""
     return _compare("lt", ops.LT, input, other)
 
 
 def le(input: Tensor, other: Operand) -> Tensor:
+    """`input <= other`, for each element."""
     return _compare("le", ops.LE, input, other)
 
 
 def gt(input: Tensor, other: Operand) -> Tensor:
+    """`input > other`, for each element."""
     return _compare_reversed("gt", ops.LT, input, other)
 
 
 def ge(input: Tensor, other: Operand) -> Tensor:
+    """`input >= other`, for each element."""
     return _compare_reversed("ge", ops.LE, input, other)
 
 
@@ -66,18 +72,22 @@ def _bitwise(name: str, op: Op, *values: Operand) -> Tensor:
 
 
 def bitwise_and(input: Tensor, other: Operand) -> Tensor:
+    """`input & other`, for integers or bools."""
     return _bitwise("bitwise_and", ops.AND, input, other)
 
 
 def bitwise_or(input: Tensor, other: Operand) -> Tensor:
+    """`input | other`, for integers or bools."""
     return _bitwise("bitwise_or", ops.OR, input, other)
 
 
 def bitwise_xor(input: Tensor, other: Operand) -> Tensor:
+    """`input ^ other`, for integers or bools."""
     return _bitwise("bitwise_xor", ops.XOR, input, other)
 
 
 def bitwise_not(input: Tensor) -> Tensor:
+    """`~input`, for integers or bools."""
     return _bitwise("bitwise_not", ops.NOT, input)
 
 
@@ -87,30 +97,37 @@ def _logical(name: str, op: Op, *tensors: Tensor) -> Tensor:
 
 
 def logical_and(input: Tensor, other: Tensor) -> Tensor:
+    """True where neither element is zero."""
     return _logical("logical_and", ops.AND, input, other)
 
 
 def logical_or(input: Tensor, other: Tensor) -> Tensor:
+    """True where at least one of the two elements is not zero."""
     return _logical("logical_or", ops.OR, input, other)
 
 
 def logical_xor(input: Tensor, other: Tensor) -> Tensor:
+    """True where exactly one of the two elements is zero."""
     return _logical("logical_xor", ops.XOR, input, other)
 
 
 def logical_not(input: Tensor) -> Tensor:
+    """True where an element is zero."""
     return _logical("logical_not", ops.NOT, input)
 
 
 def isnan(input: Tensor) -> Tensor:
+    """True where an element is NaN."""
     return ne(input, input)
 
 
 def isinf(input: Tensor) -> Tensor:
+    """True where an element is `inf` or `-inf`."""
     return eq(input.abs(), math.inf) if input.dtype.is_floating_point else isnan(input)
 
 
 def isfinite(input: Tensor) -> Tensor:
+    """True where an element is neither NaN nor infinite."""
     return lt(input.abs(), math.inf) if input.dtype.is_floating_point else eq(input, input)
 
 
@@ -121,6 +138,10 @@ def where(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
 def where(
     condition: Tensor, input: Operand | None = None, other: Operand | None = None
 ) -> Tensor | tuple[Tensor, ...]:
+    """`input` where `condition` is true and `other` elsewhere.
+
+    With a condition alone it is `nonzero(condition, as_tuple=True)`.
+    """
     if input is None and other is None:
         return arguments.tensor_argument("where", condition).nonzero(as_tuple=True)
     values = [promotion.operand("where", value) for value in (input, other)]
@@ -130,6 +151,7 @@ def where(
 
 
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """A copy with `value`, a number or a tensor with no dimensions, where `mask` is true."""
     if getattr(value, "shape", ()):
         raise RuntimeError("masked_fill: the value must be a number or have no dimensions")
     filling = promotion.stored("masked_fill", value, input.dtype)
@@ -140,6 +162,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
 def isclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
+    """True where the two are equal, or `abs(input - other) <= atol + rtol * abs(other)`."""
     if input.dtype is not arguments.tensor_argument("isclose", other).dtype:
         raise RuntimeError(f"isclose: the types {input.dtype.name} and {other.dtype.name} differ")
     a, b = (x.detach().to(promotion.as_floating(x.dtype)) for x in (input, other))
@@ -151,18 +174,19 @@ def isclose(
 def allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
+    """Whether `isclose` holds everywhere, as a Python bool. It is computed now."""
     return bool(isclose(input, other, rtol, atol, equal_nan).all())
 
 
 def isin(elements: Tensor, test_elements: Tensor | float, *, invert: bool = False) -> Tensor:
-    """Compares every pair, so it suits a short list of test elements."""
+    """True where an element is among `test_elements`. It compares every pair, so keep those few."""
     tests = test_elements if isinstance(test_elements, int | float) else test_elements.reshape(-1)
     found = eq(arguments.tensor_argument("isin", elements).unsqueeze(-1), tests).any(-1)
     return ~found if invert else found
 
 
 def equal(input: Tensor, other: Tensor) -> bool:
-    """Whether the shapes and all the elements are the same."""
+    """Whether the shapes and all the elements are the same, as a Python bool, computed now."""
     return input.shape == arguments.tensor_argument("equal", other).shape and bool(
         eq(input, other).all()
     )

@@ -22,7 +22,10 @@ def vector_norm(
     *,
     dtype: DType | None = None,
 ) -> Tensor:
-    """Where an element or the whole norm is zero, so is the gradient."""
+    """`sum(abs(x) ** ord) ** (1 / ord)` over `dim`. Order 0 counts, and `inf` takes the greatest.
+
+    Where an element or the whole norm is zero, so is the gradient.
+    """
     dtype, (x,) = widened("norm", arguments.floating("norm", x).to(dtype=dtype))
     ord, axes = arguments.number("norm", ord), arguments.axes("norm", dim, x.ndim)
     if ord < 0 and any(x.shape[axis] == 0 for axis in axes):

@@ -26,6 +26,7 @@ __all__ = [
 def repeat(
     input: Tensor, *times: int | Sequence[int], repeats: Sequence[int] | None = None
 ) -> Tensor:
+    """Copies of the whole tensor side by side, with a count for each dimension, old or new."""
     counts = arguments.shape_argument("repeat", arguments.integers("repeat", times, repeats))
     if len(counts) < input.ndim:
         raise RuntimeError(f"repeat: {counts} is not a count for each dimension of {input.shape}")
@@ -36,6 +37,7 @@ def repeat(
 
 
 def tile(input: Tensor, *counts: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
+    """As `repeat`, but leading dimensions that have no count are taken once."""
     asked = arguments.integers("tile", counts, dims)
     return repeat(
         input, (1,) * (arguments.tensor_argument("tile", input).ndim - len(asked)) + asked
@@ -49,7 +51,10 @@ def repeat_interleave(
     *,
     output_size: int | None = None,
 ) -> Tensor:
-    """With a tensor of counts, their total is computed now, unless `output_size` gives it."""
+    """Repeat each slice along `dim`, or each element, next to itself: `a, a, b, b`.
+
+    With a tensor of counts, their total is computed now, unless `output_size` gives it.
+    """
     name = "repeat_interleave"
     if repeats is None:
         input, repeats = creation.arange(len(input), dtype=input.dtype, device=input.device), input
@@ -79,6 +84,7 @@ def repeat_interleave(
 
 
 def roll(input: Tensor, shifts: int | Sequence[int], dims: Dim = None) -> Tensor:
+    """A copy shifted along `dims`, or as if flat. What leaves one end comes in at the other."""
     shape, amounts = (
         arguments.tensor_argument("roll", input).shape,
         arguments.integers("roll", (shifts,)),
@@ -108,14 +114,17 @@ def _above_diagonal(name: str, input: Tensor) -> Tensor:
 
 
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A copy with zeros above a diagonal of each matrix. Diagonal 1 is just above the main one."""
     return input.masked_fill(_above_diagonal("tril", input) > diagonal, 0)
 
 
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A copy with zeros below a diagonal of each matrix. Diagonal 1 is just above the main one."""
     return input.masked_fill(_above_diagonal("triu", input) < diagonal, 0)
 
 
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Matrices in `dim1` and `dim2`, with the last dimension of `input` on a diagonal of each."""
     padded = joining.padded(input, (max(offset, 0), max(-offset, 0)))
     square = padded.unsqueeze(-2).expand(*padded.shape, padded.shape[-1])
     square = square.masked_fill(_above_diagonal("diag_embed", square) != offset, 0)
@@ -130,12 +139,14 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
 
 
 def trace(input: Tensor) -> Tensor:
+    """The sum of a matrix's diagonal."""
     if arguments.tensor_argument("trace", input).ndim != 2:
         raise RuntimeError(f"trace: expected a matrix, not {input.shape}")
     return input.diagonal().sum()
 
 
 def fill_diagonal_(input: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
+    """Set the elements whose coordinates are all equal. `wrap=True` is refused."""
     arguments.refuse("fill_diagonal_", wrap=wrap)
     if input.ndim < 2 or (input.ndim > 2 and len(set(input.shape)) > 1):
         raise RuntimeError(
@@ -149,16 +160,21 @@ def fill_diagonal_(input: Tensor, fill_value: Number, wrap: bool = False) -> Ten
 
 
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """`cat` along dimension 1, or for vectors end to end."""
     pieces = [splitting.atleast_1d(x) for x in tensors]
     return joining.cat(pieces, 1 if pieces and pieces[0].ndim > 1 else 0)
 
 
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """`cat` along dimension 0, with each vector taken as a row."""
     return joining.cat([splitting.atleast_2d(x) for x in tensors])
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
-    """Without `num_classes`, the greatest label is computed now."""
+    """Add a last dimension that is 1 at each label and 0 elsewhere, in int64.
+
+    Without `num_classes`, the greatest label is computed now.
+    """
     if arguments.tensor_argument("one_hot", tensor).dtype is not dtypes.int64:
         raise RuntimeError(f"one_hot: the labels must be int64, not {tensor.dtype.name}")
     count = int(tensor.max()) + 1 if num_classes == -1 else num_classes

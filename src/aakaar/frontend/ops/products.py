@@ -108,10 +108,12 @@ def _of_rank(name: str, rank: int, a: Tensor, b: Tensor) -> Tensor:
 
 
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """`input @ mat2`, for two matrices."""
     return _of_rank("mm", 2, input, mat2)
 
 
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """`input @ mat2`, for two batches of matrices of one length. It does not broadcast."""
     return _of_rank("bmm", 3, input, mat2)
 
 

@@ -57,6 +57,7 @@ class Generator:
         self._restart(0)
 
     def manual_seed(self, seed: int) -> Self:
+        """Restart the stream from `seed`, and return this generator."""
         jit_hooks.cannot_be_replayed("it calls manual_seed")
         return self._restart(arguments.integer("manual_seed", seed))
 
@@ -77,12 +78,14 @@ class Generator:
         return self
 
     def get_state(self) -> Tensor:
+        """The place in the stream, as a uint8 tensor of 12 bytes."""
         jit_hooks.cannot_be_replayed("it calls get_rng_state or get_state")
         with lock:
             state = _STATE.pack(self.key, self.counter % (1 << 64))
         return tensor(list(state), dtype=dtypes.uint8)
 
     def set_state(self, new_state: Tensor) -> Self:
+        """Go on from where `get_state` gave `new_state`, and return this generator."""
         return self._restore("set_state", new_state)
 
     def _restore(self, name: str, state: Tensor) -> Self:
@@ -170,6 +173,7 @@ def seed() -> int:
 
 
 def initial_seed() -> int:
+    """The seed that the CPU's default generator last started from."""
     return default_generator.initial_seed()
 
 
@@ -247,6 +251,7 @@ def randn(
 def rand_like(
     input: Tensor, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
+    """Uniform in [0, 1), with the shape, layout, type and device of `input`."""
     dtype, device = dtype or input.dtype, device_or_that_of(input, device)
     drawn = rand(input.shape, dtype=dtype, device=device)
     return as_leaf(formats.like(drawn, input), requires_grad)
@@ -256,6 +261,7 @@ def rand_like(
 def randn_like(
     input: Tensor, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
+    """Standard normal, with the shape, layout, type and device of `input`."""
     dtype, device = dtype or input.dtype, device_or_that_of(input, device)
     drawn = randn(input.shape, dtype=dtype, device=device)
     return as_leaf(formats.like(drawn, input), requires_grad)
@@ -263,7 +269,7 @@ def randn_like(
 
 @takes_generator
 def uniform_(input: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
-    """Uniform in [low, high). A draw that rounds to `high` wraps round to `low`."""
+    """Fill with uniform draws from [low, high). One that rounds to `high` wraps round to `low`."""
     name, dtype = "uniform_", input.dtype
     low, high = _bound(low), _bound(high)
     if low > high:
@@ -306,6 +312,7 @@ def _last(low: float, high: float, dtype: DType) -> float:
 
 @takes_generator
 def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+    """Fill with normal draws of this mean and standard deviation."""
     if std < 0:
         raise RuntimeError(f"normal_: std must not be negative, but is {std}")
     draw = _draw("normal_", NORMAL, (input.shape,), input.dtype, input.device, None)

@@ -58,6 +58,7 @@ def _summable(name: str, input: Tensor, dtype: DType | None) -> Tensor:
 def sum(
     input: Tensor, dim: Dim = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
+    """The total over `dim`, or of all elements. Integers and bools give int64."""
     return _reduce("sum", SUM, _summable("sum", input, dtype), dim, keepdim)
 
 
@@ -65,6 +66,7 @@ def sum(
 def mean(
     input: Tensor, dim: Dim = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
+    """The average over `dim`, or of all elements. Integers need a floating-point `dtype`."""
     input = _floating_as("mean", input, dtype)
     return _reduce("mean", MEAN, input, dim, keepdim)
 
@@ -78,6 +80,7 @@ def var(
     *,
     correction: float | None = None,
 ) -> Tensor:
+    """`sum((input - mean) ** 2) / (n - correction)` over `dim`. The correction is 1 by default."""
     if isinstance(dim, bool):  # var(x, False)
         dim, unbiased = None, dim
     if correction is None:
@@ -100,6 +103,7 @@ def std(
     *,
     correction: float | None = None,
 ) -> Tensor:
+    """The square root of `var`. Where it is zero, so is its gradient."""
     wide = input.to(dtypes.computed_as(arguments.floating("std", input).dtype))
     variance = var(wide, dim, unbiased, keepdim, correction=correction)
     is_flat = variance == 0  # where the root's slope is infinite, PyTorch's gradient is zero
@@ -115,17 +119,20 @@ def var_mean(
     *,
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:
+    """The pair of `var` and `mean`."""
     variance = var(input, dim, unbiased, keepdim, correction=correction)
     return variance, mean(input, None if isinstance(dim, bool) else dim, keepdim)
 
 
 @numpy_names
 def amax(input: Tensor, dim: Dim = None, keepdim: bool = False) -> Tensor:
+    """The greatest value over `dim`, or of all. Elements that tie share the gradient."""
     return _reduce("amax", AMAX, input, dim, keepdim)
 
 
 @numpy_names
 def amin(input: Tensor, dim: Dim = None, keepdim: bool = False) -> Tensor:
+    """The least value over `dim`, or of all. Elements that tie share the gradient."""
     return _reduce("amin", AMIN, input, dim, keepdim)
 
 
@@ -141,12 +148,13 @@ def _along_one(name: str, op: Op, input: Tensor, dim: int | None, keepdim: bool)
 
 @numpy_names
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """The position of the first maximum, or of the first NaN."""
+    """The position of the first maximum, or of the first NaN: along `dim`, or as if flat."""
     return _along_one("argmax", ARGMAX, input, dim, keepdim)
 
 
 @numpy_names
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The position of the first minimum, or of the first NaN: along `dim`, or as if flat."""
     return _along_one("argmin", ARGMIN, input, dim, keepdim)
 
 
@@ -198,12 +206,14 @@ def _truth(name: str, flags: Tensor, dim: Dim, keepdim: bool) -> Tensor:
 
 @numpy_names
 def any(input: Tensor, dim: Dim = None, keepdim: bool = False) -> Tensor:
+    """Whether some element over `dim`, or of all, is not zero."""
     found = _truth("any", input.to(dtypes.bool_), dim, keepdim)
     return found.to(dtypes.uint8) if input.dtype is dtypes.uint8 else found
 
 
 @numpy_names
 def all(input: Tensor, dim: Dim = None, keepdim: bool = False) -> Tensor:
+    """Whether no element over `dim`, or of all, is zero."""
     found = ~_truth("all", input.logical_not(), dim, keepdim)
     return found.to(dtypes.uint8) if input.dtype is dtypes.uint8 else found
 
@@ -218,16 +228,19 @@ def _along(op: Op, input: Tensor, dim: int) -> Tensor:
 
 @numpy_names
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """The running total along `dim`. Integers and bools give int64."""
     return _along(CUMSUM, _summable("cumsum", input, dtype), dim)
 
 
 @numpy_names
 def softmax(input: Tensor, dim: int = -1, dtype: DType | None = None) -> Tensor:
+    """`exp(input) / sum(exp(input))` along `dim`, by default the last, with no overflow."""
     return _along(SOFTMAX, _floating_as("softmax", input, dtype), dim)
 
 
 @numpy_names
 def log_softmax(input: Tensor, dim: int = -1, dtype: DType | None = None) -> Tensor:
+    """`input - log(sum(exp(input)))` along `dim`, by default the last, with no overflow."""
     return _along(LOG_SOFTMAX, _floating_as("log_softmax", input, dtype), dim)
 
 

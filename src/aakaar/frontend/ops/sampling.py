@@ -63,7 +63,7 @@ def randint(
     device: Device = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """Take `randint(high, size)` or `randint(low, high, size)`. `high` itself is never drawn."""
+    """Uniform integers, short of `high`: `randint(high, size)` or `randint(low, high, size)`."""
     if size is None and isinstance(high, Sequence):
         high, size = None, high
     if size is None or isinstance(high, Sequence):
@@ -82,6 +82,7 @@ def randint_like(
     dtype: DType | None = None,
     device: Device = None,
 ) -> Tensor:
+    """As `randint`, with the shape, layout, type and device of `input`."""
     shape = arguments.tensor_argument("randint_like", input).shape
     device = creation.device_or_that_of(input, device)
     return formats.like(randint(low, high, shape, dtype=dtype or input.dtype, device=device), input)
@@ -89,6 +90,7 @@ def randint_like(
 
 @randomness.takes_generator
 def randperm(n: int, *, dtype: DType | None = None, device: Device = None) -> Tensor:
+    """The integers from 0 to `n - 1` in a random order."""
     dtype = arguments.dtype_argument("randperm", dtype, dtypes.int64)
     shape = arguments.shape_argument("randperm", (n,))
     limits.check_fits("randperm", shape[0] - 1, dtype)
@@ -110,16 +112,19 @@ def _coins(name: str, input: Tensor, p: Tensor | float) -> Tensor:
 
 @randomness.takes_generator
 def bernoulli(input: Tensor, p: float | None = None) -> Tensor:
+    """1s and 0s, where the chance of a 1 is the element of `input`, or `p` if that is given."""
     return _coins("bernoulli", input, input if p is None else p)
 
 
 @randomness.takes_generator
 def bernoulli_(input: Tensor, p: Tensor | float = 0.5) -> Tensor:
+    """Fill with 1s and 0s, where the chance of a 1 is `p`."""
     return writes.write("bernoulli_", input, _coins("bernoulli_", input, p))
 
 
 @randomness.takes_generator
 def exponential_(input: Tensor, lambd: float = 1.0) -> Tensor:
+    """Fill with exponential draws, whose mean is `1 / lambd`."""
     if not lambd > 0:
         raise RuntimeError(f"exponential_: lambd must be positive, but is {lambd}")
     limits = finfo(arguments.floating("exponential_", input).dtype)
@@ -138,7 +143,7 @@ def normal(
     dtype: DType | None = None,
     device: Device = None,
 ) -> Tensor:
-    """Take a size and two numbers, or at least one tensor. No gradient flows to either."""
+    """Normal draws, from two numbers and a size or at least one tensor. No gradient flows back."""
     mean, std = (x.detach() if isinstance(x, handle.Tensor) else x for x in (mean, std))
     model = mean + std
     if isinstance(model, handle.Tensor):

@@ -74,20 +74,24 @@ def _scaled(source: Tensor, alpha: Number) -> Tensor:
 def index_add(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
 ) -> Tensor:
+    """A copy with `alpha * source` added to the slices along `dim` that `index` names."""
     return _of_slices("index_add", input, dim, index, _scaled(source, alpha), True).on_a_copy(input)
 
 
 def index_add_(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
 ) -> Tensor:
+    """As `index_add`, stored in this tensor."""
     return _of_slices("index_add_", input, dim, index, _scaled(source, alpha), True).in_place(input)
 
 
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """A copy with `source` in the slices along `dim` that `index` names."""
     return _of_slices("index_copy", input, dim, index, source, False).on_a_copy(input)
 
 
 def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """As `index_copy`, stored in this tensor."""
     return _of_slices("index_copy_", input, dim, index, source, False).in_place(input)
 
 
@@ -101,8 +105,8 @@ def _chosen(input: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
-    """By a mask, so that a repeated index gives `value` its gradient once."""
-    mask = _chosen(input, dim, index)
+    """A copy with `value` in the slices along `dim` that `index` names."""
+    mask = _chosen(input, dim, index)  # so that a repeated index gives `value` its gradient once
     return formats.like(input.masked_fill(mask, value), input)
 
 
@@ -124,12 +128,14 @@ _masked_fill_, _index_fill_ = in_place(logic.masked_fill), in_place(index_fill)
 
 
 def masked_fill_(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """As `masked_fill`, stored in this tensor."""
     if _overlaps(input):
         return _fill_where("masked_fill_", input, arguments.mask("masked_fill_", mask), value)
     return _masked_fill_(input, mask, value)
 
 
 def index_fill_(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
+    """As `index_fill`, stored in this tensor."""
     if _overlaps(input):
         return _fill_where("index_fill_", input, _chosen(input, dim, index), value)
     return _index_fill_(input, dim, index, value)
@@ -156,6 +162,7 @@ def _of_elements(
 def index_put(
     input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:
+    """A copy after `input[indices] = values`. With `accumulate` they are added, repeats too."""
     put = _of_elements("index_put", input, indices, values, accumulate)
     return formats.like(put.on_a_copy(input), input)
 
@@ -163,10 +170,12 @@ def index_put(
 def index_put_(
     input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:
+    """As `index_put`, stored in this tensor."""
     return _of_elements("index_put_", input, indices, values, accumulate).in_place(input)
 
 
 def take(input: Tensor, index: Tensor) -> Tensor:
+    """`input.flatten()[index]`, for an int64 index."""
     if arguments.tensor_argument("take", index).dtype is not dtypes.int64:
         raise RuntimeError(f"take: the index must be int64, not {index.dtype.name}")
     return input.reshape(-1)[index.reshape(-1)].reshape(index.shape)

@@ -46,13 +46,14 @@ def _alias_by(input: Tensor, old: View, step: Step, strides: Dims) -> Tensor:
 
 
 def reshape(input: Tensor, *extents: int | Sequence[int], shape: Listed = None) -> Tensor:
-    """An alias where the strides allow one, and otherwise a copy."""
+    """The elements in another shape, where one size may be -1. A view if possible, or a copy."""
     old, asked = view_of(input), arguments.integers("reshape", extents, shape)
     step, strides = _reshaping("reshape", old.shape, old.strides, asked)
     return through(input, [step]) if strides is None else _alias_by(input, old, step, strides)
 
 
 def view(input: Tensor, *extents: int | Sequence[int], size: Listed = None) -> Tensor:
+    """As `reshape`, but always a view: where the strides allow none, it is an error."""
     old, asked = view_of(input), arguments.integers("view", extents, size)
     step, strides = _reshaping("view", old.shape, old.strides, asked)
     if strides is None:
@@ -64,14 +65,17 @@ def view(input: Tensor, *extents: int | Sequence[int], size: Listed = None) -> T
 
 
 def view_as(input: Tensor, other: Tensor) -> Tensor:
+    """`view(other.shape)`."""
     return view(input, other.shape)
 
 
 def reshape_as(input: Tensor, other: Tensor) -> Tensor:
+    """`reshape(other.shape)`."""
     return reshape(input, other.shape)
 
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """`reshape` the dimensions from `start_dim` to `end_dim`, both included, into one."""
     shape = input._shape
     first, last = (arguments.axis("flatten", dim, len(shape)) for dim in (start_dim, end_dim))
     if first > last:
@@ -82,6 +86,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 
 def squeeze(input: Tensor, dim: arguments.Dim = None) -> Tensor:
+    """A view without the dimensions of size 1: all of them, or those among `dim`."""
     old = view_of(input)
     axes = arguments.axes("squeeze", dim, len(old.shape)) if dim not in ((), []) else ()
     kept = [axis for axis, extent in enumerate(old.shape) if extent != 1 or axis not in axes]
@@ -90,6 +95,7 @@ def squeeze(input: Tensor, dim: arguments.Dim = None) -> Tensor:
 
 
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """A view with a new dimension of size 1 at `dim`."""
     old = view_of(input)
     shape, strides = list(old.shape), list(old.strides)
     axis = arguments.axis("unsqueeze", dim, len(shape) + 1)
@@ -100,6 +106,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 
 
 def permute(input: Tensor, *axes: int | Sequence[int], dims: Listed = None) -> Tensor:
+    """A view whose dimensions are the input's, in the order given."""
     old, asked = view_of(input), arguments.integers("permute", axes, dims)
     rank = len(old.shape)
     order = tuple([arguments.axis("permute", dim, rank) for dim in asked])
@@ -109,7 +116,7 @@ def permute(input: Tensor, *axes: int | Sequence[int], dims: Listed = None) -> T
 
 
 def transpose(input: Tensor, dim0: int = -2, dim1: int = -1) -> Tensor:
-    """Swap two dimensions: by default, the last two."""
+    """A view with two dimensions swapped: by default, the last two."""
     old = view_of(input)
     order = list(range(rank := len(old.shape)))
     a, b = arguments.axis("transpose", dim0, rank), arguments.axis("transpose", dim1, rank)
@@ -119,6 +126,7 @@ def transpose(input: Tensor, dim0: int = -2, dim1: int = -1) -> Tensor:
 
 
 def t(input: Tensor) -> Tensor:
+    """A view of a matrix with rows and columns swapped. Vectors and scalars keep their shape."""
     if input.ndim > 2:
         raise RuntimeError(f"t: expected at most 2 dimensions, not {input.shape}; use transpose")
     return transpose(input, 0, -1)
@@ -141,19 +149,23 @@ def _expansion(old: Dims, strides: Dims, asked: Dims) -> tuple[Step, Dims]:
 
 
 def expand(input: Tensor, *extents: int | Sequence[int], size: Listed = None) -> Tensor:
+    """A view that repeats dimensions of size 1, or adds leading ones. -1 keeps a size."""
     old, asked = view_of(input), arguments.integers("expand", extents, size)
     return _alias_by(input, old, *_expansion(old.shape, old.strides, asked))
 
 
 def expand_as(input: Tensor, other: Tensor) -> Tensor:
+    """`expand(other.shape)`."""
     return expand(input, other.shape)
 
 
 def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
+    """A view in the shape `size`, as `Tensor.expand` gives."""
     return expand(input, size)
 
 
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """A view of `length` slices along `dim`, from `start`."""
     axis = arguments.axis("narrow", dim, input.ndim)
     start, length = arguments.integers("narrow", (start, length))
     extent = input._shape[axis] if input.ndim else -1
@@ -166,15 +178,18 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
 
 
 def select(input: Tensor, dim: int, index: int) -> Tensor:
+    """A view of the slice at `index` along `dim`, without that dimension."""
     axis = arguments.axis("select", dim, input.ndim)
     return input[(slice(None),) * axis + (arguments.integer("select", index),)]
 
 
 def is_contiguous(input: Tensor) -> bool:
+    """Whether the strides are row-major, with no gaps."""
     return input._view is None or layout.is_dense(input._view.shape, input._view.strides)
 
 
 def contiguous(input: Tensor) -> Tensor:
+    """This tensor if it is row-major, or else a copy that is. Only `view` ever needs it."""
     return input if is_contiguous(input) else through(input, ())
 
 

@@ -75,6 +75,7 @@ def _select(name: str, input: Tensor, dim: int, count: int | None, descending: b
 def sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
 ) -> Selection:
+    """The values in order along `dim`, and their indices. Always stable; NaN is the greatest."""
     values, indices = _select("sort", input, dim, None, descending)
     return Selection(formats.like(values, input), formats.like(indices, input))
 
@@ -82,13 +83,14 @@ def sort(
 def argsort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False
 ) -> Tensor:
+    """The indices that `sort` gives."""
     return formats.like(_select("argsort", input, dim, None, descending).indices, input)
 
 
 def topk(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> Selection:
-    """Always sorted. Of equal elements, the first come first."""
+    """The `k` greatest or least along `dim`, and their indices. Always sorted, ties by position."""
     return _select("topk", input, dim, k, largest)
 
 
@@ -109,6 +111,7 @@ def _nonempty_axis(name: str, input: Tensor, dim: int) -> tuple[int, int]:
 
 
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Selection:
+    """The `k`th least value along `dim`, counting from 1, and its index."""
     axis, length = _nonempty_axis("kthvalue", input, dim)
     if not 1 <= k <= length:
         raise RuntimeError(f"kthvalue: k={k} is out of range for dim {dim} of {input.shape}")
@@ -121,7 +124,7 @@ def median(input: Tensor) -> Tensor: ...
 @overload
 def median(input: Tensor, dim: int, keepdim: bool = False) -> Selection: ...
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor | Selection:
-    """The lower of two middle values, or the first NaN."""
+    """The middle value of all, or along `dim` with its index: the lower of two, or any NaN."""
     if dim is not None:
         axis, length = _nonempty_axis("median", input, dim)
         numbers = (input == input).sum(axis, True)
@@ -164,6 +167,7 @@ def searchsorted(
 def bucketize(
     input: Tensor | Number, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
 ) -> Tensor:
+    """How many of the sorted `boundaries` are below each element, or with `right` not above it."""
     if arguments.tensor_argument("bucketize", boundaries).ndim != 1:
         raise RuntimeError(f"bucketize: the boundaries must be a vector, not {boundaries.shape}")
     return searchsorted(boundaries, input, out_int32=out_int32, right=right)

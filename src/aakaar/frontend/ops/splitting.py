@@ -30,6 +30,7 @@ def _extent(name: str, input: Tensor, dim: int) -> int:
 def split(
     tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0
 ) -> tuple[Tensor, ...]:
+    """Views along `dim`: of one size and then what is left, or of each size in a list."""
     extent, whole = _extent("split", tensor, dim), handle.view_of(tensor)
     sizes = arguments.shape_argument("split", (split_size_or_sections,))
     if not isinstance(split_size_or_sections, tuple | list) and sizes[0]:
@@ -45,12 +46,12 @@ def split(
 def split_method(
     input: Tensor, split_size: int | Sequence[int], dim: int = 0
 ) -> tuple[Tensor, ...]:
-    """`Tensor.split`, which has another name for the sizes."""
+    """Views along `dim`: of one size and then what is left, or of each size in a list."""
     return split(input, split_size, dim)
 
 
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
-    """Pieces of one size and then a smaller one, so there may be fewer than `chunks`."""
+    """Views along `dim`, of one size and then a smaller, so there may be fewer than `chunks`."""
     extent = _extent("chunk", input, dim)
     if chunks < 1:
         raise RuntimeError(f"chunk: chunks must be positive, but is {chunks}")
@@ -60,6 +61,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 def tensor_split(
     input: Tensor, indices_or_sections: int | Sequence[int] | Tensor, dim: int = 0
 ) -> tuple[Tensor, ...]:
+    """Views along `dim`: so many, with sizes that differ by at most 1, or cut at these indices."""
     extent, cuts = _extent("tensor_split", input, dim), indices_or_sections
     cuts = cuts.tolist() if isinstance(cuts, handle.Tensor) else cuts
     if isinstance(cuts, Sequence):
@@ -72,6 +74,7 @@ def tensor_split(
 
 
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """A view of each slice along `dim`, without that dimension."""
     return tuple(input.select(dim, n) for n in range(_extent("unbind", input, dim)))
 
 
@@ -85,16 +88,19 @@ def _unflattened(shape: Dims, dim: int, asked: Dims) -> Dims:
 
 
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """A view with `dim` made into several dimensions. One of `sizes` may be -1."""
     _extent("unflatten", input, dim)
     asked = arguments.integers("unflatten", (sizes,))
     return shapes.view(input, _unflattened(input._shape, int(dim), asked))
 
 
 def ravel(input: Tensor) -> Tensor:
+    """The elements as a vector: a view if the input is contiguous, and otherwise a copy."""
     return arguments.tensor_argument("ravel", input).contiguous().view(-1)
 
 
 def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """A view with the dimensions `source` at `destination`. The others keep their order."""
     rank = arguments.tensor_argument("movedim", input).ndim
     old, new = (
         [arguments.axis("movedim", dim, rank) for dim in arguments.integers("movedim", (dims,))]
@@ -108,7 +114,7 @@ def movedim(input: Tensor, source: int | Sequence[int], destination: int | Seque
 
 
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
-    """A view, with the diagonal as its last dimension."""
+    """A view of a diagonal of `dim1` and `dim2`, which becomes the last dimension."""
     rank = arguments.tensor_argument("diagonal", input).ndim
     if len(arguments.axes("diagonal", (dim1, dim2), rank)) != 2:
         raise RuntimeError(f"diagonal: expected at least 2 dimensions, not {input.shape}")
@@ -139,6 +145,7 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
 
 
 def broadcast_shapes(*shapes: int | Sequence[int]) -> Dims:
+    """The shape that an elementwise op on tensors of these shapes would give."""
     joint: Dims = ()
     for shape in shapes:
         joint = arguments.broadcast(
@@ -148,6 +155,7 @@ def broadcast_shapes(*shapes: int | Sequence[int]) -> Dims:
 
 
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Each tensor, expanded to the shape that they all broadcast to."""
     shape = broadcast_shapes(*(arguments.tensor_argument("broadcast", x).shape for x in tensors))
     return tuple(x if x._shape == shape else x.expand(shape) for x in tensors)
 
@@ -155,6 +163,7 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
 def meshgrid(
     *tensors: Tensor | Sequence[Tensor], indexing: str | None = None
 ) -> tuple[Tensor, ...]:
+    """Views of the vectors over one grid, a dimension each. "xy" swaps the first two."""
     given = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], list | tuple) else tensors
     lines = [arguments.tensor_argument("meshgrid", x) for x in given]
     if indexing not in (None, "ij", "xy"):
@@ -173,10 +182,12 @@ def meshgrid(
 
 
 def atleast_1d(input: Tensor) -> Tensor:
+    """The tensor itself, or if it has no dimensions a view of shape (1,). It takes one tensor."""
     return input if arguments.tensor_argument("atleast_1d", input).shape else input.view(1)
 
 
 def atleast_2d(input: Tensor) -> Tensor:
+    """The tensor itself, or a view of a scalar or a vector as one row. It takes one tensor."""
     return input if atleast_1d(input).ndim > 1 else atleast_1d(input).unsqueeze(0)
 
 

@@ -28,6 +28,7 @@ class Range(NamedTuple):
 
 @numpy_names
 def logsumexp(input: Tensor, dim: Dim, keepdim: bool = False) -> Tensor:
+    """`log(sum(exp(input)))` over `dim`, with no overflow."""
     dtype, (x,) = widened("logsumexp", input, floating=True)
     axes = arguments.axes("logsumexp", dim, x.ndim)
     if not x.numel():
@@ -40,6 +41,7 @@ def logsumexp(input: Tensor, dim: Dim, keepdim: bool = False) -> Tensor:
 
 @numpy_names
 def count_nonzero(input: Tensor, dim: Dim = None) -> Tensor:
+    """How many elements over `dim`, or of all, are not zero."""
     return (arguments.tensor_argument("count_nonzero", input) != 0).sum(dim)
 
 
@@ -47,6 +49,7 @@ def count_nonzero(input: Tensor, dim: Dim = None) -> Tensor:
 def nansum(
     input: Tensor, dim: Dim = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
+    """`sum`, with NaNs taken as zeros."""
     missing = arguments.tensor_argument("nansum", input).isnan()
     return input.masked_fill(missing, 0).sum(dim, keepdim, dtype=dtype)
 
@@ -55,11 +58,13 @@ def nansum(
 def nanmean(
     input: Tensor, dim: Dim = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
+    """The `mean` of the elements that are not NaN."""
     dtype, (x,) = widened("nanmean", arguments.floating("nanmean", input).to(dtype=dtype))
     return (nansum(x, dim, keepdim) / (x == x).sum(dim, keepdim)).to(dtype)
 
 
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Range:
+    """The pair of `amin` and `amax`, as `.min` and `.max`."""
     return Range(reductions.amin(input, dim, keepdim), reductions.amax(input, dim, keepdim))
 
 
@@ -72,6 +77,7 @@ def std_mean(
     *,
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:
+    """The pair of `std` and `mean`."""
     deviation = reductions.std(input, dim, unbiased, keepdim, correction=correction)
     return deviation, input.mean(None if isinstance(dim, bool) else dim, keepdim)
 
@@ -83,6 +89,7 @@ def diff(
     prepend: Tensor | None = None,
     append: Tensor | None = None,
 ) -> Tensor:
+    """Each slice along `dim` minus the one before, `n` times. `prepend` and `append` join first."""
     if not arguments.tensor_argument("diff", input).shape or n < 0:
         raise RuntimeError(f"diff: cannot take {n} differences of a tensor of {input.shape}")
     if n == 0:
@@ -104,7 +111,7 @@ def norm(
     *,
     dtype: DType | None = None,
 ) -> Tensor:
-    """A vector norm, over all of `dim` at once."""
+    """`linalg.vector_norm` of order `p`, over all of `dim` at once. "nuc" is refused."""
     if isinstance(p, str) and p != "fro":
         raise NotImplementedError(f"norm: p={p!r} is not supported")
     order = 2 if p is None or isinstance(p, str) else p
@@ -112,6 +119,7 @@ def norm(
 
 
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """`norm(input - other, p)`."""
     return norm(input - other, p)
 
 
