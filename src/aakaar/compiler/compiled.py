@@ -109,7 +109,7 @@ class CompiledFunction:
                 key, self._fit(inputs, sizes, donated)
             )
             outputs = plan.output_buffers(buffers)
-            plan.execute(buffers, outputs, numbers)
+            plan.execute(buffers + outputs, numbers)
         return [Strided(x, s, layouts.row_major(s)) for x, s in zip(outputs, shapes, strict=True)]
 
     def __call__(self, /, *given: Array | Number, **sizes: int) -> list[Array]:

@@ -116,16 +116,18 @@ def _launch(roots: list[Pending], nodes: list[Pending], binding: Binding) -> Non
     inputs = [nodes[number].buffer for number in binding.inputs]
     scalars = [nodes[number].number for number in binding.scalars]
     outputs = plan.output_buffers(inputs)
-
-    def confirm_later(checks: Checks) -> None:
-        unconfirmed[nodes[0].device] = Unconfirmed(checks, nodes, binding).confirm
-
+    settle = partial(_settle, nodes, binding, outputs)
     try:
-        plan.execute(
-            inputs, outputs, scalars, partial(_settle, nodes, binding, outputs), confirm_later
-        )
+        if nodes[0].device:
+            plan.execute(inputs + outputs, scalars, settle, partial(_confirm_later, nodes, binding))
+        else:
+            plan.execute(inputs + outputs, scalars, settle)
     except CheckFailed as failure:
         raise fail(nodes[binding.checks[failure.label]], failure, roots) from None
+
+
+def _confirm_later(nodes: list[Pending], binding: Binding, checks: Checks) -> None:
+    unconfirmed[nodes[0].device] = Unconfirmed(checks, nodes, binding).confirm
 
 
 def _settle(nodes: list[Pending], binding: Binding, outputs: list[object]) -> None:

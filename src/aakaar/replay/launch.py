@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from aakaar.compiler import settings
@@ -96,18 +97,34 @@ class Write(NamedTuple):
     new: int
 
 
+class _New(NamedTuple):
+    """A node for an output's buffer, unless that is a target's value and overwrites an input."""
+
+    dtype: DType
+    shape: Any
+    capacity: int
+    reused: int | None  # an input, whose buffer it takes
+    leaf: int | None  # whose old gradient it takes the place of
+    idle: list[Pending]  # with the small buffer that it replaced in the last call
+
+
 class _Bound(NamedTuple):
-    """A plan, and where its results go. A call's nodes are its inputs, and then the `new` ones."""
+    """A plan, and where its values are in a call's nodes: the inputs, and then the new ones."""
 
     plan: BoundPlan
-    reused: list[int]  # for each output, an input. It is the output's buffer unless in `fresh`
-    fresh: list[tuple[int, int, int | None]]  # an output, its capacity, and a leaf to take it from
-    new: list[tuple[int, DType, Any]]  # the outputs that get nodes of their own
-    moves: list[tuple[int, int]]  # each input whose node gets an output's buffer, and that output
+    new: list[_New]
+    buffers: list[int]  # the plan's inputs, and then its outputs
+    moves: list[tuple[int, int]]  # each input that gets another of the buffers, and which
     stores: list[tuple[int, int]]  # each target that gets another node, and that node
+    swaps: list[tuple[list[Pending], int, int]]  # where to keep a new node, with which buffer
     results: list[int]
-    swaps: list[tuple[int, int]]  # the moves of small tensors that take turns between two buffers
-    idle: dict[int, Any]  # by output, the buffer whose turn is next
+
+
+def _commit(bound: _Bound, nodes: list[Pending], buffers: list[Any], targets: list[Tensor]) -> None:
+    for n, slot in bound.moves:
+        nodes[n].buffer = buffers[slot]
+    for target, n in bound.stores:
+        targets[target]._node = nodes[n]
 
 
 class PlanLaunch:
@@ -135,7 +152,7 @@ class PlanLaunch:
         self._results, self._gradients = results, gradients
         olds = {write.old for write in writes}
         self._is_replaced = [n in olds for n in range(input_count)]
-        self._read, self._device = len(subgraph.function.inputs), subgraph.devices[-1]
+        self._device = subgraph.devices[-1]
         self._plans: dict[Any, _Bound] = {}
 
     def __call__(
@@ -147,33 +164,27 @@ class PlanLaunch:
         if not _all_computed(nodes):
             compute(nodes)
         counts = raw_counts(itertools.compress(nodes, self._is_replaced))
-        key = (settings.options_for(self._device), settings.get_num_threads(), counts)
+        options = settings.options_for(self._device) if self._device else settings.current.options
+        key = (options, settings.get_num_threads(), counts)
         bound = self._plans.get(key) or self._bind(key, counts)
-        plan, reused, fresh, new, moves, stores, results, swaps, idle = bound
-
-        inputs = [node.buffer for node in nodes[: self._read]]
-        outputs: list[Any] = [inputs[n] for n in reused] if inputs else [None] * len(reused)
-        taken: dict[int, Pending] = {}
-        for output, capacity, leaf in fresh:
-            if leaf is not None and (node := lone_gradient(leaves[leaf])):
-                outputs[output], taken[output] = node.buffer, node
-            else:
-                outputs[output] = idle.pop(output, None) or plan.allocate(capacity)
-        for output, dtype, shape in new:
-            nodes.append(taken.get(output) or computed(outputs[output], dtype, shape, self._device))
-
-        def commit() -> None:
-            for n, output in moves:
-                nodes[n].buffer = outputs[output]
-            for target, n in stores:
-                targets[target]._node = nodes[n]
-
+        plan, new, sources, moves, stores, swaps, results = bound
+        for dtype, shape, capacity, reused, leaf, idle in new:
+            node = None if leaf is None else lone_gradient(leaves[leaf])
+            if node is None and idle:
+                node = idle.pop()
+            elif node is None:
+                buffer = plan.allocate(capacity) if reused is None else nodes[reused].buffer
+                node = computed(buffer, dtype, shape, self._device)
+            nodes.append(node)
+        buffers = [nodes[n].buffer for n in sources]
+        commit = partial(_commit, bound, nodes, buffers, targets) if moves or stores else None
         try:
-            plan.execute(inputs, outputs, self._subgraph.numbers_with(traced), commit)
+            plan.execute(buffers, self._subgraph.numbers_with(traced), commit)
         except CheckFailed:
             return None
-        for n, output in swaps:
-            idle[output] = inputs[n]
+        for idle, n, slot in swaps:
+            nodes[n].buffer = buffers[slot]
+            idle.append(nodes[n])
         return [nodes[n] for n in results]
 
     def _bind(self, key: object, counts: tuple[int, ...]) -> _Bound:
@@ -181,29 +192,31 @@ class PlanLaunch:
         replaced = itertools.compress(itertools.count(), self._is_replaced)
         donated = {n for n, count in zip(replaced, counts, strict=True) if count == _ALONE}
         plan = plan_for(function.donating(donated), self._device)
-        # The outputs whose targets keep their nodes, and those that may take an old gradient's.
+        # By output: the node that a target keeps, and the leaf whose old gradient may be taken.
         kept = {b - first: a for a, b in self._writes if a in donated and b >= first}
         leaves = {n - first: leaf for leaf, n in enumerate(self._gradients)}
-        for output in (*kept, *plan.early_outputs()):  # a failed check must find gradients whole
-            leaves.pop(output, None)
-        fresh = [(n, size, leaves.get(n)) for n, (x, size) in enumerate(plan.outputs) if x is None]
-        new = [(n, *x.type) for n, x in enumerate(function.outputs) if n not in kept]
-        nodes = {first + output: n for n, (output, _, _) in enumerate(new, first)}
-        nodes |= {first + output: n for output, n in kept.items()} | {n: n for n in range(first)}
-        moves = [(n, output) for output, n in kept.items() if plan.outputs[output][0] != n]
-        small = {output for output, capacity, _ in fresh if capacity <= SMALL_BYTES}
+        early = plan.early_outputs()  # a failed check must find old gradients whole
         overwritten = {reused for reused, _ in plan.outputs}
+        bound = _Bound(plan, [], list(range(len(function.inputs))), [], [], [], [])
+        nodes, taken = list(range(first)), set()
+        for output, (reused, capacity) in enumerate(plan.outputs):
+            n, old = first + len(bound.new), kept.get(output)
+            if reused is not None and old is not None:
+                n = reused
+            else:
+                is_free = reused is None and old is None and output not in early
+                if (leaf := leaves.get(output) if is_free else None) is not None:
+                    taken.add(output)
+                bound.new.append(_New(*function.outputs[output].type, capacity, reused, leaf, []))
+            if old is not None and old != n:
+                bound.moves.append((old, len(bound.buffers)))
+                if reused is None and old not in overwritten and capacity <= SMALL_BYTES:
+                    bound.swaps.append((bound.new[-1].idle, n, old))
+            bound.buffers.append(n)
+            nodes.append(n if old is None else old)
+        bound.stores.extend((n, nodes[b]) for n, (a, b) in enumerate(self._writes) if nodes[b] != a)
+        bound.results.extend(nodes[n] for n in self._results)
         if len(self._plans) >= MOST_PLANS:
             self._plans.clear()
-        self._plans[key] = _Bound(
-            plan.overwriting({output for output, _, leaf in fresh if leaf is not None}),
-            [reused or 0 for reused, _ in plan.outputs],
-            fresh,
-            new,
-            moves,
-            [(n, nodes[b]) for n, (a, b) in enumerate(self._writes) if nodes[b] != a],
-            [nodes[n] for n in self._results],
-            [(n, output) for n, output in moves if output in small and n not in overwritten],
-            {},
-        )
+        self._plans[key] = bound._replace(plan=plan.overwriting(taken))
         return self._plans[key]

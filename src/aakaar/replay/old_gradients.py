@@ -10,12 +10,14 @@ from typing import Any
 from aakaar.engine.pending import Pending
 from aakaar.ir import ops
 from aakaar.runtime.borrowed import Borrowed
-from aakaar.runtime.references import other_references
+from aakaar.runtime.references import LISTED_ONLY, raw_counts
+
+_LONE = (LISTED_ONLY + 2, LISTED_ONLY + 1)  # of a tensor with two holders, and of its node
 
 
 def lone_gradient(leaf: Any) -> Pending | None:
     """The node of the leaf's gradient, if only the leaf and the replay can reach its memory."""
-    if other_references(leaf, "grad") != 1 or other_references(leaf.grad, "_node"):
+    if raw_counts((leaf.grad, leaf.grad._node)) != _LONE:
         return None
     node: Pending = leaf.grad._node
     is_ours = node.op is ops.INPUT and node.exposure is None and type(node.buffer) is not Borrowed

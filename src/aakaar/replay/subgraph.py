@@ -38,9 +38,11 @@ class Subgraph:
 
     def numbers_with(self, traced: Sequence[Any]) -> list[Any]:
         """The scalars' values, given those that are traced."""
+        if not traced:
+            return self.numbers
         numbers = self.numbers[:]
-        for slot, number in zip(self.traced, traced, strict=False):
-            numbers[slot] = number
+        for n, slot in enumerate(self.traced):
+            numbers[slot] = traced[n]
         return numbers
 
     def copy(self, inputs: Sequence[Pending], traced: Sequence[Any] = ()) -> list[Pending]:

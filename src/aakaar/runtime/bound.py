@@ -110,24 +110,25 @@ class BoundPlan:
 
     def execute(
         self,
-        inputs: list[Any],
-        outputs: list[Any],
+        buffers: Sequence[Any],
         scalars: Sequence[Number],
-        commit: Callable[[], object] = tuple,
+        commit: Callable[[], object] | None = None,
         on_checks: Callable[[Checks], object] = operator.call,
     ) -> None:
-        """Run, and then call `commit`, even if interrupted once the inputs have been overwritten.
+        """Run on the inputs' and then the outputs' buffers, and call `commit`.
 
+        That is called even on an interruption, if inputs have been overwritten, and so maybe twice.
         A failed check raises CheckFailed, and has changed no input. On a GPU it is raised by what
-        `on_checks` is given, which may be called later. `commit` may be called twice.
+        `on_checks` is given, which may be called later.
         """
         outcome: list[int] = []
         try:
-            if checks := self.run(inputs + outputs, scalars, outcome):
+            if checks := self.run(buffers, scalars, outcome):
                 on_checks(checks)
-            commit()
+            if commit:
+                commit()
         except BaseException as error:
-            if outcome == [0] and not isinstance(error, CheckFailed):
+            if commit and outcome == [0] and not isinstance(error, CheckFailed):
                 commit()
             raise
         counters.kernels_run += self.kernel_count
