@@ -1,4 +1,4 @@
-"""The schedule for attention, which both targets share.
+"""The schedule for flash attention, which both targets share.
 
     for each task: one head, and a chunk of its queries
         for each block of keys
@@ -117,18 +117,20 @@ class _Pass:
             value = Points(self.frame, self.stage, [head, *place, span]).result(which)
             self.store(into, row, span, value)
 
-    def output(self, head: Index, start: Index, length: Index) -> Matrix:
-        """A head's part of the result that begins at `start`."""
+    def deliver(self, source: Matrix, which: int, head: Index, first: Index, count: Index) -> None:
+        """Store some rows of a head's part of a result, unless nothing reads that result."""
+        memory = self.frame.memories.get(self.stage.outputs[which])
+        if memory is None:
+            return
         step = self.stage.stride(self.stage.offset, loop_name(0))
         assert step is not None
         heads = step // self.features  # that take turns in memory
-        start += head // heads * length * step + head % heads * self.features
-        return Matrix(self.frame.memories[self.stage.buffer], start, step)
-
-    def deliver(self, source: Matrix, count: Index, into: Matrix) -> None:
+        length = self.length if which == QUERY else self.keys
+        start = head // heads * length * step + head % heads * self.features
+        into = Matrix(memory, start, step).below(first)
         for row, span in self.team.runs(count, 0, self.features):
             at, value = into.at(row, span.start), self.load(source, row, span)
-            self.frame.store_run(into.memory, at, value, span.mask)
+            self.frame.store_run(memory, at, value, span.mask)
 
     def transpose(self, source: Matrix, rows: Index, columns: Index, into: Matrix) -> None:
         lanes = min(self.tile.lanes, WIDEST_SQUARE)
@@ -295,21 +297,18 @@ class _Forward(_Pass):
     def finish(self, head: Index, panel: Index, first: Index) -> None:
         b, team, results = self.b, self.team, self.results.below(panel * self.pitch)
         all_queries = self.stage.rows * self.length
-        size = all_queries * self.features
         for _, queries in team.runs(1, first, self.length, team.panel):
             span = Span(queries.start - first, queries.lanes)
             peak, total = (self.load(matrix, panel, span) for matrix in (self.peaks, self.totals))
             share = self.zero_if(total, 0, b.apply(ops.DIV, 1, total))
             with b.loop(self.features) as row:
                 self.store(results, row, span, b.mul(self.load(results, row, span), share))
-            if self.frame.kernel.buffers[self.stage.buffer].size != size:
+            if memory := self.frame.memories.get(self.stage.outputs[1]):
                 for n, statistic in enumerate((self.zero_if(peak, -math.inf, peak), share)):
-                    at = size + n * all_queries + head * self.length + queries.start
-                    memory = self.frame.memories[self.stage.buffer]
+                    at = n * all_queries + head * self.length + queries.start
                     self.frame.store_run(memory, at, statistic, queries.mask)
         self.transpose(results, self.features, team.panel, self.rows)
-        output = self.output(head, 0, self.length).below(first)
-        self.deliver(self.rows, b.least(team.panel, self.length - first), output)
+        self.deliver(self.rows, QUERY, head, first, b.least(team.panel, self.length - first))
 
 
 class _Backward(_Pass):
@@ -330,7 +329,7 @@ class _Backward(_Pass):
         )
 
     def run(self) -> None:
-        b, team, unit = self.b, self.team, self.stage.rows * self.features
+        b, team = self.b, self.team
         with team.tasks(self.stage.rows) as head:
             self.clear_all()
             for which, rows, columns in (
@@ -349,16 +348,15 @@ class _Backward(_Pass):
                 self.fetch(VALUE, head, first, keys, self.value)
                 for meeting in self.meetings(0, self.length, first, keys):
                     self.pull_back(head, meeting)
-                for n, gradient in enumerate((self.of_key, self.of_value)):
-                    output = self.output(head, unit * (self.length + n * self.keys), self.keys)
-                    self.deliver(gradient, keys, output.below(first))
+                for which, gradient in ((KEY, self.of_key), (VALUE, self.of_value)):
+                    self.deliver(gradient, which, head, first, keys)
                     self.fill(gradient, team.keys)
 
             with b.loop(self.panels) as panel:
                 source = self.of_queries.below(panel * self.pitch)
                 into = self.query_rows.below(panel * team.panel)
                 self.transpose(source, self.features, team.panel, into)
-            self.deliver(self.query_rows, self.length, self.output(head, 0, self.length))
+            self.deliver(self.query_rows, QUERY, head, 0, self.length)
 
     def pull_back(self, head: Index, meeting: Meeting) -> None:
         b, team, first, line = self.b, self.team, meeting.first_query, meeting.panel * self.pitch

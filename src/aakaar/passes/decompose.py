@@ -1,8 +1,8 @@
 """Replace every composite by primitives.
 
-%1 = softmax %0 ; 1    ->    %1 = reduce %0 ; maximum axis=1
+%1 = softmax %0 ; 1    ->    %1 = reduce %0 ; maximum from -inf axis=1
                              %2 = exp (%0 - %1)
-                             %3 = reduce %2 ; add axis=1
+                             %3 = reduce %2 ; add from 0.0 axis=1
                              %4 = %2 * (1 / %3)
 """
 

@@ -5,12 +5,7 @@ from __future__ import annotations
 import math
 
 from aakaar.ir import build, ops
-from aakaar.ir.build import (
-    exp,
-    fma,
-    like,
-    where,
-)
+from aakaar.ir.build import exp, fma, like, where
 from aakaar.ir.graph import Node, elementwise
 from aakaar.ir.ops import Kind, Op
 from aakaar.rules.elementary import LOG1P

@@ -5,12 +5,7 @@ from __future__ import annotations
 import math
 
 from aakaar.ir import build, ops
-from aakaar.ir.build import (
-    cast,
-    like,
-    log,
-    where,
-)
+from aakaar.ir.build import cast, like, log, where
 from aakaar.ir.graph import Node, elementwise
 from aakaar.ir.ops import Kind, Op
 from aakaar.rules.registry import Gradients, derivative, expansion

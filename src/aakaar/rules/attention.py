@@ -17,20 +17,14 @@ import numpy as np
 
 from aakaar.ir import build
 from aakaar.ir.arrays import Array
-from aakaar.ir.build import cast, expand, extent, permute, reshape, transpose, where
+from aakaar.ir.build import cast, expand, permute, reshape, transpose, where
 from aakaar.ir.dtypes import bool_
-from aakaar.ir.graph import Node, broadcast_shape, constant
-from aakaar.ir.index import Index, product
+from aakaar.ir.graph import Node, TensorType, broadcast_shape, constant
+from aakaar.ir.index import Index
 from aakaar.ir.ops import Kind, Op
-from aakaar.ir.primitives import reference, type_check
-from aakaar.ir.requirements import (
-    require,
-    require_count,
-    require_shape,
-    require_type,
-    sizes_of,
-)
-from aakaar.ir.sizes import Shape, at_most
+from aakaar.ir.primitives import reference, result_types, type_check
+from aakaar.ir.requirements import require_count, require_shape, require_type, sizes_of
+from aakaar.ir.sizes import at_most
 from aakaar.rules.batch import Batch, batching
 from aakaar.rules.creation import UNIFORM
 from aakaar.rules.normalization import SOFTMAX
@@ -63,11 +57,8 @@ class Attention(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    """Tiled attention has one flat result, in which its parts lie end to end.
-
-    Forward, they are the output and, if there is room, each query's peak and then its share.
-    Backward, they are the gradients of query, key and value.
-    """
+    """Forward, the results are the output and the statistics. Backward, they are the gradients of
+    query, key and value."""
 
     causal: bool
     interleaved: bool  # the last axis of the batch comes after the length in each matrix
@@ -147,27 +138,15 @@ class _Attention:
         weights = build.like(SOFTMAX, where(is_blind, 0, scores), attribute=scores.rank - 1)
         return self.stored(matmul(where(is_blind, 0, weights) * self.keep, self.value))
 
-    def tiled(self, op: Op, size: Index, *more: Node) -> Node:
+    def tiled(self, op: Op, *more: Node) -> tuple[Node, ...]:
         matrices = (_resized(x, self.features) for x in (self.query, self.key, self.value))
         operands = (*matrices, expand(self.bias, self.pairs), expand(self.keep, self.pairs), *more)
         tiling = Tiling(self.how.causal, self.how.interleaved)
-        return Node(op, self.query.dtype, (size,), operands, tiling)
-
-    def attend(self, with_statistics: bool) -> Node:
-        return self.tiled(ATTEND, product(self.pairs[:-1]) * (self.features + 2 * with_statistics))
+        return build.results(build.several(op, *operands, attribute=tiling))
 
     def stored(self, x: Node) -> Node:
         """From the order of the axes here to the order in memory, or back."""
         return build.permute(x, _SWAP_HEADS) if self.how.interleaved else x
-
-    def matrix(self, results: Node, start: Index, model: Node) -> Node:
-        """One of the results that a kernel has laid end to end, in the shape of `model`."""
-        shape = self.stored(_resized(model, self.features)).shape
-        return _resized(self.stored(_part(results, start, shape)), model.shape[-1])
-
-
-def _part(flat: Node, start: Index, shape: Shape) -> Node:
-    return reshape(build.narrow(flat, 0, extent(start), product(shape)), shape)
 
 
 def untiled(node: Node) -> Node:
@@ -180,16 +159,16 @@ def _attention(node: Node, *operands: Node) -> Node:
     a = _Attention(node.attribute, *operands)
     if not a.is_tiled:
         return a.stored(matmul(a.weights() * a.keep, a.value))
-    return a.stored(a.matrix(a.attend(a.statistics is not None), 0, a.stored(node)))
+    return _resized(a.tiled(ATTEND)[0], node.shape[-1])
 
 
 @expansion(ATTENTION_STATISTICS)
 def _statistics(node: Node, *operands: Node) -> Node:
-    """The kernel is the one that makes the result, and `simplify` merges the two."""
+    """The kernel is the one that makes the result, and CSE merges the two."""
     a = _Attention(node.attribute, *operands)
     if not a.is_tiled:
         return build.zeros_like(node)  # the formula's gradient does not read them
-    return _part(a.attend(True), product(a.pairs[:-1]) * a.features, node.shape)
+    return reshape(a.tiled(ATTEND)[1], node.shape)
 
 
 @derivative(ATTENTION)
@@ -202,12 +181,11 @@ def _gradients(grad: Node, out: Node, *rest: Node | Attention) -> Gradients:
     of_scores = weights * (matmul(grad, transpose(a.value)) * a.keep - mean)
     if a.is_tiled:  # then only a mask that needs a gradient uses `of_scores`
         assert a.statistics is not None
-        unit, (length, keys) = product(a.batch) * a.features, a.pairs[-2:]
-        more = (_resized(grad, a.features), a.statistics, mean)
-        results = a.tiled(ATTEND_BACKWARD, unit * (length + 2 * keys), *more)
-        of_query = a.matrix(results, 0, a.query)
-        of_key = a.matrix(results, unit * length, a.key)
-        of_value = a.matrix(results, unit * (length + keys), a.value)
+        results = a.tiled(ATTEND_BACKWARD, _resized(grad, a.features), a.statistics, mean)
+        of_query, of_key, of_value = (
+            _resized(a.stored(result), x.shape[-1])
+            for result, x in zip(results, (a.query, a.key, a.value), strict=True)
+        )
     else:
         of_query, of_key = matmul(of_scores, a.key), matmul(transpose(of_scores), a.query)
         of_value = matmul(transpose(weights * a.keep), grad)
@@ -239,33 +217,37 @@ def _attention_batched(batch: Batch, node: Node, *operands: Node) -> Node:
     return permute(Node(node.op, node.dtype, shape, inputs, plain), swap)
 
 
+@result_types(*ATTENDS)
+def _attend_types(node: Node) -> list[TensorType]:
+    query, shapes = node.operands[0], [x.shape for x in node.operands[:3]]
+    if node.attribute.interleaved:
+        shapes = [(*x[:-3], x[-2], x[-3], x[-1]) for x in shapes]
+    if node.op is ATTEND:
+        shapes[1:] = [(2, *query.shape[:-1])]
+    return [TensorType(query.dtype, shape) for shape in shapes]
+
+
 @type_check(*ATTENDS)
 def _check_attend(node: Node, query: Node, *rest: Node) -> None:
     require_count(node.operands, 5 if node.op is ATTEND else 8)
     *batch, length, features = sizes_of(query)
-    keys, heads = sizes_of(rest[0])[-2], math.prod(batch)
+    keys = sizes_of(rest[0])[-2]
     shapes = [(*batch, keys, features)] * 2 + [(*batch, length, keys)] * 2
     shapes += [sizes_of(query), (2, *batch, length), (*batch, length, 1)]
     for operand, shape in zip(rest, shapes, strict=False):
-        require_type("an operand", operand.dtype, node.dtype)
+        require_type("an operand", operand.dtype, query.dtype)
         require_shape("an operand", operand, shape)
-    sizes = [(heads * (length + 2 * keys) * features,)]
-    if node.op is ATTEND:
-        sizes = [(heads * length * features,), (heads * length * (features + 2),)]
-    require(sizes_of(node) in sizes, f"has the shape {sizes_of(node)}")
 
 
 @reference(*ATTENDS)
 def _attend_in_numpy(
     node: Node, query: Array, key: Array, value: Array, bias: Array, keep: Array, *backward: Array
 ) -> list[Array]:
-    how: Tiling = node.attribute
-
-    def flat(*matrices: Array) -> list[Array]:
-        return [(x.swapaxes(-2, -3) if how.interleaved else x).ravel() for x in matrices]
+    def stored(*matrices: Array) -> list[Array]:
+        return [x.swapaxes(-2, -3) if node.attribute.interleaved else x for x in matrices]
 
     scores = query @ key.swapaxes(-1, -2) + bias
-    if how.causal:
+    if node.attribute.causal:
         scores = np.where(np.tri(*scores.shape[-2:]) == 1, scores, -np.inf)
     peak = scores.max(-1, keepdims=True)
     peak[peak == -np.inf] = 0
@@ -273,12 +255,8 @@ def _attend_in_numpy(
     share = np.where(total == 0, 0, 1 / total)
     weights = np.exp(scores - peak) * share
     if not backward:
-        return [
-            np.concatenate([*flat(weights * keep @ value), peak.ravel(), share.ravel()])[
-                : sizes_of(node)[0]
-            ]
-        ]
+        return [*stored(weights * keep @ value), np.stack([peak, share])[..., 0]]
     grad, _, mean = backward
     slopes = weights * (grad @ value.swapaxes(-1, -2) * keep - mean)
     of_key, of_value = slopes.swapaxes(-1, -2) @ query, (weights * keep).swapaxes(-1, -2) @ grad
-    return [np.concatenate(flat(slopes @ key, of_key, of_value))]
+    return stored(slopes @ key, of_key, of_value)

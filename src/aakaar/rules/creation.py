@@ -5,14 +5,7 @@ from __future__ import annotations
 import math
 
 from aakaar.ir import build, dtypes, ops
-from aakaar.ir.build import (
-    cast,
-    like,
-    log,
-    reshape,
-    sqrt,
-    where,
-)
+from aakaar.ir.build import cast, like, log, reshape, sqrt, where
 from aakaar.ir.dtypes import float64, int32
 from aakaar.ir.graph import Node, elementwise
 from aakaar.ir.ops import Kind, Op

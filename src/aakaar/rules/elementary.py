@@ -11,15 +11,7 @@ import math
 from collections.abc import Sequence
 
 from aakaar.ir import ops
-from aakaar.ir.build import (
-    cast,
-    exp,
-    fma,
-    like,
-    log,
-    sqrt,
-    where,
-)
+from aakaar.ir.build import cast, exp, fma, like, log, sqrt, where
 from aakaar.ir.dtypes import float64
 from aakaar.ir.graph import Node, constant, elementwise
 from aakaar.ir.ops import Kind, Op

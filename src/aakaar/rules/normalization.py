@@ -2,19 +2,10 @@
 
 from __future__ import annotations
 
-from aakaar.ir.build import (
-    exp,
-    fma,
-    like,
-    log,
-)
+from aakaar.ir.build import exp, fma, like, log
 from aakaar.ir.graph import Node
 from aakaar.ir.ops import Kind, Op
-from aakaar.rules.batch import (
-    along_an_axis,
-    batching,
-    over_axes,
-)
+from aakaar.rules.batch import along_an_axis, batching, over_axes
 from aakaar.rules.elementary import RSQRT
 from aakaar.rules.reductions import AMAX, MEAN, SUM, centered, reduce
 from aakaar.rules.registry import Axes, Gradients, derivative, expansion

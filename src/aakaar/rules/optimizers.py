@@ -3,12 +3,7 @@
 from __future__ import annotations
 
 from aakaar.ir import ops
-from aakaar.ir.build import (
-    cast,
-    fma,
-    like,
-    sqrt,
-)
+from aakaar.ir.build import cast, fma, like, sqrt
 from aakaar.ir.graph import Node, elementwise
 from aakaar.ir.ops import Kind, Op
 from aakaar.rules.arithmetic import WHOLE_POWER

@@ -4,26 +4,12 @@ from __future__ import annotations
 
 from aakaar.ir import build, ops
 from aakaar.ir.arrays import Array
-from aakaar.ir.build import (
-    reshape,
-    transpose,
-)
+from aakaar.ir.build import reshape, transpose
 from aakaar.ir.graph import Node, broadcast_shape
 from aakaar.ir.ops import Kind, Op
 from aakaar.ir.primitives import reference, type_check
-from aakaar.ir.requirements import (
-    require,
-    require_computed_alike,
-    require_shape,
-    sizes_of,
-)
-from aakaar.rules.batch import (
-    Batch,
-    batching,
-    on_trailing_axes,
-    pointwise,
-    through_expansion,
-)
+from aakaar.ir.requirements import require, require_computed_alike, require_shape, sizes_of
+from aakaar.rules.batch import Batch, batching, on_trailing_axes, pointwise, through_expansion
 from aakaar.rules.reductions import SUM, reduce
 from aakaar.rules.registry import Gradients, derivative, expansion
 

@@ -7,22 +7,13 @@ import math
 from collections.abc import Sequence
 
 from aakaar.ir import build, dtypes, ops
-from aakaar.ir.build import (
-    cast,
-    like,
-    reshape,
-    where,
-)
+from aakaar.ir.build import cast, like, reshape, where
 from aakaar.ir.combiner import Combiner, adding, by_op, greatest, least
 from aakaar.ir.dtypes import DType, bool_, float64, int32, int64
 from aakaar.ir.graph import Node, constant, elementwise
 from aakaar.ir.ops import Kind, Op
 from aakaar.ir.sizes import Shape, at_most
-from aakaar.rules.batch import (
-    Batch,
-    batching,
-    over_axes,
-)
+from aakaar.rules.batch import Batch, batching, over_axes
 from aakaar.rules.combining import scan
 from aakaar.rules.reduction_order import reduce_axes
 from aakaar.rules.registry import Axes, Gradients, derivative, expansion

@@ -3,23 +3,12 @@
 from __future__ import annotations
 
 from aakaar.ir import build, ops
-from aakaar.ir.build import (
-    extent,
-    permute,
-    reshape,
-    where,
-)
+from aakaar.ir.build import extent, permute, reshape, where
 from aakaar.ir.graph import Node
 from aakaar.ir.index import Index
 from aakaar.ir.ops import Kind, Op
 from aakaar.ir.sizes import fixed
-from aakaar.rules.batch import (
-    Batch,
-    along_an_axis,
-    batching,
-    folded,
-    unfolded,
-)
+from aakaar.rules.batch import Batch, along_an_axis, batching, folded, unfolded
 from aakaar.rules.registry import Axes, Gradients, derivative, expansion
 
 # x, positions ; axis. A gather of one element a row

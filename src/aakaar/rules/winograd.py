@@ -26,11 +26,7 @@ from aakaar.ir.index import ceil_divide, product
 from aakaar.ir.kernel import PANEL
 from aakaar.ir.ops import Kind, Op
 from aakaar.ir.primitives import reference, type_check
-from aakaar.ir.requirements import (
-    require_computed_alike,
-    require_shape,
-    sizes_of,
-)
+from aakaar.ir.requirements import require_computed_alike, require_shape, sizes_of
 from aakaar.ir.sizes import Shape, at_least, at_most
 from aakaar.ir.target import Target
 

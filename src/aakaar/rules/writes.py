@@ -5,10 +5,7 @@ from __future__ import annotations
 from aakaar.ir import build, dtypes, ops
 from aakaar.ir.graph import Node, constant
 from aakaar.ir.ops import Kind, Op
-from aakaar.rules.batch import (
-    Batch,
-    batching,
-)
+from aakaar.rules.batch import Batch, batching
 from aakaar.rules.registry import Gradients, derivative, expansion
 
 ASSIGN = Op("assign", Kind.COMPOSITE, is_linear=True)  # old, new

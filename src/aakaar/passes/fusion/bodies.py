@@ -182,7 +182,7 @@ class _Writer:
         return stage._replace(image=node.shape[1:])
 
     def attention(self, node: Node) -> Stage:
-        """Its offset is that of the first of the matrices that it lays end to end."""
+        """Its offset is that of its first result."""
         query, key, *_ = node.operands
         batch = self.loops(query.shape[:-2])
         i, j, e = self.loops((query.shape[-2], *key.shape[-2:]))
@@ -193,10 +193,8 @@ class _Writer:
             action, (statistics, mean) = Action.ATTEND_BACKWARD, node.operands[-2:]
             results += [self.value(statistics, (n, *batch, i)) for n in range(2)]
             results.append(self.value(mean, (*batch, i, 0)))
-        at, shape = places[0], query.shape
-        if node.attribute.interleaved:
-            at, shape = ((*x[:-3], x[-2], x[-3], x[-1]) for x in (at, shape))
-        stage = self.finish(action, (ix.flatten(at, shape),), *results)
+        at = (*batch[:-1], i, batch[-1], e) if node.attribute.interleaved else places[0]
+        stage = self.finish(action, at, *results)
         return stage._replace(causal=node.attribute.causal)
 
     def update(self, node: Node) -> Stage:
