@@ -11,7 +11,7 @@ from __future__ import annotations
 from aakaar.ir.build import untupled
 from aakaar.ir.function import Function
 from aakaar.ir.graph import Node
-from aakaar.ir.ops import COMPOSITES
+from aakaar.ir.ops import COMPOSITES, RESULT
 from aakaar.rules.registry import expand
 
 
@@ -22,4 +22,6 @@ def decompose(function: Function) -> Function:
 
 
 def _expand_once(node: Node) -> Node:
-    return expand(node) if node.op.kind in COMPOSITES else untupled(node)
+    if node.op is RESULT:
+        return untupled(node)
+    return expand(node) if node.op.kind in COMPOSITES else node

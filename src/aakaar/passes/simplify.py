@@ -23,7 +23,6 @@ def simplify(function: Function) -> Function:
     seen: dict[object, Node] = {}
 
     def rule(node: Node) -> Node:
-        node = build.untupled(node)
         node = _without_empties(node) or _simpler(node)
         key = (node.op, node.dtype, node.shape, node.operands, node.attribute_key)
         return seen.setdefault(key, node)
@@ -61,6 +60,8 @@ def _simpler(node: Node) -> Node:
         case ops.CAST if x.op is ops.CAST and x.operands[0].dtype is node.dtype:
             was_widened = x.dtype is dtypes.computed_as(node.dtype)
             return x.operands[0] if was_widened else node
+        case ops.RESULT:
+            return build.untupled(node)
         case ops.RESHAPE:
             return build.reshape(x.operands[0] if x.op is ops.RESHAPE else x, node.shape)
         case ops.PERMUTE:

@@ -3,9 +3,11 @@
 from aakaar.rules import activations as activations
 from aakaar.rules import arithmetic as arithmetic
 from aakaar.rules import attention as attention
+from aakaar.rules import combining as combining
 from aakaar.rules import convolution as convolution
 from aakaar.rules import creation as creation
 from aakaar.rules import elementary as elementary
+from aakaar.rules import launches as launches
 from aakaar.rules import normalization as normalization
 from aakaar.rules import optimizers as optimizers
 from aakaar.rules import products as products

@@ -172,7 +172,7 @@ def _statistics(node: Node, *operands: Node) -> Node:
 
 
 @derivative(ATTENTION)
-def _gradients(grad: Node, out: Node, *rest: Node | Attention) -> Gradients:
+def _attention_vjp(grad: Node, out: Node, *rest: Node | Attention) -> Gradients:
     operands, how = [x for x in rest if isinstance(x, Node)], rest[-1]
     assert isinstance(how, Attention)
     a = _Attention(how, *operands)

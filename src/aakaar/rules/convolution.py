@@ -177,7 +177,7 @@ def _convolution_weight(node: Node, x: Node, grad: Node) -> Node:
     return reshape(permute(total, (0, count + 2, count + 1, *range(1, count + 1))), node.shape)
 
 
-def _gradients(op: Op, grad: Node, out: Node, x: Node, weight: Node, *rest: object) -> Gradients:
+def _convolve_vjp(op: Op, grad: Node, out: Node, x: Node, weight: Node, *rest: object) -> Gradients:
     """Each of the two is the other's gradient."""
     how, is_forward = rest[-1], op is CONVOLVE
     other = CONVOLVE_TRANSPOSED if is_forward else CONVOLVE
@@ -190,11 +190,11 @@ def _gradients(op: Op, grad: Node, out: Node, x: Node, weight: Node, *rest: obje
 
 
 for _op in (CONVOLVE, CONVOLVE_TRANSPOSED):
-    derivative(_op)(functools.partial(_gradients, _op))
+    derivative(_op)(functools.partial(_convolve_vjp, _op))
 
 
 @derivative(CONVOLUTION_WEIGHT)
-def _of_weight_gradient(grad: Node, out: Node, x: Node, y: Node, how: Convolution) -> Gradients:
+def _convolution_weight_vjp(grad: Node, out: Node, x: Node, y: Node, how: Convolution) -> Gradients:
     """All three ops are gradients of the one sum of convolve(x, weight) * y."""
     return (
         Node(CONVOLVE_TRANSPOSED, x.dtype, x.shape, (y, grad), how),
