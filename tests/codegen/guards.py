@@ -31,7 +31,7 @@ from aakaar.engine.pending import CPU
 from aakaar.ir import index as ix
 from aakaar.ir.kernel import Action, Form, Role
 from aakaar.ir.loops import THREADS, Memory, Space
-from aakaar.ir.plan import Area, CheckFailed, Copy
+from aakaar.ir.plan import Area, CheckFailed, Copy, Loop
 from aakaar.runtime.bound import BoundPlan
 from aakaar.runtime.buffers import Buffer
 from aakaar.runtime.cpu import toolchain
@@ -94,11 +94,11 @@ class _Executable(BoundPlan):
         }
         for output in buffers[self.signature.input_count :]:
             output.prepared = None
-        words = [
+        given_words = [
             struct.pack("d" if is_float else "q", value)
             for value, is_float in zip(scalars, self.signature.scalar_is_float, strict=True)
         ]
-        for number, step in enumerate(self.plan.steps, 1):
+        for number, (step, words) in enumerate(self._unrolled(self.plan.steps, given_words), 1):
             if isinstance(step, Copy):
                 source, destination = (areas[area][n] for area, n in step[:2])
                 nbytes = self.size(step.nbytes)
@@ -111,6 +111,16 @@ class _Executable(BoundPlan):
                 outcome.append(number)
                 raise CheckFailed(step.check, value)
         outcome.append(0)
+
+    def _unrolled(self, steps, words):
+        """Each launch and copy as it comes, with the scalars and counters that it sees."""
+        for step in steps:
+            if not isinstance(step, Loop):
+                yield step, words
+                continue
+            assert step.counter == len(words)
+            for turn in range(self.size(step.turns)):
+                yield from self._unrolled(step.steps, [*words, struct.pack("q", turn)])
 
     def _launch(self, step, arrays, scalars):
         """Run it both ways, and write the results to `arrays`. Returns the status words."""

@@ -4,7 +4,7 @@ import pytest
 from ir.examples import ARENA, COPY, INPUT, KERNEL, LAUNCH, OUTPUT, PLAN, SCALE, SUM
 
 from aakaar.ir.kernel import Action
-from aakaar.ir.plan import Area, Copy, Location, Lodging, Output
+from aakaar.ir.plan import Area, Copy, Location, Loop, Output, OutputAlias
 from aakaar.ir.verify import InvalidIR, verify_plan
 
 FRESH = (Output(128, None),)
@@ -36,8 +36,14 @@ BROKEN = {
     "step 2 (scale): reads input0 after it is overwritten": steps(LAUNCH, COPY, LAUNCH),
     "makes a check after input0 is overwritten": steps(UPDATE, CHECK),
     "reads output0 before it is written": steps(UPDATE, outputs=FRESH),
-    "uses arena0, though its host output0 is in use": PLAN._replace(
-        outputs=FRESH, lodgings=(Lodging(0, 0),)
+    "uses arena0, though output0, its alias, is in use": PLAN._replace(
+        outputs=FRESH, aliases=(OutputAlias(0, 0),)
+    ),
+    "step 0 (loop): step 0 (scale): reads input0 after it is": steps(Loop(2, 1, (LAUNCH, COPY))),
+    "(loop): runs nothing": steps(Loop(0, 1, (LAUNCH,))),
+    "shares its counter": steps(Loop(2, 1, (Loop(2, 1, (LAUNCH,)),))),
+    "step 1 (scale): reads a counter outside its loop": steps(
+        Loop(2, *LAUNCH.scalars, (LAUNCH,)), LAUNCH
     ),
     "output1 is the second to reuse input0": PLAN._replace(outputs=PLAN.outputs * 2),
 }
@@ -46,6 +52,7 @@ VALID = {
     "a map in place": steps(launch(Action.MAP, INPUT, OUTPUT)),
     "a check before an update in place": steps(CHECK, UPDATE),
     "an update of a copy": steps(Copy(INPUT, OUTPUT, 128), UPDATE, CHECK, LAUNCH, outputs=FRESH),
+    "a loop": steps(Loop(2, 1, (LAUNCH,)), COPY),
     "an empty output": steps(outputs=(Output(0, None),)),
 }
 

@@ -41,7 +41,7 @@ def test_a_chain_of_slice_writes_never_copies_the_base():
     assert_equal(base, expected)
 
 
-def test_a_temporary_lodges_in_an_output_that_is_written_later():
+def test_a_temporary_aliases_an_output_that_is_written_later():
     x, weight = given(128, 128), given(128, 128, seed=1)
     result = x @ weight @ weight @ weight
     assert aakaar.explain(result).dump("plan").count("inside output0") == 1
@@ -51,8 +51,8 @@ def test_a_temporary_lodges_in_an_output_that_is_written_later():
 
 
 @pytest.mark.each_device
-def test_temporaries_lodge_side_by_side_at_whatever_sizes_they_fit():
-    """The later plans are symbolic, and the result is too narrow for both, or either, lodger."""
+def test_temporaries_alias_an_output_side_by_side_at_whatever_sizes_they_fit():
+    """The later plans are symbolic, and the result is too narrow for both, or either, of them."""
     for rows, width in ((128, 300), (136, 290), (144, 280), (152, 200), (160, 100), (168, 260)):
         x, weight, last = given(rows, 128), given(128, 128, seed=1), given(128, width, seed=2)
         result = (x @ weight) @ ((x @ weight.T).T @ x) @ last

@@ -5,12 +5,14 @@ import re
 from engine.harness import given
 
 import aakaar
-from aakaar import optim
+from aakaar import ir, optim
 from aakaar.engine.trace import Trace
 from aakaar.ir import ops
+from aakaar.ir.dtypes import int64
 from aakaar.ir.ops import COMPOSITES
 from aakaar.nn import functional as F
 from aakaar.rules.convolution import CONVOLUTION_WEIGHT
+from aakaar.rules.loops import scan
 from aakaar.rules.reductions import RECURRENCE
 from aakaar.rules.registry import expansion
 from support.reference import make
@@ -78,6 +80,8 @@ def test_every_op_is_reachable(monkeypatch):
     for result in programs():
         report = aakaar.explain(result)
         found.update(re.findall(r"\] = (\w+)", report.dump("graph") + report.dump("optimized")))
+    counting = ir.Function.trace(lambda x: scan(lambda h: h + 1, [x], count=2), [(int64, ())])
+    found.update(node.op.label for node in counting.nodes)  # no tensor op makes a loop
     # An extent needs a size symbol, which only a plan for varying sizes has.
     # Autodiff makes a convolution's weight gradient and a recurrence, which are then expanded.
     # An example is gone by the time that vmap returns.

@@ -9,10 +9,14 @@ import threading
 import time
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 
 import aakaar
 import aakaar.language as ol
+from aakaar import ir
+from aakaar.compiler import compile
+from aakaar.rules.loops import scan
 from aakaar.runtime.cpu.executable import Executable
 
 F = aakaar.nn.functional
@@ -100,6 +104,10 @@ def endless_plans_stop():
             print(name, threads, file=sys.stderr)
             with stopped():
                 program().realize()
+    types = [ir.TensorType(aakaar.float32, ())]
+    turning = compile(ir.Function.trace(lambda x: scan(lambda h: h + 1, [x], count=1 << 50), types))
+    with stopped():
+        turning(np.zeros((), np.float32))
 
 
 def interrupt_main_stops_a_plan():

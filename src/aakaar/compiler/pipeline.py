@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from aakaar.compiler.settings import Options
 from aakaar.ir.function import Function
+from aakaar.ir.graph import Node
 from aakaar.ir.plan import Plan
 from aakaar.ir.sizes import collecting_guards
 from aakaar.ir.target import Target
@@ -17,14 +18,16 @@ from aakaar.passes.copies import cut_tangled_views, give_memory, take_snapshots
 from aakaar.passes.decompose import decompose
 from aakaar.passes.determinism import put_in_order
 from aakaar.passes.fusion.fuse import Group, fuse
+from aakaar.passes.loops import loops_in, one_turn, prune_loops
 from aakaar.passes.planning.memory import plan_memory
-from aakaar.passes.planning.prepacking import NO_PREPARATION, prepare_first
+from aakaar.passes.planning.prepacking import NO_PREPACKING, prepack_first
 from aakaar.passes.simplify import simplify
 from aakaar.runtime.timeline import phase
 
 Pass = Callable[[Function], Function]
 
 OPTIMIZATIONS: list[Pass] = [
+    prune_loops,
     simplify,
     cut_tangled_views,
     take_snapshots,
@@ -40,41 +43,60 @@ def expansions(target: Target) -> list[Pass]:
 class Compilation(NamedTuple):
     optimized: Function
     groups: list[Group]
+    turns: dict[Node, Compilation]  # one turn of each loop
     plan: Plan
 
 
-def run_passes(function: Function, passes: list[Pass], options: Options) -> Function:
-    for rewrite in passes:
-        before, function = function, rewrite(function)
-        if options.verify and function is not before:
-            from aakaar.ir import verify
+def _compile(function: Function, target: Target, options: Options, is_turn: bool) -> Compilation:
+    function = run_passes(function, expansions(target) + OPTIMIZATIONS, options)
+    groups, prepacking = fuse(function, target.fusion_limits, merge=options.fuse), NO_PREPACKING
+    if target.prepacks and not is_turn:
+        groups, prepacking = prepack_first(function, groups)
+    if not target.is_ordered:
+        groups = put_in_order(groups, options.deterministic)
+    turns = {x: _compile(one_turn(x, function), target, options, True) for x in loops_in(function)}
+    plan = plan_memory(function, groups, prepacking, {x: turns[x].plan for x in turns}, is_turn)
+    return Compilation(function, groups, turns, plan)
 
-            verify.verify_graph(function)
-    return function
+
+@phase("passes")
+def build_plan(function: Function, target: Target, options: Options) -> Compilation:
+    _verify_graph(function, options)
+    with collecting_guards() as guards:
+        compilation = _compile(function, target, options, is_turn=False)
+    plan = compilation.plan._replace(guards=tuple(guards))
+    if options.verify:
+        _verify(compilation, plan)
+    return compilation._replace(plan=plan)
 
 
 def to_primitives(function: Function, options: Options) -> Function:
     return run_passes(function, expansions(Target()), options)
 
 
-@phase("passes")
-def build_plan(function: Function, target: Target, options: Options) -> Compilation:
+def run_passes(function: Function, passes: list[Pass], options: Options) -> Function:
+    for rewrite in passes:
+        before, function = function, rewrite(function)
+        if function is not before:
+            _verify_graph(function, options)
+    return function
+
+
+def _verify_graph(function: Function, options: Options) -> None:
     if options.verify:
         from aakaar.ir import verify
 
         verify.verify_graph(function)
-    with collecting_guards() as guards:
-        function = run_passes(function, expansions(target) + OPTIMIZATIONS, options)
-        groups = fuse(function, target.fusion_limits, merge=options.fuse)
-        preparation = NO_PREPARATION
-        if target.prepacks:
-            groups, preparation = prepare_first(groups, function.outputs, function.donated)
-        if not target.is_ordered:
-            groups = put_in_order(groups, options.deterministic)
-        plan = plan_memory(groups, function.outputs, function.donated, guards, preparation)
-    if options.verify:
-        verify.verify_graph(function, primitive=True)
-        for group in groups:
-            verify.verify_kernel(group.kernel)
+
+
+def _verify(compilation: Compilation, plan: Plan | None = None) -> None:
+    """A turn's plan is verified as a part of the whole."""
+    from aakaar.ir import verify
+
+    verify.verify_graph(compilation.optimized, primitive=True)
+    for group in compilation.groups:
+        verify.verify_kernel(group.kernel)
+    for turn in compilation.turns.values():
+        _verify(turn)
+    if plan:
         verify.verify_plan(plan)
-    return Compilation(function, groups, plan)

@@ -9,7 +9,6 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from aakaar.ir import ops
-from aakaar.ir.function import Function
 from aakaar.ir.graph import Node, Origin, ancestors
 from aakaar.ir.kernel import Role
 from aakaar.ir.ops import Kind
@@ -44,13 +43,12 @@ def type_of(node: Node) -> str:
     return ", ".join(map(str, types_of(node)))
 
 
-def clusters(graph: Function, groups: Sequence[Group]) -> list[Cluster]:
+def clusters(known: Collection[Node], groups: Sequence[Group]) -> list[Cluster]:
     makers = {node: n for n, group in enumerate(groups) for node in group.nodes(Role.OUTPUT)}
-    known = set(graph.nodes)
     return [_cluster(group, makers, known) for group in groups]
 
 
-def _cluster(group: Group, makers: dict[Node, int], known: set[Node]) -> Cluster:
+def _cluster(group: Group, makers: dict[Node, int], known: Collection[Node]) -> Cluster:
     loaded = group.nodes(Role.INPUT) + list(group.bases.values())
     # The fuser may add a copy, which is no node's operand, to stand for the value that it copies.
     shown = {x if x in known else x.operands[0]: [x] for x in loaded}

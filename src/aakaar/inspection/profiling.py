@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 from aakaar.inspection.ceilings import Ceilings, ceilings
 from aakaar.inspection.chrome_trace import write_trace
 from aakaar.inspection.tables import duration, format_table
+from aakaar.ir import plan as plans
 from aakaar.ir.plan import Copy, Launch, Plan
 from aakaar.ir.summaries import counted, domain, op_names
 from aakaar.runtime import timeline
@@ -111,17 +112,21 @@ class Profile(Scope):
         if run.bound not in self._steps:
             if len(self._steps) >= REMEMBERED_BINDINGS:
                 self._steps.clear()
-            self._steps[run.bound] = [self._step(run, step) for step in run.bound.plan.steps]
+            self._steps[run.bound] = [self._step(run, *x) for x in enumerate(run.bound.plan.steps)]
         return self._steps[run.bound]
 
-    def _step(self, run: timeline.Run, step: Launch | Copy) -> Step:
+    def _step(self, run: timeline.Run, position: int, step: plans.Step) -> Step:
         plan, size = run.bound.plan, run.bound.size
         number, _ = self._plans.setdefault(id(plan), (len(self._plans), plan))
-        if isinstance(step, Copy):
-            name, ops, shape, work = "copy", ["copy"], "", (2 * size(step.nbytes), 0)
+        launches = plans.launches_in([step])
+        ops = [op for launch, _ in launches for op in op_names(launch.kernel)] or ["copy"]
+        if isinstance(step, Launch):
+            name, shape = step.name, domain(step.kernel, size)
+        elif isinstance(step, Copy):
+            name, shape = "copy", ""
         else:
-            name, ops, shape = step.name, op_names(step.kernel), domain(step.kernel, size)
-            work = step.kernel.bytes_moved(size), size(step.kernel.flops)
+            name, shape = f"loop{position}", f"{size(step.turns)} turns"
+        work = plans.bytes_moved([step], size), sum(size(x.kernel.flops * n) for x, n in launches)
         fresh = KernelProfile(number, name, ops, shape, run.device)
         return Step(self._kernels.setdefault((number, name), fresh), *work)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from aakaar.codegen.cpu.target import NAMED
@@ -13,7 +13,7 @@ from aakaar.compiler import settings
 from aakaar.compiler.backend import Backend
 from aakaar.compiler.backends import backend_for, cross_backend
 from aakaar.compiler.linking import compile_kernel
-from aakaar.compiler.pipeline import build_plan
+from aakaar.compiler.pipeline import Compilation, build_plan
 from aakaar.engine.plans import retained_function
 from aakaar.engine.retention import retain
 from aakaar.engine.trace import Trace
@@ -21,7 +21,8 @@ from aakaar.frontend.core import devices, nesting, realization
 from aakaar.inspection.tables import format_table, with_unit
 from aakaar.ir import ops
 from aakaar.ir.function import Function
-from aakaar.ir.kernel import Kernel
+from aakaar.ir.graph import Node
+from aakaar.ir.plan import Launch, launches_in
 from aakaar.ir.sizes import hint
 from aakaar.ir.summaries import counted, op_names
 from aakaar.runtime.turns import lock
@@ -29,6 +30,7 @@ from aakaar.runtime.turns import lock
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
     from aakaar.inspection.grouping import Cluster
+    from aakaar.passes.fusion.fuse import Group
 
 STAGES = ("graph", "optimized", "fused", "loops", "plan", "source", "asm", "dot")
 
@@ -37,14 +39,15 @@ class KernelReport:
     """One launch of the plan. Launches that share a name share their code."""
 
     def __init__(
-        self, name: str, kernel: Kernel, reason: str, runs_once: bool, backend: Backend
+        self, launch: Launch, turns: int, reason: str, runs_once: bool, backend: Backend
     ) -> None:
-        self.name = name
+        self.name, kernel = launch.name, launch.kernel
         self.ops = op_names(kernel)
-        self.bytes_moved = kernel.bytes_moved(hint)
-        self.flops = hint(kernel.flops)
+        self.turns = turns  # of the loops around it. Its bytes and FLOPs count them all
+        self.bytes_moved = turns * kernel.bytes_moved(hint)
+        self.flops = turns * hint(kernel.flops)
         self.reason = reason  # why it is not part of an earlier kernel
-        self.runs_once = runs_once  # it prepares weights, and is skipped until they change
+        self.runs_once = runs_once  # it prepacks weights, and is skipped until they change
         self._kernel, self._backend = kernel, backend
 
     @functools.cached_property
@@ -85,6 +88,13 @@ class KernelReport:
         return f"<kernel {self.name}: {' '.join(self.ops)}>"
 
 
+def _launched(compilation: Compilation) -> Iterator[tuple[Function, Group]]:
+    """The group of each launch, and the function that it is a part of."""
+    for group in compilation.groups:
+        turn = group.call and compilation.turns.get(group.call)
+        yield from _launched(turn) if turn else [(compilation.optimized, group)]
+
+
 class Report:
     """Print it for a table of kernels, `dump` a stage, or `save_html` for a page to explore."""
 
@@ -95,18 +105,24 @@ class Report:
         self.target = target or str(devices.named(device))
         self._graph, self._backend = function, backend
         self._compilation = build_plan(function, backend.target, options)
-        _, groups, plan = self._compilation
+        plan, self._launched = self._compilation.plan, list(_launched(self._compilation))
         self.kernels: list[KernelReport] = []
-        for number, (launch, group) in enumerate(zip(plan.launches, groups, strict=True)):
-            reason = group.reason if number else "it is the first"
-            once = number < plan.preparing_steps
-            self.kernels.append(KernelReport(launch.name, launch.kernel, reason, once, backend))
+        for number, (launch, turns) in enumerate(launches_in(plan.steps)):
+            reason = self._launched[number][1].reason if number else "it is the first"
+            once = number < plan.prepacking_steps
+            self.kernels.append(KernelReport(launch, hint(turns), reason, once, backend))
+
+    @functools.cached_property
+    def _names(self) -> dict[Node, str]:
+        """Each node's name in the text of its own function."""
+        functions = {id(x): x for x, _ in self._launched}.values()
+        return {node: name for x in functions for node, name in x.names().items()}
 
     @functools.cached_property
     def _clusters(self) -> list[Cluster]:
         from aakaar.inspection.grouping import clusters
 
-        return clusters(self._compilation.optimized, self._compilation.groups)
+        return clusters(self._names, [group for _, group in self._launched])
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Write one page, which needs no network, that draws the kernels and shows their code."""
@@ -121,14 +137,14 @@ class Report:
 
     def dump(self, stage: str) -> str:
         """The text of one stage: graph, optimized, fused, loops, plan, source, asm or dot."""
-        optimized, groups, plan = self._compilation
+        optimized, plan = self._compilation.optimized, self._compilation.plan
         distinct = {kernel.name: kernel for kernel in self.kernels}
         match stage:
             case "graph" | "optimized" | "plan":
                 return str({"graph": self._graph, "optimized": optimized, "plan": plan}[stage])
             case "fused":
-                names, parts = optimized.names(), []
-                for kernel, group in zip(self.kernels, groups, strict=True):
+                names, parts = self._names, []
+                for kernel, (_, group) in zip(self.kernels, self._launched, strict=True):
                     buffers = [f"b{n}={names.get(x, 'copy')}" for n, x in enumerate(group.buffers)]
                     scalars = [f"a{n}={names[x]}" for n, x in enumerate(group.scalars)]
                     parts.append(f"# {kernel.name}: {' '.join(buffers + scalars)}\n{group.kernel}")
@@ -148,6 +164,7 @@ class Report:
         rows = [("kernel", "ops", "bytes", "FLOPs", "why it starts here")]
         for kernel in self.kernels:
             name = kernel.name + " (once)" * kernel.runs_once
+            name += f" ({kernel.turns} turns)" * (kernel.turns > 1)
             sizes = with_unit(kernel.bytes_moved), with_unit(kernel.flops)
             rows.append((name, counted(kernel.ops), *sizes, kernel.reason))
         moved = self._compilation.plan.bytes_moved(hint)

@@ -11,7 +11,7 @@ from __future__ import annotations
 import functools
 import textwrap
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aakaar.ir import ops, sizes
 from aakaar.ir.dtypes import DType
@@ -102,8 +102,10 @@ class Function:
 
     @property
     def regions(self) -> list[Function]:
-        """The functions that its nodes hold as their attributes."""
-        return [node.attribute for node in self.nodes if isinstance(node.attribute, Function)]
+        """The functions that its nodes hold as their attributes, or in named fields of those."""
+        held = (x.attribute for x in self.nodes if x.attribute is not None)
+        fields = (y for x in held for y in (x if hasattr(x, "_fields") else (x,)))
+        return [field for field in fields if isinstance(field, Function)]
 
     @property
     def symbols(self) -> list[Symbol]:
@@ -114,11 +116,15 @@ class Function:
         """With other sizes in place of the symbols that `values` names."""
         shapes = [tuple(substitute(extent, values) for extent in shape) for shape in self.shapes]
         function = self.reshaped(shapes)
+
+        def within(held: Any) -> Any:
+            if hasattr(held, "_fields"):
+                return held._make(x.substituted(values) if type(x) is Function else x for x in held)
+            return held.substituted(values) if isinstance(held, Function) else held
+
         for node in function.nodes:  # which are new, and so still ours to change
-            if node.op is ops.EXTENT:
-                node.attribute = substitute(node.attribute, values)
-            elif isinstance(node.attribute, Function):
-                node.attribute = node.attribute.substituted(values)
+            old = node.attribute
+            node.attribute = substitute(old, values) if node.op is ops.EXTENT else within(old)
         return function
 
     @functools.cached_property

@@ -2,16 +2,17 @@
 
     plan     = guard*, arena slot*, output*, step*
     step     = launch kernel(location*, scalar*) | copy location -> location
+             | for scalar < count: step+
     location = input n | output n | arena n | prepared n
 
 A guard is an expression in size symbols that must be non-negative for the plan to apply. An
 output either gets fresh memory or takes over an input that nothing else can reach. The first
-steps may only prepare weights, and a run that finds their results kept skips them.
+steps may only prepack weights, and a run that finds their results kept skips them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple
 
@@ -49,6 +50,48 @@ class Copy(NamedTuple):
     nbytes: Index
 
 
+class Loop(NamedTuple):
+    turns: Index  # at least one
+    counter: int  # the scalar that counts them from 0. It comes after those that a run is given
+    steps: tuple[Step, ...]
+    stacks: tuple[Location, ...] = ()  # which its steps fill, a row a turn
+
+
+Step = Launch | Copy | Loop
+
+
+def walk(steps: Iterable[Step], runs: Index = 1) -> Iterator[tuple[Step, Index]]:
+    """Each step, those inside loops included, with how often it runs."""
+    for step in steps:
+        yield step, runs
+        if isinstance(step, Loop):
+            yield from walk(step.steps, runs * step.turns)
+
+
+def launches_in(steps: Iterable[Step]) -> list[tuple[Launch, Index]]:
+    return [(step, runs) for step, runs in walk(steps) if isinstance(step, Launch)]
+
+
+def locations_in(step: Step) -> Iterable[Location]:
+    """All that it reads or writes."""
+    if isinstance(step, Loop):
+        return [location for inner in step.steps for location in locations_in(inner)]
+    return step.buffers if isinstance(step, Launch) else (step.source, step.destination)
+
+
+def may_fail(step: Step) -> bool:
+    if isinstance(step, Loop):
+        return any(map(may_fail, step.steps))
+    return isinstance(step, Launch) and step.check is not None
+
+
+def bytes_moved(steps: Sequence[Step], size_of: Callable[[Index], int]) -> int:
+    copied = sum(size_of(x.nbytes * runs) for x, runs in walk(steps) if isinstance(x, Copy))
+    return 2 * copied + sum(
+        size_of(n) * x.kernel.bytes_moved(size_of) for x, n in launches_in(steps)
+    )
+
+
 class CheckFailed(Exception):
     """The check with this `label` found its condition false at `value`."""
 
@@ -71,10 +114,10 @@ class Prepared(NamedTuple):
     nbytes: int
 
 
-class Lodging(NamedTuple):
+class OutputAlias(NamedTuple):
     """An arena slot that is last used before an output is first written, and so may lie in it.
 
-    An output takes its lodgers in order, as far as they fit at the sizes of a run.
+    An output takes its aliases in order, as far as they fit at the sizes of a run.
     """
 
     slot: int
@@ -85,36 +128,39 @@ class Plan(NamedTuple):
     guards: tuple[Index, ...]
     arena: tuple[tuple[Index, ...], ...]  # for each slot, the bytes that each of its tenants needs
     outputs: tuple[Output, ...]
-    steps: tuple[Launch | Copy, ...]
+    steps: tuple[Step, ...]
     prepared: tuple[Prepared, ...] = ()
-    preparing_steps: int = 0
-    lodgings: tuple[Lodging, ...] = ()
+    prepacking_steps: int = 0
+    aliases: tuple[OutputAlias, ...] = ()
 
     @property
     def launches(self) -> list[Launch]:
-        return [step for step in self.steps if isinstance(step, Launch)]
+        return [launch for launch, _ in launches_in(self.steps)]
 
     def bytes_moved(self, size_of: Callable[[Index], int]) -> int:
-        return sum(
-            2 * size_of(step.nbytes) if isinstance(step, Copy) else step.kernel.bytes_moved(size_of)
-            for step in self.steps
-        )
+        return bytes_moved(self.steps, size_of)
 
     def __str__(self) -> str:
         lines = [f"guard {guard} >= 0" for guard in self.guards]
-        hosts = {slot: f", inside output{output}" for slot, output in self.lodgings}
+        inside = {slot: f", inside output{output}" for slot, output in self.aliases}
         for number, tenants in enumerate(self.arena):
             sizes = ", ".join(dict.fromkeys(map(str, tenants)))
-            lines.append(f"arena{number}: {sizes} bytes{hosts.get(number, '')}")
+            lines.append(f"arena{number}: {sizes} bytes{inside.get(number, '')}")
         for number, output in enumerate(self.outputs):
             reuse = "" if output.reuses is None else f", in place of input{output.reuses}"
             lines.append(f"output{number}: {output.nbytes} bytes{reuse}")
         for number, kept in enumerate(self.prepared):
             lines.append(f"prepared{number}: {kept.nbytes} bytes, kept with input{kept.source}")
-        for step in self.steps:
-            if isinstance(step, Copy):
-                lines.append(f"copy {step.source} -> {step.destination}, {step.nbytes} bytes")
-            else:
-                arguments = [*map(str, step.buffers), *(f"scalar{n}" for n in step.scalars)]
-                lines.append(f"launch {step.name}({', '.join(arguments)})")
-        return "\n".join(lines)
+        return "\n".join([*lines, *_format(self.steps)])
+
+
+def _format(steps: Iterable[Step]) -> Iterator[str]:
+    for step in steps:
+        if isinstance(step, Loop):
+            yield f"for scalar{step.counter} < {step.turns}:"
+            yield from ("  " + line for line in _format(step.steps))
+        elif isinstance(step, Copy):
+            yield f"copy {step.source} -> {step.destination}, {step.nbytes} bytes"
+        else:
+            arguments = [*map(str, step.buffers), *(f"scalar{n}" for n in step.scalars)]
+            yield f"launch {step.name}({', '.join(arguments)})"

@@ -10,6 +10,7 @@ The gradients are ordinary nodes, so they fuse with the forward pass and with th
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from aakaar.ir import build, ops
@@ -18,6 +19,7 @@ from aakaar.ir.graph import Node, Origin, ancestors, hand_on
 from aakaar.ir.ops import Kind
 from aakaar.ir.primitives import is_tuple, types_of
 from aakaar.rules.attention import ATTENTION, untiled
+from aakaar.rules.loops import LOOP, loop_vjp
 from aakaar.rules.reductions import sum_to
 from aakaar.rules.registry import Gradients, derivative, expand
 from aakaar.rules.tape import TapeEntry
@@ -120,6 +122,9 @@ def gradients_of(sources: Sequence[Node], seeds: Mapping[Node, Node]) -> Gradien
             parents = [x if x in active else None for x in node.operands]
             _accumulate(totals, parents, node, _pull_back(node, node, grads))
     return [totals.get(x) for x in sources]
+
+
+derivative[LOOP] = partial(loop_vjp, gradients_of)
 
 
 def pull_back(forward: Node, out: Node, grad: Node, wanted: Sequence[bool]) -> Gradients:

@@ -8,6 +8,7 @@ from aakaar.rules import convolution as convolution
 from aakaar.rules import creation as creation
 from aakaar.rules import elementary as elementary
 from aakaar.rules import launches as launches
+from aakaar.rules import loops as loops
 from aakaar.rules import normalization as normalization
 from aakaar.rules import optimizers as optimizers
 from aakaar.rules import products as products

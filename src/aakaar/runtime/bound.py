@@ -1,8 +1,8 @@
 """A plan with its sizes known: what running it takes on any device.
 
 A run lays out a frame of 64-bit words: zero, the status, the arena, the device's own words, then
-the plan's inputs, outputs, prepared weights and scalars. Each argument of a kernel is
-`frame[slot] + addend`.
+the plan's inputs, outputs, prepared weights and scalars, and its loops' counters. Each argument
+of a kernel is `frame[slot] + addend`.
 
 Whatever depends on the sizes is left as a named blank, so that new sizes only fill the blanks in.
 """
@@ -11,14 +11,26 @@ from __future__ import annotations
 
 import operator
 import struct
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 from aakaar.ir.dtypes import Number
 from aakaar.ir.index import Index, evaluate
+from aakaar.ir.kernel import Kernel
 from aakaar.ir.loops import THREADS, Program
-from aakaar.ir.plan import Area, CheckFailed, Copy, Launch, Location, Plan
+from aakaar.ir.plan import (
+    Area,
+    CheckFailed,
+    Copy,
+    Launch,
+    Location,
+    Plan,
+    Step,
+    locations_in,
+    may_fail,
+    walk,
+)
 from aakaar.runtime.buffers import Buffer, capacity_for
 from aakaar.runtime.counters import counters
 
@@ -68,19 +80,6 @@ def _aligned(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
-def _traffic(plan: Plan) -> Counter[tuple[Index, Index]]:
-    """Pairs of sizes of which the lesser moves, with how often it does."""
-    kernels = {launch.name: launch.kernel for launch in plan.launches}
-    traffic: Counter[tuple[Index, Index]] = Counter()
-    for name, count in Counter(launch.name for launch in plan.launches).items():
-        for pair in kernels[name].traffic():
-            traffic[pair] += count
-    for step in plan.steps:
-        if isinstance(step, Copy):
-            traffic[step.nbytes, step.nbytes] += 2
-    return traffic
-
-
 class BoundPlan:
     """The executor. A device's subclass lays out its steps, with blanks, and then calls `fit`."""
 
@@ -88,20 +87,35 @@ class BoundPlan:
 
     def __init__(self, plan: Plan, signature: Signature) -> None:
         self.plan = plan
-        self.kernel_count = len(plan.launches) - plan.preparing_steps
+        self.kernels: dict[str, Kernel] = {}
+        runs_of: dict[str, Index] = {}  # each kernel
+        traffic: list[tuple[Index, Index, Index]] = []  # the lesser of two sizes moves, so often
+        depths = set()
+        for step, runs in walk(plan.steps):
+            if isinstance(step, Launch):
+                self.kernels[step.name] = step.kernel
+                runs_of[step.name] = runs_of.get(step.name, 0) + runs
+            elif isinstance(step, Copy):
+                traffic.append((step.nbytes, step.nbytes, 2 * runs))
+            else:
+                depths.add(step.counter)
+        self._launch_count = sum(runs_of.values()) - plan.prepacking_steps
         self._first_output = CONTEXT_SLOTS + signature.input_count
         self._first_prepared = self._first_output + len(plan.outputs)
         self._first_scalar = self._first_prepared + len(plan.prepared)
         scalars = "".join("d" if is_float else "q" for is_float in signature.scalar_is_float)
-        self.pack_frame = struct.Struct(f"{self._first_scalar}q{scalars}").pack
+        self.pack_frame = struct.Struct(f"{self._first_scalar}q{scalars}{8 * len(depths)}x").pack
         self._slot_names = [f"arena{number}" for number in range(len(plan.arena))]
-        self._hosts = dict(plan.lodgings)
-        self._fixed_bytes, self._varying_bytes = 0, []
-        for (touched, held), count in _traffic(plan).items():
+        self._aliases = dict(plan.aliases)
+        self._fixed_bytes: Index = 0
+        self._varying_bytes: dict[tuple[Index, Index], Index] = defaultdict(int)
+        for name, runs in runs_of.items():
+            traffic += [(*pair, runs) for pair in self.kernels[name].traffic()]
+        for touched, held, runs in traffic:
             if isinstance(touched, int) and isinstance(held, int):
-                self._fixed_bytes += count * min(touched, held)
+                self._fixed_bytes += runs * min(touched, held)
             else:
-                self._varying_bytes.append((touched, held, count))
+                self._varying_bytes[touched, held] += runs
 
     def output_buffers(self, inputs: Sequence[Any]) -> list[Any]:
         """A new buffer for each output, or else the donated input that it overwrites."""
@@ -150,27 +164,27 @@ class BoundPlan:
 
     def fit(self, sizes: Mapping[str, int]) -> None:
         """Work out all that depends on the sizes. A subclass goes on to fill in its blanks."""
-        self.sizes = sizes
-        self.bytes_moved = self._fixed_bytes + sum(
-            count * min(evaluate(touched, sizes), evaluate(held, sizes))
-            for touched, held, count in self._varying_bytes
+        self.sizes, self.kernel_count = sizes, evaluate(self._launch_count, sizes)
+        self.bytes_moved = evaluate(self._fixed_bytes, sizes) + sum(
+            evaluate(runs, sizes) * min(evaluate(touched, sizes), evaluate(held, sizes))
+            for (touched, held), runs in self._varying_bytes.items()
         )
         self.outputs = [
             (reuses, _capacity(evaluate(nbytes, sizes)) if reuses is None else 0)
             for nbytes, reuses in self.plan.outputs
         ]
 
-    def outputs_in(self, step: Launch | Copy) -> set[int]:
+    def outputs_in(self, step: Step) -> set[int]:
         """Those whose memory a step uses, as theirs or for a temporary."""
-        places = step.buffers if isinstance(step, Launch) else [step.destination]
+        places = [step.destination] if isinstance(step, Copy) else locations_in(step)
         slots = {number for area, number in places if area is Area.ARENA}
         outputs = {number for area, number in places if area is Area.OUTPUT}
-        return outputs | {self._hosts[slot] for slot in slots & self._hosts.keys()}
+        return outputs | {self._aliases[slot] for slot in slots & self._aliases.keys()}
 
     def early_outputs(self) -> set[int]:
         """Those whose memory may have been written by the time that a check fails."""
         steps = self.plan.steps
-        checks = [n for n, x in enumerate(steps) if isinstance(x, Launch) and x.check is not None]
+        checks = [n for n, x in enumerate(steps) if may_fail(x)]
         return set().union(*map(self.outputs_in, steps[: max(checks, default=-1) + 1]))
 
     def overwriting(self: P, outputs: set[int]) -> P:
@@ -181,17 +195,20 @@ class BoundPlan:
         return evaluate(size, self.sizes)
 
     def lay_out_arena(self, scratch_bytes: int, blanks: dict[Word, int]) -> int:
-        """Put each slot in its host or after the kernels' scratch; return the arena's capacity."""
+        """Put each slot in its output or after the kernels' scratch; return the capacity."""
         end = _aligned(scratch_bytes)
-        lodged = dict.fromkeys(self._hosts.values(), 0)  # the bytes that each output has given
+        given = dict.fromkeys(self._aliases.values(), 0)  # the bytes that each output has given
         for number, (name, tenants) in enumerate(
             zip(self._slot_names, self.plan.arena, strict=True)
         ):
             nbytes = _aligned(max(map(self.size, tenants)))
-            if (host := self._hosts.get(number)) is not None:
-                if lodged[host] + nbytes <= self.outputs[host][1]:
-                    blanks[f"{name}.base"], blanks[name] = self._first_output + host, lodged[host]
-                    lodged[host] += nbytes
+            if (output := self._aliases.get(number)) is not None:
+                if given[output] + nbytes <= self.outputs[output][1]:
+                    blanks[f"{name}.base"], blanks[name] = (
+                        self._first_output + output,
+                        given[output],
+                    )
+                    given[output] += nbytes
                     continue
                 blanks[f"{name}.base"] = ARENA_SLOT
             blanks[name] = end
@@ -201,14 +218,14 @@ class BoundPlan:
     def address(self, location: Location) -> Argument:
         if location.area is Area.ARENA:
             name = self._slot_names[location.number]
-            return f"{name}.base" if location.number in self._hosts else ARENA_SLOT, name
+            return f"{name}.base" if location.number in self._aliases else ARENA_SLOT, name
         if location.area is Area.PREPARED:
             return self._first_prepared + location.number, 0
         first = CONTEXT_SLOTS if location.area is Area.INPUT else self._first_output
         return first + location.number, 0
 
-    def scalars(self, launch: Launch) -> list[Argument]:
-        return [(self._first_scalar + number, 0) for number in launch.scalars]
+    def scalar(self, number: int) -> Argument:
+        return self._first_scalar + number, 0
 
     def symbols(self, function: LoadedKernel, threads: Word = 1) -> list[Argument]:
         return [(ZERO_SLOT, threads if name == THREADS else name) for name in function.symbols]

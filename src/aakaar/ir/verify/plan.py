@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import PARTIAL_WRITES, Role
-from aakaar.ir.plan import Area, Copy, Launch, Location, Plan
+from aakaar.ir.plan import Area, Copy, Launch, Location, Loop, Plan, Step, may_fail, walk
 from aakaar.ir.requirements import require, require_count, within
 from aakaar.ir.sizes import hint
 
@@ -15,37 +17,48 @@ def verify_plan(plan: Plan) -> None:
     donors = _donors(plan)
     filled = set(donors)
     overwritten: set[Location] = set()  # inputs whose memory an output has begun to change
-    hosts = _hosts(plan)
-    for number, step in enumerate(plan.steps):
-        with within(f"step {number} ({'copy' if isinstance(step, Copy) else step.name})"):
-            reads, writes = _accesses(step)
-            for location, nbytes in reads + writes:
-                _verify_location(plan, location, nbytes)
-            for location, nbytes in reads:
-                ready = location.area is Area.INPUT or location in filled or hint(nbytes) == 0
-                require(ready, f"reads {location} before it is written")
-                require(location not in overwritten, f"reads {location} after it is overwritten")
-            if isinstance(step, Launch) and step.check is not None:
-                # A failed check must leave the inputs as they were.
-                names = ", ".join(sorted(map(str, overwritten)))
-                require(not overwritten, f"makes a check after {names} is overwritten")
-            for location, _ in writes:
-                require(location.area is not Area.INPUT, f"writes {location}")
-                filled.add(location)
-                if location in donors:
-                    overwritten.add(donors[location])
-            for location, _ in reads + writes:
-                host = hosts.get(location)
-                require(host not in filled, f"uses {location}, though its host {host} is in use")
+    aliased = {Location(Area.ARENA, slot): Location(Area.OUTPUT, n) for slot, n in plan.aliases}
+    counters = {step.counter for step, _ in walk(plan.steps) if isinstance(step, Loop)}
+
+    def verify_steps(steps: Iterable[Step], counting: set[int]) -> None:
+        for number, step in enumerate(steps):
+            name = step.name if isinstance(step, Launch) else type(step).__name__.lower()
+            with within(f"step {number} ({name})"):
+                if not isinstance(step, Loop):
+                    verify_step(step, counting)
+                    continue
+                require(step.steps and hint(step.turns) > 0, "runs nothing")
+                require(step.counter not in counting, "shares its counter with a loop around it")
+                filled.update(step.stacks)
+                for _ in range(2):  # the second turn meets what the first has overwritten
+                    verify_steps(step.steps, counting | {step.counter})
+
+    def verify_step(step: Launch | Copy, counting: set[int]) -> None:
+        counted = counters.intersection(step.scalars if isinstance(step, Launch) else ())
+        require(counted <= counting, "reads a counter outside its loop")
+        reads, writes = _accesses(step)
+        for location, nbytes in reads + writes:
+            _verify_location(plan, location, nbytes)
+        for location, nbytes in reads:
+            ready = location.area is Area.INPUT or location in filled or hint(nbytes) == 0
+            require(ready, f"reads {location} before it is written")
+            require(location not in overwritten, f"reads {location} after it is overwritten")
+        if may_fail(step):  # a failed check must leave the inputs as they were
+            names = ", ".join(sorted(map(str, overwritten)))
+            require(not overwritten, f"makes a check after {names} is overwritten")
+        for location, _ in writes:
+            require(location.area is not Area.INPUT, f"writes {location}")
+            filled.add(location)
+            if location in donors:
+                overwritten.add(donors[location])
+        for location, _ in reads + writes:
+            output = aliased.get(location)
+            require(output not in filled, f"uses {location}, though {output}, its alias, is in use")
+
+    verify_steps(plan.steps, set())
     for number, output in enumerate(plan.outputs):
         location = Location(Area.OUTPUT, number)
         require(location in filled or hint(output.nbytes) == 0, f"{location} is never written")
-
-
-def _hosts(plan: Plan) -> dict[Location, Location]:
-    return {
-        Location(Area.ARENA, slot): Location(Area.OUTPUT, output) for slot, output in plan.lodgings
-    }
 
 
 def _donors(plan: Plan) -> dict[Location, Location]:

@@ -5,8 +5,8 @@
     return %3                       output0 is in place of input0
 
 A result may take over a temporary if its kernel is the last to read that, and reads it only where
-it writes. The same goes for an input that nothing outside the graph can reach, after every check.
-Other temporaries share the slots of an arena, or lodge in outputs that are not due yet.
+it writes. That is in-place reuse, and it goes for a donated input too, after every check.
+Other temporaries share the slots of an arena by liveness, or alias outputs that are not due yet.
 """
 
 from __future__ import annotations
@@ -14,31 +14,34 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from aakaar.ir import ops
+from aakaar.ir.function import Function
 from aakaar.ir.graph import Node
 from aakaar.ir.index import Index
-from aakaar.ir.kernel import Action, Form, Role
-from aakaar.ir.plan import Area, Copy, Launch, Location, Lodging, Output, Plan
+from aakaar.ir.kernel import Action, Form, Kernel, Role
+from aakaar.ir.plan import Area, Copy, Launch, Location, Output, OutputAlias, Plan, Step, may_fail
 from aakaar.ir.sizes import hint
 from aakaar.passes.fusion.fuse import Group
-from aakaar.passes.planning.prepacking import NO_PREPARATION, Preparation
+from aakaar.passes.planning.loops import embed_loop
+from aakaar.passes.planning.prepacking import Prepacking
 from aakaar.rules.launches import GRID
+from aakaar.rules.loops import LOOP
 
 ROOMIEST = 4  # a small temporary must not take a large slot, which the next large one would miss
-WORTH_LODGING = 1 << 16  # bytes
+WORTH_ALIASING = 1 << 16  # bytes
 
 
-class Life(NamedTuple):
+class LiveRange(NamedTuple):
     """The first and the last kernel to use a piece of memory."""
 
     first: int
     last: int
 
 
-Lives = dict[Node, Life]  # in the order of their first use
+Liveness = dict[Node, LiveRange]  # in the order of their first use
 
 
 def _nbytes(node: Node) -> Index:
@@ -56,70 +59,83 @@ def _check(group: Group) -> int | None:
 
 
 def plan_memory(
+    function: Function,
     groups: Sequence[Group],
-    outputs: Sequence[Node],
-    donated: Collection[int],
-    guards: Sequence[Index],
-    preparation: Preparation = NO_PREPARATION,
+    prepacking: Prepacking,
+    turns: Mapping[Node, Plan],
+    is_turn: bool,
 ) -> Plan:
-    heirs = _find_heirs(groups, {*outputs, *preparation.results}, donated)
+    """`turns` has the plan of one turn of each loop. `is_turn` says that this is to be one."""
+    outputs, final = function.outputs, {*function.outputs, *prepacking.results}
+    failing = {loop for loop, turn in turns.items() if any(map(may_fail, turn.steps))}
+    checks = [n for n, x in enumerate(groups) if _check(x) is not None or x.call in failing]
+    last_check = max(checks, default=-1)
+
+    def may_donate(position: int, result: Node, time: int) -> bool:
+        if position not in function.donated:
+            return False
+        # A turn overwrites only its loop's own results, which a failed check discards.
+        return result is outputs[position] if is_turn else time > last_check and result in final
+
+    reusers = _reuse_in_place(groups, final, may_donate)
+    donors = {new: old.attribute for old, new in reusers.items() if old.op is ops.INPUT}
     locations = {node: Location(Area.OUTPUT, number) for number, node in enumerate(outputs)}
-    locations |= {node: Location(Area.PREPARED, n) for n, node in enumerate(preparation.results)}
-    lives = _lives(groups, heirs)
-    taken = {heir for node, heir in heirs.items() if node.op is ops.INPUT}
-    temporaries = {node: life for node, life in lives.items() if node not in locations}
-    hosts = _find_hosts(
-        temporaries, {x: lives[x] for x in outputs if x in lives and x not in taken}
-    )
-    arena = _place_temporaries(temporaries, hosts, locations)
-    lodgings = tuple(Lodging(locations[x].number, locations[y].number) for x, y in hosts.items())
+    locations |= {node: Location(Area.PREPARED, n) for n, node in enumerate(prepacking.results)}
+    live = _liveness(groups, reusers)
+    temporaries = {node: span for node, span in live.items() if node not in locations}
+    fresh = {x: live[x] for x in outputs if x in live and x not in donors}
+    aliased = {} if is_turn else _alias_outputs(temporaries, fresh)
+    arena = _place_temporaries(temporaries, aliased, locations)
+    names: dict[str, str] = {}
 
     def locate(node: Node) -> Location:
         if node.op is ops.INPUT:
             return Location(Area.INPUT, node.attribute)
-        return locations[heirs.get(node, node)]
+        return locations[reusers.get(node, node)]
 
-    steps: list[Launch | Copy] = []
-    names: dict[str, str] = {}
+    def name(kernel: Kernel) -> str:
+        return names.setdefault(str(kernel), f"{kernel.form.value}{len(names)}")
+
+    steps: list[Step] = []
     for group in groups:
         for result, base in group.bases.items():
-            if heirs.get(base) is not heirs.get(result, result):
+            if reusers.get(base) is not reusers.get(result, result):
                 steps.append(Copy(locate(base), locate(result), _nbytes(result)))
-        name = names.setdefault(str(group.kernel), f"{group.kernel.form.value}{len(names)}")
+        if (call := group.call) and call.op is LOOP:
+            steps += embed_loop(group, turns[call], len(function.scalars), locate, name, arena)
+            continue
         local = group.nodes(Role.LOCAL)
         buffers = tuple(locate(node) for node in group.buffers if node not in local)
         scalars = tuple(node.attribute for node in group.scalars)
-        steps.append(Launch(name, group.kernel, buffers, scalars, _check(group)))
-    reused = {heir: node.attribute for node, heir in heirs.items() if node.op is ops.INPUT}
-    results = tuple(Output(_nbytes(node), reused.get(node)) for node in outputs)
-    prepared = tuple(preparation.results.values())
-    return Plan(tuple(guards), arena, results, tuple(steps), prepared, preparation.steps, lodgings)
+        steps.append(Launch(name(group.kernel), group.kernel, buffers, scalars, _check(group)))
+    results = tuple(Output(_nbytes(node), donors.get(node)) for node in outputs)
+    prepared = tuple(prepacking.results.values())
+    aliases = tuple(OutputAlias(locate(x).number, locate(y).number) for x, y in aliased.items())
+    return Plan((), tuple(arena), results, tuple(steps), prepared, prepacking.steps, aliases)
 
 
-def _find_heirs(
-    groups: Sequence[Group], final: set[Node], donated: Collection[int]
+def _reuse_in_place(
+    groups: Sequence[Group], final: set[Node], may_donate: Callable[[int, Node, int], bool]
 ) -> dict[Node, Node]:
     """For each buffer that is overwritten in place, the last node to live in its memory."""
     last_read = {node: time for time, group in enumerate(groups) for node in _reads(group)}
-    checks = [time for time, group in enumerate(groups) if _check(group) is not None]
-    last_check = max(checks, default=-1)
-    heirs: dict[Node, Node] = {}
+    reusers: dict[Node, Node] = {}
     for time, group in reversed(list(enumerate(groups))):
         for result in group.nodes(Role.OUTPUT):
-            heir = heirs.get(result, result)
+            last = reusers.get(result, result)
             for old in _may_lie_under(group, result):
-                if old.op is ops.INPUT:
-                    free = old.attribute in donated and time > last_check and heir in final
-                else:
-                    free = old not in final
-                if free and last_read[old] == time and old not in heirs:
-                    heirs[old] = heir
+                is_input = old.op is ops.INPUT
+                free = may_donate(old.attribute, last, time) if is_input else old not in final
+                if free and last_read[old] == time and old not in reusers:
+                    reusers[old] = last
                     break
-    return heirs
+    return reusers
 
 
 def _may_lie_under(group: Group, result: Node) -> list[Node]:
     base = group.bases.get(result)
+    if group.call and group.call.op is LOOP:
+        return []  # it may lead back to an input, and a GPU's copies go on after a failed check
     if group.kernel.form is Form.CUSTOM:  # it may read its inputs anywhere
         return [base] if base and base not in group.nodes(Role.INPUT) else []
     return [base] if base else _read_where_written(group, result)
@@ -147,60 +163,60 @@ def _read_where_written(group: Group, result: Node) -> list[Node]:
     )
 
 
-def _lives(groups: Sequence[Group], heirs: dict[Node, Node]) -> Lives:
-    lives: Lives = {}
+def _liveness(groups: Sequence[Group], reusers: dict[Node, Node]) -> Liveness:
+    live: Liveness = {}
     for time, group in enumerate(groups):
-        for node in (heirs.get(x, x) for x in (*_reads(group), *group.nodes(Role.OUTPUT))):
+        for node in (reusers.get(x, x) for x in (*_reads(group), *group.nodes(Role.OUTPUT))):
             if node.op is not ops.INPUT:
-                lives[node] = Life(lives[node].first if node in lives else time, time)
-    return lives
+                live[node] = LiveRange(live[node].first if node in live else time, time)
+    return live
 
 
-def _busiest_time(lives: Lives) -> int:
+def _busiest_time(live: Liveness) -> int:
     changes: Counter[int] = Counter()
-    for node, life in lives.items():
-        changes[life.first] += (nbytes := hint(_nbytes(node)))
-        changes[life.last + 1] -= nbytes
+    for node, span in live.items():
+        changes[span.first] += (nbytes := hint(_nbytes(node)))
+        changes[span.last + 1] -= nbytes
     times = sorted(changes)
     totals = itertools.accumulate(changes[time] for time in times)
     return max(zip(times, totals, strict=True), key=lambda pair: pair[1], default=(0, 0))[0]
 
 
-def _find_hosts(temporaries: Lives, outputs: Lives) -> dict[Node, Node]:
+def _alias_outputs(temporaries: Liveness, outputs: Liveness) -> dict[Node, Node]:
     """For temporaries of the busiest time, the outputs that have room and are due only later.
 
     A training step's gradients are written last, so its activations can use their memory.
     """
-    large = {x: life for x, life in temporaries.items() if hint(_nbytes(x)) >= WORTH_LODGING}
+    large = {x: span for x, span in temporaries.items() if hint(_nbytes(x)) >= WORTH_ALIASING}
     peak = _busiest_time(large)
-    living = [node for node, life in large.items() if life.first <= peak <= life.last]
+    living = [node for node, span in large.items() if span.first <= peak <= span.last]
     living.sort(key=lambda node: -large[node].last)
     dead: dict[int, list[Node]] = defaultdict(list)  # by their size
-    hosts = {}
+    aliased = {}
     for output in sorted(outputs, key=lambda node: outputs[node].first):
         while living and large[living[-1]].last < outputs[output].first:
             dead[hint(_nbytes(living[-1]))].append(living.pop())
         room = hint(_nbytes(output))
-        for size in sorted(dead, reverse=True) if room >= WORTH_LODGING else ():
+        for size in sorted(dead, reverse=True) if room >= WORTH_ALIASING else ():
             while dead[size] and size <= room:
-                hosts[dead[size].pop()] = output
+                aliased[dead[size].pop()] = output
                 room -= size
-    return hosts
+    return aliased
 
 
 def _place_temporaries(
-    lives: Lives, lodgers: Collection[Node], locations: dict[Node, Location]
-) -> tuple[tuple[Index, ...], ...]:
+    live: Liveness, aliased: Collection[Node], locations: dict[Node, Location]
+) -> list[tuple[Index, ...]]:
     """Add arena locations to `locations`, and return the sizes that each slot must hold."""
     slots: list[list[Index]] = []
     vacant: dict[int, list[int]] = defaultdict(list)  # by their size
     occupied: list[tuple[int, int]] = []  # a heap of slots, by their tenants' last times
-    for node, life in lives.items():
-        if node in lodgers:  # it has a slot to itself
+    for node, span in live.items():
+        if node in aliased:  # it has a slot to itself
             locations[node] = Location(Area.ARENA, len(slots))
             slots.append([_nbytes(node)])
             continue
-        while occupied and occupied[0][0] < life.first:
+        while occupied and occupied[0][0] < span.first:
             slot = heapq.heappop(occupied)[1]
             vacant[max(map(hint, slots[slot]))].append(slot)
         need = _nbytes(node)
@@ -214,5 +230,5 @@ def _place_temporaries(
         if need not in slots[slot]:
             slots[slot].append(need)
         locations[node] = Location(Area.ARENA, slot)
-        heapq.heappush(occupied, (life.last, slot))
-    return tuple(map(tuple, slots))
+        heapq.heappush(occupied, (span.last, slot))
+    return list(map(tuple, slots))

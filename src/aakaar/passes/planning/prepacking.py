@@ -5,7 +5,7 @@
     %4 = kernel2(%2, %3)                    %4 = kernel2(%2, %3)
 
 They go first, and a run skips them if it finds their results kept. Weights that the plan may
-overwrite, as a training step does, are prepared every time.
+overwrite, as a training step does, are prepacked every time.
 """
 
 from __future__ import annotations
@@ -15,25 +15,29 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from aakaar.ir import ops
+from aakaar.ir.function import Function
 from aakaar.ir.graph import PREPARED, Node
 from aakaar.ir.kernel import Role
 from aakaar.ir.plan import Prepared
 from aakaar.ir.sizes import hint, symbols
 from aakaar.passes.fusion.fuse import Group
+from aakaar.rules.loops import LOOP
 
 MOST_BYTES = 800 << 20  # that one plan keeps
 
 
-class Preparation(NamedTuple):
-    steps: int  # how many of the first groups prepare
+class Prepacking(NamedTuple):
+    steps: int  # how many of the first groups prepack
     results: dict[Node, Prepared]
 
 
-NO_PREPARATION = Preparation(0, {})
+NO_PREPACKING = Prepacking(0, {})
 
 
 def _is_fixed(group: Group) -> bool:
-    """Whether its results depend on nothing but the buffers that it reads."""
+    """Whether it is one step, whose results depend on nothing but the buffers that it reads."""
+    if group.call and group.call.op is LOOP:
+        return False
     sizes = [buffer.size for buffer in group.kernel.buffers]
     sizes += [index for stage in group.kernel.stages for index in (stage.points, *stage.indices())]
     return not (group.scalars or group.bases or any(map(symbols, sizes)))
@@ -64,12 +68,10 @@ def _derived(
     return derived
 
 
-def prepare_first(
-    groups: Sequence[Group], outputs: Collection[Node], donated: Collection[int]
-) -> tuple[list[Group], Preparation]:
+def prepack_first(function: Function, groups: Sequence[Group]) -> tuple[list[Group], Prepacking]:
     if not any(node.attribute is PREPARED for group in groups for node in group.buffers):
-        return list(groups), NO_PREPARATION
-    derived = _derived(groups, outputs, donated)
+        return list(groups), NO_PREPACKING
+    derived = _derived(groups, function.outputs, function.donated)
     needed: set[Node] = set()  # by the groups that go first
     read: set[Node] = set()  # by the rest, and so kept if it is prepared
     first: list[Group] = []
@@ -88,4 +90,4 @@ def prepare_first(
             read.update(group.nodes(Role.INPUT), group.bases.values())
             rest.append(group)
     kept = (node for group in first for node in group.nodes(Role.OUTPUT) if node in read)
-    return first[::-1] + rest[::-1], Preparation(len(first), {node: derived[node] for node in kept})
+    return first[::-1] + rest[::-1], Prepacking(len(first), {node: derived[node] for node in kept})

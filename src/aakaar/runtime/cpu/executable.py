@@ -10,7 +10,7 @@ from typing import NamedTuple
 from aakaar.ir.dtypes import Number
 from aakaar.ir.index import Index, evaluate
 from aakaar.ir.loops import POLL_INTERVAL, THREADS
-from aakaar.ir.plan import Area, CheckFailed, Copy, Launch, Location, Plan
+from aakaar.ir.plan import Area, CheckFailed, Copy, Launch, Location, Loop, Plan, Step
 from aakaar.runtime.bound import (
     STATUS_SLOT,
     Argument,
@@ -55,25 +55,36 @@ class Executable(BoundPlan):
         self._functions, self._threads = functions, threads  # the functions keep the code loaded
         self._jobs: dict[_Job, _Share] = {}
         self._words: list[Word] = []
-        kernels = {launch.name: launch.kernel for launch in plan.launches}
         shares = {
-            name: self._share(_Job(kernels[name].work, function.tasks, function.scratch_bytes))
-            for name, function in functions.items()
+            name: self._share(_Job(self.kernels[name].work, code.tasks, code.scratch_bytes))
+            for name, code in functions.items()
         }
         self._input_count = signature.input_count
-        self._starts: list[int] = []  # of each step's words
-        for step in plan.steps:
-            self._starts.append(len(self._words))
-            if isinstance(step, Copy):
-                self._add_copy(step)
-            else:
-                self._add_launch(step, shares[step.name])
-        self._words.append(0)
+        self._labels: dict[int, int] = {}  # of each check, by the word at which its step ends
+        self._turns: dict[Index, Word] = {}  # the blank for each loop's count
+        self._starts = [self._add_step(step, shares) for step in plan.steps]
+        self._words += (0, 0)
         self.fit(signature.sizes)
 
     def _share(self, job: _Job) -> _Share:
         names = (f"{field}{len(self._jobs)}" for field in _Share._fields)
         return self._jobs.setdefault(job, _Share(*names))
+
+    def _add_step(self, step: Step, shares: Mapping[str, _Share]) -> int:
+        """Returns where its words start."""
+        start = len(self._words)
+        if isinstance(step, Loop):
+            for inner in step.steps:
+                self._add_step(inner, shares)
+            turns = self._turns.setdefault(step.turns, f"turns{len(self._turns)}")
+            self._words += (0, start - len(self._words), self.scalar(step.counter)[0], turns)
+        elif isinstance(step, Copy):
+            self._add_copy(step)
+        else:
+            self._add_launch(step, shares[step.name])
+            if step.check is not None:
+                self._labels[len(self._words)] = step.check
+        return start
 
     def _add_copy(self, step: Copy) -> None:
         share = self._share(_Job(step.nbytes // 4, step.nbytes, 0))
@@ -85,7 +96,7 @@ class Executable(BoundPlan):
         arguments = [self.address(location) for location in launch.buffers]
         if launch.check is not None:
             arguments.append((STATUS_SLOT, 0))
-        arguments += self.scalars(launch) + self.symbols(function, share.team)
+        arguments += [*map(self.scalar, launch.scalars), *self.symbols(function, share.team)]
         self._add(function.code.address("kernel"), share, arguments, launch.buffers)
 
     def _add(
@@ -113,6 +124,8 @@ class Executable(BoundPlan):
         super().fit(sizes)
         symbols, most_scratch, self._is_shared = dict(sizes), 0, False
         blanks: dict[Word, int] = dict(sizes.items())
+        for turns, name in self._turns.items():
+            blanks[name] = self.size(turns)
         for job, names in self._jobs.items():
             work = self.size(job.work)
             team = symbols[THREADS] = self._threads if work >= SHARED_WORK else 1
@@ -125,10 +138,10 @@ class Executable(BoundPlan):
             self._is_shared |= chunks > 1
         self._arena_capacity = self.lay_out_arena(most_scratch, blanks)
         self._table = array.array("q", fill_blanks(self._words, blanks))
-        self._full_table = self._table  # the other skips the steps that prepare weights
+        self._full_table = self._table  # the other skips the steps that prepack weights
         if self.plan.prepared:
             self._table = self._table[:]
-            for start in self._starts[: self.plan.preparing_steps]:
+            for start in self._starts[: self.plan.prepacking_steps]:
                 self._table[start + 1 : start + 3] = array.array("q", (0, 1))  # no tasks, one chunk
 
     def run(self, buffers: Sequence[Buffer], scalars: Sequence[Number], outcome: list[int]) -> None:
@@ -151,19 +164,17 @@ class Executable(BoundPlan):
             *[buffer.address for buffer in ([*buffers, *prepared] if prepared else buffers)],
             *scalars,
         )
-        watch = stopwatch_for(self, table) if listeners else None
+        watch = stopwatch_for(self, table, self._starts) if listeners else None
         # No Python code, and so no signal handler, runs between the call and the append.
         outcome.extend(
             map(pool.call, (watch.address if watch else table.buffer_info()[0],), (frame,))
         )
-        skipped = self.plan.preparing_steps if table is self._table else 0
+        skipped = self.plan.prepacking_steps if table is self._table else 0
         if failed := watch.stop(self, outcome[0], skipped) if watch else outcome[0]:
             if failed == STOPPED:
                 del arena, prepared  # which the traceback would keep
                 raise KeyboardInterrupt  # for the signal that the runner took
-            step = self.plan.steps[failed - 1]
-            assert isinstance(step, Launch) and step.check is not None
-            raise CheckFailed(step.check, pool.status[1])
+            raise CheckFailed(self._labels[failed], pool.status[1])
         if table is not self._table:
             for (source, key, _), buffer in zip(self.plan.prepared, prepared, strict=True):
                 buffers[source].prepared = (buffers[source].prepared or {}) | {key: buffer}

@@ -156,7 +156,7 @@ exit:
   ret void
 }
 
-; Returns 0, or the number, from 1, of the step whose check failed, or -1 if Ctrl-C stopped it.
+; Returns 0, or the word at which the step whose check failed ends, or -1 if Ctrl-C stopped it.
 define i64 @run(ptr %steps, ptr %frame) nounwind {
 entry:
   %context = load { i64, ptr, ptr, ptr, ptr }, ptr %frame
@@ -171,11 +171,29 @@ entry:
   store i64 0, ptr %status
   br label %fetch
 fetch:
-  %number = phi i64 [1, %entry], [%number.next, %verify]
-  %step = phi ptr [%steps, %entry], [%step.next, %verify]
+  %number = phi i64 [1, %entry], [%number.next, %verify], [%number, %jump]
+  %step = phi ptr [%steps, %entry], [%step.next, %verify], [%target, %jump]
   %function = load ptr, ptr %step
-  %finished = icmp eq ptr %function, null
-  br i1 %finished, label %succeed, label %begin
+  %is_call = icmp ne ptr %function, null
+  br i1 %is_call, label %begin, label %end
+end: ; of a loop or of the plan. Calls do not pay for telling which
+  %distance.at = getelementptr i64, ptr %step, i64 1
+  %distance = load i64, ptr %distance.at
+  %finished = icmp eq i64 %distance, 0
+  br i1 %finished, label %succeed, label %jump
+jump: ; a loop leaves its counter at 0, for the next
+  %loop = load [4 x i64], ptr %step
+  %counter.slot = extractvalue [4 x i64] %loop, 2
+  %turns = extractvalue [4 x i64] %loop, 3
+  %counter.at = getelementptr i64, ptr %frame, i64 %counter.slot
+  %counter = load i64, ptr %counter.at
+  %counted = add i64 %counter, 1
+  %again = icmp slt i64 %counted, %turns
+  %counter.next = select i1 %again, i64 %counted, i64 0
+  store i64 %counter.next, ptr %counter.at
+  %move = select i1 %again, i64 %distance, i64 4
+  %target = getelementptr i64, ptr %step, i64 %move
+  br label %fetch
 begin:
   %head = load [6 x i64], ptr %step
   %tasks = extractvalue [6 x i64] %head, 1
@@ -240,7 +258,11 @@ verify:
 stop:
   ret i64 -1
 fail:
-  ret i64 %number
+  %from = ptrtoint ptr %steps to i64
+  %to = ptrtoint ptr %step.next to i64
+  %span = sub i64 %to, %from
+  %words = lshr i64 %span, 3
+  ret i64 %words
 succeed:
   ret i64 0
 }

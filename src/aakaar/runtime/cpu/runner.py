@@ -2,10 +2,12 @@
 
 Its code is in runner.ll, and in watch.ll what looks for Ctrl-C. It reads two tables of words:
 
-    frame = 0, status, scratch, shared state, workers, then the plan's buffers and scalars
-    steps = (function, tasks, chunks, scratch bytes, overwrites, n, (slot, addend) * n, n more)*, 0
+    frame = 0, status, scratch, shared state, workers, the plan's buffers and scalars, counters
+    steps = (call | jump)*, 0, 0
+    call  = function, tasks, chunks, scratch bytes, overwrites, n, (slot, addend) * n, n more
+    jump  = 0, the words from here to its loop's first step, the counter's slot, turns
 
-Argument i of a step is `frame[slot] + addend`. Workers are native threads that never touch Python.
+Argument i of a call is `frame[slot] + addend`. Workers are native threads that never touch Python.
 Callers hold the engine's lock.
 """
 

@@ -2,22 +2,25 @@
 
 A stopwatch is a copy of the runner's table of steps, with a step that reads the clock before,
 between and after them. So the kernels run back to back, on threads as warm as when not timed.
+A loop is one step.
 """
 
 from __future__ import annotations
 
 import array
+import bisect
 import ctypes
 import functools
+import itertools
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from aakaar.runtime import timeline
 from aakaar.runtime.bound import ZERO_SLOT, BoundPlan
 from aakaar.runtime.cpu import clock, code, toolchain
 from aakaar.runtime.cpu.runner import STOPPED
 
-_HEAD_WORDS = 6  # of a step; the last counts its arguments, which take three words each
+_STAMP_WORDS = 9  # of a step that reads the clock
 
 # Stamps agree with time.perf_counter.
 _STAMP = f"""
@@ -38,39 +41,31 @@ def _library() -> toolchain.Library:
     return toolchain.Library(object_code, ["stamp"], {"clock": address})
 
 
-def _steps(table: Sequence[int]) -> Iterator[Sequence[int]]:
-    start = 0
-    while table[start]:
-        end = start + _HEAD_WORDS + 3 * table[start + _HEAD_WORDS - 1]
-        yield table[start:end]
-        start = end
-
-
 class Stopwatch:
-    def __init__(self, table: Sequence[int]) -> None:
-        steps, stamp = [*_steps(table), ()], _library().address("stamp")
-        self._stamps = array.array("q", [0] * len(steps))
-        self._table = array.array("q")
-        for number, step in enumerate(steps):
+    def __init__(self, table: Sequence[int], starts: Sequence[int]) -> None:
+        edges, stamp = [*starts, len(table) - 2, len(table)], _library().address("stamp")
+        self._stamps = array.array("q", [0] * (len(starts) + 1))
+        self._table, self._starts = array.array("q"), list[int]()
+        for number, (start, end) in enumerate(itertools.pairwise(edges)):
             where = self._stamps.buffer_info()[0] + 8 * number
-            self._table.extend((stamp, 1, 1, 0, 0, 1, ZERO_SLOT, where, 0, *step))
-        self._table.append(0)
+            self._starts.append(len(self._table))
+            self._table.extend((stamp, 1, 1, 0, 0, 1, ZERO_SLOT, where, 0, *table[start:end]))
         self.address = self._table.buffer_info()[0]
 
     def stop(self, bound: BoundPlan, failed: int, skipped: int) -> int:
         """Announce the run. Takes the runner's result, and gives what it would be untimed."""
         if failed == STOPPED:
             return failed
-        failed //= 2
-        stamps = self._stamps[skipped : failed or None]
+        begun = bisect.bisect_left(self._starts, failed)
+        stamps = self._stamps[skipped : begun or None]
         timeline.announce(timeline.Run(bound, "cpu", lambda: [ns / 1e9 for ns in stamps], skipped))
-        return failed
+        return failed - _STAMP_WORDS * begun
 
 
 _made: weakref.WeakKeyDictionary[BoundPlan, dict[int, Stopwatch]] = weakref.WeakKeyDictionary()
 
 
-def stopwatch_for(bound: BoundPlan, table: Sequence[int]) -> Stopwatch:
-    """`table` is one of those that `bound` holds."""
+def stopwatch_for(bound: BoundPlan, table: Sequence[int], starts: Sequence[int]) -> Stopwatch:
+    """`table` is one of those that `bound` holds, and `starts` says where its steps begin."""
     watches = _made.setdefault(bound, {})
-    return watches.get(id(table)) or watches.setdefault(id(table), Stopwatch(table))
+    return watches.get(id(table)) or watches.setdefault(id(table), Stopwatch(table, starts))

@@ -12,7 +12,7 @@ import numpy as np
 
 from aakaar.ir.dtypes import Number
 from aakaar.ir.index import Index
-from aakaar.ir.plan import CheckFailed, Copy, Launch, Plan
+from aakaar.ir.plan import CheckFailed, Copy, Launch, Loop, Plan, Step, may_fail
 from aakaar.runtime.bound import (
     ARENA_SLOT,
     STATUS_SLOT,
@@ -67,25 +67,49 @@ class CudaExecutable(BoundPlan):
         super().__init__(plan, signature)
         self._gpu, self._status, self._functions = gpu, _status(gpu).address, functions
         self.allocate = gpu.allocate
-        self._copies: dict[Index, Word] = {}  # the blank for each size of copy
-        checks = [launch for launch in plan.launches if launch.check is not None]
-        self._steps: list[_Step] = []
-        self._arguments: list[Argument] = []  # of all the steps, end to end
-        for step in plan.steps:
-            queue, arguments = self._copy(step) if isinstance(step, Copy) else self._launch(step)
-            span = slice(len(self._arguments), len(self._arguments) + len(arguments))
-            self._steps.append(_Step(queue, span, bool(checks) and step is checks[-1]))
-            self._arguments += arguments
+        self._sizes: dict[Index, Word] = {}  # the blank for each size of a copy or a loop
+        self._steps, self._arguments = self._sequence(plan.steps)
         self.fit(signature.sizes)
 
+    def _sequence(self, steps: Sequence[Step]) -> tuple[list[_Step], list[Argument]]:
+        """The steps, and the arguments of them all, end to end."""
+        last_check = next(filter(may_fail, reversed(steps)), None)
+        queued, arguments = [], list[Argument]()
+        for step in steps:
+            if isinstance(step, Loop):
+                queue, own = self._loop(step)
+            else:
+                queue, own = self._copy(step) if isinstance(step, Copy) else self._launch(step)
+            span = slice(len(arguments), len(arguments) + len(own))
+            queued.append(_Step(queue, span, step is last_check))
+            arguments += own
+        return queued, arguments
+
+    def _size(self, size: Index) -> Argument:
+        return ZERO_SLOT, self._sizes.setdefault(size, f"size{len(self._sizes)}")
+
+    def _loop(self, loop: Loop) -> tuple[Queue, list[Argument]]:
+        steps, arguments = self._sequence(loop.steps)
+        counters = [n for n, x in enumerate(arguments) if x == self.scalar(loop.counter)]
+
+        def queue(turns: int, *given: int) -> None:
+            words = list(given)
+            for turn in range(turns):
+                for position in counters:
+                    words[position] = turn
+                for step in steps:
+                    step.queue(*words[step.arguments])
+
+        return queue, [self._size(loop.turns), *arguments]
+
     def _copy(self, copy: Copy) -> tuple[Queue, list[Argument]]:
-        nbytes = self._copies.setdefault(copy.nbytes, f"copy{len(self._copies)}")
-        arguments = [self.address(copy.destination), self.address(copy.source), (ZERO_SLOT, nbytes)]
-        return self._gpu.copy, arguments
+        ends = self.address(copy.destination), self.address(copy.source)
+        return self._gpu.copy, [*ends, self._size(copy.nbytes)]
 
     def _launch(self, launch: Launch) -> tuple[Queue, list[Argument]]:
         gpu, function = self._gpu, self._functions[launch.name]
-        arguments = [*map(self.address, launch.buffers), (STATUS_SLOT, 0), *self.scalars(launch)]
+        arguments = [*map(self.address, launch.buffers), (STATUS_SLOT, 0)]
+        arguments += map(self.scalar, launch.scalars)
         if launch.check is not None:
             arguments.append((ZERO_SLOT, launch.check + 1))
         arguments += self.symbols(function)
@@ -101,7 +125,7 @@ class CudaExecutable(BoundPlan):
     def fit(self, sizes: Mapping[str, int]) -> None:
         super().fit(sizes)
         blanks: dict[Word, int] = dict(sizes.items())
-        blanks.update((name, self.size(nbytes)) for nbytes, name in self._copies.items())
+        blanks.update((name, self.size(size)) for size, name in self._sizes.items())
         most_scratch = 0
         for name, function in self._functions.items():
             each = BLOCKS_PER_MULTIPROCESSOR if function.scratch_bytes == 0 else BLOCKS_WITH_SCRATCH
@@ -112,6 +136,12 @@ class CudaExecutable(BoundPlan):
         self._arena_capacity = self.lay_out_arena(most_scratch, blanks)
         self._slots = fill_blanks([slot for slot, _ in self._arguments], blanks)
         self._addends = fill_blanks([addend for _, addend in self._arguments], blanks)
+
+    def early_outputs(self) -> set[int]:
+        """A failed check stops the later kernels, but not the copies."""
+        steps = self.plan.steps if any(map(may_fail, self.plan.steps)) else ()
+        copying = (step for step in steps if not isinstance(step, Launch))
+        return super().early_outputs().union(*map(self.outputs_in, copying))
 
     def execute(self, *arguments: Any, **named: Any) -> None:
         with deferred():  # the kernels are queued one by one, from Python
