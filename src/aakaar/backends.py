@@ -16,6 +16,7 @@ class _Matmul:
 
     @property
     def allow_tf32(self) -> bool:
+        """Whether float32 matrix products may round their factors to TF32."""
         return products.allows_tf32(float32)
 
     @allow_tf32.setter

@@ -37,10 +37,12 @@ def device_count() -> int:
 
 
 def is_available() -> bool:
+    """Whether at least one GPU can be used."""
     return device_count() > 0
 
 
 def get_device_name(device: Device = None) -> str:
+    """The model of a GPU, by default the first, as its driver names it."""
     from aakaar.runtime.cuda import gpu
 
     with turns.lock:
@@ -72,6 +74,7 @@ def _generator(device: Device) -> randomness.Generator:
 
 
 def initial_seed() -> int:
+    """The seed that the first GPU's default generator last started from."""
     return _generator(None).initial_seed()
 
 
@@ -81,14 +84,17 @@ def get_rng_state(device: Device = "cuda") -> Tensor:
 
 
 def set_rng_state(new_state: Tensor, device: Device = "cuda") -> None:
+    """Go on from where a GPU's generator was when `get_rng_state` gave `new_state`."""
     _generator(device)._restore("set_rng_state", new_state)
 
 
 def get_rng_state_all() -> list[Tensor]:
+    """`get_rng_state` of each GPU, in order."""
     return [get_rng_state(index) for index in range(device_count())]
 
 
 def set_rng_state_all(new_states: Iterable[Tensor]) -> None:
+    """`set_rng_state` of each GPU, in order."""
     for index, state in enumerate(new_states):
         set_rng_state(state, index)
 

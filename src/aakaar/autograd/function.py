@@ -68,6 +68,7 @@ class FunctionCtx:
 
     @property
     def saved_tensors(self) -> tuple[Tensor | None, ...]:
+        """What `save_for_backward` kept, or inside `jvp` what `save_for_forward` did."""
         if self._saved is None:
             raise RuntimeError("saved_tensors: these can be read only in backward")
         return tuple(None if saved is None else saved.tensor() for saved in self._saved)
@@ -77,6 +78,7 @@ class FunctionCtx:
         self._dirty = tensors
 
     def mark_non_differentiable(self, *tensors: Tensor) -> None:
+        """These outputs do not require grad."""
         self._constant = tensors
 
     def set_materialize_grads(self, value: bool) -> None:
@@ -225,6 +227,7 @@ class Function:
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        """Save in `ctx` what `backward` needs, for a `forward` that takes no `ctx`."""
         raise NotImplementedError
 
     @staticmethod
@@ -241,6 +244,7 @@ class Function:
 
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """Run `forward` without recording its ops, and record `backward` as its gradient."""
         is_split = cls.setup_context is not Function.setup_context
         if is_split or kwargs:
             bound = inspect.signature(cls.forward).bind(

@@ -20,6 +20,8 @@ from aakaar.ir.arrays import Array, from_storage, to_storage
 
 
 class ReduceOp(enum.Enum):
+    """How `all_reduce` and `reduce` combine: `SUM`, `AVG`, `PRODUCT`, `MIN` or `MAX`."""
+
     SUM = "SUM"
     AVG = "AVG"
     PRODUCT = "PROD"
@@ -31,9 +33,11 @@ class Work:
     """What `async_op=True` returns. The call has finished by then."""
 
     def wait(self) -> bool:
+        """Return True at once."""
         return True
 
     def is_completed(self) -> bool:
+        """Always True."""
         return True
 
 

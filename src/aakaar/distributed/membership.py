@@ -23,6 +23,7 @@ def is_available() -> bool:
 
 
 def is_initialized() -> bool:
+    """Whether `init_process_group` has been called, and the group not destroyed since."""
     return _world is not None
 
 
@@ -74,10 +75,12 @@ def current(name: str, group: object = None) -> World:
 
 
 def get_rank(group: None = None) -> int:
+    """This process's number in the job, from 0."""
     return current("get_rank", group).rank
 
 
 def get_world_size(group: None = None) -> int:
+    """How many processes the job has."""
     return current("get_world_size", group).size
 
 
@@ -87,5 +90,6 @@ def get_node_local_rank() -> int:
 
 
 def get_backend(group: None = None) -> str:
+    """Always "mpi"."""
     current("get_backend", group)
     return "mpi"

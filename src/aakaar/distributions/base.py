@@ -71,6 +71,7 @@ class Distribution:
         return NotImplementedError(f"{type(self).__name__} does not define {name}")
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
+        """A draw from each distribution, `sample_shape` times over, that passes no gradient."""
         with no_grad():
             return self.rsample(sample_shape)
 
@@ -79,21 +80,26 @@ class Distribution:
         raise self._lacks("rsample")
 
     def log_prob(self, value: Tensor) -> Tensor:
+        """The logarithm of the density at `value`, or of its probability."""
         raise self._lacks("log_prob")
 
     def entropy(self) -> Tensor:
+        """The mean of `-log_prob` for each distribution, in nats."""
         raise self._lacks("entropy")
 
     @property
     def mean(self) -> Tensor:
+        """The expected value of a sample."""
         raise self._lacks("mean")
 
     @property
     def variance(self) -> Tensor:
+        """The expected square of a sample's distance from the mean."""
         raise self._lacks("variance")
 
     @property
     def stddev(self) -> Tensor:
+        """The square root of the variance."""
         return self.variance.sqrt()
 
 

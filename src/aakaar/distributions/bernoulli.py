@@ -22,6 +22,7 @@ class Bernoulli(Distribution):
 
     @property
     def probs(self) -> Tensor:
+        """The probability of a 1."""
         if self._is_logits:
             return self.logits.sigmoid()
         x = self._given
@@ -29,6 +30,7 @@ class Bernoulli(Distribution):
 
     @property
     def logits(self) -> Tensor:
+        """`log(probs / (1 - probs))`. From `probs`, it is kept finite at 0 and 1."""
         if not self._is_logits:
             return inside(self.probs).logit()
         return self._checked(self._given, ~self._given.isnan(), "the logits must not be NaN")

@@ -48,4 +48,5 @@ class Categorical(Distribution):
 
     @property
     def mode(self) -> Tensor:
+        """The likeliest position, or the first of several."""
         return self.probs.argmax(-1)

@@ -21,6 +21,7 @@ def _term(p: Tensor, q: Tensor, log_ratio: Tensor) -> Tensor:
 
 
 def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
+    """The mean under `p` of `p.log_prob - q.log_prob`. The two must be of one kind."""
     match p, q:
         case Normal(), Normal():
             scale = q._checked_scale()

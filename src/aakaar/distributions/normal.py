@@ -13,6 +13,8 @@ _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
 class Normal(Distribution):
+    """The Gaussian with the mean `loc` and the standard deviation `scale`."""
+
     has_rsample = True
 
     def __init__(
@@ -22,7 +24,7 @@ class Normal(Distribution):
         super().__init__(self.loc.shape, (), validate_args)
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
-        """As in PyTorch, this does not go through a subclass's `rsample`."""
+        """A draw that passes no gradient. As in PyTorch, it skips a subclass's `rsample`."""
         with no_grad():
             return Normal.rsample(self, sample_shape)
 
@@ -37,6 +39,7 @@ class Normal(Distribution):
         return -(value - self.loc).square() / (2 * scale.square()) - scale.log() - _LOG_ROOT_TWO_PI
 
     def cdf(self, value: Tensor) -> Tensor:
+        """The probability that a sample is at most `value`."""
         return ((self.loc - value) / (self._checked_scale() * math.sqrt(2))).erfc() / 2
 
     def entropy(self) -> Tensor:

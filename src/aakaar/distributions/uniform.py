@@ -22,7 +22,7 @@ class Uniform(Distribution):
         return self._checked(self.high - self.low, self.low < self.high, "low must be below high")
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        """A draw that rounds to `high` wraps round to `low`."""
+        """A sample that passes gradients. One that rounds to `high` wraps round to `low`."""
         shape = self._extended_shape(sample_shape)
         share = randomness.rand(shape, dtype=self.low.dtype, device=self.low.device)
         width = self._checked_width()

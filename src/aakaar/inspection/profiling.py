@@ -36,10 +36,12 @@ class KernelProfile:
 
     @property
     def bytes_per_second(self) -> float:
+        """`bytes_moved / seconds`, or 0 if no time was measured."""
         return self.bytes_moved / self.seconds if self.seconds else 0.0
 
     @property
     def flops_per_second(self) -> float:
+        """`flops / seconds`, or 0 if no time was measured."""
         return self.flops / self.seconds if self.seconds else 0.0
 
     def __repr__(self) -> str:
@@ -53,7 +55,7 @@ class Step(NamedTuple):
 
 
 class Profile(Scope):
-    """Print it for a table, or `save_trace`."""
+    """What `profile` gives. Print it for a table, or `save_trace`."""
 
     def __init__(self) -> None:
         self.builds: list[timeline.Build] = []
@@ -144,6 +146,7 @@ class Profile(Scope):
 
     @property
     def kernel_seconds(self) -> float:
+        """The time spent in kernels, added up over all devices."""
         return sum(kernel.seconds for kernel in self.kernels)
 
     @property

@@ -57,6 +57,7 @@ class KernelReport:
 
     @property
     def loops(self) -> str:
+        """The kernel in the loop IR, as text."""
         return self._texts[0]
 
     @property

@@ -55,6 +55,8 @@ class Origin(NamedTuple):
 
 
 class TensorType(NamedTuple):
+    """A dtype and a shape, whose extents may be expressions in size symbols."""
+
     dtype: DType
     shape: Shape
 
@@ -63,6 +65,8 @@ class TensorType(NamedTuple):
 
 
 class Node:
+    """One op of a graph, with its operands, its attribute and its result's type and shape."""
+
     __slots__ = ("attribute", "dtype", "op", "operands", "origin", "serial", "shape")
 
     def __init__(
@@ -83,14 +87,17 @@ class Node:
 
     @property
     def size(self) -> Index:
+        """The number of elements, which may be an expression in size symbols."""
         return product(self.shape)
 
     @property
     def rank(self) -> int:
+        """The number of dimensions."""
         return len(self.shape)
 
     @property
     def type(self) -> TensorType:
+        """The dtype and the shape together."""
         return TensorType(self.dtype, self.shape)
 
     @property
@@ -99,6 +106,7 @@ class Node:
         return repr(self.attribute) if self.op is ops.CONSTANT else self.attribute
 
     def with_operands(self, operands: Iterable[Node], shape: Shape | None = None) -> Node:
+        """A new node of the same op, on other operands and perhaps of another shape."""
         shape = self.shape if shape is None else shape
         node = Node(self.op, self.dtype, shape, tuple(operands), self.attribute)
         node.origin = self.origin
@@ -153,9 +161,11 @@ class Node:
         return elementwise(ops.LE, other, self)
 
     def equals(self, other: Node | Number) -> Node:
+        """A node for `self == other` of each element. `==` itself compares identities."""
         return elementwise(ops.EQ, self, other)
 
     def differs(self, other: Node | Number) -> Node:
+        """A node for `self != other` of each element."""
         return elementwise(ops.NE, self, other)
 
 

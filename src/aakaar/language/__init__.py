@@ -130,38 +130,55 @@ def cast(value: float, dtype: DType) -> Any:
 
 
 def _position() -> int:
-    """A thread's number, its block's, or how many there are of either, along one axis."""
     _refuse()
 
 
 def _unary(x: float, /) -> Any:
-    """The mathematical function of this name."""
     _refuse()
 
 
 def _binary(x: float, y: float, /) -> Any:
-    """The mathematical function of this name."""
     _refuse()
 
 
-def _named(name: str, model: Any) -> Any:
+def _named(name: str, model: Any, doc: str) -> Any:
     """A function of its own for each name, so that it can be recognized however it is imported."""
     function = type(model)(model.__code__, globals(), name)
     function.__qualname__, function.__annotations__ = name, model.__annotations__
+    function.__doc__ = doc
     return function
 
 
-get_global_id = _named("get_global_id", _position)
-get_tid_x, get_tid_y, get_tid_z = (_named(f"get_tid_{axis}", _position) for axis in "xyz")
-get_bid_x, get_bid_y, get_bid_z = (_named(f"get_bid_{axis}", _position) for axis in "xyz")
-get_bdim_x, get_bdim_y, get_bdim_z = (_named(f"get_bdim_{axis}", _position) for axis in "xyz")
-get_gdim_x, get_gdim_y, get_gdim_z = (_named(f"get_gdim_{axis}", _position) for axis in "xyz")
-exp, exp2, log, log2 = (_named(name, _unary) for name in ("exp", "exp2", "log", "log2"))
-sin, cos, tan, tanh = (_named(name, _unary) for name in ("sin", "cos", "tan", "tanh"))
-sqrt, rsqrt, erf, sigmoid = (_named(name, _unary) for name in ("sqrt", "rsqrt", "erf", "sigmoid"))
-floor, ceil, trunc, abs = (_named(name, _unary) for name in ("floor", "ceil", "trunc", "abs"))
-isnan, isinf = (_named(name, _unary) for name in ("isnan", "isinf"))
-pow, minimum, maximum = (_named(name, _binary) for name in ("pow", "minimum", "maximum"))
+def _per_axis(name: str, doc: str) -> list[Any]:
+    return [_named(f"{name}_{axis}", _position, f"{doc}, along {axis}.") for axis in "xyz"]
+
+
+get_global_id = _named("get_global_id", _position, "`get_bid_x() * get_bdim_x() + get_tid_x()`.")
+get_tid_x, get_tid_y, get_tid_z = _per_axis("get_tid", "This thread's number in its block")
+get_bid_x, get_bid_y, get_bid_z = _per_axis("get_bid", "This block's number in the grid")
+get_bdim_x, get_bdim_y, get_bdim_z = _per_axis("get_bdim", "The threads in a block")
+get_gdim_x, get_gdim_y, get_gdim_z = _per_axis("get_gdim", "The blocks in the grid")
+exp = _named("exp", _unary, "`e ** x`.")
+exp2 = _named("exp2", _unary, "`2 ** x`.")
+log = _named("log", _unary, "The logarithm to base e.")
+log2 = _named("log2", _unary, "The logarithm to base 2.")
+sin = _named("sin", _unary, "The sine of an angle in radians.")
+cos = _named("cos", _unary, "The cosine of an angle in radians.")
+tan = _named("tan", _unary, "The tangent of an angle in radians.")
+tanh = _named("tanh", _unary, "The hyperbolic tangent.")
+sqrt = _named("sqrt", _unary, "The square root.")
+rsqrt = _named("rsqrt", _unary, "`1 / sqrt(x)`.")
+erf = _named("erf", _unary, "The error function.")
+sigmoid = _named("sigmoid", _unary, "`1 / (1 + exp(-x))`.")
+floor = _named("floor", _unary, "`x` rounded down.")
+ceil = _named("ceil", _unary, "`x` rounded up.")
+trunc = _named("trunc", _unary, "`x` rounded toward zero.")
+abs = _named("abs", _unary, "The magnitude of `x`.")
+isnan = _named("isnan", _unary, "Whether `x` is NaN.")
+isinf = _named("isinf", _unary, "Whether `x` is `inf` or `-inf`.")
+pow = _named("pow", _binary, "`x ** y`.")
+minimum = _named("minimum", _binary, "The lesser of the two, or NaN if either is.")
+maximum = _named("maximum", _binary, "The greater of the two, or NaN if either is.")
 
 
 def __dir__() -> list[str]:

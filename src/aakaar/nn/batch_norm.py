@@ -81,8 +81,6 @@ def _blend(running: Tensor, sample: Tensor, momentum: float | Tensor) -> None:
 
 
 class _BatchNorm(Affine):
-    """With `momentum=None`, the running statistics are plain averages over the batches."""
-
     _shown = ("num_features", "eps", "momentum", "affine", "track_running_stats")
     _version = 2  # PyTorch's first had no `num_batches_tracked`
     _ranks: tuple[int, ...]
@@ -116,12 +114,14 @@ class _BatchNorm(Affine):
         self.reset_parameters()
 
     def reset_running_stats(self) -> None:
+        """Set the running mean and the count of batches to 0, and the running variance to 1."""
         starts = (self.running_mean, 0), (self.running_var, 1), (self.num_batches_tracked, 0)
         for buffer, value in starts:
             if buffer is not None and self.track_running_stats:
                 init.constant_(buffer, value)
 
     def reset_parameters(self) -> None:
+        """Reset the running statistics, and set the weight to ones and the bias to zeros."""
         self.reset_running_stats()
         super().reset_parameters()
 
@@ -144,6 +144,10 @@ class _BatchNorm(Affine):
             raise ValueError(f"{name}: expected {ranks} dimensions, not a tensor of {input.shape}")
 
     def forward(self, input: Tensor) -> Tensor:
+        """Normalize by the batch in training, and otherwise by any running statistics.
+
+        Training updates those. With `momentum=None` they are plain averages over the batches.
+        """
         self._check_input_dim(input)
         is_frozen = self.training and not self.track_running_stats
         mean, variance = (None, None) if is_frozen else (self.running_mean, self.running_var)
@@ -161,12 +165,18 @@ class _BatchNorm(Affine):
 
 
 class BatchNorm1d(_BatchNorm):
+    """Normalize each channel of (N, C) or (N, C, L) over the batch, then scale and shift it."""
+
     _ranks = (2, 3)
 
 
 class BatchNorm2d(_BatchNorm):
+    """Normalize each channel of (N, C, H, W) over the batch, then scale and shift it."""
+
     _ranks = (4,)
 
 
 class BatchNorm3d(_BatchNorm):
+    """Normalize each channel of (N, C, D, H, W) over the batch, then scale and shift it."""
+
     _ranks = (5,)

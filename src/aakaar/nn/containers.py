@@ -83,10 +83,12 @@ class _Listed(Module, Generic[T]):
         self.add_module(name, item)
 
     def append(self, item: T) -> Self:
+        """Add an item at the end, and return this container."""
         self._add_item(item)
         return self
 
     def extend(self, items: Iterable[T]) -> Self:
+        """`append` each item, and return this container."""
         for item in list(items):
             self.append(item)
         return self
@@ -95,12 +97,14 @@ class _Listed(Module, Generic[T]):
         return self.extend(items)
 
     def insert(self, index: int, item: T) -> Self:
+        """Put an item before `index`, and name all the items by their new positions."""
         items = self._all_items()
         items.insert(index, item)
         self._renumber(items)
         return self
 
     def pop(self, index: int = -1) -> T:
+        """Remove the item at `index` and return it. The others are named by their positions."""
         item = self[index]
         del self[index]
         return item
@@ -128,18 +132,21 @@ class Sequential(_Listed[Module]):
         return Sequential(*self, *other)
 
     def forward(self, input: Any) -> Any:
+        """Give `input` to the first module, and each one's result to the next."""
         for module in self:
             input = module(input)
         return input
 
 
 class ModuleList(_Listed[Module]):
+    """A list whose modules belong to the model that holds it. It cannot be called."""
+
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         if modules is not None:
             self.extend(modules)
 
     def extend(self, items: Iterable[Module]) -> Self:
-        """As in PyTorch, this does not go through `append`."""
+        """Add the modules at the end. As in PyTorch, this does not go through `append`."""
         for item in list(items):
             self._add_item(item)
         return self
@@ -211,24 +218,30 @@ class _Keyed(Module, Generic[T]):
         return self._roles.get(key) == self._item_role
 
     def keys(self) -> KeysView[str]:
+        """The names, in the order in which they were added."""
         return self._all_entries().keys()
 
     def values(self) -> ValuesView[T]:
+        """The members, in the order of `keys`."""
         return self._all_entries().values()
 
     def items(self) -> ItemsView[str, T]:
+        """Each name with its member."""
         return self._all_entries().items()
 
     def pop(self, key: str) -> T:
+        """Remove the member of this name, and return it."""
         value = self[key]
         del self[key]
         return value
 
     def clear(self) -> None:
+        """Remove every entry."""
         for key in self._all_entries():
             delattr(self, key)
 
     def update(self, entries: Entries[T]) -> None:
+        """Add or replace entries, from a mapping or from pairs."""
         for key, value in dict(entries).items():
             self[key] = value
 
@@ -237,6 +250,8 @@ Entries = Mapping[str, T] | Iterable[tuple[str, T]] | _Keyed[T]
 
 
 class ModuleDict(_Keyed[Module]):
+    """A dict whose modules belong to the model that holds it. It cannot be called."""
+
     _item_role = "module"
 
     def __init__(self, modules: Entries[Module] | None = None) -> None:
@@ -267,5 +282,5 @@ class ParameterDict(_Keyed[Tensor]):
         return {key: self[key] for key in self._all_entries()}.items()
 
     def update(self, entries: Entries[Tensor]) -> None:
-        """As in PyTorch, the entries of a plain dict go in sorted by key."""
+        """Add or replace entries. As in PyTorch, those of a plain dict go in sorted by key."""
         super().update(sorted(entries.items()) if type(entries) is dict else entries)

@@ -185,9 +185,11 @@ class _Conv(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the weight and the bias uniformly from within 1 / sqrt(weight[0].numel()) of 0."""
         reset_uniformly(self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
+        """Pad by `padding_mode`, and convolve. The input may lack its batch dimension."""
         return self._conv_forward(input, self.weight, self.bias)
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -227,7 +229,7 @@ class _ConvTranspose(_Conv):
         self.output_padding = per_dim(name, "output_padding", output_padding, self._spatial_rank, 0)
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
-        """Several sizes convolve to the same one, and `output_size` says which to go back to."""
+        """Convolve back. Several sizes convolve to the same one, and `output_size` says which."""
         geometry = (self.stride, self.padding, self.kernel_size, self._spatial_rank, self.dilation)
         extra = self._output_padding(input, output_size, *geometry)
         settings = (self.stride, self.padding, extra, self.groups, self.dilation)
@@ -260,24 +262,36 @@ class _ConvTranspose(_Conv):
 
 
 class Conv1d(_Conv):
+    """Slide learned filters along (N, C, L). The weight is (out, in / groups, taps)."""
+
     _spatial_rank = 1
 
 
 class Conv2d(_Conv):
+    """Slide learned filters over (N, C, H, W). The weight is (out, in / groups, *taps)."""
+
     _spatial_rank = 2
 
 
 class Conv3d(_Conv):
+    """Slide learned filters through (N, C, D, H, W). The weight is (out, in / groups, *taps)."""
+
     _spatial_rank = 3
 
 
 class ConvTranspose1d(_ConvTranspose):
+    """The gradient of `Conv1d` by its input. The weight is (in, out / groups, taps)."""
+
     _spatial_rank = 1
 
 
 class ConvTranspose2d(_ConvTranspose):
+    """The gradient of `Conv2d` by its input. The weight is (in, out / groups, *taps)."""
+
     _spatial_rank = 2
 
 
 class ConvTranspose3d(_ConvTranspose):
+    """The gradient of `Conv3d` by its input. The weight is (in, out / groups, *taps)."""
+
     _spatial_rank = 3

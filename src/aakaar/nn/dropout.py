@@ -67,20 +67,32 @@ class _DropoutNd(Module):
 
 
 class Dropout(_DropoutNd):
+    """In training, zero each element with probability `p`, and divide the others by `1 - p`."""
+
     def forward(self, input: Tensor) -> Tensor:
+        """`functional.dropout` in training, and otherwise the input itself."""
         return dropout(input, self.p, self.training, self.inplace)
 
 
 class Dropout1d(_DropoutNd):
+    """As `Dropout`, for whole channels of (N, C, L) or (C, L)."""
+
     def forward(self, input: Tensor) -> Tensor:
+        """`functional.dropout1d` in training, and otherwise the input itself."""
         return dropout1d(input, self.p, self.training, self.inplace)
 
 
 class Dropout2d(_DropoutNd):
+    """As `Dropout`, for whole channels of (N, C, H, W)."""
+
     def forward(self, input: Tensor) -> Tensor:
+        """`functional.dropout2d` in training, and otherwise the input itself."""
         return dropout2d(input, self.p, self.training, self.inplace)
 
 
 class Dropout3d(_DropoutNd):
+    """As `Dropout`, for whole channels of (N, C, D, H, W) or (C, D, H, W)."""
+
     def forward(self, input: Tensor) -> Tensor:
+        """`functional.dropout3d` in training, and otherwise the input itself."""
         return dropout3d(input, self.p, self.training, self.inplace)

@@ -33,7 +33,10 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
-    """The rows of `weight` that `input` names. The row `padding_idx` gets no gradient."""
+    """The rows of `weight` that `input` names. The row `padding_idx` gets no gradient.
+
+    `max_norm`, `scale_grad_by_freq` and `sparse` are refused.
+    """
     name = "embedding"
     arguments.refuse(name, max_norm=max_norm, scale_grad_by_freq=scale_grad_by_freq, sparse=sparse)
     if arguments.tensor_argument(name, weight).ndim != 2:
@@ -52,7 +55,7 @@ def embedding(
 
 
 class Embedding(Module):
-    """A table of vectors, drawn from the standard normal distribution."""
+    """A table of learned vectors. `max_norm`, `scale_grad_by_freq` and `sparse` are refused."""
 
     _shown = ("num_embeddings", "embedding_dim", "padding_idx")
     max_norm: float | None = None  # these are refused, but a program may set them later
@@ -85,6 +88,7 @@ class Embedding(Module):
     def from_pretrained(
         cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None
     ) -> Self:
+        """A layer whose weight aliases `embeddings`, and with `freeze` is not trained."""
         if embeddings.ndim != 2:
             raise ValueError(f"from_pretrained: expected a matrix, not {embeddings.shape}")
         layer = cls(embeddings.shape[0], embeddings.shape[1], padding_idx)
@@ -92,6 +96,7 @@ class Embedding(Module):
         return layer
 
     def reset_parameters(self) -> None:
+        """Draw the table from the standard normal distribution, and zero the padding row."""
         init.normal_(self.weight)
         self._fill_padding_idx_with_zero()
 
@@ -100,5 +105,6 @@ class Embedding(Module):
             init.zeros_(self.weight[self.padding_idx])
 
     def forward(self, input: Tensor) -> Tensor:
+        """The row for each index, along a new last dimension."""
         unsupported = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
         return embedding(input, self.weight, self.padding_idx, *unsupported)

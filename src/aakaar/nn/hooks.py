@@ -26,6 +26,7 @@ class RemovableHandle:
         self._hooks, self._hook = hooks, hook
 
     def remove(self) -> None:
+        """Take the hook off its module. A second call does nothing."""
         self._hooks[:] = [hook for hook in self._hooks if hook is not self._hook]
 
     def __enter__(self) -> Self:

@@ -42,19 +42,23 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:
+    """Set every element to `val`."""
     tensor.detach().fill_(val)
     return tensor
 
 
 def zeros_(tensor: Tensor) -> Tensor:
+    """Set every element to 0."""
     return constant_(tensor, 0)
 
 
 def ones_(tensor: Tensor) -> Tensor:
+    """Set every element to 1."""
     return constant_(tensor, 1)
 
 
 def eye_(tensor: Tensor) -> Tensor:
+    """Set a matrix's diagonal to 1, and the rest to 0."""
     if tensor.ndim != 2:
         raise ValueError(f"eye_: expected a matrix, not a tensor of {tensor.shape}")
     tensor.detach().copy_(creation.eye(*tensor.shape, device=tensor.device))
@@ -63,12 +67,14 @@ def eye_(tensor: Tensor) -> Tensor:
 
 @randomness.takes_generator
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
+    """Fill with uniform draws from [a, b)."""
     tensor.detach().uniform_(a, b)
     return tensor
 
 
 @randomness.takes_generator
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+    """Fill with normal draws of this mean and standard deviation."""
     tensor.detach().normal_(mean, std)
     return tensor
 
@@ -77,7 +83,7 @@ def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
 def trunc_normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
 ) -> Tensor:
-    """A normal distribution without what lies outside `[a, b]`."""
+    """Fill from a normal distribution without what lies outside `[a, b]`."""
     if not (a < b and std > 0):
         raise ValueError(f"trunc_normal_: expected a < b and std > 0, not {a}, {b} and {std}")
     arguments.floating("trunc_normal_", tensor)
@@ -132,11 +138,13 @@ def _uniform_with_deviation(tensor: Tensor, std: float) -> Tensor:
 
 @randomness.takes_generator
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+    """Fill uniformly from within `gain * sqrt(6 / (fan_in + fan_out))` of 0."""
     return _uniform_with_deviation(tensor, _xavier("xavier_uniform_", tensor, gain))
 
 
 @randomness.takes_generator
 def xavier_normal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+    """Fill with normal draws of standard deviation `gain * sqrt(2 / (fan_in + fan_out))`."""
     return normal_(tensor, 0.0, _xavier("xavier_normal_", tensor, gain))
 
 
@@ -144,6 +152,7 @@ def xavier_normal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
 def kaiming_uniform_(
     tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
 ) -> Tensor:
+    """Fill uniformly from within `calculate_gain(nonlinearity, a) * sqrt(3 / fan)` of 0."""
     std = _kaiming("kaiming_uniform_", tensor, a, mode, nonlinearity)
     return _uniform_with_deviation(tensor, std)
 
@@ -152,6 +161,7 @@ def kaiming_uniform_(
 def kaiming_normal_(
     tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
 ) -> Tensor:
+    """Fill with normal draws of deviation `calculate_gain(nonlinearity, a) / sqrt(fan)`."""
     return normal_(tensor, 0.0, _kaiming("kaiming_normal_", tensor, a, mode, nonlinearity))
 
 

@@ -22,7 +22,7 @@ def instance_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Normalize each channel of each example."""
+    """Normalize each channel of each example. Running statistics are refused."""
     name = "instance_norm"
     arguments.refuse(name, running_mean=running_mean, running_var=running_var)
     if not use_input_stats:
@@ -66,6 +66,7 @@ class _InstanceNorm(Affine):
         return instance_norm(input, weight=self.weight, bias=self.bias, eps=self.eps)
 
     def forward(self, input: Tensor) -> Tensor:
+        """`functional.instance_norm`. The input may lack its batch dimension."""
         self._check_input_dim(input)
         if input.ndim == self._get_no_batch_dim():
             return self._handle_no_batch_input(input)
@@ -73,12 +74,18 @@ class _InstanceNorm(Affine):
 
 
 class InstanceNorm1d(_InstanceNorm):
+    """Normalize each channel of each example in (N, C, L). Running statistics are refused."""
+
     _spatial_rank = 1
 
 
 class InstanceNorm2d(_InstanceNorm):
+    """Normalize each channel of each example in (N, C, H, W). Running statistics are refused."""
+
     _spatial_rank = 2
 
 
 class InstanceNorm3d(_InstanceNorm):
+    """Normalize each channel of each example in (N, C, D, H, W). Running statistics are refused."""
+
     _spatial_rank = 3

@@ -24,7 +24,7 @@ def reset_uniformly(weight: Parameter, bias: Parameter | None) -> None:
 
 
 class Linear(Module):
-    """`x @ weight.T + bias`, with both drawn uniformly from within 1 / sqrt(in_features) of 0."""
+    """`x @ weight.T + bias`, with a weight of (out_features, in_features)."""
 
     bias: Parameter | None
 
@@ -43,9 +43,11 @@ class Linear(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the weight and the bias uniformly from within 1 / sqrt(in_features) of 0."""
         reset_uniformly(self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
+        """From (..., in_features) to (..., out_features)."""
         return products.linear(input, self.weight, self.bias)
 
     def extra_repr(self) -> str:

@@ -41,10 +41,12 @@ def _difference(name: str, input: Tensor, target: Tensor) -> Tensor:
 
 
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """The mean of `(input - target) ** 2`, or another `reduction`. Unequal shapes warn."""
     return _reduced("mse_loss", _difference("mse_loss", input, target).square(), reduction)
 
 
 def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """The mean of `abs(input - target)`, or another `reduction`. Unequal shapes warn."""
     return _reduced("l1_loss", _difference("l1_loss", input, target).abs(), reduction)
 
 
@@ -126,7 +128,10 @@ def _cross_entropy_of(p: Tensor, y: Tensor) -> Tensor:
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
-    """The loss of probabilities. As in PyTorch, logs stop at -100 and slopes at 1e12."""
+    """`-(target * log(input) + (1 - target) * log(1 - input))`, for probabilities.
+
+    As in PyTorch, logs stop at -100 and slopes at 1e12.
+    """
     name = "binary_cross_entropy"
     x, y = _paired(name, input, target)
     valid = (x >= 0) & (x <= 1) & (y >= 0) & (y <= 1)
@@ -152,6 +157,10 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
 ) -> Tensor:
+    """`binary_cross_entropy` of `sigmoid(input)`, with no overflow.
+
+    `pos_weight` scales the term of the positive class.
+    """
     name = "binary_cross_entropy_with_logits"
     x, y = _paired(name, input, target)
     positive = y if pos_weight is None else y * _fitting(name, pos_weight, x)

@@ -23,16 +23,16 @@ __all__ = ["Module", "Parameter"]
 class Module:
     """A layer or a model. Attributes that are parameters or modules belong to it.
 
-    Members are ordinary attributes, so reading one costs nothing extra. `_roles` says which they
-    are, in the order in which they were registered. A member that is None keeps its place.
-
-    The methods call one another as PyTorch's do, so that a subclass may override any of them.
+    A subclass defines `forward`, which calling the module runs. The methods call one another as
+    PyTorch's do, so that a subclass may override any of them.
     """
 
     training = True
     call_super_init = False  # whether `__init__` goes on to the classes that follow Module
     _version = 1  # of the state's layout, for `_load_from_state_dict` to find in its metadata
     forward: Callable[..., Any]
+    # Members are ordinary attributes, so reading one costs nothing extra. This says which they
+    # are, in the order in which they were registered. A member that is None keeps its place.
     _roles: dict[str, Role]
     _unsaved: set[str]  # the buffers that are not persistent
     _call_hooks: Sequence[hooks.Hook] = ()
@@ -133,6 +133,7 @@ class Module:
     _put_member = members.put
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Add a parameter under `name`. None keeps its place, and is left out of `parameters`."""
         registration.register(self, "register_parameter", name, "parameter", param, Parameter)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
@@ -141,9 +142,11 @@ class Module:
         (self._unsaved.discard if persistent else self._unsaved.add)(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
+        """Add a child under `name`, as assigning it to an attribute does."""
         registration.register(self, "add_module", name, "module", module, Module)
 
     def register_module(self, name: str, module: Module | None) -> None:
+        """Another name for `add_module`, which it calls."""
         self.add_module(name, module)
 
     @property
@@ -166,9 +169,11 @@ class Module:
         }
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
+        """The modules directly inside this one, each once, with their names."""
         return _distinct(iter(self._own_members("module").items()))
 
     def children(self) -> Iterator[Module]:
+        """The modules directly inside this one, each once."""
         return (child for _, child in self.named_children())
 
     def named_modules(
@@ -184,6 +189,7 @@ class Module:
                 yield from child.named_modules(memo, _joined(prefix, name), remove_duplicate)
 
     def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
+        """This module and all inside it, parents first."""
         return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
 
     def _named_members(
@@ -207,21 +213,25 @@ class Module:
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
+        """The parameters here and in the modules inside, with their dotted paths."""
         return self._named_members(
             _own_parameters, prefix=prefix, recurse=recurse, remove_duplicate=remove_duplicate
         )
 
     def parameters(self, recurse: bool = True) -> Parameters:
+        """The parameters here and inside, each once, as a list on which `next()` works too."""
         return Parameters(parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
+        """The buffers here and in the modules inside, with their dotted paths."""
         return self._named_members(
             _own_buffers, prefix=prefix, recurse=recurse, remove_duplicate=remove_duplicate
         )
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """The buffers here and in the modules inside, each once."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def get_submodule(self, target: str) -> Module:
@@ -243,10 +253,12 @@ class Module:
         )
 
     def get_parameter(self, target: str) -> Parameter:
+        """The parameter at a dotted path."""
         parameter: Parameter = self._member_at("parameter", target)
         return parameter
 
     def get_buffer(self, target: str) -> Tensor:
+        """The buffer at a dotted path."""
         buffer: Tensor = self._member_at("buffer", target)
         return buffer
 
@@ -319,6 +331,7 @@ class Module:
     # Modes
 
     def train(self, mode: bool = True) -> Self:
+        """Set `training`, which dropout and batch norm read, here and in all modules inside."""
         if not isinstance(mode, bool):
             raise ValueError(f"train: mode must be True or False, not {mode!r}")
         self.training = mode
@@ -327,14 +340,17 @@ class Module:
         return self
 
     def eval(self) -> Self:
+        """`train(False)`. Gradients are still recorded, unless inside `no_grad`."""
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Set `requires_grad` of every parameter. False freezes them."""
         for parameter in self.parameters():
             parameter.requires_grad_(requires_grad)
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Set each parameter's `.grad` to None, or else fill it with zeros."""
         gradients.clear(self.parameters(), set_to_none)
 
     # Devices and types
@@ -361,31 +377,38 @@ class Module:
         dtype: DType | None = None,
         non_blocking: bool = False,
     ) -> Self:
-        """Move every tensor, and convert the floating ones."""
+        """Move every tensor, and convert the floating ones. Parameters keep their identity."""
         device, dtype = conversion.destination(device, dtype)
         if not arguments.dtype_argument("to", dtype, dtypes.float32).is_floating_point:
             raise TypeError(f"to: a module's dtype must be a floating-point one, not {dtype}")
         return self._apply(_conversion(device, dtype))
 
     def cuda(self, device: Device = None) -> Self:
+        """Move every tensor that is not on a GPU to the first, or every tensor to `device`."""
         return self._apply(lambda tensor: tensor.cuda(device))
 
     def gpu(self, device: Device = None) -> Self:
+        """Another name for `cuda`, which it calls."""
         return self.cuda(device)
 
     def cpu(self) -> Self:
+        """Move every tensor to the CPU."""
         return self._apply(_conversion("cpu", None))
 
     def float(self) -> Self:
+        """Convert the floating-point parameters and buffers to float32."""
         return self._apply(_conversion(None, dtypes.float32))
 
     def double(self) -> Self:
+        """Convert the floating-point parameters and buffers to float64."""
         return self._apply(_conversion(None, dtypes.float64))
 
     def half(self) -> Self:
+        """Convert the floating-point parameters and buffers to float16."""
         return self._apply(_conversion(None, dtypes.float16))
 
     def bfloat16(self) -> Self:
+        """Convert the floating-point parameters and buffers to bfloat16."""
         return self._apply(_conversion(None, dtypes.bfloat16))
 
     # Printing
@@ -396,6 +419,7 @@ class Module:
         return type(self).__name__
 
     def extra_repr(self) -> str:
+        """The settings that `repr` shows in the parentheses, before any children."""
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._shown)
 
     def __repr__(self) -> str:

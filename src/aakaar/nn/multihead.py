@@ -33,7 +33,11 @@ def _additive(name: str, mask: Tensor, shapes: list[tuple[int, ...]], dtype: DTy
 
 
 class MultiheadAttention(Module):
-    """Inputs are (positions, batch, features), or batch first, or without a batch."""
+    """Project queries, keys and values, attend in `num_heads` heads, and project the result.
+
+    Inputs are (positions, batch, features), or batch first, or without a batch. In a bool mask,
+    True forbids.
+    """
 
     _shown = ("embed_dim", "num_heads")
     in_proj_weight: Parameter | None

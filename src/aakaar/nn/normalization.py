@@ -139,6 +139,7 @@ class Affine(Module):
         self.register_parameter("bias", blank(shape, device, dtype) if weight and bias else None)
 
     def reset_parameters(self) -> None:
+        """Set the weight to ones and the bias to zeros."""
         if self.weight is not None:
             init.ones_(self.weight)
         if self.bias is not None:
@@ -146,6 +147,8 @@ class Affine(Module):
 
 
 class LayerNorm(Affine):
+    """Give the last dimensions zero mean and unit variance, then a learned scale and shift."""
+
     _shown = ("normalized_shape", "eps")
 
     def __init__(
@@ -163,10 +166,13 @@ class LayerNorm(Affine):
         self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
+        """`functional.layer_norm`, with this layer's parameters."""
         return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
 class RMSNorm(Affine):
+    """Divide the last dimensions by their root mean square, then apply a learned scale."""
+
     _shown = ("normalized_shape", "eps")
 
     def __init__(
@@ -183,10 +189,13 @@ class RMSNorm(Affine):
         self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
+        """`functional.rms_norm`, with this layer's weight."""
         return rms_norm(input, self.normalized_shape, self.weight, self.eps)
 
 
 class GroupNorm(Affine):
+    """Normalize each group of an example's channels, then scale and shift each channel."""
+
     _shown = ("num_groups", "num_channels", "eps")
 
     def __init__(
@@ -210,4 +219,5 @@ class GroupNorm(Affine):
         self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
+        """`functional.group_norm`, with this layer's parameters."""
         return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)

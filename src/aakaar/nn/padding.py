@@ -70,6 +70,7 @@ class _Pad(Module):
         )
 
     def forward(self, input: Tensor) -> Tensor:
+        """`functional.pad`. One number pads every side; a tuple starts at the last dimension."""
         return pad(input, self.padding, self._padding_kind, self.value)
 
 
@@ -80,34 +81,50 @@ class _ConstantPad(_Pad):
 
 
 class ConstantPad1d(_ConstantPad):
+    """Add `value` at both ends of the last dimension."""
+
     _spatial_rank = 1
 
 
 class ConstantPad2d(_ConstantPad):
+    """Add `value` around the last two dimensions."""
+
     _spatial_rank = 2
 
 
 class ZeroPad1d(ConstantPad1d):
+    """Add zeros at both ends of the last dimension."""
+
     def __init__(self, padding: PerDim) -> None:
         super().__init__(padding, 0.0)
 
 
 class ZeroPad2d(ConstantPad2d):
+    """Add zeros around the last two dimensions."""
+
     def __init__(self, padding: PerDim) -> None:
         super().__init__(padding, 0.0)
 
 
 class ReflectionPad1d(_Pad):
+    """Extend the last dimension by mirroring it about its end elements."""
+
     _spatial_rank, _padding_kind = 1, "reflect"
 
 
 class ReflectionPad2d(_Pad):
+    """Extend the last two dimensions by mirroring them about their edge elements."""
+
     _spatial_rank, _padding_kind = 2, "reflect"
 
 
 class ReplicationPad1d(_Pad):
+    """Extend the last dimension by repeating its end elements."""
+
     _spatial_rank, _padding_kind = 1, "replicate"
 
 
 class ReplicationPad2d(_Pad):
+    """Extend the last two dimensions by repeating their edge elements."""
+
     _spatial_rank, _padding_kind = 2, "replicate"

@@ -56,6 +56,7 @@ class DistributedDataParallel(Module):
         buckets.broadcast_all(_NAME, world, state, self.bucket_bytes_cap)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the module. Outside `no_sync`, the next `backward()` averages its gradients."""
         if mode.enabled:
             self._averages = self.require_backward_grad_sync
             backpropagation.observers[self] = DistributedDataParallel._after_backward

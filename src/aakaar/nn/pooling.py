@@ -81,7 +81,7 @@ def max_pool(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Tensor:
-    """The greatest element of each window."""
+    """The greatest element of each window. `return_indices` is refused."""
     name, x = f"max_pool{count}d", input
     arguments.refuse(name, return_indices=return_indices)
     for axis, geometry in _geometries(name, x, count, kernel_size, stride, padding, dilation):
@@ -156,7 +156,7 @@ def adaptive_avg_pool(count: int, input: Tensor, output_size: OutputSize) -> Ten
 def adaptive_max_pool(
     count: int, input: Tensor, output_size: OutputSize, return_indices: bool = False
 ) -> Tensor:
-    """The greatest element of each of `output_size` windows that together cover the input."""
+    """The greatest of each of `output_size` covering windows. `return_indices` is refused."""
     arguments.refuse(f"adaptive_max_pool{count}d", return_indices=return_indices)
     return _adaptive_pool(count, input, output_size, averages=False)
 

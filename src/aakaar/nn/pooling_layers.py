@@ -28,6 +28,7 @@ class _MaxPool(Module):
         self.padding, self.dilation, self.ceil_mode = padding, dilation, ceil_mode
 
     def forward(self, input: Tensor) -> Tensor:
+        """Pool. The stride is by default the kernel's size, and padding never wins."""
         arguments.refuse(type(self).__name__, return_indices=self.return_indices)
         geometry = (self.kernel_size, self.stride, self.padding, self.dilation)
         return pooling.max_pool(self._spatial_rank, input, *geometry, self.ceil_mode)
@@ -51,6 +52,7 @@ class _AvgPool(Module):
         self.count_include_pad, self.divisor_override = count_include_pad, divisor_override
 
     def forward(self, input: Tensor) -> Tensor:
+        """Pool. The stride is by default the kernel's size, and padding is zeros."""
         geometry = (self.kernel_size, self.stride, self.padding, self.ceil_mode)
         return pooling.avg_pool(
             self._spatial_rank, input, *geometry, self.count_include_pad, self.divisor_override
@@ -67,6 +69,7 @@ class _AdaptiveMaxPool(Module):
         self.output_size = output_size
 
     def forward(self, input: Tensor) -> Tensor:
+        """Pool. A None in `output_size` keeps that dimension's size."""
         arguments.refuse(type(self).__name__, return_indices=self.return_indices)
         return pooling.adaptive_max_pool(self._spatial_rank, input, self.output_size)
 
@@ -79,52 +82,77 @@ class _AdaptiveAvgPool(Module):
         self.output_size = output_size
 
     def forward(self, input: Tensor) -> Tensor:
+        """Pool. A None in `output_size` keeps that dimension's size."""
         return pooling.adaptive_avg_pool(self._spatial_rank, input, self.output_size)
 
 
 class MaxPool1d(_MaxPool):
+    """The greatest element of each window of (N, C, L). `return_indices` is refused."""
+
     _spatial_rank = 1
 
 
 class MaxPool2d(_MaxPool):
+    """The greatest element of each window of (N, C, H, W). `return_indices` is refused."""
+
     _spatial_rank = 2
 
 
 class MaxPool3d(_MaxPool):
+    """The greatest element of each window of (N, C, D, H, W). `return_indices` is refused."""
+
     _spatial_rank = 3
 
 
 class AvgPool1d(_AvgPool):
+    """The mean of each window of (N, C, L)."""
+
     _spatial_rank = 1
 
 
 class AvgPool2d(_AvgPool):
+    """The mean of each window of (N, C, H, W)."""
+
     _spatial_rank = 2
 
 
 class AvgPool3d(_AvgPool):
+    """The mean of each window of (N, C, D, H, W)."""
+
     _spatial_rank = 3
 
 
 class AdaptiveMaxPool1d(_AdaptiveMaxPool):
+    """The greatest of each of `output_size` windows over (N, C, L). It gives no indices."""
+
     _spatial_rank = 1
 
 
 class AdaptiveMaxPool2d(_AdaptiveMaxPool):
+    """The greatest of each of `output_size` windows over (N, C, H, W). It gives no indices."""
+
     _spatial_rank = 2
 
 
 class AdaptiveMaxPool3d(_AdaptiveMaxPool):
+    """The greatest of each of `output_size` windows over (N, C, D, H, W). It gives no indices."""
+
     _spatial_rank = 3
 
 
 class AdaptiveAvgPool1d(_AdaptiveAvgPool):
+    """The mean of each of `output_size` windows that cover (N, C, L)."""
+
     _spatial_rank = 1
 
 
 class AdaptiveAvgPool2d(_AdaptiveAvgPool):
+    """The mean of each of `output_size` windows that cover (N, C, H, W)."""
+
     _spatial_rank = 2
 
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPool):
+    """The mean of each of `output_size` windows that cover (N, C, D, H, W)."""
+
     _spatial_rank = 3

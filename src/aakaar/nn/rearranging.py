@@ -53,6 +53,8 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
 
 
 class Unfold(Module):
+    """Each patch of an image as a column: (batch, channels * taps, places)."""
+
     _shown = ("kernel_size", "dilation", "padding", "stride")
 
     def __init__(
@@ -62,52 +64,68 @@ class Unfold(Module):
         self.padding, self.stride = padding, stride
 
     def forward(self, input: Tensor) -> Tensor:
+        """`functional.unfold`, with this layer's settings."""
         return unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
 
 
 class PixelShuffle(Module):
+    """From (..., C * r * r, H, W) to (..., C, H * r, W * r), where r is the factor."""
+
     _shown = ("upscale_factor",)
 
     def __init__(self, upscale_factor: int) -> None:
         self.upscale_factor = upscale_factor
 
     def forward(self, input: Tensor) -> Tensor:
+        """`functional.pixel_shuffle`, with this layer's settings."""
         return pixel_shuffle(input, self.upscale_factor)
 
 
 class PixelUnshuffle(Module):
+    """From (..., C, H * r, W * r) to (..., C * r * r, H, W), where r is the factor."""
+
     _shown = ("downscale_factor",)
 
     def __init__(self, downscale_factor: int) -> None:
         self.downscale_factor = downscale_factor
 
     def forward(self, input: Tensor) -> Tensor:
+        """`functional.pixel_unshuffle`, with this layer's settings."""
         return pixel_unshuffle(input, self.downscale_factor)
 
 
 class Identity(Module):
+    """A layer that does nothing, to stand in for one that is left out."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         """Takes any arguments, so that it can stand in for any layer."""
 
     def forward(self, input: Any) -> Any:
+        """The input itself, whatever it is."""
         return input
 
 
 class Flatten(Module):
+    """Merge dimensions into one: by default, all but the batch."""
+
     _shown = ("start_dim", "end_dim")
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         self.start_dim, self.end_dim = start_dim, end_dim
 
     def forward(self, input: Tensor) -> Tensor:
+        """`input.flatten(start_dim, end_dim)`."""
         return input.flatten(self.start_dim, self.end_dim)
 
 
 class Unflatten(Module):
+    """Make one dimension into several."""
+
     _shown = ("dim", "unflattened_size")
 
     def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
         self.dim, self.unflattened_size = dim, unflattened_size
 
     def forward(self, input: Tensor) -> Tensor:
+        """`input.unflatten(dim, unflattened_size)`."""
         return input.unflatten(self.dim, self.unflattened_size)

@@ -54,6 +54,7 @@ class _Recurrent(Module):
             self.register_parameter(name + suffix, blank(shape, device, dtype))
 
     def reset_parameters(self) -> None:
+        """Draw every parameter uniformly from within 1 / sqrt(hidden_size) of 0."""
         for parameter in self.parameters():
             init.uniform_(parameter, -(self.hidden_size**-0.5), self.hidden_size**-0.5)
 
@@ -146,12 +147,15 @@ class _Cell(_Recurrent):
         self.reset_parameters()
 
     def forward(self, input: Tensor, hx: Tensor | State | None = None) -> Tensor | State:
+        """The state after one step from `hx`, or from zeros. An LSTM's is (hidden, cell)."""
         self._check_features(input, (1, 2))
         state = self._state_or_zeros(input, hx, input.shape[:-1])
         return self._delivered(self._next_state(self._apply_weights(input, "ih"), state, ""))
 
 
 class RNNCell(_Plain, _Cell):
+    """One step: `tanh` or `relu` of a linear map of the input plus one of the hidden values."""
+
     def __init__(
         self,
         input_size: int,
@@ -166,11 +170,11 @@ class RNNCell(_Plain, _Cell):
 
 
 class LSTMCell(_LongShortTerm, _Cell):
-    pass
+    """One step of an LSTM. The weights hold the gates in the order input, forget, cell, output."""
 
 
 class GRUCell(_Gated, _Cell):
-    pass
+    """One step of a GRU. The weights hold the gates in the order reset, update, new."""
 
 
 class _Layers(_Recurrent):
@@ -208,7 +212,7 @@ class _Layers(_Recurrent):
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 
     def flatten_parameters(self) -> None:
-        """PyTorch packs its weights for cuDNN here. Ours need no packing."""
+        """Nothing. PyTorch packs its weights for cuDNN here, and ours need no packing."""
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         super()._apply(fn, recurse)
@@ -218,12 +222,15 @@ class _Layers(_Recurrent):
     # A subclass may override these. `input` has a batch, or else is packed with `batch_sizes`.
 
     def check_input(self, input: Tensor, batch_sizes: Tensor | None) -> None:
+        """Raise unless the input has `input_size` features and 3 dimensions, or 2 if packed."""
         self._check_features(input, (3,) if batch_sizes is None else (2,))
 
     def get_expected_hidden_size(self, input: Tensor, batch_sizes: Tensor | None) -> Dims:
+        """The hidden state's shape: (layers * directions, batch, `proj_size` or `hidden_size`)."""
         return *self._leading(input, batch_sizes), self.proj_size or self.hidden_size
 
     def get_expected_cell_size(self, input: Tensor, batch_sizes: Tensor | None) -> Dims:
+        """The cell state's shape: (layers * directions, batch, `hidden_size`)."""
         return *self._leading(input, batch_sizes), self.hidden_size
 
     def check_hidden_size(
@@ -232,11 +239,13 @@ class _Layers(_Recurrent):
         expected_hidden_size: Dims,
         msg: str = "the state must have the shape {}, not {}",
     ) -> None:
+        """Raise unless `hx` has this shape."""
         if hx.shape != tuple(expected_hidden_size):
             why = msg.format(expected_hidden_size, hx.shape)
             raise RuntimeError(f"{type(self).__name__}: {why}")
 
     def check_forward_args(self, input: Tensor, hidden: Any, batch_sizes: Tensor | None) -> None:
+        """Run `check_input`, and `check_hidden_size` on each part of the state."""
         self.check_input(input, batch_sizes)
         sizes = self.get_expected_hidden_size, self.get_expected_cell_size
         for part, size in zip(self._state_parts(hidden), sizes, strict=False):
@@ -322,6 +331,11 @@ class _Layers(_Recurrent):
 
 
 class RNN(_Plain, _Layers):
+    """Layers of `RNNCell` over a sequence, unrolled, so each new length builds a plan.
+
+    The arguments after `nonlinearity` are those of `LSTM`, from `bias` on.
+    """
+
     def __init__(
         self,
         input_size: int,
@@ -331,14 +345,13 @@ class RNN(_Plain, _Layers):
         *args: Any,
         **kwargs: Any,
     ) -> None:
-        """The remaining arguments are LSTM's, from `bias` on."""
         self._set_nonlinearity(nonlinearity)
         super().__init__(input_size, hidden_size, num_layers, *args, **kwargs)
 
 
 class LSTM(_LongShortTerm, _Layers):
-    pass
+    """Layers of `LSTMCell` over a sequence, unrolled, so each new length builds a plan."""
 
 
 class GRU(_Gated, _Layers):
-    pass
+    """Layers of `GRUCell` over a sequence, unrolled, so each new length builds a plan."""

@@ -23,7 +23,11 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
-    """Resize the dimensions after the batch and the channels."""
+    """Resize the dimensions after the batch and the channels. `antialias` is refused.
+
+    The modes are "nearest", "nearest-exact", "area", "linear", "bilinear", "trilinear" and
+    "bicubic".
+    """
     name, lengths = "interpolate", arguments.tensor_argument("interpolate", input).shape[2:]
     arguments.refuse(name, antialias=antialias)
     linear = {1: "linear", 2: "bilinear", 3: "trilinear"}.get(len(lengths))
@@ -99,6 +103,8 @@ def _cubic_at(x: Tensor, axis: int, low: Tensor, share: Tensor) -> Tensor:
 
 
 class Upsample(Module):
+    """Resize the dimensions after the batch and the channels, to a size or by a factor."""
+
     _shown = ("size", "scale_factor", "mode")
 
     def __init__(
@@ -113,5 +119,6 @@ class Upsample(Module):
         self.align_corners, self.recompute_scale_factor = align_corners, recompute_scale_factor
 
     def forward(self, input: Tensor) -> Tensor:
+        """`functional.interpolate`, with this layer's settings."""
         how = (self.mode, self.align_corners, self.recompute_scale_factor)
         return interpolate(input, self.size, self.scale_factor, *how)

@@ -25,20 +25,26 @@ def pairwise_distance(
 
 
 class PairwiseDistance(Module):
+    """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
+
     _shown = ("norm", "eps")
 
     def __init__(self, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> None:
         self.norm, self.eps, self.keepdim = p, eps, keepdim
 
     def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        """`functional.pairwise_distance`, with this layer's settings."""
         return pairwise_distance(x1, x2, self.norm, self.eps, self.keepdim)
 
 
 class CosineSimilarity(Module):
+    """The cosine of the angle between two tensors' vectors along `dim`."""
+
     _shown = ("dim", "eps")
 
     def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
         self.dim, self.eps = dim, eps
 
     def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        """`functional.cosine_similarity`, with this layer's settings."""
         return cosine_similarity(x1, x2, self.dim, self.eps)

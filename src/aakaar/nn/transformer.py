@@ -109,6 +109,8 @@ class _Layer(Module):
 
 
 class TransformerEncoderLayer(_Layer):
+    """Self-attention and then a feed-forward network, each with a residual and a layer norm."""
+
     _attentions = ("self_attn",)
 
     def forward(
@@ -118,12 +120,15 @@ class TransformerEncoderLayer(_Layer):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool = False,
     ) -> Tensor:
+        """A tensor shaped like `src`. The masks are as for `MultiheadAttention`."""
         return self._residuals(
             src, lambda x: self._sa_block(x, src_mask, src_key_padding_mask, is_causal=is_causal)
         )
 
 
 class TransformerDecoderLayer(_Layer):
+    """As `TransformerEncoderLayer`, with attention to `memory` between its two parts."""
+
     _attentions = ("self_attn", "multihead_attn")
     multihead_attn: MultiheadAttention
 
@@ -138,6 +143,7 @@ class TransformerDecoderLayer(_Layer):
         tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
     ) -> Tensor:
+        """A tensor shaped like `tgt`. The masks are as for `MultiheadAttention`."""
         own = (tgt_mask, tgt_key_padding_mask, tgt_is_causal)
         cross = (memory, memory_mask, memory_key_padding_mask, memory_is_causal)
         return self._residuals(
@@ -170,6 +176,11 @@ class _Stack(Module):
 
 
 class TransformerEncoder(_Stack):
+    """`num_layers` copies of one layer, which start with equal weights, and then `norm`.
+
+    Padded positions are computed in inference too: PyTorch's nested-tensor shortcut is never taken.
+    """
+
     def __init__(
         self,
         encoder_layer: Module,
@@ -188,12 +199,15 @@ class TransformerEncoder(_Stack):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool | None = None,
     ) -> Tensor:
+        """Pass `src` through the layers, with the same masks for each."""
         return self._through(
             src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal)
         )
 
 
 class TransformerDecoder(_Stack):
+    """`num_layers` copies of one layer, which start with equal weights, and then `norm`."""
+
     def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
         super().__init__(decoder_layer, num_layers, norm)
 
@@ -208,6 +222,7 @@ class TransformerDecoder(_Stack):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Tensor:
+        """Pass `tgt` through the layers, with the same `memory` and masks for each."""
         return self._through(
             tgt,
             memory,
@@ -221,6 +236,8 @@ class TransformerDecoder(_Stack):
 
 
 class Transformer(Module):
+    """An encoder, and a decoder that attends to its result. It has no embeddings."""
+
     def __init__(
         self,
         d_model: int = 512,
@@ -271,6 +288,7 @@ class Transformer(Module):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Tensor:
+        """Encode `src`, and decode `tgt` against it. The result is shaped like `tgt`."""
         memory = self.encoder(
             src, mask=src_mask, src_key_padding_mask=src_key_padding_mask, is_causal=src_is_causal
         )

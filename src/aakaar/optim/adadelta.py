@@ -19,6 +19,11 @@ from aakaar.rules.optimizers import AVERAGE, DESCEND, INCREMENT
 
 
 class Adadelta(Optimizer):
+    """`p -= lr * grad * sqrt(u + eps) / sqrt(v + eps)`.
+
+    `u` and `v` are running means of the squares of the steps and of the gradients.
+    """
+
     _later_options = LATER_OPTIONS | {"capturable": False}
     _listed_state = ("square_avg", "acc_delta", "step")
 

@@ -11,6 +11,12 @@ from aakaar.rules.optimizers import ADAM, AVERAGE, DESCEND, INCREMENT
 
 
 class Adam(Optimizer):
+    """`p -= lr * m / (sqrt(v) + eps)`, for running means of the gradient and of its square.
+
+    Both means are corrected for starting at zero. Weight decay is added to the gradient, unless it
+    is decoupled.
+    """
+
     _later_options = LATER_OPTIONS | {"amsgrad": False, "capturable": False, "fused": None}
     _listed_state = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq", "step")
 
@@ -86,6 +92,8 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
+    """`Adam` that decays the weights by `p -= lr * weight_decay * p`, apart from the gradient."""
+
     def __init__(
         self,
         params: Params,

@@ -145,7 +145,10 @@ class Optimizer:
                 group.setdefault(option, meaning)
 
     def add_param_group(self, param_group: Group) -> None:
-        """Keep this very dict, with the defaults filled in. One that is refused is not changed."""
+        """Add a dict of "params" and options. That very dict is kept, with defaults filled in.
+
+        One that is refused is not changed.
+        """
         name = type(self).__name__
         if not isinstance(param_group, dict):
             raise TypeError(f"{name}: a group must be a dict, not a {type(param_group).__name__}")
@@ -177,6 +180,7 @@ class Optimizer:
                 raise ValueError(f"{name}: {option} must not be negative, but is {value}")
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Set each parameter's `.grad` to None, or else fill it with zeros."""
         for group in self.param_groups:
             gradients.clear(group["params"], set_to_none)
 

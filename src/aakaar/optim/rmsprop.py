@@ -19,6 +19,8 @@ from aakaar.rules.optimizers import AVERAGE, DESCEND, INCREMENT
 
 
 class RMSprop(Optimizer):
+    """`p -= lr * grad / (sqrt(v) + eps)`, where `v` is a running mean of the gradient's square."""
+
     _later_options = LATER_OPTIONS | {"momentum": 0, "centered": False, "capturable": False}
     _listed_state = ("square_avg", "momentum_buffer", "grad_avg", "step")
 

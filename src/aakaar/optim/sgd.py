@@ -9,6 +9,11 @@ from aakaar.rules.optimizers import DESCEND
 
 
 class SGD(Optimizer):
+    """`p -= lr * v`, where `v = momentum * v + (1 - dampening) * (grad + weight_decay * p)`.
+
+    Dampening applies only with a momentum, and not to the first step.
+    """
+
     _later_options = LATER_OPTIONS | {"nesterov": False, "fused": None}
     _listed_state = ("momentum_buffer",)
 

@@ -10,6 +10,7 @@ from aakaar.frontend.tensor_class import Tensor
 
 
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
+    """A copy of all the parameters, flattened and end to end."""
     return joining.cat([parameter.reshape(-1) for parameter in parameters])
 
 

@@ -47,6 +47,7 @@ class PackedSequence(_Fields):
         return super().__new__(cls, data, batch_sizes, sorted_indices, unsorted_indices)
 
     def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
+        """Convert or move the data, as `Tensor.to` does. `batch_sizes` stays on the CPU."""
         data = self.data.to(*args, **kwargs)
         return PackedSequence(
             data, self.batch_sizes, *(x if x is None else x.to(data.device) for x in self[2:])
@@ -73,6 +74,7 @@ def pack_padded_sequence(
     batch_first: bool = False,
     enforce_sorted: bool = True,
 ) -> PackedSequence:
+    """Drop the padding of a batch. The lengths are read now, so `jit` does not replay this."""
     name, counts = "pack_padded_sequence", creation.as_tensor(lengths, int64).to_numpy()
     if arguments.tensor_argument(name, input).ndim < 2 or not counts.size:
         raise RuntimeError(f"{name}: expected steps and sequences, not a tensor of {input.shape}")
@@ -136,6 +138,7 @@ def pad_sequence(
 
 
 def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:
+    """Pack a list of sequences, which with `enforce_sorted` must have the longest first."""
     lengths = [len(x) for x in sequences]
     return pack_padded_sequence(pad_sequence(sequences), lengths, enforce_sorted=enforce_sorted)
 

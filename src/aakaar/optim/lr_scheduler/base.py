@@ -79,6 +79,7 @@ class _Scheduler:
         self._last_lr = self._group_rates()
 
     def get_last_lr(self) -> list[Rate]:
+        """The rate that this scheduler last gave each group."""
         return list(self._last_lr)
 
     def state_dict(self) -> dict[str, Any]:
@@ -86,7 +87,7 @@ class _Scheduler:
         return {k: v for k, v in vars(self).items() if k not in self._unsaved}
 
     def load_state_dict(self, state_dict: State) -> None:
-        """An error changes nothing."""
+        """Go on from where `state_dict` was taken. An error changes nothing."""
         self._check_state(state_dict)
         self._take_state(self._upgraded(state_dict))
 
@@ -142,9 +143,11 @@ class LRScheduler(_Scheduler):
             self._is_initial = False
 
     def get_lr(self) -> list[Rate]:
+        """The rate of each group at step `last_epoch`. To read the rates, use `get_last_lr`."""
         raise NotImplementedError(f"{type(self).__name__} does not define get_lr()")
 
     def step(self, epoch: None = None) -> None:
+        """Move on a step, and set each group's rate. `epoch` is refused."""
         arguments.refuse(f"{type(self).__name__}.step", epoch=epoch)
         self._step_count += 1
         self._update_lr(None)

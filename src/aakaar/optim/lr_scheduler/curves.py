@@ -211,8 +211,10 @@ class CosineAnnealingWarmRestarts(LRScheduler):
 
 
 class LambdaLR(LRScheduler):
-    """The initial rate times a function of the step. Of a callable object, the state has the
-    attributes; of a function, nothing."""
+    """The initial rate times a function of the step.
+
+    Of a callable object, the saved state has the attributes; of a function, nothing.
+    """
 
     _unsaved = ("optimizer", "lr_lambdas")
 

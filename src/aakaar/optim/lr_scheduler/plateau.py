@@ -45,6 +45,7 @@ class ReduceLROnPlateau(LRScheduler):
 
     @property
     def in_cooldown(self) -> bool:
+        """Whether the rate was lowered so recently that bad steps are not being counted."""
         return self.cooldown_counter > 0
 
     def _is_better(self, a: float, best: float) -> bool:
@@ -53,6 +54,7 @@ class ReduceLROnPlateau(LRScheduler):
         return a < goal if self.mode == "min" else a > goal
 
     def step(self, metrics: Any, epoch: None = None) -> None:  # type: ignore[override]
+        """Read the metric now, and lower the rates if it has stalled. `epoch` is refused."""
         arguments.refuse(f"{type(self).__name__}.step", epoch=epoch)
         value = float(metrics)
         self.last_epoch += 1

@@ -168,6 +168,7 @@ class DataLoader(Generic[T_co]):
 
     @property
     def batch_sampler(self) -> Iterable[Sequence[Any]] | None:
+        """The one that was given, or else one that groups `sampler`. None without batches."""
         if self._batch_sampler is not None or self.batch_size is None:
             return self._batch_sampler
         return self._kept(BatchSampler, self._singles(), self.batch_size, self.drop_last)

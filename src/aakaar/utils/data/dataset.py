@@ -61,6 +61,8 @@ def samples(dataset: Any, indices: Sequence[Any]) -> Any:
 
 
 class Subset(Dataset[T_co]):
+    """The samples of `dataset` at `indices`, in that order."""
+
     def __init__(self, dataset: Dataset[T_co], indices: Sequence[int]) -> None:
         self.dataset, self.indices = dataset, indices
 
@@ -90,6 +92,7 @@ class ConcatDataset(Dataset[T_co]):
 
     @staticmethod
     def cumsum(sequence: Iterable[Any]) -> list[int]:
+        """The running total of the datasets' lengths."""
         return list(itertools.accumulate(map(len, sequence)))
 
     def __getitem__(self, index: int) -> T_co:

@@ -52,11 +52,13 @@ class DistributedSampler(Sampler[int]):
 
     @_Derived
     def num_samples(self) -> int:
+        """How many indices each rank gets."""
         whole, rest = divmod(len(self.dataset), self.num_replicas)
         return whole + bool(rest and not self.drop_last)
 
     @_Derived
     def total_size(self) -> int:
+        """How many indices all the ranks get together."""
         return self.num_samples * self.num_replicas
 
     def __len__(self) -> int:

@@ -33,6 +33,8 @@ class Sampler(Generic[T_co]):
 
 
 class SequentialSampler(Sampler[int]):
+    """The indices from 0 up, in order."""
+
     def __init__(self, data_source: Sized) -> None:
         self.data_source = data_source
 
@@ -44,7 +46,7 @@ class SequentialSampler(Sampler[int]):
 
 
 class RandomSampler(Sampler[int]):
-    """Without replacement, no sample comes again until all have come."""
+    """Indices in a random order. Without replacement, none comes again until all have come."""
 
     def __init__(
         self,
@@ -60,6 +62,7 @@ class RandomSampler(Sampler[int]):
 
     @property
     def num_samples(self) -> int:
+        """How many indices a pass gives: by default, the dataset's length."""
         return len(self.data_source) if self._num_samples is None else self._num_samples
 
     def __iter__(self) -> Iterator[int]:
@@ -74,6 +77,8 @@ class RandomSampler(Sampler[int]):
 
 
 class SubsetRandomSampler(Sampler[int]):
+    """The given indices, in a new random order on each pass."""
+
     def __init__(self, indices: Sequence[int], generator: Generator | None = None) -> None:
         self.indices, self.generator = indices, generator
 
@@ -85,6 +90,8 @@ class SubsetRandomSampler(Sampler[int]):
 
 
 class WeightedRandomSampler(Sampler[int]):
+    """`num_samples` indices, drawn in proportion to their weights."""
+
     def __init__(
         self,
         weights: Sequence[float] | Tensor,
@@ -108,6 +115,8 @@ class WeightedRandomSampler(Sampler[int]):
 
 
 class BatchSampler(Sampler[list[Any]]):
+    """Lists of `batch_size` of a sampler's indices. `drop_last` drops a shorter last one."""
+
     def __init__(self, sampler: Iterable[Any], batch_size: int, drop_last: bool) -> None:
         self.sampler, self.drop_last = sampler, drop_last
         self.batch_size = _positive(self, "batch_size", batch_size)
