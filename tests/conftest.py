@@ -21,7 +21,9 @@ ON_EVERY_DEVICE += ("func",)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--update", action="store_true", help="rewrite the output in docs/tour.md")
+    parser.addoption(
+        "--update", action="store_true", help="rewrite docs/tour.md and docs/reference.md"
+    )
     parser.addoption(
         "--emulate",
         action="store_true",

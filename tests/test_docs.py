@@ -1,11 +1,12 @@
 """The `python` blocks of each page run, in order, and print what its `text` blocks show."""
 
 import ast
-import operator
 import re
+import runpy
 import shutil
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from engine.harness import run_python
@@ -74,20 +75,25 @@ print(f(x).tolist(), aakaar.vmap(aakaar.grad(f))(x).tolist())
     assert run_python(script, PYTHONPATH=str(tmp_path)).stdout == "[-0.75, 0.5] [0.0625, 0.25]\n"
 
 
-@pytest.mark.parametrize(
-    "path",
-    [
-        "nn",
-        "nn.init",
-        "nn.utils",
-        "nn.utils.rnn",
-        "optim",
-        "optim.lr_scheduler",
-        "utils.data",
-        "distributions",
-    ],
-)
-def test_the_api_page_lists_every_class_and_function(path):
-    listed = set(re.findall(r"\w+", (ROOT / "docs/api.md").read_text()))
-    names = operator.attrgetter(path)(aakaar).__all__
-    assert {re.sub(r"\dd$", "", name) for name in names} - listed == set()
+@pytest.fixture(scope="module")
+def reference():
+    return SimpleNamespace(**runpy.run_path(str(ROOT / "tools/write_reference.py")))
+
+
+def test_all_that_is_public_has_a_docstring(reference):
+    docs = {}
+    for heading, entries, _ in reference.sections():
+        for entry in entries:
+            docs[name := f"{heading}.{entry.names[0]}"] = entry.doc
+            docs |= {f"{name}.{member.names[0]}": member.doc for member in entry.members}
+    assert {"aakaar.Tensor.add_", "aakaar.nn.utils.rnn.PackedSequence.to"} <= docs.keys()
+    assert [name for name, doc in docs.items() if not doc] == []
+
+
+def test_the_reference_is_what_the_docstrings_give(reference, request):
+    fresh = reference.page()
+    assert " at 0x" not in fresh, "a default value's repr would differ between runs"
+    if request.config.getoption("update"):
+        reference.PAGE.write_text(fresh, encoding="utf-8")
+    is_fresh = reference.PAGE.read_text(encoding="utf-8") == fresh
+    assert is_fresh, "run python tools/write_reference.py"
