@@ -88,10 +88,10 @@ class Arithmetic:
     def _divide(self, op: Op, a: Value, divisor: Value) -> Value:
         """A CPU traps on a divisor of 0, which spare lanes hold, and on lowest / -1."""
         b = self.b
-        is_zero = b.apply(ops.EQ, divisor, 0)
+        is_zero = b.equal(divisor, 0)
         if not a.dtype.is_signed:
             return b.apply(op, a, b.select(is_zero, 1, divisor))
-        negates = b.apply(ops.EQ, divisor, -1)
+        negates = b.equal(divisor, -1)
         result = b.apply(op, a, b.select(b.apply(ops.OR, is_zero, negates), 1, divisor))
         return b.select(negates, b.apply(ops.NEG, a), result) if op is ops.DIV else result
 
@@ -101,37 +101,33 @@ class Arithmetic:
         square, bits = b.accumulator(base), b.accumulator(exponent)
         with b.loop(8 * base.dtype.itemsize):
             so_far, factor, left = b.read(result), b.read(square), b.read(bits)
-            is_odd = b.cast(b.apply(ops.AND, left, 1), bool_)
+            is_odd = b.cast(b.and_(left, 1), bool_)
             b.assign(result, b.select(is_odd, b.mul(so_far, factor), so_far))
             b.assign(square, b.mul(factor, factor))
             b.assign(bits, b.apply(ops.SHIFT_RIGHT, left, 1))
         if not base.dtype.is_signed:
             return b.read(result)
-        is_fraction = b.apply(
-            ops.AND, b.less(exponent, 0), b.apply(ops.NE, b.apply(ops.ABS, base), 1)
-        )
+        is_fraction = b.and_(b.less(exponent, 0), b.apply(ops.NE, b.apply(ops.ABS, base), 1))
         return b.select(is_fraction, 0, b.read(result))
 
     def _philox(self, counter: Value, key: Value) -> Value:
         b = self.b
-        low, high = b.apply(ops.AND, counter, _LOW_HALF), b.apply(ops.SHIFT_RIGHT, counter, 32)
+        low, high = b.and_(counter, _LOW_HALF), b.apply(ops.SHIFT_RIGHT, counter, 32)
         for turn in range(10):
-            wide = b.mul(b.apply(ops.AND, low, _LOW_HALF), _PHILOX_MULTIPLIER)
+            wide = b.mul(b.and_(low, _LOW_HALF), _PHILOX_MULTIPLIER)
             salt = b.apply(ops.XOR, high, b.add(key, constant(turn * _PHILOX_KEY_STEP, int64)))
             low, high = b.apply(ops.XOR, b.apply(ops.SHIFT_RIGHT, wide, 32), salt), wide
-        return b.apply(ops.OR, b.apply(ops.SHIFT_LEFT, high, 32), b.apply(ops.AND, low, _LOW_HALF))
+        return b.apply(ops.OR, b.apply(ops.SHIFT_LEFT, high, 32), b.and_(low, _LOW_HALF))
 
     def _shift_rounding(self, bits: Value, count: int) -> Value:
         """`bits >> count`, rounded to the nearest, ties to even."""
         b = self.b
-        odd = b.apply(ops.AND, b.apply(ops.SHIFT_RIGHT, bits, count), 1)
+        odd = b.and_(b.apply(ops.SHIFT_RIGHT, bits, count), 1)
         return b.apply(ops.SHIFT_RIGHT, b.add(b.add(bits, (1 << count - 1) - 1), odd), count)
 
     def _to_bfloat16(self, x: Value) -> Value:
-        b = self.b
-        return b.select(
-            b.apply(ops.NE, x, x), 0x7FC0, self._shift_rounding(b.bitcast(x, int32), 16)
-        )
+        is_nan = self.b.apply(ops.NE, x, x)
+        return self.b.select(is_nan, 0x7FC0, self._shift_rounding(self.b.bitcast(x, int32), 16))
 
     def _to_float16(self, x: Value) -> Value:
         b = self.b
@@ -140,16 +136,15 @@ class Arithmetic:
         # Adding 0.5 leaves, in the low bits, the count of 2**-24, rounded by the hardware.
         subnormal = b.sub(b.bitcast(b.add(size, 0.5), int32), 126 << 23)
         bits = b.select(b.less(size, 2.0**-14), subnormal, b.apply(ops.MINIMUM, normal, 0x7C00))
-        sign = b.apply(ops.AND, b.apply(ops.SHIFT_RIGHT, b.bitcast(x, int32), 16), 0x8000)
+        sign = b.and_(b.apply(ops.SHIFT_RIGHT, b.bitcast(x, int32), 16), 0x8000)
         return b.apply(ops.OR, sign, b.select(b.apply(ops.NE, x, x), 0x7E00, bits))
 
     def _from_float16(self, bits: Value) -> Value:
         b = self.b
-        size = b.apply(ops.AND, bits, 0x7FFF)
+        size = b.and_(bits, 0x7FFF)
         bias = b.select(b.less(size, 0x7C00), constant((127 - 15) << 23, int32), (255 - 31) << 23)
         normal = b.add(b.apply(ops.SHIFT_LEFT, size, 13), bias)
         subnormal = b.bitcast(b.mul(b.cast(size, float32), 2.0**-24), int32)
-        sign = b.apply(ops.AND, bits, 1 << 31)  # the load extended it
-        return b.bitcast(
-            b.apply(ops.OR, sign, b.select(b.less(size, 0x400), subnormal, normal)), float32
-        )
+        sign = b.and_(bits, 1 << 31)  # the load extended it
+        magnitude = b.select(b.less(size, 0x400), subnormal, normal)
+        return b.bitcast(b.apply(ops.OR, sign, magnitude), float32)

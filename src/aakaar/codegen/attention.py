@@ -37,15 +37,12 @@ Sizes = tuple[Index, Index, Index]  # of a product: its rows, depth and columns
 class Team(Protocol):
     """The threads that work on one task. Each loop ends only when all of them have done it."""
 
-    frame: Frame
     tile: Tile  # of one thread's sums in a product
     keys: int  # in a block; a multiple of the tile's rows
     panel: int  # queries; a multiple of the tile's columns
     chunk: int  # queries; a multiple of the panel
 
     def memory(self, name: str, size: Index) -> Memory: ...
-
-    def tasks(self, count: Index) -> AbstractContextManager[Index]: ...
 
     def grid(self, rows: Index, columns: Index) -> AbstractContextManager[tuple[Index, Index]]: ...
 
@@ -72,16 +69,15 @@ class Matrix(NamedTuple):
         return self._replace(row_step=self.column_step, column_step=self.row_step)
 
 
-def schedule_attention(team: Team) -> None:
-    is_forward = team.frame.kernel.stages[0].action is Action.ATTEND
-    (_Forward if is_forward else _Backward)(team).run()
+def schedule_attention(frame: Frame, team: Team) -> None:
+    (_Forward if frame.kernel.stages[0].action is Action.ATTEND else _Backward)(frame, team).run()
 
 
 class _Pass:
     """What the forward and the backward pass share."""
 
-    def __init__(self, team: Team) -> None:
-        self.team, self.frame, self.b = team, team.frame, team.frame.b
+    def __init__(self, frame: Frame, team: Team) -> None:
+        self.team, self.frame, self.b = team, frame, frame.b
         self.tile, [self.stage] = team.tile, self.frame.kernel.stages
         self.length, self.keys, self.features = self.stage.extents
         # The features are the rows of some products, and the columns of others.
@@ -170,17 +166,17 @@ class _Pass:
                     value = b.add(self.load(into, line, span), value)
                 self.store(into, line, span, value)
 
-    def meetings(self, start: Index, count: Index, first: Index, keys: Index) -> Iterator[Meeting]:
+    def blocks(self, start: Index, count: Index, first: Index, keys: Index) -> Iterator[ScoreBlock]:
         """Loop over the panels of `count` queries that see some of a block's keys."""
         b, panel = self.b, self.team.panel
         with b.loop(ceil_divide(count, panel)) as number:
             query = start + number * panel
             if not self.stage.causal:
-                yield Meeting(number, query, first, keys)
+                yield ScoreBlock(number, query, first, keys)
                 return
             with b.when(b.less(b.index(first), b.index(query + panel))):
                 seen = b.apply(ops.MINIMUM, b.index(keys), b.index(query + panel - first))
-                yield Meeting(number, query, first, b.as_index(seen, 1, self.team.keys))
+                yield ScoreBlock(number, query, first, b.as_index(seen, 1, self.team.keys))
 
     def at_pair(self, which: int, head: Index, queries: Span, key: Index) -> Value:
         return Points(self.frame, self.stage, [head, queries, key, 0]).result(which)
@@ -208,11 +204,11 @@ class _Pass:
         return self.frame.arithmetic.transcendental(ops.EXP, x)
 
     def zero_if(self, x: Value, special: float, otherwise: Value) -> Value:
-        return self.b.select(self.b.apply(ops.EQ, x, special), 0, otherwise)
+        return self.b.select(self.b.equal(x, special), 0, otherwise)
 
 
-class Meeting(NamedTuple):
-    """A panel of queries, and the keys of a block that it sees."""
+class ScoreBlock(NamedTuple):
+    """A part of the score matrix: a panel of queries, by the keys of a block that it sees."""
 
     panel: Index
     first_query: Index
@@ -221,8 +217,8 @@ class Meeting(NamedTuple):
 
 
 class _Forward(_Pass):
-    def __init__(self, team: Team) -> None:
-        super().__init__(team)
+    def __init__(self, frame: Frame, team: Team) -> None:
+        super().__init__(frame, team)
         panels = team.chunk // team.panel
         self.peaks, self.totals, self.fades = (
             self.matrix(name, panels, team.panel) for name in ("peaks", "totals", "fades")
@@ -235,7 +231,7 @@ class _Forward(_Pass):
     def run(self) -> None:
         b, team = self.b, self.team
         chunks = ceil_divide(self.length, team.chunk)
-        with team.tasks(self.stage.rows * chunks) as task:
+        with self.frame.tasks(self.stage.rows * chunks) as task:
             head, chunk = b.unravel(task, (self.stage.rows, chunks))
             start = chunk * team.chunk
             count = b.least(team.chunk, self.length - start)
@@ -253,29 +249,29 @@ class _Forward(_Pass):
                 keys = b.least(team.keys, end - first)
                 self.fetch(KEY, head, first, keys, self.key)
                 self.fetch(VALUE, head, first, keys, self.value)
-                for meeting in self.meetings(start, count, first, keys):
-                    self.attend(head, meeting)
+                for scores in self.blocks(start, count, first, keys):
+                    self.attend(head, scores)
 
             with b.loop(ceil_divide(count, team.panel)) as panel:
                 self.finish(head, panel, start + panel * team.panel)
 
-    def attend(self, head: Index, meeting: Meeting) -> None:
-        panel, line = self.team.panel, meeting.panel * self.pitch
-        sizes = (meeting.keys, self.features, panel)
+    def attend(self, head: Index, scores: ScoreBlock) -> None:
+        panel, line = self.team.panel, scores.panel * self.pitch
+        sizes = (scores.keys, self.features, panel)
         self.multiply(self.key, self.queries.below(line), sizes, self.weights)
-        for _, queries in self.team.runs(1, meeting.first_query, self.length, panel):
-            self.weigh(head, meeting, queries)
-        sizes = (self.features, meeting.keys, panel)
+        for _, queries in self.team.runs(1, scores.first_query, self.length, panel):
+            self.weigh(head, scores, queries)
+        sizes = (self.features, scores.keys, panel)
         self.multiply(self.value.T, self.weights, sizes, self.results.below(line), fade=self.fades)
 
-    def weigh(self, head: Index, meeting: Meeting, queries: Span) -> None:
+    def weigh(self, head: Index, scores: ScoreBlock, queries: Span) -> None:
         """One step of the online softmax. A NaN misses the peak, but reaches the total."""
-        b, span = self.b, Span(queries.start - meeting.first_query, queries.lanes)
-        before = self.load(self.peaks, meeting.panel, span)
+        b, span = self.b, Span(queries.start - scores.first_query, queries.lanes)
+        before = self.load(self.peaks, scores.panel, span)
         highest = b.accumulator(before)
-        with b.loop(meeting.keys) as j:
+        with b.loop(scores.keys) as j:
             raw = self.load(self.weights, j, span)
-            score = self.masked(raw, head, queries, meeting.first_key + j)
+            score = self.masked(raw, head, queries, scores.first_key + j)
             if score is not raw:
                 self.store(self.weights, j, span, score)
             so_far = b.read(highest)
@@ -283,15 +279,15 @@ class _Forward(_Pass):
         peak = b.read(highest)
         shift = self.zero_if(peak, -math.inf, peak)
         total = b.accumulator(constant(0, self.stage.dtype, span.lanes))
-        with b.loop(meeting.keys) as j:
+        with b.loop(scores.keys) as j:
             weight = self.exp(b.sub(self.load(self.weights, j, span), shift))
             b.assign(total, b.add(b.read(total), weight))
-            kept = self.kept(weight, head, queries, meeting.first_key + j)
+            kept = self.kept(weight, head, queries, scores.first_key + j)
             self.store(self.weights, j, span, kept)
         fade = self.exp(b.sub(before, shift))
-        earlier = self.load(self.totals, meeting.panel, span)
-        self.store(self.totals, meeting.panel, span, b.fma(earlier, fade, b.read(total)))
-        self.store(self.peaks, meeting.panel, span, peak)
+        earlier = self.load(self.totals, scores.panel, span)
+        self.store(self.totals, scores.panel, span, b.fma(earlier, fade, b.read(total)))
+        self.store(self.peaks, scores.panel, span, peak)
         self.store(self.fades, 0, span, fade)
 
     def finish(self, head: Index, panel: Index, first: Index) -> None:
@@ -312,8 +308,8 @@ class _Forward(_Pass):
 
 
 class _Backward(_Pass):
-    def __init__(self, team: Team) -> None:
-        super().__init__(team)
+    def __init__(self, frame: Frame, team: Team) -> None:
+        super().__init__(frame, team)
         self.slopes = self.matrix("slopes", team.keys, team.panel)  # the gradient of the scores
         self.of_key, self.of_value = (
             self.matrix(name, team.keys, self.pitch) for name in ("of_key", "of_value")
@@ -330,7 +326,7 @@ class _Backward(_Pass):
 
     def run(self) -> None:
         b, team = self.b, self.team
-        with team.tasks(self.stage.rows) as head:
+        with self.frame.tasks(self.stage.rows) as head:
             self.clear_all()
             for which, rows, columns in (
                 (QUERY, self.query_rows, self.queries),
@@ -346,8 +342,8 @@ class _Backward(_Pass):
                 keys = b.least(team.keys, self.keys - first)
                 self.fetch(KEY, head, first, keys, self.key)
                 self.fetch(VALUE, head, first, keys, self.value)
-                for meeting in self.meetings(0, self.length, first, keys):
-                    self.pull_back(head, meeting)
+                for scores in self.blocks(0, self.length, first, keys):
+                    self.pull_back(head, scores)
                 for which, gradient in ((KEY, self.of_key), (VALUE, self.of_value)):
                     self.deliver(gradient, which, head, first, keys)
                     self.fill(gradient, team.keys)
@@ -358,14 +354,14 @@ class _Backward(_Pass):
                 self.transpose(source, self.features, team.panel, into)
             self.deliver(self.query_rows, QUERY, head, 0, self.length)
 
-    def pull_back(self, head: Index, meeting: Meeting) -> None:
-        b, team, first, line = self.b, self.team, meeting.first_query, meeting.panel * self.pitch
-        sizes: Sizes = (meeting.keys, self.features, team.panel)
+    def pull_back(self, head: Index, scores: ScoreBlock) -> None:
+        b, team, first, line = self.b, self.team, scores.first_query, scores.panel * self.pitch
+        sizes: Sizes = (scores.keys, self.features, team.panel)
         self.multiply(self.key, self.queries.below(line), sizes, self.weights)
         self.multiply(self.value, self.gradients.below(line), sizes, self.slopes)
 
-        for j, queries in team.runs(meeting.keys, first, self.length, team.panel):
-            span, key = Span(queries.start - first, queries.lanes), meeting.first_key + j
+        for j, queries in team.runs(scores.keys, first, self.length, team.panel):
+            span, key = Span(queries.start - first, queries.lanes), scores.first_key + j
             peak, share, mean = (self.at_pair(n, head, queries, 0) for n in (PEAK, SHARE, MEAN))
             score = self.masked(self.load(self.weights, j, span), head, queries, key)
             weight = b.mul(self.exp(b.sub(score, peak)), share)
@@ -373,13 +369,13 @@ class _Backward(_Pass):
             self.store(self.slopes, j, span, b.mul(weight, b.sub(slope, mean)))
             self.store(self.weights, j, span, self.kept(weight, head, queries, key))
         # A tile of the next products may reach past the keys that were seen, to raw scores.
-        spare = b.named(round_up(meeting.keys, self.tile.rows) - meeting.keys, self.tile.rows - 1)
+        spare = b.named(round_up(scores.keys, self.tile.rows) - scores.keys, self.tile.rows - 1)
         for j, span in team.runs(spare, 0, team.panel):
             for matrix in (self.weights, self.slopes):
-                self.store(matrix, meeting.keys + j, span, constant(0, self.stage.dtype))
+                self.store(matrix, scores.keys + j, span, constant(0, self.stage.dtype))
 
-        sizes = (meeting.keys, b.least(team.panel, self.length - first), self.features)
+        sizes = (scores.keys, b.least(team.panel, self.length - first), self.features)
         self.multiply(self.weights, self.gradient_rows.below(first), sizes, self.of_value, True)
         self.multiply(self.slopes, self.query_rows.below(first), sizes, self.of_key, True)
-        sizes = (self.features, meeting.keys, team.panel)
+        sizes = (self.features, scores.keys, team.panel)
         self.multiply(self.key.T, self.slopes, sizes, self.of_queries.below(line), True)

@@ -13,28 +13,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from aakaar.ir import index as ix
-from aakaar.ir import ops
+from aakaar.ir import loops, ops
 from aakaar.ir.dtypes import DType, Number, bool_, coerce, int64
 from aakaar.ir.index import Index
-from aakaar.ir.loops import (
-    Assign,
-    Barrier,
-    If,
-    Instruction,
-    Let,
-    Loop,
-    Memory,
-    Program,
-    Space,
-    Statement,
-    Store,
-    Value,
-    While,
-)
+from aakaar.ir.loops import Instruction, Let, Memory, Program, Space, Statement, Value
 from aakaar.ir.ops import COMPARISONS, Op
 
 Operand = Value | Number
@@ -123,25 +109,36 @@ class Builder:
         yield self.as_index(counter, 0, most - 1)
         body = self._blocks.pop().statements
         known = most if isinstance(most, int) else None
-        self._blocks[-1].statements.append(Loop(counter, count, parallel, body, unrolled, known))
+        self._append(loops.Loop(counter, count, parallel, body, unrolled, known))
+
+    @contextmanager
+    def nest(self, extents: Sequence[Index]) -> Iterator[list[Index]]:
+        """A loop for each extent, with the first outermost."""
+        with ExitStack() as stack:
+            yield [stack.enter_context(self.loop(extent)) for extent in extents]
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
         self._blocks.append(_Block(conditional=True))
         yield
-        body = self._blocks.pop().statements
-        self._blocks[-1].statements.append(If(condition, body))
+        self._append(loops.If(condition, self._blocks.pop().statements))
+
+    def both_ways(self, condition: Value) -> Iterator[bool]:
+        """Yield True inside the branch where it holds, and then False inside the other."""
+        with self.when(condition):
+            yield True
+        with self.when(self.not_(condition)):
+            yield False
 
     @contextmanager
     def repeat(self, condition: Value) -> Iterator[None]:
         """Loop while an accumulator is true."""
         self._blocks.append(_Block(conditional=True))
         yield
-        body = self._blocks.pop().statements
-        self._blocks[-1].statements.append(While(condition, body))
+        self._append(loops.While(condition, self._blocks.pop().statements))
 
     def barrier(self, whole_block: bool = True) -> None:
-        self._blocks[-1].statements.append(Barrier(whole_block))
+        self._append(loops.Barrier(whole_block))
 
     def accumulator(self, initial: Value) -> Value:
         accumulator = self._fresh("acc", initial.dtype, initial.lanes, len(self._blocks) - 1)
@@ -149,9 +146,7 @@ class Builder:
         return accumulator
 
     def assign(self, accumulator: Value, value: Value) -> None:
-        self._blocks[-1].statements.append(
-            Assign(accumulator, self.splat(value, accumulator.lanes))
-        )
+        self._append(loops.Assign(accumulator, self.splat(value, accumulator.lanes)))
 
     def read(self, accumulator: Value) -> Value:
         return self._here(Instruction.READ, accumulator.dtype, accumulator.lanes, (accumulator,))
@@ -182,10 +177,10 @@ class Builder:
             with self.when(mask):
                 self.store(memory, offset, value)
         else:
-            self._blocks[-1].statements.append(Store(memory, offset, value, mask))
+            self._append(loops.Store(memory, offset, value, mask))
 
     def atomic_add(self, memory: Memory, offset: Value, value: Value) -> None:
-        self._blocks[-1].statements.append(Store(memory, offset, value, None, adds=True))
+        self._append(loops.Store(memory, offset, value, None, adds=True))
 
     def fetch_add(self, memory: Memory, offset: Value, value: Value) -> Value:
         return self._here(Instruction.FETCH_ADD, memory.dtype, 1, (offset, value), memory)
@@ -220,6 +215,15 @@ class Builder:
     def less(self, a: Operand, b: Operand) -> Value:
         return self.apply(ops.LT, a, b)
 
+    def equal(self, a: Operand, b: Operand) -> Value:
+        return self.apply(ops.EQ, a, b)
+
+    def and_(self, a: Operand, b: Operand) -> Value:
+        return self.apply(ops.AND, a, b)
+
+    def not_(self, x: Value) -> Value:
+        return self.apply(ops.NOT, x)
+
     def select(self, condition: Value, then: Operand, otherwise: Operand) -> Value:
         return self.apply(ops.WHERE, condition, then, otherwise)
 
@@ -233,11 +237,9 @@ class Builder:
         """A C math function on each lane. It stays in its block, which may be a rare path."""
         lanes = max(x.lanes for x in operands)
         spread = tuple(self.splat(x, lanes) for x in operands)
-        depth = len(self._blocks) - 1
-        floor = depth if self._blocks[depth].conditional else 0
-        return self._shared(
-            Instruction.CALL, dtype or operands[0].dtype, lanes, spread, function, floor
-        )
+        floor = len(self._blocks) - 1 if self._blocks[-1].conditional else 0
+        dtype = dtype or operands[0].dtype
+        return self._shared(Instruction.CALL, dtype, lanes, spread, function, floor)
 
     # Lanes
 
@@ -322,11 +324,8 @@ class Builder:
         factors = sorted(map(self._atom, atoms), key=self._depth)
         total = constant(coefficient, int64)
         for factor in factors:
-            total = (
-                factor
-                if total.constant == 1
-                else self._on_indices(Instruction.SCALE, factor, total)
-            )
+            is_one = total.constant == 1
+            total = factor if is_one else self._on_indices(Instruction.SCALE, factor, total)
         self._monomials[atoms, coefficient] = total  # it is visible wherever its variables are
         return total
 
@@ -351,6 +350,9 @@ class Builder:
 
     # Placement
 
+    def _append(self, statement: Statement) -> None:
+        self._blocks[-1].statements.append(statement)
+
     def _depth(self, value: Value) -> int:
         return self._depths.get(value.name, 0)
 
@@ -369,7 +371,7 @@ class Builder:
     ) -> Value:
         """Emit something whose value depends on when it runs."""
         result = self._fresh("v", dtype, lanes, len(self._blocks) - 1)
-        self._blocks[-1].statements.append(Let(result, op, operands, attribute))
+        self._append(Let(result, op, operands, attribute))
         return result
 
     def _shared(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 
 from aakaar.codegen.arithmetic import Arithmetic, stored_as
 from aakaar.codegen.builder import constant
@@ -60,6 +61,10 @@ class Frame:
     def stages(self, *actions: Action) -> list[Stage]:
         return [stage for stage in self.kernel.stages if stage.action in actions]
 
+    def tasks(self, count: Index) -> AbstractContextManager[Index]:
+        """The parallel loop."""
+        return self.b.loop(count, parallel=True)
+
     def run_call(self, schedule: Table[None], package: str) -> None:
         """Run a custom call's schedule, which lies in the module that is named after its op."""
         call = self.kernel.stages[0].call
@@ -90,7 +95,7 @@ class Frame:
         self, guard: Value, memory: Memory, first: Index, lanes: int, mask: Value | None
     ) -> Value:
         """Zeros where the one guard of the whole run is false."""
-        mask = guard if mask is None else self.b.apply(ops.AND, mask, guard)
+        mask = guard if mask is None else self.b.and_(mask, guard)
         return self.load_run(memory, first, lanes, mask)
 
     def load_strided(self, memory: Memory, first: Index, step: Index, lanes: int) -> Value:
@@ -110,8 +115,14 @@ class Frame:
         return constant(1, dtypes.int64)
 
     def result_types(self, stage: Stage) -> list[DType]:
-        """Those of its results."""
         return [self.kernel.buffers[buffer].dtype for buffer in stage.outputs]
+
+    def reduced_range(self, stage: Stage, at: Sequence[Index]) -> tuple[Index, Index]:
+        """How many elements a reduction takes at a point, and how many its limit would allow."""
+        if stage.limit is None:
+            return stage.extents[-1], stage.extents[-1]
+        end = Points(self, stage, at).located(stage.limit)
+        return self.b.least(stage.extents[-1], end), end
 
     def identities(self, stage: Stage, lanes: int = 1) -> Values:
         assert stage.combiner is not None
@@ -147,9 +158,8 @@ class Frame:
         return list(map(self.b.cast, points.results(), wide))
 
     def store_scanned(self, points: Points, totals: Values) -> None:
-        points.store(
-            *map(self.b.cast, totals, map(dtypes.computed_as, self.result_types(points.stage)))
-        )
+        narrow = map(dtypes.computed_as, self.result_types(points.stage))
+        points.store(*map(self.b.cast, totals, narrow))
 
     def compute_maps(
         self, stages: Sequence[Stage], at: Sequence[Index], span: Span, registers: Registers
@@ -173,6 +183,14 @@ class Frame:
         Points(self, product, [batch, row, span]).store(sums)
         at = [batch * product.extents[0] + row]
         self.run_maps(self.stages(Action.MAP), at, span, {product.buffer: sums})
+
+    def finish_columns(self, row: Index, span: Span, totals: Iterable[Values]) -> None:
+        """Store some of each column reduction's totals, and run the epilogue on them."""
+        registers: Registers = {}
+        for stage, values in zip(self.stages(Action.REDUCE_COLUMN), totals, strict=True):
+            Points(self, stage, [row, span]).store(*values)
+            registers.update(zip(stage.outputs, values, strict=True))
+        self.run_maps(self.stages(Action.MAP), [row], span, registers)
 
 
 class Totals:
@@ -286,7 +304,7 @@ class Points:
             first = ix.substitute(offset, {self.lane_name: 0})
             return self.frame.load_run_if(guard, memory, first, lanes, mask)
         if guard is not None:
-            mask = guard if mask is None else b.apply(ops.AND, mask, guard)
+            mask = guard if mask is None else b.and_(mask, guard)
         if not varying:
             assert mask is not None
             return b.select(mask, b.load(memory, b.index(offset), 1, b.any(mask)), 0)
@@ -318,7 +336,7 @@ class Points:
 
     def _report_failures(self, value: Value) -> None:
         b, span = self.b, self.span
-        failed = filled(b, b.apply(ops.NOT, self.result(1)), span, span.lanes, False)
+        failed = filled(b, b.not_(self.result(1)), span, span.lanes, False)
         with b.when(b.any(failed)):
             culprit = extreme_where(b, ops.MAXIMUM, failed, b.cast(value, dtypes.int64))
             b.store(self.frame.status, b.index(0), self.frame.failure_code())

@@ -11,12 +11,8 @@ def into_passes(kernel: Kernel) -> list[list[Stage]]:
 
     def earliest(stage: Stage, load: Load) -> int:
         number, maker = made[load.buffer]
-        same_point = (maker.action, maker.extents, maker.offset) == (
-            Action.MAP,
-            stage.extents,
-            load.offset,
-        )
-        return number if same_point else number + 1
+        same_point = maker.extents == stage.extents and maker.offset == load.offset
+        return number if same_point and maker.action is Action.MAP else number + 1
 
     for stage in kernel.stages:
         number = max((earliest(stage, x) for x in stage.loads() if x.buffer in made), default=0)

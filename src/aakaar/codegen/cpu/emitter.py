@@ -12,23 +12,9 @@ from contextlib import contextmanager
 
 from aakaar.codegen.cpu import llvm_text as text
 from aakaar.codegen.cpu.target import CpuTarget
-from aakaar.ir import dtypes, ops
+from aakaar.ir import dtypes, loops, ops
 from aakaar.ir.dtypes import DType
-from aakaar.ir.loops import (
-    POLL_INTERVAL,
-    Assign,
-    If,
-    Instruction,
-    Let,
-    Loop,
-    Memory,
-    Program,
-    Space,
-    Statement,
-    Store,
-    Value,
-    While,
-)
+from aakaar.ir.loops import Instruction, Let, Memory, Program, Space, Statement, Value
 from aakaar.ir.ops import Op
 
 
@@ -37,20 +23,17 @@ def emit(program: Program, target: CpuTarget) -> str:
     emitter.arguments(program)
     emitter.block(program.body)
     width = 8 * target.vector_bytes
-    return "\n".join(
-        [
-            f'target triple = "{target.triple}"',
-            "",
-            "define void @kernel(ptr %arguments, i64 %first, i64 %end, ptr %scratch, ptr %watch)",
-            f'    nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}" {{',
-            "entry:",
-            *emitter.lines,
-            "  ret void",
-            "}",
-            *emitter.declarations.values(),
-            "",
-        ]
-    )
+    lines = [
+        f'target triple = "{target.triple}"\n',
+        "define void @kernel(ptr %arguments, i64 %first, i64 %end, ptr %scratch, ptr %watch)",
+        f'    nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}" {{',
+        "entry:",
+        *emitter.lines,
+        "  ret void",
+        "}",
+        *emitter.declarations.values(),
+    ]
+    return "\n".join(lines) + "\n"
 
 
 class _Emitter:
@@ -105,15 +88,15 @@ class _Emitter:
             match statement:
                 case Let(result):
                     self.spelling[result.name] = self.value(statement)
-                case Assign(accumulator, value):
+                case loops.Assign(accumulator, value):
                     self.spelling[accumulator.name] = self.name(value)
-                case Store():
+                case loops.Store():
                     self.store(statement)
-                case Loop():
+                case loops.Loop():
                     self.loop(statement)
-                case While():
+                case loops.While():
                     self.repeat(statement)
-                case If():
+                case loops.If():
                     self.branch(statement)
 
     def carried(self, body: list[Statement]) -> dict[Value, str]:
@@ -126,9 +109,9 @@ class _Emitter:
         if id(body) not in self.assignments:
             found = self.assignments[id(body)] = []
             for statement in body:
-                if isinstance(statement, Assign):
+                if isinstance(statement, loops.Assign):
                     found.append(statement.accumulator)
-                elif isinstance(statement, (Loop, While, If)):
+                elif isinstance(statement, (loops.Loop, loops.While, loops.If)):
                     found += self.assigned(statement.body)
         return self.assignments[id(body)]
 
@@ -137,7 +120,7 @@ class _Emitter:
             sources = f"[{old}, %{skipped_from}], [{self.name(accumulator)}, %{finished_at}]"
             self.spelling[accumulator.name] = self.let(f"phi {text.type_of(accumulator)} {sources}")
 
-    def loop(self, loop: Loop) -> None:
+    def loop(self, loop: loops.Loop) -> None:
         name, entry = loop.counter.name, self.label
         first, end = ("%first", "%end") if loop.parallel else ("0", self.name(loop.trips))
         self.spelling[name] = f"%{name}"
@@ -147,7 +130,7 @@ class _Emitter:
             self.go_on_if(name, self.let(f"icmp ne i64 {following}, {end}"))
             phis.append(f"%{name} = phi i64 [{first}, %{entry}], [{following}, %{self.label}]")
 
-    def repeat(self, loop: While) -> None:
+    def repeat(self, loop: loops.While) -> None:
         name = f"while{next(self.numbers)}"
         self.go_on_if(name, self.name(loop.condition))
         with self.looping(name, loop.body):
@@ -173,7 +156,7 @@ class _Emitter:
         self.start(f"{name}.done")
         self.merge(before, entry, last)
 
-    def branch(self, branch: If) -> None:
+    def branch(self, branch: loops.If) -> None:
         name, entry, before = f"if{next(self.numbers)}", self.label, self.carried(branch.body)
         self.do(f"br {self.typed(branch.condition)}, label %{name}.then, label %{name}.done")
         self.start(f"{name}.then")
@@ -186,10 +169,8 @@ class _Emitter:
     def poll(self, fuel: str) -> str:
         """The weights keep the call, and the spills round it, out of the loop's way."""
         name, entry = f"poll{next(self.numbers)}", self.label
-        is_out, rarely = (
-            self.let(f"icmp slt i64 {fuel}, 0"),
-            '!{!"branch_weights", i32 1, i32 99999}',
-        )
+        is_out = self.let(f"icmp slt i64 {fuel}, 0")
+        rarely = '!{!"branch_weights", i32 1, i32 99999}'
         self.do(f"br i1 {is_out}, label %{name}.ask, label %{name}.done, !prof {rarely}")
         self.start(f"{name}.ask")
         stops = self.let(f"call i1 {self.let('load ptr, ptr %watch')}(ptr %watch)")
@@ -197,15 +178,14 @@ class _Emitter:
         self.start(f"{name}.stop")
         self.do("ret void")
         self.start(f"{name}.done")
-        return self.let(f"phi i64 [{fuel}, %{entry}], [{POLL_INTERVAL}, %{name}.ask]")
+        return self.let(f"phi i64 [{fuel}, %{entry}], [{loops.POLL_INTERVAL}, %{name}.ask]")
 
     def address(self, memory: Memory, offset: Value) -> str:
         base = f"%{memory.name}"
         if memory.start is not None and memory.start.constant is None:
             base = self.let(f"getelementptr i8, ptr %scratch, {self.typed(memory.start)}")
-        return self.let(
-            f"getelementptr {text.type_name(memory.dtype)}, ptr {base}, {self.typed(offset)}"
-        )
+        element = text.type_name(memory.dtype)
+        return self.let(f"getelementptr {element}, ptr {base}, {self.typed(offset)}")
 
     def active(self, lanes: int, mask: Value | None) -> tuple[str, str]:
         """The lanes that exist and are not masked. LLVM wants a vector, even of one lane."""
@@ -287,7 +267,7 @@ class _Emitter:
         loaded = self.joined(registers, dtype, width, held)
         return self.let(f"bitcast <{held} x {element}> {loaded} to {text.type_of(result)}")
 
-    def store(self, store: Store) -> None:
+    def store(self, store: loops.Store) -> None:
         value, address = store.value, self.address(store.memory, store.offset)
         lanes, align, element = value.lanes, value.dtype.itemsize, text.type_name(value.dtype)
         if self.is_plain(lanes, store.mask):
@@ -376,10 +356,9 @@ class _Emitter:
             case ops.MAXIMUM | ops.MINIMUM:
                 return self.extreme(op, *operands)
             case ops.FMA if not (is_float and self.target.has_fma):
-                product = self.let(
-                    f"{text.binary(ops.MUL, x.dtype)} {self.typed(x)}, {pairs[1][1]}"
-                )
-                return self.let(f"{text.binary(ops.ADD, x.dtype)} {kind} {product}, {pairs[2][1]}")
+                multiply, add = text.binary(ops.MUL, x.dtype), text.binary(ops.ADD, x.dtype)
+                product = self.let(f"{multiply} {self.typed(x)}, {self.name(operands[1])}")
+                return self.let(f"{add} {kind} {product}, {self.name(operands[2])}")
             case ops.ABS if not is_float:
                 return self.let(self.call(kind, f"llvm.abs.{overload}", *pairs, ("i1", "false")))
         return self.let(self.call(kind, f"llvm.{text.FLOAT_INTRINSICS[op]}.{overload}", *pairs))

@@ -40,10 +40,10 @@ class CpuArithmetic(Arithmetic):
         x, y = (b.cast(b.apply(ops.ABS, value), float64) for value in (a, divisor))
         quotient = b.apply(ops.DIV, x, y)
         left = b.cast(b.sub(x, b.mul(b.cast(b.cast(quotient, int32), float64), y)), float32)
-        sign = b.apply(ops.AND, b.bitcast(a, int32), 1 << 31)
+        sign = b.and_(b.bitcast(a, int32), 1 << 31)
         result = b.accumulator(b.bitcast(b.apply(ops.OR, sign, b.bitcast(left, int32)), float32))
-        is_easy = b.apply(ops.AND, b.less(quotient, 2.0**24), b.less(y, math.inf))
-        with b.when(b.any(b.apply(ops.NOT, is_easy))):
+        is_easy = b.and_(b.less(quotient, 2.0**24), b.less(y, math.inf))
+        with b.when(b.any(b.not_(is_easy))):
             b.assign(result, b.call("fmodf", a, divisor))
         return b.read(result)
 

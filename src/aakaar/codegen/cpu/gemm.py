@@ -26,7 +26,6 @@ from aakaar.codegen.cpu.tiles import THREAD_COUNT, Range, choose_tile, clamped, 
 from aakaar.codegen.microkernel import Factors, multiply
 from aakaar.codegen.spans import WIDEST_SQUARE, sweep, transposed
 from aakaar.ir import index as ix
-from aakaar.ir import ops
 from aakaar.ir.index import Index, ceil_divide, round_up
 from aakaar.ir.loops import Value
 from aakaar.ir.sizes import hint
@@ -109,12 +108,11 @@ class _Contraction:
                 sums = self.kept(group) * height * self.pitch
                 with b.loop(count) as strip:
                     lines, repeated = self.strip_rows(top + strip * tile.rows)
+                    column_at = partial(elements, strip, lines)
                     with b.loop(panels.length) as panel:
                         corner = sums + strip * tile.rows * self.pitch + panel * tile.columns
-                        self.accumulate(
-                            batch, partial(elements, strip, lines), panels, panel, depth, corner
-                        )
-                is_last = b.apply(ops.EQ, b.index(block), b.index(self.depth_blocks - 1))
+                        self.accumulate(batch, column_at, panels, panel, depth, corner)
+                is_last = b.equal(b.index(block), b.index(self.depth_blocks - 1))
                 with nullcontext() if self.depth_blocks == 1 else b.when(is_last):
                     self.finish(batch, rows, panels, sums + repeated * self.pitch)
 

@@ -17,7 +17,7 @@ from aakaar.codegen.custom.threads import Threads
 from aakaar.codegen.spans import Span, sweep
 from aakaar.ir import index as ix
 from aakaar.ir import ops
-from aakaar.ir.dtypes import bool_, float32
+from aakaar.ir.dtypes import DType, bool_, float32
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import Call
 from aakaar.ir.loops import Memory, Value
@@ -40,16 +40,12 @@ class _CpuBlock(Block):
             for value in self.lasting
         }
 
-    def allocate(self, name: str, number: int) -> Memory:
-        array = self.routine.arrays[number]
-        return self.b.scratch(name, stored_as(array.dtype), max(array.size, 1))
+    def allocate(self, name: str, dtype: DType, size: int) -> Memory:
+        return self.b.scratch(name, dtype, size)
 
     def schedule(self) -> None:
         b = self.b
-        with (
-            b.loop(ix.product(self.grid), parallel=True) as self.task,
-            b.when(self.all_are_sound()),
-        ):
+        with self.frame.tasks(ix.product(self.grid)) as self.task, b.when(self.all_are_sound()):
             self.start(self.task)
             for memory, size in self.shared.items():
                 for span in sweep(b, 0, size, self.lanes):
@@ -84,17 +80,15 @@ class _CpuBlock(Block):
         kept = [value for value in phase.mentioned if value in self.kept]
         for threads, number, span in self._vectors():
             for value in kept:
+                restored = self._restored(value, threads, number)
                 if value in assigned:
-                    threads.accumulators[value] = b.accumulator(
-                        self._restored(value, threads, number)
-                    )
+                    threads.accumulators[value] = b.accumulator(restored)
                 else:
-                    threads.values[value] = self._restored(value, threads, number)
+                    threads.values[value] = restored
             threads.run(phase, span.mask)
             for value in filter(assigned.__contains__, kept):
-                b.store(
-                    self.kept[value], number, b.cast(threads.get(value), stored_as(value.dtype))
-                )
+                memory = self.kept[value]
+                b.store(memory, number, b.cast(threads.get(value), memory.dtype))
 
     def _any_thread(self, flag: Value) -> Value:
         b = self.b
@@ -102,4 +96,4 @@ class _CpuBlock(Block):
         for threads, number, _ in self._vectors():
             some = b.any(self._restored(flag, threads, number))
             b.assign(found, b.apply(ops.OR, b.read(found), some))
-        return b.apply(ops.AND, b.read(found), self.is_sound())
+        return b.and_(b.read(found), self.is_sound())

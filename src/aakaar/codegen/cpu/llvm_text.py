@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import ctypes
 import struct
 from collections.abc import Sequence
 
@@ -69,17 +69,10 @@ def lane_order(picks: Sequence[int]) -> str:
     return f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
 
 
-def _rounded_to_float32(value: float) -> float:
-    try:
-        return float(struct.unpack("<f", struct.pack("<f", value))[0])
-    except OverflowError:
-        return math.copysign(math.inf, value)
-
-
 def literal(value: Number, dtype: DType, lanes: int = 1) -> str:
     """A constant by its bit pattern. LLVM spells a float as the double of the same value."""
     if dtype.is_floating_point:
-        exact = _rounded_to_float32(value) if dtype is dtypes.float32 else value
+        exact = ctypes.c_float(value).value if dtype is dtypes.float32 else value
         text = "0x" + struct.pack(">d", exact).hex()
     else:
         text = str(value).lower()

@@ -24,7 +24,7 @@ _SCHEDULES: dict[Form, Callable[[CpuFrame], None]] = {
     Form.WINOGRAD: schedule_winograd,
     Form.SCAN: schedule_scan,
     Form.CUSTOM: lambda frame: frame.run_call(schedule, __package__),
-    Form.ATTENTION: lambda frame: schedule_attention(CpuTeam(frame)),
+    Form.ATTENTION: lambda frame: schedule_attention(frame, CpuTeam(frame)),
 }
 
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from aakaar.codegen.arithmetic import stored_as
 from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.transposing import schedule_transposing, transposing_height
-from aakaar.codegen.frame import Points, Registers, Totals
+from aakaar.codegen.frame import Points, Totals
 from aakaar.codegen.spans import sweep
 from aakaar.ir.index import Index, ceil_divide
 from aakaar.ir.kernel import Action, Stage, loop_name
@@ -39,12 +39,10 @@ def _tiles(frame: CpuFrame, tile: int, downwards: bool = False) -> Iterator[tupl
         b.loop(1 if in_order else stage.rows * tiles, parallel=True) as task,
         b.loop(stage.rows * tiles if in_order else 1) as turn,
     ):
-        number = task + turn
-        row, column = (
-            (number % stage.rows, number // stage.rows)
-            if downwards
-            else (number // tiles, number % tiles)
-        )
+        if downwards:
+            column, row = (task + turn) // stage.rows, (task + turn) % stage.rows
+        else:
+            row, column = (task + turn) // tiles, (task + turn) % tiles
         yield b.named(row, stage.rows - 1), b.named(column, tiles - 1) * tile
 
 
@@ -72,15 +70,14 @@ def schedule_columns(frame: CpuFrame) -> None:
     b, reductions = frame.b, frame.stages(Action.REDUCE_COLUMN)
     first, count = reductions[0], sum(len(stage.outputs) for stage in reductions)
     lanes = vector_lanes(frame, reductions, 4 // min(count, 2))
-    width, length = first.extents
+    width = first.extents[0]
     tile = 256 if is_below(first.rows, 8) else 1024
     totals = [
         [b.scratch(f"total{n}", stored_as(frame.kernel.buffers[n].dtype), tile) for n in x.outputs]
         for x in reductions
     ]
     with _tiles(frame, tile) as (row, left):
-        if first.limit is not None:
-            length = b.least(length, Points(frame, first, [row, 0]).located(first.limit))
+        length, _ = frame.reduced_range(first, [row, 0])
         with b.loop(ceil_divide(b.least(tile, width - left), lanes)) as step:
             for stage, total in zip(reductions, totals, strict=True):
                 frame.store_all(stage, total, step * lanes, frame.identities(stage, lanes))
@@ -98,12 +95,8 @@ def schedule_columns(frame: CpuFrame) -> None:
                     frame.store_all(stage, total, span.start - left, joined)
 
         for span in sweep(b, left, width, vector_lanes(frame, [], 1), tile):
-            registers: Registers = {}
-            for stage, total in zip(reductions, totals, strict=True):
-                values = frame.load_all(stage, total, span.start - left, span.lanes)
-                Points(frame, stage, [row, span]).store(*values)
-                registers.update(zip(stage.outputs, values, strict=True))
-            frame.run_maps(frame.stages(Action.MAP), [row], span, registers)
+            pairs, at = zip(reductions, totals, strict=True), span.start - left
+            frame.finish_columns(row, span, (frame.load_all(*x, at, span.lanes) for x in pairs))
 
 
 def schedule_scan(frame: CpuFrame) -> None:

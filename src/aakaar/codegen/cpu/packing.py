@@ -3,6 +3,7 @@
 A strip is as many rows of the left operand as the tile has, and a panel is as many columns of the
 right. To pack one is to copy it to scratch, in the order in which the microkernel reads it.
 Packing evaluates an operand's whole expression, so views, casts and prologues cost nothing more.
+A convolution is implicit im2col: its windows are read where they lie, through a table of offsets.
 """
 
 from __future__ import annotations

@@ -16,21 +16,9 @@ from __future__ import annotations
 import itertools
 
 from aakaar.codegen.builder import constant
+from aakaar.ir import loops
 from aakaar.ir.dtypes import int64
-from aakaar.ir.loops import (
-    POLL_INTERVAL,
-    Assign,
-    If,
-    Instruction,
-    Let,
-    Loop,
-    Program,
-    Space,
-    Statement,
-    Store,
-    Value,
-    While,
-)
+from aakaar.ir.loops import Instruction, Let, Loop, Program, Space, Statement, Value, While
 
 _FUEL = Value("fuel", int64)
 
@@ -41,7 +29,7 @@ def add_polls(program: Program, is_work_known: bool) -> Program:
     body, _ = poller.block(program.body)
     if not poller.has_polls:
         return program
-    return program._replace(body=[Assign(_FUEL, constant(POLL_INTERVAL, int64)), *body])
+    return program._replace(body=[loops.Assign(_FUEL, constant(loops.POLL_INTERVAL, int64)), *body])
 
 
 def _walks_scratch(loop: Loop) -> bool:
@@ -53,7 +41,7 @@ def _walks_scratch(loop: Loop) -> bool:
                 return False
             case Let(result, Instruction.OFFSET | Instruction.SCALE, operands):
                 moving |= {result.name} if any(x.name in moving for x in operands) else set()
-            case Let(_, Instruction.LOAD, (offset, *_), memory) | Store(memory, offset):
+            case Let(_, Instruction.LOAD, (offset, *_), memory) | loops.Store(memory, offset):
                 walks |= memory.space is Space.SCRATCH and offset.name in moving
     return walks
 
@@ -70,9 +58,9 @@ class _Poller:
         for statement in body:
             if isinstance(statement, Let):
                 work += statement.result.lanes
-            elif isinstance(statement, Store):
+            elif isinstance(statement, loops.Store):
                 work += statement.value.lanes
-            elif isinstance(statement, If):
+            elif isinstance(statement, loops.If):
                 inner, inner_work = self.block(statement.body)
                 statement, work = statement._replace(body=inner), work + inner_work
             elif isinstance(statement, Loop | While):
@@ -91,7 +79,7 @@ class _Poller:
         is_parallel = isinstance(loop, Loop) and loop.parallel
         if is_parallel and self.is_work_known and not self.has_polls:
             return [loop], 0
-        if trips is not None and trips * work <= POLL_INTERVAL:
+        if trips is not None and trips * work <= loops.POLL_INTERVAL:
             return [loop._replace(body=body)], trips * work
         self.has_polls = True
         before, cost, left, after = (Value(f"fuel{next(self.numbers)}", int64) for _ in range(4))
@@ -103,13 +91,13 @@ class _Poller:
                 Let(before, Instruction.READ, (_FUEL,)),
                 Let(cost, Instruction.SCALE, (loop.trips, price)),
                 Let(left, Instruction.OFFSET, (before, cost)),
-                Assign(_FUEL, left),
+                loops.Assign(_FUEL, left),
             ], 0
         body += [
             Let(before, Instruction.READ, (_FUEL,)),
             Let(left, Instruction.OFFSET, (before, price)),
             Let(after, Instruction.POLL, (left,)),
-            Assign(_FUEL, after),
+            loops.Assign(_FUEL, after),
         ]
         self.debts = debts
         return [loop._replace(body=body)], 0

@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterator
-from contextlib import ExitStack
 
 from aakaar.codegen.arithmetic import stored_as
 from aakaar.codegen.cpu.frame import CpuFrame
@@ -61,9 +60,8 @@ def _copy_shared_strided_inputs(frame: CpuFrame, stage: Stage) -> None:
             and (load, stage.extents) not in frame.dense_copies
         ):
             copy = b.scratch(f"dense{len(frame.dense_copies)}", stored_as(load.dtype), size)
-            with ExitStack() as nest:
-                at = [0, *(nest.enter_context(b.loop(extent)) for extent in stage.extents)]
-                points = Points(frame, stage, at)
+            with b.nest(stage.extents) as at:
+                points = Points(frame, stage, [0, *at])
                 value = frame.arithmetic.pack(points.value(number), load.dtype)
                 b.store(copy, b.index(points.located(stage.flat_position)), value)
             frame.dense_copies[load, stage.extents] = copy
@@ -108,8 +106,8 @@ class _Pass:
         if not self.extents:
             frame.run_maps(self.maps, [self.row], Span(0), self.registers)
             return
-        with ExitStack() as nest:
-            at = [self.row, *(nest.enter_context(b.loop(n)) for n in self.extents[:-1])]
+        with b.nest(self.extents[:-1]) as outer:
+            at = [self.row, *outer]
             if not self.reductions:
                 for span in self.sweep(0, self.extents[-1], vector_lanes(frame, self.maps)):
                     frame.run_maps(self.maps, at, span, dict(self.registers))
@@ -138,10 +136,7 @@ class _Pass:
         def accumulators() -> list[Totals]:
             return [Totals(frame, stage, lanes) for stage in stages]
 
-        length = end = self.extents[-1]
-        if stages[0].limit is not None:
-            end = Points(frame, stages[0], at).located(stages[0].limit)
-            length = b.least(length, end)
+        length, end = frame.reduced_range(stages[0], at)
         blocks, totals = ceil_divide(length, SUM_BLOCK), accumulators()
         with b.loop(blocks) as block:
             sums = totals if blocks == 1 else accumulators()

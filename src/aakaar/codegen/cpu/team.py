@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
 from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.tiles import choose_tile
-from aakaar.codegen.frame import Frame
 from aakaar.codegen.spans import Span, sweep
 from aakaar.ir.index import Index, round_up
 from aakaar.ir.kernel import Action
@@ -21,7 +20,7 @@ WIDE, SHORT = 16, 256  # lanes and queries with which a second vector is mostly 
 
 class CpuTeam:
     def __init__(self, frame: CpuFrame) -> None:
-        self.frame: Frame = frame
+        self.frame = frame
         stage = frame.kernel.stages[0]
         tile = choose_tile(frame.target, stage.dtype, KEYS, CHUNK)
         if tile.lanes >= WIDE and hint(stage.extents[0]) <= SHORT:
@@ -36,9 +35,6 @@ class CpuTeam:
 
     def memory(self, name: str, size: Index) -> Memory:
         return self.frame.b.scratch(name, self.frame.kernel.stages[0].dtype, size)
-
-    def tasks(self, count: Index) -> AbstractContextManager[Index]:
-        return self.frame.b.loop(count, parallel=True)
 
     @contextmanager
     def grid(self, rows: Index, columns: Index) -> Iterator[tuple[Index, Index]]:

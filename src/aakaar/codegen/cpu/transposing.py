@@ -104,9 +104,8 @@ def schedule_transposing(frame: CpuFrame, height: Index, lanes: int) -> None:
                 for point, stage in zip(points, stages, strict=True):
                     for number in _crossing(frame, stage):
                         run = b.load(copies[stage.buffer, number], b.index(at), span.lanes)
-                        point.values[number] = frame.arithmetic.unpack(
-                            run, stage.terms[number].dtype
-                        )
+                        dtype = stage.terms[number].dtype
+                        point.values[number] = frame.arithmetic.unpack(run, dtype)
                     registers[stage.buffer] = point.result()
                 for point in points:
                     point.store(point.result())

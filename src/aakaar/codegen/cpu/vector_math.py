@@ -48,22 +48,11 @@ _SQRT_HALF_BITS = 0x3F3504F3
 
 def transcendental(b: Builder, target: CpuTarget, op: Op, *operands: Value) -> Value:
     """One of `ops.TRANSCENDENTALS`, on float32 values of any lane count."""
-    match op:
-        case ops.EXP:
-            return _exp(b, *operands)
-        case ops.LOG:
-            return _log(b, *operands)
-        case ops.TANH:
-            return _tanh(b, *operands)
-        case ops.ERF:
-            return _erf(b, *operands)
-        case ops.SIN:
-            return _sin(b, target, *operands)
-        case ops.COS:
-            return _cos(b, target, *operands)
-        case ops.POW:
-            return _pow(b, *operands)
-    raise ValueError(f"{op.label} is not a transcendental function")
+    if op in (ops.SIN, ops.COS):
+        return (_sin if op is ops.SIN else _cos)(b, target, *operands)
+    if op is ops.POW:
+        return _pow(b, *operands)
+    return {ops.EXP: _exp, ops.LOG: _log, ops.TANH: _tanh, ops.ERF: _erf}[op](b, *operands)
 
 
 def _exp(b: Builder, x: Value) -> Value:
@@ -109,7 +98,7 @@ def _tanh(b: Builder, x: Value) -> Value:
     u = b.fma(square, _polynomial(b, square, _COTH), b.sub(1.0, r))
     power = b.bitcast(_low_bits_to(b, rounded, 23), float32)
     hu = b.fma(power, r, b.mul(b.fma(power, 0.5, -0.5), u))
-    sign = b.apply(ops.AND, b.bitcast(x, int32), _SIGN_BIT)
+    sign = b.and_(b.bitcast(x, int32), _SIGN_BIT)
     return _flip(b, b.apply(ops.DIV, hu, b.add(hu, u)), sign)
 
 
@@ -149,11 +138,11 @@ def _pow(b: Builder, x: Value, y: Value) -> Value:
     whole = b.cast(y, int32)
     fractional = b.apply(ops.NE, b.cast(whole, float32), y)
     odd = b.select(fractional, 0, b.apply(ops.SHIFT_LEFT, whole, 31))
-    result = _flip(b, size, b.apply(ops.AND, b.bitcast(x, int32), odd))
+    result = _flip(b, size, b.and_(b.bitcast(x, int32), odd))
 
-    negative = b.apply(ops.AND, b.less(-math.inf, x), b.less(x, 0.0))
-    result = b.select(b.apply(ops.AND, negative, fractional), math.nan, result)
-    is_one = b.apply(ops.OR, b.apply(ops.EQ, x, 1.0), b.apply(ops.EQ, y, 0.0))  # even beside a NaN
+    negative = b.and_(b.less(-math.inf, x), b.less(x, 0.0))
+    result = b.select(b.and_(negative, fractional), math.nan, result)
+    is_one = b.apply(ops.OR, b.equal(x, 1.0), b.equal(y, 0.0))  # even beside a NaN
     return b.select(is_one, 1.0, result)
 
 
@@ -183,8 +172,8 @@ def _split(b: Builder, x: Value) -> tuple[Value, Value]:
     # A subnormal is its bits, as an integer, times 2**-149. Converting that normalizes it.
     normalized = b.sub(b.bitcast(b.cast(bits, float32), int32), 149 << 23)
     bits = b.select(b.less(x, 2.0**-126), normalized, bits)
-    field = b.apply(ops.AND, b.sub(bits, _SQRT_HALF_BITS), -1 << 23)
-    exponent = b.select(b.apply(ops.EQ, x, 0.0), -math.inf, b.cast(field, float32))
+    field = b.and_(b.sub(bits, _SQRT_HALF_BITS), -1 << 23)
+    exponent = b.select(b.equal(x, 0.0), -math.inf, b.cast(field, float32))
     return b.bitcast(b.sub(bits, field), float32), b.select(b.less(x, math.inf), exponent, x)
 
 

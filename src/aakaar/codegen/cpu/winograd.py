@@ -20,6 +20,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 
 from aakaar.codegen.builder import constant
 from aakaar.codegen.cpu.frame import CpuFrame
@@ -40,6 +41,7 @@ FEWEST_SQUARES, MOST_SQUARES = 56, 64  # in a block; each block reads all of its
 CACHED_FILTER_BYTES = 1 << 20  # up to here, reading them again costs little
 SIDE, PLANES, TAPS, RESULTS = 4, 16, 3, 4
 DIRECT_PRODUCTS = TAPS * TAPS * RESULTS
+SUM_PLANES = RESULTS + DIRECT_PRODUCTS
 PATCH, TRANSFORMED, FILTER = range(3)  # the stage's results
 FAST, DIRECT, NEITHER = range(3)  # the ways to make results
 
@@ -68,9 +70,7 @@ class _Winograd:
         self.patch_plane = self.most_strips * tile.rows * self.pitch + tile.lanes
         self.sum_plane = self.most_strips * tile.rows * tile.columns + tile.lanes
         self.patches = self.b.scratch("patches", stage.dtype, PLANES * self.patch_plane)
-        self.sums = self.b.scratch(
-            "sums", stage.dtype, (RESULTS + DIRECT_PRODUCTS) * self.sum_plane
-        )
+        self.sums = self.b.scratch("sums", stage.dtype, SUM_PLANES * self.sum_plane)
 
     def run(self) -> None:
         b, tile = self.b, self.tile
@@ -93,8 +93,8 @@ class _Winograd:
         count = b.least(strips.length * self.tile.rows, self.squares - top)
         is_tried = self.is_worth_trying(left)
         wanted = b.accumulator(b.select(is_tried, constant(FAST, int64), DIRECT))
-        with b.loop(2) as way, b.when(b.apply(ops.EQ, b.read(wanted), b.index(way))):
-            is_fast, is_direct = (b.apply(ops.EQ, b.index(way), n) for n in (FAST, DIRECT))
+        with b.loop(2) as way, b.when(b.equal(b.read(wanted), b.index(way))):
+            is_fast, is_direct = (b.equal(b.index(way), n) for n in (FAST, DIRECT))
             with b.when(b.apply(ops.NE, b.read(self.held), b.index(way))):
                 b.assign(self.held, b.index(way))
                 with b.loop(strips.length * self.tile.rows) as row:
@@ -120,7 +120,7 @@ class _Winograd:
         b, flags = self.b, []
         for span in self.spans(left):
             middle = Points(self.frame, self.stage, [0, 0, 0, 1, 1, span, 0]).result(TRANSFORMED)
-            flags.append(b.apply(ops.AND, self.exists(span), b.apply(ops.EQ, middle, middle)))
+            flags.append(b.and_(self.exists(span), b.equal(middle, middle)))
         return b.any(functools.reduce(functools.partial(b.apply, ops.OR), flags))
 
     def exists(self, span: Span) -> Value:
@@ -128,9 +128,8 @@ class _Winograd:
         b, outputs = self.b, self.stage.image[-1]
         if outputs == self.stage.extents[-2]:
             return constant(True, bool_, span.lanes)
-        return b.less(
-            b.lane_numbers(span.lanes, int32), b.cast(b.index(outputs - span.start), int32)
-        )
+        lanes = b.lane_numbers(span.lanes, int32)
+        return b.less(lanes, b.cast(b.index(outputs - span.start), int32))
 
     def spans(self, left: Index) -> list[Span]:
         lanes = self.tile.lanes
@@ -170,22 +169,22 @@ class _Winograd:
         def pick(fast: Index, direct: Index, end: Index) -> Index:
             return b.as_index(b.select(is_fast, b.index(fast), b.index(direct)), 0, end - 1)
 
+        def start(load: Load, tap: Sequence[Index], span: Span) -> Index:
+            point = Points(self.frame, self.stage, [0, 0, 0, *tap, span.start, 0])
+            return point.located(load.offset)
+
         loads = [self.filters(which) for which in (TRANSFORMED, FILTER)]
         filters = b.either(is_fast, *(self.frame.memories[load.buffer] for load in loads))
         size = self.frame.kernel.buffers[loads[0].buffer].size
         with b.loop(pick(PLANES, DIRECT_PRODUCTS, DIRECT_PRODUCTS + 1)) as number:
             y, x, i, j = b.unravel(number, (TAPS, TAPS, 2, 2))
             source = pick(number, (i + y) * SIDE + j + x, PLANES)
-            result = pick(number, RESULTS + number, RESULTS + DIRECT_PRODUCTS)
-            taps, starts = (ix.unflatten(number, (SIDE, SIDE)), (y, x)), []
-            for span in self.spans(left):
-                points = (
-                    Points(self.frame, self.stage, [0, 0, 0, *at, span.start, 0]) for at in taps
-                )
-                fast, direct = (
-                    p.located(load.offset) for p, load in zip(points, loads, strict=True)
-                )
-                starts.append(pick(fast, direct, size))
+            result = pick(number, RESULTS + number, SUM_PLANES)
+            taps = ix.unflatten(number, (SIDE, SIDE))
+            starts = [
+                pick(start(loads[0], taps, span), start(loads[1], (y, x), span), size)
+                for span in self.spans(left)
+            ]
             with b.loop(strips) as strip:
                 self.accumulate(source, filters, starts, result, strip * tile.rows)
 
@@ -233,7 +232,7 @@ class _Winograd:
             if (exists := self.exists(Span(left + vector * lanes, lanes))).constant is None:
                 total = b.select(exists, total, 0)
             b.assign(probe, b.add(b.read(probe), total))
-        return b.apply(ops.NOT, b.any(b.apply(ops.NOT, self.is_finite(b.read(probe)))))
+        return b.not_(b.any(b.not_(self.is_finite(b.read(probe)))))
 
     def is_finite(self, x: Value) -> Value:
         return self.b.less(self.b.apply(ops.ABS, x), math.inf)
@@ -241,10 +240,10 @@ class _Winograd:
     def mend(self, rows: Index, is_tried: Value) -> None:
         b, lanes = self.b, self.tile.lanes
         with b.loop(RESULTS) as result, b.loop(rows * self.tile.vectors) as vector:
-            planes = (result + n for n in range(0, RESULTS + DIRECT_PRODUCTS, RESULTS))
+            planes = (result + n for n in range(0, SUM_PLANES, RESULTS))
             places = [self.place(plane, 0, vector * lanes) for plane in planes]
             fast, *taps = (b.load(self.sums, place, lanes) for place in places)
-            is_kept = b.apply(ops.AND, is_tried, self.is_finite(fast))
+            is_kept = b.and_(is_tried, self.is_finite(fast))
             b.store(self.sums, places[0], b.select(is_kept, fast, functools.reduce(b.add, taps)))
 
     def deliver(self, where: list[Index], row: Index, left: Index) -> None:

@@ -8,22 +8,8 @@ from __future__ import annotations
 
 from aakaar.codegen.cuda import c_text
 from aakaar.codegen.cuda.c_text import TYPES
-from aakaar.ir import dtypes, ops
-from aakaar.ir.loops import (
-    Assign,
-    Barrier,
-    If,
-    Instruction,
-    Let,
-    Loop,
-    Memory,
-    Program,
-    Space,
-    Statement,
-    Store,
-    Value,
-    While,
-)
+from aakaar.ir import dtypes, loops, ops
+from aakaar.ir.loops import Instruction, Let, Memory, Program, Space, Statement, Value
 
 _ALL_LANES = "0xffffffffu"
 
@@ -71,9 +57,8 @@ class _Emitter:
         return only
 
     def declare(self, value: Value, expressions: list[str]) -> list[str]:
-        names = (
-            [f"{value.name}_{n}" for n in range(value.lanes)] if value.lanes > 1 else [value.name]
-        )
+        name, lanes = value.name, value.lanes
+        names = [f"{name}_{n}" for n in range(lanes)] if lanes > 1 else [name]
         pairs = ", ".join(f"{n} = {e}" for n, e in zip(names, expressions, strict=True))
         self.line(f"{TYPES[value.dtype]} {pairs};")
         return names
@@ -90,30 +75,28 @@ class _Emitter:
             match statement:
                 case Let(result):
                     self.spelling[result.name] = self.value(statement)
-                case Assign(accumulator, value) if accumulator.name not in self.spelling:
+                case loops.Assign(accumulator, value) if accumulator.name not in self.spelling:
                     self.spelling[accumulator.name] = self.declare(accumulator, self.lanes(value))
-                case Assign(accumulator, value):
+                case loops.Assign(accumulator, value):
                     pairs = zip(self.lanes(accumulator), self.lanes(value), strict=True)
                     self.line(" ".join(f"{name} = {lane};" for name, lane in pairs))
-                case Store():
+                case loops.Store():
                     self.store(statement)
-                case Loop():
+                case loops.Loop():
                     self.loop(statement)
-                case While(condition, inner):
+                case loops.While(condition, inner):
                     self.nested(f"while ({self.name(condition)})", inner)
-                case If(condition, inner):
+                case loops.If(condition, inner):
                     self.nested(f"if ({self.name(condition)})", inner)
-                case Barrier(whole_block):
+                case loops.Barrier(whole_block):
                     self.line("__syncthreads();" if whole_block else "__syncwarp();")
 
-    def loop(self, loop: Loop) -> None:
-        i = loop.counter.name
+    def loop(self, loop: loops.Loop) -> None:
+        i, end = loop.counter.name, self.name(loop.trips)
         first, step = ("blockIdx.x", f"{i} += gridDim.x") if loop.parallel else ("0", f"{i}++")
         if loop.unrolled:
             self.line("#pragma unroll")
-        self.nested(
-            f"for (long long {i} = {first}; {i} < {self.name(loop.trips)}; {step})", loop.body
-        )
+        self.nested(f"for (long long {i} = {first}; {i} < {end}; {step})", loop.body)
 
     def element(self, memory: Memory, offset: str) -> str:
         if memory.start is None:
@@ -124,7 +107,7 @@ class _Emitter:
         kind = "unsigned long long" if value.dtype is dtypes.int64 else TYPES[value.dtype]
         return f"atomicAdd(({kind}*)&{place}, ({kind}){self.name(value)})"
 
-    def store(self, store: Store) -> None:
+    def store(self, store: loops.Store) -> None:
         value, place = store.value, self.element(store.memory, self.name(store.offset))
         assert store.mask is None
         if store.adds:
@@ -147,9 +130,8 @@ class _Emitter:
             offsets = [f"{offsets[0]} + {lane}" for lane in range(result.lanes)]
         elements = [self.element(let.attribute, at) for at in offsets]
         if mask:
-            elements = [
-                f"{on} ? {x} : 0" for on, x in zip(self.lanes(mask[0]), elements, strict=True)
-            ]
+            pairs = zip(self.lanes(mask[0]), elements, strict=True)
+            elements = [f"{on} ? {x} : 0" for on, x in pairs]
         return self.declare(result, elements)
 
     def value(self, let: Let) -> list[str]:
@@ -179,9 +161,8 @@ class _Emitter:
             case Instruction.ANY:
                 return self.declare(result, [" || ".join(together)])
             case Instruction.EXCHANGE:
-                return self.declare(
-                    result, [f"__shfl_sync({_ALL_LANES}, {together[0]}, (int){together[1]})"]
-                )
+                value, lane = together
+                return self.declare(result, [f"__shfl_sync({_ALL_LANES}, {value}, (int){lane})"])
             case Instruction.MMA:
                 sums = self.declare(result, operands[0])
                 self.line(f"mma_tf32({', '.join(sums + operands[1] + operands[2])});")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from aakaar.codegen.arithmetic import Arithmetic, stored_as
 from aakaar.codegen.builder import Builder, constant
-from aakaar.codegen.cuda.target import BLOCK, QUAD, WARP, CudaTarget
+from aakaar.codegen.cuda.target import BLOCK, QUAD, SHARED_BYTES, WARP, CudaTarget
 from aakaar.codegen.frame import Frame
 from aakaar.codegen.spans import Span, Values
 from aakaar.ir import ops
@@ -41,6 +41,7 @@ class CudaFrame(Frame):
         self.target = target
         self.block_threads = BLOCK
         self.resident_blocks: int | None = None
+        self._shared_room = SHARED_BYTES
         self.status = self.b.memory("status", Space.STATUS, int64)
         if kernel.stages[0].is_check:
             self._code = self.b.scalar(int64)
@@ -53,7 +54,7 @@ class CudaFrame(Frame):
     def tasks(self, count: Index) -> Iterator[Index]:
         """The grid-stride loop, in which a block takes one task at a time."""
         b = self.b
-        is_sound = b.apply(ops.EQ, b.load(self.status, b.index(0)), 0)
+        is_sound = b.equal(b.load(self.status, b.index(0)), 0)
         with b.loop(count, parallel=True) as task, b.when(is_sound):
             yield task
 
@@ -62,16 +63,18 @@ class CudaFrame(Frame):
             return nullcontext()
         return self.b.when(self.b.less(self.b.index(index), self.b.index(extent)))
 
-    def both_ways(self, size: Index, bound: int) -> Iterator[bool]:
-        """Yield whether a size is at most `bound`: once if that is known, or else in both arms."""
+    def block_memory(self, name: str, dtype: DType, size: Index) -> Memory:
+        """Shared memory for as long as it lasts, and then global scratch."""
+        if isinstance(size, int) and size * dtype.itemsize <= self._shared_room:
+            self._shared_room -= size * dtype.itemsize
+            return self.b.shared(name, dtype, size)
+        return self.b.scratch(name, dtype, size)
+
+    def at_most(self, size: Index, bound: int) -> Iterable[bool]:
+        """Whether a size is within `bound`: once if that is known, or else in both branches."""
         if isinstance(size, int):
-            yield size <= bound
-            return
-        is_within = self.b.apply(ops.LE, self.b.index(size), bound)
-        with self.b.when(is_within):
-            yield True
-        with self.b.when(self.b.apply(ops.NOT, is_within)):
-            yield False
+            return [size <= bound]
+        return self.b.both_ways(self.b.apply(ops.LE, self.b.index(size), bound))
 
     @contextmanager
     def items(self, count: Index, team: int = 1) -> Iterator[Index]:
@@ -100,23 +103,18 @@ class CudaFrame(Frame):
         if not is_below(width, QUAD):
             with b.when(is_whole):
                 yield Span(first, QUAD)
-        with b.when(b.apply(ops.NOT, is_whole)), b.loop(b.named(width - first, QUAD - 1)) as step:
+        with b.when(b.not_(is_whole)), b.loop(b.named(width - first, QUAD - 1)) as step:
             yield Span(first + step)
 
-    def _alignments(self, first: Index) -> Iterator[bool]:
-        """Yield whether a run is aligned: once if that is known, or else in both arms of a test.
+    def _alignments(self, first: Index) -> Iterable[bool]:
+        """Whether a run is aligned: once if that is known, or else in both branches.
 
         Every buffer starts on an aligned address, so the offset alone decides.
         """
         b, misalignment = self.b, first % QUAD
         if isinstance(misalignment, int):
-            yield misalignment == 0
-            return
-        is_aligned = b.apply(ops.EQ, b.apply(ops.AND, b.index(first), QUAD - 1), 0)
-        with b.when(is_aligned):
-            yield True
-        with b.when(b.apply(ops.NOT, is_aligned)):
-            yield False
+            return [misalignment == 0]
+        return b.both_ways(b.equal(b.and_(b.index(first), QUAD - 1), 0))
 
     def load_run(self, memory: Memory, first: Index, lanes: int, mask: Value | None) -> Value:
         b = self.b

@@ -20,7 +20,6 @@ from aakaar.codegen.cuda.frame import CudaFrame
 from aakaar.codegen.cuda.target import BLOCK, QUAD, WARP
 from aakaar.codegen.frame import Points
 from aakaar.codegen.spans import Span, filled
-from aakaar.ir import ops
 from aakaar.ir.dtypes import float32
 from aakaar.ir.index import Index, ceil_divide
 from aakaar.ir.kernel import loop_name
@@ -168,17 +167,16 @@ class _Contraction:
     def multiply(self, sums: list[Value], half: Index) -> None:
         b, (left, right), (rows, columns) = self.b, self.operands, self.squares()
         top, side = self.warp_row * self.warp_rows, self.warp_column * self.warp_columns
+
+        def quad(operand: Operand, line: Index, k: Index) -> Value:
+            return b.load(self.shared, b.index(self.at(operand, half, line, k)), QUAD)
+
         with b.loop(self.step, unrolled=True) as k:
-            down = [
-                b.load(self.shared, b.index(self.at(left, half, top + i, k)), QUAD) for i in rows
-            ]
-            across = [
-                b.load(self.shared, b.index(self.at(right, half, side + j, k)), QUAD)
-                for j in columns
-            ]
+            down = [quad(left, top + i, k) for i in rows]
+            across = [quad(right, side + j, k) for j in columns]
             factors = [(b.shuffle(x, x, [n]), y) for x in down for n in range(QUAD) for y in across]
             for total, (x, y) in zip(sums, factors, strict=True):
-                b.assign(total, b.apply(ops.FMA, x, y, b.read(total)))
+                b.assign(total, b.fma(x, y, b.read(total)))
 
     def pieces(self, sums: list[Value]) -> Iterator[tuple[Index, Index, Value]]:
         """This thread's sums, as runs with their row and column in its warp's part."""
@@ -191,7 +189,7 @@ class _Contraction:
         """Each row of warps in turn lays out its sums, and all threads run the epilogue on them."""
         b, frame, per_row = self.b, self.frame, self.side // QUAD
         with b.loop(WARPS_DOWN) as band:
-            with b.when(b.apply(ops.EQ, b.index(self.warp_row), b.index(band))):
+            with b.when(b.equal(b.index(self.warp_row), b.index(band))):
                 for row, column, run in self.pieces(sums):
                     at = row * self.pitch + self.warp_column * self.warp_columns + column
                     b.store(self.shared, b.index(at), run)

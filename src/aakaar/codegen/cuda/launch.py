@@ -9,7 +9,6 @@ from aakaar.codegen.custom.phases import Part, Rounds
 from aakaar.codegen.custom.spread import Spreads
 from aakaar.codegen.custom.threads import Threads
 from aakaar.ir import index as ix
-from aakaar.ir import ops
 from aakaar.ir.kernel import Call
 from aakaar.ir.loops import Value
 from aakaar.ir.routine import THREAD_IDS
@@ -48,7 +47,7 @@ class _CudaBlock(Block):
         b = self.b
         if len(self.parts) == 1 and not self.shared:
             return self.all_are_sound()
-        return b.apply(ops.NOT, b.vote(b.apply(ops.NOT, self.all_are_sound())))
+        return b.not_(b.vote(b.not_(self.all_are_sound())))
 
     def _run(self, parts: list[Part]) -> None:
         b, is_apart = self.b, True  # from the phase before, by a barrier or a vote
@@ -66,4 +65,4 @@ class _CudaBlock(Block):
     def _any_thread(self, flag: Value) -> Value:
         b = self.b
         self.report()
-        return b.vote(b.apply(ops.AND, b.read(self.kept[flag]), self.all_are_sound()))
+        return b.vote(b.and_(b.read(self.kept[flag]), self.all_are_sound()))

@@ -21,7 +21,7 @@ _SCHEDULES: dict[Form, Callable[[CudaFrame], None]] = {
     Form.CONTRACT: schedule_contraction,
     Form.SCAN: schedule_scan,
     Form.CUSTOM: lambda frame: frame.run_call(schedule, __package__),
-    Form.ATTENTION: lambda frame: schedule_attention(CudaTeam(frame)),
+    Form.ATTENTION: lambda frame: schedule_attention(frame, CudaTeam(frame)),
 }
 
 

@@ -5,16 +5,18 @@ Neighbouring threads take neighbouring columns, so that a warp's accesses coales
 
 from __future__ import annotations
 
+import functools
 from contextlib import nullcontext
 
 from aakaar.codegen.cuda.frame import CudaFrame
 from aakaar.codegen.cuda.target import BLOCK, QUAD, WARP
-from aakaar.codegen.frame import Points, Registers, Totals
-from aakaar.codegen.spans import Span
+from aakaar.codegen.frame import Points, Totals
+from aakaar.codegen.spans import Span, Values
 from aakaar.ir import index as ix
 from aakaar.ir import ops
 from aakaar.ir.index import ceil_divide
 from aakaar.ir.kernel import Action, Stage, loop_name
+from aakaar.ir.loops import Memory
 from aakaar.ir.sizes import hint
 
 SLICES = BLOCK // WARP  # of a column, each reduced by one warp of the block
@@ -52,22 +54,26 @@ def _scatter_in_order(frame: CudaFrame, stage: Stage) -> None:
         place = b.index(Points(frame, stage, [row, column]).located(within_column))
         hashed = b.apply(ops.SHIFT_RIGHT, b.mul(place, GOLDEN_RATIO), 32)
         its_owner = b.apply(ops.SHIFT_RIGHT, b.mul(hashed, b.index(owners)), 32)
-        with nullcontext() if owners == 1 else b.when(b.apply(ops.EQ, its_owner, b.index(owner))):
+        with nullcontext() if owners == 1 else b.when(b.equal(its_owner, b.index(owner))):
             frame.run_maps([stage], [row], Span(column), {})
 
 
 def schedule_columns(frame: CudaFrame) -> None:
     """A block takes 32 columns. Each warp reduces a slice, and the first combines them."""
     b, reductions = frame.b, frame.stages(Action.REDUCE_COLUMN)
-    first = reductions[0]
-    width, length = first.extents
+    first, width = reductions[0], reductions[0].extents[0]
     tiles = ceil_divide(width, WARP)
     slices = [frame.shared_for(stage, "slices", BLOCK) for stage in reductions]
+
+    def across_slices(stage: Stage, memories: list[Memory]) -> Values:
+        parts = (frame.load_all(stage, memories, n * WARP + frame.thread) for n in range(SLICES))
+        combine = functools.partial(frame.combine, stage)
+        return functools.reduce(combine, parts, frame.identities(stage))
+
     with frame.tasks(first.rows * tiles) as task:
         row, tile = frame.b.unravel(task, (first.rows, tiles))
         column = tile * WARP + frame.thread % WARP
-        if first.limit is not None:
-            length = b.least(length, Points(frame, first, [row, 0]).located(first.limit))
+        length, _ = frame.reduced_range(first, [row, 0])
         sums = [Totals(frame, stage) for stage in reductions]
         with (
             frame.when_below(column, width),
@@ -79,15 +85,7 @@ def schedule_columns(frame: CudaFrame) -> None:
             frame.store_all(stage, memory, frame.thread, partial.read())
         b.barrier()
         with frame.when_below(frame.thread, WARP), frame.when_below(column, width):
-            registers: Registers = {}
-            for stage, memory in zip(reductions, slices, strict=True):
-                totals = frame.identities(stage)
-                for number in range(SLICES):
-                    parts = frame.load_all(stage, memory, number * WARP + frame.thread)
-                    totals = frame.combine(stage, totals, parts)
-                Points(frame, stage, [row, column]).store(*totals)
-                registers.update(zip(stage.outputs, totals, strict=True))
-            frame.run_maps(frame.stages(Action.MAP), [row], Span(column), registers)
+            frame.finish_columns(row, Span(column), map(across_slices, reductions, slices))
         b.barrier()
 
 
@@ -108,7 +106,7 @@ def schedule_scan(frame: CudaFrame) -> None:
             totals, distance = own.read(), 1
             while distance < team:
                 source = b.index(member - distance)
-                earlier = frame.exchange(totals, b.apply(ops.AND, source, WARP - 1))
+                earlier = frame.exchange(totals, b.and_(source, WARP - 1))
                 is_first = b.less(source, 0)
                 pairs = zip(totals, frame.combine(stage, earlier, totals), strict=True)
                 totals = [b.select(is_first, alone, joined) for alone, joined in pairs]

@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from contextlib import ExitStack
 from typing import NamedTuple
 
 from aakaar.codegen.arithmetic import stored_as
 from aakaar.codegen.cuda.frame import CudaFrame
-from aakaar.codegen.cuda.target import BLOCK, QUAD, SHARED_BYTES, WARP
+from aakaar.codegen.cuda.target import BLOCK, QUAD, WARP
 from aakaar.codegen.frame import Points, Registers, Totals
 from aakaar.codegen.row_passes import into_passes, kept_between
 from aakaar.codegen.spans import Span, Values, fold
@@ -21,7 +20,7 @@ from aakaar.ir import ops
 from aakaar.ir.index import Index, ceil_divide, product, round_up
 from aakaar.ir.kernel import SHORT, Action, Stage
 from aakaar.ir.loops import Memory, Value
-from aakaar.ir.sizes import hint, is_below
+from aakaar.ir.sizes import hint
 
 LONGEST_WARP_ROW = 1024
 
@@ -64,15 +63,11 @@ class _Rows:
                 self.b.barrier(whole_block=self.team == BLOCK)
 
     def make_room(self, kept: dict[int, Stage]) -> None:
-        frame, teams, room = self.frame, BLOCK // self.team, SHARED_BYTES
+        frame, teams = self.frame, BLOCK // self.team
         for buffer, stage in kept.items():
-            name, dtype = f"b{buffer}", stored_as(frame.kernel.buffers[buffer].dtype)
+            dtype = stored_as(frame.kernel.buffers[buffer].dtype)
             length = round_up(frame.row_length(stage), QUAD)
-            if isinstance(length, int) and is_below(teams * length * dtype.itemsize, room + 1):
-                frame.memories[buffer] = self.b.shared(name, dtype, teams * length)
-                room -= teams * length * dtype.itemsize
-            else:
-                frame.memories[buffer] = self.b.scratch(name, dtype, teams * length)
+            frame.memories[buffer] = frame.block_memory(f"b{buffer}", dtype, teams * length)
             frame.row_starts[buffer] = frame.thread // self.team * length
 
     def map(self, stages: list[Stage], row: Index) -> None:
@@ -93,13 +88,10 @@ class _Rows:
                 point.store(*values)
 
     def reduce(self, maps: list[Stage], reductions: list[Stage], row: Index) -> None:
-        b, frame, first = self.b, self.frame, reductions[0]
-        with ExitStack() as nest:
-            at = [row, *(nest.enter_context(b.loop(extent)) for extent in first.free_extents)]
-            length = end = first.extents[-1]
-            if first.limit is not None:
-                end = Points(frame, first, at).located(first.limit)
-                length = b.least(length, end)
+        frame, first = self.frame, reductions[0]
+        with self.b.nest(first.free_extents) as outer:
+            at = [row, *outer]
+            length, end = frame.reduced_range(first, at)
             line = _Row(maps, reductions, at, length, is_ragged=end % QUAD != 0)
             is_ordered = any(stage.ordered for stage in reductions)
             totals = self.totals_in_order(line) if is_ordered else self.totals(line)
@@ -124,7 +116,7 @@ class _Rows:
             for stage, total, partial in zip(row.reductions, totals, partials, strict=True):
                 total.add(self.across_team(stage, partial))
 
-        for is_short in frame.both_ways(extent, SHORT):
+        for is_short in frame.at_most(extent, SHORT):
             if is_short:
                 add(self.partials(row, self.member, self.team, lanes=1))
             elif self.team == BLOCK:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
 from aakaar.codegen.cuda.frame import CudaFrame
-from aakaar.codegen.cuda.target import BLOCK, QUAD, SHARED_BYTES
-from aakaar.codegen.frame import Frame
+from aakaar.codegen.cuda.target import BLOCK, QUAD
 from aakaar.codegen.microkernel import Tile
 from aakaar.codegen.spans import Span
 from aakaar.ir.index import Index
@@ -20,26 +19,16 @@ class CudaTeam:
     panel = chunk = 128  # so that the scores have a tile for each thread
 
     def __init__(self, frame: CudaFrame) -> None:
-        self.frame: Frame = frame
-        self._gpu = frame
-        self._room = SHARED_BYTES
+        self.frame = frame
         frame.resident_blocks = 1
 
     def memory(self, name: str, size: Index) -> Memory:
-        """Shared memory for as long as it lasts, and then global scratch."""
-        dtype = self.frame.kernel.stages[0].dtype
-        if isinstance(size, int) and size * dtype.itemsize <= self._room:
-            self._room -= size * dtype.itemsize
-            return self.frame.b.shared(name, dtype, size)
-        return self.frame.b.scratch(name, dtype, size)
-
-    def tasks(self, count: Index) -> AbstractContextManager[Index]:
-        return self._gpu.tasks(count)
+        return self.frame.block_memory(name, self.frame.kernel.stages[0].dtype, size)
 
     @contextmanager
     def grid(self, rows: Index, columns: Index) -> Iterator[tuple[Index, Index]]:
         b = self.frame.b
-        with self._gpu.turns(rows * columns, self._gpu.thread, BLOCK) as item:
+        with self.frame.turns(rows * columns, self.frame.thread, BLOCK) as item:
             yield b.named(item // columns, rows - 1), b.named(item % columns, columns - 1)
         b.barrier()
 
@@ -48,6 +37,6 @@ class CudaTeam:
     ) -> Iterator[tuple[Index, Span]]:
         with (
             self.grid(rows, end - start if most is None else most) as (row, column),
-            self._gpu.when_below(start + column, end),
+            self.frame.when_below(start + column, end),
         ):
             yield row, Span(start + column)

@@ -14,7 +14,7 @@ from aakaar.ir.dtypes import DType, int64
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import Call
 from aakaar.ir.loops import Memory, Value
-from aakaar.ir.routine import BLOCK_IDS, GRID_SIZES, LARGEST_CULPRIT, SITE_BITS, Routine
+from aakaar.ir.routine import BLOCK_IDS, GRID_SIZES, LARGEST_CULPRIT, SITE_BITS, Access, Routine
 
 NO_SITE = constant(-1, int64)
 MOST_LANES = 16
@@ -30,11 +30,11 @@ class Block(ABC):
         self.parts = phases.split(self.routine.body)
         self.lasting = phases.lasting(self.parts)
         self.memories = frame.operands()
-        self.shared = {
-            self.allocate(f"shared{number}", number): max(array.size, 1)
-            for number, array in enumerate(self.routine.arrays)
-            if number >= len(self.routine.passed)
-        }
+        self.shared: dict[Memory, int] = {}  # with the size of each
+        for number, array in enumerate(self.routine.arrays):
+            if array.access is Access.SHARED:
+                size = max(array.size, 1)
+                self.shared[self.allocate(f"shared{number}", stored_as(array.dtype), size)] = size
         self.memories += self.shared
         self.given = dict(zip(self.routine.scalars, frame.scalar_operands(), strict=True))
         self.grid = call.operand_shapes[-1]
@@ -42,9 +42,8 @@ class Block(ABC):
         if self.count is not None:
             self.grid = (1, 1, ix.ceil_divide(self.count, self.routine.threads))
 
-    def allocate(self, name: str, number: int) -> Memory:
-        array = self.routine.arrays[number]
-        return self.b.shared(name, stored_as(array.dtype), max(array.size, 1))
+    def allocate(self, name: str, dtype: DType, size: int) -> Memory:
+        return self.b.shared(name, dtype, size)
 
     def tray(self, name: str, dtype: DType) -> Memory:
         """Room for one vector, through which a loop can take its lanes in turn."""
@@ -74,11 +73,11 @@ class Block(ABC):
             self.b.assign(more, self._any_thread(rounds.condition))
 
     def is_sound(self) -> Value:
-        return self.b.apply(ops.EQ, self.b.read(self._site), NO_SITE)
+        return self.b.equal(self.b.read(self._site), NO_SITE)
 
     def all_are_sound(self) -> Value:
         """Whether no block has reported a failure, nor any check before this launch."""
-        return self.b.apply(ops.EQ, self.b.load(self.frame.status, self.b.index(0)), 0)
+        return self.b.equal(self.b.load(self.frame.status, self.b.index(0)), 0)
 
     def fail(self, site: int, culprit: Value) -> None:
         """Only the first failure counts, since later ones may follow from it."""
@@ -89,11 +88,10 @@ class Block(ABC):
     def report(self) -> None:
         """The site and the culprit share a word, so that blocks that race cannot mix them."""
         b, status = self.b, self.frame.status
-        with b.when(b.apply(ops.NOT, self.is_sound())):
+        with b.when(b.not_(self.is_sound())):
             culprit = b.apply(ops.MINIMUM, b.read(self._culprit), LARGEST_CULPRIT)
             culprit = b.apply(ops.MAXIMUM, culprit, -LARGEST_CULPRIT)
             with b.when(self.all_are_sound()):
-                b.store(
-                    status, b.index(1), b.add(b.mul(culprit, 1 << SITE_BITS), b.read(self._site))
-                )
+                word = b.add(b.mul(culprit, 1 << SITE_BITS), b.read(self._site))
+                b.store(status, b.index(1), word)
                 b.store(status, b.index(0), self.frame.failure_code())

@@ -18,23 +18,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from aakaar.codegen.builder import constant
-from aakaar.ir import ops
+from aakaar.ir import ops, routine
 from aakaar.ir.dtypes import bool_
 from aakaar.ir.loops import Value
-from aakaar.ir.routine import (
-    Assignment,
-    Branch,
-    Compute,
-    FetchAdd,
-    Meet,
-    Read,
-    Repeat,
-    Step,
-    Write,
-    has_barrier,
-    inputs_of,
-    walk,
-)
+from aakaar.ir.routine import Assignment, Branch, Compute, Step, has_barrier, inputs_of, walk
+
+_ACCESSES = (routine.Read, routine.Write, routine.FetchAdd)
 
 
 class Phase(NamedTuple):
@@ -50,7 +39,7 @@ class Phase(NamedTuple):
 
     @property
     def touches_memory(self) -> bool:
-        return any(isinstance(step, Read | Write | FetchAdd) for step in walk(self.body))
+        return any(isinstance(step, _ACCESSES) for step in walk(self.body))
 
 
 class Rounds(NamedTuple):
@@ -79,10 +68,10 @@ def _split(
             _open(parts).extend(steps if guard is None else [Branch(guard, steps)])
             continue
         for step in steps:
-            if isinstance(step, Meet):
+            if isinstance(step, routine.Meet):
                 parts.append(Phase([]))
                 continue
-            assert isinstance(step, Branch | Repeat)
+            assert isinstance(step, Branch | routine.Repeat)
             inner = next(guards)
             both = (guard or constant(True, bool_), step.condition)
             _open(parts).append(Compute(inner, ops.AND, both))
@@ -109,7 +98,7 @@ def flattened(parts: list[Part]) -> Iterator[Part]:
 
 
 def lasting(parts: list[Part]) -> list[Value]:
-    """The values that are used outside the phase, or the guarded stretch, that first sets them."""
+    """Liveness: the values that are used beyond the phase or guarded stretch that sets them."""
     homes: dict[Value, object] = {}
     found: dict[Value, None] = {}
     for part in flattened(parts):

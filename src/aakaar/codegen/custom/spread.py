@@ -1,5 +1,7 @@
 """Find how each value differs between neighbouring threads, which a CPU runs as a vector's lanes.
 
+This is uniformity analysis, also called divergence analysis:
+
 row = tid_y                 same: one scalar serves every lane
 at = row * n + tid_x        consecutive: a scalar plus the lane's number, so a plain vector load
 v = x[at]                   any: a vector

@@ -16,24 +16,11 @@ from aakaar.codegen.custom.block import Block
 from aakaar.codegen.custom.phases import Phase
 from aakaar.codegen.custom.spread import Spread, Spreads
 from aakaar.codegen.spans import extreme_where
-from aakaar.ir import ops
+from aakaar.ir import ops, routine
 from aakaar.ir.dtypes import DType, int64
 from aakaar.ir.loops import Value
 from aakaar.ir.ops import Op
-from aakaar.ir.routine import (
-    Assignment,
-    Branch,
-    Compute,
-    FetchAdd,
-    Place,
-    Read,
-    Repeat,
-    Require,
-    Step,
-    Update,
-    Write,
-    walk,
-)
+from aakaar.ir.routine import Assignment, Place, Step, walk
 
 Mask = Value | None  # None when every lane is active
 
@@ -90,27 +77,27 @@ class Threads:
         b = self.b
         for step in body:
             match step:
-                case Compute(result, op, operands):
+                case routine.Compute(result, op, operands):
                     values = [self._as_held_by(result, x) for x in operands]
                     self._set(result, self._compute(op, result.dtype, values))
-                case Update(result, value):
+                case routine.Update(result, value):
                     new = self._as_held_by(result, value)
                     if mask is not None and new.lanes > 1:
                         new = b.select(mask, new, self.get(result))
                     self._set(result, new)
-                case Read(result, place):
+                case routine.Read(result, place):
                     self._set(result, self._read(result, place, mask))
-                case Write(place, value):
+                case routine.Write(place, value):
                     self._write(place, value, mask)
-                case FetchAdd(result, place, value):
+                case routine.FetchAdd(result, place, value):
                     self._set(result, self._fetch_add(place, value, mask))
-                case Require(condition, culprit, site):
+                case routine.Require(condition, culprit, site):
                     self._require(self.vector(condition), self.vector(culprit), site, mask)
-                case Branch(condition, inner):
+                case routine.Branch(condition, inner):
                     taken, inner_mask = self._test(condition, mask)
                     with b.when(taken):
                         self._steps(inner, inner_mask)
-                case Repeat(condition, inner):
+                case routine.Repeat(condition, inner):
                     more = b.accumulator(self._goes_on(condition, mask))
                     with b.repeat(more):
                         self._steps(inner, self._test(condition, mask)[1])
@@ -125,7 +112,7 @@ class Threads:
         return self.arithmetic.apply(op, dtype, operands)
 
     def _both(self, flags: Value, mask: Mask) -> Value:
-        return flags if mask is None else self.b.apply(ops.AND, flags, mask)
+        return flags if mask is None else self.b.and_(flags, mask)
 
     def _test(self, condition: Value, mask: Mask) -> tuple[Value, Mask]:
         """Whether any active lane finds the condition true, and which do."""
@@ -137,7 +124,7 @@ class Threads:
 
     def _goes_on(self, condition: Value, mask: Mask) -> Value:
         """A failed read gives zeros, on which a loop might never end."""
-        return self.b.apply(ops.AND, self._test(condition, mask)[0], self.block.is_sound())
+        return self.b.and_(self._test(condition, mask)[0], self.block.is_sound())
 
     # Memory
 
@@ -147,12 +134,12 @@ class Threads:
 
     def _require(self, ok: Value, culprits: Value, site: int, mask: Mask) -> None:
         b = self.b
-        failed = self._both(b.apply(ops.NOT, ok), mask)
+        failed = self._both(b.not_(ok), mask)
         with b.when(b.any(failed)):
             self.block.fail(site, extreme_where(b, ops.MINIMUM, self._pinned(failed), culprits))
 
     def _within(self, position: Value, end: Value) -> Value:
-        return self.b.apply(ops.AND, self.b.apply(ops.LE, 0, position), self.b.less(position, end))
+        return self.b.and_(self.b.apply(ops.LE, 0, position), self.b.less(position, end))
 
     def _checked(self, place: Place, positions: Value, mask: Mask) -> Value:
         """The lanes that may make the access. Any other active one fails."""
@@ -167,17 +154,15 @@ class Threads:
             inside = self._within(first, length)
             with b.when(inside):
                 yield _Reach(first, 1, None)
-            with b.when(b.apply(ops.NOT, inside)):
+            with b.when(b.not_(inside)):
                 self.block.fail(place.site, first)
         elif self.spreads[place.position] is Spread.CONSECUTIVE:
             is_plain = self._within(first, b.sub(length, lanes - 1))
             if mask is not None:
-                is_plain = b.apply(
-                    ops.AND, is_plain, b.apply(ops.NOT, b.any(b.apply(ops.NOT, mask)))
-                )
+                is_plain = b.and_(is_plain, b.not_(b.any(b.not_(mask))))
             with b.when(is_plain):
                 yield _Reach(first, lanes, None)
-            with b.when(b.apply(ops.NOT, is_plain)):
+            with b.when(b.not_(is_plain)):
                 positions = b.add(self._pinned(first), b.lane_numbers(lanes))
                 yield _Reach(first, lanes, self._checked(place, positions, mask))
         else:
