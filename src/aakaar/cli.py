@@ -42,6 +42,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
+def _fail(command: str, message: object, status: int = 1) -> int:
+    print(f"aakaar {command}: {message}", file=sys.stderr)
+    return status
+
+
 def _configure_bench(parser: argparse.ArgumentParser) -> None:
     parser.description = "Time workloads fused and unfused, after checking them against NumPy."
     parser.add_argument(
@@ -56,14 +61,12 @@ def _run_bench(arguments: argparse.Namespace) -> int:
     try:
         workloads = select(arguments.workloads)
     except ValueError as error:
-        print(f"aakaar bench: {error}", file=sys.stderr)
-        return 2
+        return _fail("bench", error, 2)
     effort = trials.QUICK if arguments.quick else trials.FULL[arguments.device]
     try:
         print(fusion.run(workloads, effort, arguments.device))
     except (MismatchError, CudaError) as error:
-        print(f"aakaar bench: {error}", file=sys.stderr)
-        return 1
+        return _fail("bench", error)
     return 0
 
 
@@ -115,16 +118,12 @@ def _run_explain(arguments: argparse.Namespace) -> int:
     try:
         _check_explain(script, output, arguments.target)
     except (ValueError, CudaError) as error:
-        print(f"aakaar explain: {str(error).removeprefix('explain: ')}", file=sys.stderr)
-        return 2
+        return _fail("explain", str(error).removeprefix("explain: "), 2)
     status = _status_of_script(script, arguments.passed_on, recording)
     if not (reports := recording.reports(arguments.target)):
-        print("aakaar explain: the script computed nothing", file=sys.stderr)
-        return status or 1
-    if recording.left_out:
-        print(
-            f"aakaar explain: the {recording.left_out} smallest plans are left out", file=sys.stderr
-        )
+        return _fail("explain", "the script computed nothing", status or 1)
+    if count := recording.left_out:
+        print(f"aakaar explain: the {count} smallest plans are left out", file=sys.stderr)
     try:
         if output is None:
             print("\n\n".join(f"# {name}\n{report}" for name, report in reports), flush=True)
@@ -134,8 +133,7 @@ def _run_explain(arguments: argparse.Namespace) -> int:
     except BrokenPipeError:
         raise
     except (OSError, CudaError) as error:
-        print(f"aakaar explain: {error}", file=sys.stderr)
-        return status or 1
+        return _fail("explain", error, status or 1)
     return status
 
 
@@ -154,7 +152,6 @@ def _run_cache(arguments: argparse.Namespace) -> int:
     try:
         text = arguments.action()
     except OSError as error:
-        print(f"aakaar cache: {error.filename}: {error.strerror}", file=sys.stderr)
-        return 1
+        return _fail("cache", f"{error.filename}: {error.strerror}")
     print(text, flush=True)
     return 0

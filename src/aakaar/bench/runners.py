@@ -6,17 +6,8 @@ from functools import partial
 from typing import Any, Protocol
 
 import aakaar
-from aakaar.bench.definition import (
-    Array,
-    Arrays,
-    Expression,
-    Library,
-    Sample,
-    Size,
-    Tensor,
-    Training,
-    Workload,
-)
+from aakaar.bench import definition
+from aakaar.bench.definition import Array, Arrays, Library, Sample, Size, Tensor, Workload
 
 
 class Runner(Protocol):
@@ -106,9 +97,9 @@ class TrainingRunner:
 def plain_runner(library: Library, backend: Backend, workload: Workload, size: Size) -> Runner:
     """Run a workload exactly as it is defined."""
     match workload:
-        case Expression():
+        case definition.Expression():
             return ExpressionRunner(backend, partial(workload.program, library))
-        case Training():
+        case definition.Training():
             model = workload.model(library, *size).to(backend.device)
             return TrainingRunner(library, backend, model, workload.learning_rate)
     raise TypeError(f"{workload.name}: no runner for a {type(workload).__name__}")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from aakaar.bench.definition import Size
-from aakaar.inspection.tables import duration
+from aakaar.inspection.tables import duration, with_unit
 
 format_seconds = duration
 
@@ -28,11 +28,7 @@ def format_size(size: Size) -> str:
 
 
 def format_bytes(count: float) -> str:
-    for unit in ("B", "kB", "MB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:.3g} GB"
+    return with_unit(count, " ") + "B"
 
 
 def format_ratio(ratio: float) -> str:

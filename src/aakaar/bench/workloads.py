@@ -1,4 +1,4 @@
-"""The workloads. To add one, write its program and its reference, and list it in `WORKLOADS`."""
+"""The workloads. To add one, write its program and its reference, and list it in `_ALL`."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -217,19 +217,8 @@ SINE_STEP = Training(
     learning_rate=0.05,
 )
 
-WORKLOADS: dict[str, Workload] = {
-    workload.name: workload
-    for workload in (
-        MATMUL,
-        ELEMENTWISE,
-        SOFTMAX,
-        LAYER_NORM,
-        COLUMN_STATS,
-        N_BODY,
-        LINEAR_GELU,
-        SINE_STEP,
-    )
-}
+_ALL = (MATMUL, ELEMENTWISE, SOFTMAX, LAYER_NORM, COLUMN_STATS, N_BODY, LINEAR_GELU, SINE_STEP)
+WORKLOADS: dict[str, Workload] = {workload.name: workload for workload in _ALL}
 
 
 def select(names: Sequence[str], among: Mapping[str, Workload] = WORKLOADS) -> list[Workload]:

@@ -9,13 +9,13 @@ from collections.abc import Collection, Sequence
 WIDEST_CELL = 48
 
 
-def with_unit(count: float) -> str:
+def with_unit(count: float, space: str = "") -> str:
     """A count to three figures, such as 4.19M."""
     for unit in ("", "k", "M", "G"):
         if count < 999.5:
-            return f"{count:.3g}{unit}"
+            return f"{count:.3g}{space}{unit}"
         count /= 1000
-    return f"{count:.3g}T"
+    return f"{count:.3g}{space}T"
 
 
 def format_table(

@@ -31,7 +31,7 @@ class Stats(NamedTuple):
 
 
 def bytes_in_use() -> int:
-    return pool.bytes_in_use + (sum(gpu.bytes_in_use for gpu in gpus) if gpus else 0)
+    return pool.bytes_in_use + (sum(gpu.pool.bytes_in_use for gpu in gpus) if gpus else 0)
 
 
 def stats() -> Stats:
@@ -42,5 +42,5 @@ def stats() -> Stats:
         counters.plans_built,
         counters.bytes_moved,
         bytes_in_use(),
-        pool.peak_bytes + sum(gpu.peak_bytes for gpu in gpus),
+        pool.peak_bytes + sum(gpu.pool.peak_bytes for gpu in gpus),
     )

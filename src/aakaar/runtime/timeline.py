@@ -1,6 +1,6 @@
 """Tell whoever is profiling what ran and when. With no listener, nothing is timed.
 
-Times are seconds on the clock of `time.perf_counter`. Callers hold the engine's lock.
+Times are seconds on the clock of `time.perf_counter`. Callers hold `turns.lock`.
 """
 
 from __future__ import annotations

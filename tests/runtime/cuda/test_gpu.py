@@ -94,7 +94,7 @@ def test_the_pool_reuses_blocks_and_frees_them_before_it_gives_up():
     gc.disable()
     card = gpu(0)
     address = card.allocate(4 * MEGABYTE).address
-    assert (card.bytes_in_use, card.spare_bytes) == (0, 4 * MEGABYTE)
+    assert (card.pool.bytes_in_use, card.pool.spare_bytes) == (0, 4 * MEGABYTE)
     held = card.allocate(4 * MEGABYTE)
     assert (held.address, held.capacity, held.gpu) == (address, 4 * MEGABYTE, card)
     assert counters().allocations == 1
@@ -105,7 +105,11 @@ def test_the_pool_reuses_blocks_and_frees_them_before_it_gives_up():
     cycle.append(cycle)
     del cycle
     held = card.allocate(6 * MEGABYTE)
-    assert (card.bytes_in_use, card.spare_bytes, card.peak_bytes) == (6 << 20, 0, 6 << 20)
+    assert (card.pool.bytes_in_use, card.pool.spare_bytes, card.pool.peak_bytes) == (
+        6 << 20,
+        0,
+        6 << 20,
+    )
 
     sizes = "cuda:0.*allocate 3,145,728 bytes.*hold 6,291,456.*2,097,152 of 8,388,608"
     with pytest.raises(OutOfMemoryError, match=sizes):
@@ -116,7 +120,7 @@ def test_the_pool_reuses_blocks_and_frees_them_before_it_gives_up():
 
     del held
     card.empty_cache()
-    assert (card.bytes_in_use, card.spare_bytes, counters().bytes_allocated) == (0, 0, 0)
+    assert (card.pool.bytes_in_use, card.pool.spare_bytes, counters().bytes_allocated) == (0, 0, 0)
 
 
 @in_child(*BOTH)

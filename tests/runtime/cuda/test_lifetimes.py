@@ -30,7 +30,7 @@ def test_any_thread_may_open_use_and_drop():
     assert read(things[1], 1) == [3]
     in_new_thread(things.clear)
     in_new_thread(card.empty_cache)
-    assert card.bytes_in_use == card.spare_bytes == 0
+    assert card.pool.bytes_in_use == card.pool.spare_bytes == 0
 
     module, x = load_scale(card), holding(card, [1])
     scale(card, module, x, 1, 3)

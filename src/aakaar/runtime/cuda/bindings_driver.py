@@ -8,14 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aakaar.ir.arrays import Array
-from aakaar.runtime.cuda import errors
-from aakaar.runtime.cuda.driver import (
-    EVENT_DISABLE_TIMING,
-    KERNEL_NAME,
-    STREAM_NON_BLOCKING,
-    Card,
-    Handle,
-)
+from aakaar.runtime.cuda import driver, errors
+from aakaar.runtime.cuda.driver import Card, Handle
 
 _MOST_PARAMETERS = 4096  # of 8 bytes, which is beyond any driver's limit
 
@@ -95,7 +89,7 @@ class BindingsDriver:
         self._call("cuCtxPopCurrent")
 
     def create_stream(self) -> Handle:
-        return self._call("cuStreamCreate", STREAM_NON_BLOCKING)
+        return self._call("cuStreamCreate", driver.STREAM_NON_BLOCKING)
 
     def wait_for_stream(self, stream: Handle) -> None:
         self._call("cuStreamSynchronize", stream)
@@ -104,7 +98,7 @@ class BindingsDriver:
         self._call("cuCtxSynchronize")
 
     def create_event(self, timed: bool) -> Handle:
-        return self._call("cuEventCreate", 0 if timed else EVENT_DISABLE_TIMING)
+        return self._call("cuEventCreate", 0 if timed else driver.EVENT_DISABLE_TIMING)
 
     def record(self, event: Handle, stream: Handle) -> None:
         self._call("cuEventRecord", event, stream)
@@ -118,7 +112,8 @@ class BindingsDriver:
     def load(self, cubin: bytes) -> Handle:
         module = self._call("cuModuleLoadData", cubin)
         try:
-            return _Kernel(module, self._call("cuModuleGetFunction", module, KERNEL_NAME.encode()))
+            function = self._call("cuModuleGetFunction", module, driver.KERNEL_NAME.encode())
+            return _Kernel(module, function)
         except errors.CudaError:
             self._api.cuModuleUnload(module)
             raise

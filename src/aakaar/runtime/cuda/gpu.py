@@ -1,6 +1,6 @@
 """A GPU as the rest of the runtime sees it: one ordered stream of work, and a pool of memory.
 
-Callers take turns, under the engine's lock. Finalizers run in any thread and at any moment, so
+Callers take turns, under `turns.lock`. Finalizers run in any thread and at any moment, so
 they only put a handle on a list, which a later call deals with. They run no Python, in which a
 Ctrl-C would be lost.
 """
@@ -70,7 +70,7 @@ class Gpu:
         except CudaError as error:
             raise type(error)(f"cannot use cuda:{index} ({self.name}): {error}") from None
         self._driver = driver
-        self._pool = Pool(self, driver)
+        self.pool = Pool(self, driver)
         self._dropped_modules: list[Handle] = []
         self._spare_events: dict[bool, list[Handle]] = {False: [], True: []}  # by whether timed
         self._given_back: list[DeviceBuffer] = []  # lent, and not yet safe to use again
@@ -89,7 +89,7 @@ class Gpu:
         try:
             return call(argument)
         except OutOfMemoryError:
-            self._pool.make_room()
+            self.pool.make_room()
             return call(argument)
 
     def load(self, cubin: bytes) -> Module:
@@ -107,7 +107,7 @@ class Gpu:
         try:
             self._driver.launch(module.handle, blocks, threads, parameters, self._stream)
         except OutOfMemoryError:  # the driver allocates the threads' stacks on demand
-            self._pool.make_room()
+            self.pool.make_room()
             self._driver.launch(module.handle, blocks, threads, parameters, self._stream)
 
     def copy(self, destination_address: int, source_address: int, nbytes: int) -> None:
@@ -128,10 +128,8 @@ class Gpu:
         with self._context:
             if not array.nbytes:
                 return
-            if (
-                self._staged_bytes + array.nbytes > MOST_STAGED_BYTES
-                or len(self._staged) >= MOST_STAGED_ARRAYS
-            ):
+            is_full = len(self._staged) >= MOST_STAGED_ARRAYS
+            if is_full or self._staged_bytes + array.nbytes > MOST_STAGED_BYTES:
                 self._driver.upload(address, array, self._stream)
                 self.synchronize()
             else:
@@ -193,7 +191,7 @@ class Gpu:
 
     def allocate(self, capacity: int) -> DeviceBuffer:
         """`capacity` comes from `capacity_for`."""
-        return self._pool.allocate(capacity)
+        return self.pool.allocate(capacity)
 
     @contextmanager
     def borrow(self, nbytes: int) -> Iterator[int]:
@@ -208,19 +206,7 @@ class Gpu:
 
     def empty_cache(self) -> None:
         """Give the spare blocks back to the driver, for other libraries and processes to use."""
-        self._pool.trim()
-
-    @property
-    def bytes_in_use(self) -> int:
-        return self._pool.bytes_in_use
-
-    @property
-    def peak_bytes(self) -> int:
-        return self._pool.peak_bytes
-
-    @property
-    def spare_bytes(self) -> int:
-        return self._pool.spare_bytes
+        self.pool.trim()
 
 
 _opened: dict[int, Gpu] = {}

@@ -12,20 +12,11 @@ import functools
 import importlib
 import itertools
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any
 
 from aakaar.ir.arrays import Array
-from aakaar.runtime.cuda import errors
-from aakaar.runtime.cuda.driver import (
-    EVENT_DISABLE_TIMING,
-    KERNEL_NAME,
-    STREAM_NON_BLOCKING,
-    Card,
-    Handle,
-)
-
-P = ParamSpec("P")
-R = TypeVar("R")
+from aakaar.runtime.cuda import driver, errors
+from aakaar.runtime.cuda.driver import Card, Handle
 
 
 def imports() -> bool:
@@ -37,11 +28,11 @@ def imports() -> bool:
     return True
 
 
-def _translated(
-    method: Callable[Concatenate[PycudaDriver, P], R],
-) -> Callable[Concatenate[PycudaDriver, P], R]:
+def _translated(method: Callable[..., Any]) -> Callable[..., Any]:
+    """`method`, raising our errors in place of PyCUDA's."""
+
     @functools.wraps(method)
-    def call(self: PycudaDriver, /, *arguments: P.args, **keywords: P.kwargs) -> R:
+    def call(self: PycudaDriver, *arguments: Any, **keywords: Any) -> Any:
         try:
             return method(self, *arguments, **keywords)
         except self._api.Error as error:
@@ -81,15 +72,12 @@ class PycudaDriver:
         self._lasting.append(handle)
         return handle
 
-    @_translated
     def version(self) -> int:
         return int(self._api.get_driver_version())
 
-    @_translated
     def device_count(self) -> int:
         return int(self._api.Device.count())
 
-    @_translated
     def describe(self, index: int) -> Card:
         device, names = self._api.Device(index), self._api.device_attribute
         major = device.get_attribute(names.COMPUTE_CAPABILITY_MAJOR)
@@ -97,50 +85,39 @@ class PycudaDriver:
         multiprocessors = device.get_attribute(names.MULTIPROCESSOR_COUNT)
         return Card(device.name(), f"sm_{major}{minor}", multiprocessors)
 
-    @_translated
     def primary_context(self, index: int) -> Handle:
         return self._keep(self._api.Device(index).retain_primary_context())
 
-    @_translated
     def push(self, context: Handle) -> None:
         context.push()
 
-    @_translated
     def pop(self) -> None:
         self._api.Context.pop()
 
-    @_translated
     def create_stream(self) -> Handle:
-        return self._keep(self._api.Stream(STREAM_NON_BLOCKING))
+        return self._keep(self._api.Stream(driver.STREAM_NON_BLOCKING))
 
-    @_translated
     def wait_for_stream(self, stream: Handle) -> None:
         stream.synchronize()
 
-    @_translated
     def wait_for_context(self) -> None:
         self._api.Context.synchronize()
 
-    @_translated
     def create_event(self, timed: bool) -> Handle:
-        return self._keep(self._api.Event(0 if timed else EVENT_DISABLE_TIMING))
+        return self._keep(self._api.Event(0 if timed else driver.EVENT_DISABLE_TIMING))
 
-    @_translated
     def record(self, event: Handle, stream: Handle) -> None:
         event.record(stream)
 
-    @_translated
     def wait_for_event(self, event: Handle) -> None:
         event.synchronize()
 
-    @_translated
     def milliseconds_between(self, start: Handle, end: Handle) -> float:
         return float(end.time_since(start))
 
-    @_translated
     def load(self, cubin: bytes) -> Handle:
         number = next(self._numbers)  # a function keeps its module alive
-        self._kernels[number] = self._api.module_from_buffer(cubin).get_function(KERNEL_NAME)
+        self._kernels[number] = self._api.module_from_buffer(cubin).get_function(driver.KERNEL_NAME)
         return number
 
     def unload(self, kernel: Handle) -> None:
@@ -154,33 +131,31 @@ class PycudaDriver:
         except self._api.Error as error:
             raise self._failure(error) from None
 
-    @_translated
     def allocate(self, nbytes: int) -> int:
         allocation = self._api.mem_alloc(nbytes)
         self._allocations[int(allocation)] = allocation
         return int(allocation)
 
-    @_translated
     def free(self, address: int) -> None:
         self._allocations.pop(address).free()
 
-    @_translated
     def free_and_total_bytes(self) -> tuple[int, int]:
         free, total = self._api.mem_get_info()
         return free, total
 
-    @_translated
     def copy(self, destination: int, source: int, nbytes: int, stream: Handle) -> None:
         self._api.memcpy_dtod_async(destination, source, nbytes, stream)
 
-    @_translated
     def clear(self, address: int, nbytes: int, stream: Handle) -> None:
         self._api.memset_d8_async(address, 0, nbytes, stream)
 
-    @_translated
     def upload(self, address: int, array: Array, stream: Handle) -> None:
         self._api.memcpy_htod_async(address, array, stream)
 
-    @_translated
     def download(self, array: Array, address: int, stream: Handle) -> None:
         self._api.memcpy_dtoh_async(array, address, stream)
+
+
+for _name in vars(driver.Driver):
+    if not _name.startswith("_") and _name != "launch":  # which spares itself the extra call
+        setattr(PycudaDriver, _name, _translated(getattr(PycudaDriver, _name)))
