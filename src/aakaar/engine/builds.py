@@ -44,9 +44,8 @@ def finish(miss: Miss) -> None:
     """Misses are kept even when nobody listens, as a profile usually begins after a warm-up."""
     if timeline.listeners:
         end, reason = time.perf_counter(), _reason(miss)
-        timeline.announce(
-            timeline.Build(miss.place, reason or "a new graph", bool(reason), miss.start, end)
-        )
+        build = timeline.Build(miss.place, reason or "a new graph", bool(reason), miss.start, end)
+        timeline.announce(build)
     _recent.append(miss)
     while sum(len(earlier.function.nodes) for earlier in _recent) > REMEMBERED_NODES:
         _recent.popleft()

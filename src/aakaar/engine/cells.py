@@ -18,15 +18,15 @@ class Cell:
 
 
 class WeakList:
-    """Appending a weak reference is much quicker than adding to a weak set; sweeps bound it."""
+    """Appending a weak reference is much quicker than adding to a weak set; pruning bounds it."""
 
     def __init__(self) -> None:
         self._references: list[ref[Cell]] = []
-        self._sweep_at = 1024
+        self._prune_at = 1024
 
     def add(self, cell: Cell) -> None:
         self._references.append(ref(cell))
-        if len(self._references) > self._sweep_at:
+        if len(self._references) > self._prune_at:
             self.pending()
 
     def keep_only(self, device: int) -> None:
@@ -47,7 +47,7 @@ class WeakList:
             and not cell._node.level
         }
         self._references[:0] = map(ref, cells.values())
-        self._sweep_at = 1024 + 2 * len(cells)
+        self._prune_at = 1024 + 2 * len(cells)
         return [cell._node for cell in cells.values()]
 
 

@@ -108,10 +108,7 @@ def _run(roots: list[Pending], keep_all: bool, unpin: bool = True) -> None:
         from aakaar.engine.nans import rehearse
 
         rehearse(roots, nodes, binding)
-    _launch(roots, nodes, binding)
 
-
-def _launch(roots: list[Pending], nodes: list[Pending], binding: Binding) -> None:
     plan = binding.plan
     inputs = [nodes[number].buffer for number in binding.inputs]
     scalars = [nodes[number].number for number in binding.scalars]

@@ -97,9 +97,8 @@ def retained_function(
     trace: Trace, retention: Retention, with_origins: bool
 ) -> tuple[Function, list[int], list[int], list[int], list[int]]:
     """With it come the trace's numbers for its nodes, inputs, scalars and checks."""
-    function, *parts = abstract(
-        [trace.nodes[n] for n in retention.outputs], with_origins=with_origins
-    )
+    outputs = [trace.nodes[n] for n in retention.outputs]
+    function, *parts = abstract(outputs, with_origins=with_origins)
     numbers = {node: number for number, node in enumerate(trace.nodes)}
     order, inputs, scalars, checks = ([numbers[node] for node in part] for part in parts)
     donated = (position for position, number in enumerate(inputs) if number in retention.donated)

@@ -36,7 +36,7 @@ class Recording:
             self.left_out += 1
 
     @scope
-    def listening(self) -> Iterator[None]:
+    def watching(self) -> Iterator[None]:
         builds.watchers.append(self._add)
         try:
             with origins.tracking():
@@ -70,7 +70,7 @@ def run_script(path: str, arguments: Sequence[str], recording: Recording) -> Non
     sys.argv = [path, *arguments]
     sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
     try:
-        with recording.listening():
+        with recording.watching():
             variables = runpy.run_path(path, run_name="__main__")
     except SystemExit:
         recording.add_pending()  # the traceback keeps the script's tensors alive

@@ -8,75 +8,17 @@ from __future__ import annotations
 from math import e, inf, nan, pi
 from typing import Any, NoReturn
 
-from aakaar.ir.dtypes import (
-    DType,
-    bfloat16,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    uint8,
-)
+from aakaar.ir import dtypes
+from aakaar.ir.dtypes import bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8
 
-__all__ = [
-    "abs",
-    "atomic_add",
-    "barrier",
-    "bfloat16",
-    "cast",
-    "ceil",
-    "cos",
-    "e",
-    "erf",
-    "exp",
-    "exp2",
-    "float16",
-    "float32",
-    "float64",
-    "floor",
-    "get_bdim_x",
-    "get_bdim_y",
-    "get_bdim_z",
-    "get_bid_x",
-    "get_bid_y",
-    "get_bid_z",
-    "get_gdim_x",
-    "get_gdim_y",
-    "get_gdim_z",
-    "get_global_id",
-    "get_tid_x",
-    "get_tid_y",
-    "get_tid_z",
-    "inf",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "isinf",
-    "isnan",
-    "load",
-    "log",
-    "log2",
-    "maximum",
-    "minimum",
-    "nan",
-    "pi",
-    "pow",
-    "ptr",
-    "rsqrt",
-    "shared",
-    "sigmoid",
-    "sin",
-    "sqrt",
-    "store",
-    "tan",
-    "tanh",
-    "trunc",
-    "uint8",
-]
+__all__ = ["atomic_add", "barrier", "cast", "get_global_id", "load", "ptr", "shared", "store"]
+__all__ += ["get_bid_x", "get_bid_y", "get_bid_z", "get_tid_x", "get_tid_y", "get_tid_z"]
+__all__ += ["get_bdim_x", "get_bdim_y", "get_bdim_z", "get_gdim_x", "get_gdim_y", "get_gdim_z"]
+__all__ += ["bfloat16", "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8"]
+__all__ += ["e", "inf", "nan", "pi"]
+__all__ += ["abs", "ceil", "floor", "isinf", "isnan", "maximum", "minimum", "trunc"]
+__all__ += ["cos", "erf", "exp", "exp2", "log", "log2", "sigmoid", "sin", "tan", "tanh"]
+__all__ += ["pow", "rsqrt", "sqrt"]
 
 
 def _refuse() -> NoReturn:
@@ -114,7 +56,7 @@ def atomic_add(value: float, pointer: ptr, index: int) -> Any:
     _refuse()
 
 
-def shared(size: int, dtype: DType = float32) -> ptr:
+def shared(size: int, dtype: dtypes.DType = float32) -> ptr:
     """An array of zeros that the threads of a block share."""
     _refuse()
 
@@ -124,7 +66,7 @@ def barrier() -> None:
     _refuse()
 
 
-def cast(value: float, dtype: DType) -> Any:
+def cast(value: float, dtype: dtypes.DType) -> Any:
     """`value`, rounded or wrapped as a tensor of `dtype` would hold it."""
     _refuse()
 

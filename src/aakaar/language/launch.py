@@ -17,19 +17,11 @@ import numpy as np
 from aakaar.engine import pending
 from aakaar.engine.execution import compute
 from aakaar.engine.pending import Pending, user_line
-from aakaar.frontend.core import (
-    arguments,
-    devices,
-    handle,
-    jit_hooks,
-    layout,
-    nesting,
-    views,
-    writes,
-)
+from aakaar.frontend.core import arguments, devices, handle, jit_hooks, layout, nesting, writes
 from aakaar.frontend.core.capture import current, scalar
 from aakaar.frontend.core.handle import View, wrap
 from aakaar.frontend.core.history import mode, no_grad
+from aakaar.frontend.core.views import detach
 from aakaar.frontend.interop import overlap
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import dtypes
@@ -262,9 +254,8 @@ def _arrange(
                 axes = [(count, 1)] if is_dense else zip(view.shape, view.strides, strict=True)
                 steps = [size for axis in axes for size in axis]
                 sizes += [owner.numel(), view.offset, *steps]
-                tensor, rank = views.detach(owner), len(steps) // 2
+                tensor, rank = detach(owner), len(steps) // 2
         arrays.setdefault(key, tensor)
-        slots.append(
-            Slot(list(arrays).index(key), tensor.dtype, rank, not rank and domain == (count,))
-        )
+        has_thread_each = not rank and domain == (count,)
+        slots.append(Slot(list(arrays).index(key), tensor.dtype, rank, has_thread_each))
     return list(arrays.values()), tuple(slots), sizes

@@ -126,6 +126,5 @@ def translate(
         memory.arrays[number] = memory.arrays[number]._replace(access=access)
     values = tuple(x.value for x in scalars)
     name, shape = definition.node.name, block or (1, 1, 1)
-    return Translation(
-        Routine(name, tuple(memory.arrays), values, shape, pruned(w.body)), w.sites, stored
-    )
+    routine = Routine(name, tuple(memory.arrays), values, shape, pruned(w.body))
+    return Translation(routine, w.sites, stored)

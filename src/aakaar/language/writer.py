@@ -1,4 +1,4 @@
-"""Write a routine's steps, giving every number a type and working out those that are constant."""
+"""Write a routine's steps, giving every number a type, with constant folding."""
 
 from __future__ import annotations
 
@@ -14,16 +14,7 @@ from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import DType, coerce
 from aakaar.ir.loops import Value
 from aakaar.ir.ops import COMPARISONS, Op
-from aakaar.ir.routine import (
-    Branch,
-    Compute,
-    Repeat,
-    Require,
-    Step,
-    Update,
-    inputs_of,
-    walk,
-)
+from aakaar.ir.routine import Branch, Compute, Repeat, Require, Step, Update, inputs_of, walk
 from aakaar.language.source import Location
 
 MOST_STEPS = 30_000
@@ -218,7 +209,7 @@ class Writer:
 
 
 def pruned(body: list[Step]) -> list[Step]:
-    """`body` without the arithmetic that nothing uses. A read stays, since it may fail."""
+    """Dead code elimination. A read that nothing uses stays, since it may fail."""
     needs: dict[Value, list[Value]] = {}
     waiting: list[Value] = []
     for step in walk(body):

@@ -25,9 +25,8 @@ Actions:
 
 - work: finds the call's graph and its inputs, and writes the line that launches it
 - subgraph: that graph as an `ir.Function`, from which copies are made
-- launch: runs it on the tensors of another call
+- launch: runs it on the tensors of another call, and donates the values that it replaces
 - exposed: reads and writes memory that another library holds
-- old_gradients: takes the memory of the gradients that a call drops
 - effects: rebuilds the call's result, and repeats what it changed
 - schedules: repeats a scheduler's step
 """

@@ -53,9 +53,8 @@ def _new_leaf(like: Tensor, is_active: bool, strides: Dims | None) -> Leaf:
 
 def _freed(history: History) -> History:
     """A stand-in that holds nothing, and refuses a backward pass."""
-    freed = History(
-        pending.placeholder(ops.COPY if history.op is ops.INPUT else history.op, float32), ()
-    )
+    op = ops.COPY if history.op is ops.INPUT else history.op
+    freed = History(pending.placeholder(op, float32), ())
     freed.values = ()
     return freed
 
@@ -144,8 +143,7 @@ class Effects:
         if not hasattr(base, "clear"):
             raise Unreplayable(f"it changes what {path} shows")
         self.changes.append((path, len(now) - len(before)))
-        how = places.replace_values if places.have_same_keys(base, now, before) else places.refill
-        self._fill(base, register, now, how)
+        self._fill(base, register, now, places.filler(base, before, now))
 
     def _repeat_on_log(self, log: Collection) -> None:
         if added := places.contents(log.base, log.held.value)[len(log.before) :]:
@@ -245,10 +243,9 @@ class Effects:
             script.do(f"{register}._successor = []")
         if tensor._history is not None:
             script.do(f"{register}._history = {self.history(tensor._history)}")
-        if hasattr(tensor, "_leaf") and (
-            tensor._leaf.grad is not None or tensor._leaf is tensor._history
-        ):
-            script.do(f"{register}._leaf = {self.history(tensor._leaf)}")
+        leaf = getattr(tensor, "_leaf", None)
+        if leaf is not None and (leaf.grad is not None or leaf is tensor._history):
+            script.do(f"{register}._leaf = {self.history(leaf)}")
         self._copy_attributes(tensor, register)
         return register
 
@@ -266,7 +263,7 @@ class Effects:
         )
 
     def _made_part(self, path: ViewPath | None) -> tuple[str | None, list[ViewPath]]:
-        """The register of the nearest ancestor that has one, and the descents since then."""
+        """The register of the nearest ancestor that has one, and the links made since then."""
         made: list[ViewPath] = []
         while path is not None:
             if held := self._watch.known.get(id(path)):

@@ -94,10 +94,8 @@ class Exposed:
 
     def fetched(self, owner: Tensor, how: Callable[..., Tensor], *operands: Any) -> Pending:
         script, node = self._script, how(owner, *map(bare, operands))._node
-        expression = script.call(
-            how, self._owners[owner][0].register, *map(script.number, operands)
-        )
-        self.snapshots[node] = script.register(), expression
+        arguments = self._owners[owner][0].register, *map(script.number, operands)
+        self.snapshots[node] = script.register(), script.call(how, *arguments)
         return node
 
     def whole(self, owner: Tensor) -> Pending:

@@ -21,8 +21,8 @@ from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import ops
 from aakaar.ir.dtypes import DType
 from aakaar.ir.plan import CheckFailed
-from aakaar.replay.old_gradients import lone_gradient
 from aakaar.replay.subgraph import Subgraph
+from aakaar.runtime.borrowed import Borrowed
 from aakaar.runtime.bound import BoundPlan
 from aakaar.runtime.references import LISTED_ONLY, raw_counts
 from aakaar.runtime.turns import confirm, confirm_all
@@ -30,6 +30,7 @@ from aakaar.runtime.turns import confirm, confirm_all
 MOST_PLANS = 16  # of one recording
 SMALL_BYTES = 1024  # of a buffer that is worth keeping from one call to the next
 _ALONE = LISTED_ONLY + 1  # the count of a node that only its tensor holds
+_LONE = (LISTED_ONLY + 2, _ALONE)  # the counts of a tensor with two holders, and of its node
 _INPUT = ops.INPUT
 
 
@@ -127,6 +128,18 @@ def _commit(bound: _Bound, nodes: list[Pending], buffers: list[Any], targets: li
         targets[target]._node = nodes[n]
 
 
+def _lone_gradient(leaf: Any) -> Pending | None:
+    """The node of the leaf's gradient, if only the leaf and the replay can reach its memory.
+
+    The call drops it unread, as `zero_grad()` does, so it can be donated to the new gradient.
+    """
+    if raw_counts((leaf.grad, leaf.grad._node)) != _LONE:
+        return None
+    node: Pending = leaf.grad._node
+    is_ours = node.op is ops.INPUT and node.exposure is None and type(node.buffer) is not Borrowed
+    return node if is_ours else None
+
+
 class PlanLaunch:
     """Executes the function's plan, and makes as few nodes and buffers as it can.
 
@@ -169,7 +182,7 @@ class PlanLaunch:
         bound = self._plans.get(key) or self._bind(key, counts)
         plan, new, sources, moves, stores, swaps, results = bound
         for dtype, shape, capacity, reused, leaf, idle in new:
-            node = None if leaf is None else lone_gradient(leaves[leaf])
+            node = None if leaf is None else _lone_gradient(leaves[leaf])
             if node is None and idle:
                 node = idle.pop()
             elif node is None:

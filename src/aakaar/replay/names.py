@@ -194,10 +194,8 @@ class Names:
 
     def _variables_of(self, variables: dict[str, Any], path: str = "") -> Namespace:
         if id(variables) not in self._variables:
-            holder = self._watch.fixed(variables, path)
-            self._variables[id(variables)] = Namespace(
-                holder, ITEM, dict(variables), is_module=True
-            )
+            holder, before = self._watch.fixed(variables, path), dict(variables)
+            self._variables[id(variables)] = Namespace(holder, ITEM, before, is_module=True)
         return self._variables[id(variables)]
 
     def add_module(self, module: types.ModuleType) -> Namespace:

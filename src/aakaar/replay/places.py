@@ -58,11 +58,11 @@ def refill(base: Any, collection: Any, items: list[Any]) -> Any:
     return collection
 
 
-def have_same_keys(base: Any, items: Any, others: Any) -> bool:
+def filler(base: Any, before: Any, items: Any) -> Callable[[Any, Any, list[Any]], Any]:
+    """What changes a collection's contents from `before` to `items`."""
     keys = len(items) // 2 if base in MAPPINGS else 0
-    return (
-        base is not set and len(items) == len(others) and are_identical(items[:keys], others[:keys])
-    )
+    has_same_keys = len(before) == len(items) and are_identical(before[:keys], items[:keys])
+    return replace_values if has_same_keys and base is not set else refill
 
 
 def replace_values(base: Any, collection: Any, items: list[Any]) -> None:
@@ -206,9 +206,7 @@ def without_traced(value: Any, seen: set[int]) -> Any:
         if base is tuple and not are_identical(items, cleaned):
             value = tuple.__new__(kind, cleaned)
         elif not are_identical(items, cleaned):
-            (replace_values if have_same_keys(base, items, cleaned) else refill)(
-                base, value, cleaned
-            )
+            filler(base, items, cleaned)(base, value, cleaned)
     if issubclass(kind, Tensor) or (kind not in COLLECTIONS and is_record(kind)):
         without_traced(SLOT.get(value, "__dict__"), seen)
         for name in slots_of(kind):

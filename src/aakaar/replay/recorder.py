@@ -240,9 +240,8 @@ class Recorder:
         effects.repeat_changes()
         returned = effects.build(result)
         made = effects.ancestry(list(effects.histories))
-        given = list(
-            dict.fromkeys(x for h in made for x in parents_of(h) if not effects.is_made(x))
-        )
+        parents = dict.fromkeys(parent for history in made for parent in parents_of(history))
+        given = [parent for parent in parents if not effects.is_made(parent)]
         registers = [effects.given_history(history) for history in given]
         copies = {history: f"made[{n}]" for n, history in enumerate(made, len(given))}
         effects.mark_uses(copies)

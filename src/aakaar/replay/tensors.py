@@ -61,16 +61,14 @@ class Tensors:
             self._visit_history(self._watch.part(history, f"{register}._history", path), held.path)
 
     def _visit_owner(self, held: Held) -> Pending:
-        (tensor, register, path), constant = held, self._script.constant
+        (tensor, register, path), script = held, self._script
         node: Pending = tensor._node
-        self._script.require(f"{register}._view is None", f"the layout of {path}")
-        script, is_exposed = self._script, exposure.is_exposed(tensor)
-        script.require(
-            f"(node := {register}._node).shape == {constant(node.shape)}", shape_of(path)
-        )
+        is_exposed, shape = exposure.is_exposed(tensor), script.constant(node.shape)
+        script.require(f"{register}._view is None", f"the layout of {path}")
+        script.require(f"(node := {register}._node).shape == {shape}", f"the shape of {path}")
         now = script.call(exposure.is_exposed, register)
         script.require(
-            f"node.dtype is {constant(node.dtype)} and node.device == {node.device} and "
+            f"node.dtype is {script.constant(node.dtype)} and node.device == {node.device} and "
             + (now if is_exposed else f"(node.exposure is None or not {now})"),
             f"the type, device or sharing of {path}",
         )
@@ -87,7 +85,7 @@ class Tensors:
         view: View = tensor._view
         at, layout = script.load(f"{register}._view"), f"the layout of {path}"
         script.require(f"{at} is not None", layout)
-        script.require(f"{at}.shape == {script.constant(view.shape)}", shape_of(path))
+        script.require(f"{at}.shape == {script.constant(view.shape)}", f"the shape of {path}")
         script.require(
             f"{at}.is_detached is {view.is_detached} and len({at}.steps) == {len(view.steps)} "
             f"and ({at}.path is None) is {view.path is None}",
@@ -100,10 +98,8 @@ class Tensors:
             if handle.requires_grad(tensor):
                 is_retained = f"{script.call(_is_retained, register)} is {_is_retained(tensor)}"
                 script.require(is_retained, f"whether {path} retains its gradient")
-        steps = []
-        for step, own in zip(
-            view.steps, script.unpack(f"{at}.steps", len(view.steps)), strict=True
-        ):
+        steps, registers = [], script.unpack(f"{at}.steps", len(view.steps))
+        for step, own in zip(view.steps, registers, strict=True):
             script.require(f"{own}[:3] == {script.constant(step[:3])}", layout)
             if step.op is ops.SLICE:
                 assert step.argument
@@ -116,9 +112,8 @@ class Tensors:
             steps.append(step)
         if not steps:
             return view
-        return view._replace(
-            steps=tuple(steps), offset=self._traced(view.offset, f"{at}.offset", layout)
-        )
+        offset = self._traced(view.offset, f"{at}.offset", layout)
+        return view._replace(steps=tuple(steps), offset=offset)
 
     def require_no_descendant(self, held: Held) -> None:
         """The steps from one given view to another are not traced, so a replay must have none."""
@@ -178,10 +173,6 @@ def _is_retained(view: Any) -> bool:
 
 def is_gradient(place: Place) -> bool:
     return place.access.get is GRADIENT.get
-
-
-def shape_of(path: str) -> str:
-    return f"the shape of {path}"
 
 
 def make_bare(tensor: Any) -> None:

@@ -136,16 +136,13 @@ class Work:
         replaced = effects.replaced_gradients(registers_in([*script.actions, *operands, *later]))
         donors = {leaf: node for leaf, node in replaced.items() if not self.is_input(node)}
         kept = set(held)
-        launch = PlanLaunch(
-            Subgraph(part),
-            len(self.inputs),
-            [
-                Write(None if old in kept else numbers.get(old), numbers[new])
-                for _, old, new in effects.writes
-            ],
-            [numbers[node] for node in effects.values],
-            [numbers[node] for node in donors.values()],
-        )
+        writes = [
+            Write(None if old in kept else numbers.get(old), numbers[new])
+            for _, old, new in effects.writes
+        ]
+        results = [numbers[node] for node in effects.values]
+        gradients = [numbers[node] for node in donors.values()]
+        launch = PlanLaunch(Subgraph(part), len(self.inputs), writes, results, gradients)
         script.do(f"nodes = {script.call(launch.__call__, *operands, listed(donors))}")
         script.do("if nodes is None: return None")
         script.do(f"{listed(effects.values.values())} = nodes")
@@ -159,9 +156,8 @@ class Work:
         numbers = {node: n for n, node in enumerate(part.nodes)}
         operands = [*self._operands(part, part.inputs), self._targets(effects)]
         written = [numbers[new] for _, _, new in effects.writes]
-        launch = GraphLaunch(
-            Subgraph(part), [numbers[x] for x in held], written, self._checks(part)
-        )
+        roots = [numbers[node] for node in held]
+        launch = GraphLaunch(Subgraph(part), roots, written, self._checks(part))
         script.do(f"launch = {script.constant(launch)}")
         script.do(f"nodes = launch({', '.join(operands)})")
         script.do("if nodes is None: return None")

@@ -136,7 +136,7 @@ class _Contraction:
                 down = round_up(down, THREAD_COUNT)
             else:
                 across = round_up(across, THREAD_COUNT)
-        with self.b.loop(self.stage.rows * down * across, parallel=True) as task:
+        with self.frame.tasks(self.stage.rows * down * across) as task:
             batch, block_row, block_column = ix.unflatten(task, (self.stage.rows, down, across))
             first, units = share(self.b, self.units, block_row, down, self.most_units)
             yield (

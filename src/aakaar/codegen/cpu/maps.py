@@ -36,7 +36,7 @@ def _tiles(frame: CpuFrame, tile: int, downwards: bool = False) -> Iterator[tupl
     tiles = ceil_divide(stage.extents[0], tile)
     in_order = stage.action is Action.SCATTER
     with (
-        b.loop(1 if in_order else stage.rows * tiles, parallel=True) as task,
+        frame.tasks(1 if in_order else stage.rows * tiles) as task,
         b.loop(stage.rows * tiles if in_order else 1) as turn,
     ):
         if downwards:

@@ -39,7 +39,7 @@ def schedule_rows(frame: CpuFrame) -> None:
         frame.memories[buffer] = b.scratch(f"b{buffer}", dtype, frame.row_length(stage))
     for stage in frame.kernel.stages:
         _copy_shared_strided_inputs(frame, stage)
-    with b.loop(frame.kernel.stages[0].rows, parallel=True) as row:
+    with frame.tasks(frame.kernel.stages[0].rows) as row:
         registers: Registers = {}
         for stages, streams in zip(passes, _streams(frame, passes), strict=True):
             _Pass(frame, stages, row, registers, streams).run()

@@ -79,7 +79,7 @@ def schedule_transposing(frame: CpuFrame, height: Index, lanes: int) -> None:
         for number in _crossing(frame, stage)
     }
     grid = (stages[0].rows, ceil_divide(height, rows), ceil_divide(width, columns))
-    with b.loop(ix.product(grid), parallel=True) as task:
+    with frame.tasks(ix.product(grid)) as task:
         outer, down, across = b.unravel(task, grid)
         top, left = down * rows, across * columns
         with b.loop(ceil_divide(b.least(columns, width - left), SIDE)) as square:

@@ -80,7 +80,7 @@ class _Winograd:
             across = THREAD_COUNT
         else:
             down = round_up(down, THREAD_COUNT)
-        with b.loop(down * across, parallel=True) as task:
+        with self.frame.tasks(down * across) as task:
             row, column = ix.unflatten(task, (down, across))
             strips = share(b, self.strips, row, down, self.most_strips)
             panels = share(b, self.panels, column, across, self.panels)
