@@ -4,26 +4,10 @@ from collections.abc import Iterable
 
 from aakaar.frontend.core import devices, jit_hooks, realization
 from aakaar.frontend.core.devices import Device
+from aakaar.frontend.namespaces import publish_definitions
 from aakaar.frontend.ops import randomness
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.runtime import counters, turns
-
-__all__ = [
-    "device_count",
-    "empty_cache",
-    "get_device_name",
-    "get_rng_state",
-    "get_rng_state_all",
-    "initial_seed",
-    "is_available",
-    "manual_seed",
-    "manual_seed_all",
-    "seed",
-    "seed_all",
-    "set_rng_state",
-    "set_rng_state_all",
-    "synchronize",
-]
 
 _FIRST = 1  # the number of the device "cuda:0"
 
@@ -114,5 +98,4 @@ def synchronize(device: Device = None) -> None:
     realization.synchronize()
 
 
-def __dir__() -> list[str]:
-    return __all__
+publish_definitions(__name__)

@@ -53,6 +53,14 @@ def publish(module: str, *submodules: str, deferred: Sequence[str] = (), **pickl
         variables["__getattr__"] = _importer(module, paths)
 
 
+def publish_definitions(module: str) -> None:
+    """End a public module that exports what it defines, and nothing that it imports."""
+    variables = vars(sys.modules[module])
+    own = [n for n, x in variables.items() if getattr(x, "__module__", None) == module]
+    variables["__all__"] = sorted(name for name in own if name[0] != "_")
+    publish(module)
+
+
 def _importer(package: str, paths: dict[str, str]) -> Callable[[str], object]:
     def find(name: str) -> object:
         if name not in paths:

@@ -8,25 +8,10 @@ import numpy as np
 
 from aakaar.frontend.core import arguments, rounding
 from aakaar.frontend.core.traced_scalar import derive
+from aakaar.frontend.namespaces import publish_definitions
 from aakaar.frontend.ops import creation, randomness
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import dtypes
-
-__all__ = [
-    "calculate_gain",
-    "constant_",
-    "eye_",
-    "kaiming_normal_",
-    "kaiming_uniform_",
-    "normal_",
-    "ones_",
-    "orthogonal_",
-    "trunc_normal_",
-    "uniform_",
-    "xavier_normal_",
-    "xavier_uniform_",
-    "zeros_",
-]
 
 _LINEAR = ("linear", "sigmoid", *(f"conv{t}{n}d" for t in ("", "_transpose") for n in (1, 2, 3)))
 _GAINS = dict.fromkeys(_LINEAR, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}
@@ -180,5 +165,4 @@ def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     return tensor
 
 
-def __dir__() -> list[str]:
-    return __all__
+publish_definitions(__name__)

@@ -9,11 +9,10 @@ from aakaar.distributed import buckets, membership
 from aakaar.frontend.core import arguments, devices
 from aakaar.frontend.core.devices import Device
 from aakaar.frontend.core.history import End, mode
+from aakaar.frontend.namespaces import publish_definitions
 from aakaar.frontend.transforms import backpropagation
 from aakaar.nn.module import Module
 from aakaar.runtime.signals import scope
-
-__all__ = ["DistributedDataParallel"]
 
 _NAME = "DistributedDataParallel"
 
@@ -82,5 +81,4 @@ class DistributedDataParallel(Module):
                 buckets.broadcast_all(_NAME, world, buffers, self.bucket_bytes_cap)
 
 
-def __dir__() -> list[str]:
-    return __all__
+publish_definitions(__name__)

@@ -19,7 +19,7 @@ from aakaar.nn import init
 from aakaar.nn.dropout import dropout
 from aakaar.nn.module import Module
 from aakaar.nn.parameter import blank
-from aakaar.nn.utils.rnn import PackedSequence, packed_like, pad_packed_sequence
+from aakaar.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 State = tuple[Tensor, ...]
 """The hidden values, and for an LSTM the cell's."""
@@ -42,10 +42,8 @@ class _Recurrent(Module):
         if inputs < 1 or self.hidden_size < 1:
             raise ValueError(f"{type(self).__name__}: input_size and hidden_size must be positive")
         rows = self._gate_count * self.hidden_size
-        shapes: dict[str, tuple[int, ...]] = {
-            "weight_ih": (rows, inputs),
-            "weight_hh": (rows, self.proj_size or self.hidden_size),
-        }
+        outputs = self.proj_size or self.hidden_size
+        shapes: dict[str, Dims] = {"weight_ih": (rows, inputs), "weight_hh": (rows, outputs)}
         if self.bias:
             shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)}
         if self.proj_size:
@@ -62,9 +60,8 @@ class _Recurrent(Module):
         return linear(x, getattr(self, f"weight_{which}"), getattr(self, f"bias_{which}", None))
 
     def _next_state(self, projected: Tensor, state: State, suffix: str) -> State:
-        hidden, *rest = self._combine_gates(
-            projected, self._apply_weights(state[0], f"hh{suffix}"), state
-        )
+        fed_back = self._apply_weights(state[0], f"hh{suffix}")
+        hidden, *rest = self._combine_gates(projected, fed_back, state)
         return (self._apply_weights(hidden, f"hr{suffix}") if self.proj_size else hidden, *rest)
 
     def _check_features(self, input: Tensor, ranks: tuple[int, ...]) -> None:
@@ -103,10 +100,8 @@ class _Plain(_Recurrent):
 
     def _set_nonlinearity(self, nonlinearity: str) -> None:
         if nonlinearity not in ("tanh", "relu"):
-            raise ValueError(
-                f"{type(self).__name__}: nonlinearity must be 'tanh' or 'relu', "
-                f"not {nonlinearity!r}"
-            )
+            name = type(self).__name__
+            raise ValueError(f"{name}: nonlinearity must be 'tanh' or 'relu', not {nonlinearity!r}")
         self.nonlinearity = nonlinearity
 
     def _combine_gates(self, input: Tensor, hidden: Tensor, state: State) -> State:
@@ -271,10 +266,9 @@ class _Layers(_Recurrent):
             longest_first = PackedSequence(data, batch_sizes)
             x, lengths = pad_packed_sequence(longest_first)
             is_running = (creation.arange(len(x))[:, None] < lengths).unsqueeze(-1).to(x.device)
-            x, state = self._run_layers(
-                x, self._sorted_state(data, hx, batch_sizes, order), is_running
-            )
-            packed = input._replace(data=packed_like(longest_first, x).data)
+            starts = self._sorted_state(data, hx, batch_sizes, order)
+            x, state = self._run_layers(x, starts, is_running)
+            packed = input._replace(data=longest_first._refilled(x).data)
             return packed, self.permute_hidden(self._delivered(state), back)
         self._check_features(input, (2, 3))
         time, is_batched = int(self.batch_first), input.ndim == 3
@@ -292,13 +286,12 @@ class _Layers(_Recurrent):
     def _sorted_state(
         self, input: Tensor, hx: Any, batch_sizes: Tensor | None, order: Tensor | None
     ) -> State:
-        is_given = hx is not None
-        if not is_given:
-            hx = self._delivered(
-                self._state_or_zeros(input, None, self._leading(input, batch_sizes))
-            )
+        if hx is None:
+            zeros = self._state_or_zeros(input, None, self._leading(input, batch_sizes))
+            self.check_forward_args(input, self._delivered(zeros), batch_sizes)
+            return zeros
         self.check_forward_args(input, hx, batch_sizes)
-        return self._state_parts(self.permute_hidden(hx, order) if is_given else hx)
+        return self._state_parts(self.permute_hidden(hx, order))
 
     def _run_layers(
         self, x: Tensor, starts: State, is_running: Tensor | None
@@ -319,9 +312,8 @@ class _Layers(_Recurrent):
         self, x: Tensor, state: State, suffix: str, is_running: Tensor | None
     ) -> tuple[Tensor, State]:
         order, hiddens = -1 if suffix.endswith("reverse") else 1, []
-        for step, projected in list(enumerate(self._apply_weights(x, f"ih{suffix}").unbind()))[
-            ::order
-        ]:
+        steps = list(enumerate(self._apply_weights(x, f"ih{suffix}").unbind()))
+        for step, projected in steps[::order]:
             before, state = state, self._next_state(projected, state, suffix)
             if is_running is not None:
                 pairs = zip(state, before, strict=True)

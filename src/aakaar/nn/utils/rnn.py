@@ -8,18 +8,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from aakaar.frontend.core import arguments
+from aakaar.frontend.namespaces import publish_definitions
 from aakaar.frontend.ops import creation, joining
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.arrays import Array
 from aakaar.ir.dtypes import int64
-
-__all__ = [
-    "PackedSequence",
-    "pack_padded_sequence",
-    "pack_sequence",
-    "pad_packed_sequence",
-    "pad_sequence",
-]
 
 
 class _Fields(NamedTuple):
@@ -49,9 +42,13 @@ class PackedSequence(_Fields):
     def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
         """Convert or move the data, as `Tensor.to` does. `batch_sizes` stays on the CPU."""
         data = self.data.to(*args, **kwargs)
-        return PackedSequence(
-            data, self.batch_sizes, *(x if x is None else x.to(data.device) for x in self[2:])
-        )
+        indices = (x if x is None else x.to(data.device) for x in self[2:])
+        return PackedSequence(data, self.batch_sizes, *indices)
+
+    def _refilled(self, padded: Tensor) -> PackedSequence:
+        """The rows of a (steps, sequences, ...) tensor, for sequences as long as these."""
+        places = _places(self.batch_sizes, self.sorted_indices, padded)
+        return self._replace(data=padded.flatten(0, 1).index_select(0, places))
 
 
 def _places(batch_sizes: Tensor, order: Tensor | None, like: Tensor) -> Tensor:
@@ -60,12 +57,6 @@ def _places(batch_sizes: Tensor, order: Tensor | None, like: Tensor) -> Tensor:
     steps, ranks = np.nonzero(np.arange(sizes[0]) < sizes[:, None])
     firsts, columns = (creation.tensor(x, device=like.device) for x in (steps * sizes[0], ranks))
     return firsts + (columns if order is None else order[columns])
-
-
-def packed_like(model: PackedSequence, padded: Tensor) -> PackedSequence:
-    """The rows of a (steps, sequences, ...) tensor, for sequences as long as those of `model`."""
-    places = _places(model.batch_sizes, model.sorted_indices, padded)
-    return model._replace(data=padded.flatten(0, 1).index_select(0, places))
 
 
 def pack_padded_sequence(
@@ -90,7 +81,7 @@ def pack_padded_sequence(
     order = np.argsort(-counts, kind="stable")
     orders = () if enforce_sorted else (order, order.argsort())
     indices = (creation.tensor(x, device=input.device) for x in orders)
-    return packed_like(PackedSequence(input, creation.tensor(sizes), *indices), padded)
+    return PackedSequence(input, creation.tensor(sizes), *indices)._refilled(padded)
 
 
 def pad_packed_sequence(
@@ -143,5 +134,4 @@ def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> P
     return pack_padded_sequence(pad_sequence(sequences), lengths, enforce_sorted=enforce_sorted)
 
 
-def __dir__() -> list[str]:
-    return __all__
+publish_definitions(__name__)
