@@ -4,17 +4,8 @@ from __future__ import annotations
 
 from aakaar.frontend.core import arguments
 from aakaar.ir.dtypes import computed_as
-from aakaar.optim.optimizer import Optimizer, Params, advance
-from aakaar.optim.options import (
-    LATER_OPTIONS,
-    Group,
-    Option,
-    Pairs,
-    in_type,
-    is_on,
-    scaled,
-    setting,
-)
+from aakaar.optim.optimizer import Optimizer, Params, advance, directions
+from aakaar.optim.options import LATER_OPTIONS, Group, Option, Pairs, in_type, setting
 from aakaar.rules.optimizers import AVERAGE, DESCEND, INCREMENT
 
 
@@ -64,11 +55,8 @@ class Adadelta(Optimizer):
     def _record_updates(self, group: Group, pairs: Pairs) -> None:
         rate, decay, gain = map(setting, (group["lr"], group["rho"], 1 - group["rho"]))
         names = self.state_names(group)
-        for parameter, grad in pairs:
+        for parameter, grad in directions(group, pairs):
             state, wide = self.state_of(parameter, names), computed_as(parameter.dtype)
-            grad = -grad if group["maximize"] else grad
-            if is_on(group["weight_decay"]):
-                grad = grad + scaled(parameter, group["weight_decay"])
             advance(INCREMENT, state["step"])
             advance(AVERAGE, state["square_avg"], grad, decay, gain, attribute=2)
             steps, grads = (

@@ -14,25 +14,17 @@ from aakaar.compiler.backends import backend_for
 from aakaar.engine import budget, cells, interrupts
 from aakaar.engine.execution import compute
 from aakaar.engine.pending import WRITE, Pending
-from aakaar.frontend.core import (
-    arguments,
-    gradients,
-    handle,
-    jit_hooks,
-    layout,
-    realization,
-    write_through,
-    writes,
-)
+from aakaar.frontend.core import arguments, gradients, handle, jit_hooks, realization, writes
 from aakaar.frontend.core.capture import build
 from aakaar.frontend.core.history import enable_grad, no_grad
-from aakaar.frontend.core.layout import Dims
+from aakaar.frontend.core.layout import Dims, overlaps
+from aakaar.frontend.core.write_through import one_step
 from aakaar.frontend.ops import creation
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import DType, computed_as, float64
 from aakaar.ir.ops import Op
 from aakaar.optim import options
-from aakaar.optim.options import Group, Option, Pairs, setting
+from aakaar.optim.options import Group, Option, Pair, Pairs, setting
 from aakaar.rules.optimizers import AVERAGE
 from aakaar.runtime.turns import confirm_all, lock
 
@@ -48,6 +40,15 @@ def advance(op: Op, target: Tensor, *operands: Tensor | Pending, attribute: Any 
     """Replace `target` by one of the optimizer ops applied to it."""
     node, _ = build(op, target.dtype, target.shape, (target, *operands), attribute)
     writes.install(target, node)
+
+
+def directions(group: Group, pairs: Iterable[Pair]) -> Iterable[Pair]:
+    """Each parameter with its gradient, after `maximize` and weight decay."""
+    if group["maximize"]:
+        pairs = ((parameter, -grad) for parameter, grad in pairs)
+    if options.is_on(decay := group["weight_decay"]):
+        pairs = ((parameter, grad + options.scaled(parameter, decay)) for parameter, grad in pairs)
+    return pairs
 
 
 def accelerated(
@@ -85,7 +86,7 @@ def _fits(value: Any, shape: Dims, dtype: DType, device: int) -> bool:
         node = value._node
         if node.shape == shape and node.dtype is dtype and node.device == device:
             return True  # the usual case, and a quick one
-    elif layout.overlaps(view.shape, view.strides):
+    elif overlaps(view.shape, view.strides):
         return False
     is_near = computed_as(value.dtype) is computed_as(dtype)
     return is_near and value._shape == shape and value._device == device
@@ -265,9 +266,8 @@ class Optimizer:
     ) -> None:
         for name in names:
             value, shape = entries.get(name), () if name == "step" else parameter.shape
-            if (name == "step" and isinstance(value, int | float)) or (
-                name in entries and value is None
-            ):
+            is_number = name == "step" and isinstance(value, int | float)
+            if is_number or (name in entries and value is None):
                 continue  # as older PyTorch saved them; the next step makes them fit
             if not isinstance(value, Tensor):
                 raise self._misfit(f"parameter {number} has no tensor {name!r}")
@@ -352,7 +352,7 @@ class Optimizer:
         confirm_all()
         known, name = len(self.state), type(self).__name__
         # Once recorded whole, the step can only run whole.
-        with interrupts.deferred(), no_grad(), write_through.one_step():
+        with interrupts.deferred(), no_grad(), one_step():
             work = []
             for group in self.param_groups:
                 work += options.by_device(name, group, self._ready_pairs(group))

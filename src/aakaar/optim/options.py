@@ -10,7 +10,8 @@ from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import DType, computed_as, float64
 
 Group = dict[str, Any]
-Pairs = list[tuple[Tensor, Tensor]]  # each parameter with its gradient
+Pair = tuple[Tensor, Tensor]  # a parameter with its gradient
+Pairs = list[Pair]
 Option = float | Tensor
 
 NOT_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "dampening", "alpha")

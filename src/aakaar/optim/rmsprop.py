@@ -4,17 +4,8 @@ from __future__ import annotations
 
 from aakaar.frontend.core import arguments
 from aakaar.ir.dtypes import computed_as
-from aakaar.optim.optimizer import Optimizer, Params, accelerated, advance
-from aakaar.optim.options import (
-    LATER_OPTIONS,
-    Group,
-    Option,
-    Pairs,
-    in_type,
-    is_on,
-    scaled,
-    setting,
-)
+from aakaar.optim.optimizer import Optimizer, Params, accelerated, advance, directions
+from aakaar.optim.options import LATER_OPTIONS, Group, Option, Pairs, in_type, is_on, setting
 from aakaar.rules.optimizers import AVERAGE, DESCEND, INCREMENT
 
 
@@ -60,11 +51,8 @@ class RMSprop(Optimizer):
     def _record_updates(self, group: Group, pairs: Pairs) -> None:
         rate, decay, gain = map(setting, (group["lr"], group["alpha"], 1 - group["alpha"]))
         names, inertia = self.state_names(group), setting(group["momentum"])
-        for parameter, grad in pairs:
+        for parameter, grad in directions(group, pairs):
             state, wide = self.state_of(parameter, names), computed_as(parameter.dtype)
-            grad = -grad if group["maximize"] else grad
-            if is_on(group["weight_decay"]):
-                grad = grad + scaled(parameter, group["weight_decay"])
             advance(INCREMENT, state["step"])
             advance(AVERAGE, state["square_avg"], grad, decay, gain, attribute=2)
             spread = state["square_avg"].to(wide)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from aakaar.frontend.core import arguments
-from aakaar.optim.optimizer import Optimizer, Params, accelerated, advance
+from aakaar.optim.optimizer import Optimizer, Params, accelerated, advance, directions
 from aakaar.optim.options import LATER_OPTIONS, Group, Option, Pairs, is_on, scaled, setting
 from aakaar.rules.optimizers import DESCEND
 
@@ -55,12 +55,8 @@ class SGD(Optimizer):
 
     def _record_updates(self, group: Group, pairs: Pairs) -> None:
         rate, momentum, nesterov = setting(group["lr"]), group["momentum"], group["nesterov"]
-        decays, accelerates = is_on(group["weight_decay"]), is_on(momentum)
-        inertia = setting(momentum)
-        for parameter, grad in pairs:
-            direction = -grad if group["maximize"] else grad
-            if decays:
-                direction = direction + scaled(parameter, group["weight_decay"])
+        accelerates, inertia = is_on(momentum), setting(momentum)
+        for parameter, direction in directions(group, pairs):
             if accelerates:
                 is_first = "momentum_buffer" not in self.state[parameter]
                 gain = 1 if is_first else 1 - group["dampening"]  # the first is taken whole

@@ -54,9 +54,8 @@ class _Scheduler:
 
     def __init__(self, optimizer: Optimizer) -> None:
         if not isinstance(optimizer, Optimizer):
-            raise TypeError(
-                f"{type(self).__name__}: expected an Optimizer, not {type(optimizer).__name__}"
-            )
+            found = type(optimizer).__name__
+            raise TypeError(f"{type(self).__name__}: expected an Optimizer, not {found}")
         self.optimizer = optimizer
 
     def _require(self, holds: bool, what: str) -> None:

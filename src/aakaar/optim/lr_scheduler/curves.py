@@ -158,12 +158,11 @@ class CosineAnnealingLR(LRScheduler):
             return self._group_rates()
         if self._step_count == 1 and step > 0:  # the program has set the position itself
             return self._get_closed_form_lr()
+        height = _cosine_height(step, self.T_max)
         if (step - 1 - self.T_max) % (2 * self.T_max) == 0:  # no ratio leads up from the floor
             pairs = zip(self._group_rates(), self.base_lrs, strict=True)
-            return [
-                rate + (base - floor) * _cosine_height(step, self.T_max) for rate, base in pairs
-            ]
-        ratio = _cosine_height(step, self.T_max) / _cosine_height(step - 1, self.T_max)
+            return [rate + (base - floor) * height for rate, base in pairs]
+        ratio = height / _cosine_height(step - 1, self.T_max)
         return [floor + (rate - floor) * ratio for rate in self._group_rates()]
 
     def _get_closed_form_lr(self) -> list[Rate]:

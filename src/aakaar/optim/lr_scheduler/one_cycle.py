@@ -34,10 +34,8 @@ class OneCycleLR(LRScheduler):
         self._require(total > 0, "give a positive total_steps, or epochs and steps_per_epoch")
         self._require(0 <= pct_start <= 1, f"pct_start {pct_start} is not in [0, 1]")
         self._require(anneal_strategy in ("cos", "linear"), "anneal_strategy is 'cos' or 'linear'")
-        self._require(
-            not cycle_momentum or not {"momentum", "betas"}.isdisjoint(optimizer.defaults),
-            "cycle_momentum needs an optimizer with momentum or betas",
-        )
+        can_cycle = not cycle_momentum or not {"momentum", "betas"}.isdisjoint(optimizer.defaults)
+        self._require(can_cycle, "cycle_momentum needs an optimizer with momentum or betas")
         self.total_steps, self.anneal_strategy = total, anneal_strategy
         self.cycle_momentum = cycle_momentum
         # Each corner of the schedule: its step, and the groups' options that hold there.
@@ -51,15 +49,11 @@ class OneCycleLR(LRScheduler):
         lows = self._per_group("base_momentum", base_momentum)
         highs = self._per_group("max_momentum", max_momentum)
         if last_epoch == -1:
-            for group, peak, low, high in zip(
-                optimizer.param_groups, peaks, lows, highs, strict=True
-            ):
-                start = peak / div_factor
-                group.update(
-                    initial_lr=start, max_lr=unshared(peak), min_lr=start / final_div_factor
-                )
+            for n, group in enumerate(optimizer.param_groups):
+                group.update(initial_lr=peaks[n] / div_factor, max_lr=unshared(peaks[n]))
+                group.update(min_lr=group["initial_lr"] / final_div_factor)
                 if cycle_momentum:
-                    group.update(base_momentum=unshared(low), max_momentum=unshared(high))
+                    group.update(base_momentum=unshared(lows[n]), max_momentum=unshared(highs[n]))
         super().__init__(optimizer, last_epoch)
 
     def _anneal_func(self, start: Rate, end: Rate, pct: float) -> Rate:

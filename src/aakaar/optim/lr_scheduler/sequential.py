@@ -25,19 +25,13 @@ class SequentialLR(LRScheduler):
         last_epoch: int = -1,
     ) -> None:
         arguments.refuse("SequentialLR", last_epoch=last_epoch != -1)
-        self._require(
-            all(
-                isinstance(x, LRScheduler)
-                and not isinstance(x, ReduceLROnPlateau)
-                and x.optimizer is optimizer
-                for x in schedulers
-            ),
-            "each scheduler must be of this optimizer, and none a ReduceLROnPlateau",
-        )
-        self._require(
-            len(milestones) == len(schedulers) - 1 and list(milestones) == sorted(milestones),
-            f"{len(schedulers)} schedulers need {len(schedulers) - 1} milestones, in order",
-        )
+        for x in schedulers:
+            is_timed = isinstance(x, LRScheduler) and not isinstance(x, ReduceLROnPlateau)
+            rule = "each scheduler must be of this optimizer, and none a ReduceLROnPlateau"
+            self._require(is_timed and x.optimizer is optimizer, rule)
+        count = len(schedulers)
+        fits = len(milestones) == count - 1 and list(milestones) == sorted(milestones)
+        self._require(fits, f"{count} schedulers need {count - 1} milestones, in order")
         self._schedulers, self._milestones = list(schedulers), list(milestones)
         _Scheduler.__init__(self, optimizer)
         self.base_lrs, self.last_epoch, self._step_count = self._group_rates("initial_lr"), 0, 1
