@@ -18,6 +18,7 @@ from aakaar.frontend.tensor_class import Tensor
 from aakaar.rules.writes import ASSIGN
 
 F = TypeVar("F", bound=Callable[..., Any])
+Values = tuple[Any, ...]  # the inputs or the outputs of a call, which need not be tensors
 
 
 class _Saved:
@@ -89,7 +90,7 @@ class FunctionCtx:
 class _Call:
     """One application of a function. Its outputs refer to it, and it to none of them."""
 
-    def __init__(self, function: type[Function], ctx: FunctionCtx, inputs: tuple[Any, ...]) -> None:
+    def __init__(self, function: type[Function], ctx: FunctionCtx, inputs: Values) -> None:
         self.function = function
         self.ctx: FunctionCtx | None = ctx
         self.sources = tuple(history_of(x) if isinstance(x, Tensor) else None for x in inputs)
@@ -116,10 +117,9 @@ class _Call:
         ]
         for_backward, ctx._saved = ctx._saved, ctx._saved_for_tangents
         try:
-            found = self.function.jvp(ctx, *given)
+            found = _several(self.function.jvp(ctx, *given))
         finally:
             ctx._saved = for_backward
-        found = tuple(found) if isinstance(found, tuple | list) else (found,)
         if len(found) != len(self.outputs):
             raise RuntimeError(
                 f"{name}: it returned {len(found)} tangents, for {len(self.outputs)} outputs"
@@ -135,22 +135,23 @@ class _Call:
             _own(given[n]) if n in given else _zeros(self.ctx, kind)
             for n, kind in enumerate(self.outputs)
         ]
-        found = self.function.backward(self.ctx, *grads)
-        found = tuple(found) if isinstance(found, tuple | list) else (found,)
+        found = _several(self.function.backward(self.ctx, *grads))
         count, name = len(self.inputs), f"{self.function.__name__}.backward"
         if len(found) < count or any(grad is not None for grad in found[count:]):
             raise RuntimeError(
                 f"{name}: it returned {len(found)} gradients, and forward has {count} inputs"
             )
-        for n, (source, kind, grad) in enumerate(
-            zip(self.sources, self.inputs, found, strict=False)
-        ):
-            if grad is not None and kind is None:
+        for n, (source, kind) in enumerate(zip(self.sources, self.inputs, strict=False)):
+            if (grad := found[n]) is not None and kind is None:
                 raise RuntimeError(
                     f"{name}: input {n} is not a tensor, so its gradient must be None"
                 )
             if grad is not None and kind is not None and source is not None:
                 yield source, _fitted(f"{name}: gradient {n}", grad, kind)
+
+
+def _several(result: Any) -> Values:
+    return tuple(result) if isinstance(result, tuple | list) else (result,)
 
 
 def _own(tensor: Tensor) -> Tensor:
@@ -165,7 +166,7 @@ def _zeros(ctx: FunctionCtx, kind: End | None) -> Tensor | None:
     return creation.zeros(kind.shape, dtype=kind.dtype, device=devices.named(kind.device))
 
 
-def _kinds(values: tuple[Any, ...]) -> list[End | None]:
+def _kinds(values: Values) -> list[End | None]:
     return [End(x) if isinstance(x, Tensor) else None for x in values]
 
 
@@ -226,7 +227,7 @@ class Function:
         raise NotImplementedError("a Function needs a static method called forward")
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    def setup_context(ctx: Any, inputs: Values, output: Any) -> None:
         """Save in `ctx` what `backward` needs, for a `forward` that takes no `ctx`."""
         raise NotImplementedError
 
@@ -247,9 +248,8 @@ class Function:
         """Run `forward` without recording its ops, and record `backward` as its gradient."""
         is_split = cls.setup_context is not Function.setup_context
         if is_split or kwargs:
-            bound = inspect.signature(cls.forward).bind(
-                *(() if is_split else (None,)), *args, **kwargs
-            )
+            given = args if is_split else (None, *args)  # None stands in for ctx
+            bound = inspect.signature(cls.forward).bind(*given, **kwargs)
             bound.apply_defaults()
             args, kwargs = bound.args[not is_split :], bound.kwargs
         ctx = FunctionCtx(tuple(isinstance(x, Tensor) and x.requires_grad for x in args))
@@ -275,7 +275,7 @@ class Function:
 
 
 def _find_saved_outputs(
-    call: _Call, ctx: FunctionCtx, inputs: tuple[Any, ...], outputs: tuple[Any, ...], tracked: Any
+    call: _Call, ctx: FunctionCtx, inputs: Values, outputs: Values, tracked: Any
 ) -> None:
     assert ctx._saved is not None
     tensors = (*ctx._to_save, *ctx._for_tangents)
@@ -292,16 +292,16 @@ def _version(value: object) -> object:
     return exposure.version(value) if isinstance(value, Tensor) and value.requires_grad else None
 
 
-def _is_among(value: object, values: tuple[Any, ...]) -> bool:
+def _is_among(value: object, values: Values) -> bool:
     return any(value is other for other in values)
 
 
 def _check_writes(
     name: str,
     ctx: FunctionCtx,
-    inputs: tuple[Any, ...],
+    inputs: Values,
     before: list[object],
-    outputs: tuple[Any, ...],
+    outputs: Values,
 ) -> None:
     for tensor in ctx._dirty:
         if not (_is_among(tensor, inputs) and _is_among(tensor, outputs)):
@@ -314,7 +314,7 @@ def _check_writes(
             raise RuntimeError(f"{name}: forward changed input {n} in place; call ctx.mark_dirty")
 
 
-def _tied(output: Tensor, inputs: tuple[Any, ...]) -> Tensor:
+def _tied(output: Tensor, inputs: Values) -> Tensor:
     """Under `vmap`, a gradient may differ between examples where the output alone would not."""
     for x in inputs if nesting.current.vmaps else ():
         if isinstance(x, Tensor) and nesting.is_example(x):
@@ -322,7 +322,7 @@ def _tied(output: Tensor, inputs: tuple[Any, ...]) -> Tensor:
     return output
 
 
-def _tracked(call: _Call, ctx: FunctionCtx, inputs: tuple[Any, ...], output: Any, n: int) -> Any:
+def _tracked(call: _Call, ctx: FunctionCtx, inputs: Values, output: Any, n: int) -> Any:
     """An output, with the call as its history."""
     if not isinstance(output, Tensor):
         return output
@@ -371,11 +371,10 @@ def once_differentiable(backward: F) -> F:
         with no_grad():
             found = backward(ctx, *grads)
         sources = (*ctx._sources, *(history_of(x) for x in grads if isinstance(x, Tensor)))
+        name = backward.__qualname__
         final = tuple(
-            wrap(current(x)[0], _Final(x, sources, backward.__qualname__))
-            if isinstance(x, Tensor)
-            else x
-            for x in (found if isinstance(found, tuple | list) else (found,))
+            wrap(current(x)[0], _Final(x, sources, name)) if isinstance(x, Tensor) else x
+            for x in _several(found)
         )
         return final if isinstance(found, tuple | list) else final[0]
 

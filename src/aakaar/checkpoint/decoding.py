@@ -93,9 +93,8 @@ def _storages(entries: list[Entry], arrays: dict[str, Stored]) -> deque[_Storage
         if entry["kind"] != "tensor":
             continue
         (values, dtype), *_ = [arrays.pop(name) for name in entry["names"]]
-        strides = tuple(
-            map(operator.index, entry.get("strides", layout.dense_strides(values.shape)))
-        )
+        given = entry.get("strides", layout.dense_strides(values.shape))
+        strides = tuple(map(operator.index, given))
         part = strided.Part(values, values.shape, strides, operator.index(entry.get("offset", 0)))
         start, end = part.bounds
         farthest = max(end, part.offset, *map(abs, strides))

@@ -38,8 +38,7 @@ def _atom(value: Any) -> Value:
         return {"float": repr(value)}  # JSON's own numbers lack infinities and NaN
     if type(value) is int and value.bit_length() > 64:
         return {"int": hex(value)}  # Python refuses to convert very long decimals
-    plain: Value = value
-    return plain
+    return cast(Value, value)
 
 
 class _Encoder:

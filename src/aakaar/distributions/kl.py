@@ -29,9 +29,8 @@ def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
             return (ratio + ((p.loc - q.loc) / scale).square() - 1 - ratio.log()) / 2
         case Uniform(), Uniform():
             is_outside = (q.low > p.low) | (q.high < p.high)
-            return (q._checked_width().log() - p._checked_width().log()).masked_fill(
-                is_outside, math.inf
-            )
+            log_ratio = q._checked_width().log() - p._checked_width().log()
+            return log_ratio.masked_fill(is_outside, math.inf)
         case Categorical(), Categorical():
             return _term(p.probs, q.probs, p.logits - q.logits).sum(-1)
         case Bernoulli(), Bernoulli():

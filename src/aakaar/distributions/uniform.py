@@ -30,9 +30,8 @@ class Uniform(Distribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         is_above = self.low <= value
-        density = (is_above & (self.high > value)).to(
-            self.low.dtype
-        ).log() - self._checked_width().log()
+        is_inside = (is_above & (self.high > value)).to(self.low.dtype)
+        density = is_inside.log() - self._checked_width().log()
         rule = "the value must be between low and high"
         return self._checked(density, is_above & (self.high >= value), rule)
 

@@ -9,19 +9,11 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from aakaar.frontend.core import exposure, nesting, views
+from aakaar.frontend.core import exposure, history, nesting, views
 from aakaar.frontend.core.capture import current
 from aakaar.frontend.core.gradients import history_of
 from aakaar.frontend.core.handle import owner_of, wrap
-from aakaar.frontend.core.history import (
-    End,
-    GradientBoundary,
-    History,
-    age,
-    mode,
-    origin,
-    parents_of,
-)
+from aakaar.frontend.core.history import End, GradientBoundary, History, mode, parents_of
 from aakaar.frontend.ops import creation
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.frontend.transforms import propagate
@@ -60,8 +52,8 @@ class Run:
                 f"{self.name}: an input to differentiate is {tensor.dtype.name}, and not of a "
                 "floating-point type"
             )
-        node, history = current(tensor)
-        return origin(node, history if mode.enabled else None)
+        node, past = current(tensor)
+        return history.origin(node, past if mode.enabled else None)
 
     def _call(self, function: Function, is_forward: bool) -> Any:
         given = [*map(_starting_at, self.origins, self.inputs)]
@@ -81,18 +73,13 @@ class Run:
         return result
 
     def _ancestry(self, roots: Iterable[History | None]) -> list[History]:
-        return propagate.since(self.name, roots, age(self.origins[0]))
+        return propagate.since(self.name, roots, history.age(self.origins[0]))
 
     def _leads_outside(self, roots: Sequence[History | None], ancestry: list[History]) -> bool:
         """Whether anything but this transform can want a derivative of the roots."""
-        inside = {
-            None,
-            *(x for x in ancestry if isinstance(x, GradientBoundary) or not isinstance(x, End)),
-        }
-        is_closed = inside.issuperset(roots) and all(
-            inside.issuperset(parents_of(history)) for history in ancestry
-        )
-        return self._is_tracked and not is_closed
+        steps = (x for x in ancestry if isinstance(x, GradientBoundary) or not isinstance(x, End))
+        reached = [*roots, *(parent for x in ancestry for parent in parents_of(x))]
+        return self._is_tracked and not {None, *steps}.issuperset(reached)
 
     def released(self, tree: Any) -> Any:
         """Results for the caller, with no history unless something outside can use it."""
@@ -191,9 +178,8 @@ def _gradient_function(
 
 
 def _value(run: Run, has_aux: bool) -> Any:
-    return (
-        (run.released(run.output), run.released(run.aux)) if has_aux else run.released(run.output)
-    )
+    output = run.released(run.output)
+    return (output, run.released(run.aux)) if has_aux else output
 
 
 def grad(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:

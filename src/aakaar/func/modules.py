@@ -85,12 +85,9 @@ def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dic
         raise ValueError("stack_module_state: expected modules of one class, all in the same mode")
 
     def stacked(states: list[dict[str, Any]]) -> dict[str, Tensor]:
-        return {
-            name: joining.stack([x[name].detach() for x in states]).requires_grad_(
-                like.requires_grad
-            )
-            for name, like in states[0].items()
-        }
+        first = states[0]
+        stacks = {name: joining.stack([x[name].detach() for x in states]) for name in first}
+        return {name: x.requires_grad_(first[name].requires_grad) for name, x in stacks.items()}
 
     parameters = stacked([dict(model.named_parameters()) for model in models])
     return parameters, stacked([dict(model.named_buffers()) for model in models])

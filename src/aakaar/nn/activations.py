@@ -46,9 +46,8 @@ def gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
     """`input * (1 + erf(input / sqrt(2))) / 2`, or with "tanh" the usual approximation to it."""
     if approximate not in ("none", "tanh"):
         raise RuntimeError(f"gelu: approximate must be 'none' or 'tanh', not {approximate!r}")
-    return unary(
-        "gelu", rules.GELU, arguments.floating("gelu", input), attribute=approximate == "tanh"
-    )
+    x = arguments.floating("gelu", input)
+    return unary("gelu", rules.GELU, x, attribute=approximate == "tanh")
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:

@@ -35,9 +35,8 @@ class _Listed(Module, Generic[T]):
     def _name_at(self, index: int) -> str:
         names = self._item_names()
         if not -len(names) <= operator.index(index) < len(names):
-            raise IndexError(
-                f"{type(self).__name__}: index {index} is out of range for {len(names)} items"
-            )
+            kind = type(self).__name__
+            raise IndexError(f"{kind}: index {index} is out of range for {len(names)} items")
         return names[index]
 
     def _renumber(self, items: list[T]) -> None:
@@ -193,9 +192,7 @@ class _Keyed(Module, Generic[T]):
     _item_role: ClassVar[Role]
 
     def _all_entries(self) -> dict[str, T]:
-        return {
-            name: vars(self)[name] for name, role in self._roles.items() if role == self._item_role
-        }
+        return {k: vars(self)[k] for k, role in self._roles.items() if role == self._item_role}
 
     def __getitem__(self, key: str) -> T:
         return self._all_entries()[key]

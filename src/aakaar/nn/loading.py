@@ -103,9 +103,8 @@ def load_own(
             module.set_extra_state(state[key])  # type: ignore[attr-defined]
     children = tuple(f"{prefix}{name}." for name, role in module._roles.items() if role == "module")
     found = (k for k in state if str(k).startswith(prefix) and not str(k).startswith(children))
-    return IncompatibleKeys(
-        [key for key in wanted if key not in state], [key for key in found if key not in wanted]
-    )
+    missing = [key for key in wanted if key not in state]
+    return IncompatibleKeys(missing, [key for key in found if key not in wanted])
 
 
 def _in_place_of(target: Tensor, value: Tensor) -> Tensor:
@@ -151,10 +150,18 @@ def _undone_by_an_error(modules: list[Module]) -> Iterator[None]:
 
 
 def _write(writes: list[Write]) -> None:
-    _overwrite(
-        [target.detach() for target, _ in writes],
-        [value.detach().to(target) for target, value in writes],
-    )
+    targets = [target.detach() for target, _ in writes]
+    values = [value.detach().to(target) for target, value in writes]
+    realization.realize(*values)
+    wait_for_gpus()  # so whatever can fail has done so before the first write
+    for target, node in zip(targets, [current(value)[0] for value in values], strict=True):
+        place = handle.rooted(target)
+        if node.op is ops.INPUT and not place.steps and not exposure.is_exposed(place.source):
+            # A node's value never changes, so two tensors can hold one, and nothing is copied.
+            place.source._node = node
+        else:
+            target.copy_(wrap(node))
+    realization.realize(*targets)
 
 
 def _misfit(target: Tensor, value: object) -> str | None:
@@ -170,16 +177,3 @@ def _misfit(target: Tensor, value: object) -> str | None:
 def _listed(items: list[str]) -> str:
     more = len(items) - NAMED_IN_AN_ERROR
     return ", ".join(map(str, items[:NAMED_IN_AN_ERROR])) + (f" and {more} more" * (more > 0))
-
-
-def _overwrite(targets: list[Tensor], values: list[Tensor]) -> None:
-    realization.realize(*values)
-    wait_for_gpus()  # so whatever can fail has done so before the first write
-    for target, node in zip(targets, [current(value)[0] for value in values], strict=True):
-        place = handle.rooted(target)
-        if node.op is ops.INPUT and not place.steps and not exposure.is_exposed(place.source):
-            # A node's value never changes, so two tensors can hold one, and nothing is copied.
-            place.source._node = node
-        else:
-            target.copy_(wrap(node))
-    realization.realize(*targets)

@@ -27,16 +27,11 @@ def _reduced(name: str, losses: Tensor, reduction: str, weights: Tensor | None =
 
 
 def _difference(name: str, input: Tensor, target: Tensor) -> Tensor:
-    if (
-        arguments.tensor_argument(name, input).shape
-        != arguments.tensor_argument(name, target).shape
-    ):
-        arguments.broadcast(name, input.shape, target.shape)
-        warnings.warn(
-            f"{name}: the shapes {input.shape} and {target.shape} differ, and will be broadcast",
-            UserWarning,
-            stacklevel=3,
-        )
+    first = arguments.tensor_argument(name, input).shape
+    if first != (second := arguments.tensor_argument(name, target).shape):
+        arguments.broadcast(name, first, second)
+        message = f"{name}: the shapes {first} and {second} differ, and will be broadcast"
+        warnings.warn(message, UserWarning, stacklevel=3)
     return input - target
 
 
@@ -192,17 +187,15 @@ def _class_axis(name: str, input: Tensor, weight: Tensor | None) -> int:
     if not input.shape:
         raise RuntimeError(f"{name}: the input needs a dimension for the classes")
     axis = min(input.ndim - 1, 1)
-    if weight is not None and weight.shape != (input.shape[axis],):
-        raise RuntimeError(
-            f"{name}: a weight of {weight.shape} does not fit {input.shape[axis]} classes"
-        )
+    classes = input.shape[axis]
+    if weight is not None and weight.shape != (classes,):
+        raise RuntimeError(f"{name}: a weight of {weight.shape} does not fit {classes} classes")
     return axis
 
 
 def _weighted(scores: Tensor, weight: Tensor | None, axis: int) -> Tensor:
-    return (
-        scores if weight is None else scores * weight.reshape(-1, *[1] * (scores.ndim - axis - 1))
-    )
+    trailing = scores.ndim - axis - 1
+    return scores if weight is None else scores * weight.reshape(-1, *[1] * trailing)
 
 
 def _from_labels(
@@ -219,10 +212,8 @@ def _from_labels(
         raise ValueError(f"{name}: labels of {target.shape} do not fit an input of {scores.shape}")
     if target.dtype not in (dtypes.int64, dtypes.uint8):
         raise RuntimeError(f"{name}: labels must be int64, not {target.dtype.name}")
-    counts = target.long() != ignore_index
-    labels = checks.in_range(
-        name, logic.where(counts, target.long(), 0), scores.shape[axis], what="label"
-    )
+    counts, classes = target.long() != ignore_index, scores.shape[axis]
+    labels = checks.in_range(name, logic.where(counts, target.long(), 0), classes, what="label")
     at, scores = labels.unsqueeze(axis), _weighted(scores, weight, axis)
     picked = record(PICK, scores.dtype, at.shape, (scores, at), axis).squeeze(axis)
     if smoothing:
@@ -264,10 +255,7 @@ def cross_entropy(
     logits = widened(name, input)
     axis = _class_axis(name, logits, weight)
     scores = logits.log_softmax(axis)
-    if (
-        arguments.tensor_argument(name, target).dtype.is_floating_point
-        and target.shape == input.shape
-    ):
+    if arguments.tensor_argument(name, target).shape == input.shape and target.is_floating_point():
         if ignore_index >= 0:
             raise RuntimeError(f"{name}: ignore_index is for labels, and not for probabilities")
         if label_smoothing:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from aakaar.frontend.core import arguments, gradients
 from aakaar.frontend.core.devices import Device
@@ -119,9 +119,8 @@ class Module:
                 "buffer": "; assign a Tensor or None",
                 "module": "; assign a Module or None",
             }[role]
-            raise TypeError(
-                f"cannot replace the {role} {name!r} with a {type(value).__name__}{cure}"
-            )
+            found = type(value).__name__
+            raise TypeError(f"cannot replace the {role} {name!r} with a {found}{cure}")
 
     def __delattr__(self, name: str) -> None:
         if name in self._roles:
@@ -161,12 +160,8 @@ class Module:
 
     def _own_members(self, role: Role) -> dict[str, Any]:
         """This module's own members of one role. One that has two names is there twice."""
-        values = vars(self)
-        return {
-            name: values[name]
-            for name, found in self._roles.items()
-            if found == role and values[name] is not None
-        }
+        values, roles = vars(self), self._roles.items()
+        return {k: values[k] for k, found in roles if found == role and values[k] is not None}
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules directly inside this one, each once, with their names."""
@@ -248,19 +243,16 @@ class Module:
         if strict:
             self.get_submodule(target)
         path, _, name = target.rpartition(".")
-        registration.register(
-            self.get_submodule(path), "set_submodule", name, "module", module, Module
-        )
+        parent = self.get_submodule(path)
+        registration.register(parent, "set_submodule", name, "module", module, Module)
 
     def get_parameter(self, target: str) -> Parameter:
         """The parameter at a dotted path."""
-        parameter: Parameter = self._member_at("parameter", target)
-        return parameter
+        return cast(Parameter, self._member_at("parameter", target))
 
     def get_buffer(self, target: str) -> Tensor:
         """The buffer at a dotted path."""
-        buffer: Tensor = self._member_at("buffer", target)
-        return buffer
+        return cast(Tensor, self._member_at("buffer", target))
 
     def _member_at(self, role: Role, target: str) -> Any:
         path, _, name = target.rpartition(".")

@@ -114,9 +114,8 @@ class MultiheadAttention(Module):
         mask = self._merged_mask(q, k, attn_mask, key_padding_mask, is_batched)
         is_causal = is_causal and key_padding_mask is None and not need_weights
         k, v, mask = self._extended(k, v, None if is_causal else mask)
-        q, k, v = (
-            x.unflatten(2, (self.num_heads, self.head_dim)).transpose(1, 2) for x in (q, k, v)
-        )
+        heads = (self.num_heads, self.head_dim)
+        q, k, v = (x.unflatten(2, heads).transpose(1, 2) for x in (q, k, v))
 
         chance, weights = self.dropout if self.training else 0.0, None
         if need_weights:

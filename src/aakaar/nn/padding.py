@@ -65,9 +65,8 @@ class _Pad(Module):
 
     def __init__(self, padding: PerDim) -> None:
         amounts = arguments.integers(type(self).__name__, (padding,))
-        self.padding = (
-            amounts if isinstance(padding, Sequence) else amounts * 2 * self._spatial_rank
-        )
+        repeats = 1 if isinstance(padding, Sequence) else 2 * self._spatial_rank
+        self.padding = amounts * repeats
 
     def forward(self, input: Tensor) -> Tensor:
         """`functional.pad`. One number pads every side; a tuple starts at the last dimension."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from aakaar.frontend.core import arguments, views
 from aakaar.frontend.core.devices import Device
@@ -26,8 +26,7 @@ class Parameter(Tensor):
         """The values alone, in memory of their own."""
         if id(self) not in memo:
             memo[id(self)] = type(self)(copying.values_of(self), self.requires_grad)
-        twin: Self = memo[id(self)]
-        return twin
+        return cast(Self, memo[id(self)])
 
     def __copy__(self) -> Tensor:  # type: ignore[override]
         return copying.shallow_copy(self, Parameter)

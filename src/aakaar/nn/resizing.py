@@ -30,26 +30,25 @@ def interpolate(
     """
     name, lengths = "interpolate", arguments.tensor_argument("interpolate", input).shape[2:]
     arguments.refuse(name, antialias=antialias)
-    linear = {1: "linear", 2: "bilinear", 3: "trilinear"}.get(len(lengths))
-    smooth = (linear, "bicubic") if len(lengths) == 2 else (linear,)
+    rank = len(lengths)
+    linear = {1: "linear", 2: "bilinear", 3: "trilinear"}.get(rank)
+    smooth = (linear, "bicubic") if rank == 2 else (linear,)
     if linear is None or mode not in ("nearest", "nearest-exact", "area", *smooth):
         raise NotImplementedError(f"{name}: mode {mode!r} is not supported for {input.shape}")
     if (size is None) == (scale_factor is None):
         raise ValueError(f"{name}: give either size or scale_factor")
     if align_corners is not None and mode not in smooth:
         raise ValueError(f"{name}: align_corners has no meaning for mode {mode!r}")
-    factors: Sequence[float | None] = [None] * len(lengths)
+    factors: Sequence[float | None] = [None] * rank
     if scale_factor is not None:
-        given = (
-            scale_factor if isinstance(scale_factor, Sequence) else [scale_factor] * len(lengths)
-        )
-        if len(given) != len(lengths):
+        given = scale_factor if isinstance(scale_factor, Sequence) else [scale_factor] * rank
+        if len(given) != rank:
             raise ValueError(f"{name}: {given} is not one factor for each of {lengths}")
         size = [math.floor(n * factor) for n, factor in zip(lengths, given, strict=True)]
         factors = factors if recompute_scale_factor else given
-    sizes = per_dim(name, "size", size or 0, len(lengths))
+    sizes = per_dim(name, "size", size or 0, rank)
     if mode == "area":
-        return adaptive_avg_pool(len(lengths), input, sizes)
+        return adaptive_avg_pool(rank, input, sizes)
     x = widened(name, input) if mode in smooth else input
     for axis, (new, factor) in reversed(list(enumerate(zip(sizes, factors, strict=True), 2))):
         old = x.shape[axis]

@@ -24,24 +24,9 @@ Function = Callable[[Tensor], Tensor]
 _ACTIVATIONS: dict[str, Function] = {"relu": relu, "gelu": gelu}
 
 
-def _attend(
-    attention: MultiheadAttention,
-    x: Tensor,
-    source: Tensor,
-    mask: Tensor | None,
-    padding: Tensor | None,
-    is_causal: bool,
-) -> Tensor:
+def _attend(attention: MultiheadAttention, x: Tensor, source: Tensor, **masks: object) -> Tensor:
     """What `x` gathers from `source`."""
-    result: Tensor = attention(
-        x,
-        source,
-        source,
-        attn_mask=mask,
-        key_padding_mask=padding,
-        need_weights=False,
-        is_causal=is_causal,
-    )[0]
+    result: Tensor = attention(x, source, source, need_weights=False, **masks)[0]
     return result.contiguous()  # cancels its transpose, which dropout would make a copy of
 
 
@@ -95,7 +80,8 @@ class _Layer(Module):
         key_padding_mask: Tensor | None,
         is_causal: bool = False,
     ) -> Tensor:
-        return self.dropout1(_attend(self.self_attn, x, x, attn_mask, key_padding_mask, is_causal))
+        masks = {"attn_mask": attn_mask, "key_padding_mask": key_padding_mask}
+        return self.dropout1(_attend(self.self_attn, x, x, **masks, is_causal=is_causal))
 
     def _ff_block(self, x: Tensor) -> Tensor:
         drop: Function = getattr(self, f"dropout{len(self._attentions) + 1}")
@@ -158,8 +144,8 @@ class TransformerDecoderLayer(_Layer):
         key_padding_mask: Tensor | None,
         is_causal: bool = False,
     ) -> Tensor:
-        masks = attn_mask, key_padding_mask
-        return self.dropout2(_attend(self.multihead_attn, x, mem, *masks, is_causal))
+        masks = {"attn_mask": attn_mask, "key_padding_mask": key_padding_mask}
+        return self.dropout2(_attend(self.multihead_attn, x, mem, **masks, is_causal=is_causal))
 
 
 class _Stack(Module):

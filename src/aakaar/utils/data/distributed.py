@@ -39,9 +39,8 @@ class DistributedSampler(Sampler[int]):
         name = "DistributedSampler"
         num_replicas = membership.current(name).size if num_replicas is None else num_replicas
         rank = membership.current(name).rank if rank is None else rank
-        self.num_replicas, self.rank, self.seed = arguments.integers(
-            name, (num_replicas, rank, seed)
-        )
+        numbers = arguments.integers(name, (num_replicas, rank, seed))
+        self.num_replicas, self.rank, self.seed = numbers
         if not 0 <= self.rank < self.num_replicas:
             raise ValueError(f"{name}: there is no rank {rank} among {num_replicas} replicas")
         self.dataset, self.shuffle, self.drop_last, self.epoch = dataset, shuffle, drop_last, 0
