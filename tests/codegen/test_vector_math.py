@@ -1,6 +1,7 @@
 """Our float32 transcendental functions, compiled and compared with float64."""
 
 import ctypes
+import dataclasses
 import functools
 import math
 import re
@@ -19,7 +20,7 @@ from aakaar.ir.ops import TRANSCENDENTALS
 from aakaar.runtime.cpu import toolchain
 
 HOST = describe(*toolchain.host())
-BASELINE = NAMED["x86-64"]._replace(triple=HOST.triple)
+BASELINE = dataclasses.replace(NAMED["x86-64"], triple=HOST.triple)
 if not HOST.triple.startswith("x86_64"):
     BASELINE = HOST._replace(has_fma=False)
 
