@@ -46,6 +46,16 @@ LAYERS = {
     "probabilities": ["F.binary_cross_entropy(p, y.sigmoid())", "F.kl_div(x, p, reduction='sum')"],
     "embedding": ["F.embedding(j, r(5, 2))", "x[j[0, 0] % 3]", "x[j % 3, j % 2]"],
     "pad": ["F.pad(x, (1, -1), value=2)", "F.pad(x, (2, 1), mode='reflect')"],
+    "zero_factors": [
+        f"({factors}).{call}"
+        for factors in (
+            "x[:, :2] * m[:, :2]",
+            "x * m",
+            "(x * m).t()",
+            "t.cat([p + 0.5] * 4 + [x * m], 1)",
+        )
+        for call in ("prod(1)", "cumprod(1)")
+    ],
     "writes": ["x.clone().t()[::2].mul_(y.t()[1::2])", "x.scatter(0, j[:1] % 3, y[:1])"],
 }
 TABLE = OPERATORS | LAYERS

@@ -3,11 +3,11 @@ import math
 import numpy as np
 import pytest
 
-from aakaar.ir import build, ops
+from aakaar.ir import Function, TensorType, build, ops
 from aakaar.ir.arrays import from_storage, to_storage
 from aakaar.ir.combiner import adding, greatest, least
 from aakaar.ir.dtypes import bfloat16, bool_, float16, float32, float64, int8, int64, uint8
-from aakaar.ir.graph import Node, constant, elementwise
+from aakaar.ir.graph import Node, ancestors, constant, elementwise
 from aakaar.ir.interpreter import CheckFailed, interpret
 from aakaar.ir.ops import Kind
 from aakaar.ir.verify import verify_graph
@@ -24,16 +24,18 @@ class Inputs:
     """Makes input nodes from literals, and runs graphs over them."""
 
     def __init__(self):
-        self.arrays = []
+        self.arrays, self.types = [], []
 
     def __call__(self, values, dtype=float32):
         array = to_storage(np.array(values), dtype)
         array.flags.writeable = False
         self.arrays.append(array)
+        self.types.append(TensorType(dtype, array.shape))
         return Node(ops.INPUT, dtype, array.shape, attribute=len(self.arrays) - 1)
 
     def expect(self, node, expected, scalars=()):
-        graph = function_of([node])
+        read = [x.dtype for x in ancestors([node]) if x.op is ops.SCALAR]
+        graph = Function(self.types, read * len(scalars), [node])
         verify_graph(graph, primitive=True)
         [result] = interpret(graph, self.arrays, scalars)
         np.testing.assert_array_equal(result, to_storage(expected, node.dtype), strict=True)
@@ -190,7 +192,7 @@ def test_reductions(given):
 
 def test_contraction(given):
     a, b = given([[[1, 2]], [[3, 4]]]), given([[[5], [6]], [[7], [8]]])
-    given.expect(Node(CONTRACT, float32, (2, 1, 1), (a, b)), [[[17]], [[53]]])
+    given.expect(Node(CONTRACT, float32, (2, 1, 1), (a, b), False), [[[17]], [[53]]])
 
 
 def test_scan_accumulates_in_float64(given):

@@ -26,7 +26,7 @@ def reduced_by(join, dtype=float32):
 
 
 BROKEN = {
-    "(input): has the position None": Node(ops.INPUT, float32, ()),
+    "(input): has the attribute None, which is no Position": Node(ops.INPUT, float32, ()),
     "(constant): has the shape (-1,)": constant(0, float32, (-1,)),
     "(iota): the result is float32, not int64": Node(ops.IOTA, float32, (2,)),
     "%1 (add): has 1 operands, not 2": on_x(ops.ADD, (2, 3)),
@@ -55,9 +55,11 @@ BROKEN = {
     "%2 (xor): xor is not defined": reduced_by(lambda a, b: elementwise(ops.XOR, a, b)),
     "(reduce): an operand is float32, not int64": reduced_by(lambda a, b: a + b, int64),
     "has 2 operands, not 1": on_x(REDUCE, (2, 1), X, attribute=Reduction(adding(float32), 1)),
-    "cannot contract (2, 3) with (2, 3)": on_x(CONTRACT, (2, 3), X),
+    "cannot contract (2, 3) with (2, 3)": on_x(CONTRACT, (2, 3), X, attribute=False),
     "axis 2 is out of range": on_x(SCAN, (2, 3), attribute=Reduction(adding(float32), 2)),
-    "(check): the condition has the shape ()": on_x(ops.CHECK, (2, 3), constant(1, bool_)),
+    "(check): the condition has the shape ()": on_x(
+        ops.CHECK, (2, 3), constant(1, bool_), attribute=0
+    ),
     "does not write through a chain of views": build.update(X, X, X),
     "the place has the shape (3, 2)": build.update(
         X, build.place(build.transpose(X)), constant(0, float32)

@@ -13,12 +13,13 @@ from aakaar.ir.dtypes import bool_, float16, float32, int32, int64
 from aakaar.ir.function import Function
 from aakaar.ir.graph import Node, TensorType, constant, elementwise
 from aakaar.ir.interpreter import interpret
+from aakaar.ir.primitives import shape_rule
 from aakaar.passes.autodiff import gradients_of
 from aakaar.passes.decompose import decompose
 from aakaar.rules.batch import Batch
 from aakaar.rules.combining import scan
 from aakaar.rules.reduction_order import reduce_axes
-from aakaar.rules.reductions import CUMPROD, PROD, reduce
+from aakaar.rules.reductions import CUMPROD, PROD, reduce, reduced_shape
 from aakaar.rules.registry import expansion
 from support import reference
 from support.regions import run, traced
@@ -131,7 +132,8 @@ def test_a_scan_keeps_its_order(shape, axis):
 
 def test_a_new_reduction_is_a_composite_that_serves_every_size(monkeypatch):
     monkeypatch.setattr(ops, "ALL", [])
-    new = ops.Op("logsumexp", ops.Kind.COMPOSITE)
+    new = ops.Op("logsumexp", ops.Kind.COMPOSITE, ops.Axes)
+    monkeypatch.setitem(shape_rule, new, reduced_shape)
     monkeypatch.setitem(expansion, new, lambda node, x: logsumexp(x, node.attribute))
 
     def body(x, a, b):

@@ -14,7 +14,7 @@ from aakaar.ir.graph import Node, TensorType
 from aakaar.ir.index import product
 from aakaar.ir.interpreter import interpret
 from aakaar.ir.ops import Kind, Op
-from aakaar.ir.primitives import Convention, convention, reference, result_types, type_check
+from aakaar.ir.primitives import Convention, convention, reference, result_types, shape_rule
 from aakaar.ir.requirements import InvalidIR, require_type
 from aakaar.ir.verify import verify_graph
 from aakaar.passes.autodiff import gradients_of
@@ -23,9 +23,9 @@ from aakaar.rules.batch import Batch, batching, on_trailing_axes
 from aakaar.rules.registry import derivative, expansion
 from support.regions import run, traced
 
-# x ; lag. Along the last axis, the sum and the product of each element and the one `lag` later
-PAIRS = Op("pairs", Kind.ANCHOR, is_custom_call=True)
-BOTH = Op("both", Kind.COMPOSITE)  # x ; 1. The same, as a composite
+# Along the last axis, the sum and the product of each element and the one `attribute` later
+PAIRS = Op("pairs", Kind.ANCHOR, int, is_custom_call=True)
+BOTH = Op("both", Kind.COMPOSITE, int)  # the same, as a composite
 TALLY = Op("tally", Kind.ANCHOR, is_custom_call=True)  # total, x. Adds all of x to a lone number
 del ops.ALL[-3:]  # other tests expect every op there to be the package's own
 
@@ -40,9 +40,10 @@ def _pair_types(node):
     return [TensorType(x.dtype, (*x.shape[:-1], x.shape[-1] - node.attribute))] * 2
 
 
-@type_check(PAIRS, TALLY)
+@shape_rule(PAIRS, TALLY)
 def _check(node, *operands):
     require_type("x", operands[-1].dtype, float32)
+    return () if node.op is TALLY else None
 
 
 @reference(PAIRS)
@@ -52,7 +53,7 @@ def _pairs_in_numpy(node, x):
 
 
 @derivative(PAIRS)
-def _pairs_vjp(grads, outs, x, lag):
+def _pairs_vjp(grads, outs, lag, x):
     axis, length = x.rank - 1, x.shape[-1]
     of_sum, of_product = (x or build.zeros_like(outs[0]) for x in grads)
     a, b = (build.shifted(x, axis, start, length - lag) for start in (0, -lag))

@@ -21,14 +21,11 @@ from aakaar.engine.pending import SAVED, SEEN, Pending
 from aakaar.engine.trace import Trace
 from aakaar.ir import ops
 from aakaar.ir.ops import Kind
-from aakaar.rules.creation import ARANGE, FULL, LINSPACE, NORMAL, UNIFORM
-from aakaar.rules.launches import LAUNCH
 
 COSTLY_COPY = 1 << 20  # bytes
 _COSTLY = (Kind.ANCHOR, Kind.COMPOSITE, Kind.OPTIMIZER)
+_FREE = (Kind.SOURCE, Kind.VIEW)
 _KEEPING_ALL = (ops.BACKWARD, ops.UPDATE)
-# What makes a real tensor, whose size is not the doing of a broadcast. So do roots and costly ops.
-_REAL = (ops.INPUT, FULL, ARANGE, LINSPACE, UNIFORM, NORMAL)
 
 
 class Retention(NamedTuple):
@@ -50,14 +47,11 @@ class Sizer:
 
     def __init__(self, trace: Trace) -> None:
         nodes, operands, outside = trace.nodes, trace.operands(), trace.outside_references()
-        self._real, self._held = [], []
+        self._real, self._held = [], []  # the size of a real tensor is not a broadcast's doing
         for number, node in enumerate(nodes):
-            if number < trace.root_count or node.op in _REAL or node.op.kind in _COSTLY:
+            if number < trace.root_count or node.op.creates or node.op.kind in _COSTLY:
                 self._real.append(number)
-            elif (outside[number] > 0 or node.state & SEEN) and node.op.kind not in (
-                Kind.SOURCE,
-                Kind.VIEW,
-            ):
+            elif (outside[number] > 0 or node.state & SEEN) and node.op.kind not in _FREE:
                 self._held.append(number)
         bases = (operands[number][0] for number in trace.numbers(ops.UPDATE))
         self._bases = [number for number in bases if nodes[number].op is ops.INPUT]
@@ -84,6 +78,7 @@ def retain(trace: Trace, keep_all: bool = False) -> Retention:
     outside = trace.outside_references()
     by_user = _user_references(trace, outside, operands)
     keep_all = keep_all or any(node.state & SEEN or node.op in _KEEPING_ALL for node in nodes)
+    tuples = {operands[number][0] for number in trace.numbers(ops.RESULT)}  # which have no value
     oversized, large_bases = Sizer(trace).find_bulky(nodes)
 
     costly, has_data = [False] * len(nodes), [False] * len(nodes)
@@ -94,7 +89,7 @@ def retain(trace: Trace, keep_all: bool = False) -> Retention:
 
     def is_worth_keeping(number: int) -> bool:
         node = nodes[number]
-        if node.op.kind in (Kind.SOURCE, Kind.VIEW) or node.op in (ops.BACKWARD, LAUNCH):
+        if node.op.kind in _FREE or number in tuples:
             return False
         if by_user[number] > 0:
             wanted = keep_all or costly[number] or not has_data[number]
@@ -112,7 +107,7 @@ def retain(trace: Trace, keep_all: bool = False) -> Retention:
         if is_worth_keeping(number):
             outputs.append(number)
             continue
-        if nodes[number].op.kind not in (Kind.SOURCE, Kind.VIEW):
+        if nodes[number].op.kind not in _FREE:
             passed.append(number)
         for operand in operands[number]:
             reachable[operand] = True

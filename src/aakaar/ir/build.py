@@ -1,17 +1,30 @@
-"""Constructors for graph nodes, which work out each result's type and shape."""
+"""Constructors for graph nodes, for rules and passes. They trust their arguments, to be quick.
+
+`inference.apply` builds a node of any op, and checks it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.graph import DENSE, PREPARED, Node, constant, elementwise
 from aakaar.ir.index import Index, product, provably_at_most
-from aakaar.ir.ops import Op
+from aakaar.ir.ops import Axes, Axis, Op
 from aakaar.ir.primitives import is_tuple, types_of
+from aakaar.ir.requirements import require
 from aakaar.ir.sizes import Shape
+
+# The shape of a node whose shape rule is yet to find it. Compare it with `is`.
+OPEN: Shape = (-1,)
+
+
+def given(node: Node) -> Shape:
+    """The node's own shape, for a shape rule that can only check it."""
+    require(node.shape is not OPEN, "needs a shape")
+    return node.shape
 
 
 def replace_axis(shape: Shape, axis: int, extent: Index) -> Shape:
@@ -21,6 +34,16 @@ def replace_axis(shape: Shape, axis: int, extent: Index) -> Shape:
 def kept_shape(shape: Shape, axes: Sequence[int]) -> Shape:
     """`shape` after a reduction that keeps its axes."""
     return tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
+
+
+def moved_attribute(node: Node, new: Callable[[int], int]) -> Any:
+    """The node's attribute, with `new(axis)` in place of each axis that it names."""
+    if node.op.attribute is Axes:
+        return tuple(sorted(map(new, node.attribute)))
+    if node.op.attribute is Axis:
+        return new(node.attribute)
+    how = node.attribute
+    return how._replace(axis=new(how.axis)) if node.op.names_axes else how
 
 
 def like(op: Op, x: Node, *rest: Node, attribute: Any = None) -> Node:
@@ -122,7 +145,8 @@ def transpose(x: Node) -> Node:
 
 
 def narrow(x: Node, axis: int, start: Node, length: Index, step: int = 1) -> Node:
-    return Node(ops.SLICE, x.dtype, replace_axis(x.shape, axis, length), (x, start), (axis, step))
+    shape = replace_axis(x.shape, axis, length)
+    return Node(ops.SLICE, x.dtype, shape, (x, start), ops.slicing(axis, step))
 
 
 def flip(x: Node, axis: int) -> Node:
@@ -147,7 +171,7 @@ def shifted(x: Node, axis: int, start: int, length: Index) -> Node:
 
 def window(x: Node, axis: int, places: Index, taps: Index, stride: int, dilation: int) -> Node:
     shape = (*x.shape[:axis], places, taps, *x.shape[axis + 1 :])
-    return Node(ops.WINDOW, x.dtype, shape, (x,), (axis, stride, dilation))
+    return Node(ops.WINDOW, x.dtype, shape, (x,), ops.window(axis, stride, dilation))
 
 
 def dense(x: Node) -> Node:

@@ -36,7 +36,7 @@ class Combiner:
         self.dtypes = tuple(dtype for dtype, _ in identities)
         self.identities = tuple(coerce(value, dtype) for dtype, value in identities)
         self.region = Function.trace(join, [TensorType(dtype, ()) for dtype in self.dtypes] * 2)
-        self.cost = sum(ops.cost(node.op) for node in self.region.nodes if node.operands)
+        self.cost = sum(node.op.cost for node in self.region.nodes if node.operands)
         last = self.region.outputs[0]
         taken = [x.attribute if x.op is ops.INPUT else None for x in last.operands]
         is_one_op = taken == [0, 1] and len(self.dtypes) == len(self.region.outputs) == 1

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.index import Index, product
-from aakaar.ir.ops import PREDICATES, Op
+from aakaar.ir.ops import Op
 from aakaar.ir.sizes import Shape, format_shape
 
 _serials = itertools.count()
@@ -185,7 +185,7 @@ def elementwise(op: Op, *operands: Node | Number) -> Node:
     dtype = next(x.dtype for x in typed if isinstance(x, Node))
     nodes = tuple(x if isinstance(x, Node) else constant(x, dtype) for x in operands)
     shape = broadcast_shape(*(node.shape for node in nodes))
-    return Node(op, dtypes.bool_ if op in PREDICATES else dtype, shape, nodes)
+    return Node(op, op.gives or dtype, shape, nodes)
 
 
 def ancestors(

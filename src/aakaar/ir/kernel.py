@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from aakaar.ir.combiner import Combiner
 from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.index import Index, atoms, counter, flatten, product, stride, substitute, variables
-from aakaar.ir.ops import Op, cost
+from aakaar.ir.ops import Op
 from aakaar.ir.primitives import Convention
 from aakaar.ir.sizes import Shape, format_shape
 
@@ -169,7 +169,7 @@ class Stage(NamedTuple):
         """Roughly the instructions for one point."""
         if self.call is not None:
             return self.call.convention.cost
-        own = sum(cost(t.op) if isinstance(t, Apply) else isinstance(t, Load) for t in self.terms)
+        own = sum(t.op.cost if isinstance(t, Apply) else isinstance(t, Load) for t in self.terms)
         return own + (self.combiner.cost - 1 if self.combiner else 0)  # one op comes with the store
 
     @property

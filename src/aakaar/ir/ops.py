@@ -1,17 +1,47 @@
 """What an op is, and the core vocabulary that every pass and back end knows.
 
 Each family of ops has a home in `rules/`, which declares its other ops and has the rules of all.
-A declaration's comment gives the op's operands and `; attribute`. Sizes never appear in an
-attribute, only in shapes, so that they can become symbols.
+A declaration gives the type of the op's attribute, and its comment gives the operands. Sizes never
+appear in an attribute, only in shapes, so that they can become symbols.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Collection
+from dataclasses import KW_ONLY, dataclass
 from enum import Enum, auto
-from typing import Generic, TypeVar
+from typing import Any, Generic, NamedTuple, NewType, TypeVar
+
+from aakaar.ir.dtypes import Category, DType, Number, bool_, int64
+from aakaar.ir.index import Index
 
 R = TypeVar("R")
+
+# An attribute of one of these types is a plain int or tuple, which costs capture nothing.
+Axis = NewType("Axis", int)  # of the first operand, and of each other that is no lone number
+Axes = NewType("Axes", tuple[int, ...])  # of the first operand. The others broadcast to it
+Order = NewType("Order", tuple[int, ...])  # for each axis of the result, the operand's
+Position = NewType("Position", int)  # among a function's inputs or scalars, or a node's results
+Label = NewType("Label", int)  # by which a failure finds its message
+
+
+class Slicing(NamedTuple):
+    axis: int
+    step: int
+
+
+class Window(NamedTuple):
+    axis: int
+    stride: int
+    dilation: int
+
+
+# Finding a NamedTuple again is several times quicker than making one.
+slicing, window = map(functools.lru_cache(maxsize=256), (Slicing, Window))
+
+FLOATS, INTEGERS = (Category.FLOAT,), (Category.INTEGER,)
+NUMBERS, BITS = (*INTEGERS, *FLOATS), (Category.BOOL, *INTEGERS)
 
 
 class Kind(Enum):
@@ -27,27 +57,38 @@ class Kind(Enum):
 ALL: list[Op] = []  # in the order of their declarations
 
 
+@dataclass(eq=False, repr=False, slots=True)
 class Op:
     """An operation. Each has one instance, so compare them with `is`."""
 
-    __slots__ = ("is_custom_call", "is_linear", "is_product", "kind", "label", "shown_as")
+    label: str
+    kind: Kind
+    attribute: Any = None  # its type. A NamedTuple's field `axis` is an Axis
+    _: KW_ONLY
+    arity: int = 0  # of an elementwise op. Any other takes the operands that its rules do
+    domain: Collection[Category] = (Category.BOOL, *NUMBERS)  # of the operands that it computes on
+    gives: DType | None = None  # if not the type of those operands
+    cost: int = 1  # roughly the instructions that an elementwise op takes
+    creates: bool = False  # a tensor, whose type and shape are given and owe nothing to operands
+    stops_gradient: bool = False
+    is_linear: bool = False  # in its floating-point operands, as every view is
+    is_product: bool = False  # of matrices, and so too costly to compute twice
+    is_custom_call: bool = False  # an anchor on dense operands, alone in its kernel
+    shown_as: str = ""  # in messages, if users know it as part of another op
 
-    def __init__(
-        self,
-        label: str,
-        kind: Kind,
-        *,
-        is_linear: bool = False,
-        is_product: bool = False,
-        is_custom_call: bool = False,
-        shown_as: str | None = None,
-    ) -> None:
-        self.label, self.kind = label, kind
-        self.is_linear = is_linear or kind is Kind.VIEW  # in its floating-point operands
-        self.is_product = is_product  # of matrices, and so too costly to compute twice
-        self.is_custom_call = is_custom_call  # an anchor on dense operands, alone in its kernel
-        self.shown_as = shown_as or label  # in messages, if users know it as part of another op
+    def __post_init__(self) -> None:
+        self.is_linear |= self.kind is Kind.VIEW
+        self.shown_as = self.shown_as or self.label
         ALL.append(self)
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.kind is Kind.ELEMENTWISE or self.kind is Kind.POINTWISE_COMPOSITE
+
+    @property
+    def names_axes(self) -> bool:
+        """Whether its attribute says where it works, so that it treats all other axes alike."""
+        return self.attribute in (Axis, Axes) or hasattr(self.attribute, "axis")
 
     def __repr__(self) -> str:
         return self.label
@@ -64,74 +105,68 @@ class Table(dict[Op, Callable[..., R]], Generic[R]):
         return register
 
 
-INPUT = Op("input", Kind.SOURCE)  # ; position among the graph's buffers
-SCALAR = Op("scalar", Kind.SOURCE)  # ; position among the graph's run-time numbers
-CONSTANT = Op("constant", Kind.SOURCE)  # ; value
-EXTENT = Op("extent", Kind.SOURCE)  # ; a size, as an int64 value. Made by passes alone
-IOTA = Op("iota", Kind.SOURCE)  # each element's row-major position
+INPUT = Op("input", Kind.SOURCE, Position, creates=True)
+SCALAR = Op("scalar", Kind.SOURCE, Position)  # a number that is given at run time
+CONSTANT = Op("constant", Kind.SOURCE, Number)
+EXTENT = Op("extent", Kind.SOURCE, Index, gives=int64)  # a size as a value. Made by passes alone
+IOTA = Op("iota", Kind.SOURCE, gives=int64)  # each element's row-major position
 PLACE = Op("place", Kind.SOURCE)  # stands for the base in the view that an update writes through
 EXAMPLE = Op("example", Kind.SOURCE)  # stands for each row of a batch, until `vmap` returns
 
-COPY = Op("copy", Kind.ELEMENTWISE, is_linear=True)  # [; why it must be stored]
-CAST = Op("cast", Kind.ELEMENTWISE, is_linear=True)
-NEG = Op("neg", Kind.ELEMENTWISE)
-ABS = Op("abs", Kind.ELEMENTWISE)
-NOT = Op("not", Kind.ELEMENTWISE)
-FLOOR = Op("floor", Kind.ELEMENTWISE)
-ROUND = Op("round", Kind.ELEMENTWISE)  # to even
-SQRT = Op("sqrt", Kind.ELEMENTWISE)
-EXP = Op("exp", Kind.ELEMENTWISE)
-LOG = Op("log", Kind.ELEMENTWISE)
-TANH = Op("tanh", Kind.ELEMENTWISE)
-ERF = Op("erf", Kind.ELEMENTWISE)
-SIN = Op("sin", Kind.ELEMENTWISE)
-COS = Op("cos", Kind.ELEMENTWISE)
-ADD = Op("add", Kind.ELEMENTWISE)
-SUB = Op("sub", Kind.ELEMENTWISE)
-MUL = Op("mul", Kind.ELEMENTWISE)
-DIV = Op("div", Kind.ELEMENTWISE)  # integers round towards zero
-FMOD = Op("fmod", Kind.ELEMENTWISE)  # has the sign of the dividend
-POW = Op("pow", Kind.ELEMENTWISE)
-MAXIMUM = Op("maximum", Kind.ELEMENTWISE)  # keeps NaN
-MINIMUM = Op("minimum", Kind.ELEMENTWISE)
-AND = Op("and", Kind.ELEMENTWISE)
-OR = Op("or", Kind.ELEMENTWISE)
-XOR = Op("xor", Kind.ELEMENTWISE)
-SHIFT_LEFT = Op("shift_left", Kind.ELEMENTWISE)
-SHIFT_RIGHT = Op("shift_right", Kind.ELEMENTWISE)  # fills with zeros
-EQ = Op("eq", Kind.ELEMENTWISE)
-NE = Op("ne", Kind.ELEMENTWISE)
-LT = Op("lt", Kind.ELEMENTWISE)
-LE = Op("le", Kind.ELEMENTWISE)
-SIGNBIT = Op("signbit", Kind.ELEMENTWISE)  # of a float, NaN included
-WHERE = Op("where", Kind.ELEMENTWISE)  # condition, then, otherwise
-FMA = Op("fma", Kind.ELEMENTWISE)  # a * b + c, in one rounding where the target can
-PHILOX = Op("philox", Kind.ELEMENTWISE)  # counter, key: 64 random bits, by Philox-2x32-10
+_unary, _binary, _ternary = (
+    functools.partial(Op, kind=Kind.ELEMENTWISE, arity=arity) for arity in (1, 2, 3)
+)
+COPY = _unary("copy", attribute=str | None, is_linear=True)  # any attribute says why it is stored
+CAST = _unary("cast", is_linear=True)
+NEG = _unary("neg", domain=NUMBERS)
+ABS = _unary("abs")
+NOT = _unary("not", domain=BITS)
+FLOOR = _unary("floor", domain=FLOATS)
+ROUND = _unary("round", domain=FLOATS)  # to even
+SQRT = _unary("sqrt", domain=FLOATS, cost=6)
+EXP = _unary("exp", domain=FLOATS, cost=16)
+LOG = _unary("log", domain=FLOATS, cost=16)
+TANH = _unary("tanh", domain=FLOATS, cost=16)
+ERF = _unary("erf", domain=FLOATS, cost=16)
+SIN = _unary("sin", domain=FLOATS, cost=16)
+COS = _unary("cos", domain=FLOATS, cost=16)
+ADD = _binary("add")
+SUB = _binary("sub", domain=NUMBERS)
+MUL = _binary("mul")
+DIV = _binary("div", domain=NUMBERS, cost=6)  # integers round towards zero
+FMOD = _binary("fmod", domain=NUMBERS, cost=16)  # has the sign of the dividend
+POW = _binary("pow", domain=NUMBERS, cost=16)
+MAXIMUM = _binary("maximum")  # keeps NaN
+MINIMUM = _binary("minimum")
+AND = _binary("and", domain=BITS)
+OR = _binary("or", domain=BITS)
+XOR = _binary("xor", domain=BITS)
+SHIFT_LEFT = _binary("shift_left", domain=INTEGERS)
+SHIFT_RIGHT = _binary("shift_right", domain=INTEGERS)  # fills with zeros
+EQ = _binary("eq", gives=bool_)
+NE = _binary("ne", gives=bool_)
+LT = _binary("lt", gives=bool_)
+LE = _binary("le", gives=bool_)
+SIGNBIT = _unary("signbit", domain=FLOATS, gives=bool_)  # of a float, NaN included
+WHERE = _ternary("where")  # condition, then, otherwise
+FMA = _ternary("fma")  # a * b + c, in one rounding where the target can
+PHILOX = _binary("philox", domain=INTEGERS, cost=16)  # counter, key: Philox-2x32-10's 64 bits
 
 RESHAPE = Op("reshape", Kind.VIEW)
-PERMUTE = Op("permute", Kind.VIEW)  # ; order
+PERMUTE = Op("permute", Kind.VIEW, Order)
 EXPAND = Op("expand", Kind.VIEW)
-SLICE = Op("slice", Kind.VIEW)  # x, start ; (axis, step)
-PAD = Op("pad", Kind.VIEW)  # x, start ; axis. All of x lies at `start`, among zeros
-WINDOW = Op("window", Kind.VIEW)  # ; (axis, stride, dilation). The axis becomes places, and taps
-GATHER = Op("gather", Kind.VIEW)  # x, positions ; axis. Positions are in range
+SLICE = Op("slice", Kind.VIEW, Slicing)  # x, start
+PAD = Op("pad", Kind.VIEW, Axis)  # x, start. All of x lies at `start`, among zeros
+WINDOW = Op("window", Kind.VIEW, Window)  # the axis becomes places, and taps
+GATHER = Op("gather", Kind.VIEW, Axis)  # x, positions. Positions are in range
 
-# base, place, value ; whether to add rather than replace
-UPDATE = Op("update", Kind.ANCHOR, is_linear=True)
-CHECK = Op("check", Kind.ANCHOR)  # value, ok ; label. `value`, or a failure where `ok` is false
-RESULT = Op("result", Kind.ANCHOR)  # a node with several results ; which. XLA's get-tuple-element
+UPDATE = Op("update", Kind.ANCHOR, bool, is_linear=True)  # base, place, value. True adds the value
+CHECK = Op("check", Kind.ANCHOR, Label)  # value, ok. `value`, or a failure where `ok` is false
+RESULT = Op("result", Kind.ANCHOR, Position)  # a node with several. XLA's get-tuple-element
 
 TUPLE = Op("tuple", Kind.COMPOSITE)  # *results. How a rule returns several; no pass leaves one
-BACKWARD = Op("backward", Kind.COMPOSITE)  # seed, *values ; Tape. Has a result for each leaf
+BACKWARD = Op("backward", Kind.COMPOSITE, tuple)  # seed, *values. A tape's gradient for each leaf
 
 COMPOSITES = frozenset({Kind.POINTWISE_COMPOSITE, Kind.COMPOSITE, Kind.OPTIMIZER})
 COMPARISONS = frozenset({EQ, NE, LT, LE})
-PREDICATES = COMPARISONS | {SIGNBIT}  # these give a bool
 TRANSCENDENTALS = frozenset({EXP, LOG, TANH, ERF, SIN, COS, POW})
-
-
-def cost(op: Op) -> int:
-    """Roughly the instructions that an elementwise op takes."""
-    if op in TRANSCENDENTALS or op in (PHILOX, FMOD):
-        return 16
-    return 6 if op in (DIV, SQRT) else 1

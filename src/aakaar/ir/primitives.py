@@ -1,7 +1,9 @@
-"""The tables that define a primitive beyond the core vocabulary. Its home in `rules/` fills them.
+"""The tables that give an op its types, and that define a primitive. Each op's home fills them.
 
-Each rule takes the node. A type check also takes its operands, and raises `InvalidIR`. A reference
-also takes their values in NumPy, floats as float64, and returns an array for each result.
+Each rule takes the node. A shape rule also takes the operands. It raises `InvalidIR` if they do not
+suit the op, and returns the result's shape, or None if the op has several results. Where operands
+leave the shape open, as in a reshape, it checks the node's own. `ir/inference.py` has the defaults.
+A reference takes the operands' values in NumPy, floats as float64, and returns each result's.
 
 A custom call is the plain way to add a primitive: its operands are made dense, it gets a kernel of
 its own, and `codegen/cpu/<label>.py` and `codegen/cuda/<label>.py` have its schedules.
@@ -16,6 +18,7 @@ from aakaar.ir import ops
 from aakaar.ir.graph import Node, TensorType
 from aakaar.ir.index import Index
 from aakaar.ir.ops import Table
+from aakaar.ir.sizes import Shape
 
 if TYPE_CHECKING:
     from aakaar.ir.arrays import Array
@@ -33,7 +36,8 @@ class Convention(NamedTuple):
     name: str | None = None  # in reports, if not the op's label
 
 
-type_check: Table[None] = Table()
+shape_rule: Table[Shape | None] = Table()
+expansion: Table[Node] = Table()  # see rules/registry.py
 reference: Table[Sequence[Array]] = Table()
 result_types: Table[Sequence[TensorType] | None] = Table()  # None if the node is its only result
 convention: Table[Convention] = Table()

@@ -1,4 +1,4 @@
-"""What the verifiers and the ops' type checks are written in.
+"""What the verifiers and the ops' shape rules are written in.
 
 Sizes are compared by their hints, since the two sides of a reshape may use unrelated symbols.
 """
@@ -8,15 +8,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from aakaar.ir.dtypes import DType, computed_as
-from aakaar.ir.graph import Node
-from aakaar.ir.sizes import hint
-
-Sizes = tuple[int, ...]
+from aakaar.ir import ops
+from aakaar.ir.dtypes import DType, bool_, computed_as, int64
+from aakaar.ir.graph import Node, broadcast_shape
+from aakaar.ir.sizes import Shape, hint
 
 
 class InvalidIR(Exception):
-    """A pass made IR that breaks its grammar: a bug in the compiler, not in the user's program."""
+    """IR that breaks its grammar: a mistake in a graph built by hand, or a bug in the compiler."""
 
 
 def require(condition: object, problem: str) -> None:
@@ -47,25 +46,54 @@ def require_computed_alike(what: str, found: DType, wanted: DType) -> None:
         require_type(what, found, wanted)
 
 
-def sizes_of(node: Node) -> Sizes:
-    return tuple(map(hint, node.shape))
+def require_domain(op: ops.Op, dtype: DType) -> None:
+    is_defined = dtype is int64 if op is ops.PHILOX else dtype.category in op.domain
+    require(is_defined, f"{op.label} is not defined on {dtype.name}")
 
 
-def require_shape(what: str, node: Node, wanted: Sizes) -> None:
-    require(sizes_of(node) == wanted, f"{what} has the shape {sizes_of(node)}, not {wanted}")
+def require_elementwise(op: ops.Op, result: DType, operands: Sequence[DType]) -> None:
+    """The types of an elementwise op, which every IR has."""
+    require(op.kind is ops.Kind.ELEMENTWISE, f"{op.label} is not elementwise")
+    require_count(operands, op.arity)
+    if op is ops.WHERE:
+        require_type("the condition", operands[0], bool_)
+    if op.gives:
+        require_type("the result", result, op.gives)
+    dtype = operands[0] if op.gives or op is ops.CAST else result
+    for operand in operands[op is ops.WHERE :]:
+        require_computed_alike("an operand", operand, dtype)
+    require_domain(op, dtype)
 
 
-def require_broadcast(source: Sizes, target: Sizes) -> None:
-    pairs = zip(reversed(source), reversed(target), strict=False)
-    fits = len(source) <= len(target) and all(a in (1, b) for a, b in pairs)
-    require(fits, f"{source} does not broadcast to {target}")
+def hints(shape: Shape) -> tuple[int, ...]:
+    return tuple(map(hint, shape))
 
 
-def require_axis(x: Node, axis: int) -> None:
-    require(0 <= axis < x.rank, f"axis {axis} is out of range for rank {x.rank}")
+def sizes_of(node: Node) -> tuple[int, ...]:
+    return hints(node.shape)
 
 
-def require_resized(node: Node, axis: int, extent: int) -> None:
-    """`node` has the shape of its first operand, but for `extent` along `axis`."""
-    sizes = sizes_of(node.operands[0])
-    require_shape("the result", node, (*sizes[:axis], extent, *sizes[axis + 1 :]))
+def require_shape(what: str, node: Node, wanted: Shape, dtype: DType | None = None) -> None:
+    """And the type too, if one is given."""
+    if dtype:
+        require_type(what, node.dtype, dtype)
+    if node.shape != wanted and sizes_of(node) != hints(wanted):
+        raise InvalidIR(f"{what} has the shape {sizes_of(node)}, not {hints(wanted)}")
+
+
+def require_broadcast(target: Shape, *sources: Shape) -> Shape:
+    """`target`, to which each of the sources must broadcast."""
+    for source in (hints(x) for x in sources if x and x != target):
+        pairs = zip(reversed(source), reversed(hints(target)), strict=False)
+        if len(source) > len(target) or any(a not in (1, b) for a, b in pairs):
+            raise InvalidIR(f"{source} does not broadcast to {hints(target)}")
+    return target
+
+
+def joint_shape(*shapes: Shape) -> Shape:
+    return require_broadcast(broadcast_shape(*shapes), *shapes)
+
+
+def require_alike(x: Node, *others: Node) -> None:
+    for other in others:
+        require_computed_alike("an operand", other.dtype, x.dtype)

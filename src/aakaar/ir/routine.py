@@ -25,7 +25,7 @@ from typing import NamedTuple
 
 from aakaar.ir.dtypes import DType, float32, int64
 from aakaar.ir.loops import Value
-from aakaar.ir.ops import Op, cost
+from aakaar.ir.ops import Op
 
 SITE_BITS = 16  # the low part of a failure's code; the value at fault is clamped to the rest
 LARGEST_CULPRIT = (1 << 63 - SITE_BITS) - 1
@@ -217,5 +217,5 @@ def _cost(body: list[Step]) -> int:
         if isinstance(step, Branch | Repeat):
             total += _cost(step.body) * (TYPICAL_TRIPS if isinstance(step, Repeat) else 1)
         else:
-            total += cost(step.op) if isinstance(step, Compute) else 1
+            total += step.op.cost if isinstance(step, Compute) else 1
     return total

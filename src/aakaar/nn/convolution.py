@@ -18,7 +18,7 @@ from aakaar.nn.module import Module
 from aakaar.nn.padding import BORDER_MODES, pad
 from aakaar.nn.parameter import Parameter, blank
 from aakaar.nn.windows import PerDim, check_rank, in_each_rank, per_dim, place_count
-from aakaar.rules.convolution import CONVOLVE, CONVOLVE_TRANSPOSED, Convolution
+from aakaar.rules.convolution import CONVOLVE, CONVOLVE_TRANSPOSED, Convolution, spread_sizes
 
 
 def _padding(
@@ -34,14 +34,6 @@ def _padding(
         )
     totals = (d * (k - 1) for k, d in zip(taps, dilation, strict=True))
     return tuple((total // 2, total - total // 2) for total in totals)
-
-
-def _spread_sizes(
-    lengths: Dims, zeros: Sequence[tuple[int, int]], taps: Dims, stride: Dims, dilation: Dims
-) -> Dims:
-    """The least sizes that convolve to `lengths`."""
-    sizes = zip(lengths, zeros, taps, stride, dilation, strict=True)
-    return tuple((n - 1) * s + d * (k - 1) + 1 - sum(p) for n, p, k, s, d in sizes)
 
 
 def _convolve(
@@ -75,6 +67,7 @@ def _convolve(
 
     steps, gaps = per_dim(name, "stride", stride, count), per_dim(name, "dilation", dilation, count)
     zeros = _padding(name, padding, taps, steps, gaps)
+    how = Convolution(steps, zeros, gaps, groups, products.convolves_in_tf32(input.dtype))
     if extra is None:
         sizes = zip(input.shape[2:], map(sum, zeros), taps, steps, gaps, strict=True)
         op, places = CONVOLVE, [place_count(name, n + p, k, s, d) for n, p, k, s, d in sizes]
@@ -83,11 +76,10 @@ def _convolve(
             raise RuntimeError(
                 f"{name}: output_padding must be less than the stride or the dilation"
             )
-        full = _spread_sizes(input.shape[2:], zeros, taps, steps, gaps)
+        full = spread_sizes(input.shape[2:], zeros, taps, steps, gaps)
         op, places = CONVOLVE_TRANSPOSED, [n + e for n, e in zip(full, extra, strict=True)]
         if min(places) < 1:
             raise RuntimeError(f"{name}: a padding of {padding} leaves nothing of the result")
-    how = Convolution(steps, zeros, gaps, groups, products.convolves_in_tf32(input.dtype))
     shape = (input.shape[0], outputs, *places)
     result = record_product(op, input.dtype, shape, operands, how)
     if count == 1:
@@ -250,7 +242,7 @@ class _ConvTranspose(_Conv):
         name, count = type(self).__name__, num_spatial_dims
         check_rank(name, input, count)
         window = (kernel_size, stride, dilation or (1,) * count)
-        least = _spread_sizes(input.shape[-count:], _padding(name, padding, *window), *window)
+        least = spread_sizes(input.shape[-count:], _padding(name, padding, *window), *window)
         if len(output_size) in (count, input.ndim):
             extra = tuple(map(operator.sub, output_size[-count:], least))
             if min(extra) >= 0 and all(map(operator.lt, extra, stride)):

@@ -59,7 +59,7 @@ def place_count(name: str, padded: int, taps: int, stride: int, dilation: int) -
 def windowed(x: Tensor, axis: int, places: int, taps: int, stride: int, dilation: int) -> Tensor:
     """`x` with `axis` made into two: which window, and which of its elements."""
     shape = (*x.shape[:axis], places, taps, *x.shape[axis + 1 :])
-    return through(x, [Step(ops.WINDOW, shape, (axis, stride, dilation))])
+    return through(x, [Step(ops.WINDOW, shape, ops.window(axis, stride, dilation))])
 
 
 def taken(x: Tensor, axis: int, positions: Tensor) -> Tensor:

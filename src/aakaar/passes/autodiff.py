@@ -18,10 +18,9 @@ from aakaar.ir.function import Function
 from aakaar.ir.graph import Node, Origin, ancestors, hand_on
 from aakaar.ir.ops import Kind
 from aakaar.ir.primitives import is_tuple, types_of
-from aakaar.rules.attention import ATTENTION, untiled
 from aakaar.rules.loops import LOOP, loop_vjp
 from aakaar.rules.reductions import sum_to
-from aakaar.rules.registry import Gradients, derivative, expand
+from aakaar.rules.registry import Gradients, derivative, expand, formula
 from aakaar.rules.tape import TapeEntry
 
 # The gradients so far, each by what stands for its value: a node, or a position on a tape. A result
@@ -92,8 +91,9 @@ def _pull_back(forward: Node, out: Node, grads: Gradients) -> Gradients:
         [x if moves or x is None else build.widen(x) for x in nodes]
         for nodes in (grads, build.results(out), forward.operands)
     )
-    arguments = (given, outs, *operands) if is_tuple(forward) else (*given, *outs, *operands)
-    return rule(*arguments) if forward.attribute is None else rule(*arguments, forward.attribute)
+    results = (given, outs) if is_tuple(forward) else (*given, *outs)
+    attributes = () if forward.attribute is None else (forward.attribute,)
+    return rule(*results, *attributes, *operands)
 
 
 def _pull_back_through(
@@ -132,8 +132,8 @@ def pull_back(forward: Node, out: Node, grad: Node, wanted: Sequence[bool]) -> G
 
     For an op with several results, `grad` is the `tuple_of` their gradients.
     """
-    if forward.op is ATTENTION:
-        gradients = _pull_back_through(untiled, forward, build.results(grad))
+    if forward.op in formula:
+        gradients = _pull_back_through(formula[forward.op], forward, build.results(grad))
     else:
         gradients = _pull_back(forward, out, build.results(grad))
     totals: Totals = {}

@@ -13,17 +13,13 @@ from __future__ import annotations
 from aakaar.ir import build, ops
 from aakaar.ir.function import Function
 from aakaar.ir.graph import Node
-from aakaar.ir.ops import Kind
+from aakaar.ir.ops import Axes
 from aakaar.ir.sizes import Shape
 from aakaar.ir.target import Target
 from aakaar.rules.convolution import CONVOLVE, CONVOLVE_TRANSPOSED, channels_first, channels_last
-from aakaar.rules.normalization import LAYER_NORM, LOG_SOFTMAX, NORMALIZE, SOFTMAX
-from aakaar.rules.reductions import REDUCTIONS
 from aakaar.rules.writes import CAT
 
 _CONVOLUTIONS = (CONVOLVE, CONVOLVE_TRANSPOSED)
-_OVER_AXES = (*REDUCTIONS, NORMALIZE, LAYER_NORM)
-_ALONG_AN_AXIS = (ops.PAD, ops.GATHER, CAT, SOFTMAX, LOG_SOFTMAX)
 
 
 def _last(shape: Shape) -> Shape:
@@ -46,7 +42,7 @@ def keep_channels_last(function: Function, target: Target) -> Function:
             moved[node] = channels_last(node)
         elif node.op is ops.PERMUTE and node.rank > 3 and node.attribute == _first(node.rank):
             moved[node] = node.operands[0]  # the program itself keeps the channels last
-        elif node.op in REDUCTIONS and (x := node.operands[0]) in moved and node.rank < x.rank:
+        elif node.op.attribute is Axes and (x := node.operands[0]) in moved and node.rank < x.rank:
             kept = build.kept_shape(x.shape, node.attribute)
             reduced = rule(Node(node.op, node.dtype, kept, node.operands, node.attribute))
             return rule(build.reshape(reduced, node.shape))
@@ -63,27 +59,17 @@ def keep_channels_last(function: Function, target: Target) -> Function:
 
 def _with_channels_last(node: Node, moved: dict[Node, Node]) -> Node | None:
     """The op on operands that have their channels last, if the one that matters most does."""
-    is_pointwise = node.op.kind in (Kind.ELEMENTWISE, Kind.POINTWISE_COMPOSITE)
     leaders = node.operands if node.op is CAT else node.operands[:1]
-    if is_pointwise:  # what is only broadcast suits either order
+    if node.op.is_pointwise:  # what is only broadcast suits either order
         leaders = tuple(x for x in node.operands if x.shape == node.shape)
     if not any(x in moved for x in leaders):
         return None
-    x, attribute = node.operands[0], node.attribute
-    rank = node.rank if is_pointwise else x.rank
-
-    def new(axis: int) -> int:
-        return _last(tuple(range(rank))).index(axis)
-
+    x = node.operands[0]
+    rank = node.rank if node.op.is_pointwise else x.rank
     if node.op is ops.RESHAPE and node.shape[:2] == x.shape[:2]:
         return build.reshape(moved[x], _last(node.shape))
-    if node.op in _OVER_AXES:
-        attribute = tuple(sorted(map(new, attribute)))
-    elif node.op in _ALONG_AN_AXIS:
-        attribute = new(attribute)
-    elif node.op is ops.SLICE or (node.op is ops.WINDOW and attribute[0] > 1):
-        attribute = (new(attribute[0]), *attribute[1:])
-    elif not is_pointwise and not (node.op is ops.EXPAND and node.rank == rank):
+    keeps_axes = node.attribute.axis > 1 if node.op is ops.WINDOW else node.rank == rank
+    if not (keeps_axes and (node.op.is_pointwise or node.op.names_axes or node.op is ops.EXPAND)):
         return None
 
     def operand(y: Node) -> Node:
@@ -91,5 +77,7 @@ def _with_channels_last(node: Node, moved: dict[Node, Node]) -> Node | None:
             return moved[y]
         return channels_last(build.reshape(y, (1,) * (rank - y.rank) + y.shape)) if y.rank else y
 
-    operands = tuple(map(operand, node.operands))
-    return Node(node.op, node.dtype, _last(node.shape), operands, attribute)
+    attribute = build.moved_attribute(node, _first(rank).__getitem__)
+    return Node(
+        node.op, node.dtype, _last(node.shape), tuple(map(operand, node.operands)), attribute
+    )

@@ -83,7 +83,7 @@ def cut_tangled_views(function: Function) -> Function:
     replaced: dict[Node, Node] = {}
     for node in function.nodes:
         stored = [x for x in node.operands if node in cuts and tangles[x]]
-        copies = {x: build.like(ops.COPY, replaced[x], attribute=DENSE) for x in stored}
+        copies = {x: build.dense(replaced[x]) for x in stored}
         replaced[node] = node.with_operands([copies.get(x, replaced[x]) for x in node.operands])
     return function.returning([replaced[output] for output in function.outputs])
 

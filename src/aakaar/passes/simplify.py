@@ -74,7 +74,7 @@ def _simpler(node: Node) -> Node:
             return build.permute(x, order)
         case ops.EXPAND | ops.PAD if node.shape == x.shape:
             return x
-        case ops.SLICE if node.shape == x.shape and node.attribute[1] == 1:
+        case ops.SLICE if node.shape == x.shape and node.attribute.step == 1:
             return x
         case ops.MUL | ops.DIV if _is_one(node.operands[1]) and x.dtype is node.dtype:
             return build.expand(x, node.shape)

@@ -1,4 +1,4 @@
-"""Activation functions."""
+"""Activation functions: pointwise composites, with derivatives that reuse what is at hand."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ import math
 from aakaar.ir import build, ops
 from aakaar.ir.build import exp, fma, like, where
 from aakaar.ir.graph import Node, elementwise
-from aakaar.ir.ops import Kind, Op
+from aakaar.ir.ops import FLOATS, Kind, Op
 from aakaar.rules.elementary import LOG1P
 from aakaar.rules.registry import Gradients, derivative, expansion
 
 RELU = Op("relu", Kind.POINTWISE_COMPOSITE)
 LEAKY_RELU = Op("leaky_relu", Kind.POINTWISE_COMPOSITE)  # x, slope
-SIGMOID = Op("sigmoid", Kind.POINTWISE_COMPOSITE)
-SILU = Op("silu", Kind.POINTWISE_COMPOSITE)
-GELU = Op("gelu", Kind.POINTWISE_COMPOSITE)  # ; whether to approximate with tanh
-SOFTPLUS = Op("softplus", Kind.POINTWISE_COMPOSITE)  # x, beta, threshold
+SIGMOID = Op("sigmoid", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
+SILU = Op("silu", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
+GELU = Op("gelu", Kind.POINTWISE_COMPOSITE, bool, domain=FLOATS)  # whether to approximate with tanh
+SOFTPLUS = Op("softplus", Kind.POINTWISE_COMPOSITE, domain=FLOATS)  # x, beta, threshold
 
 
 @expansion(RELU)
@@ -72,7 +72,7 @@ def _gelu(node: Node, x: Node) -> Node:
 
 
 @derivative(GELU)
-def _gelu_vjp(grad: Node, out: Node, x: Node, approximate: bool) -> Gradients:
+def _gelu_vjp(grad: Node, out: Node, approximate: bool, x: Node) -> Gradients:
     switch, scale = gelu_switch(x, approximate), GELU_SCALE
     if approximate:
         slope = (1 - switch * switch) * (scale + 3 * scale * GELU_CUBIC * (x * x))

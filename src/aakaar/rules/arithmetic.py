@@ -15,15 +15,14 @@ FLOOR_DIVIDE = Op("floor_divide", Kind.POINTWISE_COMPOSITE)
 CEIL = Op("ceil", Kind.POINTWISE_COMPOSITE)
 TRUNC = Op("trunc", Kind.POINTWISE_COMPOSITE)
 SIGN = Op("sign", Kind.POINTWISE_COMPOSITE)
-# ; a small integer exponent
-WHOLE_POWER = Op("whole_power", Kind.POINTWISE_COMPOSITE, shown_as="pow")
+WHOLE_POWER = Op("whole_power", Kind.POINTWISE_COMPOSITE, int, shown_as="pow")  # a small exponent
 CLAMP = Op("clamp", Kind.POINTWISE_COMPOSITE)  # x, low, high
 LERP = Op("lerp", Kind.POINTWISE_COMPOSITE)  # start, end, weight
 NAN_TO_NUM = Op("nan_to_num", Kind.POINTWISE_COMPOSITE)  # x, the values for NaN, inf and -inf
 
 
 @derivative(ops.COPY, ops.CAST, ops.EXPAND)
-def _identity_vjp(grad: Node, out: Node, x: Node, *_: object) -> Gradients:
+def _identity_vjp(grad: Node, *_: object) -> Gradients:
     return (grad,)
 
 
@@ -128,7 +127,7 @@ def _whole_power(node: Node, x: Node) -> Node:
 
 
 @derivative(WHOLE_POWER)
-def _whole_power_vjp(grad: Node, out: Node, x: Node, power: int) -> Gradients:
+def _whole_power_vjp(grad: Node, out: Node, power: int, x: Node) -> Gradients:
     if power == 1:
         return (grad,)
     return (grad * (power * like(WHOLE_POWER, x, attribute=power - 1)),)

@@ -10,6 +10,7 @@ evaluates where it needs them. One query, as in decoding, needs no tiles and get
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from typing import NamedTuple
 
@@ -21,26 +22,24 @@ from aakaar.ir.build import cast, expand, permute, reshape, transpose, where
 from aakaar.ir.dtypes import bool_
 from aakaar.ir.graph import Node, TensorType, broadcast_shape, constant
 from aakaar.ir.index import Index
-from aakaar.ir.ops import Kind, Op
-from aakaar.ir.primitives import reference, result_types, type_check
-from aakaar.ir.requirements import require_count, require_shape, require_type, sizes_of
-from aakaar.ir.sizes import at_most
+from aakaar.ir.inference import apply
+from aakaar.ir.ops import FLOATS, Kind, Op
+from aakaar.ir.primitives import reference, result_types, shape_rule
+from aakaar.ir.requirements import (
+    joint_shape,
+    require,
+    require_alike,
+    require_broadcast,
+    require_shape,
+    sizes_of,
+)
+from aakaar.ir.sizes import Shape, at_most
 from aakaar.rules.batch import Batch, batching
 from aakaar.rules.creation import UNIFORM
 from aakaar.rules.normalization import SOFTMAX
 from aakaar.rules.products import matmul
 from aakaar.rules.reductions import AMAX, SUM, reduce
-from aakaar.rules.registry import Gradients, derivative, expansion
-
-# query, key, value, scale, *optional ; Attention
-ATTENTION = Op("attention", Kind.COMPOSITE, is_product=True)
-# the same, for the gradient
-ATTENTION_STATISTICS = Op(
-    "attention_statistics", Kind.COMPOSITE, is_product=True, shown_as="attention"
-)
-ATTEND = Op("attend", Kind.ANCHOR)  # query, key, value, bias, keep ; Tiling
-ATTEND_BACKWARD = Op("attend_backward", Kind.ANCHOR)  # the same, gradient, statistics, mean
-ATTENDS = frozenset({ATTEND, ATTEND_BACKWARD})
+from aakaar.rules.registry import Gradients, derivative, expansion, formula
 
 _SWAP_HEADS = (0, 2, 1, 3)
 _DROPOUT_BITS = 24
@@ -62,6 +61,38 @@ class Tiling(NamedTuple):
 
     causal: bool
     interleaved: bool  # the last axis of the batch comes after the length in each matrix
+
+
+# query, key, value, scale, *optional. The second makes the statistics, for the first's gradient
+ATTENTION = Op("attention", Kind.COMPOSITE, Attention, domain=FLOATS, is_product=True)
+ATTENTION_STATISTICS = dataclasses.replace(
+    ATTENTION, label="attention_statistics", stops_gradient=True
+)
+ATTEND = Op("attend", Kind.ANCHOR, Tiling)  # query, key, value, bias, keep
+ATTEND_BACKWARD = Op("attend_backward", Kind.ANCHOR, Tiling)  # the same, gradient, statistics, mean
+ATTENDS = frozenset({ATTEND, ATTEND_BACKWARD})
+
+
+@shape_rule(ATTENTION, ATTENTION_STATISTICS)
+def _attention_shape(
+    node: Node, query: Node, key: Node, value: Node, scale: Node, *optional: Node
+) -> Shape:
+    how, matrices = node.attribute, (query, key, value)
+    require_alike(query, key, value, scale)
+    spare = len(optional) - how.masked - 3 * how.drops
+    require(spare in (0, 1), f"has {len(node.operands)} operands, for {how}")
+    q, k, v = map(sizes_of, matrices)
+    fits = min(map(len, (q, k, v))) >= 2 + how.grouped and (q[-1], k[-2]) == (k[-1], v[-2])
+    fits = fits and not (how.grouped and any(x[-3] and q[-3] % x[-3] for x in (k, v)))
+    require(fits, f"a query of {q} does not suit a key of {k} and a value of {v}")
+    batches = ((*x.shape[:-3], query.shape[-3]) if how.grouped else x.shape[:-2] for x in matrices)
+    rows = (*joint_shape(*batches), query.shape[-2])
+    require_broadcast((*rows, key.shape[-2]), *(x.shape for x in optional[: how.masked]))
+    for statistics in optional[len(optional) - spare :]:
+        require_shape("the statistics", statistics, (2, *rows))
+    if node.op is ATTENTION_STATISTICS:
+        return (2, *rows)
+    return (*rows[:-2], *rows[-2:][:: -1 if how.interleaved else 1], value.shape[-1])
 
 
 def _with_heads(x: Node, heads: Index) -> Node:
@@ -149,7 +180,8 @@ class _Attention:
         return build.permute(x, _SWAP_HEADS) if self.how.interleaved else x
 
 
-def untiled(node: Node) -> Node:
+@formula(ATTENTION)
+def _untiled(node: Node) -> Node:
     """Attention with its scores stored, for the transforms that cannot go through its kernels."""
     return cast(_Attention(node.attribute, *map(build.widen, node.operands)).formula(), node.dtype)
 
@@ -172,9 +204,7 @@ def _statistics(node: Node, *operands: Node) -> Node:
 
 
 @derivative(ATTENTION)
-def _attention_vjp(grad: Node, out: Node, *rest: Node | Attention) -> Gradients:
-    operands, how = [x for x in rest if isinstance(x, Node)], rest[-1]
-    assert isinstance(how, Attention)
+def _attention_vjp(grad: Node, out: Node, how: Attention, *operands: Node) -> Gradients:
     a = _Attention(how, *operands)
     grad, weights = a.stored(grad), a.weights()
     mean = reduce(SUM, grad * a.stored(out), [grad.rank - 1])  # of the weights' gradients
@@ -200,21 +230,19 @@ def _attention_batched(batch: Batch, node: Node, *operands: Node) -> Node:
     """The batch is one more leading axis. Dropout's draws have an order, so it gets the formula."""
     how, is_result = node.attribute, node.op is ATTENTION
     if how.drops:
-        return batch.through(untiled(node) if is_result else build.zeros_like(node), node)
+        return batch.through(_untiled(node) if is_result else build.zeros_like(node), node)
     query, *others = operands[: 4 + how.masked]
     rank = max(x.rank for x in operands[:3])
     query = reshape(batch.whole(query), (batch.size, *[1] * (rank - query.rank), *query.shape))
     inputs = (query, *(batch.aligned(x, rank) for x in others))
-    plain, wide = how._replace(interleaved=False), inputs[3].dtype
+    plain = how._replace(interleaved=False)
+    statistics = apply(ATTENTION_STATISTICS, *inputs, attribute=plain, dtype=inputs[3].dtype)
     if not is_result:
-        shape = (2, batch.size, *node.shape[1:])
-        statistics = Node(node.op, wide, shape, inputs, plain)
-        return permute(statistics, (1, 0, *range(2, len(shape))))
-    swap = (0, 1, 3, 2, 4) if how.interleaved else range(rank + 1)
-    shape = tuple((batch.size, *node.shape)[axis] for axis in swap)
+        return permute(statistics, (1, 0, *range(2, statistics.rank)))
     if len(operands) > len(inputs):  # `simplify` merges the kernel that makes them with this one
-        inputs += (Node(ATTENTION_STATISTICS, wide, (2, *shape[:-1]), inputs, plain),)
-    return permute(Node(node.op, node.dtype, shape, inputs, plain), swap)
+        inputs += (statistics,)
+    result = apply(ATTENTION, *inputs, attribute=plain)
+    return permute(result, (0, 1, 3, 2, 4) if how.interleaved else range(rank + 1))
 
 
 @result_types(*ATTENDS)
@@ -227,16 +255,15 @@ def _attend_types(node: Node) -> list[TensorType]:
     return [TensorType(query.dtype, shape) for shape in shapes]
 
 
-@type_check(*ATTENDS)
+@shape_rule(*ATTENDS)
 def _check_attend(node: Node, query: Node, *rest: Node) -> None:
-    require_count(node.operands, 5 if node.op is ATTEND else 8)
+    require(len(rest) == (4 if node.op is ATTEND else 7), f"has {len(node.operands)} operands")
     *batch, length, features = sizes_of(query)
     keys = sizes_of(rest[0])[-2]
     shapes = [(*batch, keys, features)] * 2 + [(*batch, length, keys)] * 2
     shapes += [sizes_of(query), (2, *batch, length), (*batch, length, 1)]
     for operand, shape in zip(rest, shapes, strict=False):
-        require_type("an operand", operand.dtype, query.dtype)
-        require_shape("an operand", operand, shape)
+        require_shape("an operand", operand, shape, query.dtype)
 
 
 @reference(*ATTENDS)

@@ -4,17 +4,16 @@
     %3: [3] = add %2 %1                   %3: [8, 3] = add %2 %1
 
 The batch is always the first axis. An operand that is the same for every example stays as it is,
-so a shared weight is never copied. A composite with no rule is batched through its expansion.
+so a shared weight is never copied. An op needs no rule if it is pointwise, or if its attribute
+names the axes that it works on. Any other composite with none is batched through its expansion.
 """
 
 from __future__ import annotations
 
-from typing import Any
-
 from aakaar.ir import build, ops
 from aakaar.ir.build import permute, reshape
 from aakaar.ir.graph import Node, ancestors
-from aakaar.ir.ops import Kind, Table
+from aakaar.ir.ops import Table
 from aakaar.ir.primitives import is_tuple
 from aakaar.ir.sizes import Shape
 from aakaar.rules.registry import expand
@@ -35,8 +34,7 @@ class Batch:
 
     def add(self, node: Node) -> None:
         if not self.are_shared(*node.operands):
-            is_pointwise = node.op.kind in (Kind.ELEMENTWISE, Kind.POINTWISE_COMPOSITE)
-            rule = batching.get(node.op, pointwise if is_pointwise else through_expansion)
+            rule = batching.get(node.op, _by_declaration)
             self.forms[node] = rule(self, node, *node.operands)
 
     def through(self, meaning: Node, node: Node) -> Node:
@@ -57,8 +55,9 @@ class Batch:
             return x
         return reshape(self.forms[x], (self.size, *[1] * (rank - x.rank), *x.shape))
 
-    def same_op(self, node: Node, attribute: Any, *operands: Node) -> Node:
+    def same_op(self, node: Node, *operands: Node) -> Node:
         shape = () if is_tuple(node) else (self.size, *node.shape)
+        attribute = build.moved_attribute(node, lambda axis: axis + 1)
         return Node(node.op, node.dtype, shape, operands, attribute)
 
     def are_shared(self, *nodes: Node) -> bool:
@@ -72,32 +71,31 @@ def through_expansion(batch: Batch, node: Node, *operands: Node) -> Node:
     return batch.through(expand(node), node)
 
 
-@batching(ops.TUPLE)
-def _tuple_batched(batch: Batch, node: Node, *parts: Node) -> Node:
-    return build.tuple_of(map(batch.whole, parts))
-
-
-@batching(ops.RESULT)
-def _result_batched(batch: Batch, node: Node, maker: Node) -> Node:
-    return build.untupled(batch.same_op(node, node.attribute, batch.forms[maker]))
-
-
+@batching(ops.EXPAND)
 def pointwise(batch: Batch, node: Node, *operands: Node) -> Node:
-    return batch.same_op(node, node.attribute, *(batch.aligned(x, node.rank) for x in operands))
+    return batch.same_op(node, *(batch.aligned(x, node.rank) for x in operands))
 
 
-def along_an_axis(batch: Batch, node: Node, x: Node, *rest: Node) -> Node:
-    return batch.same_op(node, node.attribute + 1, batch.forms[x], *rest)
-
-
-def over_axes(batch: Batch, node: Node, x: Node, *rest: Node) -> Node:
-    if not batch.are_shared(*rest):
+def _by_declaration(batch: Batch, node: Node, x: Node, *rest: Node) -> Node:
+    if node.op.is_pointwise:
+        return pointwise(batch, node, x, *rest)
+    broadcast = [y for y in rest if node.op.attribute is ops.Axes or not y.rank]
+    if not (node.op.names_axes and batch.are_shared(*broadcast)):
         return through_expansion(batch, node)
-    return batch.same_op(node, tuple(axis + 1 for axis in node.attribute), batch.forms[x], *rest)
+    others = (y if y in broadcast else batch.whole(y) for y in rest)
+    return batch.same_op(node, batch.whole(x), *others)
+
+
+@batching(ops.TUPLE, ops.RESULT, ops.RESHAPE, ops.CHECK)
+def _on_whole_operands(batch: Batch, node: Node, *operands: Node) -> Node:
+    return build.untupled(batch.same_op(node, *map(batch.whole, operands)))
 
 
 def on_trailing_axes(batch: Batch, node: Node, x: Node, *rest: Node) -> Node:
-    return batch.same_op(node, node.attribute, batch.forms[x], *rest)
+    """For an op that counts its axes from the last, and whose other operands are parameters."""
+    if not batch.are_shared(*rest):
+        return through_expansion(batch, node)
+    return batch.same_op(node, batch.forms[x], *rest)
 
 
 def folded(x: Node, axis: int) -> Node:

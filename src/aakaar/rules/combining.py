@@ -16,21 +16,15 @@ from aakaar.ir.combiner import Combiner
 from aakaar.ir.graph import Node, TensorType
 from aakaar.ir.index import ceil_divide
 from aakaar.ir.ops import Kind, Op
-from aakaar.ir.primitives import reference, result_types, type_check, types_of
+from aakaar.ir.primitives import reference, result_types, shape_rule, types_of
 from aakaar.ir.requirements import (
     require,
-    require_axis,
     require_computed_alike,
     require_count,
     require_shape,
     require_type,
-    sizes_of,
 )
-from aakaar.ir.sizes import hint
-from aakaar.rules.batch import Batch, batching
-
-REDUCE = Op("reduce", Kind.ANCHOR)  # *values ; Reduction
-SCAN = Op("scan", Kind.ANCHOR)  # *values ; Reduction. Each result includes its own element
+from aakaar.ir.sizes import Shape, hint
 
 
 class Reduction(NamedTuple):
@@ -46,6 +40,10 @@ class Reduction(NamedTuple):
     def __repr__(self) -> str:
         block = f" block={self.block}" if self.block else ""
         return f"{self.combiner} axis={self.axis}{block}"
+
+
+REDUCE = Op("reduce", Kind.ANCHOR, Reduction)
+SCAN = Op("scan", Kind.ANCHOR, Reduction)  # each result includes its own element
 
 
 def combined(op: Op, values: Sequence[Node], how: Reduction) -> tuple[Node, ...]:
@@ -75,25 +73,21 @@ def _result_types(node: Node) -> list[TensorType] | None:
     return _types(node.op, node.operands, node.attribute) if len(node.operands) > 1 else None
 
 
-@type_check(REDUCE, SCAN)
-def _check(node: Node, *values: Node) -> None:
-    combiner, axis, _ = node.attribute
+@shape_rule(REDUCE, SCAN)
+def _combined_shape(node: Node, first: Node, *others: Node) -> Shape | None:
+    combiner, values = node.attribute.combiner, node.operands
     require_count(values, len(combiner.dtypes))
     require_count(combiner.region.outputs, len(values), "results of its combiner")
-    require_axis(values[0], axis)
     for x in combiner.region.nodes:
         is_allowed = x.op.kind is Kind.ELEMENTWISE or x.op in (ops.INPUT, ops.CONSTANT)
         require(is_allowed and not x.shape, f"its combiner holds {x.op.label} of {x.type}")
     for x, dtype, joined in zip(values, combiner.dtypes, combiner.region.outputs, strict=True):
-        require_shape("an operand", x, sizes_of(values[0]))
+        require_shape("an operand", x, first.shape)
         require_type("a result of its combiner", joined.dtype, dtype)
         is_widened = node.op is SCAN and x.dtype.category is dtype.category
         if not is_widened or x.dtype.itemsize > dtype.itemsize:
             require_computed_alike("an operand", x.dtype, dtype)
-    if len(values) == 1:
-        [(dtype, shape)] = _types(node.op, values, node.attribute)
-        require_computed_alike("the result", node.dtype, dtype)
-        require_shape("the result", node, tuple(map(hint, shape)))
+    return None if others else _types(node.op, values, node.attribute)[0].shape
 
 
 @reference(REDUCE, SCAN)
@@ -120,9 +114,3 @@ def _in_numpy(node: Node, *values: Array) -> list[Array]:
             line[..., at] = x
     ends = (x[..., 0, :length] if node.op is SCAN else x[..., -1] for x in lines)
     return [np.moveaxis(x, -1, axis) for x in ends]
-
-
-@batching(REDUCE, SCAN)
-def _batched(batch: Batch, node: Node, *values: Node) -> Node:
-    how = node.attribute._replace(axis=node.attribute.axis + 1)
-    return batch.same_op(node, how, *map(batch.whole, values))

@@ -9,7 +9,8 @@ the image. The windows are a view that the product reads in place: an implicit i
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
 
 from aakaar.ir import build
 from aakaar.ir.build import cast, extent, permute, reshape
@@ -17,6 +18,8 @@ from aakaar.ir.graph import Node
 from aakaar.ir.index import Index, product
 from aakaar.ir.kernel import PANEL
 from aakaar.ir.ops import Kind, Op
+from aakaar.ir.primitives import shape_rule
+from aakaar.ir.requirements import hints, require, require_alike, require_shape
 from aakaar.ir.sizes import Shape, at_most, fixed
 from aakaar.ir.target import Target
 from aakaar.rules import winograd
@@ -26,10 +29,9 @@ from aakaar.rules.reductions import SUM, reduce
 from aakaar.rules.registry import Gradients, derivative, expansion
 from aakaar.rules.views import overlaid
 
-CONVOLVE = Op("convolve", Kind.COMPOSITE, is_product=True)  # x, weight, [bias] ; Convolution
-# x, weight, [bias] ; Convolution
-CONVOLVE_TRANSPOSED = Op("convolve_transposed", Kind.COMPOSITE, is_product=True)
-CONVOLUTION_WEIGHT = Op("convolution_weight", Kind.COMPOSITE)  # x, gradient ; Convolution
+N = TypeVar("N", int, Index)
+Steps = tuple[int, ...]
+Zeros = tuple[tuple[int, int], ...]  # before and after
 
 FEW_CHANNELS = 7  # too few to fill a vector
 WEIGHTS_A_PLACE = 32  # up to here, one gradient of the weights for each image takes little memory
@@ -38,12 +40,51 @@ WEIGHTS_A_PLACE = 32  # up to here, one gradient of the weights for each image t
 class Convolution(NamedTuple):
     """Each tuple has an item for each dimension after the batch and the channels."""
 
-    stride: tuple[int, ...]
-    padding: tuple[tuple[int, int], ...]  # zeros before and after
-    dilation: tuple[int, ...]
+    stride: Steps
+    padding: Zeros
+    dilation: Steps
     groups: int
     tf32: bool
     target: Target | None = None  # set by a pass, once it is known
+
+
+CONVOLVE = Op("convolve", Kind.COMPOSITE, Convolution, is_product=True)  # x, weight, [bias]
+CONVOLVE_TRANSPOSED = Op("convolve_transposed", Kind.COMPOSITE, Convolution, is_product=True)
+CONVOLUTION_WEIGHT = Op("convolution_weight", Kind.COMPOSITE, Convolution)  # x, result's gradient
+
+
+def spread_sizes(
+    places: Sequence[N], zeros: Zeros, taps: Sequence[N], stride: Steps, dilation: Steps
+) -> tuple[N, ...]:
+    """The least sizes that convolve to `places`."""
+    sizes = zip(places, taps, zeros, stride, dilation, strict=True)
+    return tuple((n - 1) * s + d * (k - 1) + 1 - sum(p) for n, k, p, s, d in sizes)
+
+
+@shape_rule(CONVOLVE, CONVOLVE_TRANSPOSED, CONVOLUTION_WEIGHT)
+def _convolution_shape(node: Node, x: Node, y: Node, *bias: Node) -> Shape:
+    """Each op has two of an image, a weight and their convolution, and gives the third."""
+    how, shape = node.attribute, node.shape
+    require_alike(x, y, *bias)
+    require(x.rank == y.rank == 2 + len(how.stride), f"{how} does not suit {x.type} and {y.type}")
+    if node.op is CONVOLVE and shape is build.OPEN:
+        reaches = spread_sizes(
+            [1] * (x.rank - 2), how.padding, y.shape[2:], how.stride, how.dilation
+        )
+        sizes = zip(x.shape[2:], reaches, how.stride, strict=True)
+        shape = (x.shape[0], y.shape[0], *((n - reach) // step + 1 for n, reach, step in sizes))
+    else:
+        require(len(build.given(node)) == x.rank, f"the result has the rank {node.rank}")
+    roles = {CONVOLVE: (x.shape, y.shape, shape), CONVOLVE_TRANSPOSED: (shape, y.shape, x.shape)}
+    image, weight, result = map(hints, roles.get(node.op, (x.shape, shape, y.shape)))
+    least = spread_sizes(result[2:], how.padding, weight[2:], how.stride, how.dilation)
+    spare = zip(image[2:], least, map(max, how.stride, how.dilation), strict=True)
+    fits = (*image[:2], result[1]) == (result[0], weight[1] * how.groups, weight[0])
+    fits = fits and weight[0] % how.groups == 0 and all(0 <= n - m < most for n, m, most in spare)
+    require(fits, f"a weight of {weight} does not convolve {image} to {result}")
+    for offsets in bias:
+        require_shape("the bias", offsets, shape[1:2])
+    return shape
 
 
 def channels_last(x: Node) -> Node:
@@ -177,11 +218,10 @@ def _convolution_weight(node: Node, x: Node, grad: Node) -> Node:
     return reshape(permute(total, (0, count + 2, count + 1, *range(1, count + 1))), node.shape)
 
 
-def _convolve_vjp(op: Op, grad: Node, out: Node, x: Node, weight: Node, *rest: object) -> Gradients:
+def _convolve_vjp(other: Op, grad: Node, out: Node, how: Convolution, *operands: Node) -> Gradients:
     """Each of the two is the other's gradient."""
-    how, is_forward = rest[-1], op is CONVOLVE
-    other = CONVOLVE_TRANSPOSED if is_forward else CONVOLVE
-    pair = (x, grad) if is_forward else (grad, x)
+    x, weight = operands[:2]
+    pair = (grad, x) if other is CONVOLVE else (x, grad)
     return (
         Node(other, x.dtype, x.shape, (grad, weight), how),
         Node(CONVOLUTION_WEIGHT, x.dtype, weight.shape, pair, how),
@@ -189,12 +229,12 @@ def _convolve_vjp(op: Op, grad: Node, out: Node, x: Node, weight: Node, *rest: o
     )
 
 
-for _op in (CONVOLVE, CONVOLVE_TRANSPOSED):
-    derivative(_op)(functools.partial(_convolve_vjp, _op))
+derivative[CONVOLVE] = functools.partial(_convolve_vjp, CONVOLVE_TRANSPOSED)
+derivative[CONVOLVE_TRANSPOSED] = functools.partial(_convolve_vjp, CONVOLVE)
 
 
 @derivative(CONVOLUTION_WEIGHT)
-def _convolution_weight_vjp(grad: Node, out: Node, x: Node, y: Node, how: Convolution) -> Gradients:
+def _convolution_weight_vjp(grad: Node, out: Node, how: Convolution, x: Node, y: Node) -> Gradients:
     """All three ops are gradients of the one sum of convolve(x, weight) * y."""
     return (
         Node(CONVOLVE_TRANSPOSED, x.dtype, x.shape, (y, grad), how),

@@ -8,14 +8,15 @@ from aakaar.ir import build, dtypes, ops
 from aakaar.ir.build import cast, like, log, reshape, sqrt, where
 from aakaar.ir.dtypes import float64, int32
 from aakaar.ir.graph import Node, elementwise
-from aakaar.ir.ops import Kind, Op
+from aakaar.ir.ops import FLOATS, Kind, Op
 from aakaar.rules.registry import expansion
 
-FULL = Op("full", Kind.POINTWISE_COMPOSITE)  # value
-ARANGE = Op("arange", Kind.POINTWISE_COMPOSITE)  # start, step
-LINSPACE = Op("linspace", Kind.POINTWISE_COMPOSITE)  # start, end
-UNIFORM = Op("uniform", Kind.COMPOSITE)  # counter, key ; how many random bits
-NORMAL = Op("normal", Kind.COMPOSITE)  # counter, key
+FULL = Op("full", Kind.POINTWISE_COMPOSITE, creates=True)  # value
+ARANGE = Op("arange", Kind.POINTWISE_COMPOSITE, creates=True)  # start, step
+LINSPACE = Op("linspace", Kind.POINTWISE_COMPOSITE, creates=True)  # start, end
+# counter, key. A uniform draw's attribute is how many random bits it has
+UNIFORM = Op("uniform", Kind.COMPOSITE, int, domain=FLOATS, creates=True)
+NORMAL = Op("normal", Kind.COMPOSITE, domain=FLOATS, creates=True)
 
 
 @expansion(FULL)

@@ -14,28 +14,28 @@ from aakaar.ir import ops
 from aakaar.ir.build import cast, exp, fma, like, log, sqrt, where
 from aakaar.ir.dtypes import float64
 from aakaar.ir.graph import Node, constant, elementwise
-from aakaar.ir.ops import Kind, Op
+from aakaar.ir.ops import FLOATS, Kind, Op
 from aakaar.rules.registry import Gradients, derivative, expansion
 
-RSQRT = Op("rsqrt", Kind.POINTWISE_COMPOSITE)
-LOG1P = Op("log1p", Kind.POINTWISE_COMPOSITE)
-EXPM1 = Op("expm1", Kind.POINTWISE_COMPOSITE)
-LOGARITHM = Op("logarithm", Kind.POINTWISE_COMPOSITE)  # ; base
-LOGADDEXP = Op("logaddexp", Kind.POINTWISE_COMPOSITE)
-XLOGY = Op("xlogy", Kind.POINTWISE_COMPOSITE)
-LOGIT = Op("logit", Kind.POINTWISE_COMPOSITE)
-ERFC = Op("erfc", Kind.POINTWISE_COMPOSITE)
-ERFINV = Op("erfinv", Kind.POINTWISE_COMPOSITE)
-TAN = Op("tan", Kind.POINTWISE_COMPOSITE)
-ATAN2 = Op("atan2", Kind.POINTWISE_COMPOSITE)  # y, x
-ASIN = Op("asin", Kind.POINTWISE_COMPOSITE)
-ACOS = Op("acos", Kind.POINTWISE_COMPOSITE)
-HYPOT = Op("hypot", Kind.POINTWISE_COMPOSITE)
-SINH = Op("sinh", Kind.POINTWISE_COMPOSITE)
-COSH = Op("cosh", Kind.POINTWISE_COMPOSITE)
-ASINH = Op("asinh", Kind.POINTWISE_COMPOSITE)
-ACOSH = Op("acosh", Kind.POINTWISE_COMPOSITE)
-ATANH = Op("atanh", Kind.POINTWISE_COMPOSITE)
+RSQRT = Op("rsqrt", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
+LOG1P = Op("log1p", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
+EXPM1 = Op("expm1", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
+LOGARITHM = Op("logarithm", Kind.POINTWISE_COMPOSITE, int, domain=FLOATS)  # to that base
+LOGADDEXP = Op("logaddexp", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
+XLOGY = Op("xlogy", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
+LOGIT = Op("logit", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
+ERFC = Op("erfc", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
+ERFINV = Op("erfinv", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
+TAN = Op("tan", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
+ATAN2 = Op("atan2", Kind.POINTWISE_COMPOSITE, domain=FLOATS)  # y, x
+ASIN = Op("asin", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
+ACOS = Op("acos", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
+HYPOT = Op("hypot", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
+SINH = Op("sinh", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
+COSH = Op("cosh", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
+ASINH = Op("asinh", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
+ACOSH = Op("acosh", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
+ATANH = Op("atanh", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
 
 
 @derivative(ops.SQRT)
@@ -144,7 +144,7 @@ def _logarithm(node: Node, x: Node) -> Node:
 
 
 @derivative(LOGARITHM)
-def _logarithm_vjp(grad: Node, out: Node, x: Node, base: int) -> Gradients:
+def _logarithm_vjp(grad: Node, out: Node, base: int, x: Node) -> Gradients:
     return (grad / (x * math.log(base)),)
 
 

@@ -5,15 +5,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NoReturn
 
 from aakaar.ir.graph import Node, TensorType
-from aakaar.ir.ops import Kind, Op
-from aakaar.ir.primitives import Convention, convention, reference, result_types, type_check
+from aakaar.ir.ops import Kind, Label, Op
+from aakaar.ir.primitives import Convention, convention, reference, result_types, shape_rule
 from aakaar.ir.requirements import require, require_count, require_type
 
 if TYPE_CHECKING:
     from aakaar.ir.routine import Routine
 
-LAUNCH = Op("launch", Kind.ANCHOR, is_custom_call=True)  # *arrays, *scalars, grid ; Routine
-GRID = Op("grid", Kind.SOURCE)  # ; label. Has no values: its shape counts a launch's threads
+# Its attribute is a Routine, whose module only programs with custom kernels need import.
+LAUNCH = Op("launch", Kind.ANCHOR, object, is_custom_call=True)  # *arrays, *scalars, grid
+GRID = Op("grid", Kind.SOURCE, Label)  # has no values: its shape counts a launch's threads
 
 
 @result_types(LAUNCH)
@@ -36,7 +37,7 @@ def _launch_convention(launch: Node) -> Convention:
     )
 
 
-@type_check(LAUNCH)
+@shape_rule(LAUNCH)
 def _check_launch(launch: Node, *operands: Node) -> None:
     parameters = (*launch.attribute.passed, *launch.attribute.scalars)
     require_count(operands, len(parameters) + 1)

@@ -29,7 +29,7 @@ from aakaar.ir.primitives import (
     is_tuple,
     reference,
     result_types,
-    type_check,
+    shape_rule,
     types_of,
 )
 from aakaar.ir.requirements import InvalidIR, require, within
@@ -38,8 +38,6 @@ from aakaar.rules.batch import Batch, batching
 from aakaar.rules.registry import Gradients, expand
 
 T = TypeVar("T")
-
-LOOP = Op("loop", Kind.ANCHOR, is_custom_call=True)  # *carried, *scanned, *invariant ; Loop
 
 
 class Loop(NamedTuple):
@@ -65,6 +63,9 @@ class Loop(NamedTuple):
             if not (more := {n for n in read if n < self.carried} - needed):
                 return needed, read
             needed |= more
+
+
+LOOP = Op("loop", Kind.ANCHOR, Loop, is_custom_call=True)  # *carried, *scanned, *invariant
 
 
 def scan(
@@ -129,7 +130,7 @@ def _check_signature(loop: Node) -> None:
         require(found == expected, f"{what} are ({found}), not ({expected})")
 
 
-@type_check(LOOP)
+@shape_rule(LOOP)
 def _check_loop(loop: Node, *operands: Node) -> None:
     from aakaar.ir.verify import verify_graph
 
@@ -176,15 +177,14 @@ def loop_vjp(
     gradients_of: Callable[[Sequence[Node], dict[Node, Node]], Gradients],
     grads: Gradients,
     outs: Sequence[Node],
-    *rest: Node | Loop,
+    how: Loop,
+    *nodes: Node,
 ) -> Gradients:
     """Run again to stack what each turn starts from, and then go back through the body's VJP.
 
     Autodiff, which lies above the rules, registers it and hands in its `gradients_of`.
     """
-    *widened, how = rest
-    assert isinstance(how, Loop)
-    body, nodes = how.body, [x for x in widened if isinstance(x, Node)]
+    body = how.body
     operands = [build.cast(x, type.dtype) for x, type in zip(nodes, body.inputs, strict=True)]
     carried, scanned, invariant = how.split(operands)
     history = scan(

@@ -1,20 +1,19 @@
-"""Softmax and the norms."""
+"""Softmax and the norms: composites that scale a tensor by what they find along its axes."""
 
 from __future__ import annotations
 
 from aakaar.ir.build import exp, fma, like, log
 from aakaar.ir.graph import Node
-from aakaar.ir.ops import Kind, Op
-from aakaar.rules.batch import along_an_axis, batching, over_axes
+from aakaar.ir.ops import FLOATS, Axes, Axis, Kind, Op
 from aakaar.rules.elementary import RSQRT
 from aakaar.rules.reductions import AMAX, MEAN, SUM, centered, reduce
-from aakaar.rules.registry import Axes, Gradients, derivative, expansion
+from aakaar.rules.registry import Gradients, derivative, expansion
 
-SOFTMAX = Op("softmax", Kind.COMPOSITE)  # ; axis
-LOG_SOFTMAX = Op("log_softmax", Kind.COMPOSITE)  # ; axis
-NORMALIZE = Op("normalize", Kind.COMPOSITE)  # x, epsilon ; axes. Zero mean and unit variance
-LAYER_NORM = Op("layer_norm", Kind.COMPOSITE)  # x, epsilon, weight, bias ; axes
-RMS_NORM = Op("rms_norm", Kind.COMPOSITE)  # x, epsilon, weight ; axes
+SOFTMAX = Op("softmax", Kind.COMPOSITE, Axis, domain=FLOATS)
+LOG_SOFTMAX = Op("log_softmax", Kind.COMPOSITE, Axis, domain=FLOATS)
+NORMALIZE = Op("normalize", Kind.COMPOSITE, Axes, domain=FLOATS)  # x, epsilon. A bare layer norm
+LAYER_NORM = Op("layer_norm", Kind.COMPOSITE, Axes, domain=FLOATS)  # x, epsilon, weight, bias
+RMS_NORM = Op("rms_norm", Kind.COMPOSITE, Axes, domain=FLOATS)  # x, epsilon, weight
 
 
 @expansion(SOFTMAX)
@@ -24,7 +23,7 @@ def _softmax(node: Node, x: Node) -> Node:
 
 
 @derivative(SOFTMAX)
-def _softmax_vjp(grad: Node, out: Node, x: Node, axis: int) -> Gradients:
+def _softmax_vjp(grad: Node, out: Node, axis: int, x: Node) -> Gradients:
     return (out * (grad - reduce(SUM, grad * out, [axis])),)
 
 
@@ -35,7 +34,7 @@ def _log_softmax(node: Node, x: Node) -> Node:
 
 
 @derivative(LOG_SOFTMAX)
-def _log_softmax_vjp(grad: Node, out: Node, x: Node, axis: int) -> Gradients:
+def _log_softmax_vjp(grad: Node, out: Node, axis: int, x: Node) -> Gradients:
     return (grad - exp(out) * reduce(SUM, grad, [axis]),)
 
 
@@ -50,7 +49,7 @@ def _normalize(node: Node, x: Node, epsilon: Node) -> Node:
 
 
 @derivative(NORMALIZE)
-def _normalize_vjp(grad: Node, out: Node, x: Node, epsilon: Node, axes: Axes) -> Gradients:
+def _normalize_vjp(grad: Node, out: Node, axes: Axes, x: Node, epsilon: Node) -> Gradients:
     across = centered(grad, axes) - out * reduce(MEAN, grad * out, axes)
     return (across * inverse_deviation(x, epsilon, axes),)
 
@@ -63,7 +62,3 @@ def _layer_norm(node: Node, x: Node, epsilon: Node, weight: Node, bias: Node) ->
 @expansion(RMS_NORM)
 def _rms_norm(node: Node, x: Node, epsilon: Node, weight: Node) -> Node:
     return x * like(RSQRT, reduce(MEAN, x * x, node.attribute) + epsilon) * weight
-
-
-batching(SOFTMAX, LOG_SOFTMAX)(along_an_axis)
-batching(NORMALIZE, LAYER_NORM, RMS_NORM)(over_axes)

@@ -12,7 +12,7 @@ from aakaar.rules.registry import expansion
 
 INCREMENT = Op("increment", Kind.OPTIMIZER)
 DESCEND = Op("descend", Kind.OPTIMIZER)  # parameter, direction, rate
-AVERAGE = Op("average", Kind.OPTIMIZER)  # old, sample, decay, gain ; power of the sample
+AVERAGE = Op("average", Kind.OPTIMIZER, int)  # old, sample, decay, gain. The sample's power
 ADAM = Op("adam", Kind.OPTIMIZER)  # parameter, mean, square, step, rate, beta1, beta2, eps
 
 

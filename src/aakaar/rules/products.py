@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products. The attribute of each says whether its factors may be rounded to TF32."""
 
 from __future__ import annotations
 
@@ -7,26 +7,26 @@ from aakaar.ir.arrays import Array
 from aakaar.ir.build import reshape, transpose
 from aakaar.ir.graph import Node, broadcast_shape
 from aakaar.ir.ops import Kind, Op
-from aakaar.ir.primitives import reference, type_check
-from aakaar.ir.requirements import require, require_computed_alike, require_shape, sizes_of
-from aakaar.rules.batch import Batch, batching, on_trailing_axes, pointwise, through_expansion
+from aakaar.ir.primitives import reference, shape_rule
+from aakaar.ir.requirements import joint_shape, require, require_alike, require_broadcast, sizes_of
+from aakaar.ir.sizes import Shape
+from aakaar.rules.batch import Batch, batching, on_trailing_axes, pointwise
 from aakaar.rules.reductions import SUM, reduce
 from aakaar.rules.registry import Gradients, derivative, expansion
 
-CONTRACT = Op("contract", Kind.ANCHOR)  # (..., m, k), (..., k, n) with equal batches ; tf32
-# two matrices or more, whose batches broadcast ; tf32
-MATMUL = Op("matmul", Kind.COMPOSITE, is_product=True)
-LINEAR = Op("linear", Kind.COMPOSITE, is_product=True)  # x, weight, [bias] ; tf32
+CONTRACT = Op("contract", Kind.ANCHOR, bool)  # (..., m, k), (..., k, n) with equal batches
+MATMUL = Op("matmul", Kind.COMPOSITE, bool, is_product=True)  # the same, but batches broadcast
+LINEAR = Op("linear", Kind.COMPOSITE, bool, is_product=True)  # x, weight, [bias]
 
 
-@type_check(CONTRACT)
-def _check_contract(node: Node, a: Node, b: Node) -> None:
+@shape_rule(CONTRACT, MATMUL)
+def _product_shape(node: Node, a: Node, b: Node) -> Shape:
     left, right = sizes_of(a), sizes_of(b)
-    require_computed_alike("the result", node.dtype, a.dtype)
-    require_computed_alike("the second operand", b.dtype, a.dtype)
-    fits = len(left) == len(right) >= 2 and (*left[:-2], left[-1]) == right[:-1]
+    require_alike(a, b)
+    fits = min(a.rank, b.rank) >= 2 and left[-1] == right[-2]
+    fits = fits and (node.op is MATMUL or left[:-2] == right[:-2])
     require(fits, f"cannot contract {left} with {right}")
-    require_shape("the result", node, (*left[:-1], right[-1]))
+    return (*joint_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
 
 
 @reference(CONTRACT)
@@ -72,7 +72,7 @@ def _product_like(a: Node, b: Node, model: Node, tf32: bool) -> Node:
 
 
 @derivative(MATMUL)
-def _matmul_vjp(grad: Node, out: Node, a: Node, b: Node, tf32: bool) -> Gradients:
+def _matmul_vjp(grad: Node, out: Node, tf32: bool, a: Node, b: Node) -> Gradients:
     """A matrix shared by a batch gets one long product, and not many and then their sum."""
     left, right = grad, transpose(b)
     if a.rank == 2 and b.rank > 2:
@@ -91,13 +91,18 @@ def _matmul_batched(batch: Batch, node: Node, a: Node, b: Node) -> Node:
     return pointwise(batch, node, a, b)
 
 
+@shape_rule(LINEAR)
+def _linear_shape(node: Node, x: Node, weight: Node, *bias: Node) -> Shape:
+    require_alike(x, weight, *bias)
+    fits = weight.rank == 2 and sizes_of(x)[-1:] == sizes_of(weight)[1:]
+    require(fits, f"cannot apply a weight of {weight.shape} to {x.shape}")
+    return require_broadcast((*x.shape[:-1], weight.shape[0]), *(y.shape for y in bias))
+
+
 @expansion(LINEAR)
 def _linear(node: Node, x: Node, weight: Node, bias: Node | None = None) -> Node:
     product = reshape(matmul(build.as_matrix(x), transpose(weight), node.attribute), node.shape)
     return product if bias is None else product + bias
 
 
-@batching(LINEAR)
-def _linear_batched(batch: Batch, node: Node, x: Node, *parameters: Node) -> Node:
-    rule = on_trailing_axes if batch.are_shared(*parameters) else through_expansion
-    return rule(batch, node, x, *parameters)
+batching(LINEAR)(on_trailing_axes)

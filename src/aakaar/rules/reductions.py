@@ -1,46 +1,60 @@
-"""Reductions over axes, and scans along one. Each is a composite that expands to a `Combiner`."""
+"""Reductions over axes, and scans along one. Each is a composite that expands to a `Combiner`.
+
+A reduction's shape says whether it keeps its axes.
+"""
 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
+import operator
 from collections.abc import Sequence
 
-from aakaar.ir import build, dtypes, ops
+from aakaar.ir import build, ops
 from aakaar.ir.build import cast, like, reshape, where
 from aakaar.ir.combiner import Combiner, adding, by_op, greatest, least
 from aakaar.ir.dtypes import DType, bool_, float64, int32, int64
 from aakaar.ir.graph import Node, constant, elementwise
-from aakaar.ir.ops import Kind, Op
+from aakaar.ir.ops import FLOATS, Axes, Axis, Kind, Op
+from aakaar.ir.primitives import shape_rule
+from aakaar.ir.requirements import require_alike, require_broadcast, require_count
 from aakaar.ir.sizes import Shape, at_most
-from aakaar.rules.batch import Batch, batching, over_axes
 from aakaar.rules.combining import scan
 from aakaar.rules.reduction_order import reduce_axes
-from aakaar.rules.registry import Axes, Gradients, derivative, expansion
+from aakaar.rules.registry import Gradients, derivative, expansion
 
-# ; axes. A reduction's shape says whether it keeps them
-SUM = Op("sum", Kind.COMPOSITE, is_linear=True)
-MEAN = Op("mean", Kind.COMPOSITE, is_linear=True)  # ; axes
-VAR = Op("var", Kind.COMPOSITE)  # x, correction ; axes
-AMAX = Op("amax", Kind.COMPOSITE)  # ; axes. Ties share the gradient
-AMIN = Op("amin", Kind.COMPOSITE)  # ; axes
-MAX = Op("max", Kind.COMPOSITE)  # ; (axis,). The first of a tie takes the gradient
-MIN = Op("min", Kind.COMPOSITE)  # ; (axis,)
-ARGMAX = Op("argmax", Kind.COMPOSITE)  # ; (axis,)
-ARGMIN = Op("argmin", Kind.COMPOSITE)  # ; (axis,)
-PROD = Op("prod", Kind.COMPOSITE)  # ; (axis,)
-REDUCTIONS = (SUM, MEAN, VAR, AMAX, AMIN, MAX, MIN, ARGMAX, ARGMIN, PROD)
+SUM = Op("sum", Kind.COMPOSITE, Axes, is_linear=True)
+MEAN = Op("mean", Kind.COMPOSITE, Axes, domain=FLOATS, is_linear=True)
+VAR = Op("var", Kind.COMPOSITE, Axes, domain=FLOATS)  # x, correction
+AMAX = Op("amax", Kind.COMPOSITE, Axes)  # ties share the gradient
+AMIN = Op("amin", Kind.COMPOSITE, Axes)
+MAX = Op("max", Kind.COMPOSITE, Axes)  # one axis. The first of a tie takes the gradient
+MIN = Op("min", Kind.COMPOSITE, Axes)  # one axis
+ARGMAX = Op("argmax", Kind.COMPOSITE, Axes, gives=int64)  # one axis
+ARGMIN = Op("argmin", Kind.COMPOSITE, Axes, gives=int64)  # one axis
+PROD = Op("prod", Kind.COMPOSITE, Axes)  # one axis
 
-CUMSUM = Op("cumsum", Kind.COMPOSITE, is_linear=True)  # ; axis
-CUMPROD = Op("cumprod", Kind.COMPOSITE)  # ; axis
-# a, b ; axis. y[0] = b[0], and y[i] = a[i] * y[i - 1] + b[i]
-RECURRENCE = Op("recurrence", Kind.COMPOSITE, shown_as="cumprod")
+CUMSUM = Op("cumsum", Kind.COMPOSITE, Axis, is_linear=True)
+CUMPROD = Op("cumprod", Kind.COMPOSITE, Axis)
+# a, b: y[0] = b[0], and y[i] = a[i] * y[i - 1] + b[i]
+RECURRENCE = Op("recurrence", Kind.COMPOSITE, Axis, shown_as="cumprod")
+
+
+@shape_rule(SUM, MEAN, VAR, AMAX, AMIN, MAX, MIN, ARGMAX, ARGMIN, PROD)
+def reduced_shape(node: Node, x: Node, *others: Node) -> Shape:
+    require_alike(x, *others)
+    if node.op in (ARGMAX, ARGMIN, PROD):
+        require_count(node.attribute, 1, "axes")
+    require_broadcast(kept := build.kept_shape(x.shape, node.attribute), *(y.shape for y in others))
+    if node.shape is build.OPEN or node.rank == x.rank:
+        return kept
+    return tuple(extent for axis, extent in enumerate(x.shape) if axis not in node.attribute)
 
 
 def reduce(op: Op, x: Node, axes: Sequence[int]) -> Node:
     """A composite reduction that keeps its axes."""
-    dtype = dtypes.int64 if op in (ARGMAX, ARGMIN) else x.dtype
-    return Node(op, dtype, build.kept_shape(x.shape, axes), (x,), tuple(axes))
+    return Node(op, op.gives or x.dtype, build.kept_shape(x.shape, axes), (x,), tuple(axes))
 
 
 def sum_to(x: Node, shape: Shape) -> Node:
@@ -64,7 +78,7 @@ def _kept(reduced: Node, x: Node, axes: Axes) -> Node:
 
 
 @derivative(SUM)
-def _sum_vjp(grad: Node, out: Node, x: Node, axes: Axes) -> Gradients:
+def _sum_vjp(grad: Node, out: Node, axes: Axes, x: Node) -> Gradients:
     return (build.expand(_kept(grad, x, axes), x.shape),)
 
 
@@ -74,8 +88,8 @@ def _mean(node: Node, x: Node) -> Node:
 
 
 @derivative(MEAN)
-def _mean_vjp(grad: Node, out: Node, x: Node, axes: Axes) -> Gradients:
-    return _sum_vjp(grad / build.count(x, axes), out, x, axes)
+def _mean_vjp(grad: Node, out: Node, axes: Axes, x: Node) -> Gradients:
+    return _sum_vjp(grad / build.count(x, axes), out, axes, x)
 
 
 def centered(x: Node, axes: tuple[int, ...]) -> Node:
@@ -94,19 +108,19 @@ def _var(node: Node, x: Node, correction: Node) -> Node:
 
 
 @derivative(VAR)
-def _var_vjp(grad: Node, out: Node, x: Node, correction: Node, axes: Axes) -> Gradients:
+def _var_vjp(grad: Node, out: Node, axes: Axes, x: Node, correction: Node) -> Gradients:
     scale = 2 * _kept(grad, x, axes) / degrees_of_freedom(x, correction, axes)
     return (scale * centered(x, axes),)
 
 
 @derivative(AMAX, AMIN)
-def _shared_extreme_vjp(grad: Node, out: Node, x: Node, axes: Axes) -> Gradients:
+def _shared_extreme_vjp(grad: Node, out: Node, axes: Axes, x: Node) -> Gradients:
     hits = cast(x.equals(_kept(out, x, axes)), x.dtype)
     return (_kept(grad, x, axes) / reduce(SUM, hits, axes) * hits,)
 
 
 @derivative(MAX, MIN)
-def _first_extreme_vjp(grad: Node, out: Node, x: Node, axes: Axes) -> Gradients:
+def _first_extreme_vjp(grad: Node, out: Node, axes: Axes, x: Node) -> Gradients:
     """Positions are int32 where they fit, so that a vector holds as many of them as of values."""
     [axis] = axes
     dtype = int32 if at_most(x.shape[axis], (1 << 31) - 1) else int64
@@ -140,11 +154,11 @@ def _cumsum(node: Node, x: Node) -> Node:
 
 
 @derivative(CUMSUM)
-def _cumsum_vjp(grad: Node, out: Node, x: Node, axis: int) -> Gradients:
+def _cumsum_vjp(grad: Node, out: Node, axis: int, x: Node) -> Gradients:
     return (build.flip(like(CUMSUM, build.flip(grad, axis), attribute=axis), axis),)
 
 
-FEW_FACTORS = 4  # up to here, each product of the others is quicker written out than from scans
+FEW_FACTORS = 256  # up to here, the products of the others come by halves and not from scans
 _ORDINARY, _ZERO, _NOT_FINITE = range(3)  # kinds of factor
 
 
@@ -163,14 +177,22 @@ def _multiplying(dtype: DType) -> Combiner:
 @expansion(PROD, CUMPROD)
 def _product(node: Node, x: Node) -> Node:
     """Finite factors with a zero among them give zero, even if the others alone overflow."""
-    combine = functools.partial(
-        reduce_axes if node.op is PROD else scan, _multiplying(x.dtype), node.attribute
-    )
+    combiner = _multiplying(x.dtype)
+    combine = functools.partial(reduce_axes if node.op is PROD else scan, combiner, node.attribute)
     if not x.dtype.is_floating_point:
         return reshape(combine(x)[0], node.shape)
+    if node.op is PROD and x.shape[node.attribute[0]] == 2:  # too few for that, and so far quicker
+        return reshape(operator.mul(*_halves(x, *node.attribute)), node.shape)
     kinds = where(like(ops.ABS, x) < math.inf, cast(x.equals(0), int32), _NOT_FINITE)
     product, kind = combine(x, kinds)
-    return reshape(where(product.differs(product) & kind.equals(_ZERO), 0, product), node.shape)
+    product = where(product.differs(product) & kind.equals(_ZERO), 0, product)
+    # Stored, or else a reshape would set the two results apart, and a short axis be read for each.
+    return product if product.shape == node.shape else reshape(build.dense(product), node.shape)
+
+
+def _halves(x: Node, axis: int) -> list[Node]:
+    half = x.shape[axis] // 2
+    return [build.narrow(x, axis, build.extent(start), half) for start in (0, half)]
 
 
 def _delayed(x: Node, axis: int) -> Node:
@@ -190,21 +212,33 @@ def _carried_back(grad: Node, factors: Node, axis: int) -> Node:
     return build.flip(like(RECURRENCE, later, build.flip(grad, axis), attribute=axis), axis)
 
 
+def _times_the_others(grad: Node, x: Node, axis: int, width: int) -> Node:
+    """For each of `width` factors, `grad` times all the others. `width` is a power of two."""
+    if width == 1:
+        return grad
+    first, second = _halves(x, axis)
+    rest = _times_the_others(grad, first * second, axis, half := width // 2)
+    low, high = (build.shifted(rest * y, axis, n, width) for y, n in ((second, 0), (first, half)))
+    return where(build.positions(x.shape, axis) < half, low, high)
+
+
 @derivative(PROD)
-def _prod_vjp(grad: Node, out: Node, x: Node, axes: Axes) -> Gradients:
+def _prod_vjp(grad: Node, out: Node, axes: Axes, x: Node) -> Gradients:
     [axis] = axes
     if at_most(x.shape[axis], FEW_FACTORS):
-        pairs = (x.shape[axis], *x.shape)
-        is_own = build.positions(pairs, 0).equals(build.positions(pairs, axis + 1))
-        others = reduce(PROD, where(is_own, 1, x), [axis + 1])
-        order = (axis + 1, *range(1, axis + 1), 0, *range(axis + 2, others.rank))
-        return (_kept(grad, x, axes) * reshape(build.permute(others, order), x.shape),)
+        width = next(1 << n for n in itertools.count() if at_most(x.shape[axis], 1 << n))
+        padded = build.shifted(x, axis, 0, width)
+        if x.shape[axis] != width:
+            is_own = build.positions(padded.shape, axis) < build.extent(x.shape[axis])
+            padded = where(is_own, padded, 1)
+        scaled = _times_the_others(_kept(grad, x, axes), padded, axis, width)
+        return (build.narrow(scaled, axis, build.extent(0), x.shape[axis]),)
     after = build.flip(_product_before(build.flip(x, axis), axis), axis)
     return (_kept(grad, x, axes) * (_product_before(x, axis) * after),)
 
 
 @derivative(CUMPROD)
-def _cumprod_vjp(grad: Node, out: Node, x: Node, axis: int) -> Gradients:
+def _cumprod_vjp(grad: Node, out: Node, axis: int, x: Node) -> Gradients:
     return (_product_before(x, axis) * _carried_back(grad, x, axis),)
 
 
@@ -220,14 +254,6 @@ def _recurrence(node: Node, a: Node, b: Node) -> Node:
 
 
 @derivative(RECURRENCE)
-def _recurrence_vjp(grad: Node, out: Node, a: Node, b: Node, axis: int) -> Gradients:
+def _recurrence_vjp(grad: Node, out: Node, axis: int, a: Node, b: Node) -> Gradients:
     of_b = _carried_back(grad, a, axis)
     return where(build.positions(a.shape, axis).equals(0), 0, of_b * _delayed(out, axis)), of_b
-
-
-@batching(CUMSUM, CUMPROD, RECURRENCE)
-def _scan_batched(batch: Batch, node: Node, *operands: Node) -> Node:
-    return batch.same_op(node, node.attribute + 1, *map(batch.whole, operands))
-
-
-batching(*REDUCTIONS)(over_axes)

@@ -11,11 +11,15 @@ from aakaar.ir.build import cast, gather, reshape, where
 from aakaar.ir.dtypes import int32, int64
 from aakaar.ir.graph import Node, elementwise
 from aakaar.ir.ops import Kind, Op
+from aakaar.ir.primitives import shape_rule
+from aakaar.ir.requirements import require, require_shape
+from aakaar.ir.sizes import Shape
 from aakaar.rules.batch import batching, on_trailing_axes
 from aakaar.rules.reductions import SUM, reduce
 from aakaar.rules.registry import expansion
 
-ARGSORT = Op("argsort", Kind.COMPOSITE)  # x, *a network's masks ; descending. Along the last axis
+# x, *a network's masks. Along the last axis, and the flag says whether in descending order
+ARGSORT = Op("argsort", Kind.COMPOSITE, bool, gives=int64)
 
 
 def _precedes(a: Node, b: Node, is_earlier: Node, descending: bool) -> Node:
@@ -66,6 +70,14 @@ def _by_network(x: Node, descending: bool, masks: tuple[Node, ...]) -> Node:
             # A scatter runs alone. Maps would fuse into long kernels, each to be compiled.
             order = _moved(order, where(is_first.equals(here < partner), here, partner))
     return order
+
+
+@shape_rule(ARGSORT)
+def _argsort_shape(node: Node, x: Node, *masks: Node) -> Shape:
+    require(x.rank, "has no axis to sort")
+    for mask in masks:
+        require_shape("a mask", mask, (), int64)
+    return x.shape
 
 
 @expansion(ARGSORT)

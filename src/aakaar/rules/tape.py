@@ -1,4 +1,7 @@
-"""The tape: the attribute of a backward request, which `passes/autodiff.py` plays."""
+"""Ops with several results: how one is picked, and a backward request with its tape.
+
+`passes/autodiff.py` plays the tape.
+"""
 
 from __future__ import annotations
 
@@ -7,23 +10,33 @@ from typing import Any, NamedTuple
 from aakaar.ir import ops
 from aakaar.ir.graph import Node, TensorType
 from aakaar.ir.ops import Op
-from aakaar.ir.primitives import result_types
+from aakaar.ir.primitives import is_tuple, result_types, shape_rule, types_of
+from aakaar.ir.requirements import require, require_type
+from aakaar.ir.sizes import Shape
+
+
+@shape_rule(ops.RESULT)
+def _result_shape(node: Node, maker: Node) -> Shape:
+    require(is_tuple(maker), f"{maker.op.label} does not have several results")
+    types = types_of(maker)
+    require(0 <= node.attribute < len(types), f"there is no result {node.attribute}")
+    require_type("the result", node.dtype, types[node.attribute].dtype)
+    return types[int(node.attribute)].shape
 
 
 class TapeEntry(NamedTuple):
     """One recorded op. `values` are its result and then its operands, as positions among the
-    backward node's operands. `parents` has, for each operand, the entry that made it, or None."""
+    backward node's operands. `parents` has, for each operand, the entry that made it, or None.
+
+    A tape is a tuple of the ops to differentiate, the root first. A leaf is an entry whose op is
+    INPUT. An entry that is no other's parent is a further root, whose result stands for its
+    gradient. Entries are stored as plain tuples, which are several times quicker to make.
+    """
 
     op: Op
     attribute: Any
     values: tuple[int, ...]
     parents: tuple[int | None, ...]
-
-
-# The ops to differentiate, the root first. A leaf is an entry whose op is INPUT. An entry that is
-# no other's parent is a further root, whose result stands for its gradient. Entries are stored as
-# plain tuples, which are several times quicker to make.
-Tape = tuple[tuple[Op, Any, tuple[int, ...], tuple[int | None, ...]], ...]
 
 
 @result_types(ops.BACKWARD)

@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+import math
+
 from aakaar.ir import build, ops
-from aakaar.ir.build import extent, permute, reshape, where
+from aakaar.ir.build import extent, given, permute, reshape, where
+from aakaar.ir.dtypes import int64
 from aakaar.ir.graph import Node
 from aakaar.ir.index import Index
-from aakaar.ir.ops import Kind, Op
-from aakaar.ir.sizes import fixed
-from aakaar.rules.batch import Batch, along_an_axis, batching, folded, unfolded
-from aakaar.rules.registry import Axes, Gradients, derivative, expansion
+from aakaar.ir.ops import Axis, Kind, Op
+from aakaar.ir.primitives import shape_rule
+from aakaar.ir.requirements import hints, require, require_broadcast, require_shape, sizes_of
+from aakaar.ir.sizes import Shape, fixed, hint
+from aakaar.rules.batch import Batch, batching, folded, unfolded
+from aakaar.rules.registry import Gradients, derivative, expansion
 
-# x, positions ; axis. A gather of one element a row
-PICK = Op("pick", Kind.COMPOSITE, is_linear=True)
+PICK = Op("pick", Kind.COMPOSITE, Axis, is_linear=True)  # x, positions. Gathers one element a row
+
+
+@shape_rule(ops.RESHAPE)
+def _reshape_shape(node: Node, x: Node) -> Shape:
+    before, after = sizes_of(x), hints(given(node))
+    require(math.prod(before) == math.prod(after), f"reshapes {before} to {after}")
+    return node.shape
 
 
 @derivative(ops.RESHAPE)
@@ -20,13 +31,15 @@ def _reshape_vjp(grad: Node, out: Node, x: Node) -> Gradients:
     return (reshape(grad, x.shape),)
 
 
-@batching(ops.RESHAPE)
-def _reshape_batched(batch: Batch, node: Node, x: Node) -> Node:
-    return batch.same_op(node, None, batch.forms[x])
+@shape_rule(ops.PERMUTE)
+def _permute_shape(node: Node, x: Node) -> Shape:
+    order = node.attribute
+    require(sorted(order) == list(range(x.rank)), f"{order} does not order {x.rank} axes")
+    return tuple(x.shape[axis] for axis in order)
 
 
 @derivative(ops.PERMUTE)
-def _permute_vjp(grad: Node, out: Node, x: Node, order: Axes) -> Gradients:
+def _permute_vjp(grad: Node, out: Node, order: ops.Order, x: Node) -> Gradients:
     return (build.permute(grad, [order.index(axis) for axis in range(x.rank)]),)
 
 
@@ -35,13 +48,30 @@ def _permute_batched(batch: Batch, node: Node, x: Node) -> Node:
     return permute(batch.forms[x], (0, *(axis + 1 for axis in node.attribute)))
 
 
-@batching(ops.EXPAND)
-def _expand_batched(batch: Batch, node: Node, x: Node) -> Node:
-    return batch.same_op(node, None, batch.aligned(x, node.rank))
+@shape_rule(ops.EXPAND)
+def _expand_shape(node: Node, x: Node) -> Shape:
+    return require_broadcast(given(node), x.shape)
+
+
+def _resized(node: Node, axis: int, count: int = 1) -> Shape:
+    """The first operand's shape, but with `count` of the node's own extents in place of `axis`."""
+    shape = node.operands[0].shape
+    require(len(given(node)) == len(shape) + count - 1, f"the result has the rank {node.rank}")
+    return (*shape[:axis], *node.shape[axis : axis + count], *shape[axis + 1 :])
+
+
+@shape_rule(ops.SLICE)
+def _slice_shape(node: Node, x: Node, start: Node) -> Shape:
+    (axis, step), shape = node.attribute, _resized(node, node.attribute.axis)
+    require_shape("the start", start, (), int64)
+    length, whole = hint(shape[axis]), hint(x.shape[axis])
+    fits = step and (not length or abs(step) * (length - 1) < whole)
+    require(fits, f"{length} steps of {step} do not fit in {whole}")
+    return shape
 
 
 @derivative(ops.SLICE)
-def _slice_vjp(grad: Node, out: Node, x: Node, start: Node, along: tuple[int, int]) -> Gradients:
+def _slice_vjp(grad: Node, out: Node, along: ops.Slicing, x: Node, start: Node) -> Gradients:
     axis, step = along
     if step == 1:
         return (build.pad(grad, axis, start, x.shape[axis]),)
@@ -49,18 +79,23 @@ def _slice_vjp(grad: Node, out: Node, x: Node, start: Node, along: tuple[int, in
     return (build.update(build.zeros_like(x), target, grad),)
 
 
-@batching(ops.SLICE, ops.WINDOW)
-def _stepping_batched(batch: Batch, node: Node, x: Node, *start: Node) -> Node:
-    axis, *steps = node.attribute
-    return batch.same_op(node, (axis + 1, *steps), batch.forms[x], *start)
+@shape_rule(ops.PAD)
+def _pad_shape(node: Node, x: Node, start: Node) -> Shape:
+    require_shape("the start", start, (), int64)
+    return _resized(node, node.attribute)
 
 
 @derivative(ops.PAD)
-def _pad_vjp(grad: Node, out: Node, x: Node, start: Node, axis: int) -> Gradients:
+def _pad_vjp(grad: Node, out: Node, axis: int, x: Node, start: Node) -> Gradients:
     return (build.narrow(grad, axis, start, x.shape[axis]),)
 
 
-batching(ops.PAD)(along_an_axis)
+@shape_rule(ops.WINDOW)
+def _window_shape(node: Node, x: Node) -> Shape:
+    (axis, stride, dilation), shape = node.attribute, _resized(node, node.attribute.axis, 2)
+    reach = hint((shape[axis] - 1) * stride + (shape[axis + 1] - 1) * dilation)
+    require(reach < hint(x.shape[axis]), f"reaches {reach} along an axis of {x.shape[axis]}")
+    return shape
 
 
 def overlaid(windows: Node, axis: int, stride: int, dilation: int, length: Index) -> Node:
@@ -87,28 +122,22 @@ def overlaid(windows: Node, axis: int, stride: int, dilation: int, length: Index
 
 
 @derivative(ops.WINDOW)
-def _window_vjp(grad: Node, out: Node, x: Node, along: tuple[int, int, int]) -> Gradients:
-    axis, stride, dilation = along
-    return (overlaid(build.widen(grad), axis, stride, dilation, x.shape[axis]),)
+def _window_vjp(grad: Node, out: Node, window: ops.Window, x: Node) -> Gradients:
+    return (overlaid(build.widen(grad), *window, x.shape[window.axis]),)
 
 
-@expansion(PICK)
-def _pick(node: Node, x: Node, at: Node) -> Node:
-    return build.gather(x, node.attribute, at)
-
-
-@derivative(PICK)
-def _pick_vjp(grad: Node, out: Node, x: Node, at: Node, axis: int) -> Gradients:
-    return (where(build.positions(x.shape, axis).equals(at), grad, 0),)
-
-
-@batching(PICK)
-def _pick_batched(batch: Batch, node: Node, x: Node, at: Node) -> Node:
-    return batch.same_op(node, node.attribute + 1, batch.whole(x), batch.whole(at))
+@shape_rule(ops.GATHER, PICK)
+def _gather_shape(node: Node, x: Node, at: Node) -> Shape:
+    require_shape("the index", at, at.shape, int64)
+    before, after = sizes_of(x), sizes_of(at)
+    others = (axis for axis in range(x.rank) if axis != node.attribute)
+    fits = at.rank == x.rank and all(after[axis] <= before[axis] for axis in others)
+    require(fits, f"positions of shape {after} do not fit in {before}")
+    return at.shape
 
 
 @derivative(ops.GATHER)
-def _gather_vjp(grad: Node, out: Node, x: Node, at: Node, axis: int) -> Gradients:
+def _gather_vjp(grad: Node, out: Node, axis: int, x: Node, at: Node) -> Gradients:
     zeros = build.zeros_like(build.widen(x))
     target = build.gather(build.place(zeros), axis, at)
     return (build.update(zeros, target, build.widen(grad), add=True),)
@@ -118,6 +147,16 @@ def _gather_vjp(grad: Node, out: Node, x: Node, at: Node, axis: int) -> Gradient
 def _gather_batched(batch: Batch, node: Node, x: Node, at: Node) -> Node:
     """A shared table is read by one longer gather, so that its gradient has no batch either."""
     if x in batch.forms:
-        return _pick_batched(batch, node, x, at)
+        return batch.same_op(node, batch.forms[x], batch.whole(at))
     axis: int = node.attribute
     return unfolded(build.gather(x, axis, folded(batch.forms[at], axis)), axis, batch, at.shape)
+
+
+@expansion(PICK)
+def _pick(node: Node, x: Node, at: Node) -> Node:
+    return build.gather(x, node.attribute, at)
+
+
+@derivative(PICK)
+def _pick_vjp(grad: Node, out: Node, axis: int, x: Node, at: Node) -> Gradients:
+    return (where(build.positions(x.shape, axis).equals(at), grad, 0),)

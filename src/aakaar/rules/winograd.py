@@ -25,8 +25,8 @@ from aakaar.ir.graph import Node
 from aakaar.ir.index import ceil_divide, product
 from aakaar.ir.kernel import PANEL
 from aakaar.ir.ops import Kind, Op
-from aakaar.ir.primitives import reference, type_check
-from aakaar.ir.requirements import require_computed_alike, require_shape, sizes_of
+from aakaar.ir.primitives import reference, shape_rule
+from aakaar.ir.requirements import hints, require_shape, sizes_of
 from aakaar.ir.sizes import Shape, at_least, at_most
 from aakaar.ir.target import Target
 
@@ -84,14 +84,14 @@ def correlate(padded: Node, filters: Node, places: Shape) -> Node:
     return Node(WINOGRAD, padded.dtype, (*places, outputs), (patches, *both))
 
 
-@type_check(WINOGRAD)
-def _check_winograd(node: Node, patches: Node, transformed: Node, filters: Node) -> None:
-    (batch, height, width, outputs), inputs = sizes_of(node), sizes_of(patches)[-1]
+@shape_rule(WINOGRAD)
+def _winograd_shape(node: Node, patches: Node, transformed: Node, filters: Node) -> Shape:
+    (batch, height, width, outputs), inputs = hints(build.given(node)), sizes_of(patches)[-1]
     squares, columns = (-(-height // 2), -(-width // 2)), sizes_of(transformed)[-1]
-    require_computed_alike("the result", node.dtype, patches.dtype)
     require_shape("the patches", patches, (batch, *squares, 4, 4, inputs))
     require_shape("the transform", transformed, (4, 4, inputs, max(columns, outputs)))
     require_shape("the filters", filters, (3, 3, inputs, columns))
+    return node.shape
 
 
 @reference(WINOGRAD)

@@ -4,17 +4,27 @@ from __future__ import annotations
 
 from aakaar.ir import build, dtypes, ops
 from aakaar.ir.graph import Node, constant
-from aakaar.ir.ops import Kind, Op
+from aakaar.ir.ops import Axis, Kind, Op
+from aakaar.ir.primitives import shape_rule
+from aakaar.ir.requirements import require_alike, require_broadcast, require_shape
+from aakaar.ir.sizes import Shape
 from aakaar.rules.batch import Batch, batching
 from aakaar.rules.registry import Gradients, derivative, expansion
 
 ASSIGN = Op("assign", Kind.COMPOSITE, is_linear=True)  # old, new
-CAT = Op("cat", Kind.COMPOSITE, is_linear=True)  # *pieces, *their starts ; axis
+CAT = Op("cat", Kind.COMPOSITE, Axis, is_linear=True)  # *pieces, *their starts
+
+
+@shape_rule(ops.UPDATE)
+def _update_shape(node: Node, base: Node, target: Node, value: Node) -> Shape:
+    require_alike(base, value)
+    require_broadcast(target.shape, value.shape)
+    return base.shape
 
 
 @derivative(ops.UPDATE)
 def _update_vjp(
-    grad: Node, out: Node, base: Node, target: Node, value: Node, add: bool
+    grad: Node, out: Node, add: bool, base: Node, target: Node, value: Node
 ) -> Gradients:
     rest = grad if add else build.update(grad, target, constant(0, grad.dtype))
     return rest, None, build.read_place(grad, target)
@@ -30,6 +40,11 @@ def _update_batched(batch: Batch, node: Node, base: Node, target: Node, value: N
     return build.update(whole, form, batch.aligned(value, target.rank), node.attribute)
 
 
+@shape_rule(ASSIGN)
+def _assign_shape(node: Node, old: Node, new: Node) -> Shape:
+    return require_broadcast(old.shape, new.shape)
+
+
 @expansion(ASSIGN)
 def _assign(node: Node, old: Node, new: Node) -> Node:
     return build.expand(new, node.shape)
@@ -43,37 +58,40 @@ def _assign_vjp(grad: Node, out: Node, old: Node, new: Node) -> Gradients:
 @batching(ASSIGN)
 def _assign_batched(batch: Batch, node: Node, old: Node, new: Node) -> Node:
     """The old value is not read, but it stays an operand: to an outer `vmap` it may differ."""
-    return batch.same_op(node, None, batch.whole(old), batch.aligned(new, node.rank))
+    return batch.same_op(node, batch.whole(old), batch.aligned(new, node.rank))
+
+
+def _pieces(operands: tuple[Node, ...]) -> list[tuple[Node, Node]]:
+    """Each piece of a cat, and its start."""
+    return list(zip(operands, operands[len(operands) // 2 :], strict=False))
+
+
+@shape_rule(CAT)
+def _cat_shape(node: Node, first: Node, *_: Node) -> Shape:
+    axis, pieces = node.attribute, _pieces(node.operands)
+    for piece, start in pieces:
+        require_shape("a start", start, (), dtypes.int64)
+        own = piece.shape[axis] if piece.rank > axis else 0
+        require_shape("a piece", piece, build.replace_axis(first.shape, axis, own), node.dtype)
+    return build.replace_axis(first.shape, axis, sum(piece.shape[axis] for piece, _ in pieces))
 
 
 @expansion(CAT)
 def _cat(node: Node, *_: Node) -> Node:
-    axis, count = node.attribute, len(node.operands) // 2
-    first, *pieces = node.operands[:count]
-    whole = build.pad(first, axis, constant(0, dtypes.int64), node.shape[axis])
-    for piece, start in zip(pieces, node.operands[count + 1 :], strict=True):
+    axis, [(first, _start), *pieces] = node.attribute, _pieces(node.operands)
+    whole = build.pad(first, axis, build.extent(0), node.shape[axis])
+    for piece, start in pieces:
         target = build.narrow(build.place(whole), axis, start, piece.shape[axis])
         whole = build.update(whole, target, piece)
     return whole
 
 
 @derivative(CAT)
-def _cat_vjp(grad: Node, out: Node, *rest: Node | int) -> Gradients:
-    operands = [x for x in rest if isinstance(x, Node)]
-    [axis] = [x for x in rest if isinstance(x, int)]
-    count = len(operands) // 2
-    pieces = zip(operands[:count], operands[count:], strict=True)
-    return [build.narrow(grad, axis, start, piece.shape[axis]) for piece, start in pieces]
+def _cat_vjp(grad: Node, out: Node, axis: Axis, *operands: Node) -> Gradients:
+    return [build.narrow(grad, axis, start, x.shape[axis]) for x, start in _pieces(operands)]
 
 
-@batching(CAT)
-def _cat_batched(batch: Batch, node: Node, *operands: Node) -> Node:
-    count = len(operands) // 2
-    return batch.same_op(
-        node, node.attribute + 1, *map(batch.whole, operands[:count]), *operands[count:]
-    )
-
-
-@batching(ops.CHECK)
-def _check_batched(batch: Batch, node: Node, value: Node, ok: Node) -> Node:
-    return batch.same_op(node, node.attribute, batch.whole(value), batch.whole(ok))
+@shape_rule(ops.CHECK)
+def _check_shape(node: Node, value: Node, ok: Node) -> Shape:
+    require_shape("the condition", ok, value.shape, dtypes.bool_)
+    return value.shape

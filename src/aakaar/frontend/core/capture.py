@@ -18,7 +18,7 @@ from aakaar.frontend.core.layout import Dims
 from aakaar.frontend.core.traced_scalar import TracedScalar, carrier, derive
 from aakaar.ir import ops
 from aakaar.ir.dtypes import DType, Number, coerce, int64
-from aakaar.ir.ops import Kind, Op
+from aakaar.ir.ops import Op
 from aakaar.rules.writes import ASSIGN
 
 if TYPE_CHECKING:
@@ -124,8 +124,7 @@ def _beside(op: Op, operand: Tensor | Pending, device: int) -> Tensor | Pending:
     """As in PyTorch, a CPU tensor with no dimensions may join an elementwise op on a GPU."""
     if isinstance(operand, Pending) or operand._device == device:
         return operand
-    is_elementwise = op.kind in (Kind.ELEMENTWISE, Kind.POINTWISE_COMPOSITE)
-    if operand.shape or operand._device != CPU or not is_elementwise:
+    if operand.shape or operand._device != CPU or not op.is_pointwise:
         raise devices.mismatch(op.label, operand._device, device)
     return operand.to(devices.named(device))
 

@@ -12,6 +12,7 @@ from aakaar.frontend.core.history import mode
 from aakaar.frontend.core.layout import Dims
 from aakaar.ir import ops
 from aakaar.ir.dtypes import int64
+from aakaar.ir.ops import slicing, window
 from aakaar.rules.creation import ARANGE
 
 if TYPE_CHECKING:
@@ -107,11 +108,11 @@ def _with_slice(steps: tuple[Step, ...], new: Step) -> tuple[Step, ...]:
     for number, old in reversed(list(enumerate(steps))):
         if old.op is not _SLICE:
             break
-        if old.attribute[0] == axis:
+        if old.attribute.axis == axis:
             assert old.argument and new.argument
-            outer = old.attribute[1]
+            outer = old.attribute.step
             start = scalar(old.argument.number + outer * new.argument.number)
-            merged = Step(ops.SLICE, old.shape, (axis, outer * inner), start)
+            merged = Step(ops.SLICE, old.shape, slicing(axis, outer * inner), start)
             shortened = [
                 step._replace(shape=(*step.shape[:axis], new.shape[axis], *step.shape[axis + 1 :]))
                 for step in (merged, *steps[number + 1 :])
@@ -130,7 +131,7 @@ def sliced(view: View, axis: int, start: int, length: int, step: int = 1) -> Vie
         strides = (*strides[:axis], strides[axis] * step, *strides[axis + 1 :])
     step = step if length > 1 else 1
     if abs(step) <= LARGEST_FIXED_STEP:
-        picking = Step(_SLICE, shape, (axis, step), scalar(start))
+        picking = Step(_SLICE, shape, slicing(axis, step), scalar(start))
     else:
         device = view.source._device
         line = (length, *[1] * (len(shape) - axis - 1))
@@ -148,7 +149,7 @@ def windowed(view: View, axis: int, size: int, step: int) -> View:
     strides = (*view.strides[:axis], step * stride, *view.strides[axis:])
     if not size:
         return reshaped(sliced(view, axis, 0, 0), shape, strides)
-    cutting = Step(_WINDOW, shape, (axis, step if places > 1 else 1, 1))
+    cutting = Step(_WINDOW, shape, window(axis, step if places > 1 else 1, 1))
     return extended(view, cutting, strides, view.offset)
 
 

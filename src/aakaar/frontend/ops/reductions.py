@@ -36,8 +36,7 @@ def _reduce(name: str, op: Op, input: Tensor, dim: Dim, keepdim: bool, *more: Pe
         shape = tuple([1 if axis in axes else extent for axis, extent in enumerate(shape)])
     else:
         shape = tuple([extent for axis, extent in enumerate(shape) if axis not in axes])
-    dtype = dtypes.int64 if op in (ARGMAX, ARGMIN) else input.dtype
-    return record(op, dtype, shape, (input, *more), axes)
+    return record(op, op.gives or input.dtype, shape, (input, *more), axes)
 
 
 def _floating_as(name: str, input: Tensor, dtype: DType | None) -> Tensor:

@@ -23,7 +23,6 @@ from aakaar.ir.function import Function
 from aakaar.ir.graph import Node, TensorType
 from aakaar.ir.ops import Op
 from aakaar.passes import autodiff, tangents
-from aakaar.rules.attention import ATTENTION_STATISTICS
 from aakaar.rules.batch import Batch
 
 Value = tuple[Pending, History | None]
@@ -98,7 +97,7 @@ class TracedRule:
         histories: list[History | None] = []
         for (model, numbers), node in zip(self._function.equations, nodes, strict=True):
             op, parents = model.op, tuple([histories[n] for n in numbers])
-            if any(parents) and model.dtype.is_floating_point and op is not ATTENTION_STATISTICS:
+            if any(parents) and model.dtype.is_floating_point and not op.stops_gradient:
                 histories.append(History(node, parents))
             else:
                 histories.append(inputs[model.attribute] if op is ops.INPUT else None)

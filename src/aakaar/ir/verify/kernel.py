@@ -26,11 +26,11 @@ from aakaar.ir.requirements import (
     require,
     require_computed_alike,
     require_count,
+    require_elementwise,
     require_type,
     within,
 )
 from aakaar.ir.sizes import hint
-from aakaar.ir.verify.elementwise import verify_elementwise
 
 _POINTWISE = PARTIAL_WRITES | {Action.MAP, Action.CHECK}
 _ACTIONS = {
@@ -147,4 +147,4 @@ def _verify_term(
         case Position(_, offset):
             _verify_index(offset, names)
         case Apply(dtype, op, operands):
-            verify_elementwise(op, dtype, [_earlier(earlier, n).dtype for n in operands])
+            require_elementwise(op, dtype, [_earlier(earlier, n).dtype for n in operands])

@@ -24,8 +24,7 @@ from aakaar.ir.loops import (
     walk,
 )
 from aakaar.ir.ops import Op
-from aakaar.ir.requirements import require, require_count, within
-from aakaar.ir.verify.elementwise import verify_elementwise
+from aakaar.ir.requirements import require, require_count, require_elementwise, within
 
 _OPERAND_COUNTS = {
     Instruction.LANES: 0,
@@ -178,7 +177,7 @@ class _Verifier:
 
 
 def _verify_arithmetic(op: Op, result: Value, operands: tuple[Value, ...]) -> None:
-    verify_elementwise(op, result.dtype, [operand.dtype for operand in operands])
+    require_elementwise(op, result.dtype, [operand.dtype for operand in operands])
     for operand in operands:
         _require_type(operand, operand.dtype, result.lanes)
 

@@ -20,7 +20,7 @@ from aakaar.ir import build, ops
 from aakaar.ir.function import Function
 from aakaar.ir.graph import Node
 from aakaar.ir.kernel import SHORT
-from aakaar.ir.ops import Kind, cost
+from aakaar.ir.ops import Kind
 from aakaar.ir.primitives import is_tuple
 from aakaar.passes.copies import dense_operands, is_alias, is_computed
 from aakaar.rules.attention import ATTENDS
@@ -94,7 +94,7 @@ class Stages:
         elif node.op.kind is Kind.ELEMENTWISE:
             if sum(map(self._cost, operands)) > LARGEST_STAGE:
                 self._choose(max(operands, key=self._cost))
-            self._costs[node] = cost(node.op) + sum(map(self._cost, operands))
+            self._costs[node] = node.op.cost + sum(map(self._cost, operands))
         else:
             self._visit_anchor(node)
 
