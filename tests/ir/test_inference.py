@@ -10,7 +10,7 @@ from aakaar.ir import Function, Node, TensorType, build, ops, symbol
 from aakaar.ir.dtypes import bool_, float32, float64, int64
 from aakaar.ir.graph import constant
 from aakaar.ir.inference import apply
-from aakaar.ir.primitives import expansion, result_types, shape_rule
+from aakaar.ir.primitives import expansion, shape_rule
 from aakaar.ir.target import Target
 from aakaar.ir.verify import InvalidIR
 from aakaar.passes.channels import keep_channels_last
@@ -122,7 +122,7 @@ def test_what_is_built_compiles():
 
 def test_no_view_or_anchor_is_left_to_the_default_rule():
     own = {op for op in ops.ALL if op.kind in (ops.Kind.VIEW, ops.Kind.ANCHOR)}
-    assert own | result_types.keys() <= shape_rule.keys() | {ops.TUPLE, ops.BACKWARD}
+    assert own <= shape_rule.keys()
 
 
 def test_a_declared_axis_is_enough_for_vmap_and_for_channels_last(monkeypatch):

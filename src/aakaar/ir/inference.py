@@ -66,8 +66,7 @@ def check(node: Node) -> None:
 
 def _check_count(node: Node) -> None:
     """By the parameters of its rules."""
-    if node.op.kind is Kind.SOURCE:
-        requirements.require_count(node.operands, 0)
+    require(not (node.op.kind is Kind.SOURCE and node.operands), "takes no operands")
     for rule in filter(None, (shape_rule.get(node.op), expansion.get(node.op))):
         most = rule.__code__.co_argcount - 1
         least = max(len(node.operands), most - len(rule.__defaults__ or ()))
@@ -94,13 +93,13 @@ def _check_axes(node: Node) -> None:
 
 def _default_shape(node: Node) -> Shape | None:
     op, operands, shapes = node.op, node.operands, [x.shape for x in node.operands]
-    if op.kind is Kind.SOURCE or op.creates:
-        return requirements.require_broadcast(given(node), *shapes)
-    if op.kind is not Kind.ELEMENTWISE:
-        if is_tuple(node):
-            return None
+    if is_tuple(node):
+        return None
+    if operands and op.kind is not Kind.ELEMENTWISE:
         is_cast = op.kind is Kind.OPTIMIZER  # its rates and counts come in types of their own
         requirements.require_alike(operands[0], *(x for x in operands if x.rank or not is_cast))
+    if op.kind is Kind.SOURCE or op.creates:
+        return requirements.require_broadcast(given(node), *shapes)
     if op.is_pointwise:
         return requirements.joint_shape(*shapes)
     return requirements.require_broadcast(*shapes)

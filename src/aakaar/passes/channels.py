@@ -5,7 +5,8 @@
     %3 = mean %2 ; (0, 2, 3)                 %3 = permute (mean %2 ; (0, 1, 2)) ; channels first
 
 A convolution works with its channels last and permutes them back. This pass moves that permutation
-past the ops that follow, until it meets the next convolution's and the two cancel.
+past the ops that follow, until it meets the next convolution's and the two cancel. It can pass any
+op that is pointwise, or whose attribute names the axes that it works on.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Elementwise arithmetic, rounding and selection."""
+"""Elementwise arithmetic, rounding and selection.
+
+A derivative here may leave its gradients in the result's broadcast shape.
+"""
 
 from __future__ import annotations
 

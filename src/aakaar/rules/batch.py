@@ -67,34 +67,30 @@ class Batch:
 batching: Table[Node] = Table()
 
 
-def through_expansion(batch: Batch, node: Node, *operands: Node) -> Node:
-    return batch.through(expand(node), node)
-
-
-@batching(ops.EXPAND)
 def pointwise(batch: Batch, node: Node, *operands: Node) -> Node:
     return batch.same_op(node, *(batch.aligned(x, node.rank) for x in operands))
 
 
 def _by_declaration(batch: Batch, node: Node, x: Node, *rest: Node) -> Node:
+    """The rule of an op that has none of its own."""
     if node.op.is_pointwise:
         return pointwise(batch, node, x, *rest)
     broadcast = [y for y in rest if node.op.attribute is ops.Axes or not y.rank]
     if not (node.op.names_axes and batch.are_shared(*broadcast)):
-        return through_expansion(batch, node)
+        return batch.through(expand(node), node)
     others = (y if y in broadcast else batch.whole(y) for y in rest)
     return batch.same_op(node, batch.whole(x), *others)
 
 
-@batching(ops.TUPLE, ops.RESULT, ops.RESHAPE, ops.CHECK)
-def _on_whole_operands(batch: Batch, node: Node, *operands: Node) -> Node:
+@batching(ops.TUPLE, ops.RESULT)
+def on_whole_operands(batch: Batch, node: Node, *operands: Node) -> Node:
     return build.untupled(batch.same_op(node, *map(batch.whole, operands)))
 
 
 def on_trailing_axes(batch: Batch, node: Node, x: Node, *rest: Node) -> Node:
     """For an op that counts its axes from the last, and whose other operands are parameters."""
     if not batch.are_shared(*rest):
-        return through_expansion(batch, node)
+        return batch.through(expand(node), node)
     return batch.same_op(node, batch.forms[x], *rest)
 
 

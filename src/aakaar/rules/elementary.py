@@ -1,6 +1,6 @@
-"""The elementary functions that are not primitives, each with its derivative.
+"""The elementary functions: the derivatives of those that are primitives, and then the others.
 
-They are written in the primitives, to a few units in the last place of float32 and of float64.
+Those are written in the primitives, to a few units in the last place of float32 and of float64.
 Their expansions branch by range, so each has a rule of its own: a gradient taken through a branch
 that was not chosen could be NaN.
 """
@@ -43,16 +43,6 @@ def _sqrt_vjp(grad: Node, out: Node, x: Node) -> Gradients:
     return (grad / (2 * out),)
 
 
-@expansion(RSQRT)
-def _rsqrt(node: Node, x: Node) -> Node:
-    return 1 / sqrt(x)
-
-
-@derivative(RSQRT)
-def _rsqrt_vjp(grad: Node, out: Node, x: Node) -> Gradients:
-    return (-0.5 * grad * (out * out * out),)
-
-
 @derivative(ops.EXP)
 def _exp_vjp(grad: Node, out: Node, x: Node) -> Gradients:
     return (grad * out,)
@@ -61,18 +51,6 @@ def _exp_vjp(grad: Node, out: Node, x: Node) -> Gradients:
 @derivative(ops.LOG)
 def _log_vjp(grad: Node, out: Node, x: Node) -> Gradients:
     return (grad / x,)
-
-
-@expansion(LOG1P)
-def _log1p(node: Node, x: Node) -> Node:
-    near = 1 + x
-    corrected = log(near) * (x / (near - 1))  # the ratio undoes the rounding of 1 + x
-    return where(near.equals(1) | near.equals(math.inf), x, corrected)
-
-
-@derivative(LOG1P)
-def _log1p_vjp(grad: Node, out: Node, x: Node) -> Gradients:
-    return (grad / (x + 1),)
 
 
 @derivative(ops.TANH)
@@ -117,6 +95,28 @@ def _polynomial(x: Node, coefficients: Sequence[float]) -> Node:
     for coefficient in reversed(coefficients[:-1]):
         total = fma(total, x, coefficient)
     return total
+
+
+@expansion(RSQRT)
+def _rsqrt(node: Node, x: Node) -> Node:
+    return 1 / sqrt(x)
+
+
+@derivative(RSQRT)
+def _rsqrt_vjp(grad: Node, out: Node, x: Node) -> Gradients:
+    return (-0.5 * grad * (out * out * out),)
+
+
+@expansion(LOG1P)
+def _log1p(node: Node, x: Node) -> Node:
+    near = 1 + x
+    corrected = log(near) * (x / (near - 1))  # the ratio undoes the rounding of 1 + x
+    return where(near.equals(1) | near.equals(math.inf), x, corrected)
+
+
+@derivative(LOG1P)
+def _log1p_vjp(grad: Node, out: Node, x: Node) -> Gradients:
+    return (grad / (x + 1),)
 
 
 @expansion(EXPM1)

@@ -23,7 +23,7 @@ def _softmax(node: Node, x: Node) -> Node:
 
 
 @derivative(SOFTMAX)
-def _softmax_vjp(grad: Node, out: Node, axis: int, x: Node) -> Gradients:
+def _softmax_vjp(grad: Node, out: Node, axis: Axis, x: Node) -> Gradients:
     return (out * (grad - reduce(SUM, grad * out, [axis])),)
 
 
@@ -34,7 +34,7 @@ def _log_softmax(node: Node, x: Node) -> Node:
 
 
 @derivative(LOG_SOFTMAX)
-def _log_softmax_vjp(grad: Node, out: Node, axis: int, x: Node) -> Gradients:
+def _log_softmax_vjp(grad: Node, out: Node, axis: Axis, x: Node) -> Gradients:
     return (grad - exp(out) * reduce(SUM, grad, [axis]),)
 
 

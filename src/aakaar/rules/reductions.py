@@ -154,7 +154,7 @@ def _cumsum(node: Node, x: Node) -> Node:
 
 
 @derivative(CUMSUM)
-def _cumsum_vjp(grad: Node, out: Node, axis: int, x: Node) -> Gradients:
+def _cumsum_vjp(grad: Node, out: Node, axis: Axis, x: Node) -> Gradients:
     return (build.flip(like(CUMSUM, build.flip(grad, axis), attribute=axis), axis),)
 
 
@@ -195,23 +195,6 @@ def _halves(x: Node, axis: int) -> list[Node]:
     return [build.narrow(x, axis, build.extent(start), half) for start in (0, half)]
 
 
-def _delayed(x: Node, axis: int) -> Node:
-    """Each element's predecessor, and zero for the first."""
-    return build.shifted(x, axis, 1, x.shape[axis])
-
-
-def _product_before(x: Node, axis: int) -> Node:
-    """No gradient divides by a factor, so all are right at zeros, to any order."""
-    earlier = _delayed(like(CUMPROD, x, attribute=axis), axis)
-    return where(build.positions(x.shape, axis).equals(0), 1, earlier)
-
-
-def _carried_back(grad: Node, factors: Node, axis: int) -> Node:
-    """y[i] = grad[i] + factors[i + 1] * y[i + 1]."""
-    later = _delayed(build.flip(factors, axis), axis)
-    return build.flip(like(RECURRENCE, later, build.flip(grad, axis), attribute=axis), axis)
-
-
 def _times_the_others(grad: Node, x: Node, axis: int, width: int) -> Node:
     """For each of `width` factors, `grad` times all the others. `width` is a power of two."""
     if width == 1:
@@ -237,8 +220,25 @@ def _prod_vjp(grad: Node, out: Node, axes: Axes, x: Node) -> Gradients:
     return (_kept(grad, x, axes) * (_product_before(x, axis) * after),)
 
 
+def _delayed(x: Node, axis: int) -> Node:
+    """Each element's predecessor, and zero for the first."""
+    return build.shifted(x, axis, 1, x.shape[axis])
+
+
+def _product_before(x: Node, axis: int) -> Node:
+    """No gradient divides by a factor, so all are right at zeros, to any order."""
+    earlier = _delayed(like(CUMPROD, x, attribute=axis), axis)
+    return where(build.positions(x.shape, axis).equals(0), 1, earlier)
+
+
+def _carried_back(grad: Node, factors: Node, axis: int) -> Node:
+    """y[i] = grad[i] + factors[i + 1] * y[i + 1]."""
+    later = _delayed(build.flip(factors, axis), axis)
+    return build.flip(like(RECURRENCE, later, build.flip(grad, axis), attribute=axis), axis)
+
+
 @derivative(CUMPROD)
-def _cumprod_vjp(grad: Node, out: Node, axis: int, x: Node) -> Gradients:
+def _cumprod_vjp(grad: Node, out: Node, axis: Axis, x: Node) -> Gradients:
     return (_product_before(x, axis) * _carried_back(grad, x, axis),)
 
 
@@ -250,10 +250,11 @@ def _recurrence(node: Node, a: Node, b: Node) -> Node:
         return a * c, where(is_real, c * b + d, d), is_real | flag
 
     combiner = Combiner("recurrence", join, (a.dtype, 1), (a.dtype, 0), (bool_, False))
-    return scan(combiner, node.attribute, a, b, constant(True, bool_, a.shape))[1]
+    flags = constant(True, bool_, a.shape)
+    return scan(combiner, node.attribute, a, build.expand(b, a.shape), flags)[1]
 
 
 @derivative(RECURRENCE)
-def _recurrence_vjp(grad: Node, out: Node, axis: int, a: Node, b: Node) -> Gradients:
+def _recurrence_vjp(grad: Node, out: Node, axis: Axis, a: Node, b: Node) -> Gradients:
     of_b = _carried_back(grad, a, axis)
     return where(build.positions(a.shape, axis).equals(0), 0, of_b * _delayed(out, axis)), of_b

@@ -4,9 +4,9 @@ An expansion says what a composite means, in simpler ops. It takes the node and 
 types reach it widened to float32, and its result is cast to the node's type, so it rounds once.
 
 A derivative is a vector-Jacobian product (VJP). It takes the result's gradient, the result, the
-attribute if the op has one, and the operands. It returns gradients for the leading operands,
-which may still have the result's broadcast shape and type: `autodiff` sums and casts them. A
-composite with no derivative is differentiated through its expansion.
+attribute if the op has one, and the operands. It returns gradients for the leading operands, which
+may still have the result's broadcast shape and type: `autodiff` sums and casts them. A composite
+with no derivative is differentiated through its expansion.
 
 If an op has several results, its expansion returns their `build.tuple_of`, and its derivative takes
 a list of gradients, with None for each result that has none, and a list of the results.

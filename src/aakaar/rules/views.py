@@ -1,4 +1,7 @@
-"""Ops that pick or rearrange elements, and compute nothing."""
+"""Ops that pick or rearrange elements, and compute nothing.
+
+The gradient of a view is the opposite view, or a write through the same one.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from aakaar.ir.ops import Axis, Kind, Op
 from aakaar.ir.primitives import shape_rule
 from aakaar.ir.requirements import hints, require, require_broadcast, require_shape, sizes_of
 from aakaar.ir.sizes import Shape, fixed, hint
-from aakaar.rules.batch import Batch, batching, folded, unfolded
+from aakaar.rules.batch import Batch, batching, folded, on_whole_operands, pointwise, unfolded
 from aakaar.rules.registry import Gradients, derivative, expansion
 
 PICK = Op("pick", Kind.COMPOSITE, Axis, is_linear=True)  # x, positions. Gathers one element a row
@@ -31,11 +34,14 @@ def _reshape_vjp(grad: Node, out: Node, x: Node) -> Gradients:
     return (reshape(grad, x.shape),)
 
 
+batching(ops.RESHAPE)(on_whole_operands)
+
+
 @shape_rule(ops.PERMUTE)
 def _permute_shape(node: Node, x: Node) -> Shape:
     order = node.attribute
     require(sorted(order) == list(range(x.rank)), f"{order} does not order {x.rank} axes")
-    return tuple(x.shape[axis] for axis in order)
+    return permute(x, order).shape
 
 
 @derivative(ops.PERMUTE)
@@ -51,6 +57,9 @@ def _permute_batched(batch: Batch, node: Node, x: Node) -> Node:
 @shape_rule(ops.EXPAND)
 def _expand_shape(node: Node, x: Node) -> Shape:
     return require_broadcast(given(node), x.shape)
+
+
+batching(ops.EXPAND)(pointwise)
 
 
 def _resized(node: Node, axis: int, count: int = 1) -> Shape:
@@ -86,7 +95,7 @@ def _pad_shape(node: Node, x: Node, start: Node) -> Shape:
 
 
 @derivative(ops.PAD)
-def _pad_vjp(grad: Node, out: Node, axis: int, x: Node, start: Node) -> Gradients:
+def _pad_vjp(grad: Node, out: Node, axis: Axis, x: Node, start: Node) -> Gradients:
     return (build.narrow(grad, axis, start, x.shape[axis]),)
 
 
@@ -137,7 +146,7 @@ def _gather_shape(node: Node, x: Node, at: Node) -> Shape:
 
 
 @derivative(ops.GATHER)
-def _gather_vjp(grad: Node, out: Node, axis: int, x: Node, at: Node) -> Gradients:
+def _gather_vjp(grad: Node, out: Node, axis: Axis, x: Node, at: Node) -> Gradients:
     zeros = build.zeros_like(build.widen(x))
     target = build.gather(build.place(zeros), axis, at)
     return (build.update(zeros, target, build.widen(grad), add=True),)
@@ -158,5 +167,5 @@ def _pick(node: Node, x: Node, at: Node) -> Node:
 
 
 @derivative(PICK)
-def _pick_vjp(grad: Node, out: Node, axis: int, x: Node, at: Node) -> Gradients:
+def _pick_vjp(grad: Node, out: Node, axis: Axis, x: Node, at: Node) -> Gradients:
     return (where(build.positions(x.shape, axis).equals(at), grad, 0),)

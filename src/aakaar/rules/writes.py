@@ -8,7 +8,7 @@ from aakaar.ir.ops import Axis, Kind, Op
 from aakaar.ir.primitives import shape_rule
 from aakaar.ir.requirements import require_alike, require_broadcast, require_shape
 from aakaar.ir.sizes import Shape
-from aakaar.rules.batch import Batch, batching
+from aakaar.rules.batch import Batch, batching, on_whole_operands
 from aakaar.rules.registry import Gradients, derivative, expansion
 
 ASSIGN = Op("assign", Kind.COMPOSITE, is_linear=True)  # old, new
@@ -95,3 +95,6 @@ def _cat_vjp(grad: Node, out: Node, axis: Axis, *operands: Node) -> Gradients:
 def _check_shape(node: Node, value: Node, ok: Node) -> Shape:
     require_shape("the condition", ok, value.shape, dtypes.bool_)
     return value.shape
+
+
+batching(ops.CHECK)(on_whole_operands)
