@@ -3,6 +3,7 @@
 
     python run.py bench [ARGUMENT ...]    runs `aakaar bench`
     python run.py test [ARGUMENT ...]     runs pytest
+    python run.py quick [ARGUMENT ...]    the same, without the slow tests or a GPU's
 
 It uses the active virtual environment, or else makes one in .venv.
 """
@@ -14,13 +15,11 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
+TESTING = "[test]", ["aakaar", "xdist", "pytest_cov", "safetensors"]
 COMMANDS = {
     "bench": ("", ["aakaar"], ["aakaar", "bench"]),
-    "test": (
-        "[test]",
-        ["aakaar", "xdist", "pytest_cov", "safetensors"],
-        ["pytest", "-q", "-n", "auto"],
-    ),
+    "test": (*TESTING, ["pytest", "-q", "-n", "auto"]),
+    "quick": (*TESTING, ["pytest", "-q", "-n", "auto", "-m", "not slow and not gpu"]),
 }
 
 

@@ -54,10 +54,24 @@ def test_no_block_escapes_under_another_tag():
     assert [page.name for page in ALL_PAGES if blocks(page, "py(?:thon3|con)?")] == []
 
 
-def test_the_steps_for_adding_an_op_add_one(tmp_path):
-    package = shutil.copytree(Path(aakaar.__file__).parent, tmp_path / "aakaar")
+def copy_of_the_package(tmp_path):
+    return shutil.copytree(Path(aakaar.__file__).parent, tmp_path / "aakaar")
+
+
+def test_compiling_by_hand_needs_no_front_end(tmp_path):
+    package, page = copy_of_the_package(tmp_path), ROOT / "docs/compiling.md"
+    for folder in ("frontend", "engine"):
+        shutil.rmtree(package / folder)
+    (package / "__init__.py").write_text(f"__version__ = {aakaar.__version__!r}")
+    printed = run_python("\n".join(blocks(page, "python")), PYTHONPATH=str(tmp_path)).stdout
+    assert printed == "".join(blocks(page, "text"))
+
+
+def test_the_steps_for_adding_ops_and_a_pass_add_them(tmp_path):
+    package = copy_of_the_package(tmp_path)
     for block in blocks(ROOT / "docs/architecture.md", "python"):
         name, owner = re.match(r"# (\S+\.py)(?:, in the class (\w+))?", block).groups()
+        (package / name).touch()
         lines = (package / name).read_text().splitlines(keepends=True)
         statements = ast.parse("".join(lines)).body
         methods = (x.lineno - 1 for x in statements if getattr(x, "name", "") == "Methods")
@@ -68,11 +82,19 @@ def test_the_steps_for_adding_an_op_add_one(tmp_path):
         (package / name).write_text("".join(lines))
     script = """
 import aakaar
-x, f = aakaar.tensor([-3.0, 1.0]), aakaar.softsign
-assert aakaar.Tensor.softsign is f and 'softsign' in aakaar.__all__
-print(f(x).tolist(), aakaar.vmap(aakaar.grad(f))(x).tolist())
+from aakaar import grad, jvp, mirror, softsign, vmap
+x, bits = aakaar.tensor([-3.0, 1.0]), aakaar.tensor([[1, 4], [2, 3]])
+assert aakaar.Tensor.softsign is softsign and 'softsign' in aakaar.__all__
+assert (softsign(x).tolist(), vmap(grad(softsign))(x).tolist()) == ([-0.75, 0.5], [0.0625, 0.25])
+assert (aakaar.union(bits, 0).tolist(), vmap(aakaar.union)(bits).tolist()) == ([3, 7], [5, 3])
+assert vmap(mirror)(bits).tolist() == [[4, 1], [3, 2]]
+assert grad(lambda y: mirror(y)[0])(x).tolist() == [0, 1]
+assert jvp(mirror, (x,), (x * 2,))[1].tolist() == [2, -6]
+assert "__global__" in aakaar.explain(mirror(x), target="cuda:sm_90").dump("source")
+print(aakaar.explain(-(-x) + 1).dump("optimized"))
 """
-    assert run_python(script, PYTHONPATH=str(tmp_path)).stdout == "[-0.75, 0.5] [0.0625, 0.25]\n"
+    optimized = run_python(script, PYTHONPATH=str(tmp_path)).stdout
+    assert "add" in optimized and "neg" not in optimized
 
 
 @pytest.fixture(scope="module")

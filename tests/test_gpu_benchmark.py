@@ -15,6 +15,8 @@ from aakaar.cli import main
 from aakaar.codegen.cuda.target import CudaTarget
 from aakaar.runtime.cuda.gpu import gpu
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parent.parent
 
 

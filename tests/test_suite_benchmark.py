@@ -27,6 +27,8 @@ from results import Case, Run
 from suite import kinds, runners
 from suite.workloads import CNN_ADAM, MLP_ADAM, RESNET_BLOCK, SUITE
 
+pytestmark = pytest.mark.slow
+
 sys.path.pop(0)
 
 BEYOND_BENCH = list(SUITE)[list(SUITE).index("attention") :]

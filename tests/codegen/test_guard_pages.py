@@ -17,6 +17,8 @@ from aakaar.compiler.bounded import BoundedCache
 from aakaar.ir.loops import Space
 from support.reference import read
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", FORMS)
 @pytest.mark.parametrize("target", NAMED)

@@ -12,6 +12,8 @@ from aakaar.ir import ops
 from aakaar.ir.loops import Space
 from aakaar.runtime.cpu import toolchain
 
+pytestmark = pytest.mark.slow
+
 # Lanes, and how many of them a mask that is known when compiling leaves.
 WIDTHS = [(n, n) for n in (1, 2, 3, 5, 8, 9, 13, 17, 21, 24, 25, 32, 35, 47, 49, 64)]
 WIDTHS += [(16, 5), (32, 21), (40, 19), (64, 49)]

@@ -9,6 +9,8 @@ from aakaar.codegen.cpu.target import NAMED
 from aakaar.runtime.cpu import toolchain
 from support.reference import rounded
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
 import os, numpy as np
 from aakaar.codegen.cpu.target import NAMED

@@ -22,7 +22,7 @@ from aakaar.runtime.cpu import toolchain
 HOST = describe(*toolchain.host())
 BASELINE = dataclasses.replace(NAMED["x86-64"], triple=HOST.triple)
 if not HOST.triple.startswith("x86_64"):
-    BASELINE = HOST._replace(has_fma=False)
+    BASELINE = dataclasses.replace(HOST, has_fma=False)
 
 REFERENCES = {
     ops.EXP: np.exp,

@@ -179,6 +179,17 @@ def test_a_bad_call_is_refused(given, error, message):
 
 
 @pytest.mark.cpu_only
+def test_sizes_that_fit_only_at_their_hints_are_refused():
+    rows = [ir.TensorType(float32, (size,)) for size in (N, ir.symbol("k", 8))]
+    with pytest.raises(ir.InvalidIR, match="does not broadcast"):
+        compiled("cpu", lambda x, y: x + y, rows)(numbers(9), numbers(4))
+    middle = compiled("cpu", lambda x: build.narrow(x, 0, build.extent(3), 4), rows[:1])
+    with pytest.raises(ir.InvalidIR, match=r"reaches \(3, 6\) along an axis of 6"):
+        middle(numbers(6))
+    assert middle(np.arange(7, dtype=np.float32))[0].tolist() == [3, 4, 5, 6]
+
+
+@pytest.mark.cpu_only
 def test_functions_that_compute_alike_are_equal():
     def traced(number, shape=(N, M), donated=()):
         return ir.Function.trace(lambda x: x * number, [ir.TensorType(float32, shape)], (), donated)

@@ -13,6 +13,8 @@ import aakaar
 from aakaar.runtime.cuda import nvrtc
 from emulator.harness import missing_nvrtc, require
 
+pytestmark = pytest.mark.slow
+
 ARCHITECTURES = ["sm_75", "sm_80", "sm_90"]
 
 

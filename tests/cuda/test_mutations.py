@@ -13,6 +13,8 @@ from aakaar.engine import plans
 from support import reference
 from support.reference import make, read, sample, softmax
 
+pytestmark = pytest.mark.slow
+
 
 def outcomes(build, expected, mutate=lambda source: source):
     """What becomes of a kernel, in each order of warps, once `mutate` has edited its source."""

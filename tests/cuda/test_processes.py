@@ -14,6 +14,8 @@ from aakaar.nn import functional as F
 from support import reference
 from support.reference import assert_close, assert_equal, counting, make, read, sample
 
+pytestmark = pytest.mark.slow
+
 each_driver = pytest.mark.parametrize("driver", ["cuda-bindings", "pycuda"])
 
 

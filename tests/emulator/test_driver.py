@@ -6,10 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import emulator
 from emulator import harness
 from emulator.harness import cu, download, fails, in_child, launch, load, start, upload
+
+pytestmark = pytest.mark.slow
 
 ONE = np.ones(1, "f4")
 

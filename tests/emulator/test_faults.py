@@ -1,9 +1,12 @@
 """Broken kernels are caught."""
 
 import numpy as np
+import pytest
 
 import emulator
 from emulator.harness import cu, each_order, fails, in_child, launch, load, run, start, upload
+
+pytestmark = pytest.mark.slow
 
 PACK = "template <class T, int N> struct __align__(sizeof(T) * N) Pack { T at[N]; };"
 

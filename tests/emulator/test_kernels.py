@@ -1,9 +1,12 @@
 """Correct kernels give right answers."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 
 from emulator.harness import each_order, in_child, load, run, start
+
+pytestmark = pytest.mark.slow
 
 PRELUDE = r"""
 #ifdef __CUDA_ARCH__

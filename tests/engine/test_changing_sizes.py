@@ -11,6 +11,8 @@ from engine.harness import assert_same_bits, counted, start_cold, threads
 import aakaar
 from aakaar.engine import plans
 
+pytestmark = pytest.mark.slow
+
 SEEN = [(2, 30, 32), (3, 34, 39)]  # every size has now varied, apart from the others
 UNSEEN = [(5, 2, 47), (2, 33, 33), (4, 17, 64), (3, 65, 35)]
 

@@ -18,6 +18,7 @@ def test_the_table_is_large_and_each_row_uses_its_operator():
 @pytest.mark.cpu_only
 @pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 @pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.slow
 def test_edge_cases(torch, name):
     accepted = set()
     for expression in OPERATORS[name]:

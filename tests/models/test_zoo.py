@@ -9,6 +9,8 @@ import pytest
 from support.reference import sample
 from support.twins import assert_agree
 
+pytestmark = pytest.mark.slow
+
 TOKENS = np.array([[3, 1, 4, 1, 5], [9, 2, 6, 0, 0]])
 INPUTS = {
     "MaskedGPT": TOKENS,

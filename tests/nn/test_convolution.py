@@ -99,6 +99,7 @@ def test_each_kind_matches_pytorch(torch, function, shapes, options):
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 3e-6), ("float64", 1e-13)])
 @pytest.mark.parametrize(("function", "shapes", "options"), ON_THE_CPU)
+@pytest.mark.slow
 def test_each_option_matches_pytorch(torch, function, shapes, options, dtype, tolerance):
     check(torch, function, shapes, options, dtype, tolerance)
 

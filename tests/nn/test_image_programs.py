@@ -9,6 +9,8 @@ import pytest
 import aakaar
 from support.reference import sample
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(int(os.environ.get("AAKAAR_IMAGE_SEEDS", 8)))
 
 

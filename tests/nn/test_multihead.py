@@ -93,6 +93,7 @@ def test_misuse_is_refused(options, error, words):
 @pytest.mark.parametrize(
     "options", [{}, {"norm_first": True, "activation": "gelu", "bias": False}], ids=["post", "pre"]
 )
+@pytest.mark.slow
 def test_a_transformer_matches_pytorch(torch, options):
     def call(model, source, target, padding):
         future = model.generate_square_subsequent_mask(3)

@@ -23,6 +23,7 @@ RUNS = {
 
 
 @pytest.mark.parametrize("run", RUNS)
+@pytest.mark.slow
 def test_a_long_run_of_views_compiles(run):
     count, ours, theirs = RUNS[run]
     expected = sample((6, 4))

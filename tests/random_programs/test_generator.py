@@ -10,7 +10,10 @@ from random_programs.program import Program, Read, assert_close, assert_identica
 from random_programs.seeds import SEEDS
 from random_programs.shrink import shrink
 
-pytestmark = pytest.mark.filterwarnings("ignore:grad and param do not obey")  # on empty leaves
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:grad and param do not obey"),  # on empty leaves
+    pytest.mark.slow,
+]
 
 
 def run_in_float64(program, torch):

@@ -18,7 +18,7 @@ from replay.twin_runs import compare, given
 
 import aakaar
 
-pytestmark = pytest.mark.cpu_only
+pytestmark = [pytest.mark.cpu_only, pytest.mark.slow]
 
 FIRST, END = map(int, os.environ.get("AAKAAR_STATE_SEEDS", "0:200").split(":"))
 BATCH = 50

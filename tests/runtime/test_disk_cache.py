@@ -14,6 +14,8 @@ from engine.harness import run_python
 from aakaar.runtime import disk_cache
 from aakaar.runtime.cpu import code, toolchain
 
+pytestmark = pytest.mark.slow
+
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes, limits and signals")
 
 

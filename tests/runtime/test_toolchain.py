@@ -5,6 +5,8 @@ import sys
 import pytest
 from engine.harness import run_python
 
+pytestmark = pytest.mark.slow
+
 # Leaves one free page above 8 GiB of mapped addresses, and all the rest below them.
 BESIDE_A_LARGE_MAPPING = """
 import ctypes, mmap

@@ -7,7 +7,7 @@ from engine.harness import given, run_python
 
 import aakaar
 
-pytestmark = pytest.mark.cpu_only
+pytestmark = [pytest.mark.cpu_only, pytest.mark.slow]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")

@@ -141,6 +141,8 @@ class CompiledFunction:
 
         sizes = arguments.sizes_of(self.function, [x.shape for x in inputs], given)
         fixed = arguments.degenerate(self.function, sizes)
+        function = arguments.specialized(self.function, sizes, fixed).donating(donated)
+        verify_graph(function)  # sizes that fitted each other at their hints may not now
         found = [layouts.layout_of(x.shape, x.strides) for x in inputs]
         for position, (_, values) in enumerate(found):
             sizes |= {layouts.symbol_name(position, n): x for n, x in enumerate(values)}
@@ -148,9 +150,7 @@ class CompiledFunction:
         is_plain = not fixed and donated == self.function.donated and not any(x for x, _ in found)
         variants = self._variants.get(key) or self._variants.put(key, [self] * is_plain)
         if (variant := next((x for x in variants if x.admits(sizes)), None)) is None:
-            function = arguments.specialized(self.function, sizes, fixed).donating(donated)
             function = layouts.with_layouts(function, found)
-            verify_graph(function)
             variants.append(variant := CompiledFunction(function, self.backend, self.options))
         shapes = [tuple(evaluate(n, sizes) for n in x.shape) for x in self.function.outputs]
         return _Call(variant.bind(sizes), shapes)

@@ -55,7 +55,8 @@ def is_below(size: Index, bound: int) -> bool:
 
 def _guard(non_negative: Index) -> None:
     if not provably_at_most(0, non_negative):
-        guards = _guards.get()
+        if (guards := _guards.get(None)) is None:
+            raise ValueError("a choice by a size symbol belongs in an op's expansion, or a pass")
         if non_negative not in guards:
             guards.append(non_negative)
 

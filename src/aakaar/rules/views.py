@@ -76,6 +76,9 @@ def _slice_shape(node: Node, x: Node, start: Node) -> Shape:
     length, whole = hint(shape[axis]), hint(x.shape[axis])
     fits = step and (not length or abs(step) * (length - 1) < whole)
     require(fits, f"{length} steps of {step} do not fit in {whole}")
+    if length and start.op in (ops.CONSTANT, ops.EXTENT):
+        ends = hint(start.attribute), hint(start.attribute) + step * (length - 1)
+        require(min(ends) >= 0 and max(ends) < whole, f"reaches {ends} along an axis of {whole}")
     return shape
 
 

@@ -21,6 +21,8 @@ from aakaar.runtime.cuda.errors import CudaError, OutOfMemoryError
 from aakaar.runtime.cuda.gpu import device_count, gpu, opened
 from emulator import counters
 
+pytestmark = pytest.mark.slow
+
 MEGABYTE = 1 << 20
 
 

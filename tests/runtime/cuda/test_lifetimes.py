@@ -14,6 +14,8 @@ from runtime.cuda.children import BOTH, holding, in_child, load_scale, read, sca
 from aakaar.runtime.cuda.errors import CudaError
 from aakaar.runtime.cuda.gpu import device_count, gpu, opened
 
+pytestmark = pytest.mark.slow
+
 kept_until_exit = []
 
 

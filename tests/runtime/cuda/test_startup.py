@@ -13,6 +13,8 @@ from aakaar.runtime.cuda.errors import CudaError
 from aakaar.runtime.cuda.gpu import device_count, gpu, opened
 from emulator.harness import missing_pycuda
 
+pytestmark = pytest.mark.slow
+
 
 def assert_unusable(message: str) -> None:
     with pytest.raises(CudaError, match=message):
