@@ -174,7 +174,22 @@ def test_the_primitives_have_a_rule_for_a_batch():
     np.testing.assert_allclose(run(traced(body, x), x)[0], logsumexp_in_numpy(x, 1), 1e-6)
 
 
-@pytest.mark.parametrize(("op", "length"), [(PROD, 5), (PROD, 40), (CUMPROD, 40)])
+def test_a_short_product_has_the_same_bits_whether_or_not_its_length_is_a_symbol():
+    def body(x):
+        return reduce(PROD, x, [1])
+
+    sizes = (6, ix.of(ix.Symbol("n", 3)))
+    compiled = compile(Function.trace(body, [TensorType(float32, sizes)]), reference.DEVICE)
+    assert compiled.admits({"n": 4}) and not compiled.admits({"n": 40})
+    for length in (3, 4, 2, 7, 40):
+        x = normal((6, length))
+        x[0, :2], x[1, :2] = 0, (0, np.inf)
+        [found], [expected] = compiled(x), run(traced(body, x), x)
+        np.testing.assert_array_equal(found, expected)
+        np.testing.assert_allclose(found[2:], x[2:].prod(1, keepdims=True), 1e-5)
+
+
+@pytest.mark.parametrize(("op", "length"), [(PROD, 5), (PROD, 40), (PROD, 300), (CUMPROD, 40)])
 def test_products_have_gradients_at_zeros_to_second_order(op, length, torch):
     def body(x, v):
         out = reduce(PROD, x, [1]) if op is PROD else build.like(CUMPROD, x, attribute=1)

@@ -16,12 +16,13 @@ from aakaar.ir.build import cast, like, reshape, where
 from aakaar.ir.combiner import Combiner, adding, by_op, greatest, least
 from aakaar.ir.dtypes import DType, bool_, float64, int32, int64
 from aakaar.ir.graph import Node, constant, elementwise
+from aakaar.ir.kernel import SHORT
 from aakaar.ir.ops import FLOATS, Axes, Axis, Kind, Op
 from aakaar.ir.primitives import shape_rule
 from aakaar.ir.requirements import require_alike, require_broadcast, require_count
-from aakaar.ir.sizes import Shape, at_most
+from aakaar.ir.sizes import Shape, at_most, fixed
 from aakaar.rules.combining import scan
-from aakaar.rules.reduction_order import reduce_axes
+from aakaar.rules.reduction_order import is_row, reduce_axes
 from aakaar.rules.registry import Gradients, derivative, expansion
 
 SUM = Op("sum", Kind.COMPOSITE, Axes, is_linear=True)
@@ -158,7 +159,6 @@ def _cumsum_vjp(grad: Node, out: Node, axis: Axis, x: Node) -> Gradients:
     return (build.flip(like(CUMSUM, build.flip(grad, axis), attribute=axis), axis),)
 
 
-FEW_FACTORS = 256  # up to here, the products of the others come by halves and not from scans
 _ORDINARY, _ZERO, _NOT_FINITE = range(3)  # kinds of factor
 
 
@@ -174,9 +174,15 @@ def _multiplying(dtype: DType) -> Combiner:
     return Combiner("prod", join, (dtype, 1), (int32, _ORDINARY))
 
 
+def _is_short_and_symbolic(shape: Shape, axis: int) -> bool:
+    return not isinstance(shape[axis], int) and at_most(shape[axis], SHORT) and is_row(shape, axis)
+
+
 @expansion(PROD, CUMPROD)
 def _product(node: Node, x: Node) -> Node:
     """Finite factors with a zero among them give zero, even if the others alone overflow."""
+    if node.op is PROD and _is_short_and_symbolic(x.shape, *node.attribute):
+        x = _padded_with_ones(x, *node.attribute)  # so that it is written out, and not a loop
     combiner = _multiplying(x.dtype)
     combine = functools.partial(reduce_axes if node.op is PROD else scan, combiner, node.attribute)
     if not x.dtype.is_floating_point:
@@ -195,12 +201,21 @@ def _halves(x: Node, axis: int) -> list[Node]:
     return [build.narrow(x, axis, build.extent(start), half) for start in (0, half)]
 
 
-def _times_the_others(grad: Node, x: Node, axis: int, width: int) -> Node:
-    """For each of `width` factors, `grad` times all the others. `width` is a power of two."""
-    if width == 1:
+def _padded_with_ones(x: Node, axis: int) -> Node:
+    """To a constant length, the next power of two. That changes no bit of a product."""
+    width = next(1 << n for n in itertools.count() if at_most(x.shape[axis], 1 << n))
+    if x.shape[axis] == width:
+        return x
+    padded = build.shifted(x, axis, 0, width)
+    return where(build.positions(padded.shape, axis) < build.extent(x.shape[axis]), padded, 1)
+
+
+def _times_the_others(grad: Node, x: Node, axis: int) -> Node:
+    """For each factor, `grad` times all the others. Their number is a power of two."""
+    if (width := fixed(x.shape[axis])) == 1:
         return grad
     first, second = _halves(x, axis)
-    rest = _times_the_others(grad, first * second, axis, half := width // 2)
+    rest, half = _times_the_others(grad, first * second, axis), width // 2
     low, high = (build.shifted(rest * y, axis, n, width) for y, n in ((second, 0), (first, half)))
     return where(build.positions(x.shape, axis) < half, low, high)
 
@@ -208,16 +223,8 @@ def _times_the_others(grad: Node, x: Node, axis: int, width: int) -> Node:
 @derivative(PROD)
 def _prod_vjp(grad: Node, out: Node, axes: Axes, x: Node) -> Gradients:
     [axis] = axes
-    if at_most(x.shape[axis], FEW_FACTORS):
-        width = next(1 << n for n in itertools.count() if at_most(x.shape[axis], 1 << n))
-        padded = build.shifted(x, axis, 0, width)
-        if x.shape[axis] != width:
-            is_own = build.positions(padded.shape, axis) < build.extent(x.shape[axis])
-            padded = where(is_own, padded, 1)
-        scaled = _times_the_others(_kept(grad, x, axes), padded, axis, width)
-        return (build.narrow(scaled, axis, build.extent(0), x.shape[axis]),)
-    after = build.flip(_product_before(build.flip(x, axis), axis), axis)
-    return (_kept(grad, x, axes) * (_product_before(x, axis) * after),)
+    scaled = _times_the_others(_kept(grad, x, axes), _padded_with_ones(x, axis), axis)
+    return (build.narrow(scaled, axis, build.extent(0), x.shape[axis]),)
 
 
 def _delayed(x: Node, axis: int) -> Node:
