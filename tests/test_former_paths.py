@@ -4,6 +4,7 @@ import functools
 import operator
 import pickle
 import sys
+import typing
 from pathlib import Path
 
 import pytest
@@ -87,3 +88,23 @@ def test_every_public_class_and_function_of_the_release_loads():
     assert len(held) == 898
     for value, own in paths.items():  # two names of one function then may be two functions now
         assert meaning(value) in [meaning(operator.attrgetter(x)(aakaar)) for x in own], own
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "expected"),
+    [
+        ("engine.counters", "Stats", type(aakaar.stats())),
+        ("frontend.indexing", "getitem", aakaar.Tensor.__getitem__),
+        ("frontend.indexing", "setitem", aakaar.Tensor.__setitem__),
+    ],
+)
+def test_what_the_release_pickled_under_no_public_name_loads(module, name, expected):
+    assert pickle.loads(f"caakaar.{module}\n{name}\n.".encode()) is expected
+
+
+@pytest.mark.parametrize("base", [nn.Linear, nn.Parameter, aakaar.optim.Adam])
+def test_a_subclass_has_type_hints_though_its_base_names_a_public_module(base):
+    class Own(base):
+        width: int
+
+    assert typing.get_type_hints(Own)["width"] is int

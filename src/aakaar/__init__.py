@@ -83,6 +83,7 @@ from aakaar.nn.losses import cross_entropy_from_probs as cross_entropy_from_prob
 from aakaar.nn.similarity import cosine_similarity as cosine_similarity
 from aakaar.optim.optimizer import zero_grad_all as zero_grad_all
 from aakaar.replay.jitted import jit as jit
+from aakaar.runtime import counters as _counters
 from aakaar.runtime.counters import stats as stats
 
 if _typing.TYPE_CHECKING:
@@ -114,6 +115,7 @@ _namespaces.publish(
     _Extremes=_tensor_class.Extremes,
     _Range=_statistics.Range,
     _Selection=_sorting.Selection,
+    _Stats=_counters.Stats,
     _named_dtype=_dtypes.named,
     _rebuild_tensor=_copying.unpickled,
 )

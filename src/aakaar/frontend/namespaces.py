@@ -9,7 +9,7 @@ import importlib
 import sys
 from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, ForwardRef
 
 _defined_in: dict[int, tuple[str, object]] = {}  # by id, which the object itself keeps taken
 
@@ -20,10 +20,20 @@ def defining_module(value: Any) -> str:
     return entry[0] if entry else value.__module__
 
 
+def _anchor_annotations(kind: type) -> None:
+    """`typing.get_type_hints` would look for their names in the public module."""
+    hints = vars(kind).get("__annotations__", {})
+    for name, hint in hints.items():
+        if isinstance(hint, str):
+            hints[name] = ForwardRef(hint, module=kind.__module__, is_class=True)
+
+
 def rename(value: Any, module: str, name: str) -> None:
     """Have pickles say `module.name`. Of several public names, the first to be given stays."""
     if id(value) not in _defined_in:
         _defined_in[id(value)] = value.__module__, value
+        if isinstance(value, type):
+            _anchor_annotations(value)
         value.__module__, value.__qualname__ = module, name
 
 
