@@ -10,7 +10,10 @@ from engine.harness import counted
 from aakaar import ir
 from aakaar.compiler import Strided, compile
 from aakaar.ir import build, ops
-from aakaar.ir.dtypes import float32, int64
+from aakaar.ir.combiner import adding
+from aakaar.ir.dtypes import float16, float32, int64
+from aakaar.rules.combining import REDUCE, Reduction, combined, scan
+from aakaar.rules.convolution import CONVOLVE, Convolution
 from aakaar.rules.products import matmul
 from aakaar.rules.reductions import SUM, reduce
 from support.reference import make
@@ -63,6 +66,72 @@ def test_a_size_that_no_input_has_is_passed_by_name(device):
     assert count(int=5)[0].tolist() == [0, 1, 2, 3, 4]
     with pytest.raises(TypeError, match="gives the size int"):
         count()
+
+
+def test_a_symbol_may_be_small_where_no_extent_is(device):
+    total = compiled(device, lambda x: reduce(SUM, x, [0]), [ir.TensorType(float32, (N + 2,))])
+    assert [total(np.ones(n + 2, np.float32), n=n)[0][0] for n in (0, 1, 2)] == [2, 3, 4]
+
+
+def test_an_extent_that_is_empty_at_its_hint_is_refused(device):
+    with pytest.raises(ValueError, match="the extent n - 8 is 0 at the hints"):
+        compiled(device, lambda x: matmul(x, build.transpose(x)), [(float32, (3, N - 8))])
+
+
+def test_a_scan_of_a_symbolic_length_serves_one_element(device):
+    running = compiled(device, lambda x: scan(adding(float32), 0, x), [MATRIX])
+    for x in (numbers(1, 5), numbers(1, 1), numbers(3, 5)):
+        np.testing.assert_array_equal(running(x)[0], x.cumsum(0))
+
+
+def test_a_ragged_row_is_reduced_by_blocks_of_any_length(device):
+    how = Reduction(adding(float32), 1, 3)
+    sums = compiled(device, lambda x: combined(REDUCE, [x], how), [MATRIX])
+    expected = np.add.reduceat(x := numbers(2, 10), [0, 3, 6, 9], 1)
+    np.testing.assert_array_equal(sums(x)[0], expected)
+
+
+def test_a_pad_that_keeps_its_length_still_shifts(device):
+    delay = compiled(device, lambda x: build.pad(x, 0, build.extent(1), N), [(float32, (N,))])
+    assert delay(np.arange(1, 4, dtype=np.float32))[0].tolist() == [0, 1, 2]
+
+
+def test_a_half_that_replaces_a_whole_float32_is_widened(device):
+    def body(x, half):
+        return build.update(x, build.place(x), half), ir.apply(ops.COPY, half, dtype=float32)
+
+    widen = compiled(device, body, [MATRIX, ir.TensorType(float16, (N, M))])
+    for result in widen(numbers(2, 3), (x := numbers(2, 3, seed=1)).astype(np.float16)):
+        np.testing.assert_array_equal(result, x, strict=True)
+
+
+@pytest.mark.cpu_only
+def test_a_convolution_over_no_channels_gives_zeros():
+    def body(x, weight):
+        how = Convolution((1,), ((0, 0),), (1,), 1, False)
+        return ir.apply(CONVOLVE, x, weight, attribute=how)
+
+    convolve = compiled("cpu", body, [ir.TensorType(float32, (2, N, n)) for n in (4, 3)])
+    assert convolve(numbers(2, 0, 4), numbers(2, 0, 3))[0].tolist() == [[[0, 0]] * 2] * 2
+
+
+@pytest.mark.cpu_only
+def test_no_fraction_is_dropped_and_numpys_scalars_are_taken():
+    add = compiled("cpu", lambda x, y: x + y, [ir.TensorType(int64, ())], [int64])
+    assert add(np.int64(2), 3.0) == add(np.array(2), np.int8(3)) == [5]
+    for wrong in (2.5, "2"):
+        with pytest.raises(TypeError, match="is not a number of the type int64"):
+            add(np.array(2), wrong)
+    with pytest.raises(TypeError, match="is not a number of the type int64"):
+        compiled("cpu", lambda x: x < 2.5, [ir.TensorType(int64, ())])
+
+
+def test_a_buffer_that_is_too_short_and_a_donation_of_no_input_are_refused(device):
+    double = compiled(device, lambda x: x * 2, [MATRIX])
+    with pytest.raises(ValueError, match="input 0 spans 400012 bytes"):
+        double.run([Strided(double.backend.store(numbers(6)), (2, 3), (100000, 1))])
+    with pytest.raises(ir.InvalidIR, match="has no inputs"):
+        compiled(device, lambda x: x * 2, [MATRIX], donated=[1])
 
 
 LAYOUTS = {

@@ -7,6 +7,7 @@ import pytest
 
 from aakaar.compiler import compile
 from aakaar.ir import Function, Node, TensorType, build, ops, symbol
+from aakaar.ir.combiner import Combiner
 from aakaar.ir.dtypes import bool_, float32, float64, int64
 from aakaar.ir.graph import constant
 from aakaar.ir.inference import apply
@@ -18,10 +19,11 @@ from aakaar.rules.activations import GELU, SIGMOID
 from aakaar.rules.attention import ATTENTION, Attention
 from aakaar.rules.batch import Batch
 from aakaar.rules.convolution import CONVOLVE, CONVOLVE_TRANSPOSED, Convolution
-from aakaar.rules.creation import FULL
+from aakaar.rules.creation import FULL, LINSPACE
 from aakaar.rules.normalization import LAYER_NORM, SOFTMAX
-from aakaar.rules.products import LINEAR, MATMUL
+from aakaar.rules.products import CONTRACT, LINEAR, MATMUL
 from aakaar.rules.reductions import ARGMAX, SUM
+from aakaar.rules.sorting import ARGSORT
 from aakaar.rules.writes import CAT
 
 
@@ -76,6 +78,13 @@ REFUSED = {
     "reshape: needs a shape": (ops.RESHAPE, [X], None),
     "cast: needs a dtype": (ops.CAST, [X], None),
     "a piece has the shape (2, 2), not (2, 3)": (CAT, [X, of(2, 2), ZERO, ZERO], 0),
+    "a piece starts at 0, not 5": (CAT, [X, X, ZERO, ZERO], 0),
+    "matmul is not defined on bool": (MATMUL, [of(2, 2, dtype=bool_)] * 2, False),
+    "convolve: is not defined on bool": (CONVOLVE, [of(2, 2, 3, 3, dtype=bool_)] * 2, STRIDED),
+    "has a step or groups below 1": (CONVOLVE, [IMAGE, FILTERS], STRIDED._replace(stride=(0, 1))),
+    "has no element to point at": (ARGMAX, [of(0)], (0,)),
+    "2 masks are too few": (ARGSORT, [X, ZERO, ZERO], False),
+    "takes only nodes": (ops.ADD, [X, 1.0], None),
     "cannot apply a weight of (3, 4)": (LINEAR, [X, of(3, 4)], False),
     "does not convolve (5, 6, 5, 5)": (CONVOLVE, [PLACES, FILTERS], STRIDED),
     "the bias has the shape (4,), not (6,)": (CONVOLVE, [IMAGE, FILTERS, of(4)], STRIDED),
@@ -105,6 +114,12 @@ def test_a_transposed_convolution_has_a_choice_of_sizes():
     [
         ("(sum): the result has the shape (3,)", lambda x: Node(SUM, float32, (3,), (x,), (1,))),
         ("the parameter has the shape (9, 3)", lambda x: -x.with_operands((), (9, 3))),
+        ("has a step that is not positive", lambda x: build.window(x, 1, 2, 2, -1, 1)),
+        ("is float32, not float64", lambda x: apply(LINSPACE, ONE, ONE, shape=(3,), dtype=float32)),
+        ("is no tuple of Python ints", lambda x: build.reshape(x, (np.int64(6),))),
+        ("only matmul takes", lambda x: apply(CONTRACT, x, of(3, 1), attribute=False)),
+        ("must return only nodes", lambda x: None),
+        ("it was not given", lambda x: Combiner("leaky", lambda a, b: a + b * x, (float32, 0))),
         ("the parameter is float64", lambda x: -Node(ops.INPUT, float64, (2, 3), (), 0)),
         ("(scalar): has the position 0, of 0", lambda x: x + Node(ops.SCALAR, float32, (), (), 0)),
     ],

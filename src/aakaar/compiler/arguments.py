@@ -13,7 +13,7 @@ from aakaar.ir.arrays import Array, storage_type
 from aakaar.ir.dtypes import DType
 from aakaar.ir.function import Function
 from aakaar.ir.graph import TensorType
-from aakaar.ir.sizes import format_shape, symbol, symbols
+from aakaar.ir.sizes import format_shape, hint, symbol, symbols
 from aakaar.runtime.borrowed import Borrowed, array_at
 
 
@@ -25,7 +25,18 @@ def require_counts(function: Function, inputs: int, scalars: int) -> None:
         )
 
 
+def require_typical_hints(function: Function) -> None:
+    """Passes and schedules take no symbolic tensor to be empty in the run that they compile."""
+    for size in (size for shape in function.shapes for size in shape if size != 0):
+        if not hint(size):
+            raise ValueError(f"compile: the extent {size} is 0 at the hints; give typical ones")
+    for region in function.regions:
+        require_typical_hints(region)
+
+
 def checked(position: int, array: object, wanted: TensorType) -> Array:
+    if isinstance(array, np.generic):  # as NumPy gives for a result with no axes
+        array = np.asarray(array)
     if not isinstance(array, np.ndarray) or array.dtype != storage_type(wanted.dtype):
         found = getattr(array, "dtype", type(array).__name__)
         raise TypeError(
@@ -95,8 +106,9 @@ def sizes_of(
 
 
 def degenerate(function: Function, sizes: Mapping[str, int]) -> dict[str, int]:
-    """The symbols of each extent that is 0 or 1, which a plan for varying sizes does not serve."""
-    small = [size for size in function.extents if ix.evaluate(size, sizes) < 2]
+    """Each symbol that is 0 or 1, or in such an extent. No plan for varying sizes serves those."""
+    extents = (*function.extents, *map(ix.of, function.symbols))
+    small = [size for size in extents if ix.evaluate(size, sizes) < 2]
     return {atom.text: sizes[atom.text] for size in small for atom in symbols(size)}
 
 

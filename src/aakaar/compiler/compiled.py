@@ -15,8 +15,9 @@ from aakaar.compiler.layouts import Strided
 from aakaar.compiler.linking import link
 from aakaar.compiler.pipeline import build_plan
 from aakaar.ir.arrays import Array
-from aakaar.ir.dtypes import Number, coerce
+from aakaar.ir.dtypes import Number
 from aakaar.ir.function import Function
+from aakaar.ir.graph import exact
 from aakaar.ir.index import Symbol, evaluate, of
 from aakaar.runtime.borrowed import Borrowed
 from aakaar.runtime.bound import BoundPlan, Signature
@@ -29,6 +30,7 @@ REMEMBERED_CALLS = 256  # sets of shapes and strides, for each function
 class _Call(NamedTuple):
     plan: BoundPlan
     shapes: list[tuple[int, ...]]  # of the outputs
+    spans: list[int]  # of the inputs, in bytes
 
 
 def compile(function: Function, target: str = "cpu") -> CompiledFunction:
@@ -40,6 +42,7 @@ def compile(function: Function, target: str = "cpu") -> CompiledFunction:
     if (backend := present_backend(str(target))) is None:
         raise ValueError(f"compile: no target is called {target!r}; choose cpu, cuda or cuda:N")
     verify_graph(function)
+    arguments.require_typical_hints(function)
     with lock:
         return CompiledFunction(function, backend, settings.options_for(backend.device))
 
@@ -94,9 +97,7 @@ class CompiledFunction:
         A donated input may be overwritten. A failed check raises CheckFailed, and changes nothing.
         """
         arguments.require_counts(self.function, len(inputs), len(scalars))
-        numbers = [
-            coerce(x, dtype) for x, dtype in zip(scalars, self.function.scalars, strict=True)
-        ]
+        numbers = [*map(exact, scalars, self.function.scalars)]
         donated = arguments.safely_donated(self.function, inputs)
         buffers = [x.buffer for x in inputs]
         key = (tuple([x[1:] for x in inputs]), *sizes.items(), donated, settings.get_num_threads())
@@ -105,9 +106,12 @@ class CompiledFunction:
                 buffer.prepared = None
         with lock:
             confirm(self.backend.device)
-            plan, shapes = self._calls.get(key) or self._calls.put(
+            plan, shapes, spans = self._calls.get(key) or self._calls.put(
                 key, self._fit(inputs, sizes, donated)
             )
+            for position, (buffer, nbytes) in enumerate(zip(buffers, spans, strict=True)):
+                if buffer.capacity < nbytes:
+                    raise ValueError(f"input {position} spans {nbytes} bytes, more than its buffer")
             outputs = plan.output_buffers(buffers)
             plan.execute(buffers + outputs, numbers)
         return [Strided(x, s, layouts.row_major(s)) for x, s in zip(outputs, shapes, strict=True)]
@@ -153,4 +157,6 @@ class CompiledFunction:
             function = layouts.with_layouts(function, found)
             variants.append(variant := CompiledFunction(function, self.backend, self.options))
         shapes = [tuple(evaluate(n, sizes) for n in x.shape) for x in self.function.outputs]
-        return _Call(variant.bind(sizes), shapes)
+        pairs = zip(inputs, self.function.inputs, strict=True)
+        spans = [layouts.span(*x[1:]) * dtype.itemsize for x, (dtype, _) in pairs]
+        return _Call(variant.bind(sizes), shapes, spans)

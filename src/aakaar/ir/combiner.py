@@ -19,6 +19,7 @@ from aakaar.ir.dtypes import DType, Number, coerce, limits
 from aakaar.ir.function import Function
 from aakaar.ir.graph import Node, TensorType, elementwise
 from aakaar.ir.ops import Op
+from aakaar.ir.requirements import within
 
 T = TypeVar("T")
 
@@ -35,7 +36,9 @@ class Combiner:
         self.name = name
         self.dtypes = tuple(dtype for dtype, _ in identities)
         self.identities = tuple(coerce(value, dtype) for dtype, value in identities)
-        self.region = Function.trace(join, [TensorType(dtype, ()) for dtype in self.dtypes] * 2)
+        types = [TensorType(dtype, ()) for dtype in self.dtypes] * 2
+        with within(f"the combiner {name}"):
+            self.region = Function.trace(join, types)
         self.cost = sum(node.op.cost for node in self.region.nodes if node.operands)
         last = self.region.outputs[0]
         taken = [x.attribute if x.op is ops.INPUT else None for x in last.operands]

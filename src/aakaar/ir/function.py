@@ -18,6 +18,7 @@ from aakaar.ir.dtypes import DType
 from aakaar.ir.graph import Node, TensorType, ancestors, hand_on
 from aakaar.ir.index import Index, Symbol, substitute
 from aakaar.ir.primitives import types_of
+from aakaar.ir.requirements import require, require_well_formed
 
 
 class Equation(NamedTuple):
@@ -52,15 +53,20 @@ class Function:
         donated: Iterable[int] = (),
     ) -> Function:
         """What `body` builds from a node for each input, and then one for each scalar."""
-        results = body(
-            *(
-                Node(ops.INPUT, dtype, tuple(shape), (), n)
-                for n, (dtype, shape) in enumerate(inputs)
-            ),
-            *(Node(ops.SCALAR, dtype, (), (), n) for n, dtype in enumerate(scalars)),
-        )
-        types = (TensorType(dtype, tuple(shape)) for dtype, shape in inputs)
-        return cls(types, scalars, [results] if isinstance(results, Node) else results, donated)
+        types = [TensorType(dtype, tuple(shape)) for dtype, shape in inputs]
+        for dtype, shape in (*types, *((dtype, ()) for dtype in scalars)):
+            require_well_formed(dtype, shape)
+        given = [Node(ops.INPUT, *type, (), n) for n, type in enumerate(types)]
+        given += [Node(ops.SCALAR, dtype, (), (), n) for n, dtype in enumerate(scalars)]
+        results = body(*given)
+        outputs = [*results] if isinstance(results, Iterable) else [results]
+        require(all(isinstance(x, Node) for x in outputs), "the body must return only nodes")
+        function = cls(types, scalars, outputs, donated)
+        # Another function's parameter would pass for the one of ours that has its position.
+        older = (x for x in function.nodes if given and x.serial < given[0].serial)
+        is_closed = not any(x.op in (ops.INPUT, ops.SCALAR, ops.EXAMPLE) for x in older)
+        require(is_closed, "the body reads a value that it was not given as an operand")
+        return function
 
     def returning(self, outputs: Iterable[Node]) -> Function:
         """A function of the same parameters, with other outputs."""

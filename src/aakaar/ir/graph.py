@@ -173,6 +173,13 @@ def constant(value: Number, dtype: DType, shape: Shape = ()) -> Node:
     return Node(ops.CONSTANT, dtype, shape, attribute=dtypes.coerce(value, dtype))
 
 
+def exact(value: Number, dtype: DType) -> Number:
+    """`value` as a number of `dtype`. Integers wrap, but no fraction is dropped."""
+    if isinstance(value, str | bytes) or (not dtype.is_floating_point and value % 1):
+        raise TypeError(f"{value!r} is not a number of the type {dtype.name}")
+    return dtypes.coerce(value, dtype)
+
+
 def broadcast_shape(*shapes: Shape) -> Shape:
     """The shape that `shapes` broadcast to, given that they do."""
     columns = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
@@ -183,7 +190,7 @@ def elementwise(op: Op, *operands: Node | Number) -> Node:
     """Apply `op`. Numbers take the type of the nodes beside them."""
     typed = operands[1:] if op is ops.WHERE else operands
     dtype = next(x.dtype for x in typed if isinstance(x, Node))
-    nodes = tuple(x if isinstance(x, Node) else constant(x, dtype) for x in operands)
+    nodes = tuple(x if isinstance(x, Node) else constant(exact(x, dtype), dtype) for x in operands)
     shape = broadcast_shape(*(node.shape for node in nodes))
     return Node(op, op.gives or dtype, shape, nodes)
 

@@ -28,6 +28,7 @@ def apply(
     `shape` and `dtype` are needed only where the operands leave them open.
     """
     with within(op.label):
+        require(all(isinstance(x, Node) for x in operands), "takes only nodes as operands")
         found = dtype or _result_dtype(op, operands)
         if found is None:
             raise InvalidIR("needs a dtype")
@@ -44,6 +45,7 @@ def _result_dtype(op: Op, operands: tuple[Node, ...]) -> DType | None:
 def check(node: Node) -> None:
     """Raise `InvalidIR` unless the node is as its op's rules say. An open shape is filled in."""
     op, operands = node.op, node.operands
+    requirements.require_well_formed(node.dtype, node.shape)
     _check_attribute(node)
     if op.kind is Kind.ELEMENTWISE:
         requirements.require_elementwise(op, node.dtype, [x.dtype for x in operands])

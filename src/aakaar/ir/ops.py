@@ -156,7 +156,7 @@ RESHAPE = Op("reshape", Kind.VIEW)
 PERMUTE = Op("permute", Kind.VIEW, Order)
 EXPAND = Op("expand", Kind.VIEW)
 SLICE = Op("slice", Kind.VIEW, Slicing)  # x, start
-PAD = Op("pad", Kind.VIEW, Axis)  # x, start. All of x lies at `start`, among zeros
+PAD = Op("pad", Kind.VIEW, Axis)  # x, start. x lies among zeros. Only a known start may crop it
 WINDOW = Op("window", Kind.VIEW, Window)  # the axis becomes places, and taps
 GATHER = Op("gather", Kind.VIEW, Axis)  # x, positions. Positions are in range
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from aakaar.ir import ops
 from aakaar.ir.dtypes import DType, bool_, computed_as, int64
 from aakaar.ir.graph import Node, broadcast_shape
+from aakaar.ir.index import Index
 from aakaar.ir.sizes import Shape, hint
 
 
@@ -38,6 +39,15 @@ def require_count(found: Sequence[object], wanted: int, what: str = "operands") 
 
 def require_type(what: str, found: DType, wanted: DType) -> None:
     require(found is wanted, f"{what} is {found.name}, not {wanted.name}")
+
+
+def require_well_formed(dtype: object, shape: object) -> None:
+    if not isinstance(dtype, DType):
+        raise InvalidIR(f"{dtype!r} is none of the types in aakaar.ir.dtypes")
+    if not isinstance(shape, tuple) or not all(isinstance(n, Index) for n in shape):
+        raise InvalidIR(
+            f"the shape {shape!r} is no tuple of Python ints and expressions in symbols"
+        )
 
 
 def require_computed_alike(what: str, found: DType, wanted: DType) -> None:
@@ -79,6 +89,12 @@ def require_shape(what: str, node: Node, wanted: Shape, dtype: DType | None = No
         require_type(what, node.dtype, dtype)
     if node.shape != wanted and sizes_of(node) != hints(wanted):
         raise InvalidIR(f"{what} has the shape {sizes_of(node)}, not {hints(wanted)}")
+
+
+def known_start(start: Node) -> int | None:
+    """Where a slice or a piece starts, or None if only a run can tell."""
+    require_shape("the start", start, (), int64)
+    return hint(start.attribute) if start.op in (ops.CONSTANT, ops.EXTENT) else None
 
 
 def require_broadcast(target: Shape, *sources: Shape) -> Shape:

@@ -16,7 +16,7 @@ from aakaar.ir.function import Function
 from aakaar.ir.graph import Node, constant
 from aakaar.ir.ops import Kind
 from aakaar.ir.primitives import is_tuple, types_of
-from aakaar.rules.combining import REDUCE
+from aakaar.rules.combining import REDUCE, SCAN
 
 
 def simplify(function: Function) -> Function:
@@ -47,16 +47,23 @@ def _is_one(node: Node) -> bool:
     return node.op is ops.CONSTANT and node.attribute == 1
 
 
+def _shifts(start: Node) -> bool:
+    """Only a start that is known may put some of a pad's operand outside its result."""
+    return start.op in (ops.CONSTANT, ops.EXTENT) and start.attribute != 0
+
+
 def _simpler(node: Node) -> Node:
     """A simpler node with the same value, or `node` itself."""
     if not node.operands:
         return node
     x = node.operands[0]
+    if node.op is SCAN and x.shape[node.attribute.axis] == 1:  # it would have no loop
+        return build.tuple_of(node.operands) if is_tuple(node) else build.cast(x, node.dtype)
     if node.op.kind is Kind.VIEW and node.op is not ops.PAD and x.op is ops.CONSTANT:
         return constant(x.attribute, node.dtype, node.shape)
     match node.op:
         case ops.COPY if node.attribute is None:
-            return x
+            return build.cast(x, node.dtype)
         case ops.CAST if x.op is ops.CAST and x.operands[0].dtype is node.dtype:
             was_widened = x.dtype is dtypes.computed_as(node.dtype)
             return x.operands[0] if was_widened else node
@@ -72,7 +79,9 @@ def _simpler(node: Node) -> Node:
             if moved == sorted(moved):
                 return _simpler(Node(ops.RESHAPE, node.dtype, node.shape, (x,)))
             return build.permute(x, order)
-        case ops.EXPAND | ops.PAD if node.shape == x.shape:
+        case ops.EXPAND if node.shape == x.shape:
+            return x
+        case ops.PAD if node.shape == x.shape and not _shifts(node.operands[1]):
             return x
         case ops.SLICE if node.shape == x.shape and node.attribute.step == 1:
             return x
@@ -81,5 +90,5 @@ def _simpler(node: Node) -> Node:
         case ops.MUL if _is_one(x) and node.operands[1].dtype is node.dtype:
             return build.expand(node.operands[1], node.shape)
         case ops.UPDATE if node.operands[1].op is ops.PLACE and not node.attribute:
-            return build.expand(node.operands[2], node.shape)
+            return build.expand(build.cast(node.operands[2], node.dtype), node.shape)
     return node

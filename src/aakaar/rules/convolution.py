@@ -14,6 +14,7 @@ from typing import NamedTuple, TypeVar
 
 from aakaar.ir import build
 from aakaar.ir.build import cast, extent, permute, reshape
+from aakaar.ir.dtypes import bool_
 from aakaar.ir.graph import Node
 from aakaar.ir.index import Index, product
 from aakaar.ir.kernel import PANEL
@@ -66,7 +67,9 @@ def _convolution_shape(node: Node, x: Node, y: Node, *bias: Node) -> Shape:
     """Each op has two of an image, a weight and their convolution, and gives the third."""
     how, shape = node.attribute, node.shape
     require_alike(x, y, *bias)
+    require(x.dtype is not bool_, "is not defined on bool")
     require(x.rank == y.rank == 2 + len(how.stride), f"{how} does not suit {x.type} and {y.type}")
+    require(min(how.groups, *how.stride, *how.dilation) > 0, f"{how} has a step or groups below 1")
     if node.op is CONVOLVE and shape is build.OPEN:
         reaches = spread_sizes(
             [1] * (x.rank - 2), how.padding, y.shape[2:], how.stride, how.dilation
@@ -111,7 +114,8 @@ def _patches(x: Node, how: Convolution, taps: Shape, places: Shape) -> Node:
 
 def _by_group(x: Node, axis: int, groups: Index) -> Node:
     # A size of 1 changes how a product sums, so it must not hide in a quotient of symbols.
-    each = 1 if at_most(x.shape[axis] - groups, 0) else x.shape[axis] // groups
+    is_one = x.shape[axis] != 0 and at_most(x.shape[axis] - groups, 0)
+    each = 1 if is_one else x.shape[axis] // groups
     return reshape(x, (*x.shape[:axis], groups, each, *x.shape[axis + 1 :]))
 
 

@@ -9,6 +9,9 @@ from aakaar.ir.build import cast, like, log, reshape, sqrt, where
 from aakaar.ir.dtypes import float64, int32
 from aakaar.ir.graph import Node, elementwise
 from aakaar.ir.ops import FLOATS, Kind, Op
+from aakaar.ir.primitives import shape_rule
+from aakaar.ir.requirements import require_broadcast, require_type
+from aakaar.ir.sizes import Shape
 from aakaar.rules.registry import expansion
 
 FULL = Op("full", Kind.POINTWISE_COMPOSITE, creates=True)  # value
@@ -17,6 +20,13 @@ LINSPACE = Op("linspace", Kind.POINTWISE_COMPOSITE, creates=True)  # start, end
 # counter, key. A uniform draw's attribute is how many random bits it has
 UNIFORM = Op("uniform", Kind.COMPOSITE, int, domain=FLOATS, creates=True)
 NORMAL = Op("normal", Kind.COMPOSITE, domain=FLOATS, creates=True)
+
+
+@shape_rule(LINSPACE, UNIFORM, NORMAL)
+def _created_shape(node: Node, a: Node, b: Node) -> Shape:
+    for x in (a, b):
+        require_type("an operand", x.dtype, float64 if node.op is LINSPACE else dtypes.int64)
+    return require_broadcast(build.given(node), a.shape, b.shape)
 
 
 @expansion(FULL)

@@ -82,19 +82,16 @@ def scan(
     other tensor. It returns the next carries, and then any rows to stack.
     """
     counting = [] if count is None else [constant(False, bool_, (count, 0))]
-    scanned, given = [*counting, *scanned], list[Node]()
+    scanned = [*counting, *scanned]
 
     def turn(*parameters: Node) -> Node | Iterable[Node]:
-        given.extend(parameters)
         return body(*parameters[: len(carried)], *parameters[len(carried) + len(counting) :])
 
     rows = [TensorType(x.dtype, x.shape[1:]) for x in scanned]
-    traced = Function.trace(turn, [*(x.type for x in carried), *rows, *(x.type for x in invariant)])
-    attribute = Loop(traced, len(carried), len(scanned), reverse)
-    loop = build.several(LOOP, *carried, *scanned, *invariant, attribute=attribute)
+    types = [*(x.type for x in carried), *rows, *(x.type for x in invariant)]
     try:
-        read = {x for x in traced.nodes if x.op in (ops.INPUT, ops.SCALAR, ops.EXAMPLE)}
-        require(read <= set(given), "the body reads a value that it was not given as an operand")
+        attribute = Loop(Function.trace(turn, types), len(carried), len(scanned), reverse)
+        loop = build.several(LOOP, *carried, *scanned, *invariant, attribute=attribute)
         _check_signature(loop)
     except InvalidIR as error:
         raise ValueError(f"scan: {error}") from None

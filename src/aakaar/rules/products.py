@@ -6,7 +6,7 @@ from aakaar.ir import build, ops
 from aakaar.ir.arrays import Array
 from aakaar.ir.build import reshape, transpose
 from aakaar.ir.graph import Node, broadcast_shape
-from aakaar.ir.ops import Kind, Op
+from aakaar.ir.ops import NUMBERS, Kind, Op
 from aakaar.ir.primitives import reference, shape_rule
 from aakaar.ir.requirements import joint_shape, require, require_alike, require_broadcast, sizes_of
 from aakaar.ir.sizes import Shape
@@ -14,9 +14,10 @@ from aakaar.rules.batch import Batch, batching, on_trailing_axes, pointwise
 from aakaar.rules.reductions import SUM, reduce
 from aakaar.rules.registry import Gradients, derivative, expansion
 
-CONTRACT = Op("contract", Kind.ANCHOR, bool)  # (..., m, k), (..., k, n) with equal batches
-MATMUL = Op("matmul", Kind.COMPOSITE, bool, is_product=True)  # the same, but batches broadcast
-LINEAR = Op("linear", Kind.COMPOSITE, bool, is_product=True)  # x, weight, [bias]
+# (..., m, k), (..., k, n). The batches of a contraction are equal, and those of a matmul broadcast
+CONTRACT = Op("contract", Kind.ANCHOR, bool, domain=NUMBERS)
+MATMUL = Op("matmul", Kind.COMPOSITE, bool, domain=NUMBERS, is_product=True)
+LINEAR = Op("linear", Kind.COMPOSITE, bool, domain=NUMBERS, is_product=True)  # x, weight, [bias]
 
 
 @shape_rule(CONTRACT, MATMUL)

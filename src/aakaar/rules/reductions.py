@@ -19,8 +19,8 @@ from aakaar.ir.graph import Node, constant, elementwise
 from aakaar.ir.kernel import SHORT
 from aakaar.ir.ops import FLOATS, Axes, Axis, Kind, Op
 from aakaar.ir.primitives import shape_rule
-from aakaar.ir.requirements import require_alike, require_broadcast, require_count
-from aakaar.ir.sizes import Shape, at_most, fixed
+from aakaar.ir.requirements import require, require_alike, require_broadcast, require_count
+from aakaar.ir.sizes import Shape, at_most, fixed, hint
 from aakaar.rules.combining import scan
 from aakaar.rules.reduction_order import is_row, reduce_axes
 from aakaar.rules.registry import Gradients, derivative, expansion
@@ -47,6 +47,7 @@ def reduced_shape(node: Node, x: Node, *others: Node) -> Shape:
     require_alike(x, *others)
     if node.op in (ARGMAX, ARGMIN, PROD):
         require_count(node.attribute, 1, "axes")
+        require(node.op is PROD or hint(x.shape[node.attribute[0]]), "has no element to point at")
     require_broadcast(kept := build.kept_shape(x.shape, node.attribute), *(y.shape for y in others))
     if node.shape is build.OPEN or node.rank == x.rank:
         return kept

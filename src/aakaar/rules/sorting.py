@@ -13,7 +13,7 @@ from aakaar.ir.graph import Node, elementwise
 from aakaar.ir.ops import Kind, Op
 from aakaar.ir.primitives import shape_rule
 from aakaar.ir.requirements import require, require_shape
-from aakaar.ir.sizes import Shape
+from aakaar.ir.sizes import Shape, hint
 from aakaar.rules.batch import batching, on_trailing_axes
 from aakaar.rules.reductions import SUM, reduce
 from aakaar.rules.registry import expansion
@@ -75,6 +75,8 @@ def _by_network(x: Node, descending: bool, masks: tuple[Node, ...]) -> Node:
 @shape_rule(ARGSORT)
 def _argsort_shape(node: Node, x: Node, *masks: Node) -> Shape:
     require(x.rank, "has no axis to sort")
+    is_enough = not masks or hint(x.shape[-1]) <= 1 << len(masks) // 2
+    require(is_enough, f"{len(masks)} masks are too few for {x.type}")
     for mask in masks:
         require_shape("a mask", mask, (), int64)
     return x.shape

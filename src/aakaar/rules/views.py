@@ -14,7 +14,14 @@ from aakaar.ir.graph import Node
 from aakaar.ir.index import Index
 from aakaar.ir.ops import Axis, Kind, Op
 from aakaar.ir.primitives import shape_rule
-from aakaar.ir.requirements import hints, require, require_broadcast, require_shape, sizes_of
+from aakaar.ir.requirements import (
+    hints,
+    known_start,
+    require,
+    require_broadcast,
+    require_shape,
+    sizes_of,
+)
 from aakaar.ir.sizes import Shape, fixed, hint
 from aakaar.rules.batch import Batch, batching, folded, on_whole_operands, pointwise, unfolded
 from aakaar.rules.registry import Gradients, derivative, expansion
@@ -72,12 +79,11 @@ def _resized(node: Node, axis: int, count: int = 1) -> Shape:
 @shape_rule(ops.SLICE)
 def _slice_shape(node: Node, x: Node, start: Node) -> Shape:
     (axis, step), shape = node.attribute, _resized(node, node.attribute.axis)
-    require_shape("the start", start, (), int64)
-    length, whole = hint(shape[axis]), hint(x.shape[axis])
+    at, length, whole = known_start(start), hint(shape[axis]), hint(x.shape[axis])
     fits = step and (not length or abs(step) * (length - 1) < whole)
     require(fits, f"{length} steps of {step} do not fit in {whole}")
-    if length and start.op in (ops.CONSTANT, ops.EXTENT):
-        ends = hint(start.attribute), hint(start.attribute) + step * (length - 1)
+    if length and at is not None:
+        ends = at, at + step * (length - 1)
         require(min(ends) >= 0 and max(ends) < whole, f"reaches {ends} along an axis of {whole}")
     return shape
 
@@ -105,6 +111,7 @@ def _pad_vjp(grad: Node, out: Node, axis: Axis, x: Node, start: Node) -> Gradien
 @shape_rule(ops.WINDOW)
 def _window_shape(node: Node, x: Node) -> Shape:
     (axis, stride, dilation), shape = node.attribute, _resized(node, node.attribute.axis, 2)
+    require(min(stride, dilation) > 0, f"{node.attribute} has a step that is not positive")
     reach = hint((shape[axis] - 1) * stride + (shape[axis + 1] - 1) * dilation)
     require(reach < hint(x.shape[axis]), f"reaches {reach} along an axis of {x.shape[axis]}")
     return shape

@@ -4,10 +4,17 @@ from __future__ import annotations
 
 from aakaar.ir import build, dtypes, ops
 from aakaar.ir.graph import Node, constant
+from aakaar.ir.index import Index
 from aakaar.ir.ops import Axis, Kind, Op
 from aakaar.ir.primitives import shape_rule
-from aakaar.ir.requirements import require_alike, require_broadcast, require_shape
-from aakaar.ir.sizes import Shape
+from aakaar.ir.requirements import (
+    known_start,
+    require,
+    require_alike,
+    require_broadcast,
+    require_shape,
+)
+from aakaar.ir.sizes import Shape, hint
 from aakaar.rules.batch import Batch, batching, on_whole_operands
 from aakaar.rules.registry import Gradients, derivative, expansion
 
@@ -68,12 +75,14 @@ def _pieces(operands: tuple[Node, ...]) -> list[tuple[Node, Node]]:
 
 @shape_rule(CAT)
 def _cat_shape(node: Node, first: Node, *_: Node) -> Shape:
-    axis, pieces = node.attribute, _pieces(node.operands)
-    for piece, start in pieces:
-        require_shape("a start", start, (), dtypes.int64)
-        own = piece.shape[axis] if piece.rank > axis else 0
+    axis = node.attribute
+    end: Index = 0
+    for piece, start in _pieces(node.operands):
+        at, own = known_start(start), piece.shape[axis] if piece.rank > axis else 0
         require_shape("a piece", piece, build.replace_axis(first.shape, axis, own), node.dtype)
-    return build.replace_axis(first.shape, axis, sum(piece.shape[axis] for piece, _ in pieces))
+        require(at in (None, hint(end)), f"a piece starts at {at}, not {hint(end)}")
+        end += own
+    return build.replace_axis(first.shape, axis, end)
 
 
 @expansion(CAT)

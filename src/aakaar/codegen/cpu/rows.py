@@ -137,6 +137,8 @@ class _Pass:
             return [Totals(frame, stage, lanes) for stage in stages]
 
         length, end = frame.reduced_range(stages[0], at)
+        if stages[0].extents[-1] % SUM_BLOCK != 0:  # its last sweep must stop short of the limit
+            end = length
         blocks, totals = ceil_divide(length, SUM_BLOCK), accumulators()
         with b.loop(blocks) as block:
             sums = totals if blocks == 1 else accumulators()

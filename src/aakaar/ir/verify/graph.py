@@ -12,7 +12,8 @@ from aakaar.ir.requirements import require, require_shape, within
 
 def verify_graph(function: Function, primitive: bool = False) -> None:
     """With `primitive`, composites are refused."""
-    outputs = set(function.outputs)
+    outputs, positions = set(function.outputs), set(range(len(function.inputs)))
+    require(function.donated <= positions, f"has no inputs {set(function.donated - positions)}")
     scalars = tuple(TensorType(dtype, ()) for dtype in function.scalars)
     places: dict[Node, Node] = {}  # for each step of a place, the PLACE that it starts from
     for node, name in function.names().items():

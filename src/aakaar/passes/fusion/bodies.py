@@ -30,6 +30,7 @@ from aakaar.ir.kernel import (
     term_name,
 )
 from aakaar.ir.ops import Kind
+from aakaar.ir.requirements import require
 from aakaar.passes.copies import storage
 from aakaar.passes.fusion.calls import call_stage
 from aakaar.passes.fusion.regrid import split_at_divisions
@@ -136,6 +137,8 @@ class _Writer:
                 return self.reduction(node)
             case products.CONTRACT:
                 a, b = node.operands
+                is_served = not node.dtype.is_half and 1 not in (*a.shape[-2:], b.shape[-1])
+                require(is_served, "contract: only matmul takes a half type or an extent of 1")
                 *batch, i, j = at = self.loops(node.shape)
                 k = self.loop(a.shape[-1])
                 factors = self.value(a, (*batch, i, k)), self.value(b, (*batch, k, j))
