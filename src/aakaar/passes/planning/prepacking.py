@@ -60,9 +60,9 @@ def _derived(
         if len(known) < len(origins) or len({each.source for each in known}) != 1:
             continue
         if _is_fixed(group) and not any(node in outputs for node in made):
-            recipe = f"{group.kernel} {[each.key for each in known]}"
+            derivation = f"{group.kernel} {[each.key for each in known]}"
             for number, node in enumerate(made):
-                key = hashlib.sha256(f"{recipe} {number}".encode()).hexdigest()
+                key = hashlib.sha256(f"{derivation} {number}".encode()).hexdigest()
                 nbytes = hint(node.size) * node.dtype.itemsize
                 derived[node] = Prepared(known[0].source, key, nbytes)
     return derived

@@ -204,16 +204,16 @@ begin:
   %committed = load i64, ptr %committed.at
   %committed.now = or i64 %committed, %overwrites
   store i64 %committed.now, ptr %committed.at
-  %recipes = getelementptr i64, ptr %step, i64 6
-  %arguments = getelementptr [2 x i64], ptr %recipes, i64 %count
+  %sources = getelementptr i64, ptr %step, i64 6
+  %arguments = getelementptr [2 x i64], ptr %sources, i64 %count
   %step.next = getelementptr i64, ptr %arguments, i64 %count
   br label %gather
 gather:
   %n = phi i64 [0, %begin], [%n.next, %gather]
-  %recipe.at = getelementptr [2 x i64], ptr %recipes, i64 %n
-  %recipe = load [2 x i64], ptr %recipe.at
-  %slot = extractvalue [2 x i64] %recipe, 0
-  %addend = extractvalue [2 x i64] %recipe, 1
+  %source.at = getelementptr [2 x i64], ptr %sources, i64 %n
+  %source = load [2 x i64], ptr %source.at
+  %slot = extractvalue [2 x i64] %source, 0
+  %addend = extractvalue [2 x i64] %source, 1
   %word.at = getelementptr i64, ptr %frame, i64 %slot
   %word = load i64, ptr %word.at
   %argument = add i64 %word, %addend
