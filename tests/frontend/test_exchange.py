@@ -211,6 +211,11 @@ def on_the_gpu(address, shape, element=np.float32, write=None):
     return array
 
 
+@pytest.mark.cpu_only
+def test_a_pending_tensor_goes_into_an_unversioned_capsule():
+    assert aakaar.from_dlpack((make([1, 2]) + 1).__dlpack__()).tolist() == [2, 3]
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("view", VIEWS)
 def test_a_gpu_tensor_is_finished_when_it_is_exported_with_its_strides(view):

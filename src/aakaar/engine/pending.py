@@ -53,11 +53,11 @@ class Pending:
     depth: int  # of the longest chain of pending work that ends here
     level: int  # of the innermost `vmap` whose examples it differs between, or 0
     state: int
+    buffer: Any  # None until it is computed
     exposure: Any  # not None while another library may reach its memory. No graph may hold it then
     undo: Callable[[], object] | None  # to call if this write is undone
 
     # Each of these is set only where it applies.
-    buffer: Any  # of an INPUT
     number: Any  # of a SCALAR
     error: ErrorMaker  # of a CHECK or a GRID
     results: list[ref[Pending]]  # of a node that has several: what is computed together with it
@@ -107,7 +107,7 @@ def apply(
     node.depth = depth if op.kind is _VIEW or not operands else depth + 1
     node.level = level
     node.state = 0
-    node.exposure = node.undo = None
+    node.buffer = node.exposure = node.undo = None
     if observers:
         for observe in observers[:]:
             observe(node)

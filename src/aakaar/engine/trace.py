@@ -30,7 +30,7 @@ def _walk(roots: Iterable[Pending]) -> tuple[list[Pending], int, tuple[int, ...]
         if node.op is _BACKWARD or node.op is LAUNCH:  # its results share their work
             for reference in node.results:
                 result = reference()
-                if result is not None and result not in numbers and result.op is not ops.INPUT:
+                if result is not None and result not in numbers and result.buffer is None:
                     numbers[result] = count
                     nodes.append(result)
                     count += 1

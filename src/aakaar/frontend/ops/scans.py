@@ -31,7 +31,7 @@ def _factors(name: str, input: Tensor, dtype: DType | None) -> tuple[DType, Tens
 def prod(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
-    """The product along `dim`, or of all elements. Floats are multiplied in pairs, in float64."""
+    """The product along `dim`, or of all elements. Floats are multiplied in float64."""
     dtype, x = _factors("prod", input, dtype)
     axis = arguments.axis("prod", 0 if dim is None else dim, x.ndim)
     if not x.shape:
@@ -46,7 +46,7 @@ def prod(
 
 @numpy_names
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
-    """The running product along `dim`. Floats are multiplied in pairs, in float64."""
+    """The running product along `dim`. Floats are multiplied in float64."""
     dtype, x = _factors("cumprod", input, dtype)
     axis = arguments.axis("cumprod", dim, x.ndim)
     if not x.shape:
