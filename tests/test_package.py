@@ -84,9 +84,19 @@ def test_a_program_on_the_cpu_loads_nothing_that_it_does_not_need():
         *("torch", "jax", "cuda", "nvidia", "cupy", "mpi4py", "aakaar.distributed"),
         *("aakaar.bench", "aakaar.codegen.cuda", "aakaar.runtime.cuda", "aakaar.ir.interpreter"),
         *("aakaar.autograd", "aakaar.func", "aakaar.ir.routine", "aakaar.language.launch"),
+        *("dataclasses", "aakaar.codegen.attention"),
     )
     assert "aakaar" in loaded
     assert [name for name in loaded if name.startswith(unwanted)] == []
+
+
+@pytest.mark.parametrize("before", ["pass", "gc.disable()", "gc.freeze()"])
+def test_importing_leaves_the_collector_as_it_was(before):
+    state = "print(gc.isenabled(), gc.get_freeze_count() > 0)"
+    first, second = run_python(
+        f"import gc; {before}; {state}; import aakaar; {state}"
+    ).stdout.splitlines()
+    assert first == second
 
 
 def test_numpy_computes_nothing(monkeypatch):

@@ -6,6 +6,7 @@ from math import inf as inf
 from math import nan as nan
 from math import pi as pi
 
+from aakaar import _startup as _startup
 from aakaar import cuda as cuda
 from aakaar import former_paths as _former_paths
 from aakaar import language as language

@@ -1,7 +1,6 @@
 """Our float32 transcendental functions, compiled and compared with float64."""
 
 import ctypes
-import dataclasses
 import functools
 import math
 import re
@@ -11,7 +10,7 @@ import pytest
 
 from aakaar.codegen.builder import Builder
 from aakaar.codegen.cpu import emitter
-from aakaar.codegen.cpu.target import NAMED, describe
+from aakaar.codegen.cpu.target import NAMED, CpuTarget
 from aakaar.codegen.cpu.vector_math import transcendental
 from aakaar.ir import ops
 from aakaar.ir.dtypes import float32
@@ -19,10 +18,11 @@ from aakaar.ir.loops import Space
 from aakaar.ir.ops import TRANSCENDENTALS
 from aakaar.runtime.cpu import toolchain
 
-HOST = describe(*toolchain.host())
-BASELINE = dataclasses.replace(NAMED["x86-64"], triple=HOST.triple)
+HOST = CpuTarget(*toolchain.host())
+BASELINE = CpuTarget(HOST.triple, "x86-64", "")
 if not HOST.triple.startswith("x86_64"):
-    BASELINE = dataclasses.replace(HOST, has_fma=False)
+    BASELINE = CpuTarget(*toolchain.host())
+    BASELINE.has_fma = False
 
 REFERENCES = {
     ops.EXP: np.exp,

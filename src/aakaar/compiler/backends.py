@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 
-from aakaar.codegen.cpu.target import NAMED, describe
+from aakaar.codegen.cpu.target import NAMED, CpuTarget
 from aakaar.compiler.backend import Backend
 from aakaar.compiler.cpu_backend import CpuBackend
 from aakaar.runtime.cpu import toolchain
@@ -15,7 +15,7 @@ from aakaar.runtime.cpu import toolchain
 def backend_for(device: int) -> Backend:
     """Device 0 is the CPU, and n + 1 is GPU n."""
     if not device:
-        return CpuBackend(describe(*toolchain.host()))
+        return CpuBackend(CpuTarget(*toolchain.host()))
     from aakaar.compiler.cuda_backend import CudaBackend
 
     return CudaBackend.of_gpu(device - 1)

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection
-from dataclasses import KW_ONLY, dataclass
 from enum import Enum, auto
 from typing import Any, Generic, NamedTuple, NewType, TypeVar
 
@@ -57,28 +56,35 @@ class Kind(Enum):
 ALL: list[Op] = []  # in the order of their declarations
 
 
-@dataclass(eq=False, repr=False, slots=True)
 class Op:
     """An operation. Each has one instance, so compare them with `is`."""
 
-    label: str
-    kind: Kind
-    attribute: Any = None  # its type. A NamedTuple's field `axis` is an Axis
-    _: KW_ONLY
-    arity: int = 0  # of an elementwise op. Any other takes the operands that its rules do
-    domain: Collection[Category] = (Category.BOOL, *NUMBERS)  # of the operands that it computes on
-    gives: DType | None = None  # if not the type of those operands
-    cost: int = 1  # roughly the instructions that an elementwise op takes
-    creates: bool = False  # a tensor, whose type and shape are given and owe nothing to operands
-    stops_gradient: bool = False
-    is_linear: bool = False  # in its floating-point operands, as every view is
-    is_product: bool = False  # of matrices, and so too costly to compute twice
-    is_custom_call: bool = False  # an anchor on dense operands, alone in its kernel
-    shown_as: str = ""  # in messages, if users know it as part of another op
-
-    def __post_init__(self) -> None:
-        self.is_linear |= self.kind is Kind.VIEW
-        self.shown_as = self.shown_as or self.label
+    def __init__(
+        self,
+        label: str,
+        kind: Kind,
+        attribute: Any = None,  # its type. A NamedTuple's field `axis` is an Axis
+        *,
+        arity: int = 0,  # of an elementwise op. Any other takes the operands that its rules do
+        domain: Collection[Category] = (Category.BOOL, *NUMBERS),  # of what it computes on
+        gives: DType | None = None,  # if not the type of its operands
+        cost: int = 1,  # roughly the instructions that an elementwise op takes
+        creates: bool = False,  # a tensor, whose type and shape owe nothing to its operands
+        stops_gradient: bool = False,
+        is_linear: bool = False,  # in its floating-point operands, as every view is
+        is_product: bool = False,  # of matrices, and so too costly to compute twice
+        is_custom_call: bool = False,  # an anchor on dense operands, alone in its kernel
+        shown_as: str = "",  # in messages, if users know it as part of another op
+    ) -> None:
+        self.label, self.kind, self.attribute, self.shown_as = (
+            label,
+            kind,
+            attribute,
+            shown_as or label,
+        )
+        self.arity, self.domain, self.gives, self.cost = arity, domain, gives, cost
+        self.creates, self.stops_gradient, self.is_product = creates, stops_gradient, is_product
+        self.is_linear, self.is_custom_call = is_linear or kind is Kind.VIEW, is_custom_call
         ALL.append(self)
 
     @property

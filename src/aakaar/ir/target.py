@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 
 class FusionLimits(NamedTuple):
@@ -15,13 +14,10 @@ class FusionLimits(NamedTuple):
     shortest_row: int  # under this, work done once a row is better vectorized across rows
 
 
-@dataclass(frozen=True)
 class Target:
     """Each back end's subclass adds what its schedules need. This one suits the interpreter."""
 
-    fusion_limits: ClassVar[FusionLimits]
-    prepacks: ClassVar[bool] = (
-        False  # weights lie in panels that its products read, and are kept so
-    )
-    has_winograd: ClassVar[bool] = False
-    is_ordered: ClassVar[bool] = False  # its scatters and sums keep one order without being told to
+    fusion_limits: FusionLimits
+    prepacks = False  # weights lie in panels that its products read, and are kept so
+    has_winograd = False
+    is_ordered = False  # its scatters and sums keep one order without being told to

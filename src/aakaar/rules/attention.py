@@ -10,7 +10,7 @@ evaluates where it needs them. One query, as in decoding, needs no tiles and get
 
 from __future__ import annotations
 
-import dataclasses
+import functools
 import math
 from typing import NamedTuple
 
@@ -64,9 +64,17 @@ class Tiling(NamedTuple):
 
 
 # query, key, value, scale, *optional. The second makes the statistics, for the first's gradient
-ATTENTION = Op("attention", Kind.COMPOSITE, Attention, domain=FLOATS, is_product=True)
-ATTENTION_STATISTICS = dataclasses.replace(
-    ATTENTION, label="attention_statistics", stops_gradient=True
+_fused = functools.partial(
+    Op,
+    kind=Kind.COMPOSITE,
+    attribute=Attention,
+    domain=FLOATS,
+    is_product=True,
+    shown_as="attention",
+)
+ATTENTION, ATTENTION_STATISTICS = (
+    _fused("attention"),
+    _fused("attention_statistics", stops_gradient=True),
 )
 ATTEND = Op("attend", Kind.ANCHOR, Tiling)  # query, key, value, bias, keep
 ATTEND_BACKWARD = Op("attend_backward", Kind.ANCHOR, Tiling)  # the same, gradient, statistics, mean

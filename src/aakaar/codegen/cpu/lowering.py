@@ -4,27 +4,38 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from aakaar.codegen.attention import schedule_attention
 from aakaar.codegen.cpu.frame import CpuFrame, schedule
 from aakaar.codegen.cpu.gemm import schedule_contraction
 from aakaar.codegen.cpu.maps import schedule_columns, schedule_map, schedule_scan
 from aakaar.codegen.cpu.polling import add_polls
 from aakaar.codegen.cpu.rows import schedule_rows
 from aakaar.codegen.cpu.target import CpuTarget
-from aakaar.codegen.cpu.team import CpuTeam
-from aakaar.codegen.cpu.winograd import schedule_winograd
 from aakaar.ir.kernel import Form, Kernel
 from aakaar.ir.loops import Program
+
+
+def _schedule_attention(frame: CpuFrame) -> None:
+    from aakaar.codegen import attention  # `import aakaar` need not wait for these
+    from aakaar.codegen.cpu.team import CpuTeam
+
+    attention.schedule_attention(frame, CpuTeam(frame))
+
+
+def _schedule_winograd(frame: CpuFrame) -> None:
+    from aakaar.codegen.cpu.winograd import schedule_winograd
+
+    schedule_winograd(frame)
+
 
 _SCHEDULES: dict[Form, Callable[[CpuFrame], None]] = {
     Form.MAP: schedule_map,
     Form.ROWS: schedule_rows,
     Form.COLUMNS: schedule_columns,
     Form.CONTRACT: schedule_contraction,
-    Form.WINOGRAD: schedule_winograd,
+    Form.WINOGRAD: _schedule_winograd,
     Form.SCAN: schedule_scan,
     Form.CUSTOM: lambda frame: frame.run_call(schedule, __package__),
-    Form.ATTENTION: lambda frame: schedule_attention(frame, CpuTeam(frame)),
+    Form.ATTENTION: _schedule_attention,
 }
 
 

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from aakaar.ir.dtypes import DType, computed_as
 from aakaar.ir.target import FusionLimits, Target
 
 
-@dataclass(frozen=True)
 class CpuTarget(Target):
     fusion_limits = FusionLimits(
         largest_kernel=320,
@@ -20,13 +17,14 @@ class CpuTarget(Target):
     )
     prepacks = has_winograd = is_ordered = True
 
-    triple: str
-    cpu: str
-    features: str  # in LLVM's form: "+avx2,-avx512f"
-    vector_bytes: int
-    registers: int
-    has_fma: bool
-    converts_float16: bool
+    def __init__(self, triple: str, cpu: str, features: str) -> None:
+        """`features` are in LLVM's form: "+avx2,-avx512f"."""
+        self.triple, self.cpu, self.features = triple, cpu, features
+        has = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
+        is_arm = triple.startswith(("aarch64", "arm64"))
+        self.vector_bytes = 64 if "avx512f" in has else 32 if "avx2" in has else 16
+        self.registers = 32 if is_arm or "avx512f" in has else 16
+        self.has_fma, self.converts_float16 = is_arm or "fma" in has, is_arm or "f16c" in has
 
     @property
     def has_masks(self) -> bool:
@@ -43,21 +41,13 @@ class CpuTarget(Target):
         return self.vector_bytes // max(computed_as(dtype).itemsize, 4)
 
 
-def describe(triple: str, cpu: str, features: str) -> CpuTarget:
-    has = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
-    if triple.startswith(("aarch64", "arm64")):
-        return CpuTarget(triple, cpu, features, 16, 32, has_fma=True, converts_float16=True)
-    vector_bytes, registers = (64, 32) if "avx512f" in has else (32 if "avx2" in has else 16, 16)
-    return CpuTarget(triple, cpu, features, vector_bytes, registers, "fma" in has, "f16c" in has)
-
-
 _X86 = "x86_64-unknown-linux-gnu"
 _AVX2 = "+avx2,+fma,+f16c"
 
 # Targets that code can be generated for on any machine.
 NAMED = {
-    "x86-64": describe(_X86, "x86-64", ""),
-    "avx2": describe(_X86, "x86-64-v3", _AVX2),
-    "avx512": describe(_X86, "x86-64-v4", _AVX2 + ",+avx512f"),
-    "neon": describe("aarch64-unknown-linux-gnu", "generic", "+neon"),
+    "x86-64": CpuTarget(_X86, "x86-64", ""),
+    "avx2": CpuTarget(_X86, "x86-64-v3", _AVX2),
+    "avx512": CpuTarget(_X86, "x86-64-v4", _AVX2 + ",+avx512f"),
+    "neon": CpuTarget("aarch64-unknown-linux-gnu", "generic", "+neon"),
 }

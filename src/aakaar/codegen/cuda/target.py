@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from aakaar.ir.target import FusionLimits, Target
 
 WARP = 32
@@ -12,7 +10,6 @@ QUAD = 4  # elements that a thread moves at once: 128 bits of float32
 SHARED_BYTES = 40 << 10  # of the 48 KB that a block gets without opting in to more
 
 
-@dataclass(frozen=True)
 class CudaTarget(Target):
     fusion_limits = FusionLimits(  # not yet tuned on a card
         largest_kernel=320,
@@ -23,7 +20,8 @@ class CudaTarget(Target):
         shortest_row=16,
     )
 
-    architecture: str  # such as "sm_90"
+    def __init__(self, architecture: str) -> None:
+        self.architecture = architecture  # such as "sm_90"
 
     @property
     def has_tf32(self) -> bool:
