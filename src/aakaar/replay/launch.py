@@ -24,13 +24,12 @@ from aakaar.ir.plan import CheckFailed
 from aakaar.replay.subgraph import Subgraph
 from aakaar.runtime.borrowed import Borrowed
 from aakaar.runtime.bound import BoundPlan
-from aakaar.runtime.references import LISTED_ONLY, raw_counts
+from aakaar.runtime.references import LISTED_ONLY, has_lone_gradient, raw_counts
 from aakaar.runtime.turns import confirm, confirm_all
 
 MOST_PLANS = 16  # of one recording
 SMALL_BYTES = 1024  # of a buffer that is worth keeping from one call to the next
 _ALONE = LISTED_ONLY + 1  # the count of a node that only its tensor holds
-_LONE = (LISTED_ONLY + 2, _ALONE)  # the counts of a tensor with two holders, and of its node
 _INPUT = ops.INPUT
 
 
@@ -133,10 +132,10 @@ def _lone_gradient(leaf: Any) -> Pending | None:
 
     The call drops it unread, as `zero_grad()` does, so it can be donated to the new gradient.
     """
-    if raw_counts((leaf.grad, leaf.grad._node)) != _LONE:
+    if not has_lone_gradient(leaf):
         return None
     node: Pending = leaf.grad._node
-    is_ours = node.op is ops.INPUT and node.exposure is None and type(node.buffer) is not Borrowed
+    is_ours = node.op is _INPUT and node.exposure is None and type(node.buffer) is not Borrowed
     return node if is_ours else None
 
 

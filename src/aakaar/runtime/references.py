@@ -10,10 +10,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
+from typing import Any
 
 
 def raw_counts(items: Iterable[object]) -> tuple[int, ...]:
-    """For each item of a list, a number that `LISTED_ONLY` less is its other references."""
+    """For each item of a list, its other references, plus `LISTED_ONLY`."""
     return (*map(sys.getrefcount, items),)
 
 
@@ -23,3 +24,8 @@ def raw_counts(items: Iterable[object]) -> tuple[int, ...]:
 def other_references(owner: object, name: str) -> int:
     """How many references an attribute's value has, besides that attribute."""
     return sys.getrefcount(getattr(owner, name)) - 2
+
+
+def has_lone_gradient(leaf: Any) -> bool:
+    """Whether just the leaf and a replay's register hold its gradient, and just that its node."""
+    return sys.getrefcount(leaf.grad) == 3 and sys.getrefcount(leaf.grad._node) == 2
