@@ -219,6 +219,17 @@ def test_an_earlier_failure_on_the_gpu_is_raised_and_stops_no_kernel_in_silence(
     np.testing.assert_array_equal(double(x)[0], x * 2)
 
 
+@pytest.mark.gpu
+def test_another_librarys_memory_on_the_gpu_is_read_in_place():
+    from aakaar.runtime.cuda.pool import BorrowedOnDevice
+
+    double, x = compiled("cuda", lambda x: x * 2, [MATRIX]), numbers(6, 8)
+    owner = double.backend.store(x)
+    [result] = double.run([Strided(BorrowedOnDevice(owner.address, owner, False), (8, 6), (1, 8))])
+    found = double.backend.fetch(result.buffer, 0, x.nbytes).view(np.float32)
+    np.testing.assert_array_equal(found.reshape(8, 6), x.T * 2)
+
+
 def test_threads_may_share_one(device):
     double = compiled(device, lambda x: x * 2, [MATRIX])
     inputs = [numbers(2 + n % 5, 6, seed=n) for n in range(40)]

@@ -174,7 +174,9 @@ def test_the_primitives_have_a_rule_for_a_batch():
     np.testing.assert_allclose(run(traced(body, x), x)[0], logsumexp_in_numpy(x, 1), 1e-6)
 
 
-def test_a_short_product_has_the_same_bits_whether_or_not_its_length_is_a_symbol():
+def test_a_short_product_has_the_same_bits_whether_or_not_its_length_is_a_symbol(monkeypatch):
+    monkeypatch.setattr(settings, "deterministic", True)  # without which a GPU does not promise it
+
     def body(x):
         return reduce(PROD, x, [1])
 

@@ -45,6 +45,13 @@ def checked(position: int, array: object, wanted: TensorType) -> Array:
     return array if array.flags.aligned else array.copy()
 
 
+def require_room(buffers: Sequence[object], spans: Sequence[int]) -> None:
+    """Another library's memory on a GPU does not say how large it is."""
+    for position, (buffer, nbytes) in enumerate(zip(buffers, spans, strict=True)):
+        if getattr(buffer, "capacity", nbytes) < nbytes:
+            raise ValueError(f"input {position} spans {nbytes} bytes, more than its buffer")
+
+
 def lent(array: Array) -> Strided:
     strides = tuple(stride // array.itemsize for stride in array.strides)
     flipped = tuple(axis for axis, stride in enumerate(strides) if stride < 0)

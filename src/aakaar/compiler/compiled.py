@@ -109,9 +109,7 @@ class CompiledFunction:
             plan, shapes, spans = self._calls.get(key) or self._calls.put(
                 key, self._fit(inputs, sizes, donated)
             )
-            for position, (buffer, nbytes) in enumerate(zip(buffers, spans, strict=True)):
-                if buffer.capacity < nbytes:
-                    raise ValueError(f"input {position} spans {nbytes} bytes, more than its buffer")
+            arguments.require_room(buffers, spans)
             outputs = plan.output_buffers(buffers)
             plan.execute(buffers + outputs, numbers)
         return [Strided(x, s, layouts.row_major(s)) for x, s in zip(outputs, shapes, strict=True)]
