@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from aakaar.compiler.backend import Backend
-from aakaar.compiler.layouts import Ints, Strided, row_major, span
+from aakaar.compiler.layouts import Strided, span
 from aakaar.ir import index as ix
 from aakaar.ir.arrays import Array, storage_type
 from aakaar.ir.dtypes import DType
 from aakaar.ir.function import Function
 from aakaar.ir.graph import TensorType
-from aakaar.ir.sizes import format_shape, hint, symbol, symbols
+from aakaar.ir.sizes import Dims, dense_strides, format_shape, hint, symbol, symbols
 from aakaar.runtime.borrowed import Borrowed, array_at
 
 
@@ -61,7 +61,7 @@ def lent(array: Array) -> Strided:
 
 
 def stored(array: Array, backend: Backend) -> Strided:
-    return Strided(backend.store(array), array.shape, row_major(array.shape))
+    return Strided(backend.store(array), array.shape, dense_strides(array.shape))
 
 
 def as_array(dense: Strided, dtype: DType, backend: Backend) -> Array:
@@ -70,14 +70,17 @@ def as_array(dense: Strided, dtype: DType, backend: Backend) -> Array:
     return array_at(data.ctypes.data, storage_type(dtype), *dense[1:], (data, dense.buffer))
 
 
+def byte_spans(function: Function, inputs: Sequence[Strided]) -> list[int]:
+    pairs = zip(inputs, function.inputs, strict=True)
+    return [span(x.shape, x.strides) * dtype.itemsize for x, (dtype, _) in pairs]
+
+
 def safely_donated(function: Function, inputs: Sequence[Strided]) -> frozenset[int]:
     """The donated inputs that can be written to, and share no memory with another."""
     if not function.donated:
         return function.donated
-    ends = [
-        (x.buffer.address, x.buffer.address + span(x.shape, x.strides) * dtype.itemsize)
-        for x, (dtype, _) in zip(inputs, function.inputs, strict=True)
-    ]
+    pairs = zip(inputs, byte_spans(function, inputs), strict=True)
+    ends = [(x.buffer.address, x.buffer.address + nbytes) for x, nbytes in pairs]
     return frozenset(
         n
         for n in function.donated
@@ -87,7 +90,7 @@ def safely_donated(function: Function, inputs: Sequence[Strided]) -> frozenset[i
 
 
 def sizes_of(
-    function: Function, shapes: Sequence[Ints], given: Mapping[str, int]
+    function: Function, shapes: Sequence[Dims], given: Mapping[str, int]
 ) -> dict[str, int]:
     """Each symbol's value: given, or else the extent of an input's axis that it stands for."""
     names, sizes = [atom.text for atom in function.symbols], dict(given)

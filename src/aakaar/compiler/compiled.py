@@ -19,6 +19,7 @@ from aakaar.ir.dtypes import Number
 from aakaar.ir.function import Function
 from aakaar.ir.graph import exact
 from aakaar.ir.index import Symbol, evaluate, of
+from aakaar.ir.sizes import dense_strides
 from aakaar.runtime.borrowed import Borrowed
 from aakaar.runtime.bound import BoundPlan, Signature
 from aakaar.runtime.counters import counters
@@ -112,7 +113,7 @@ class CompiledFunction:
             arguments.require_room(buffers, spans)
             outputs = plan.output_buffers(buffers)
             plan.execute(buffers + outputs, numbers)
-        return [Strided(x, s, layouts.row_major(s)) for x, s in zip(outputs, shapes, strict=True)]
+        return [Strided(x, s, dense_strides(s)) for x, s in zip(outputs, shapes, strict=True)]
 
     def __call__(self, /, *given: Array | Number, **sizes: int) -> list[Array]:
         """Run on an array for each input and then a number for each scalar.
@@ -155,6 +156,4 @@ class CompiledFunction:
             function = layouts.with_layouts(function, found)
             variants.append(variant := CompiledFunction(function, self.backend, self.options))
         shapes = [tuple(evaluate(n, sizes) for n in x.shape) for x in self.function.outputs]
-        pairs = zip(inputs, self.function.inputs, strict=True)
-        spans = [layouts.span(*x[1:]) * dtype.itemsize for x, (dtype, _) in pairs]
-        return _Call(variant.bind(sizes), shapes, spans)
+        return _Call(variant.bind(sizes), shapes, arguments.byte_spans(self.function, inputs))

@@ -13,7 +13,6 @@ A pitch is a size symbol, so one compilation serves all strides that are laid ou
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -22,24 +21,18 @@ from aakaar.ir.dtypes import int64
 from aakaar.ir.function import Function
 from aakaar.ir.graph import Node, TensorType, constant
 from aakaar.ir.index import Index, Symbol, of, product
-from aakaar.ir.sizes import Shape
-
-Ints = tuple[int, ...]
+from aakaar.ir.sizes import Dims, Shape, dense_strides
 
 
 class Strided(NamedTuple):
     """A tensor in a buffer of ours or a borrowed one, which starts at its lowest address."""
 
     buffer: Any
-    shape: Ints
-    strides: Ints  # in elements
+    shape: Dims
+    strides: Dims  # in elements
 
 
-def row_major(shape: Ints) -> Ints:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-def span(shape: Ints, strides: Ints) -> int:
+def span(shape: Dims, strides: Dims) -> int:
     """How many elements lie from the lowest address to the highest."""
     reach = sum(abs(stride) * (n - 1) for n, stride in zip(shape, strides, strict=True))
     return 0 if 0 in shape else reach + 1
@@ -48,16 +41,16 @@ def span(shape: Ints, strides: Ints) -> int:
 class Layout(NamedTuple):
     """All that a compilation knows of an input's strides. Axes not in `order` are broadcast."""
 
-    order: Ints  # of the axes in memory, from the outermost
-    flipped: Ints
-    gaps: Ints  # places in `order` after whose elements some are skipped
+    order: Dims  # of the axes in memory, from the outermost
+    flipped: Dims
+    gaps: Dims  # places in `order` after whose elements some are skipped
     is_regular: bool  # each stride is a multiple of the next, and holds all of that axis
 
 
-def layout_of(shape: Ints, strides: Ints) -> tuple[Layout | None, list[int]]:
+def layout_of(shape: Dims, strides: Dims) -> tuple[Layout | None, list[int]]:
     """None for a dense, row-major tensor. With it come the values of the layout's symbols."""
-    axes = [axis for axis, n in enumerate(shape) if n > 1]
-    if 0 in shape or all(strides[axis] == math.prod(shape[axis + 1 :]) for axis in axes):
+    axes, dense = [axis for axis, n in enumerate(shape) if n > 1], dense_strides(shape)
+    if 0 in shape or all(strides[axis] == dense[axis] for axis in axes):
         return None, []
     order = tuple(sorted((a for a in axes if strides[a]), key=lambda a: -abs(strides[a])))
     flipped = tuple(axis for axis in order if strides[axis] < 0)

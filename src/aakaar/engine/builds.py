@@ -77,15 +77,11 @@ def _differences(old: Miss, new: Miss) -> list[str]:
     )
     for change in (_type_change, _shape_change, _attribute_change):
         found += next(([text] for pair in pairs if (text := change(*pair))), [])
-    if _kept(old.function) != _kept(new.function):
+    if old.function.output_positions != new.function.output_positions:
         found.append("other intermediate results are still held, and so kept")
     elif old.function.donated != new.function.donated:
         found.append("other inputs are still held, and so cannot be overwritten")
     return found
-
-
-def _kept(function: Function) -> list[str]:
-    return list(map(function.names().__getitem__, function.outputs))
 
 
 def _subject(node: Node) -> str:

@@ -18,6 +18,7 @@ from weakref import ref
 from aakaar.ir import ops
 from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.ops import Kind, Op
+from aakaar.ir.sizes import Dims
 
 # Bits of `Pending.state`.
 SAVED = 1  # gradient history holds it and its operands
@@ -28,8 +29,6 @@ RETURNED = 16  # it is a gradient that goes to the caller, and not into a leaf's
 
 CPU = 0  # a device is a number: GPU n is n + 1
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-
-Dims = tuple[int, ...]
 
 _VIEW = Kind.VIEW  # the attributes of an Enum are slow to read
 

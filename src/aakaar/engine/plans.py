@@ -62,8 +62,8 @@ class _Family:
     def bind(self, trace: Trace, keep_all: bool) -> Binding:
         bulky = self._sizer.find_bulky(trace.nodes)
         for their_bulky, variant, order, binding in self._members:
-            shapes = tuple(map(trace.shapes.__getitem__, order))
-            if their_bulky == bulky and (plan := variant.bound_for(shapes)):
+            shapes = map(trace.shapes.__getitem__, order)
+            if their_bulky == bulky and (plan := variant.bound_for(tuple(shapes))):
                 return binding._replace(plan=plan)
         retention = retain(trace, keep_all)
         function, order, inputs, scalars, checks = retained_function(

@@ -134,20 +134,28 @@ class Function:
         return function
 
     @functools.cached_property
+    def _positions(self) -> dict[Node, int]:
+        return {node: number for number, node in enumerate(self.nodes)}
+
+    @property
+    def output_positions(self) -> tuple[int, ...]:
+        """Where its outputs are among its nodes."""
+        return tuple([self._positions[output] for output in self.outputs])
+
+    @functools.cached_property
     def equations(self) -> list[Equation]:
         """The nodes, each with its operands by position."""
-        numbers = {node: number for number, node in enumerate(self.nodes)}
+        numbers = self._positions
         return [Equation(x, tuple([numbers[y] for y in x.operands])) for x in self.nodes]
 
     @functools.cached_property
     def structure(self) -> Hashable:
         """All that makes it this function, but for its sizes."""
-        numbers = {node: number for number, node in enumerate(self.nodes)}
         return (
             tuple([(x.op, x.dtype, x.attribute_key, operands) for x, operands in self.equations]),
             tuple([x.dtype for x in self.inputs]),
             self.scalars,
-            tuple([numbers[output] for output in self.outputs]),
+            self.output_positions,
             self.donated,
         )
 
@@ -162,7 +170,7 @@ class Function:
         for (node, operands), shape in zip(self.equations, shapes, strict=False):
             made.append(node.with_operands([made[n] for n in operands], shape))
         inputs = map(TensorType, (x.dtype for x in self.inputs), shapes[len(made) :])
-        outputs = map(dict(zip(self.nodes, made, strict=True)).__getitem__, self.outputs)
+        outputs = (made[n] for n in self.output_positions)
         return Function(inputs, self.scalars, outputs, self.donated)
 
     def __eq__(self, other: object) -> bool:

@@ -7,6 +7,7 @@ specialized one. A choice that affects only speed uses `hint` or `is_below`, and
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,6 +15,7 @@ from contextvars import ContextVar
 from aakaar.ir.index import Index, Symbol, atoms, evaluate, of, provably_at_most
 
 Shape = tuple[Index, ...]
+Dims = tuple[int, ...]  # a shape or strides with no symbols
 
 _guards: ContextVar[list[Index]] = ContextVar("guards")
 
@@ -76,6 +78,15 @@ def fixed(size: Index) -> int:
     _guard(size - value)
     _guard(value - size)
     return value
+
+
+@functools.lru_cache(maxsize=4096)
+def dense_strides(shape: Dims) -> Dims:
+    strides, step = [], 1
+    for extent in reversed(shape):
+        strides.append(step)
+        step *= extent or 1
+    return tuple(strides[::-1])
 
 
 def format_shape(shape: Shape) -> str:

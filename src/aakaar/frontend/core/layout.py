@@ -9,22 +9,15 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-Dims = tuple[int, ...]
+from aakaar.ir.sizes import Dims as Dims
+from aakaar.ir.sizes import dense_strides as dense_strides
+
 F = TypeVar("F", bound=Callable[..., object])
 
 
 def remembered(function: F) -> F:
     """Keep a function's answers: a program asks about the same few shapes in every step."""
     return cast(F, functools.lru_cache(maxsize=4096)(function))
-
-
-@remembered
-def dense_strides(shape: Dims) -> Dims:
-    strides, step = [], 1
-    for extent in reversed(shape):
-        strides.append(step)
-        step *= extent or 1
-    return tuple(strides[::-1])
 
 
 @remembered

@@ -83,7 +83,7 @@ class TracedRule:
         traced = Function.trace(rule, [TensorType(*x) for x in inputs]).rewrite(as_argument)
         self._function = Function(traced.inputs, [x.dtype for x in numbers], traced.outputs)
         self._numbers = [(x.attribute, x.dtype) for x in numbers]
-        self.results = list(map(traced.nodes.index, traced.outputs))
+        self.results = self._function.output_positions
 
     def follow(self, inputs: Sequence[Pending], device: int) -> list[Pending]:
         """A pending node for each of the function's."""
