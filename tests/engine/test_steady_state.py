@@ -8,6 +8,7 @@ from engine.training import OPTIMIZERS, Training
 
 import aakaar
 from aakaar.runtime.cpu.runner import runner
+from aakaar.runtime.cpu.team import Team
 
 
 @pytest.mark.parametrize("reads", [("before",), ("after",), ("before", "after")], ids="_".join)
@@ -41,7 +42,7 @@ def test_no_matmul_runs_twice(reads, monkeypatch, capsys):
 def test_a_whole_step_is_one_native_call(monkeypatch):
     training = Training()
     training.step()
-    pool, calls = runner(aakaar.get_num_threads()), []
+    pool, calls = runner(Team(aakaar.get_num_threads())), []
     call = pool.call
     monkeypatch.setattr(pool, "call", lambda *tables: calls.append(tables) or call(*tables))
     with counted() as work:

@@ -16,6 +16,7 @@ from aakaar.runtime.bound import BoundPlan, LoadedKernel, Signature
 from aakaar.runtime.buffers import Buffer, capacity_for
 from aakaar.runtime.cpu import code, runner, toolchain
 from aakaar.runtime.cpu.executable import Executable
+from aakaar.runtime.cpu.team import Team
 
 
 class CpuBackend(Backend):
@@ -45,7 +46,7 @@ class CpuBackend(Backend):
     def bind(
         self, plan: Plan, kernels: Mapping[str, LoadedKernel], signature: Signature, threads: int
     ) -> BoundPlan:
-        return Executable(plan, kernels, signature, threads)
+        return Executable(plan, kernels, signature, Team(threads))
 
     def store(self, array: Array) -> Buffer:
         buffer = Buffer(capacity_for(array.nbytes))

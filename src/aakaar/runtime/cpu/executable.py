@@ -23,6 +23,7 @@ from aakaar.runtime.bound import (
 from aakaar.runtime.buffers import Buffer, capacity_for
 from aakaar.runtime.cpu.runner import SMALL_ARENA, STOPPED, runner
 from aakaar.runtime.cpu.stopwatch import stopwatch_for
+from aakaar.runtime.cpu.team import Team
 from aakaar.runtime.timeline import listeners
 
 SHARED_WORK = 1 << 17  # a kernel with less work than this runs on the calling thread alone
@@ -49,10 +50,10 @@ class _Share(NamedTuple):
 
 class Executable(BoundPlan):
     def __init__(
-        self, plan: Plan, functions: Mapping[str, LoadedKernel], signature: Signature, threads: int
+        self, plan: Plan, functions: Mapping[str, LoadedKernel], signature: Signature, team: Team
     ) -> None:
         super().__init__(plan, signature)
-        self._functions, self._threads = functions, threads  # the functions keep the code loaded
+        self._functions, self._team = functions, team  # the functions keep the code loaded
         self._jobs: dict[_Job, _Share] = {}
         self._words: list[Word] = []
         shares = {
@@ -89,7 +90,7 @@ class Executable(BoundPlan):
     def _add_copy(self, step: Copy) -> None:
         share = self._share(_Job(step.nbytes // 4, step.nbytes, 0))
         arguments = [self.address(step.destination), self.address(step.source)]
-        self._add(runner(self._threads).copy_function, share, arguments, [step.destination])
+        self._add(runner(self._team).copy_function, share, arguments, [step.destination])
 
     def _add_launch(self, launch: Launch, share: _Share) -> None:
         function = self._functions[launch.name]
@@ -128,7 +129,7 @@ class Executable(BoundPlan):
             blanks[name] = self.size(turns)
         for job, names in self._jobs.items():
             work = self.size(job.work)
-            team = symbols[THREADS] = self._threads if work >= SHARED_WORK else 1
+            team = symbols[THREADS] = self._team.threads if work >= SHARED_WORK else 1
             tasks, scratch = evaluate(job.tasks, symbols), self.size(job.scratch_bytes)
             chunks = 1 if team == 1 else min(tasks, team * CHUNKS_PER_THREAD)
             if work > chunks * POLL_INTERVAL:  # the runner polls for Ctrl-C after each
@@ -145,7 +146,7 @@ class Executable(BoundPlan):
                 self._table[start + 1 : start + 3] = array.array("q", (0, 1))  # no tasks, one chunk
 
     def run(self, buffers: Sequence[Buffer], scalars: Sequence[Number], outcome: list[int]) -> None:
-        pool = runner(self._threads)
+        pool = runner(self._team)
         if self._is_shared and not pool.workers:
             pool.start_workers()
         for output in buffers[self._input_count :]:
@@ -165,10 +166,9 @@ class Executable(BoundPlan):
             *scalars,
         )
         watch = stopwatch_for(self, table, self._starts) if listeners else None
+        call = pool.call_shared if self._is_shared else pool.call
         # No Python code, and so no signal handler, runs between the call and the append.
-        outcome.extend(
-            map(pool.call, (watch.address if watch else table.buffer_info()[0],), (frame,))
-        )
+        outcome.extend(map(call, (watch.address if watch else table.buffer_info()[0],), (frame,)))
         skipped = self.plan.prepacking_steps if table is self._table else 0
         if failed := watch.stop(self, outcome[0], skipped) if watch else outcome[0]:
             if failed == STOPPED:

@@ -4,8 +4,10 @@
 ;   0       the chunks not yet claimed: the first in the low half, the end in the high half
 ;   16      how many chunks are done
 ;   32..37  the job: function, arguments, tasks, chunks, scratch, scratch bytes a thread
+;   40..42  the OpenMP runtime whose threads are the workers, if there is one: see openmp.ll
 ;   48..55  the watch for Ctrl-C, which watch.ll describes
-; A worker's record is: the state, its number, its lock, and whether it sleeps on that lock.
+; A worker's record is: the state, its number, its lock, and its mode: awake, asleep on that lock,
+; or dismissed.
 
 declare i32 @acquire_lock(ptr, i32)
 declare void @release_lock(ptr)
@@ -75,8 +77,8 @@ idle:
   ret i1 false
 }
 
-; A worker's whole life. It spins for a while, since the next kernel is usually near, and then
-; sleeps. Missing a wake-up costs only speed: the caller does whatever nobody else claims.
+; A worker's life, until it is dismissed. It spins for a while, since the next kernel is usually
+; near, and then sleeps. Missing a job costs only speed: the caller does what nobody else claims.
 define void @serve(ptr %worker) nounwind {
 entry:
   %state = load ptr, ptr %worker
@@ -84,21 +86,58 @@ entry:
   %thread = load i64, ptr %thread.at
   %lock.at = getelementptr i64, ptr %worker, i64 2
   %lock = load ptr, ptr %lock.at
-  %asleep.at = getelementptr i64, ptr %worker, i64 3
+  %mode.at = getelementptr i64, ptr %worker, i64 3
   br label %poll
 poll:
   %spins = phi i64 [0, %entry], [0, %poll], [%more, %wait], [0, %sleep]
   %worked = call i1 @work(ptr %state, i64 %thread)
-  br i1 %worked, label %poll, label %wait
+  br i1 %worked, label %poll, label %idle
+idle:
+  %mode = load atomic i64, ptr %mode.at monotonic, align 8
+  %is_dismissed = icmp eq i64 %mode, DISMISSED
+  br i1 %is_dismissed, label %exit, label %wait
 wait:
   PAUSE
   %more = add i64 %spins, 1
   %patient = icmp ult i64 %more, 8192
-  br i1 %patient, label %poll, label %sleep
+  br i1 %patient, label %poll, label %retire
+retire: ; by a swap, since a dismissal that it missed would leave it asleep for ever
+  %swap = cmpxchg ptr %mode.at, i64 AWAKE, i64 ASLEEP seq_cst seq_cst
+  %is_asleep = extractvalue { i64, i1 } %swap, 1
+  br i1 %is_asleep, label %sleep, label %exit
 sleep:
-  store atomic i64 1, ptr %asleep.at seq_cst, align 8
   call i32 @acquire_lock(ptr %lock, i32 1)
   br label %poll
+exit:
+  ret void
+}
+
+; Give each worker a new mode, and wake those that sleep.
+define internal void @wake(ptr %workers, i64 %mode) nounwind noinline {
+entry:
+  br label %next
+next:
+  %entry.at = phi ptr [%workers, %entry], [%rest, %test], [%rest, %set], [%rest, %release]
+  %rest = getelementptr ptr, ptr %entry.at, i64 1
+  %worker = load ptr, ptr %entry.at
+  %finished = icmp eq ptr %worker, null
+  br i1 %finished, label %exit, label %test
+test: ; a write would take the cache line from a worker that spins on it
+  %mode.at = getelementptr i64, ptr %worker, i64 3
+  %seen = load atomic i64, ptr %mode.at seq_cst, align 8
+  %is_same = icmp eq i64 %seen, %mode
+  br i1 %is_same, label %next, label %set
+set:
+  %before = atomicrmw xchg ptr %mode.at, i64 %mode seq_cst
+  %was_asleep = icmp eq i64 %before, ASLEEP
+  br i1 %was_asleep, label %release, label %next
+release:
+  %lock.at = getelementptr i64, ptr %worker, i64 2
+  %lock = load ptr, ptr %lock.at
+  call void @release_lock(ptr %lock)
+  br label %next
+exit:
+  ret void
 }
 
 define internal void @share(ptr %state, ptr %workers, i64 %chunks) nounwind noinline {
@@ -108,23 +147,8 @@ entry:
   store atomic i64 0, ptr %done.at monotonic, align 8
   %range = shl i64 %chunks, 32
   store atomic i64 %range, ptr %state seq_cst, align 8
-  br label %next
-next:
-  %entry.at = phi ptr [%workers, %entry], [%following, %test], [%following, %wake]
-  %following = getelementptr ptr, ptr %entry.at, i64 1
-  %worker = load ptr, ptr %entry.at
-  %finished = icmp eq ptr %worker, null
-  br i1 %finished, label %help, label %test
-test:
-  %asleep.at = getelementptr i64, ptr %worker, i64 3
-  %asleep = atomicrmw xchg ptr %asleep.at, i64 0 seq_cst
-  %awake = icmp eq i64 %asleep, 0
-  br i1 %awake, label %next, label %wake
-wake:
-  %lock.at = getelementptr i64, ptr %worker, i64 2
-  %lock = load ptr, ptr %lock.at
-  call void @release_lock(ptr %lock)
-  br label %next
+  call void @wake(ptr %workers, i64 AWAKE)
+  br label %help
 help:
   %worked = call i1 @work(ptr %state, i64 0)
   br i1 %worked, label %between, label %join

@@ -1,6 +1,7 @@
 """The native loop that runs a whole plan in one call, and the threads that help it.
 
-Its code is in runner.ll, and in watch.ll what looks for Ctrl-C. It reads two tables of words:
+Its code is in runner.ll. watch.ll looks for Ctrl-C, and openmp.ll borrows another library's
+threads. It reads two tables of words:
 
     frame = 0, status, scratch, shared state, workers, the plan's buffers and scalars, counters
     steps = (call | jump)*, 0, 0
@@ -26,11 +27,14 @@ import numpy as np
 
 from aakaar.runtime.buffers import ALIGNMENT
 from aakaar.runtime.cpu import clock, code, toolchain
+from aakaar.runtime.cpu.team import Team
 
 SMALL_ARENA = 1 << 16  # bytes. Plans that need no more share one, and so allocate none
 STOPPED = -1  # what a run gives if Ctrl-C has stopped it
 _POINTER = ctypes.c_void_p
-_WATCH_WORD = 48  # of the shared state
+_SOURCES = ("runner.ll", "watch.ll", "openmp.ll")
+_OPENMP_WORD, _WATCH_WORD = 40, 48  # of the shared state
+_AWAKE, _ASLEEP, _DISMISSED = range(3)  # a worker's modes
 _PYTHON_FUNCTIONS = (
     "PyGILState_Ensure",
     "PyGILState_Release",
@@ -39,6 +43,8 @@ _PYTHON_FUNCTIONS = (
     "PyOS_InterruptOccurred",
     "PyThread_get_thread_ident",
 )
+
+_is_forked = False
 
 
 def _python_function(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
@@ -69,9 +75,12 @@ def prepare() -> Callable[[], bytes]:
     pause = "call void @llvm.x86.sse2.pause()" if triple.startswith("x86") else ""
     if triple.startswith(("aarch64", "arm64")):
         pause = "call void @llvm.aarch64.isb(i32 15)"
-    source = f'target triple = "{triple}"\n' + _read("runner.ll") + _read("watch.ll")
+    source = f'target triple = "{triple}"\n' + "".join(map(_read, _SOURCES))
     for blank, text in {
         "PAUSE": pause,
+        "AWAKE": str(_AWAKE),
+        "ASLEEP": str(_ASLEEP),
+        "DISMISSED": str(_DISMISSED),
         "ULONG": f"i{8 * ctypes.sizeof(ctypes.c_ulong)}",
         "DECLARE_CLOCK": clock.DECLARATION,
         "READ_CLOCK": clock.READ,
@@ -98,23 +107,32 @@ def _library() -> toolchain.Library:
     except BaseException:
         prepare.cache_clear()  # a wait that was interrupted cannot be taken up again
         raise
-    library = toolchain.Library(object_code, ["run", "serve", "copy", "poll"], imports)
+    exports = ["run", "run_as_region", "serve", "copy", "poll"]
+    library = toolchain.Library(object_code, exports, imports)
     _python_function("Py_IncRef", None, ctypes.py_object)(library)  # workers outlive the modules
     return library
 
 
 class Runner:
-    """A pool of `threads` threads, the caller among them. They start when first needed."""
+    """Runs plans on a team. Workers of our own start when first needed."""
 
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
+    def __init__(self, team: Team) -> None:
+        self.threads = team.threads
+        # GNU's runtime would wait for ever for the threads that a fork has left behind.
+        self._openmp = None if _is_forked or team.threads == 1 else team.openmp
         self.copy_function = _library().address("copy")
-        self.call = ctypes.CFUNCTYPE(ctypes.c_int64, _POINTER, _POINTER)(_library().address("run"))
+        entry = ctypes.CFUNCTYPE(ctypes.c_int64, _POINTER, _POINTER)
+        self.call = entry(_library().address("run"))
+        # For a plan that has work for the others.
+        self.call_shared = entry(_library().address("run_as_region")) if self._openmp else self.call
         self.status = (ctypes.c_int64 * 2)()
         self.status_address = ctypes.addressof(self.status)
         self._handler = functools.partial(_signal.getsignal, _signal.SIGINT)
         self.state = _immortal(
-            *[0] * _WATCH_WORD,
+            *[0] * _OPENMP_WORD,
+            *(self._openmp or (0, 0)),
+            self.threads,
+            *[0] * (_WATCH_WORD - _OPENMP_WORD - 3),
             _library().address("poll"),
             *[0] * 4,
             threading.main_thread().ident or 0,
@@ -133,15 +151,23 @@ class Runner:
         for number in range(1, self.threads):
             lock = new_lock()
             acquire(lock, 1)
-            records.append(_immortal(self.state, number, lock, 0))
-            start(_library().address("serve"), records[-1])  # if it fails, others take its share
+            records.append(_immortal(self.state, number, lock, _AWAKE))
+            if not self._openmp:  # if the thread fails to start, others take its share
+                start(_library().address("serve"), records[-1])
         self.workers = _immortal(*records, 0)
 
 
 @functools.cache
-def runner(threads: int) -> Runner:
-    return Runner(threads)
+def runner(team: Team) -> Runner:
+    return Runner(team)
+
+
+def _forget_workers() -> None:
+    """They stay in the parent."""
+    global _is_forked
+    _is_forked = True
+    runner.cache_clear()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=runner.cache_clear)  # the workers stay in the parent
+    os.register_at_fork(after_in_child=_forget_workers)
