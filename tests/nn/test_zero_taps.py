@@ -8,7 +8,7 @@ from engine.harness import assert_same_bits, bits, start_cold, threads
 
 import aakaar
 import aakaar.nn.functional as F
-from aakaar.passes.planning import prepacking
+from aakaar.passes import freezing
 from support.reference import FLOATS, assert_close, make, read, sample
 
 pytestmark = pytest.mark.cpu_only
@@ -144,7 +144,7 @@ def test_the_bits_depend_on_neither_threads_nor_cached_plans():
 
 @pytest.mark.parametrize(("planes", "kept"), [(25, 2), (24, 0)])
 def test_both_kinds_of_filter_count_towards_what_a_plan_keeps(monkeypatch, planes, kept):
-    monkeypatch.setattr(prepacking, "MOST_BYTES", planes * 64 * 64 * 4)
+    monkeypatch.setattr(freezing, "MOST_BYTES", planes * 64 * 64 * 4)
     weight = make(sample((64, 64, 3, 3)))
     result = F.conv2d(make(sample((1, 64, 8, 8))), weight)
     assert aakaar.explain(result).dump("plan").count("kept with") == kept

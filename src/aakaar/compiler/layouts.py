@@ -108,4 +108,5 @@ def with_layouts(
             *(_viewed(x, *views[n]) if n in views else x for n, x in enumerate(given))
         )
 
-    return Function.trace(body, types, function.scalars, function.donated - views.keys())
+    donated = function.donated - views.keys()
+    return Function.trace(body, types, function.scalars, donated, function.frozen)

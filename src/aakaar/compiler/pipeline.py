@@ -18,11 +18,12 @@ from aakaar.passes.channels import keep_channels_last
 from aakaar.passes.copies import cut_tangled_views, give_memory, take_snapshots
 from aakaar.passes.decompose import decompose
 from aakaar.passes.determinism import put_in_order
+from aakaar.passes.freezing import hoist_frozen, pack_frozen, prepared_once
 from aakaar.passes.fusion.fuse import Group, fuse
 from aakaar.passes.fusion.horizontal import fuse_horizontally
 from aakaar.passes.loops import loops_in, one_turn, prune_loops
 from aakaar.passes.planning.memory import plan_memory
-from aakaar.passes.planning.prepacking import NO_PREPACKING, prepack_first
+from aakaar.passes.planning.prepacking import prepack_first
 from aakaar.passes.products import prepare_products
 from aakaar.passes.simplify import simplify
 from aakaar.runtime.timeline import phase
@@ -32,6 +33,8 @@ Pass = Callable[[Function], Function]
 OPTIMIZATIONS: list[Pass] = [
     prune_loops,
     simplify,
+    pack_frozen,
+    hoist_frozen,
     cut_tangled_views,
     take_snapshots,
     give_memory,
@@ -58,9 +61,8 @@ class Compilation(NamedTuple):
 def _compile(function: Function, target: Target, options: Options, is_turn: bool) -> Compilation:
     for_target = partial(prepare_products, target=target, deterministic=options.deterministic)
     function = run_passes(function, [*expansions(target), for_target, *OPTIMIZATIONS], options)
-    groups, prepacking = fuse(function, target.fusion_limits, merge=options.fuse), NO_PREPACKING
-    if target.prepacks and not is_turn:
-        groups, prepacking = prepack_first(function, groups)
+    groups = fuse(function, target.fusion_limits, options.fuse, prepared_once(function))
+    groups, prepacking = prepack_first(function, groups)
     if not target.is_ordered:
         groups = put_in_order(groups, options.deterministic)
     if target.footprint and options.fuse:
@@ -73,6 +75,8 @@ def _compile(function: Function, target: Target, options: Options, is_turn: bool
 @phase("passes")
 def build_plan(function: Function, target: Target, options: Options) -> Compilation:
     _verify_graph(function, options)
+    if function.frozen and not target.prepacks:
+        function = function.freezing(())
     with collecting_guards() as guards:
         compilation = _compile(function, target, options, is_turn=False)
     plan = compilation.plan._replace(guards=tuple(guards))

@@ -17,6 +17,7 @@ from aakaar.compiler.compiled import CompiledFunction
 from aakaar.compiler.linking import forget_kernels
 from aakaar.compiler.pipeline import to_primitives
 from aakaar.engine import builds
+from aakaar.engine.filters import with_frozen_filters
 from aakaar.engine.functions import abstract
 from aakaar.engine.retention import Bulky, Retention, Sizer, retain
 from aakaar.engine.templates import Shapes, Template, structure_of
@@ -102,7 +103,7 @@ def retained_function(
     numbers = {node: number for number, node in enumerate(trace.nodes)}
     order, inputs, scalars, checks = ([numbers[node] for node in part] for part in parts)
     donated = (position for position, number in enumerate(inputs) if number in retention.donated)
-    return function.donating(donated), order, inputs, scalars, checks
+    return with_frozen_filters(function.donating(donated)), order, inputs, scalars, checks
 
 
 def bind(trace: Trace, keep_all: bool) -> Binding:
@@ -117,7 +118,7 @@ def bind(trace: Trace, keep_all: bool) -> Binding:
 
 def plan_for(function: Function, device: int) -> BoundPlan:
     """For a function with no size symbols. One that returns with other sizes is given some."""
-    return _compiled_for(function, device)[0]
+    return _compiled_for(with_frozen_filters(function), device)[0]
 
 
 def _compiled_for(function: Function, device: int) -> tuple[BoundPlan, _Variant | None]:

@@ -108,9 +108,10 @@ class Report:
         self._compilation = build_plan(function, backend.target, options)
         plan, self._launched = self._compilation.plan, list(_launched(self._compilation))
         self.kernels: list[KernelReport] = []
+        prepacking = plan.prepacking_launches
         for number, (launch, turns) in enumerate(launches_in(plan.steps)):
             reason = self._launched[number][1].reason if number else "it is the first"
-            once = number < plan.prepacking_steps
+            once = number < prepacking
             self.kernels.append(KernelReport(launch, hint(turns), reason, once, backend))
 
     @functools.cached_property

@@ -1,6 +1,6 @@
 """A function: the unit that is compiled, and the region that a node may hold.
 
-    function = input*, scalar*, node*, return node*, donated input*
+    function = input*, scalar*, node*, return node*, donated input*, frozen input*
 
 It is a pure value in SSA form. Its nodes read nothing but its parameters, and two functions that
 compute alike are equal, so one can serve as a key or as a node's attribute.
@@ -30,7 +30,8 @@ class Function:
     """An INPUT or SCALAR node stands for the parameter at the position in its attribute.
 
     An input is a dense, row-major tensor. A scalar is a number that is given at run time. The
-    caller gives up each `donated` input, so that an output may take its memory.
+    caller gives up each `donated` input, so that an output may take its memory. A `frozen` input
+    stays the same for as long as it is the same buffer, so what is made from it may be kept.
     """
 
     def __init__(
@@ -39,9 +40,10 @@ class Function:
         scalars: Iterable[DType],
         outputs: Iterable[Node],
         donated: Iterable[int] = (),
+        frozen: Iterable[int] = (),
     ) -> None:
         self.inputs, self.scalars, self.outputs = tuple(inputs), tuple(scalars), tuple(outputs)
-        self.donated = frozenset(donated)
+        self.donated, self.frozen = frozenset(donated), frozenset(frozen)
         self.nodes = ancestors(self.outputs)
 
     @classmethod
@@ -51,6 +53,7 @@ class Function:
         inputs: Sequence[TensorType],
         scalars: Sequence[DType] = (),
         donated: Iterable[int] = (),
+        frozen: Iterable[int] = (),
     ) -> Function:
         """What `body` builds from a node for each input, and then one for each scalar."""
         types = [TensorType(dtype, tuple(shape)) for dtype, shape in inputs]
@@ -61,7 +64,7 @@ class Function:
         results = body(*given)
         outputs = [*results] if isinstance(results, Iterable) else [results]
         require(all(isinstance(x, Node) for x in outputs), "the body must return only nodes")
-        function = cls(types, scalars, outputs, donated)
+        function = cls(types, scalars, outputs, donated, frozen)
         # Another function's parameter would pass for the one of ours that has its position.
         older = (x for x in function.nodes if given and x.serial < given[0].serial)
         is_closed = not any(x.op in (ops.INPUT, ops.SCALAR, ops.EXAMPLE) for x in older)
@@ -70,12 +73,19 @@ class Function:
 
     def returning(self, outputs: Iterable[Node]) -> Function:
         """A function of the same parameters, with other outputs."""
-        return Function(self.inputs, self.scalars, outputs, self.donated)
+        return Function(self.inputs, self.scalars, outputs, self.donated, self.frozen)
 
     def donating(self, donated: Iterable[int]) -> Function:
         """The same function, with other inputs donated."""
+        return self._with(donated=frozenset(donated))
+
+    def freezing(self, frozen: Iterable[int]) -> Function:
+        """The same function, with other inputs frozen."""
+        return self._with(frozen=frozenset(frozen))
+
+    def _with(self, **positions: frozenset[int]) -> Function:
         other = object.__new__(Function)
-        vars(other).update(vars(self), donated=frozenset(donated))
+        vars(other).update(vars(self), **positions)
         vars(other).pop("structure", None)
         return other
 
@@ -157,6 +167,7 @@ class Function:
             self.scalars,
             self.output_positions,
             self.donated,
+            self.frozen,
         )
 
     @functools.cached_property
@@ -171,7 +182,7 @@ class Function:
             made.append(node.with_operands([made[n] for n in operands], shape))
         inputs = map(TensorType, (x.dtype for x in self.inputs), shapes[len(made) :])
         outputs = (made[n] for n in self.output_positions)
-        return Function(inputs, self.scalars, outputs, self.donated)
+        return Function(inputs, self.scalars, outputs, self.donated, self.frozen)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Function):

@@ -107,9 +107,10 @@ class Output(NamedTuple):
 
 
 class Prepared(NamedTuple):
-    """A result that is kept with the input that it was made from."""
+    """A result that is kept with the first of the frozen inputs that it was made from."""
 
     source: int
+    others: tuple[int, ...]
     key: str  # equal for equal ways of making it, in any plan
     nbytes: int
 
@@ -136,6 +137,10 @@ class Plan(NamedTuple):
     @property
     def launches(self) -> list[Launch]:
         return [launch for launch, _ in launches_in(self.steps)]
+
+    @property
+    def prepacking_launches(self) -> int:
+        return len(launches_in(self.steps[: self.prepacking_steps]))
 
     def bytes_moved(self, size_of: Callable[[Index], int]) -> int:
         return bytes_moved(self.steps, size_of)

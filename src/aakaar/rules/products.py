@@ -6,6 +6,8 @@ from aakaar.ir import build, ops
 from aakaar.ir.arrays import Array
 from aakaar.ir.build import reshape, transpose
 from aakaar.ir.graph import Node, broadcast_shape
+from aakaar.ir.index import ceil_divide
+from aakaar.ir.kernel import PANEL
 from aakaar.ir.ops import NUMBERS, Kind, Op
 from aakaar.ir.primitives import reference, shape_rule
 from aakaar.ir.requirements import joint_shape, require, require_alike, require_broadcast, sizes_of
@@ -38,6 +40,16 @@ def _contract_in_numpy(node: Node, a: Array, b: Array) -> list[Array]:
 def matmul(a: Node, b: Node, tf32: bool = False) -> Node:
     batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
     return Node(MATMUL, a.dtype, (*batch, a.shape[-2], b.shape[-1]), (a, b), tf32)
+
+
+def in_panels(matrix: Node) -> Node:
+    """The same matrix, read from a prepared copy that holds each panel of columns in one piece."""
+    depth, columns = matrix.shape
+    panels = ceil_divide(columns, PANEL)
+    packed = reshape(build.shifted(matrix, 1, 0, panels * PANEL), (depth, panels, PANEL))
+    packed = build.prepared(build.permute(packed, (1, 0, 2)))
+    whole = reshape(build.permute(packed, (1, 0, 2)), (depth, panels * PANEL))
+    return build.shifted(whole, 1, 0, columns)
 
 
 def is_transposed(x: Node) -> bool:

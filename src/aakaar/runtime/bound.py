@@ -101,7 +101,7 @@ class BoundPlan:
                 traffic.append((step.nbytes, step.nbytes, 2 * runs))
             else:
                 depths.add(step.counter)
-        self._launch_count = sum(runs_of.values()) - plan.prepacking_steps
+        self._launch_count = sum(runs_of.values()) - plan.prepacking_launches
         self._first_output = CONTEXT_SLOTS + signature.input_count
         self._first_prepared = self._first_output + len(plan.outputs)
         self._first_scalar = self._first_prepared + len(plan.prepared)

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from aakaar.ir.arrays import Array
+
+if TYPE_CHECKING:
+    from aakaar.runtime.prepared import Shelf
 
 ALIGNMENT = 64
 FIRST_ALLOWANCE = 1 << 20
@@ -111,7 +114,7 @@ class Buffer:
         except (KeyError, IndexError):
             block = pool.fresh(capacity)
         self.block, self.address = block, block[1]
-        self.prepared: dict[str, Buffer] | None = None  # its values in other layouts, by key
+        self.prepared: Shelf | None = None  # what has been made from its values
         self.capacity = capacity
         self.__del__: Callable[[], None] = partial(pool.freed.append, block)
         pool.taken_bytes += capacity

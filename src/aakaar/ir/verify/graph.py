@@ -13,7 +13,9 @@ from aakaar.ir.requirements import require, require_shape, within
 def verify_graph(function: Function, primitive: bool = False) -> None:
     """With `primitive`, composites are refused."""
     outputs, positions = set(function.outputs), set(range(len(function.inputs)))
-    require(function.donated <= positions, f"has no inputs {set(function.donated - positions)}")
+    named, both = function.donated | function.frozen, function.donated & function.frozen
+    require(named <= positions, f"has no inputs {set(named - positions)}")
+    require(not both, f"the inputs {set(both)} are both donated and frozen")
     scalars = tuple(TensorType(dtype, ()) for dtype in function.scalars)
     places: dict[Node, Node] = {}  # for each step of a place, the PLACE that it starts from
     for node, name in function.names().items():

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
+from collections.abc import Collection
 from typing import NamedTuple
 
 from aakaar.ir import ops
@@ -64,12 +65,16 @@ class Group(NamedTuple):
         return [node for node, operand in pairs if operand.role is role]
 
 
-def fuse(function: Function, limits: FusionLimits, merge: bool = True) -> list[Group]:
-    """The function's kernels, in the order to run them. Without `merge`, each op gets its own."""
+def fuse(
+    function: Function, limits: FusionLimits, merge: bool = True, once: Collection[Node] = ()
+) -> list[Group]:
+    """The function's kernels, in the order to run them. Without `merge`, each op gets its own.
+
+    The nodes in `once` prepare weights, and share no kernel with the work of every run.
+    """
     bodies = write_bodies(function, Stages(function, merge, limits))
-    fuser = _Fuser(
-        {node.serial: node for node in (*function.nodes, *bodies)}, function.outputs, limits
-    )
+    nodes = {node.serial: node for node in (*function.nodes, *bodies)}
+    fuser = _Fuser(nodes, function.outputs, limits, once)
     for node, stage in bodies.items():
         if stage.buffer == node.serial:  # and not a further result of the same stage
             fuser.place(stage, merge)
@@ -78,10 +83,15 @@ def fuse(function: Function, limits: FusionLimits, merge: bool = True) -> list[G
 
 class _Fuser:
     def __init__(
-        self, nodes: dict[int, Node], outputs: tuple[Node, ...], limits: FusionLimits
+        self,
+        nodes: dict[int, Node],
+        outputs: tuple[Node, ...],
+        limits: FusionLimits,
+        once: Collection[Node],
     ) -> None:
         self.limits = limits
         self.nodes = nodes
+        self.once = {serial for serial, node in nodes.items() if maker_of(node) in once}
         self.outputs = {node.serial for node in outputs}
         self.makers: dict[int, Cluster] = {}
         self.readers: dict[int, list[Cluster]] = defaultdict(list)
@@ -139,6 +149,8 @@ class _Fuser:
                 refusals.append("it also needs a later kernel's result")
             elif any(is_snapshot(self.nodes[s.buffer]) for s in (stage, cluster.stages[0])):
                 refusals.append("a view is copied out before its tensor is written")
+            elif (stage.buffer in self.once) != (cluster.stages[0].buffer in self.once):
+                refusals.append("weights are prepared once, and not in every run")
             elif refusal := cluster.join(stage):
                 refusals.append(refusal)
             else:

@@ -97,7 +97,10 @@ def plan_memory(
         return names.setdefault(str(kernel), f"{kernel.form.value}{len(names)}")
 
     steps: list[Step] = []
-    for group in groups:
+    prepacking_steps = 0
+    for time, group in enumerate(groups):
+        if time == prepacking.groups:
+            prepacking_steps = len(steps)
         for result, base in group.bases.items():
             if reusers.get(base) is not reusers.get(result, result):
                 steps.append(Copy(locate(base), locate(result), _nbytes(result)))
@@ -111,7 +114,7 @@ def plan_memory(
     results = tuple(Output(_nbytes(node), donors.get(node)) for node in outputs)
     prepared = tuple(prepacking.results.values())
     aliases = tuple(OutputAlias(locate(x).number, locate(y).number) for x, y in aliased.items())
-    return Plan((), tuple(arena), results, tuple(steps), prepared, prepacking.steps, aliases)
+    return Plan((), tuple(arena), results, tuple(steps), prepared, prepacking_steps, aliases)
 
 
 def _reuse_in_place(

@@ -11,6 +11,7 @@ from aakaar.ir.dtypes import Number
 from aakaar.ir.index import Index, evaluate
 from aakaar.ir.loops import POLL_INTERVAL, THREADS
 from aakaar.ir.plan import Area, CheckFailed, Copy, Launch, Location, Loop, Plan, Step
+from aakaar.runtime import prepared
 from aakaar.runtime.bound import (
     STATUS_SLOT,
     Argument,
@@ -151,10 +152,10 @@ class Executable(BoundPlan):
             pool.start_workers()
         for output in buffers[self._input_count :]:
             output.prepared = None
-        table, prepared = self._table, self._kept(buffers) if self.plan.prepared else []
-        if len(prepared) < len(self.plan.prepared):
-            table = self._full_table
-            prepared = [Buffer(capacity_for(each.nbytes)) for each in self.plan.prepared]
+        table, wanted = self._table, self.plan.prepared
+        if (kept := prepared.find(wanted, buffers) if wanted else []) is None:
+            prepared.discard(wanted, buffers)
+            table, kept = self._full_table, [Buffer(capacity_for(each.nbytes)) for each in wanted]
         arena = Buffer(self._arena_capacity) if self._arena_capacity > SMALL_ARENA else None
         frame = self.pack_frame(
             0,
@@ -162,7 +163,7 @@ class Executable(BoundPlan):
             arena.address if arena else pool.small_arena,
             pool.state,
             pool.workers,
-            *[buffer.address for buffer in ([*buffers, *prepared] if prepared else buffers)],
+            *[buffer.address for buffer in ([*buffers, *kept] if kept else buffers)],
             *scalars,
         )
         watch = stopwatch_for(self, table, self._starts) if listeners else None
@@ -172,14 +173,8 @@ class Executable(BoundPlan):
         skipped = self.plan.prepacking_steps if table is self._table else 0
         if failed := watch.stop(self, outcome[0], skipped) if watch else outcome[0]:
             if failed == STOPPED:
-                del arena, prepared  # which the traceback would keep
+                del arena, kept  # which the traceback would keep
                 raise KeyboardInterrupt  # for the signal that the runner took
             raise CheckFailed(self._labels[failed], pool.status[1])
         if table is not self._table:
-            for (source, key, _), buffer in zip(self.plan.prepared, prepared, strict=True):
-                buffers[source].prepared = (buffers[source].prepared or {}) | {key: buffer}
-
-    def _kept(self, buffers: Sequence[Buffer]) -> list[Buffer]:
-        """The prepared weights that earlier runs have left, and that are still right."""
-        found = ((buffers[source].prepared or {}).get(key) for source, key, _ in self.plan.prepared)
-        return [buffer for buffer in found if buffer is not None]
+            prepared.keep(wanted, buffers, kept)
