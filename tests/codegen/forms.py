@@ -39,6 +39,19 @@ def correlated():
     return np.einsum("ncyxij,ocij->noyx", windows, FILTERS)
 
 
+def depthwise_gradient():
+    filters = make(FILTERS[0, :, None], requires_grad=True)
+    result = aakaar.nn.functional.conv2d(make(IMAGE), filters, groups=17)
+    result.backward(result.detach())
+    return filters.grad[:, 0]
+
+
+def depthwise_gradient_in_numpy():
+    windows = np.lib.stride_tricks.sliding_window_view(IMAGE.astype(float), (3, 3), (2, 3))
+    result = np.einsum("ncyxij,cij->ncyx", windows, FILTERS[0])
+    return np.einsum("ncyxij,ncyx->cij", windows, result)
+
+
 def attention_gradient():
     value = make(A, requires_grad=True)
     attend = aakaar.nn.functional.scaled_dot_product_attention
@@ -95,6 +108,7 @@ FORMS = {
     ),
     "windows": (lambda: convolved(stride=2), correlated()[..., ::2, ::2]),
     "winograd": (lambda: convolved(stride=1), correlated()),
+    "depthwise": (depthwise_gradient, depthwise_gradient_in_numpy()),
     "attention": (attention_gradient, softmax(A @ A.T / 45).T @ np.ones((37, 45))),
     "custom": (launched, A[:, ::-1] + A[:, ::3].sum(1, keepdims=True)),
     "update": (lambda: written(make(A)), written(A.copy())),

@@ -20,6 +20,7 @@ IMAGE, VOLUME = (2, 4, 9, 11), (2, 2, 3, 5, 4)
 ON_EVERY_DEVICE = [
     case("conv2d", IMAGE, (6, 2, 3, 2), (6,), stride=2, padding=1, groups=2),
     case("conv_transpose1d", (2, 3, 7), (3, 2, 3), (2,), stride=2, padding=1, output_padding=1),
+    case("conv2d", (2, 21, 9, 11), (21, 1, 3, 5), (21,), stride=(2, 3), padding=2, groups=21),
     case("max_pool2d", IMAGE, kernel_size=3, stride=2, padding=1),
     case("avg_pool2d", IMAGE, kernel_size=2),
     case("adaptive_avg_pool1d", (2, 3, 11), output_size=4),
@@ -52,6 +53,10 @@ ON_THE_CPU = [
     case("conv2d", IMAGE, (1, 4, 3, 3), padding=1),
     case("conv2d", (2, 9, 9, 11), (9, 1, 3, 3), stride=2, groups=9),
     case("conv_transpose2d", IMAGE, (4, 16, 3, 3), padding=3, dilation=2, output_padding=1),
+    case("conv2d", (1, 40, 31, 70), (40, 1, 7, 7), padding=(3, 9), dilation=(1, 2), groups=40),
+    case("conv1d", (3, 16, 150), (16, 1, 31), (16,), padding=15, groups=16),
+    case("conv_transpose2d", IMAGE, (4, 1, 4, 3), stride=2, padding=1, dilation=2, groups=4),
+    case("conv2d", (0, 4, 5, 5), (4, 1, 3, 3), groups=4),
     case("conv2d", (0, 4, 5, 5), (3, 4, 3, 3), (3,)),
     case("conv_transpose2d", IMAGE, (4, 3, 3, 2), (6,), stride=(2, 3), groups=2),
     case("conv_transpose2d", IMAGE, (4, 2, 2, 2), padding=3, dilation=2, output_padding=1),
@@ -138,6 +143,14 @@ def test_bias_norm_and_activation_run_in_the_convolutions_kernel():
     assert len(aakaar.explain(hidden).kernels) == len(aakaar.explain(F.conv2d(x, weight)).kernels)
     kernels = aakaar.explain(F.conv2d(hidden, make(sample((5, 6, 3, 3))))).kernels
     assert ["matmul", "add", "mul", "add", "maximum"] in [kernel.ops for kernel in kernels]
+
+
+@pytest.mark.cpu_only
+def test_a_depthwise_convolution_pads_and_activates_in_its_own_kernel():
+    x, weight = make(sample((2, 9, 11, 4))).permute(0, 3, 1, 2), make(sample((4, 1, 3, 3)))
+    result = (F.conv2d(x, weight, padding=1, groups=4) + x).relu()
+    kernels = aakaar.explain(result).kernels
+    assert [kernel.ops for kernel in kernels] == [["copy"], ["depthwise", "add", "maximum"]]
 
 
 @pytest.mark.cpu_only

@@ -51,6 +51,9 @@ def programs():
     F.conv1d(F.conv_transpose1d(x[:, None], taps), taps).sum().backward()
     yield taps.grad
     yield F.conv2d(given(1, 16, 6, 6), given(16, 16, 3, 3))
+    taps = make([[[1, 2]], [[3, 4]]], requires_grad=True)
+    F.conv1d(given(1, 2, 5), taps, groups=2).square().sum().backward()
+    yield taps.grad
     heads = make([[1, 2], [3, 4]], requires_grad=True)
     F.scaled_dot_product_attention(heads, heads, heads).sum().backward()
     yield heads.grad

@@ -184,6 +184,15 @@ class Frame:
         at = [batch * product.extents[0] + row]
         self.run_maps(self.stages(Action.MAP), at, span, {product.buffer: sums})
 
+    def finish_call(self, row: Index, span: Span, value: Value) -> None:
+        """Store some of a custom call's result, along its last axis, and run the epilogue on it."""
+        stage = self.kernel.stages[0]
+        assert stage.call is not None
+        if memory := self.memories.get(stage.buffer):
+            first = row * stage.call.result_shapes[0][-1] + span.start
+            self.store_run(memory, first, value, span.mask)
+        self.run_maps(self.stages(Action.MAP), [row], span, {stage.buffer: value})
+
     def finish_columns(self, row: Index, span: Span, totals: Iterable[Values]) -> None:
         """Store some of each column reduction's totals, and run the epilogue on them."""
         registers: Registers = {}

@@ -149,6 +149,11 @@ class Stage(NamedTuple):
         return self.call.convention.is_check if self.call else self.action is Action.CHECK
 
     @property
+    def has_epilogue(self) -> bool:
+        """Whether it is a custom call that maps may join."""
+        return self.call is not None and self.call.convention.has_epilogue
+
+    @property
     def has_axis(self) -> bool:
         return self.action in REDUCTIONS or self.action in (Action.CONTRACT, Action.SCAN)
 
@@ -252,7 +257,7 @@ class Form(Enum):
     SCAN = "scan"  # one scan over (i0, axis)
     WINOGRAD = "winograd"  # a convolution whose row is an image, then maps over its places
     ATTENTION = "attention"  # one stage, whose row is a head
-    CUSTOM = "custom"  # one stage, whose op has a schedule of its own
+    CUSTOM = "custom"  # a stage whose op has a schedule of its own, then any epilogue
     HORIZONTAL = "horizontal"  # the stages of its members, which are independent kernels
 
 
@@ -287,6 +292,7 @@ class Kernel(NamedTuple):
         for stage in self.stages:
             applied = sum(isinstance(term, Apply) for term in stage.terms)
             each = _PRODUCT_FLOPS.get(stage.action, applied + (stage.combiner is not None))
+            each = stage.call.convention.flops if stage.call else each
             total += stage.points * (each // 2 if stage.causal else each)
         return total
 

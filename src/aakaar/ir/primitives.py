@@ -6,7 +6,8 @@ leave the shape open, as in a reshape, it checks the node's own. `ir/inference.p
 A reference takes the operands' values in NumPy, floats as float64, and returns each result's.
 
 A custom call is the plain way to add a primitive: its operands are made dense, it gets a kernel of
-its own, and `codegen/cpu/<label>.py` and `codegen/cuda/<label>.py` have its schedules.
+its own, and `codegen/cpu/<label>.py` and `codegen/cuda/<label>.py` have its schedules. One that a
+rule makes only for some targets needs no others.
 """
 
 from __future__ import annotations
@@ -32,6 +33,8 @@ class Convention(NamedTuple):
     scalars: Collection[int] = ()  # SCALAR nodes that are passed by value
     points: Index | None = None  # of work, if not one for each element of the largest tensor
     cost: int = 16  # roughly the instructions for one point
+    flops: int = 0  # for one point, where they are known
+    has_epilogue: bool = False  # maps over its result may join it: see `Frame.finish_call`
     is_check: bool = False  # it may fail, so it runs before anything is overwritten
     name: str | None = None  # in reports, if not the op's label
 

@@ -23,8 +23,9 @@ from aakaar.ir.primitives import shape_rule
 from aakaar.ir.requirements import hints, require, require_alike, require_shape
 from aakaar.ir.sizes import Shape, at_most, fixed
 from aakaar.ir.target import Target
-from aakaar.rules import winograd
+from aakaar.rules import depthwise, winograd
 from aakaar.rules.batch import Batch, batching, folded, unfolded
+from aakaar.rules.depthwise import Sliding
 from aakaar.rules.products import matmul
 from aakaar.rules.reductions import SUM, reduce
 from aakaar.rules.registry import Gradients, derivative, expansion
@@ -170,6 +171,16 @@ def _correlate(x: Node, filters: Node, how: Convolution, places: Shape) -> Node:
     return reshape(permute(result, (1, 0, 2)), (*rows, groups * outputs))
 
 
+def _slidings(how: Convolution) -> list[Sliding]:
+    return list(map(Sliding, how.stride, how.dilation, (before for before, _ in how.padding)))
+
+
+def _taps_first(weight: Node) -> Node:
+    """From a depthwise convolution's (channel, 1, *taps) to (*taps, channel)."""
+    channels, _, *taps = weight.shape
+    return permute(reshape(weight, (channels, *taps)), (*range(1, len(taps) + 1), 0))
+
+
 def _finished(node: Node, result: Node, bias: Node | None) -> Node:
     return channels_first(cast(result if bias is None else result + bias, node.dtype))
 
@@ -177,6 +188,10 @@ def _finished(node: Node, result: Node, bias: Node | None) -> Node:
 @expansion(CONVOLVE)
 def _convolve(node: Node, x: Node, weight: Node, bias: Node | None = None) -> Node:
     how = node.attribute
+    if depthwise.suits(how.target, weight.shape, how.groups):
+        filters, places = _taps_first(weight), node.shape[2:]
+        result = depthwise.correlate(channels_last(x), filters, _slidings(how), places)
+        return _finished(node, result, bias)
     filters = permute(_by_group(weight, 0, how.groups), (0, *range(3, weight.rank + 1), 2, 1))
     return _finished(node, _correlate(channels_last(x), filters, how, node.shape[2:]), bias)
 
@@ -185,6 +200,13 @@ def _convolve(node: Node, x: Node, weight: Node, bias: Node | None = None) -> No
 def _convolve_transposed(node: Node, x: Node, weight: Node, bias: Node | None = None) -> Node:
     how: Convolution = node.attribute
     x, lengths, filters = channels_last(x), node.shape[2:], _by_group(weight, 0, how.groups)
+    if depthwise.suits(how.target, weight.shape, how.groups):
+        filters, slidings = _taps_first(weight), []
+        for axis, (stride, dilation, before, _) in enumerate(_slidings(how)):
+            reach = dilation * (fixed(filters.shape[axis]) - 1)
+            slidings.append(Sliding(1, dilation, reach - before, spacing=stride))
+            filters = build.flip(filters, axis)
+        return _finished(node, depthwise.correlate(x, filters, slidings, lengths), bias)
     if set(how.stride) != {1} or (how.groups == 1 and at_most(node.shape[1], FEW_CHANNELS)):
         return _finished(node, _spread(x, filters, how, lengths), bias)
     padding = []  # for a convolution with the mirrored filters
@@ -219,6 +241,9 @@ def _convolution_weight(node: Node, x: Node, grad: Node) -> Node:
     how, (_, inputs, *taps), places = node.attribute, node.shape, grad.shape[2:]
     batch, groups, count = x.shape[0], how.groups, len(places)
     x, grad = channels_last(x), channels_last(grad)
+    if depthwise.suits(how.target, node.shape, groups):
+        total = depthwise.filters_gradient(x, grad, _slidings(how), tuple(taps))
+        return reshape(permute(total, (count, *range(count))), node.shape)
     if at_most(node.shape[0], groups):
         patches = _patches(x, how, tuple(taps), places)
         factors = reshape(grad, (batch, *places, *[1] * count, groups, 1))

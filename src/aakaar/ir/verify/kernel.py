@@ -40,7 +40,7 @@ _ACTIONS = {
     Form.CONTRACT: {Action.CONTRACT, Action.MAP},
     Form.WINOGRAD: {Action.WINOGRAD, Action.MAP},
     Form.SCAN: {Action.SCAN},
-    Form.CUSTOM: {Action.CUSTOM},
+    Form.CUSTOM: {Action.CUSTOM, Action.MAP},
     Form.ATTENTION: {Action.ATTEND, Action.ATTEND_BACKWARD},
 }
 _RESULTS = {Action.CONTRACT: 2, Action.CHECK: 2, Action.ATTEND: 5, Action.ATTEND_BACKWARD: 9}
@@ -49,6 +49,7 @@ _FIRST_ACTIONS = {
     Form.COLUMNS: Action.REDUCE_COLUMN,
     Form.CONTRACT: Action.CONTRACT,
     Form.WINOGRAD: Action.WINOGRAD,
+    Form.CUSTOM: Action.CUSTOM,
 }
 
 
@@ -87,7 +88,7 @@ def _verify_form(kernel: Kernel, number: int, stage: Stage) -> None:
     else:
         require(stage.action not in (Action.CONTRACT, Action.WINOGRAD, Action.SCAN), misplaced)
     require(stage.extents or not stage.has_axis, "has no loop for its axis")
-    if form not in (Form.CONTRACT, Form.WINOGRAD):
+    if form not in (Form.CONTRACT, Form.WINOGRAD, Form.CUSTOM):
         same = hint(stage.rows) == hint(first.rows)
         require(same, f"has {stage.rows} rows, and stage 0 has {first.rows}")
     if form in (Form.MAP, Form.COLUMNS, Form.SCAN):

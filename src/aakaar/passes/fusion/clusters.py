@@ -42,6 +42,8 @@ _LONERS = {
 
 def _size(stage: Stage) -> Index:
     """How many elements a map, a reduction or a contraction makes."""
+    if stage.call:
+        return ix.product(stage.call.result_shapes[0])
     return ix.product((*stage.extents[:-6], *stage.image) if stage.image else stage.free_extents)
 
 
@@ -58,8 +60,10 @@ class Cluster:
         self.stages = [first]
         self._sizes = dict.fromkeys(first.outputs, _size(first))
         self._rows = regrid.row_counts(first)  # those that suit every stage
-        self._is_product = first.action in _PRODUCT_LOOPS
-        if self._is_product:
+        self._is_product = first.action in _PRODUCT_LOOPS or first.has_epilogue
+        if first.call and first.has_epilogue:
+            self._width = first.call.result_shapes[0][-1]
+        elif self._is_product:
             self._width = first.image[-1] if first.image else first.extents[-2]
         else:
             self._width = regrid.run_length(first)
@@ -70,9 +74,11 @@ class Cluster:
 
     def join(self, stage: Stage) -> str | None:
         """Take `stage` in, or say why not."""
-        for action in (stage.action, self.stages[0].action):
-            if action in _LONERS:
-                return _LONERS[action]
+        first = self.stages[0]
+        if stage.action in _LONERS:
+            return _LONERS[stage.action]
+        if first.action in _LONERS and not first.has_epilogue:
+            return _LONERS[first.action]
         if stage.action in _PRODUCT_LOOPS:
             return "a matrix product needs its operands whole"
         if sum(other.cost for other in self.stages) + stage.cost > self._limits.largest_kernel:
@@ -168,7 +174,7 @@ class Cluster:
     def regridded(self) -> list[Stage]:
         """The stages, in the loops that the kernel's form prescribes."""
         if self.form is Form.CUSTOM:
-            return self.stages
+            return [self.stages[0], *(regrid.as_runs(x, self._width) for x in self.stages[1:])]
         if self.form is Form.ROWS:
             return [regrid.as_rows(stage, self._rows[-1]) for stage in self.stages]
         return [

@@ -195,7 +195,8 @@ class _Fuser:
         if self.makers.get(buffer) is not cluster:
             return Role.INPUT
         escapes = buffer in self.outputs or any(r is not cluster for r in self.readers[buffer])
-        return Role.OUTPUT if escapes or cluster.form is Form.CUSTOM else Role.LOCAL
+        needs_memory = cluster.form is Form.CUSTOM and not cluster.stages[0].has_epilogue
+        return Role.OUTPUT if escapes or needs_memory else Role.LOCAL
 
     def finish(self, cluster: Cluster) -> Group:
         """Number buffers and scalars by first use, so that equal work gives an equal kernel."""
