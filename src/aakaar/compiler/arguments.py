@@ -79,14 +79,21 @@ def safely_donated(function: Function, inputs: Sequence[Strided]) -> frozenset[i
     """The donated inputs that can be written to, and share no memory with another."""
     if not function.donated:
         return function.donated
-    pairs = zip(inputs, byte_spans(function, inputs), strict=True)
-    ends = [(x.buffer.address, x.buffer.address + nbytes) for x, nbytes in pairs]
-    return frozenset(
-        n
-        for n in function.donated
-        if getattr(inputs[n].buffer, "is_writable", True)
-        and sum(start < ends[n][1] and ends[n][0] < end for start, end in ends) <= 1
-    )
+    shared = overlapping([x.buffer.address for x in inputs], byte_spans(function, inputs))
+    writable = (n for n in function.donated if getattr(inputs[n].buffer, "is_writable", True))
+    return frozenset(writable) - shared
+
+
+def overlapping(addresses: Sequence[int], lengths: Sequence[int]) -> set[int]:
+    """The positions of the stretches of memory that share a byte with another."""
+    found: set[int] = set()
+    furthest, end = 0, 0  # of those that start earlier, the one that ends last
+    for n in sorted(range(len(addresses)), key=addresses.__getitem__):
+        if lengths[n] and addresses[n] < end:
+            found |= {n, furthest}
+        if addresses[n] + lengths[n] > end:
+            furthest, end = n, addresses[n] + lengths[n]
+    return found
 
 
 def sizes_of(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -19,7 +20,7 @@ from aakaar.ir.dtypes import Number
 from aakaar.ir.function import Function
 from aakaar.ir.graph import exact
 from aakaar.ir.index import Symbol, evaluate, of
-from aakaar.ir.sizes import dense_strides
+from aakaar.ir.sizes import Dims, dense_strides
 from aakaar.runtime.borrowed import Borrowed
 from aakaar.runtime.bound import BoundPlan, Signature
 from aakaar.runtime.counters import counters
@@ -69,7 +70,6 @@ class CompiledFunction:
             print(f"aakaar: plan {counters.plans_built}\n{self.plan}\n", file=sys.stderr)
         self._kernels = link(self.plan, backend, options)
         self._bound: dict[int, BoundPlan] = {}  # by the number of threads
-        self._variants: BoundedCache[list[CompiledFunction]] = BoundedCache(REMEMBERED_CALLS)
         self._calls: BoundedCache[_Call] = BoundedCache(REMEMBERED_CALLS)
 
     def _renamed(self, sizes: Mapping[str, int]) -> dict[str, int]:
@@ -80,9 +80,9 @@ class CompiledFunction:
         sizes = self._renamed(sizes)
         return all(evaluate(guard, sizes) >= 0 for guard in self.plan.guards)
 
-    def bind(self, sizes: Mapping[str, int]) -> BoundPlan:
+    def bind(self, sizes: Mapping[str, int], threads: int = 0) -> BoundPlan:
         """The plan, ready to execute on dense buffers at sizes that it admits. Hold the lock."""
-        sizes, threads = self._renamed(sizes), settings.get_num_threads()
+        sizes, threads = self._renamed(sizes), threads or settings.get_num_threads()
         if (bound := self._bound.get(threads)) is None:
             floats = [dtype.is_floating_point for dtype in self.function.scalars]
             signature = Signature(sizes, len(self.function.inputs), floats)
@@ -159,16 +159,52 @@ class CompiledFunction:
 
         sizes = arguments.sizes_of(self.function, [x.shape for x in inputs], given)
         fixed = arguments.degenerate(self.function, sizes)
-        function = arguments.specialized(self.function, sizes, fixed).donating(donated)
-        verify_graph(function)  # sizes that fitted each other at their hints may not now
-        found = [layouts.layout_of(x.shape, x.strides) for x in inputs]
+        # Sizes that fitted each other at their hints may not now.
+        verify_graph(arguments.specialized(self.function, sizes, fixed))
+        threads = settings.get_num_threads()
+        plan = self._variants.bind([x[1:] for x in inputs], sizes, donated, threads)
+        shapes = [tuple(evaluate(n, sizes) for n in x.shape) for x in self.function.outputs]
+        return _Call(plan, shapes, arguments.byte_spans(self.function, inputs))
+
+    @functools.cached_property
+    def _variants(self) -> Variants:
+        return Variants(self.function, self.backend, self.options, plain=self)
+
+
+class Variants:
+    """A function's compilations for other layouts and sizes. Each is made when it is first due."""
+
+    def __init__(
+        self,
+        function: Function,
+        backend: Backend,
+        options: settings.Options,
+        plain: CompiledFunction | None = None,
+    ) -> None:
+        self.function, self.backend, self.options, self._plain = function, backend, options, plain
+        self._compiled: BoundedCache[list[CompiledFunction]] = BoundedCache(REMEMBERED_CALLS)
+
+    def bind(
+        self,
+        inputs: Sequence[tuple[Dims, Dims]],
+        sizes: Mapping[str, int],
+        donated: frozenset[int],
+        threads: int,
+    ) -> BoundPlan:
+        """For inputs of these shapes and strides, at sizes that suit it. Hold the lock."""
+        fixed = arguments.degenerate(self.function, sizes)
+        found = [layouts.layout_of(shape, strides) for shape, strides in inputs]
+        every = dict(sizes)
         for position, (_, values) in enumerate(found):
-            sizes |= {layouts.symbol_name(position, n): x for n, x in enumerate(values)}
+            every |= {layouts.symbol_name(position, n): x for n, x in enumerate(values)}
         key = (*fixed.items(), *(layout for layout, _ in found), donated)
-        is_plain = not fixed and donated == self.function.donated and not any(x for x, _ in found)
-        variants = self._variants.get(key) or self._variants.put(key, [self] * is_plain)
-        if (variant := next((x for x in variants if x.admits(sizes)), None)) is None:
+        if (variants := self._compiled.get(key)) is None:
+            is_plain = not (fixed or any(x for x, _ in found)) and donated == self.function.donated
+            variants = self._compiled.put(key, [self._plain] if is_plain and self._plain else [])
+        if (variant := next((x for x in variants if x.admits(every)), None)) is None:
+            function = self.function.donating(donated)
+            if function.symbols:
+                function = arguments.specialized(function, sizes, fixed)
             function = layouts.with_layouts(function, found)
             variants.append(variant := CompiledFunction(function, self.backend, self.options))
-        shapes = [tuple(evaluate(n, sizes) for n in x.shape) for x in self.function.outputs]
-        return _Call(variant.bind(sizes), shapes, arguments.byte_spans(self.function, inputs))
+        return variant.bind(every, threads)

@@ -12,6 +12,7 @@ A pitch is a size symbol, so one compilation serves all strides that are laid ou
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -47,6 +48,7 @@ class Layout(NamedTuple):
     is_regular: bool  # each stride is a multiple of the next, and holds all of that axis
 
 
+@functools.lru_cache(maxsize=4096)
 def layout_of(shape: Dims, strides: Dims) -> tuple[Layout | None, list[int]]:
     """None for a dense, row-major tensor. With it come the values of the layout's symbols."""
     axes, dense = [axis for axis, n in enumerate(shape) if n > 1], dense_strides(shape)
@@ -83,8 +85,9 @@ def _viewed(x: Node, shape: Shape, layout: Layout, pitches: Sequence[Index]) -> 
         x = build.gather(x, 0, build.reshape(sum(offsets, constant(0, int64)), (product(ordered),)))
     for place in layout.gaps:
         x = build.narrow(x, place + 1, build.extent(0), (*ordered, 1)[place + 1])
-    order = [*layout.order, *(axis for axis in range(len(shape)) if axis not in layout.order)]
-    x = build.reshape(x, ordered + (1,) * (len(shape) - len(ordered)))
+    moving = iter(layout.order)  # the others keep their places, as a batch of one image does
+    order = [next(moving) if axis in layout.order else axis for axis in range(len(shape))]
+    x = build.reshape(x, tuple(shape[axis] if axis in layout.order else 1 for axis in order))
     x = build.permute(x, [order.index(axis) for axis in range(len(shape))])
     for axis in layout.flipped:
         x = build.flip(x, axis)
@@ -95,6 +98,8 @@ def with_layouts(
     function: Function, layouts: Sequence[tuple[Layout | None, list[int]]]
 ) -> Function:
     """The function of each input's memory. Only those that are dense can stay donated."""
+    if not any(layout for layout, _ in layouts):
+        return function
     types, views = list(function.inputs), {}
     for position, (layout, values) in enumerate(layouts):
         if layout is not None:

@@ -68,7 +68,8 @@ def _compile(function: Function, target: Target, options: Options, is_turn: bool
     if target.footprint and options.fuse:
         groups = fuse_horizontally(function, groups, target.footprint)
     turns = {x: _compile(one_turn(x, function), target, options, True) for x in loops_in(function)}
-    plan = plan_memory(function, groups, prepacking, {x: turns[x].plan for x in turns}, is_turn)
+    plans = {x: turns[x].plan for x in turns}
+    plan = plan_memory(function, groups, prepacking, plans, is_turn, options.donates_in_pairs)
     return Compilation(function, groups, turns, plan)
 
 

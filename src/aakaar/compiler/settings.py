@@ -16,6 +16,7 @@ class Options(NamedTuple):
     interpret: bool = False  # run the reference interpreter in place of generated code
     verify: bool = False  # check each IR that a pass or a schedule gives
     deterministic: bool = False  # set by `options_for` alone
+    donates_in_pairs: bool = False  # a donated input goes only to the output at its own position
 
 
 class _PerThread(threading.local):

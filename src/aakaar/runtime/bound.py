@@ -203,9 +203,9 @@ class BoundPlan:
         for number, (name, tenants) in enumerate(
             zip(self._slot_names, self.plan.arena, strict=True)
         ):
-            nbytes = _aligned(max(map(self.size, tenants)))
+            nbytes = _aligned(needed := max(map(self.size, tenants)))
             if (output := self._aliases.get(number)) is not None:
-                if given[output] + nbytes <= self.outputs[output][1]:
+                if given[output] + needed <= self.size(self.plan.outputs[output].nbytes):
                     blanks[f"{name}.base"], blanks[name] = (
                         self._first_output + output,
                         given[output],

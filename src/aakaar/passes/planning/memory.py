@@ -64,8 +64,12 @@ def plan_memory(
     prepacking: Prepacking,
     turns: Mapping[Node, Plan],
     is_turn: bool,
+    in_pairs: bool = False,
 ) -> Plan:
-    """`turns` has the plan of one turn of each loop. `is_turn` says that this is to be one."""
+    """`turns` has the plan of one turn of each loop. `is_turn` says that this is to be one.
+
+    With `in_pairs`, and in a turn, an input is donated only to the output at its own position.
+    """
     outputs, final = function.outputs, {*function.outputs, *prepacking.results}
     failing = {loop for loop, turn in turns.items() if any(map(may_fail, turn.steps))}
     checks = [n for n, x in enumerate(groups) if _check(x) is not None or x.call in failing]
@@ -74,8 +78,9 @@ def plan_memory(
     def may_donate(position: int, result: Node, time: int) -> bool:
         if position not in function.donated:
             return False
+        is_due = result is outputs[position] if is_turn or in_pairs else result in final
         # A turn overwrites only its loop's own results, which a failed check discards.
-        return result is outputs[position] if is_turn else time > last_check and result in final
+        return is_due and (is_turn or time > last_check)
 
     reusers = _reuse_in_place(groups, final, may_donate)
     donors = {new: old.attribute for old, new in reusers.items() if old.op is ops.INPUT}

@@ -1,0 +1,10 @@
+"""The back end of `torch.compile`: PyTorch's ATen graphs in, compiled functions out.
+
+- backend, options, decompositions: the entry point, and what it asks of AOTAutograd
+- descriptions, symbols: fake tensors and symbolic sizes, as the IR's types and indices
+- partition: which ops are ours, in segments, and which stay with PyTorch
+- translation, aten/: a segment as an `ir.Function`, by one lowering for each op
+- segment, tensors: calling a segment on PyTorch's own memory
+
+Only this package imports torch, and only Dynamo imports this package.
+"""

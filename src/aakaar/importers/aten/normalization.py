@@ -1,0 +1,187 @@
+"""Softmax and the norms, with their gradients."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from aakaar.importers.aten.registry import Call, Operand, as_node, axis_of, lowering, refuse
+from aakaar.ir import build
+from aakaar.ir.build import cast, like, reshape, widen
+from aakaar.ir.graph import Node
+from aakaar.ir.index import Index
+from aakaar.ir.ops import Op
+from aakaar.rules.elementary import RSQRT
+from aakaar.rules.normalization import LOG_SOFTMAX, NORMALIZE, SOFTMAX, inverse_deviation
+from aakaar.rules.reductions import AMAX, MEAN, SQUARED_DEVIATIONS, SUM, reduce, sum_to
+from aakaar.rules.registry import derivative
+
+Axes = tuple[int, ...]
+
+
+def _softmax(op: Op, call: Call, x: Node, dim: int, *_: object) -> Node:
+    refuse(not x.rank or 0 in x.shape, "its input has no axis, or is empty")
+    return like(op, widen(x), attribute=axis_of(x, dim))
+
+
+def _softmax_backward(op: Op, call: Call, grad: Node, y: Node, dim: int, *_: object) -> Node | None:
+    refuse(not y.rank, "its input has no axis")
+    return derivative[op](widen(grad), widen(y), axis_of(y, dim), y)[0]
+
+
+lowering("_softmax")(partial(_softmax, SOFTMAX))
+lowering("_log_softmax")(partial(_softmax, LOG_SOFTMAX))
+lowering("_softmax_backward_data")(partial(_softmax_backward, SOFTMAX))
+lowering("_log_softmax_backward_data")(partial(_softmax_backward, LOG_SOFTMAX))
+
+
+@lowering("_safe_softmax")
+def _safe_softmax(call: Call, x: Node, dim: int, *_: object) -> Node:
+    x = widen(cast(x, call.dtype))
+    weights = _softmax(SOFTMAX, call, x, dim)
+    return build.where(reduce(AMAX, x, [weights.attribute]).equals(-math.inf), 0, weights)
+
+
+def _affine(x: Node, weight: Node | None, bias: Node | None) -> Node:
+    if weight and bias:
+        return build.fma(x, cast(weight, x.dtype), cast(bias, x.dtype))
+    x = x * cast(weight, x.dtype) if weight else x
+    return x + cast(bias, x.dtype) if bias else x
+
+
+def _standardized(x: Node, axes: Axes, epsilon: Operand) -> tuple[Node, Node, Node]:
+    """The result, the mean and the inverse deviation. CSE merges the reductions that they share."""
+    refuse(0 in x.shape, "its input is empty")
+    x = widen(x)
+    small = as_node(epsilon, x.dtype)
+    result = like(NORMALIZE, x, small, attribute=axes)
+    return result, reduce(MEAN, x, axes), inverse_deviation(x, small, axes)
+
+
+def _standardized_vjp(grad: Node, standard: Node, inverse: Node, axes: Axes) -> Node:
+    means = reduce(MEAN, grad, axes), reduce(MEAN, grad * standard, axes)
+    return (grad - means[0] - standard * means[1]) * inverse
+
+
+@lowering("native_layer_norm")
+def _layer_norm(
+    call: Call, x: Node, shape: Sequence[Index], weight: Node, bias: Node, epsilon: Operand
+) -> list[Node]:
+    result, *statistics = _standardized(x, tuple(range(x.rank - len(shape), x.rank)), epsilon)
+    return [_affine(result, weight, bias), *statistics]
+
+
+@lowering("native_layer_norm_backward")
+def _layer_norm_backward(
+    call: Call,
+    grad: Node,
+    x: Node,
+    shape: Sequence[Index],
+    mean: Node,
+    inverse: Node,
+    weight: Node | None,
+    *_: object,
+) -> list[Node]:
+    refuse(0 in x.shape, "its input is empty")
+    grad, x, first = widen(grad), widen(x), x.rank - len(shape)
+    standard, axes = (x - widen(mean)) * widen(inverse), tuple(range(first, x.rank))
+    of_x = _standardized_vjp(_affine(grad, weight, None), standard, widen(inverse), axes)
+    return [of_x, sum_to(grad * standard, x.shape[first:]), sum_to(grad, x.shape[first:])]
+
+
+def _per_channel(x: Node, *vectors: Node | None) -> list[Node]:
+    """Each in a shape that broadcasts along the channels of `x`. None stays None."""
+    shape = (1, x.shape[1], *[1] * (x.rank - 2))
+    return [y and reshape(cast(y, x.dtype), shape) for y in vectors]  # type: ignore[misc]
+
+
+def _fitted(call: Call, results: Sequence[Node]) -> list[Node]:
+    """Each in its result's shape. PyTorch leaves some statistics empty outside training."""
+    return [
+        wanted and (reshape(x, wanted.shape) if 0 not in wanted.shape else build.zeros_like(wanted))  # type: ignore[arg-type]
+        for x, wanted in zip(results, call.results, strict=False)
+    ]
+
+
+@lowering("_native_batch_norm_legit_functional")
+def _batch_norm(
+    call: Call,
+    x: Node,
+    weight: Node | None,
+    bias: Node | None,
+    old_mean: Node,
+    old_variance: Node,
+    is_training: bool,
+    momentum: Operand,
+    epsilon: Operand,
+) -> list[Node]:
+    x, axes = widen(x), (0, *range(2, x.rank))
+    weight, bias, old_mean, old_variance = _per_channel(x, weight, bias, old_mean, old_variance)
+    if not is_training:
+        inverse = like(RSQRT, old_variance + as_node(epsilon, x.dtype))
+        scale = _affine(inverse, weight, None)
+        result = _affine(x, scale, _affine(-old_mean, scale, bias))
+        return _fitted(call, [result, old_mean, inverse, old_mean, old_variance])
+    result, mean, inverse = _standardized(x, axes, epsilon)
+    results = [_affine(result, weight, bias), mean, inverse]
+    if old_mean:
+        variance = reduce(SQUARED_DEVIATIONS, x, axes) / (build.count(x, axes) - 1)
+        share = as_node(momentum, x.dtype)
+        pairs = (old_mean, mean), (old_variance, variance)
+        results += [share * new + (1 - share) * old for old, new in pairs]
+    return _fitted(call, results)
+
+
+@lowering("_native_batch_norm_legit_no_training")
+def _batch_norm_in_inference(call: Call, *operands: Node) -> list[Node]:
+    return _batch_norm(call, *operands[:5], False, *operands[5:])  # type: ignore[call-arg,arg-type]
+
+
+@lowering("_native_batch_norm_legit.no_stats")
+def _batch_norm_without_statistics(call: Call, *operands: Node) -> list[Node]:
+    return _batch_norm(call, *operands[:3], None, None, *operands[3:])  # type: ignore[call-arg,arg-type]
+
+
+@lowering("native_batch_norm_backward")
+def _batch_norm_backward(
+    call: Call,
+    grad: Node,
+    x: Node,
+    weight: Node | None,
+    old_mean: Node | None,
+    old_variance: Node | None,
+    mean: Node,
+    inverse: Node,
+    is_training: bool,
+    epsilon: Operand,
+    *_: object,
+) -> list[Node]:
+    refuse(0 in x.shape, "its input is empty")
+    grad, x, axes = widen(grad), widen(x), (0, *range(2, x.rank))
+    if is_training:
+        weight, mean, inverse = _per_channel(x, weight, mean, inverse)
+    else:
+        weight, mean, variance = _per_channel(x, weight, old_mean, old_variance)
+        inverse = like(RSQRT, variance + as_node(epsilon, x.dtype))
+    standard, scale = (x - mean) * inverse, _affine(inverse, weight, None)
+    of_x = _standardized_vjp(grad, standard, scale, axes) if is_training else grad * scale
+    return _fitted(call, [of_x, reduce(SUM, grad * standard, axes), reduce(SUM, grad, axes)])
+
+
+@lowering("native_group_norm")
+def _group_norm(
+    call: Call,
+    x: Node,
+    weight: Node | None,
+    bias: Node | None,
+    batch: Index,
+    channels: Index,
+    places: Index,
+    groups: Index,
+    epsilon: Operand,
+) -> list[Node]:
+    grouped = reshape(x, (batch, groups, channels // groups, places))
+    result, *statistics = _standardized(grouped, (2, 3), epsilon)
+    result = reshape(result, x.shape)
+    return _fitted(call, [_affine(result, *_per_channel(result, weight, bias)), *statistics])

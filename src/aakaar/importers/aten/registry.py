@@ -1,0 +1,108 @@
+"""The table of lowerings, and what they all use.
+
+A lowering takes a `Call` and then every argument of the op's schema, in order, with the defaults
+filled in. A tensor is a node, a size is an `Index`, and any other number is a Python number, or a
+node with no axes if it varies between calls. It returns a node, or one for each result, which is
+then cast and broadcast to the type that PyTorch has inferred.
+
+It may ask about sizes through `ir/sizes.py`, whose guards decide which calls the function serves.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from aakaar.ir import build, dtypes, ops
+from aakaar.ir.dtypes import DType, Number
+from aakaar.ir.graph import Node, TensorType, constant
+from aakaar.ir.index import Index
+from aakaar.ir.sizes import Shape, fixed
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+Operand = Node | Number
+
+
+class Unsupported(Exception):
+    """PyTorch is to run this use of an op. The message says why."""
+
+
+class Call(ABC):
+    """One use of an op."""
+
+    results: list[TensorType]  # or None, for a result that is not asked for
+    tf32 = False  # whether a product may round its factors
+
+    @property
+    def dtype(self) -> DType:
+        return self.results[0].dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.results[0].shape
+
+    def operand(self, x: Operand) -> Node:
+        """`x` as pointwise arithmetic takes it: promoted, and then widened if it is a half."""
+        if isinstance(x, Node) and x.rank:
+            return build.widen(build.cast(x, self.dtype))
+        return as_node(x, dtypes.computed_as(self.dtype))
+
+    @abstractmethod
+    def memory_order(self) -> tuple[int, ...]:
+        """The first result's axes, from the outermost in eager's memory."""
+
+    @abstractmethod
+    def promoted(self) -> DType:
+        """The common type of the first two arguments."""
+
+    @abstractmethod
+    def random_stream(self) -> tuple[Node, Node]:
+        """A counter and a key for Philox, which no other draw shares."""
+
+
+class Lowerings(dict[str, Callable[..., Any]]):
+    """By an overload's qualified name. Called with names, it decorates their lowering."""
+
+    def __call__(self, *names: str) -> Callable[[Rule], Rule]:
+        def register(rule: Rule) -> Rule:
+            self.update({name if "::" in name else f"aten::{name}": rule for name in names})
+            return rule
+
+        return register
+
+
+lowering = Lowerings()
+RANDOM: set[Callable[..., Any]] = set()  # the lowerings that draw
+
+
+def refuse(condition: object, reason: str) -> None:
+    if condition:
+        raise Unsupported(reason)
+
+
+def as_node(x: Operand, dtype: DType) -> Node:
+    return build.cast(x, dtype) if isinstance(x, Node) else constant(x, dtype)
+
+
+def axis_of(x: Node, dim: Index) -> int:
+    return fixed(dim) % max(x.rank, 1)
+
+
+def axes_of(x: Node, dims: Sequence[Index] | Index | None) -> tuple[int, ...]:
+    """No dims means all of them."""
+    listed = dims if isinstance(dims, Sequence) else [] if dims is None else [dims]
+    return tuple(
+        sorted({axis_of(x, dim) for dim in listed}) if listed and x.rank else range(x.rank)
+    )
+
+
+def per_axis(values: Sequence[Index] | Index, count: int) -> tuple[int, ...]:
+    """A stride or the like, of which one may stand for all."""
+    found = tuple(map(fixed, values if isinstance(values, Sequence) else [values]))
+    return found * count if len(found) == 1 else found
+
+
+def checked(value: Node, ok: Node) -> Node:
+    """Where `ok` fails, PyTorch runs the segment again, and raises its own error."""
+    return build.like(ops.CHECK, value, ok, attribute=0)

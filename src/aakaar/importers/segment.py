@@ -1,0 +1,199 @@
+"""A stretch of an ATen graph that runs as one plan.
+
+It is translated and compiled at its first call, when its sizes and strides are real. So nothing
+rests on what was only assumed in tracing, and no guard is ever added to Dynamo's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import sympy
+import torch
+from torch import fx
+
+from aakaar.compiler import settings
+from aakaar.compiler.arguments import overlapping
+from aakaar.compiler.bounded import BoundedCache
+from aakaar.compiler.compiled import REMEMBERED_CALLS, Variants
+from aakaar.compiler.layouts import span
+from aakaar.importers import tensors
+from aakaar.importers.aten import Unsupported
+from aakaar.importers.descriptions import (
+    TORCH_TYPES,
+    Descriptions,
+    Symbolic,
+    dense_in_order,
+    free_symbols,
+    memory_order,
+)
+from aakaar.importers.options import BackendOptions
+from aakaar.importers.symbols import category, evaluate, formula
+from aakaar.importers.tensors import Allocation
+from aakaar.importers.translation import Translation
+from aakaar.ir import build, index
+from aakaar.ir.function import Function
+from aakaar.ir.plan import CheckFailed
+from aakaar.ir.sizes import Dims, collecting_guards, dense_strides
+from aakaar.ir.verify import verify_graph
+from aakaar.runtime.bound import BoundPlan
+from aakaar.runtime.turns import lock
+
+MOST_SPECIALIZATIONS = 64
+
+
+class Subgraph(NamedTuple):
+    inputs: list[fx.Node]
+    symbols: tuple[sympy.Symbol, ...]  # a call gives the value of each
+    nodes: list[fx.Node]
+    outputs: list[fx.Node]
+    donated: int  # so many of the first outputs are the next values of the first inputs
+    descriptions: Descriptions
+
+
+class Specialization:
+    """A subgraph as an `ir.Function`, for one call's sizes and for all that are like them."""
+
+    def __init__(self, subgraph: Subgraph, values: Sequence[Any], orders: list[Dims]) -> None:
+        symbols = subgraph.symbols
+        made = Translation(subgraph.descriptions, dict(zip(symbols, values, strict=True)))
+        made.add_inputs(subgraph.inputs)
+        with collecting_guards() as self._guards:
+            for node in subgraph.nodes:
+                made.add(node)
+        outputs = map(build.permute, (made.made[x] for x in subgraph.outputs), orders)
+        scalars = (x.dtype for x in made.scalars.values())
+        function = Function(made.inputs, scalars, outputs, range(subgraph.donated))
+        verify_graph(function)
+        backend = tensors.backend_of(subgraph.descriptions[subgraph.outputs[0]].device)
+        options = settings.options_for(backend.device)._replace(donates_in_pairs=True)
+        self.variants = Variants(function, backend, options)
+        self.scalars, self._orders = [*made.scalars], orders
+        self._names, self._categories = [*made.sizes.symbols], [*made.sizes.categories.values()]
+        self._compute_sizes = formula(symbols, (*made.sizes.symbols.values(),))
+        self._compute_categorized = formula(symbols, (*made.sizes.categories,))
+
+    def sizes(self, values: Sequence[Any], orders: list[Dims]) -> dict[str, int] | None:
+        """The values of the function's symbols in a call, or None if it does not serve that."""
+        categories = [*map(category, self._compute_categorized(*values))]
+        if (categories, orders) != (self._categories, self._orders):
+            return None
+        sizes = dict(zip(self._names, map(int, self._compute_sizes(*values)), strict=True))
+        return sizes if all(index.evaluate(x, sizes) >= 0 for x in self._guards) else None
+
+
+class _Call(NamedTuple):
+    """All that follows from a call's sizes and strides."""
+
+    plan: BoundPlan
+    allocations: list[Allocation]
+    scalars: list[Any]  # None for each that is drawn at random
+
+
+class Segment:
+    def __init__(self, subgraph: Subgraph, is_guarded: bool, options: BackendOptions) -> None:
+        """`is_guarded` says that Dynamo has checked the graph's own inputs."""
+        self.subgraph, self.options = subgraph, options
+        self._inputs, self._outputs = (
+            [subgraph.descriptions[x] for x in nodes]
+            for nodes in (subgraph.inputs, subgraph.outputs)
+        )
+        self._device = self._outputs[0].device
+        self._unsure = [  # the inputs whose layouts may differ between calls
+            number
+            for number, (node, meta) in enumerate(zip(subgraph.inputs, self._inputs, strict=True))
+            if not (is_guarded and node.op == "placeholder") or free_symbols(meta, True)
+        ]
+        layouts = tuple(x for meta in self._outputs for x in (*meta.shape, *meta.strides))
+        self._compute_layouts = formula(subgraph.symbols, layouts)
+        self._specializations: list[Specialization] = []
+        self._calls: BoundedCache[_Call] = BoundedCache(REMEMBERED_CALLS)
+
+    def run(self, inputs: list[torch.Tensor], values: list[Any]) -> list[torch.Tensor]:
+        """The outputs. Where only PyTorch knows the answer or the error, it runs the nodes."""
+        addresses = [x.data_ptr() for x in inputs]
+        if 0 in addresses and any(x.numel() and not x.data_ptr() for x in inputs):
+            return self.run_in_pytorch(inputs, values)  # zeros that have no memory
+        unsure = [inputs[number] for number in self._unsure]
+        layouts = [(x.shape, x.stride(), x.dtype, x.is_neg()) for x in unsure]
+        donated, threads = self._donated(inputs, addresses), torch.get_num_threads()
+        key = (tuple(layouts), repr(values), donated, threads)
+        try:
+            with lock:
+                plan, allocations, scalars = self._calls.get(key) or self._calls.put(
+                    key, self._fit(inputs, values, donated, threads)
+                )
+                if None in scalars:
+                    scalars = [_random_word() if x is None else x for x in scalars]
+                return tensors.execute(plan, inputs, addresses, allocations, scalars, self._device)
+        except (CheckFailed, Unsupported):
+            pass  # nothing has changed, and PyTorch's error should not be chained to ours
+        return self.run_in_pytorch(inputs, values)
+
+    def run_in_pytorch(self, inputs: list[torch.Tensor], values: list[Any]) -> list[torch.Tensor]:
+        subgraph = self.subgraph
+        made = dict(zip(subgraph.inputs, inputs, strict=True))
+        numbers = dict(zip(subgraph.symbols, values, strict=True))
+
+        def value(node: fx.Node) -> Any:
+            if node in made:
+                return made[node]
+            number = subgraph.descriptions[node]
+            return evaluate(number.expression, numbers) if type(number) is Symbolic else number
+
+        for node in subgraph.nodes:
+            arguments, keywords = fx.node.map_arg((node.args, node.kwargs), value)
+            made[node] = node.target(*arguments, **keywords)
+        return [made[node] for node in subgraph.outputs]
+
+    def _donated(self, inputs: list[torch.Tensor], addresses: list[int]) -> frozenset[int]:
+        if not self.subgraph.donated:
+            return frozenset()
+        lengths = [x.nbytes if x.is_contiguous() else _byte_span(x) for x in inputs]
+        return frozenset(range(self.subgraph.donated)) - overlapping(addresses, lengths)
+
+    def _fit(
+        self, inputs: list[torch.Tensor], values: list[Any], donated: frozenset[int], threads: int
+    ) -> _Call:
+        numbers = dict(zip(self.subgraph.symbols, values, strict=True))
+        for number in self._unsure:
+            x, meta = inputs[number], self._inputs[number]
+            traced = tuple(evaluate(size, numbers) for size in meta.shape), TORCH_TYPES[meta.dtype]
+            if (x.shape, x.dtype) != traced or x.is_neg():
+                raise Unsupported("an input is not as it was traced")
+        allocations = self._allocations(values)
+        orders = [memory_order(x.shape, x.strides) for x in allocations]
+        found = ((x, x.sizes(values, orders)) for x in self._specializations)
+        specialization, sizes = next(((x, y) for x, y in found if y is not None), (None, None))
+        if specialization is None or sizes is None:
+            specialization = Specialization(self.subgraph, values, orders)
+            self._specializations[MOST_SPECIALIZATIONS - 1 :] = []
+            self._specializations.insert(0, specialization)
+            sizes = specialization.sizes(values, orders) or {}
+        layouts = [(tuple(x.shape), x.stride()) for x in inputs]
+        scalars = [
+            evaluate(x.expression, numbers) if isinstance(x, Symbolic) else None
+            for x in specialization.scalars
+        ]
+        plan = specialization.variants.bind(layouts, sizes, donated, threads)
+        return _Call(plan, allocations, scalars)
+
+    def _allocations(self, values: list[Any]) -> list[Allocation]:
+        """Each output is laid out as in eager, but with no gaps."""
+        words, allocations = iter(self._compute_layouts(*values)), []
+        for number, meta in enumerate(self._outputs):
+            shape, strides = (tuple(int(next(words)) for _ in meta.shape) for _ in range(2))
+            is_successor = number < self.subgraph.donated  # only a row-major input is overwritten
+            strides = dense_strides(shape) if is_successor else dense_in_order(shape, strides)
+            allocations.append(Allocation(shape, strides, TORCH_TYPES[meta.dtype]))
+        return allocations
+
+
+def _byte_span(x: torch.Tensor) -> int:
+    return span(x.shape, x.stride()) * int(x.itemsize)
+
+
+def _random_word() -> int:
+    """From PyTorch's generator, so that `torch.manual_seed` governs it."""
+    return int(torch.randint(1 << 62, (), device="cpu"))
