@@ -72,8 +72,15 @@ def _choose(arguments: argparse.Namespace) -> tuple[list[Contestant], list[str]]
 def measure(case: Case, workers: Sequence[Worker], rounds: int, seconds: float) -> list[Sample]:
     """Check and time each worker on the case. Returns the samples that they were given."""
     samples = case.workload.samples(case.size)
-    _take_turns(case, _prepare(case, workers, samples), rounds, seconds)
+    race(case, workers, samples, rounds, seconds)
     return samples
+
+
+def race(
+    case: Case, workers: Sequence[Worker], samples: Sequence[Sample], rounds: int, seconds: float
+) -> None:
+    """Check each worker on the samples, and time those that were right."""
+    _take_turns(case, _prepare(case, workers, samples), rounds, seconds)
 
 
 def _probe(
@@ -83,7 +90,7 @@ def _probe(
         return
     for worker in workers:
         if worker.contestant in probe.contestants and worker.contestant in case.seconds:
-            with _attempt(case, worker):
+            with attempt(case, worker):
                 figure = probe.measure(case, worker, samples, seconds)
                 getattr(case, probe.field)[worker.contestant] = figure
 
@@ -91,7 +98,7 @@ def _probe(
 def _prepare(case: Case, workers: Sequence[Worker], samples: Sequence[Sample]) -> list[Worker]:
     """Hand every worker the same samples, and return those whose results were right."""
     for worker in workers:
-        with _attempt(case, worker):
+        with attempt(case, worker):
             if idiom := worker.prepare(case.workload.name, case.size, samples):
                 case.idioms[worker.contestant] = idiom
     return [worker for worker in workers if worker.contestant in case.idioms]
@@ -102,7 +109,7 @@ def _take_turns(case: Case, workers: list[Worker], rounds: int, seconds: float) 
     start, busy_before = time.perf_counter(), machine.busy_seconds()
     for _ in range(rounds):
         for worker in workers:
-            with _attempt(case, worker):
+            with attempt(case, worker):
                 turns[worker].append(worker.take_turn(seconds))
         workers = _still_in(case, workers[1:] + workers[:1])  # Another goes first in each round.
     ours = sum(turn.cpu_seconds for taken in turns.values() for turn in taken)
@@ -118,7 +125,7 @@ def _still_in(case: Case, workers: Sequence[Worker]) -> list[Worker]:
 
 
 @contextmanager
-def _attempt(case: Case, worker: Worker) -> Iterator[None]:
+def attempt(case: Case, worker: Worker) -> Iterator[None]:
     """Record a failure and carry on. A contestant that fails keeps no time."""
     try:
         yield

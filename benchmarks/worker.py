@@ -69,19 +69,19 @@ class Worker:
         self, workload: str, size: Size, samples: Sequence[Sample], only: str | None = None
     ) -> str | None:
         """Check every idiom and keep the fastest. Returns its name, or None if there is none."""
-        return self._request("prepare", workload, size, samples, only)
+        return self.request("prepare", workload, size, samples, only)
 
     def take_turn(self, seconds: float) -> Turn:
         """Time the prepared idiom for about `seconds`."""
-        return Turn(*self._request("take_turn", seconds))
+        return Turn(*self.request("take_turn", seconds))
 
     def mean_call(self, seconds: float) -> float:
         """The prepared idiom's mean time over about `seconds`."""
-        return self._request("mean_call", seconds)
+        return self.request("mean_call", seconds)
 
     def first_call(self, workload: str, size: Size, sample: Sample) -> float:
         """The time of one call of the most usual idiom, once its data is loaded."""
-        return self._request("first_call", workload, size, sample)
+        return self.request("first_call", workload, size, sample)
 
     def peak_memory(
         self, workload: str, size: Size, sample: Sample, idiom: str, warm_up: Sample
@@ -90,7 +90,7 @@ class Worker:
 
         `warm_up`, a sample of the quick size, first brings in the library's code and threads.
         """
-        return self._request("peak_memory", workload, size, sample, idiom, warm_up)
+        return self.request("peak_memory", workload, size, sample, idiom, warm_up)
 
     def close(self) -> None:
         if self._process is not None:
@@ -98,7 +98,8 @@ class Worker:
             self._process.communicate()
             self._process = None
 
-    def _request(self, method: str, *arguments: object) -> Any:
+    def request(self, method: str, *arguments: object) -> Any:
+        """Call a method of the child's `Server`."""
         process = self._process = self._process or self._start()
         assert process.stdin is not None and process.stdout is not None
         try:
