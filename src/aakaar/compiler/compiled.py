@@ -21,7 +21,6 @@ from aakaar.ir.function import Function
 from aakaar.ir.graph import exact
 from aakaar.ir.index import Symbol, evaluate, of
 from aakaar.ir.sizes import Dims, dense_strides
-from aakaar.runtime.borrowed import Borrowed
 from aakaar.runtime.bound import BoundPlan, Signature
 from aakaar.runtime.counters import counters
 from aakaar.runtime.turns import confirm, lock
@@ -102,9 +101,6 @@ class CompiledFunction:
         donated = arguments.safely_donated(self.function, inputs)
         buffers = [x.buffer for x in inputs]
         key = (tuple([x[1:] for x in inputs]), *sizes.items(), donated, settings.get_num_threads())
-        for buffer in buffers:
-            if type(buffer) is Borrowed:  # its owner may have changed it since it was packed
-                buffer.prepared = None
         with lock:
             confirm(self.backend.device)
             plan, shapes, spans = self._calls.get(key) or self._calls.put(

@@ -5,6 +5,7 @@
 - partition: which ops are ours, in segments, and which stay with PyTorch
 - translation, aten/: a segment as an `ir.Function`, by one lowering for each op
 - segment, tensors: calling a segment on PyTorch's own memory
+- freezing: which inputs are weights, and what is kept with them
 
 Only this package imports torch, and only Dynamo imports this package.
 """

@@ -30,6 +30,7 @@ from aakaar.importers.descriptions import (
     free_symbols,
     parts,
 )
+from aakaar.importers.freezing import weights_of
 from aakaar.importers.options import BackendOptions
 from aakaar.importers.segment import Segment, Subgraph
 from aakaar.importers.symbols import evaluate, formula
@@ -203,6 +204,8 @@ class _Writer:
 
     def __init__(self, partition: Partition, stage: Stage) -> None:
         self.partition, self.stage, self.graph = partition, stage, fx.Graph()
+        freezes = partition.options.freeze and stage is Stage.INFERENCE
+        self._weights = weights_of(partition.module) if freezes else frozenset()
         self._written: dict[fx.Node | sympy.Symbol, fx.Node] = {}
         self._numbers = {node: n for n, node in enumerate(partition.module.graph.nodes)}
         self._readers: dict[fx.Node, list[fx.Node]] = defaultdict(list)  # directly or by a view
@@ -266,12 +269,14 @@ class _Writer:
             x for x in operands if x not in inside and type(partition.descriptions[x]) is TensorMeta
         ]
         successors = self._successors(inputs, outputs, inside)
+        inputs = [*successors, *(x for x in inputs if x not in successors)]
         subgraph = Subgraph(
-            inputs=[*successors, *(x for x in inputs if x not in successors)],
+            inputs=inputs,
             symbols=tuple(sorted(set().union(*map(partition.symbols_of, nodes)), key=str)),
             nodes=nodes,
             outputs=list(dict.fromkeys([*successors.values(), *outputs])),
             donated=len(successors),
+            frozen=tuple(n for n, x in enumerate(inputs) if x in self._weights),
             descriptions=partition.descriptions,
         )
         segment = Segment(subgraph, self.stage is not Stage.BACKWARD, partition.options)

@@ -18,7 +18,7 @@ from aakaar.compiler.arguments import overlapping
 from aakaar.compiler.bounded import BoundedCache
 from aakaar.compiler.compiled import REMEMBERED_CALLS, Variants
 from aakaar.compiler.layouts import span
-from aakaar.importers import tensors
+from aakaar.importers import freezing, tensors
 from aakaar.importers.aten import Unsupported
 from aakaar.importers.descriptions import (
     TORCH_TYPES,
@@ -49,13 +49,16 @@ class Subgraph(NamedTuple):
     nodes: list[fx.Node]
     outputs: list[fx.Node]
     donated: int  # so many of the first outputs are the next values of the first inputs
+    frozen: tuple[int, ...]  # the positions of the inputs that are weights, under `freeze`
     descriptions: Descriptions
 
 
 class Specialization:
     """A subgraph as an `ir.Function`, for one call's sizes and for all that are like them."""
 
-    def __init__(self, subgraph: Subgraph, values: Sequence[Any], orders: list[Dims]) -> None:
+    def __init__(
+        self, subgraph: Subgraph, values: Sequence[Any], orders: list[Dims], frozen: list[int]
+    ) -> None:
         symbols = subgraph.symbols
         made = Translation(subgraph.descriptions, dict(zip(symbols, values, strict=True)))
         made.add_inputs(subgraph.inputs)
@@ -64,7 +67,7 @@ class Specialization:
                 made.add(node)
         outputs = map(build.permute, (made.made[x] for x in subgraph.outputs), orders)
         scalars = (x.dtype for x in made.scalars.values())
-        function = Function(made.inputs, scalars, outputs, range(subgraph.donated))
+        function = Function(made.inputs, scalars, outputs, range(subgraph.donated), frozen)
         verify_graph(function)
         backend = tensors.backend_of(subgraph.descriptions[subgraph.outputs[0]].device)
         options = settings.options_for(backend.device)._replace(donates_in_pairs=True)
@@ -126,7 +129,8 @@ class Segment:
                 )
                 if None in scalars:
                     scalars = [_random_word() if x is None else x for x in scalars]
-                return tensors.execute(plan, inputs, addresses, allocations, scalars, self._device)
+                memories = freezing.memories(inputs, addresses, self.subgraph.frozen)
+                return tensors.execute(plan, inputs, memories, allocations, scalars, self._device)
         except (CheckFailed, Unsupported):
             pass  # nothing has changed, and PyTorch's error should not be chained to ours
         return self.run_in_pytorch(inputs, values)
@@ -167,7 +171,8 @@ class Segment:
         found = ((x, x.sizes(values, orders)) for x in self._specializations)
         specialization, sizes = next(((x, y) for x, y in found if y is not None), (None, None))
         if specialization is None or sizes is None:
-            specialization = Specialization(self.subgraph, values, orders)
+            frozen = [n for n in self.subgraph.frozen if freezing.can_freeze(inputs[n])]
+            specialization = Specialization(self.subgraph, values, orders, frozen)
             self._specializations[MOST_SPECIALIZATIONS - 1 :] = []
             self._specializations.insert(0, specialization)
             sizes = specialization.sizes(values, orders) or {}

@@ -15,7 +15,7 @@ from aakaar.runtime.bound import BoundPlan
 
 
 class Memory:
-    """A tensor's, for the length of one run. Nothing is kept with it."""
+    """A tensor's. What is kept with it lasts only as long as this object."""
 
     __slots__ = ("address", "prepared")
 
@@ -36,7 +36,7 @@ def backend_of(device: torch.device) -> Backend:
 def execute(
     plan: BoundPlan,
     inputs: Sequence[torch.Tensor],
-    addresses: Sequence[int],
+    memories: Sequence[Memory],
     allocations: Sequence[Allocation],
     scalars: Sequence[Number],
     device: torch.device,
@@ -48,6 +48,6 @@ def execute(
         else inputs[donor]
         for (donor, _), (shape, strides, dtype) in zip(plan.outputs, allocations, strict=True)
     ]
-    buffers: list[Any] = [*map(Memory, addresses), *[Memory(x.data_ptr()) for x in outputs]]
+    buffers: list[Any] = [*memories, *[Memory(x.data_ptr()) for x in outputs]]
     plan.execute(buffers, scalars)
     return outputs
