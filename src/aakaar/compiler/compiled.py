@@ -48,6 +48,15 @@ def compile(function: Function, target: str = "cpu") -> CompiledFunction:
         return CompiledFunction(function, backend, settings.options_for(backend.device))
 
 
+def with_own_symbols(function: Function) -> tuple[Function, dict[str, str]]:
+    """Symbols' names reach generated code, so a caller's are replaced. With it, each new name."""
+    names = {x.text: f"s{n}" for n, x in enumerate(function.symbols)}
+    if any(old != new for old, new in names.items()):
+        renamed = {x.text: of(Symbol(names[x.text], x.hint)) for x in function.symbols}
+        function = function.substituted(renamed)
+    return function, names
+
+
 class CompiledFunction:
     """Call it on NumPy arrays, or `run` it on buffers. Any thread may do either.
 
@@ -57,11 +66,7 @@ class CompiledFunction:
 
     def __init__(self, function: Function, backend: Backend, options: settings.Options) -> None:
         self.function, self.backend, self.options = function, backend, options
-        # Symbols' names reach generated code, so a caller's are replaced.
-        self._names = {x.text: f"s{n}" for n, x in enumerate(function.symbols)}
-        if any(old != new for old, new in self._names.items()):
-            renamed = {x.text: of(Symbol(self._names[x.text], x.hint)) for x in function.symbols}
-            function = function.substituted(renamed)
+        function, self._names = with_own_symbols(function)
         backend.prepare()
         self.plan = build_plan(function, backend.target, options).plan
         counters.plans_built += 1
@@ -198,9 +203,15 @@ class Variants:
             is_plain = not (fixed or any(x for x, _ in found)) and donated == self.function.donated
             variants = self._compiled.put(key, [self._plain] if is_plain and self._plain else [])
         if (variant := next((x for x in variants if x.admits(every)), None)) is None:
-            function = self.function.donating(donated)
-            if function.symbols:
-                function = arguments.specialized(function, sizes, fixed)
-            function = layouts.with_layouts(function, found)
+            function = self.function_for(inputs, sizes, donated)
             variants.append(variant := CompiledFunction(function, self.backend, self.options))
         return variant.bind(every, threads)
+
+    def function_for(
+        self, inputs: Sequence[tuple[Dims, Dims]], sizes: Mapping[str, int], donated: frozenset[int]
+    ) -> Function:
+        """What `bind` compiles, if no variant serves."""
+        function = self.function.donating(donated)
+        if function.symbols:
+            function = arguments.specialized(function, sizes, arguments.degenerate(function, sizes))
+        return layouts.with_layouts(function, [layouts.layout_of(*x) for x in inputs])

@@ -6,6 +6,8 @@
 - translation, aten/: a segment as an `ir.Function`, by one lowering for each op
 - segment, tensors: calling a segment on PyTorch's own memory
 - freezing: which inputs are weights, and what is kept with them
+- watching, origins, nans: what inspection reads
 
-Only this package imports torch, and only Dynamo imports this package.
+Only this package imports torch. The rest of aakaar imports only `watching`, which needs none, until
+it is handed a PyTorch model.
 """

@@ -32,6 +32,7 @@ from aakaar.importers.descriptions import (
 )
 from aakaar.importers.freezing import weights_of
 from aakaar.importers.options import BackendOptions
+from aakaar.importers.origins import Outline
 from aakaar.importers.segment import Segment, Subgraph
 from aakaar.importers.symbols import evaluate, formula
 from aakaar.importers.translation import Translation, rule_for
@@ -215,6 +216,8 @@ class _Writer:
                     self._readers[partition.base.get(x, x)].append(node)
 
     def module(self) -> fx.GraphModule:
+        outline = Outline(self.partition.reasons, self.stage is Stage.BACKWARD)
+        self.graph.call_function(outline.announce)
         for step in self.partition.steps:
             if isinstance(step, list):
                 self._write_segment(step)

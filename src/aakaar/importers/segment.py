@@ -6,7 +6,9 @@ rests on what was only assumed in tracing, and no guard is ever added to Dynamo'
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import sympy
@@ -18,7 +20,7 @@ from aakaar.compiler.arguments import overlapping
 from aakaar.compiler.bounded import BoundedCache
 from aakaar.compiler.compiled import REMEMBERED_CALLS, Variants
 from aakaar.compiler.layouts import span
-from aakaar.importers import freezing, tensors
+from aakaar.importers import freezing, nans, origins, tensors, watching
 from aakaar.importers.aten import Unsupported
 from aakaar.importers.descriptions import (
     TORCH_TYPES,
@@ -37,7 +39,9 @@ from aakaar.ir.function import Function
 from aakaar.ir.plan import CheckFailed
 from aakaar.ir.sizes import Dims, collecting_guards, dense_strides
 from aakaar.ir.verify import verify_graph
+from aakaar.runtime import timeline
 from aakaar.runtime.bound import BoundPlan
+from aakaar.runtime.counters import counters
 from aakaar.runtime.turns import lock
 
 MOST_SPECIALIZATIONS = 64
@@ -57,20 +61,28 @@ class Specialization:
     """A subgraph as an `ir.Function`, for one call's sizes and for all that are like them."""
 
     def __init__(
-        self, subgraph: Subgraph, values: Sequence[Any], orders: list[Dims], frozen: list[int]
+        self,
+        subgraph: Subgraph,
+        values: Sequence[Any],
+        orders: list[Dims],
+        frozen: list[int],
+        options: settings.Options,
+        with_origins: bool = False,
     ) -> None:
+        self.with_origins = partial(Specialization, subgraph, values, orders, frozen, options, True)
         symbols = subgraph.symbols
         made = Translation(subgraph.descriptions, dict(zip(symbols, values, strict=True)))
         made.add_inputs(subgraph.inputs)
         with collecting_guards() as self._guards:
             for node in subgraph.nodes:
                 made.add(node)
+        if with_origins:
+            origins.mark(made.made, subgraph.nodes)
         outputs = map(build.permute, (made.made[x] for x in subgraph.outputs), orders)
         scalars = (x.dtype for x in made.scalars.values())
         function = Function(made.inputs, scalars, outputs, range(subgraph.donated), frozen)
         verify_graph(function)
         backend = tensors.backend_of(subgraph.descriptions[subgraph.outputs[0]].device)
-        options = settings.options_for(backend.device)._replace(donates_in_pairs=True)
         self.variants = Variants(function, backend, options)
         self.scalars, self._orders = [*made.scalars], orders
         self._names, self._categories = [*made.sizes.symbols], [*made.sizes.categories.values()]
@@ -92,6 +104,7 @@ class _Call(NamedTuple):
     plan: BoundPlan
     allocations: list[Allocation]
     scalars: list[Any]  # None for each that is drawn at random
+    event: watching.PlanRun
 
 
 class Segment:
@@ -103,6 +116,7 @@ class Segment:
             for nodes in (subgraph.inputs, subgraph.outputs)
         )
         self._device = self._outputs[0].device
+        self._is_on_gpu = self._device.type != "cpu"
         self._unsure = [  # the inputs whose layouts may differ between calls
             number
             for number, (node, meta) in enumerate(zip(subgraph.inputs, self._inputs, strict=True))
@@ -117,25 +131,51 @@ class Segment:
         """The outputs. Where only PyTorch knows the answer or the error, it runs the nodes."""
         addresses = [x.data_ptr() for x in inputs]
         if 0 in addresses and any(x.numel() and not x.data_ptr() for x in inputs):
-            return self.run_in_pytorch(inputs, values)  # zeros that have no memory
+            return self.run_in_pytorch(inputs, values, "an input is zeros that have no memory")
         unsure = [inputs[number] for number in self._unsure]
         layouts = [(x.shape, x.stride(), x.dtype, x.is_neg()) for x in unsure]
-        donated, threads = self._donated(inputs, addresses), torch.get_num_threads()
-        key = (tuple(layouts), repr(values), donated, threads)
+        options, threads = settings.options_for(self._is_on_gpu), torch.get_num_threads()
+        # A NaN is followed back by running the nodes again, on the same inputs.
+        donated = frozenset() if options.check_nan else self._donated(inputs, addresses)
+        key = (tuple(layouts), repr(values), donated, threads, options)
         try:
             with lock:
-                plan, allocations, scalars = self._calls.get(key) or self._calls.put(
+                plan, allocations, scalars, event = self._calls.get(key) or self._calls.put(
                     key, self._fit(inputs, values, donated, threads)
                 )
                 if None in scalars:
                     scalars = [_random_word() if x is None else x for x in scalars]
+                if watching.watchers:
+                    watching.announce(event)
                 memories = freezing.memories(inputs, addresses, self.subgraph.frozen)
-                return tensors.execute(plan, inputs, memories, allocations, scalars, self._device)
-        except (CheckFailed, Unsupported):
-            pass  # nothing has changed, and PyTorch's error should not be chained to ours
-        return self.run_in_pytorch(inputs, values)
+                made = tensors.execute(plan, inputs, memories, allocations, scalars, self._device)
+        except (CheckFailed, Unsupported) as refusal:
+            reason = str(refusal) if type(refusal) is Unsupported else "a check failed"
+        else:
+            if options.check_nan:
+                self._refuse_nans(made, inputs, values)
+            return made
+        # Nothing has changed, and PyTorch's error should not be chained to ours.
+        return self.run_in_pytorch(inputs, values, reason)
 
-    def run_in_pytorch(self, inputs: list[torch.Tensor], values: list[Any]) -> list[torch.Tensor]:
+    def run_in_pytorch(
+        self, inputs: list[torch.Tensor], values: list[Any], reason: str
+    ) -> list[torch.Tensor]:
+        if watching.watchers:
+            left = origins.left_ops(dict.fromkeys(self.subgraph.nodes, reason))
+            watching.announce(watching.Fallback(left))
+        made = self._interpret(inputs, values)
+        return [made[node] for node in self.subgraph.outputs]
+
+    def _refuse_nans(
+        self, outputs: list[torch.Tensor], inputs: list[torch.Tensor], values: list[Any]
+    ) -> None:
+        for node, output in zip(self.subgraph.outputs, outputs, strict=True):
+            if nans.has_nan(output):
+                found = self._interpret(inputs, values)
+                raise FloatingPointError(nans.account(node, self.subgraph.nodes, found))
+
+    def _interpret(self, inputs: list[torch.Tensor], values: list[Any]) -> dict[fx.Node, Any]:
         subgraph = self.subgraph
         made = dict(zip(subgraph.inputs, inputs, strict=True))
         numbers = dict(zip(subgraph.symbols, values, strict=True))
@@ -149,7 +189,7 @@ class Segment:
         for node in subgraph.nodes:
             arguments, keywords = fx.node.map_arg((node.args, node.kwargs), value)
             made[node] = node.target(*arguments, **keywords)
-        return [made[node] for node in subgraph.outputs]
+        return made
 
     def _donated(self, inputs: list[torch.Tensor], addresses: list[int]) -> frozenset[int]:
         if not self.subgraph.donated:
@@ -161,6 +201,7 @@ class Segment:
         self, inputs: list[torch.Tensor], values: list[Any], donated: frozenset[int], threads: int
     ) -> _Call:
         numbers = dict(zip(self.subgraph.symbols, values, strict=True))
+        start, built = time.perf_counter(), counters.plans_built
         for number in self._unsure:
             x, meta = inputs[number], self._inputs[number]
             traced = tuple(evaluate(size, numbers) for size in meta.shape), TORCH_TYPES[meta.dtype]
@@ -168,11 +209,15 @@ class Segment:
                 raise Unsupported("an input is not as it was traced")
         allocations = self._allocations(values)
         orders = [memory_order(x.shape, x.strides) for x in allocations]
-        found = ((x, x.sizes(values, orders)) for x in self._specializations)
+        options = settings.options_for(self._is_on_gpu)
+        options = options._replace(donates_in_pairs=True, check_nan=False)
+        is_repeat = bool(self._specializations)
+        alike = (x for x in self._specializations if x.variants.options == options)
+        found = ((x, x.sizes(values, orders)) for x in alike)
         specialization, sizes = next(((x, y) for x, y in found if y is not None), (None, None))
         if specialization is None or sizes is None:
             frozen = [n for n in self.subgraph.frozen if freezing.can_freeze(inputs[n])]
-            specialization = Specialization(self.subgraph, values, orders, frozen)
+            specialization = Specialization(self.subgraph, values, orders, frozen, options)
             self._specializations[MOST_SPECIALIZATIONS - 1 :] = []
             self._specializations.insert(0, specialization)
             sizes = specialization.sizes(values, orders) or {}
@@ -182,7 +227,15 @@ class Segment:
             for x in specialization.scalars
         ]
         plan = specialization.variants.bind(layouts, sizes, donated, threads)
-        return _Call(plan, allocations, scalars)
+        if counters.plans_built != built:
+            _announce_build(start, is_repeat)
+
+        def explained() -> Function:
+            return specialization.with_origins().variants.function_for(layouts, sizes, donated)
+
+        device = specialization.variants.backend.device
+        event = watching.PlanRun(plan.plan, device, options, explained)
+        return _Call(plan, allocations, scalars, event)
 
     def _allocations(self, values: list[Any]) -> list[Allocation]:
         """Each output is laid out as in eager, but with no gaps."""
@@ -193,6 +246,12 @@ class Segment:
             strides = dense_strides(shape) if is_successor else dense_in_order(shape, strides)
             allocations.append(Allocation(shape, strides, TORCH_TYPES[meta.dtype]))
         return allocations
+
+
+def _announce_build(start: float, is_repeat: bool) -> None:
+    reason = "other sizes, strides or options" if is_repeat else "a new graph from torch.compile"
+    place = str(origins.calling_line())
+    timeline.announce(timeline.Build(place, reason, is_repeat, start, time.perf_counter()))
 
 
 def _byte_span(x: torch.Tensor) -> int:

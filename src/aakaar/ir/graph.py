@@ -43,7 +43,7 @@ class Origin(NamedTuple):
     op: Op
     lines: tuple[Line, ...]  # the user's stack from the innermost, if it was tracked
     is_gradient: bool = False
-    routine: str = ""  # the name of a custom kernel
+    routine: str = ""  # the name of a custom kernel, or of the call in PyTorch
 
     @property
     def name(self) -> str:
