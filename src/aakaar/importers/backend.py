@@ -30,16 +30,22 @@ def compile_fx(
     """Compile one graph that Dynamo has captured."""
     if mode is not None:
         raise ValueError(f"mode={mode!r} is Inductor's; leave it out for aakaar")
-    compile_stage = partial(_compile_aten, options=BackendOptions.parse(options or {}))
-    compiled: Callable[..., Any] = aot_autograd(
-        inference_compiler=partial(compile_stage, stage=Stage.INFERENCE),
-        fw_compiler=partial(compile_stage, stage=Stage.FORWARD),
-        bw_compiler=partial(compile_stage, stage=Stage.BACKWARD),
-        decompositions=decompositions(),
-        partition_fn=min_cut_rematerialization_partition,
-        keep_inference_input_mutations=True,
-    )(module, example_inputs)
+    settings = autograd_settings(BackendOptions.parse(options or {}))
+    compiled: Callable[..., Any] = aot_autograd(**settings)(module, example_inputs)
     return compiled
+
+
+def autograd_settings(options: BackendOptions) -> dict[str, Any]:
+    """What we ask of AOTAutograd, with or without Dynamo before it."""
+    compile_stage = partial(_compile_aten, options=options)
+    return {
+        "inference_compiler": partial(compile_stage, stage=Stage.INFERENCE),
+        "fw_compiler": partial(compile_stage, stage=Stage.FORWARD),
+        "bw_compiler": partial(compile_stage, stage=Stage.BACKWARD),
+        "decompositions": decompositions(),
+        "partition_fn": min_cut_rematerialization_partition,
+        "keep_inference_input_mutations": True,
+    }
 
 
 def _compile_aten(
