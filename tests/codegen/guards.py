@@ -65,8 +65,8 @@ class _Backend(CpuBackend):
     def load_soon(self, source, name):
         return lambda: (toolchain.object_code(source, self.sandbox.machine), True)
 
-    def bind(self, plan, functions, signature, threads):
-        return _Executable(plan, functions, signature, threads, self.sandbox)
+    def bind(self, plan, functions, signature, team):
+        return _Executable(plan, functions, signature, team.threads, self.sandbox)
 
 
 class _Executable(BoundPlan):

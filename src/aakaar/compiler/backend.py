@@ -13,6 +13,7 @@ from aakaar.ir.loops import Program
 from aakaar.ir.plan import Plan
 from aakaar.ir.target import Target
 from aakaar.runtime.bound import BoundPlan, LoadedKernel, Signature
+from aakaar.runtime.cpu.team import Team
 
 
 class Backend(ABC):
@@ -49,7 +50,7 @@ class Backend(ABC):
 
     @abstractmethod
     def bind(
-        self, plan: Plan, kernels: Mapping[str, LoadedKernel], signature: Signature, threads: int
+        self, plan: Plan, kernels: Mapping[str, LoadedKernel], signature: Signature, team: Team
     ) -> BoundPlan: ...
 
     def run_on(self, stream: int, run: Callable[[], list[Strided]]) -> list[Strided]:

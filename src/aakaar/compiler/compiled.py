@@ -23,6 +23,7 @@ from aakaar.ir.index import Symbol, evaluate, of
 from aakaar.ir.sizes import Dims, dense_strides
 from aakaar.runtime.bound import BoundPlan, Signature
 from aakaar.runtime.counters import counters
+from aakaar.runtime.cpu.team import Team
 from aakaar.runtime.turns import confirm, lock
 
 REMEMBERED_CALLS = 256  # sets of shapes and strides, for each function
@@ -73,7 +74,7 @@ class CompiledFunction:
         if os.environ.get("AAKAAR_DEBUG", "0") not in ("", "0"):
             print(f"aakaar: plan {counters.plans_built}\n{self.plan}\n", file=sys.stderr)
         self._kernels = link(self.plan, backend, options)
-        self._bound: dict[int, BoundPlan] = {}  # by the number of threads
+        self._bound: dict[Team, BoundPlan] = {}
         self._calls: BoundedCache[_Call] = BoundedCache(REMEMBERED_CALLS)
 
     def _renamed(self, sizes: Mapping[str, int]) -> dict[str, int]:
@@ -84,14 +85,14 @@ class CompiledFunction:
         sizes = self._renamed(sizes)
         return all(evaluate(guard, sizes) >= 0 for guard in self.plan.guards)
 
-    def bind(self, sizes: Mapping[str, int], threads: int = 0) -> BoundPlan:
+    def bind(self, sizes: Mapping[str, int], team: Team | None = None) -> BoundPlan:
         """The plan, ready to execute on dense buffers at sizes that it admits. Hold the lock."""
-        sizes, threads = self._renamed(sizes), threads or settings.get_num_threads()
-        if (bound := self._bound.get(threads)) is None:
+        sizes, team = self._renamed(sizes), team or Team(settings.get_num_threads())
+        if (bound := self._bound.get(team)) is None:
             floats = [dtype.is_floating_point for dtype in self.function.scalars]
             signature = Signature(sizes, len(self.function.inputs), floats)
-            bound = self.backend.bind(self.plan, self._kernels, signature, threads)
-            self._bound[threads] = bound
+            bound = self.backend.bind(self.plan, self._kernels, signature, team)
+            self._bound[team] = bound
         return bound if bound.sizes == sizes else bound.resized(sizes)
 
     def run(
@@ -162,8 +163,8 @@ class CompiledFunction:
         fixed = arguments.degenerate(self.function, sizes)
         # Sizes that fitted each other at their hints may not now.
         verify_graph(arguments.specialized(self.function, sizes, fixed))
-        threads = settings.get_num_threads()
-        plan = self._variants.bind([x[1:] for x in inputs], sizes, donated, threads)
+        team = Team(settings.get_num_threads())
+        plan = self._variants.bind([x[1:] for x in inputs], sizes, donated, team)
         shapes = [tuple(evaluate(n, sizes) for n in x.shape) for x in self.function.outputs]
         return _Call(plan, shapes, arguments.byte_spans(self.function, inputs))
 
@@ -190,7 +191,7 @@ class Variants:
         inputs: Sequence[tuple[Dims, Dims]],
         sizes: Mapping[str, int],
         donated: frozenset[int],
-        threads: int,
+        team: Team,
     ) -> BoundPlan:
         """For inputs of these shapes and strides, at sizes that suit it. Hold the lock."""
         fixed = arguments.degenerate(self.function, sizes)
@@ -205,7 +206,7 @@ class Variants:
         if (variant := next((x for x in variants if x.admits(every)), None)) is None:
             function = self.function_for(inputs, sizes, donated)
             variants.append(variant := CompiledFunction(function, self.backend, self.options))
-        return variant.bind(every, threads)
+        return variant.bind(every, team)
 
     def function_for(
         self, inputs: Sequence[tuple[Dims, Dims]], sizes: Mapping[str, int], donated: frozenset[int]

@@ -44,9 +44,9 @@ class CpuBackend(Backend):
         return lambda: (toolchain.Library(wait(), ["kernel"]), is_new)
 
     def bind(
-        self, plan: Plan, kernels: Mapping[str, LoadedKernel], signature: Signature, threads: int
+        self, plan: Plan, kernels: Mapping[str, LoadedKernel], signature: Signature, team: Team
     ) -> BoundPlan:
-        return Executable(plan, kernels, signature, Team(threads))
+        return Executable(plan, kernels, signature, team)
 
     def store(self, array: Array) -> Buffer:
         buffer = Buffer(capacity_for(array.nbytes))

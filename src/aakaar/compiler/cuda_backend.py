@@ -19,6 +19,7 @@ from aakaar.ir.sizes import hint
 from aakaar.runtime.bound import LoadedKernel, Signature
 from aakaar.runtime.buffers import capacity_for
 from aakaar.runtime.counters import gpus
+from aakaar.runtime.cpu.team import Team
 from aakaar.runtime.cuda import nvrtc
 from aakaar.runtime.cuda.executable import CudaExecutable
 from aakaar.runtime.cuda.gpu import DeviceBuffer, Gpu, gpu
@@ -67,7 +68,7 @@ class CudaBackend(Backend):
         return lambda: (self.gpu.load(wait()), is_new)
 
     def bind(
-        self, plan: Plan, kernels: Mapping[str, LoadedKernel], signature: Signature, threads: int
+        self, plan: Plan, kernels: Mapping[str, LoadedKernel], signature: Signature, team: Team
     ) -> CudaExecutable:
         return CudaExecutable(plan, kernels, signature, self.gpu)
 

@@ -4,7 +4,7 @@
 - descriptions, symbols: fake tensors and symbolic sizes, as the IR's types and indices
 - partition: which ops are ours, in segments, and which stay with PyTorch
 - translation, aten/: a segment as an `ir.Function`, by one lowering for each op
-- segment, tensors: calling a segment on PyTorch's own memory
+- segment, tensors, threads: calling a segment, on PyTorch's own memory and threads
 - freezing: which inputs are weights, and what is kept with them
 - watching, origins, nans: what inspection reads
 

@@ -33,6 +33,7 @@ from aakaar.importers.descriptions import (
 from aakaar.importers.options import BackendOptions
 from aakaar.importers.symbols import category, evaluate, formula
 from aakaar.importers.tensors import Allocation
+from aakaar.importers.threads import team_of
 from aakaar.importers.translation import Translation
 from aakaar.ir import build, index
 from aakaar.ir.function import Function
@@ -226,7 +227,7 @@ class Segment:
             evaluate(x.expression, numbers) if isinstance(x, Symbolic) else None
             for x in specialization.scalars
         ]
-        plan = specialization.variants.bind(layouts, sizes, donated, threads)
+        plan = specialization.variants.bind(layouts, sizes, donated, team_of(threads))
         if counters.plans_built != built:
             _announce_build(start, is_repeat)
 

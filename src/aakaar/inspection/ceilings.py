@@ -27,6 +27,7 @@ from aakaar.ir.loops import Program, Space
 from aakaar.ir.plan import Area, Copy, Launch, Location, Plan
 from aakaar.runtime import timeline
 from aakaar.runtime.bound import LoadedKernel, Signature
+from aakaar.runtime.cpu.team import Team
 from aakaar.runtime.turns import lock
 
 MAIN_MEMORY_BYTES = 256 << 20  # more than a processor's caches hold
@@ -116,7 +117,8 @@ def cpu_peak() -> float:
 def _gpu_bandwidth(device: int) -> float:
     half = MAIN_MEMORY_BYTES // 2
     copy = Copy(Location(Area.INPUT, 0), Location(Area.INPUT, 1), half)
-    runnable = backend_for(device).bind(Plan((), (), (), (copy,)), {}, Signature({}, 2, ()), 1)
+    plan = Plan((), (), (), (copy,))
+    runnable = backend_for(device).bind(plan, {}, Signature({}, 2, ()), Team(1))
     with _memory(device, 2 * half) as address:
         halves = [_Memory(address), _Memory(address + half)]
         return 2 * half * _best_rate(lambda n: [runnable.run(halves, (), []) for _ in range(n)])
@@ -138,7 +140,7 @@ def _peak(device: int, threads: int) -> float:
     stage = Stage(Action.MAP, 1 << 30, (), (), (), float32, 0, 0)
     kernel = Kernel(Form.MAP, (Operand(Role.OUTPUT, float32, 0),), (int64,), (stage,))
     plan = Plan((), (), (), (Launch("peak", kernel, (Location(Area.INPUT, 0),), (0,), None),))
-    runnable = backend.bind(plan, {"peak": function}, Signature({}, 1, (False,)), threads)
+    runnable = backend.bind(plan, {"peak": function}, Signature({}, 1, (False,)), Team(threads))
     with _memory(device, tasks * GPU_BLOCK * float32.itemsize) as address:  # no vector is as wide
         return flops * _best_rate(lambda trips: runnable.run([_Memory(address)], (trips,), []))
 

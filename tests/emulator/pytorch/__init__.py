@@ -1,8 +1,8 @@
 """Give a CPU build of PyTorch a `cuda` device, whose memory and streams are the emulator's.
 
 Its tensors are ordinary ones, which the dispatcher, Dynamo and autograd's device threads treat as
-they would a card's. Emulated memory is the host's, so an eager op waits for its stream and then runs
-the CPU's kernel where the tensors lie. There is no cuDNN, no fused attention and no generator.
+they would a card's. Emulated memory is the host's, so an eager op waits for its stream and then
+runs the CPU's kernel where the tensors lie. There is no cuDNN, fused attention or generator.
 """
 
 import ctypes
