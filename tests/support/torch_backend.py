@@ -47,7 +47,9 @@ def watching():
 
 def _computes(name):
     overloads = getattr(torch.ops.aten, name).op_overloads()
-    return not (name.startswith(("empty", "_unsafe_view")) or any(x.is_view for x in overloads))
+    return not (
+        name.startswith(("empty", "set_", "_unsafe_view")) or any(x.is_view for x in overloads)
+    )
 
 
 def assert_same(found, wanted, **tolerances):

@@ -2,9 +2,11 @@
 
 - backend, options, decompositions: the entry point, and what it asks of AOTAutograd
 - descriptions, symbols: fake tensors and symbolic sizes, as the IR's types and indices
+- joint: what a forward graph saves for its backward one
 - partition: which ops are ours, in segments, and which stay with PyTorch
 - translation, aten/: a segment as an `ir.Function`, by one lowering for each op
 - segment, tensors, threads: calling a segment, on PyTorch's own memory and threads
+- recycling: the memory of outputs, which passes from one call to the next
 - freezing: which inputs are weights, and what is kept with them
 - watching, origins, nans: what inspection reads
 

@@ -13,9 +13,9 @@ from typing import Any
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from aakaar.importers.decompositions import decompositions
+from aakaar.importers.joint import split_joint
 from aakaar.importers.options import BackendOptions
 from aakaar.importers.partition import Stage, partition
 
@@ -43,7 +43,7 @@ def autograd_settings(options: BackendOptions) -> dict[str, Any]:
         "fw_compiler": partial(compile_stage, stage=Stage.FORWARD),
         "bw_compiler": partial(compile_stage, stage=Stage.BACKWARD),
         "decompositions": decompositions(),
-        "partition_fn": min_cut_rematerialization_partition,
+        "partition_fn": split_joint,
         "keep_inference_input_mutations": True,
     }
 

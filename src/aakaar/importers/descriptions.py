@@ -13,6 +13,7 @@ from torch import fx
 from aakaar.importers.symbols import Size
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
+from aakaar.ir.sizes import dense_strides
 
 TORCH_TYPES = {dtype: getattr(torch, dtype.name) for dtype in dtypes.ALL}
 OUR_TYPES = {theirs: ours for ours, theirs in TORCH_TYPES.items()}
@@ -93,6 +94,12 @@ def memory_order(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...
     moving = [axis for axis, extent in enumerate(shape) if extent > 1]
     ordered = iter(sorted(moving, key=lambda axis: -strides[axis]))
     return tuple(next(ordered) if axis in moving else axis for axis in range(len(shape)))
+
+
+def strides_in_order(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
+    """Those of a dense tensor whose axes lie in `order`."""
+    stored = dense_strides(tuple(shape[axis] for axis in order))
+    return tuple(stored[order.index(axis)] for axis in range(len(shape)))
 
 
 def dense_in_order(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:

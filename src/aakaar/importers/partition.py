@@ -31,8 +31,10 @@ from aakaar.importers.descriptions import (
     parts,
 )
 from aakaar.importers.freezing import weights_of
+from aakaar.importers.joint import is_private, is_reorderable
 from aakaar.importers.options import BackendOptions
 from aakaar.importers.origins import Outline
+from aakaar.importers.recycling import FOR_RESULTS, FOR_STEPS, shared_recycler
 from aakaar.importers.segment import Segment, Subgraph
 from aakaar.importers.symbols import evaluate, formula
 from aakaar.importers.translation import Translation, rule_for
@@ -273,20 +275,31 @@ class _Writer:
         ]
         successors = self._successors(inputs, outputs, inside)
         inputs = [*successors, *(x for x in inputs if x not in successors)]
+        outputs = list(dict.fromkeys([*successors.values(), *outputs]))
+        private = frozenset(x for x in outputs if self._is_only_saved(x, inside))
         subgraph = Subgraph(
             inputs=inputs,
             symbols=tuple(sorted(set().union(*map(partition.symbols_of, nodes)), key=str)),
             nodes=nodes,
-            outputs=list(dict.fromkeys([*successors.values(), *outputs])),
+            outputs=outputs,
             donated=len(successors),
             frozen=tuple(n for n, x in enumerate(inputs) if x in self._weights),
+            private=private,
+            reorderable=tuple(
+                n for n, x in enumerate(outputs) if x in private and is_reorderable(x)
+            ),
             descriptions=partition.descriptions,
         )
-        segment = Segment(subgraph, self.stage is not Stage.BACKWARD, partition.options)
+        recycler = shared_recycler(FOR_RESULTS if self.stage is Stage.INFERENCE else FOR_STEPS)
+        segment = Segment(subgraph, self.stage is not Stage.BACKWARD, partition.options, recycler)
         arguments = [*map(self._value, subgraph.inputs)], [*map(self._symbol, subgraph.symbols)]
         results = self.graph.call_function(segment.run, arguments)
         for number, node in enumerate(subgraph.outputs):
             self._written[node] = self.graph.call_function(operator.getitem, (results, number))
+
+    def _is_only_saved(self, node: fx.Node, inside: set[fx.Node]) -> bool:
+        """Whether it leaves its segment just once, and that for the backward graph."""
+        return is_private(node) and sum(x not in inside for x in self._readers[node]) == 1
 
     def _successors(
         self, inputs: list[fx.Node], outputs: list[fx.Node], inside: set[fx.Node]

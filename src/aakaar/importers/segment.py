@@ -29,10 +29,11 @@ from aakaar.importers.descriptions import (
     dense_in_order,
     free_symbols,
     memory_order,
+    strides_in_order,
 )
 from aakaar.importers.options import BackendOptions
+from aakaar.importers.recycling import Allocation, Recycler
 from aakaar.importers.symbols import category, evaluate, formula
-from aakaar.importers.tensors import Allocation
 from aakaar.importers.threads import team_of
 from aakaar.importers.translation import Translation
 from aakaar.ir import build, index
@@ -40,6 +41,7 @@ from aakaar.ir.function import Function
 from aakaar.ir.plan import CheckFailed
 from aakaar.ir.sizes import Dims, collecting_guards, dense_strides
 from aakaar.ir.verify import verify_graph
+from aakaar.passes.channels import natural_orders
 from aakaar.runtime import timeline
 from aakaar.runtime.bound import BoundPlan
 from aakaar.runtime.counters import counters
@@ -55,6 +57,8 @@ class Subgraph(NamedTuple):
     outputs: list[fx.Node]
     donated: int  # so many of the first outputs are the next values of the first inputs
     frozen: tuple[int, ...]  # the positions of the inputs that are weights, under `freeze`
+    private: frozenset[fx.Node]  # the outputs that only a backward graph sees
+    reorderable: tuple[int, ...]  # the positions of those that it takes in any order
     descriptions: Descriptions
 
 
@@ -79,11 +83,15 @@ class Specialization:
                 made.add(node)
         if with_origins:
             origins.mark(made.made, subgraph.nodes)
-        outputs = map(build.permute, (made.made[x] for x in subgraph.outputs), orders)
+        outputs = (made.made[x] for x in subgraph.outputs)
         scalars = (x.dtype for x in made.scalars.values())
         function = Function(made.inputs, scalars, outputs, range(subgraph.donated), frozen)
-        verify_graph(function)
         backend = tensors.backend_of(subgraph.descriptions[subgraph.outputs[0]].device)
+        natural = natural_orders(function, backend.target) if subgraph.reorderable else []
+        self.reordered = {n: natural[n] for n in subgraph.reorderable}
+        stored = (self.reordered.get(n, order) for n, order in enumerate(orders))
+        function = function.returning(map(build.permute, function.outputs, stored))
+        verify_graph(function)
         self.variants = Variants(function, backend, options)
         self.scalars, self._orders = [*made.scalars], orders
         self._names, self._categories = [*made.sizes.symbols], [*made.sizes.categories.values()]
@@ -109,9 +117,11 @@ class _Call(NamedTuple):
 
 
 class Segment:
-    def __init__(self, subgraph: Subgraph, is_guarded: bool, options: BackendOptions) -> None:
+    def __init__(
+        self, subgraph: Subgraph, is_guarded: bool, options: BackendOptions, recycler: Recycler
+    ) -> None:
         """`is_guarded` says that Dynamo has checked the graph's own inputs."""
-        self.subgraph, self.options = subgraph, options
+        self.subgraph, self.options, self._recycler = subgraph, options, recycler
         self._inputs, self._outputs = (
             [subgraph.descriptions[x] for x in nodes]
             for nodes in (subgraph.inputs, subgraph.outputs)
@@ -149,7 +159,9 @@ class Segment:
                 if watching.watchers:
                     watching.announce(event)
                 memories = freezing.memories(inputs, addresses, self.subgraph.frozen)
-                made = tensors.execute(plan, inputs, memories, allocations, scalars, self._device)
+                made = tensors.execute(
+                    plan, inputs, memories, allocations, scalars, self._device, self._recycler
+                )
         except (CheckFailed, Unsupported) as refusal:
             reason = str(refusal) if type(refusal) is Unsupported else "a check failed"
         else:
@@ -222,6 +234,9 @@ class Segment:
             self._specializations[MOST_SPECIALIZATIONS - 1 :] = []
             self._specializations.insert(0, specialization)
             sizes = specialization.sizes(values, orders) or {}
+        for number, order in specialization.reordered.items():
+            strides = strides_in_order(allocations[number].shape, order)
+            allocations[number] = allocations[number]._replace(strides=strides)
         layouts = [(tuple(x.shape), x.stride()) for x in inputs]
         scalars = [
             evaluate(x.expression, numbers) if isinstance(x, Symbolic) else None
@@ -245,7 +260,8 @@ class Segment:
             shape, strides = (tuple(int(next(words)) for _ in meta.shape) for _ in range(2))
             is_successor = number < self.subgraph.donated  # only a row-major input is overwritten
             strides = dense_strides(shape) if is_successor else dense_in_order(shape, strides)
-            allocations.append(Allocation(shape, strides, TORCH_TYPES[meta.dtype]))
+            is_private = self.subgraph.outputs[number] in self.subgraph.private
+            allocations.append(Allocation(shape, strides, TORCH_TYPES[meta.dtype], is_private))
         return allocations
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from aakaar.compiler.backend import Backend
 from aakaar.compiler.backends import backend_for
+from aakaar.importers.recycling import Allocation, Recycler
 from aakaar.ir.dtypes import Number
-from aakaar.ir.sizes import Dims
 from aakaar.runtime.bound import BoundPlan
 
 
@@ -21,12 +21,6 @@ class Memory:
 
     def __init__(self, address: int) -> None:
         self.address, self.prepared = address, None
-
-
-class Allocation(NamedTuple):
-    shape: Dims
-    strides: Dims
-    dtype: torch.dtype
 
 
 def backend_of(device: torch.device) -> Backend:
@@ -40,14 +34,12 @@ def execute(
     allocations: Sequence[Allocation],
     scalars: Sequence[Number],
     device: torch.device,
+    recycler: Recycler,
 ) -> list[torch.Tensor]:
     """The outputs, each in memory of PyTorch's allocator or in the input that it overwrites."""
-    outputs = [
-        torch.empty_strided(shape, strides, dtype=dtype, device=device)
-        if donor is None
-        else inputs[donor]
-        for (donor, _), (shape, strides, dtype) in zip(plan.outputs, allocations, strict=True)
-    ]
+    wanted = [x for (donor, _), x in zip(plan.outputs, allocations, strict=True) if donor is None]
+    fresh = iter(recycler.allocate(wanted, device))
+    outputs = [next(fresh) if donor is None else inputs[donor] for donor, _ in plan.outputs]
     buffers: list[Any] = [*memories, *[Memory(x.data_ptr()) for x in outputs]]
     plan.execute(buffers, scalars)
     return outputs

@@ -15,7 +15,7 @@ from aakaar.rules.writes import CAT
 
 
 @lowering("alias", "detach", "clone", "lift_fresh_copy", "_to_copy", "expand")
-@lowering("prims::convert_element_type")
+@lowering("contiguous", "prims::convert_element_type")
 def _same(call: Call, x: Node, *_: object) -> Node:
     return x
 

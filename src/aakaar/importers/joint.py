@@ -1,0 +1,83 @@
+"""Split AOTAutograd's joint graph into a forward and a backward one.
+
+PyTorch's min-cut chooses between saving and recomputing. What only the backward graph sees may then
+leave the forward one in any order, so a convolutional network keeps its channels last throughout.
+
+    forward:    y = aten.convolution(x, w)       backward:    y = aten.contiguous(saved)
+                return loss, y                                z = aten.view(y, ...)
+
+`contiguous` is a view, which costs a segment nothing. PyTorch runs it only for a step of its own,
+which so finds the strides that it was traced with.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import fx
+from torch._functorch import config
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._prims_common import is_contiguous_or_false
+
+aten = torch.ops.aten
+
+_PRIVATE, _REORDERABLE = "aakaar_private", "aakaar_reorderable"  # marks in a node's `meta`
+_LEAST_REORDERED_RANK = 3
+
+
+def split_joint(
+    joint: fx.GraphModule, inputs: Any, *, num_fwd_outputs: int, **settings: Any
+) -> tuple[fx.GraphModule, fx.GraphModule]:
+    _respell_views(joint.graph)
+    with config.patch(recompute_views=True):  # a saved view would fix the order of its base
+        forward, backward = min_cut_rematerialization_partition(
+            joint, inputs, num_fwd_outputs=num_fwd_outputs, **settings
+        )
+    [outputs] = forward.graph.output_node().args
+    visible, saved = {*outputs[:num_fwd_outputs]}, outputs[num_fwd_outputs:]
+    placeholders = {x.name: x for x in backward.graph.find_nodes(op="placeholder")}
+    for node in saved:
+        if node not in visible and node.op == "call_function":
+            node.meta[_PRIVATE] = True
+            if _is_row_major(node.meta.get("val")) and node.name in placeholders:
+                node.meta[_REORDERABLE] = True
+                _read_as_row_major(placeholders[node.name], [*placeholders.values()][-1])
+    return forward, backward
+
+
+def is_private(node: fx.Node) -> bool:
+    """Whether it leaves the forward graph only for the backward one."""
+    return _PRIVATE in node.meta
+
+
+def is_reorderable(node: fx.Node) -> bool:
+    """Whether the backward graph takes it in any order."""
+    return _REORDERABLE in node.meta
+
+
+def _respell_views(graph: fx.Graph) -> None:
+    """As those that the min-cut knows to be views."""
+    for node in graph.find_nodes(op="call_function", target=aten._unsafe_view.default):
+        if all(user.op != "output" for user in node.users):  # a user could tell the difference
+            node.target = aten.view.default
+    for node in graph.find_nodes(op="call_function", target=aten.detach.default):
+        node.target = aten.alias.default
+    for node in graph.find_nodes(op="call_function", target=aten.transpose.int):
+        x, first, second = node.args
+        if order := [*range(x.meta["val"].ndim)]:
+            order[first], order[second] = order[second], order[first]
+        node.target, node.args = aten.permute.default, (x, order)
+
+
+def _is_row_major(value: Any) -> bool:
+    if not isinstance(value, torch.Tensor) or value.layout is not torch.strided or value.is_nested:
+        return False
+    return value.ndim >= _LEAST_REORDERED_RANK and bool(is_contiguous_or_false(value))
+
+
+def _read_as_row_major(saved: fx.Node, last_placeholder: fx.Node) -> None:
+    with saved.graph.inserting_after(last_placeholder):
+        view = saved.graph.call_function(aten.contiguous.default, (saved,))
+    view.meta["val"] = saved.meta["val"]
+    saved.replace_all_uses_with(view, lambda user: user is not view)
