@@ -17,6 +17,8 @@ class Options(NamedTuple):
     verify: bool = False  # check each IR that a pass or a schedule gives
     deterministic: bool = False  # set by `options_for` alone
     donates_in_pairs: bool = False  # a donated input goes only to the output at its own position
+    tf32_products: bool = False  # read by an importer, whose graph does not say
+    tf32_convolutions: bool = False
 
 
 class _PerThread(threading.local):

@@ -6,6 +6,7 @@
 - partition: which ops are ours, in segments, and which stay with PyTorch
 - translation, aten/: a segment as an `ir.Function`, by one lowering for each op
 - segment, tensors, threads: calling a segment, on PyTorch's own memory and threads
+- cuda: the same on a GPU
 - recycling: the memory of outputs, which passes from one call to the next
 - freezing: which inputs are weights, and what is kept with them
 - watching, origins, nans: what inspection reads

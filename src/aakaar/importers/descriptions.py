@@ -17,6 +17,7 @@ from aakaar.ir.sizes import dense_strides
 
 TORCH_TYPES = {dtype: getattr(torch, dtype.name) for dtype in dtypes.ALL}
 OUR_TYPES = {theirs: ours for ours, theirs in TORCH_TYPES.items()}
+_DEVICES = ("cpu",) if torch.version.hip else ("cpu", "cuda")  # ROCm calls its GPUs "cuda" too
 _NUMBER_TYPES = {
     torch.SymBool: dtypes.bool_,
     torch.SymInt: dtypes.int64,
@@ -60,7 +61,7 @@ def _described(value: Any) -> Any:
         return value
     if value.layout is not torch.strided or value.is_nested:
         return TensorMeta(None, (), (), 0, value.device)
-    is_readable = value.device.type in ("cpu", "cuda") and not value.is_neg()
+    is_readable = value.device.type in _DEVICES and not value.is_neg()
     dtype = OUR_TYPES.get(value.dtype) if is_readable else None
     [offset] = _sizes([value.storage_offset()])
     return TensorMeta(dtype, _sizes(value.shape), _sizes(value.stride()), offset, value.device)

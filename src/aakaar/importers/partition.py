@@ -21,6 +21,7 @@ import sympy
 import torch
 from torch import fx
 
+from aakaar.compiler.settings import Options
 from aakaar.importers.aten import RANDOM, Unsupported
 from aakaar.importers.descriptions import (
     Symbolic,
@@ -76,6 +77,8 @@ class Partition:
         self._waiting: dict[fx.Node, None] = {}  # PyTorch's steps that must follow it
         self._has_barrier = False  # among those: one that no later node may overtake
         self._reads_layouts = any("as_strided" in str(x.target) for x in module.graph.nodes)
+        described = parts([*self.descriptions.values()])
+        self._has_gpu = any(type(x) is TensorMeta and x.device.type == "cuda" for x in described)
         for node in module.graph.nodes:
             self._place(node)
         self._close()
@@ -115,14 +118,17 @@ class Partition:
         if self.options.eager_random and rule_for(node) in RANDOM:
             return "eager_random is on"
         results, operands = self.descriptions[node], node.all_input_nodes
-        described = [*parts([results, *(self.descriptions[x] for x in operands)])]
+        if self._has_gpu and self._is_host_number(node):
+            return "a number on the CPU is not worth ending a GPU's plan for"
+        others = (x for x in operands if not (self._has_gpu and self._is_host_number(x)))
+        described = [*parts([results, *(self.descriptions[x] for x in others)])]
         if len({x.device for x in described if isinstance(x, TensorMeta)}) != 1:
             return "its tensors are on different devices"
         if not self.symbols_of(node) <= self.sources.keys():
             return "its size depends on the data"
         if self._reads_layouts and not node.target.is_view and self._has_gaps(results):
             return "as_strided may read the gaps in its result"
-        trial = Translation(self.descriptions, self._hints)
+        trial = Translation(self.descriptions, self._hints, Options())
         try:
             trial.add_inputs(x for x in operands if isinstance(self.descriptions[x], TensorMeta))
             with collecting_guards():
@@ -130,6 +136,13 @@ class Partition:
         except Unsupported as refusal:
             return str(refusal)
         return None
+
+    def _is_host_number(self, node: fx.Node) -> bool:
+        """A CPU tensor with no axes, which any op on a GPU may take."""
+        return all(
+            isinstance(x, TensorMeta) and x.device.type == "cpu" and not x.shape
+            for x in (self.descriptions[node], self.descriptions[self.base.get(node, node)])
+        )
 
     def _has_gaps(self, described: Any) -> bool:
         if not isinstance(described, TensorMeta):

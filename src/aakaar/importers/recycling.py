@@ -22,6 +22,7 @@ from aakaar.ir.sizes import Dims
 from aakaar.runtime.references import other_references
 
 ROOMIEST = 2  # times the size that is asked for
+_CPU = torch.device("cpu")
 
 
 class Limits(NamedTuple):
@@ -68,16 +69,15 @@ class Recycler:
         self.limits, self._peak_bytes = limits, 0
         self._held: dict[int, deque[_Held]] = defaultdict(deque)  # by size, in the order of lending
 
-    def allocate(self, requests: Sequence[Allocation], device: torch.device) -> list[torch.Tensor]:
-        """A GPU's allocator keeps its own blocks."""
-        least = self.limits.least_bytes if device.type == "cpu" else math.inf
+    def allocate(self, requests: Sequence[Allocation]) -> list[torch.Tensor]:
+        least = self.limits.least_bytes
         found = {n: self._idle(size) for n, x in enumerate(requests) if (size := x.nbytes) >= least}
         if missing := [n for n, storage in found.items() if storage is None]:
             found.update(zip(missing, self._find_room([requests[n] for n in missing]), strict=True))
         return [
-            torch.empty(0, dtype=dtype, device=device).set_(found[n], 0, shape, strides)
+            torch.empty(0, dtype=dtype, device=_CPU).set_(found[n], 0, shape, strides)
             if n in found
-            else torch.empty_strided(shape, strides, dtype=dtype, device=device)
+            else torch.empty_strided(shape, strides, dtype=dtype, device=_CPU)
             for n, (shape, strides, dtype, _) in enumerate(requests)
         ]
 

@@ -20,7 +20,7 @@ from aakaar.compiler.arguments import overlapping
 from aakaar.compiler.bounded import BoundedCache
 from aakaar.compiler.compiled import REMEMBERED_CALLS, Variants
 from aakaar.compiler.layouts import span
-from aakaar.importers import freezing, nans, origins, tensors, watching
+from aakaar.importers import cuda, freezing, nans, origins, tensors, watching
 from aakaar.importers.aten import Unsupported
 from aakaar.importers.descriptions import (
     TORCH_TYPES,
@@ -76,7 +76,7 @@ class Specialization:
     ) -> None:
         self.with_origins = partial(Specialization, subgraph, values, orders, frozen, options, True)
         symbols = subgraph.symbols
-        made = Translation(subgraph.descriptions, dict(zip(symbols, values, strict=True)))
+        made = Translation(subgraph.descriptions, dict(zip(symbols, values, strict=True)), options)
         made.add_inputs(subgraph.inputs)
         with collecting_guards() as self._guards:
             for node in subgraph.nodes:
@@ -145,23 +145,27 @@ class Segment:
             return self.run_in_pytorch(inputs, values, "an input is zeros that have no memory")
         unsure = [inputs[number] for number in self._unsure]
         layouts = [(x.shape, x.stride(), x.dtype, x.is_neg()) for x in unsure]
-        options, threads = settings.options_for(self._is_on_gpu), torch.get_num_threads()
+        options = cuda.options() if self._is_on_gpu else settings.current.options
+        threads = torch.get_num_threads()
         # A NaN is followed back by running the nodes again, on the same inputs.
         donated = frozenset() if options.check_nan else self._donated(inputs, addresses)
         key = (tuple(layouts), repr(values), donated, threads, options)
         try:
             with lock:
                 plan, allocations, scalars, event = self._calls.get(key) or self._calls.put(
-                    key, self._fit(inputs, values, donated, threads)
+                    key, self._fit(inputs, values, donated, threads, options)
                 )
                 if None in scalars:
                     scalars = [_random_word() if x is None else x for x in scalars]
                 if watching.watchers:
                     watching.announce(event)
-                memories = freezing.memories(inputs, addresses, self.subgraph.frozen)
-                made = tensors.execute(
-                    plan, inputs, memories, allocations, scalars, self._device, self._recycler
-                )
+                if self._is_on_gpu:
+                    made = cuda.execute(plan, inputs, allocations, scalars, self._device)
+                else:
+                    memories = freezing.memories(inputs, addresses, self.subgraph.frozen)
+                    made = tensors.execute(
+                        plan, inputs, memories, allocations, scalars, self._recycler
+                    )
         except (CheckFailed, Unsupported) as refusal:
             reason = str(refusal) if type(refusal) is Unsupported else "a check failed"
         else:
@@ -211,7 +215,12 @@ class Segment:
         return frozenset(range(self.subgraph.donated)) - overlapping(addresses, lengths)
 
     def _fit(
-        self, inputs: list[torch.Tensor], values: list[Any], donated: frozenset[int], threads: int
+        self,
+        inputs: list[torch.Tensor],
+        values: list[Any],
+        donated: frozenset[int],
+        threads: int,
+        options: settings.Options,
     ) -> _Call:
         numbers = dict(zip(self.subgraph.symbols, values, strict=True))
         start, built = time.perf_counter(), counters.plans_built
@@ -222,7 +231,6 @@ class Segment:
                 raise Unsupported("an input is not as it was traced")
         allocations = self._allocations(values)
         orders = [memory_order(x.shape, x.strides) for x in allocations]
-        options = settings.options_for(self._is_on_gpu)
         options = options._replace(donates_in_pairs=True, check_nan=False)
         is_repeat = bool(self._specializations)
         alike = (x for x in self._specializations if x.variants.options == options)

@@ -33,12 +33,11 @@ def execute(
     memories: Sequence[Memory],
     allocations: Sequence[Allocation],
     scalars: Sequence[Number],
-    device: torch.device,
     recycler: Recycler,
 ) -> list[torch.Tensor]:
-    """The outputs, each in memory of PyTorch's allocator or in the input that it overwrites."""
+    """Run on the CPU. Each output is in memory of PyTorch's, or in the input that it overwrites."""
     wanted = [x for (donor, _), x in zip(plan.outputs, allocations, strict=True) if donor is None]
-    fresh = iter(recycler.allocate(wanted, device))
+    fresh = iter(recycler.allocate(wanted))
     outputs = [next(fresh) if donor is None else inputs[donor] for donor, _ in plan.outputs]
     buffers: list[Any] = [*memories, *[Memory(x.data_ptr()) for x in outputs]]
     plan.execute(buffers, scalars)

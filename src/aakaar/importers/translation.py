@@ -17,6 +17,8 @@ import torch
 from torch import fx
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 
+from aakaar.compiler.settings import Options
+from aakaar.importers import cuda
 from aakaar.importers.aten import Call, Unsupported, lowering
 from aakaar.importers.descriptions import (
     OUR_TYPES,
@@ -48,8 +50,8 @@ def _parameters(op: torch._ops.OpOverload) -> list[tuple[str, Any, bool]]:
 class Translation:
     """The nodes that are made so far, for the values that PyTorch's symbols have in one call."""
 
-    def __init__(self, descriptions: Descriptions, values: Values) -> None:
-        self.descriptions, self.sizes = descriptions, Sizes(values)
+    def __init__(self, descriptions: Descriptions, values: Values, options: Options) -> None:
+        self.descriptions, self.sizes, self.options = descriptions, Sizes(values), options
         self.made: dict[fx.Node, Any] = {}
         self.inputs: list[TensorType] = []
         self.scalars: dict[Symbolic | str, Node] = {}  # a name is that of a random word
@@ -130,6 +132,11 @@ class _Call(Call):
         self._translation, self._node = translation, node
         self._metas = [*parts(translation.descriptions[node])]
         self.results = [meta and translation.type_of(meta) for meta in self._metas]
+
+    @property
+    def tf32(self) -> bool:
+        result = next(filter(None, self._metas))
+        return cuda.allows_tf32(self._node, result, self._translation.options)
 
     def memory_order(self) -> tuple[int, ...]:
         return self._translation.order_of(self._metas[0])

@@ -17,6 +17,7 @@ from aakaar.ir.arrays import Array
 from aakaar.runtime.buffers import Buffer, pool
 from aakaar.runtime.references import other_references
 
+GPU_ALIGNMENT = 32  # bytes, of the widest load that a kernel makes from the start of a buffer
 _BYTE = np.dtype(np.uint8)
 _nothing: Callable[[], Any] = tuple  # a finalizer that runs no Python
 

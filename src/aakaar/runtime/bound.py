@@ -147,6 +147,9 @@ class BoundPlan:
             if commit and outcome == [0] and not isinstance(error, CheckFailed):
                 commit()
             raise
+        self.count_run()
+
+    def count_run(self) -> None:
         counters.kernels_run += self.kernel_count
         counters.bytes_moved += self.bytes_moved
 

@@ -18,12 +18,11 @@ from aakaar.ir import dtypes
 from aakaar.ir.arrays import Array, storage_type, to_storage
 from aakaar.rules.creation import FULL
 from aakaar.runtime import turns
-from aakaar.runtime.borrowed import array_at
+from aakaar.runtime.borrowed import GPU_ALIGNMENT, array_at
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
 
-GPU_ALIGNMENT = 32  # bytes, of the widest load that a kernel makes from the start of a buffer
 _NO_STREAM = -1  # DLPack's, from a consumer that has none, such as MPI
 _NEVER_FOREIGN = (np.ndarray, np.generic, list)
 

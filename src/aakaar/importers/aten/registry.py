@@ -32,7 +32,6 @@ class Call(ABC):
     """One use of an op."""
 
     results: list[TensorType]  # or None, for a result that is not asked for
-    tf32 = False  # whether a product may round its factors
 
     @property
     def dtype(self) -> DType:
@@ -47,6 +46,11 @@ class Call(ABC):
         if isinstance(x, Node) and x.rank:
             return build.widen(build.cast(x, self.dtype))
         return as_node(x, dtypes.computed_as(self.dtype))
+
+    @property
+    @abstractmethod
+    def tf32(self) -> bool:
+        """Whether a product may round its factors."""
 
     @abstractmethod
     def memory_order(self) -> tuple[int, ...]:

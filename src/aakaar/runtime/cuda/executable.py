@@ -36,6 +36,7 @@ from aakaar.runtime.cuda.graph import Graph, Node
 from aakaar.runtime.cuda.stopwatch import timed
 from aakaar.runtime.signals import deferred
 from aakaar.runtime.timeline import listeners
+from aakaar.runtime.turns import confirm
 
 BLOCKS_PER_MULTIPROCESSOR = 64  # in the grid; beyond that, each block takes several tasks
 BLOCKS_WITH_SCRATCH = 4  # fewer where each needs global memory of its own
@@ -167,7 +168,7 @@ class CudaExecutable(BoundPlan):
             scratch = self.size(function.scratch_bytes)
             blanks[f"{name}.blocks"], blanks[f"{name}.scratch"] = blocks, scratch
             most_scratch = max(most_scratch, blocks * scratch)
-        self._arena_capacity = self.lay_out_arena(most_scratch, blanks)
+        self.arena_capacity = self.lay_out_arena(most_scratch, blanks)
         self._slots = fill_blanks([slot for slot, _ in self._arguments], blanks)
         self._addends = fill_blanks([addend for _, addend in self._arguments], blanks)
         self._turns = tuple(map(self.size, self._loops))
@@ -234,20 +235,41 @@ class CudaExecutable(BoundPlan):
         self, buffers: Sequence[DeviceBuffer], scalars: Sequence[Number], outcome: list[int]
     ) -> Checks | None:
         """If the plan has checks, returns a function that waits for them and raises a failure."""
-        gpu = self._gpu
-        with gpu.current():
+        with self._gpu.current():
             # The stream is ordered, so the arena may go back to the pool as soon as this returns.
-            capacity = self._arena_capacity
-            arena = gpu.pool.allocate_briefly(capacity) if capacity else None
-            context = (0, self._status, arena.address if arena else 0, 0, 0)
-            packed = self.pack_frame(*context, *[buffer.address for buffer in buffers], *scalars)
-            if self._suits_graph and not listeners and (found := self._graph or self._find_graph()):
-                graph, slots, addends = found
-                checked = graph.launch(np.frombuffer(packed, np.int64).take(slots) + addends)
-            else:
-                checked = self._queue_one_by_one(memoryview(packed).cast("q").tolist())
+            capacity = self.arena_capacity
+            arena = self._gpu.pool.allocate_briefly(capacity) if capacity else None
+            checked = self._queue(buffers, arena.address if arena else 0, scalars)
             outcome.append(0)
-        return None if checked is None else functools.partial(_confirm, gpu, checked)
+        return None if checked is None else functools.partial(_confirm, self._gpu, checked)
+
+    def execute_on(
+        self, stream: int, buffers: Sequence[Any], arena: int, scalars: Sequence[Number]
+    ) -> None:
+        """`execute`, as if on another library's stream, which may reuse all the memory at once.
+
+        It waits for the plan's checks, if there are any, and for nothing after them.
+        """
+        gpu = self._gpu
+        confirm(gpu.index + 1)  # until then, an earlier failure would stop these kernels too
+        with deferred(), gpu.current():
+            gpu.neighbours.follow(stream)
+            try:
+                checked = self._queue(buffers, arena, scalars)
+            finally:
+                gpu.neighbours.precede(stream)
+            if checked is not None:
+                _confirm(gpu, checked)
+        self.count_run()
+
+    def _queue(self, buffers: Sequence[Any], arena: int, scalars: Sequence[Number]) -> Event | None:
+        """Returns the event that follows the last check, if there is a check."""
+        addresses = [buffer.address for buffer in buffers]
+        packed = self.pack_frame(0, self._status, arena, 0, 0, *addresses, *scalars)
+        if self._suits_graph and not listeners and (found := self._graph or self._find_graph()):
+            graph, slots, addends = found
+            return graph.launch(np.frombuffer(packed, np.int64).take(slots) + addends)
+        return self._queue_one_by_one(memoryview(packed).cast("q").tolist())
 
     def _queue_one_by_one(self, frame: list[int]) -> Event | None:
         words = list(map(operator.add, map(frame.__getitem__, self._slots), self._addends))

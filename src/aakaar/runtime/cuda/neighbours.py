@@ -32,7 +32,8 @@ class Neighbours:
         self._driver, self._context, self._stream = driver, context, stream
         self.stream = int(stream)  # ours, as other libraries name it
         self._event = driver.create_event(False)  # a wait keeps the record that it was given
-        self._host_must_wait = driver.version() < _CONTEXT_EVENTS
+        self._lacks_context_events = driver.version() < _CONTEXT_EVENTS
+        self._host_must_wait = False
         # Buffers that are not yet safe to use again, by the stream that used them, if it is known.
         self._given_back: dict[int | None, list[object]] = defaultdict(list)
 
@@ -41,13 +42,16 @@ class Neighbours:
         with self._context:
             self._host_must_wait |= not self._driver.is_ordered_by_context(address)
 
+    def _needs_the_host(self, stream: int | None) -> bool:
+        return self._host_must_wait or (stream is None and self._lacks_context_events)
+
     def follow(self, stream: int | None = None) -> None:
         """Our later work comes after what is now queued on a stream, or by default on any."""
         driver = self._driver
         lists = self._given_back.values() if stream is None else [self._given_back[stream]]
         counts = [(buffers, len(buffers)) for buffers in lists]
         with self._context:
-            if stream is None and self._host_must_wait:
+            if stream is None and self._needs_the_host(stream):
                 driver.wait_for_context()
             elif stream is None:
                 driver.record_context(self._event)
@@ -72,7 +76,7 @@ class Neighbours:
         """Our work so far comes before what is later queued on a stream, or by default on any."""
         driver = self._driver
         with self._context:
-            if self._host_must_wait:
+            if self._needs_the_host(stream):
                 return driver.wait_for_stream(self._stream)
             driver.record(self._event, self._stream)
             if stream is None:
