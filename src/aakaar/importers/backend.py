@@ -27,9 +27,7 @@ def compile_fx(
     options: Mapping[str, object] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """Compile one graph that Dynamo has captured."""
-    if mode is not None:
-        raise ValueError(f"mode={mode!r} is Inductor's; leave it out for aakaar")
+    """Compile one graph that Dynamo has captured. `mode` tunes Inductor, and changes nothing."""
     settings = autograd_settings(BackendOptions.parse(options or {}))
     compiled: Callable[..., Any] = aot_autograd(**settings)(module, example_inputs)
     return compiled

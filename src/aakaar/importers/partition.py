@@ -62,6 +62,14 @@ def _mutates(node: fx.Node) -> bool:
     return type(node.target) is torch._ops.OpOverload and node.target._schema.is_mutable
 
 
+def _is_pure(node: fx.Node) -> bool:
+    """Another library's op may do anything, whatever its schema says."""
+    if type(node.target) is not torch._ops.OpOverload or node.target.namespace != "aten":
+        return node.target is operator.getitem
+    draws = torch.Tag.nondeterministic_seeded in node.target.tags
+    return not (draws or node.target._schema.is_mutable or not node.target._schema.returns)
+
+
 class Partition:
     """Decides who runs each node, and in what order."""
 
@@ -177,7 +185,7 @@ class Partition:
         return next(x for x in parts(self.descriptions[node]) if x is not None).device
 
     def _add_step(self, node: fx.Node) -> None:
-        """PyTorch's steps keep their order, and each goes before the open segment if it can."""
+        """Steps with effects keep their order. Each goes before the open segment if it can."""
         self._note_symbols(node)
         is_arithmetic = not any(
             isinstance(part, TensorMeta)
@@ -186,6 +194,7 @@ class Partition:
         )
         is_assertion = is_arithmetic and self.descriptions[node] is None and node.op != "get_attr"
         is_free = node.op == "get_attr" or (is_arithmetic and not is_assertion)  # of any order
+        is_free |= _is_pure(node) and not self._has_barrier
         must_wait = _mutates(node) or node.op == "output" or (self._waiting and not is_free)
         if must_wait or any(
             x in self._waiting or self.segment_of.get(x) is self._open for x in self._needs(node)
