@@ -56,6 +56,9 @@ ON_THE_CPU = [
     case("conv2d", (1, 40, 31, 70), (40, 1, 7, 7), padding=(3, 9), dilation=(1, 2), groups=40),
     case("conv1d", (3, 16, 150), (16, 1, 31), (16,), padding=15, groups=16),
     case("conv_transpose2d", IMAGE, (4, 1, 4, 3), stride=2, padding=1, dilation=2, groups=4),
+    case("conv2d", (3, 50, 30, 21), (140, 50, 3, 3), stride=2, padding=(1, 4)),
+    case("conv2d", (2, 12, 9, 11), (36, 4, 3, 3), (36,), stride=(1, 2), padding=1, groups=3),
+    case("conv1d", (1, 24, 700), (16, 12, 40), padding=20, groups=2),
     case("conv2d", (0, 4, 5, 5), (4, 1, 3, 3), groups=4),
     case("conv2d", (0, 4, 5, 5), (3, 4, 3, 3), (3,)),
     case("conv_transpose2d", IMAGE, (4, 3, 3, 2), (6,), stride=(2, 3), groups=2),
@@ -142,7 +145,7 @@ def test_bias_norm_and_activation_run_in_the_convolutions_kernel():
     hidden = (F.conv2d(x, weight, bias) * scale + scale).relu()
     assert len(aakaar.explain(hidden).kernels) == len(aakaar.explain(F.conv2d(x, weight)).kernels)
     kernels = aakaar.explain(F.conv2d(hidden, make(sample((5, 6, 3, 3))))).kernels
-    assert ["matmul", "add", "mul", "add", "maximum"] in [kernel.ops for kernel in kernels]
+    assert ["direct", "add", "mul", "add", "maximum"] in [kernel.ops for kernel in kernels]
 
 
 @pytest.mark.cpu_only

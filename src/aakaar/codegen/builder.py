@@ -312,6 +312,13 @@ class Builder:
         value = self.apply(ops.MINIMUM, self.index(a), self.index(b))
         return self.as_index(value, 0, ix.bounds(a)[1])
 
+    def within(self, index: Index, end: Index) -> Index:
+        """The nearest value to `index` in `0..end`, ends included."""
+        if isinstance(index, int) and isinstance(end, int):
+            return min(max(index, 0), end)
+        raised = self.apply(ops.MAXIMUM, self.index(index), 0)
+        return self.as_index(self.apply(ops.MINIMUM, raised, self.index(end)), 0, end)
+
     def index(self, index: Index) -> Value:
         """Compute an index, adding first the terms that change least often."""
         parts = [self._monomial(atoms, factor) for atoms, factor in ix.terms(index).items()]

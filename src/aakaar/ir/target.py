@@ -47,7 +47,8 @@ class Target:
     fusion_limits: FusionLimits
     reduction_order = ReductionOrder()
     prepacks = False  # weights lie in panels that its products read, and are kept so
-    has_winograd = has_depthwise = False  # schedules for these kinds of convolution
+    has_winograd = False
+    has_stencils = False  # schedules for direct and depthwise convolution
     is_ordered = False  # its scatters and sums keep one order without being told to
     footprint: Callable[[Kernel], Footprint | None] | None = None  # if kernels can share launches
     has_tensor_cores = False  # its products take halves as they are

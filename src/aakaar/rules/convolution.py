@@ -9,6 +9,7 @@ the image. The windows are a view that the product reads in place: an implicit i
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
@@ -17,25 +18,24 @@ from aakaar.ir.build import cast, extent, permute, reshape
 from aakaar.ir.dtypes import bool_
 from aakaar.ir.graph import Node
 from aakaar.ir.index import Index, product, round_up
-from aakaar.ir.kernel import PANEL
 from aakaar.ir.ops import Kind, Op
 from aakaar.ir.primitives import shape_rule
 from aakaar.ir.requirements import hints, require, require_alike, require_shape
 from aakaar.ir.sizes import Shape, at_most, fixed
 from aakaar.ir.target import Target
-from aakaar.rules import depthwise, winograd
+from aakaar.rules import depthwise, direct, winograd
 from aakaar.rules.batch import Batch, batching, folded, unfolded
-from aakaar.rules.depthwise import Sliding
+from aakaar.rules.direct import FEW_CHANNELS
 from aakaar.rules.products import matmul
 from aakaar.rules.reductions import SUM, reduce
 from aakaar.rules.registry import Gradients, derivative, expansion
+from aakaar.rules.stencils import Sliding
 from aakaar.rules.views import overlaid
 
 N = TypeVar("N", int, Index)
 Steps = tuple[int, ...]
 Zeros = tuple[tuple[int, int], ...]  # before and after
 
-FEW_CHANNELS = 7  # too few to fill a vector
 ALIGNED_CHANNELS = 8  # 16 bytes of halves
 WEIGHTS_A_PLACE = 32  # up to here, one gradient of the weights for each image takes little memory
 
@@ -136,24 +136,9 @@ def _as_matrices(x: Node, groups: Index, rows: Shape) -> Node:
     return reshape(x, (groups, product(rows), product(x.shape[1 + len(rows) :])))
 
 
-def _product(left: Node, filters: Node, how: Convolution) -> Node:
-    """`filters` is (group, depth, output)."""
-    *rest, outputs = filters.shape
-    if not (how.target and how.target.prepacks) or outputs % PANEL != 0:
-        return matmul(left, build.prepared(filters), how.tf32)
-    panels = permute(reshape(filters, (*rest, outputs // PANEL, PANEL)), (0, 2, 1, 3))
-    right = reshape(permute(build.prepared(panels), (0, 2, 1, 3)), filters.shape)
-    return matmul(left, right, how.tf32)
-
-
 def _correlate(x: Node, filters: Node, how: Convolution, places: Shape) -> Node:
     """`filters` is (group, *taps, input, output), and the result is (batch, *places, channel)."""
     (groups, *taps, _, outputs), rows = filters.shape, (x.shape[0], *places)
-    is_plain = (how.groups, how.stride, how.dilation) == (1, (1, 1), (1, 1))
-    if is_plain and winograd.suits(how.target, filters.shape, rows):
-        return winograd.correlate(
-            _padded(build.dense(x), how), reshape(filters, filters.shape[1:]), rows
-        )
     if outputs != 1:
         x, filters = (
             _whole_pieces(x, x.rank - 1, how),
@@ -167,8 +152,27 @@ def _correlate(x: Node, filters: Node, how: Convolution, places: Shape) -> Node:
         axes = (*range(len(rows), len(rows) + count), terms.rank - 1)
         return reshape(reduce(SUM, terms, axes), (*rows, groups))
     matrices = reshape(filters, (groups, product(filters.shape[1:-1]), outputs))
-    result = _product(_as_matrices(patches, groups, rows), matrices, how)
+    result = matmul(_as_matrices(patches, groups, rows), build.prepared(matrices), how.tf32)
     return reshape(permute(result, (1, 0, 2)), (*rows, groups * outputs))
+
+
+def _is_pointwise(how: Convolution, weight: Node) -> bool:
+    """Whether it is a linear layer on each pixel, whose product reads the weight as it lies."""
+    is_cpu = how.target and how.target.has_stencils
+    return bool(is_cpu) and how.groups == 1 and at_most(product(weight.shape[2:]), 1)
+
+
+def _pointwise(x: Node, matrix: Node, how: Convolution, places: Shape) -> Node:
+    patches = _patches(x, how, (1,) * len(places), places)
+    rows = (x.shape[0], *places)
+    result = matmul(reshape(patches, (product(rows), x.shape[-1])), matrix)
+    return reshape(result, (*rows, matrix.shape[1]))
+
+
+def _takes_winograd(how: Convolution, inputs: Index, weight: Node, shape: Shape) -> bool:
+    is_plain = (how.groups, how.stride, how.dilation) == (1, (1, 1), (1, 1))
+    filters = (1, *weight.shape[2:], inputs, shape[1])
+    return is_plain and winograd.suits(how.target, filters, (shape[0], *shape[2:]))
 
 
 def _slidings(how: Convolution) -> list[Sliding]:
@@ -187,35 +191,54 @@ def _finished(node: Node, result: Node, bias: Node | None) -> Node:
 
 @expansion(CONVOLVE)
 def _convolve(node: Node, x: Node, weight: Node, bias: Node | None = None) -> Node:
-    how = node.attribute
+    how, image, (batch, _, *places) = node.attribute, channels_last(x), node.shape
     if depthwise.suits(how.target, weight.shape, how.groups):
-        filters, places = _taps_first(weight), node.shape[2:]
-        result = depthwise.correlate(channels_last(x), filters, _slidings(how), places)
-        return _finished(node, result, bias)
-    filters = permute(_by_group(weight, 0, how.groups), (0, *range(3, weight.rank + 1), 2, 1))
-    return _finished(node, _correlate(channels_last(x), filters, how, node.shape[2:]), bias)
+        result = depthwise.correlate(image, _taps_first(weight), _slidings(how), (*places,))
+    elif _takes_winograd(how, x.shape[1], weight, node.shape):
+        filters = permute(weight, (2, 3, 1, 0))
+        result = winograd.correlate(_padded(build.dense(image), how), filters, (batch, *places))
+    elif direct.suits(how.target, weight, how.groups, node.shape):
+        result = direct.correlate(x, weight, _slidings(how), how.groups, node.shape, False)
+    elif _is_pointwise(how, weight):
+        matrix = build.transpose(reshape(weight, weight.shape[:2]))
+        result = _pointwise(image, matrix, how, (*places,))
+    else:
+        filters = permute(_by_group(weight, 0, how.groups), (0, *range(3, weight.rank + 1), 2, 1))
+        result = _correlate(image, filters, how, (*places,))
+    return _finished(node, result, bias)
 
 
 @expansion(CONVOLVE_TRANSPOSED)
 def _convolve_transposed(node: Node, x: Node, weight: Node, bias: Node | None = None) -> Node:
+    """It is a convolution with mirrored filters, on an image whose pixels are a stride apart."""
     how: Convolution = node.attribute
-    x, lengths, filters = channels_last(x), node.shape[2:], _by_group(weight, 0, how.groups)
+    image, (batch, outputs, *lengths) = channels_last(x), node.shape
+    taps, mirrored = [*map(fixed, weight.shape[2:])], weight
+    slidings = list(map(Sliding.transposed, _slidings(how), taps))
+    padding = tuple(
+        (each.before, each.before + before - after + each.dilation - 1)
+        for each, (before, after) in zip(slidings, how.padding, strict=True)
+    )
+    forward, is_strided = how._replace(padding=padding), set(how.stride) != {1}
+    for axis in range(2, weight.rank):
+        mirrored = build.flip(mirrored, axis)
+    has_few = how.groups == 1 and at_most(outputs, FEW_CHANNELS)
+    overlaps = any(map(operator.gt, taps, how.stride))
     if depthwise.suits(how.target, weight.shape, how.groups):
-        filters, slidings = _taps_first(weight), []
-        for axis, (stride, dilation, before, _) in enumerate(_slidings(how)):
-            reach = dilation * (fixed(filters.shape[axis]) - 1)
-            slidings.append(Sliding(1, dilation, reach - before, spacing=stride))
-            filters = build.flip(filters, axis)
-        return _finished(node, depthwise.correlate(x, filters, slidings, lengths), bias)
-    if set(how.stride) != {1} or (how.groups == 1 and at_most(node.shape[1], FEW_CHANNELS)):
-        return _finished(node, _spread(x, filters, how, lengths), bias)
-    padding = []  # for a convolution with the mirrored filters
-    for axis, (before, after) in enumerate(how.padding):
-        reach = how.dilation[axis] * (fixed(weight.shape[2 + axis]) - 1)
-        padding.append((reach - before, reach - after + how.dilation[axis] - 1))
-        filters = build.flip(filters, 3 + axis)
-    filters = permute(filters, (0, *range(3, filters.rank), 1, 2))
-    result = _correlate(x, filters, how._replace(padding=tuple(padding)), lengths)
+        result = depthwise.correlate(image, _taps_first(mirrored), slidings, (*lengths,))
+    elif _takes_winograd(how, x.shape[1], weight, node.shape):
+        filters = permute(mirrored, (2, 3, 0, 1))
+        padded = _padded(build.dense(image), forward)
+        result = winograd.correlate(padded, filters, (batch, *lengths))
+    elif overlaps and not has_few and direct.suits(how.target, weight, how.groups, node.shape):
+        result = direct.correlate(x, weight, slidings, how.groups, node.shape, True)
+    elif is_strided or has_few:
+        result = _spread(image, _by_group(weight, 0, how.groups), how, (*lengths,))
+    elif _is_pointwise(how, weight):
+        result = _pointwise(image, reshape(weight, weight.shape[:2]), forward, (*lengths,))
+    else:
+        filters = permute(_by_group(mirrored, 0, how.groups), (0, *range(3, weight.rank + 1), 1, 2))
+        result = _correlate(image, filters, forward, (*lengths,))
     return _finished(node, result, bias)
 
 
@@ -225,7 +248,8 @@ def _spread(x: Node, filters: Node, how: Convolution, lengths: Shape) -> Node:
     count = len(taps)
     filters = permute(filters, (0, 1, *range(3, 3 + count), 2))
     matrices = reshape(filters, (groups, inputs, product(taps) * outputs))
-    windows = _product(_as_matrices(x, groups, rows), matrices, how)
+    matrices = matrices if product(taps) == 1 and not how.tf32 else build.prepared(matrices)
+    windows = matmul(_as_matrices(x, groups, rows), matrices, how.tf32)
     windows = reshape(windows, (groups, *rows, *taps, outputs))
     pairs = (axis for n in range(count) for axis in (2 + n, 2 + count + n))
     windows = permute(windows, (1, *pairs, 0, windows.rank - 1))

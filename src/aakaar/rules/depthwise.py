@@ -8,9 +8,7 @@ windows that hold it, and that takes a schedule of its own. The input's gradient
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -24,26 +22,9 @@ from aakaar.ir.requirements import hints, require_alike, require_shape, sizes_of
 from aakaar.ir.sizes import Shape, at_most, fixed
 from aakaar.ir.target import Target
 from aakaar.rules.reductions import SUM, reduce
+from aakaar.rules.stencils import Sliding, Stencil, as_image, as_plane, under_each_tap
 
 MOST_TAPS = 64  # along a row, where each has instructions of its own
-
-
-class Sliding(NamedTuple):
-    """How windows move along one axis. They see zeros beyond the image."""
-
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0  # how far ahead of the image the first window starts
-    spacing: int = 1  # of the pixels, as in a strided convolution's gradient. Gaps are skipped
-
-    def position(self, place: int, tap: int) -> int:
-        """`spacing` times the pixel that a window has under a tap."""
-        return place * self.stride + tap * self.dilation - self.before
-
-
-class Stencil(NamedTuple):
-    down: Sliding
-    across: Sliding
 
 
 DEPTHWISE = Op("depthwise", Kind.ANCHOR, Stencil, is_custom_call=True)  # image, filters
@@ -55,38 +36,30 @@ def suits(target: Target | None, weight: Shape, groups: int) -> bool:
     """`weight` is (output, input, *taps)."""
     outputs, inputs, *taps = weight
     return (
-        bool(target and target.has_depthwise)
+        bool(target and target.has_stencils)
         and groups > 1
         and len(taps) <= 2
         and at_most(outputs, groups)
         and at_most(inputs, 1)
         and at_most(taps[-1], MOST_TAPS)
+        and all(map(fixed, taps))  # the schedules are written for these very sizes
     )
-
-
-def _as_image(x: Node) -> Node:
-    """A line is an image with one row."""
-    return reshape(x, (x.shape[0], 1, *x.shape[1:])) if x.rank == 3 else x
-
-
-def _stencil(slidings: Sequence[Sliding]) -> Stencil:
-    return Stencil(*(Sliding(), *slidings)[-2:])
 
 
 def correlate(x: Node, filters: Node, slidings: Sequence[Sliding], places: Shape) -> Node:
     """(batch, *lengths, channel) with (*taps, channel)."""
     *taps, channels = filters.shape
-    filters = reshape(build.prepared(filters), (*(1, *map(fixed, taps))[-2:], channels))
-    shape = (x.shape[0], *(1, *places)[-2:], channels)
-    result = Node(DEPTHWISE, x.dtype, shape, (_as_image(x), filters), _stencil(slidings))
+    filters = reshape(build.prepared(filters), (*as_plane(taps), channels))
+    shape = (x.shape[0], *as_plane(places), channels)
+    result = Node(DEPTHWISE, x.dtype, shape, (as_image(x), filters), Stencil.of(slidings))
     return reshape(result, (x.shape[0], *places, channels))
 
 
 def filters_gradient(x: Node, grad: Node, slidings: Sequence[Sliding], taps: Shape) -> Node:
     """As (*taps, channel)."""
-    shape = (x.shape[0], *(1, *map(fixed, taps))[-2:], x.shape[-1])
-    images = _as_image(x), _as_image(grad)
-    each = Node(DEPTHWISE_WEIGHT, x.dtype, shape, images, _stencil(slidings))
+    shape = (x.shape[0], *as_plane(taps), x.shape[-1])
+    images = as_image(x), as_image(grad)
+    each = Node(DEPTHWISE_WEIGHT, x.dtype, shape, images, Stencil.of(slidings))
     return reshape(reduce(SUM, each, [0]), (*taps, x.shape[-1]))
 
 
@@ -107,25 +80,10 @@ def _depthwise_convention(node: Node) -> Convention:
     return Convention(points=points, cost=1, flops=2, has_epilogue=node.op is DEPTHWISE)
 
 
-def _under_each_tap(
-    image: Array, stencil: Stencil, places: Sequence[int], taps: Sequence[int]
-) -> Iterator[tuple[tuple[int, ...], Array, Array]]:
-    """A tap, the pixel that each window has under it, and whether that is a pixel and no gap."""
-    padded = np.pad(image, ((0, 0), (0, 1), (0, 1), (0, 0)))
-    for tap in itertools.product(*map(range, taps)):
-        pixels, are_real = [], []
-        for sliding, count, at, length in zip(stencil, places, tap, image.shape[1:3], strict=True):
-            positions = [sliding.position(place, at) for place in range(count)]
-            pixel, gap = np.divmod(np.array(positions, np.int64), sliding.spacing)
-            pixels.append(np.where((pixel >= 0) & (pixel < length), pixel, length))
-            are_real.append(gap == 0)
-        yield tap, padded[:, pixels[0]][:, :, pixels[1]], np.outer(*are_real)[..., None]
-
-
 @reference(DEPTHWISE)
 def _depthwise_in_numpy(node: Node, image: Array, filters: Array) -> list[Array]:
     total = np.zeros(shape := sizes_of(node), image.dtype)
-    for tap, pixels, is_real in _under_each_tap(
+    for tap, pixels, is_real in under_each_tap(
         image, node.attribute, shape[1:3], filters.shape[:2]
     ):
         total += np.where(is_real, pixels * filters[tap], 0)
@@ -135,6 +93,6 @@ def _depthwise_in_numpy(node: Node, image: Array, filters: Array) -> list[Array]
 @reference(DEPTHWISE_WEIGHT)
 def _depthwise_weight_in_numpy(node: Node, image: Array, grad: Array) -> list[Array]:
     totals = np.zeros(shape := sizes_of(node), image.dtype)
-    for (i, j), pixels, _ in _under_each_tap(image, node.attribute, grad.shape[1:3], shape[1:3]):
+    for (i, j), pixels, _ in under_each_tap(image, node.attribute, grad.shape[1:3], shape[1:3]):
         totals[:, i, j] = (pixels * grad).sum((1, 2))
     return [totals]

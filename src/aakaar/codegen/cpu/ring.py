@@ -10,12 +10,12 @@ from aakaar.codegen.builder import constant
 from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.spans import sweep
 from aakaar.ir import index as ix
-from aakaar.ir import ops
 from aakaar.ir.dtypes import int64
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import Call
 from aakaar.ir.loops import Value
-from aakaar.rules.depthwise import Stencil
+from aakaar.ir.sizes import hint
+from aakaar.rules.stencils import Stencil
 
 
 class Ring:
@@ -38,7 +38,9 @@ class Ring:
     def column(self, window: int, tap: int) -> int:
         """Where in a row of the ring a window has a tap."""
         across = self.across
-        return across.position(window, tap) // across.spacing - -across.before // across.spacing
+        return (
+            hint(across.position(window, tap)) // across.spacing - -across.before // across.spacing
+        )
 
     def start(self, image: Index, top: Index, left: Index, channel: Index) -> None:
         """Begin at the window (top, left), of which `left` is a multiple of the spacing."""
@@ -48,14 +50,14 @@ class Ring:
             b.store(self.pixels, b.index(pixel * self.block), zeros)
         self.number, self.channel = image, channel
         self.left = (left * across.stride - across.before) // across.spacing
-        first = self._within((top * down.stride - down.before) // down.spacing, self.shape[1])
+        first = b.within((top * down.stride - down.before) // down.spacing, self.shape[1])
         self.packed = b.accumulator(b.index(first))  # the rows of the image before this one
 
     def move_to(self, row: Index) -> None:
         """Pack what a row of windows needs, and note where each of its rows of taps lies."""
         b, down, height = self.b, self.down, self.shape[1]
         top = row * down.stride - down.before
-        end = self._within((top + (self.taps[0] - 1) * down.dilation) // down.spacing + 1, height)
+        end = b.within((top + (self.taps[0] - 1) * down.dilation) // down.spacing + 1, height)
         first = b.as_index(b.read(self.packed), 0, height)
         with b.loop(b.named(end - first, max(self.rows, down.stride) + 1)) as step:
             self._pack(b.named(first + step, height - 1))
@@ -87,16 +89,9 @@ class Ring:
         start = self.b.as_index(row_start, 0, self.rows * self.pitch)
         return self.b.load(self.pixels, self.b.index(start + at), self.lanes)
 
-    def _within(self, index: Index, extent: Index) -> Index:
-        b = self.b
-        if isinstance(index, int) and isinstance(extent, int):
-            return min(max(index, 0), extent)
-        clamped = b.apply(ops.MINIMUM, b.apply(ops.MAXIMUM, b.index(index), 0), b.index(extent))
-        return b.as_index(clamped, 0, extent)
-
     def _pack(self, row: Index) -> None:
         b, (_, _, width, channels) = self.b, self.shape
-        first, end = (self._within(self.left + n, width) for n in (0, self.columns))
+        first, end = (b.within(self.left + n, width) for n in (0, self.columns))
         for span in sweep(b, self.channel, channels, self.block, self.block):
             with b.loop(b.named(end - first, self.columns)) as step:
                 source = ix.flatten((self.number, row, first + step, span.start), self.shape)

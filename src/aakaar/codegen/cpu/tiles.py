@@ -25,10 +25,15 @@ class Range(NamedTuple):
 
 
 def choose_tile(
-    target: CpuTarget, dtype: DType, rows: Index, columns: Index, exact: bool = False
+    target: CpuTarget,
+    dtype: DType,
+    rows: Index,
+    columns: Index,
+    exact: bool = False,
+    lanes: int = 0,
 ) -> Tile:
     """The tile that wastes least. With `exact`, its width divides the columns."""
-    lanes = target.lanes(dtype)
+    lanes = lanes or target.lanes(dtype)
 
     def used(size: Index, unit: int) -> float:
         return size / (size + -size % unit) if isinstance(size, int) else 1.0
