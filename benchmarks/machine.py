@@ -1,5 +1,6 @@
 """Describe the hardware and the software that a figure was measured on, and how busy it was."""
 
+import ctypes
 import os
 import platform
 from collections.abc import Iterable
@@ -49,6 +50,12 @@ def reset_peak_memory() -> int:
     """Bring the peak down to what is resident now, and return that."""
     _CLEAR_REFS.write_text("5")
     return peak_memory()
+
+
+def return_freed_memory() -> None:
+    """Give the system what glibc has kept, as a worker's settings tell it to."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _processor() -> str:

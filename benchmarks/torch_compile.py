@@ -10,8 +10,6 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import torch
-
 import machine
 from aakaar.bench.workloads import select
 from compare import attempt, race
@@ -19,7 +17,7 @@ from on_torch import contestants, tables
 from on_torch.architectures import ARCHITECTURES, MAIN, OTHERS, Architecture
 from on_torch.contestants import CONTESTANTS, ONNX
 from on_torch.records import FIRST_CALL, MEASURES, TRAINING, Measure, Row, Run
-from on_torch.trials import Trial, make_trials
+from on_torch.trials import SharedModel, Trial, make_trials
 from peers import Contestant
 from worker import Worker
 
@@ -65,6 +63,7 @@ def _worker(contestant: Contestant, cache: Path) -> Worker:
     environment = {
         "AAKAAR_CACHE_DIR": str(cache / "aakaar"),
         "TORCHINDUCTOR_CACHE_DIR": str(cache / "inductor"),
+        "KINETO_LOG_LEVEL": "6",  # The profiler would announce each start and stop.
         "PYTHONPATH": os.pathsep.join([str(_HERE), *sys.path]),
     }
     return Worker(contestant, contestants.__file__, environment)
@@ -79,10 +78,9 @@ def _measure_all(
         if not measures:
             continue
         with TemporaryDirectory() as folder:
-            model_file = Path(folder, f"{architecture.name}.pt")
-            torch.save(architecture.build(), model_file)
+            model = SharedModel.build(architecture, Path(folder))
             trials = {
-                is_training: make_trials(architecture, is_training, model_file, arguments.cache)
+                is_training: make_trials(model, is_training, arguments.cache)
                 for is_training in {measure == TRAINING for measure in measures}
             }
             for measure in measures:

@@ -47,12 +47,9 @@ def test_a_run_is_checked_timed_and_resumed(benchmark_module, tiny, tmp_path, ca
     assert capsys.readouterr().out == printed
 
 
-def test_a_wrong_gradient_fails_though_the_model_has_dropout(
-    benchmark_module, tiny, torch, tmp_path
-):
+def test_a_wrong_gradient_fails_though_the_model_has_dropout(benchmark_module, tiny, tmp_path):
     trials = benchmark_module("on_torch.trials")
-    torch.save(tiny.build(), tmp_path / "tiny.pt")
-    trial = trials.make_trials(tiny, True, tmp_path / "tiny.pt", tmp_path)[0]
+    trial = trials.make_trials(trials.SharedModel.build(tiny, tmp_path), True, tmp_path)[0]
     model = trial.load_model()
     with trials.without_dropout(model):
         trials.check_step(trials.step_results(model, model, trial.tensors()), trial.expected)

@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 import torch
 from torch import Tensor, nn
 
+import machine
 from aakaar.bench.definition import Size
 from on_torch.trials import (
     Forward,
@@ -69,11 +70,11 @@ def _compile(contestant: Contestant, model: nn.Module, trial: Trial) -> Forward:
 
 def _export(model: nn.Module, trial: Trial) -> Path:
     """At the size that is timed. It is kept under a checksum of all that it depends on."""
-    versions = [version(package) for package in ("torch", "onnxscript", trial.library)]
+    versions = [version(package) for package in ("torch", "onnxscript", trial.model.library)]
     checksum = zlib.crc32(repr([model, versions, [x.shape for x in trial.inputs]]).encode())
     for weight in model.state_dict().values():
         checksum = zlib.crc32(weight.contiguous().numpy(), checksum)
-    path = trial.cache / f"{trial.model_file.stem}-{checksum:08x}.onnx"
+    path = trial.cache / f"{trial.model.name}-{checksum:08x}.onnx"
     if not path.exists():
         trial.cache.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=trial.cache) as folder:  # so that no file is kept half written
@@ -117,6 +118,7 @@ class ModelServer(Server):
         self._calls = ()
         torch.compiler.reset()
         gc.collect()
+        machine.return_freed_memory()
 
     def take_turn(self, seconds: float) -> tuple[float, float]:
         """A call is so long that one warms up, and one more may fill the turn."""

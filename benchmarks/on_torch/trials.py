@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import is_parametrized
 
 from aakaar.bench.definition import Array, Sample
 from aakaar.bench.measure import MismatchError, compare
-from on_torch.architectures import Architecture, import_library
+from on_torch.architectures import ARCHITECTURES, Architecture, import_library
 
 TOLERANCE = 1e-3
 """For logits and losses, as `compare` takes it."""
@@ -26,12 +27,32 @@ Results = Mapping[str, Array]
 Forward = Callable[..., Tensor]
 
 
+@dataclass(frozen=True)
+class SharedModel:
+    """A model for other processes. Loading one is much quicker than drawing its weights again."""
+
+    name: str
+    library: str
+    file: Path | None
+    """None for a model with a parametrization, such as weight norm, which cannot be pickled."""
+
+    @classmethod
+    def build(cls, architecture: Architecture, folder: Path) -> "SharedModel":
+        model, file = architecture.build(), None
+        if not any(map(is_parametrized, model.modules())):
+            torch.save(model, file := folder / "model.pt")
+        return cls(architecture.name, architecture.library, file)
+
+    def load(self) -> nn.Module:
+        if self.file is None:
+            return ARCHITECTURES[self.name].build()
+        import_library(self.library)
+        return torch.load(self.file, weights_only=False)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Trial(Sample):
-    """Loading a saved model takes a fraction of the time of drawing its weights again."""
-
-    library: str
-    model_file: Path
+    model: SharedModel
     cache: Path
     """A folder for what a contestant keeps between runs."""
     is_training: bool
@@ -39,18 +60,15 @@ class Trial(Sample):
     """What one draw of the masks gave, if the model has dropout. `expected` is without."""
 
     def load_model(self) -> nn.Module:
-        import_library(self.library)
-        return torch.load(self.model_file, weights_only=False).train(self.is_training)
+        return self.model.load().train(self.is_training)
 
     def tensors(self) -> list[Tensor]:
         return [torch.tensor(array) for array in self.inputs]
 
 
-def make_trials(
-    architecture: Architecture, is_training: bool, model_file: Path, cache: Path
-) -> list[Trial]:
+def make_trials(shared: SharedModel, is_training: bool, cache: Path) -> list[Trial]:
     """Two, with eager's results. Timed calls alternate, so none sees the last one's inputs."""
-    model = torch.load(model_file, weights_only=False).train(is_training)
+    architecture, model = ARCHITECTURES[shared.name], shared.load().train(is_training)
     trials = []
     for seed in range(2):
         inputs, with_dropout = architecture.example(is_training, seed), None
@@ -65,8 +83,7 @@ def make_trials(
             Trial(
                 [tensor.numpy() for tensor in inputs],
                 expected,
-                library=architecture.library,
-                model_file=model_file,
+                model=shared,
                 cache=cache,
                 is_training=is_training,
                 with_dropout=with_dropout,
