@@ -52,7 +52,7 @@ def programs():
     yield taps.grad
     yield from (F.conv2d(given(1, 16, 6, 6), given(16, 16, 3, 3), stride=n) for n in (1, 2))
     taps = make([[[1, 2]], [[3, 4]]], requires_grad=True)
-    F.conv1d(given(1, 2, 5), taps, groups=2).square().sum().backward()
+    F.conv1d(F.conv1d(given(1, 1, 5), taps), taps, groups=2).square().sum().backward()
     yield taps.grad
     heads = make([[1, 2], [3, 4]], requires_grad=True)
     F.scaled_dot_product_attention(heads, heads, heads).sum().backward()

@@ -309,7 +309,7 @@ def round_up(index: Index, unit: Index) -> Index:
     return ceil_divide(index, unit) * unit
 
 
-def lesser(size: Index, cap: int) -> Index:
+def lesser(size: Index, cap: Index) -> Index:
     """`min(size, cap)`, for a size that is not negative and a positive cap."""
     return size + (cap - size) * (2 * size // (size + cap))  # the quotient is 1 from the cap on
 

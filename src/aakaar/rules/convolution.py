@@ -197,11 +197,11 @@ def _convolve(node: Node, x: Node, weight: Node, bias: Node | None = None) -> No
     elif _takes_winograd(how, x.shape[1], weight, node.shape):
         filters = permute(weight, (2, 3, 1, 0))
         result = winograd.correlate(_padded(build.dense(image), how), filters, (batch, *places))
-    elif direct.suits(how.target, weight, how.groups, node.shape):
-        result = direct.correlate(x, weight, _slidings(how), how.groups, node.shape, False)
     elif _is_pointwise(how, weight):
         matrix = build.transpose(reshape(weight, weight.shape[:2]))
         result = _pointwise(image, matrix, how, (*places,))
+    elif direct.suits(how.target, weight, how.groups, node.shape[1]):
+        result = direct.correlate(x, weight, _slidings(how), how.groups, node.shape, False)
     else:
         filters = permute(_by_group(weight, 0, how.groups), (0, *range(3, weight.rank + 1), 2, 1))
         result = _correlate(image, filters, how, (*places,))
@@ -230,7 +230,7 @@ def _convolve_transposed(node: Node, x: Node, weight: Node, bias: Node | None = 
         filters = permute(mirrored, (2, 3, 0, 1))
         padded = _padded(build.dense(image), forward)
         result = winograd.correlate(padded, filters, (batch, *lengths))
-    elif overlaps and not has_few and direct.suits(how.target, weight, how.groups, node.shape):
+    elif overlaps and not has_few and direct.suits(how.target, weight, how.groups, outputs):
         result = direct.correlate(x, weight, slidings, how.groups, node.shape, True)
     elif is_strided or has_few:
         result = _spread(image, _by_group(weight, 0, how.groups), how, (*lengths,))
@@ -260,14 +260,30 @@ def _spread(x: Node, filters: Node, how: Convolution, lengths: Shape) -> Node:
     return total
 
 
+def _over_places(left: Node, right: Node, how: Convolution, batch: Index, places: Index) -> Node:
+    """For each group, the product that sums over all images' places. Each is (group, place, n)."""
+    is_gpu = how.target and how.target.has_tensor_cores  # which splits a long depth by itself
+    weights = left.shape[0] * left.shape[2] * right.shape[2]
+    if is_gpu or not at_most(weights - WEIGHTS_A_PLACE * places, 0):
+        return matmul(build.transpose(left), right, how.tf32)
+    left, right = (reshape(y, (y.shape[0], batch, places, y.shape[2])) for y in (left, right))
+    return reduce(SUM, matmul(build.transpose(left), right, how.tf32), [1])
+
+
 @expansion(CONVOLUTION_WEIGHT)
 def _convolution_weight(node: Node, x: Node, grad: Node) -> Node:
     how, (_, inputs, *taps), places = node.attribute, node.shape, grad.shape[2:]
     batch, groups, count = x.shape[0], how.groups, len(places)
-    x, grad = channels_last(x), channels_last(grad)
+    first, x, grad = x, channels_last(x), channels_last(grad)
     if depthwise.suits(how.target, node.shape, groups):
         total = depthwise.filters_gradient(x, grad, _slidings(how), tuple(taps))
         return reshape(permute(total, (count, *range(count))), node.shape)
+    if _is_pointwise(how, node):
+        pixels = build.dense(_patches(x, how, (1,) * count, places))
+        left, right = (_as_matrices(y, 1, (batch, *places)) for y in (grad, pixels))
+        return reshape(_over_places(left, right, how, batch, product(places)), node.shape)
+    if 0 not in (*x.shape, *places) and direct.suits(how.target, node, groups, node.shape[0]):
+        return direct.weight_gradient(first, grad, _slidings(how), groups, node.shape)
     if at_most(node.shape[0], groups):
         patches = _patches(x, how, tuple(taps), places)
         factors = reshape(grad, (batch, *places, *[1] * count, groups, 1))
@@ -275,16 +291,9 @@ def _convolution_weight(node: Node, x: Node, grad: Node) -> Node:
         total = reshape(reduce(SUM, terms, range(1 + count)), (*taps, groups, inputs))
         return permute(total, (count, count + 1, *range(count)))
     patches = _patches(_whole_pieces(x, x.rank - 1, how), how, tuple(taps), places)
-    is_gpu = how.target and how.target.has_tensor_cores  # which splits a long depth by itself
-    grad = build.dense(grad) if is_gpu else grad
+    grad = build.dense(grad) if how.target and how.target.has_tensor_cores else grad
     left, right = (_as_matrices(y, groups, (batch, *places)) for y in (patches, grad))
-    if not is_gpu and at_most(node.size - WEIGHTS_A_PLACE * product(places), 0):
-        left, right = (
-            reshape(y, (groups, batch, product(places), y.shape[2])) for y in (left, right)
-        )
-    total = matmul(build.transpose(left), right, how.tf32)
-    if total.rank == 4:
-        total = reduce(SUM, total, [1])
+    total = _over_places(left, right, how, batch, product(places))
     padded = inputs + patches.shape[-1] - x.shape[-1]
     total = reshape(total, (groups, *taps, padded, total.shape[-1]))
     total = build.shifted(total, count + 1, 0, inputs)

@@ -26,6 +26,12 @@ WIDEST_RUN = 32  # elements that one load takes
 SPARE_CELLS = 8  # for the last strip
 
 
+def even_part(size: Index, most: int, unit: int = 1) -> int:
+    """At the hint, the length of the fewest even parts, in whole units, that `most` can hold."""
+    parts = ix.ceil_divide(hint(size), max(most // unit, 1) * unit)
+    return ix.round_up(ix.ceil_divide(hint(size), parts), unit)
+
+
 def _reach(sliding: Sliding, cells: Index, taps: int) -> Index:
     """How many pixels lie under so many cells."""
     last = hint(sliding.position(sliding.spacing - 1, taps - 1)) // sliding.spacing
@@ -38,7 +44,8 @@ class Box:
         frame: CpuFrame,
         call: Call,
         taps: Sequence[int],
-        most: Sequence[int],
+        most: Sequence[Index],
+        most_cells: int,
         run: int,
         runs: int,
     ) -> None:
@@ -49,10 +56,9 @@ class Box:
         self.lengths = shape[2:] if self.how.is_planar else shape[1:3]
         self.channels = hint(shape[1 if self.how.is_planar else 3]) // self.how.groups
         self.grid = (most[0], *map(_reach, self.how.stencil, most[1:], taps), runs * run)
-        self.size = hint(ix.product(self.grid))
+        self.size, self.most_cells = ix.product(self.grid), most_cells
         self.pixels = self.b.scratch("pixels", self.image.dtype, self.size + WIDEST_RUN)
-        self.starts = self.b.scratch("starts", int64, ix.product(most) + SPARE_CELLS)
-        self.most_cells = hint(ix.product(most))
+        self.starts = self.b.scratch("starts", int64, most_cells + SPARE_CELLS)
 
     def start(self, cells: Sequence[Range]) -> None:
         """Move to some images, rows and columns. What `pack` leaves alone stays zero."""

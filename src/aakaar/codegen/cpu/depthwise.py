@@ -16,6 +16,7 @@ import itertools
 from contextlib import nullcontext
 
 from aakaar.codegen.builder import constant
+from aakaar.codegen.cpu.box import even_part
 from aakaar.codegen.cpu.frame import CpuFrame, schedule
 from aakaar.codegen.cpu.maps import vector_lanes
 from aakaar.codegen.cpu.ring import Ring
@@ -40,12 +41,6 @@ def _schedule_depthwise(frame: CpuFrame, call: Call) -> None:
     _Depthwise(frame, call).run()
 
 
-def _even_part(size: int, most: int, unit: int) -> int:
-    """The length, a multiple of `unit`, that cuts `size` into the fewest parts and wastes least."""
-    parts = ceil_divide(size, max(most // unit, 1) * unit)
-    return round_up(ceil_divide(size, parts), unit)
-
-
 class _Depthwise:
     def __init__(self, frame: CpuFrame, call: Call) -> None:
         self.frame, self.b = frame, frame.b
@@ -54,8 +49,8 @@ class _Depthwise:
         self.dtype = dtype = frame.kernel.stages[0].dtype
         self.across = across = call.attribute.across
         self.lanes = frame.target.lanes(dtype)
-        self.tile = _even_part(hint(self.shape[2]), WIDEST_TILE, across.spacing)
-        self.columns = _even_part(hint(self.shape[2]), MOST_COLUMNS, self.tile)
+        self.tile = even_part(self.shape[2], WIDEST_TILE, across.spacing)
+        self.columns = even_part(self.shape[2], MOST_COLUMNS, self.tile)
         self.ring = Ring(frame, call, taps, self.columns, BLOCK)
         self.filters = self.b.scratch("filters", dtype, taps[0] * taps[1] * BLOCK)
         self.sums = self.b.scratch("sums", dtype, self.columns * BLOCK)

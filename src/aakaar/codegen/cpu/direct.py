@@ -19,7 +19,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from aakaar.codegen.builder import constant
-from aakaar.codegen.cpu.box import Box
+from aakaar.codegen.cpu.box import Box, even_part
 from aakaar.codegen.cpu.frame import CpuFrame, schedule
 from aakaar.codegen.cpu.maps import CACHE_LINE_ELEMENTS, vector_lanes
 from aakaar.codegen.cpu.tiles import THREAD_COUNT, Range, choose_tile, clamped, share
@@ -45,11 +45,6 @@ def _schedule_direct(frame: CpuFrame, call: Call) -> None:
     _Direct(frame, call).run()
 
 
-def _even_part(size: Index, most: int) -> int:
-    """The length of the fewest equal parts that are no longer than `most`, at the hint."""
-    return ceil_divide(hint(size), ceil_divide(hint(size), max(most, 1)))
-
-
 class _Direct:
     def __init__(self, frame: CpuFrame, call: Call) -> None:
         self.frame, self.b, [self.shape] = frame, frame.b, call.result_shapes
@@ -67,7 +62,8 @@ class _Direct:
         self.cells = (self.shape[0], *map(ceil_divide, self.shape[1:3], self.spacings))
 
         # Tasks take whole units: groups if there are several, and otherwise panels.
-        columns = max(min(MOST_COLUMNS, groups * self.outputs), self.outputs * self.is_grouped)
+        columns = min(MOST_COLUMNS // max(self.spacings), groups * self.outputs)
+        columns = max(columns, self.outputs if self.is_grouped else 1)
         self.most = self.box_size(min(MOST_CELLS, MOST_SUMS // columns // math.prod(self.spacings)))
         lanes = frame.target.lanes(self.dtype)
         lanes = math.gcd(lanes, self.outputs) if self.is_grouped else lanes
@@ -77,9 +73,11 @@ class _Direct:
         )
         self.unit = self.outputs if self.is_grouped else tile.columns
         self.units = ceil_divide(groups * self.outputs, self.unit)
-        self.most_units = _even_part(self.units, ceil_divide(columns, self.unit))
+        self.most_units = even_part(self.units, ceil_divide(columns, self.unit))
 
-        self.box = Box(frame, call, self.taps, self.most, self.block, min(groups, self.most_units))
+        self.box = Box(
+            frame, call, self.taps, self.most, rows, self.block, min(groups, self.most_units)
+        )
         self.pitch = self.most_units * self.unit + frame.target.lanes(self.dtype)
         self.plane = round_up(rows, tile.rows) * self.pitch  # of the sums, for each phase
         self.sums = self.b.scratch("sums", self.dtype, math.prod(self.spacings) * self.plane)
@@ -88,9 +86,9 @@ class _Direct:
     def box_size(self, cells: int) -> list[int]:
         """The most images, rows and columns of a box of about so many cells."""
         batch, height, width = self.cells
-        columns = _even_part(width, cells // min(hint(height), 4))
-        rows = _even_part(height, cells // columns)
-        return [_even_part(batch, cells // (columns * rows)), rows, columns]
+        columns = even_part(width, cells // min(hint(height), 4))
+        rows = even_part(height, cells // columns)
+        return [even_part(batch, cells // (columns * rows)), rows, columns]
 
     def run(self) -> None:
         b, width = self.b, self.tile.columns
