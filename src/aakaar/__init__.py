@@ -84,6 +84,7 @@ from aakaar.nn.losses import cross_entropy_from_probs as cross_entropy_from_prob
 from aakaar.nn.similarity import cosine_similarity as cosine_similarity
 from aakaar.optim.optimizer import zero_grad_all as zero_grad_all
 from aakaar.replay.jitted import jit as jit
+from aakaar.replay.porting import compile as compile
 from aakaar.runtime import counters as _counters
 from aakaar.runtime.counters import stats as stats
 

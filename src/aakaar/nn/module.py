@@ -36,6 +36,8 @@ class Module:
     _roles: dict[str, Role]
     _unsaved: set[str]  # the buffers that are not persistent
     _call_hooks: Sequence[hooks.Hook] = ()
+    _compiled_call_impl: Callable[..., Any] | None = None
+    _compiler: Callable[..., Any]  # `aakaar.compile`, which is a layer above and puts itself here
     _modules, _parameters, _buffers = Table(), Table(), Table()
     _forward_pre_hooks, _forward_hooks = hooks.table(is_early=True), hooks.table(is_early=False)
 
@@ -70,6 +72,8 @@ class Module:
         return twin
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._compiled_call_impl is not None:
+            return self._compiled_call_impl(*args, **kwargs)
         is_replaced = type(self)._call_impl is not _CALL or "_call_impl" in self.__dict__
         if is_replaced or self._call_hooks or not hasattr(self, "forward"):
             return self._call_impl(*args, **kwargs)
@@ -79,6 +83,10 @@ class Module:
         if not hasattr(self, "forward"):
             raise NotImplementedError(f"{type(self).__name__} does not define forward()")
         return hooks.call(self, args, kwargs)
+
+    def compile(self, **settings: Any) -> None:
+        """Make its calls those of `aakaar.compile(self, **settings)`. A copy is not compiled."""
+        vars(self)["_compiled_call_impl"] = Module._compiler(self._call_impl, **settings)
 
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False

@@ -50,9 +50,11 @@ def assign_buffer(
 
 
 def with_own_lists(state: Any) -> Any:
-    """A module's state, as a copy whose lists of members are copies too."""
+    """A module's state, as a copy that is not compiled, and whose lists of members are its own."""
     if isinstance(state, tuple):
         return with_own_lists(state[0]), *state[1:]
     if not isinstance(state, dict):
         return state
-    return state | {name: state[name].copy() for name in ("_roles", "_unsaved") if name in state}
+    own = state | {name: state[name].copy() for name in ("_roles", "_unsaved") if name in state}
+    own.pop("_compiled_call_impl", None)  # which would call the original
+    return own

@@ -5,6 +5,7 @@ with *guards*, which check that all the call can read is as it was, and goes on 
 run the plan and repeat the call's changes. A *traced scalar* is one that a replay reads afresh.
 
 - jitted: the decorator, its recordings, and when to make another
+- porting: `compile`, which is `jit` by PyTorch's name
 - recorder: runs one call, and joins the parts below
 - script: the Python that they write
 

@@ -6,7 +6,8 @@ import functools
 import threading
 import time
 import types
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast, overload
 
 from aakaar.engine import budget, interrupts, origins
@@ -33,6 +34,7 @@ LONGEST_PAUSE = 256  # calls
 
 _CHAINED = {"train", "eval", "requires_grad_", "apply", "to", "cpu", "cuda", "gpu"}  # return self
 _CHAINED |= {"float", "double", "half", "bfloat16"}
+_PREFIX = "_orig_mod."
 
 
 def _has_company() -> bool:
@@ -46,6 +48,8 @@ class _Recordings:
     def __init__(self, function: Callable[..., Any], is_strict: bool) -> None:
         self._function, self.is_strict = function, is_strict
         self._name = getattr(function, "__name__", type(function).__name__)
+        if self._name == "_call_impl":  # of a module that is compiled in place
+            self._name = type(getattr(function, "__self__", function)).__name__
         self._replays: list[Replay] = []  # the last to be used comes first
         self._credit = MOST_CREDIT
         self._pause = self._misses_to_wait = 0
@@ -204,6 +208,15 @@ class Jitted:
         return f"jit({self.__wrapped__!r})"
 
 
+def _without_prefix(state: Any) -> Any:
+    if not isinstance(state, Mapping) or not any(str(x).startswith(_PREFIX) for x in state):
+        return state
+    own: Any = OrderedDict((str(key).removeprefix(_PREFIX), x) for key, x in state.items())
+    versions = getattr(state, "_metadata", {}).items()
+    own._metadata = {f"{key}.".removeprefix(_PREFIX)[:-1]: value for key, value in versions}
+    return own
+
+
 class JittedModule(Jitted):
     """Passes for its module, so that it can be part of another that is trained, moved or saved."""
 
@@ -212,6 +225,15 @@ class JittedModule(Jitted):
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # which `isinstance` believes
         return type(self.__wrapped__)
+
+    @property
+    def _orig_mod(self) -> Any:
+        """PyTorch's name for the module inside a compiled one."""
+        return self.__wrapped__
+
+    def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+        """The keys may have the prefix that they get from a module that PyTorch has compiled."""
+        return self.__wrapped__.load_state_dict(_without_prefix(state_dict), *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         found = super().__getattr__(name)
