@@ -1,6 +1,7 @@
 """The `python` blocks of each page run, in order, and print what its `text` blocks show."""
 
 import ast
+import importlib
 import re
 import runpy
 import shutil
@@ -34,6 +35,8 @@ PAGES = [
 def run_page(page, capsys, tmp_path):
     script = tmp_path / page.name
     script.write_text("\n".join(blocks(page, "python")))  # a kernel's source is read
+    if re.search("^import torch$", script.read_text(), re.M):
+        importlib.import_module("support.torch_backend")  # which skips the test without PyTorch
     exec(compile(script.read_text(), str(script), "exec"), {})
     printed = capsys.readouterr().out
     assert [shown for shown in blocks(page, "text") if shown not in printed] == []

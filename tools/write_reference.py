@@ -14,13 +14,15 @@ from typing import Any, NamedTuple
 
 import aakaar
 from aakaar import compiler, ir
+from aakaar.inspection.graphs import ModelReport
 from aakaar.inspection.profiling import KernelProfile, Profile
 from aakaar.inspection.report import KernelReport, Report
 from aakaar.nn.hooks import RemovableHandle
 from aakaar.runtime.signals import Scope
 
 PAGE = Path(__file__).parent.parent / "docs/reference.md"
-RETURNED = (Report, KernelReport, Profile, KernelProfile, RemovableHandle)  # and never imported
+# These are returned, and never imported.
+RETURNED = (Report, ModelReport, KernelReport, Profile, KernelProfile, RemovableHandle)
 PREFACE = """\
 # Reference
 

@@ -11,7 +11,7 @@ from aakaar.bench import fusion, trials
 from aakaar.bench.measure import MismatchError
 from aakaar.bench.workloads import WORKLOADS, select
 from aakaar.engine.pending import CPU
-from aakaar.inspection import cache_listing, page, scripts
+from aakaar.inspection import cache_listing, graphs, page, scripts
 from aakaar.inspection.report import backend_named
 from aakaar.runtime.cuda.errors import CudaError
 
@@ -120,15 +120,16 @@ def _run_explain(arguments: argparse.Namespace) -> int:
     except (ValueError, CudaError) as error:
         return _fail("explain", str(error).removeprefix("explain: "), 2)
     status = _status_of_script(script, arguments.passed_on, recording)
-    if not (reports := recording.reports(arguments.target)):
+    reports, left_ops = recording.reports(arguments.target), recording.left_ops
+    if not reports and not left_ops:
         return _fail("explain", "the script computed nothing", status or 1)
     if count := recording.left_out:
         print(f"aakaar explain: the {count} smallest plans are left out", file=sys.stderr)
     try:
         if output is None:
-            print("\n\n".join(f"# {name}\n{report}" for name, report in reports), flush=True)
+            print(graphs.as_text(reports, left_ops), flush=True)
         else:
-            page.save(output, page.render(os.path.basename(script), reports))
+            page.save(output, page.render(os.path.basename(script), reports, left_ops))
             print(f"wrote {arguments.output}")
     except BrokenPipeError:
         raise

@@ -11,7 +11,9 @@ from engine.harness import given
 import aakaar
 import aakaar.nn.functional as F
 from aakaar import nn
+from aakaar.importers.watching import LeftOp
 from aakaar.inspection import page
+from aakaar.ir.graph import Line
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-gpu"]
 MARKUP = "</script><img src=x onerror=window.broken=1> & {{data}} <!--<script>"
@@ -142,3 +144,14 @@ def test_a_notebook_can_show_two_reports_side_by_side(show):
 
 def test_a_report_with_no_kernels_says_so(show):
     assert "Nothing is left to compute" in show(aakaar.explain(given(4))).inner_text("#details")
+
+
+@pytest.mark.parametrize("has_plans", [True, False])
+def test_what_is_left_to_pytorch_is_listed_as_text(show, tmp_path, has_plans):
+    (script := tmp_path / "model.py").write_text(f"qr(x)  # {MARKUP}\n")
+    left = [LeftOp("aten.linalg_qr", MARKUP, (Line(str(script), 1, "forward"),))] * 2
+    tab = show(page.render("", [("graph 1", softmax_of_a_product())] * has_plans, left))
+    tab.click("text=Left to PyTorch: 2")
+    assert tab.inner_text("#left-ops p") == f"aten.linalg_qr \N{MULTIPLICATION SIGN}2: {MARKUP}"
+    assert tab.text_content("#left-ops code") == f"qr(x)  # {MARKUP}"
+    assert "model.py:1 in forward" in tab.inner_text("#left-ops small")

@@ -9,7 +9,7 @@
 - cuda: the same on a GPU
 - recycling: the memory of outputs, which passes from one call to the next
 - freezing: which inputs are weights, and what is kept with them
-- watching, origins, nans: what inspection reads
+- watching, origins, nans, rehearsal: what inspection reads
 
 Only this package imports torch. The rest of aakaar imports only `watching`, which needs none, until
 it is handed a PyTorch model.

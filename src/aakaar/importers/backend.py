@@ -17,6 +17,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 from aakaar.importers.decompositions import decompositions
 from aakaar.importers.joint import split_joint
 from aakaar.importers.options import BackendOptions
+from aakaar.importers.origins import with_graph_break
 from aakaar.importers.partition import Stage, partition
 
 
@@ -30,7 +31,7 @@ def compile_fx(
     """Compile one graph that Dynamo has captured. `mode` tunes Inductor, and changes nothing."""
     settings = autograd_settings(BackendOptions.parse(options or {}))
     compiled: Callable[..., Any] = aot_autograd(**settings)(module, example_inputs)
-    return compiled
+    return with_graph_break(module, compiled)
 
 
 def autograd_settings(options: BackendOptions) -> dict[str, Any]:

@@ -38,7 +38,7 @@ def account(output: fx.Node, nodes: Collection[fx.Node], values: Mapping[fx.Node
 
 def _located(node: fx.Node, event: str) -> str:
     name = "the gradient of " * origins.is_gradient(node) + origins.call_name(node)
-    line, *callers = origins.lines_of(node) or (origins.calling_line(),)
+    line, *callers = origins.lines_of(node)
     text = linecache.getline(line.file, line.number).strip()
     quoted = [f"    {text}"] if text else []
     called = (f"  called from {caller}" for caller in callers)

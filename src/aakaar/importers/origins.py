@@ -8,7 +8,9 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+import threading
+import traceback
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -27,23 +29,27 @@ _PACKAGES = (
 
 
 def lines_of(node: fx.Node) -> tuple[Line, ...]:
-    """From the innermost. There are none if the model is wholly PyTorch's, as `Sequential` is."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    lines = (Line(file, int(number), function) for file, number, function in reversed(frames))
-    return tuple(line for line in lines if not line.file.startswith(_PACKAGES))
+    return _of_the_user([Line(file, int(number), function) for file, number, function in frames])
+
+
+def _of_the_user(stack: list[Line]) -> tuple[Line, ...]:
+    """From the innermost. A model that is wholly PyTorch's has only the line that is calling it."""
+    lines = tuple(line for line in reversed(stack) if not line.file.startswith(_PACKAGES))
+    return lines or (calling_line(),)
 
 
 def calling_line() -> Line:
-    """The innermost line of the user's that is running now."""
-    frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGES):
-        frame = frame.f_back
-    return Line(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+    """The user's innermost line. Autograd's threads have none, and the main one waits for them."""
+    tops = sys._getframe(1), sys._current_frames().get(threading.main_thread().ident or 0)
+    frames = (found for top in tops if top for found in traceback.walk_stack(top))
+    lines = [Line(x.f_code.co_filename, number, x.f_code.co_name) for x, number in frames]
+    return next((line for line in lines if not line.file.startswith(_PACKAGES)), lines[0])
 
 
 def is_gradient(node: fx.Node) -> bool:
     """An op that the backward graph only computes again is not."""
-    return node.meta.get("partitioner_tag") == "is_backward"
+    return bool(node.meta.get("partitioner_tag") == "is_backward")
 
 
 def call_name(node: fx.Node) -> str:
@@ -90,6 +96,23 @@ def _has_tensor(values: Iterable[object]) -> bool:
         _has_tensor(x) if isinstance(x, list | tuple) else isinstance(x, torch.Tensor)
         for x in values
     )
+
+
+def with_graph_break(module: fx.GraphModule, compiled: Callable[..., Any]) -> Callable[..., Any]:
+    """If Dynamo's graph ends at what it could not capture, watchers hear of that after a call."""
+    ending = getattr(module, "compile_subgraph_reason", None)
+    if ending is None or not ending.graph_break:
+        return compiled
+    stack = [Line(frame.filename, frame.lineno or 0, frame.name) for frame in ending.user_stack]
+    left = LeftOp("a graph break", ending.reason.partition("\n")[0], _of_the_user(stack))
+
+    def run(*arguments: Any) -> Any:
+        results = compiled(*arguments)
+        if watching.watchers:
+            watching.announce(watching.Fallback([left]))
+        return results
+
+    return run
 
 
 class Outline:

@@ -21,7 +21,11 @@ class LeftOp(NamedTuple):
     name: str
     reason: str
     lines: tuple[Line, ...]  # the user's stack from the innermost
-    is_gradient: bool
+    is_gradient: bool = False
+
+    @property
+    def label(self) -> str:
+        return self.name + " (backward)" * self.is_gradient
 
 
 class Graph(Protocol):
@@ -45,7 +49,7 @@ class PlanRun(NamedTuple):
 
 
 class Fallback(NamedTuple):
-    """A whole segment has gone to PyTorch, for this call."""
+    """What goes to PyTorch beyond a graph's own steps: a whole segment, or a graph break."""
 
     ops: list[LeftOp]
 

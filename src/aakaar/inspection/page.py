@@ -11,12 +11,13 @@ import json
 import linecache
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from importlib import resources
 from typing import TYPE_CHECKING, Any
 
 from aakaar.inspection.grouping import Cluster, label, type_of
-from aakaar.inspection.tables import with_unit
+from aakaar.inspection.tables import place, with_unit
 from aakaar.ir.graph import Line, Node, Origin
 from aakaar.ir.ops import Kind
 from aakaar.ir.sizes import hint
@@ -24,6 +25,7 @@ from aakaar.ir.summaries import counted, domain
 from aakaar.runtime.cuda.errors import CudaError
 
 if TYPE_CHECKING:
+    from aakaar.importers.watching import LeftOp
     from aakaar.inspection.report import KernelReport, Report
 
 Json = dict[str, Any]
@@ -34,11 +36,14 @@ def _asset(name: str) -> str:
     return (resources.files(__package__) / "assets" / name).read_text(encoding="utf-8")
 
 
-def render(title: str, reports: Sequence[tuple[str, Report]]) -> str:
-    """A page with a choice of named reports."""
+def render(
+    title: str, reports: Sequence[tuple[str, Report]], left_ops: Sequence[LeftOp] | None = None
+) -> str:
+    """A page with a choice of named reports. `left_ops` is None where PyTorch had no part."""
     codes: dict[tuple[str, str], tuple[int, Json]] = {}  # plans share many kernels
     plans = [_plan(name, report, codes) for name, report in reports]
-    data = {"plans": plans, "codes": [code for _, code in codes.values()]}
+    left = None if left_ops is None else _left(left_ops)
+    data = {"plans": plans, "codes": [code for _, code in codes.values()], "left": left}
     layout = re.sub(r"//# sourceMappingURL=.*", "", _asset("vendor/dagre-3.1.5.min.js"))
     parts = {
         "title": html.escape(title),
@@ -118,24 +123,32 @@ def _short(origin: Origin) -> str:
     return "\N{NABLA}" * origin.is_gradient + origin.name
 
 
-def _place(line: Line) -> str:
-    return f"{os.path.basename(line.file)}:{line.number}"
-
-
 def _lines(origins: Sequence[Origin]) -> list[Json]:
     by_line: dict[Line, list[Origin]] = {}
     for origin in origins:
         if origin.lines:
             by_line.setdefault(origin.lines[0], []).append(origin)
     return [
-        {
-            "place": _place(line),
-            "function": line.function,
-            "text": linecache.getline(line.file, line.number).strip(),
-            "ops": list(dict.fromkeys(map(_short, made))),
-            "callers": [_place(caller) for caller in made[0].lines[1:]],
-        }
-        for line, made in sorted(by_line.items())
+        _quoted(made[0].lines, list(dict.fromkeys(map(_short, made))))
+        for _, made in sorted(by_line.items())
+    ]
+
+
+def _quoted(stack: Sequence[Line], ops: list[str]) -> Json:
+    line, *callers = stack
+    return {
+        "place": place(line),
+        "function": line.function,
+        "text": linecache.getline(line.file, line.number).strip(),
+        "ops": ops,
+        "callers": [place(caller) for caller in callers],
+    }
+
+
+def _left(ops: Sequence[LeftOp]) -> list[Json]:
+    return [
+        {"count": count, "reason": op.reason, **_quoted(op.lines, [op.label])}
+        for op, count in Counter(ops).items()
     ]
 
 
@@ -146,7 +159,7 @@ def _nodes(cluster: Cluster, report: Report) -> list[Json]:
         origin = node.origin if node in cluster.members else None
         notes = [type_of(node)]
         if origin:
-            notes += [f"part of {origin.label}", *map(_place, origin.lines[:1])]
+            notes += [f"part of {origin.label}", *map(place, origin.lines[:1])]
         shape = "\N{MULTIPLICATION SIGN}".join(map(str, node.shape))
         return {
             "label": name,

@@ -18,10 +18,10 @@ from aakaar.engine.plans import retained_function
 from aakaar.engine.retention import retain
 from aakaar.engine.trace import Trace
 from aakaar.frontend.core import devices, nesting, realization
-from aakaar.inspection.tables import format_table, with_unit
+from aakaar.inspection.tables import format_table, places, with_unit
 from aakaar.ir import ops
 from aakaar.ir.function import Function
-from aakaar.ir.graph import Node
+from aakaar.ir.graph import Line, Node
 from aakaar.ir.plan import Launch, launches_in
 from aakaar.ir.sizes import hint
 from aakaar.ir.summaries import counted, op_names
@@ -48,6 +48,7 @@ class KernelReport:
         self.flops = turns * hint(kernel.flops)
         self.reason = reason  # why it is not part of an earlier kernel
         self.runs_once = runs_once  # it prepacks weights, and is skipped until they change
+        self.lines: list[Line] = []  # the user's that it came from, where those are known
         self._kernel, self._backend = kernel, backend
 
     @functools.cached_property
@@ -113,6 +114,9 @@ class Report:
             reason = self._launched[number][1].reason if number else "it is the first"
             once = number < prepacking
             self.kernels.append(KernelReport(launch, hint(turns), reason, once, backend))
+        if any(node.origin and node.origin.lines for node in function.nodes):
+            for kernel, cluster in zip(self.kernels, self._clusters, strict=True):
+                kernel.lines = sorted({x.lines[0] for x in cluster.origins if x.lines})
 
     @functools.cached_property
     def _names(self) -> dict[Node, str]:
@@ -137,6 +141,9 @@ class Report:
 
         return page.framed(page.render("aakaar", [("", self)]))
 
+    def _comment_in(self, stage: str) -> str:
+        return self._backend.comment if stage == "source" else "#"
+
     def dump(self, stage: str) -> str:
         """The text of one stage: graph, optimized, fused, loops, plan, source, asm or dot."""
         optimized, plan = self._compilation.optimized, self._compilation.plan
@@ -152,7 +159,7 @@ class Report:
                     parts.append(f"# {kernel.name}: {' '.join(buffers + scalars)}\n{group.kernel}")
                 return "\n\n".join(parts)
             case "loops" | "source" | "asm":
-                mark = self._backend.comment if stage == "source" else "#"
+                mark = self._comment_in(stage)
                 return "\n\n".join(f"{mark} {n}\n{getattr(k, stage)}" for n, k in distinct.items())
             case "dot":
                 from aakaar.inspection.dot import to_dot
@@ -163,7 +170,7 @@ class Report:
     def __repr__(self) -> str:
         if not self.kernels:
             return "no kernels: nothing is left to compute"
-        rows = [("kernel", "ops", "bytes", "FLOPs", "why it starts here")]
+        rows: list[tuple[str, ...]] = [("kernel", "ops", "bytes", "FLOPs", "why it starts here")]
         for kernel in self.kernels:
             name = kernel.name + " (once)" * kernel.runs_once
             name += f" ({kernel.turns} turns)" * (kernel.turns > 1)
@@ -172,6 +179,9 @@ class Report:
         moved = self._compilation.plan.bytes_moved(hint)
         flops = sum(kernel.flops for kernel in self.kernels)
         rows.append((f"{len(self.kernels)} in all", "", with_unit(moved), with_unit(flops), ""))
+        if any(kernel.lines for kernel in self.kernels):
+            cells = ["lines", *(places(kernel.lines) for kernel in self.kernels), ""]
+            rows = [(*row[:4], cell, row[4]) for row, cell in zip(rows, cells, strict=True)]
         if not self._backend.reports_resources():
             return format_table(rows, right_aligned=(2, 3))
         first = {kernel.name: kernel for kernel in reversed(self.kernels)}
@@ -179,7 +189,7 @@ class Report:
             (str(first[k.name].registers), str(first[k.name].spill_bytes)) for k in self.kernels
         ]
         extra = [("registers", "spills"), *used, ("", "")]
-        wider = [(*row[:4], *more, row[4]) for row, more in zip(rows, extra, strict=True)]
+        wider = [(*row[:4], *more, *row[4:]) for row, more in zip(rows, extra, strict=True)]
         return format_table(wider, right_aligned=(2, 3, 4, 5))
 
 
@@ -194,19 +204,8 @@ def backend_named(target: str | None, device: int) -> Backend:
     raise ValueError(f"explain: no target is called {target!r}; choose from {choices} and the like")
 
 
-def explain(*tensors: Tensor, target: str | None = None) -> Report:
-    """Compile what `realize(*tensors)` would run, without running it.
-
-    `target` is the tensors' device by default. One such as "cuda:sm_90" or "cpu:neon" need not be
-    present.
-    """
-    if not tensors:
-        raise TypeError("explain: expected at least one tensor")
-    with lock:
-        return _report(tensors, target)
-
-
-def _report(tensors: tuple[Tensor, ...], target: str | None) -> Report:
+def explain_tensors(tensors: tuple[Tensor, ...], target: str | None) -> Report:
+    """Hold the lock."""
     nodes = realization.roots("explain", tensors)
     for tensor in tensors:
         nesting.refuse_example(tensor)

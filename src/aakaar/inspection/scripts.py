@@ -14,6 +14,8 @@ from aakaar.engine.pending import Pending
 from aakaar.engine.plans import retained_function
 from aakaar.engine.retention import retain
 from aakaar.engine.trace import Trace
+from aakaar.importers import watching
+from aakaar.inspection.graphs import GraphRecording, Subject
 from aakaar.inspection.report import Report
 from aakaar.runtime.signals import scope
 from aakaar.runtime.turns import lock
@@ -27,22 +29,32 @@ class Recording:
     def __init__(self) -> None:
         self.left_out = 0
         self._earlier = WeakSet(cells.all_pending())
-        self._misses: list[builds.Miss] = []
+        self._subjects: list[Subject] = []
+        self._graphs = GraphRecording(self._add)
 
-    def _add(self, miss: builds.Miss) -> None:
-        self._misses.append(miss)
-        if len(self._misses) > MOST_PLANS:
-            self._misses.remove(min(reversed(self._misses), key=lambda x: len(x.function.nodes)))
+    @property
+    def left_ops(self) -> list[watching.LeftOp] | None:
+        """Those that PyTorch ran, or None if the script did not use `torch.compile`."""
+        return self._graphs.left_ops if self._graphs.names else None
+
+    def _add(self, subject: Subject) -> None:
+        subjects = self._subjects
+        subjects.append(subject)
+        if len(subjects) > MOST_PLANS:
+            subjects.remove(min(reversed(subjects), key=lambda x: len(x.function.nodes)))
             self.left_out += 1
+
+    def _add_miss(self, miss: builds.Miss) -> None:
+        self._add(Subject(os.path.basename(miss.place), miss.function, miss.device, miss.options))
 
     @scope
     def watching(self) -> Iterator[None]:
-        builds.watchers.append(self._add)
+        builds.watchers.append(self._add_miss)
         try:
-            with origins.tracking():
+            with origins.tracking(), watching.watched_by(self._graphs.hear):
                 yield
         finally:
-            builds.watchers.remove(self._add)
+            builds.watchers.remove(self._add_miss)
 
     def _pending(self) -> list[Pending]:
         return [node for node in cells.all_pending() if node not in self._earlier]
@@ -54,14 +66,11 @@ class Recording:
                 trace = Trace(node for node in self._pending() if node.device == device)
                 function = retained_function(trace, retain(trace), with_origins=True)[0]
                 options = settings.options_for(device)
-                self._add(builds.Miss(function, device, options, "left pending", 0))
+                self._add(Subject("left pending", function, device, options))
 
     def reports(self, target: str | None) -> list[tuple[str, Report]]:
         """Each report, and where in the script its plan was needed."""
-        return [
-            (os.path.basename(place), Report(function, target, device, options))
-            for function, device, options, place, _ in self._misses
-        ]
+        return [subject.report(target) for subject in self._subjects]
 
 
 def run_script(path: str, arguments: Sequence[str], recording: Recording) -> None:

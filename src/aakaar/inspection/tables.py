@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import os
 import textwrap
 from collections.abc import Collection, Sequence
+
+from aakaar.ir.graph import Line
 
 WIDEST_CELL = 48
 
@@ -16,6 +19,18 @@ def with_unit(count: float, space: str = "") -> str:
             return f"{count:.3g}{space}{unit}"
         count /= 1000
     return f"{count:.3g}{space}T"
+
+
+def place(line: Line) -> str:
+    return f"{os.path.basename(line.file)}:{line.number}"
+
+
+def places(lines: Sequence[Line]) -> str:
+    """Each file once, as in `model.py:12,14 train.py:40`."""
+    numbers: dict[str, dict[str, None]] = {}
+    for line in lines:
+        numbers.setdefault(os.path.basename(line.file), {})[str(line.number)] = None
+    return " ".join(f"{file}:{','.join(found)}" for file, found in numbers.items())
 
 
 def format_table(

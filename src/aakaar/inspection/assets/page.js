@@ -1,7 +1,7 @@
 // The page's state, its list of kernels and its panel of details.
 
 const byId = (id) => document.getElementById(id);
-const { plans, codes } = JSON.parse(byId("data").textContent);
+const { plans, codes, left: leftOps } = JSON.parse(byId("data").textContent);
 const canvas = byId("canvas"), svg = byId("graph");
 
 const SMALL_GRAPH = 10; // kernels
@@ -15,6 +15,8 @@ const TOKENS = new RegExp([
   /(?<type>\b(?:(?:b?float|u?int|[if])(?:8|16|32|64)(?:x\d+)?|bool|ptr|float|double|long|int)\b)/,
   /(?<number>(?<![\w%.])-?(?:0x[\da-fA-F]+|\d+(?:\.\d+)?(?:e[-+]?\d+)?))/,
 ].map((part) => part.source).join("|"), "g");
+
+const NO_PLAN = { cost: "", target: "", kernels: [], stages: { graph: "" } };
 
 // `chosen` is the number of a launch, or null for the whole plan.
 const state = { plan: null, chosen: null, tab: "loops", zoom: 1, boxes: new Map() };
@@ -127,15 +129,24 @@ function whyItEnds(number) {
   return reasons;
 }
 
+const quoted = (line) => make("div", { class: "line" }, make("code", {}, line.text),
+  make("small", {}, `${line.ops.join(", ")} · ${line.place}`,
+    line.function === "<module>" ? "" : ` in ${line.function}`,
+    line.callers.map((caller) => ` ← ${caller}`)));
+
 function userLines({ lines, captured }) {
   if (!lines.length) {
     return [make("p", {}, captured.join(", ")), make("p", { class: "faint" },
       "To see your lines, build the tensors inside aakaar.options(source_lines=True).")];
   }
-  return lines.map((line) => make("div", { class: "line" }, make("code", {}, line.text),
-    make("small", {}, `${line.ops.join(", ")} · ${line.place}`,
-      line.function === "<module>" ? "" : ` in ${line.function}`,
-      line.callers.map((caller) => ` ← ${caller}`))));
+  return lines.map(quoted);
+}
+
+function showLeftOps() {
+  const entries = leftOps.map((op) => make("section", {},
+    make("p", {}, make("b", {}, op.ops[0], op.count > 1 ? ` ×${op.count}` : ""), `: ${op.reason}`), quoted(op)));
+  byId("details").replaceChildren(make("div", { id: "left-ops", class: "facts", "data-form": "" },
+    make("h2", {}, "Left to PyTorch"), entries.length ? entries : make("p", {}, "No op of these graphs is.")));
 }
 
 function kernelFacts(number) {
@@ -180,11 +191,11 @@ function fittingZoom() {
 }
 
 function showPlan(number) {
-  const plan = state.plan = plans[number], { kernels } = plan;
+  const plan = state.plan = plans[number] ?? NO_PLAN, { kernels } = plan;
   const distinct = new Set(kernels.map((kernel) => kernel.name)).size;
   const size = counted(kernels.length, "kernel") + (distinct < kernels.length ? ` (${distinct} distinct)` : "");
   byId("plans").value = number;
-  byId("totals").textContent = [size, plan.cost, plan.target].join(" · ");
+  byId("totals").textContent = [size, plan.cost, plan.target].filter(Boolean).join(" · ");
   byId("expand").checked = kernels.length <= SMALL_GRAPH;
   state.chosen = kernels.length ? 0 : null;
   showGraph();
@@ -198,6 +209,9 @@ plans.forEach((plan, number) => byId("plans").append(
 byId("plans").hidden = plans.length < 2;
 byId("plans").onchange = (event) => showPlan(Number(event.target.value));
 byId("whole").onclick = () => choose(null);
+byId("left").hidden = !leftOps;
+byId("left").textContent = `Left to PyTorch: ${leftOps?.reduce((total, op) => total + op.count, 0)}`;
+byId("left").onclick = showLeftOps;
 byId("fold").onchange = byId("expand").onchange = () => choose(state.chosen);
 byId("filter").oninput = applyFilter;
 byId("smaller").onclick = () => setZoom(state.zoom / 1.25);
@@ -217,3 +231,4 @@ canvas.addEventListener("wheel", (event) => {
 // The last of the large plans is the one that a training loop settles on.
 const largest = Math.max(...plans.map((plan) => plan.kernels.length));
 showPlan(plans.findLastIndex((plan) => plan.kernels.length >= largest * 0.6));
+if (!plans.length) showLeftOps();
