@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 import sys
 import traceback
 from unittest import mock
@@ -85,12 +86,19 @@ def a_call_is_queued_on_the_current_stream_and_waits_for_nothing():
     function, x = compiled(double), torch.zeros(8).cuda()
     function(x).cpu()
     waits = dict.fromkeys(["wait_for_stream", "wait_for_event", "wait_for_context"], pytest.fail)
-    for stream in (torch.accelerator.current_stream(), torch.Stream("cuda")):
-        with stream, mock.patch.multiple(gpu(0).driver, **waits):
+    streams = torch.accelerator.current_stream(), torch.Stream("cuda")
+    # The emulator runs work as late as it may, so whichever stream is waited for first goes first.
+    for stream, is_ours_first in itertools.product(streams, (False, True)):
+        with stream:
             x.zero_()
             with gpu(0).current():
                 cu("MemsetD32Async", x.data_ptr(), ONE_AS_BITS, 8, stream.native_handle)
-            assert function(function(x)).tolist() == [4.0] * 8
+            with mock.patch.multiple(gpu(0).driver, **waits):
+                y = function(function(x))
+            if is_ours_first:
+                gpu(0).synchronize()
+            assert y.tolist() == [4.0] * 8
+            y.zero_().cpu()  # its memory will be used again
 
 
 def a_second_card_runs_its_own_tensors():

@@ -13,6 +13,7 @@ METADATA_OPS += (aten.unfold.default, aten.resize_.default, aten.set_.source_Sto
 
 
 def register(move_to_gpu):
+    @torch.compiler.disable
     def allocate(op, *arguments, device, **options):
         tensor = op(*arguments, device=CPU, **options)
         move_to_gpu(tensor._cdata, -1 if device.index is None else device.index)
@@ -27,9 +28,12 @@ def register(move_to_gpu):
         ops.impl(op, functools.partial(_on_the_cpu, op), "CUDA")
     others.fallback(_on_the_cpu, "CUDA")
     torch.cuda._lazy_init = lambda: None
+    torch._C._cuda_getDevice = torch.accelerator.current_device_index
+    torch.cuda.amp.common.amp_definitely_not_available = lambda: False
     return ops, others
 
 
+@torch.compiler.disable
 def _on_the_cpu(op, *arguments, **options):
     tensors = [x for x in tree_leaves((arguments, options)) if isinstance(x, torch.Tensor)]
     twins = {id(x): _twin(x) for x in tensors}
@@ -39,11 +43,13 @@ def _on_the_cpu(op, *arguments, **options):
     originals = {id(twins[id(x)]): x for x in tensors}
 
     def on_device(result):
-        if id(result) in originals:
-            return originals[id(result)]
-        tensor = torch.empty_strided(
-            result.shape, result.stride(), dtype=result.dtype, device=device
-        )
+        if (tensor := originals.get(id(result))) is None:
+            layout = result.shape, result.stride()
+            tensor = torch.empty_strided(*layout, dtype=result.dtype, device=device)
+        elif tensor.shape == result.shape:
+            return tensor
+        else:  # an `out` that was empty
+            tensor.resize_(result.shape)
         _twin(tensor).copy_(result)
         return tensor
 
@@ -54,6 +60,8 @@ def _twin(tensor):
     """The same memory as a tensor of the CPU's, once its device's current stream is empty."""
     if not tensor.is_cuda:
         return tensor
+    if not tensor.numel():
+        return torch.empty(tensor.shape, dtype=tensor.dtype, device=CPU)
     torch.accelerator.current_stream(tensor.device.index).synchronize()
     memory = tensor.untyped_storage()
     storage = torch._C._construct_storage_from_data_pointer(memory.data_ptr(), CPU, memory.nbytes())
