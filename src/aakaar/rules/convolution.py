@@ -279,7 +279,8 @@ def _convolution_weight(node: Node, x: Node, grad: Node) -> Node:
         total = depthwise.filters_gradient(x, grad, _slidings(how), tuple(taps))
         return reshape(permute(total, (count, *range(count))), node.shape)
     if _is_pointwise(how, node):
-        pixels = build.dense(_patches(x, how, (1,) * count, places))
+        pixels = _patches(x, how, (1,) * count, places)
+        pixels = pixels if set(how.stride) == {1} else build.dense(pixels)
         left, right = (_as_matrices(y, 1, (batch, *places)) for y in (grad, pixels))
         return reshape(_over_places(left, right, how, batch, product(places)), node.shape)
     if 0 not in (*x.shape, *places) and direct.suits(how.target, node, groups, node.shape[0]):

@@ -74,14 +74,18 @@ class _Depthwise:
                 self.ring.move_to(row)
                 first = (image * height + row) * width + left
                 with b.loop(ceil_divide(columns, self.tile)) as tile:
-                    self.ring.prefetch(tile, self.tile)
-                    self.prefetch(first + tile * self.tile, channel)
+                    self.prefetch(first, tile * self.tile, channel)
                     with b.loop(vectors) as vector:
                         self.accumulate(tile, vector * self.lanes)
                 self.deliver(first, columns, channel)
 
-    def prefetch(self, place: Index, channel: Index) -> None:
-        """What the epilogue will read and write for a tile, which then comes during the sums."""
+    def prefetch(self, first: Index, left: Index, channel: Index) -> None:
+        """A tile's pixels for the next row, and its epilogue's memory, come during the sums."""
+        ring, place = self.ring, first + left
+        with self.b.nest((min(ring.down.stride, ring.rows), self.across.stride)) as (row, part):
+            for n in range(0, self.tile, self.across.spacing):
+                window = (left + n) // self.across.spacing
+                ring.prefetch(row, window * self.across.stride + part)
         for number, memory in self.frame.memories.items():
             is_whole = self.frame.kernel.buffers[number].size == ix.product(self.shape)
             if is_whole and memory is not self.ring.image:

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from aakaar.codegen.builder import constant
 from aakaar.codegen.cpu.frame import CpuFrame, schedule
+from aakaar.codegen.cpu.maps import CACHE_LINE_ELEMENTS
 from aakaar.codegen.cpu.ring import Ring
 from aakaar.codegen.spans import filled, sweep
 from aakaar.ir import index as ix
@@ -61,7 +62,9 @@ class _FiltersGradient:
                     with b.loop(self.taps[0]) as down:
                         for first in range(0, self.taps[1], TAPS_AT_ONCE):
                             last = min(first + TAPS_AT_ONCE, self.taps[1])
-                            self.accumulate(down, range(first, last), columns)
+                            self.accumulate(
+                                down, range(first, last), columns, (image, row + 1, left, channel)
+                            )
             for span in sweep(b, channel, channels, self.block, self.block):
                 with b.loop(taps) as tap:
                     total = b.load(self.totals, b.index(tap * self.block), span.lanes)
@@ -76,12 +79,19 @@ class _FiltersGradient:
                 run = filled(b, b.load(source, at, span.lanes, span.mask), span, self.block, 0)
                 b.store(self.gradients, b.index(column * self.block), run)
 
-    def accumulate(self, down: Index, taps: range, columns: Index) -> None:
+    def accumulate(
+        self, down: Index, taps: range, columns: Index, below: tuple[Index, ...]
+    ) -> None:
         b, ring, lanes = self.b, self.ring, range(0, self.block, self.lanes)
         zeros = constant(0, self.dtype, self.lanes)
         sums = {(lane, tap): b.accumulator(zeros) for lane in lanes for tap in taps}
         start = ring.row_start(down)
         with b.loop(columns) as column:
+            for line in range(0, self.block, CACHE_LINE_ELEMENTS):  # of the next row
+                at = ix.flatten(below, self.shape) + column * self.shape[-1] + line
+                b.prefetch(self.frame.operands()[1], b.index(at), to_l2=True)
+                for n in range(ring.across.stride):
+                    ring.prefetch(down % ring.down.stride, column * ring.across.stride + n, line)
             for lane in lanes:
                 grad = b.load(self.gradients, b.index(column * self.block + lane), self.lanes)
                 for tap in taps:

@@ -72,14 +72,12 @@ class Ring:
                 start = b.select(b.equal(b.index(position % down.spacing), 0), start, -1)
             b.store(self.starts, b.index(tap), start)
 
-    def prefetch(self, tile: Index, windows: int) -> None:
-        """What the next row will pack for a tile of so many windows."""
-        b, columns = self.b, windows * self.across.stride // self.across.spacing
-        top, left = b.as_index(b.read(self.packed), 0, self.shape[1]), self.left + tile * columns
-        with b.loop(min(self.down.stride, self.rows)) as row, b.loop(columns // windows) as part:
-            for n in range(windows):
-                at = (self.number, top + row, left + part * windows + n, self.channel)
-                b.prefetch(self.image, b.index(ix.flatten(at, self.shape)))
+    def prefetch(self, row: Index, column: Index, channel: int = 0) -> None:
+        """A pixel of the block, in one of the rows that are next to be packed."""
+        b = self.b
+        top = b.as_index(b.read(self.packed), 0, self.shape[1])
+        at = (self.number, top + row, self.left + column, self.channel + channel)
+        b.prefetch(self.image, b.index(ix.flatten(at, self.shape)), to_l2=True)
 
     def row_start(self, tap: Index) -> Value:
         """Negative for a gap between the image's rows."""
