@@ -22,11 +22,11 @@ from typing import NamedTuple, Protocol
 from aakaar.codegen.builder import Builder, constant
 from aakaar.codegen.frame import Frame, Points
 from aakaar.codegen.microkernel import Factors, Tile, multiply
-from aakaar.codegen.spans import WIDEST_SQUARE, Span, transposed
+from aakaar.codegen.spans import WIDEST_SQUARE, Span, filled, sweep, transposed
 from aakaar.ir import ops
 from aakaar.ir.dtypes import int32
 from aakaar.ir.index import Index, ceil_divide, round_up
-from aakaar.ir.kernel import Action, Literal, Stage, loop_name
+from aakaar.ir.kernel import Action, Literal, Load, Stage, loop_name
 from aakaar.ir.loops import Memory, Value
 
 QUERY, KEY, VALUE, BIAS, KEEP, GRADIENT, PEAK, SHARE, MEAN = range(9)  # the stage's results
@@ -38,9 +38,13 @@ class Team(Protocol):
     """The threads that work on one task. Each loop ends only when all of them have done it."""
 
     tile: Tile  # of one thread's sums in a product
-    keys: int  # in a block; a multiple of the tile's rows
+    keys: int  # in a block; a multiple of the tile's rows, and of `square`
     panel: int  # queries; a multiple of the tile's columns
     chunk: int  # queries; a multiple of the panel
+    square: int  # the side of those in which it turns a mask, or 0 if it reads any layout as fast
+
+    def exp(self, x: Value) -> Value:
+        """Of a number that is not above zero, but for rounding."""
 
     def memory(self, name: str, size: Index) -> Memory: ...
 
@@ -74,6 +78,14 @@ def is_given(stage: Stage, which: int, neutral: float) -> bool:
     return not (isinstance(term, Literal) and term.value == neutral)
 
 
+def _runs_along_keys(stage: Stage) -> bool:
+    """Whether the bias is read best with keys in the lanes, as a row-major mask is."""
+    bias = stage.terms[stage.results[BIAS]]
+    offsets = [x.offset for x in (bias, *stage.terms_behind(bias)) if isinstance(x, Load)]
+    steps = [[stage.stride(x, loop_name(axis)) for axis in (0, 1)] for x in offsets]
+    return any(down not in (0, 1) and across == 1 for down, across in steps)
+
+
 def zero_if(b: Builder, x: Value, special: float, otherwise: Value) -> Value:
     return b.select(b.equal(x, special), 0, otherwise)
 
@@ -89,15 +101,18 @@ class _Pass:
         self.team, self.frame, self.b = team, frame, frame.b
         self.tile, [self.stage] = team.tile, self.frame.kernel.stages
         self.length, self.keys, self.features = self.stage.extents
-        # The features are the rows of some products, and the columns of others.
-        self.pitch = round_up(round_up(self.features, self.tile.rows), self.tile.columns)
+        # The features are the rows of some products, and going backward the columns of others.
+        unit = self.tile.lanes if self.stage.action is Action.ATTEND else self.tile.columns
+        self.pitch = round_up(round_up(self.features, self.tile.rows), unit)
         self.padded: list[tuple[Matrix, Index]] = []
-        self.weights = self.matrix("weights", team.keys, team.panel)
+        self.weights = self.matrix("weights", team.keys, team.panel, is_padded=False)
+        self.turns_bias = bool(team.square) and _runs_along_keys(self.stage)
         self.key, self.value = (self.matrix(n, team.keys, self.pitch) for n in ("key", "value"))
 
-    def matrix(self, name: str, rows: Index, columns: Index) -> Matrix:
+    def matrix(self, name: str, rows: Index, columns: Index, is_padded: bool = True) -> Matrix:
+        """One that is padded starts as zeros. Any other is read only where it has been written."""
         matrix = Matrix(self.team.memory(name, rows * columns), 0, columns)
-        self.padded.append((matrix, rows))
+        self.padded += [(matrix, rows)] * is_padded
         return matrix
 
     def load(self, matrix: Matrix, row: Index, span: Span) -> Value:
@@ -190,9 +205,31 @@ class _Pass:
     def at_pair(self, which: int, head: Index, queries: Span, key: Index) -> Value:
         return Points(self.frame, self.stage, [head, queries, key, 0]).result(which)
 
+    def score(self, head: Index, scores: ScoreBlock, queries: Matrix) -> None:
+        """Put a block's scores in `weights`, with the bias if that has to be turned."""
+        b, side = self.b, self.team.square
+        self.multiply(
+            self.key, queries, (scores.keys, self.features, self.team.panel), self.weights
+        )
+        if not self.turns_bias:
+            return
+        count = b.least(self.team.panel, self.length - scores.first_query)
+        with b.loop(ceil_divide(count, side)) as across:
+            first = scores.first_query + across * side
+            lines = [first + n for n in range(side)]
+            if self.length % side != 0:
+                lines = [b.least(self.length - 1, line) for line in lines]
+            most = b.named(round_up(scores.keys, side), self.team.keys)
+            for keys in sweep(b, scores.first_key, self.keys, side, most):
+                biases = (Points(self.frame, self.stage, [head, i, keys, 0]) for i in lines)
+                square = [filled(b, x.result(BIAS), keys, side, 0) for x in biases]
+                for n, bias in enumerate(transposed(b, square)[: keys.lanes]):
+                    place = keys.start - scores.first_key + n, Span(across * side, side)
+                    self.store(self.weights, *place, b.add(self.load(self.weights, *place), bias))
+
     def masked(self, score: Value, head: Index, queries: Span, key: Index) -> Value:
         b = self.b
-        if is_given(self.stage, BIAS, 0):
+        if is_given(self.stage, BIAS, 0) and not self.turns_bias:
             score = b.add(score, self.at_pair(BIAS, head, queries, key))
         if self.stage.causal:
             ahead = b.cast(b.index(key - queries.start), int32)
@@ -204,9 +241,6 @@ class _Pass:
         if not is_given(self.stage, KEEP, 1):
             return value
         return self.b.mul(value, self.at_pair(KEEP, head, queries, key))
-
-    def exp(self, x: Value) -> Value:
-        return self.frame.arithmetic.transcendental(ops.EXP, x)
 
 
 class ScoreBlock(NamedTuple):
@@ -225,9 +259,8 @@ class _Forward(_Pass):
         self.peaks, self.totals, self.fades = (
             self.matrix(name, panels, team.panel) for name in ("peaks", "totals", "fades")
         )
-        self.queries, self.results = (
-            self.matrix(name, panels * self.pitch, team.panel) for name in ("queries", "results")
-        )
+        self.queries = self.matrix("queries", panels * self.pitch, team.panel, is_padded=False)
+        self.results = self.matrix("results", panels * self.pitch, team.panel)
         self.rows = self.matrix("rows", team.panel, self.pitch)  # a panel on its way in or out
 
     def run(self) -> None:
@@ -259,8 +292,7 @@ class _Forward(_Pass):
 
     def attend(self, head: Index, scores: ScoreBlock) -> None:
         panel, line = self.team.panel, scores.panel * self.pitch
-        sizes = (scores.keys, self.features, panel)
-        self.multiply(self.key, self.queries.below(line), sizes, self.weights)
+        self.score(head, scores, self.queries.below(line))
         for _, queries in self.team.runs(1, scores.first_query, self.length, panel):
             self.weigh(head, scores, queries)
         sizes = (self.features, scores.keys, panel)
@@ -282,11 +314,11 @@ class _Forward(_Pass):
         shift = zero_if(b, peak, -math.inf, peak)
         total = b.accumulator(constant(0, self.stage.dtype, span.lanes))
         with b.loop(scores.keys) as j:
-            weight = self.exp(b.sub(self.load(self.weights, j, span), shift))
+            weight = self.team.exp(b.sub(self.load(self.weights, j, span), shift))
             b.assign(total, b.add(b.read(total), weight))
             kept = self.kept(weight, head, queries, scores.first_key + j)
             self.store(self.weights, j, span, kept)
-        fade = self.exp(b.sub(before, shift))
+        fade = self.team.exp(b.sub(before, shift))
         earlier = self.load(self.totals, scores.panel, span)
         self.store(self.totals, scores.panel, span, b.fma(earlier, fade, b.read(total)))
         self.store(self.peaks, scores.panel, span, peak)
@@ -321,10 +353,11 @@ class _Backward(_Pass):
             self.matrix(name, self.panels * team.panel, self.pitch)
             for name in ("query_rows", "gradient_rows")
         )
-        self.queries, self.gradients, self.of_queries = (
-            self.matrix(name, self.panels * self.pitch, team.panel)
-            for name in ("queries", "gradients", "of_queries")
+        self.queries, self.gradients = (
+            self.matrix(name, self.panels * self.pitch, team.panel, is_padded=False)
+            for name in ("queries", "gradients")
         )
+        self.of_queries = self.matrix("of_queries", self.panels * self.pitch, team.panel)
 
     def run(self) -> None:
         b, team = self.b, self.team
@@ -359,14 +392,14 @@ class _Backward(_Pass):
     def pull_back(self, head: Index, scores: ScoreBlock) -> None:
         b, team, first, line = self.b, self.team, scores.first_query, scores.panel * self.pitch
         sizes: Sizes = (scores.keys, self.features, team.panel)
-        self.multiply(self.key, self.queries.below(line), sizes, self.weights)
+        self.score(head, scores, self.queries.below(line))
         self.multiply(self.value, self.gradients.below(line), sizes, self.slopes)
 
         for j, queries in team.runs(scores.keys, first, self.length, team.panel):
             span, key = Span(queries.start - first, queries.lanes), scores.first_key + j
             peak, share, mean = (self.at_pair(n, head, queries, 0) for n in (PEAK, SHARE, MEAN))
             score = self.masked(self.load(self.weights, j, span), head, queries, key)
-            weight = b.mul(self.exp(b.sub(score, peak)), share)
+            weight = b.mul(self.team.exp(b.sub(score, peak)), share)
             slope = self.kept(self.load(self.slopes, j, span), head, queries, key)
             self.store(self.slopes, j, span, b.mul(weight, b.sub(slope, mean)))
             self.store(self.weights, j, span, self.kept(weight, head, queries, key))

@@ -1,12 +1,14 @@
 """The schedule for contractions: packed panels round a register tile, after BLIS.
 
-    for each task: a block of strips by a block of panels
+    for each task: some strips by some panels
         for each block of the depth
-            pack the panels                                      they stay in L2
-            for each strip
-                for each panel: accumulate one tile              it stays in registers
-                after the last block, run the epilogue on the strip
+            for each block of the panels
+                pack it                                          it stays in L2
+                for each strip
+                    for each panel: accumulate one tile          it stays in registers
+                    after the last depth, run the epilogue on the strip
 
+While the strips pass over one block of panels, each prefetches a part of the next.
 Strips come from the left operand and panels from the right. When a few rows meet a large matrix of
 weights the two change places, so that the weights are read once, as they lie, and never packed.
 The left operand is made ready a group of strips at a time, and a task takes whole units of strips.
@@ -15,36 +17,47 @@ Every element is summed in the same order, whatever the tile, the blocks and the
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
+from typing import NamedTuple
 
 from aakaar.codegen.cpu.frame import CpuFrame
-from aakaar.codegen.cpu.packing import FEW_LINES, Factor, Panels, Strips
+from aakaar.codegen.cpu.packing import UNCACHED, Factor, Panels, Part, Strips
 from aakaar.codegen.cpu.tiles import THREAD_COUNT, Range, choose_tile, clamped, share, unrolling
 from aakaar.codegen.microkernel import Factors, multiply
 from aakaar.codegen.spans import WIDEST_SQUARE, sweep, transposed
 from aakaar.ir import index as ix
 from aakaar.ir.index import Index, ceil_divide, round_up
-from aakaar.ir.loops import Value
+from aakaar.ir.kernel import PANEL, Action
+from aakaar.ir.loops import Memory
 from aakaar.ir.sizes import hint
 
-PACKED_SHARE = 2  # a block of panels takes half of L2
-BLOCK_ROWS = 1024  # enough to pay for packing the panels
-UNPACKED_BLOCK_ROWS = 192  # where there is nothing to pay for, threads share out smaller blocks
-BLOCK_COLUMNS = 512
+TASK_ROWS = 1024  # enough to pay for packing the panels
+UNPACKED_TASK_ROWS = 192  # where there is nothing to pay for, threads share out smaller tasks
+TASK_COLUMNS = 512
+FEW_ROWS = 128  # beside which packing the panels is a large share of the work
 FEW_PANELS, FEW_BATCHES = 4, 8  # too few to share out evenly
+FEW_STRIPS = 4
 STRIPS_PER_GROUP = 8  # what is transposed is taken this wide, to use whole cache lines
 
 
 def schedule_contraction(frame: CpuFrame) -> None:
     left, right = Factor(frame, 0), Factor(frame, 1)
-    rows, columns, depth = map(hint, frame.kernel.stages[0].extents)
-    if right.step == 1 and left.step == 1 and 2 * rows <= min(columns, depth, 2 * FEW_LINES):
+    if left.step == right.step == 1 and _has_few_rows(frame, left):
         _Swapped(frame, right, left).run()
     else:
         _Contraction(frame, left, right).run()
+
+
+def _has_few_rows(frame: CpuFrame, left: Factor) -> bool:
+    """Whether it is quicker to turn the rows and the result than to pack the right operand."""
+    rows, columns, depth = map(hint, left.stage.extents)
+    width = 2 * frame.target.lanes(left.stage.dtype)  # of a usual tile, which the rows must fill
+    most = FEW_ROWS if depth <= left.block_depth else FEW_ROWS // 2
+    fills_tiles = rows <= FEW_ROWS // 4 or -rows % width <= rows // 16
+    return fills_tiles and 2 * rows <= min(columns, depth, 2 * most)
 
 
 def _capped(size: Index, cap: int) -> int:
@@ -52,40 +65,71 @@ def _capped(size: Index, cap: int) -> int:
     return min(size, cap) if isinstance(size, int) else cap
 
 
+def _aligned_memories(frame: CpuFrame) -> list[Memory]:
+    """The results, and what the epilogue reads in the same order."""
+    buffers = [stage.buffer for stage in frame.kernel.stages]
+    for stage in frame.stages(Action.MAP):
+        buffers += [load.buffer for load in stage.loads() if load.offset == stage.offset]
+    return [frame.memories[n] for n in dict.fromkeys(buffers) if n in frame.memories]
+
+
+class _Block(NamedTuple):
+    """Some of a task's panels over some of the depth, and where the block after it starts."""
+
+    batch: Index
+    number: Index
+    panels: Range
+    depth: Range
+    next_panel: Index
+    next_depth: Index
+
+
 class _Contraction:
     spare_rows = 0  # of the sums, which `finish` may read and drop
+    cache_share = 4  # L2 holds a block of panels, the next, and what passes through
+    blocks_per_task = 4  # only the first is not prefetched
 
     def __init__(self, frame: CpuFrame, left: Factor, right: Factor) -> None:
         self.frame, self.b = frame, frame.b
         self.stage = stage = frame.kernel.stages[0]
         self.rows, self.columns, self.depth = left.lines, right.lines, left.depth
         exact = right.is_in_panels()
-        self.tile = tile = choose_tile(frame.target, stage.dtype, self.rows, self.columns, exact)
+        columns = round_up(self.columns, PANEL) if exact else self.columns
+        self.tile = tile = choose_tile(frame.target, stage.dtype, self.rows, columns, exact)
         self.strips = ceil_divide(self.rows, tile.rows)
         self.panels = ceil_divide(self.columns, tile.columns)
         self.block_depth = left.block_depth
         self.depth_blocks = ceil_divide(self.depth, self.block_depth)
 
-        most_depth = _capped(round_up(self.depth, tile.lanes), self.block_depth)
         column_bytes = min(hint(self.depth), self.block_depth) * max(stage.dtype.itemsize, 4)
-        columns = min(frame.target.cache_bytes // PACKED_SHARE // column_bytes, BLOCK_COLUMNS)
-        self.most_panels = _capped(self.panels, -(-columns // tile.columns))
+        # A few strips leave only packing, which is quickest from long pieces of each row.
+        is_copying = hint(self.strips) < FEW_STRIPS and not (exact or right.step == 1)
+        room = frame.target.cache_bytes // (1 if is_copying else self.cache_share)
+        columns = min(room // column_bytes, TASK_COLUMNS)
+        self.block_panels = _capped(self.panels, ceil_divide(columns, tile.columns))
+        blocks = self.blocks_per_task * (1 if left.is_read_in_place else 3)  # to pay for packing it
+        blocks = max(min(blocks, TASK_COLUMNS // columns), 1)
+        self.most_panels = _capped(self.panels, blocks * self.block_panels)
+        self.most_blocks = ceil_divide(self.most_panels, self.block_panels)
+
         self.unit = self.strips_per_unit()
         self.units = ceil_divide(self.strips, self.unit)
-        rows = UNPACKED_BLOCK_ROWS if exact else BLOCK_ROWS
+        rows = UNPACKED_TASK_ROWS if exact else TASK_ROWS // (1 if left.is_read_in_place else 2)
         self.most_units = _capped(self.units, rows // (tile.rows * self.unit))
-        is_transposed = left.is_dense_across and left.window_offset() is None and left.step != 1
+        is_transposed = left.is_dense_across and not left.is_read_in_place
         self.group = STRIPS_PER_GROUP if is_transposed else self.unit
-        self.left = Strips(left, tile, self.group, most_depth)
         self.height = self.group * tile.rows
+        self.most_groups = ceil_divide(self.most_units * self.unit, self.group)
+
         # Scratch is sized by each run's own depth, and not by the most that a symbol allows.
         own_depth = ix.lesser(round_up(self.depth, tile.lanes), self.block_depth)
-        self.right = Panels(right, tile, own_depth, self.most_panels)
-
-        self.pitch = self.most_panels * tile.columns + tile.lanes  # of a row of sums
-        later_groups = ceil_divide(self.most_units * self.unit, self.group) - 1  # see `kept`
-        groups = 1 + later_groups * (ix.lesser(self.depth_blocks, 2) - 1)
-        lines = groups * self.height + self.spare_rows
+        most_depth = _capped(round_up(self.depth, tile.lanes), self.block_depth)
+        kept_groups = self.most_groups if self.most_blocks > 1 else 1
+        self.left = Strips(left, tile, self.group, most_depth, kept_groups)
+        self.right = Panels(right, tile, own_depth, self.block_panels)
+        self.pitch = self.block_panels * tile.columns + tile.lanes  # of a row of sums
+        later = self.most_blocks * self.most_groups - 1  # see `kept`
+        lines = (1 + later * (ix.lesser(self.depth_blocks, 2) - 1)) * self.height + self.spare_rows
         self.sums = self.b.scratch("sums", stage.dtype, lines * self.pitch)
 
     def strips_per_unit(self) -> int:
@@ -93,36 +137,93 @@ class _Contraction:
         return 1
 
     def run(self) -> None:
-        b, tile, height = self.b, self.tile, self.height
-        with self.tasks() as (batch, strips, panels), b.loop(self.depth_blocks) as block:
-            start = block * self.block_depth
-            depth = Range(start, b.least(self.block_depth, self.depth - start))
-            self.right.pack(batch, panels, depth)
-            self.left.start_block(depth)
-            with b.loop(ceil_divide(strips.length, self.group)) as group:
-                left = strips.length - group * self.group
-                count = self.group if self.group == self.unit else b.least(self.group, left)
-                top = strips.start * tile.rows + group * height
-                rows = Range(top, b.least(count * tile.rows, self.rows - top))
-                elements = self.left.fetch(batch, Range(top, count * tile.rows), depth)
-                sums = self.kept(group) * height * self.pitch
-                with b.loop(count) as strip:
-                    lines, repeated = self.strip_rows(top + strip * tile.rows)
-                    column_at = partial(elements, strip, lines)
-                    with b.loop(panels.length) as panel:
-                        corner = sums + strip * tile.rows * self.pitch + panel * tile.columns
-                        self.accumulate(batch, column_at, panels, panel, depth, corner)
-                is_last = b.equal(b.index(block), b.index(self.depth_blocks - 1))
-                with nullcontext() if self.depth_blocks == 1 else b.when(is_last):
-                    self.finish(batch, rows, panels, sums + repeated * self.pitch)
-
-    def kept(self, group: Index) -> Index:
-        """Where a group's sums lie. With one block of depth, all groups use the same place."""
         b = self.b
-        if isinstance(self.depth_blocks, int):
-            return 0 if self.depth_blocks == 1 else group
-        place = b.select(b.less(1, b.index(self.depth_blocks)), b.index(group), 0)
-        return b.as_index(place, 0, ix.bounds(group)[1])
+        with self.tasks() as (batch, strips, panels), b.loop(self.depth_blocks) as deep:
+            start = deep * self.block_depth
+            depth = Range(start, b.least(self.block_depth, self.depth - start))
+            self.left.start_block(depth)
+            for block in self.blocks(batch, panels, depth):
+                self.right.pack(batch, block.panels, depth)
+                with b.loop(ceil_divide(strips.length, self.group)) as group:
+                    sums = self.kept(block.number * self.most_groups + group)
+                    rows, repeated = self.multiply_group(block, strips, group, sums)
+                    is_last = b.equal(b.index(deep), b.index(self.depth_blocks - 1))
+                    with nullcontext() if self.depth_blocks == 1 else b.when(is_last):
+                        self.finish(batch, rows, block.panels, sums + repeated * self.pitch)
+
+    def blocks(self, batch: Index, panels: Range, depth: Range) -> Iterator[_Block]:
+        """Loop over the blocks of a task's panels."""
+        b, most = self.b, self.block_panels
+        if self.most_blocks == 1:
+            yield _Block(batch, 0, panels, depth, panels.start, depth.start + self.block_depth)
+            return
+        count = b.named(ceil_divide(panels.length, most), self.most_blocks)
+        with b.loop(count) as number:
+            first = number * most
+            length = b.least(most, panels.length - first)
+            is_last = b.equal(b.index(number + 1), b.index(count))
+            following = b.select(is_last, 0, b.index(first + most))
+            deeper = b.select(is_last, b.index(self.block_depth), 0)
+            yield _Block(
+                batch,
+                number,
+                Range(b.named(panels.start + first, self.panels - 1), length),
+                depth,
+                panels.start + b.as_index(following, 0, self.most_panels),
+                depth.start + b.as_index(deeper, 0, self.block_depth),
+            )
+
+    def multiply_group(
+        self, block: _Block, strips: Range, group: Index, sums: Index
+    ) -> tuple[Range, Index]:
+        """Returns the group's rows, and how many rows of the sums come before those."""
+        b, tile, (batch, _, panels, depth, *_) = self.b, self.tile, block
+        first = group * self.group
+        count = (
+            self.group if self.group == self.unit else b.least(self.group, strips.length - first)
+        )
+        top = (strips.start + first) * tile.rows
+        rows = Range(top, b.least(count * tile.rows, self.rows - top))
+        elements = self.left.fetch(batch, Range(top, count * tile.rows), depth, group, block.number)
+        with b.loop(count) as strip, b.loop(panels.length) as panel:
+            lines, repeated = self.strip_rows(top + strip * tile.rows)
+
+            def factors(k: Index) -> Factors:
+                if k % unrolling(tile) == 0:
+                    self.prefetch(block, first + strip, panel, k)
+                vectors = self.right.vectors(batch, panels, panel, depth, k)
+                return elements(strip, lines, k), vectors
+
+            self.prefetch_results(batch, lines, (panels.start + panel) * tile.columns, depth)
+            corner = sums + strip * tile.rows * self.pitch + panel * tile.columns
+            self.accumulate(factors, depth, corner)
+        return rows, repeated
+
+    def prefetch(self, block: _Block, strip: Index, panel: Index, k: Index) -> None:
+        """Ask for a little of what later tiles will need, in one turn of this tile's loop."""
+        if self.most_blocks > 1 or hint(self.depth_blocks) > 1:
+            part = Part(strip, min(hint(self.strips), self.most_units * self.unit))
+            self.right.prefetch(block.batch, block.next_panel + panel, block.next_depth, part, k)
+
+    def prefetch_results(self, batch: Index, rows: list[Index], left: Index, depth: Range) -> None:
+        """Ask for the memory that a tile's epilogue will use, which would else wait for it."""
+        b, frame = self.b, self.frame
+        if hint(self.stage.rows * self.rows * self.columns) < UNCACHED:
+            return
+        is_last = b.less(b.index(self.depth - 1), b.index(depth.start + self.block_depth))
+        with nullcontext() if self.depth_blocks == 1 else b.when(is_last):
+            for row, column in itertools.product(rows, range(0, self.tile.columns, PANEL)):
+                at = b.index((batch * self.rows + row) * self.columns + left + column)
+                for memory in _aligned_memories(frame):
+                    b.prefetch(memory, at)
+
+    def kept(self, place: Index) -> Index:
+        """Where a group's sums for a block lie. With one block of depth, all use the same place."""
+        b = self.b
+        if not isinstance(self.depth_blocks, int):
+            chosen = b.select(b.less(1, b.index(self.depth_blocks)), b.index(place), 0)
+            place = b.as_index(chosen, 0, ix.bounds(place)[1])
+        return 0 if self.depth_blocks == 1 else place * self.height * self.pitch
 
     @contextmanager
     def tasks(self) -> Iterator[tuple[Index, Range, Range]]:
@@ -131,7 +232,7 @@ class _Contraction:
         across = ceil_divide(self.panels, self.most_panels)
         if hint(self.stage.rows) < FEW_BATCHES:
             # Each cut packs one operand again. Strips that are read in place cost nothing.
-            wide = hint(self.columns) * (1 if self.left.in_place else 0.25)
+            wide = hint(self.columns) * (1 if self.left.factor.is_read_in_place else 0.25)
             if hint(self.rows) > 2 * wide or hint(self.panels) < FEW_PANELS:
                 down = round_up(down, THREAD_COUNT)
             else:
@@ -152,28 +253,15 @@ class _Contraction:
         only one address.
         """
         height = self.tile.rows
-        may_slide = self.left.in_place and self.group == 1
+        may_slide = self.left.factor.is_read_in_place and self.group == 1
         if may_slide and isinstance(self.rows, int) and self.rows % height:
             first = self.b.least(self.rows - height, top)
             return [first + i for i in range(height)], top - first
         return [clamped(self.b, top + i, self.rows, height * self.unit) for i in range(height)], 0
 
-    def accumulate(
-        self,
-        batch: Index,
-        elements: Callable[[Index], list[Value]],
-        panels: Range,
-        panel: Index,
-        depth: Range,
-        corner: Index,
-    ) -> None:
+    def accumulate(self, factors: Callable[[Index], Factors], depth: Range, corner: Index) -> None:
         """Add one strip times one panel to a tile of the sums."""
         b, tile = self.b, self.tile
-
-        def factors(k: Index) -> Factors:
-            vectors = self.right.vectors(batch, panels, panel, depth, k)
-            return elements(k), vectors
-
         unroll = unrolling(tile)
         is_ragged = self.depth % unroll != 0
         cells = multiply(b, tile, self.stage.dtype, depth.length, factors, unroll, is_ragged)
@@ -200,11 +288,15 @@ class _Swapped(_Contraction):
     """Computes the transpose of the result, and turns it back a group of strips at a time."""
 
     spare_rows = WIDEST_SQUARE - 1  # squares start late in a strip that has slid back
+    cache_share, blocks_per_task = 2, 1  # the weights are read again for each block
 
     def strips_per_unit(self) -> int:
         """A unit is whole vectors of the result's columns, and at least two."""
         rows, lanes = self.tile.rows, self.tile.lanes
         return math.lcm(rows, lanes) // rows * (2 if lanes % rows == 0 else 1)
+
+    def prefetch_results(self, batch: Index, rows: list[Index], left: Index, depth: Range) -> None:
+        """A tile's results are scattered over too many rows."""
 
     def finish(self, batch: Index, rows: Range, panels: Range, sums: Index) -> None:
         b, height, side = self.b, self.height, min(self.tile.lanes, WIDEST_SQUARE)

@@ -8,16 +8,19 @@ A convolution is implicit im2col: its windows are read where they lie, through a
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
+from contextlib import nullcontext
+from typing import NamedTuple
 
 from aakaar.codegen.cpu.frame import CpuFrame
-from aakaar.codegen.cpu.tiles import Range, clamped
+from aakaar.codegen.cpu.tiles import Range, clamped, unrolling
 from aakaar.codegen.frame import Points
 from aakaar.codegen.microkernel import Tile
 from aakaar.codegen.spans import WIDEST_SQUARE, Span, filled, sweep, transposed
 from aakaar.ir import index as ix
 from aakaar.ir.dtypes import int64
-from aakaar.ir.index import Index
+from aakaar.ir.index import Index, ceil_divide
 from aakaar.ir.kernel import PANEL, Load, is_gathered, loop_name
 from aakaar.ir.loops import Memory, Value
 from aakaar.ir.sizes import hint, is_below
@@ -28,6 +31,13 @@ FAR, AHEAD = 128, 16  # a step in elements that is worth a prefetch, and how man
 UNCACHED = 1 << 16  # elements from which an operand is unlikely to be in a core's own cache
 FEW_LINES = 256  # of the other operand, up to which moving this one is a large share of the work
 FEW_ADDRESSES = 4  # of a strip's rows, which leave a register for a prefetch's
+
+
+class Part(NamedTuple):
+    """Which of several tiles this is, that share the prefetching of some lines."""
+
+    number: Index
+    total: int
 
 
 class Factor:
@@ -43,6 +53,7 @@ class Factor:
         self.step = stage.stride(self.load.offset, DEPTH) if self.load else None  # along the depth
         self.is_dense_across = stage.is_dense(loop, along=loop)
         self.is_dense_along = stage.is_dense(loop, along=DEPTH)
+        self.is_read_in_place = self.step == 1 or self.window_offset() is not None  # as strips
 
     def points(self, batch: Index, line: Index | Span, k: Index | Span) -> Points:
         place = (0, line) if self.which else (line, 0)
@@ -52,7 +63,14 @@ class Factor:
         return self.points(batch, line, k).result(self.which)
 
     def pack_across(
-        self, batch: Index, lines: Range, depth: Range, width: int, into: Memory, size: Index
+        self,
+        batch: Index,
+        lines: Range,
+        depth: Range,
+        width: int,
+        into: Memory,
+        size: Index,
+        start: Index = 0,
     ) -> None:
         """Copy out strips or panels of `width` lines, `size` apart, one depth at a time."""
         b = self.frame.b
@@ -60,34 +78,53 @@ class Factor:
             for span in sweep(b, lines.start, self.lines, width, lines.length):
                 self._prefetch_deeper(batch, span, depth.start + k)
                 value = filled(b, self.value(batch, span, depth.start + k), span, width, 0)
-                at = (span.start - lines.start) // width * size + k * width
+                at = start + (span.start - lines.start) // width * size + k * width
                 b.store(into, b.index(at), value)
 
     def _prefetch_deeper(self, batch: Index, span: Span, k: Index) -> None:
         """The hardware's prefetcher does not follow long steps from depth to depth."""
-        if self.load is not None and self.step is not None and not is_below(self.step, FAR):
+        if self.step is not None and not is_below(self.step, FAR):
             for line in range(0, span.lanes, PANEL):
-                at = self.points(batch, span.start + line, k).located(self.load.offset)
-                memory = self.frame.memories[self.load.buffer]
-                self.frame.b.prefetch(memory, self.frame.b.index(at + AHEAD * self.step))
+                self.prefetch(batch, span.start + line, k + AHEAD)
+
+    def prefetch(self, batch: Index, line: Index, k: Index, to_l2: bool = False) -> None:
+        assert self.load is not None
+        at = self.points(batch, line, k).located(self.load.offset)
+        memory = self.frame.memories[self.load.buffer]
+        self.frame.b.prefetch(memory, self.frame.b.index(at), to_l2)
+
+    def prefetch_lines(self, batch: Index, lines: Range, part: Part, k: Index) -> None:
+        """Bring a part of some lines that are dense along the depth, at one depth, to L2."""
+        each = ceil_divide(hint(lines.length), part.total)
+        first = lines.start + part.number % ceil_divide(lines.length, each) * each
+        for line in range(each):
+            self.prefetch(batch, self.frame.b.named(first, self.lines) + line, k, to_l2=True)
+
+    def is_uncached(self) -> bool:
+        """Whether it is plain, and so large that it has to come from far away."""
+        is_plain = self.load is not None and not is_gathered(self.load.offset)
+        return is_plain and self.step is not None and hint(self.lines * self.depth) >= UNCACHED
 
     def is_streamed(self) -> bool:
         """Whether its lines come from far away, too briefly used and too short for a prefetcher."""
         assert self.load is not None
         return (
-            self.stage.stride(self.load.offset, loop_name(self.which)) == self.depth
+            self.is_uncached()
+            and self.stage.stride(self.load.offset, loop_name(self.which)) == self.depth
             and hint(self.depth) <= self.block_depth
-            and hint(self.lines * self.depth) >= UNCACHED
             and hint(self.stage.extents[1 - self.which]) <= FEW_LINES
         )
 
     def is_in_panels(self) -> bool:
-        """Whether it lies in memory as packing would leave it."""
-        if self.load is None or self.step != PANEL or self.lines % PANEL != 0:
+        """Whether it lies in memory as packing would leave it, with its last panel whole."""
+        if self.load is None or self.step != PANEL or is_gathered(self.load.offset):
             return False
-        line = ix.counter("panel", self.lines // PANEL) * PANEL + ix.counter("lane", PANEL)
+        panels = ceil_divide(self.lines, PANEL)
+        line = ix.counter("panel", panels) * PANEL + ix.counter("lane", PANEL)
         offset = ix.substitute(self.load.offset, {loop_name(self.which): line})
-        return self.stage.stride(offset, "lane") == 1 and not is_gathered(self.load.offset)
+        size = self.frame.kernel.buffers[self.load.buffer].size
+        is_whole = self.lines % PANEL == 0 or ix.provably_within(offset, size)
+        return is_whole and self.stage.stride(offset, "lane") == 1
 
     def window_offset(self) -> Index | None:
         """If the depth runs over a window, the part of the offset that all lines share."""
@@ -105,15 +142,18 @@ Elements = Callable[[Index, list[Index], Index], list[Value]]
 class Strips:
     """The operand that gives the microkernel one element for each row."""
 
-    def __init__(self, factor: Factor, tile: Tile, group: int, most_depth: int) -> None:
+    def __init__(
+        self, factor: Factor, tile: Tile, group: int, most_depth: int, kept_groups: int
+    ) -> None:
+        """With several `kept_groups`, what is packed for one block of panels serves the rest."""
         self.factor, self.b, self.tile, self.most_depth = factor, factor.frame.b, tile, most_depth
         self.window = factor.window_offset()
-        self.in_place = factor.step == 1 or self.window is not None
+        self.kept_groups, self.group_size = kept_groups, group * (most_depth + 2) * tile.rows
         self.size = (most_depth + 2) * tile.rows  # the spare keeps strips in different cache sets
         if self.window is not None:
             self.offsets = self.b.scratch("offsets", int64, most_depth)
-        elif not self.in_place:
-            self.packed = self.b.scratch("left", factor.stage.dtype, group * self.size)
+        elif not factor.is_read_in_place:
+            self.packed = self.b.scratch("left", factor.stage.dtype, kept_groups * self.group_size)
 
     def start_block(self, depth: Range) -> None:
         """A table of offsets makes a window as quick to walk as a row, whatever its shape."""
@@ -122,27 +162,39 @@ class Strips:
                 offset = ix.substitute(self.window, {DEPTH: depth.start + k})
                 self.b.store(self.offsets, self.b.index(k), self.b.index(offset))
 
-    def fetch(self, batch: Index, group: Range, depth: Range) -> Elements:
+    def fetch(
+        self, batch: Index, group: Range, depth: Range, number: Index, block: Index
+    ) -> Elements:
         """Make ready a group of strips: many if the operand is transposed, and otherwise one."""
         b, factor, height = self.b, self.factor, self.tile.rows
         if self.window is not None:
             return lambda strip, rows, k: self._through_window(batch, rows, k)
-        if self.in_place:
+        if factor.is_read_in_place:
             return lambda strip, rows, k: self._in_place(batch, rows, depth.start + k)
-        if factor.is_dense_across:
-            factor.pack_across(batch, group, depth, height, self.packed, self.size)
-            return lambda strip, rows, k: [
-                b.load(self.packed, b.index(strip * self.size + k * height + n))
-                for n in range(height)
-            ]
-        with b.loop(b.least(height, factor.lines - group.start)) as row:
-            for span in sweep(b, depth.start, factor.depth, self.tile.lanes, factor.block_depth):
-                value = b.splat(factor.value(batch, group.start + row, span), span.lanes)
-                at = row * self.most_depth + span.start - depth.start
-                b.store(self.packed, b.index(at), value)
+        start = number * self.group_size if self.kept_groups > 1 else 0
+        is_new = nullcontext() if block == 0 else b.when(b.equal(b.index(block), 0))
+        with is_new if self.kept_groups > 1 else nullcontext():
+            if factor.is_dense_across:
+                factor.pack_across(batch, group, depth, height, self.packed, self.size, start)
+            else:
+                self._pack_along(batch, group, depth, start)
+
+        def place(strip: Index, n: int, row: Index, k: Index) -> Index:
+            if factor.is_dense_across:
+                return start + strip * self.size + k * height + n
+            return start + (row - group.start) * self.most_depth + k
+
         return lambda strip, rows, k: [
-            b.load(self.packed, b.index((i - group.start) * self.most_depth + k)) for i in rows
+            b.load(self.packed, b.index(place(strip, *row, k))) for row in enumerate(rows)
         ]
+
+    def _pack_along(self, batch: Index, strip: Range, depth: Range, start: Index) -> None:
+        b, factor = self.b, self.factor
+        with b.loop(b.least(self.tile.rows, factor.lines - strip.start)) as row:
+            for span in sweep(b, depth.start, factor.depth, self.tile.lanes, factor.block_depth):
+                value = b.splat(factor.value(batch, strip.start + row, span), span.lanes)
+                at = start + row * self.most_depth + span.start - depth.start
+                b.store(self.packed, b.index(at), value)
 
     def _in_place(self, batch: Index, rows: list[Index], k: Index) -> list[Value]:
         factor, load = self.factor, self.factor.load
@@ -196,6 +248,21 @@ class Panels:
             return [self.factor.value(batch, span, depth.start + k) for span in spans]
         at = panel * self.size + k * tile.columns
         return [b.load(self.packed, b.index(at + start), tile.lanes) for start in starts]
+
+    def prefetch(self, batch: Index, panel: Index, start: Index, part: Part, k: Index) -> None:
+        """Bring a part of a panel's source, for the block of the depth from `start`, to L2."""
+        b, factor, width = self.b, self.factor, self.tile.columns
+        if not factor.is_uncached():
+            return
+        if factor.step == 1:
+            factor.prefetch_lines(batch, Range(panel * width, width), part, start + k)
+        elif self.in_place or factor.is_dense_across:
+            parts = min(1 << part.total.bit_length() - 1, PANEL)
+            each = ceil_divide(ix.lesser(factor.depth, factor.block_depth), parts)
+            first = b.named(start + part.number % parts * each, factor.depth)
+            depths = range(ceil_divide(unrolling(self.tile), parts))
+            for n, line in itertools.product(depths, range(0, width, PANEL)):
+                factor.prefetch(batch, panel * width + line, first + k // parts + n, to_l2=True)
 
     def pack(self, batch: Index, panels: Range, depth: Range) -> None:
         factor, width = self.factor, self.tile.columns

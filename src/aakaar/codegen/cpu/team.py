@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.tiles import choose_tile
-from aakaar.codegen.spans import Span, sweep
-from aakaar.ir.index import Index, round_up
+from aakaar.codegen.cpu.vector_math import exp_of_nonpositive
+from aakaar.codegen.spans import WIDEST_SQUARE, Span, sweep
+from aakaar.ir import ops
+from aakaar.ir.dtypes import float32
+from aakaar.ir.index import Index, ceil_divide, round_up
 from aakaar.ir.kernel import Action
-from aakaar.ir.loops import Memory
+from aakaar.ir.loops import Memory, Value
 from aakaar.ir.sizes import hint
 
-KEYS = 48  # with their values, and a panel's queries, weights and results, they stay in L1
+KEYS, BACKWARD_KEYS = 96, 48  # of a block, whose matrices stay in or near L1
 CHUNK = 256  # queries that share the cost of fetching a block of keys
+MANY_QUERIES = 1 << 13  # of all heads, from which chunks twice as long still share out evenly
 WIDE, SHORT = 16, 256  # lanes and queries with which a second vector is mostly spent on padding
 
 
@@ -26,12 +31,21 @@ class CpuTeam:
         if tile.lanes >= WIDE and hint(stage.extents[0]) <= SHORT:
             tile = tile._replace(vectors=1)
         self.tile = tile
-        self.keys = KEYS // tile.rows * tile.rows
+        self.square = min(tile.lanes, WIDEST_SQUARE)
+        is_forward, length = stage.action is Action.ATTEND, stage.extents[0]
+        self.keys = round_up(
+            KEYS if is_forward else BACKWARD_KEYS, math.lcm(tile.rows, self.square)
+        )
         # The backward pass also sums along a panel, and a short sum is mostly overhead.
-        self.panel = tile.columns if stage.action is Action.ATTEND else max(tile.columns, 32)
-        length = stage.extents[0]
-        whole = round_up(length, self.panel)
-        self.chunk = min(whole, CHUNK) if isinstance(whole, int) else CHUNK // 2
+        self.panel = tile.columns if is_forward else max(tile.columns, 32)
+        typical = length if isinstance(length, int) else max(hint(length), CHUNK // 2)
+        most = 2 * CHUNK if hint(stage.rows) * typical >= MANY_QUERIES else CHUNK
+        self.chunk = round_up(ceil_divide(typical, ceil_divide(typical, most)), self.panel)
+
+    def exp(self, x: Value) -> Value:
+        if x.dtype is float32:
+            return exp_of_nonpositive(self.frame.b, x)
+        return self.frame.arithmetic.transcendental(ops.EXP, x)
 
     def memory(self, name: str, size: Index) -> Memory:
         return self.frame.b.scratch(name, self.frame.kernel.stages[0].dtype, size)

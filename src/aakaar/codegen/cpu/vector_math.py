@@ -71,6 +71,19 @@ def _exp(b: Builder, x: Value) -> Value:
     return b.mul(b.mul(_polynomial(b, r, (1.0, *_EXP)), first), rest)
 
 
+def exp_of_nonpositive(b: Builder, x: Value) -> Value:
+    """For the weights of a softmax, in half the time of `exp`. It gives 0 below about 2**-126.
+
+    ln(2) in one part will do, since the error that it leaves is less than the rounding of x itself.
+    """
+    x = b.apply(ops.MAXIMUM, -127 * _LN2, x)
+    rounder = _ROUNDER + 127
+    rounded = b.fma(x, 1 / _LN2, rounder)
+    r = b.fma(b.sub(rounded, rounder), -_LN2, x)
+    power = b.bitcast(_low_bits_to(b, rounded, 23), float32)
+    return b.mul(_polynomial(b, r, (1.0, *_EXP)), power)
+
+
 def _log(b: Builder, x: Value) -> Value:
     """log(2**e (1 + f)) = e ln(2) + 2 atanh(s), where s = f / (2 + f)."""
     mantissa, exponent = _split(b, x)

@@ -9,18 +9,22 @@ from aakaar.codegen.cuda.frame import CudaFrame
 from aakaar.codegen.cuda.target import BLOCK, QUAD
 from aakaar.codegen.microkernel import Tile
 from aakaar.codegen.spans import Span
+from aakaar.ir import ops
 from aakaar.ir.index import Index
-from aakaar.ir.loops import Memory
+from aakaar.ir.loops import Memory, Value
 
 
 class CudaTeam:
     tile = Tile(rows=QUAD, vectors=1, lanes=QUAD)
-    keys = 32
+    keys, square = 32, 0
     panel = chunk = 128  # so that the scores have a tile for each thread
 
     def __init__(self, frame: CudaFrame) -> None:
         self.frame = frame
         frame.resident_blocks = 1
+
+    def exp(self, x: Value) -> Value:
+        return self.frame.arithmetic.transcendental(ops.EXP, x)
 
     def memory(self, name: str, size: Index) -> Memory:
         return self.frame.block_memory(name, self.frame.kernel.stages[0].dtype, size)
