@@ -118,6 +118,16 @@ def test_an_input_that_overlaps_another_is_read_before_it_is_written():
     assert torch.equal(memory[:64], wanted)
 
 
+def test_inputs_that_alias_only_in_a_later_call_see_each_others_writes():
+    def function(x, y):
+        x.add_(1)
+        return y * 2
+
+    run, x = compiled(function), torch.zeros(4)
+    run(torch.zeros(4), torch.zeros(4))
+    assert run(x, x.view(4)).eq(2).all()
+
+
 def test_a_cache_is_written_without_a_copy():
     import aakaar
 

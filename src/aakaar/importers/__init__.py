@@ -1,6 +1,7 @@
 """The back end of `torch.compile`: PyTorch's ATen graphs in, compiled functions out.
 
 - backend, options, decompositions: the entry point, and what it asks of AOTAutograd
+- tracing, aliasing: plain inference without AOTAutograd, and inputs that come to overlap
 - descriptions, symbols: fake tensors and symbolic sizes, as the IR's types and indices
 - joint: what a forward graph saves for its backward one
 - partition: which ops are ours, in segments, and which stay with PyTorch

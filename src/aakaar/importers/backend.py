@@ -1,6 +1,6 @@
 """The entry point that Dynamo finds under the name "aakaar".
 
-Dynamo's graph -> AOTAutograd -> a functional ATen graph, or a forward and a backward one
+Dynamo's graph -> tracing, or AOTAutograd -> a functional ATen graph, or a forward and a backward
                -> partition -> segments, each compiled at its first call
 """
 
@@ -14,11 +14,13 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 
+from aakaar.importers.aliasing import unless_aliased, written_inputs
 from aakaar.importers.decompositions import decompositions
 from aakaar.importers.joint import split_joint
 from aakaar.importers.options import BackendOptions
 from aakaar.importers.origins import with_graph_break
 from aakaar.importers.partition import Stage, partition
+from aakaar.importers.tracing import trace_inference
 
 
 def compile_fx(
@@ -29,14 +31,22 @@ def compile_fx(
     mode: str | None = None,
 ) -> Callable[..., Any]:
     """Compile one graph that Dynamo has captured. `mode` tunes Inductor, and changes nothing."""
-    settings = autograd_settings(BackendOptions.parse(options or {}))
-    compiled: Callable[..., Any] = aot_autograd(**settings)(module, example_inputs)
-    return with_graph_break(module, compiled)
+    chosen = BackendOptions.parse(options or {})
+    if (traced := trace_inference(module)) is not None:
+        return with_graph_break(module, partition(traced, Stage.INFERENCE, chosen))
+    written: set[int] = set()
+    compiled = aot_autograd(**autograd_settings(chosen, written))(module, example_inputs)
+    return with_graph_break(module, unless_aliased(compiled, module, example_inputs, written))
 
 
-def autograd_settings(options: BackendOptions) -> dict[str, Any]:
-    """What we ask of AOTAutograd, with or without Dynamo before it."""
-    compile_stage = partial(_compile_aten, options=options)
+def autograd_settings(options: BackendOptions, written: set[int] | None = None) -> dict[str, Any]:
+    """What we ask of AOTAutograd. `written` gets the positions of the inputs that are updated."""
+
+    def compile_stage(module: fx.GraphModule, example_inputs: object, stage: Stage) -> Any:
+        if written is not None and stage is not Stage.BACKWARD:
+            written.update(written_inputs(module.graph))
+        return make_boxed_func(partition(module, stage, options))
+
     return {
         "inference_compiler": partial(compile_stage, stage=Stage.INFERENCE),
         "fw_compiler": partial(compile_stage, stage=Stage.FORWARD),
@@ -45,9 +55,3 @@ def autograd_settings(options: BackendOptions) -> dict[str, Any]:
         "partition_fn": split_joint,
         "keep_inference_input_mutations": True,
     }
-
-
-def _compile_aten(
-    module: fx.GraphModule, example_inputs: Sequence[Any], stage: Stage, options: BackendOptions
-) -> Any:
-    return make_boxed_func(partition(module, stage, options).forward)

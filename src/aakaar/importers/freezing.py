@@ -18,19 +18,23 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from aakaar.importers.tensors import Memory
 
+_STATIC = "_dynamo_static_input_type"  # how Dynamo marks a module's own tensors
+
 
 def weights_of(module: fx.GraphModule) -> frozenset[fx.Node]:
     """The parameters and buffers that the graph being compiled does not write to."""
-    traced = torch._guards.TracingContext.get().fw_metadata
-    assert traced is not None
     inputs = module.graph.find_nodes(op="placeholder")
-    return frozenset(
-        inputs[number]
-        for number in traced.static_input_indices
-        if inputs[number].meta["desc"] == PlainAOTInput(number)
-        and not traced.input_info[number].mutates_data
-        and not _is_running_statistic(inputs[number])
-    )
+    if inputs and "desc" in inputs[0].meta:  # the graph is AOTAutograd's
+        traced = torch._guards.TracingContext.get().fw_metadata
+        static = [
+            inputs[number]
+            for number in traced.static_input_indices
+            if inputs[number].meta["desc"] == PlainAOTInput(number)
+            and not traced.input_info[number].mutates_data
+        ]
+    else:
+        static = [x for x in inputs if x.meta.get("tensor_dict", {}).get(_STATIC)]
+    return frozenset(x for x in static if not _is_running_statistic(x))
 
 
 def _is_running_statistic(node: fx.Node) -> bool:

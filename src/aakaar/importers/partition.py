@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
+from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any
 
@@ -53,9 +54,10 @@ class Stage(Enum):
     BACKWARD = auto()
 
 
-def partition(module: fx.GraphModule, stage: Stage, options: BackendOptions) -> fx.GraphModule:
-    """The same function, whose graph calls segments."""
-    return _Writer(Partition(module, options), stage).module()
+def partition(module: fx.GraphModule, stage: Stage, options: BackendOptions) -> Callable[..., Any]:
+    """The same function, as the code of a graph that calls segments."""
+    forward: Callable[..., Any] = _Writer(Partition(module, options), stage).module().forward
+    return forward
 
 
 def _mutates(node: fx.Node) -> bool:

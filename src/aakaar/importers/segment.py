@@ -16,11 +16,10 @@ import torch
 from torch import fx
 
 from aakaar.compiler import settings
-from aakaar.compiler.arguments import overlapping
 from aakaar.compiler.bounded import BoundedCache
 from aakaar.compiler.compiled import REMEMBERED_CALLS, Variants
-from aakaar.compiler.layouts import span
 from aakaar.importers import cuda, freezing, nans, origins, tensors, watching
+from aakaar.importers.aliasing import overlapping_tensors
 from aakaar.importers.aten import Unsupported
 from aakaar.importers.descriptions import (
     TORCH_TYPES,
@@ -148,7 +147,7 @@ class Segment:
         options = cuda.options() if self._is_on_gpu else settings.current.options
         threads = torch.get_num_threads()
         # A NaN is followed back by running the nodes again, on the same inputs.
-        donated = frozenset() if options.check_nan else self._donated(inputs, addresses)
+        donated = frozenset() if options.check_nan else self._donated(inputs)
         key = (tuple(layouts), repr(values), donated, threads, options)
         try:
             with lock:
@@ -203,16 +202,16 @@ class Segment:
             number = subgraph.descriptions[node]
             return evaluate(number.expression, numbers) if type(number) is Symbolic else number
 
-        for node in subgraph.nodes:
-            arguments, keywords = fx.node.map_arg((node.args, node.kwargs), value)
-            made[node] = node.target(*arguments, **keywords)
+        with torch._C._DisableAutocast():  # the graph has its casts already
+            for node in subgraph.nodes:
+                arguments, keywords = fx.node.map_arg((node.args, node.kwargs), value)
+                made[node] = node.target(*arguments, **keywords)
         return made
 
-    def _donated(self, inputs: list[torch.Tensor], addresses: list[int]) -> frozenset[int]:
+    def _donated(self, inputs: list[torch.Tensor]) -> frozenset[int]:
         if not self.subgraph.donated:
             return frozenset()
-        lengths = [x.nbytes if x.is_contiguous() else _byte_span(x) for x in inputs]
-        return frozenset(range(self.subgraph.donated)) - overlapping(addresses, lengths)
+        return frozenset(range(self.subgraph.donated)) - overlapping_tensors(inputs)
 
     def _fit(
         self,
@@ -277,10 +276,6 @@ def _announce_build(start: float, is_repeat: bool) -> None:
     reason = "other sizes, strides or options" if is_repeat else "a new graph from torch.compile"
     place = str(origins.calling_line())
     timeline.announce(timeline.Build(place, reason, is_repeat, start, time.perf_counter()))
-
-
-def _byte_span(x: torch.Tensor) -> int:
-    return span(x.shape, x.stride()) * int(x.itemsize)
 
 
 def _random_word() -> int:
