@@ -56,11 +56,12 @@ def other(device):
         cu("StreamDestroy", neighbour.stream)
 
 
-@pytest.fixture(params=["events", "waits"])
+@pytest.fixture(params=["events", "old_driver", "host_memory"])
 def ordering(request, monkeypatch, device):
-    """By events, the host may wait for nothing. A driver before CUDA 12.5 needs it to."""
+    """By events, the host may wait for nothing. A driver before CUDA 12.5 may need it to."""
     by_events = request.param == "events"
-    monkeypatch.setattr(gpu(0).neighbours, "_host_must_wait", not by_events)
+    monkeypatch.setattr(gpu(0).neighbours, "_lacks_context_events", request.param == "old_driver")
+    monkeypatch.setattr(gpu(0).neighbours, "_host_must_wait", request.param == "host_memory")
     if by_events:
         monkeypatch.setattr(gpu(0).driver, "wait_for_context", pytest.fail)
         monkeypatch.setattr(gpu(0), "synchronize", pytest.fail)
