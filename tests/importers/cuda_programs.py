@@ -82,6 +82,20 @@ def a_model_trains_and_then_infers():
     assert gpu(0).pool.held_bytes <= 64  # the word for failed checks: all else is PyTorch's
 
 
+def attention_stays_whole_and_its_statistics_are_pytorchs():
+    def attend(x):
+        return F.scaled_dot_product_attention(x, x, x, is_causal=True)
+
+    x, saved = torch.randn(1, 1, 8, 16, requires_grad=True), []
+    copied = x.detach().cuda().requires_grad_()
+    hooks = torch.autograd.graph.saved_tensors_hooks(lambda y: saved.append(y) or y, lambda y: y)
+    with on_devices(1, 1), hooks:
+        compiled(attend)(copied).backward(copied.detach())
+    assert_close(copied.grad.cpu(), torch.autograd.grad(attend(x), x, x)[0])
+    _, wanted = torch.ops.aakaar.attention(*[x.detach()] * 3, None, None, 0, True, None)
+    assert_close(next(y for y in saved if y.shape == wanted.shape).cpu(), wanted)
+
+
 def a_call_is_queued_on_the_current_stream_and_waits_for_nothing():
     function, x = compiled(double), torch.zeros(8).cuda()
     function(x).cpu()

@@ -13,6 +13,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 PROGRAMS = [  # the first needs a process that has compiled nothing, and the last may spoil it
     "a_missing_extra_is_named",
     "a_model_trains_and_then_infers",
+    "attention_stays_whole_and_its_statistics_are_pytorchs",
     "a_call_is_queued_on_the_current_stream_and_waits_for_nothing",
     "a_second_card_runs_its_own_tensors",
     "a_view_at_any_offset_is_read_and_updated",

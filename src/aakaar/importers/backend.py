@@ -21,6 +21,7 @@ from aakaar.importers.options import BackendOptions
 from aakaar.importers.origins import with_graph_break
 from aakaar.importers.partition import Stage, partition
 from aakaar.importers.tracing import trace_inference
+from aakaar.importers.whole_attention import keeping_attention_whole
 
 
 def compile_fx(
@@ -35,7 +36,8 @@ def compile_fx(
     if (traced := trace_inference(module)) is not None:
         return with_graph_break(module, partition(traced, Stage.INFERENCE, chosen))
     written: set[int] = set()
-    compiled = aot_autograd(**autograd_settings(chosen, written))(module, example_inputs)
+    with keeping_attention_whole(chosen):
+        compiled = aot_autograd(**autograd_settings(chosen, written))(module, example_inputs)
     return with_graph_break(module, unless_aliased(compiled, module, example_inputs, written))
 
 
@@ -52,6 +54,6 @@ def autograd_settings(options: BackendOptions, written: set[int] | None = None) 
         "fw_compiler": partial(compile_stage, stage=Stage.FORWARD),
         "bw_compiler": partial(compile_stage, stage=Stage.BACKWARD),
         "decompositions": decompositions(),
-        "partition_fn": split_joint,
+        "partition_fn": partial(split_joint, options),
         "keep_inference_input_mutations": True,
     }

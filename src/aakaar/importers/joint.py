@@ -17,8 +17,12 @@ from typing import Any
 import torch
 from torch import fx
 from torch._functorch import config
-from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._functorch.partitioners import min_cut_rematerialization_partition, must_recompute
 from torch._prims_common import is_contiguous_or_false
+
+from aakaar.importers import seeded
+from aakaar.importers.gradients import inserted, match_parameters, scatter_into_tied_gradients
+from aakaar.importers.options import BackendOptions
 
 aten = torch.ops.aten
 
@@ -27,13 +31,24 @@ _LEAST_REORDERED_RANK = 3
 
 
 def split_joint(
-    joint: fx.GraphModule, inputs: Any, *, num_fwd_outputs: int, **settings: Any
+    options: BackendOptions,
+    joint: fx.GraphModule,
+    inputs: Any,
+    *,
+    num_fwd_outputs: int,
+    **settings: Any,
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
     _respell_views(joint.graph)
+    if not options.eager_random:
+        _seed_repeated_dropout(joint.graph)
     with config.patch(recompute_views=True):  # a saved view would fix the order of its base
         forward, backward = min_cut_rematerialization_partition(
             joint, inputs, num_fwd_outputs=num_fwd_outputs, **settings
         )
+    primals = [x.meta.get("val") for x in joint.graph.find_nodes(op="placeholder")]
+    parameters = settings.get("static_lifetime_input_indices") or ()
+    match_parameters(backward.graph, ((n, primals[n]) for n in parameters))
+    scatter_into_tied_gradients(backward.graph)
     [outputs] = forward.graph.output_node().args
     visible, saved = {*outputs[:num_fwd_outputs]}, outputs[num_fwd_outputs:]
     placeholders = {x.name: x for x in backward.graph.find_nodes(op="placeholder")}
@@ -68,6 +83,18 @@ def _respell_views(graph: fx.Graph) -> None:
         if order := [*range(x.meta["val"].ndim)]:
             order[first], order[second] = order[second], order[first]
         node.target, node.args = aten.permute.default, (x, order)
+
+
+def _seed_repeated_dropout(graph: fx.Graph) -> None:
+    """Under a checkpoint, or else PyTorch would have to run it, to replay its own generator."""
+    for node in graph.find_nodes(op="call_function", target=aten.native_dropout.default):
+        x, p, is_training = node.args
+        if must_recompute(node) and is_training is not False:
+            where = x.meta["val"].device
+            seed = inserted(
+                node, aten.randint.default, seeded.SEED_LIMIT, seeded.SEED_SHAPE, device=where
+            )
+            node.target, node.args = seeded.DROPOUT, (x, p, seed)
 
 
 def _is_row_major(value: Any) -> bool:

@@ -91,7 +91,7 @@ class Recycler:
 
     def _find_room(self, requests: Sequence[Allocation]) -> list[UntypedStorage]:
         """A roomier storage for each, or else a new one, for which idle ones make way."""
-        busy, idle = [], []
+        busy, idle = list[_Held](), list[_Held]()
         for held in (x for size in sorted(self._held) for x in self._held[size]):
             if held.is_intact():
                 (idle if held.is_idle() else busy).append(held)

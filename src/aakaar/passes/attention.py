@@ -128,7 +128,7 @@ class _InHalves(Operands):
         self.features = round_up(self.features, ALIGNMENT // 2)
         self.length, self.keys = self.pairs[-2:]
         # Scores are counted in powers of two, unless a float mask might overflow by that.
-        is_natural = how.masked and operands[4].dtype is not bool_
+        is_natural = how.is_natural or (how.masked and operands[4].dtype is not bool_)
         self.unit = math.log2(math.e) if is_natural else 1.0
         self.factor = self.scale if is_natural else self.scale * math.log2(math.e)
 

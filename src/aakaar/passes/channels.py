@@ -17,6 +17,7 @@ from aakaar.ir.graph import Node
 from aakaar.ir.ops import Axes
 from aakaar.ir.sizes import Shape
 from aakaar.ir.target import Target
+from aakaar.passes.copies import storage
 from aakaar.rules.convolution import (
     CONVOLVE,
     CONVOLVE_TRANSPOSED,
@@ -37,6 +38,13 @@ def _first(rank: int) -> tuple[int, ...]:
     return (0, rank - 1, *range(1, rank - 1))
 
 
+def _holds_channels_last(node: Node) -> bool:
+    """With three axes it may as well transpose a matrix, unless it is how an input is laid out."""
+    if node.op is not ops.PERMUTE or node.rank < 3 or node.attribute != _first(node.rank):
+        return False
+    return node.rank > 3 or storage(node.operands[0]).op is ops.INPUT
+
+
 def keep_channels_last(function: Function, target: Target) -> Function:
     if not any(node.op.attribute is Convolution for node in function.nodes):
         return function
@@ -49,7 +57,7 @@ def keep_channels_last(function: Function, target: Target) -> Function:
             node = Node(node.op, node.dtype, node.shape, node.operands, how)
         if node.op in _CONVOLUTIONS:
             moved[node] = channels_last(node)
-        elif node.op is ops.PERMUTE and node.rank > 3 and node.attribute == _first(node.rank):
+        elif _holds_channels_last(node):
             moved[node] = node.operands[0]  # the program itself keeps the channels last
         elif node.op.attribute is Axes and (x := node.operands[0]) in moved and node.rank < x.rank:
             kept = build.kept_shape(x.shape, node.attribute)

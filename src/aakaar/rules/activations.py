@@ -71,15 +71,19 @@ def _gelu(node: Node, x: Node) -> Node:
     return x * fma(gelu_switch(x, node.attribute), 0.5, 0.5)
 
 
-@derivative(GELU)
-def _gelu_vjp(grad: Node, out: Node, approximate: bool, x: Node) -> Gradients:
+def gelu_slope(x: Node, approximate: bool) -> Node:
     switch, scale = gelu_switch(x, approximate), GELU_SCALE
     if approximate:
         slope = (1 - switch * switch) * (scale + 3 * scale * GELU_CUBIC * (x * x))
     else:
         slope = scale * exp(-0.5 * (x * x))
+    return 0.5 * (1 + build.fma(x, slope, switch))
+
+
+@derivative(GELU)
+def _gelu_vjp(grad: Node, out: Node, approximate: bool, x: Node) -> Gradients:
     # Stored by the forward pass, it takes the place of both `x` and the switch.
-    return (grad * build.dense(0.5 * (1 + build.fma(x, slope, switch))),)
+    return (grad * build.dense(gelu_slope(x, approximate)),)
 
 
 @expansion(SOFTPLUS)

@@ -35,7 +35,7 @@ from aakaar.ir.requirements import (
 )
 from aakaar.ir.sizes import Shape, at_most
 from aakaar.rules.batch import Batch, batching
-from aakaar.rules.creation import UNIFORM
+from aakaar.rules.creation import kept
 from aakaar.rules.normalization import SOFTMAX
 from aakaar.rules.products import matmul
 from aakaar.rules.reductions import AMAX, SUM, reduce
@@ -43,7 +43,6 @@ from aakaar.rules.registry import Gradients, derivative, expansion, formula
 
 FEW_QUERIES = 64  # that one warpgroup of a GPU takes
 _SWAP_HEADS = (0, 2, 1, 3)
-_DROPOUT_BITS = 24
 
 
 class Attention(NamedTuple):
@@ -55,6 +54,7 @@ class Attention(NamedTuple):
     grouped: bool  # consecutive query heads share a key head
     interleaved: bool  # the result is (batch, length, heads, features)
     in_halves: bool = False  # which the rules cannot tell, as they get their operands widened
+    is_natural: bool = False  # others read its peaks, so no target may count them in powers of two
 
 
 class Tiling(NamedTuple):
@@ -155,8 +155,7 @@ class Operands:
             self.bias = where(mask, self.bias, -math.inf) if is_bool else cast(mask, query.dtype)
         if how.drops:
             p, counter, stream, *extras = extras
-            draw = Node(UNIFORM, p.dtype, self.pairs, (counter, stream), _DROPOUT_BITS)
-            self.keep = where(draw >= p, 1 / (1 - p), 0)
+            self.keep = where(kept(self.pairs, p, counter, stream), 1 / (1 - p), 0)
         self.statistics = extras[0] if extras else None
         sizes = (query.shape[-1], value.shape[-1])
         self.is_tiled = all(size not in (0, 1) for size in (*self.pairs[-2:], *sizes))

@@ -21,6 +21,8 @@ LINSPACE = Op("linspace", Kind.POINTWISE_COMPOSITE, creates=True)  # start, end
 UNIFORM = Op("uniform", Kind.COMPOSITE, int, domain=FLOATS, creates=True)
 NORMAL = Op("normal", Kind.COMPOSITE, domain=FLOATS, creates=True)
 
+_DROPOUT_BITS = 24
+
 
 @shape_rule(LINSPACE, UNIFORM, NORMAL)
 def _created_shape(node: Node, a: Node, b: Node) -> Shape:
@@ -62,6 +64,11 @@ def _fraction(node: Node, bits: Node, count: int) -> Node:
 @expansion(UNIFORM)
 def _uniform(node: Node, counter: Node, key: Node) -> Node:
     return _fraction(node, _random_bits(node, counter, key), node.attribute)
+
+
+def kept(shape: Shape, p: Node, counter: Node, key: Node) -> Node:
+    """Dropout's mask, which is false with the probability `p`."""
+    return Node(UNIFORM, p.dtype, shape, (counter, key), _DROPOUT_BITS) >= p
 
 
 @expansion(NORMAL)

@@ -2,22 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from aakaar.importers.aten.registry import RANDOM, Call, Operand, as_node, lowering
-from aakaar.ir.build import cast, where
+from aakaar.ir.build import cast, extent, narrow, reshape, where
 from aakaar.ir.dtypes import bool_, float32
 from aakaar.ir.graph import Node, constant
-from aakaar.rules.creation import UNIFORM
+from aakaar.rules.creation import kept
 
-_BITS = 24
+
+def stream_of(seed: Node) -> list[Node]:
+    """The counter and the key that a tensor holds."""
+    return [reshape(narrow(seed, 0, extent(n), 1), ()) for n in range(2)]
+
+
+def _dropped(call: Call, x: Node, p: Operand, stream: Sequence[Node]) -> list[Node]:
+    keep = kept(x.shape, as_node(p, float32), *stream)
+    x, dropped = call.operand(x), call.operand(p)
+    return [x * cast(keep, x.dtype) * where(dropped.equals(1), 0, 1 / (1 - dropped)), keep]
 
 
 @lowering("native_dropout")
 def _dropout(call: Call, x: Node, p: Operand, is_training: bool | None) -> list[Node]:
     if is_training is False:
         return [x, constant(True, bool_)]
-    keep = Node(UNIFORM, float32, x.shape, call.random_stream(), _BITS) >= as_node(p, float32)
-    x, dropped = call.operand(x), call.operand(p)
-    return [x * cast(keep, x.dtype) * where(dropped.equals(1), 0, 1 / (1 - dropped)), keep]
+    return _dropped(call, x, p, call.random_stream())
+
+
+@lowering("aakaar::dropout")
+def _seeded_dropout(call: Call, x: Node, p: Operand, seed: Node) -> list[Node]:
+    return _dropped(call, x, p, stream_of(seed))
 
 
 RANDOM.add(_dropout)

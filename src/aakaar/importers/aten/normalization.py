@@ -169,6 +169,25 @@ def _batch_norm_backward(
     return _fitted(call, [of_x, reduce(SUM, grad * standard, axes), reduce(SUM, grad, axes)])
 
 
+def _over_places(op: Op, x: Node) -> Node:
+    """The places of each channel come first, so that the channels may lie in memory either way."""
+    return reduce(op, x, range(2, x.rank)) if x.rank > 2 else x
+
+
+def _by_channel(x: Node, of_groups: Node) -> Node:
+    """Each group's number, for each of its channels in `x`."""
+    (batch, channels, *places), groups = x.shape, of_groups.shape[1]
+    spread = build.expand(
+        reshape(of_groups, (batch, groups, 1)), (batch, groups, channels // groups)
+    )
+    return reshape(widen(spread), (batch, channels, *[1] * len(places)))
+
+
+def _group_mean(of_channels: Node, groups: Index) -> Node:
+    batch, channels = of_channels.shape[:2]
+    return reduce(MEAN, reshape(of_channels, (batch, groups, channels // groups)), [2])
+
+
 @lowering("native_group_norm")
 def _group_norm(
     call: Call,
@@ -181,7 +200,51 @@ def _group_norm(
     groups: Index,
     epsilon: Operand,
 ) -> list[Node]:
-    grouped = reshape(x, (batch, groups, channels // groups, places))
-    result, *statistics = _standardized(grouped, (2, 3), epsilon)
-    result = reshape(result, x.shape)
-    return _fitted(call, [_affine(result, *_per_channel(result, weight, bias)), *statistics])
+    refuse(0 in x.shape, "its input is empty")
+    x = widen(x)
+    mean = _group_mean(_over_places(MEAN, x), groups)
+    deviation = x - _by_channel(x, mean)
+    variance = _group_mean(_over_places(MEAN, deviation * deviation), groups)
+    inverse = like(RSQRT, variance + as_node(epsilon, x.dtype))
+    result = _affine(deviation * _by_channel(x, inverse), *_per_channel(x, weight, bias))
+    return _fitted(call, [result, mean, inverse])
+
+
+@lowering("native_group_norm_backward")
+def _group_norm_backward(
+    call: Call, grad: Node, x: Node, mean: Node, inverse: Node, weight: Node | None, *_: object
+) -> list[Node]:
+    refuse(0 in x.shape, "its input is empty")
+    grad, x, groups = widen(grad), widen(x), mean.shape[1]
+    [weight], inverse = _per_channel(x, weight), _by_channel(x, inverse)
+    standard = (x - _by_channel(x, mean)) * inverse
+    sums = [_over_places(SUM, y) for y in (grad * standard, grad)]
+    places = build.count(x, range(2, x.rank))
+    along, shift = (
+        _by_channel(x, _group_mean(_affine(y, weight, None), groups) / places) for y in sums
+    )
+    of_x = (_affine(grad, weight, None) - shift - standard * along) * inverse
+    return _fitted(call, [of_x, *(reduce(SUM, y, [0]) for y in sums)])
+
+
+def _all_but(x: Node, dim: int) -> list[int]:
+    refuse(0 in x.shape or x.rank < 2, "its weight is empty, or no matrix")
+    return [axis for axis in range(x.rank) if axis != axis_of(x, dim)]
+
+
+@lowering("_weight_norm_interface")
+def _weight_norm(call: Call, direction: Node, length: Node, dim: int) -> list[Node]:
+    direction = widen(direction)
+    norm = build.sqrt(reduce(SUM, direction * direction, _all_but(direction, dim)))
+    return _fitted(call, [direction * (reshape(widen(length), norm.shape) / norm), norm])
+
+
+@lowering("_weight_norm_interface_backward")
+def _weight_norm_backward(
+    call: Call, grad: Node, direction: Node, length: Node, norm: Node, dim: int
+) -> list[Node]:
+    grad, direction = widen(grad), widen(direction)
+    along = reduce(SUM, grad * direction, _all_but(direction, dim))
+    length, norm = (reshape(widen(x), along.shape) for x in (length, norm))
+    of_direction = (grad - direction * (along / (norm * norm))) * (length / norm)
+    return _fitted(call, [of_direction, along / norm])

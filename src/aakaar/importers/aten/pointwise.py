@@ -12,7 +12,6 @@ from aakaar.ir.dtypes import bool_
 from aakaar.ir.graph import Node, elementwise
 from aakaar.ir.ops import Op
 from aakaar.rules import activations, arithmetic, elementary
-from aakaar.rules.registry import derivative
 
 _SAME_MEANING = {
     ops.NEG: ["neg"],
@@ -163,4 +162,4 @@ def _gelu(call: Call, x: Node, approximate: str) -> Node:
 @lowering("gelu_backward")
 def _gelu_backward(call: Call, grad: Node, x: Node, approximate: str) -> Node | None:
     grad, x = call.operand(grad), call.operand(x)
-    return derivative[activations.GELU](grad, x, approximate == "tanh", x)[0]
+    return grad * activations.gelu_slope(x, approximate == "tanh")
