@@ -54,6 +54,20 @@ def test_derived_sizes_are_right_down_to_zero_and_one(function):
     _plans_for(function, [(9,), (3,), (2,), (4,), (14,)])
 
 
+def test_many_equal_sizes_share_kernels_until_they_differ():
+    def function(*caches):
+        return [x.softmax(0) for x in caches]
+
+    run = compiled(function, dynamic=None)
+    run(*(torch.randn(9) for _ in range(4)))
+    before = aakaar.stats().kernels_compiled
+    for lengths in ([20] * 4, [21] * 4, [20, 21, 22, 20]):
+        caches = [torch.randn(n) for n in lengths]
+        assert_same(run(*caches), function(*caches))
+        if lengths[0] == 21:
+            assert aakaar.stats().kernels_compiled - before <= 1
+
+
 def test_numbers_that_vary_compile_nothing():
     def function(x, shift, scale):
         return (x + shift) * scale, x[shift:].sum()

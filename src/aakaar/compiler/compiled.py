@@ -198,7 +198,8 @@ class Variants:
         found = [layouts.layout_of(shape, strides) for shape, strides in inputs]
         every = dict(sizes)
         for position, (_, values) in enumerate(found):
-            every |= {layouts.symbol_name(position, n): x for n, x in enumerate(values)}
+            if values:
+                every |= {layouts.symbol_name(position, n): x for n, x in enumerate(values)}
         key = (*fixed.items(), *(layout for layout, _ in found), donated)
         if (variants := self._compiled.get(key)) is None:
             is_plain = not (fixed or any(x for x, _ in found)) and donated == self.function.donated

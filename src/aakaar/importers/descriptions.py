@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from torch import fx
 from aakaar.importers.symbols import Size
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
+from aakaar.ir.sizes import Dims
 from aakaar.ir.sizes import dense_strides
 
 TORCH_TYPES = {dtype: getattr(torch, dtype.name) for dtype in dtypes.ALL}
@@ -90,7 +92,8 @@ def free_symbols(description: Any, with_strides: bool = False) -> set[sympy.Symb
     return {y for x in expressions if not isinstance(x, int) for y in x.free_symbols}
 
 
-def memory_order(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
+@functools.lru_cache(maxsize=256)
+def memory_order(shape: Dims, strides: Dims) -> Dims:
     """The axes from the outermost in memory. One of size 1 keeps its place."""
     moving = [axis for axis, extent in enumerate(shape) if extent > 1]
     ordered = iter(sorted(moving, key=lambda axis: -strides[axis]))
@@ -103,7 +106,8 @@ def strides_in_order(shape: Sequence[int], order: Sequence[int]) -> tuple[int, .
     return tuple(stored[order.index(axis)] for axis in range(len(shape)))
 
 
-def dense_in_order(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
+@functools.lru_cache(maxsize=256)
+def dense_in_order(shape: Dims, strides: Dims) -> Dims:
     """`strides` with any gaps closed."""
     dense, step = list(strides), 1
     for axis in reversed(memory_order(shape, strides)):

@@ -37,7 +37,8 @@ from aakaar.importers.joint import is_private, is_reorderable
 from aakaar.importers.options import BackendOptions
 from aakaar.importers.origins import Outline
 from aakaar.importers.recycling import FOR_RESULTS, FOR_STEPS, shared_recycler
-from aakaar.importers.segment import Segment, Subgraph
+from aakaar.importers.segment import Segment
+from aakaar.importers.specialization import Subgraph
 from aakaar.importers.symbols import evaluate, formula
 from aakaar.importers.translation import Translation, rule_for
 from aakaar.ir.sizes import collecting_guards

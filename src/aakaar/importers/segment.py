@@ -7,23 +7,19 @@ rests on what was only assumed in tracing, and no guard is ever added to Dynamo'
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
-import sympy
 import torch
 from torch import fx
 
 from aakaar.compiler import settings
 from aakaar.compiler.bounded import BoundedCache
-from aakaar.compiler.compiled import REMEMBERED_CALLS, Variants
+from aakaar.compiler.compiled import REMEMBERED_CALLS
 from aakaar.importers import cuda, freezing, nans, origins, tensors, watching
 from aakaar.importers.aliasing import overlapping_tensors
 from aakaar.importers.aten import Unsupported
 from aakaar.importers.descriptions import (
     TORCH_TYPES,
-    Descriptions,
     Symbolic,
     dense_in_order,
     free_symbols,
@@ -32,78 +28,18 @@ from aakaar.importers.descriptions import (
 )
 from aakaar.importers.options import BackendOptions
 from aakaar.importers.recycling import Allocation, Recycler
-from aakaar.importers.symbols import category, evaluate, formula
+from aakaar.importers.specialization import Specialization, Subgraph
+from aakaar.importers.symbols import evaluate, formula
 from aakaar.importers.threads import team_of
-from aakaar.importers.translation import Translation
-from aakaar.ir import build, index
 from aakaar.ir.function import Function
 from aakaar.ir.plan import CheckFailed
-from aakaar.ir.sizes import Dims, collecting_guards, dense_strides
-from aakaar.ir.verify import verify_graph
-from aakaar.passes.channels import natural_orders
+from aakaar.ir.sizes import Dims, dense_strides
 from aakaar.runtime import timeline
 from aakaar.runtime.bound import BoundPlan
 from aakaar.runtime.counters import counters
 from aakaar.runtime.turns import lock
 
 MOST_SPECIALIZATIONS = 64
-
-
-class Subgraph(NamedTuple):
-    inputs: list[fx.Node]
-    symbols: tuple[sympy.Symbol, ...]  # a call gives the value of each
-    nodes: list[fx.Node]
-    outputs: list[fx.Node]
-    donated: int  # so many of the first outputs are the next values of the first inputs
-    frozen: tuple[int, ...]  # the positions of the inputs that are weights, under `freeze`
-    private: frozenset[fx.Node]  # the outputs that only a backward graph sees
-    reorderable: tuple[int, ...]  # the positions of those that it takes in any order
-    descriptions: Descriptions
-
-
-class Specialization:
-    """A subgraph as an `ir.Function`, for one call's sizes and for all that are like them."""
-
-    def __init__(
-        self,
-        subgraph: Subgraph,
-        values: Sequence[Any],
-        orders: list[Dims],
-        frozen: list[int],
-        options: settings.Options,
-        with_origins: bool = False,
-    ) -> None:
-        self.with_origins = partial(Specialization, subgraph, values, orders, frozen, options, True)
-        symbols = subgraph.symbols
-        made = Translation(subgraph.descriptions, dict(zip(symbols, values, strict=True)), options)
-        made.add_inputs(subgraph.inputs)
-        with collecting_guards() as self._guards:
-            for node in subgraph.nodes:
-                made.add(node)
-        if with_origins:
-            origins.mark(made.made, subgraph.nodes)
-        outputs = (made.made[x] for x in subgraph.outputs)
-        scalars = (x.dtype for x in made.scalars.values())
-        function = Function(made.inputs, scalars, outputs, range(subgraph.donated), frozen)
-        backend = tensors.backend_of(subgraph.descriptions[subgraph.outputs[0]].device)
-        natural = natural_orders(function, backend.target) if subgraph.reorderable else []
-        self.reordered = {n: natural[n] for n in subgraph.reorderable}
-        stored = (self.reordered.get(n, order) for n, order in enumerate(orders))
-        function = function.returning(map(build.permute, function.outputs, stored))
-        verify_graph(function)
-        self.variants = Variants(function, backend, options)
-        self.scalars, self._orders = [*made.scalars], orders
-        self._names, self._categories = [*made.sizes.symbols], [*made.sizes.categories.values()]
-        self._compute_sizes = formula(symbols, (*made.sizes.symbols.values(),))
-        self._compute_categorized = formula(symbols, (*made.sizes.categories,))
-
-    def sizes(self, values: Sequence[Any], orders: list[Dims]) -> dict[str, int] | None:
-        """The values of the function's symbols in a call, or None if it does not serve that."""
-        categories = [*map(category, self._compute_categorized(*values))]
-        if (categories, orders) != (self._categories, self._orders):
-            return None
-        sizes = dict(zip(self._names, map(int, self._compute_sizes(*values)), strict=True))
-        return sizes if all(index.evaluate(x, sizes) >= 0 for x in self._guards) else None
 
 
 class _Call(NamedTuple):
@@ -134,6 +70,9 @@ class Segment:
         ]
         layouts = tuple(x for meta in self._outputs for x in (*meta.shape, *meta.strides))
         self._compute_layouts = formula(subgraph.symbols, layouts)
+        shapes = tuple(x for number in self._unsure for x in self._inputs[number].shape)
+        self._compute_unsure_shapes = formula(subgraph.symbols, shapes)
+        self._traced_layouts = [(meta.shape, meta.strides) for meta in self._inputs]
         self._specializations: list[Specialization] = []
         self._calls: BoundedCache[_Call] = BoundedCache(REMEMBERED_CALLS)
 
@@ -221,30 +160,16 @@ class Segment:
         threads: int,
         options: settings.Options,
     ) -> _Call:
-        numbers = dict(zip(self.subgraph.symbols, values, strict=True))
         start, built = time.perf_counter(), counters.plans_built
-        for number in self._unsure:
-            x, meta = inputs[number], self._inputs[number]
-            traced = tuple(evaluate(size, numbers) for size in meta.shape), TORCH_TYPES[meta.dtype]
-            if (x.shape, x.dtype) != traced or x.is_neg():
-                raise Unsupported("an input is not as it was traced")
-        allocations = self._allocations(values)
+        is_repeat = bool(self._specializations)
+        layouts, allocations = self._layouts(inputs, values), self._allocations(values)
         orders = [memory_order(x.shape, x.strides) for x in allocations]
         options = options._replace(donates_in_pairs=True, check_nan=False)
-        is_repeat = bool(self._specializations)
-        alike = (x for x in self._specializations if x.variants.options == options)
-        found = ((x, x.sizes(values, orders)) for x in alike)
-        specialization, sizes = next(((x, y) for x, y in found if y is not None), (None, None))
-        if specialization is None or sizes is None:
-            frozen = [n for n in self.subgraph.frozen if freezing.can_freeze(inputs[n])]
-            specialization = Specialization(self.subgraph, values, orders, frozen, options)
-            self._specializations[MOST_SPECIALIZATIONS - 1 :] = []
-            self._specializations.insert(0, specialization)
-            sizes = specialization.sizes(values, orders) or {}
+        specialization, sizes = self._specialize(inputs, values, orders, options)
         for number, order in specialization.reordered.items():
             strides = strides_in_order(allocations[number].shape, order)
             allocations[number] = allocations[number]._replace(strides=strides)
-        layouts = [(tuple(x.shape), x.stride()) for x in inputs]
+        numbers = dict(zip(self.subgraph.symbols, values, strict=True))
         scalars = [
             evaluate(x.expression, numbers) if isinstance(x, Symbolic) else None
             for x in specialization.scalars
@@ -260,11 +185,37 @@ class Segment:
         event = watching.PlanRun(plan.plan, device, options, explained)
         return _Call(plan, allocations, scalars, event)
 
+    def _specialize(
+        self,
+        inputs: list[torch.Tensor],
+        values: list[Any],
+        orders: list[Dims],
+        options: settings.Options,
+    ) -> tuple[Specialization, dict[str, int]]:
+        for old in self._specializations:
+            if old.variants.options == options and (sizes := old.sizes(values, orders)) is not None:
+                return old, sizes
+        frozen = [n for n in self.subgraph.frozen if freezing.can_freeze(inputs[n])]
+        new = Specialization(self.subgraph, values, orders, frozen, options)
+        self._specializations = [new, *self._specializations][:MOST_SPECIALIZATIONS]
+        return new, new.sizes(values, orders) or {}
+
+    def _layouts(self, inputs: list[torch.Tensor], values: list[Any]) -> list[tuple[Dims, Dims]]:
+        """Each input's shape and strides. An op whose fake is wrong may have made any tensor."""
+        layouts, extents = self._traced_layouts[:], iter(self._compute_unsure_shapes(*values))
+        for number in self._unsure:
+            x, meta = inputs[number], self._inputs[number]
+            shape = tuple([int(next(extents)) for _ in meta.shape])
+            if (x.shape, x.dtype) != (shape, TORCH_TYPES[meta.dtype]) or x.is_neg():
+                raise Unsupported("an input is not as it was traced")
+            layouts[number] = shape, x.stride()
+        return layouts
+
     def _allocations(self, values: list[Any]) -> list[Allocation]:
         """Each output is laid out as in eager, but with no gaps."""
         words, allocations = iter(self._compute_layouts(*values)), []
         for number, meta in enumerate(self._outputs):
-            shape, strides = (tuple(int(next(words)) for _ in meta.shape) for _ in range(2))
+            shape, strides = (tuple([int(next(words)) for _ in meta.shape]) for _ in range(2))
             is_successor = number < self.subgraph.donated  # only a row-major input is overwritten
             strides = dense_strides(shape) if is_successor else dense_in_order(shape, strides)
             is_private = self.subgraph.outputs[number] in self.subgraph.private

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -19,6 +20,9 @@ from torch.utils._sympy.printers import PythonPrinter
 
 from aakaar.ir.index import Index, product
 from aakaar.ir.sizes import symbol
+
+# Dynamo gives each layer's cache a length of its own. With one symbol, the layers share kernels.
+MANY_EQUAL = 4
 
 Size: TypeAlias = "int | sympy.Expr"
 Values: TypeAlias = Mapping[sympy.Symbol, Any]  # of PyTorch's symbols, in one call
@@ -53,6 +57,8 @@ class Sizes:
         self.categories: dict[sympy.Expr, int] = {}
         self.symbols: dict[str, sympy.Expr] = {}  # what each of the IR's stands for
         self._indices: dict[sympy.Expr, Index] = {}
+        self._counts = Counter(values.values())
+        self._leaders: dict[int, sympy.Symbol] = {}  # of the symbols that are taken to be equal
 
     def shape(self, sizes: Sequence[Size]) -> tuple[Index, ...]:
         return tuple([self.index(size) for size in sizes])
@@ -69,6 +75,11 @@ class Sizes:
         self.categories[size] = category(value)
         if abs(value) < 2:
             return value
+        if size.is_Symbol and self._counts[value] >= MANY_EQUAL:
+            leader = self._leaders.setdefault(value, size)
+            if leader != size:
+                self.categories[size - leader] = 0
+                return self.index(leader)
         if all(part.is_integer for part in size.args):
             if size.is_Add:
                 return sum(map(self.index, size.args))

@@ -89,7 +89,7 @@ class Translation:
 
     def order_of(self, meta: TensorMeta) -> tuple[int, ...]:
         """The order in memory of its axes, in eager."""
-        shape, strides = ([evaluate(x, self.sizes.values) for x in xs] for xs in meta[1:3])
+        shape, strides = (tuple(evaluate(x, self.sizes.values) for x in xs) for xs in meta[1:3])
         return memory_order(shape, strides)
 
     def scalar(self, source: Symbolic | str, dtype: DType) -> Node:

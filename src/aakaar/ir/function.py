@@ -123,7 +123,7 @@ class Function:
         fields = (y for x in held for y in (x if hasattr(x, "_fields") else (x,)))
         return [field for field in fields if isinstance(field, Function)]
 
-    @property
+    @functools.cached_property
     def symbols(self) -> list[Symbol]:
         """Those that its sizes are written in."""
         return list(dict.fromkeys(x for extent in self.extents for x in sizes.symbols(extent)))
