@@ -6,7 +6,7 @@
 - descriptions, symbols: fake tensors and symbolic sizes, as the IR's types and indices
 - joint, gradients: what a forward graph saves for its backward one, and how that ends
 - partition: which ops are ours, in segments, and which stay with PyTorch
-- translation, aten/: a segment as an `ir.Function`, by one lowering for each op
+- specialization, translation, aten/: a segment as an `ir.Function`, by one lowering for each op
 - segment, tensors, threads: calling a segment, on PyTorch's own memory and threads
 - cuda: the same on a GPU
 - recycling: the memory of outputs, which passes from one call to the next
