@@ -22,6 +22,7 @@ from aakaar.importers.origins import with_graph_break
 from aakaar.importers.partition import Stage, partition
 from aakaar.importers.tracing import trace_inference
 from aakaar.importers.whole_attention import keeping_attention_whole
+from aakaar.importers.upsampling import upsample_by_views
 
 
 def compile_fx(
@@ -33,6 +34,7 @@ def compile_fx(
 ) -> Callable[..., Any]:
     """Compile one graph that Dynamo has captured. `mode` tunes Inductor, and changes nothing."""
     chosen = BackendOptions.parse(options or {})
+    upsample_by_views(module)
     if (traced := trace_inference(module)) is not None:
         return with_graph_break(module, partition(traced, Stage.INFERENCE, chosen))
     written: set[int] = set()

@@ -34,6 +34,7 @@ from aakaar.importers.descriptions import (
 )
 from aakaar.importers.freezing import weights_of
 from aakaar.importers.joint import is_private, is_reorderable
+from aakaar.importers.miniatures import is_refused
 from aakaar.importers.options import BackendOptions
 from aakaar.importers.origins import Outline
 from aakaar.importers.recycling import FOR_RESULTS, FOR_STEPS, shared_recycler
@@ -139,6 +140,8 @@ class Partition:
             return "its size depends on the data"
         if self._reads_layouts and not node.target.is_view and self._has_gaps(results):
             return "as_strided may read the gaps in its result"
+        if is_refused(node.target, *fx.node.map_arg((node.args, node.kwargs), self._example)):
+            return "eager refuses its arguments"
         trial = Translation(self.descriptions, self._hints, Options())
         try:
             trial.add_inputs(x for x in operands if isinstance(self.descriptions[x], TensorMeta))
@@ -154,6 +157,10 @@ class Partition:
             isinstance(x, TensorMeta) and x.device.type == "cpu" and not x.shape
             for x in (self.descriptions[node], self.descriptions[self.base.get(node, node)])
         )
+
+    def _example(self, node: fx.Node) -> Any:
+        is_constant = node.op == "get_attr"
+        return operator.attrgetter(node.target)(self.module) if is_constant else node.meta["val"]
 
     def _has_gaps(self, described: Any) -> bool:
         if not isinstance(described, TensorMeta):

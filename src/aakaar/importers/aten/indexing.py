@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from aakaar.importers.aten.pointwise import scaled
 from aakaar.importers.aten.registry import (
     Call,
     Operand,
@@ -13,11 +14,15 @@ from aakaar.importers.aten.registry import (
     lowering,
     refuse,
 )
-from aakaar.ir import build
+from aakaar.ir import build, ops
 from aakaar.ir.build import cast, extent, reshape, where, widen
 from aakaar.ir.dtypes import bool_, int64, uint8
-from aakaar.ir.graph import Node, broadcast_shape, constant
+from aakaar.ir.graph import Node, constant, elementwise
 from aakaar.ir.index import Index, product
+from aakaar.ir.requirements import hints
+from aakaar.ir.sizes import hint
+from aakaar.rules.arithmetic import FLOOR_DIVIDE
+from aakaar.rules.reductions import CUMSUM
 
 
 def in_range(index: Node, length: Index, wraps: bool = False) -> Node:
@@ -80,12 +85,6 @@ def _embedding_backward(
     return _written(zeros, taken(build.place(zeros), 0, at), grad, adds=True)
 
 
-@lowering("index_select")
-def _index_select(call: Call, x: Node, dim: int, index: Node) -> Node:
-    x, axis = _with_an_axis(x), axis_of(x, dim)
-    return reshape(taken(x, axis, in_range(index, x.shape[axis])), call.shape)
-
-
 def _gathered(x: Node, dim: int, index: Node) -> Node:
     x, axis = _with_an_axis(x), axis_of(x, dim)
     refuse(0 in index.shape, "its index is empty")
@@ -100,14 +99,70 @@ def _gather(call: Call, x: Node, dim: int, index: Node, *_: object) -> Node:
 @lowering("scatter.src", "scatter.value")
 def _scatter(call: Call, x: Node, dim: int, index: Node, new: Operand, adds: bool = False) -> Node:
     target = _gathered(build.place(x), dim, index)
-    for axis, length in enumerate(target.shape if isinstance(new, Node) and new.rank else ()):
-        new = build.narrow(new, axis, extent(0), length)  # type: ignore[arg-type]
+    values = as_node(new, x.dtype)
+    for axis in range(values.rank):
+        values = build.narrow(values, axis, extent(0), target.shape[axis])
+    return _written(x, target, values, adds)
+
+
+@lowering("scatter_add", "scatter.reduce", "scatter.value_reduce")
+def _scatter_add(
+    call: Call, x: Node, dim: int, index: Node, new: Operand, how: str = "add"
+) -> Node:
+    refuse(how != "add", f"it reduces by {how}")
+    return _scatter(call, x, dim, index, new, adds=True)
+
+
+@lowering("scatter_reduce.two")
+def _scatter_reduce(
+    call: Call, x: Node, dim: int, index: Node, new: Node, how: str, includes_self: bool
+) -> Node:
+    refuse(how not in ("sum", "mean"), f"it reduces by {how}")
+    counts = _scatter_add(call, constant(includes_self, int64, x.shape), dim, index, 1)
+    total = _scatter_add(call, x if includes_self else where(counts > 0, 0, x), dim, index, new)
+    if how == "sum":
+        return total
+    divide = ops.DIV if x.dtype.is_floating_point else FLOOR_DIVIDE
+    return elementwise(divide, total, cast(where(counts > 0, counts, 1), total.dtype))
+
+
+def _slices(x: Node, dim: int, index: Node, wraps: bool = False) -> Node:
+    x, axis = _with_an_axis(x), axis_of(x, dim)
+    return taken(x, axis, in_range(_with_an_axis(index), x.shape[axis], wraps))
+
+
+@lowering("index_select")
+def _index_select(call: Call, x: Node, dim: int, index: Node) -> Node:
+    return reshape(_slices(x, dim, index), call.shape)
+
+
+@lowering("take")
+def _take(call: Call, x: Node, index: Node) -> Node:
+    return _slices(reshape(x, (x.size,)), 0, index, wraps=True)
+
+
+@lowering("put")
+def _put(call: Call, x: Node, index: Node, new: Node, adds: bool) -> Node:
+    refuse(hint(new.size) != hint(index.size), "its source does not fit")
+    target = _take(call, build.place(x), index)
+    return _written(x, target, reshape(new, target.shape), adds)
+
+
+@lowering("index_copy")
+def _index_copy(call: Call, x: Node, dim: int, index: Node, new: Node, adds: bool = False) -> Node:
+    target = _slices(build.place(x), dim, index)
+    refuse(hints(new.shape or (1,)) != hints(target.shape), "its source does not fit")
     return _written(x, target, new, adds)
 
 
-@lowering("scatter_add")
-def _scatter_add(call: Call, x: Node, dim: int, index: Node, new: Node) -> Node:
-    return _scatter(call, x, dim, index, new, adds=True)
+@lowering("index_add")
+def _index_add(call: Call, x: Node, dim: int, index: Node, new: Node, alpha: Operand) -> Node:
+    return _index_copy(call, x, dim, index, scaled(new, alpha), adds=True)
+
+
+@lowering("index_fill.int_Scalar", "index_fill.int_Tensor")
+def _index_fill(call: Call, x: Node, dim: int, index: Node, value: Operand) -> Node:
+    return _written(x, _slices(build.place(x), dim, index, wraps=True), value, adds=False)
 
 
 @lowering("index.Tensor", "_unsafe_index.Tensor")
@@ -117,9 +172,20 @@ def _index(call: Call, x: Node, indices: Sequence[Node | None]) -> Node:
 
 @lowering("index_put", "_unsafe_index_put")
 def _index_put(call: Call, x: Node, indices: Sequence[Node | None], new: Node, adds: bool) -> Node:
-    [mask, *others] = indices
-    if mask and mask.dtype is bool_ and not others and product(new.shape) == 1:
-        mask, new = reshape(mask, mask.shape + (1,) * (x.rank - mask.rank)), reshape(new, ())
-        refuse(broadcast_shape(mask.shape, x.shape) != x.shape, "its mask does not fit")
-        return where(mask, x + cast(new, x.dtype) if adds else cast(new, x.dtype), x)
-    return _written(x, _indexed(build.place(x), indices), new, adds)
+    """One value under one mask is a choice, which needs no count of what the mask picks."""
+    [(first, mask), *others] = [(axis, index) for axis, index in enumerate(indices) if index]
+    if mask.dtype is not bool_ or others or new.size != 1:
+        return _written(x, _indexed(build.place(x), indices), new, adds)
+    covered, rest = x.shape[first : first + mask.rank], x.shape[first + mask.rank :]
+    refuse(mask.shape != covered, "its mask does not fit")
+    mask, new = reshape(mask, covered + (1,) * len(rest)), cast(reshape(new, ()), x.dtype)
+    return where(mask, x + new if adds else new, x)
+
+
+@lowering("masked_scatter")
+def _masked_scatter(call: Call, x: Node, mask: Node, source: Node) -> Node:
+    """The count of the mask so far says which element of the source comes next."""
+    mask = reshape(build.expand(mask, call.shape), (product(call.shape),))
+    at = where(mask, build.like(CUMSUM, cast(mask, int64), attribute=0) - 1, 0)
+    new = taken(reshape(source, (source.size,)), 0, in_range(at, source.size))
+    return where(reshape(mask, call.shape), reshape(new, call.shape), x)

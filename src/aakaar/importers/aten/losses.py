@@ -1,14 +1,15 @@
-"""The negative log likelihood, which ends a cross entropy."""
+"""The losses that check their inputs. The rest are decomposed."""
 
 from __future__ import annotations
 
 from aakaar.importers.aten.indexing import in_range, taken
-from aakaar.importers.aten.registry import Call, lowering, refuse
-from aakaar.ir import build
-from aakaar.ir.build import cast, extent, reshape, where, widen
+from aakaar.importers.aten.registry import Call, checked, lowering, refuse
+from aakaar.ir import build, ops
+from aakaar.ir.build import cast, extent, like, reshape, where, widen
 from aakaar.ir.dtypes import int64
-from aakaar.ir.graph import Node, constant
+from aakaar.ir.graph import Node, constant, elementwise
 from aakaar.ir.index import Index
+from aakaar.rules.elementary import LOG1P
 from aakaar.rules.reductions import sum_to
 
 _NONE, _MEAN, _SUM = range(3)  # PyTorch's reductions
@@ -53,3 +54,16 @@ def _nll_loss_backward(
     grad = grad / widen(total) if reduction == _MEAN else grad
     is_label = build.positions(x.shape, min(1, x.rank - 1)).equals(at)
     return where(is_label, where(counts, -grad * share, 0), 0)
+
+
+@lowering("binary_cross_entropy")
+def _binary_cross_entropy(
+    call: Call, x: Node, target: Node, weight: Node | None, reduction: int
+) -> Node:
+    x, target = (checked(y, (y >= 0) & (y <= 1)) for y in (widen(x), widen(target)))
+    hit, miss = (elementwise(ops.MAXIMUM, y, -100) for y in (build.log(x), like(LOG1P, -x)))
+    losses = (target - 1) * miss - target * hit
+    losses = losses * cast(weight, x.dtype) if weight else losses
+    if reduction == _NONE:
+        return losses
+    return sum_to(losses, ()) / extent(x.size if reduction == _MEAN else 1, x.dtype)

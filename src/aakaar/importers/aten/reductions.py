@@ -5,12 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from aakaar.importers.aten.registry import Call, Operand, as_node, axes_of, axis_of, lowering
+from aakaar.importers.aten.registry import (
+    Call,
+    Operand,
+    as_node,
+    axes_of,
+    axis_of,
+    lowering,
+    refuse,
+)
 from aakaar.ir import build
 from aakaar.ir.build import cast, reshape, widen
 from aakaar.ir.dtypes import bool_
 from aakaar.ir.graph import Node
-from aakaar.ir.index import product
 from aakaar.ir.ops import Op
 from aakaar.rules import reductions
 from aakaar.rules.reductions import reduce
@@ -40,15 +47,29 @@ lowering("max")(partial(_accumulate_all, reductions.AMAX))
 lowering("min")(partial(_accumulate_all, reductions.AMIN))
 
 
-@lowering("any", "any.dim", "any.dims")
-def _any(call: Call, x: Node, dims: Dims = None, *_: object) -> Node:
+@lowering("prod.dim_int")
+def _prod(call: Call, x: Node, dim: int, *_: object) -> Node:
+    return _accumulate(reductions.PROD, call, x, dim)
+
+
+@lowering("prod")
+def _prod_of_all(call: Call, x: Node, *_: object) -> Node:
+    return _prod(call, reshape(x, (x.size,)), 0)
+
+
+def _truth(op: Op, call: Call, x: Node, dims: Dims = None, *_: object) -> Node:
+    """Here alone, an empty list of dims means none of them."""
     truths = cast(x, bool_)
-    return truths if dims == [] else _reduced(reductions.AMAX, call, truths, dims)
+    return truths if dims == [] else _reduced(op, call, truths, dims)
+
+
+lowering("any", "any.dim", "any.dims")(partial(_truth, reductions.AMAX))
+lowering("all", "all.dim", "all.dims")(partial(_truth, reductions.AMIN))
 
 
 def _position(op: Op, call: Call, x: Node, dim: int | None, *_: object) -> Node:
     if dim is None or not x.rank:
-        x, dim = reshape(x, (product(x.shape),)), 0
+        x, dim = reshape(x, (x.size,)), 0
     return _reduced(op, call, x, dim)
 
 
@@ -76,6 +97,40 @@ def _var(call: Call, x: Node, dims: Dims, correction: Operand | None, *_: object
 @lowering("var_mean.correction")
 def _var_mean(call: Call, x: Node, dims: Dims, correction: Operand, *_: object) -> list[Node]:
     return [_var(call, x, dims, correction), _reduced(reductions.MEAN, call, widen(x), dims)]
+
+
+@lowering("std.correction")
+def _std(call: Call, x: Node, dims: Dims, correction: Operand, *_: object) -> Node:
+    return build.sqrt(_var(call, x, dims, correction))
+
+
+@lowering("std_mean.correction")
+def _std_mean(call: Call, x: Node, dims: Dims, correction: Operand, *_: object) -> list[Node]:
+    variance, mean = _var_mean(call, x, dims, correction)
+    return [build.sqrt(variance), mean]
+
+
+def _across(v: Node, dim: int) -> list[int]:
+    refuse(v.rank < 2, "its weight is a vector")
+    return [axis for axis in range(v.rank) if axis != dim]
+
+
+@lowering("_weight_norm_interface")
+def _weight_norm(call: Call, v: Node, g: Node, dim: int) -> list[Node]:
+    v = widen(v)
+    norm = build.sqrt(reduce(reductions.SUM, v * v, _across(v, dim)))
+    return [v * (reshape(widen(g), norm.shape) / norm), reshape(norm, call.results[1].shape)]
+
+
+@lowering("_weight_norm_interface_backward")
+def _weight_norm_backward(
+    call: Call, grad: Node, v: Node, g: Node, norm: Node, dim: int
+) -> list[Node]:
+    grad, v = widen(grad), widen(v)
+    along = reduce(reductions.SUM, grad * v, _across(v, dim))
+    g, norm = (reshape(widen(x), along.shape) for x in (g, norm))
+    of_v = (grad - v * (along / (norm * norm))) * (g / norm)
+    return [of_v, reshape(along / norm, call.results[1].shape)]
 
 
 def _scan(op: Op, call: Call, x: Node, dim: int, *_: object) -> Node:

@@ -5,11 +5,13 @@ filled in. A tensor is a node, a size is an `Index`, and any other number is a P
 node with no axes if it varies between calls. It returns a node, or one for each result, which is
 then cast and broadcast to the type that PyTorch has inferred.
 
+It need not check for what eager refuses, if `miniatures.py` can: that is, unless the op takes sizes.
 It may ask about sizes through `ir/sizes.py`, whose guards decide which calls the function serves.
 """
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -19,9 +21,17 @@ from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.graph import Node, TensorType, constant
 from aakaar.ir.index import Index
 from aakaar.ir.sizes import Shape, fixed
+from aakaar.passes.autodiff import gradients_of
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 Operand = Node | Number
+
+_LARGEST = {
+    dtypes.float16: (2 - 2**-10) * 2**15,
+    dtypes.bfloat16: (2 - 2**-7) * 2**127,
+    dtypes.float32: (2 - 2**-23) * 2**127,
+    dtypes.float64: sys.float_info.max,
+}
 
 
 class Unsupported(Exception):
@@ -46,6 +56,10 @@ class Call(ABC):
         if isinstance(x, Node) and x.rank:
             return build.widen(build.cast(x, self.dtype))
         return as_node(x, dtypes.computed_as(self.dtype))
+
+    def rounded_operand(self, x: Operand) -> Node:
+        """As `operand`, for an op in which even a number is first rounded to a half."""
+        return build.widen(as_node(x, self.dtype))
 
     @property
     @abstractmethod
@@ -89,6 +103,18 @@ def as_node(x: Operand, dtype: DType) -> Node:
     return build.cast(x, dtype) if isinstance(x, Node) else constant(x, dtype)
 
 
+def fitting(x: Operand, dtype: DType) -> Node:
+    """As `as_node`, where PyTorch raises an error for a number that the type cannot hold."""
+    if not isinstance(x, Node) and dtype is not dtypes.bool_:
+        low, high = dtypes.limits(dtype)
+        if dtype.is_floating_point:
+            is_too_large = _LARGEST[dtype] < abs(x) < high
+        else:  # a negative integer wraps round an unsigned type
+            is_too_large = not (low if dtype.is_signed or type(x) is float else -high) <= x <= high
+        refuse(is_too_large, "a number does not fit its type")
+    return as_node(x, dtype)
+
+
 def axis_of(x: Node, dim: Index) -> int:
     return fixed(dim) % max(x.rank, 1)
 
@@ -105,6 +131,12 @@ def per_axis(values: Sequence[Index] | Index, count: int) -> tuple[int, ...]:
     """A stride or the like, of which one may stand for all."""
     found = tuple(map(fixed, values if isinstance(values, Sequence) else [values]))
     return found * count if len(found) == 1 else found
+
+
+def gradient_of(forward: Callable[[Node], Node], x: Node, grad: Node) -> Node:
+    """The backward op of a linear `forward`. Only the type and shape of `x` matter."""
+    zeros = build.zeros_like(build.widen(x))
+    return gradients_of([zeros], {forward(zeros): build.widen(grad)})[0] or zeros
 
 
 def checked(value: Node, ok: Node) -> Node:

@@ -1,20 +1,29 @@
-"""Views, and the ops that only copy, join or pad."""
+"""Views, and the ops that only copy, or write through one."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
 
-from aakaar.importers.aten.registry import Call, Operand, as_node, axis_of, lowering, refuse
+from aakaar.importers.aten.registry import (
+    Call,
+    Operand,
+    as_node,
+    axis_of,
+    gradient_of,
+    lowering,
+    refuse,
+)
 from aakaar.ir import build, ops
 from aakaar.ir.build import extent, reshape
 from aakaar.ir.graph import Node, constant
 from aakaar.ir.index import Index
-from aakaar.ir.sizes import at_least, at_most, fixed
-from aakaar.rules.writes import CAT
+from aakaar.ir.sizes import at_least, at_most, fixed, hint
+
+MOST_OVERLAPS = 16  # of windows, as each is a term of their gradient
 
 
-@lowering("alias", "detach", "clone", "lift_fresh_copy", "_to_copy", "expand")
+@lowering("alias", "detach", "clone", "lift_fresh", "lift_fresh_copy", "_to_copy", "expand")
 @lowering("contiguous", "prims::convert_element_type")
 def _same(call: Call, x: Node, *_: object) -> Node:
     return x
@@ -28,6 +37,12 @@ def _copy(call: Call, old: Node, new: Operand, *_: object) -> Node:
 @lowering("view", "_unsafe_view", "unsqueeze", "squeeze", "squeeze.dim", "squeeze.dims")
 def _reshape(call: Call, x: Node, *_: object) -> Node:
     return reshape(x, call.shape)
+
+
+@lowering("prims::broadcast_in_dim")
+def _broadcast(call: Call, x: Node, shape: object, axes: Sequence[int]) -> Node:
+    own = dict(zip(axes, x.shape, strict=True))
+    return reshape(x, tuple(own.get(axis, 1) for axis in range(len(call.shape))))
 
 
 @lowering("permute")
@@ -110,14 +125,70 @@ def _select_scatter(call: Call, base: Node, new: Node, dim: int, at: Index) -> N
     return build.update(base, target, build.cast(new, base.dtype))
 
 
-@lowering("cat")
-def _cat(call: Call, pieces: Sequence[Node], dim: int) -> Node:
-    pieces = [build.cast(x, call.dtype) for x in pieces if 0 not in x.shape]
-    if len(pieces) < 2:
-        return pieces[0] if pieces else constant(0, call.dtype)
-    axis = axis_of(pieces[0], dim)
-    starts = itertools.accumulate((x.shape[axis] for x in pieces[:-1]), initial=0)
-    return Node(CAT, call.dtype, call.shape, (*pieces, *map(extent, starts)), axis)
+def _diagonal_of(x: Node, offset: int, first: int, second: int, length: Index) -> Node:
+    """Every step along it passes one row and one column."""
+    pair = axis_of(x, first), axis_of(x, second)
+    x = build.permute(x, [*(axis for axis in range(x.rank) if axis not in pair), *pair])
+    *batch, rows, columns = x.shape
+    start = 0 if length == 0 else offset if offset >= 0 else -offset * columns
+    flat = reshape(x, (*batch, rows * columns))
+    return build.narrow(flat, len(batch), extent(start), length, fixed(columns) + 1)
+
+
+@lowering("diagonal")
+def _diagonal(call: Call, x: Node, offset: int, first: int, second: int) -> Node:
+    return _diagonal_of(x, offset, first, second, call.shape[-1])
+
+
+@lowering("diagonal_scatter")
+def _diagonal_scatter(call: Call, base: Node, new: Node, offset: int, *dims: int) -> Node:
+    target = _diagonal_of(build.place(base), offset, dims[0], dims[1], new.shape[-1])
+    return build.update(base, target, build.cast(new, base.dtype))
+
+
+@lowering("unfold")
+def _unfold(call: Call, x: Node, dim: int, size: int, step: int) -> Node:
+    refuse(not x.rank or 0 in x.shape or size == 0, "its input has no axis, or is empty")
+    axis = axis_of(x, dim)
+    windows = build.window(x, axis, (x.shape[axis] - size) // step + 1, size, step, 1)
+    return build.permute(windows, [*range(axis + 1), *range(axis + 2, x.rank + 1), axis + 1])
+
+
+@lowering("unfold_backward")
+def _unfold_backward(call: Call, grad: Node, shape: object, dim: int, size: int, step: int) -> Node:
+    refuse(size > MOST_OVERLAPS * step, "its windows overlap too much")
+    x = constant(0, call.dtype, call.shape)
+    return gradient_of(lambda y: _unfold(call, y, dim, size, step), x, grad)
+
+
+@lowering("repeat")
+def _repeat(call: Call, x: Node, counts: Sequence[Index]) -> Node:
+    shape = (1,) * (len(counts) - x.rank) + x.shape
+    apart = reshape(x, tuple(n for extent in shape for n in (1, extent)))
+    copies = tuple(n for pair in zip(counts, shape, strict=True) for n in pair)
+    return reshape(build.expand(apart, copies), call.shape)
+
+
+@lowering("roll")
+def _roll(call: Call, x: Node, shifts: Sequence[Index], dims: Sequence[int]) -> Node:
+    """Along each axis, a stretch of two copies that lie end to end."""
+    refuse(0 in x.shape or len(shifts) != len(dims or [0]), "it is empty, or a shift has no dim")
+    x = x if dims and x.rank else reshape(x, (x.size,))
+    for shift, dim in zip(shifts, dims or [0], strict=True):
+        axis = axis_of(x, dim)
+        before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+        once = reshape(x, (*before, 1, length, *after))
+        twice = build.expand(once, (*before, 2, length, *after))
+        start = _within_one_turn(-shift, length)
+        x = build.narrow(reshape(twice, (*before, 2 * length, *after)), axis, extent(start), length)
+    return reshape(x, call.shape)
+
+
+def _within_one_turn(at: Index, length: Index) -> Index:
+    """`at % length`, for all sizes that take as many turns as these."""
+    at -= hint(at) // hint(length) * length
+    refuse(at_most(at, -1) or at_least(at - length, 0), "it is out of range")  # for the guards
+    return at
 
 
 def padded(x: Node, axis: int, before: Index, length: Index, fill: Operand) -> Node:
@@ -134,12 +205,3 @@ def padded(x: Node, axis: int, before: Index, length: Index, fill: Operand) -> N
     at = build.positions(result.shape, axis)
     is_inside = (at >= extent(before)) & (at < extent(before + x.shape[axis]))
     return build.where(is_inside, result, as_node(fill, x.dtype))
-
-
-@lowering("constant_pad_nd")
-def _constant_pad(call: Call, x: Node, widths: Sequence[Index], fill: Operand) -> Node:
-    for axis, before, after in zip(range(x.rank)[::-1], widths[::2], widths[1::2], strict=False):
-        is_cut_away = at_most(before + x.shape[axis], 0) or at_most(after + x.shape[axis], 0)
-        refuse(is_cut_away, "it keeps nothing of its input")
-        x = padded(x, axis, before, call.shape[axis], fill)
-    return x
