@@ -1,7 +1,7 @@
 """Run PyTorch's OpInfo samples through the back end, forward and backward, beside eager.
 
     python tools/check_opinfo.py RESULTS [--dtypes float32 ...] [--ops PATTERN] [--samples N]
-        [--dynamic] [--noncontiguous] [--special] [--errors] [--shard I/N] [--retry]
+        [--inference] [--dynamic] [--noncontiguous] [--special] [--errors] [--shard I/N] [--retry]
 
 Each op's verdicts go to the file RESULTS as it ends, so the same command resumes a run, and with
 `--retry` repeats what failed. Values, dtypes, shapes, strides and mutations are compared.
@@ -18,7 +18,10 @@ The status is 1 if any sample is wrong or raised. An op that mostly runs in PyTo
 import argparse
 import contextlib
 import copy
+import functools
+import gc
 import json
+import logging
 import math
 import multiprocessing
 import re
@@ -31,14 +34,16 @@ from unittest import mock
 
 import torch
 from torch._functorch.aot_autograd import aot_function, make_boxed_func
+from torch._subclasses import FakeTensorMode
 from torch.testing._comparison import default_tolerances
 from torch.testing._internal import common_methods_invocations as opinfos
 from torch.utils import _pytree as pytree
 
 from aakaar.importers.backend import autograd_settings
 from aakaar.importers.options import BackendOptions
-from aakaar.importers.partition import Partition
+from aakaar.importers.partition import Partition, Stage, partition
 from aakaar.importers.segment import Segment
+from aakaar.importers.tracing import trace_inference
 
 VERDICTS = ("right", "rounding", "pytorch", "wrong", "raised")
 FAULTS = ("wrong", "raised")
@@ -46,7 +51,7 @@ FIRST_BATCH, BATCH = 3, 12  # samples in one graph
 ROUNDING_FACTOR = 4  # how many times eager's own error ours may be
 PATIENCE = 900  # seconds for one op
 
-OURS = autograd_settings(BackendOptions(eager_random=True))
+OPTIONS = BackendOptions(eager_random=True)
 NO_BACK_END = {"fw_compiler": lambda module, _: make_boxed_func(module.forward)}
 
 
@@ -91,6 +96,38 @@ def program(cases, settings=None):
         return [case(tensors) for case, tensors in zip(cases, inputs, strict=True)]
 
     return run_all if settings is None else aot_function(run_all, **settings)
+
+
+def by_the_short_way(cases):
+    """As `program`, for plain inference, which does without AOTAutograd. Or None."""
+    graph, mode, results = torch.fx.Graph(), FakeTensorMode(allow_non_fake_inputs=True), []
+    for case in cases:  # the graph that Dynamo would make
+        fakes = [*map(mode.from_tensor, case.changed(copy.deepcopy).tensors)]
+        inputs = [graph.placeholder(f"x{len(graph.nodes)}") for _ in fakes]
+        results.append(graph.call_function(lambda x, case=case: case(x), (inputs,)))
+        try:
+            with mode:
+                values = [*fakes, case(fakes)]
+        except Exception:
+            return None
+        for node, value in zip([*inputs, results[-1]], values, strict=True):
+            node.meta["example_value"] = value
+    graph.output(results)
+    if (traced := trace_inference(torch.fx.GraphModule({}, graph))) is None:
+        return None
+    function = partition(traced, Stage.INFERENCE, OPTIONS)
+    return lambda *inputs: function(*pytree.tree_leaves(inputs))
+
+
+def through_the_back_end(cases, dynamic):
+    is_plain = not (dynamic or any(x.requires_grad for case in cases for x in case.tensors))
+
+    @functools.cache
+    def compiled():
+        short = by_the_short_way(cases) if is_plain else None
+        return short or program(cases, {**autograd_settings(OPTIONS), "dynamic": dynamic})
+
+    return lambda *inputs: compiled()(*inputs)
 
 
 def outcomes(function, cases):
@@ -236,7 +273,7 @@ def sprinkled(x):
 
 def checked(cases, dtype, options, left):
     """Each case with its verdict and reason. Cases that raise together are run apart."""
-    compiled = program(cases, {**OURS, "dynamic": options.dynamic})
+    compiled = through_the_back_end(cases, options.dynamic)
     wanted = outcomes(program(cases), cases)
     is_split = isinstance(wanted, Exception) and len(cases) > 1
     found = wanted if is_split else outcomes(compiled, cases)
@@ -292,6 +329,7 @@ def samples_of(op, dtype, options):
             samples = [*op.sample_inputs("cpu", dtype)][-1:]
     elif is_supported and not options.errors:
         has_gradient = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
+        has_gradient = has_gradient and not options.inference
         samples = [*op.sample_inputs("cpu", dtype, requires_grad=has_gradient)]
     if options.noncontiguous:
         samples = [x.noncontiguous() for x in samples]
@@ -363,6 +401,7 @@ def parse_options():
     parser.add_argument("--dtypes", nargs="+", default=["float32"])
     parser.add_argument("--ops", default=".*", help="a regular expression for whole names")
     parser.add_argument("--samples", type=int, help="at most so many for each op and dtype")
+    parser.add_argument("--inference", action="store_true", help="ask for no gradients")
     parser.add_argument("--dynamic", action="store_true", help="make every size a symbol")
     parser.add_argument("--noncontiguous", action="store_true", help="put gaps in the inputs")
     parser.add_argument("--special", action="store_true", help="run again with NaN and extremes")
@@ -375,10 +414,12 @@ def parse_options():
 def main():
     options = parse_options()
     warnings.simplefilter("ignore")
+    logging.disable()  # fake tensors log each error that they raise
     torch.set_num_threads(1)
+    gc.freeze()  # each collection would otherwise go through all the OpInfos
     opinfos.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)  # `outcomes` seeds
     shard, shards = map(int, options.shard.split("/"))
-    modes = [x for x in ("dynamic", "noncontiguous", "errors") if getattr(options, x)]
+    modes = [x for x in ("inference", "dynamic", "noncontiguous", "errors") if getattr(options, x)]
     jobs = {
         " ".join([op.full_name, name, *modes]): (op, getattr(torch, name))
         for name in options.dtypes

@@ -138,7 +138,7 @@ def _index_select(call: Call, x: Node, dim: int, index: Node) -> Node:
 
 @lowering("take")
 def _take(call: Call, x: Node, index: Node) -> Node:
-    return _slices(reshape(x, (x.size,)), 0, index, wraps=True)
+    return reshape(_slices(reshape(x, (x.size,)), 0, index, wraps=True), index.shape)
 
 
 @lowering("put")

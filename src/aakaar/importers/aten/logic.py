@@ -100,8 +100,8 @@ def _triu(call: Call, x: Node, diagonal: Index) -> Node:
     return where(_diagonals(x) >= extent(diagonal), x, 0)
 
 
-lowering("maximum", "clamp_min", "clamp_min.Tensor")(partial(apply_pointwise, ops.MAXIMUM))
-lowering("minimum", "clamp_max", "clamp_max.Tensor")(partial(apply_pointwise, ops.MINIMUM))
+lowering("maximum")(partial(apply_pointwise, ops.MAXIMUM))
+lowering("minimum")(partial(apply_pointwise, ops.MINIMUM))
 
 
 def _ignoring_nan(op: Op, call: Call, a: Node, b: Node) -> Node:
@@ -113,8 +113,13 @@ lowering("fmax")(partial(_ignoring_nan, ops.MAXIMUM))
 lowering("fmin")(partial(_ignoring_nan, ops.MINIMUM))
 
 
-@lowering("clamp", "clamp.Tensor", "hardtanh")
-def _clamp(call: Call, x: Node, low: Operand | None, high: Operand | None) -> Node:
+@lowering("clamp", "clamp.Tensor", "clamp_min", "clamp_min.Tensor", "hardtanh")
+def _clamp(call: Call, x: Node, low: Operand | None, high: Operand | None = None) -> Node:
     x = call.operand(x)
     x = x if low is None else elementwise(ops.MAXIMUM, call.operand(low), x)
     return x if high is None else elementwise(ops.MINIMUM, call.operand(high), x)
+
+
+@lowering("clamp_max", "clamp_max.Tensor")
+def _clamp_max(call: Call, x: Node, high: Operand) -> Node:
+    return _clamp(call, x, None, high)

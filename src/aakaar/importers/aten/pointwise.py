@@ -57,14 +57,18 @@ def scaled(x: Node, alpha: Operand) -> Node:
     return x if alpha == 1 else x * as_node(alpha, x.dtype)
 
 
+def _term(call: Call, x: Operand, alpha: Operand) -> Node:
+    return scaled(call.rounded_operand(x), alpha if alpha == 1 else call.rounded_operand(alpha))
+
+
 @lowering("add.Tensor", "add.Scalar")
 def _add(call: Call, a: Operand, b: Operand, alpha: Operand) -> Node:
-    return call.rounded_operand(a) + scaled(call.rounded_operand(b), alpha)
+    return call.rounded_operand(a) + _term(call, b, alpha)
 
 
 @lowering("sub.Tensor", "sub.Scalar")
 def _sub(call: Call, a: Operand, b: Operand, alpha: Operand) -> Node:
-    return call.rounded_operand(a) - scaled(call.rounded_operand(b), alpha)
+    return call.rounded_operand(a) - _term(call, b, alpha)
 
 
 @lowering("rsub.Tensor", "rsub.Scalar")
@@ -132,7 +136,7 @@ def _divide_rounding(call: Call, a: Operand, b: Operand, mode: str | None = "flo
 @lowering("pow.Tensor_Scalar", "pow.Tensor_Tensor", "pow.Scalar")
 def _pow(call: Call, base: Operand, exponent: Operand) -> Node:
     x = call.rounded_operand(base)
-    refuse(call.dtype is bool_, "it raises booleans to a power")
+    refuse(call.dtype is bool_ or exponent is True, "it raises booleans to a power")
     if not isinstance(exponent, Node):
         if exponent in (1, 2, 3) or (exponent in (-1, -2) and x.dtype.is_floating_point):
             return like(arithmetic.WHOLE_POWER, x, attribute=int(exponent))

@@ -5,7 +5,7 @@ filled in. A tensor is a node, a size is an `Index`, and any other number is a P
 node with no axes if it varies between calls. It returns a node, or one for each result, which is
 then cast and broadcast to the type that PyTorch has inferred.
 
-It need not check for what eager refuses, if `miniatures.py` can: that is, unless the op takes sizes.
+Only if its op takes sizes must it check for what eager refuses. `miniatures.py` does for the rest.
 It may ask about sizes through `ir/sizes.py`, whose guards decide which calls the function serves.
 """
 
