@@ -21,8 +21,8 @@ from aakaar.importers.options import BackendOptions
 from aakaar.importers.origins import with_graph_break
 from aakaar.importers.partition import Stage, partition
 from aakaar.importers.tracing import trace_inference
-from aakaar.importers.whole_attention import keeping_attention_whole
 from aakaar.importers.upsampling import upsample_by_views
+from aakaar.importers.whole_attention import keeping_attention_whole
 
 
 def compile_fx(

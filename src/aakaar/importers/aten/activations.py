@@ -10,7 +10,7 @@ from aakaar.ir import ops
 from aakaar.ir.build import fma, like, where
 from aakaar.ir.graph import Node, elementwise
 from aakaar.ir.ops import Op
-from aakaar.rules.activations import GELU, LEAKY_RELU, RELU, SIGMOID, SILU, SOFTPLUS
+from aakaar.rules.activations import GELU, LEAKY_RELU, RELU, SIGMOID, SILU, SOFTPLUS, gelu_slope
 from aakaar.rules.arithmetic import CLAMP
 from aakaar.rules.registry import derivative
 
@@ -34,9 +34,9 @@ def _gelu(call: Call, x: Node, approximate: str) -> Node:
 
 
 @lowering("gelu_backward")
-def _gelu_backward(call: Call, grad: Node, x: Node, approximate: str) -> Node | None:
+def _gelu_backward(call: Call, grad: Node, x: Node, approximate: str) -> Node:
     grad, x = call.operand(grad), call.operand(x)
-    return derivative[GELU](grad, x, approximate == "tanh", x)[0]
+    return grad * gelu_slope(x, approximate == "tanh")
 
 
 @lowering("leaky_relu_backward")
