@@ -117,6 +117,10 @@ class ModelServer(Server):
     def release(self) -> None:
         self._calls = ()
         torch.compiler.reset()
+        if self._contestant == INDUCTOR_FROZEN:  # Its generated modules hold the packed weights.
+            from torch._inductor.codecache import PyCodeCache
+
+            PyCodeCache.cache_clear()
         gc.collect()
         machine.return_freed_memory()
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from pickle import PicklingError
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.parametrize import is_parametrized
 
 from aakaar.bench.definition import Array, Sample
 from aakaar.bench.measure import MismatchError, compare
@@ -34,13 +34,15 @@ class SharedModel:
     name: str
     library: str
     file: Path | None
-    """None for a model with a parametrization, such as weight norm, which cannot be pickled."""
+    """None if it cannot be pickled, as with weight norm or a local function for a hook."""
 
     @classmethod
     def build(cls, architecture: Architecture, folder: Path) -> "SharedModel":
-        model, file = architecture.build(), None
-        if not any(map(is_parametrized, model.modules())):
-            torch.save(model, file := folder / "model.pt")
+        model, file = architecture.build(), folder / "model.pt"
+        try:
+            torch.save(model, file)
+        except (AttributeError, PicklingError, RuntimeError):
+            file = None
         return cls(architecture.name, architecture.library, file)
 
     def load(self) -> nn.Module:
