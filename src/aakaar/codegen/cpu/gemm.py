@@ -184,9 +184,10 @@ class _Contraction:
         )
         top = (strips.start + first) * tile.rows
         rows = Range(top, b.least(count * tile.rows, self.rows - top))
+        slid = self.slid(top)
         elements = self.left.fetch(batch, Range(top, count * tile.rows), depth, group, block.number)
         with b.loop(count) as strip, b.loop(panels.length) as panel:
-            lines, repeated = self.strip_rows(top + strip * tile.rows)
+            lines = self.strip_rows(top, slid, strip)
 
             def factors(k: Index) -> Factors:
                 if k % unrolling(tile) == 0:
@@ -197,7 +198,7 @@ class _Contraction:
             self.prefetch_results(batch, lines, (panels.start + panel) * tile.columns, depth)
             corner = sums + strip * tile.rows * self.pitch + panel * tile.columns
             self.accumulate(factors, depth, corner)
-        return rows, repeated
+        return rows, 0 if slid is None else top - slid
 
     def prefetch(self, block: _Block, strip: Index, panel: Index, k: Index) -> None:
         """Ask for a little of what later tiles will need, in one turn of this tile's loop."""
@@ -238,7 +239,11 @@ class _Contraction:
             else:
                 across = round_up(across, THREAD_COUNT)
         with self.frame.tasks(self.stage.rows * down * across) as task:
-            batch, block_row, block_column = ix.unflatten(task, (self.stage.rows, down, across))
+            # A thread takes neighbouring tasks, which should share their part of the larger operand.
+            if hint(self.rows) < hint(self.columns):
+                batch, block_column, block_row = ix.unflatten(task, (self.stage.rows, across, down))
+            else:
+                batch, block_row, block_column = ix.unflatten(task, (self.stage.rows, down, across))
             first, units = share(self.b, self.units, block_row, down, self.most_units)
             yield (
                 self.b.named(batch, self.stage.rows - 1),
@@ -246,18 +251,21 @@ class _Contraction:
                 share(self.b, self.panels, block_column, across, self.most_panels),
             )
 
-    def strip_rows(self, top: Index) -> tuple[list[Index], Index]:
-        """The rows that a strip computes, and how many at its start belong to the strip before.
+    def slid(self, top: Index) -> Index | None:
+        """Where a group's rows start, if a ragged one can slide back over the one before.
 
-        Where it can, a ragged strip slides back, so that its rows stay evenly spaced and need
-        only one address.
+        Its rows then stay evenly spaced, and need only one address.
         """
-        height = self.tile.rows
-        may_slide = self.left.factor.is_read_in_place and self.group == 1
-        if may_slide and isinstance(self.rows, int) and self.rows % height:
-            first = self.b.least(self.rows - height, top)
-            return [first + i for i in range(height)], top - first
-        return [clamped(self.b, top + i, self.rows, height * self.unit) for i in range(height)], 0
+        is_ragged = isinstance(self.rows, int) and self.rows % self.height
+        if is_ragged and self.left.factor.is_read_in_place and hint(self.rows) > self.height:
+            return self.b.least(self.rows - self.height, top)
+        return None
+
+    def strip_rows(self, top: Index, slid: Index | None, strip: Index) -> list[Index]:
+        rows = [strip * self.tile.rows + i for i in range(self.tile.rows)]
+        if slid is not None:
+            return [slid + row for row in rows]
+        return [clamped(self.b, top + row, self.rows, self.tile.rows * self.unit) for row in rows]
 
     def accumulate(self, factors: Callable[[Index], Factors], depth: Range, corner: Index) -> None:
         """Add one strip times one panel to a tile of the sums."""
@@ -287,7 +295,7 @@ class _Contraction:
 class _Swapped(_Contraction):
     """Computes the transpose of the result, and turns it back a group of strips at a time."""
 
-    spare_rows = WIDEST_SQUARE - 1  # squares start late in a strip that has slid back
+    spare_rows = WIDEST_SQUARE - 1  # squares start late in a group that has slid back
     cache_share, blocks_per_task = 2, 1  # the weights are read again for each block
 
     def strips_per_unit(self) -> int:
