@@ -131,6 +131,30 @@ def test_nan_and_infinity_reach_only_the_queries_that_see_them():
 
 
 @pytest.mark.cpu_only
+@pytest.mark.slow
+@pytest.mark.parametrize("spoilt", [None, 0, 1, 2])
+def test_a_mask_that_hides_whole_blocks_gives_what_the_formula_does(spoilt):
+    """Hidden or not, a NaN in a query, a key or a value reaches the same results."""
+    mask = np.triu(np.tri(131, 205, 20), -30).astype(bool)
+    arrays = [sample((rows, 6), seed=n) for n, rows in enumerate((131, 205, 205))]
+    if spoilt is not None:
+        arrays[spoilt][-1, 0] = NAN
+
+    def formula(query, key, value, mask):
+        return (query @ key.T / 6**0.5 + aakaar.where(mask, 0, -INF)).softmax(-1) @ value
+
+    outcomes = []
+    for function in (attention, formula):
+        inputs = [make(x, requires_grad=True) for x in arrays]
+        result = function(*inputs, make(mask, "bool"))
+        result.sum().backward()
+        aakaar.realize(result, *(x.grad for x in inputs))
+        outcomes.append([result, *(x.grad for x in inputs if spoilt is None)])
+    for got, wanted in zip(*outcomes, strict=True):
+        assert_close(got, read(wanted), rtol=5e-5)
+
+
+@pytest.mark.cpu_only
 def test_a_row_masked_by_a_huge_number_has_the_gradient_of_even_weights():
     value = make(sample((8, 4)), requires_grad=True)
     x, mask = make(sample((8, 4))), make(np.full((8, 8), np.finfo(np.float32).min))

@@ -15,18 +15,18 @@ that a product has no ragged edge, and a `Team` says how its threads share each 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from aakaar.codegen.builder import Builder, constant
 from aakaar.codegen.frame import Frame, Points
 from aakaar.codegen.microkernel import Factors, Tile, multiply
-from aakaar.codegen.spans import WIDEST_SQUARE, Span, filled, sweep, transposed
+from aakaar.codegen.spans import WIDEST_SQUARE, Span, transposed
 from aakaar.ir import ops
 from aakaar.ir.dtypes import int32
 from aakaar.ir.index import Index, ceil_divide, round_up
-from aakaar.ir.kernel import Action, Literal, Load, Stage, loop_name
+from aakaar.ir.kernel import Action, Literal, Stage, loop_name
 from aakaar.ir.loops import Memory, Value
 
 QUERY, KEY, VALUE, BIAS, KEEP, GRADIENT, PEAK, SHARE, MEAN = range(9)  # the stage's results
@@ -34,14 +34,26 @@ QUERY, KEY, VALUE, BIAS, KEEP, GRADIENT, PEAK, SHARE, MEAN = range(9)  # the sta
 Sizes = tuple[Index, Index, Index]  # of a product: its rows, depth and columns
 
 
+class Mask(Protocol):
+    is_turned: bool  # so that it is added by `add_to`
+
+    def add_to(self, weights: Matrix, head: Index, scores: ScoreBlock) -> None: ...
+
+    def trimmer(
+        self, head: Index, first: Index, matrices: Sequence[Matrix]
+    ) -> Callable[[Index, Value], Value]:
+        """For a block's keys and values: what takes a panel's first query and a count of the keys,
+        and leaves out those at the end that it cannot see."""
+
+
 class Team(Protocol):
     """The threads that work on one task. Each loop ends only when all of them have done it."""
 
     tile: Tile  # of one thread's sums in a product
-    keys: int  # in a block; a multiple of the tile's rows, and of `square`
+    keys: int  # in a block; a multiple of the tile's rows
     panel: int  # queries; a multiple of the tile's columns
     chunk: int  # queries; a multiple of the panel
-    square: int  # the side of those in which it turns a mask, or 0 if it reads any layout as fast
+    mask: Mask | None  # if there is a bias, and the team has a quicker way than score by score
 
     def exp(self, x: Value) -> Value:
         """Of a number that is not above zero, but for rounding."""
@@ -78,14 +90,6 @@ def is_given(stage: Stage, which: int, neutral: float) -> bool:
     return not (isinstance(term, Literal) and term.value == neutral)
 
 
-def _runs_along_keys(stage: Stage) -> bool:
-    """Whether the bias is read best with keys in the lanes, as a row-major mask is."""
-    bias = stage.terms[stage.results[BIAS]]
-    offsets = [x.offset for x in (bias, *stage.terms_behind(bias)) if isinstance(x, Load)]
-    steps = [[stage.stride(x, loop_name(axis)) for axis in (0, 1)] for x in offsets]
-    return any(down not in (0, 1) and across == 1 for down, across in steps)
-
-
 def zero_if(b: Builder, x: Value, special: float, otherwise: Value) -> Value:
     return b.select(b.equal(x, special), 0, otherwise)
 
@@ -106,7 +110,6 @@ class _Pass:
         self.pitch = round_up(round_up(self.features, self.tile.rows), unit)
         self.padded: list[tuple[Matrix, Index]] = []
         self.weights = self.matrix("weights", team.keys, team.panel, is_padded=False)
-        self.turns_bias = bool(team.square) and _runs_along_keys(self.stage)
         self.key, self.value = (self.matrix(n, team.keys, self.pitch) for n in ("key", "value"))
 
     def matrix(self, name: str, rows: Index, columns: Index, is_padded: bool = True) -> Matrix:
@@ -190,16 +193,21 @@ class _Pass:
                     value = b.add(self.load(into, line, span), value)
                 self.store(into, line, span, value)
 
-    def blocks(self, start: Index, count: Index, first: Index, keys: Index) -> Iterator[ScoreBlock]:
+    def blocks(
+        self, head: Index, start: Index, count: Index, first: Index, keys: Index
+    ) -> Iterator[ScoreBlock]:
         """Loop over the panels of `count` queries that see some of a block's keys."""
         b, panel = self.b, self.team.panel
+        trimmed = self.team.mask and self.team.mask.trimmer(head, first, (self.key, self.value))
         with b.loop(ceil_divide(count, panel)) as number:
-            query = start + number * panel
-            if not self.stage.causal:
+            query, seen = start + number * panel, b.index(keys)
+            if not (self.stage.causal or trimmed):
                 yield ScoreBlock(number, query, first, keys)
                 return
-            with b.when(b.less(b.index(first), b.index(query + panel))):
-                seen = b.apply(ops.MINIMUM, b.index(keys), b.index(query + panel - first))
+            if self.stage.causal:
+                seen = b.apply(ops.MINIMUM, seen, b.index(query + panel - first))
+            seen = trimmed(query, seen) if trimmed else seen
+            with b.when(b.less(0, seen)):
                 yield ScoreBlock(number, query, first, b.as_index(seen, 1, self.team.keys))
 
     def at_pair(self, which: int, head: Index, queries: Span, key: Index) -> Value:
@@ -207,29 +215,14 @@ class _Pass:
 
     def score(self, head: Index, scores: ScoreBlock, queries: Matrix) -> None:
         """Put a block's scores in `weights`, with the bias if that has to be turned."""
-        b, side = self.b, self.team.square
-        self.multiply(
-            self.key, queries, (scores.keys, self.features, self.team.panel), self.weights
-        )
-        if not self.turns_bias:
-            return
-        count = b.least(self.team.panel, self.length - scores.first_query)
-        with b.loop(ceil_divide(count, side)) as across:
-            first = scores.first_query + across * side
-            lines = [first + n for n in range(side)]
-            if self.length % side != 0:
-                lines = [b.least(self.length - 1, line) for line in lines]
-            most = b.named(round_up(scores.keys, side), self.team.keys)
-            for keys in sweep(b, scores.first_key, self.keys, side, most):
-                biases = (Points(self.frame, self.stage, [head, i, keys, 0]) for i in lines)
-                square = [filled(b, x.result(BIAS), keys, side, 0) for x in biases]
-                for n, bias in enumerate(transposed(b, square)[: keys.lanes]):
-                    place = keys.start - scores.first_key + n, Span(across * side, side)
-                    self.store(self.weights, *place, b.add(self.load(self.weights, *place), bias))
+        sizes, mask = (scores.keys, self.features, self.team.panel), self.team.mask
+        self.multiply(self.key, queries, sizes, self.weights)
+        if mask and mask.is_turned:
+            mask.add_to(self.weights, head, scores)
 
     def masked(self, score: Value, head: Index, queries: Span, key: Index) -> Value:
-        b = self.b
-        if is_given(self.stage, BIAS, 0) and not self.turns_bias:
+        b, mask = self.b, self.team.mask
+        if is_given(self.stage, BIAS, 0) and not (mask and mask.is_turned):
             score = b.add(score, self.at_pair(BIAS, head, queries, key))
         if self.stage.causal:
             ahead = b.cast(b.index(key - queries.start), int32)
@@ -284,7 +277,7 @@ class _Forward(_Pass):
                 keys = b.least(team.keys, end - first)
                 self.fetch(KEY, head, first, keys, self.key)
                 self.fetch(VALUE, head, first, keys, self.value)
-                for scores in self.blocks(start, count, first, keys):
+                for scores in self.blocks(head, start, count, first, keys):
                     self.attend(head, scores)
 
             with b.loop(ceil_divide(count, team.panel)) as panel:
@@ -377,7 +370,7 @@ class _Backward(_Pass):
                 keys = b.least(team.keys, self.keys - first)
                 self.fetch(KEY, head, first, keys, self.key)
                 self.fetch(VALUE, head, first, keys, self.value)
-                for scores in self.blocks(0, self.length, first, keys):
+                for scores in self.blocks(head, 0, self.length, first, keys):
                     self.pull_back(head, scores)
                 for which, gradient in ((KEY, self.of_key), (VALUE, self.of_value)):
                     self.deliver(gradient, which, head, first, keys)

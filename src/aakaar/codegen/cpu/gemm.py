@@ -239,7 +239,7 @@ class _Contraction:
             else:
                 across = round_up(across, THREAD_COUNT)
         with self.frame.tasks(self.stage.rows * down * across) as task:
-            # A thread takes neighbouring tasks, which should share their part of the larger operand.
+            # A thread takes neighbouring tasks, which should share a part of the larger operand.
             if hint(self.rows) < hint(self.columns):
                 batch, block_column, block_row = ix.unflatten(task, (self.stage.rows, across, down))
             else:

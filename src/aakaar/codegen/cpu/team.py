@@ -6,7 +6,9 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from aakaar.codegen.attention import BIAS, Mask, is_given
 from aakaar.codegen.cpu.frame import CpuFrame
+from aakaar.codegen.cpu.masks import CpuMask
 from aakaar.codegen.cpu.tiles import choose_tile
 from aakaar.codegen.cpu.vector_math import exp_of_nonpositive
 from aakaar.codegen.spans import WIDEST_SQUARE, Span, sweep
@@ -31,13 +33,13 @@ class CpuTeam:
         if tile.lanes >= WIDE and hint(stage.extents[0]) <= SHORT:
             tile = tile._replace(vectors=1)
         self.tile = tile
-        self.square = min(tile.lanes, WIDEST_SQUARE)
+        side = min(tile.lanes, WIDEST_SQUARE)
         is_forward, length = stage.action is Action.ATTEND, stage.extents[0]
-        self.keys = round_up(
-            KEYS if is_forward else BACKWARD_KEYS, math.lcm(tile.rows, self.square)
-        )
+        self.keys = round_up(KEYS if is_forward else BACKWARD_KEYS, math.lcm(tile.rows, side))
         # The backward pass also sums along a panel, and a short sum is mostly overhead.
         self.panel = tile.columns if is_forward else max(tile.columns, 32)
+        has_bias = is_given(stage, BIAS, 0)
+        self.mask: Mask | None = CpuMask(frame, side, self.panel, self.keys) if has_bias else None
         typical = length if isinstance(length, int) else max(hint(length), CHUNK // 2)
         most = 2 * CHUNK if hint(stage.rows) * typical >= MANY_QUERIES else CHUNK
         self.chunk = round_up(ceil_divide(typical, ceil_divide(typical, most)), self.panel)

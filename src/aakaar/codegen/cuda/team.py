@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from aakaar.codegen.attention import Mask
 from aakaar.codegen.cuda.frame import CudaFrame
 from aakaar.codegen.cuda.target import BLOCK, QUAD
 from aakaar.codegen.microkernel import Tile
@@ -16,7 +17,8 @@ from aakaar.ir.loops import Memory, Value
 
 class CudaTeam:
     tile = Tile(rows=QUAD, vectors=1, lanes=QUAD)
-    keys, square = 32, 0
+    keys = 32
+    mask: Mask | None = None
     panel = chunk = 128  # so that the scores have a tile for each thread
 
     def __init__(self, frame: CudaFrame) -> None:
