@@ -16,6 +16,7 @@ from aakaar.ir.graph import Node
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import (
     PARTIAL_WRITES,
+    PLAIN_STORES,
     ROW,
     Action,
     Apply,
@@ -60,6 +61,11 @@ class Frame:
 
     def stages(self, *actions: Action) -> list[Stage]:
         return [stage for stage in self.kernel.stages if stage.action in actions]
+
+    @property
+    def epilogue(self) -> list[Stage]:
+        """The stages that follow a product or a custom call."""
+        return self.stages(*PLAIN_STORES)
 
     def tasks(self, count: Index) -> AbstractContextManager[Index]:
         """The parallel loop."""
@@ -182,7 +188,7 @@ class Frame:
         product = self.kernel.stages[0]
         Points(self, product, [batch, row, span]).store(sums)
         at = [batch * product.extents[0] + row]
-        self.run_maps(self.stages(Action.MAP), at, span, {product.buffer: sums})
+        self.run_maps(self.epilogue, at, span, {product.buffer: sums})
 
     def finish_call(self, row: Index, span: Span, value: Value) -> None:
         """Store some of a custom call's result, along its last axis, and run the epilogue on it."""
@@ -191,7 +197,7 @@ class Frame:
         if memory := self.memories.get(stage.buffer):
             first = row * stage.call.result_shapes[0][-1] + span.start
             self.store_run(memory, first, value, span.mask)
-        self.run_maps(self.stages(Action.MAP), [row], span, {stage.buffer: value})
+        self.run_maps(self.epilogue, [row], span, {stage.buffer: value})
 
     def finish_columns(self, row: Index, span: Span, totals: Iterable[Values]) -> None:
         """Store some of each column reduction's totals, and run the epilogue on them."""

@@ -15,6 +15,7 @@ from aakaar.ir.target import Target
 from aakaar.passes.attention import prepare_attention
 from aakaar.passes.autodiff import differentiate
 from aakaar.passes.channels import keep_channels_last
+from aakaar.passes.concatenation import concatenate_in_place
 from aakaar.passes.copies import cut_tangled_views, give_memory, take_snapshots
 from aakaar.passes.decompose import decompose
 from aakaar.passes.determinism import put_in_order
@@ -46,6 +47,7 @@ def expansions(target: Target) -> list[Pass]:
     return [
         differentiate,
         partial(keep_channels_last, target=target),
+        partial(concatenate_in_place, target=target),
         partial(prepare_attention, target=target),
         partial(decompose, order=target.reduction_order),
     ]

@@ -91,12 +91,14 @@ class Action(Enum):
     ATTEND_BACKWARD = "attend_backward"
     SCAN = "scan"
     UPDATE = "update"  # stores to some elements of a buffer that already holds the base
+    PIECE = "piece"  # stores one part of a concatenation, and leaves the others as they are
     SCATTER = "scatter"  # an update in which two iterations may meet at one element
     CHECK = "check"  # stores its first result, and fails where the second is false
     CUSTOM = "custom"  # a custom call, with a term for each operand
 
 
 PARTIAL_WRITES = frozenset({Action.UPDATE, Action.SCATTER})
+PLAIN_STORES = (Action.MAP, Action.PIECE)  # each point has an element of its own, which it replaces
 REDUCTIONS = frozenset({Action.REDUCE_ROW, Action.REDUCE_COLUMN})
 _PRODUCT_FLOPS = {
     Action.CONTRACT: 2,

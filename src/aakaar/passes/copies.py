@@ -16,6 +16,7 @@ from aakaar.ir.graph import DENSE, Node
 from aakaar.ir.ops import Kind
 from aakaar.ir.primitives import convention_of
 from aakaar.ir.sizes import hint
+from aakaar.rules.writes import PIECE
 
 SNAPSHOT = "snapshot"
 WORTH_A_SNAPSHOT = 1 << 14  # elements; a smaller tensor is as quickly copied whole
@@ -48,6 +49,8 @@ def dense_operands(node: Node) -> list[int]:
         how = convention_of(node)
         filled = (n for n, x in enumerate(node.operands) if 0 not in x.shape)
         return [n for n in filled if n not in how.unread and n not in how.scalars]
+    if node.op is PIECE:
+        return [*range(2, len(node.operands))]
     return [0] if node.op is ops.UPDATE else []
 
 

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from aakaar.ir import build, dtypes, ops
+from aakaar.ir.arrays import Array
 from aakaar.ir.graph import Node, constant
 from aakaar.ir.index import Index
 from aakaar.ir.ops import Axis, Kind, Op
-from aakaar.ir.primitives import shape_rule
+from aakaar.ir.primitives import reference, shape_rule
 from aakaar.ir.requirements import (
     known_start,
     require,
     require_alike,
     require_broadcast,
     require_shape,
+    sizes_of,
 )
 from aakaar.ir.sizes import Shape, hint
 from aakaar.rules.batch import Batch, batching, on_whole_operands
@@ -20,6 +24,8 @@ from aakaar.rules.registry import Gradients, derivative, expansion
 
 ASSIGN = Op("assign", Kind.COMPOSITE, is_linear=True)  # old, new
 CAT = Op("cat", Kind.COMPOSITE, Axis, is_linear=True)  # *pieces, *their starts
+# value, start, [the whole so far]. One write of a concatenation. What none has written is undefined
+PIECE = Op("piece", Kind.ANCHOR, Axis, shown_as="cat")
 
 
 @shape_rule(ops.UPDATE)
@@ -68,7 +74,7 @@ def _assign_batched(batch: Batch, node: Node, old: Node, new: Node) -> Node:
     return batch.same_op(node, batch.whole(old), batch.aligned(new, node.rank))
 
 
-def _pieces(operands: tuple[Node, ...]) -> list[tuple[Node, Node]]:
+def pieces_of(operands: tuple[Node, ...]) -> list[tuple[Node, Node]]:
     """Each piece of a cat, and its start."""
     return list(zip(operands, operands[len(operands) // 2 :], strict=False))
 
@@ -77,7 +83,7 @@ def _pieces(operands: tuple[Node, ...]) -> list[tuple[Node, Node]]:
 def _cat_shape(node: Node, first: Node, *_: Node) -> Shape:
     axis = node.attribute
     end: Index = 0
-    for piece, start in _pieces(node.operands):
+    for piece, start in pieces_of(node.operands):
         at, own = known_start(start), piece.shape[axis] if piece.rank > axis else 0
         require_shape("a piece", piece, build.replace_axis(first.shape, axis, own), node.dtype)
         require(at in (None, hint(end)), f"a piece starts at {at}, not {hint(end)}")
@@ -87,7 +93,7 @@ def _cat_shape(node: Node, first: Node, *_: Node) -> Shape:
 
 @expansion(CAT)
 def _cat(node: Node, *_: Node) -> Node:
-    axis, [(first, _start), *pieces] = node.attribute, _pieces(node.operands)
+    axis, [(first, _start), *pieces] = node.attribute, pieces_of(node.operands)
     whole = build.pad(first, axis, build.extent(0), node.shape[axis])
     for piece, start in pieces:
         target = build.narrow(build.place(whole), axis, start, piece.shape[axis])
@@ -97,7 +103,29 @@ def _cat(node: Node, *_: Node) -> Node:
 
 @derivative(CAT)
 def _cat_vjp(grad: Node, out: Node, axis: Axis, *operands: Node) -> Gradients:
-    return [build.narrow(grad, axis, start, x.shape[axis]) for x, start in _pieces(operands)]
+    return [build.narrow(grad, axis, start, x.shape[axis]) for x, start in pieces_of(operands)]
+
+
+@shape_rule(PIECE)
+def _piece_shape(node: Node, value: Node, start: Node, *whole: Node) -> Shape:
+    axis, shape = node.attribute, build.given(node)
+    require_shape(
+        "the piece", value, build.replace_axis(shape, axis, value.shape[axis]), node.dtype
+    )
+    require_shape("the start", start, (), dtypes.int64)
+    end = (known_start(start) or 0) + hint(value.shape[axis])
+    require(end <= hint(shape[axis]), f"reaches {end} along an axis of {shape[axis]}")
+    for before in whole:
+        require_shape("the whole", before, shape, node.dtype)
+    return shape
+
+
+@reference(PIECE)
+def _piece_in_numpy(node: Node, value: Array, start: Array, *before: Array) -> list[Array]:
+    whole = before[0].copy() if before else np.zeros(sizes_of(node), value.dtype)
+    part = slice(int(start), int(start) + value.shape[node.attribute])
+    whole[(*[slice(None)] * node.attribute, part)] = value
+    return [whole]
 
 
 @shape_rule(ops.CHECK)

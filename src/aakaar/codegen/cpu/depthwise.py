@@ -24,7 +24,7 @@ from aakaar.codegen.cpu.tiles import THREAD_COUNT, share
 from aakaar.codegen.spans import filled, sweep
 from aakaar.ir import index as ix
 from aakaar.ir.index import Index, ceil_divide, round_up
-from aakaar.ir.kernel import Action, Call
+from aakaar.ir.kernel import Call
 from aakaar.ir.loops import Value
 from aakaar.ir.sizes import hint
 from aakaar.rules.depthwise import DEPTHWISE
@@ -131,7 +131,7 @@ class _Depthwise:
 
     def deliver(self, first: Index, columns: Index, channel: Index) -> None:
         b, frame, (*places, channels) = self.b, self.frame, self.shape
-        lanes = min(vector_lanes(frame, frame.stages(Action.MAP)), BLOCK)
+        lanes = min(vector_lanes(frame, frame.epilogue), BLOCK)
         with b.loop(columns) as column:
             place = b.named(first + column, ix.product(places) - 1)
             for span in sweep(b, channel, channels, lanes, BLOCK):

@@ -26,7 +26,7 @@ from aakaar.codegen.cpu.tiles import THREAD_COUNT, Range, choose_tile, clamped, 
 from aakaar.codegen.spans import WIDEST_SQUARE, filled, sweep, transposed
 from aakaar.ir import index as ix
 from aakaar.ir.index import Index, ceil_divide, round_up
-from aakaar.ir.kernel import Action, Call
+from aakaar.ir.kernel import Call
 from aakaar.ir.loops import Value
 from aakaar.ir.sizes import hint
 from aakaar.rules.direct import DIRECT, Direct
@@ -226,7 +226,7 @@ class _Direct:
 
     def deliver(self, cells: list[Range], units: Range) -> None:
         b, frame, (*places, outputs) = self.b, self.frame, self.shape
-        lanes = math.gcd(vector_lanes(frame, frame.stages(Action.MAP)), self.unit)
+        lanes = math.gcd(vector_lanes(frame, frame.epilogue), self.unit)
         left = units.start * self.unit
         with self.box.each_cell() as (number, position):
             image, *cell = (start + at for (start, _), at in zip(cells, position, strict=True))

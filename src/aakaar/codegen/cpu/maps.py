@@ -14,7 +14,7 @@ from aakaar.codegen.cpu.transposing import schedule_transposing, transposing_hei
 from aakaar.codegen.frame import Points, Totals
 from aakaar.codegen.spans import sweep
 from aakaar.ir.index import Index, ceil_divide
-from aakaar.ir.kernel import Action, Stage, loop_name
+from aakaar.ir.kernel import PLAIN_STORES, Action, Stage, loop_name
 from aakaar.ir.sizes import is_below
 
 MAP_TILE = 4096
@@ -58,7 +58,7 @@ def schedule_map(frame: CpuFrame) -> None:
     if (height := transposing_height(frame)) is not None:
         schedule_transposing(frame, height, lanes)
         return
-    downwards = stages[0].action is Action.MAP and any(map(_transposes, stages))
+    downwards = stages[0].action in PLAIN_STORES and any(map(_transposes, stages))
     tile = max(lanes, CACHE_LINE_ELEMENTS) if downwards else MAP_TILE
     with _tiles(frame, tile, downwards) as (row, left):
         for span in sweep(frame.b, left, stages[0].extents[0], lanes, tile):

@@ -14,7 +14,7 @@ from aakaar.codegen.frame import Points, Registers
 from aakaar.codegen.spans import WIDEST_SQUARE, filled, sweep, transposed
 from aakaar.ir import index as ix
 from aakaar.ir.index import Index, ceil_divide
-from aakaar.ir.kernel import ROW, Action, Load, Role, Stage, inputs_of, loop_name
+from aakaar.ir.kernel import PLAIN_STORES, ROW, Load, Role, Stage, inputs_of, loop_name
 from aakaar.ir.sizes import hint, is_below
 
 SIDE = WIDEST_SQUARE
@@ -52,7 +52,9 @@ def transposing_height(frame: CpuFrame) -> Index | None:
     """If the schedule suits, how many rows in turn read neighbours in memory."""
     stages = frame.kernel.stages
     rows, [width] = stages[0].rows, stages[0].extents
-    if stages[0].action is not Action.MAP or is_below(width, SIDE) or is_below(rows, SIDE):
+    if stages[0].action not in PLAIN_STORES or not stages[0].stores_densely:
+        return None
+    if is_below(width, SIDE) or is_below(rows, SIDE):
         return None
     offsets = [load.offset for stage in stages for load in stage.loads()]
     if all(ix.stride(offset, loop_name(0)) in (0, 1) for offset in offsets):

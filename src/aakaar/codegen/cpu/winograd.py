@@ -32,7 +32,7 @@ from aakaar.ir import index as ix
 from aakaar.ir import ops
 from aakaar.ir.dtypes import bool_, int32, int64
 from aakaar.ir.index import Index, ceil_divide, round_up
-from aakaar.ir.kernel import PANEL, Action, Load, loop_name
+from aakaar.ir.kernel import PANEL, Load, loop_name
 from aakaar.ir.loops import Memory, Value
 from aakaar.ir.sizes import hint
 
@@ -260,4 +260,4 @@ class _Winograd:
                 if memory := frame.memories.get(self.stage.buffer):
                     frame.store_run(memory, pixel * outputs + span.start, value, span.mask)
                 registers = {self.stage.buffer: value}
-                frame.run_maps(frame.stages(Action.MAP), [pixel], span, registers)
+                frame.run_maps(frame.epilogue, [pixel], span, registers)

@@ -6,6 +6,7 @@ from aakaar.ir.dtypes import Category, bool_
 from aakaar.ir.index import Index, variables
 from aakaar.ir.kernel import (
     PARTIAL_WRITES,
+    PLAIN_STORES,
     REDUCTIONS,
     ROW,
     Action,
@@ -32,15 +33,15 @@ from aakaar.ir.requirements import (
 )
 from aakaar.ir.sizes import hint
 
-_POINTWISE = PARTIAL_WRITES | {Action.MAP, Action.CHECK}
+_POINTWISE = PARTIAL_WRITES | {Action.CHECK, *PLAIN_STORES}
 _ACTIONS = {
     Form.MAP: _POINTWISE,
     Form.ROWS: _POINTWISE | REDUCTIONS,
     Form.COLUMNS: {Action.REDUCE_COLUMN, Action.MAP},
-    Form.CONTRACT: {Action.CONTRACT, Action.MAP},
-    Form.WINOGRAD: {Action.WINOGRAD, Action.MAP},
+    Form.CONTRACT: {Action.CONTRACT, *PLAIN_STORES},
+    Form.WINOGRAD: {Action.WINOGRAD, *PLAIN_STORES},
     Form.SCAN: {Action.SCAN},
-    Form.CUSTOM: {Action.CUSTOM, Action.MAP},
+    Form.CUSTOM: {Action.CUSTOM, *PLAIN_STORES},
     Form.ATTENTION: {Action.ATTEND, Action.ATTEND_BACKWARD},
 }
 _RESULTS = {Action.CONTRACT: 2, Action.CHECK: 2, Action.ATTEND: 5, Action.ATTEND_BACKWARD: 9}

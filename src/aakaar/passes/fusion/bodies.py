@@ -35,7 +35,7 @@ from aakaar.passes.copies import storage
 from aakaar.passes.fusion.calls import call_stage
 from aakaar.passes.fusion.regrid import split_at_divisions
 from aakaar.passes.fusion.stages import Stages
-from aakaar.rules import attention, combining, products, winograd
+from aakaar.rules import attention, combining, products, winograd, writes
 from aakaar.rules import reduction_order as reductions
 
 At = tuple[Index, ...]  # an element's coordinates
@@ -156,6 +156,8 @@ class _Writer:
                 return self.finish(Action.SCAN, at, *values, combiner=combiner)
             case ops.UPDATE:
                 return self.update(node)
+            case writes.PIECE:
+                return self.piece(node)
             case ops.CHECK:
                 at = self.loops(node.shape)
                 return self.finish(Action.CHECK, at, *(self.value(x, at) for x in node.operands))
@@ -215,6 +217,13 @@ class _Writer:
         return self.finish(
             action, at, result, combiner=adding(node.dtype) if node.attribute else None
         )
+
+    def piece(self, node: Node) -> Stage:
+        (value, start, *_), axis = node.operands, node.attribute
+        at = self.loops(value.shape)
+        result = self.value(value, at)
+        first = self.position(start, (), None, 0, node.shape[axis] - value.shape[axis])
+        return self.finish(Action.PIECE, build.replace_axis(at, axis, first + at[axis]), result)
 
     def term(self, term: Term) -> int:
         key = (type(term), term, repr(term.value) if isinstance(term, Literal) else None)

@@ -16,6 +16,7 @@ from aakaar.ir.kernel import Action, Call, Literal, Load, Scalar, Stage, Term
 from aakaar.ir.primitives import convention_of
 from aakaar.ir.sizes import hint
 from aakaar.passes.copies import storage
+from aakaar.rules.writes import PIECE
 
 
 def call_stage(node: Node, results: Sequence[Node], stand_in: Callable[[Node], Node]) -> Stage:
@@ -47,6 +48,8 @@ def base_of(result: Node) -> Node | None:
     """The node whose values must be in the memory of `result` before its kernel runs."""
     if result.op is ops.UPDATE:
         return storage(result.operands[0])
+    if result.op is PIECE:
+        return storage(result.operands[2]) if result.operands[2:] else None
     maker = maker_of(result)
     if maker.op.is_custom_call and 0 not in result.shape:
         how, own = convention_of(maker), 0 if maker is result else result.attribute

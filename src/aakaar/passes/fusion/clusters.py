@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from aakaar.ir import index as ix
 from aakaar.ir.index import Index
-from aakaar.ir.kernel import ROW, Action, Form, Load, Stage
+from aakaar.ir.kernel import PLAIN_STORES, ROW, Action, Form, Load, Stage, loop_name
 from aakaar.ir.sizes import hint, is_below
 from aakaar.ir.target import FusionLimits
 from aakaar.passes.fusion import regrid
@@ -32,6 +32,7 @@ _PRODUCT_LOOPS = {  # how many there are after the batch
 _LONERS = {
     Action.CHECK: "a check runs before all that relies on it",
     Action.UPDATE: "a write to part of a tensor runs alone",
+    Action.PIECE: "a piece of a concatenation joins only a product or a convolution",
     Action.SCATTER: "a write through indices runs alone",
     Action.SCAN: "a scan runs alone",
     Action.CUSTOM: "a custom kernel runs alone",
@@ -75,7 +76,7 @@ class Cluster:
     def join(self, stage: Stage) -> str | None:
         """Take `stage` in, or say why not."""
         first = self.stages[0]
-        if stage.action in _LONERS:
+        if stage.action in _LONERS and not (stage.action is Action.PIECE and self._is_product):
             return _LONERS[stage.action]
         if first.action in _LONERS and not first.has_epilogue:
             return _LONERS[first.action]
@@ -97,9 +98,14 @@ class Cluster:
 
     def _join_pointwise(self, stage: Stage, inside: list[Load]) -> str | None:
         """Run in the same loop as the maps, or as an epilogue."""
-        if stage.action is not Action.MAP or self.form is Form.ROWS:
+        if stage.action not in PLAIN_STORES or self.form is Form.ROWS:
             return "a reduction needs whole rows"
-        moved = any(load.offset != stage.offset or load.guard is not None for load in inside)
+        own = stage.offset
+        if stage.action is Action.PIECE:
+            own = stage.flat_position
+            if not inside or stage.stride(stage.offset, loop_name(len(stage.extents) - 1)) != 1:
+                return "it does not write the kernel's results in order"
+        moved = any(load.offset != own or load.guard is not None for load in inside)
         if moved or _size(stage) != _size(self.stages[0]):
             return "it reads results at other positions than its own"
         return self._share_loop(stage)

@@ -100,8 +100,8 @@ class _Fuser:
         self.times: dict[Cluster, int] = {}  # a cluster's time is later than its producers'
         self.clock = itertools.count()
 
-    def bases(self, stage: Stage) -> dict[Node, Node]:
-        results = (self.nodes[buffer] for buffer in stage.outputs)
+    def bases(self, *stages: Stage) -> dict[Node, Node]:
+        results = (self.nodes[buffer] for stage in stages for buffer in stage.outputs)
         return {result: base for result in results if (base := base_of(result))}
 
     def place(self, stage: Stage, merge: bool) -> None:
@@ -151,11 +151,23 @@ class _Fuser:
                 refusals.append("a view is copied out before its tensor is written")
             elif (stage.buffer in self.once) != (cluster.stages[0].buffer in self.once):
                 refusals.append("weights are prepared once, and not in every run")
+            elif self.meets_a_piece(stage, cluster):
+                refusals.append("it uses a concatenation that is being written")
             elif refusal := cluster.join(stage):
                 refusals.append(refusal)
             else:
                 return cluster, ""
         return None, refusals[0] if producers else "it needs no other kernel's result"
+
+    def meets_a_piece(self, stage: Stage, cluster: Cluster) -> bool:
+        """Whether, if it joined, one stage would use the memory to which another writes a piece."""
+        stages = (*cluster.stages, stage)
+        pieces = [x for x in stages if x.action is Action.PIECE]
+        if not pieces:
+            return False
+        wholes = [*(x.buffer for x in pieces), *(x.serial for x in self.bases(*pieces).values())]
+        read = {load.buffer for x in stages for load in x.loads()}
+        return len(set(wholes)) < len(wholes) or not read.isdisjoint(wholes)
 
     def schedule(self) -> list[Cluster]:
         clusters = sorted(self.times, key=self.times.__getitem__)
@@ -168,6 +180,7 @@ class _Fuser:
             # An optimizer's count of steps is read by its updates, and must not hold them up.
             is_counter = cluster.points == 1 and cluster not in following
             is_write = is_counter or first.action in PARTIAL_WRITES
+            is_write |= any(x.action is Action.PIECE and self.bases(x) for x in cluster.stages)
             if followers and not is_write:
                 return Demands(followers, is_urgent, None)
             readers = (
@@ -185,7 +198,7 @@ class _Fuser:
 
     def overwritable(self, cluster: Cluster) -> set[int]:
         """The buffers whose memory the cluster's results might take over."""
-        found = {base.serial for base in self.bases(cluster.stages[0]).values()}
+        found = {base.serial for base in self.bases(*cluster.stages).values()}
         for stage in cluster.stages:
             alike = (load.buffer for load in stage.loads() if load.offset == stage.offset)
             found.update(buffer for buffer in alike if self.nodes[buffer].op is ops.INPUT)
@@ -223,5 +236,5 @@ class _Fuser:
             tuple(node.dtype for node in scalar_nodes),
             tuple(stages),
         )
-        bases = self.bases(cluster.stages[0])
+        bases = self.bases(*cluster.stages)
         return Group(kernel, buffer_nodes, scalar_nodes, bases, self.reasons[cluster])

@@ -35,6 +35,7 @@ from aakaar.rules.attention import ATTENDS
 from aakaar.rules.combining import REDUCE
 from aakaar.rules.products import CONTRACT
 from aakaar.rules.winograd import WINOGRAD
+from aakaar.rules.writes import PIECE
 
 REPEATABLE = 6  # the cost up to which computing a value again beats storing and loading it
 LARGEST_STAGE = 160  # bounds the size of one loop body, and so the time to compile it
@@ -174,7 +175,7 @@ class Stages:
                     self.written_out.add(node)
                     self._costs[node] = total
                     return
-        elif node.op is ops.UPDATE or node.op.is_custom_call:
+        elif node.op in (ops.UPDATE, PIECE) or node.op.is_custom_call:
             for number in dense_operands(node):
                 self._choose(node.operands[number])
         elif node.op in (CONTRACT, WINOGRAD):
