@@ -11,6 +11,9 @@ op that is pointwise, or whose attribute names the axes that it works on.
 
 from __future__ import annotations
 
+from collections import ChainMap
+from collections.abc import MutableMapping
+
 from aakaar.ir import build, ops
 from aakaar.ir.function import Function
 from aakaar.ir.graph import Node
@@ -45,6 +48,14 @@ def _holds_channels_last(node: Node) -> bool:
     return node.rank > 3 or storage(node.operands[0]).op is ops.INPUT
 
 
+def _folds_tokens(node: Node) -> bool:
+    """Whether it makes an image of a sequence whose channels are last, as a transformer's are."""
+    if node.op is not ops.RESHAPE or node.rank < 4:
+        return False
+    [x] = node.operands
+    return x.op is ops.PERMUTE and x.attribute == _first(3) and x.shape[:2] == node.shape[:2]
+
+
 def keep_channels_last(function: Function, target: Target) -> Function:
     if not any(node.op.attribute is Convolution for node in function.nodes):
         return function
@@ -59,6 +70,10 @@ def keep_channels_last(function: Function, target: Target) -> Function:
             moved[node] = channels_last(node)
         elif _holds_channels_last(node):
             moved[node] = node.operands[0]  # the program itself keeps the channels last
+        elif _folds_tokens(node):
+            image = build.reshape(node.operands[0].operands[0], _last(node.shape))
+            node = channels_first(image)
+            moved[node] = image
         elif node.op.attribute is Axes and (x := node.operands[0]) in moved and node.rank < x.rank:
             kept = build.kept_shape(x.shape, node.attribute)
             reduced = rule(Node(node.op, node.dtype, kept, node.operands, node.attribute))
@@ -85,8 +100,10 @@ def natural_orders(function: Function, target: Target) -> list[tuple[int, ...]]:
     return [*map(order, keep_channels_last(function, target).outputs)]
 
 
-def _with_channels_last(node: Node, moved: dict[Node, Node]) -> Node | None:
+def _with_channels_last(node: Node, moved: MutableMapping[Node, Node]) -> Node | None:
     """The op on operands that have their channels last, if the one that matters most does."""
+    if node.op is ops.UPDATE:
+        return _added_with_channels_last(node, moved)
     leaders = node.operands if node.op is CAT else node.operands[:1]
     if node.op.is_pointwise:  # what is only broadcast suits either order
         leaders = tuple(x for x in node.operands if x.shape == node.shape)
@@ -109,3 +126,19 @@ def _with_channels_last(node: Node, moved: dict[Node, Node]) -> Node | None:
     return Node(
         node.op, node.dtype, _last(node.shape), tuple(map(operand, node.operands)), attribute
     )
+
+
+def _added_with_channels_last(update: Node, moved: MutableMapping[Node, Node]) -> Node | None:
+    """For a sum into zeros, which is the gradient of a gather such as an upsampling's."""
+    zeros, target, value = update.operands
+    if not (update.attribute and value in moved and value.shape == target.shape):
+        return None
+    if storage(zeros).op is not ops.CONSTANT:
+        return None
+    base = channels_last(zeros)
+    place = build.place(base)
+    for step in build.place_steps(target):
+        if not (twin := _with_channels_last(step, ChainMap({step.operands[0]: place}, moved))):
+            return None
+        place = twin
+    return build.update(base, place, moved[value], add=True)

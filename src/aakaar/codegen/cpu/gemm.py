@@ -67,7 +67,7 @@ def _capped(size: Index, cap: int) -> int:
 
 def _aligned_memories(frame: CpuFrame) -> list[Memory]:
     """The results, and what the epilogue reads in the same order."""
-    buffers = [stage.buffer for stage in frame.kernel.stages]
+    buffers = [stage.buffer for stage in frame.stages(Action.CONTRACT, Action.MAP)]
     for stage in frame.stages(Action.MAP):
         buffers += [load.buffer for load in stage.loads() if load.offset == stage.offset]
     return [frame.memories[n] for n in dict.fromkeys(buffers) if n in frame.memories]
