@@ -45,7 +45,7 @@ STRIPS_PER_GROUP = 8  # what is transposed is taken this wide, to use whole cach
 
 def schedule_contraction(frame: CpuFrame) -> None:
     left, right = Factor(frame, 0), Factor(frame, 1)
-    if left.step == right.step == 1 and _has_few_rows(frame, left):
+    if left.step == right.step == 1 and right.is_read_in_place and _has_few_rows(frame, left):
         _Swapped(frame, right, left).run()
     else:
         _Contraction(frame, left, right).run()

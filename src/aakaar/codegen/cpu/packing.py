@@ -19,9 +19,10 @@ from aakaar.codegen.frame import Points
 from aakaar.codegen.microkernel import Tile
 from aakaar.codegen.spans import WIDEST_SQUARE, Span, filled, sweep, transposed
 from aakaar.ir import index as ix
+from aakaar.ir import ops
 from aakaar.ir.dtypes import int64
 from aakaar.ir.index import Index, ceil_divide
-from aakaar.ir.kernel import PANEL, Load, is_gathered, loop_name
+from aakaar.ir.kernel import PANEL, Apply, Load, is_gathered, loop_name
 from aakaar.ir.loops import Memory, Value
 from aakaar.ir.sizes import hint, is_below
 
@@ -49,11 +50,15 @@ class Factor:
         self.lines, self.depth = stage.extents[which], stage.extents[2]
         self.block_depth = BLOCK_DEPTH_BYTES // max(stage.dtype.itemsize, 4)
         term, loop = stage.terms[stage.results[which]], loop_name(which)
+        self.is_cast = isinstance(term, Apply) and term.op is ops.CAST
+        while isinstance(term, Apply) and term.op is ops.CAST:
+            term = stage.terms[term.operands[0]]
         self.load = term if isinstance(term, Load) and term.guard is None else None  # if plain
         self.step = stage.stride(self.load.offset, DEPTH) if self.load else None  # along the depth
         self.is_dense_across = stage.is_dense(loop, along=loop)
         self.is_dense_along = stage.is_dense(loop, along=DEPTH)
-        self.is_read_in_place = self.step == 1 or self.window_offset() is not None  # as strips
+        # As strips. A cast would be made again for each panel, an element at a time.
+        self.is_read_in_place = not self.is_cast and (self.step == 1 or self.window_offset() is not None)
 
     def points(self, batch: Index, line: Index | Span, k: Index | Span) -> Points:
         place = (0, line) if self.which else (line, 0)
@@ -147,7 +152,7 @@ class Strips:
     ) -> None:
         """With several `kept_groups`, what is packed for one block of panels serves the rest."""
         self.factor, self.b, self.tile, self.most_depth = factor, factor.frame.b, tile, most_depth
-        self.window = factor.window_offset()
+        self.window = factor.window_offset() if factor.is_read_in_place else None
         self.kept_groups, self.group_size = kept_groups, group * (most_depth + 2) * tile.rows
         self.size = (most_depth + 2) * tile.rows  # the spare keeps strips in different cache sets
         if self.window is not None:
