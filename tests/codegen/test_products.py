@@ -40,3 +40,13 @@ def assert_alike(rows, depth, columns, **how):
 @pytest.mark.parametrize("is_symbolic", [False, True])
 def test_ragged_blocks_in_every_direction(is_symbolic):
     assert_alike(53, 1031, 1237, is_symbolic=is_symbolic)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_an_epilogue_in_place_meets_each_row_of_a_ragged_strip_once(order):
+    left, right, total = np.ones((101, 9), order=order), np.ones((9, 32)), np.ones((101, 32))
+    arrays = [x.astype(np.float32) for x in (left, right, total)]
+    types = [ir.TensorType(float32, x.shape) for x in arrays]
+    function = ir.Function.trace(lambda a, b, c: matmul(a, b) + c, types, donated=[2])
+    compile(function)(*arrays)
+    np.testing.assert_array_equal(arrays[2], 10)

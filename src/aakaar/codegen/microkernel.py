@@ -12,6 +12,7 @@ from aakaar.ir.loops import Value
 
 # At one depth: an element of the left operand for each row, and the right operand's vectors.
 Factors = tuple[Sequence[Value], Sequence[Value]]
+Cells = dict[tuple[int, int], Value]  # an accumulator for each row and vector
 
 
 class Tile(NamedTuple):
@@ -32,8 +33,8 @@ def multiply(
     factors: Callable[[Index], Factors],
     unroll: int = 1,
     is_ragged: bool = True,
-) -> dict[tuple[int, int], Value]:
-    """An accumulator for each row and vector. Unless `is_ragged`, `unroll` divides the depth."""
+) -> Cells:
+    """Unless `is_ragged`, `unroll` divides the depth."""
     zero = constant(0, dtype, tile.lanes)
     cells = {(i, j): b.accumulator(zero) for i in range(tile.rows) for j in range(tile.vectors)}
 

@@ -8,7 +8,8 @@
                     for each panel: accumulate one tile          it stays in registers
                     after the last depth, run the epilogue on the strip
 
-While the strips pass over one block of panels, each prefetches a part of the next.
+While the strips pass over one block of panels, each prefetches a part of the next. A
+shallow product with a cheap epilogue runs that on each tile, straight from its registers.
 Strips come from the left operand and panels from the right. When a few rows meet a large matrix of
 weights the two change places, so that the weights are read once, as they lie, and never packed.
 The left operand is made ready a group of strips at a time, and a task takes whole units of strips.
@@ -19,15 +20,15 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
 from aakaar.codegen.cpu.frame import CpuFrame
-from aakaar.codegen.cpu.packing import UNCACHED, Factor, Panels, Part, Strips
+from aakaar.codegen.cpu.packing import PREFETCH_STEPS, UNCACHED, Factor, Panels, Part, Strips
 from aakaar.codegen.cpu.tiles import THREAD_COUNT, Range, choose_tile, clamped, share, unrolling
-from aakaar.codegen.microkernel import Factors, multiply
-from aakaar.codegen.spans import WIDEST_SQUARE, sweep, transposed
+from aakaar.codegen.microkernel import Cells, Factors, multiply
+from aakaar.codegen.spans import WIDEST_SQUARE, Span, sweep, transposed
 from aakaar.ir import index as ix
 from aakaar.ir.index import Index, ceil_divide, round_up
 from aakaar.ir.kernel import PANEL, Action
@@ -40,6 +41,7 @@ TASK_COLUMNS = 512
 FEW_ROWS = 128  # beside which packing the panels is a large share of the work
 FEW_PANELS, FEW_BATCHES = 4, 8  # too few to share out evenly
 FEW_STRIPS = 4
+SHALLOW, CHEAP_EPILOGUE = 128, 16  # a depth, and a cost
 STRIPS_PER_GROUP = 8  # what is transposed is taken this wide, to use whole cache lines
 
 
@@ -127,6 +129,9 @@ class _Contraction:
         kept_groups = self.most_groups if self.most_blocks > 1 else 1
         self.left = Strips(left, tile, self.group, most_depth, kept_groups)
         self.right = Panels(right, tile, own_depth, self.block_panels)
+        has_next = self.most_blocks > 1 or hint(self.depth_blocks) > 1
+        self.prefetches = has_next and right.is_uncached()
+        self.skips_sums = self.is_shallow()
         self.pitch = self.block_panels * tile.columns + tile.lanes  # of a row of sums
         later = self.most_blocks * self.most_groups - 1  # see `kept`
         lines = (1 + later * (ix.lesser(self.depth_blocks, 2) - 1)) * self.height + self.spare_rows
@@ -147,9 +152,15 @@ class _Contraction:
                 with b.loop(ceil_divide(strips.length, self.group)) as group:
                     sums = self.kept(block.number * self.most_groups + group)
                     rows, repeated = self.multiply_group(block, strips, group, sums)
-                    is_last = b.equal(b.index(deep), b.index(self.depth_blocks - 1))
-                    with nullcontext() if self.depth_blocks == 1 else b.when(is_last):
-                        self.finish(batch, rows, block.panels, sums + repeated * self.pitch)
+                    if not self.skips_sums:
+                        with self.when_last(depth):
+                            self.finish(batch, rows, block.panels, sums + repeated * self.pitch)
+
+    def when_last(self, depth: Range) -> AbstractContextManager[None]:
+        if self.depth_blocks == 1:
+            return nullcontext()
+        b = self.b
+        return b.when(b.less(b.index(self.depth - 1), b.index(depth.start + self.block_depth)))
 
     def blocks(self, batch: Index, panels: Range, depth: Range) -> Iterator[_Block]:
         """Loop over the blocks of a task's panels."""
@@ -190,29 +201,35 @@ class _Contraction:
             lines = self.strip_rows(top, slid, strip)
 
             def factors(k: Index) -> Factors:
-                if k % unrolling(tile) == 0:
+                if self.prefetches and k % PREFETCH_STEPS == 0:
                     self.prefetch(block, first + strip, panel, k)
                 vectors = self.right.vectors(batch, panels, panel, depth, k)
                 return elements(strip, lines, k), vectors
 
-            self.prefetch_results(batch, lines, (panels.start + panel) * tile.columns, depth)
-            corner = sums + strip * tile.rows * self.pitch + panel * tile.columns
-            self.accumulate(factors, depth, corner)
+            left = (panels.start + panel) * tile.columns
+            unroll = PREFETCH_STEPS if self.prefetches else unrolling(tile)
+            self.prefetch_results(batch, lines, left, depth)
+            is_ragged = self.depth % unroll != 0
+            cells = multiply(b, tile, self.stage.dtype, depth.length, factors, unroll, is_ragged)
+            if self.skips_sums:
+                first_row = strip * tile.rows + (top if slid is None else slid)
+                self.finish_tile(batch, cells, first_row, left, top)
+            else:
+                corner = sums + strip * tile.rows * self.pitch + panel * tile.columns
+                self.accumulate(cells, depth, corner)
         return rows, 0 if slid is None else top - slid
 
     def prefetch(self, block: _Block, strip: Index, panel: Index, k: Index) -> None:
         """Ask for a little of what later tiles will need, in one turn of this tile's loop."""
-        if self.most_blocks > 1 or hint(self.depth_blocks) > 1:
-            part = Part(strip, min(hint(self.strips), self.most_units * self.unit))
-            self.right.prefetch(block.batch, block.next_panel + panel, block.next_depth, part, k)
+        part = Part(strip, min(hint(self.strips), self.most_units * self.unit))
+        self.right.prefetch(block.batch, block.next_panel + panel, block.next_depth, part, k)
 
     def prefetch_results(self, batch: Index, rows: list[Index], left: Index, depth: Range) -> None:
         """Ask for the memory that a tile's epilogue will use, which would else wait for it."""
         b, frame = self.b, self.frame
         if hint(self.stage.rows * self.rows * self.columns) < UNCACHED:
             return
-        is_last = b.less(b.index(self.depth - 1), b.index(depth.start + self.block_depth))
-        with nullcontext() if self.depth_blocks == 1 else b.when(is_last):
+        with self.when_last(depth):
             for row, column in itertools.product(rows, range(0, self.tile.columns, PANEL)):
                 at = b.index((batch * self.rows + row) * self.columns + left + column)
                 for memory in _aligned_memories(frame):
@@ -267,12 +284,9 @@ class _Contraction:
             return [slid + row for row in rows]
         return [clamped(self.b, top + row, self.rows, self.tile.rows * self.unit) for row in rows]
 
-    def accumulate(self, factors: Callable[[Index], Factors], depth: Range, corner: Index) -> None:
-        """Add one strip times one panel to a tile of the sums."""
+    def accumulate(self, cells: Cells, depth: Range, corner: Index) -> None:
+        """Add a tile to the sums."""
         b, tile = self.b, self.tile
-        unroll = unrolling(tile)
-        is_ragged = self.depth % unroll != 0
-        cells = multiply(b, tile, self.stage.dtype, depth.length, factors, unroll, is_ragged)
         places = {(i, j): b.index(corner + i * self.pitch + j * tile.lanes) for i, j in cells}
         if self.depth_blocks != 1:
             with b.when(b.less(0, b.index(depth.start))):
@@ -280,6 +294,29 @@ class _Contraction:
                     b.assign(cell, b.add(b.load(self.sums, places[at], tile.lanes), b.read(cell)))
         for at, cell in cells.items():
             b.store(self.sums, places[at], b.read(cell))
+
+    def is_shallow(self) -> bool:
+        """Whether a tile's way through the sums costs more than the code of an epilogue for each
+        of its registers."""
+        cost = sum(stage.cost for stage in self.frame.stages(Action.MAP))
+        is_whole = self.depth_blocks == 1 and self.columns % self.tile.columns == 0
+        return is_whole and (cost == 0 or (cost <= CHEAP_EPILOGUE and hint(self.depth) <= SHALLOW))
+
+    def finish_tile(
+        self, batch: Index, cells: Cells, first: Index, left: Index, top: Index
+    ) -> None:
+        """Run the epilogue on a tile's registers, in the rows that belong to the group at `top`."""
+        b, tile = self.b, self.tile
+        for i in range(tile.rows):
+            row, is_exact = b.index(first + i), self.rows % self.height == 0
+            is_own = b.and_(b.less(b.index(top - 1), row), b.less(row, b.index(self.rows)))
+            with nullcontext() if is_exact else b.when(is_own):
+                for j in range(tile.vectors):
+                    span, at = (
+                        Span(left + j * tile.lanes, tile.lanes),
+                        b.as_index(row, 0, self.rows - 1),
+                    )
+                    self.frame.finish_product(batch, at, span, b.read(cells[i, j]))
 
     def finish(self, batch: Index, rows: Range, panels: Range, sums: Index) -> None:
         b, width = self.b, self.tile.columns
@@ -302,6 +339,9 @@ class _Swapped(_Contraction):
         """A unit is whole vectors of the result's columns, and at least two."""
         rows, lanes = self.tile.rows, self.tile.lanes
         return math.lcm(rows, lanes) // rows * (2 if lanes % rows == 0 else 1)
+
+    def is_shallow(self) -> bool:
+        return False
 
     def prefetch_results(self, batch: Index, rows: list[Index], left: Index, depth: Range) -> None:
         """A tile's results are scattered over too many rows."""

@@ -14,7 +14,7 @@ from contextlib import nullcontext
 from typing import NamedTuple
 
 from aakaar.codegen.cpu.frame import CpuFrame
-from aakaar.codegen.cpu.tiles import Range, clamped, unrolling
+from aakaar.codegen.cpu.tiles import Range, clamped
 from aakaar.codegen.frame import Points
 from aakaar.codegen.microkernel import Tile
 from aakaar.codegen.spans import WIDEST_SQUARE, Span, filled, sweep, transposed
@@ -31,6 +31,7 @@ BLOCK_DEPTH_BYTES = 4096  # of one row of a strip
 FAR, AHEAD = 128, 16  # a step in elements that is worth a prefetch, and how many steps ahead
 UNCACHED = 1 << 16  # elements from which an operand is unlikely to be in a core's own cache
 FEW_LINES = 256  # of the other operand, up to which moving this one is a large share of the work
+PREFETCH_STEPS = 4  # of the depth, for each of which a tile asks for some of the next block
 FEW_ADDRESSES = 4  # of a strip's rows, which leave a register for a prefetch's
 
 
@@ -58,7 +59,9 @@ class Factor:
         self.is_dense_across = stage.is_dense(loop, along=loop)
         self.is_dense_along = stage.is_dense(loop, along=DEPTH)
         # As strips. A cast would be made again for each panel, an element at a time.
-        self.is_read_in_place = not self.is_cast and (self.step == 1 or self.window_offset() is not None)
+        self.is_read_in_place = not self.is_cast and (
+            self.step == 1 or self.window_offset() is not None
+        )
 
     def points(self, batch: Index, line: Index | Span, k: Index | Span) -> Points:
         place = (0, line) if self.which else (line, 0)
@@ -257,15 +260,13 @@ class Panels:
     def prefetch(self, batch: Index, panel: Index, start: Index, part: Part, k: Index) -> None:
         """Bring a part of a panel's source, for the block of the depth from `start`, to L2."""
         b, factor, width = self.b, self.factor, self.tile.columns
-        if not factor.is_uncached():
-            return
         if factor.step == 1:
             factor.prefetch_lines(batch, Range(panel * width, width), part, start + k)
         elif self.in_place or factor.is_dense_across:
             parts = min(1 << part.total.bit_length() - 1, PANEL)
             each = ceil_divide(ix.lesser(factor.depth, factor.block_depth), parts)
             first = b.named(start + part.number % parts * each, factor.depth)
-            depths = range(ceil_divide(unrolling(self.tile), parts))
+            depths = range(ceil_divide(PREFETCH_STEPS, parts))
             for n, line in itertools.product(depths, range(0, width, PANEL)):
                 factor.prefetch(batch, panel * width + line, first + k // parts + n, to_l2=True)
 
