@@ -80,6 +80,7 @@ def _export(model: nn.Module, trial: Trial) -> Path:
         with TemporaryDirectory(dir=trial.cache) as folder:  # so that no file is kept half written
             draft = Path(folder, path.name)
             inputs = tuple(trial.tensors())
+            model.requires_grad_(False)  # The exporter fails on a learned bias of attention.
             torch.onnx.export(model, inputs, draft, external_data=False, verbose=False)
             draft.replace(path)
     return path
