@@ -27,7 +27,7 @@ class ReadsMemoryGoingBack(torch.autograd.Function):
     @staticmethod
     def backward(context, grad):
         [x] = context.saved_tensors
-        return in_memory_order(x, grad) + x.view(-1).sort().values.view(x.shape)
+        return in_memory_order(x, grad) + x.flatten().sort().values.view(x.shape)
 
 
 def saved_by(run, *inputs):
@@ -53,7 +53,8 @@ def test_activations_are_saved_channels_last_and_may_come_back_in_any_layout():
 def test_pytorchs_steps_and_the_user_get_activations_with_eagers_strides():
     def function(x, weight):
         y, z = functional.conv2d(x, weight), functional.conv2d(x.cos(), weight)
-        return ReadsMemoryGoingBack.apply(y), z.transpose(1, 2), z.sin()
+        turned = x.transpose(1, 3) + functional.linear(x.transpose(1, 3), weight[:3, :, 0, 0])
+        return *map(ReadsMemoryGoingBack.apply, (y, turned)), z.transpose(1, 2), z.sin()
 
     x, weight = torch.randn(2, 3, 4, 5), torch.randn(4, 3, 1, 1, requires_grad=True)
     assert_as_eager(function, x, weight, rtol=1e-4, atol=1e-4)

@@ -14,8 +14,7 @@ from torch import fx
 from aakaar.importers.symbols import Size
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
-from aakaar.ir.sizes import Dims
-from aakaar.ir.sizes import dense_strides
+from aakaar.ir.sizes import Dims, dense_strides
 
 TORCH_TYPES = {dtype: getattr(torch, dtype.name) for dtype in dtypes.ALL}
 OUR_TYPES = {theirs: ours for ours, theirs in TORCH_TYPES.items()}

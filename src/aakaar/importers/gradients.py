@@ -26,8 +26,9 @@ def inserted(before: fx.Node, op: Any, *arguments: Any, **keywords: Any) -> fx.N
     """A new node, with its fake value."""
     with before.graph.inserting_before(before):
         node = before.graph.call_function(op, arguments, keywords)
-    with detect_fake_mode(before.meta["val"]):
-        node.meta["val"] = op(*fx.node.map_arg(arguments, lambda x: x.meta["val"]), **keywords)
+    values = fx.node.map_arg(arguments, lambda x: x.meta["val"])
+    with detect_fake_mode([values, before.meta.get("val")]):
+        node.meta["val"] = op(*values, **keywords)
     return node
 
 

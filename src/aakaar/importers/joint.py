@@ -19,8 +19,11 @@ from torch import fx
 from torch._functorch import config
 from torch._functorch.partitioners import min_cut_rematerialization_partition, must_recompute
 from torch._prims_common import is_contiguous_or_false
+from torch.fx.experimental.symbolic_shapes import optimization_hint
+from torch.utils.checkpoint import CheckpointPolicy
 
 from aakaar.importers import seeded
+from aakaar.importers.descriptions import memory_order
 from aakaar.importers.gradients import inserted, match_parameters, scatter_into_tied_gradients
 from aakaar.importers.options import BackendOptions
 
@@ -41,6 +44,7 @@ def split_joint(
     _respell_views(joint.graph)
     if not options.eager_random:
         _seed_repeated_dropout(joint.graph)
+    _save_seeds(joint.graph)
     with config.patch(recompute_views=True):  # a saved view would fix the order of its base
         forward, backward = min_cut_rematerialization_partition(
             joint, inputs, num_fwd_outputs=num_fwd_outputs, **settings
@@ -52,12 +56,13 @@ def split_joint(
     [outputs] = forward.graph.output_node().args
     visible, saved = {*outputs[:num_fwd_outputs]}, outputs[num_fwd_outputs:]
     placeholders = {x.name: x for x in backward.graph.find_nodes(op="placeholder")}
+    first_step = [*placeholders.values()][-1].next if placeholders else None
     for node in saved:
         if node not in visible and node.op == "call_function":
             node.meta[_PRIVATE] = True
-            if _is_row_major(node.meta.get("val")) and node.name in placeholders:
+            if (order := _dense_order(node.meta.get("val"))) and node.name in placeholders:
                 node.meta[_REORDERABLE] = True
-                _read_as_row_major(placeholders[node.name], [*placeholders.values()][-1])
+                _read_as_traced(placeholders[node.name], order, first_step)
     return forward, backward
 
 
@@ -90,21 +95,40 @@ def _seed_repeated_dropout(graph: fx.Graph) -> None:
     for node in graph.find_nodes(op="call_function", target=aten.native_dropout.default):
         x, p, is_training = node.args
         if must_recompute(node) and is_training is not False:
-            where = x.meta["val"].device
-            seed = inserted(
-                node, aten.randint.default, seeded.SEED_LIMIT, seeded.SEED_SHAPE, device=where
-            )
+            draw = aten.randint.default, seeded.SEED_LIMIT, seeded.SEED_SHAPE
+            seed = inserted(node, *draw, device=x.meta["val"].device)
             node.target, node.args = seeded.DROPOUT, (x, p, seed)
 
 
-def _is_row_major(value: Any) -> bool:
+def _save_seeds(graph: fx.Graph) -> None:
+    """A checkpoint or a budget for memory would have them drawn again."""
+    for node in graph.find_nodes(op="call_function", target=aten.randint.default):
+        if any(user.target in (seeded.DROPOUT, seeded.ATTENTION) for user in node.users):
+            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+
+
+def _dense_order(value: Any) -> list[int] | None:
+    """That of its axes in memory, if it is worth changing, and leaves no gaps at any size."""
     if not isinstance(value, torch.Tensor) or value.layout is not torch.strided or value.is_nested:
-        return False
-    return value.ndim >= _LEAST_REORDERED_RANK and bool(is_contiguous_or_false(value))
+        return None
+    if value.ndim < _LEAST_REORDERED_RANK:
+        return None
+    hints = (tuple(map(optimization_hint, sizes)) for sizes in (value.shape, value.stride()))
+    order = [*memory_order(*hints)]
+    return order if is_contiguous_or_false(value.permute(order)) else None
 
 
-def _read_as_row_major(saved: fx.Node, last_placeholder: fx.Node) -> None:
-    with saved.graph.inserting_after(last_placeholder):
-        view = saved.graph.call_function(aten.contiguous.default, (saved,))
-    view.meta["val"] = saved.meta["val"]
-    saved.replace_all_uses_with(view, lambda user: user is not view)
+def _read_as_traced(saved: fx.Node, order: list[int], first_step: fx.Node) -> None:
+    users, graph, value = [*saved.users], saved.graph, saved.meta["val"]
+    is_permuted = order != sorted(order)
+    stored = inserted(first_step, aten.permute.default, saved, order) if is_permuted else saved
+    with graph.inserting_before(first_step):
+        view = graph.call_function(aten.contiguous.default, (stored,))
+        view.meta["val"] = stored.meta["val"]
+        if is_permuted:
+            view = graph.call_function(
+                aten.permute.default, (view, [*map(order.index, sorted(order))])
+            )
+            view.meta["val"] = value
+    for user in users:
+        user.replace_input_with(saved, view)

@@ -21,7 +21,7 @@ from aakaar.ir import build, index
 from aakaar.ir.function import Function
 from aakaar.ir.sizes import Dims, collecting_guards
 from aakaar.ir.verify import verify_graph
-from aakaar.passes.channels import natural_orders
+from aakaar.passes.orders import natural_orders
 
 
 class Subgraph(NamedTuple):
@@ -60,7 +60,7 @@ class Specialization:
         function = Function(made.inputs, scalars, outputs, range(subgraph.donated), frozen)
         backend = tensors.backend_of(subgraph.descriptions[subgraph.outputs[0]].device)
         natural = natural_orders(function, backend.target) if subgraph.reorderable else []
-        self.reordered = {n: natural[n] for n in subgraph.reorderable}
+        self.reordered = {n: order for n in subgraph.reorderable if (order := natural[n])}
         stored = (self.reordered.get(n, order) for n, order in enumerate(orders))
         function = function.returning(map(build.permute, function.outputs, stored))
         verify_graph(function)

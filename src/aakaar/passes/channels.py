@@ -89,17 +89,6 @@ def keep_channels_last(function: Function, target: Target) -> Function:
     return function.rewrite(rule)
 
 
-def natural_orders(function: Function, target: Target) -> list[tuple[int, ...]]:
-    """For each output, the order of its axes in which it takes no transposition to store."""
-
-    def order(x: Node) -> tuple[int, ...]:
-        axes = range(x.rank)
-        viewed = _first(x.rank) if x.op in _CONVOLUTIONS else x.attribute
-        return tuple(map(viewed.index, axes) if x.op in (ops.PERMUTE, *_CONVOLUTIONS) else axes)
-
-    return [*map(order, keep_channels_last(function, target).outputs)]
-
-
 def _with_channels_last(node: Node, moved: MutableMapping[Node, Node]) -> Node | None:
     """The op on operands that have their channels last, if the one that matters most does."""
     if node.op is ops.UPDATE:
