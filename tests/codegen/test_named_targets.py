@@ -8,8 +8,13 @@ from codegen.forms import FORMS
 from engine.harness import given
 
 import aakaar
+from aakaar import ir
 from aakaar.codegen.cpu.target import NAMED
+from aakaar.compiler import settings
+from aakaar.inspection.report import Report
+from aakaar.ir.dtypes import float32
 from aakaar.ir.kernel import Form
+from aakaar.rules.products import matmul
 from aakaar.runtime.cpu import toolchain
 
 # Float64 has no vector math of ours, and in float32 huge angles take a slow path.
@@ -53,8 +58,11 @@ VECTOR_FMA = {"avx2": r"vfmadd\d+ps\s.*%ymm", "avx512": r"vfmadd\d+ps\s.*%zmm", 
 
 
 def inner_loop(target, product):
-    asm = aakaar.explain(product, target=f"cpu:{target}").dump("asm")
-    blocks = re.split(r"^\.LBB\w+:", asm, flags=re.M)
+    return inner_loop_in(aakaar.explain(product, target=f"cpu:{target}"), target)
+
+
+def inner_loop_in(report, target):
+    blocks = re.split(r"^\.LBB\w+:", report.dump("asm"), flags=re.M)
     return max(blocks, key=lambda block: len(re.findall(VECTOR_FMA[target], block)))
 
 
@@ -82,6 +90,17 @@ def test_the_inner_loop_of_matmul_does_not_touch_the_stack(target, size):
 def test_a_few_rows_times_weights_keep_their_sums_in_registers(target, outputs, rows):
     x, weight = aakaar.ones(rows, 384).realize(), aakaar.ones(outputs, 384).realize()
     loop = inner_loop(target, x @ weight.T)
+    assert re.search(VECTOR_FMA[target], loop)
+    assert not re.search(r"^(?=.*%[yz]mm).*%rsp", loop, flags=re.M)
+
+
+@pytest.mark.parametrize("frozen", [(), (1,)])
+@pytest.mark.parametrize("target", ["avx2", "avx512"])
+def test_a_varying_count_of_rows_keeps_its_sums_in_registers(target, frozen):
+    shapes = (ir.symbol("rows", 200), 2048), (2048, 768)
+    function = ir.Function.trace(matmul, [ir.TensorType(float32, x) for x in shapes], frozen=frozen)
+    report = Report(function, f"cpu:{target}", 0, settings.options_for(on_gpu=False))
+    loop = inner_loop_in(report, target)
     assert re.search(VECTOR_FMA[target], loop)
     assert not re.search(r"^(?=.*%[yz]mm).*%rsp", loop, flags=re.M)
 

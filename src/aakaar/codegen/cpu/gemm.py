@@ -95,9 +95,8 @@ class _Contraction:
         self.frame, self.b = frame, frame.b
         self.stage = stage = frame.kernel.stages[0]
         self.rows, self.columns, self.depth = left.lines, right.lines, left.depth
-        exact = right.is_in_panels()
-        columns = round_up(self.columns, PANEL) if exact else self.columns
-        self.tile = tile = choose_tile(frame.target, stage.dtype, self.rows, columns, exact)
+        is_packed = right.is_in_panels()
+        self.tile = tile = choose_tile(frame.target, stage.dtype, self.rows, self.columns)
         self.strips = ceil_divide(self.rows, tile.rows)
         self.panels = ceil_divide(self.columns, tile.columns)
         self.block_depth = left.block_depth
@@ -105,7 +104,7 @@ class _Contraction:
 
         column_bytes = min(hint(self.depth), self.block_depth) * max(stage.dtype.itemsize, 4)
         # A few strips leave only packing, which is quickest from long pieces of each row.
-        is_copying = hint(self.strips) < FEW_STRIPS and not (exact or right.step == 1)
+        is_copying = hint(self.strips) < FEW_STRIPS and not (is_packed or right.step == 1)
         room = frame.target.cache_bytes // (1 if is_copying else self.cache_share)
         columns = min(room // column_bytes, TASK_COLUMNS)
         self.block_panels = _capped(self.panels, ceil_divide(columns, tile.columns))
@@ -116,7 +115,7 @@ class _Contraction:
 
         self.unit = self.strips_per_unit()
         self.units = ceil_divide(self.strips, self.unit)
-        rows = UNPACKED_TASK_ROWS if exact else TASK_ROWS // (1 if left.is_read_in_place else 2)
+        rows = UNPACKED_TASK_ROWS if is_packed else TASK_ROWS // (1 if left.is_read_in_place else 2)
         self.most_units = _capped(self.units, rows // (tile.rows * self.unit))
         is_transposed = left.is_dense_across and not left.is_read_in_place
         self.group = STRIPS_PER_GROUP if is_transposed else self.unit
@@ -130,7 +129,10 @@ class _Contraction:
         self.left = Strips(left, tile, self.group, most_depth, kept_groups)
         self.right = Panels(right, tile, own_depth, self.block_panels)
         has_next = self.most_blocks > 1 or hint(self.depth_blocks) > 1
-        self.prefetches = has_next and right.is_uncached()
+        is_even = isinstance(self.rows, int) or not left.is_read_in_place
+        # Rows of a varying count take an address each. Unroll a tall tile too, and its sums spill.
+        has_room = is_even or unrolling(tile) == PREFETCH_STEPS
+        self.prefetches = has_next and has_room and right.is_uncached()
         self.skips_sums = self.is_shallow()
         self.pitch = self.block_panels * tile.columns + tile.lanes  # of a row of sums
         later = self.most_blocks * self.most_groups - 1  # see `kept`

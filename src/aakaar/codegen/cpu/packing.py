@@ -21,7 +21,7 @@ from aakaar.codegen.spans import WIDEST_SQUARE, Span, filled, sweep, transposed
 from aakaar.ir import index as ix
 from aakaar.ir import ops
 from aakaar.ir.dtypes import int64
-from aakaar.ir.index import Index, ceil_divide
+from aakaar.ir.index import Index, ceil_divide, round_up
 from aakaar.ir.kernel import PANEL, Apply, Load, is_gathered, loop_name
 from aakaar.ir.loops import Memory, Value
 from aakaar.ir.sizes import hint, is_below
@@ -187,20 +187,18 @@ class Strips:
             else:
                 self._pack_along(batch, group, depth, start)
 
-        def place(strip: Index, n: int, row: Index, k: Index) -> Index:
-            if factor.is_dense_across:
-                return start + strip * self.size + k * height + n
-            return start + (row - group.start) * self.most_depth + k
-
+        down, deeper = (1, height) if factor.is_dense_across else (self.most_depth, 1)
         return lambda strip, rows, k: [
-            b.load(self.packed, b.index(place(strip, *row, k))) for row in enumerate(rows)
+            b.load(self.packed, b.index(start + strip * self.size + n * down + k * deeper))
+            for n in range(height)
         ]
 
     def _pack_along(self, batch: Index, strip: Range, depth: Range, start: Index) -> None:
-        b, factor = self.b, self.factor
-        with b.loop(b.least(self.tile.rows, factor.lines - strip.start)) as row:
+        b, factor, height = self.b, self.factor, self.tile.rows
+        with b.loop(height) as row:
+            line = clamped(b, strip.start + row, factor.lines, height)
             for span in sweep(b, depth.start, factor.depth, self.tile.lanes, factor.block_depth):
-                value = b.splat(factor.value(batch, strip.start + row, span), span.lanes)
+                value = b.splat(factor.value(batch, line, span), span.lanes)
                 at = start + row * self.most_depth + span.start - depth.start
                 b.store(self.packed, b.index(at), value)
 
@@ -249,12 +247,18 @@ class Panels:
         self, batch: Index, panels: Range, panel: Index, depth: Range, k: Index
     ) -> list[Value]:
         b, tile = self.b, self.tile
-        starts = range(0, tile.columns, tile.lanes)
         if self.in_place:
-            left = (panels.start + panel) * tile.columns
-            spans = (Span(left + start, tile.lanes) for start in starts)
+            first, stored = (
+                (panels.start + panel) * tile.vectors,
+                round_up(self.factor.lines, PANEL),
+            )
+            numbers = (
+                clamped(b, first + n, stored // tile.lanes, tile.vectors)
+                for n in range(tile.vectors)
+            )
+            spans = (Span(number * tile.lanes, tile.lanes) for number in numbers)
             return [self.factor.value(batch, span, depth.start + k) for span in spans]
-        at = panel * self.size + k * tile.columns
+        at, starts = panel * self.size + k * tile.columns, range(0, tile.columns, tile.lanes)
         return [b.load(self.packed, b.index(at + start), tile.lanes) for start in starts]
 
     def prefetch(self, batch: Index, panel: Index, start: Index, part: Part, k: Index) -> None:
