@@ -38,7 +38,7 @@ _BY_PYTORCH = {
         select_backward slice_backward split_with_sizes_copy squeeze_copy stack t_copy
         transpose_copy unbind_copy unfold_copy unsafe_split unsafe_split_with_sizes
         unsqueeze_copy""",
-    "creation": "eye hann_window linspace",
+    "creation": "eye hann_window",
 }
 
 # Each has a `_foreach_` form, which optimizers use: the same function, for each of some tensors.

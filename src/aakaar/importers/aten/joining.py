@@ -1,4 +1,4 @@
-"""Concatenation and padding."""
+"""Concatenation, padding and rolling."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from aakaar.importers.aten.indexing import taken
 from aakaar.importers.aten.registry import (
     Call,
     Operand,
@@ -16,21 +17,16 @@ from aakaar.importers.aten.registry import (
     refuse,
 )
 from aakaar.importers.aten.views import padded
-from aakaar.ir import build
-from aakaar.ir.build import extent
+from aakaar.ir import build, ops
+from aakaar.ir.build import extent, like
 from aakaar.ir.dtypes import bool_
-from aakaar.ir.graph import Node, constant
+from aakaar.ir.graph import Node, constant, elementwise
 from aakaar.ir.index import Index
 from aakaar.ir.sizes import at_least, at_most
+from aakaar.rules.arithmetic import CLAMP, REMAINDER
 from aakaar.rules.writes import CAT
 
-Margin = Callable[[Node, int, Index, bool], Node]  # of an axis, so wide, and whether at its end
-
-
-def _joined(pieces: Sequence[Node], axis: int) -> Node:
-    *starts, length = itertools.accumulate((x.shape[axis] for x in pieces), initial=0)
-    shape = build.replace_axis(pieces[0].shape, axis, length)
-    return Node(CAT, pieces[0].dtype, shape, (*pieces, *map(extent, starts)), axis)
+Fold = Callable[[Node, Node], Node]  # brings positions within 0 and the last one
 
 
 @lowering("cat")
@@ -38,7 +34,9 @@ def _cat(call: Call, pieces: Sequence[Node], dim: int) -> Node:
     pieces = [build.cast(x, call.dtype) for x in pieces if 0 not in x.shape]
     if len(pieces) < 2:
         return pieces[0] if pieces else constant(0, call.dtype)
-    return _joined(pieces, axis_of(pieces[0], dim))
+    axis = axis_of(pieces[0], dim)
+    starts = itertools.accumulate((x.shape[axis] for x in pieces[:-1]), initial=0)
+    return Node(CAT, call.dtype, call.shape, (*pieces, *map(extent, starts)), axis)
 
 
 def _sides(x: Node, widths: Sequence[Index]) -> list[tuple[int, Index, Index]]:
@@ -56,31 +54,42 @@ def _constant_pad(call: Call, x: Node, widths: Sequence[Index], fill: Operand) -
     return x
 
 
-def _reflected(x: Node, axis: int, width: Index, is_at_end: bool) -> Node:
-    refuse(at_least(width - x.shape[axis], 0), "it reflects more than there is")
-    return build.narrow(x, axis, extent(x.shape[axis] - 2 if is_at_end else width), width, -1)
+def _reflected(at: Node, last: Node) -> Node:
+    return last - like(ops.ABS, last - like(ops.ABS, at))
 
 
-def _replicated(x: Node, axis: int, width: Index, is_at_end: bool) -> Node:
-    edge = build.narrow(x, axis, extent(x.shape[axis] - 1 if is_at_end else 0), 1)
-    return build.expand(edge, build.replace_axis(x.shape, axis, width))
+def _replicated(at: Node, last: Node) -> Node:
+    return elementwise(CLAMP, at, 0, last)
 
 
-def _pad_from_within(margin: Margin, call: Call, x: Node, widths: Sequence[Index]) -> Node:
-    refuse(0 in x.shape or any(at_most(n, -1) for n in widths), "it is empty, or crops")
-    refuse(x.dtype is bool_, "it pads booleans")
+def _pad_from_within(fold: Fold, call: Call, x: Node, widths: Sequence[Index]) -> Node:
+    refuse(0 in x.shape or x.dtype is bool_, "its input is empty or boolean")
     for axis, before, after in _sides(x, widths):
-        first = [margin(x, axis, before, False)] if before != 0 else []
-        last = [margin(x, axis, after, True)] if after != 0 else []
-        x = _joined([*first, x, *last], axis) if first or last else x
+        length = x.shape[axis]
+        is_beyond = at_least(before - length, 0) or at_least(after - length, 0)
+        refuse(fold is _reflected and is_beyond, "it reflects more than there is")
+        at = build.iota((before + length + after,)) - extent(before)
+        x = taken(x, axis, fold(at, extent(length - 1)))
     return x
 
 
-def _pad_backward(margin: Margin, call: Call, grad: Node, x: Node, widths: Sequence[Index]) -> Node:
-    return gradient_of(lambda y: _pad_from_within(margin, call, y, widths), x, grad)
+def _pad_backward(fold: Fold, call: Call, grad: Node, x: Node, widths: Sequence[Index]) -> Node:
+    return gradient_of(lambda y: _pad_from_within(fold, call, y, widths), x, grad)
 
 
-for _name, _margin in {"reflection": _reflected, "replication": _replicated}.items():
+for _name, _fold in {"reflection": _reflected, "replication": _replicated}.items():
     for _count in (1, 2, 3):
-        lowering(f"{_name}_pad{_count}d")(partial(_pad_from_within, _margin))
-        lowering(f"{_name}_pad{_count}d_backward")(partial(_pad_backward, _margin))
+        lowering(f"{_name}_pad{_count}d")(partial(_pad_from_within, _fold))
+        lowering(f"{_name}_pad{_count}d_backward")(partial(_pad_backward, _fold))
+
+
+@lowering("roll")
+def _roll(call: Call, x: Node, shifts: Sequence[Index], dims: Sequence[int]) -> Node:
+    refuse(0 in x.shape or len(shifts) != len(dims or [0]), "it is empty, or a shift has no dim")
+    x = x if dims and x.rank else build.reshape(x, (x.size,))
+    for shift, dim in zip(shifts, dims or [0], strict=True):
+        axis = axis_of(x, dim)
+        length = x.shape[axis]
+        at = build.iota((length,)) - elementwise(REMAINDER, extent(shift), extent(length))
+        x = taken(x, axis, build.where(at < 0, at + extent(length), at))
+    return build.reshape(x, call.shape)

@@ -9,7 +9,7 @@ from aakaar.ir.graph import Node
 from aakaar.ir.sizes import at_most
 from aakaar.rules.sorting import ARGSORT
 
-LONGEST_SORT = 128
+LONGEST_SORT = 64
 
 
 @lowering("sort")

@@ -18,7 +18,7 @@ from aakaar.ir import build, ops
 from aakaar.ir.build import extent, reshape
 from aakaar.ir.graph import Node, constant
 from aakaar.ir.index import Index
-from aakaar.ir.sizes import at_least, at_most, fixed, hint
+from aakaar.ir.sizes import at_least, at_most, fixed
 
 MOST_OVERLAPS = 16  # of windows, as each is a term of their gradient
 
@@ -167,28 +167,6 @@ def _repeat(call: Call, x: Node, counts: Sequence[Index]) -> Node:
     apart = reshape(x, tuple(n for extent in shape for n in (1, extent)))
     copies = tuple(n for pair in zip(counts, shape, strict=True) for n in pair)
     return reshape(build.expand(apart, copies), call.shape)
-
-
-@lowering("roll")
-def _roll(call: Call, x: Node, shifts: Sequence[Index], dims: Sequence[int]) -> Node:
-    """Along each axis, a stretch of two copies that lie end to end."""
-    refuse(0 in x.shape or len(shifts) != len(dims or [0]), "it is empty, or a shift has no dim")
-    x = x if dims and x.rank else reshape(x, (x.size,))
-    for shift, dim in zip(shifts, dims or [0], strict=True):
-        axis = axis_of(x, dim)
-        before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-        once = reshape(x, (*before, 1, length, *after))
-        twice = build.expand(once, (*before, 2, length, *after))
-        start = _within_one_turn(-shift, length)
-        x = build.narrow(reshape(twice, (*before, 2 * length, *after)), axis, extent(start), length)
-    return reshape(x, call.shape)
-
-
-def _within_one_turn(at: Index, length: Index) -> Index:
-    """`at % length`, for all sizes that take as many turns as these."""
-    at -= hint(at) // hint(length) * length
-    refuse(at_most(at, -1) or at_least(at - length, 0), "it is out of range")  # for the guards
-    return at
 
 
 def padded(x: Node, axis: int, before: Index, length: Index, fill: Operand) -> Node:
