@@ -1,7 +1,8 @@
 """Run PyTorch's OpInfo samples through the back end, forward and backward, beside eager.
 
     python tools/check_opinfo.py RESULTS [--dtypes float32 ...] [--ops PATTERN] [--samples N]
-        [--inference] [--dynamic] [--noncontiguous] [--special] [--errors] [--shard I/N] [--retry]
+        [--inference] [--inplace] [--dynamo] [--dynamic] [--noncontiguous] [--special] [--errors]
+        [--shard I/N] [--retry]
 
 Each op's verdicts go to the file RESULTS as it ends, so the same command resumes a run, and with
 `--retry` repeats what failed. Values, dtypes, shapes, strides and mutations are compared.
@@ -39,7 +40,7 @@ from torch.testing._comparison import default_tolerances
 from torch.testing._internal import common_methods_invocations as opinfos
 from torch.utils import _pytree as pytree
 
-from aakaar.importers.backend import autograd_settings
+from aakaar.importers.backend import autograd_settings, compile_fx
 from aakaar.importers.options import BackendOptions
 from aakaar.importers.partition import Partition, Stage, partition
 from aakaar.importers.segment import Segment
@@ -47,6 +48,7 @@ from aakaar.importers.tracing import trace_inference
 
 VERDICTS = ("right", "rounding", "pytorch", "wrong", "raised")
 FAULTS = ("wrong", "raised")
+MODES = ("inference", "inplace", "dynamo", "dynamic", "noncontiguous", "errors")
 FIRST_BATCH, BATCH = 3, 12  # samples in one graph
 ROUNDING_FACTOR = 4  # how many times eager's own error ours may be
 PATIENCE = 900  # seconds for one op
@@ -58,8 +60,12 @@ NO_BACK_END = {"fw_compiler": lambda module, _: make_boxed_func(module.forward)}
 class Case:
     """One sample, as a function of its tensors."""
 
-    def __init__(self, op, sample):
+    def __init__(self, op, sample, options):
         self.op, self.is_special = op, False
+        self.function = op.op
+        if options.inplace:
+            variant = op.inplace_variant
+            self.function = lambda x, *args, **kwargs: variant(x.clone(), *args, **kwargs)
         self.leaves, self.tree = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
         self.tensors = [x for x in self.leaves if torch.is_tensor(x)]
 
@@ -67,7 +73,7 @@ class Case:
         tensors = iter(tensors)
         leaves = [next(tensors) if torch.is_tensor(x) else x for x in self.leaves]
         first, arguments, keywords = pytree.tree_unflatten(leaves, self.tree)
-        return pytree.tree_leaves(self.op(first, *arguments, **keywords))
+        return pytree.tree_leaves(self.function(first, *arguments, **keywords))
 
     def __str__(self):
         shown = [
@@ -81,9 +87,11 @@ class Case:
         return other
 
     def with_special_values(self, dtype):
-        """Filters are spared: whether one multiplies the zeros of padding is up to the kernel."""
+        """Except where the kernel's own method decides between an infinity and NaN."""
+        if self.op.name in ("var_mean", "std_mean"):  # whose mean is Welford's in eager
+            return self
         other = self.changed(lambda x: sprinkled(x) if x.dtype is dtype else x)
-        if "conv" in self.op.name:
+        if "conv" in self.op.name:  # a filter may multiply the zeros of padding
             other.tensors[1:] = self.tensors[1:]
         other.is_special = True
         return other
@@ -119,7 +127,23 @@ def by_the_short_way(cases):
     return lambda *inputs: function(*pytree.tree_leaves(inputs))
 
 
-def through_the_back_end(cases, dynamic):
+def through_dynamo(cases, backend, dynamic):
+    torch._dynamo.reset()
+    return torch.compile(program(cases), backend=backend, dynamic=dynamic)
+
+
+def without_a_back_end(cases, options):
+    if options.dynamo:
+        return through_dynamo(cases, "aot_eager", options.dynamic)
+    return program(cases, {**NO_BACK_END, "dynamic": options.dynamic})
+
+
+def through_the_back_end(cases, options):
+    dynamic = options.dynamic
+    if options.dynamo:
+        return through_dynamo(
+            cases, functools.partial(compile_fx, options=OPTIONS._asdict()), dynamic
+        )
     is_plain = not (dynamic or any(x.requires_grad for case in cases for x in case.tensors))
 
     @functools.cache
@@ -214,7 +238,7 @@ def in_float64(x):
     return x.double() if x.is_floating_point() else x
 
 
-def judged(case, found, wanted, dynamic):
+def judged(case, found, wanted, options):
     """A verdict and its reason. An outcome may be an error."""
 
     def problem(outcome):
@@ -228,7 +252,7 @@ def judged(case, found, wanted, dynamic):
         excuse_nans(found, wanted)
     if (reason := problem(found)) is None:
         return "right", ""
-    exact = outcome_of(case.changed(in_float64))
+    exact = outcome_of(program([case]), case.changed(in_float64))
     exact = exact if isinstance(exact, dict) else None
     if (
         exact
@@ -236,10 +260,10 @@ def judged(case, found, wanted, dynamic):
         and not difference(case.op, found, wanted, exact)
     ):
         return "rounding", reason
-    traced = outcome_of(case, {**NO_BACK_END, "dynamic": dynamic})
-    if problem(traced) and isinstance(traced, Exception):
+    traced = outcome_of(without_a_back_end([case], options), case)
+    if isinstance(found, Exception) and isinstance(traced, Exception):
         return "pytorch", reason
-    if problem(traced) and isinstance(found, dict):
+    if type(found) is type(traced) is dict and problem(traced):
         if case.is_special:
             excuse_nans(found, traced)
         if not difference(case.op, found, traced, exact):
@@ -254,8 +278,8 @@ def excuse_nans(found, wanted):
             ours.copy_(theirs.where(x.isnan() | theirs.isnan(), ours))
 
 
-def outcome_of(case, settings=None):
-    found = outcomes(program([case], settings), [case])
+def outcome_of(function, case):
+    found = outcomes(function, [case])
     return found if isinstance(found, Exception) else found[0]
 
 
@@ -273,7 +297,7 @@ def sprinkled(x):
 
 def checked(cases, dtype, options, left):
     """Each case with its verdict and reason. Cases that raise together are run apart."""
-    compiled = through_the_back_end(cases, options.dynamic)
+    compiled = through_the_back_end(cases, options)
     wanted = outcomes(program(cases), cases)
     is_split = isinstance(wanted, Exception) and len(cases) > 1
     found = wanted if is_split else outcomes(compiled, cases)
@@ -289,7 +313,7 @@ def checked(cases, dtype, options, left):
         judgements = []
         for versions, *pair, prefix in runs:
             pair = [x if isinstance(x, Exception) else x[n] for x in pair]
-            verdict, reason = judged(versions[n], *pair, options.dynamic)
+            verdict, reason = judged(versions[n], *pair, options)
             judgements.append((case, verdict, prefix + reason))
         verdicts.append(max(judgements, key=lambda x: VERDICTS.index(x[1])))
     return verdicts
@@ -331,6 +355,8 @@ def samples_of(op, dtype, options):
         has_gradient = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
         has_gradient = has_gradient and not options.inference
         samples = [*op.sample_inputs("cpu", dtype, requires_grad=has_gradient)]
+    if options.inplace:
+        samples = [x for x in samples if op.inplace_variant and not x.broadcasts_input]
     if options.noncontiguous:
         samples = [x.noncontiguous() for x in samples]
     order = torch.randperm(len(samples), generator=torch.Generator().manual_seed(dtype.itemsize))
@@ -338,7 +364,7 @@ def samples_of(op, dtype, options):
 
 
 def check_op(op, dtype, options):
-    cases, verdicts = [Case(op, x) for x in samples_of(op, dtype, options)], []
+    cases, verdicts = [Case(op, x, options) for x in samples_of(op, dtype, options)], []
     with noting_what_is_left() as left:
         while batch := cases[len(verdicts) :][: BATCH if verdicts else FIRST_BATCH]:
             verdicts += checked(batch, dtype, options, left)
@@ -402,6 +428,8 @@ def parse_options():
     parser.add_argument("--ops", default=".*", help="a regular expression for whole names")
     parser.add_argument("--samples", type=int, help="at most so many for each op and dtype")
     parser.add_argument("--inference", action="store_true", help="ask for no gradients")
+    parser.add_argument("--inplace", action="store_true", help="run the in-place variants")
+    parser.add_argument("--dynamo", action="store_true", help="go through torch.compile: slower")
     parser.add_argument("--dynamic", action="store_true", help="make every size a symbol")
     parser.add_argument("--noncontiguous", action="store_true", help="put gaps in the inputs")
     parser.add_argument("--special", action="store_true", help="run again with NaN and extremes")
@@ -419,7 +447,7 @@ def main():
     gc.freeze()  # each collection would otherwise go through all the OpInfos
     opinfos.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)  # `outcomes` seeds
     shard, shards = map(int, options.shard.split("/"))
-    modes = [x for x in ("inference", "dynamic", "noncontiguous", "errors") if getattr(options, x)]
+    modes = [x for x in MODES if getattr(options, x)]
     jobs = {
         " ".join([op.full_name, name, *modes]): (op, getattr(torch, name))
         for name in options.dtypes

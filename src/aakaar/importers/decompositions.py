@@ -31,7 +31,7 @@ _BY_PYTORCH = {
     "reductions": """aminmax count_nonzero dist linalg_vector_norm logsumexp nansum norm renorm
         trace""",
     "layers": """cudnn_batch_norm cudnn_batch_norm_backward _fused_rms_norm_backward
-        _native_batch_norm_legit native_dropout_backward native_group_norm_backward""",
+        _native_batch_norm_legit native_dropout_backward""",
     "products": "addmv addr dot _euclidean_dist linalg_cross mv vdot",
     "copies": """alias_copy block_diag channel_shuffle _chunk_cat diag_embed diagonal_backward
         diagonal_copy expand_copy narrow_copy permute_copy pixel_shuffle pixel_unshuffle rot90

@@ -17,7 +17,6 @@ from torch._dispatch.python import no_python_dispatcher
 from torch.utils._python_dispatch import _disable_current_modes
 
 LONGEST = 4  # of a miniature's extents. Capping them keeps those that were equal so, and in order
-MOST_AXES = 8
 
 # The integers that mean the same for a miniature as for its original.
 _NOT_SIZES = {"dim", "dims", "diagonal", "decimals", "reduction", "ignore_index", "padding_idx"}
@@ -33,7 +32,7 @@ def is_refused(op: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -
     if not _can_shrink(op):
         return False
     first = arguments[0][0] if isinstance(arguments[0], list | tuple) else arguments[0]
-    if isinstance(first, torch.Tensor) and (first.device.type != "cpu" or first.ndim > MOST_AXES):
+    if isinstance(first, torch.Tensor) and first.device.type != "cpu":
         return False
     return _fails(op, tuple(keywords), *map(_shrunk, (*arguments, *keywords.values())))
 

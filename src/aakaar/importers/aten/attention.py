@@ -45,9 +45,9 @@ def _gradients(
 
 
 @lowering("_scaled_dot_product_flash_attention_for_cpu")
-def _flash(call: Call, query: Node, key: Node, value: Node, *rest: object) -> list[Node]:
+def _flash(call: Call, query: Node, key: Node, value: Node, *rest: Any) -> list[Node]:
     """The second result is each query's log-sum-exp, or 0 where it sees no key."""
-    how, operands = _attention((query, key, value), *rest)  # type: ignore[arg-type]
+    how, operands = _attention((query, key, value), *rest)
     result = build.permute(apply(ATTENTION, *operands, attribute=how), _SWAP_HEADS)
     parts = Operands(how, *map(widen, operands))
     if parts.is_tiled:
@@ -68,9 +68,9 @@ def _flash_backward(
     value: Node,
     out: Node,
     total: Node,
-    *rest: object,
+    *rest: Any,
 ) -> Gradients:
-    how, operands = _attention((query, key, value), *rest)  # type: ignore[arg-type]
+    how, operands = _attention((query, key, value), *rest)
     is_peak = build.positions((2, *total.shape), 0).equals(0)
     return _gradients(how, operands, grad, out, where(is_peak, total, constant(1, total.dtype)))
 

@@ -41,6 +41,7 @@ def _geometry(
 
 @lowering("convolution")
 def _convolution(call: Call, x: Node, weight: Node, bias: Node | None, *geometry: Any) -> Node:
+    refuse(bias and bias.dtype is not x.dtype, "its operands' types differ")
     op, how = _geometry(call, x, weight, *geometry)
     return Node(op, x.dtype, call.shape, (x, weight) if bias is None else (x, weight, bias), how)
 

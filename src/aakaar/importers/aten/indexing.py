@@ -8,8 +8,10 @@ from aakaar.importers.aten.pointwise import scaled
 from aakaar.importers.aten.registry import (
     Call,
     Operand,
+    are_equal,
     as_node,
     axis_of,
+    broadcasts,
     checked,
     lowering,
     refuse,
@@ -17,10 +19,8 @@ from aakaar.importers.aten.registry import (
 from aakaar.ir import build, ops
 from aakaar.ir.build import cast, extent, reshape, where, widen
 from aakaar.ir.dtypes import bool_, int64, uint8
-from aakaar.ir.graph import Node, constant, elementwise
+from aakaar.ir.graph import Node, broadcast_shape, constant, elementwise
 from aakaar.ir.index import Index, product
-from aakaar.ir.requirements import hints
-from aakaar.ir.sizes import hint
 from aakaar.rules.arithmetic import FLOOR_DIVIDE
 from aakaar.rules.reductions import CUMSUM
 
@@ -47,6 +47,8 @@ def _indexed(x: Node, indices: Sequence[Node | None]) -> Node:
     axes, first = list(used), min(used)
     if axes != list(range(first, first + len(axes))):
         x, first = build.permute(x, [*axes, *(n for n in range(x.rank) if n not in used)]), 0
+    joint = broadcast_shape(*(index.shape for index in used.values()))
+    refuse(not all(broadcasts(at.shape, joint) for at in used.values()), "its indices do not fit")
     lengths, offset = x.shape[first : first + len(axes)], None
     for index, length in zip(used.values(), lengths, strict=True):
         at = in_range(index, length, wraps=True)
@@ -61,6 +63,7 @@ def _written(base: Node, target: Node, values: Operand, adds: bool) -> Node:
     wide = widen(base) if adds else base
     target = build.viewed(build.place(wide), build.place_steps(target))
     values = cast(as_node(values, base.dtype), wide.dtype)
+    refuse(not broadcasts(values.shape, (1,) * values.rank + target.shape), "its values do not fit")
     values = reshape(values, values.shape[max(values.rank - target.rank, 0) :])
     return build.update(wide, target, values, adds)
 
@@ -143,7 +146,7 @@ def _take(call: Call, x: Node, index: Node) -> Node:
 
 @lowering("put")
 def _put(call: Call, x: Node, index: Node, new: Node, adds: bool) -> Node:
-    refuse(hint(new.size) != hint(index.size), "its source does not fit")
+    refuse(not are_equal((new.size,), (index.size,)), "its source does not fit")
     target = _take(call, build.place(x), index)
     return _written(x, target, reshape(new, target.shape), adds)
 
@@ -151,7 +154,7 @@ def _put(call: Call, x: Node, index: Node, new: Node, adds: bool) -> Node:
 @lowering("index_copy")
 def _index_copy(call: Call, x: Node, dim: int, index: Node, new: Node, adds: bool = False) -> Node:
     target = _slices(build.place(x), dim, index)
-    refuse(hints(new.shape or (1,)) != hints(target.shape), "its source does not fit")
+    refuse(not are_equal(new.shape or (1,), target.shape), "its source does not fit")
     return _written(x, target, new, adds)
 
 
@@ -177,7 +180,7 @@ def _index_put(call: Call, x: Node, indices: Sequence[Node | None], new: Node, a
     if mask.dtype is not bool_ or others or new.size != 1:
         return _written(x, _indexed(build.place(x), indices), new, adds)
     covered, rest = x.shape[first : first + mask.rank], x.shape[first + mask.rank :]
-    refuse(mask.shape != covered, "its mask does not fit")
+    refuse(not are_equal(mask.shape, covered), "its mask does not fit")
     mask, new = reshape(mask, covered + (1,) * len(rest)), cast(reshape(new, ()), x.dtype)
     return where(mask, x + new if adds else new, x)
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from aakaar.importers.aten.registry import Call, Operand, as_node, axis_of, lowering, refuse
 from aakaar.ir import build
 from aakaar.ir.build import cast, like, reshape, widen
-from aakaar.ir.graph import Node
+from aakaar.ir.graph import Node, constant
 from aakaar.ir.index import Index
 from aakaar.ir.ops import Op
 from aakaar.rules.elementary import RSQRT
@@ -50,6 +51,13 @@ def _affine(x: Node, weight: Node | None, bias: Node | None) -> Node:
     return x + cast(bias, x.dtype) if bias else x
 
 
+def _check_types(x: Node, *parameters: Node | None) -> None:
+    """PyTorch's kernels take parameters of one type: that of `x`, or float32 beside a half."""
+    types = {y.dtype for y in parameters if y}
+    fits = types <= {x.dtype} or types == {widen(x).dtype}
+    refuse(not (fits and x.dtype.is_floating_point), "its operands' types do not go together")
+
+
 def _standardized(x: Node, axes: Axes, epsilon: Operand) -> tuple[Node, Node, Node]:
     """The result, the mean and the inverse deviation. CSE merges the reductions that they share."""
     refuse(0 in x.shape, "its input is empty")
@@ -68,6 +76,7 @@ def _standardized_vjp(grad: Node, standard: Node, inverse: Node, axes: Axes) -> 
 def _layer_norm(
     call: Call, x: Node, shape: Sequence[Index], weight: Node, bias: Node, epsilon: Operand
 ) -> list[Node]:
+    _check_types(x, weight, bias)
     result, *statistics = _standardized(x, tuple(range(x.rank - len(shape), x.rank)), epsilon)
     return [_affine(result, weight, bias), *statistics]
 
@@ -90,16 +99,16 @@ def _layer_norm_backward(
     return [of_x, sum_to(grad * standard, x.shape[first:]), sum_to(grad, x.shape[first:])]
 
 
-def _per_channel(x: Node, *vectors: Node | None) -> list[Node]:
+def _per_channel(x: Node, *vectors: Node | None) -> list[Any]:
     """Each in a shape that broadcasts along the channels of `x`. None stays None."""
     shape = (1, x.shape[1], *[1] * (x.rank - 2))
-    return [y and reshape(cast(y, x.dtype), shape) for y in vectors]  # type: ignore[misc]
+    return [y and reshape(cast(y, x.dtype), shape) for y in vectors]
 
 
 def _fitted(call: Call, results: Sequence[Node]) -> list[Node]:
     """Each in its result's shape. PyTorch leaves some statistics empty outside training."""
     return [
-        wanted and (reshape(x, wanted.shape) if 0 not in wanted.shape else build.zeros_like(wanted))  # type: ignore[arg-type]
+        wanted and (constant(0, *wanted) if 0 in wanted.shape else reshape(x, wanted.shape))
         for x, wanted in zip(results, call.results, strict=False)
     ]
 
@@ -116,6 +125,7 @@ def _batch_norm(
     momentum: Operand,
     epsilon: Operand,
 ) -> list[Node]:
+    _check_types(x, weight, bias, old_mean, old_variance)
     x, axes = widen(x), (0, *range(2, x.rank))
     weight, bias, old_mean, old_variance = _per_channel(x, weight, bias, old_mean, old_variance)
     if not is_training:
@@ -134,13 +144,16 @@ def _batch_norm(
 
 
 @lowering("_native_batch_norm_legit_no_training")
-def _batch_norm_in_inference(call: Call, *operands: Node) -> list[Node]:
-    return _batch_norm(call, *operands[:5], False, *operands[5:])  # type: ignore[call-arg,arg-type]
+def _batch_norm_in_inference(call: Call, *given: Any) -> list[Node]:
+    x, weight, bias, mean, variance, momentum, epsilon = given
+    return _batch_norm(call, x, weight, bias, mean, variance, False, momentum, epsilon)
 
 
 @lowering("_native_batch_norm_legit.no_stats")
-def _batch_norm_without_statistics(call: Call, *operands: Node) -> list[Node]:
-    return _batch_norm(call, *operands[:3], None, None, *operands[3:])  # type: ignore[call-arg,arg-type]
+def _batch_norm_without_statistics(
+    call: Call, x: Node, weight: Node, bias: Node, *rest: Any
+) -> list[Node]:
+    return _batch_norm(call, x, weight, bias, None, None, *rest)
 
 
 @lowering("native_batch_norm_backward")
@@ -201,6 +214,7 @@ def _group_norm(
     epsilon: Operand,
 ) -> list[Node]:
     refuse(0 in x.shape, "its input is empty")
+    _check_types(x, weight, bias)
     x = widen(x)
     mean = _group_mean(_over_places(MEAN, x), groups)
     deviation = x - _by_channel(x, mean)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aakaar.importers.aten.registry import Call, lowering, per_axis, refuse
 from aakaar.importers.aten.views import padded
@@ -53,7 +53,7 @@ def _over_taps(op: Op, windows: Node, line: _Line) -> Node:
 
 def _max_pool(count: int, call: Call, x: Node, *geometry: Steps) -> list[Node]:
     """The indices are those of the first greatest element, or of the last NaN."""
-    refuse(0 in x.shape, "its input is empty")
+    refuse(0 in x.shape or x.dtype is dtypes.bool_, "its input is empty or boolean")
     lowest, far = dtypes.limits(x.dtype)[0], 1 << 62
     at = build.expand(build.iota(x.shape[-count:]), x.shape)
     at = build.where(x.differs(x), -1 - at, at)  # so that the least is the one that is wanted
@@ -70,6 +70,7 @@ def _max_pool_backward(count: int, call: Call, grad: Node, x: Node, *rest: Node)
     def flat(y: Node) -> Node:
         return reshape(y, (*y.shape[:-count], product(y.shape[-count:])))
 
+    refuse(not x.dtype.is_floating_point, "its input is integral")
     zeros = build.zeros_like(flat(widen(x)))
     target = build.gather(build.place(zeros), zeros.rank - 1, flat(rest[-1]))
     return reshape(build.update(zeros, target, flat(widen(grad)), add=True), x.shape)
@@ -100,13 +101,13 @@ def _averaged(
     return x / build.cast(counts if divisor is None else extent(divisor), x.dtype)
 
 
-def _avg_pool(count: int, call: Call, x: Node, *geometry: object) -> Node:
-    return _averaged(count, widen(x), call.shape, *geometry)  # type: ignore[arg-type]
+def _avg_pool(count: int, call: Call, x: Node, *geometry: Any) -> Node:
+    return _averaged(count, widen(x), call.shape, *geometry)
 
 
-def _avg_pool_backward(count: int, call: Call, grad: Node, x: Node, *how: object) -> Node | None:
+def _avg_pool_backward(count: int, call: Call, grad: Node, x: Node, *how: Any) -> Node | None:
     x = build.zeros_like(widen(x))
-    result = _averaged(count, x, grad.shape, *how)  # type: ignore[arg-type]
+    result = _averaged(count, x, grad.shape, *how)
     return gradients_of([x], {result: widen(grad)})[0]
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from aakaar.importers.aten.pointwise import scaled
 from aakaar.importers.aten.registry import Call, Operand, lowering, refuse
 from aakaar.ir.build import widen
+from aakaar.ir.dtypes import bool_
 from aakaar.ir.graph import Node
 from aakaar.rules.products import matmul
 
 
 @lowering("mm", "bmm")
 def _product(call: Call, a: Node, b: Node) -> Node:
-    refuse(a.dtype is not b.dtype, "its factors' types differ")
+    refuse(a.dtype is not b.dtype or a.dtype is bool_, "its factors' types differ, or are boolean")
     return matmul(a, b, call.tf32)
 
 

@@ -12,7 +12,6 @@ from aakaar.importers.aten.registry import (
     axes_of,
     axis_of,
     lowering,
-    refuse,
 )
 from aakaar.ir import build
 from aakaar.ir.build import cast, reshape, widen
@@ -108,29 +107,6 @@ def _std(call: Call, x: Node, dims: Dims, correction: Operand, *_: object) -> No
 def _std_mean(call: Call, x: Node, dims: Dims, correction: Operand, *_: object) -> list[Node]:
     variance, mean = _var_mean(call, x, dims, correction)
     return [build.sqrt(variance), mean]
-
-
-def _across(v: Node, dim: int) -> list[int]:
-    refuse(v.rank < 2, "its weight is a vector")
-    return [axis for axis in range(v.rank) if axis != dim]
-
-
-@lowering("_weight_norm_interface")
-def _weight_norm(call: Call, v: Node, g: Node, dim: int) -> list[Node]:
-    v = widen(v)
-    norm = build.sqrt(reduce(reductions.SUM, v * v, _across(v, dim)))
-    return [v * (reshape(widen(g), norm.shape) / norm), reshape(norm, call.results[1].shape)]
-
-
-@lowering("_weight_norm_interface_backward")
-def _weight_norm_backward(
-    call: Call, grad: Node, v: Node, g: Node, norm: Node, dim: int
-) -> list[Node]:
-    grad, v = widen(grad), widen(v)
-    along = reduce(reductions.SUM, grad * v, _across(v, dim))
-    g, norm = (reshape(widen(x), along.shape) for x in (g, norm))
-    of_v = (grad - v * (along / (norm * norm))) * (g / norm)
-    return [of_v, reshape(along / norm, call.results[1].shape)]
 
 
 def _scan(op: Op, call: Call, x: Node, dim: int, *_: object) -> Node:

@@ -20,7 +20,7 @@ from aakaar.ir import build, dtypes, ops
 from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.graph import Node, TensorType, constant
 from aakaar.ir.index import Index
-from aakaar.ir.sizes import Shape, fixed
+from aakaar.ir.sizes import Shape, at_least, at_most, fixed
 from aakaar.passes.autodiff import gradients_of
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -84,7 +84,9 @@ class Lowerings(dict[str, Callable[..., Any]]):
 
     def __call__(self, *names: str) -> Callable[[Rule], Rule]:
         def register(rule: Rule) -> Rule:
-            self.update({name if "::" in name else f"aten::{name}": rule for name in names})
+            for name in (name if "::" in name else f"aten::{name}" for name in names):
+                assert name not in self, f"{name} has two lowerings"
+                self[name] = rule
             return rule
 
         return register
@@ -131,6 +133,17 @@ def per_axis(values: Sequence[Index] | Index, count: int) -> tuple[int, ...]:
     """A stride or the like, of which one may stand for all."""
     found = tuple(map(fixed, values if isinstance(values, Sequence) else [values]))
     return found * count if len(found) == 1 else found
+
+
+def are_equal(first: Shape, second: Shape) -> bool:
+    """Under guards: equal sizes may be spelled differently, and tracing may not compare them."""
+    gaps = (a - b for a, b in zip(first, second, strict=True))
+    return len(first) == len(second) and all(at_most(n, 0) and at_least(n, 0) for n in gaps)
+
+
+def broadcasts(shape: Shape, target: Shape) -> bool:
+    pairs = zip(shape[::-1], target[::-1], strict=False)
+    return len(shape) <= len(target) and all(a == 1 or are_equal((a,), (b,)) for a, b in pairs)
 
 
 def gradient_of(forward: Callable[[Node], Node], x: Node, grad: Node) -> Node:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from aakaar.importers.aten.registry import (
     Call,
     Operand,
+    are_equal,
     as_node,
     axis_of,
     gradient_of,
@@ -17,7 +18,7 @@ from aakaar.importers.aten.registry import (
 from aakaar.ir import build, ops
 from aakaar.ir.build import extent, reshape
 from aakaar.ir.graph import Node, constant
-from aakaar.ir.index import Index
+from aakaar.ir.index import Index, ceil_divide
 from aakaar.ir.sizes import at_least, at_most, fixed
 
 MOST_OVERLAPS = 16  # of windows, as each is a term of their gradient
@@ -106,23 +107,30 @@ def _flip(call: Call, x: Node, dims: Sequence[int]) -> Node:
     return x
 
 
+def _through(base: Node, target: Node, new: Node) -> Node:
+    refuse(not are_equal(new.shape, target.shape), "its source does not fit")
+    return build.update(base, target, build.cast(new, base.dtype))
+
+
 @lowering("slice_scatter")
 def _slice_scatter(
-    call: Call, base: Node, new: Node, dim: int, start: Index | None, end: object, step: Index
+    call: Call, base: Node, new: Node, dim: int, start: Index | None, end: Index | None, step: Index
 ) -> Node:
     axis = axis_of(base, dim)
-    refuse(new.rank != base.rank, "its source is broadcast")
+    length = base.shape[axis]
+    reach = _clamped(end, length, length) - _clamped(start, length, 0)
+    count = 0 if at_most(reach, 0) else ceil_divide(reach, fixed(step))
+    refuse(new.rank != base.rank or not are_equal((new.shape[axis],), (count,)), "it does not fit")
+    written = _through(base, _sliced(build.place(base), axis, start, new.shape[axis], step), new)
     if base.op is ops.CONSTANT and repr(base.attribute) == "0.0" and step == 1:
-        length = base.shape[axis]  # as in the gradient of a slice
-        return padded(new, axis, _clamped(start, length, 0), length, 0)
-    target = _sliced(build.place(base), axis, start, new.shape[axis], step)
-    return build.update(base, target, build.cast(new, base.dtype))
+        return padded(new, axis, _clamped(start, length, 0), length, 0)  # a slice's gradient
+    return written
 
 
 @lowering("select_scatter")
 def _select_scatter(call: Call, base: Node, new: Node, dim: int, at: Index) -> Node:
     target = _selected(build.place(base), axis_of(base, dim), at)
-    return build.update(base, target, build.cast(new, base.dtype))
+    return _through(base, target, new)
 
 
 def _diagonal_of(x: Node, offset: int, first: int, second: int, length: Index) -> Node:
@@ -143,7 +151,7 @@ def _diagonal(call: Call, x: Node, offset: int, first: int, second: int) -> Node
 @lowering("diagonal_scatter")
 def _diagonal_scatter(call: Call, base: Node, new: Node, offset: int, *dims: int) -> Node:
     target = _diagonal_of(build.place(base), offset, dims[0], dims[1], new.shape[-1])
-    return build.update(base, target, build.cast(new, base.dtype))
+    return _through(base, target, new)
 
 
 @lowering("unfold")
