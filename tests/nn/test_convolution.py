@@ -59,6 +59,7 @@ ON_THE_CPU = [
     case("conv2d", (3, 50, 30, 21), (140, 50, 3, 3), stride=2, padding=(1, 4)),
     case("conv2d", (2, 12, 9, 11), (36, 4, 3, 3), (36,), stride=(1, 2), padding=1, groups=3),
     case("conv1d", (1, 24, 700), (16, 12, 40), padding=20, groups=2),
+    case("conv2d", (5, 70, 14, 15), (20, 70, 3, 3), padding=1),
     case("conv2d", (0, 4, 5, 5), (4, 1, 3, 3), groups=4),
     case("conv2d", (0, 4, 5, 5), (3, 4, 3, 3), (3,)),
     case("conv_transpose2d", IMAGE, (4, 3, 3, 2), (6,), stride=(2, 3), groups=2),
@@ -140,6 +141,21 @@ def test_changing_batches_and_images_share_their_plans(torch):
 
 
 @pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("shapes_for", "options"),
+    [
+        (lambda n: ((2, 4 + n, 9, 8), (8 + n, 4 + n, 2, 2)), {}),
+        (lambda n: ((2, 5, 9, 8), (5, 1, n, n)), {"groups": 5}),
+    ],
+    ids=["direct", "depthwise"],
+)
+@pytest.mark.slow
+def test_a_kernel_for_one_size_of_filter_serves_no_other(torch, shapes_for, options):
+    for n in (2, 3, 4):
+        check(torch, "conv2d", shapes_for(n), options, "float32", 3e-6)
+
+
+@pytest.mark.cpu_only
 def test_bias_norm_and_activation_run_in_the_convolutions_kernel():
     x, weight, bias, scale = (make(sample(s)) for s in (IMAGE, (6, 4, 3, 3), (6,), (6, 1, 1)))
     hidden = (F.conv2d(x, weight, bias) * scale + scale).relu()
@@ -160,7 +176,7 @@ def test_a_depthwise_convolution_pads_and_activates_in_its_own_kernel():
 @pytest.mark.skipif("config.getoption('guard')", reason="the sandbox keeps no prepared weights")
 def test_prepared_weights_are_kept_until_the_weights_change(torch):
     start_cold()
-    values = sample((32, 16, 3, 3))
+    values = sample((32, 16, 1, 1))
     x, weight = make(sample((1, 16, 8, 8))), make(values)
 
     def check_against(values):

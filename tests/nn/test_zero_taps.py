@@ -8,7 +8,6 @@ from engine.harness import assert_same_bits, bits, start_cold, threads
 
 import aakaar
 import aakaar.nn.functional as F
-from aakaar.passes import freezing
 from support.reference import FLOATS, assert_close, make, read, sample
 
 pytestmark = pytest.mark.cpu_only
@@ -118,8 +117,7 @@ def test_a_filter_may_gain_and_lose_its_zeros(wrap):
     for filters in (FILTERS, FILTERS * EARLIER) * 2:
         weight.copy_(make(filters)).realize()
         wanted = bits(convolved(with_pixel(1e30), filters))
-        for _ in range(2):  # the second time with the prepared filters
-            assert_same_bits(bits(convolve(make(with_pixel(1e30)), weight)), wanted)
+        assert_same_bits(bits(convolve(make(with_pixel(1e30)), weight)), wanted)
         is_causal = np.abs(up_to_the_pixel(wanted.view(np.float32))).max() < 100
         assert is_causal == (filters is not FILTERS)
 
@@ -134,20 +132,11 @@ def test_the_bits_depend_on_neither_threads_nor_cached_plans():
     assert_close(make(wanted.view(np.float32)), plain_sum(image, filters), atol=2e-5)
     start_cold()
     with threads(3):
-        for n, inputs, outputs in ((2, 20, 30), (4, 33, 50)):  # which make every size a symbol
-            shapes = (n, inputs, 4 + n, 9 + n), (outputs, inputs, 3, 3)
-            convolved(*map(sample, shapes)).realize()
+        for n in (2, 4):  # which make symbols of the image's sizes
+            convolved(sample((n, 17, 4 + n, 9 + n)), FILTERS).realize()
         plans = aakaar.stats().plans_built
         assert_same_bits(bits(convolved(image, filters)), wanted)
         assert aakaar.stats().plans_built == plans
-
-
-@pytest.mark.parametrize(("planes", "kept"), [(25, 2), (24, 0)])
-def test_both_kinds_of_filter_count_towards_what_a_plan_keeps(monkeypatch, planes, kept):
-    monkeypatch.setattr(freezing, "MOST_BYTES", planes * 64 * 64 * 4)
-    weight = make(sample((64, 64, 3, 3)))
-    result = F.conv2d(make(sample((1, 64, 8, 8))), weight)
-    assert aakaar.explain(result).dump("plan").count("kept with") == kept
 
 
 def attention(x):

@@ -171,11 +171,6 @@ class Builder:
         floor = max(d for d in depths if d == 0 or lanes > 1 or self._blocks[d].conditional)
         return self._shared(op, memory.dtype, lanes, operands, memory, floor)
 
-    def either(self, condition: Value, then: Memory, otherwise: Memory) -> Memory:
-        """One of two inputs, for the loads of vectors in this block."""
-        chosen = self._here(Instruction.EITHER, then.dtype, 1, (condition,), (then, otherwise))
-        return then._replace(name=chosen.name)
-
     def store(self, memory: Memory, offset: Value, value: Value, mask: Value | None = None) -> None:
         if mask is not None and value.lanes == 1:
             with self.when(mask):

@@ -86,7 +86,6 @@ class Action(Enum):
     REDUCE_ROW = "reduce_row"  # neighbours along the axis are neighbours in memory
     REDUCE_COLUMN = "reduce_column"  # they are far apart
     CONTRACT = "contract"  # sums the product of its two results
-    WINOGRAD = "winograd"  # over squares down and across, a patch's 4 by 4, outputs and inputs
     ATTEND = "attend"  # over queries, keys and features; its results are the op's operands
     ATTEND_BACKWARD = "attend_backward"
     SCAN = "scan"
@@ -102,7 +101,6 @@ PLAIN_STORES = (Action.MAP, Action.PIECE)  # each point has an element of its ow
 REDUCTIONS = frozenset({Action.REDUCE_ROW, Action.REDUCE_COLUMN})
 _PRODUCT_FLOPS = {
     Action.CONTRACT: 2,
-    Action.WINOGRAD: 2,
     Action.ATTEND: 4,
     Action.ATTEND_BACKWARD: 10,
 }
@@ -136,7 +134,6 @@ class Stage(NamedTuple):
     ordered: bool = False  # on a GPU, a scatter, a reduction or a scan keeps to one order
     causal: bool = False  # in attention, a query sees no later key
     parts: int = 0  # in attention on tensor cores, each matrix is the sum of this many halves
-    image: tuple[Index, ...] = ()  # the height, width and channels of a row of Winograd's result
     call: Call | None = None
     further: tuple[int, ...] = ()  # the buffers of the node's results after the first
 
@@ -257,7 +254,6 @@ class Form(Enum):
     COLUMNS = "columns"  # column reductions over (i0, axis), then maps over i0
     CONTRACT = "contract"  # a contraction whose row is its batch, then maps over its rows
     SCAN = "scan"  # one scan over (i0, axis)
-    WINOGRAD = "winograd"  # a convolution whose row is an image, then maps over its places
     ATTENTION = "attention"  # one stage, whose row is a head
     CUSTOM = "custom"  # a stage whose op has a schedule of its own, then any epilogue
     HORIZONTAL = "horizontal"  # the stages of its members, which are independent kernels
@@ -370,7 +366,6 @@ def _format_stage(stage: Stage) -> Iterator[str]:
     limit = "" if stage.limit is None else f" and < {stage.limit}"
     notes = ", in tf32" * stage.tf32 + ", causal" * stage.causal + ", in order" * stage.ordered
     notes += f", parts={stage.parts}" if stage.parts else ""
-    notes += f", into {format_shape(stage.image)}" if stage.image else ""
     yield f"{stage.action.value} for {', '.join(loops)}{limit}{notes}:"
     # A schedule simplifies offsets by these bounds, so the text, as a key, must hold them.
     used = (atom for index in stage.indices() for atom in atoms(index) if is_term_name(atom.text))

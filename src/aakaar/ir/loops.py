@@ -71,7 +71,6 @@ class Instruction(Enum):
 
     LOAD = "load"  # offset, [mask] ; memory. Consecutive elements; masked lanes are zero
     GATHER = "gather"  # offsets, [mask] ; memory
-    EITHER = "either"  # condition ; two inputs. On a CPU, a memory that has the result's name
     READ = "read"  # accumulator
     SPLAT = "splat"
     ASSEMBLE = "assemble"  # one value for each lane
@@ -203,8 +202,6 @@ def walk(body: list[Statement]) -> Iterator[Statement]:
 def _format_let(let: Let) -> str:
     if let.op is Instruction.FETCH_ADD:
         return f"fetch_add({let.attribute.name}[{let.operands[0]}], {let.operands[1]})"
-    if let.op is Instruction.EITHER:
-        return f"{let.attribute[0].name} if {let.operands[0]} else {let.attribute[1].name}"
     if isinstance(let.attribute, Memory):
         offset, *mask = let.operands
         return f"{let.op.label} {let.attribute.name}[{offset}]" + "".join(f" if {m}" for m in mask)

@@ -47,9 +47,8 @@ class Target:
     fusion_limits: FusionLimits
     reduction_order = ReductionOrder()
     prepacks = False  # weights lie in panels that its products read, and are kept so
-    has_winograd = False
     writes_pieces = False  # of a concatenation, each to its place, and as an epilogue
-    has_stencils = False  # schedules for direct and depthwise convolution
+    has_stencils = False  # schedules for direct, depthwise and Winograd's convolution
     is_ordered = False  # its scatters and sums keep one order without being told to
     footprint: Callable[[Kernel], Footprint | None] | None = None  # if kernels can share launches
     has_tensor_cores = False  # its products take halves as they are

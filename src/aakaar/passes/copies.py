@@ -125,7 +125,10 @@ def give_memory(function: Function) -> Function:
         operands = list(node.operands)
         for number in dense_operands(node):
             held = storage(operands[number])
-            if is_alias(held) or not (is_computed(held) or held.op is ops.INPUT):
+            while is_alias(held):  # which has no memory but its operand's
+                held = storage(held.operands[0])
+                operands[number] = build.reshape(held, operands[number].shape)
+            if not (is_computed(held) or held.op is ops.INPUT):
                 operands[number] = build.like(ops.COPY, operands[number])
         return node.with_operands(operands) if dense_operands(node) else node
 

@@ -169,10 +169,10 @@ def _pointwise(x: Node, matrix: Node, how: Convolution, places: Shape) -> Node:
     return reshape(result, (*rows, matrix.shape[1]))
 
 
-def _takes_winograd(how: Convolution, inputs: Index, weight: Node, shape: Shape) -> bool:
-    is_plain = (how.groups, how.stride, how.dilation) == (1, (1, 1), (1, 1))
-    filters = (1, *weight.shape[2:], inputs, shape[1])
-    return is_plain and winograd.suits(how.target, filters, (shape[0], *shape[2:]))
+def _direct(x: Node, weight: Node, slidings: list[Sliding], node: Node) -> Node:
+    (batch, outputs, *places), is_transposed = node.shape, node.op is CONVOLVE_TRANSPOSED
+    call = direct.correlate(x, weight, slidings, node.attribute.groups, node.shape, is_transposed)
+    return reshape(winograd.if_quicker(call), (batch, *places, outputs))
 
 
 def _slidings(how: Convolution) -> list[Sliding]:
@@ -191,20 +191,17 @@ def _finished(node: Node, result: Node, bias: Node | None) -> Node:
 
 @expansion(CONVOLVE)
 def _convolve(node: Node, x: Node, weight: Node, bias: Node | None = None) -> Node:
-    how, image, (batch, _, *places) = node.attribute, channels_last(x), node.shape
+    how, image, places = node.attribute, channels_last(x), node.shape[2:]
     if depthwise.suits(how.target, weight.shape, how.groups):
-        result = depthwise.correlate(image, _taps_first(weight), _slidings(how), (*places,))
-    elif _takes_winograd(how, x.shape[1], weight, node.shape):
-        filters = permute(weight, (2, 3, 1, 0))
-        result = winograd.correlate(_padded(build.dense(image), how), filters, (batch, *places))
+        result = depthwise.correlate(image, _taps_first(weight), _slidings(how), places)
     elif _is_pointwise(how, weight):
         matrix = build.transpose(reshape(weight, weight.shape[:2]))
-        result = _pointwise(image, matrix, how, (*places,))
+        result = _pointwise(image, matrix, how, places)
     elif direct.suits(how.target, weight, how.groups, node.shape[1]):
-        result = direct.correlate(x, weight, _slidings(how), how.groups, node.shape, False)
+        result = _direct(x, weight, _slidings(how), node)
     else:
         filters = permute(_by_group(weight, 0, how.groups), (0, *range(3, weight.rank + 1), 2, 1))
-        result = _correlate(image, filters, how, (*places,))
+        result = _correlate(image, filters, how, places)
     return _finished(node, result, bias)
 
 
@@ -212,7 +209,7 @@ def _convolve(node: Node, x: Node, weight: Node, bias: Node | None = None) -> No
 def _convolve_transposed(node: Node, x: Node, weight: Node, bias: Node | None = None) -> Node:
     """It is a convolution with mirrored filters, on an image whose pixels are a stride apart."""
     how: Convolution = node.attribute
-    image, (batch, outputs, *lengths) = channels_last(x), node.shape
+    image, outputs, lengths = channels_last(x), node.shape[1], node.shape[2:]
     taps, mirrored = [*map(fixed, weight.shape[2:])], weight
     slidings = list(map(Sliding.transposed, _slidings(how), taps))
     padding = tuple(
@@ -225,20 +222,16 @@ def _convolve_transposed(node: Node, x: Node, weight: Node, bias: Node | None = 
     has_few = how.groups == 1 and at_most(outputs, FEW_CHANNELS)
     overlaps = any(map(operator.gt, taps, how.stride))
     if depthwise.suits(how.target, weight.shape, how.groups):
-        result = depthwise.correlate(image, _taps_first(mirrored), slidings, (*lengths,))
-    elif _takes_winograd(how, x.shape[1], weight, node.shape):
-        filters = permute(mirrored, (2, 3, 0, 1))
-        padded = _padded(build.dense(image), forward)
-        result = winograd.correlate(padded, filters, (batch, *lengths))
+        result = depthwise.correlate(image, _taps_first(mirrored), slidings, lengths)
     elif overlaps and not has_few and direct.suits(how.target, weight, how.groups, outputs):
-        result = direct.correlate(x, weight, slidings, how.groups, node.shape, True)
+        result = _direct(x, weight, slidings, node)
     elif is_strided or has_few:
-        result = _spread(image, _by_group(weight, 0, how.groups), how, (*lengths,))
+        result = _spread(image, _by_group(weight, 0, how.groups), how, lengths)
     elif _is_pointwise(how, weight):
-        result = _pointwise(image, reshape(weight, weight.shape[:2]), forward, (*lengths,))
+        result = _pointwise(image, reshape(weight, weight.shape[:2]), forward, lengths)
     else:
         filters = permute(_by_group(mirrored, 0, how.groups), (0, *range(3, weight.rank + 1), 1, 2))
-        result = _correlate(image, filters, forward, (*lengths,))
+        result = _correlate(image, filters, forward, lengths)
     return _finished(node, result, bias)
 
 

@@ -39,17 +39,17 @@ def suits(target: Target | None, weight: Shape, groups: int) -> bool:
         bool(target and target.has_stencils)
         and groups > 1
         and len(taps) <= 2
+        and 0 not in taps
         and at_most(outputs, groups)
         and at_most(inputs, 1)
         and at_most(taps[-1], MOST_TAPS)
-        and all(map(fixed, taps))  # the schedules are written for these very sizes
     )
 
 
 def correlate(x: Node, filters: Node, slidings: Sequence[Sliding], places: Shape) -> Node:
     """(batch, *lengths, channel) with (*taps, channel)."""
     *taps, channels = filters.shape
-    filters = reshape(build.prepared(filters), (*as_plane(taps), channels))
+    filters = reshape(build.prepared(filters), (*map(fixed, as_plane(taps)), channels))
     shape = (x.shape[0], *as_plane(places), channels)
     result = Node(DEPTHWISE, x.dtype, shape, (as_image(x), filters), Stencil.of(slidings))
     return reshape(result, (x.shape[0], *places, channels))
@@ -57,7 +57,7 @@ def correlate(x: Node, filters: Node, slidings: Sequence[Sliding], places: Shape
 
 def filters_gradient(x: Node, grad: Node, slidings: Sequence[Sliding], taps: Shape) -> Node:
     """As (*taps, channel)."""
-    shape = (x.shape[0], *as_plane(taps), x.shape[-1])
+    shape = (x.shape[0], *map(fixed, as_plane(taps)), x.shape[-1])
     images = as_image(x), as_image(grad)
     each = Node(DEPTHWISE_WEIGHT, x.dtype, shape, images, Stencil.of(slidings))
     return reshape(reduce(SUM, each, [0]), (*taps, x.shape[-1]))

@@ -62,6 +62,11 @@ def suits(target: Target | None, weight: Node, groups: int, outputs: Index) -> b
     )
 
 
+def _constant_plane(weight: Shape) -> Shape:
+    """A kernel's text is its key, so the sizes that its schedule relies on must be no symbols."""
+    return tuple(map(fixed, (*weight[:2], *as_plane(weight[2:]))))
+
+
 def _image(x: Node) -> tuple[Node, bool]:
     """`x` with two axes of places, and whether it is planar, as a network's input is."""
     if at_most(x.shape[1], FEW_CHANNELS) and x.op is not ops.PERMUTE:
@@ -72,12 +77,11 @@ def _image(x: Node) -> tuple[Node, bool]:
 def correlate(
     x: Node, weight: Node, slidings: Sequence[Sliding], groups: int, shape: Shape, transposed: bool
 ) -> Node:
-    """`x` has its channels first, as has `shape`. The result has them last."""
+    """`x` has its channels first, as has `shape`. The result is an image, with them last."""
     (batch, outputs, *places), (image, is_planar) = shape, _image(x)
-    weight = reshape(weight, (*weight.shape[:2], *as_plane(weight.shape[2:])))
+    weight = reshape(build.dense(weight), _constant_plane(weight.shape))  # kept, if frozen
     how = Direct(Stencil.of(slidings), groups, transposed, is_planar)
-    result = Node(DIRECT, x.dtype, (batch, *as_plane(places), outputs), (image, weight), how)
-    return reshape(result, (batch, *places, outputs))
+    return Node(DIRECT, x.dtype, (batch, *as_plane(places), outputs), (image, weight), how)
 
 
 def weight_gradient(
@@ -87,7 +91,7 @@ def weight_gradient(
     image, is_planar = _image(x)
     parts = min(1 << (SHARED_WEIGHTS // hint(product(shape))).bit_length() >> 1 or 1, MOST_PARTS)
     how = Direct(Stencil.of(slidings), groups, False, is_planar)
-    each = (parts, *shape[:2], *as_plane(shape[2:]))
+    each = (parts, *_constant_plane(shape))
     result = Node(DIRECT_WEIGHT, x.dtype, each, (image, as_image(grad)), how)
     return reshape(reduce(SUM, result, [0]), shape)
 
@@ -95,7 +99,9 @@ def weight_gradient(
 @shape_rule(DIRECT, DIRECT_WEIGHT)
 def _direct_shape(node: Node, image: Node, other: Node) -> Shape:
     how, sizes, own = node.attribute, sizes_of(image), hints(build.given(node))
-    weight, result = (sizes_of(other), own) if node.op is DIRECT else (own[1:], sizes_of(other))
+    weight, result = (
+        (own[1:], sizes_of(other)) if node.op is DIRECT_WEIGHT else (sizes_of(other), own)
+    )
     require_alike(image, other)
     inputs, outputs = sizes[1 if how.is_planar else 3], result[3]
     channels = (inputs, outputs) if how.is_transposed else (outputs, inputs)

@@ -54,7 +54,6 @@ class Box:
         self.how: Direct = call.attribute
         self.shape = shape = call.operand_shapes[0]
         self.lengths = shape[2:] if self.how.is_planar else shape[1:3]
-        self.channels = hint(shape[1 if self.how.is_planar else 3]) // self.how.groups
         self.grid = (most[0], *map(_reach, self.how.stencil, most[1:], taps), runs * run)
         self.size, self.most_cells = ix.product(self.grid), most_cells
         self.pixels = self.b.scratch("pixels", self.image.dtype, self.size + WIDEST_RUN)
@@ -98,8 +97,8 @@ class Box:
         ]
         return ix.flatten((0, *steps, 0), self.grid)
 
-    def pack(self, groups: Range, channel: Index) -> None:
-        """Copy a run of each group's channels, from `channel` on."""
+    def pack(self, groups: Range, channel: Index, channels: int) -> None:
+        """Copy a run of each group's `channels`, from `channel` on."""
         b, (images, *cells) = self.b, self.cells
         corner, inside = [], []
         for sliding, (start, count), taps, length in zip(
@@ -110,13 +109,13 @@ class Box:
             first, end = (b.within(corner[-1] + n, length) for n in (0, reach))
             inside.append(Range(first, b.named(end - first, ix.bounds(reach)[1])))
         lanes = 1 if self.how.is_planar else WIDEST_RUN
-        tail = self.channels % self.run
-        is_last = b.less(self.channels - self.run, b.index(channel))
+        tail = channels % self.run
+        is_last = b.less(channels - self.run, b.index(channel))
         for is_short in b.both_ways(is_last) if tail else [False]:
             with b.nest([images.length, *(n for _, n in inside), groups.length]) as at:
                 row, column = inside[0].start + at[1], inside[1].start + at[2]
                 place = (at[0], row - corner[0], column - corner[1], at[3] * self.run)
-                first = (groups.start + at[3]) * self.channels + channel
+                first = (groups.start + at[3]) * channels + channel
                 for span in sweep(b, 0, tail if is_short else self.run, lanes):
                     source = self._offset(images.start + at[0], row, column, first + span.start)
                     run = b.load(self.image, b.index(source), span.lanes)

@@ -18,7 +18,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from aakaar.codegen.builder import constant
+from aakaar.codegen.builder import Builder, constant
 from aakaar.codegen.cpu.box import Box, even_part
 from aakaar.codegen.cpu.frame import CpuFrame, schedule
 from aakaar.codegen.cpu.maps import CACHE_LINE_ELEMENTS, vector_lanes
@@ -27,7 +27,7 @@ from aakaar.codegen.spans import WIDEST_SQUARE, filled, sweep, transposed
 from aakaar.ir import index as ix
 from aakaar.ir.index import Index, ceil_divide, round_up
 from aakaar.ir.kernel import Call
-from aakaar.ir.loops import Value
+from aakaar.ir.loops import Memory, Value
 from aakaar.ir.sizes import hint
 from aakaar.rules.direct import DIRECT, Direct
 
@@ -43,6 +43,16 @@ MOST_PREFETCHES = 8  # for each tap
 @schedule(DIRECT)
 def _schedule_direct(frame: CpuFrame, call: Call) -> None:
     _Direct(frame, call).run()
+
+
+def add_to_sums(b: Builder, sums: Memory, places: dict[Value, Value], channel: Index) -> None:
+    """Store each accumulator to its place. After the first block of channels, add it."""
+    if channel != 0:
+        with b.when(b.less(0, b.index(channel))):
+            for total, at in places.items():
+                b.assign(total, b.add(b.load(sums, at, total.lanes), b.read(total)))
+    for total, at in places.items():
+        b.store(sums, at, b.read(total))
 
 
 class _Direct:
@@ -97,7 +107,7 @@ class _Direct:
             with b.loop(ceil_divide(self.inputs, self.block)) as block:
                 start = block * self.block
                 channels = Range(start, b.least(self.block, self.inputs - start))
-                self.box.pack(units if self.is_grouped else Range(0, 1), start)
+                self.box.pack(units if self.is_grouped else Range(0, 1), start, self.inputs)
                 with b.loop(units.length) as unit, b.loop(self.unit // width) as panel:
                     column, number = unit * self.unit + panel * width, units.start + unit
                     group, left = (
@@ -163,7 +173,12 @@ class _Direct:
                 moved = b.named(self.box.tap_start(phases, tap), self.box.size)
                 self.add_channels(cells, [x + moved for x in starts], number, channels.length)
             corner = ix.flatten(phases, self.spacings) * self.plane + column
-            self.add_to_sums(cells, corner + strip * tile.rows * self.pitch, channels.start)
+            places = {
+                total: b.index(corner + (strip * tile.rows + i) * self.pitch + j * tile.lanes)
+                for i, sums in enumerate(cells)
+                for j, total in enumerate(sums)
+            }
+            add_to_sums(b, self.sums, places, channels.start)
 
     @contextmanager
     def each_tap(self, phases: Sequence[Index]) -> Iterator[list[Index]]:
@@ -209,20 +224,6 @@ class _Direct:
                     element = b.load(self.box.pixels, b.index(start + channel))
                     for total, vector in zip(sums, vectors, strict=True):
                         b.assign(total, b.fma(element, vector, b.read(total)))
-
-    def add_to_sums(self, cells: list[list[Value]], corner: Index, channel: Index) -> None:
-        b, lanes = self.b, self.tile.lanes
-        places = {
-            total: b.index(corner + i * self.pitch + j * lanes)
-            for i, sums in enumerate(cells)
-            for j, total in enumerate(sums)
-        }
-        if self.block < self.inputs:
-            with b.when(b.less(0, b.index(channel))):
-                for total, at in places.items():
-                    b.assign(total, b.add(b.load(self.sums, at, lanes), b.read(total)))
-        for total, at in places.items():
-            b.store(self.sums, at, b.read(total))
 
     def deliver(self, cells: list[Range], units: Range) -> None:
         b, frame, (*places, outputs) = self.b, self.frame, self.shape

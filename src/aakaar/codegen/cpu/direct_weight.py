@@ -78,7 +78,7 @@ class _WeightGradient:
                 position = b.unravel(b.named(mine.start + step, total - 1), boxes)
                 ranges = [share(b, *x) for x in zip(cells, position, boxes, self.most, strict=True)]
                 self.box.start(ranges)
-                self.box.pack(Range(group, 1), down * self.block)
+                self.box.pack(Range(group, 1), down * self.block, self.inputs)
                 with b.loop(panels.length) as panel:
                     self.pack_gradients(ranges, group, (panels.start + panel) * width)
                     self.multiply(panel * self.plane)

@@ -306,10 +306,6 @@ class _Emitter:
                 return self.name(operands[0])
             case Instruction.POLL:
                 return self.poll(self.name(operands[0]))
-            case Instruction.EITHER:
-                choices = ", ".join(f"ptr %{memory.name}" for memory in let.attribute)
-                self.do(f"%{result.name} = select {self.typed(operands[0])}, {choices}")
-                return f"%{result.name}"
             case Instruction.SPLAT:
                 kind = text.type_of(result)
                 first = self.let(f"insertelement {kind} poison, {self.typed(operands[0])}, i32 0")

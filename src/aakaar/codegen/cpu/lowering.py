@@ -21,18 +21,11 @@ def _schedule_attention(frame: CpuFrame) -> None:
     attention.schedule_attention(frame, CpuTeam(frame))
 
 
-def _schedule_winograd(frame: CpuFrame) -> None:
-    from aakaar.codegen.cpu.winograd import schedule_winograd
-
-    schedule_winograd(frame)
-
-
 _SCHEDULES: dict[Form, Callable[[CpuFrame], None]] = {
     Form.MAP: schedule_map,
     Form.ROWS: schedule_rows,
     Form.COLUMNS: schedule_columns,
     Form.CONTRACT: schedule_contraction,
-    Form.WINOGRAD: _schedule_winograd,
     Form.SCAN: schedule_scan,
     Form.CUSTOM: lambda frame: frame.run_call(schedule, __package__),
     Form.ATTENTION: _schedule_attention,

@@ -15,7 +15,7 @@ class CpuTarget(Target):
         longest_scratch=1 << 17,
         shortest_row=16,
     )
-    prepacks = has_winograd = has_stencils = writes_pieces = is_ordered = True
+    prepacks = has_stencils = writes_pieces = is_ordered = True
 
     def __init__(self, triple: str, cpu: str, features: str) -> None:
         """`features` are in LLVM's form: "+avx2,-avx512f"."""

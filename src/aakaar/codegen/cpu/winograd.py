@@ -3,11 +3,13 @@
     for each task: a block of squares by a block of panels
         for each panel of output channels
             unless all their filters have zeros
-                transform each square's 4 by 4 patch             16 matrices, which stay in L2
-                multiply each of the 16 by its filters
+                transform each square's 4 by 4 patch, once       into 16 matrices
+                for each block of input channels
+                    transform the filters, from the weight as it lies
+                    multiply each of the 16 matrices by its filters
                 transform the products into 2 by 2 results
             if any result is missing or not finite
-                copy the patches as they are
+                copy the patches and the filters as they are
                 multiply them directly: 9 taps for each of the 4 results
                 add up the taps of those results
             run the epilogue
@@ -20,64 +22,84 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 
 from aakaar.codegen.builder import constant
-from aakaar.codegen.cpu.frame import CpuFrame
+from aakaar.codegen.cpu.direct import add_to_sums
+from aakaar.codegen.cpu.frame import CpuFrame, schedule
+from aakaar.codegen.cpu.maps import CACHE_LINE_ELEMENTS
 from aakaar.codegen.cpu.tiles import THREAD_COUNT, Range, choose_tile, clamped, share, unrolling
-from aakaar.codegen.frame import Points
 from aakaar.codegen.microkernel import Factors, multiply
-from aakaar.codegen.spans import Span, sweep
+from aakaar.codegen.spans import WIDEST_SQUARE, Span, sweep, transposed
 from aakaar.ir import index as ix
 from aakaar.ir import ops
-from aakaar.ir.dtypes import bool_, int32, int64
+from aakaar.ir.dtypes import bool_, int64
 from aakaar.ir.index import Index, ceil_divide, round_up
-from aakaar.ir.kernel import PANEL, Load, loop_name
-from aakaar.ir.loops import Memory, Value
+from aakaar.ir.kernel import Call
+from aakaar.ir.loops import Value
 from aakaar.ir.sizes import hint
+from aakaar.rules.direct import Direct
+from aakaar.rules.winograd import WINOGRAD
 
-PATCH_BYTES = 256 << 10  # of a block's transformed patches
-FEWEST_SQUARES, MOST_SQUARES = 56, 64  # in a block; each block reads all of its filters again
-CACHED_FILTER_BYTES = 1 << 20  # up to here, reading them again costs little
+PATCH_BYTES = 3 << 20  # of a block's transformed patches
+FEWEST_SQUARES, MOST_SQUARES = 100, 200  # in a block; each block transforms its filters again
+BLOCK = 64  # input channels, whose transformed filters stay in L2
+UNCACHED = 1 << 17  # elements from which a weight is unlikely to be in a core's own cache
 SIDE, PLANES, TAPS, RESULTS = 4, 16, 3, 4
-DIRECT_PRODUCTS = TAPS * TAPS * RESULTS
+AREA = TAPS * TAPS
+DIRECT_PRODUCTS = AREA * RESULTS
 SUM_PLANES = RESULTS + DIRECT_PRODUCTS
-PATCH, TRANSFORMED, FILTER = range(3)  # the stage's results
+MIDDLE = SIDE + 1  # a plane that all four results use
 FAST, DIRECT, NEITHER = range(3)  # the ways to make results
 
 
-def schedule_winograd(frame: CpuFrame) -> None:
-    _Winograd(frame).run()
+@schedule(WINOGRAD)
+def _schedule_winograd(frame: CpuFrame, call: Call) -> None:
+    _Winograd(frame, call).run()
+
+
+def _both_axes(mixed: Callable[[list[Value]], list[Value]], square: list[Value]) -> list[Value]:
+    """Transform the columns of a row-major square, and then its rows."""
+    side = math.isqrt(len(square))
+    columns = [mixed(square[x::side]) for x in range(side)]
+    return [value for row in zip(*columns, strict=True) for value in mixed(list(row))]
 
 
 class _Winograd:
-    def __init__(self, frame: CpuFrame) -> None:
-        self.frame, self.b = frame, frame.b
-        self.stage = stage = frame.kernel.stages[0]
-        down, across, _, _, columns, self.inputs = stage.extents
-        self.grid = (stage.rows, down, across)
+    def __init__(self, frame: CpuFrame, call: Call) -> None:
+        self.frame, self.b, [self.shape] = frame, frame.b, call.result_shapes
+        self.how: Direct = call.attribute
+        self.dtype = dtype = frame.kernel.stages[0].dtype
+        (self.image, self.weight), self.image_shape = frame.operands(), call.operand_shapes[0]
+        sizes = hint(call.operand_shapes[1][0]), hint(call.operand_shapes[1][1])
+        self.outputs, self.inputs = sizes[::-1] if self.how.is_transposed else sizes
+        self.grid = (self.shape[0], *(ceil_divide(side, 2) for side in self.shape[1:3]))
         self.squares = ix.product(self.grid)
-        self.tile = tile = choose_tile(frame.target, stage.dtype, self.squares, columns, exact=True)
+        self.tile = tile = choose_tile(frame.target, dtype, self.squares, self.outputs)
         self.strips = ceil_divide(self.squares, tile.rows)
-        self.panels = ceil_divide(stage.image[-1], tile.columns)  # none holds only padding
+        self.panels = ceil_divide(self.outputs, tile.columns)
 
-        fitting = PATCH_BYTES // (PLANES * hint(self.inputs) * stage.dtype.itemsize)
-        if PLANES * hint(self.inputs * columns) * stage.dtype.itemsize > CACHED_FILTER_BYTES:
-            fitting = max(fitting, FEWEST_SQUARES)
-        self.most_strips = ceil_divide(min(max(fitting, 1), MOST_SQUARES), tile.rows)
-        # One more vector in each row and plane keeps them out of each other's cache sets.
-        self.pitch = round_up(self.inputs, tile.lanes) + tile.lanes
-        self.patch_plane = self.most_strips * tile.rows * self.pitch + tile.lanes
-        self.sum_plane = self.most_strips * tile.rows * tile.columns + tile.lanes
-        self.patches = self.b.scratch("patches", stage.dtype, PLANES * self.patch_plane)
-        self.sums = self.b.scratch("sums", stage.dtype, SUM_PLANES * self.sum_plane)
+        fitting = PATCH_BYTES // (PLANES * self.inputs * dtype.itemsize)
+        self.most_strips = ceil_divide(min(max(fitting, FEWEST_SQUARES), MOST_SQUARES), tile.rows)
+        if isinstance(self.strips, int):
+            self.most_strips = min(self.most_strips, self.strips)
+        rows = self.most_strips * tile.rows
+        self.block = min(round_up(self.inputs, tile.lanes), BLOCK)
+        self.blocks = ceil_divide(self.inputs, self.block)
+        # One more line in each plane keeps them out of each other's cache sets.
+        self.patch_plane = rows * self.block + CACHE_LINE_ELEMENTS
+        self.filter_plane = self.block * tile.columns + CACHE_LINE_ELEMENTS
+        self.sum_plane = rows * tile.columns + CACHE_LINE_ELEMENTS
+        self.patches = self.b.scratch("patches", dtype, self.blocks * PLANES * self.patch_plane)
+        self.filters = self.b.scratch("filters", dtype, PLANES * self.filter_plane)
+        self.sums = self.b.scratch("sums", dtype, SUM_PLANES * self.sum_plane)
 
     def run(self) -> None:
         b, tile = self.b, self.tile
         down = ceil_divide(self.strips, self.most_strips)
         across: Index = 1
-        if hint(down) == 1 < hint(self.panels):
-            across = THREAD_COUNT
+        if hint(down) % 2 and self.panels > 1 and hint(self.squares) < 2 * self.outputs:
+            across = THREAD_COUNT  # patches cost less to transform twice than filters do
         else:
             down = round_up(down, THREAD_COUNT)
         with self.frame.tasks(down * across) as task:
@@ -85,7 +107,7 @@ class _Winograd:
             strips = share(b, self.strips, row, down, self.most_strips)
             panels = share(b, self.panels, column, across, self.panels)
             self.held = b.accumulator(constant(NEITHER, int64))  # whose patches scratch has
-            with b.loop(panels.length) as step:
+            with b.loop(panels.length) as step, b.when(b.less(0, b.index(strips.length))):
                 self.run_panel(strips, b.named(panels.start + step, self.panels - 1) * tile.columns)
 
     def run_panel(self, strips: Range, left: Index) -> None:
@@ -99,138 +121,175 @@ class _Winograd:
                 b.assign(self.held, b.index(way))
                 with b.loop(strips.length * self.tile.rows) as row:
                     square = clamped(b, top + row, self.squares, self.tile.rows)
-                    with b.when(is_fast):
-                        self.transform(b.unravel(square, self.grid), row)
-                    with b.when(is_direct):
-                        self.copy(b.unravel(square, self.grid), row)
-            self.multiply(is_fast, strips.length, left)
+                    self.pack_patch(b.unravel(square, self.grid), row, is_fast)
+            with b.loop(self.blocks) as block:
+                start = block * self.block
+                channels = Range(start, b.least(self.block, self.inputs - start))
+                self.pack_filters(left, channels, is_fast)
+                self.multiply(is_fast, strips.length, left, channels)
             with b.when(is_fast):
-                are_finite = self.transform_back(count, left)
+                are_finite = self.transform_back(count)
                 b.assign(wanted, b.select(are_finite, constant(NEITHER, int64), DIRECT))
             with b.when(is_direct):
                 self.mend(count, is_tried)
         with b.loop(count) as row:
             self.deliver(b.unravel(top + row, self.grid), row, left)
 
+    def filter_start(self, output: Index, channel: Index) -> Index:
+        if self.how.is_transposed:
+            return (channel * self.outputs + output) * AREA
+        return (output * self.inputs + channel) * AREA
+
+    def taps(self, outputs: list[Index], channel: Index) -> list[Value]:
+        """A vector over the outputs for each tap: all but the last by turning squares."""
+        b, side = self.b, len(outputs)
+        starts, taps = [self.filter_start(x, channel) for x in outputs], []
+        for first in range(0, AREA - 1, side):
+            taps += transposed(b, [b.load(self.weight, b.index(x + first), side) for x in starts])
+        taps.append(b.assemble([b.load(self.weight, b.index(x + AREA - 1)) for x in starts]))
+        return taps[::-1] if self.how.is_transposed else taps
+
     def is_worth_trying(self, left: Index) -> Value:
         """False if the filters of the first input already show a zero for every channel.
 
         That is so under any mask of the taps. To try in vain costs only time.
         """
-        b, flags = self.b, []
-        for span in self.spans(left):
-            middle = Points(self.frame, self.stage, [0, 0, 0, 1, 1, span, 0]).result(TRANSFORMED)
-            flags.append(b.and_(self.exists(span), b.equal(middle, middle)))
-        return b.any(functools.reduce(functools.partial(b.apply, ops.OR), flags))
-
-    def exists(self, span: Span) -> Value:
-        """Which of these channels are the result's. The others fill the last panel with zeros."""
-        b, outputs = self.b, self.stage.image[-1]
-        if outputs == self.stage.extents[-2]:
-            return constant(True, bool_, span.lanes)
-        lanes = b.lane_numbers(span.lanes, int32)
-        return b.less(lanes, b.cast(b.index(outputs - span.start), int32))
-
-    def spans(self, left: Index) -> list[Span]:
-        lanes = self.tile.lanes
-        return [Span(left + start, lanes) for start in range(0, self.tile.columns, lanes)]
-
-    def transform(self, where: list[Index], row: Index) -> None:
         b = self.b
+        is_any_dense = b.accumulator(constant(False, bool_))
+        with b.loop(b.least(self.tile.columns, self.outputs - left)) as column:
+            taps = b.load(self.weight, b.index(self.filter_start(left + column, 0)), AREA)
+            is_dense = b.not_(b.any(b.equal(taps, 0)))
+            b.assign(is_any_dense, b.apply(ops.OR, b.read(is_any_dense), is_dense))
+        return b.read(is_any_dense)
+
+    def pack_filters(self, left: Index, channels: Range, is_fast: Value) -> None:
+        b, width, side = self.b, self.tile.columns, min(self.tile.lanes, WIDEST_SQUARE)
+
+        def mixed(g: list[Value]) -> list[Value]:
+            ends = b.mul(b.add(g[0], g[2]), 0.5)
+            return [g[0], b.fma(g[1], 0.5, ends), b.fma(g[1], -0.5, ends), g[2]]
+
+        def put(planes: list[Value], row: Index) -> None:
+            for n, value in enumerate(planes):
+                b.store(self.filters, b.index(n * self.filter_plane + row), value)
+
+        with b.loop(channels.length) as channel, b.loop(width // side) as part:
+            outputs = [clamped(b, left + part * side + n, self.outputs, width) for n in range(side)]
+            taps, row = self.taps(outputs, channels.start + channel), channel * width + part * side
+            with b.when(is_fast):
+                planes, zeros = _both_axes(mixed, taps), (b.equal(tap, 0) for tap in taps)
+                has_zero = functools.reduce(functools.partial(b.apply, ops.OR), zeros)
+                planes[MIDDLE] = b.select(has_zero, math.nan, planes[MIDDLE])
+                put(planes, row)
+            with b.when(b.not_(is_fast)):
+                put(taps, row)
+
+    def pack_patch(self, where: list[Index], row: Index, is_fast: Value) -> None:
+        b, (image, *square), lengths = self.b, where, self.image_shape[1:3]
 
         def mixed(d: list[Value]) -> list[Value]:
             return [b.sub(d[0], d[2]), b.add(d[1], d[2]), b.sub(d[2], d[1]), b.sub(d[1], d[3])]
 
-        for span in sweep(b, 0, self.inputs, self.tile.lanes):
-            points = [
-                [Points(self.frame, self.stage, [*where, y, x, 0, span]) for y in range(SIDE)]
-                for x in range(SIDE)
-            ]
-            columns = [mixed([point.result(PATCH) for point in column]) for column in points]
-            for y in range(SIDE):
-                for x, value in enumerate(mixed([column[y] for column in columns])):
-                    self.put(y * SIDE + x, row, span, value)
+        def line(axis: int, step: Index) -> tuple[Index, Value]:
+            """The nearest row or column that exists, and whether it is the one that is wanted."""
+            wanted = 2 * square[axis] + step - self.how.stencil[axis].before
+            nearest = b.within(wanted, lengths[axis] - 1)
+            return nearest, b.equal(b.index(nearest), b.index(wanted))
 
-    def copy(self, where: list[Index], row: Index) -> None:
-        with self.b.loop(PLANES) as plane:
-            y, x = self.b.unravel(plane, (SIDE, SIDE))
-            for span in sweep(self.b, 0, self.inputs, self.tile.lanes):
-                point = Points(self.frame, self.stage, [*where, y, x, 0, span])
-                self.put(plane, row, span, point.result(PATCH))
+        def pixel(down: Index, across: Index, span: Span) -> Value:
+            (y, is_row), (x, is_column) = line(0, down), line(1, across)
+            at = b.index(ix.flatten((image, y, x, span.start), self.image_shape))
+            return b.select(b.and_(is_row, is_column), b.load(self.image, at, span.lanes), 0)
 
-    def put(self, plane: Index, row: Index, span: Span, value: Value) -> None:
-        at = plane * self.patch_plane + row * self.pitch + span.start
-        self.b.store(self.patches, self.b.index(at), self.b.splat(value, span.lanes))
+        def put(plane: Index, span: Span, value: Value) -> None:
+            at = (
+                ix.flatten((span.start // self.block, plane), (self.blocks, PLANES))
+                * self.patch_plane
+            )
+            at += row * self.block + span.start % self.block
+            b.store(self.patches, b.index(at), value)
 
-    def multiply(self, is_fast: Value, strips: Index, left: Index) -> None:
+        with b.when(is_fast):
+            for span in sweep(b, 0, self.inputs, self.tile.lanes):
+                patch = [pixel(*divmod(n, SIDE), span) for n in range(PLANES)]
+                for n, value in enumerate(_both_axes(mixed, patch)):
+                    put(n, span, value)
+        with b.when(b.not_(is_fast)), b.nest((SIDE, SIDE)) as (y, x):
+            for span in sweep(b, 0, self.inputs, self.tile.lanes):
+                put(y * SIDE + x, span, pixel(y, x, span))
+
+    def multiply(self, is_fast: Value, strips: Index, left: Index, channels: Range) -> None:
         """Each product takes one plane of the patches and one of the filters, into one of sums."""
         b, tile = self.b, self.tile
 
         def pick(fast: Index, direct: Index, end: Index) -> Index:
             return b.as_index(b.select(is_fast, b.index(fast), b.index(direct)), 0, end - 1)
 
-        def start(load: Load, tap: Sequence[Index], span: Span) -> Index:
-            point = Points(self.frame, self.stage, [0, 0, 0, *tap, span.start, 0])
-            return point.located(load.offset)
-
-        loads = [self.filters(which) for which in (TRANSFORMED, FILTER)]
-        filters = b.either(is_fast, *(self.frame.memories[load.buffer] for load in loads))
-        size = self.frame.kernel.buffers[loads[0].buffer].size
         with b.loop(pick(PLANES, DIRECT_PRODUCTS, DIRECT_PRODUCTS + 1)) as number:
             y, x, i, j = b.unravel(number, (TAPS, TAPS, 2, 2))
-            source = pick(number, (i + y) * SIDE + j + x, PLANES)
+            plane = channels.start // self.block * PLANES + pick(
+                number, (i + y) * SIDE + j + x, PLANES
+            )
+            filters = pick(number, y * TAPS + x, PLANES) * self.filter_plane
             result = pick(number, RESULTS + number, SUM_PLANES)
-            taps = ix.unflatten(number, (SIDE, SIDE))
-            starts = [
-                pick(start(loads[0], taps, span), start(loads[1], (y, x), span), size)
-                for span in self.spans(left)
-            ]
             with b.loop(strips) as strip:
-                self.accumulate(source, filters, starts, result, strip * tile.rows)
+                self.prefetch(left, channels.start, number, strip)
+                top = strip * tile.rows
+                rows = plane * self.patch_plane + top * self.block
+                self.accumulate(rows, filters, channels, result, top)
 
-    def filters(self, which: int) -> Load:
-        """Both kinds are prepared in panels, so they differ only in where a vector starts."""
-        load = self.stage.terms[self.stage.results[which]]
-        assert isinstance(load, Load) and self.stage.stride(load.offset, loop_name(5)) == PANEL
-        return load
+    def prefetch(self, left: Index, channel: Index, number: Index, strip: Index) -> None:
+        """A product's share of the filters that the next panel will want for these channels."""
+        if self.inputs * self.outputs * AREA < UNCACHED:
+            return
+        runs, length, step = self.tile.columns, self.block, self.filter_start(1, 0)
+        if self.how.is_transposed:
+            runs, length, step = length, runs, self.filter_start(0, 1)
+        strips = min(hint(self.strips), self.most_strips)
+        lines = ceil_divide(length * AREA, CACHE_LINE_ELEMENTS)
+        count = ceil_divide(runs * lines, PLANES * strips)
+        first = self.b.least(runs * lines, (number * strips + strip) * count)
+        with self.b.loop(count) as n:
+            run, line = ix.unflatten(self.b.named(first + n, runs * lines + count), (runs, lines))
+            at = self.filter_start(left + self.tile.columns, channel) + run * step
+            self.b.prefetch(self.weight, self.b.index(at + line * CACHE_LINE_ELEMENTS), to_l2=True)
 
     def accumulate(
-        self, source: Index, filters: Memory, starts: list[Index], result: Index, top: Index
+        self, patches: Index, filters: Index, channels: Range, result: Index, top: Index
     ) -> None:
         b, tile = self.b, self.tile
 
         def factors(k: Index) -> Factors:
-            vectors = [b.load(filters, b.index(at + k * PANEL), tile.lanes) for at in starts]
-            at = source * self.patch_plane + top * self.pitch + k
-            rows = range(tile.rows)
-            return [b.load(self.patches, b.index(at + i * self.pitch)) for i in rows], vectors
+            lanes, at = range(0, tile.columns, tile.lanes), filters + k * tile.columns
+            vectors = [b.load(self.filters, b.index(at + n), tile.lanes) for n in lanes]
+            rows = (patches + i * self.block + k for i in range(tile.rows))
+            return [b.load(self.patches, b.index(row)) for row in rows], vectors
 
-        cells = multiply(b, tile, self.stage.dtype, self.inputs, factors, unrolling(tile))
-        for (i, j), cell in cells.items():
-            b.store(self.sums, self.place(result, top + i, j * tile.lanes), b.read(cell))
+        unroll = unrolling(tile)
+        cells = multiply(
+            b, tile, self.dtype, channels.length, factors, unroll, self.inputs % unroll != 0
+        )
+        places = {cells[i, j]: self.place(result, top + i, j * tile.lanes) for i, j in cells}
+        add_to_sums(b, self.sums, places, channels.start)
 
     def place(self, plane: Index, row: Index, column: Index) -> Value:
         """Where a sum lies. A square's four results take the place of its first four planes."""
         return self.b.index(plane * self.sum_plane + row * self.tile.columns + column)
 
-    def transform_back(self, rows: Index, left: Index) -> Value:
+    def transform_back(self, rows: Index) -> Value:
         """Returns true only if all the results are finite."""
         b, lanes = self.b, self.tile.lanes
 
         def mixed(m: list[Value]) -> list[Value]:
             return [b.add(b.add(m[0], m[1]), m[2]), b.sub(b.sub(m[1], m[2]), m[3])]
 
-        probe = b.accumulator(constant(0, self.stage.dtype, lanes))
-        with b.loop(rows) as row, b.loop(self.tile.vectors) as vector:
-            places = [self.place(n, row, vector * lanes) for n in range(PLANES)]
-            planes = [b.load(self.sums, place, lanes) for place in places]
-            columns = [mixed(planes[x::SIDE]) for x in range(SIDE)]
-            results = [x for y in range(2) for x in mixed([column[y] for column in columns])]
+        probe = b.accumulator(constant(0, self.dtype, lanes))
+        with b.loop(rows * self.tile.vectors) as vector:
+            places = [self.place(n, 0, vector * lanes) for n in range(PLANES)]
+            results = _both_axes(mixed, [b.load(self.sums, place, lanes) for place in places])
             for place, result in zip(places, results, strict=False):
                 b.store(self.sums, place, result)
             total = b.add(b.add(*results[:2]), b.add(*results[2:]))
-            if (exists := self.exists(Span(left + vector * lanes, lanes))).constant is None:
-                total = b.select(exists, total, 0)
             b.assign(probe, b.add(b.read(probe), total))
         return b.not_(b.any(b.not_(self.is_finite(b.read(probe)))))
 
@@ -247,17 +306,12 @@ class _Winograd:
             b.store(self.sums, places[0], b.select(is_kept, fast, functools.reduce(b.add, taps)))
 
     def deliver(self, where: list[Index], row: Index, left: Index) -> None:
-        b, frame, (image, down, across) = self.b, self.frame, where
-        height, width, outputs = self.stage.image
+        b, (image, down, across), (batch, height, width, outputs) = self.b, where, self.shape
         rows = 2 if height % 2 == 0 else b.least(2, height - 2 * down)
         columns = 2 if width % 2 == 0 else b.least(2, width - 2 * across)
         with b.loop(rows) as i, b.loop(columns) as j:
             pixel = (image * height + 2 * down + i) * width + 2 * across + j
-            pixel = b.named(pixel, self.stage.rows * height * width - 1)
+            pixel = b.named(pixel, batch * height * width - 1)
             for span in sweep(b, left, outputs, self.tile.columns, self.tile.columns):
                 place = self.place(2 * i + j, row, span.start - left)
-                value = b.load(self.sums, place, span.lanes)
-                if memory := frame.memories.get(self.stage.buffer):
-                    frame.store_run(memory, pixel * outputs + span.start, value, span.mask)
-                registers = {self.stage.buffer: value}
-                frame.run_maps(frame.epilogue, [pixel], span, registers)
+                self.frame.finish_call(pixel, span, b.load(self.sums, place, span.lanes))

@@ -39,17 +39,15 @@ _ACTIONS = {
     Form.ROWS: _POINTWISE | REDUCTIONS,
     Form.COLUMNS: {Action.REDUCE_COLUMN, Action.MAP},
     Form.CONTRACT: {Action.CONTRACT, *PLAIN_STORES},
-    Form.WINOGRAD: {Action.WINOGRAD, *PLAIN_STORES},
     Form.SCAN: {Action.SCAN},
     Form.CUSTOM: {Action.CUSTOM, *PLAIN_STORES},
     Form.ATTENTION: {Action.ATTEND, Action.ATTEND_BACKWARD},
 }
 _RESULTS = {Action.CONTRACT: 2, Action.CHECK: 2, Action.ATTEND: 5, Action.ATTEND_BACKWARD: 9}
-_RESULTS |= {Action.WINOGRAD: 3, Action.CUSTOM: 0}
+_RESULTS |= {Action.CUSTOM: 0}
 _FIRST_ACTIONS = {
     Form.COLUMNS: Action.REDUCE_COLUMN,
     Form.CONTRACT: Action.CONTRACT,
-    Form.WINOGRAD: Action.WINOGRAD,
     Form.CUSTOM: Action.CUSTOM,
 }
 
@@ -87,9 +85,9 @@ def _verify_form(kernel: Kernel, number: int, stage: Stage) -> None:
     if number == 0:
         require(stage.action is _FIRST_ACTIONS.get(form, stage.action), misplaced)
     else:
-        require(stage.action not in (Action.CONTRACT, Action.WINOGRAD, Action.SCAN), misplaced)
+        require(stage.action not in (Action.CONTRACT, Action.SCAN), misplaced)
     require(stage.extents or not stage.has_axis, "has no loop for its axis")
-    if form not in (Form.CONTRACT, Form.WINOGRAD, Form.CUSTOM):
+    if form not in (Form.CONTRACT, Form.CUSTOM):
         same = hint(stage.rows) == hint(first.rows)
         require(same, f"has {stage.rows} rows, and stage 0 has {first.rows}")
     if form in (Form.MAP, Form.COLUMNS, Form.SCAN):

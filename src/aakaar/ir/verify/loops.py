@@ -126,8 +126,6 @@ class _Verifier:
                     _verify_arithmetic(op, result, operands)
                 elif op in (Instruction.LOAD, Instruction.GATHER, *PREFETCHES):
                     self.load(statement)
-                elif op is Instruction.EITHER:
-                    self.either(statement)
                 elif op is Instruction.FETCH_ADD:
                     require_count(operands, 2)
                     _require_type(result, statement.attribute.dtype, 1)
@@ -174,15 +172,6 @@ class _Verifier:
         self.use_as(offset, int64, lanes)
         if memory.start is not None:
             self.use_as(memory.start, int64, 1)
-
-    def either(self, let: Let) -> None:
-        require_count(let.operands, 1)
-        _require_type(let.operands[0], bool_, 1)
-        chosen = Memory(let.result.name, Space.INPUT, let.result.dtype)
-        for memory in let.attribute:
-            fits = memory in self.memories and memory._replace(name=chosen.name) == chosen
-            require(fits, f"{memory.name} is not an input of {chosen.dtype.name}")
-        self.memories.add(chosen)
 
     def load(self, let: Let) -> None:
         result, memory = let.result, let.attribute

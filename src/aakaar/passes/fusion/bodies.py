@@ -35,12 +35,12 @@ from aakaar.passes.copies import storage
 from aakaar.passes.fusion.calls import call_stage
 from aakaar.passes.fusion.regrid import split_at_divisions
 from aakaar.passes.fusion.stages import Stages
-from aakaar.rules import attention, combining, products, winograd, writes
+from aakaar.rules import attention, combining, products, writes
 from aakaar.rules import reduction_order as reductions
 
 At = tuple[Index, ...]  # an element's coordinates
 
-_FIXED_LOOPS = (products.CONTRACT, winograd.WINOGRAD, *attention.ATTENDS)
+_FIXED_LOOPS = (products.CONTRACT, *attention.ATTENDS)
 
 
 def write_bodies(function: Function, stages: Stages) -> dict[Node, Stage]:
@@ -144,8 +144,6 @@ class _Writer:
                 factors = self.value(a, (*batch, i, k)), self.value(b, (*batch, k, j))
                 stage = self.finish(Action.CONTRACT, at, *factors, combiner=adding(node.dtype))
                 return stage._replace(tf32=bool(node.attribute))
-            case winograd.WINOGRAD:
-                return self.winograd(node)
             case attention.ATTEND | attention.ATTEND_BACKWARD:
                 return self.attention(node)
             case combining.SCAN:
@@ -175,16 +173,6 @@ class _Writer:
         stage = self.finish(action, at, *values, combiner=combiner)
         stage = stage.reindexed({"along": start + step}, 1, *stage.extents)
         return stage._replace(limit=length - start) if block and length % block != 0 else stage
-
-    def winograd(self, node: Node) -> Stage:
-        """Its offset is that of an image. The plain filters are read only where they have taps."""
-        patches, *both_filters = node.operands
-        inputs, outputs = both_filters[0].shape[2:]
-        *square, y, x, output, k = self.loops((*patches.shape[:5], outputs, inputs))
-        results = [self.value(patches, (*square, y, x, k))]
-        results += [self.value(filters, (y, x, k, output)) for filters in both_filters]
-        stage = self.finish(Action.WINOGRAD, (square[0], 0, 0, 0), *results)
-        return stage._replace(image=node.shape[1:])
 
     def attention(self, node: Node) -> Stage:
         """Its offset is that of its first result."""

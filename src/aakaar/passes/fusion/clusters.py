@@ -17,7 +17,6 @@ _FORMS = {
     Action.REDUCE_ROW: Form.ROWS,
     Action.REDUCE_COLUMN: Form.COLUMNS,
     Action.CONTRACT: Form.CONTRACT,
-    Action.WINOGRAD: Form.WINOGRAD,
     Action.SCAN: Form.SCAN,
     Action.CUSTOM: Form.CUSTOM,
     Action.ATTEND: Form.ATTENTION,
@@ -25,7 +24,6 @@ _FORMS = {
 }
 _PRODUCT_LOOPS = {  # how many there are after the batch
     Action.CONTRACT: 3,
-    Action.WINOGRAD: 6,
     Action.ATTEND: 3,
     Action.ATTEND_BACKWARD: 3,
 }
@@ -45,7 +43,7 @@ def _size(stage: Stage) -> Index:
     """How many elements a map, a reduction or a contraction makes."""
     if stage.call:
         return ix.product(stage.call.result_shapes[0])
-    return ix.product((*stage.extents[:-6], *stage.image) if stage.image else stage.free_extents)
+    return ix.product(stage.free_extents)
 
 
 def _common_width(a: Index, b: Index) -> Index | None:
@@ -65,7 +63,7 @@ class Cluster:
         if first.call and first.has_epilogue:
             self._width = first.call.result_shapes[0][-1]
         elif self._is_product:
-            self._width = first.image[-1] if first.image else first.extents[-2]
+            self._width = first.extents[-2]
         else:
             self._width = regrid.run_length(first)
 

@@ -34,7 +34,6 @@ from aakaar.passes.fusion.traffic import (
 from aakaar.rules.attention import ATTENDS
 from aakaar.rules.combining import REDUCE
 from aakaar.rules.products import CONTRACT
-from aakaar.rules.winograd import WINOGRAD
 from aakaar.rules.writes import PIECE
 
 REPEATABLE = 6  # the cost up to which computing a value again beats storing and loading it
@@ -154,7 +153,7 @@ class Stages:
     @staticmethod
     def _repeats(node: Node, operand: Node) -> bool:
         """Whether `node` would compute each element of `operand` many times."""
-        if node.op in (CONTRACT, WINOGRAD):
+        if node.op is CONTRACT:
             return True
         if node.op in ATTENDS:
             return operand in node.operands[1:3]
@@ -178,7 +177,7 @@ class Stages:
         elif node.op in (ops.UPDATE, PIECE) or node.op.is_custom_call:
             for number in dense_operands(node):
                 self._choose(node.operands[number])
-        elif node.op in (CONTRACT, WINOGRAD):
+        elif node.op is CONTRACT:
             for operand in node.operands:
                 # Arithmetic is done once in the kernel before, but once a block in packing.
                 beneath = self._beneath.get(operand, operand)
