@@ -83,6 +83,24 @@ def test_plans_share_a_result_only_if_they_make_it_from_the_same_inputs_in_the_s
         np.testing.assert_array_equal(result, body(x, a, b))
 
 
+def test_results_that_differ_only_in_a_further_source_are_both_kept():
+    arrays = [numbers(8, seed=n) for n in range(4)]
+    function = compiled(lambda x, w, a, b: x * (w - a) + x / (w - b), *arrays, frozen=(1, 2, 3))
+    inputs = list(map(buffered, arrays))
+    wanted = run(function, inputs)
+    inputs[1].buffer.array(np.dtype(np.float32), (8,))[:] = np.nan  # which no later call reads
+    np.testing.assert_array_equal(run(function, inputs), wanted)
+
+
+def test_a_call_keeps_what_it_prepares_for_as_long_as_it_is_given_the_same_arrays():
+    arrays = layer_arrays()
+    layer = compiled(normed_layer, *arrays, frozen=(1, 2, 3))
+    [wanted] = layer(*arrays)
+    arrays[1] *= 2
+    np.testing.assert_array_equal(layer(*arrays)[0], wanted)
+    np.testing.assert_array_equal(layer(arrays[0], arrays[1].copy(), *arrays[2:])[0], 2 * wanted)
+
+
 def test_weights_that_are_joined_are_joined_once():
     def body(x, a, b):
         starts = build.extent(0), build.extent(16)

@@ -76,6 +76,7 @@ class CompiledFunction:
         self._kernels = link(self.plan, backend, options)
         self._bound: dict[Team, BoundPlan] = {}
         self._calls: BoundedCache[_Call] = BoundedCache(REMEMBERED_CALLS)
+        self._frozen: dict[int, tuple[object, Strided]] = {}  # the last array at each position
 
     def _renamed(self, sizes: Mapping[str, int]) -> dict[str, int]:
         return {new: sizes[old] for old, new in self._names.items()}
@@ -141,17 +142,24 @@ class CompiledFunction:
         arguments.require_counts(function, min(len(given), count), max(len(given) - count, 0))
         scalars: Any = given[count:]
         with lock:
-            inputs = [
-                arguments.stored(array, self.backend)
-                if self.backend.device
-                else arguments.lent(array)
-                for array in map(arguments.checked, range(count), given, function.inputs)
-            ]
+            inputs = [self._input(position, given[position]) for position in range(count)]
             outputs = self.run(inputs, scalars, **sizes)
             return [
                 arguments.as_array(x, output.dtype, self.backend)
                 for x, output in zip(outputs, function.outputs, strict=True)
             ]
+
+    def _input(self, position: int, given: object) -> Strided:
+        """A frozen input keeps its buffer for as long as each call gives the same array."""
+        if (last := self._frozen.get(position)) and last[0] is given:
+            return last[1]
+        array = arguments.checked(position, given, self.function.inputs[position])
+        made = (
+            arguments.stored(array, self.backend) if self.backend.device else arguments.lent(array)
+        )
+        if position in self.function.frozen:
+            self._frozen[position] = given, made
+        return made
 
     def _fit(
         self, inputs: Sequence[Strided], given: Mapping[str, int], donated: frozenset[int]

@@ -6,51 +6,52 @@ writes to a buffer sets its `prepared` to None.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 from aakaar.ir.plan import Prepared
 from aakaar.runtime.buffers import Buffer
 
-
-class _Kept(NamedTuple):
-    result: Buffer
-    stamps: list[object]  # of its further sources
+Label = tuple[Any, ...]  # a result's key, and a weak reference to each further source's shelf
 
 
 class Shelf:
-    """What is kept with one buffer. The stamp stands for its contents, and holds no memory."""
+    """What is kept with one buffer. It stands for the buffer's contents, and goes when they do."""
 
-    __slots__ = ("kept", "stamp")
+    __slots__ = ("__weakref__", "kept")
 
     def __init__(self) -> None:
-        self.kept: dict[str, _Kept] = {}
-        self.stamp = object()
+        self.kept: dict[Label, Buffer] = {}
+
+
+def _label(each: Prepared, inputs: Sequence[Buffer]) -> Label:
+    return (each.key, *[(x := inputs[n].prepared) and weakref.ref(x) for n in each.others])
 
 
 def find(wanted: Sequence[Prepared], inputs: Sequence[Buffer]) -> list[Buffer] | None:
     """The results that earlier runs have left, if all are there and still right."""
     found = []
-    for source, others, key, _ in wanted:
-        if (shelf := inputs[source].prepared) is None or (kept := shelf.kept.get(key)) is None:
+    for each in wanted:
+        shelf = inputs[each.source].prepared
+        if shelf is None or (result := shelf.kept.get(_label(each, inputs))) is None:
             return None
-        if others and kept.stamps != [(x := inputs[n].prepared) and x.stamp for n in others]:
-            return None
-        found.append(kept.result)
+        found.append(result)
     return found
 
 
 def discard(wanted: Sequence[Prepared], inputs: Sequence[Buffer]) -> None:
-    """Give up what is about to be made again, so that its memory serves for that."""
+    """Give up what is stale or about to be made again, so that its memory serves for that."""
     for each in wanted:
         if shelf := inputs[each.source].prepared:
-            shelf.kept.pop(each.key, None)
+            shelf.kept.pop(_label(each, inputs), None)
+            for label in [x for x in shelf.kept if not all(other() for other in x[1:])]:
+                del shelf.kept[label]
 
 
 def keep(wanted: Sequence[Prepared], inputs: Sequence[Buffer], results: Sequence[Buffer]) -> None:
-    def shelf_of(position: int) -> Shelf:
-        shelf = inputs[position].prepared = inputs[position].prepared or Shelf()
-        return shelf
-
-    for (source, others, key, _), result in zip(wanted, results, strict=True):
-        shelf_of(source).kept[key] = _Kept(result, [shelf_of(n).stamp for n in others])
+    for each, result in zip(wanted, results, strict=True):
+        for position in each.others:
+            inputs[position].prepared = inputs[position].prepared or Shelf()
+        shelf = inputs[each.source].prepared = inputs[each.source].prepared or Shelf()
+        shelf.kept[_label(each, inputs)] = result
