@@ -89,9 +89,34 @@ def test_images_are_padded_and_resized_with_their_gradients():
     assert_as_eager(each, x.requires_grad_())
 
 
-def test_upsampling_by_whole_factors_keeps_the_channels_last():
+def test_upsampling_and_a_global_pool_keep_the_channels_last():
+    def both(x):
+        return F.interpolate(x, scale_factor=2.0), F.adaptive_avg_pool2d(x, 1) * 3
+
     x = torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
-    assert_all_ours(lambda x: F.interpolate(x, scale_factor=2.0), x)
+    assert_all_ours(both, x)
+    assert_as_eager(both, x.requires_grad_())
+
+
+def test_as_strided_reads_memory_in_eagers_order():
+    def both(x):
+        return [(y * 2).as_strided((3, 2), (2, 1)) + 1 for y in (x, x.t())]
+
+    assert_as_eager(both, torch.arange(6.0).view(2, 3))
+
+
+def test_values_that_come_not_to_fit_their_positions_are_refused():
+    def write(x, at, values):
+        return x.index_put((at,), values)
+
+    x, at = torch.zeros(9), torch.arange(4)
+    values = torch.ones(4)
+    torch._dynamo.maybe_mark_dynamic(at, 0)
+    torch._dynamo.maybe_mark_dynamic(values, 0)
+    ours = compiled(write, dynamic=None)
+    assert_same(ours(x, at, values), write(x, at, values))
+    with pytest.raises(RuntimeError, match="shape mismatch"):
+        ours(x, torch.arange(6), torch.ones(3))
 
 
 @pytest.mark.slow
@@ -148,6 +173,8 @@ def test_the_fused_layers_of_inference_are_ours():
         (lambda x, at: at.new_full((2,), 300, dtype=torch.int8), "without overflow"),
         (lambda x, at: F.hardswish(at), "not implemented for 'Long'"),
         (lambda x, at: F.mish(at), "not implemented for 'Long'"),
+        (lambda x, at: F.layer_norm(x, (2,), x.double()), "mixed dtype"),
+        (lambda x, at: x.slice_scatter(x[:1]), "size equal"),
         (lambda x, at: x.index_add(0, at, x), "out of"),
         (lambda x, at: F.binary_cross_entropy(x, x / 2), "between 0 and 1"),
     ],

@@ -9,6 +9,7 @@ Values are logical: strides matter only where a tensor enters or leaves a functi
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -140,6 +141,15 @@ class _Call(Call):
 
     def memory_order(self) -> tuple[int, ...]:
         return self._translation.order_of(self._metas[0])
+
+    def reads_plain_memory(self) -> bool:
+        x = self._node.args[0]
+        if type(x.target) is not torch._ops.OpOverload or x.target.is_view:
+            return False
+        meta = self._translation.descriptions[x]
+        steps = (math.prod(meta.shape[axis + 1 :]) for axis in range(len(meta.shape)))
+        axes = zip(meta.shape, meta.strides, steps, strict=True)
+        return meta.offset == 0 and all(n == 1 or stride == step for n, stride, step in axes)
 
     def promoted(self) -> DType:
         pair = [x.meta["val"] if isinstance(x, fx.Node) else x for x in self._node.args[:2]]

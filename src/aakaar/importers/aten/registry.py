@@ -71,6 +71,10 @@ class Call(ABC):
         """The first result's axes, from the outermost in eager's memory."""
 
     @abstractmethod
+    def reads_plain_memory(self) -> bool:
+        """Whether the first argument is row-major in eager, in memory that its op allocated."""
+
+    @abstractmethod
     def promoted(self) -> DType:
         """The common type of the first two arguments."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 from aakaar.importers.aten.registry import (
     Call,
@@ -18,7 +19,7 @@ from aakaar.importers.aten.registry import (
 from aakaar.ir import build, ops
 from aakaar.ir.build import extent, reshape
 from aakaar.ir.graph import Node, constant
-from aakaar.ir.index import Index, ceil_divide
+from aakaar.ir.index import Index, ceil_divide, product
 from aakaar.ir.sizes import at_least, at_most, fixed
 
 MOST_OVERLAPS = 16  # of windows, as each is a term of their gradient
@@ -152,6 +153,24 @@ def _diagonal(call: Call, x: Node, offset: int, first: int, second: int) -> Node
 def _diagonal_scatter(call: Call, base: Node, new: Node, offset: int, *dims: int) -> Node:
     target = _diagonal_of(build.place(base), offset, dims[0], dims[1], new.shape[-1])
     return _through(base, target, new)
+
+
+@lowering("as_strided")
+def _as_strided(
+    call: Call, x: Node, shape: Sequence[Index], strides: Sequence[Index], offset: Index | None
+) -> Node:
+    """Only as a reshape, as when PyTorch restrides a global pool's result or its gradient."""
+    moving = [axis for axis, length in enumerate(shape) if length != 1]
+    found = (*(strides[axis] for axis in moving), product(shape), offset or 0)
+    dense = (*(product(shape[axis + 1 :]) for axis in moving), x.size, 0)
+    refuse(not (call.reads_plain_memory() and are_equal(found, dense)), "it is no mere reshape")
+    return reshape(x, tuple(shape))
+
+
+@lowering("as_strided_scatter")
+def _as_strided_scatter(call: Call, base: Node, new: Node, *layout: Any) -> Node:
+    refuse(not are_equal(new.shape, _as_strided(call, base, *layout).shape), "it does not fit")
+    return reshape(new, base.shape)
 
 
 @lowering("unfold")
