@@ -113,6 +113,7 @@ def _time_calls(
 
 
 def _time_first_calls(row: Row, workers: Sequence[Worker], trial: Trial) -> None:
+    start, outside_before = time.perf_counter(), _outside_seconds()
     for contestant in (worker.contestant for worker in workers):
         with (
             TemporaryDirectory() as empty,
@@ -120,6 +121,14 @@ def _time_first_calls(row: Row, workers: Sequence[Worker], trial: Trial) -> None
             attempt(row, fresh),
         ):
             row.seconds[contestant] = fresh.first_call(row.workload.name, row.size, trial)
+    row.outside_load = (_outside_seconds() - outside_before) / (time.perf_counter() - start)
+
+
+def _outside_seconds() -> float:
+    """CPU time spent by all but this process, its ended children and the compilers they ran."""
+    ours = os.times()
+    children = ours.children_user + ours.children_system
+    return machine.busy_seconds() - ours.user - ours.system - children
 
 
 def _parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
