@@ -38,7 +38,7 @@ class ReductionOrder(NamedTuple):
     longest_lone_scan: int | None = None
     has_welford: bool = False  # a variance down columns takes one pass, and not two
     sees_through_maps: bool = False  # to the order in memory of what they read
-    merges_axes: bool = False  # neighbouring axes are reduced as one
+    merges_axes: bool = False  # neighbouring axes are reduced as one, and not only long columns
 
 
 class Target:

@@ -13,11 +13,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from aakaar.ir import build
+from aakaar.ir import build, ops
+from aakaar.ir.build import extent
 from aakaar.ir.function import Function
 from aakaar.ir.graph import Node, hand_on
+from aakaar.ir.sizes import Shape
 from aakaar.ir.target import Target
 from aakaar.rules.writes import CAT, PIECE, pieces_of
+
+START = "start"  # why a number is stored
 
 
 class _Run(NamedTuple):
@@ -25,6 +29,13 @@ class _Run(NamedTuple):
 
     longer: dict[Node, _Run]  # by the next piece
     cats: list[Node]  # that consist of just these
+
+
+class _Written(NamedTuple):
+    """The whole once a concatenation's pieces are in it, and where they end."""
+
+    whole: Node
+    end: Node
 
 
 def concatenate_in_place(function: Function, target: Target) -> Function:
@@ -37,24 +48,33 @@ def concatenate_in_place(function: Function, target: Target) -> Function:
         longest[cat] = longest[extended[cat][0]] if cat in extended else cat
     begun = {later: (count, cat) for cat, (later, count) in extended.items()}
     made: dict[Node, Node] = {}
-    wholes: dict[Node, Node] = {}  # once a concatenation's pieces have been written
+    written: dict[Node, _Written] = {}
     for node in function.nodes:
-        if node not in longest:
-            made[node] = node.with_operands(made[x] for x in node.operands)
-            continue
-        count, before = begun.get(node, (0, node))
-        whole, axis = wholes.get(before), node.attribute
-        pieces = [(made[x], made[start]) for x, start in pieces_of(node.operands)[count:]]
-        for piece, start in sorted(pieces, key=lambda pair: pair[0].serial):  # as they are made
-            if 0 not in piece.shape:
-                operands = (build.cast(piece, node.dtype), start, *([whole] if whole else []))
-                whole = Node(PIECE, node.dtype, longest[node].shape, operands, axis)
-        assert whole is not None
-        wholes[node] = whole
-        made[node] = build.narrow(whole, axis, build.extent(0), node.shape[axis])
-        if node.origin is not None:
-            hand_on(node.origin, [made[node]])
+        made[node] = own = node.with_operands(made[x] for x in node.operands)
+        if node in longest:
+            count, before = begun.get(node, (0, node))
+            written[node] = _write(own, count, written.get(before), longest[node].shape)
+            length = node.shape[node.attribute]
+            made[node] = build.narrow(written[node].whole, node.attribute, extent(0), length)
+            if node.origin is not None:
+                hand_on(node.origin, [made[node]])
     return function.returning(made[output] for output in function.outputs)
+
+
+def _write(cat: Node, count: int, before: _Written | None, shape: Shape) -> _Written:
+    """Write the pieces after the first `count`, which are there from `before`."""
+    axis, pieces = cat.attribute, pieces_of(cat.operands)[count:]
+    whole, end = before.whole if before else None, extent(cat.shape[axis])
+    if before and len(pieces) == 1:  # its start is read from memory, so layers share a kernel
+        [(piece, _)] = pieces
+        start = build.like(ops.COPY, before.end, attribute=START)
+        pieces, end = [(piece, start)], start + extent(piece.shape[axis])
+    for piece, start in sorted(pieces, key=lambda pair: pair[0].serial):  # as they are made
+        if 0 not in piece.shape:
+            operands = (build.cast(piece, cat.dtype), start, *([whole] if whole else []))
+            whole = Node(PIECE, cat.dtype, shape, operands, axis)
+    assert whole is not None
+    return _Written(whole, end)
 
 
 def _extensions(cats: list[Node]) -> dict[Node, tuple[Node, int]]:

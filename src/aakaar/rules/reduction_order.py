@@ -96,10 +96,11 @@ def _reduce_stored(
     combiner: Combiner, axes: Sequence[int], values: tuple[Node, ...]
 ) -> tuple[Node, ...]:
     left = sorted(axis for axis in axes if values[0].shape[axis] != 1)
+    merges = current_order().merges_axes or _are_long_columns(values[0].shape, left)
     while left:
         shape, end = values[0].shape, left[-1] + 1
         start = left.pop()
-        while left and _merges(shape, left[-1], start, end):
+        while left and merges and _merges(shape, left[-1], start, end):
             start = left.pop()
         if start == end - 1:
             values = _reduce_axis(combiner, start, values)
@@ -111,9 +112,16 @@ def _reduce_stored(
     return values
 
 
+def _are_long_columns(shape: Shape, axes: Sequence[int]) -> bool:
+    """As a batch norm's are. Merged, they take two kernels however many axes they have."""
+    if len(axes) < 2 or is_row(shape, axes[-1]):
+        return False
+    return not at_most(product(shape[axis] for axis in axes), COLUMN_BLOCK)
+
+
 def _merges(shape: Shape, outer: int, start: int, end: int) -> bool:
     """Whether the axis `outer` is reduced as one with those from `start` to `end`."""
-    if not current_order().merges_axes or product(shape[outer + 1 : start]) != 1:
+    if product(shape[outer + 1 : start]) != 1:
         return False
     if product(shape[:outer]) != 1 or not is_row(shape, end - 1):
         return True

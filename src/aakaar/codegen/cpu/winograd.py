@@ -41,8 +41,7 @@ from aakaar.ir.sizes import hint
 from aakaar.rules.direct import Direct
 from aakaar.rules.winograd import WINOGRAD
 
-PATCH_BYTES = 3 << 20  # of a block's transformed patches
-FEWEST_SQUARES, MOST_SQUARES = 100, 200  # in a block; each block transforms its filters again
+FEWEST_SQUARES, MOST_SQUARES = 64, 192  # in a block
 BLOCK = 64  # input channels, whose transformed filters stay in L2
 UNCACHED = 1 << 17  # elements from which a weight is unlikely to be in a core's own cache
 SIDE, PLANES, TAPS, RESULTS = 4, 16, 3, 4
@@ -79,8 +78,9 @@ class _Winograd:
         self.strips = ceil_divide(self.squares, tile.rows)
         self.panels = ceil_divide(self.outputs, tile.columns)
 
-        fitting = PATCH_BYTES // (PLANES * self.inputs * dtype.itemsize)
-        self.most_strips = ceil_divide(min(max(fitting, FEWEST_SQUARES), MOST_SQUARES), tile.rows)
+        # Each block transforms the filters again, but a small one keeps its patches in L2.
+        squares = min(max(2 * self.outputs, FEWEST_SQUARES), MOST_SQUARES)
+        self.most_strips = ceil_divide(squares, tile.rows)
         if isinstance(self.strips, int):
             self.most_strips = min(self.most_strips, self.strips)
         rows = self.most_strips * tile.rows

@@ -134,7 +134,7 @@ class _Fuser:
 
     def reads_whole(self, stage: Stage, buffer: int) -> bool:
         size = self.nodes[buffer].size
-        if stage.limit is not None and self.limits.saves_traffic:  # its last block is ragged
+        if stage.limit is not None:  # its last block is ragged
             return hint(size) <= hint(stage.points) < 2 * hint(size)
         return size == stage.points
 

@@ -101,7 +101,7 @@ class Stages:
     def _visit(self, node: Node) -> None:
         operands = list(dict.fromkeys(node.operands))
         for operand in operands:
-            if self._repeats(node, operand) and self._cost(operand) > REPEATABLE:
+            if self._repeats(node, operand) and not self._is_worth_repeating(operand):
                 self._choose(self._narrowest(operand))
         if any(x in self.chosen or x in self._late for x in operands):
             self._late.add(node)
@@ -126,6 +126,13 @@ class Stages:
         if self._is_worth_sharing(node) and is_computed(held) and held not in self.chosen:
             self.chosen.add(held)
             self._shared.add(held)
+
+    def _is_worth_repeating(self, node: Node) -> bool:
+        """Not if it is costly, nor if it can join a map of inputs, as a shift does its scale."""
+        held = self._beneath.get(node, node)
+        maps = (x for x in held.operands if x.op.kind is Kind.ELEMENTWISE and x.shape == held.shape)
+        can_join = any(x in self.chosen and x not in self._late for x in maps)
+        return self._cost(node) <= REPEATABLE and not (can_join and not self._limits.saves_traffic)
 
     def _is_worth_sharing(self, node: Node) -> bool:
         users = self.users[node]
