@@ -155,6 +155,17 @@ def test_a_mask_that_hides_whole_blocks_gives_what_the_formula_does(spoilt):
 
 
 @pytest.mark.cpu_only
+def test_a_bias_with_its_heads_last_is_turned_once_for_all_layers():
+    x, values = make(sample((3, 10, 4))), sample((10, 10, 3))
+    results = [
+        attention(attention(x, x, x, bias), x, x, bias)
+        for bias in (make(values).permute(2, 0, 1), make(values.transpose(2, 0, 1).copy()))
+    ]
+    assert [len(aakaar.explain(result).kernels) for result in results] == [3, 2]
+    assert_equal(results[0], read(results[1]))
+
+
+@pytest.mark.cpu_only
 def test_a_row_masked_by_a_huge_number_has_the_gradient_of_even_weights():
     value = make(sample((8, 4)), requires_grad=True)
     x, mask = make(sample((8, 4))), make(np.full((8, 8), np.finfo(np.float32).min))

@@ -14,6 +14,7 @@ from aakaar.ir.sizes import collecting_guards
 from aakaar.ir.target import Target
 from aakaar.passes.attention import prepare_attention
 from aakaar.passes.autodiff import differentiate
+from aakaar.passes.biases import store_biases_by_head
 from aakaar.passes.channels import keep_channels_last
 from aakaar.passes.concatenation import concatenate_in_place
 from aakaar.passes.copies import cut_tangled_views, give_memory, take_snapshots
@@ -34,6 +35,7 @@ Pass = Callable[[Function], Function]
 OPTIMIZATIONS: list[Pass] = [
     prune_loops,
     simplify,
+    store_biases_by_head,
     pack_frozen,
     hoist_frozen,
     cut_tangled_views,

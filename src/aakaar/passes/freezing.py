@@ -141,6 +141,7 @@ def hoist_frozen(function: Function) -> Function:
 def _is_worth_keeping(node: Node, frozen: Frozen) -> bool:
     if node.op is ops.INPUT or _is_free(node) or is_tuple(node):
         return False
-    is_costly = node.op.kind is not Kind.ELEMENTWISE or node.op.cost >= REPEATABLE
+    is_stored = node.op.kind is not Kind.ELEMENTWISE or node.op is ops.COPY
+    is_costly = is_stored or node.op.cost >= REPEATABLE
     allowed = max(frozen.source_bytes(node), COSTLY_BYTES if is_costly else SMALL_BYTES)
     return _nbytes(node) <= allowed
