@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from aakaar.importers.aten.registry import RANDOM, Call, Operand, as_node, lowering
+from aakaar.importers.aten.registry import RANDOM, Call, Operand, as_node, lowering, refuse
 from aakaar.ir.build import cast, extent, narrow, reshape, where
 from aakaar.ir.dtypes import bool_, float32
 from aakaar.ir.graph import Node, constant
@@ -34,4 +34,12 @@ def _seeded_dropout(call: Call, x: Node, p: Operand, seed: Node) -> list[Node]:
     return _dropped(call, x, p, stream_of(seed))
 
 
-RANDOM.add(_dropout)
+@lowering("bernoulli.p")
+def _bernoulli(call: Call, x: Node, p: Operand, generator: object) -> Node:
+    """The mask of whole channels or whole examples, as in stochastic depth."""
+    refuse(generator is not None, "it has a generator of its own")
+    refuse(isinstance(p, Node) or not 0 <= p <= 1, "its probability may be out of range")
+    return ~kept(x.shape, as_node(p, float32), *call.random_stream())
+
+
+RANDOM.update((_dropout, _bernoulli))
