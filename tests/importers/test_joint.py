@@ -122,3 +122,18 @@ def test_weight_norm_is_compiled_both_ways():
     with watching() as left_to_pytorch:
         run(x).sum().backward()
     assert not any("norm" in name for name in left_to_pytorch)
+
+
+def test_stochastic_depth_is_compiled_and_keeps_its_share_of_examples():
+    def function(x):
+        y = x.exp()
+        return y * y.new_empty(len(y), 1).bernoulli_(0.75)
+
+    x, run = torch.zeros(4000, 2, requires_grad=True), compiled(function)
+    first = run(x)
+    with watching() as left_to_pytorch:
+        result = run(x)
+    assert not any("bernoulli" in name for name in left_to_pytorch)
+    assert not torch.equal(result, first)
+    assert result.mean().item() == pytest.approx(0.75, abs=0.03)
+    assert torch.equal(torch.autograd.grad(result.sum(), x)[0], result)

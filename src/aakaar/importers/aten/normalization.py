@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from aakaar.importers.aten.registry import Call, Operand, as_node, axis_of, lowering, refuse
-from aakaar.ir import build
+from aakaar.ir import build, ops
 from aakaar.ir.build import cast, like, reshape, widen
 from aakaar.ir.graph import Node, constant
 from aakaar.ir.index import Index
@@ -171,6 +171,8 @@ def _batch_norm_backward(
     *_: object,
 ) -> list[Node]:
     refuse(0 in x.shape, "its input is empty")
+    if grad.op is ops.WHERE:  # a ReLU's, whose mask two passes would otherwise read
+        grad = build.dense(grad)
     grad, x, axes = widen(grad), widen(x), (0, *range(2, x.rank))
     if is_training:
         weight, mean, inverse = _per_channel(x, weight, mean, inverse)
