@@ -19,6 +19,7 @@ from torch._C import DispatchKey
 from torch._prims_common import compute_elementwise_output_logical_to_physical_perm as order_of
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from aakaar.importers import seeded
 from aakaar.importers.options import BackendOptions
@@ -87,9 +88,11 @@ def _attention(
 
 
 def _suits_our_kernels(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> bool:
-    """A mask's gradient is as large as the scores, and `torch.func` has no rules for our ops."""
+    """Subclasses and `torch.func` know no op of ours. A mask's gradient needs all the scores."""
     is_transformed = torch._C._functorch.peek_interpreter_stack() is not None
     if is_transformed or torch.autograd.forward_ad._current_level >= 0:
+        return False
+    if any(map(is_traceable_wrapper_subclass, (query, key, value, mask))):
         return False
     if any(x.is_nested or x.ndim != 4 for x in (query, key, value)):
         return False
