@@ -91,7 +91,7 @@ class Case:
         if self.op.name in ("var_mean", "std_mean"):  # whose mean is Welford's in eager
             return self
         other = self.changed(lambda x: sprinkled(x) if x.dtype is dtype else x)
-        if "conv" in self.op.name:  # a filter may multiply the zeros of padding
+        if re.search("conv|(batch|instance|group)_norm", self.op.name):  # by an infinite weight
             other.tensors[1:] = self.tensors[1:]
         other.is_special = True
         return other

@@ -127,6 +127,10 @@ def test_a_roll_serves_lengths_on_both_sides_of_its_shift():
         assert_same(rolled(x), x.roll(5))
 
 
+def test_a_power_in_place_is_not_taken_for_the_power_of_a_number():
+    assert_as_eager(lambda x: (x + 1).pow_(2), torch.arange(3.0))
+
+
 def test_index_copy_writes_rows_of_a_cache_in_place():
     cache, at, rows = torch.zeros(2, 6, 4), torch.tensor([4]), torch.ones(2, 1, 4)
     write, address = compiled(lambda: cache.index_copy_(1, at, rows).sum()), cache.data_ptr()

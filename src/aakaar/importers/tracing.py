@@ -178,8 +178,8 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         twin = getattr(packet, op._overloadname, None)
         if op.namespace != "aten" or twin is None or id(target) not in self._aliases:
             raise _NotPlain
-        names = [[x.name for x in each._schema.arguments] for each in (op, twin)]
-        if twin._schema.is_mutable or twin.is_view or names[0] != names[1]:
+        ours, its = ([(x.name, x.type) for x in y._schema.arguments] for y in (op, twin))
+        if twin._schema.is_mutable or twin.is_view or ours != its:
             raise _NotPlain
         new = self._again(twin, target, *args, **kwargs)
         if _layout(new) != _layout(target):
