@@ -39,17 +39,21 @@ def correlated():
     return np.einsum("ncyxij,ocij->noyx", windows, FILTERS)
 
 
-def depthwise_gradient():
-    filters = make(FILTERS[0, :, None], requires_grad=True)
-    result = aakaar.nn.functional.conv2d(make(IMAGE), filters, groups=17)
+def filters_gradient(filters, groups):
+    """Of half the sum of the squares of a strided convolution."""
+    filters = make(filters, requires_grad=True)
+    result = aakaar.nn.functional.conv2d(make(IMAGE), filters, stride=2, groups=groups)
     result.backward(result.detach())
-    return filters.grad[:, 0]
+    return filters.grad
 
 
-def depthwise_gradient_in_numpy():
+def filters_gradient_in_numpy(filters, groups):
     windows = np.lib.stride_tricks.sliding_window_view(IMAGE.astype(float), (3, 3), (2, 3))
-    result = np.einsum("ncyxij,cij->ncyx", windows, FILTERS[0])
-    return np.einsum("ncyxij,ncyx->cij", windows, result)
+    windows = windows[:, :, ::2, ::2].reshape(2, groups, -1, 4, 3, 3, 3)
+    result = np.einsum(
+        "ngcyxij,gocij->ngoyx", windows, filters.reshape(groups, -1, *filters.shape[1:])
+    )
+    return np.einsum("ngcyxij,ngoyx->gocij", windows, result).reshape(filters.shape)
 
 
 def attention_gradient():
@@ -108,7 +112,14 @@ FORMS = {
     ),
     "windows": (lambda: convolved(stride=2), correlated()[..., ::2, ::2]),
     "winograd": (lambda: convolved(stride=1), correlated()),
-    "depthwise": (depthwise_gradient, depthwise_gradient_in_numpy()),
+    "direct_weight": (
+        lambda: filters_gradient(FILTERS[:21], 1),
+        filters_gradient_in_numpy(FILTERS[:21], 1),
+    ),
+    "depthwise": (
+        lambda: filters_gradient(FILTERS[0, :, None], 17),
+        filters_gradient_in_numpy(FILTERS[0, :, None], 17),
+    ),
     "attention": (attention_gradient, softmax(A @ A.T / 45).T @ np.ones((37, 45))),
     "custom": (launched, A[:, ::-1] + A[:, ::3].sum(1, keepdims=True)),
     "update": (lambda: written(make(A)), written(A.copy())),
