@@ -111,6 +111,21 @@ def test_a_dense_filter_sees_nothing_outside_its_window(value):
     assert_same_bits(after[:, :, outside], before[:, :, outside])
 
 
+@pytest.mark.parametrize(
+    ("shape", "taps", "stride"), [((32, 27, 29), (3, 3), 2), ((128, 1, 515), (1, 3), (1, 2))]
+)
+def test_strided_windows_also_hide_what_lies_outside_or_under_a_zero(torch, shape, taps, stride):
+    image, filters = sample((1, *shape)), sample((shape[0], shape[0], *taps), seed=1) / 16
+    filters[5, :, :, 2] = 0
+    found = F.conv2d(make(image), make(filters), stride=stride)
+    assert uses_winograd(found)
+    wanted = torch.conv2d(torch.tensor(image), torch.tensor(filters), stride=stride)
+    assert_close(found, wanted.numpy(), atol=2e-5)
+    image[..., 4] = 1e30  # under the last tap of window 1, and the first of window 2
+    is_changed = bits(F.conv2d(make(image), make(filters), stride=stride)) != bits(found)
+    assert not np.delete(is_changed, [1, 2], -1).any() and not is_changed[:, 5, :, 1].any()
+
+
 @pytest.mark.parametrize("wrap", [lambda f: f, aakaar.jit], ids=["plain", "jit"])
 def test_a_filter_may_gain_and_lose_its_zeros(wrap):
     weight, convolve = make(FILTERS), wrap(lambda x, w: F.conv2d(x, w, padding=1))

@@ -55,6 +55,21 @@ def add_to_sums(b: Builder, sums: Memory, places: dict[Value, Value], channel: I
         b.store(sums, at, b.read(total))
 
 
+@contextmanager
+def results_of(
+    b: Builder, cell: Sequence[Index], sides: Sequence[int], places: Sequence[Index]
+) -> Iterator[tuple[Index, Index]]:
+    """Loop over a cell's results that exist, yielding the number of each among all, and in it."""
+    corner = [at * side for at, side in zip(cell[1:], sides, strict=True)]
+    counts = [
+        side if length % side == 0 else b.least(side, length - at)
+        for side, length, at in zip(sides, places[1:], corner, strict=True)
+    ]
+    with b.nest(counts) as (i, j):
+        place = ix.flatten((cell[0], corner[0] + i, corner[1] + j), places)
+        yield b.named(place, ix.product(places) - 1), i * sides[1] + j
+
+
 class _Direct:
     def __init__(self, frame: CpuFrame, call: Call) -> None:
         self.frame, self.b, [self.shape] = frame, frame.b, call.result_shapes
@@ -230,16 +245,9 @@ class _Direct:
         lanes = math.gcd(vector_lanes(frame, frame.epilogue), self.unit)
         left = units.start * self.unit
         with self.box.each_cell() as (number, position):
-            image, *cell = (start + at for (start, _), at in zip(cells, position, strict=True))
-            corner = [at * spacing for at, spacing in zip(cell, self.spacings, strict=True)]
-            counts = [
-                spacing if length % spacing == 0 else b.least(spacing, length - at)
-                for spacing, length, at in zip(self.spacings, places[1:], corner, strict=True)
-            ]
-            with b.nest(counts) as phases:
-                at = (image, corner[0] + phases[0], corner[1] + phases[1])
-                place = b.named(ix.flatten(at, places), ix.product(places) - 1)
-                row = ix.flatten(phases, self.spacings) * self.plane + number * self.pitch
+            cell = [start + at for (start, _), at in zip(cells, position, strict=True)]
+            with results_of(b, cell, self.spacings, places) as (place, phase):
+                row = phase * self.plane + number * self.pitch
                 for span in sweep(b, left, outputs, lanes, units.length * self.unit):
                     value = b.load(self.sums, b.index(row + span.start - left), span.lanes)
                     frame.finish_call(place, span, value)

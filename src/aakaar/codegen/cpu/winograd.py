@@ -1,4 +1,4 @@
-"""The schedule for a convolution by Winograd's F(2x2, 3x3).
+"""The schedule for a convolution by Winograd's method, here with the counts of F(2x2, 3x3).
 
     for each task: a block of squares by a block of panels
         for each panel of output channels
@@ -22,15 +22,15 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 
-from aakaar.codegen.builder import constant
-from aakaar.codegen.cpu.direct import add_to_sums
+from aakaar.codegen.builder import Builder, constant
+from aakaar.codegen.cpu.direct import add_to_sums, results_of
 from aakaar.codegen.cpu.frame import CpuFrame, schedule
 from aakaar.codegen.cpu.maps import CACHE_LINE_ELEMENTS
 from aakaar.codegen.cpu.tiles import THREAD_COUNT, Range, choose_tile, clamped, share, unrolling
 from aakaar.codegen.microkernel import Factors, multiply
-from aakaar.codegen.spans import WIDEST_SQUARE, Span, sweep, transposed
+from aakaar.codegen.spans import WIDEST_SQUARE, Span, filled, sweep, transposed
 from aakaar.ir import index as ix
 from aakaar.ir import ops
 from aakaar.ir.dtypes import bool_, int64
@@ -39,16 +39,11 @@ from aakaar.ir.kernel import Call
 from aakaar.ir.loops import Value
 from aakaar.ir.sizes import hint
 from aakaar.rules.direct import Direct
-from aakaar.rules.winograd import WINOGRAD
+from aakaar.rules.winograd import WINOGRAD, Matrix, schemes
 
 FEWEST_SQUARES, MOST_SQUARES = 64, 192  # in a block
-BLOCK = 64  # input channels, whose transformed filters stay in L2
+PLANE_BLOCK, LINE_BLOCK = 64, 128  # input channels, whose transformed filters stay in L2
 UNCACHED = 1 << 17  # elements from which a weight is unlikely to be in a core's own cache
-SIDE, PLANES, TAPS, RESULTS = 4, 16, 3, 4
-AREA = TAPS * TAPS
-DIRECT_PRODUCTS = AREA * RESULTS
-SUM_PLANES = RESULTS + DIRECT_PRODUCTS
-MIDDLE = SIDE + 1  # a plane that all four results use
 FAST, DIRECT, NEITHER = range(3)  # the ways to make results
 
 
@@ -57,11 +52,21 @@ def _schedule_winograd(frame: CpuFrame, call: Call) -> None:
     _Winograd(frame, call).run()
 
 
-def _both_axes(mixed: Callable[[list[Value]], list[Value]], square: list[Value]) -> list[Value]:
-    """Transform the columns of a row-major square, and then its rows."""
-    side = math.isqrt(len(square))
-    columns = [mixed(square[x::side]) for x in range(side)]
-    return [value for row in zip(*columns, strict=True) for value in mixed(list(row))]
+def _transformed(b: Builder, matrices: list[Matrix], square: list[Value]) -> list[Value]:
+    """Apply one matrix to the columns of a row-major square, and the other to its rows."""
+
+    def combined(factors: Sequence[float], values: Sequence[Value]) -> Value:
+        """The factors of a row are of one size, and not all negative."""
+        terms = zip(factors, values, strict=True)
+        (scale, total), *rest = sorted((x for x in terms if x[0]), key=lambda x: x[0] < 0)
+        for factor, value in rest:
+            total = b.add(total, value) if factor > 0 else b.sub(total, value)
+        return total if scale == 1 else b.mul(total, scale)
+
+    down, across = matrices
+    width = len(across[0])
+    rows = [[combined(factors, square[x::width]) for x in range(width)] for factors in down]
+    return [combined(factors, row) for row in rows for factors in across]
 
 
 class _Winograd:
@@ -72,7 +77,15 @@ class _Winograd:
         (self.image, self.weight), self.image_shape = frame.operands(), call.operand_shapes[0]
         sizes = hint(call.operand_shapes[1][0]), hint(call.operand_shapes[1][1])
         self.outputs, self.inputs = sizes[::-1] if self.how.is_transposed else sizes
-        self.grid = (self.shape[0], *(ceil_divide(side, 2) for side in self.shape[1:3]))
+        self.schemes = schemes(self.how, call.operand_shapes[1][2:])
+        # How many taps, pixels of a patch and results of a square there are along each axis.
+        self.taps = [len(scheme.taps[0]) for scheme in self.schemes]
+        self.sides = [len(scheme.pixels) for scheme in self.schemes]
+        self.results = [len(scheme.products) for scheme in self.schemes]
+        self.area, self.planes = math.prod(self.taps), math.prod(self.sides)
+        self.direct_products = self.area * math.prod(self.results)
+        self.sum_planes = math.prod(self.results) + self.direct_products
+        self.grid = (self.shape[0], *map(ceil_divide, self.shape[1:3], self.results))
         self.squares = ix.product(self.grid)
         self.tile = tile = choose_tile(frame.target, dtype, self.squares, self.outputs)
         self.strips = ceil_divide(self.squares, tile.rows)
@@ -84,15 +97,19 @@ class _Winograd:
         if isinstance(self.strips, int):
             self.most_strips = min(self.most_strips, self.strips)
         rows = self.most_strips * tile.rows
-        self.block = min(round_up(self.inputs, tile.lanes), BLOCK)
+        self.block = min(
+            round_up(self.inputs, tile.lanes), LINE_BLOCK if 1 in self.taps else PLANE_BLOCK
+        )
         self.blocks = ceil_divide(self.inputs, self.block)
         # One more line in each plane keeps them out of each other's cache sets.
         self.patch_plane = rows * self.block + CACHE_LINE_ELEMENTS
         self.filter_plane = self.block * tile.columns + CACHE_LINE_ELEMENTS
         self.sum_plane = rows * tile.columns + CACHE_LINE_ELEMENTS
-        self.patches = self.b.scratch("patches", dtype, self.blocks * PLANES * self.patch_plane)
-        self.filters = self.b.scratch("filters", dtype, PLANES * self.filter_plane)
-        self.sums = self.b.scratch("sums", dtype, SUM_PLANES * self.sum_plane)
+        self.patches = self.b.scratch(
+            "patches", dtype, self.blocks * self.planes * self.patch_plane
+        )
+        self.filters = self.b.scratch("filters", dtype, self.planes * self.filter_plane)
+        self.sums = self.b.scratch("sums", dtype, self.sum_planes * self.sum_plane)
 
     def run(self) -> None:
         b, tile = self.b, self.tile
@@ -137,16 +154,17 @@ class _Winograd:
 
     def filter_start(self, output: Index, channel: Index) -> Index:
         if self.how.is_transposed:
-            return (channel * self.outputs + output) * AREA
-        return (output * self.inputs + channel) * AREA
+            return (channel * self.outputs + output) * self.area
+        return (output * self.inputs + channel) * self.area
 
-    def taps(self, outputs: list[Index], channel: Index) -> list[Value]:
-        """A vector over the outputs for each tap: all but the last by turning squares."""
+    def load_taps(self, outputs: list[Index], channel: Index) -> list[Value]:
+        """A vector over the outputs for each tap."""
         b, side = self.b, len(outputs)
         starts, taps = [self.filter_start(x, channel) for x in outputs], []
-        for first in range(0, AREA - 1, side):
-            taps += transposed(b, [b.load(self.weight, b.index(x + first), side) for x in starts])
-        taps.append(b.assemble([b.load(self.weight, b.index(x + AREA - 1)) for x in starts]))
+        for first in range(0, self.area, side):
+            span = Span(first, min(side, self.area - first))
+            runs = [b.load(self.weight, b.index(start + first), span.lanes) for start in starts]
+            taps += transposed(b, [filled(b, run, span, side, 0) for run in runs])[: span.lanes]
         return taps[::-1] if self.how.is_transposed else taps
 
     def is_worth_trying(self, left: Index) -> Value:
@@ -157,7 +175,7 @@ class _Winograd:
         b = self.b
         is_any_dense = b.accumulator(constant(False, bool_))
         with b.loop(b.least(self.tile.columns, self.outputs - left)) as column:
-            taps = b.load(self.weight, b.index(self.filter_start(left + column, 0)), AREA)
+            taps = b.load(self.weight, b.index(self.filter_start(left + column, 0)), self.area)
             is_dense = b.not_(b.any(b.equal(taps, 0)))
             b.assign(is_any_dense, b.apply(ops.OR, b.read(is_any_dense), is_dense))
         return b.read(is_any_dense)
@@ -165,9 +183,7 @@ class _Winograd:
     def pack_filters(self, left: Index, channels: Range, is_fast: Value) -> None:
         b, width, side = self.b, self.tile.columns, min(self.tile.lanes, WIDEST_SQUARE)
 
-        def mixed(g: list[Value]) -> list[Value]:
-            ends = b.mul(b.add(g[0], g[2]), 0.5)
-            return [g[0], b.fma(g[1], 0.5, ends), b.fma(g[1], -0.5, ends), g[2]]
+        shared = hint(ix.flatten([min(n - 1, 1) for n in self.sides], self.sides))  # by all results
 
         def put(planes: list[Value], row: Index) -> None:
             for n, value in enumerate(planes):
@@ -175,11 +191,15 @@ class _Winograd:
 
         with b.loop(channels.length) as channel, b.loop(width // side) as part:
             outputs = [clamped(b, left + part * side + n, self.outputs, width) for n in range(side)]
-            taps, row = self.taps(outputs, channels.start + channel), channel * width + part * side
+            taps, row = (
+                self.load_taps(outputs, channels.start + channel),
+                channel * width + part * side,
+            )
             with b.when(is_fast):
-                planes, zeros = _both_axes(mixed, taps), (b.equal(tap, 0) for tap in taps)
+                planes = _transformed(b, [scheme.taps for scheme in self.schemes], taps)
+                zeros = (b.equal(tap, 0) for tap in taps)
                 has_zero = functools.reduce(functools.partial(b.apply, ops.OR), zeros)
-                planes[MIDDLE] = b.select(has_zero, math.nan, planes[MIDDLE])
+                planes[shared] = b.select(has_zero, math.nan, planes[shared])
                 put(planes, row)
             with b.when(b.not_(is_fast)):
                 put(taps, row)
@@ -187,12 +207,9 @@ class _Winograd:
     def pack_patch(self, where: list[Index], row: Index, is_fast: Value) -> None:
         b, (image, *square), lengths = self.b, where, self.image_shape[1:3]
 
-        def mixed(d: list[Value]) -> list[Value]:
-            return [b.sub(d[0], d[2]), b.add(d[1], d[2]), b.sub(d[2], d[1]), b.sub(d[1], d[3])]
-
         def line(axis: int, step: Index) -> tuple[Index, Value]:
             """The nearest row or column that exists, and whether it is the one that is wanted."""
-            wanted = 2 * square[axis] + step - self.how.stencil[axis].before
+            wanted = self.how.stencil[axis].position(square[axis] * self.results[axis], step)
             nearest = b.within(wanted, lengths[axis] - 1)
             return nearest, b.equal(b.index(nearest), b.index(wanted))
 
@@ -203,7 +220,7 @@ class _Winograd:
 
         def put(plane: Index, span: Span, value: Value) -> None:
             at = (
-                ix.flatten((span.start // self.block, plane), (self.blocks, PLANES))
+                ix.flatten((span.start // self.block, plane), (self.blocks, self.planes))
                 * self.patch_plane
             )
             at += row * self.block + span.start % self.block
@@ -211,27 +228,28 @@ class _Winograd:
 
         with b.when(is_fast):
             for span in sweep(b, 0, self.inputs, self.tile.lanes):
-                patch = [pixel(*divmod(n, SIDE), span) for n in range(PLANES)]
-                for n, value in enumerate(_both_axes(mixed, patch)):
+                patch = [pixel(*divmod(n, self.sides[1]), span) for n in range(self.planes)]
+                for n, value in enumerate(
+                    _transformed(b, [scheme.pixels for scheme in self.schemes], patch)
+                ):
                     put(n, span, value)
-        with b.when(b.not_(is_fast)), b.nest((SIDE, SIDE)) as (y, x):
+        with b.when(b.not_(is_fast)), b.nest(self.sides) as (y, x):
             for span in sweep(b, 0, self.inputs, self.tile.lanes):
-                put(y * SIDE + x, span, pixel(y, x, span))
+                put(y * self.sides[1] + x, span, pixel(y, x, span))
 
     def multiply(self, is_fast: Value, strips: Index, left: Index, channels: Range) -> None:
         """Each product takes one plane of the patches and one of the filters, into one of sums."""
-        b, tile = self.b, self.tile
+        b, tile, (down, across) = self.b, self.tile, self.how.stencil
 
         def pick(fast: Index, direct: Index, end: Index) -> Index:
             return b.as_index(b.select(is_fast, b.index(fast), b.index(direct)), 0, end - 1)
 
-        with b.loop(pick(PLANES, DIRECT_PRODUCTS, DIRECT_PRODUCTS + 1)) as number:
-            y, x, i, j = b.unravel(number, (TAPS, TAPS, 2, 2))
-            plane = channels.start // self.block * PLANES + pick(
-                number, (i + y) * SIDE + j + x, PLANES
-            )
-            filters = pick(number, y * TAPS + x, PLANES) * self.filter_plane
-            result = pick(number, RESULTS + number, SUM_PLANES)
+        with b.loop(pick(self.planes, self.direct_products, self.direct_products + 1)) as number:
+            y, x, i, j = b.unravel(number, (*self.taps, *self.results))
+            pixel = ix.flatten((i * down.stride + y, j * across.stride + x), self.sides)
+            plane = channels.start // self.block * self.planes + pick(number, pixel, self.planes)
+            filters = pick(number, y * self.taps[1] + x, self.planes) * self.filter_plane
+            result = pick(number, math.prod(self.results) + number, self.sum_planes)
             with b.loop(strips) as strip:
                 self.prefetch(left, channels.start, number, strip)
                 top = strip * tile.rows
@@ -240,14 +258,14 @@ class _Winograd:
 
     def prefetch(self, left: Index, channel: Index, number: Index, strip: Index) -> None:
         """A product's share of the filters that the next panel will want for these channels."""
-        if self.inputs * self.outputs * AREA < UNCACHED:
+        if self.inputs * self.outputs * self.area < UNCACHED:
             return
         runs, length, step = self.tile.columns, self.block, self.filter_start(1, 0)
         if self.how.is_transposed:
             runs, length, step = length, runs, self.filter_start(0, 1)
         strips = min(hint(self.strips), self.most_strips)
-        lines = ceil_divide(length * AREA, CACHE_LINE_ELEMENTS)
-        count = ceil_divide(runs * lines, PLANES * strips)
+        lines = ceil_divide(length * self.area, CACHE_LINE_ELEMENTS)
+        count = ceil_divide(runs * lines, self.planes * strips)
         first = self.b.least(runs * lines, (number * strips + strip) * count)
         with self.b.loop(count) as n:
             run, line = ix.unflatten(self.b.named(first + n, runs * lines + count), (runs, lines))
@@ -273,24 +291,21 @@ class _Winograd:
         add_to_sums(b, self.sums, places, channels.start)
 
     def place(self, plane: Index, row: Index, column: Index) -> Value:
-        """Where a sum lies. A square's four results take the place of its first four planes."""
+        """Where a sum lies. A square's results take the place of its first planes."""
         return self.b.index(plane * self.sum_plane + row * self.tile.columns + column)
 
     def transform_back(self, rows: Index) -> Value:
         """Returns true only if all the results are finite."""
         b, lanes = self.b, self.tile.lanes
 
-        def mixed(m: list[Value]) -> list[Value]:
-            return [b.add(b.add(m[0], m[1]), m[2]), b.sub(b.sub(m[1], m[2]), m[3])]
-
         probe = b.accumulator(constant(0, self.dtype, lanes))
         with b.loop(rows * self.tile.vectors) as vector:
-            places = [self.place(n, 0, vector * lanes) for n in range(PLANES)]
-            results = _both_axes(mixed, [b.load(self.sums, place, lanes) for place in places])
+            places = [self.place(n, 0, vector * lanes) for n in range(self.planes)]
+            products = [b.load(self.sums, place, lanes) for place in places]
+            results = _transformed(b, [scheme.products for scheme in self.schemes], products)
             for place, result in zip(places, results, strict=False):
                 b.store(self.sums, place, result)
-            total = b.add(b.add(*results[:2]), b.add(*results[2:]))
-            b.assign(probe, b.add(b.read(probe), total))
+            b.assign(probe, b.add(b.read(probe), functools.reduce(b.add, results)))
         return b.not_(b.any(b.not_(self.is_finite(b.read(probe)))))
 
     def is_finite(self, x: Value) -> Value:
@@ -298,20 +313,16 @@ class _Winograd:
 
     def mend(self, rows: Index, is_tried: Value) -> None:
         b, lanes = self.b, self.tile.lanes
-        with b.loop(RESULTS) as result, b.loop(rows * self.tile.vectors) as vector:
-            planes = (result + n for n in range(0, SUM_PLANES, RESULTS))
+        with b.loop(math.prod(self.results)) as result, b.loop(rows * self.tile.vectors) as vector:
+            planes = (result + n for n in range(0, self.sum_planes, math.prod(self.results)))
             places = [self.place(plane, 0, vector * lanes) for plane in planes]
             fast, *taps = (b.load(self.sums, place, lanes) for place in places)
             is_kept = b.and_(is_tried, self.is_finite(fast))
             b.store(self.sums, places[0], b.select(is_kept, fast, functools.reduce(b.add, taps)))
 
     def deliver(self, where: list[Index], row: Index, left: Index) -> None:
-        b, (image, down, across), (batch, height, width, outputs) = self.b, where, self.shape
-        rows = 2 if height % 2 == 0 else b.least(2, height - 2 * down)
-        columns = 2 if width % 2 == 0 else b.least(2, width - 2 * across)
-        with b.loop(rows) as i, b.loop(columns) as j:
-            pixel = (image * height + 2 * down + i) * width + 2 * across + j
-            pixel = b.named(pixel, batch * height * width - 1)
+        b, (*places, outputs) = self.b, self.shape
+        with results_of(b, where, self.results, places) as (pixel, result):
             for span in sweep(b, left, outputs, self.tile.columns, self.tile.columns):
-                place = self.place(2 * i + j, row, span.start - left)
+                place = self.place(result, row, span.start - left)
                 self.frame.finish_call(pixel, span, b.load(self.sums, place, span.lanes))
