@@ -65,3 +65,14 @@ def test_a_layer_under_autocast_saves_nothing_as_large_as_the_scores():
     assert max(x.numel() for x in saved) < 2 * 37 * 37
     assert_same(found, function(x), rtol=0.02, atol=0.01)
     assert not torch.ops.aten.scaled_dot_product_attention.default.py_kernels
+
+
+@pytest.mark.parametrize("is_bias_learned", [False, True])
+def test_a_reentrant_checkpoint_drops_the_same_weights_with_and_without_gradients(is_bias_learned):
+    """The result is linear in the values, so their gradient gives it back."""
+    query, bias = torch.randn(1, 2, 4, 4), torch.randn(4, 4, requires_grad=is_bias_learned)
+    value = torch.randn(1, 2, 4, 4, requires_grad=True)
+    run = compiled(lambda x: functional.dropout(attend(query, query, x, bias * 2), P))
+    total = torch.utils.checkpoint.checkpoint(run, value, use_reentrant=True).sum()
+    total.backward()
+    torch.testing.assert_close((value.grad * value).sum(), total)

@@ -94,7 +94,8 @@ def _seed_repeated_dropout(graph: fx.Graph) -> None:
     """Under a checkpoint, or else PyTorch would have to run it, to replay its own generator."""
     for node in graph.find_nodes(op="call_function", target=aten.native_dropout.default):
         x, p, is_training = node.args
-        if must_recompute(node) and is_training is not False:
+        is_repeated = must_recompute(node) or seeded.WANTS_SEED in node.meta.get("custom", ())
+        if is_repeated and is_training is not False:
             draw = aten.randint.default, seeded.SEED_LIMIT, seeded.SEED_SHAPE
             seed = inserted(node, *draw, device=x.meta["val"].device)
             node.target, node.args = seeded.DROPOUT, (x, p, seed)

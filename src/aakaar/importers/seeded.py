@@ -21,6 +21,7 @@ from aakaar.passes.decompose import decompose
 from aakaar.rules.creation import kept
 
 SEED_LIMIT, SEED_SHAPE = 1 << 62, (2,)  # a counter and a key, for Philox
+WANTS_SEED = "aakaar_wants_seed"  # an annotation: the dropout traced under it is to be ours
 _SWAP_HEADS = (0, 2, 1, 3)
 
 _ATTENDED = (

@@ -3,7 +3,7 @@
 AOTAutograd runs a graph twice on fake tensors, beneath two more layers of tracing, and that is
 nearly all of a first call that is not Dynamo's. Most graphs of inference need none of what it is
 for. This runs one once, and gives up at anything that it is not sure of: a gradient, a symbolic
-size, an op with no lowering, or a write that another tensor could see.
+size, dropout, an op with no lowering, or a write that another tensor could see.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from torch._subclasses import FakeTensor
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from aakaar.importers.aten import lowering
+from aakaar.importers.aten import RANDOM, lowering
 from aakaar.importers.decompositions import decompositions
 
 aten = torch.ops.aten
@@ -142,6 +142,8 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
             raise _NotPlain
         if op._can_decompose():
             return self._again(op.decompose, *args, **kwargs)
+        if lowering.get(op.name()) in RANDOM:  # a checkpoint needs the masks that training draws
+            raise _NotPlain
         if op._schema.is_mutable:
             return self._write(op, *args, **kwargs)
         if op.name() in lowering:

@@ -19,6 +19,7 @@ from torch._C import DispatchKey
 from torch._prims_common import compute_elementwise_output_logical_to_physical_perm as order_of
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+from torch.fx.traceback import annotate
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from aakaar.importers import seeded
@@ -78,6 +79,11 @@ def _attention(
     is_wanted = 0 < dropout_p < 1 and not options.eager_random if dropout_p else query.is_cuda
     if not (is_wanted and _suits_our_kernels(*tensors)):
         return eager()
+    if attn_mask is not None and attn_mask.requires_grad and torch.is_grad_enabled():
+        # Its gradient needs all the scores. A checkpoint may first have run without gradients, so
+        # the same weights must be dropped as by our op.
+        with annotate({seeded.WANTS_SEED: True}):
+            return eager()
     with disable_proxy_modes_tracing():
         order, _ = order_of(eager())
     seed = None
@@ -88,15 +94,13 @@ def _attention(
 
 
 def _suits_our_kernels(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> bool:
-    """Subclasses and `torch.func` know no op of ours. A mask's gradient needs all the scores."""
+    """Subclasses and `torch.func` know no op of ours."""
     is_transformed = torch._C._functorch.peek_interpreter_stack() is not None
     if is_transformed or torch.autograd.forward_ad._current_level >= 0:
         return False
     if any(map(is_traceable_wrapper_subclass, (query, key, value, mask))):
         return False
     if any(x.is_nested or x.ndim != 4 for x in (query, key, value)):
-        return False
-    if mask is not None and mask.requires_grad and torch.is_grad_enabled():
         return False
     conditions = (
         sym_eq(key.shape[:3], value.shape[:3]),
