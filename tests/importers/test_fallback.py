@@ -114,3 +114,11 @@ def test_a_failed_call_changes_no_input():
     with pytest.raises(IndexError):
         compiled(function)(x, torch.tensor([4]))
     assert x.eq(0).all()
+
+
+def test_a_tangent_is_not_dropped():
+    run, x, forward_ad = compiled(torch.sin), torch.randn(3), torch.autograd.forward_ad
+    run(x)
+    with forward_ad.dual_level():
+        _, tangent = forward_ad.unpack_dual(run(forward_ad.make_dual(x, torch.ones(3))))
+    assert torch.equal(tangent, x.cos())

@@ -168,3 +168,14 @@ def test_a_changed_weight_is_seen_by_the_next_call(how):
 def test_an_output_can_be_resized():
     result = compiled(torch.exp)(torch.zeros(4))
     assert result.resize_(1000)[:4].eq(1).all()
+
+
+def test_an_optimizers_tensors_may_change_their_layout():
+    """Dynamo checks only which tensors they are."""
+    weight = nn.Parameter(torch.zeros(3, 3))
+    weight.grad = torch.arange(9.0).view(3, 3)
+    step = compiled(torch.optim.SGD([weight], lr=1).step)
+    step()
+    weight.data = weight.data.t().contiguous().t()
+    step()
+    assert torch.equal(weight, -2 * weight.grad)

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import fx
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
+from torch.autograd import forward_ad
 
 from aakaar.compiler import settings
 from aakaar.compiler.bounded import BoundedCache
@@ -55,7 +57,7 @@ class Segment:
     def __init__(
         self, subgraph: Subgraph, is_guarded: bool, options: BackendOptions, recycler: Recycler
     ) -> None:
-        """`is_guarded` says that Dynamo has checked the graph's own inputs."""
+        """`is_guarded` says that Dynamo has checked the graph's arguments."""
         self.subgraph, self.options, self._recycler = subgraph, options, recycler
         self._inputs, self._outputs = (
             [subgraph.descriptions[x] for x in nodes]
@@ -66,7 +68,7 @@ class Segment:
         self._unsure = [  # the inputs whose layouts may differ between calls
             number
             for number, (node, meta) in enumerate(zip(subgraph.inputs, self._inputs, strict=True))
-            if not (is_guarded and node.op == "placeholder") or free_symbols(meta, True)
+            if not (is_guarded and _is_argument(node)) or free_symbols(meta, True)
         ]
         layouts = tuple(x for meta in self._outputs for x in (*meta.shape, *meta.strides))
         self._compute_layouts = formula(subgraph.symbols, layouts)
@@ -81,6 +83,8 @@ class Segment:
         addresses = [x.data_ptr() for x in inputs]
         if 0 in addresses and any(x.numel() and not x.data_ptr() for x in inputs):
             return self.run_in_pytorch(inputs, values, "an input is zeros that have no memory")
+        if forward_ad._current_level >= 0:
+            return self.run_in_pytorch(inputs, values, "an input may have a tangent")
         unsure = [inputs[number] for number in self._unsure]
         layouts = [(x.shape, x.stride(), x.dtype, x.is_neg()) for x in unsure]
         options = cuda.options() if self._is_on_gpu else settings.current.options
@@ -221,6 +225,12 @@ class Segment:
             is_private = self.subgraph.outputs[number] in self.subgraph.private
             allocations.append(Allocation(shape, strides, TORCH_TYPES[meta.dtype], is_private))
         return allocations
+
+
+def _is_argument(node: fx.Node) -> bool:
+    """AOTAutograd adds other inputs, such as an optimizer's tensors, with unchecked layouts."""
+    source = node.meta.get("desc")
+    return node.op == "placeholder" and (source is None or type(source) is PlainAOTInput)
 
 
 def _announce_build(start: float, is_repeat: bool) -> None:
