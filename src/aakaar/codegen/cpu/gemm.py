@@ -105,7 +105,7 @@ class _Contraction:
         column_bytes = min(hint(self.depth), self.block_depth) * max(stage.dtype.itemsize, 4)
         # A few strips leave only packing, which is quickest from long pieces of each row.
         is_copying = hint(self.strips) < FEW_STRIPS and not (is_packed or right.step == 1)
-        room = frame.target.cache_bytes // (1 if is_copying else self.cache_share)
+        room = frame.target.cache_bytes // (2 if is_copying else self.cache_share)
         columns = min(room // column_bytes, TASK_COLUMNS)
         self.block_panels = _capped(self.panels, ceil_divide(columns, tile.columns))
         blocks = self.blocks_per_task * (1 if left.is_read_in_place else 3)  # to pay for packing it
