@@ -37,10 +37,15 @@ from aakaar.runtime.buffers import Buffer
 from aakaar.runtime.cpu import toolchain
 
 POISON = 0xFF
-PARTIAL = (Action.UPDATE, Action.SCATTER, Action.CUSTOM)  # they write over what is there
 ARGUMENTS_SLOT, STATUS_SLOT, FIRST_FREE_SLOT = range(3)
 
 _scratch_bytes: dict[str, ix.Index] = {}  # by the symbol that gives the area's address
+
+
+def _writes_over(stage):
+    """Whether it may leave some of what its output held."""
+    partial = (Action.UPDATE, Action.SCATTER, Action.PIECE, Action.CUSTOM)
+    return stage.action in partial and not stage.has_epilogue
 
 
 def _scratch_anywhere(b, name, dtype, size):
@@ -131,8 +136,9 @@ class _Executable(BoundPlan):
             assert nbytes <= len(array), f"a buffer is too small for\n{step.kernel}"
             used[id(array)] = array[: max(nbytes, len(used.get(id(array), ())))]
             roles.setdefault(id(array), set()).add(operand.role)
+        is_partial = any(map(_writes_over, step.kernel.stages))
         for key, array in used.items():
-            if roles[key] == {Role.OUTPUT} and step.kernel.stages[0].action not in PARTIAL:
+            if roles[key] == {Role.OUTPUT} and not is_partial:
                 array[:] = POISON
         order = [id(array) for array in arrays]
         try:

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
-from engine.harness import start_cold
+from engine.harness import assert_same_bits, bits, start_cold, threads
 
 import aakaar
 import aakaar.nn.functional as F
@@ -153,6 +153,28 @@ def test_changing_batches_and_images_share_their_plans(torch):
 def test_a_kernel_for_one_size_of_filter_serves_no_other(torch, shapes_for, options):
     for n in (2, 3, 4):
         check(torch, "conv2d", shapes_for(n), options, "float32", 3e-6)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(("filters", "groups"), [((20, 50, 3, 3), 1), ((50, 1, 5, 5), 50)])
+@pytest.mark.slow
+def test_a_convolutions_gradients_have_the_same_bits_on_any_threads_and_plan(filters, groups):
+    def results(*sizes):
+        x = make(sample((sizes[0], 50, *sizes[1:])), requires_grad=True)
+        weight = make(sample(filters), requires_grad=True)
+        result = F.conv2d(x, weight, stride=2, padding=1, groups=groups)
+        result.square().sum().backward()
+        aakaar.realize(x.grad, weight.grad)
+        return [bits(y) for y in (x.grad, weight.grad)]
+
+    start_cold()
+    with threads(1):
+        wanted = results(3, 17, 140)
+    start_cold()
+    with threads(3):
+        results(2, 12, 130), results(4, 30, 150)  # which make symbols of the sizes
+        for found, expected in zip(results(3, 17, 140), wanted, strict=True):
+            assert_same_bits(found, expected)
 
 
 @pytest.mark.cpu_only
