@@ -132,7 +132,7 @@ class _Contraction:
         is_even = isinstance(self.rows, int) or not left.is_read_in_place
         # Rows of a varying count take an address each. Unroll a tall tile too, and its sums spill.
         has_room = is_even or unrolling(tile) == PREFETCH_STEPS
-        self.prefetches = has_next and has_room and right.is_uncached()
+        self.prefetches = has_next and has_room and right.is_uncached() and not is_copying
         self.skips_sums = self.is_shallow()
         self.pitch = self.block_panels * tile.columns + tile.lanes  # of a row of sums
         later = self.most_blocks * self.most_groups - 1  # see `kept`
