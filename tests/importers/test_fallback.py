@@ -122,3 +122,9 @@ def test_a_tangent_is_not_dropped():
     with forward_ad.dual_level():
         _, tangent = forward_ad.unpack_dual(run(forward_ad.make_dual(x, torch.ones(3))))
     assert torch.equal(tangent, x.cos())
+
+
+def test_a_batch_of_gradients_goes_back_through_pytorch():
+    x = torch.randn(3, requires_grad=True)
+    [rows] = torch.autograd.grad(compiled(torch.sin)(x), x, torch.eye(3), is_grads_batched=True)
+    torch.testing.assert_close(rows, x.cos().diag())

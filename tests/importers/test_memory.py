@@ -128,6 +128,16 @@ def test_inputs_that_alias_only_in_a_later_call_see_each_others_writes():
     assert run(x, x.view(4)).eq(2).all()
 
 
+def test_inputs_that_overlapped_in_the_first_call_may_lie_elsewhere_in_the_next():
+    def function(x, y):
+        x.add_(1)
+        return y * 2
+
+    run, ours, eagers = compiled(function), torch.arange(8.0), torch.arange(8.0)
+    for at in (2, 4, 1, 2):
+        assert_same(*(f(x[:4], x[at : at + 4]) for f, x in ((run, ours), (function, eagers))))
+
+
 def test_a_cache_is_written_without_a_copy():
     import aakaar
 

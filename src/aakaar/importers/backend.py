@@ -14,7 +14,7 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 
-from aakaar.importers.aliasing import unless_aliased, written_inputs
+from aakaar.importers.aliasing import Writes, unless_aliased
 from aakaar.importers.decompositions import decompositions
 from aakaar.importers.joint import split_joint
 from aakaar.importers.options import BackendOptions
@@ -37,18 +37,18 @@ def compile_fx(
     upsample_by_views(module)
     if (traced := trace_inference(module)) is not None:
         return with_graph_break(module, partition(traced, Stage.INFERENCE, chosen))
-    written: set[int] = set()
+    writes = Writes()
     with keeping_attention_whole(chosen):
-        compiled = aot_autograd(**autograd_settings(chosen, written))(module, example_inputs)
-    return with_graph_break(module, unless_aliased(compiled, module, example_inputs, written))
+        compiled = aot_autograd(**autograd_settings(chosen, writes))(module, example_inputs)
+    return with_graph_break(module, unless_aliased(compiled, module, example_inputs, writes))
 
 
-def autograd_settings(options: BackendOptions, written: set[int] | None = None) -> dict[str, Any]:
-    """What we ask of AOTAutograd. `written` gets the positions of the inputs that are updated."""
+def autograd_settings(options: BackendOptions, writes: Writes | None = None) -> dict[str, Any]:
+    """What we ask of AOTAutograd. `writes` learns which inputs are updated."""
 
     def compile_stage(module: fx.GraphModule, example_inputs: object, stage: Stage) -> Any:
-        if written is not None and stage is not Stage.BACKWARD:
-            written.update(written_inputs(module.graph))
+        if writes is not None and stage is not Stage.BACKWARD:
+            writes.note(module.graph)
         return make_boxed_func(partition(module, stage, options))
 
     return {

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
-from torch.autograd import forward_ad
 
 from aakaar.compiler import settings
 from aakaar.compiler.bounded import BoundedCache
@@ -80,11 +79,10 @@ class Segment:
 
     def run(self, inputs: list[torch.Tensor], values: list[Any]) -> list[torch.Tensor]:
         """The outputs. Where only PyTorch knows the answer or the error, it runs the nodes."""
-        addresses = [x.data_ptr() for x in inputs]
-        if 0 in addresses and any(x.numel() and not x.data_ptr() for x in inputs):
-            return self.run_in_pytorch(inputs, values, "an input is zeros that have no memory")
-        if forward_ad._current_level >= 0:
-            return self.run_in_pytorch(inputs, values, "an input may have a tangent")
+        try:
+            addresses = tensors.addresses_of(inputs)
+        except Unsupported as refusal:
+            return self.run_in_pytorch(inputs, values, str(refusal))
         unsure = [inputs[number] for number in self._unsure]
         layouts = [(x.shape, x.stride(), x.dtype, x.is_neg()) for x in unsure]
         options = cuda.options() if self._is_on_gpu else settings.current.options

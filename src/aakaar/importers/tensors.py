@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from aakaar.compiler.backend import Backend
 from aakaar.compiler.backends import backend_for
+from aakaar.importers.aten import Unsupported
 from aakaar.importers.recycling import Allocation, Recycler
 from aakaar.ir.dtypes import Number
 from aakaar.runtime.bound import BoundPlan
@@ -25,6 +27,26 @@ class Memory:
 
 def backend_of(device: torch.device) -> Backend:
     return backend_for(0 if device.type == "cpu" else 1 + (device.index or 0))
+
+
+def is_call_fake() -> bool:
+    """DistributedDataParallel makes one, to learn the layouts of a graph's results."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+
+
+def addresses_of(inputs: Sequence[torch.Tensor]) -> list[int]:
+    """Raises `Unsupported` unless their memory is all that there is to them."""
+    if is_call_fake():
+        raise Unsupported("its tensors are fake")
+    if forward_ad._current_level >= 0:
+        raise Unsupported("an input may have a tangent")
+    try:
+        addresses = [x.data_ptr() for x in inputs]
+    except RuntimeError:
+        raise Unsupported("an input has no storage, as in a batch of gradients") from None
+    if 0 in addresses and any(x.numel() and not x.data_ptr() for x in inputs):
+        raise Unsupported("an input is zeros that have no memory")
+    return addresses
 
 
 def execute(
