@@ -137,3 +137,15 @@ def test_stochastic_depth_is_compiled_and_keeps_its_share_of_examples():
     assert not torch.equal(result, first)
     assert result.mean().item() == pytest.approx(0.75, abs=0.03)
     assert torch.equal(torch.autograd.grad(result.sum(), x)[0], result)
+
+
+def test_a_checkpoint_replays_a_draw_of_pytorchs():
+    """As in stochastic depth. The result is linear, so its gradient gives it back."""
+
+    def block(x):
+        return x * x.new_empty(16, 1).bernoulli_(0.5) * torch.rand_like(x)
+
+    x = torch.randn(16, 3, requires_grad=True)
+    total = compiled(lambda x: torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False))(x)
+    total.sum().backward()
+    torch.testing.assert_close(x.grad * x, total)

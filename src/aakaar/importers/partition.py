@@ -130,6 +130,8 @@ class Partition:
         if self.options.eager_random and rule_for(node) in RANDOM:
             return "eager_random is on"
         results, operands = self.descriptions[node], node.all_input_nodes
+        if any(x.op != "get_attr" and "val" not in x.meta for x in (node, *operands)):
+            return "tracing has not described its tensors"  # as for a draw that is replayed
         if self._has_gpu and self._is_host_number(node):
             return "a number on the CPU is not worth ending a GPU's plan for"
         others = (x for x in operands if not (self._has_gpu and self._is_host_number(x)))
