@@ -71,6 +71,13 @@ def test_results_that_were_collected_are_not_all_kept():
     assert sum(x() is not None for x in storages) <= 5
 
 
+def test_outputs_that_are_all_kept_do_not_slow_every_later_call(monkeypatch):
+    monkeypatch.setattr("aakaar.importers.recycling.MOST_HELD", 5)
+    recycler = Recycler(UNBOUNDED)
+    storages = [x for _, [x] in [marked(recycler, 100) for _ in range(22)]]
+    assert sum(x() is not None for x in storages) <= 5
+
+
 def test_the_memory_goes_with_its_last_user():
     _, [storage] = marked(shared_recycler(UNBOUNDED), 100)
     del _

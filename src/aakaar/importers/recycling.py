@@ -22,6 +22,7 @@ from aakaar.ir.sizes import Dims
 from aakaar.runtime.references import other_references
 
 ROOMIEST = 2  # times the size that is asked for
+MOST_HELD = 2048  # storages. Each may be looked at in every call, and a caller may keep them all
 _CPU = torch.device("cpu")
 
 
@@ -99,7 +100,7 @@ class Recycler:
         busy += taken
         total = sum(x.nbytes for x in busy)
         self._peak_bytes = max(self._peak_bytes, total)
-        if total > self.limits.most_bytes:
+        if total > self.limits.most_bytes or len(busy) > MOST_HELD:
             busy = []
         self._held.clear()
         for held in reversed(idle):
