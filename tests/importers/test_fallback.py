@@ -128,3 +128,10 @@ def test_a_batch_of_gradients_goes_back_through_pytorch():
     x = torch.randn(3, requires_grad=True)
     [rows] = torch.autograd.grad(compiled(torch.sin)(x), x, torch.eye(3), is_grads_batched=True)
     torch.testing.assert_close(rows, x.cos().diag())
+
+
+def test_a_tracer_sees_the_ops_of_a_backward_graph():
+    x = torch.randn(3, requires_grad=True)
+    y = compiled(torch.sin)(x)
+    trace = torch.fx.experimental.proxy_tensor.make_fx(lambda g: torch.autograd.grad(y, x, g)[0])
+    torch.testing.assert_close(trace(torch.ones(3))(torch.full((3,), 2.0)), 2 * x.cos())

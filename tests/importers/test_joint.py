@@ -149,3 +149,14 @@ def test_a_checkpoint_replays_a_draw_of_pytorchs():
     total = compiled(lambda x: torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False))(x)
     total.sum().backward()
     torch.testing.assert_close(x.grad * x, total)
+
+
+def test_a_budget_for_memory_draws_nothing_again():
+    def block(x):
+        return functional.dropout(x @ weight, 0.5) @ weight * torch.rand(8, 4) @ weight
+
+    weight, x = (torch.randn(n, 4, requires_grad=True) for n in (4, 8))
+    with torch._functorch.config.patch(activation_memory_budget=0.1):
+        total = compiled(block)(x).sum()
+    total.backward()
+    torch.testing.assert_close((x.grad * x).sum(), total, rtol=1e-4, atol=1e-3)

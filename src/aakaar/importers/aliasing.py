@@ -21,7 +21,7 @@ from torch._subclasses import FakeTensor
 
 from aakaar.compiler.arguments import overlapping
 from aakaar.compiler.layouts import span
-from aakaar.importers.tensors import is_call_fake
+from aakaar.importers.tensors import is_call_traced
 
 _PLAIN = torch.Tensor, torch.nn.Parameter, FakeTensor
 _MERGED = SyntheticBaseAOTInput, ViewBaseAOTInput
@@ -74,7 +74,7 @@ def unless_aliased(
     traced = places(examples)
 
     def run(*inputs: Any) -> Any:
-        is_as_traced = is_call_fake() or (
+        is_as_traced = is_call_traced() or (
             watched.isdisjoint(overlapping_tensors([inputs[number] for number in plain]))
             and places(inputs) == traced
         )

@@ -44,7 +44,7 @@ def split_joint(
     _respell_views(joint.graph)
     if not options.eager_random:
         _seed_repeated_dropout(joint.graph)
-    _save_seeds(joint.graph)
+    _save_draws(joint.graph)
     with config.patch(recompute_views=True):  # a saved view would fix the order of its base
         forward, backward = min_cut_rematerialization_partition(
             joint, inputs, num_fwd_outputs=num_fwd_outputs, **settings
@@ -101,10 +101,15 @@ def _seed_repeated_dropout(graph: fx.Graph) -> None:
             node.target, node.args = seeded.DROPOUT, (x, p, seed)
 
 
-def _save_seeds(graph: fx.Graph) -> None:
-    """A checkpoint or a budget for memory would have them drawn again."""
-    for node in graph.find_nodes(op="call_function", target=aten.randint.default):
-        if any(user.target in (seeded.DROPOUT, seeded.ATTENTION) for user in node.users):
+def _save_draws(graph: fx.Graph) -> None:
+    """A checkpoint would draw a seed again, and a budget for memory would draw anything again."""
+    has_budget = config.activation_memory_budget < 1
+    for node in graph.nodes:
+        is_seed = node.target is aten.randint.default and any(
+            user.target in (seeded.DROPOUT, seeded.ATTENTION) for user in node.users
+        )
+        is_draw = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        if is_seed or (is_draw and has_budget and not must_recompute(node)):
             node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
 
 

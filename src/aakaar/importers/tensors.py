@@ -29,15 +29,18 @@ def backend_of(device: torch.device) -> Backend:
     return backend_for(0 if device.type == "cpu" else 1 + (device.index or 0))
 
 
-def is_call_fake() -> bool:
-    """DistributedDataParallel makes one, to learn the layouts of a graph's results."""
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+def is_call_traced() -> bool:
+    """As by `make_fx`, or by DistributedDataParallel, which calls each graph once with fakes."""
+    keys, mode_at = torch._C._TorchDispatchModeKey, torch._C._get_dispatch_mode
+    return bool(
+        torch._C._len_torch_dispatch_stack() and (mode_at(keys.FAKE) or mode_at(keys.PROXY))
+    )
 
 
 def addresses_of(inputs: Sequence[torch.Tensor]) -> list[int]:
     """Raises `Unsupported` unless their memory is all that there is to them."""
-    if is_call_fake():
-        raise Unsupported("its tensors are fake")
+    if is_call_traced():
+        raise Unsupported("the call is being traced")
     if forward_ad._current_level >= 0:
         raise Unsupported("an input may have a tangent")
     try:
