@@ -50,7 +50,7 @@ def programs():
     taps = make([[[1, 2]]], requires_grad=True)
     F.conv1d(F.conv_transpose1d(x[:, None], taps), taps).sum().backward()
     yield taps.grad
-    yield from (F.conv2d(given(1, 16, 6, 6), given(16, 16, 3, 3), stride=n) for n in (1, 2))
+    yield from (F.conv2d(given(1, 16, 8, 8), given(16, 16, 3, 3), stride=n) for n in (1, 2))
     taps = make([[[1, 2]], [[3, 4]]], requires_grad=True)
     F.conv1d(F.conv1d(given(1, 1, 5), taps), taps, groups=2).square().sum().backward()
     yield taps.grad

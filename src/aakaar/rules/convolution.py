@@ -1,9 +1,10 @@
-"""Convolution as a matrix product over windows of its input, and its gradients.
+"""Convolution and its gradients, and which way each is computed.
 
     out[n, p, g, o] = sum over (j, c) of padded[n, p*stride + j*dilation, g, c] * weight[g, o, c, j]
 
 Inside each expansion the channels come last, so that vectors run along them whatever the size of
-the image. The windows are a view that the product reads in place: an implicit im2col.
+the image. The general way is a matrix product over windows, a view that it reads in place: an
+implicit im2col. Where a target has quicker ones, `depthwise`, `direct` and `winograd` have the ops.
 """
 
 from __future__ import annotations

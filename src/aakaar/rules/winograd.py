@@ -53,7 +53,7 @@ _SCHEMES = {  # by the taps and the stride
     ),
 }
 # For a share of the multiplications that is saved, the channels and places that pay for transforms.
-_BREAK_EVEN = ((1 / 2, 16, 16), (1 / 4, 32, 160), (1 / 8, 128, 256))
+_BREAK_EVEN = ((1 / 2, 16, 36), (1 / 4, 32, 160), (1 / 8, 128, 256))
 MOST_CHANNELS = 1024  # whose patches stay in cache
 
 

@@ -16,14 +16,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 
 from aakaar.codegen.builder import Builder, constant
 from aakaar.codegen.cpu.box import Box, even_part
 from aakaar.codegen.cpu.frame import CpuFrame, schedule
-from aakaar.codegen.cpu.maps import CACHE_LINE_ELEMENTS, vector_lanes
+from aakaar.codegen.cpu.maps import vector_lanes
 from aakaar.codegen.cpu.tiles import THREAD_COUNT, Range, choose_tile, clamped, share
-from aakaar.codegen.spans import WIDEST_SQUARE, filled, sweep, transposed
+from aakaar.codegen.cpu.weights import Weight
+from aakaar.codegen.spans import WIDEST_SQUARE, sweep
 from aakaar.ir import index as ix
 from aakaar.ir.index import Index, ceil_divide, round_up
 from aakaar.ir.kernel import Call
@@ -31,12 +32,12 @@ from aakaar.ir.loops import Memory, Value
 from aakaar.ir.sizes import hint
 from aakaar.rules.direct import DIRECT, Direct
 
-BLOCK_DEPTH = 384  # channels times taps
+BLOCK_DEPTH = 384  # channels times the taps of a phase
 MOST_SUMS = 1 << 15  # of a task
 MOST_CELLS = 256  # enough to pay for packing the filters
 MOST_COLUMNS = 128  # output channels: enough to pay for packing the pixels
 FEW_TASKS = 16  # too few to share out evenly
-UNCACHED = 1 << 17  # elements from which a weight is unlikely to be in a core's own cache
+FEW_CHANNELS = 4  # which need no loop
 MOST_PREFETCHES = 8  # for each tap
 
 
@@ -74,39 +75,35 @@ class _Direct:
     def __init__(self, frame: CpuFrame, call: Call) -> None:
         self.frame, self.b, [self.shape] = frame, frame.b, call.result_shapes
         self.how: Direct = call.attribute
-        self.dtype = frame.kernel.stages[0].dtype
-        self.weight, groups = frame.operands()[1], self.how.groups
-        first, second, *self.taps = map(hint, call.operand_shapes[1])
-        sizes: tuple[int, int] = first // groups, second
-        self.outputs, self.inputs = sizes[::-1] if self.how.is_transposed else sizes  # of a group
-        self.area, self.is_grouped = math.prod(self.taps), groups > 1
-        self.block = self.inputs
-        if self.inputs * self.area > BLOCK_DEPTH:
-            self.block = 1 << max(BLOCK_DEPTH // self.area, 1).bit_length() - 1
+        self.dtype = dtype = frame.kernel.stages[0].dtype
+        self.weight = weight = Weight(frame, call)
         self.spacings = [sliding.spacing for sliding in self.how.stencil]
         self.cells = (self.shape[0], *map(ceil_divide, self.shape[1:3], self.spacings))
+        groups, phases = self.how.groups, math.prod(self.spacings)
+        taps = math.prod(map(ceil_divide, weight.taps, self.spacings))  # of a phase
+        self.block = weight.inputs
+        if weight.inputs * taps > BLOCK_DEPTH:
+            self.block = 1 << max(BLOCK_DEPTH // taps, 1).bit_length() - 1
 
         # Tasks take whole units: groups if there are several, and otherwise panels.
-        columns = min(MOST_COLUMNS // max(self.spacings), groups * self.outputs)
-        columns = max(columns, self.outputs if self.is_grouped else 1)
-        self.most = self.box_size(min(MOST_CELLS, MOST_SUMS // columns // math.prod(self.spacings)))
-        lanes = frame.target.lanes(self.dtype)
-        lanes = math.gcd(lanes, self.outputs) if self.is_grouped else lanes
-        rows = math.prod(self.most)
-        self.tile = tile = choose_tile(
-            frame.target, self.dtype, rows, self.outputs, self.is_grouped, lanes
-        )
-        self.unit = self.outputs if self.is_grouped else tile.columns
-        self.units = ceil_divide(groups * self.outputs, self.unit)
+        self.is_grouped = is_grouped = groups > 1
+        columns = min(MOST_COLUMNS // max(self.spacings), groups * weight.outputs)
+        columns = max(columns, weight.outputs if is_grouped else 1)
+        self.most = self.box_size(min(MOST_CELLS, MOST_SUMS // columns // phases))
+        cells, widest = math.prod(self.most), frame.target.lanes(dtype)
+        lanes = math.gcd(widest, weight.outputs) if is_grouped else widest
+        self.tile = choose_tile(frame.target, dtype, cells, weight.outputs, is_grouped, lanes)
+        self.unit = weight.outputs if is_grouped else self.tile.columns
+        self.units = ceil_divide(groups * weight.outputs, self.unit)
         self.most_units = even_part(self.units, ceil_divide(columns, self.unit))
 
-        self.box = Box(
-            frame, call, self.taps, self.most, rows, self.block, min(groups, self.most_units)
-        )
-        self.pitch = self.most_units * self.unit + frame.target.lanes(self.dtype)
-        self.plane = round_up(rows, tile.rows) * self.pitch  # of the sums, for each phase
-        self.sums = self.b.scratch("sums", self.dtype, math.prod(self.spacings) * self.plane)
-        self.filters = self.b.scratch("filters", self.dtype, self.block * self.area * tile.columns)
+        runs = min(groups, self.most_units)
+        self.box = Box(frame, call, weight.taps, self.most, cells, self.block, runs)
+        self.pitch = self.most_units * self.unit + widest
+        self.plane = round_up(cells, self.tile.rows) * self.pitch  # of the sums, for each phase
+        self.sums = self.b.scratch("sums", dtype, phases * self.plane)
+        rows = (self.block + 1) * weight.area
+        self.filters = self.b.scratch("filters", dtype, rows * self.tile.columns)
 
     def box_size(self, cells: int) -> list[int]:
         """The most images, rows and columns of a box of about so many cells."""
@@ -116,22 +113,25 @@ class _Direct:
         return [even_part(batch, cells // (columns * rows)), rows, columns]
 
     def run(self) -> None:
-        b, width = self.b, self.tile.columns
+        b, inputs = self.b, self.weight.inputs
         with self.tasks() as (cells, units):
             self.box.start(cells)
-            with b.loop(ceil_divide(self.inputs, self.block)) as block:
+            with b.loop(ceil_divide(inputs, self.block)) as block:
                 start = block * self.block
-                channels = Range(start, b.least(self.block, self.inputs - start))
-                self.box.pack(units if self.is_grouped else Range(0, 1), start, self.inputs)
-                with b.loop(units.length) as unit, b.loop(self.unit // width) as panel:
-                    column, number = unit * self.unit + panel * width, units.start + unit
-                    group, left = (
-                        (number, panel * width) if self.is_grouped else (0, number * width)
-                    )
-                    self.pack_filters(group, left, channels)
-                    following = self.weight_offset(group, left + width, start)
-                    self.multiply(unit if self.is_grouped else 0, column, channels, following)
+                channels = Range(start, b.least(self.block, inputs - start))
+                self.box.pack(units if self.is_grouped else Range(0, 1), start, inputs)
+                with b.loop(units.length) as unit, b.loop(self.unit // self.tile.columns) as panel:
+                    self.run_panel(units.start, unit, panel * self.tile.columns, channels)
             self.deliver(cells, units)
+
+    def run_panel(self, first: Index, unit: Index, left: Index, channels: Range) -> None:
+        """`unit` counts from the task's `first`, and the panel lies `left` columns into it."""
+        group, output, run = first + unit, left, unit
+        if not self.is_grouped:
+            group, output, run = 0, (first + unit) * self.unit, 0
+        self.pack_filters(group, output, channels)
+        following = self.weight.offset(group, output + self.tile.columns, channels.start)
+        self.multiply(run, unit * self.unit + left, channels, following)
 
     @contextmanager
     def tasks(self) -> Iterator[tuple[list[Range], Range]]:
@@ -151,42 +151,42 @@ class _Direct:
             return 3
         return max(range(3), key=lambda axis: hint(self.cells[axis]))
 
-    def weight_offset(self, group: Index, output: Index, channel: Index) -> Index:
-        if self.how.is_transposed:
-            return ((group * self.inputs + channel) * self.outputs + output) * self.area
-        return ((group * self.outputs + output) * self.inputs + channel) * self.area
+    def filter_row(self, channel: Index, tap: Index) -> Index:
+        """A phase of a transposed convolution takes some taps only, so each has rows together."""
+        if self.weight.is_transposed:
+            return tap * (self.block + 1) + channel
+        return channel * self.weight.area + tap
 
     def pack_filters(self, group: Index, left: Index, channels: Range) -> None:
-        """Turn runs of the weight into rows of (channel, tap), square by square."""
-        b, width = self.b, self.tile.columns
+        """Turn runs of the weight into a row for each channel and tap, square by square."""
+        b, weight, width = self.b, self.weight, self.tile.columns
         side = min(self.tile.lanes, WIDEST_SQUARE)
-        each = 1 if self.how.is_transposed else math.gcd(self.inputs, self.block)  # in a run
+        each = 1 if weight.is_transposed else math.gcd(weight.inputs, self.block)  # in a run
         with b.loop(channels.length // each) as run, b.loop(width // side) as square:
-            outputs = (
-                clamped(b, left + square * side + n, self.outputs, width) for n in range(side)
-            )
-            starts = [self.weight_offset(group, x, channels.start + run * each) for x in outputs]
-            for span in sweep(b, 0, each * self.area, side):
-                loaded = (b.load(self.weight, b.index(x + span.start), span.lanes) for x in starts)
-                turned = transposed(b, [filled(b, x, span, side, 0) for x in loaded])
-                for n, row in enumerate(turned[: span.lanes]):
-                    at = (run * each * self.area + span.start + n) * width + square * side
-                    b.store(self.filters, b.index(at), row)
+            first, channel = left + square * side, channels.start + run * each
+            outputs = (clamped(b, first + n, weight.outputs, width) for n in range(side))
+            starts = [weight.offset(group, output, channel) for output in outputs]
+            for span in sweep(b, 0, each * weight.area, side):
+                for n, vector in enumerate(weight.turned(starts, span)):
+                    at = self.filter_row(run * each, span.start + n) * width + square * side
+                    b.store(self.filters, b.index(at), vector)
 
     def multiply(self, run: Index, column: Index, channels: Range, following: Index) -> None:
         """It reads one `run` of each pixel, and adds to the sums from `column` on."""
-        b, tile = self.b, self.tile
+        b, tile, weight = self.b, self.tile, self.weight
+        turns = ceil_divide(self.box.most_cells, tile.rows) * weight.area
         strips, first = ceil_divide(self.box.count, tile.rows), run * self.block
         with b.nest(self.spacings) as phases, b.loop(strips) as strip:
             starts = [self.box.cell_start(strip * tile.rows + n) + first for n in range(tile.rows)]
             zeros = constant(0, self.dtype, tile.lanes)
             cells = [[b.accumulator(zeros) for _ in range(tile.vectors)] for _ in starts]
-            with self.each_tap(phases) as tap:
-                number = ix.flatten(tap, self.taps)
-                self.prefetch(following, strip * self.area + number)
-                number = self.area - 1 - number if self.how.is_transposed else number
-                moved = b.named(self.box.tap_start(phases, tap), self.box.size)
-                self.add_channels(cells, [x + moved for x in starts], number, channels.length)
+            with self.each_tap(0, phases[0]) as y, self.each_tap(1, phases[1]) as x:
+                number = ix.flatten((y, x), weight.taps)
+                turn, block = strip * weight.area + number, (tile.columns, self.block)
+                weight.prefetch(following, *block, turn, turns, MOST_PREFETCHES)
+                number = weight.area - 1 - number if weight.is_transposed else number
+                moved = b.named(self.box.tap_start(phases, (y, x)), self.box.size)
+                self.add_channels(cells, [at + moved for at in starts], number, channels.length)
             corner = ix.flatten(phases, self.spacings) * self.plane + column
             places = {
                 total: b.index(corner + (strip * tile.rows + i) * self.pitch + j * tile.lanes)
@@ -196,43 +196,30 @@ class _Direct:
             add_to_sums(b, self.sums, places, channels.start)
 
     @contextmanager
-    def each_tap(self, phases: Sequence[Index]) -> Iterator[list[Index]]:
-        """Loop over the taps that fall on pixels, and not between them."""
-        b, tap = self.b, []
-        with ExitStack() as stack:
-            for sliding, phase, count in zip(self.how.stencil, phases, self.taps, strict=True):
-                tap.append(stack.enter_context(b.loop(count)))
-                if sliding.spacing > 1:
-                    gap = sliding.position(phase, tap[-1]) % sliding.spacing
-                    stack.enter_context(b.when(b.equal(b.index(gap), 0)))
-            yield tap
-
-    def prefetch(self, start: Index, turn: Index) -> None:
-        """A share of the next panel's filters, which a few windows would otherwise wait for."""
-        if self.how.groups * self.outputs * self.inputs * self.area < UNCACHED:
-            return
-        runs, length = self.tile.columns, self.block
-        step = self.weight_offset(0, 1, 0)
-        if self.how.is_transposed:
-            runs, length, step = length, runs, self.weight_offset(0, 0, 1)
-        lines = ceil_divide(length * self.area, CACHE_LINE_ELEMENTS)
-        turns = ceil_divide(self.box.most_cells, self.tile.rows) * self.area
-        count = min(ceil_divide(runs * lines, turns), MOST_PREFETCHES)
-        first = self.b.least(runs * lines, turn * count)
-        for line in (first + n for n in range(count)):
-            at = start + line // lines * step + line % lines * CACHE_LINE_ELEMENTS
-            self.b.prefetch(self.weight, self.b.index(at), to_l2=True)
+    def each_tap(self, axis: int, phase: Index) -> Iterator[Index]:
+        """Loop over the taps along an axis that fall on pixels, and not between them."""
+        b, sliding, count = self.b, self.how.stencil[axis], self.weight.taps[axis]
+        # They solve `tap * dilation = gap`, modulo the spacing. For some phases none does.
+        gap = (sliding.before - phase) % sliding.spacing
+        common = math.gcd(sliding.dilation, sliding.spacing)
+        period = sliding.spacing // common
+        inverse = pow(sliding.dilation // common, -1, period)
+        first = b.named(gap // common * inverse % period, period - 1)
+        with (
+            b.when(b.equal(b.index(gap % common), 0)) if common > 1 else nullcontext(),
+            b.loop(ceil_divide(count - first, period)) as step,
+        ):
+            yield b.named(first + step * period, count - 1)
 
     def add_channels(
         self, cells: list[list[Value]], starts: list[Index], tap: Index, count: Index
     ) -> None:
         b, tile = self.b, self.tile
-        unroll = (
-            self.inputs if self.inputs == self.block <= 4 else math.gcd(self.inputs, self.block, 2)
-        )
+        inputs = self.weight.inputs
+        unroll = inputs if inputs == self.block <= FEW_CHANNELS else math.gcd(inputs, self.block, 2)
         with b.loop(count // unroll) as turn:
             for channel in (turn * unroll + n for n in range(unroll)):
-                row = (channel * self.area + tap) * tile.columns
+                row = self.filter_row(channel, tap) * tile.columns
                 places = (b.index(row + n * tile.lanes) for n in range(tile.vectors))
                 vectors = [b.load(self.filters, at, tile.lanes) for at in places]
                 for start, sums in zip(starts, cells, strict=True):

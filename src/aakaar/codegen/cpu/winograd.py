@@ -29,8 +29,9 @@ from aakaar.codegen.cpu.direct import add_to_sums, results_of
 from aakaar.codegen.cpu.frame import CpuFrame, schedule
 from aakaar.codegen.cpu.maps import CACHE_LINE_ELEMENTS
 from aakaar.codegen.cpu.tiles import THREAD_COUNT, Range, choose_tile, clamped, share, unrolling
+from aakaar.codegen.cpu.weights import Weight
 from aakaar.codegen.microkernel import Factors, multiply
-from aakaar.codegen.spans import WIDEST_SQUARE, Span, filled, sweep, transposed
+from aakaar.codegen.spans import WIDEST_SQUARE, Span, sweep
 from aakaar.ir import index as ix
 from aakaar.ir import ops
 from aakaar.ir.dtypes import bool_, int64
@@ -43,7 +44,6 @@ from aakaar.rules.winograd import WINOGRAD, Matrix, schemes
 
 FEWEST_SQUARES, MOST_SQUARES = 64, 192  # in a block
 PLANE_BLOCK, LINE_BLOCK = 64, 128  # input channels, whose transformed filters stay in L2
-UNCACHED = 1 << 17  # elements from which a weight is unlikely to be in a core's own cache
 FAST, DIRECT, NEITHER = range(3)  # the ways to make results
 
 
@@ -74,15 +74,14 @@ class _Winograd:
         self.frame, self.b, [self.shape] = frame, frame.b, call.result_shapes
         self.how: Direct = call.attribute
         self.dtype = dtype = frame.kernel.stages[0].dtype
-        (self.image, self.weight), self.image_shape = frame.operands(), call.operand_shapes[0]
-        sizes = hint(call.operand_shapes[1][0]), hint(call.operand_shapes[1][1])
-        self.outputs, self.inputs = sizes[::-1] if self.how.is_transposed else sizes
+        self.image, self.image_shape = frame.operands()[0], call.operand_shapes[0]
+        self.weight = weight = Weight(frame, call)
+        self.outputs, self.inputs, self.taps = weight.outputs, weight.inputs, weight.taps
         self.schemes = schemes(self.how, call.operand_shapes[1][2:])
-        # How many taps, pixels of a patch and results of a square there are along each axis.
-        self.taps = [len(scheme.taps[0]) for scheme in self.schemes]
+        # How many pixels of a patch and results of a square there are along each axis.
         self.sides = [len(scheme.pixels) for scheme in self.schemes]
         self.results = [len(scheme.products) for scheme in self.schemes]
-        self.area, self.planes = math.prod(self.taps), math.prod(self.sides)
+        self.area, self.planes = weight.area, math.prod(self.sides)
         self.direct_products = self.area * math.prod(self.results)
         self.sum_planes = math.prod(self.results) + self.direct_products
         self.grid = (self.shape[0], *map(ceil_divide, self.shape[1:3], self.results))
@@ -152,20 +151,12 @@ class _Winograd:
         with b.loop(count) as row:
             self.deliver(b.unravel(top + row, self.grid), row, left)
 
-    def filter_start(self, output: Index, channel: Index) -> Index:
-        if self.how.is_transposed:
-            return (channel * self.outputs + output) * self.area
-        return (output * self.inputs + channel) * self.area
-
     def load_taps(self, outputs: list[Index], channel: Index) -> list[Value]:
         """A vector over the outputs for each tap."""
-        b, side = self.b, len(outputs)
-        starts, taps = [self.filter_start(x, channel) for x in outputs], []
-        for first in range(0, self.area, side):
-            span = Span(first, min(side, self.area - first))
-            runs = [b.load(self.weight, b.index(start + first), span.lanes) for start in starts]
-            taps += transposed(b, [filled(b, run, span, side, 0) for run in runs])[: span.lanes]
-        return taps[::-1] if self.how.is_transposed else taps
+        starts, side = [self.weight.offset(0, x, channel) for x in outputs], len(outputs)
+        spans = (Span(first, min(side, self.area - first)) for first in range(0, self.area, side))
+        taps = [tap for span in spans for tap in self.weight.turned(starts, span)]
+        return taps[::-1] if self.weight.is_transposed else taps
 
     def is_worth_trying(self, left: Index) -> Value:
         """False if the filters of the first input already show a zero for every channel.
@@ -175,7 +166,8 @@ class _Winograd:
         b = self.b
         is_any_dense = b.accumulator(constant(False, bool_))
         with b.loop(b.least(self.tile.columns, self.outputs - left)) as column:
-            taps = b.load(self.weight, b.index(self.filter_start(left + column, 0)), self.area)
+            start = b.index(self.weight.offset(0, left + column, 0))
+            taps = b.load(self.weight.memory, start, self.area)
             is_dense = b.not_(b.any(b.equal(taps, 0)))
             b.assign(is_any_dense, b.apply(ops.OR, b.read(is_any_dense), is_dense))
         return b.read(is_any_dense)
@@ -258,19 +250,9 @@ class _Winograd:
 
     def prefetch(self, left: Index, channel: Index, number: Index, strip: Index) -> None:
         """A product's share of the filters that the next panel will want for these channels."""
-        if self.inputs * self.outputs * self.area < UNCACHED:
-            return
-        runs, length, step = self.tile.columns, self.block, self.filter_start(1, 0)
-        if self.how.is_transposed:
-            runs, length, step = length, runs, self.filter_start(0, 1)
-        strips = min(hint(self.strips), self.most_strips)
-        lines = ceil_divide(length * self.area, CACHE_LINE_ELEMENTS)
-        count = ceil_divide(runs * lines, self.planes * strips)
-        first = self.b.least(runs * lines, (number * strips + strip) * count)
-        with self.b.loop(count) as n:
-            run, line = ix.unflatten(self.b.named(first + n, runs * lines + count), (runs, lines))
-            at = self.filter_start(left + self.tile.columns, channel) + run * step
-            self.b.prefetch(self.weight, self.b.index(at + line * CACHE_LINE_ELEMENTS), to_l2=True)
+        strips, width = min(hint(self.strips), self.most_strips), self.tile.columns
+        start, turn = self.weight.offset(0, left + width, channel), number * strips + strip
+        self.weight.prefetch(start, width, self.block, turn, self.planes * strips, self.block)
 
     def accumulate(
         self, patches: Index, filters: Index, channels: Range, result: Index, top: Index
