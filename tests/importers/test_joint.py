@@ -101,6 +101,22 @@ def test_a_checkpoint_drops_the_same_elements_going_back(where):
     torch.testing.assert_close(gradient, result * (1 + 1 / x))
 
 
+def test_other_draws_are_the_same_going_back_under_a_checkpoint_or_with_no_memory_to_spare():
+    def noisy(x):
+        return x * x * torch.rand_like(x)
+
+    def function(x):
+        inner = torch.utils.checkpoint.checkpoint(noisy, x, use_reentrant=False)
+        return functional.dropout(inner) * torch.rand_like(x)
+
+    x = (torch.rand(50) + 1).requires_grad_()
+    with torch._functorch.config.patch(activation_memory_budget=0):
+        result = compiled(function)(x)
+        torch.testing.assert_close(torch.autograd.grad(result.sum(), x)[0], 2 * result / x)
+        with pytest.raises(RuntimeError, match="draw again"):
+            compiled(function, eager_random=True)(x)
+
+
 def test_eager_random_gives_eagers_masks_in_attention_and_under_a_checkpoint():
     def block(x):
         return functional.dropout(functional.scaled_dot_product_attention(x, x, x, None, 0.3), 0.5)

@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from support.torch_backend import Segment, assert_same, compiled, torch
+from support.torch_backend import Segment, assert_as_eager, assert_same, compiled, torch
 
 functional = torch.nn.functional
 pytestmark = pytest.mark.slow
@@ -48,6 +48,13 @@ def test_both_passes_drop_the_same_weights_whoever_runs_them():
         found = run(*leaves, mask)
     assert_same(found, wanted)
     torch.testing.assert_close(torch.autograd.grad(found, leaves, grad), gradients)
+
+
+def test_the_result_may_be_written_to_as_in_eager():
+    def function(x):
+        return functional.scaled_dot_product_attention(x, x, x, None, 1e-12).mul_(2)
+
+    assert_as_eager(function, torch.randn(1, 1, 5, 8, requires_grad=True))
 
 
 def test_a_layer_under_autocast_saves_nothing_as_large_as_the_scores():

@@ -5,7 +5,7 @@
 - seeded, whole_attention: ops of our own, for dropout that is made again and for attention
 - fast_paths, upsampling: ops that we rewrite in other ops of PyTorch's
 - descriptions, symbols: fake tensors and symbolic sizes, as the IR's types and indices
-- joint, gradients: what a forward graph saves for its backward one, and how that ends
+- joint, draws, gradients, editing: what a forward graph saves, and how its backward one ends
 - partition: which ops are ours, in segments, and which stay with PyTorch
 - miniatures: whether eager would refuse an op, which is then left to raise
 - specialization, translation, aten/: a segment as an `ir.Function`, by one lowering for each op

@@ -15,21 +15,12 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._guards import detect_fake_mode
 from torch._prims_common import is_contiguous_or_false, is_non_overlapping_and_dense_or_false
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
+from aakaar.importers.editing import inserted
+
 aten = torch.ops.aten
-
-
-def inserted(before: fx.Node, op: Any, *arguments: Any, **keywords: Any) -> fx.Node:
-    """A new node, with its fake value."""
-    with before.graph.inserting_before(before):
-        node = before.graph.call_function(op, arguments, keywords)
-    values = fx.node.map_arg(arguments, lambda x: x.meta["val"])
-    with detect_fake_mode([values, before.meta.get("val")]):
-        node.meta["val"] = op(*values, **keywords)
-    return node
 
 
 def _are_alike(a: Any, b: Any) -> bool:

@@ -17,20 +17,21 @@ from typing import Any
 import torch
 from torch import fx
 from torch._functorch import config
-from torch._functorch.partitioners import min_cut_rematerialization_partition, must_recompute
+from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._prims_common import is_contiguous_or_false
 from torch.fx.experimental.symbolic_shapes import optimization_hint
-from torch.utils.checkpoint import CheckpointPolicy
 
-from aakaar.importers import seeded
+from aakaar.importers import draws
 from aakaar.importers.descriptions import memory_order
-from aakaar.importers.gradients import inserted, match_parameters, scatter_into_tied_gradients
+from aakaar.importers.editing import inserted
+from aakaar.importers.gradients import match_parameters, scatter_into_tied_gradients
 from aakaar.importers.options import BackendOptions
 
 aten = torch.ops.aten
 
 _PRIVATE, _REORDERABLE = "aakaar_private", "aakaar_reorderable"  # marks in a node's `meta`
 _LEAST_REORDERED_RANK = 3
+_LEAST_BUDGET = 1e-9  # with none at all, the min-cut would not even save a random number
 
 
 def split_joint(
@@ -42,13 +43,17 @@ def split_joint(
     **settings: Any,
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
     _respell_views(joint.graph)
+    budget = config.activation_memory_budget or _LEAST_BUDGET
     if not options.eager_random:
-        _seed_repeated_dropout(joint.graph)
-    _save_draws(joint.graph)
-    with config.patch(recompute_views=True):  # a saved view would fix the order of its base
+        draws.seed_repeated_dropout(joint.graph, budget < 1)
+    draws.save_draws(joint.graph)
+    # A saved view would fix the order of its base.
+    with config.patch(recompute_views=True, activation_memory_budget=budget):
         forward, backward = min_cut_rematerialization_partition(
             joint, inputs, num_fwd_outputs=num_fwd_outputs, **settings
         )
+    draws.refuse_second_draws(forward.graph, backward.graph)
+    draws.describe_replays(backward.graph)
     primals = [x.meta.get("val") for x in joint.graph.find_nodes(op="placeholder")]
     parameters = settings.get("static_lifetime_input_indices") or ()
     match_parameters(backward.graph, ((n, primals[n]) for n in parameters))
@@ -88,29 +93,6 @@ def _respell_views(graph: fx.Graph) -> None:
         if order := [*range(x.meta["val"].ndim)]:
             order[first], order[second] = order[second], order[first]
         node.target, node.args = aten.permute.default, (x, order)
-
-
-def _seed_repeated_dropout(graph: fx.Graph) -> None:
-    """Under a checkpoint, or else PyTorch would have to run it, to replay its own generator."""
-    for node in graph.find_nodes(op="call_function", target=aten.native_dropout.default):
-        x, p, is_training = node.args
-        is_repeated = must_recompute(node) or seeded.WANTS_SEED in node.meta.get("custom", ())
-        if is_repeated and is_training is not False:
-            draw = aten.randint.default, seeded.SEED_LIMIT, seeded.SEED_SHAPE
-            seed = inserted(node, *draw, device=x.meta["val"].device)
-            node.target, node.args = seeded.DROPOUT, (x, p, seed)
-
-
-def _save_draws(graph: fx.Graph) -> None:
-    """A checkpoint would draw a seed again, and a budget for memory would draw anything again."""
-    has_budget = config.activation_memory_budget < 1
-    for node in graph.nodes:
-        is_seed = node.target is aten.randint.default and any(
-            user.target in (seeded.DROPOUT, seeded.ATTENTION) for user in node.users
-        )
-        is_draw = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-        if is_seed or (is_draw and has_budget and not must_recompute(node)):
-            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
 
 
 def _dense_order(value: Any) -> list[int] | None:

@@ -22,7 +22,6 @@ from aakaar.rules.creation import kept
 
 SEED_LIMIT, SEED_SHAPE = 1 << 62, (2,)  # a counter and a key, for Philox
 WANTS_SEED = "aakaar_wants_seed"  # an annotation: the dropout traced under it is to be ours
-_SWAP_HEADS = (0, 2, 1, 3)
 
 _ATTENDED = (
     "Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? seed, "
@@ -50,11 +49,6 @@ def _dropout(x: Tensor, p: float, seed: Tensor) -> tuple[Tensor, Tensor]:
 
 def _wide(x: Tensor) -> torch.dtype:
     return torch.promote_types(x.dtype, torch.float32)
-
-
-def _interleaved(like: Tensor, shape: Sequence[int]) -> Tensor:
-    """An empty tensor whose heads lie side by side, as our kernels write them."""
-    return like.new_empty([shape[axis] for axis in _SWAP_HEADS]).permute(_SWAP_HEADS)
 
 
 class _Formula:
@@ -92,8 +86,9 @@ class _Formula:
 
 
 def _attention_types(query: Tensor, key: Tensor, value: Tensor, *_: object) -> tuple[Tensor, ...]:
-    rows = query.shape[:-1]
-    result = _interleaved(query, (*rows, value.shape[-1]))
+    """The result's heads lie side by side, as our kernels write them."""
+    batch, heads, length = rows = query.shape[:-1]
+    result = query.new_empty((batch, length, heads, value.shape[-1])).transpose(1, 2)
     return result, query.new_empty((2, *rows), dtype=_wide(query))
 
 
@@ -103,7 +98,7 @@ def _attention(*operands: Tensor) -> tuple[Tensor, ...]:
 
 
 def _gradient_types(*operands: Tensor) -> tuple[Tensor, ...]:
-    return tuple(_interleaved(x, x.shape) for x in operands[3:6])
+    return tuple(map(torch.empty_like, operands[3:6]))
 
 
 def _attention_backward(*operands: Tensor) -> tuple[Tensor, ...]:

@@ -84,12 +84,14 @@ def _attention(
         # the same weights must be dropped as by our op.
         with annotate({seeded.WANTS_SEED: True}):
             return eager()
-    with disable_proxy_modes_tracing():
-        order, _ = order_of(eager())
     seed = None
     if dropout_p:
         seed = torch.randint(seeded.SEED_LIMIT, seeded.SEED_SHAPE, device=query.device)
     result = _Attention.apply(*tensors, seed, dropout_p, is_causal, scale)
+    if not query.is_cuda:  # the formula's is row-major, and may be written to, as it is not saved
+        return result.clone(memory_format=torch.contiguous_format)
+    with disable_proxy_modes_tracing():
+        order, _ = order_of(eager())
     return result.permute(order).contiguous().permute([order.index(n) for n in range(len(order))])
 
 
