@@ -13,7 +13,7 @@ Each op's verdicts go to the file RESULTS as it ends, so the same command resume
     wrong      any other difference, or no error where eager has one
     raised     an error where eager has none, or a crash
 
-The status is 1 if any sample is wrong or raised. An op that mostly runs in PyTorch gets one batch.
+The status is 1 if any sample is wrong or raised. An op that has no lowering gets one batch.
 """
 
 import argparse
@@ -296,13 +296,18 @@ def sprinkled(x):
 
 
 def checked(cases, dtype, options, left):
-    """Each case with its verdict and reason. Cases that raise together are run apart."""
+    """Each case with its verdict and reason. Cases that raise, or draw at random, are run apart."""
     compiled = through_the_back_end(cases, options)
     wanted = outcomes(program(cases), cases)
-    is_split = isinstance(wanted, Exception) and len(cases) > 1
-    found = wanted if is_split else outcomes(compiled, cases)
+    has_drawn = not torch.get_rng_state().equal(torch.Generator().manual_seed(0).get_state())
+    if len(cases) > 1 and (has_drawn or isinstance(wanted, Exception)):
+        return [x for case in cases for x in checked([case], dtype, options, left)]
+    found = outcomes(compiled, cases)
     if isinstance(found, Exception) and len(cases) > 1:
         return [x for case in cases for x in checked([case], dtype, options, left)]
+    if isinstance(found, KeyError) and options.dynamic and not options.dynamo:
+        # A float that is made from sizes needs the symbols to be inputs, as only Dynamo has them.
+        return checked(cases, dtype, argparse.Namespace(**vars(options) | {"dynamo": True}), left)
     runs = [(cases, found, wanted, "")]
     if options.special and not left and isinstance(found, list):  # it needs no second compile
         odd = [case.with_special_values(dtype) for case in cases]

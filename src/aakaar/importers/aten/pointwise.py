@@ -23,7 +23,7 @@ _SAME_MEANING = {
     ops.SIN: ["sin"],
     ops.COS: ["cos"],
     ops.MUL: ["mul.Tensor", "mul.Scalar"],
-    ops.DIV: ["div.Tensor", "div.Scalar"],
+    ops.DIV: ["div.Tensor", "div.Scalar", "true_divide.Tensor"],
     arithmetic.LERP: ["lerp.Scalar", "lerp.Tensor"],
     elementary.RSQRT: ["rsqrt"],
     elementary.LOG1P: ["log1p"],
