@@ -88,10 +88,10 @@ def test_the_memory_goes_with_its_last_user():
 def test_a_step_reuses_the_gradients_that_the_last_one_dropped_and_no_others():
     weight, x = torch.randn(128, 128, requires_grad=True), torch.randn(2, 128)
     run = compiled(lambda x: (x @ weight).sum())
-    [kept] = torch.autograd.grad(run(x), weight)
-    run(2 * x).backward()
+    run(x).backward()  # it compiles, which must leave no garbage that holds its outputs
     dropped, weight.grad = weakref.ref(weight.grad.untyped_storage()), None
+    [kept] = torch.autograd.grad(run(x), weight)
+    assert kept.untyped_storage() is dropped()
     run(3 * x).backward()
-    assert weight.grad.untyped_storage() is dropped()
     torch.testing.assert_close(weight.grad, 3 * kept)
     assert weight.grad.resize_(200, 200).shape == (200, 200)

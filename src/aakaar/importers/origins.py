@@ -41,8 +41,11 @@ def _of_the_user(stack: list[Line]) -> tuple[Line, ...]:
 
 def calling_line() -> Line:
     """The user's innermost line. Autograd's threads have none, and the main one waits for them."""
-    tops = sys._getframe(1), sys._current_frames().get(threading.main_thread().ident or 0)
-    frames = (found for top in tops if top for found in traceback.walk_stack(top))
+    tops, main = [sys._getframe(1)], threading.main_thread()
+    # On that thread it would be this very frame: a cycle, which would hold every caller's tensors.
+    if threading.current_thread() is not main:
+        tops += filter(None, [sys._current_frames().get(main.ident or 0)])
+    frames = (found for top in tops for found in traceback.walk_stack(top))
     lines = [Line(x.f_code.co_filename, number, x.f_code.co_name) for x, number in frames]
     return next((line for line in lines if not line.file.startswith(_PACKAGES)), lines[0])
 
