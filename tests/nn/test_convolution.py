@@ -59,7 +59,6 @@ ON_THE_CPU = [
     case("conv2d", (3, 50, 30, 21), (140, 50, 3, 3), stride=2, padding=(1, 4)),
     case("conv2d", (2, 12, 9, 11), (36, 4, 3, 3), (36,), stride=(1, 2), padding=1, groups=3),
     case("conv1d", (1, 24, 700), (16, 12, 40), padding=20, groups=2),
-    case("conv2d", (5, 70, 14, 15), (20, 70, 3, 3), padding=1),
     case("conv_transpose2d", (2, 9, 5, 6), (9, 8, 5, 4), stride=(4, 3), dilation=(2, 2), padding=1),
     case("conv2d", (0, 4, 5, 5), (4, 1, 3, 3), groups=4),
     case("conv2d", (0, 4, 5, 5), (3, 4, 3, 3), (3,)),

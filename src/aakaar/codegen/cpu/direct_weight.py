@@ -28,8 +28,8 @@ from aakaar.ir.kernel import Call
 from aakaar.ir.sizes import hint
 from aakaar.rules.direct import DIRECT_WEIGHT, Direct
 
-MOST_CELLS = 256
-BLOCK_DEPTH, MOST_CHANNELS = 384, 96  # of a task: channels times taps, and channels alone
+MOST_CELLS = 128  # whose pixels and gradients share L1
+BLOCK_DEPTH, MOST_CHANNELS = 216, 96  # of a task: channels times taps, and channels alone
 MOST_SUMS = 24 << 10
 
 
@@ -45,7 +45,9 @@ class _WeightGradient:
         self.dtype = dtype = frame.kernel.stages[0].dtype
         self.parts, outputs, self.inputs, *self.taps = map(hint, call.result_shapes[0])
         self.outputs, self.area = outputs // self.how.groups, math.prod(self.taps)
-        self.block = even_part(self.inputs, min(BLOCK_DEPTH // self.area, MOST_CHANNELS))
+        most = max(min(BLOCK_DEPTH // self.area, MOST_CHANNELS), 1)
+        divisors = [n for n in range(most // 2 + 1, most + 1) if self.inputs % n == 0]
+        self.block = max(divisors, default=even_part(self.inputs, most))
         # A strip takes neighbours in scratch. Undilated, a whole row of taps lies in one line.
         self.merged = self.taps[1] if self.how.stencil.across.dilation == 1 else 1
         self.line, self.depth = self.merged * self.block, self.block * self.area
