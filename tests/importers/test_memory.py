@@ -189,3 +189,9 @@ def test_an_optimizers_tensors_may_change_their_layout():
     weight.data = weight.data.t().contiguous().t()
     step()
     assert torch.equal(weight, -2 * weight.grad)
+
+
+def test_a_shuffle_that_moves_nothing_is_still_a_copy():
+    x = torch.zeros(1, 2, 3)
+    compiled(lambda x: nn.functional.channel_shuffle(x, 1))(x).add_(1)
+    assert x.eq(0).all()

@@ -67,6 +67,8 @@ def decompositions() -> dict[Any, Decomposition]:
             if not (name.startswith("addc") and op._overloadname == "Tensor"):  # it packs numbers
                 table[op] = functools.partial(_for_each, function)
     table[aten._assert_tensor_metadata.default] = lambda *_, **__: None  # tracing has checked it
+    shuffle = table[aten.channel_shuffle.default]  # which is a view if no channel moves
+    table[aten.channel_shuffle.default] = lambda x, groups: shuffle(x, groups).clone()
     table[aten._native_multi_head_attention.default] = fast_paths.multi_head_attention
     table[aten._transformer_encoder_layer_fwd.default] = fast_paths.encoder_layer
     return {
