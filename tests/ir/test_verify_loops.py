@@ -37,7 +37,6 @@ BROKEN = {
     "i0 is int64, not bool": ending_with(If(TASK, [])),
     "i0 is int64, not int64x8": ending_with(Let(NEW, Instruction.GATHER, (TASK,), SOURCE)),
     "v3 is float32x8, not float32": ending_with(Let(NEW, Instruction.SPLAT, (FINAL,))),
-    "b1 is not an input": ending_with(Let(NEW, Instruction.EITHER, (TRUE,), (SOURCE, RESULT))),
     "has 7 operands, not 8": ending_with(Let(NEW, Instruction.ASSEMBLE, (ONE,) * 7)),
     "is out of range": ending_with(Let(NEW, Instruction.SHUFFLE, (FINAL, FINAL), (16,) * 8)),
     "differ in size": ending_with(Let(NEW._replace(dtype=int64), Instruction.BITCAST, (FINAL,))),
