@@ -101,6 +101,21 @@ def test_a_checkpoint_drops_the_same_elements_going_back(where):
     torch.testing.assert_close(gradient, result * (1 + 1 / x))
 
 
+def test_a_reentrant_checkpoint_round_a_checkpoint_draws_the_same_masks_twice():
+    """Its two runs are different graphs. The result is linear, so its gradient gives it back."""
+
+    def block(x):
+        x = functional.dropout(x, 0.25) * torch.rand_like(x)
+        x = torch.utils.checkpoint.checkpoint(functional.dropout, x, use_reentrant=False)
+        return x * x.new_empty(16, 1).bernoulli_(0.5)
+
+    x = torch.randn(16, 8, requires_grad=True)
+    total = torch.utils.checkpoint.checkpoint(compiled(block), x, use_reentrant=True)
+    total.sum().backward()
+    assert total.any()
+    torch.testing.assert_close(x.grad * x, total)
+
+
 def test_other_draws_are_the_same_going_back_under_a_checkpoint_or_with_no_memory_to_spare():
     def noisy(x):
         return x * x * torch.rand_like(x)

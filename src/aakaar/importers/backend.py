@@ -16,6 +16,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 
 from aakaar.importers.aliasing import Writes, unless_aliased
 from aakaar.importers.decompositions import decompositions
+from aakaar.importers.draws import seed_masks
 from aakaar.importers.joint import split_joint
 from aakaar.importers.options import BackendOptions
 from aakaar.importers.origins import with_graph_break
@@ -49,6 +50,8 @@ def autograd_settings(options: BackendOptions, writes: Writes | None = None) -> 
     def compile_stage(module: fx.GraphModule, example_inputs: object, stage: Stage) -> Any:
         if writes is not None and stage is not Stage.BACKWARD:
             writes.note(module.graph)
+        if stage is Stage.INFERENCE and not options.eager_random:
+            seed_masks(module.graph)
         return make_boxed_func(partition(module, stage, options))
 
     return {

@@ -1,9 +1,12 @@
-"""Make sure that a backward graph sees the random numbers that its forward one drew.
+"""Make sure that every graph of a function, forward or backward, sees the same random numbers.
 
-Dropout that is made again, as under a checkpoint, takes a seed. Else PyTorch would have to run it:
+Each mask is made from a seed that PyTorch draws in the program's order:
 
     y, mask = aten.native_dropout(x, p)      ->      seed = aten.randint(...)           saved
                                                      y, mask = aakaar.dropout(x, p, seed)
+
+So a backward graph can make it again. And however the graphs are cut into segments, a checkpoint
+gets the same masks from its run without gradients as from its run with them.
 """
 
 from __future__ import annotations
@@ -26,25 +29,27 @@ def _is_random(node: fx.Node) -> bool:
     return is_tagged and "attention" not in str(node.target)
 
 
-def seed_repeated_dropout(joint: fx.Graph, has_budget: bool) -> None:
-    """With a budget for memory, the min-cut may repeat any op."""
-    for node in joint.find_nodes(op="call_function", target=aten.native_dropout.default):
-        x, p, is_training = node.args
-        is_wanted = must_recompute(node) or seeded.WANTS_SEED in node.meta.get("custom", ())
-        if (has_budget or is_wanted) and is_training is not False:
+def seed_masks(graph: fx.Graph) -> None:
+    for node in [*graph.nodes]:
+        if node.target is aten.native_dropout.default and node.args[2] is not False:
+            op = seeded.DROPOUT
+        elif node.target is aten.bernoulli.p and node.kwargs.get("generator") is None:
+            op = seeded.BERNOULLI
+        else:
+            continue
+        x, p = node.args[:2]
+        if 0 <= p <= 1:  # or else PyTorch raises its error
             draw = aten.randint.default, seeded.SEED_LIMIT, seeded.SEED_SHAPE
             seed = inserted(node, *draw, device=x.meta["val"].device)
-            node.target, node.args = seeded.DROPOUT, (x, p, seed)
+            node.target, node.args, node.kwargs = op, (x, p, seed), {}
 
 
 def save_draws(joint: fx.Graph) -> None:
     """Only for a checkpoint does PyTorch replay its generator, and not for a budget of memory."""
     for node in joint.nodes:
-        is_seed = node.target is aten.randint.default and any(
-            user.target in (seeded.DROPOUT, seeded.ATTENTION) for user in node.users
-        )
         is_one_tensor = isinstance(node.meta.get("val"), torch.Tensor)  # a tuple cannot be saved
-        if is_seed or (_is_random(node) and is_one_tensor and not must_recompute(node)):
+        is_drawn_once = _is_random(node) and is_one_tensor and not must_recompute(node)
+        if is_drawn_once or seeded.is_seed(node):
             node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
 
 

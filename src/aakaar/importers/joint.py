@@ -45,7 +45,7 @@ def split_joint(
     _respell_views(joint.graph)
     budget = config.activation_memory_budget or _LEAST_BUDGET
     if not options.eager_random:
-        draws.seed_repeated_dropout(joint.graph, budget < 1)
+        draws.seed_masks(joint.graph)
     draws.save_draws(joint.graph)
     # A saved view would fix the order of its base.
     with config.patch(recompute_views=True, activation_memory_budget=budget):

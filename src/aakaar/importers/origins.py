@@ -17,6 +17,7 @@ import torch
 from torch import fx
 
 from aakaar.importers import watching
+from aakaar.importers.seeded import is_seed
 from aakaar.importers.watching import LeftOp
 from aakaar.ir.graph import Line, Node, Origin, hand_on
 
@@ -84,10 +85,10 @@ def left_ops(reasons: Mapping[fx.Node, str]) -> list[LeftOp]:
 
 
 def _is_work(node: fx.Node) -> bool:
-    """Numbers, views and the last write to an input are PyTorch's in every graph."""
+    """Numbers, seeds, views and the last write to an input are PyTorch's in every graph."""
     if isinstance(node.target, torch._ops.HigherOrderOperator):
         return True
-    if not isinstance(node.target, torch._ops.OpOverload) or node.target.is_view:
+    if not isinstance(node.target, torch._ops.OpOverload) or node.target.is_view or is_seed(node):
         return False
     if node.target is torch.ops.aten.copy_.default or op_name(node).startswith("aten.sym_"):
         return False

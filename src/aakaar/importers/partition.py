@@ -23,7 +23,7 @@ import torch
 from torch import fx
 
 from aakaar.compiler.settings import Options
-from aakaar.importers.aten import RANDOM, Unsupported
+from aakaar.importers.aten import Unsupported
 from aakaar.importers.descriptions import (
     Symbolic,
     TensorMeta,
@@ -127,8 +127,6 @@ class Partition:
     def _obstacle(self, node: fx.Node) -> str | None:
         if rule_for(node) is None:
             return "it has no lowering"
-        if self.options.eager_random and rule_for(node) in RANDOM:
-            return "eager_random is on"
         results, operands = self.descriptions[node], node.all_input_nodes
         if any(x.op != "get_attr" and "val" not in x.meta for x in (node, *operands)):
             return "tracing has not described its tensors"  # as for a draw that is replayed

@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from aakaar.importers.descriptions import OUR_TYPES
 from aakaar.ir.dtypes import DType, float32, int64
@@ -21,7 +21,6 @@ from aakaar.passes.decompose import decompose
 from aakaar.rules.creation import kept
 
 SEED_LIMIT, SEED_SHAPE = 1 << 62, (2,)  # a counter and a key, for Philox
-WANTS_SEED = "aakaar_wants_seed"  # an annotation: the dropout traced under it is to be ours
 
 _ATTENDED = (
     "Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? seed, "
@@ -29,6 +28,7 @@ _ATTENDED = (
 )
 _library = torch.library.Library("aakaar", "DEF")
 _library.define("dropout(Tensor x, float p, Tensor seed) -> (Tensor, Tensor)")
+_library.define("bernoulli(Tensor x, float p, Tensor seed) -> Tensor")
 _library.define(f"attention({_ATTENDED}) -> (Tensor, Tensor)")
 _library.define(
     f"attention_backward(Tensor grad, Tensor result, Tensor statistics, {_ATTENDED})"
@@ -45,6 +45,10 @@ def _kept(shape: Sequence[int], p: float, seed: Tensor, dtype: DType = float32) 
 def _dropout(x: Tensor, p: float, seed: Tensor) -> tuple[Tensor, Tensor]:
     keep = torch.empty_like(x, dtype=torch.bool).copy_(_kept(x.shape, p, seed))
     return x * keep * (0 if p == 1 else 1 / (1 - p)), keep
+
+
+def _bernoulli(x: Tensor, p: float, seed: Tensor) -> Tensor:
+    return torch.empty_like(x).copy_(~_kept(x.shape, p, seed))
 
 
 def _wide(x: Tensor) -> torch.dtype:
@@ -116,6 +120,7 @@ for _name, _run, _types in (
         _dropout,
         lambda x, *_: (torch.empty_like(x), torch.empty_like(x, dtype=torch.bool)),
     ),
+    ("bernoulli", _bernoulli, lambda x, *_: torch.empty_like(x)),
     ("attention", _attention, _attention_types),
     ("attention_backward", _attention_backward, _gradient_types),
 ):
@@ -123,5 +128,11 @@ for _name, _run, _types in (
     torch.library.register_fake(f"aakaar::{_name}", _types, lib=_library)
 
 DROPOUT = torch.ops.aakaar.dropout.default
+BERNOULLI = torch.ops.aakaar.bernoulli.default
 ATTENTION = torch.ops.aakaar.attention.default
 ATTENTION_BACKWARD = torch.ops.aakaar.attention_backward.default
+
+
+def is_seed(node: fx.Node) -> bool:
+    is_draw = node.target is torch.ops.aten.randint.default
+    return is_draw and any(user.target in (DROPOUT, BERNOULLI, ATTENTION) for user in node.users)

@@ -48,7 +48,7 @@ class _Call(NamedTuple):
 
     plan: BoundPlan
     allocations: list[Allocation]
-    scalars: list[Any]  # None for each that is drawn at random
+    scalars: list[Any]
     event: watching.PlanRun
 
 
@@ -95,8 +95,6 @@ class Segment:
                 plan, allocations, scalars, event = self._calls.get(key) or self._calls.put(
                     key, self._fit(inputs, values, donated, threads, options)
                 )
-                if None in scalars:
-                    scalars = [_random_word() if x is None else x for x in scalars]
                 if watching.watchers:
                     watching.announce(event)
                 if self._is_on_gpu:
@@ -172,10 +170,7 @@ class Segment:
             strides = strides_in_order(allocations[number].shape, order)
             allocations[number] = allocations[number]._replace(strides=strides)
         numbers = dict(zip(self.subgraph.symbols, values, strict=True))
-        scalars = [
-            evaluate(x.expression, numbers) if isinstance(x, Symbolic) else None
-            for x in specialization.scalars
-        ]
+        scalars = [evaluate(x.expression, numbers) for x in specialization.scalars]
         plan = specialization.variants.bind(layouts, sizes, donated, team_of(threads))
         if counters.plans_built != built:
             _announce_build(start, is_repeat)
@@ -235,8 +230,3 @@ def _announce_build(start: float, is_repeat: bool) -> None:
     reason = "other sizes, strides or options" if is_repeat else "a new graph from torch.compile"
     place = str(origins.calling_line())
     timeline.announce(timeline.Build(place, reason, is_repeat, start, time.perf_counter()))
-
-
-def _random_word() -> int:
-    """From PyTorch's generator, so that `torch.manual_seed` governs it."""
-    return int(torch.randint(1 << 62, (), device="cpu"))

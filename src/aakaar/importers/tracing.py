@@ -19,7 +19,7 @@ from torch._subclasses import FakeTensor
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from aakaar.importers.aten import RANDOM, lowering
+from aakaar.importers.aten import lowering
 from aakaar.importers.decompositions import decompositions
 
 aten = torch.ops.aten
@@ -142,8 +142,6 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
             raise _NotPlain
         if op._can_decompose():
             return self._again(op.decompose, *args, **kwargs)
-        if lowering.get(op.name()) in RANDOM:  # a checkpoint needs the masks that training draws
-            raise _NotPlain
         if op._schema.is_mutable:
             return self._write(op, *args, **kwargs)
         if op.name() in lowering:

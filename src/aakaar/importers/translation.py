@@ -31,11 +31,9 @@ from aakaar.importers.descriptions import (
 )
 from aakaar.importers.symbols import Sizes, Values, evaluate
 from aakaar.ir import build, ops
-from aakaar.ir.dtypes import DType, int64
+from aakaar.ir.dtypes import DType
 from aakaar.ir.graph import Node, TensorType
 from aakaar.ir.requirements import hints
-
-_DRAWS_APART = 1 << 40  # the random counters of two ops
 
 
 def rule_for(node: fx.Node) -> Any:
@@ -55,8 +53,7 @@ class Translation:
         self.descriptions, self.sizes, self.options = descriptions, Sizes(values), options
         self.made: dict[fx.Node, Any] = {}
         self.inputs: list[TensorType] = []
-        self.scalars: dict[Symbolic | str, Node] = {}  # a name is that of a random word
-        self._draws = 0
+        self.scalars: dict[Symbolic, Node] = {}
 
     def add_inputs(self, nodes: Iterable[fx.Node]) -> None:
         for node in nodes:
@@ -93,13 +90,9 @@ class Translation:
         shape, strides = (tuple(evaluate(x, self.sizes.values) for x in xs) for xs in meta[1:3])
         return memory_order(shape, strides)
 
-    def scalar(self, source: Symbolic | str, dtype: DType) -> Node:
-        return self.scalars.setdefault(source, Node(ops.SCALAR, dtype, (), (), len(self.scalars)))
-
-    def random_stream(self) -> tuple[Node, Node]:
-        self._draws += 1
-        counter, key = (self.scalar(name, int64) for name in ("counter", "key"))
-        return counter + self._draws * _DRAWS_APART, key
+    def _scalar(self, number: Symbolic) -> Node:
+        fresh = Node(ops.SCALAR, number.dtype, (), (), len(self.scalars))
+        return self.scalars.setdefault(number, fresh)
 
     def _argument(self, given: Any, is_size: bool) -> Any:
         if isinstance(given, list | tuple):
@@ -117,7 +110,7 @@ class Translation:
             return self._argument(number, is_size)
         if not number.expression.free_symbols:
             return evaluate(number.expression, {})
-        return self.sizes.index(number.expression) if is_size else self.scalar(number, number.dtype)
+        return self.sizes.index(number.expression) if is_size else self._scalar(number)
 
 
 def _conformed(x: Node, wanted: TensorType) -> Node:
@@ -155,6 +148,3 @@ class _Call(Call):
         pair = [x.meta["val"] if isinstance(x, fx.Node) else x for x in self._node.args[:2]]
         kind = ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT
         return OUR_TYPES[elementwise_dtypes(*pair, type_promotion_kind=kind)[1]]
-
-    def random_stream(self) -> tuple[Node, Node]:
-        return self._translation.random_stream()

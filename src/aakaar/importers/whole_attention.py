@@ -19,7 +19,6 @@ from torch._C import DispatchKey
 from torch._prims_common import compute_elementwise_output_logical_to_physical_perm as order_of
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
-from torch.fx.traceback import annotate
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from aakaar.importers import seeded
@@ -80,10 +79,7 @@ def _attention(
     if not (is_wanted and _suits_our_kernels(*tensors)):
         return eager()
     if attn_mask is not None and attn_mask.requires_grad and torch.is_grad_enabled():
-        # Its gradient needs all the scores. A checkpoint may first have run without gradients, so
-        # the same weights must be dropped as by our op.
-        with annotate({seeded.WANTS_SEED: True}):
-            return eager()
+        return eager()  # its gradient needs all the scores. The same seed drops the same weights
     seed = None
     if dropout_p:
         seed = torch.randint(seeded.SEED_LIMIT, seeded.SEED_SHAPE, device=query.device)

@@ -17,6 +17,6 @@ from aakaar.importers.aten import reductions as reductions
 from aakaar.importers.aten import resizing as resizing
 from aakaar.importers.aten import sorting as sorting
 from aakaar.importers.aten import views as views
-from aakaar.importers.aten.registry import RANDOM, Call, Unsupported, lowering
+from aakaar.importers.aten.registry import Call, Unsupported, lowering
 
-__all__ = ["RANDOM", "Call", "Unsupported", "lowering"]
+__all__ = ["Call", "Unsupported", "lowering"]

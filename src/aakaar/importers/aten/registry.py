@@ -78,10 +78,6 @@ class Call(ABC):
     def promoted(self) -> DType:
         """The common type of the first two arguments."""
 
-    @abstractmethod
-    def random_stream(self) -> tuple[Node, Node]:
-        """A counter and a key for Philox, which no other draw shares."""
-
 
 class Lowerings(dict[str, Callable[..., Any]]):
     """By an overload's qualified name. Called with names, it decorates their lowering."""
@@ -97,7 +93,6 @@ class Lowerings(dict[str, Callable[..., Any]]):
 
 
 lowering = Lowerings()
-RANDOM: set[Callable[..., Any]] = set()  # the lowerings that draw
 
 
 def refuse(condition: object, reason: str) -> None:
