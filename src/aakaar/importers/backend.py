@@ -20,7 +20,7 @@ from aakaar.importers.draws import seed_masks
 from aakaar.importers.joint import split_joint
 from aakaar.importers.options import BackendOptions
 from aakaar.importers.origins import with_graph_break
-from aakaar.importers.partition import Stage, partition
+from aakaar.importers.stitching import Stage, stitch
 from aakaar.importers.tracing import trace_inference
 from aakaar.importers.upsampling import upsample_by_views
 from aakaar.importers.whole_attention import keeping_attention_whole
@@ -37,7 +37,7 @@ def compile_fx(
     chosen = BackendOptions.parse(options or {})
     upsample_by_views(module)
     if (traced := trace_inference(module)) is not None:
-        return with_graph_break(module, partition(traced, Stage.INFERENCE, chosen))
+        return with_graph_break(module, stitch(traced, Stage.INFERENCE, chosen))
     writes = Writes()
     with keeping_attention_whole(chosen):
         compiled = aot_autograd(**autograd_settings(chosen, writes))(module, example_inputs)
@@ -52,7 +52,7 @@ def autograd_settings(options: BackendOptions, writes: Writes | None = None) -> 
             writes.note(module.graph)
         if stage is Stage.INFERENCE and not options.eager_random:
             seed_masks(module.graph)
-        return make_boxed_func(partition(module, stage, options))
+        return make_boxed_func(stitch(module, stage, options))
 
     return {
         "inference_compiler": partial(compile_stage, stage=Stage.INFERENCE),

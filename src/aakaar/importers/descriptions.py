@@ -11,7 +11,7 @@ import sympy
 import torch
 from torch import fx
 
-from aakaar.importers.symbols import Size
+from aakaar.importers.symbols import Size, Values, evaluate
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 from aakaar.ir.sizes import Dims, dense_strides
@@ -32,6 +32,15 @@ class TensorMeta(NamedTuple):
     strides: tuple[Size, ...]  # as in eager
     offset: Size
     device: torch.device
+
+    @property
+    def type(self) -> tuple[DType | None, tuple[Size, ...]]:
+        return self.dtype, self.shape
+
+    def layout(self, values: Values) -> tuple[Dims, Dims]:
+        """Its shape and strides in one call."""
+        shape, strides = ([evaluate(x, values) for x in xs] for xs in (self.shape, self.strides))
+        return tuple(shape), tuple(strides)
 
 
 class Symbolic(NamedTuple):

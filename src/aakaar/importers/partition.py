@@ -14,8 +14,6 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable
-from enum import Enum, auto
 from typing import Any
 
 import sympy
@@ -32,15 +30,7 @@ from aakaar.importers.descriptions import (
     free_symbols,
     parts,
 )
-from aakaar.importers.freezing import weights_of
-from aakaar.importers.joint import is_private, is_reorderable
 from aakaar.importers.miniatures import is_refused
-from aakaar.importers.options import BackendOptions
-from aakaar.importers.origins import Outline
-from aakaar.importers.recycling import FOR_RESULTS, FOR_STEPS, shared_recycler
-from aakaar.importers.segment import Segment
-from aakaar.importers.specialization import Subgraph
-from aakaar.importers.symbols import evaluate, formula
 from aakaar.importers.translation import Translation, rule_for
 from aakaar.ir.sizes import collecting_guards
 
@@ -48,18 +38,6 @@ aten = torch.ops.aten
 
 TYPICAL_SIZE = 8  # stands for a size that depends on data, in deciding what we can compile
 _MEASURES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
-
-
-class Stage(Enum):
-    INFERENCE = auto()
-    FORWARD = auto()
-    BACKWARD = auto()
-
-
-def partition(module: fx.GraphModule, stage: Stage, options: BackendOptions) -> Callable[..., Any]:
-    """The same function, as the code of a graph that calls segments."""
-    forward: Callable[..., Any] = _Writer(Partition(module, options), stage).module().forward
-    return forward
 
 
 def _mutates(node: fx.Node) -> bool:
@@ -75,10 +53,15 @@ def _is_pure(node: fx.Node) -> bool:
 
 
 class Partition:
-    """Decides who runs each node, and in what order."""
+    """Decides who runs each node, and in what order.
 
-    def __init__(self, module: fx.GraphModule, options: BackendOptions) -> None:
-        self.module, self.options, self.descriptions = module, options, describe(module)
+    One segment is open at a time. A step that needs nothing from it goes before it, and any other
+    waits until it closes. It closes when an op of ours needs a step that waits, or would overtake
+    one that is a barrier: a write, or an assertion about sizes.
+    """
+
+    def __init__(self, module: fx.GraphModule) -> None:
+        self.module, self.descriptions = module, describe(module)
         self.steps: list[fx.Node | list[fx.Node]] = []  # a list is a segment
         self.segment_of: dict[fx.Node, list[fx.Node]] = {}
         self.base: dict[fx.Node, fx.Node] = {}  # of each view
@@ -87,7 +70,7 @@ class Partition:
         self._hints: dict[sympy.Symbol, Any] = defaultdict(lambda: TYPICAL_SIZE)
         self._open: list[fx.Node] = []  # the segment that may still grow
         self._waiting: dict[fx.Node, None] = {}  # PyTorch's steps that must follow it
-        self._has_barrier = False  # among those: one that no later node may overtake
+        self._has_barrier = False  # among those
         self._reads_layouts = any("as_strided" in str(x.target) for x in module.graph.nodes)
         described = parts([*self.descriptions.values()])
         self._has_gpu = any(type(x) is TensorMeta and x.device.type == "cuda" for x in described)
@@ -165,7 +148,7 @@ class Partition:
     def _has_gaps(self, described: Any) -> bool:
         if not isinstance(described, TensorMeta):
             return False
-        shape, strides = (tuple(evaluate(x, self._hints) for x in xs) for xs in described[1:3])
+        shape, strides = described.layout(self._hints)
         return described.offset != 0 or strides != dense_in_order(shape, strides)
 
     def _needs(self, node: fx.Node) -> list[fx.Node]:
@@ -195,24 +178,29 @@ class Partition:
         return next(x for x in parts(self.descriptions[node]) if x is not None).device
 
     def _add_step(self, node: fx.Node) -> None:
-        """Steps with effects keep their order. Each goes before the open segment if it can."""
         self._note_symbols(node)
-        is_arithmetic = not any(
-            isinstance(part, TensorMeta)
-            for x in (node, *node.all_input_nodes)
-            for part in parts(self.descriptions[x])
-        )
-        is_assertion = is_arithmetic and self.descriptions[node] is None and node.op != "get_attr"
-        is_free = node.op == "get_attr" or (is_arithmetic and not is_assertion)  # of any order
-        is_free |= _is_pure(node) and not self._has_barrier
-        must_wait = _mutates(node) or node.op == "output" or (self._waiting and not is_free)
-        if must_wait or any(
+        needs_segment = any(
             x in self._waiting or self.segment_of.get(x) is self._open for x in self._needs(node)
-        ):
+        )
+        is_in_turn = not self._waiting or self._may_overtake(node)
+        if needs_segment or not is_in_turn or _mutates(node) or node.op == "output":
             self._waiting[node] = None
-            self._has_barrier |= _mutates(node) or is_assertion
+            self._has_barrier |= _mutates(node) or self._is_assertion(node)
         else:
             self.steps.append(node)
+
+    def _may_overtake(self, node: fx.Node) -> bool:
+        """Steps that have effects keep their order."""
+        if node.op == "get_attr" or (self._is_on_numbers(node) and not self._is_assertion(node)):
+            return True
+        return _is_pure(node) and not self._has_barrier
+
+    def _is_on_numbers(self, node: fx.Node) -> bool:
+        described = [self.descriptions[x] for x in (node, *node.all_input_nodes)]
+        return not any(isinstance(part, TensorMeta) for part in parts(described))
+
+    def _is_assertion(self, node: fx.Node) -> bool:
+        return self._is_on_numbers(node) and self.descriptions[node] is None
 
     def _note_symbols(self, node: fx.Node) -> None:
         described, fake = self.descriptions[node], node.meta.get("val")
@@ -232,121 +220,3 @@ class Partition:
     def _close(self) -> None:
         self.steps += [*[self._open] * bool(self._open), *self._waiting]
         self._open, self._waiting, self._has_barrier = [], {}, False
-
-
-class _Writer:
-    """Writes a partition as a graph."""
-
-    def __init__(self, partition: Partition, stage: Stage) -> None:
-        self.partition, self.stage, self.graph = partition, stage, fx.Graph()
-        freezes = partition.options.freeze and stage is Stage.INFERENCE
-        self._weights = weights_of(partition.module) if freezes else frozenset()
-        self._written: dict[fx.Node | sympy.Symbol, fx.Node] = {}
-        self._numbers = {node: n for n, node in enumerate(partition.module.graph.nodes)}
-        self._readers: dict[fx.Node, list[fx.Node]] = defaultdict(list)  # directly or by a view
-        for node in self._numbers:
-            if node not in partition.base and not partition.is_measure(node):
-                for x in node.all_input_nodes:
-                    self._readers[partition.base.get(x, x)].append(node)
-
-    def module(self) -> fx.GraphModule:
-        outline = Outline(self.partition.reasons, self.stage is Stage.BACKWARD)
-        self.graph.call_function(outline.announce)
-        for step in self.partition.steps:
-            if isinstance(step, list):
-                self._write_segment(step)
-            else:
-                self._written[step] = self.graph.node_copy(step, self._value)
-        return fx.GraphModule(self.partition.module, self.graph)
-
-    def _value(self, node: fx.Node) -> fx.Node:
-        if node not in self._written and node not in self.partition.base:
-            self._written[node] = self._measure(self.partition.descriptions[node])
-        for view in self._views_to(node, self._written):
-            self._written[view] = self.graph.node_copy(view, self._value)
-        return self._written[node]
-
-    def _views_to(self, node: fx.Node, known: Any) -> list[fx.Node]:
-        chain = []
-        while node in self.partition.base and node not in known:
-            chain.append(node)
-            node = node.args[0]
-        return chain[::-1]
-
-    def _measure(self, number: Symbolic | int) -> Any:
-        if isinstance(number, int):
-            return number
-        symbols = tuple(sorted(number.expression.free_symbols, key=str))
-        compute = formula(symbols, (number.expression,))
-
-        def measure(*values: Any) -> Any:
-            return compute(*values)[0]
-
-        return self.graph.call_function(measure, (*map(self._symbol, symbols),))
-
-    def _symbol(self, symbol: sympy.Symbol) -> fx.Node:
-        if symbol not in self._written:
-            node, axis = self.partition.sources[symbol]
-            source = self._written[node]
-            self._written[symbol] = (
-                source if axis is None else self.graph.call_method("size", (source, axis))
-            )
-        return self._written[symbol]
-
-    def _write_segment(self, members: list[fx.Node]) -> None:
-        partition, inside = self.partition, set(members)
-        outputs = [x for x in members if not inside.issuperset(self._readers[x])]
-        if not outputs:
-            return
-        for operand in [x for node in members for x in node.all_input_nodes]:
-            inside.update(self._views_to(operand, inside))
-        nodes = sorted(inside, key=self._numbers.__getitem__)
-        operands = dict.fromkeys(x for node in nodes for x in node.all_input_nodes)
-        inputs = [
-            x for x in operands if x not in inside and type(partition.descriptions[x]) is TensorMeta
-        ]
-        successors = self._successors(inputs, outputs, inside)
-        inputs = [*successors, *(x for x in inputs if x not in successors)]
-        outputs = list(dict.fromkeys([*successors.values(), *outputs]))
-        private = frozenset(x for x in outputs if self._is_only_saved(x, inside))
-        subgraph = Subgraph(
-            inputs=inputs,
-            symbols=tuple(sorted(set().union(*map(partition.symbols_of, nodes)), key=str)),
-            nodes=nodes,
-            outputs=outputs,
-            donated=len(successors),
-            frozen=tuple(n for n, x in enumerate(inputs) if x in self._weights),
-            private=private,
-            reorderable=tuple(
-                n for n, x in enumerate(outputs) if x in private and is_reorderable(x)
-            ),
-            descriptions=partition.descriptions,
-        )
-        recycler = shared_recycler(FOR_RESULTS if self.stage is Stage.INFERENCE else FOR_STEPS)
-        segment = Segment(subgraph, self.stage is not Stage.BACKWARD, partition.options, recycler)
-        arguments = [*map(self._value, subgraph.inputs)], [*map(self._symbol, subgraph.symbols)]
-        results = self.graph.call_function(segment.run, arguments)
-        for number, node in enumerate(subgraph.outputs):
-            self._written[node] = self.graph.call_function(operator.getitem, (results, number))
-
-    def _is_only_saved(self, node: fx.Node, inside: set[fx.Node]) -> bool:
-        """Whether it leaves its segment just once, and that for the backward graph."""
-        return is_private(node) and sum(x not in inside for x in self._readers[node]) == 1
-
-    def _successors(
-        self, inputs: list[fx.Node], outputs: list[fx.Node], inside: set[fx.Node]
-    ) -> dict[fx.Node, fx.Node]:
-        """Each input that the graph updates in place, with the output that may take its memory.
-
-        The graph's `copy_` then finds the same tensor on both sides, and only counts a version.
-        """
-        successors, described = {}, self.partition.descriptions
-        for new in outputs:
-            write, *others = (x for x in self._readers[new] if x not in inside)
-            if others or write.target is not aten.copy_.default or write.args[1] is not new:
-                continue
-            old = write.args[0]
-            is_alike = old in inputs and described[old][:2] == described[new][:2]
-            if is_alike and old.op == "placeholder" and {*self._readers[old]} - inside == {write}:
-                successors[old] = new
-        return successors

@@ -27,7 +27,6 @@ from aakaar.importers.descriptions import (
     memory_order,
     strides_in_order,
 )
-from aakaar.importers.options import BackendOptions
 from aakaar.importers.recycling import Allocation, Recycler
 from aakaar.importers.specialization import Specialization, Subgraph
 from aakaar.importers.symbols import evaluate, formula
@@ -53,65 +52,61 @@ class _Call(NamedTuple):
 
 
 class Segment:
-    def __init__(
-        self, subgraph: Subgraph, is_guarded: bool, options: BackendOptions, recycler: Recycler
-    ) -> None:
+    def __init__(self, subgraph: Subgraph, is_guarded: bool, recycler: Recycler) -> None:
         """`is_guarded` says that Dynamo has checked the graph's arguments."""
-        self.subgraph, self.options, self._recycler = subgraph, options, recycler
+        self.subgraph, self._recycler = subgraph, recycler
         self._inputs, self._outputs = (
             [subgraph.descriptions[x] for x in nodes]
             for nodes in (subgraph.inputs, subgraph.outputs)
         )
         self._device = self._outputs[0].device
         self._is_on_gpu = self._device.type != "cpu"
-        self._unsure = [  # the inputs whose layouts may differ between calls
+        self._varying = [  # the inputs whose layouts may differ between calls
             number
             for number, (node, meta) in enumerate(zip(subgraph.inputs, self._inputs, strict=True))
             if not (is_guarded and _is_argument(node)) or free_symbols(meta, True)
         ]
         layouts = tuple(x for meta in self._outputs for x in (*meta.shape, *meta.strides))
         self._compute_layouts = formula(subgraph.symbols, layouts)
-        shapes = tuple(x for number in self._unsure for x in self._inputs[number].shape)
-        self._compute_unsure_shapes = formula(subgraph.symbols, shapes)
+        shapes = tuple(x for number in self._varying for x in self._inputs[number].shape)
+        self._compute_varying_shapes = formula(subgraph.symbols, shapes)
         self._traced_layouts = [(meta.shape, meta.strides) for meta in self._inputs]
         self._specializations: list[Specialization] = []
         self._calls: BoundedCache[_Call] = BoundedCache(REMEMBERED_CALLS)
 
     def run(self, inputs: list[torch.Tensor], values: list[Any]) -> list[torch.Tensor]:
         """The outputs. Where only PyTorch knows the answer or the error, it runs the nodes."""
-        try:
-            addresses = tensors.addresses_of(inputs)
-        except Unsupported as refusal:
-            return self.run_in_pytorch(inputs, values, str(refusal))
-        unsure = [inputs[number] for number in self._unsure]
-        layouts = [(x.shape, x.stride(), x.dtype, x.is_neg()) for x in unsure]
         options = cuda.options() if self._is_on_gpu else settings.current.options
-        threads = torch.get_num_threads()
-        # A NaN is followed back by running the nodes again, on the same inputs.
-        donated = frozenset() if options.check_nan else self._donated(inputs)
-        key = (tuple(layouts), repr(values), donated, threads, options)
         try:
-            with lock:
-                plan, allocations, scalars, event = self._calls.get(key) or self._calls.put(
-                    key, self._fit(inputs, values, donated, threads, options)
-                )
-                if watching.watchers:
-                    watching.announce(event)
-                if self._is_on_gpu:
-                    made = cuda.execute(plan, inputs, allocations, scalars, self._device)
-                else:
-                    memories = freezing.memories(inputs, addresses, self.subgraph.frozen)
-                    made = tensors.execute(
-                        plan, inputs, memories, allocations, scalars, self._recycler
-                    )
+            outputs = self._run_plan(inputs, values, options)
         except (CheckFailed, Unsupported) as refusal:
             reason = str(refusal) if type(refusal) is Unsupported else "a check failed"
         else:
             if options.check_nan:
-                self._refuse_nans(made, inputs, values)
-            return made
+                self._refuse_nans(outputs, inputs, values)
+            return outputs
         # Nothing has changed, and PyTorch's error should not be chained to ours.
         return self.run_in_pytorch(inputs, values, reason)
+
+    def _run_plan(
+        self, inputs: list[torch.Tensor], values: list[Any], options: settings.Options
+    ) -> list[torch.Tensor]:
+        addresses, threads = tensors.addresses_of(inputs), torch.get_num_threads()
+        varying = [inputs[number] for number in self._varying]
+        layouts = [(x.shape, x.stride(), x.dtype, x.is_neg()) for x in varying]
+        # A NaN is followed back by running the nodes again, on the same inputs.
+        donated = frozenset() if options.check_nan else self._donated(inputs)
+        key = (tuple(layouts), repr(values), donated, threads, options)
+        with lock:
+            plan, allocations, scalars, event = self._calls.get(key) or self._calls.put(
+                key, self._fit(inputs, values, donated, threads, options)
+            )
+            if watching.watchers:
+                watching.announce(event)
+            if self._is_on_gpu:
+                return cuda.execute(plan, inputs, allocations, scalars, self._device)
+            memories = freezing.memories(inputs, addresses, self.subgraph.frozen)
+            return tensors.execute(plan, inputs, memories, allocations, scalars, self._recycler)
 
     def run_in_pytorch(
         self, inputs: list[torch.Tensor], values: list[Any], reason: str
@@ -199,8 +194,8 @@ class Segment:
 
     def _layouts(self, inputs: list[torch.Tensor], values: list[Any]) -> list[tuple[Dims, Dims]]:
         """Each input's shape and strides. An op whose fake is wrong may have made any tensor."""
-        layouts, extents = self._traced_layouts[:], iter(self._compute_unsure_shapes(*values))
-        for number in self._unsure:
+        layouts, extents = self._traced_layouts[:], iter(self._compute_varying_shapes(*values))
+        for number in self._varying:
             x, meta = inputs[number], self._inputs[number]
             shape = tuple([int(next(extents)) for _ in meta.shape])
             if (x.shape, x.dtype) != (shape, TORCH_TYPES[meta.dtype]) or x.is_neg():
@@ -213,8 +208,8 @@ class Segment:
         words, allocations = iter(self._compute_layouts(*values)), []
         for number, meta in enumerate(self._outputs):
             shape, strides = (tuple([int(next(words)) for _ in meta.shape]) for _ in range(2))
-            is_successor = number < self.subgraph.donated  # only a row-major input is overwritten
-            strides = dense_strides(shape) if is_successor else dense_in_order(shape, strides)
+            is_donated = number < self.subgraph.donated  # only a row-major input is overwritten
+            strides = dense_strides(shape) if is_donated else dense_in_order(shape, strides)
             is_private = self.subgraph.outputs[number] in self.subgraph.private
             allocations.append(Allocation(shape, strides, TORCH_TYPES[meta.dtype], is_private))
         return allocations

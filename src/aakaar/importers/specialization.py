@@ -12,9 +12,7 @@ from torch import fx
 from aakaar.compiler import settings
 from aakaar.compiler.compiled import Variants
 from aakaar.importers import origins, tensors
-from aakaar.importers.descriptions import (
-    Descriptions,
-)
+from aakaar.importers.descriptions import Descriptions
 from aakaar.importers.symbols import category, formula
 from aakaar.importers.translation import Translation
 from aakaar.ir import build, index

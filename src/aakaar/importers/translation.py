@@ -85,11 +85,6 @@ class Translation:
             raise Unsupported("a tensor's type is not one of ours")
         return TensorType(meta.dtype, self.sizes.shape(meta.shape))
 
-    def order_of(self, meta: TensorMeta) -> tuple[int, ...]:
-        """The order in memory of its axes, in eager."""
-        shape, strides = (tuple(evaluate(x, self.sizes.values) for x in xs) for xs in meta[1:3])
-        return memory_order(shape, strides)
-
     def _scalar(self, number: Symbolic) -> Node:
         fresh = Node(ops.SCALAR, number.dtype, (), (), len(self.scalars))
         return self.scalars.setdefault(number, fresh)
@@ -133,7 +128,7 @@ class _Call(Call):
         return cuda.allows_tf32(self._node, result, self._translation.options)
 
     def memory_order(self) -> tuple[int, ...]:
-        return self._translation.order_of(self._metas[0])
+        return memory_order(*self._metas[0].layout(self._translation.sizes.values))
 
     def reads_plain_memory(self) -> bool:
         x = self._node.args[0]
