@@ -42,8 +42,9 @@ from torch.utils import _pytree as pytree
 
 from aakaar.importers.backend import autograd_settings, compile_fx
 from aakaar.importers.options import BackendOptions
-from aakaar.importers.partition import Partition, Stage, partition
+from aakaar.importers.partition import Partition
 from aakaar.importers.segment import Segment
+from aakaar.importers.stitching import Stage, stitch
 from aakaar.importers.tracing import trace_inference
 
 VERDICTS = ("right", "rounding", "pytorch", "wrong", "raised")
@@ -123,7 +124,7 @@ def by_the_short_way(cases):
     graph.output(results)
     if (traced := trace_inference(torch.fx.GraphModule({}, graph))) is None:
         return None
-    function = partition(traced, Stage.INFERENCE, OPTIONS)
+    function = stitch(traced, Stage.INFERENCE, OPTIONS)
     return lambda *inputs: function(*pytree.tree_leaves(inputs))
 
 
