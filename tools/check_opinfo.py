@@ -92,7 +92,9 @@ class Case:
         if self.op.name in ("var_mean", "std_mean"):  # whose mean is Welford's in eager
             return self
         other = self.changed(lambda x: sprinkled(x) if x.dtype is dtype else x)
-        if re.search("conv|(batch|instance|group)_norm", self.op.name):  # by an infinite weight
+        if re.search(
+            "conv|(batch|instance|group|layer)_norm", self.op.name
+        ):  # by an infinite weight
             other.tensors[1:] = self.tensors[1:]
         other.is_special = True
         return other
@@ -363,7 +365,7 @@ def samples_of(op, dtype, options):
         samples = [*op.sample_inputs("cpu", dtype, requires_grad=has_gradient)]
     if options.inplace:
         samples = [x for x in samples if op.inplace_variant and not x.broadcasts_input]
-    if options.noncontiguous:
+    if options.noncontiguous and not op.name.startswith("sparse"):
         samples = [x.noncontiguous() for x in samples]
     order = torch.randperm(len(samples), generator=torch.Generator().manual_seed(dtype.itemsize))
     return [samples[n] for n in order[: options.samples]]

@@ -105,6 +105,14 @@ def test_as_strided_reads_memory_in_eagers_order():
     assert_as_eager(both, torch.arange(6.0).view(2, 3))
 
 
+def test_a_result_keeps_the_gaps_that_it_has_in_eager():
+    def write(x):
+        return x.select_scatter(x[1] * 2, 0, 0)
+
+    x = torch.arange(12.0).view(2, 6)[:, ::2]
+    assert_same(compiled(write)(x), write(x))
+
+
 def test_values_that_come_not_to_fit_their_positions_are_refused():
     def write(x, at, values):
         return x.index_put((at,), values)

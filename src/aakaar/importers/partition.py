@@ -121,8 +121,9 @@ class Partition:
             return "its tensors are on different devices"
         if not self.symbols_of(node) <= self.sources.keys():
             return "its size depends on the data"
-        if self._reads_layouts and not node.target.is_view and self._has_gaps(results):
-            return "as_strided may read the gaps in its result"
+        is_layout_seen = self._reads_layouts or any(x.op == "output" for x in node.users)
+        if is_layout_seen and not node.target.is_view and self._has_gaps(results):
+            return "the caller or as_strided may see the gaps in its result"
         if is_refused(node.target, *fx.node.map_arg((node.args, node.kwargs), self._example)):
             return "eager refuses its arguments"
         trial = Translation(self.descriptions, self._hints, Options())
