@@ -41,11 +41,11 @@ from torch.testing._internal import common_methods_invocations as opinfos
 from torch.utils import _pytree as pytree
 
 from aakaar.importers.backend import autograd_settings, compile_fx
+from aakaar.importers.capture.tracing import trace_inference
 from aakaar.importers.options import BackendOptions
 from aakaar.importers.partition import Partition
-from aakaar.importers.segment import Segment
+from aakaar.importers.segments.segment import Segment
 from aakaar.importers.stitching import Stage, stitch
-from aakaar.importers.tracing import trace_inference
 
 VERDICTS = ("right", "rounding", "pytorch", "wrong", "raised")
 FAULTS = ("wrong", "raised")

@@ -12,7 +12,7 @@ from semantics.long_plans import once_running, press_ctrl_c
 
 from support.torch_backend import compile_fx, compiled, torch, watching
 
-threads = pytest.importorskip("aakaar.importers.threads")
+threads = pytest.importorskip("aakaar.importers.segments.threads")
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, /proc and OpenMP")
 

@@ -7,7 +7,7 @@ import pytest
 
 from support.torch_backend import compiled, torch
 
-from aakaar.importers.recycling import Allocation, Limits, Recycler, shared_recycler  # isort: skip
+from aakaar.importers.segments.recycling import Allocation, Limits, Recycler, shared_recycler  # isort: skip
 
 UNBOUNDED = Limits(least_bytes=64, most_bytes=1 << 40)
 
@@ -72,7 +72,7 @@ def test_results_that_were_collected_are_not_all_kept():
 
 
 def test_outputs_that_are_all_kept_do_not_slow_every_later_call(monkeypatch):
-    monkeypatch.setattr("aakaar.importers.recycling.MOST_HELD", 5)
+    monkeypatch.setattr("aakaar.importers.segments.recycling.MOST_HELD", 5)
     recycler = Recycler(UNBOUNDED)
     storages = [x for _, [x] in [marked(recycler, 100) for _ in range(22)]]
     assert sum(x() is not None for x in storages) <= 5

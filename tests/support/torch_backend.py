@@ -17,7 +17,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from aakaar.importers.backend import compile_fx
-from aakaar.importers.segment import Segment
+from aakaar.importers.segments.segment import Segment
 
 
 def compiled(function, dynamic=False, **options):

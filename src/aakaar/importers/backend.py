@@ -14,16 +14,16 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 
-from aakaar.importers.aliasing import Writes, unless_aliased
-from aakaar.importers.decompositions import decompositions
-from aakaar.importers.draws import seed_masks
-from aakaar.importers.joint import split_joint
+from aakaar.importers.capture.decompositions import decompositions
+from aakaar.importers.capture.draws import seed_masks
+from aakaar.importers.capture.joint import split_joint
+from aakaar.importers.capture.tracing import trace_inference
+from aakaar.importers.capture.upsampling import upsample_by_views
+from aakaar.importers.capture.whole_attention import keeping_attention_whole
 from aakaar.importers.options import BackendOptions
 from aakaar.importers.origins import with_graph_break
+from aakaar.importers.segments.aliasing import Writes, unless_aliased
 from aakaar.importers.stitching import Stage, stitch
-from aakaar.importers.tracing import trace_inference
-from aakaar.importers.upsampling import upsample_by_views
-from aakaar.importers.whole_attention import keeping_attention_whole
 
 
 def compile_fx(

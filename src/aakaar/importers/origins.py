@@ -17,7 +17,7 @@ import torch
 from torch import fx
 
 from aakaar.importers import watching
-from aakaar.importers.seeded import is_seed
+from aakaar.importers.capture.seeded import is_seed
 from aakaar.importers.watching import LeftOp
 from aakaar.ir.graph import Line, Node, Origin, hand_on
 

@@ -31,7 +31,7 @@ from aakaar.importers.descriptions import (
     parts,
 )
 from aakaar.importers.miniatures import is_refused
-from aakaar.importers.translation import Translation, rule_for
+from aakaar.importers.segments.translation import Translation, rule_for
 from aakaar.ir.sizes import collecting_guards
 
 aten = torch.ops.aten

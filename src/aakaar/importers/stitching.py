@@ -12,18 +12,18 @@ import sympy
 import torch
 from torch import fx
 
+from aakaar.importers.capture.joint import is_private, is_reorderable
 from aakaar.importers.descriptions import (
     Symbolic,
     TensorMeta,
 )
-from aakaar.importers.freezing import weights_of
-from aakaar.importers.joint import is_private, is_reorderable
 from aakaar.importers.options import BackendOptions
 from aakaar.importers.origins import Outline
 from aakaar.importers.partition import Partition
-from aakaar.importers.recycling import FOR_RESULTS, FOR_STEPS, shared_recycler
-from aakaar.importers.segment import Segment
-from aakaar.importers.specialization import Subgraph
+from aakaar.importers.segments.freezing import weights_of
+from aakaar.importers.segments.recycling import FOR_RESULTS, FOR_STEPS, shared_recycler
+from aakaar.importers.segments.segment import Segment
+from aakaar.importers.segments.specialization import Subgraph
 from aakaar.importers.symbols import formula
 
 aten = torch.ops.aten

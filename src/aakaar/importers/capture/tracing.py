@@ -20,7 +20,7 @@ from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from aakaar.importers.aten import lowering
-from aakaar.importers.decompositions import decompositions
+from aakaar.importers.capture.decompositions import decompositions
 
 aten = torch.ops.aten
 

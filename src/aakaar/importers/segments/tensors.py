@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 from aakaar.compiler.backend import Backend
 from aakaar.compiler.backends import backend_for
 from aakaar.importers.aten import Unsupported
-from aakaar.importers.recycling import Allocation, Recycler
+from aakaar.importers.segments.recycling import Allocation, Recycler
 from aakaar.ir.dtypes import Number
 from aakaar.runtime.bound import BoundPlan
 

@@ -21,10 +21,10 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._prims_common import is_contiguous_or_false
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
-from aakaar.importers import draws
+from aakaar.importers.capture import draws
+from aakaar.importers.capture.editing import inserted
+from aakaar.importers.capture.gradients import match_parameters, scatter_into_tied_gradients
 from aakaar.importers.descriptions import memory_order
-from aakaar.importers.editing import inserted
-from aakaar.importers.gradients import match_parameters, scatter_into_tied_gradients
 from aakaar.importers.options import BackendOptions
 
 aten = torch.ops.aten

@@ -21,7 +21,7 @@ from torch._subclasses import FakeTensor
 
 from aakaar.compiler.arguments import overlapping
 from aakaar.compiler.layouts import span
-from aakaar.importers.tensors import is_call_traced
+from aakaar.importers.segments.tensors import is_call_traced
 
 _PLAIN = torch.Tensor, torch.nn.Parameter, FakeTensor
 _MERGED = SyntheticBaseAOTInput, ViewBaseAOTInput

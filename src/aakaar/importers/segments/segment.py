@@ -16,8 +16,7 @@ from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from aakaar.compiler import settings
 from aakaar.compiler.bounded import BoundedCache
 from aakaar.compiler.compiled import REMEMBERED_CALLS
-from aakaar.importers import cuda, freezing, nans, origins, tensors, watching
-from aakaar.importers.aliasing import overlapping_tensors
+from aakaar.importers import origins, watching
 from aakaar.importers.aten import Unsupported
 from aakaar.importers.descriptions import (
     TORCH_TYPES,
@@ -27,10 +26,12 @@ from aakaar.importers.descriptions import (
     memory_order,
     strides_in_order,
 )
-from aakaar.importers.recycling import Allocation, Recycler
-from aakaar.importers.specialization import Specialization, Subgraph
+from aakaar.importers.segments import cuda, freezing, nans, tensors
+from aakaar.importers.segments.aliasing import overlapping_tensors
+from aakaar.importers.segments.recycling import Allocation, Recycler
+from aakaar.importers.segments.specialization import Specialization, Subgraph
+from aakaar.importers.segments.threads import team_of
 from aakaar.importers.symbols import evaluate, formula
-from aakaar.importers.threads import team_of
 from aakaar.ir.function import Function
 from aakaar.ir.plan import CheckFailed
 from aakaar.ir.sizes import Dims, dense_strides

@@ -19,7 +19,6 @@ from torch import fx
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 
 from aakaar.compiler.settings import Options
-from aakaar.importers import cuda
 from aakaar.importers.aten import Call, Unsupported, lowering
 from aakaar.importers.descriptions import (
     OUR_TYPES,
@@ -29,6 +28,7 @@ from aakaar.importers.descriptions import (
     memory_order,
     parts,
 )
+from aakaar.importers.segments import cuda
 from aakaar.importers.symbols import Sizes, Values, evaluate
 from aakaar.ir import build, ops
 from aakaar.ir.dtypes import DType

@@ -11,10 +11,11 @@ from torch import fx
 
 from aakaar.compiler import settings
 from aakaar.compiler.compiled import Variants
-from aakaar.importers import origins, tensors
+from aakaar.importers import origins
 from aakaar.importers.descriptions import Descriptions
+from aakaar.importers.segments import tensors
+from aakaar.importers.segments.translation import Translation
 from aakaar.importers.symbols import category, formula
-from aakaar.importers.translation import Translation
 from aakaar.ir import build, index
 from aakaar.ir.function import Function
 from aakaar.ir.sizes import Dims, collecting_guards

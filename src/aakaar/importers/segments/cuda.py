@@ -11,8 +11,8 @@ from torch import fx
 from aakaar.compiler import settings
 from aakaar.compiler.layouts import span
 from aakaar.importers.descriptions import TensorMeta
-from aakaar.importers.recycling import Allocation
-from aakaar.importers.tensors import Memory
+from aakaar.importers.segments.recycling import Allocation
+from aakaar.importers.segments.tensors import Memory
 from aakaar.ir.dtypes import Number, float32
 from aakaar.runtime.borrowed import GPU_ALIGNMENT
 from aakaar.runtime.bound import BoundPlan

@@ -17,8 +17,8 @@ from torch._functorch.partitioners import must_recompute
 from torch._prims.rng_prims import run_with_rng_state
 from torch.utils.checkpoint import CheckpointPolicy
 
-from aakaar.importers import seeded
-from aakaar.importers.editing import fake_result, inserted
+from aakaar.importers.capture import seeded
+from aakaar.importers.capture.editing import fake_result, inserted
 
 aten = torch.ops.aten
 

@@ -21,7 +21,7 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from aakaar.importers import seeded
+from aakaar.importers.capture import seeded
 from aakaar.importers.options import BackendOptions
 
 _OP, _KEY = (

@@ -18,7 +18,7 @@ from torch import fx
 from torch._prims_common import is_contiguous_or_false, is_non_overlapping_and_dense_or_false
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
-from aakaar.importers.editing import inserted
+from aakaar.importers.capture.editing import inserted
 
 aten = torch.ops.aten
 

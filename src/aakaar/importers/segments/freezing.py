@@ -16,7 +16,7 @@ from torch import fx
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from aakaar.importers.tensors import Memory
+from aakaar.importers.segments.tensors import Memory
 
 _STATIC = "_dynamo_static_input_type"  # how Dynamo marks a module's own tensors
 

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch._decomp import get_decompositions
 
-from aakaar.importers import fast_paths
 from aakaar.importers.aten import lowering
+from aakaar.importers.capture import fast_paths
 from aakaar.importers.miniatures import is_refused
 
 aten = torch.ops.aten
