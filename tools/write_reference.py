@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import aakaar
 from aakaar import compiler, ir
 from aakaar.inspection.graphs import ModelReport
+from aakaar.inspection.plans import KernelReport, Report
 from aakaar.inspection.profiling import KernelProfile, Profile
-from aakaar.inspection.report import KernelReport, Report
 from aakaar.nn.hooks import RemovableHandle
 from aakaar.runtime.signals import Scope
 

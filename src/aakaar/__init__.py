@@ -70,7 +70,7 @@ from aakaar.frontend.ops.splitting import *
 from aakaar.frontend.ops.statistics import *
 from aakaar.frontend.tensor_class import Tensor as Tensor
 from aakaar.inspection import profile as profile
-from aakaar.inspection.explaining import explain as explain
+from aakaar.inspection.report import explain as explain
 from aakaar.ir import dtypes as _dtypes
 from aakaar.language.registry import clear_kernel_cache as clear_kernel_cache
 from aakaar.language.registry import execute_kernel as execute_kernel

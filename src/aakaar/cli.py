@@ -12,7 +12,7 @@ from aakaar.bench.measure import MismatchError
 from aakaar.bench.workloads import WORKLOADS, select
 from aakaar.engine.pending import CPU
 from aakaar.inspection import cache_listing, graphs, page, scripts
-from aakaar.inspection.report import backend_named
+from aakaar.inspection.plans import backend_named
 from aakaar.runtime.cuda.errors import CudaError
 
 

@@ -11,7 +11,7 @@ import aakaar
 from aakaar import ir
 from aakaar.codegen.cpu.target import NAMED
 from aakaar.compiler import settings
-from aakaar.inspection.report import Report
+from aakaar.inspection.plans import Report
 from aakaar.ir.dtypes import float32
 from aakaar.ir.kernel import Form
 from aakaar.rules.products import matmul

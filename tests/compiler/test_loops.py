@@ -9,7 +9,7 @@ from engine.harness import counted
 import aakaar
 from aakaar import ir
 from aakaar.compiler import Strided, compile, settings
-from aakaar.inspection.report import Report
+from aakaar.inspection.plans import Report
 from aakaar.ir import build, dtypes, ops
 from aakaar.ir.dtypes import float16, float32, int64
 from aakaar.ir.graph import ancestors, constant

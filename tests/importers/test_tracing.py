@@ -21,6 +21,7 @@ def _residual(x):
 
 
 def _two_precisions(x):
+    torch._C._log_api_usage_once("aakaar.tests")  # as a library may
     with torch.autocast("cpu"):
         low = x @ x
         with torch.autocast("cpu", enabled=False):

@@ -104,7 +104,7 @@ def test_the_copy_before_a_write_is_shown():
 
 
 def test_kernels_that_prepare_weights_count_only_when_they_run():
-    x, w = given(1, 32, 8, 8), given(64, 32, 3, 3, seed=1)
+    x, w = given(1, 32, 8, 8), given(64, 32, 1, 1, seed=1)
     kernels = aakaar.explain(aakaar.nn.functional.conv2d(x, w)).kernels
     assert {kernel.runs_once for kernel in kernels} == {True, False}
     with aakaar.profile() as profile:

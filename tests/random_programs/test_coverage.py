@@ -31,7 +31,7 @@ EXCUSED = {
         cross_entropy_from_probs leaky_relu value_and_grad zero_grad_all""",
     "it is a base class, or serves one": "Optimizer LRScheduler stack_module_state",
     "it runs, inspects or configures programs": """
-        realize synchronize jit explain profile stats options inference_mode is_grad_enabled
+        realize synchronize jit compile explain profile stats options inference_mode is_grad_enabled
         manual_seed get_rng_state set_rng_state get_num_threads set_num_threads get_default_dtype
         seed initial_seed set_default_dtype set_tf32 set_float32_matmul_precision
         use_deterministic_algorithms are_deterministic_algorithms_enabled""",

@@ -13,7 +13,7 @@ from aakaar.compiler.compiled import with_own_symbols
 from aakaar.importers import watching
 from aakaar.importers.watching import LeftOp
 from aakaar.inspection import page
-from aakaar.inspection.report import KernelReport, Report, backend_named
+from aakaar.inspection.plans import KernelReport, Report, backend_named
 from aakaar.inspection.tables import format_table, place
 from aakaar.ir.function import Function
 from aakaar.ir.plan import Plan

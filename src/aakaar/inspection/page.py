@@ -26,7 +26,7 @@ from aakaar.runtime.cuda.errors import CudaError
 
 if TYPE_CHECKING:
     from aakaar.importers.watching import LeftOp
-    from aakaar.inspection.report import KernelReport, Report
+    from aakaar.inspection.plans import KernelReport, Report
 
 Json = dict[str, Any]
 NOTEBOOK_HEIGHT = 640  # pixels

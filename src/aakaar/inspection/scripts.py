@@ -16,7 +16,7 @@ from aakaar.engine.retention import retain
 from aakaar.engine.trace import Trace
 from aakaar.importers import watching
 from aakaar.inspection.graphs import GraphRecording, Subject
-from aakaar.inspection.report import Report
+from aakaar.inspection.plans import Report
 from aakaar.runtime.signals import scope
 from aakaar.runtime.turns import lock
 

@@ -24,6 +24,7 @@ from aakaar.importers.capture.decompositions import decompositions
 
 aten = torch.ops.aten
 
+_WITHOUT_TENSORS = (_enter_autocast, _exit_autocast, torch._C._log_api_usage_once)
 _HANDED_ON = ("stack_trace", "source_fn_stack", "tensor_dict")  # of a node's `meta`
 
 
@@ -55,7 +56,7 @@ def _is_plain(graph: fx.Graph) -> bool:
     values = (
         node.meta.get("example_value") if node.op != "get_attr" else None
         for node in graph.nodes
-        if node.op != "output" and node.target not in (_enter_autocast, _exit_autocast)
+        if node.op != "output" and node.target not in _WITHOUT_TENSORS
     )
     is_balanced = targets.count(_enter_autocast) == targets.count(_exit_autocast)
     return is_balanced and all(map(_is_plain_tensor, values))
