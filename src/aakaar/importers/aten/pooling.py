@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from aakaar.importers.aten.registry import Call, lowering, per_axis, refuse
+from aakaar.importers.aten.registry import Call, gradient_of, lowering, per_axis, refuse
 from aakaar.importers.aten.views import padded
 from aakaar.ir import build, dtypes, ops
 from aakaar.ir.build import extent, reshape, widen
@@ -15,7 +15,6 @@ from aakaar.ir.graph import Node, constant, elementwise
 from aakaar.ir.index import Index, product
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import Shape, at_most
-from aakaar.passes.autodiff import gradients_of
 from aakaar.rules.reductions import AMAX, AMIN, SUM
 
 Steps = Sequence[Index]
@@ -46,27 +45,38 @@ def _windows(x: Node, line: _Line, fill: Number) -> Node:
     return build.window(x, line.axis, line.places, line.taps, line.stride, line.dilation)
 
 
-def _over_taps(op: Op, windows: Node, line: _Line) -> Node:
-    shape = windows.shape[: line.axis + 1] + windows.shape[line.axis + 2 :]
-    return Node(op, windows.dtype, shape, (windows,), (line.axis + 1,))
+def over_members(op: Op, cells: Node, axis: int) -> Node:
+    """Reduce windows or bins that lie along `axis`, with their members along the next."""
+    shape = cells.shape[: axis + 1] + cells.shape[axis + 2 :]
+    return Node(op, cells.dtype, shape, (cells,), (axis + 1,))
 
 
-def _max_pool(count: int, call: Call, x: Node, *geometry: Steps) -> list[Node]:
-    """The indices are those of the first greatest element, or of the last NaN."""
-    refuse(0 in x.shape or x.dtype is dtypes.bool_, "its input is empty or boolean")
+def greatest(x: Node, count: int, cells_of: Callable[[Node, int, Number], Node]) -> list[Node]:
+    """Max pooling over the last `count` axes. `cells_of` takes a tensor, an axis and a fill.
+
+    The indices are those of the first greatest element, or of the last NaN.
+    """
     lowest, far = dtypes.limits(x.dtype)[0], 1 << 62
     at = build.expand(build.iota(x.shape[-count:]), x.shape)
     at = build.where(x.differs(x), -1 - at, at)  # so that the least is the one that is wanted
-    for line in _lines(count, call.shape, *geometry[:4]):
-        windows = _windows(x, line, lowest)
-        x = _over_taps(AMAX, windows, line)
-        peaks = reshape(x, build.kept_shape(windows.shape, [line.axis + 1]))
-        is_peak = windows.equals(peaks) | windows.differs(windows)
-        at = _over_taps(AMIN, build.where(is_peak, _windows(at, line, far), far), line)
+    for axis in reversed(range(x.rank - count, x.rank)):
+        cells = cells_of(x, axis, lowest)
+        x = over_members(AMAX, cells, axis)
+        peaks = reshape(x, build.kept_shape(cells.shape, [axis + 1]))
+        is_peak = cells.equals(peaks) | cells.differs(cells)
+        at = over_members(AMIN, build.where(is_peak, cells_of(at, axis, far), far), axis)
     return [x, build.where(at < 0, -1 - at, at)]
 
 
+def _max_pool(count: int, call: Call, x: Node, *geometry: Steps) -> list[Node]:
+    refuse(0 in x.shape or x.dtype is dtypes.bool_, "its input is empty or boolean")
+    lines = {line.axis: line for line in _lines(count, call.shape, *geometry[:4])}
+    return greatest(x, count, lambda y, axis, fill: _windows(y, lines[axis], fill))
+
+
 def _max_pool_backward(count: int, call: Call, grad: Node, x: Node, *rest: Node) -> Node:
+    """The last argument is the indices, whether or not the pooling is adaptive."""
+
     def flat(y: Node) -> Node:
         return reshape(y, (*y.shape[:-count], product(y.shape[-count:])))
 
@@ -97,7 +107,7 @@ def _averaged(
             counts = counts * (ends - elementwise(ops.MAXIMUM, starts, -margin))
         else:
             counts = counts * line.taps
-        x = _over_taps(SUM, _windows(x, line, 0), line)
+        x = over_members(SUM, _windows(x, line, 0), line.axis)
     return x / build.cast(counts if divisor is None else extent(divisor), x.dtype)
 
 
@@ -105,14 +115,13 @@ def _avg_pool(count: int, call: Call, x: Node, *geometry: Any) -> Node:
     return _averaged(count, widen(x), call.shape, *geometry)
 
 
-def _avg_pool_backward(count: int, call: Call, grad: Node, x: Node, *how: Any) -> Node | None:
-    x = build.zeros_like(widen(x))
-    result = _averaged(count, x, grad.shape, *how)
-    return gradients_of([x], {result: widen(grad)})[0]
+def _avg_pool_backward(count: int, call: Call, grad: Node, x: Node, *how: Any) -> Node:
+    return gradient_of(lambda y: _averaged(count, y, grad.shape, *how), x, grad)
 
 
 for _count in (2, 3):
     lowering(f"max_pool{_count}d_with_indices")(partial(_max_pool, _count))
     lowering(f"max_pool{_count}d_with_indices_backward")(partial(_max_pool_backward, _count))
+    lowering(f"adaptive_max_pool{_count}d_backward")(partial(_max_pool_backward, _count))
     lowering(f"avg_pool{_count}d")(partial(_avg_pool, _count))
     lowering(f"avg_pool{_count}d_backward")(partial(_avg_pool_backward, _count))

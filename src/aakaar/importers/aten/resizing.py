@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
 
 from aakaar.importers.aten.indexing import taken
+from aakaar.importers.aten.pooling import greatest, over_members
 from aakaar.importers.aten.registry import Call, gradient_of, lowering, refuse
 from aakaar.ir import build, ops
 from aakaar.ir.build import cast, extent, reshape, where, widen
 from aakaar.ir.dtypes import Number
 from aakaar.ir.graph import Node, elementwise
-from aakaar.ir.index import Index, product
-from aakaar.ir.ops import Op
+from aakaar.ir.index import Index
 from aakaar.ir.sizes import Shape, fixed
-from aakaar.rules.reductions import AMAX, AMIN, SUM, reduce
+from aakaar.rules.reductions import SUM
 
 
 def _bins(x: Node, axis: int, count: Index, fill: Number) -> tuple[Node, Node]:
@@ -33,16 +32,12 @@ def _bins(x: Node, axis: int, count: Index, fill: Number) -> tuple[Node, Node]:
     return where(is_member, members, fill), reshape(end - start, (count, *ones))
 
 
-def _over_members(op: Op, bins: Node, axis: int) -> Node:
-    return reshape(reduce(op, bins, [axis + 1]), bins.shape[: axis + 1] + bins.shape[axis + 2 :])
-
-
 def _averaged(x: Node, count: int, result: Shape) -> Node:
     refuse(0 in x.shape or 0 in result, "it is empty")
     refuse(not x.dtype.is_floating_point, "its input is integral")
     for axis in range(x.rank - count, x.rank):
         bins, sizes = _bins(x, axis, result[axis], 0)
-        x = _over_members(SUM, bins, axis) / cast(sizes, x.dtype)
+        x = over_members(SUM, bins, axis) / cast(sizes, x.dtype)
     return x
 
 
@@ -55,30 +50,12 @@ def _adaptive_avg_pool_backward(count: int, call: Call, grad: Node, x: Node) -> 
 
 
 def _adaptive_max_pool(count: int, call: Call, x: Node, *_: object) -> list[Node]:
-    """The indices are those of the first greatest element, or of the last NaN."""
     refuse(0 in x.shape or 0 in call.shape, "it is empty")
     refuse(not x.dtype.is_floating_point, "its input is integral")
-    at, far = build.expand(build.iota(x.shape[-count:]), x.shape), 1 << 62
-    at = where(x.differs(x), -1 - at, at)  # so that the least is the one that is wanted
-    for axis in reversed(range(x.rank - count, x.rank)):
-        bins, places = (
-            _bins(y, axis, call.shape[axis], z)[0] for y, z in ((x, -math.inf), (at, far))
-        )
-        is_peak = bins.equals(reduce(AMAX, bins, [axis + 1])) | bins.differs(bins)
-        x = _over_members(AMAX, bins, axis)
-        at = _over_members(AMIN, where(is_peak, places, far), axis)
-    return [x, where(at < 0, -1 - at, at)]
-
-
-def _adaptive_max_pool_backward(count: int, call: Call, grad: Node, x: Node, at: Node) -> Node:
-    def flat(y: Node) -> Node:
-        return reshape(y, (*y.shape[:-count], product(y.shape[-count:])))
-
-    return gradient_of(lambda y: build.gather(flat(y), x.rank - count, flat(at)), x, flat(grad))
+    return greatest(x, count, lambda y, axis, fill: _bins(y, axis, call.shape[axis], fill)[0])
 
 
 for _count in (2, 3):
     lowering(f"_adaptive_avg_pool{_count}d")(partial(_adaptive_avg_pool, _count))
     lowering(f"_adaptive_avg_pool{_count}d_backward")(partial(_adaptive_avg_pool_backward, _count))
     lowering(f"adaptive_max_pool{_count}d")(partial(_adaptive_max_pool, _count))
-    lowering(f"adaptive_max_pool{_count}d_backward")(partial(_adaptive_max_pool_backward, _count))
