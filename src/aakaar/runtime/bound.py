@@ -106,7 +106,9 @@ class BoundPlan:
         self._first_prepared = self._first_output + len(plan.outputs)
         self._first_scalar = self._first_prepared + len(plan.prepared)
         scalars = "".join("d" if is_float else "q" for is_float in signature.scalar_is_float)
-        self.pack_frame = struct.Struct(f"{self._first_scalar}q{scalars}{8 * len(depths)}x").pack
+        self._first_counter, self._counter_count = self._first_scalar + len(scalars), len(depths)
+        self._frame_format = f"{self._first_scalar}q{scalars}{8 * len(depths)}x"
+        self.pack_frame = struct.Struct(self._frame_format).pack
         self._slot_names = [f"arena{number}" for number in range(len(plan.arena))]
         self._aliases = dict(plan.aliases)
         self._fixed_bytes: Index = 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import copy
+import struct
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from aakaar.ir.loops import POLL_INTERVAL, THREADS
 from aakaar.ir.plan import Area, CheckFailed, Copy, Launch, Location, Loop, Plan, Step
 from aakaar.runtime import prepared
 from aakaar.runtime.bound import (
+    CONTEXT_SLOTS,
     STATUS_SLOT,
     Argument,
     BoundPlan,
@@ -22,7 +24,7 @@ from aakaar.runtime.bound import (
     fill_blanks,
 )
 from aakaar.runtime.buffers import Buffer, capacity_for
-from aakaar.runtime.cpu.runner import SMALL_ARENA, STOPPED, runner
+from aakaar.runtime.cpu.runner import CALL, runner
 from aakaar.runtime.cpu.stopwatch import stopwatch_for
 from aakaar.runtime.cpu.team import Team
 from aakaar.runtime.timeline import listeners
@@ -49,6 +51,15 @@ class _Share(NamedTuple):
     scratch_bytes: Word
 
 
+class Subroutine(NamedTuple):
+    """What a call of a plan needs. See `runner`."""
+
+    head: tuple[int, ...]  # the step's words, up to the arguments
+    room_words: int  # in the caller's frame
+    arena_bytes: int  # at the start of the caller's arena
+    is_shared: bool
+
+
 class Executable(BoundPlan):
     def __init__(
         self, plan: Plan, functions: Mapping[str, LoadedKernel], signature: Signature, team: Team
@@ -64,8 +75,12 @@ class Executable(BoundPlan):
         self._input_count = signature.input_count
         self._labels: dict[int, int] = {}  # of each check, by the word at which its step ends
         self._turns: dict[Index, Word] = {}  # the blank for each loop's count
+        self._room_words = 1  # the most arguments of any step
         self._starts = [self._add_step(step, shares) for step in plan.steps]
         self._words += (0, 0)
+        self._room_slot = self._first_counter + self._counter_count
+        self._frame_words = self._room_slot + self._room_words
+        self.pack_frame = struct.Struct(f"{self._frame_format}{8 * self._room_words}x").pack
         self.fit(signature.sizes)
 
     def _share(self, job: _Job) -> _Share:
@@ -106,10 +121,10 @@ class Executable(BoundPlan):
     ) -> None:
         outputs = (self.plan.outputs[number] for area, number in places if area is Area.OUTPUT)
         overwrites = any(output.reuses is not None for output in outputs)
-        self._words += (code, share.tasks, share.chunks, share.scratch_bytes, overwrites)
+        self._words += (code, overwrites, share.tasks, share.chunks, share.scratch_bytes)
         self._words.append(len(arguments))
         self._words += (word for argument in arguments for word in argument)
-        self._words += [0] * len(arguments)
+        self._room_words = max(self._room_words, len(arguments))
 
     def overwriting(self, outputs: set[int]) -> Executable:
         if not outputs:
@@ -118,7 +133,7 @@ class Executable(BoundPlan):
         other._words = self._words[:]
         for step, start in zip(self.plan.steps, self._starts, strict=True):
             if outputs & self.outputs_in(step):
-                other._words[start + 4] = True
+                other._words[start + 1] = True
         other.fit(self.sizes)
         return other
 
@@ -144,37 +159,46 @@ class Executable(BoundPlan):
         if self.plan.prepared:
             self._table = self._table[:]
             for start in self._starts[: self.plan.prepacking_steps]:
-                self._table[start + 1 : start + 3] = array.array("q", (0, 1))  # no tasks, one chunk
+                self._table[start + 2 : start + 4] = array.array("q", (0, 1))  # no tasks, one chunk
+
+    def subroutine(self, overwrites: bool = False) -> Subroutine:
+        """For another table to call. It holds addresses, so this plan must outlive that table.
+
+        A call prepares its weights each time, in buffers that come between outputs and scalars.
+        """
+        steps, count = self._full_table.buffer_info()[0], self._first_counter - CONTEXT_SLOTS
+        head = CALL, int(overwrites), steps, self._counter_count, count
+        return Subroutine(head, self._frame_words, self._arena_capacity, self._is_shared)
+
+    def error(self, step: int, value: int) -> CheckFailed:
+        """For the check whose step ends at this word."""
+        return CheckFailed(self._labels[step], value)
 
     def run(self, buffers: Sequence[Buffer], scalars: Sequence[Number], outcome: list[int]) -> None:
-        pool = runner(self._team)
-        if self._is_shared and not pool.workers:
-            pool.start_workers()
         for output in buffers[self._input_count :]:
             output.prepared = None
         table, wanted = self._table, self.plan.prepared
         if (kept := prepared.find(wanted, buffers) if wanted else []) is None:
             prepared.discard(wanted, buffers)
             table, kept = self._full_table, [Buffer(capacity_for(each.nbytes)) for each in wanted]
-        arena = Buffer(self._arena_capacity) if self._arena_capacity > SMALL_ARENA else None
-        frame = self.pack_frame(
-            0,
-            pool.status_address,
-            arena.address if arena else pool.small_arena,
-            pool.state,
-            pool.workers,
-            *[buffer.address for buffer in ([*buffers, *kept] if kept else buffers)],
-            *scalars,
-        )
+        addresses = [buffer.address for buffer in ([*buffers, *kept] if kept else buffers)]
         watch = stopwatch_for(self, table, self._starts) if listeners else None
-        call = pool.call_shared if self._is_shared else pool.call
-        # No Python code, and so no signal handler, runs between the call and the append.
-        outcome.extend(map(call, (watch.address if watch else table.buffer_info()[0],), (frame,)))
-        skipped = self.plan.prepacking_steps if table is self._table else 0
-        if failed := watch.stop(self, outcome[0], skipped) if watch else outcome[0]:
-            if failed == STOPPED:
-                del arena, kept  # which the traceback would keep
-                raise KeyboardInterrupt  # for the signal that the runner took
-            raise CheckFailed(self._labels[failed], pool.status[1])
+        try:
+            failure = runner(self._team).run(
+                watch.address if watch else table.buffer_info()[0],
+                self.pack_frame,
+                (self._room_slot, *addresses, *scalars),
+                self._arena_capacity,
+                self._is_shared,
+                outcome,
+            )
+        except KeyboardInterrupt:
+            del kept  # which the traceback would keep
+            raise
+        if watch:
+            skipped = self.plan.prepacking_steps if table is self._table else 0
+            failure = watch.stop(self, failure, skipped)
+        if failure:
+            raise self.error(failure.step, failure.value)
         if table is not self._table:
             prepared.keep(wanted, buffers, kept)

@@ -1,17 +1,5 @@
-; Runs a plan's steps, sharing each step's tasks among threads. See runner.py for the tables.
-;
-; The shared state is 64-bit words, with a cache line for each thing that is written:
-;   0       the chunks not yet claimed: the first in the low half, the end in the high half
-;   16      how many chunks are done
-;   32..37  the job: function, arguments, tasks, chunks, scratch, scratch bytes a thread
-;   40..42  the OpenMP runtime whose threads are the workers, if there is one: see openmp.ll
-;   48..55  the watch for Ctrl-C, which watch.ll describes
-; A worker's record is: the state, its number, its lock, and its mode: awake, asleep on that lock,
-; or dismissed.
+; Runs a plan's steps. See runner.py for the tables, and pool.ll for the seat.
 
-declare i32 @acquire_lock(ptr, i32)
-declare void @release_lock(ptr)
-declare i32 @yield_core()
 declare ptr @memcpy(ptr, ptr, i64)
 
 ; The built-in kernel for a copy step. Its arguments are the destination and the source.
@@ -26,181 +14,77 @@ define void @copy(ptr %arguments, i64 %first, i64 %end, ptr %scratch, ptr %watch
   ret void
 }
 
-; Claim and run one chunk, or return false. Even threads take from the front and odd ones from the
-; back, so that a thread meets the same data from kernel to kernel. The job is read only after a
-; claim, when it cannot end, so a thread that is slow to arrive holds nobody up.
-define internal i1 @work(ptr %state, i64 %thread) nounwind noinline {
+; Store `frame[slot] + addend` for each of `count` pairs.
+define internal void @gather(ptr %to, ptr %frame, ptr %pairs, i64 %count) nounwind {
 entry:
-  %odd = trunc i64 %thread to i1
-  br label %look
-look:
-  %range = load atomic i64, ptr %state acquire, align 8
-  %front = and i64 %range, 4294967295
-  %back = lshr i64 %range, 32
-  %left = icmp ult i64 %front, %back
-  br i1 %left, label %claim, label %idle
-claim:
-  %change = select i1 %odd, i64 -4294967296, i64 1
-  %rest = add i64 %range, %change
-  %swap = cmpxchg ptr %state, i64 %range, i64 %rest acq_rel acquire
-  %won = extractvalue { i64, i1 } %swap, 1
-  br i1 %won, label %run, label %look
-run:
-  %last = sub i64 %back, 1
-  %chunk = select i1 %odd, i64 %last, i64 %front
-  %job.at = getelementptr i64, ptr %state, i64 32
-  %job = load { ptr, ptr, i64, i64, ptr, i64 }, ptr %job.at
-  %function = extractvalue { ptr, ptr, i64, i64, ptr, i64 } %job, 0
-  %arguments = extractvalue { ptr, ptr, i64, i64, ptr, i64 } %job, 1
-  %tasks = extractvalue { ptr, ptr, i64, i64, ptr, i64 } %job, 2
-  %chunks = extractvalue { ptr, ptr, i64, i64, ptr, i64 } %job, 3
-  %scratch = extractvalue { ptr, ptr, i64, i64, ptr, i64 } %job, 4
-  %bytes = extractvalue { ptr, ptr, i64, i64, ptr, i64 } %job, 5
-  %each = udiv i64 %tasks, %chunks ; chunk * tasks could overflow
-  %extra = urem i64 %tasks, %chunks
-  %whole = mul i64 %chunk, %each
-  %before = mul i64 %chunk, %extra
-  %after = add i64 %before, %extra
-  %extra.before = udiv i64 %before, %chunks
-  %extra.after = udiv i64 %after, %chunks
-  %first = add i64 %whole, %extra.before
-  %whole.after = add i64 %whole, %each
-  %end = add i64 %whole.after, %extra.after
-  %skip = mul i64 %thread, %bytes
-  %own = getelementptr i8, ptr %scratch, i64 %skip
-  %watch = getelementptr i64, ptr %state, i64 48
-  call void %function(ptr %arguments, i64 %first, i64 %end, ptr %own, ptr %watch)
-  %done.at = getelementptr i64, ptr %state, i64 16
-  atomicrmw add ptr %done.at, i64 1 release
-  ret i1 true
-idle:
-  ret i1 false
-}
-
-; A worker's life, until it is dismissed. It spins for a while, since the next kernel is usually
-; near, and then sleeps. Missing a job costs only speed: the caller does what nobody else claims.
-define void @serve(ptr %worker) nounwind {
-entry:
-  %state = load ptr, ptr %worker
-  %thread.at = getelementptr i64, ptr %worker, i64 1
-  %thread = load i64, ptr %thread.at
-  %lock.at = getelementptr i64, ptr %worker, i64 2
-  %lock = load ptr, ptr %lock.at
-  %mode.at = getelementptr i64, ptr %worker, i64 3
-  br label %poll
-poll:
-  %spins = phi i64 [0, %entry], [0, %poll], [%more, %wait], [0, %sleep]
-  %worked = call i1 @work(ptr %state, i64 %thread)
-  br i1 %worked, label %poll, label %idle
-idle:
-  %mode = load atomic i64, ptr %mode.at monotonic, align 8
-  %is_dismissed = icmp eq i64 %mode, DISMISSED
-  br i1 %is_dismissed, label %exit, label %wait
-wait:
-  PAUSE
-  %more = add i64 %spins, 1
-  %patient = icmp ult i64 %more, 8192
-  br i1 %patient, label %poll, label %retire
-retire: ; by a swap, since a dismissal that it missed would leave it asleep for ever
-  %swap = cmpxchg ptr %mode.at, i64 AWAKE, i64 ASLEEP seq_cst seq_cst
-  %is_asleep = extractvalue { i64, i1 } %swap, 1
-  br i1 %is_asleep, label %sleep, label %exit
-sleep:
-  call i32 @acquire_lock(ptr %lock, i32 1)
-  br label %poll
-exit:
-  ret void
-}
-
-; Give each worker a new mode, and wake those that sleep.
-define internal void @wake(ptr %workers, i64 %mode) nounwind noinline {
-entry:
-  br label %next
+  %is_empty = icmp eq i64 %count, 0
+  br i1 %is_empty, label %exit, label %next
 next:
-  %entry.at = phi ptr [%workers, %entry], [%rest, %test], [%rest, %set], [%rest, %release]
-  %rest = getelementptr ptr, ptr %entry.at, i64 1
-  %worker = load ptr, ptr %entry.at
-  %finished = icmp eq ptr %worker, null
-  br i1 %finished, label %exit, label %test
-test: ; a write would take the cache line from a worker that spins on it
-  %mode.at = getelementptr i64, ptr %worker, i64 3
-  %seen = load atomic i64, ptr %mode.at seq_cst, align 8
-  %is_same = icmp eq i64 %seen, %mode
-  br i1 %is_same, label %next, label %set
-set:
-  %before = atomicrmw xchg ptr %mode.at, i64 %mode seq_cst
-  %was_asleep = icmp eq i64 %before, ASLEEP
-  br i1 %was_asleep, label %release, label %next
-release:
-  %lock.at = getelementptr i64, ptr %worker, i64 2
-  %lock = load ptr, ptr %lock.at
-  call void @release_lock(ptr %lock)
-  br label %next
+  %n = phi i64 [0, %entry], [%n.next, %next]
+  %pair.at = getelementptr [2 x i64], ptr %pairs, i64 %n
+  %pair = load [2 x i64], ptr %pair.at
+  %slot = extractvalue [2 x i64] %pair, 0
+  %addend = extractvalue [2 x i64] %pair, 1
+  %word.at = getelementptr i64, ptr %frame, i64 %slot
+  %word = load i64, ptr %word.at
+  %argument = add i64 %word, %addend
+  %argument.at = getelementptr i64, ptr %to, i64 %n
+  store i64 %argument, ptr %argument.at
+  %n.next = add i64 %n, 1
+  %gathered = icmp eq i64 %n.next, %count
+  br i1 %gathered, label %exit, label %next
 exit:
   ret void
 }
 
-define internal void @share(ptr %state, ptr %workers, i64 %chunks) nounwind noinline {
+; Run another table, on a frame that is made in `room`. Returns the address of the next step.
+define internal ptr @call(ptr %step, ptr %frame, ptr %room) nounwind {
 entry:
-  %done.at = getelementptr i64, ptr %state, i64 16
-  %watch = getelementptr i64, ptr %state, i64 48
-  store atomic i64 0, ptr %done.at monotonic, align 8
-  %range = shl i64 %chunks, 32
-  store atomic i64 %range, ptr %state seq_cst, align 8
-  call void @wake(ptr %workers, i64 AWAKE)
-  br label %help
-help:
-  %worked = call i1 @work(ptr %state, i64 0)
-  br i1 %worked, label %between, label %join
-between:
-  %stops = call i1 @poll(ptr %watch)
-  br i1 %stops, label %cancel, label %help
-cancel: ; the chunks that nobody has claimed count as done
-  %unclaimed = atomicrmw xchg ptr %state, i64 0 seq_cst
-  %front = and i64 %unclaimed, 4294967295
-  %back = lshr i64 %unclaimed, 32
-  %dropped = sub i64 %back, %front
-  atomicrmw add ptr %done.at, i64 %dropped monotonic
-  br label %join
-join:
-  %spins = phi i64 [0, %help], [0, %cancel], [%more, %wait], [0, %yield]
-  %done = load atomic i64, ptr %done.at acquire, align 8
-  %all = icmp eq i64 %done, %chunks
-  br i1 %all, label %exit, label %wait
-wait:
-  PAUSE
-  %more = add i64 %spins, 1
-  %patient = icmp ult i64 %more, 1024
-  br i1 %patient, label %join, label %yield
-yield:
-  call i32 @yield_core()
-  call i1 @poll(ptr %watch) ; for the workers, which cannot see a signal
-  br label %join
-exit:
-  ret void
+  %head = load { i64, i64, ptr, i64, i64 }, ptr %step
+  %table = extractvalue { i64, i64, ptr, i64, i64 } %head, 2
+  %counters = extractvalue { i64, i64, ptr, i64, i64 } %head, 3
+  %count = extractvalue { i64, i64, ptr, i64, i64 } %head, 4
+  %pairs = getelementptr i64, ptr %step, i64 5
+  %context = load { i64, ptr, ptr, ptr }, ptr %frame
+  store { i64, ptr, ptr, ptr } %context, ptr %room
+  %arguments = getelementptr i64, ptr %room, i64 5
+  call void @gather(ptr %arguments, ptr %frame, ptr %pairs, i64 %count)
+  %counters.at = getelementptr i64, ptr %arguments, i64 %count
+  br label %clear
+clear: ; and the first word of the callee's room, which saves a test
+  %n = phi i64 [0, %entry], [%n.next, %clear]
+  %word.at = getelementptr i64, ptr %counters.at, i64 %n
+  store i64 0, ptr %word.at
+  %n.next = add i64 %n, 1
+  %cleared = icmp eq i64 %n, %counters
+  br i1 %cleared, label %enter, label %clear
+enter:
+  %result = call i64 @follow(ptr %table, ptr %room, ptr %word.at, i64 0)
+  %status = extractvalue { i64, ptr, ptr, ptr } %context, 1
+  %inner.at = getelementptr i64, ptr %status, i64 2
+  store i64 %result, ptr %inner.at
+  %step.next = getelementptr [2 x i64], ptr %pairs, i64 %count
+  ret ptr %step.next
 }
 
-; Returns 0, or the word at which the step whose check failed ends, or -1 if Ctrl-C stopped it.
-define i64 @run(ptr %steps, ptr %frame) nounwind {
+; Run a table's steps, and return what `run` does. Their `overwrites` count if `may_commit` is 1.
+define internal i64 @follow(ptr %steps, ptr %frame, ptr %room, i64 %may_commit) nounwind {
 entry:
-  %context = load { i64, ptr, ptr, ptr, ptr }, ptr %frame
-  %status = extractvalue { i64, ptr, ptr, ptr, ptr } %context, 1
-  %scratch = extractvalue { i64, ptr, ptr, ptr, ptr } %context, 2
-  %state = extractvalue { i64, ptr, ptr, ptr, ptr } %context, 3
-  %workers = extractvalue { i64, ptr, ptr, ptr, ptr } %context, 4
-  %watch = getelementptr i64, ptr %state, i64 48
+  %context = load { i64, ptr, ptr, ptr }, ptr %frame
+  %status = extractvalue { i64, ptr, ptr, ptr } %context, 1
+  %scratch = extractvalue { i64, ptr, ptr, ptr } %context, 2
+  %seat = extractvalue { i64, ptr, ptr, ptr } %context, 3
+  %watch = getelementptr i64, ptr %seat, i64 48
   %stop.at = getelementptr i64, ptr %watch, i64 1
   %committed.at = getelementptr i64, ptr %watch, i64 2
-  store [4 x i64] zeroinitializer, ptr %stop.at
-  store i64 0, ptr %status
   br label %fetch
 fetch:
   %number = phi i64 [1, %entry], [%number.next, %verify], [%number, %jump]
   %step = phi ptr [%steps, %entry], [%step.next, %verify], [%target, %jump]
   %function = load ptr, ptr %step
-  %is_call = icmp ne ptr %function, null
-  br i1 %is_call, label %begin, label %end
-end: ; of a loop or of the plan. Calls do not pay for telling which
+  %is_work = icmp ne ptr %function, null
+  br i1 %is_work, label %begin, label %end
+end: ; of a loop or of the plan. The others do not pay for telling which
   %distance.at = getelementptr i64, ptr %step, i64 1
   %distance = load i64, ptr %distance.at
   %finished = icmp eq i64 %distance, 0
@@ -219,51 +103,44 @@ jump: ; a loop leaves its counter at 0, for the next
   %target = getelementptr i64, ptr %step, i64 %move
   br label %fetch
 begin:
-  %head = load [6 x i64], ptr %step
-  %tasks = extractvalue [6 x i64] %head, 1
-  %chunks = extractvalue [6 x i64] %head, 2
-  %bytes = extractvalue [6 x i64] %head, 3
-  %overwrites = extractvalue [6 x i64] %head, 4
-  %count = extractvalue [6 x i64] %head, 5
+  %overwrites.at = getelementptr i64, ptr %step, i64 1
+  %overwrites = load i64, ptr %overwrites.at
+  %commits = and i64 %overwrites, %may_commit
   %committed = load i64, ptr %committed.at
-  %committed.now = or i64 %committed, %overwrites
+  %committed.now = or i64 %committed, %commits
   store i64 %committed.now, ptr %committed.at
-  %sources = getelementptr i64, ptr %step, i64 6
-  %arguments = getelementptr [2 x i64], ptr %sources, i64 %count
-  %step.next = getelementptr i64, ptr %arguments, i64 %count
-  br label %gather
-gather:
-  %n = phi i64 [0, %begin], [%n.next, %gather]
-  %source.at = getelementptr [2 x i64], ptr %sources, i64 %n
-  %source = load [2 x i64], ptr %source.at
-  %slot = extractvalue [2 x i64] %source, 0
-  %addend = extractvalue [2 x i64] %source, 1
-  %word.at = getelementptr i64, ptr %frame, i64 %slot
-  %word = load i64, ptr %word.at
-  %argument = add i64 %word, %addend
-  %argument.at = getelementptr i64, ptr %arguments, i64 %n
-  store i64 %argument, ptr %argument.at
-  %n.next = add i64 %n, 1
-  %gathered = icmp eq i64 %n.next, %count
-  br i1 %gathered, label %choose, label %gather
-choose:
+  %is_call = icmp eq ptr %function, inttoptr (i64 1 to ptr)
+  br i1 %is_call, label %call, label %launch
+call:
+  %after.call = call ptr @call(ptr %step, ptr %frame, ptr %room)
+  br label %check
+launch:
+  %head = load [6 x i64], ptr %step
+  %tasks = extractvalue [6 x i64] %head, 2
+  %chunks = extractvalue [6 x i64] %head, 3
+  %bytes = extractvalue [6 x i64] %head, 4
+  %count = extractvalue [6 x i64] %head, 5
+  %pairs = getelementptr i64, ptr %step, i64 6
+  %after.launch = getelementptr [2 x i64], ptr %pairs, i64 %count
+  call void @gather(ptr %room, ptr %frame, ptr %pairs, i64 %count)
   %alone = icmp eq i64 %chunks, 1
   br i1 %alone, label %inline, label %shared
 inline:
-  call void %function(ptr %arguments, i64 0, i64 %tasks, ptr %scratch, ptr %watch)
+  call void %function(ptr %room, i64 0, i64 %tasks, ptr %scratch, ptr %watch)
   br label %check
 shared:
   %job.0 = insertvalue { ptr, ptr, i64, i64, ptr, i64 } poison, ptr %function, 0
-  %job.1 = insertvalue { ptr, ptr, i64, i64, ptr, i64 } %job.0, ptr %arguments, 1
+  %job.1 = insertvalue { ptr, ptr, i64, i64, ptr, i64 } %job.0, ptr %room, 1
   %job.2 = insertvalue { ptr, ptr, i64, i64, ptr, i64 } %job.1, i64 %tasks, 2
   %job.3 = insertvalue { ptr, ptr, i64, i64, ptr, i64 } %job.2, i64 %chunks, 3
   %job.4 = insertvalue { ptr, ptr, i64, i64, ptr, i64 } %job.3, ptr %scratch, 4
   %job.5 = insertvalue { ptr, ptr, i64, i64, ptr, i64 } %job.4, i64 %bytes, 5
-  %job.at = getelementptr i64, ptr %state, i64 32
+  %job.at = getelementptr i64, ptr %seat, i64 32
   store { ptr, ptr, i64, i64, ptr, i64 } %job.5, ptr %job.at
-  call void @share(ptr %state, ptr %workers, i64 %chunks)
+  call void @share(ptr %seat, i64 %chunks)
   br label %check
 check: ; even a call of `poll` would show in a plan of tiny steps
+  %step.next = phi ptr [%after.call, %call], [%after.launch, %inline], [%after.launch, %shared]
   %turn = and i64 %number, 7
   %is_eighth = icmp eq i64 %turn, 0
   br i1 %is_eighth, label %look, label %heed
@@ -289,4 +166,25 @@ fail:
   ret i64 %words
 succeed:
   ret i64 0
+}
+
+define internal i64 @start(ptr %steps, ptr %frame) nounwind {
+  %context = load { i64, ptr, ptr, ptr, i64 }, ptr %frame
+  %status = extractvalue { i64, ptr, ptr, ptr, i64 } %context, 1
+  %seat = extractvalue { i64, ptr, ptr, ptr, i64 } %context, 3
+  %room.slot = extractvalue { i64, ptr, ptr, ptr, i64 } %context, 4
+  %room = getelementptr i64, ptr %frame, i64 %room.slot
+  %stop.at = getelementptr i64, ptr %seat, i64 49
+  store [4 x i64] zeroinitializer, ptr %stop.at
+  store [3 x i64] zeroinitializer, ptr %status
+  %result = call i64 @follow(ptr %steps, ptr %frame, ptr %room, i64 1)
+  ret i64 %result
+}
+
+; Returns 0, or the word at which the step whose check failed ends, or -1 if Ctrl-C stopped it.
+define i64 @run(ptr %steps, ptr %frame) nounwind {
+  call i64 @arrive()
+  %result = call i64 @start(ptr %steps, ptr %frame)
+  call void @leave()
+  ret i64 %result
 }

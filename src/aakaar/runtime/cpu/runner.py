@@ -1,15 +1,24 @@
 """The native loop that runs a whole plan in one call, and the threads that help it.
 
-Its code is in runner.ll. watch.ll looks for Ctrl-C, and openmp.ll borrows another library's
-threads. It reads two tables of words:
+Its code is in runner.ll. pool.ll shares a step among threads, watch.ll looks for Ctrl-C, and
+openmp.ll borrows another library's threads. It is given two tables of words:
 
-    frame = 0, status, scratch, shared state, workers, the plan's buffers and scalars, counters
-    steps = (call | jump)*, 0, 0
-    call  = function, tasks, chunks, scratch bytes, overwrites, n, (slot, addend) * n, n more
-    jump  = 0, the words from here to its loop's first step, the counter's slot, turns
+    frame  = 0, status, arena, seat, the room's slot, buffers, scalars, counters, room
+    steps  = (launch | call | jump)*, 0, 0
+    launch = function, overwrites, tasks, chunks, scratch bytes, n, (slot, addend) * n
+    call   = 1, overwrites, the callee's steps, its number of counters, n, (slot, addend) * n
+    jump   = 0, the words from here to its loop's first step, the counter's slot, turns
 
-Argument i of a call is `frame[slot] + addend`. Workers are native threads that never touch Python.
-Callers hold the engine's lock.
+Argument i of a step is `frame[slot] + addend`. A launch's arguments are gathered in the room, so
+steps are only read, and several threads may run them at once. Ctrl-C stops a run only until a step
+that `overwrites` has begun.
+
+A call runs another table as a subroutine. Its arguments are the callee's buffers and scalars. The
+callee's frame is made in the room, and its arena is the start of the caller's. Its own steps'
+`overwrites` do not count.
+
+The status is a flag, the value that failed a check, and where in the callee, if any, that was.
+Workers are native threads that never touch Python.
 """
 
 from __future__ import annotations
@@ -20,20 +29,23 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from aakaar.runtime.buffers import ALIGNMENT
+from aakaar.ir.dtypes import Number
+from aakaar.runtime.buffers import ALIGNMENT, Buffer
 from aakaar.runtime.cpu import clock, code, toolchain
-from aakaar.runtime.cpu.team import Team
+from aakaar.runtime.cpu.team import OpenMP, Team
 
-SMALL_ARENA = 1 << 16  # bytes. Plans that need no more share one, and so allocate none
-STOPPED = -1  # what a run gives if Ctrl-C has stopped it
+SMALL_ARENA = 1 << 16  # bytes. Plans that need no more use their seat's, and so allocate none
+CALL = 1  # the first word of a call
+_STOPPED = -1  # what a run gives if Ctrl-C has stopped it
 _POINTER = ctypes.c_void_p
-_SOURCES = ("runner.ll", "watch.ll", "openmp.ll")
-_OPENMP_WORD, _WATCH_WORD = 40, 48  # of the shared state
+_SOURCES = ("runner.ll", "pool.ll", "watch.ll", "openmp.ll")
+_NEXT_WORD, _WORKERS_WORD, _OPENMP_WORD, _WATCH_WORD, _STATUS_WORD = 1, 40, 41, 48, 64  # of a seat
+_SEAT_WORDS = 67
 _AWAKE, _ASLEEP, _DISMISSED = range(3)  # a worker's modes
 _PYTHON_FUNCTIONS = (
     "PyGILState_Ensure",
@@ -45,6 +57,7 @@ _PYTHON_FUNCTIONS = (
 )
 
 _is_forked = False
+_get_handler = functools.partial(_signal.getsignal, _signal.SIGINT)
 
 
 def _python_function(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
@@ -107,17 +120,56 @@ def _library() -> toolchain.Library:
     except BaseException:
         prepare.cache_clear()  # a wait that was interrupted cannot be taken up again
         raise
-    exports = ["run", "run_as_region", "serve", "copy", "poll"]
+    exports = ["run", "run_as_region", "serve", "copy", "poll", "forget_callers"]
     library = toolchain.Library(object_code, exports, imports)
     _python_function("Py_IncRef", None, ctypes.py_object)(library)  # workers outlive the modules
     return library
 
 
+class Failure(NamedTuple):
+    """A failed check. Each step goes by the word of its table at which it ends."""
+
+    step: int
+    inner_step: int  # the callee's, if `step` is a call
+    value: int
+
+
+class _Seat:
+    """All that a run writes to, other than its frame and its buffers. One run has it at a time."""
+
+    def __init__(self, openmp: OpenMP | None, threads: int) -> None:
+        self.address = _immortal(*[0] * _SEAT_WORDS)
+        self.words = (ctypes.c_int64 * _SEAT_WORDS).from_address(self.address)
+        self.words[_OPENMP_WORD : _OPENMP_WORD + 3] = [*(openmp or (0, 0)), threads]
+        self.words[_WATCH_WORD : _WATCH_WORD + 8] = [
+            _library().address("poll"),
+            *[0] * 4,
+            threading.main_thread().ident or 0,
+            id(_get_handler),
+            id(_signal.default_int_handler),
+        ]
+        self.status = self.address + 8 * _STATUS_WORD
+        self._memory = np.empty(SMALL_ARENA + ALIGNMENT, np.uint8)
+        self.small_arena = self._memory.ctypes.data + -self._memory.ctypes.data % ALIGNMENT
+
+    def add_workers(self, crowds: Iterable[int]) -> list[int]:
+        """A record for each, given the largest crowd of callers that leaves it a core."""
+        new_lock = _python_function("PyThread_allocate_lock", _POINTER)
+        acquire = _python_function("PyThread_acquire_lock", ctypes.c_int, _POINTER, ctypes.c_int)
+        records = []
+        for number, crowd in enumerate(crowds, 1):
+            lock = new_lock()
+            acquire(lock, 1)
+            records.append(_immortal(self.address, number, lock, _AWAKE, crowd))
+        self.words[_WORKERS_WORD] = _immortal(*records, 0)
+        return records
+
+
 class Runner:
-    """Runs plans on a team. Workers of our own start when first needed."""
+    """Runs plans on a team, any number at once. Workers of our own start when first needed."""
 
     def __init__(self, team: Team) -> None:
-        self.threads = team.threads
+        self._threads = team.threads
         # GNU's runtime would wait for ever for the threads that a fork has left behind.
         self._openmp = None if _is_forked or team.threads == 1 else team.openmp
         self.copy_function = _library().address("copy")
@@ -125,36 +177,63 @@ class Runner:
         self.call = entry(_library().address("run"))
         # For a plan that has work for the others.
         self.call_shared = entry(_library().address("run_as_region")) if self._openmp else self.call
-        self.status = (ctypes.c_int64 * 2)()
-        self.status_address = ctypes.addressof(self.status)
-        self._handler = functools.partial(_signal.getsignal, _signal.SIGINT)
-        self.state = _immortal(
-            *[0] * _OPENMP_WORD,
-            *(self._openmp or (0, 0)),
-            self.threads,
-            *[0] * (_WATCH_WORD - _OPENMP_WORD - 3),
-            _library().address("poll"),
-            *[0] * 4,
-            threading.main_thread().ident or 0,
-            id(self._handler),
-            id(_signal.default_int_handler),
-        )
-        self._memory = np.empty(SMALL_ARENA + ALIGNMENT, np.uint8)
-        self.small_arena = self._memory.ctypes.data + -self._memory.ctypes.data % ALIGNMENT
-        self.workers = 0  # the address of their records' addresses, which end in null
+        self._free_seats: list[_Seat] = []
+        self._last_seat: _Seat | None = None  # that our own workers serve
+        self._unstarted: list[int] = []  # their records
 
-    def start_workers(self) -> None:
-        new_lock = _python_function("PyThread_allocate_lock", _POINTER)
-        acquire = _python_function("PyThread_acquire_lock", ctypes.c_int, _POINTER, ctypes.c_int)
+    def run(
+        self,
+        steps: int,
+        pack_frame: Callable[..., bytes],
+        words: Sequence[Number],
+        arena_bytes: int,
+        is_shared: bool,
+        outcome: list[int],
+    ) -> Failure | None:
+        """Run the table at `steps`, and put 0 in `outcome` if it gets to the end. Hold the lock.
+
+        `words` are the frame's from the room's slot on, and `arena_bytes` is from `capacity_for`.
+        `is_shared` says that a launch has more than one chunk.
+        """
+        arena = Buffer(arena_bytes) if arena_bytes > SMALL_ARENA else None
+        seat = self._free_seats.pop() if self._free_seats else self._new_seat()
+        try:
+            if is_shared and self._unstarted:
+                self._start_workers()
+            scratch = arena.address if arena else seat.small_arena
+            frame = pack_frame(0, seat.status, scratch, seat.address, *words)
+            call = self.call_shared if is_shared else self.call
+            # No Python code, and so no signal handler, runs between the call and the append.
+            outcome.extend(map(call, (steps,), (frame,)))
+            if not outcome[0]:
+                return None
+            if outcome[0] == _STOPPED:
+                del arena  # which the traceback would keep
+                raise KeyboardInterrupt  # for the signal that the runner took
+            return Failure(outcome[0], seat.words[_STATUS_WORD + 2], seat.words[_STATUS_WORD + 1])
+        finally:
+            self._free_seats.append(seat)
+
+    def _new_seat(self) -> _Seat:
+        """Our own workers serve every seat, and each caller takes the place of one of them. Under
+        OpenMP each caller has a team, and they divide the cores."""
+        seat, threads, last = _Seat(self._openmp, self._threads), self._threads, self._last_seat
+        if self._openmp:
+            seat.add_workers(threads // size for size in range(2, threads + 1))
+            return seat
+        if last is None:
+            self._unstarted = seat.add_workers(range(threads - 1, 0, -1))
+        else:
+            seat.words[_WORKERS_WORD] = last.words[_WORKERS_WORD]
+            last.words[_NEXT_WORD] = seat.address
+        self._last_seat = seat
+        return seat
+
+    def _start_workers(self) -> None:
+        """If a thread fails to start, others take its share."""
         start = _python_function("PyThread_start_new_thread", ctypes.c_ulong, _POINTER, _POINTER)
-        records = []
-        for number in range(1, self.threads):
-            lock = new_lock()
-            acquire(lock, 1)
-            records.append(_immortal(self.state, number, lock, _AWAKE))
-            if not self._openmp:  # if the thread fails to start, others take its share
-                start(_library().address("serve"), records[-1])
-        self.workers = _immortal(*records, 0)
+        while self._unstarted:
+            start(_library().address("serve"), self._unstarted.pop())
 
 
 @functools.cache
@@ -163,10 +242,12 @@ def runner(team: Team) -> Runner:
 
 
 def _forget_workers() -> None:
-    """They stay in the parent."""
+    """They stay in the parent, as do the other callers."""
     global _is_forked
     _is_forked = True
     runner.cache_clear()
+    if _library.cache_info().currsize:
+        ctypes.CFUNCTYPE(None)(_library().address("forget_callers"))()
 
 
 if hasattr(os, "register_at_fork"):

@@ -18,9 +18,9 @@ from collections.abc import Sequence
 from aakaar.runtime import timeline
 from aakaar.runtime.bound import ZERO_SLOT, BoundPlan
 from aakaar.runtime.cpu import clock, code, toolchain
-from aakaar.runtime.cpu.runner import STOPPED
+from aakaar.runtime.cpu.runner import Failure
 
-_STAMP_WORDS = 9  # of a step that reads the clock
+_STAMP_WORDS = 8  # of a step that reads the clock
 
 # Stamps agree with time.perf_counter.
 _STAMP = f"""
@@ -49,23 +49,22 @@ class Stopwatch:
         for number, (start, end) in enumerate(itertools.pairwise(edges)):
             where = self._stamps.buffer_info()[0] + 8 * number
             self._starts.append(len(self._table))
-            self._table.extend((stamp, 1, 1, 0, 0, 1, ZERO_SLOT, where, 0, *table[start:end]))
-        self.address = self._table.buffer_info()[0]
+            self._table.extend((stamp, 0, 1, 1, 0, 1, ZERO_SLOT, where, *table[start:end]))
+        self.address, self._key = self._table.buffer_info()[0], id(table)
 
-    def stop(self, bound: BoundPlan, failed: int, skipped: int) -> int:
+    def stop(self, bound: BoundPlan, failure: Failure | None, skipped: int) -> Failure | None:
         """Announce the run. Takes the runner's result, and gives what it would be untimed."""
-        if failed == STOPPED:
-            return failed
-        begun = bisect.bisect_left(self._starts, failed)
+        begun = bisect.bisect_left(self._starts, failure.step) if failure else 0
         stamps = self._stamps[skipped : begun or None]
         timeline.announce(timeline.Run(bound, "cpu", lambda: [ns / 1e9 for ns in stamps], skipped))
-        return failed - _STAMP_WORDS * begun
+        _idle[bound][self._key] = self
+        return failure and failure._replace(step=failure.step - _STAMP_WORDS * begun)
 
 
-_made: weakref.WeakKeyDictionary[BoundPlan, dict[int, Stopwatch]] = weakref.WeakKeyDictionary()
+# A run takes its stopwatch out, since another thread may run the same plan meanwhile.
+_idle: weakref.WeakKeyDictionary[BoundPlan, dict[int, Stopwatch]] = weakref.WeakKeyDictionary()
 
 
 def stopwatch_for(bound: BoundPlan, table: Sequence[int], starts: Sequence[int]) -> Stopwatch:
     """`table` is one of those that `bound` holds, and `starts` says where its steps begin."""
-    watches = _made.setdefault(bound, {})
-    return watches.get(id(table)) or watches.setdefault(id(table), Stopwatch(table, starts))
+    return _idle.setdefault(bound, {}).pop(id(table), None) or Stopwatch(table, starts)
