@@ -13,12 +13,15 @@ plain int. Expressions have no `<`: use `provably_at_most`, or a guarded test fr
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeAlias, overload
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Self, TypeAlias, overload
 
 
-class Atom:
-    """A factor that cannot be taken apart. Atoms that print alike are equal."""
+class Atom(str):
+    """A factor that cannot be taken apart. Atoms that print alike are equal.
+
+    It is its own text, so that monomials are hashed, compared and sorted without calling Python.
+    """
 
     __slots__ = ("high", "low", "text", "variables")
     low: Index
@@ -26,11 +29,8 @@ class Atom:
     text: str
     variables: frozenset[str]  # empty for a size
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Atom) and self.text == other.text
-
-    def __hash__(self) -> int:
-        return hash(self.text)
+    def __new__(cls, text: str, *_: object, **__: object) -> Self:
+        return str.__new__(cls, text)
 
 
 class Symbol(Atom):
@@ -38,32 +38,34 @@ class Symbol(Atom):
 
     __slots__ = ("hint",)
 
-    def __init__(self, name: str, hint: int) -> None:
-        self.text, self.variables = name, frozenset()
+    def __init__(self, text: str, hint: int) -> None:
+        self.text, self.variables = text, frozenset()
         self.hint = hint
 
 
 class Variable(Atom):
     __slots__ = ()
 
-    def __init__(self, name: str, low: Index, high: Index) -> None:
-        self.text, self.variables = name, frozenset({name})
+    def __init__(self, text: str, low: Index, high: Index) -> None:
+        self.text, self.variables = text, frozenset({text})
         self.low, self.high = low, high
 
 
 class Division(Atom):
-    """The floored quotient of `dividend` by a positive size, or what remains of it."""
+    """The floored quotient of `dividend` by a positive size, or what remains beside `quotient`."""
 
-    __slots__ = ("dividend", "divisor", "is_remainder")
+    __slots__ = ("dividend", "divisions", "divisor", "is_remainder", "quotient")
 
-    def __init__(self, dividend: Index, divisor: Index, is_remainder: bool) -> None:
-        self.dividend, self.divisor, self.is_remainder = dividend, divisor, is_remainder
-        self.text = f"({_operand(dividend)} {'%' if is_remainder else '//'} {_operand(divisor)})"
-        self.variables = variables(dividend)
-        if is_remainder:
+    def __init__(self, text: str, dividend: Index, divisor: Index, quotient: Index | None) -> None:
+        self.text, self.variables = text, variables(dividend)
+        self.dividend, self.divisor = dividend, divisor
+        self.is_remainder, self.quotient = quotient is not None, quotient
+        self.divisions = 1 + count_divisions(dividend) + count_divisions(divisor)
+        if self.is_remainder:
             self.low, self.high = 0, divisor - 1
         elif self.variables:
-            self.low, self.high = (floor_divide(end, divisor) for end in bounds(dividend))
+            low, high = bounds(dividend)
+            self.low, self.high = low // divisor, high // divisor
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -72,10 +74,12 @@ Monomial: TypeAlias = tuple[Atom, ...]
 class Expression:
     """A polynomial in atoms, with at least one term that is not constant."""
 
-    __slots__ = ("terms",)
+    __slots__ = ("_bounds", "_text", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
+        self._bounds: tuple[Index, Index] | None = None
+        self._text = ""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Expression) and self.terms == other.terms
@@ -84,12 +88,10 @@ class Expression:
         return hash(frozenset(self.terms.items()))
 
     def __add__(self, other: Index) -> Index:
-        if other == 0:
-            return self
-        total = dict(self.terms)
-        for monomial, coefficient in terms(other).items():
-            total[monomial] = total.get(monomial, 0) + coefficient
-        return polynomial(total)
+        return polynomial(_add_to(self.terms.copy(), other, 1)) if other else self
+
+    def __sub__(self, other: Index) -> Index:
+        return polynomial(_add_to(self.terms.copy(), other, -1)) if other else self
 
     def __mul__(self, other: Index) -> Index:
         if isinstance(other, int):
@@ -97,7 +99,7 @@ class Expression:
         total: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in other.terms.items():
-                monomial = tuple(sorted(left + right, key=lambda atom: atom.text))
+                monomial = tuple(sorted(left + right))
                 total[monomial] = total.get(monomial, 0) + a * b
         return polynomial(total)
 
@@ -106,9 +108,6 @@ class Expression:
 
     def __neg__(self) -> Index:
         return self * -1
-
-    def __sub__(self, other: Index) -> Index:
-        return self + -other
 
     def __rsub__(self, other: Index) -> Index:
         return -self + other
@@ -126,14 +125,13 @@ class Expression:
         return remainder(other, self)
 
     def __repr__(self) -> str:
-        text = ""
-        for names, factor in sorted(
-            (([atom.text for atom in m], c) for m, c in self.terms.items()),
-            key=lambda term: (not term[0], -abs(term[1]), term[0]),
-        ):
-            factors = names if names and abs(factor) == 1 else [str(abs(factor)), *names]
-            text += (" - " if factor < 0 else " + ") + "*".join(factors)
-        return text[3:] if text[1] == "+" else "-" + text[3:]
+        if not self._text:
+            text = ""
+            for _, _, names, c in sorted((not m, -abs(c), m, c) for m, c in self.terms.items()):
+                factors = names if names and abs(c) == 1 else (str(abs(c)), *names)
+                text += (" - " if c < 0 else " + ") + "*".join(factors)
+            self._text = text[3:] if text[1] == "+" else "-" + text[3:]
+        return self._text
 
 
 Index: TypeAlias = int | Expression
@@ -150,8 +148,16 @@ def terms(index: Index) -> dict[Monomial, int]:
 
 
 def polynomial(parts: dict[Monomial, int]) -> Index:
-    parts = {monomial: coefficient for monomial, coefficient in parts.items() if coefficient}
+    """It keeps `parts`, which must not change afterwards."""
+    if 0 in parts.values():
+        parts = {monomial: coefficient for monomial, coefficient in parts.items() if coefficient}
     return Expression(parts) if any(parts) else parts.get((), 0)
+
+
+def _add_to(total: dict[Monomial, int], index: Index, factor: int) -> dict[Monomial, int]:
+    for monomial, coefficient in terms(index).items():
+        total[monomial] = total.get(monomial, 0) + coefficient * factor
+    return total
 
 
 def of(atom: Atom) -> Expression:
@@ -185,15 +191,15 @@ def atoms(index: Index) -> Iterator[Atom]:
                 yield from atoms(atom.divisor)
 
 
+def count_divisions(index: Index) -> int:
+    return sum([x.divisions for monomial in terms(index) for x in monomial if type(x) is Division])
+
+
 def variables(index: Index) -> frozenset[str]:
-    return frozenset().union(*(atom.variables for monomial in terms(index) for atom in monomial))
+    return frozenset().union(*[atom.variables for monomial in terms(index) for atom in monomial])
 
 
-def product(factors: Iterable[Index]) -> Index:
-    total: Index = 1
-    for factor in factors:
-        total = total * factor
-    return total
+product: Callable[[Iterable[Index]], Index] = math.prod
 
 
 def bounds(index: Index) -> tuple[Index, Index]:
@@ -201,22 +207,28 @@ def bounds(index: Index) -> tuple[Index, Index]:
 
     A term may hold one atom that varies, times non-negative sizes.
     """
-    low: Index = 0
-    high: Index = 0
-    for monomial, coefficient in terms(index).items():
-        scale = polynomial({tuple(a for a in monomial if not a.variables): coefficient})
-        least: Index = 1
-        most: Index = 1
-        if varying := [atom for atom in monomial if atom.variables]:
-            [atom] = varying
-            least, most = (atom.low, atom.high) if coefficient > 0 else (atom.high, atom.low)
-        low, high = low + least * scale, high + most * scale
-    return low, high
+    if isinstance(index, int):
+        return index, index
+    if index._bounds is None:
+        low: Index = 0
+        high: Index = 0
+        for monomial, coefficient in index.terms.items():
+            scale: Index = coefficient
+            ends: list[tuple[Index, Index]] = []
+            for atom in monomial:
+                if atom.variables:
+                    ends.append((atom.low, atom.high) if coefficient > 0 else (atom.high, atom.low))
+                else:
+                    scale *= of(atom)
+            [(least, most)] = ends or [(1, 1)]
+            low, high = low + least * scale, high + most * scale
+        index._bounds = low, high
+    return index._bounds
 
 
 def provably_at_most(left: Index, right: Index) -> bool:
     """Whether `left <= right` for all values. False may only mean that no proof was found."""
-    least = bounds(right - left)[0]
+    least = right - bounds(left)[1] if isinstance(right, int) else bounds(right - left)[0]
     if isinstance(least, int):
         return least >= 0
     # Write each symbol as 1 + (something non-negative); then signs of coefficients decide.
@@ -235,6 +247,12 @@ def provably_within(index: Index, extent: Index) -> bool:
 
 def _take_multiples(index: Index, divisor: Index) -> tuple[Index, Index]:
     """Split `index` as `whole * divisor + rest`, term by term."""
+    if isinstance(divisor, int) and divisor:
+        parts = terms(index).items()
+        multiples = {m: c // divisor for m, c in parts if not c % divisor}
+        if not multiples:
+            return 0, index
+        return polynomial(multiples), polynomial({m: c for m, c in parts if c % divisor})
     if len(terms(divisor)) != 1:
         return (1, 0) if index == divisor else (0, index)
     [(factors, scale)] = terms(divisor).items()
@@ -272,17 +290,18 @@ def _divide(index: Index, divisor: Index) -> tuple[Index, Index]:
     # (unit*coarse + fine) / (unit*n) is coarse / n, when fine is less than one unit.
     for monomial, coefficient in terms(rest).items():
         scale = math.gcd(coefficient, *terms(divisor).values())
-        unit = polynomial({tuple(atom for atom in monomial if not atom.variables): scale})
-        units = exact_quotient(divisor, unit)
-        if unit != 1 and units is not None:
+        unit = polynomial({tuple([atom for atom in monomial if not atom.variables]): scale})
+        if unit != 1 and (units := exact_quotient(divisor, unit)) is not None:
             coarse, fine = _take_multiples(rest, unit)
             if provably_within(fine, unit):
                 quotient, left = _divide(coarse, units)
                 return whole + quotient, left * unit + fine
-    quotient, left = of(Division(rest, divisor, False)), of(Division(rest, divisor, True))
+    top, bottom = _operand(rest), _operand(divisor)
     if isinstance(inner := as_atom(rest), Division) and not inner.is_remainder:
         quotient = floor_divide(inner.dividend, inner.divisor * divisor)
-    return whole + quotient, left
+    else:
+        quotient = of(Division(f"({top} // {bottom})", rest, divisor, None))
+    return whole + quotient, of(Division(f"({top} % {bottom})", rest, divisor, quotient))
 
 
 def floor_divide(index: Index, divisor: Index) -> Index:
@@ -316,18 +335,17 @@ def lesser(size: Index, cap: Index) -> Index:
 
 def _recombine(index: Index) -> Index:
     """Turn `n * (x // n) + x % n` back into `x`."""
-
-    def divisions(candidate: Index) -> int:
-        return sum(isinstance(atom, Division) for atom in atoms(candidate))
-
+    present = {atom for monomial in terms(index) for atom in monomial}
     for monomial, coefficient in terms(index).items():
         for atom in monomial:
-            if isinstance(atom, Division) and atom.is_remainder and atom.variables:
-                scale = polynomial({tuple(a for a in monomial if a is not atom): coefficient})
-                spelled = atom.dividend - atom.divisor * (atom.dividend // atom.divisor)
-                candidate = index + scale * (spelled - of(atom))
-                if divisions(candidate) < divisions(index) - 1:
-                    return _recombine(candidate)
+            if type(atom) is not Division or atom.quotient is None or not atom.variables:
+                continue
+            if all(map(present.isdisjoint, terms(atom.quotient))):
+                continue
+            scale = polynomial({tuple(a for a in monomial if a is not atom): coefficient})
+            candidate = index + scale * (atom.dividend - atom.divisor * atom.quotient - of(atom))
+            if count_divisions(candidate) < count_divisions(index) - 1:
+                return _recombine(candidate)
     return index
 
 
@@ -352,19 +370,27 @@ def unflatten(offset: Index, shape: Sequence[Index]) -> tuple[Index, ...]:
 
 def substitute(index: Index, values: Mapping[str, Index]) -> Index:
     """Replace variables and symbols by name, all at once."""
+    return _substitute(index, values, {})
+
+
+def _substitute(
+    index: Index, values: Mapping[str, Index], divided: dict[object, tuple[Index, Index]]
+) -> Index:
+    """A reshape nests one division in several others, so `divided` has those that are done."""
     if isinstance(index, int):
         return index
-    total: Index = 0
+    total: dict[Monomial, int] = {}
     for monomial, coefficient in index.terms.items():
-        term: Index = coefficient
+        term: Index = 1
         for atom in monomial:
             if isinstance(atom, Division):
-                parts = _divide(substitute(atom.dividend, values), substitute(atom.divisor, values))
-                term *= parts[atom.is_remainder]
+                if (pair := (atom.dividend, atom.divisor)) not in divided:
+                    divided[pair] = _divide(*[_substitute(x, values, divided) for x in pair])
+                term *= divided[pair][atom.is_remainder]
             else:
-                term *= values[atom.text] if atom.text in values else of(atom)
-        total += term
-    return _recombine(total)
+                term *= values[atom] if atom in values else of(atom)
+        _add_to(total, term, coefficient)
+    return _recombine(polynomial(total))
 
 
 def evaluate(index: Index, values: Mapping[str, int]) -> int:
@@ -377,7 +403,7 @@ def evaluate(index: Index, values: Mapping[str, int]) -> int:
                 parts = divmod(evaluate(atom.dividend, values), evaluate(atom.divisor, values))
                 term *= parts[atom.is_remainder]
             else:
-                term *= values[atom.text]
+                term *= values[atom]
         total += term
     return total
 
