@@ -8,6 +8,7 @@ from typing import Any
 
 from aakaar.compiler.backend import Backend
 from aakaar.compiler.bounded import BoundedCache
+from aakaar.compiler.collector import collector_paused
 from aakaar.compiler.settings import Options, get_num_threads
 from aakaar.ir.kernel import Kernel
 from aakaar.ir.loops import Program
@@ -38,6 +39,7 @@ def compile_kernel(kernel: Kernel, backend: Backend, options: Options) -> tuple[
     return program, backend.emit(program)
 
 
+@collector_paused()
 def link(plan: Plan, backend: Backend, options: Options) -> dict[str, LoadedKernel]:
     """The machine code for each of the kernels' names."""
     kernels: dict[str, LoadedKernel] = {}

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from aakaar.compiler.collector import collector_paused
 from aakaar.compiler.settings import Options
 from aakaar.ir.function import Function
 from aakaar.ir.graph import Node
@@ -78,6 +79,7 @@ def _compile(function: Function, target: Target, options: Options, is_turn: bool
 
 
 @phase("passes")
+@collector_paused()
 def build_plan(function: Function, target: Target, options: Options) -> Compilation:
     _verify_graph(function, options)
     if function.frozen and not target.prepacks:

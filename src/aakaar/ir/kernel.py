@@ -13,6 +13,7 @@ and a stage reads what an earlier stage of its kernel wrote only within its own 
 
 from __future__ import annotations
 
+import functools
 import itertools
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -77,6 +78,7 @@ class Apply(NamedTuple):
 
 
 Term = Load | Scalar | Literal | Position | Apply
+Numbering = Sequence[int] | Mapping[int, int]
 
 
 class Action(Enum):
@@ -223,6 +225,18 @@ class Stage(NamedTuple):
             limit=None if self.limit is None else substitute(self.limit, values),
         )
 
+    def renumbered(self, buffers: Numbering, scalars: Numbering) -> Stage:
+        """The same stage, with a new number for each of its buffers and scalars."""
+
+        def renumber(term: Term) -> Term:
+            if isinstance(term, Load):
+                return Load(term.dtype, buffers[term.buffer], term.offset, term.guard)
+            return Scalar(term.dtype, scalars[term.slot]) if isinstance(term, Scalar) else term
+
+        first, *further = (buffers[buffer] for buffer in self.outputs)
+        terms = tuple(map(renumber, self.terms))
+        return self._replace(terms=terms, buffer=first, further=tuple(further))
+
     def stride(self, offset: Index, name: str) -> Index | None:
         """How far `offset` moves along the loop `name`; None if that is irregular."""
         if not is_gathered(offset):
@@ -271,14 +285,16 @@ class Operand(NamedTuple):
     size: Index
 
 
-class Kernel(NamedTuple):
-    """Kernels that print alike compute alike, so the text serves as a key."""
-
+class _KernelFields(NamedTuple):
     form: Form
     buffers: tuple[Operand, ...]
     scalars: tuple[DType, ...]
     stages: tuple[Stage, ...]
     members: tuple[Kernel, ...] = ()
+
+
+class Kernel(_KernelFields):
+    """Kernels that print alike compute alike, so the text serves as a key, and is kept."""
 
     @property
     def work(self) -> Index:
@@ -312,6 +328,10 @@ class Kernel(NamedTuple):
         return sum(min(size_of(touched), size_of(size)) for touched, size in self.traffic())
 
     def __str__(self) -> str:
+        return self._text
+
+    @functools.cached_property
+    def _text(self) -> str:
         lines = [f"{self.form.value} kernel:"]
         if self.members:
             for text, run in itertools.groupby(map(str, self.members)):
@@ -329,18 +349,11 @@ def side_by_side(members: Sequence[Kernel]) -> Kernel:
     """One kernel, whose buffers, scalars and stages are those of its members, end to end."""
     buffers: list[Operand] = []
     scalars: list[DType] = []
-    stages = []
-
-    def renumber(term: Term) -> Term:
-        if isinstance(term, Load):
-            return term._replace(buffer=len(buffers) + term.buffer)
-        return term._replace(slot=len(scalars) + term.slot) if isinstance(term, Scalar) else term
-
+    stages: list[Stage] = []
     for member in members:
-        for stage in member.stages:
-            first, *further = (len(buffers) + buffer for buffer in stage.outputs)
-            terms = tuple(map(renumber, stage.terms))
-            stages.append(stage._replace(terms=terms, buffer=first, further=tuple(further)))
+        own_buffers = range(len(buffers), len(buffers) + len(member.buffers))
+        own_scalars = range(len(scalars), len(scalars) + len(member.scalars))
+        stages += [stage.renumbered(own_buffers, own_scalars) for stage in member.stages]
         buffers += member.buffers
         scalars += member.scalars
     return Kernel(Form.HORIZONTAL, tuple(buffers), tuple(scalars), tuple(stages), tuple(members))

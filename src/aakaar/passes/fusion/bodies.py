@@ -5,10 +5,12 @@
                                            t1 = exp(t0)
                                            %2[2*i0 + i1] = t1
 
-Until `fuse` numbers them for each kernel, a stage's buffers and scalars go by their nodes' serials.
+While a stage is being written, its buffers and scalars go by their nodes' serials.
 """
 
 from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
 
 from aakaar.ir import build, ops
 from aakaar.ir import index as ix
@@ -33,6 +35,7 @@ from aakaar.ir.ops import Kind
 from aakaar.ir.requirements import require
 from aakaar.passes.copies import storage
 from aakaar.passes.fusion.calls import call_stage
+from aakaar.passes.fusion.instances import Body, Instance, structure
 from aakaar.passes.fusion.regrid import split_at_divisions
 from aakaar.passes.fusion.stages import Stages
 from aakaar.rules import attention, combining, products, writes
@@ -43,34 +46,51 @@ At = tuple[Index, ...]  # an element's coordinates
 _FIXED_LOOPS = (products.CONTRACT, *attention.ATTENDS)
 
 
-def write_bodies(function: Function, stages: Stages) -> dict[Node, Stage]:
-    """The body of each stage, for each of its results, in an order in which they can run."""
-    bodies: dict[Node, Stage] = {}
+def write_bodies(function: Function, stages: Stages) -> list[Instance]:
+    """An instance of a body for each stage, in an order in which they can run."""
+    instances: list[Instance] = []
+    written: set[Node] = set()
+    known: dict[Hashable, tuple[Body, list[int], list[int]]] = {}
+    for node in function.nodes:
+        if node not in stages.chosen or node in written:  # as a result is, with its maker
+            continue
+        written.update(results := stages.results(node))
+        key, nodes = structure(node, results, stages.chosen)
+        if found := known.get(key):
+            body, buffers, scalars = found
+            new = [Instance(body, [nodes[n] for n in buffers], [nodes[n] for n in scalars])]
+        elif len(new := _write(node, results, nodes, stages)) == 1:
+            [own], place = new, {x: number for number, x in enumerate(nodes)}
+            known[key] = own.body, [place[x] for x in own.buffers], [place[x] for x in own.scalars]
+        instances += new
+    return instances
+
+
+def _write(
+    node: Node, results: Sequence[Node], involved: list[Node], stages: Stages
+) -> list[Instance]:
+    """The node's stage, after those of any copies that it needs."""
+    nodes, copies = {x.serial: x for x in involved}, list[Stage]()
 
     def stored(value: Node) -> Node:
         copy = build.like(ops.COPY, value)
+        nodes[copy.serial] = copy
         stages.chosen.add(copy)
-        bodies[copy] = split_at_divisions(_Writer(copy, stages).stage(copy))
+        copies.append(split_at_divisions(_Writer(copy, stages).stage(copy)))
         return copy
 
-    for node in function.nodes:
-        if node not in stages.chosen or node in bodies:  # as a result is, with its maker
-            continue
-        results = stages.results(node)
-        if node.op.is_custom_call:
-            body = call_stage(node, results, lambda x: stored(constant(0, x.dtype)))
-        else:
-            body = _Writer(results[0], stages).stage(node)
-        if node.op is ops.UPDATE and _reads_what_it_overwrites(body, node):
-            base, target, value = node.operands
-            body = _Writer(node, stages).stage(node.with_operands([base, target, stored(value)]))
-        if not node.op.is_custom_call and node.op not in _FIXED_LOOPS:
-            body = split_at_divisions(body)
-        if results[0] is not node or node.op.is_custom_call:
-            first, *further = (x.serial for x in results)
-            body = body._replace(buffer=first, further=tuple(further))
-        bodies |= dict.fromkeys(results, body)
-    return bodies
+    if node.op.is_custom_call:
+        stage = call_stage(node, results, lambda x: stored(constant(0, x.dtype)))
+    else:
+        stage = _Writer(results[0], stages).stage(node)
+    if node.op is ops.UPDATE and _reads_what_it_overwrites(stage, node):
+        base, target, value = node.operands
+        stage = _Writer(node, stages).stage(node.with_operands([base, target, stored(value)]))
+    if not node.op.is_custom_call and node.op not in _FIXED_LOOPS:
+        stage = split_at_divisions(stage)
+    first, *further = (x.serial for x in results)
+    stage = stage._replace(buffer=first, further=tuple(further))
+    return [Instance.of(x, nodes) for x in (*copies, stage)]
 
 
 def _reads_what_it_overwrites(body: Stage, update: Node) -> bool:
@@ -83,6 +103,8 @@ def _reads_what_it_overwrites(body: Stage, update: Node) -> bool:
 
 def _broadcast(at: At, operand: Node) -> At:
     trailing = at[len(at) - operand.rank :]
+    if 1 not in operand.shape:
+        return trailing
     return tuple(0 if n == 1 else i for i, n in zip(trailing, operand.shape, strict=True))
 
 
@@ -215,10 +237,10 @@ class _Writer:
 
     def term(self, term: Term) -> int:
         key = (type(term), term, repr(term.value) if isinstance(term, Literal) else None)
-        if key not in self.numbers:
-            self.numbers[key] = len(self.terms)
+        number = self.numbers.setdefault(key, len(self.terms))
+        if number == len(self.terms):
             self.terms.append(term)
-        return self.numbers[key]
+        return number
 
     def value(self, node: Node, at: At, guard: int | None = None) -> int:
         """The term for one element of `node`. Where `guard` is false it may be anything."""
@@ -228,13 +250,12 @@ class _Writer:
                 at, guard = self.through(node, at, guard)
             node = node.operands[0]
         is_loaded = node.op is ops.INPUT or node in self.stages.chosen
-        if (node, at, guard) not in self.values:
-            self.values[node, at, guard] = (
+        if (value := self.values.get((node, at, guard))) is None:
+            value = self.values[node, at, guard] = (
                 self.term(Load(node.dtype, node.serial, ix.flatten(at, node.shape), guard))
                 if is_loaded
                 else self.compute(node, at, guard)
             )
-        value = self.values[node, at, guard]
         if guard is None or guard == outer or is_loaded:
             return value
         zero = self.term(Literal(node.dtype, coerce(0, node.dtype)))

@@ -44,19 +44,21 @@ def maker_of(result: Node) -> Node:
     return result.operands[0] if result.op is ops.RESULT else result
 
 
-def base_of(result: Node) -> Node | None:
-    """The node whose values must be in the memory of `result` before its kernel runs."""
-    if result.op is ops.UPDATE:
-        return storage(result.operands[0])
-    if result.op is PIECE:
-        return storage(result.operands[2]) if result.operands[2:] else None
-    maker = maker_of(result)
-    if maker.op.is_custom_call and 0 not in result.shape:
-        how, own = convention_of(maker), 0 if maker is result else result.attribute
-        for operand, number in how.aliases.items():
-            if number == own and operand not in how.unread:
-                return storage(maker.operands[operand])
-    return None
+def bases_of(results: Sequence[Node]) -> dict[Node, Node]:
+    """For one node's results, what must be in the memory of each before its kernel runs."""
+    maker = maker_of(results[0])
+    if maker.op is ops.UPDATE:
+        return {maker: storage(maker.operands[0])}
+    if maker.op is PIECE:
+        return {maker: storage(maker.operands[2])} if maker.operands[2:] else {}
+    if not maker.op.is_custom_call:
+        return {}
+    how = convention_of(maker)
+    return {
+        results[number]: storage(maker.operands[operand])
+        for operand, number in how.aliases.items()
+        if operand not in how.unread and 0 not in results[number].shape
+    }
 
 
 def sources_of(node: Node) -> tuple[Node, ...]:

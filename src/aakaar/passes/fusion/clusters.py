@@ -1,17 +1,20 @@
 """A cluster is a kernel in the making. These are the rules for which stages may join it.
 
 Each rule returns its reason for refusing, or None once it has made room for the stage. `inside`
-holds the stage's loads of what the cluster itself makes.
+has the size of each of its body's buffers that the cluster itself makes.
 """
 
 from __future__ import annotations
 
 from aakaar.ir import index as ix
+from aakaar.ir.graph import Node
 from aakaar.ir.index import Index
-from aakaar.ir.kernel import PLAIN_STORES, ROW, Action, Form, Load, Stage, loop_name
+from aakaar.ir.kernel import PLAIN_STORES, Action, Form, Stage, loop_name
 from aakaar.ir.sizes import hint, is_below
 from aakaar.ir.target import FusionLimits
 from aakaar.passes.fusion import regrid
+from aakaar.passes.fusion.calls import bases_of
+from aakaar.passes.fusion.instances import Body, Instance
 
 _FORMS = {
     Action.REDUCE_ROW: Form.ROWS,
@@ -39,11 +42,7 @@ _LONERS = {
 }
 
 
-def _size(stage: Stage) -> Index:
-    """How many elements a map, a reduction or a contraction makes."""
-    if stage.call:
-        return ix.product(stage.call.result_shapes[0])
-    return ix.product(stage.free_extents)
+Inside = dict[int, Index]
 
 
 def _common_width(a: Index, b: Index) -> Index | None:
@@ -53,108 +52,121 @@ def _common_width(a: Index, b: Index) -> Index | None:
 
 
 class Cluster:
-    def __init__(self, first: Stage, limits: FusionLimits) -> None:
-        self._limits = limits
-        self.form = _FORMS.get(first.action, Form.MAP)
-        self.stages = [first]
-        self._sizes = dict.fromkeys(first.outputs, _size(first))
-        self._rows = regrid.row_counts(first)  # those that suit every stage
-        self._is_product = first.action in _PRODUCT_LOOPS or first.has_epilogue
-        if first.call and first.has_epilogue:
-            self._width = first.call.result_shapes[0][-1]
-        elif self._is_product:
-            self._width = first.extents[-2]
+    def __init__(self, instance: Instance, limits: FusionLimits) -> None:
+        self.first, self._limits = instance.body, limits
+        self.form = _FORMS.get(self.first.action, Form.MAP)
+        self.instances: list[Instance] = []
+        self.sizes: dict[Node, Index] = {}  # of its results
+        self.bases: dict[Node, Node] = {}
+        self.points, self._cost = self.first.points, 0
+        self._rows = self.first.row_counts  # those that suit every stage
+        stage = self.first.stage
+        self._is_product = stage.action in _PRODUCT_LOOPS or stage.has_epilogue
+        if stage.call and stage.has_epilogue:
+            self._width = stage.call.result_shapes[0][-1]
         else:
-            self._width = regrid.run_length(first)
+            self._width = stage.extents[-2] if self._is_product else self.first.run_length
+        self._add(instance)
 
-    @property
-    def points(self) -> Index:
-        return max((stage.points for stage in self.stages), key=hint)
+    def _add(self, instance: Instance) -> None:
+        body, results = instance.body, instance.results
+        self.instances.append(instance)
+        self.sizes |= dict.fromkeys(results, body.size)
+        self.bases |= bases_of(results)
+        self._cost += body.cost
+        if hint(body.points) > hint(self.points):
+            self.points = body.points
 
-    def join(self, stage: Stage) -> str | None:
-        """Take `stage` in, or say why not."""
-        first = self.stages[0]
-        if stage.action in _LONERS and not (stage.action is Action.PIECE and self._is_product):
-            return _LONERS[stage.action]
-        if first.action in _LONERS and not first.has_epilogue:
+    def join(self, instance: Instance) -> str | None:
+        """Take a stage in, or say why not."""
+        first, body, buffers = self.first, instance.body, instance.buffers
+        if body.action in _LONERS and not (body.action is Action.PIECE and self._is_product):
+            return _LONERS[body.action]
+        if first.action in _LONERS and not first.stage.has_epilogue:
             return _LONERS[first.action]
-        if stage.action in _PRODUCT_LOOPS:
+        if body.action in _PRODUCT_LOOPS:
             return "a matrix product needs its operands whole"
-        if sum(other.cost for other in self.stages) + stage.cost > self._limits.largest_kernel:
+        if self._cost + body.cost > self._limits.largest_kernel:
             return "the kernel is full"
-        inside = [load for load in stage.loads() if load.buffer in self._sizes]
-        if stage.action is Action.REDUCE_COLUMN:
-            refusal = self._join_columns(stage, inside)
+        inside = {n: self.sizes[buffers[n]] for n in body.read if buffers[n] in self.sizes}
+        if body.action is Action.REDUCE_COLUMN:
+            refusal = self._join_columns(body, inside)
         else:
-            refusal = self._join_pointwise(stage, inside)
+            refusal = self._join_pointwise(body, inside)
             if refusal and self.form in (Form.MAP, Form.ROWS):
-                refusal = self._join_rows(stage, inside)
+                refusal = self._join_rows(body, inside)
         if refusal is None:
-            self.stages.append(stage)
-            self._sizes |= dict.fromkeys(stage.outputs, _size(stage))
+            self._add(instance)
         return refusal
 
-    def _join_pointwise(self, stage: Stage, inside: list[Load]) -> str | None:
+    def _stages_with(self, body: Body) -> list[Stage]:
+        return [*(x.body.stage for x in self.instances), body.stage]
+
+    def _join_pointwise(self, body: Body, inside: Inside) -> str | None:
         """Run in the same loop as the maps, or as an epilogue."""
-        if stage.action not in PLAIN_STORES or self.form is Form.ROWS:
+        if body.action not in PLAIN_STORES or self.form is Form.ROWS:
             return "a reduction needs whole rows"
-        own = stage.offset
+        stage, own = body.stage, body.stage.offset
         if stage.action is Action.PIECE:
             own = stage.flat_position
             if not inside or stage.stride(stage.offset, loop_name(len(stage.extents) - 1)) != 1:
                 return "it does not write the kernel's results in order"
-        moved = any(load.offset != own or load.guard is not None for load in inside)
-        if moved or _size(stage) != _size(self.stages[0]):
+        loads = [load for load in body.loads if load.buffer in inside]
+        moved = any(load.offset != own or load.guard is not None for load in loads)
+        if moved or body.size != self.first.size:
             return "it reads results at other positions than its own"
-        return self._share_loop(stage)
+        return self._share_loop(body)
 
-    def _join_columns(self, stage: Stage, inside: list[Load]) -> str | None:
-        first = self.stages[0]
+    def _join_columns(self, body: Body, inside: Inside) -> str | None:
+        first, stage = self.first.stage, body.stage
         if inside or self.form is not Form.COLUMNS:
             return "a column reduction needs whole columns"
-        sums = (other for other in (*self.stages, stage) if other.action is Action.REDUCE_COLUMN)
+        sums = (other for other in self._stages_with(body) if other.action is Action.REDUCE_COLUMN)
         if sum(len(other.outputs) for other in sums) > self._limits.most_column_sums:
             return "the kernel is full"
         if (stage.extents, stage.limit) != (first.extents, first.limit):
             return "their loops differ"
-        return self._share_loop(stage)
+        return self._share_loop(body)
 
-    def _share_loop(self, stage: Stage) -> str | None:
-        width = _common_width(regrid.run_length(stage), self._width)
+    def _share_loop(self, body: Body) -> str | None:
+        width = _common_width(body.run_length, self._width)
         if width is None or (width != self._width and self._is_product):
             return "their loops differ"
         self._width = width
-        self._rows = [rows for rows in self._rows if rows in regrid.row_counts(stage)]
+        self._rows = [rows for rows in self._rows if rows in body.row_counts]
         return None
 
-    def _join_rows(self, stage: Stage, inside: list[Load]) -> str | None:
-        own = regrid.row_counts(stage)
-        options = [n for n in self._rows if n in own and self._stays_in_row(stage, n, inside)]
+    def _join_rows(self, body: Body, inside: Inside) -> str | None:
+        shared = (rows for rows in self._rows if rows in body.row_counts)
+        options = [
+            rows
+            for rows in shared
+            if rows == 1 or all(body.stays_in_row(n, size, rows) for n, size in inside.items())
+        ]
         rows = options[-1]  # a single row always suits
-        sizes = [*self._sizes.values(), _size(stage)]
-        if is_below(rows, self._limits.enough_rows) and self._costs_threads(stage, rows):
+        if is_below(rows, self._limits.enough_rows) and self._costs_threads(body, rows):
             return "it reads across rows, which threads share out"
         longest = self._limits.longest_scratch
-        if not any(other.has_axis for other in (*self.stages, stage)):
+        if not any(other.has_axis for other in self._stages_with(body)):
             longest = self._limits.longest_map_row or longest
-        if any(hint(size) > longest * hint(rows) for size in sizes):
+        if max(map(hint, {*self.sizes.values(), body.size})) > longest * hint(rows):
             return "a row is too long to stay in cache"
-        only_maps = stage.action is Action.MAP and self.form is Form.MAP
-        length = max(self.points, stage.points, key=hint) // rows
+        only_maps = body.action is Action.MAP and self.form is Form.MAP
+        length = max(self.points, body.points, key=hint) // rows
         if only_maps and rows != 1 and is_below(length, self._limits.shortest_row):
             return "its rows are too short"
         self.form, self._rows = Form.ROWS, options
         return None
 
-    def _costs_threads(self, stage: Stage, rows: Index) -> bool:
+    def _costs_threads(self, body: Body, rows: Index) -> bool:
         """Whether much work, of the cluster or of the stage, could have had more rows alone.
 
         A map over the same points as a reduction is worth it, since the two share a pass.
         """
-        is_map, is_beside = stage.action is Action.MAP, self.points == stage.points
+        is_map, is_beside = body.action is Action.MAP, self.points == body.points
         sides = [
             (self._rows[-1], self.points, self.form is Form.MAP and not is_map),
-            (regrid.row_counts(stage)[-1], stage.points, self.form is Form.ROWS and is_map),
+            (body.row_counts[-1], body.points, self.form is Form.ROWS and is_map),
         ]
         return any(
             rows != rows_alone
@@ -163,27 +175,17 @@ class Cluster:
             for rows_alone, points, is_the_map in sides
         )
 
-    def _stays_in_row(self, stage: Stage, rows: Index, inside: list[Load]) -> bool:
-        if rows == 1 or not inside:
-            return True
-        row = ix.counter(ROW, rows)
-        for load in regrid.as_rows(stage, rows).loads():
-            if load.buffer in self._sizes:
-                length = self._sizes[load.buffer] // rows
-                within = load.offset - row * length
-                if ROW in ix.variables(within) or not ix.provably_within(within, length):
-                    return False
-        return True
+    @property
+    def grid(self) -> tuple[Form, Index]:
+        """All that decides the loops of its stages."""
+        return self.form, self._rows[-1] if self.form is Form.ROWS else self._width
 
-    def regridded(self) -> list[Stage]:
-        """The stages, in the loops that the kernel's form prescribes."""
-        if self.form is Form.CUSTOM:
-            return [self.stages[0], *(regrid.as_runs(x, self._width) for x in self.stages[1:])]
+    def regridded(self, body: Body) -> Stage:
+        """One of its stages, in the loops that the kernel's form prescribes."""
+        if body.action is Action.CUSTOM:
+            return body.stage
         if self.form is Form.ROWS:
-            return [regrid.as_rows(stage, self._rows[-1]) for stage in self.stages]
-        return [
-            regrid.as_rows(stage, ix.product(stage.extents[: -_PRODUCT_LOOPS[stage.action]]))
-            if stage.action in _PRODUCT_LOOPS
-            else regrid.as_runs(stage, self._width)
-            for stage in self.stages
-        ]
+            return body.as_rows(self._rows[-1])
+        if body.action in _PRODUCT_LOOPS:
+            return body.as_rows(ix.product(body.stage.extents[: -_PRODUCT_LOOPS[body.action]]))
+        return regrid.as_runs(body.stage, self._width)

@@ -13,32 +13,23 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Iterator
 from typing import NamedTuple
 
 from aakaar.ir import ops
 from aakaar.ir.function import Function
 from aakaar.ir.graph import Node
-from aakaar.ir.kernel import (
-    PARTIAL_WRITES,
-    Action,
-    Form,
-    Kernel,
-    Load,
-    Operand,
-    Role,
-    Scalar,
-    Stage,
-    Term,
-)
+from aakaar.ir.kernel import PARTIAL_WRITES, Action, Form, Kernel, Operand, Role
 from aakaar.ir.sizes import hint
 from aakaar.ir.target import FusionLimits
 from aakaar.passes.copies import is_snapshot
 from aakaar.passes.fusion.bodies import write_bodies
-from aakaar.passes.fusion.calls import base_of, maker_of
+from aakaar.passes.fusion.calls import bases_of, maker_of
 from aakaar.passes.fusion.clusters import Cluster
+from aakaar.passes.fusion.instances import Instance
 from aakaar.passes.fusion.ordering import Demands, order_kernels
 from aakaar.passes.fusion.stages import Stages
+from aakaar.rules.writes import PIECE
 
 SIBLINGS_TRIED = 4  # keeps the pass linear when many kernels read one input
 RIVALS_HEEDED = 64  # likewise
@@ -72,101 +63,86 @@ def fuse(
 
     The nodes in `once` prepare weights, and share no kernel with the work of every run.
     """
-    bodies = write_bodies(function, Stages(function, merge, limits))
-    nodes = {node.serial: node for node in (*function.nodes, *bodies)}
-    fuser = _Fuser(nodes, function.outputs, limits, once)
-    for node, stage in bodies.items():
-        if stage.buffer == node.serial:  # and not a further result of the same stage
-            fuser.place(stage, merge)
+    fuser = _Fuser(function.outputs, limits, once)
+    for instance in write_bodies(function, Stages(function, merge, limits)):
+        fuser.place(instance, merge)
     return [fuser.finish(cluster) for cluster in fuser.schedule()]
 
 
 class _Fuser:
     def __init__(
-        self,
-        nodes: dict[int, Node],
-        outputs: tuple[Node, ...],
-        limits: FusionLimits,
-        once: Collection[Node],
+        self, outputs: tuple[Node, ...], limits: FusionLimits, once: Collection[Node]
     ) -> None:
-        self.limits = limits
-        self.nodes = nodes
-        self.once = {serial for serial, node in nodes.items() if maker_of(node) in once}
-        self.outputs = {node.serial for node in outputs}
-        self.makers: dict[int, Cluster] = {}
-        self.readers: dict[int, list[Cluster]] = defaultdict(list)
+        self.outputs, self.limits, self.once = set(outputs), limits, once
+        self.makers: dict[Node, Cluster] = {}
+        self.readers: dict[Node, list[Cluster]] = defaultdict(list)
+        self.escaping: set[Node] = set()  # read by another cluster than the one that makes them
         self.followers: dict[Cluster, set[Cluster]] = {}
         self.reasons: dict[Cluster, str] = {}
         self.times: dict[Cluster, int] = {}  # a cluster's time is later than its producers'
         self.clock = itertools.count()
+        self.kernels: dict[Hashable, Kernel] = {}
 
-    def bases(self, *stages: Stage) -> dict[Node, Node]:
-        results = (self.nodes[buffer] for stage in stages for buffer in stage.outputs)
-        return {result: base for result in results if (base := base_of(result))}
-
-    def place(self, stage: Stage, merge: bool) -> None:
-        reads = dict.fromkeys(load.buffer for load in stage.loads())
-        for base in self.bases(stage).values():
-            reads[base.serial] = None
-        producers = list(dict.fromkeys(self.makers[b] for b in reads if b in self.makers))
+    def place(self, instance: Instance, merge: bool) -> None:
+        results = instance.results
+        reads = dict.fromkeys([*instance.reads, *bases_of(results).values()])
+        producers = list({self.makers[x]: None for x in reads if x in self.makers})
         producers.sort(key=lambda cluster: -hint(cluster.points))  # the most traffic saved first
-        siblings = [
-            cluster
-            for buffer in reads
-            if self.reads_whole(stage, buffer)
-            for cluster in self.readers[buffer][-SIBLINGS_TRIED:]
-            if cluster not in producers
-        ]
         home, reason = None, "fusion is off"
         if merge:
-            home, reason = self.offer(stage, producers, siblings)
+            home, reason = self.offer(instance, producers, reads)
         if home is None:
-            home = Cluster(stage, self.limits)
+            home = Cluster(instance, self.limits)
             self.reasons[home], self.followers[home] = reason, set()
         if not self.followers[home]:
             self.times[home] = next(self.clock)
-        self.makers.update(dict.fromkeys(stage.outputs, home))
-        for buffer in reads:
-            self.readers[buffer].append(home)
-        for producer in producers:
-            if producer is not home:
+        self.makers.update(dict.fromkeys(results, home))
+        for node in reads:
+            self.readers[node].append(home)
+            if (producer := self.makers.get(node, home)) is not home:
                 self.followers[producer].add(home)
+                self.escaping.add(node)
 
-    def reads_whole(self, stage: Stage, buffer: int) -> bool:
-        size = self.nodes[buffer].size
-        if stage.limit is not None:  # its last block is ragged
-            return hint(size) <= hint(stage.points) < 2 * hint(size)
-        return size == stage.points
+    def siblings(self, instance: Instance, reads: Collection[Node]) -> Iterator[Cluster]:
+        """The last few to read each buffer that the stage reads whole."""
+        points, is_ragged = instance.body.points, instance.body.stage.limit is not None
+        for node in filter(self.readers.__contains__, reads):
+            size = node.size
+            if hint(size) <= hint(points) < 2 * hint(size) if is_ragged else size == points:
+                yield from self.readers[node][-SIBLINGS_TRIED:]
 
     def offer(
-        self, stage: Stage, producers: list[Cluster], siblings: list[Cluster]
+        self, instance: Instance, producers: list[Cluster], reads: Collection[Node]
     ) -> tuple[Cluster | None, str]:
         """The cluster that takes the stage in, or else None and the reason."""
-        latest = max((self.times[cluster] for cluster in producers), default=-1)
-        refusals = []
-        for cluster in producers + siblings:
+        latest = max([self.times[cluster] for cluster in producers], default=-1)
+        own, refusals = instance.results[0], dict[Cluster, str]()
+        for cluster in itertools.chain(producers, self.siblings(instance, reads)):
+            if cluster in refusals:
+                continue
+            first = next(iter(cluster.sizes))
             if self.followers[cluster] and self.times[cluster] < latest:
-                refusals.append("it also needs a later kernel's result")
-            elif any(is_snapshot(self.nodes[s.buffer]) for s in (stage, cluster.stages[0])):
-                refusals.append("a view is copied out before its tensor is written")
-            elif (stage.buffer in self.once) != (cluster.stages[0].buffer in self.once):
-                refusals.append("weights are prepared once, and not in every run")
-            elif self.meets_a_piece(stage, cluster):
-                refusals.append("it uses a concatenation that is being written")
-            elif refusal := cluster.join(stage):
-                refusals.append(refusal)
+                refusals[cluster] = "it also needs a later kernel's result"
+            elif is_snapshot(own) or is_snapshot(first):
+                refusals[cluster] = "a view is copied out before its tensor is written"
+            elif self.once and (maker_of(own) in self.once) != (maker_of(first) in self.once):
+                refusals[cluster] = "weights are prepared once, and not in every run"
+            elif self.meets_a_piece(instance, cluster):
+                refusals[cluster] = "it uses a concatenation that is being written"
+            elif refusal := cluster.join(instance):
+                refusals[cluster] = refusal
             else:
                 return cluster, ""
-        return None, refusals[0] if producers else "it needs no other kernel's result"
+        return None, refusals[producers[0]] if producers else "it needs no other kernel's result"
 
-    def meets_a_piece(self, stage: Stage, cluster: Cluster) -> bool:
+    def meets_a_piece(self, instance: Instance, cluster: Cluster) -> bool:
         """Whether, if it joined, one stage would use the memory to which another writes a piece."""
-        stages = (*cluster.stages, stage)
-        pieces = [x for x in stages if x.action is Action.PIECE]
+        stages = (*cluster.instances, instance)
+        pieces = [x.results for x in stages if x.body.action is Action.PIECE]
         if not pieces:
             return False
-        wholes = [*(x.buffer for x in pieces), *(x.serial for x in self.bases(*pieces).values())]
-        read = {load.buffer for x in stages for load in x.loads()}
+        wholes = [x for results in pieces for x in (*results, *bases_of(results).values())]
+        read = {node for x in stages for node in x.reads}
         return len(set(wholes)) < len(wholes) or not read.isdisjoint(wholes)
 
     def schedule(self) -> list[Cluster]:
@@ -175,66 +151,57 @@ class _Fuser:
         following = set(itertools.chain.from_iterable(self.followers.values()))
 
         def demands(cluster: Cluster) -> Demands:
-            first, followers = cluster.stages[0], [numbers[c] for c in self.followers[cluster]]
-            is_urgent = first.is_check or is_snapshot(self.nodes[first.buffer])
+            first, followers = cluster.first.stage, [numbers[c] for c in self.followers[cluster]]
+            is_urgent = first.is_check or is_snapshot(next(iter(cluster.sizes)))
             # An optimizer's count of steps is read by its updates, and must not hold them up.
             is_counter = cluster.points == 1 and cluster not in following
             is_write = is_counter or first.action in PARTIAL_WRITES
-            is_write |= any(x.action is Action.PIECE and self.bases(x) for x in cluster.stages)
+            is_write |= any(result.op is PIECE for result in cluster.bases)
             if followers and not is_write:
                 return Demands(followers, is_urgent, None)
-            readers = (
-                self.readers[buffer][-RIVALS_HEEDED:] for buffer in self.overwritable(cluster)
-            )
+            readers = (self.readers[node][-RIVALS_HEEDED:] for node in _overwritable(cluster))
             rivals = {numbers[other] for each in readers for other in each if other is not cluster}
-            can_wait = is_counter and not is_urgent and self.maps_single_numbers(cluster)
+            can_wait = is_counter and not is_urgent and _maps_single_numbers(cluster)
             return Demands(followers, is_urgent, rivals, can_wait)
 
         return [clusters[number] for number in order_kernels(list(map(demands, clusters)))]
 
-    def maps_single_numbers(self, cluster: Cluster) -> bool:
-        read = (self.nodes[load.buffer] for stage in cluster.stages for load in stage.loads())
-        return cluster.stages[0].action is Action.MAP and all(node.size == 1 for node in read)
-
-    def overwritable(self, cluster: Cluster) -> set[int]:
-        """The buffers whose memory the cluster's results might take over."""
-        found = {base.serial for base in self.bases(*cluster.stages).values()}
-        for stage in cluster.stages:
-            alike = (load.buffer for load in stage.loads() if load.offset == stage.offset)
-            found.update(buffer for buffer in alike if self.nodes[buffer].op is ops.INPUT)
-        return found
-
-    def role(self, buffer: int, cluster: Cluster) -> Role:
-        if self.makers.get(buffer) is not cluster:
+    def role(self, node: Node, cluster: Cluster) -> Role:
+        if node not in cluster.sizes:
             return Role.INPUT
-        escapes = buffer in self.outputs or any(r is not cluster for r in self.readers[buffer])
-        needs_memory = cluster.form is Form.CUSTOM and not cluster.stages[0].has_epilogue
+        escapes = node in self.escaping or node in self.outputs
+        needs_memory = cluster.form is Form.CUSTOM and not cluster.first.stage.has_epilogue
         return Role.OUTPUT if escapes or needs_memory else Role.LOCAL
 
     def finish(self, cluster: Cluster) -> Group:
-        """Number buffers and scalars by first use, so that equal work gives an equal kernel."""
-        buffers: dict[int, int] = {}
-        scalars: dict[int, int] = {}
+        """Number buffers and scalars by first use, so that equal work gives the same kernel."""
+        buffers: dict[Node, int] = {}
+        scalars: dict[Node, int] = {}
+        wiring = [
+            (x.body, _numbered(x.buffers, buffers), _numbered(x.scalars, scalars))
+            for x in cluster.instances
+        ]
+        roles = [self.role(node, cluster) for node in buffers]
+        if (kernel := self.kernels.get(key := (*cluster.grid, *wiring, *roles))) is None:
+            kernel = self.kernels[key] = Kernel(
+                cluster.form,
+                tuple(Operand(r, x.dtype, x.size) for x, r in zip(buffers, roles, strict=True)),
+                tuple(node.dtype for node in scalars),
+                tuple(cluster.regridded(body).renumbered(*numbers) for body, *numbers in wiring),
+            )
+        return Group(kernel, tuple(buffers), tuple(scalars), cluster.bases, self.reasons[cluster])
 
-        def renumber(term: Term) -> Term:
-            if isinstance(term, Load):
-                return term._replace(buffer=buffers.setdefault(term.buffer, len(buffers)))
-            if isinstance(term, Scalar):
-                return term._replace(slot=scalars.setdefault(term.slot, len(scalars)))
-            return term
 
-        stages = []
-        for stage in cluster.regridded():
-            terms = tuple(map(renumber, stage.terms))
-            first, *further = (buffers.setdefault(x, len(buffers)) for x in stage.outputs)
-            stages.append(stage._replace(terms=terms, buffer=first, further=tuple(further)))
-        buffer_nodes = tuple(self.nodes[serial] for serial in buffers)
-        scalar_nodes = tuple(self.nodes[serial] for serial in scalars)
-        kernel = Kernel(
-            cluster.form,
-            tuple(Operand(self.role(n.serial, cluster), n.dtype, n.size) for n in buffer_nodes),
-            tuple(node.dtype for node in scalar_nodes),
-            tuple(stages),
-        )
-        bases = self.bases(*cluster.stages)
-        return Group(kernel, buffer_nodes, scalar_nodes, bases, self.reasons[cluster])
+def _numbered(nodes: list[Node], numbers: dict[Node, int]) -> tuple[int, ...]:
+    return tuple([numbers.setdefault(node, len(numbers)) for node in nodes])
+
+
+def _maps_single_numbers(cluster: Cluster) -> bool:
+    read = (node for instance in cluster.instances for node in instance.reads)
+    return cluster.first.action is Action.MAP and all(node.size == 1 for node in read)
+
+
+def _overwritable(cluster: Cluster) -> set[Node]:
+    """The buffers whose memory the cluster's results might take over."""
+    alike = (x.buffers[n] for x in cluster.instances for n in x.body.read_where_written)
+    return {*cluster.bases.values(), *(node for node in alike if node.op is ops.INPUT)}
