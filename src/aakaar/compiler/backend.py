@@ -58,6 +58,10 @@ class Backend(ABC):
         raise ValueError("run_on: only a function that is compiled for a GPU can run on a stream")
 
     @abstractmethod
+    def allocate(self, nbytes: int) -> Any:
+        """A new buffer, which holds nothing yet."""
+
+    @abstractmethod
     def store(self, array: Array) -> Any:
         """A new buffer with a copy of the array, in row-major order."""
 

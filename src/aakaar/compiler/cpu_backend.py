@@ -48,6 +48,9 @@ class CpuBackend(Backend):
     ) -> BoundPlan:
         return Executable(plan, kernels, signature, team)
 
+    def allocate(self, nbytes: int) -> Buffer:
+        return Buffer(capacity_for(nbytes))
+
     def store(self, array: Array) -> Buffer:
         buffer = Buffer(capacity_for(array.nbytes))
         buffer.array(array.dtype, array.shape)[...] = array

@@ -81,6 +81,9 @@ class CudaBackend(Backend):
             finally:
                 neighbours.precede(stream)
 
+    def allocate(self, nbytes: int) -> DeviceBuffer:
+        return self.gpu.allocate(capacity_for(nbytes))
+
     def store(self, array: Array) -> DeviceBuffer:
         buffer = self.gpu.allocate(capacity_for(array.nbytes))
         self.gpu.upload(buffer.address, np.ascontiguousarray(array).reshape(-1).view(np.uint8))

@@ -5,6 +5,7 @@
               | value = instruction(value*)           see Instruction
               | memory[value] (= | +=) value [if value]       += is atomic
               | accumulator = value
+              | memory at value                       one that is no argument, by its address
               | for value in range(value): statement*         serial, unrolled or parallel
               | while accumulator: statement*
               | if value: statement*
@@ -119,6 +120,11 @@ class Assign(NamedTuple):
     value: Value
 
 
+class Locate(NamedTuple):
+    memory: Memory
+    address: Value
+
+
 class Loop(NamedTuple):
     counter: Value
     trips: Value
@@ -158,7 +164,7 @@ class Intrinsic(NamedTuple):
     operands: tuple[Value | Address, ...]
 
 
-Statement = Let | Store | Assign | Loop | While | If | Barrier | Intrinsic
+Statement = Let | Store | Assign | Locate | Loop | While | If | Barrier | Intrinsic
 
 
 class Program(NamedTuple):
@@ -224,6 +230,8 @@ def _format(body: list[Statement], indent: str) -> Iterator[str]:
                 yield f"{indent}{updated}{name}({', '.join(map(str, operands))})"
             case Assign(accumulator, value):
                 yield f"{indent}{accumulator} = {value}"
+            case Locate(memory, address):
+                yield f"{indent}{memory.name}: {memory.dtype.name}[] at {address}"
             case Loop(counter, trips, parallel, inner, unrolled):
                 kind = "parallel" if parallel else "unrolled" if unrolled else "range"
                 yield f"{indent}for {counter} in {kind}({trips}):"

@@ -92,6 +92,8 @@ class _Emitter:
                     self.spelling[accumulator.name] = self.name(value)
                 case loops.Store():
                     self.store(statement)
+                case loops.Locate(memory, address):
+                    self.do(f"%{memory.name} = inttoptr {self.typed(address)} to ptr")
                 case loops.Loop():
                     self.loop(statement)
                 case loops.While():

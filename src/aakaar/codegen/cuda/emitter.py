@@ -129,6 +129,9 @@ class _Emitter:
                     self.line(" ".join(f"{name} = {lane};" for name, lane in pairs))
                 case loops.Store():
                     self.store(statement)
+                case loops.Locate(memory, address):
+                    pointer = f"({TYPES[memory.dtype]}*){self.name(address)}"
+                    self.line(f"{c_text.pointer(memory)} = {pointer};")
                 case loops.Loop():
                     self.loop(statement)
                 case loops.While(condition, inner):

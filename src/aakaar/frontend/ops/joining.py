@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from aakaar.frontend.core import arguments, formats, layout, views
-from aakaar.frontend.core.capture import record, scalar
+from aakaar.engine import budget, pending
+from aakaar.engine.pending import Pending
+from aakaar.frontend.core import arguments, formats, gathering, handle, layout, views
+from aakaar.frontend.core.capture import build, publish, record, scalar
+from aakaar.frontend.core.history import History, mode
+from aakaar.frontend.core.layout import Dims
 from aakaar.frontend.core.spelling import numpy_names
 from aakaar.frontend.ops import creation, logic
 from aakaar.frontend.ops.promotion import pointwise
@@ -42,46 +47,66 @@ def _pieces(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     if not tensors:
         raise ValueError(f"{name}: expected at least one tensor")
     types = [arguments.tensor_argument(name, x).dtype for x in tensors]
-    dtype = functools.reduce(dtypes.promote, types)
+    if len(distinct := set(types)) == 1:
+        return list(tensors)
+    dtype = functools.reduce(dtypes.promote, sorted(distinct, key=types.index))
     return [x if own is dtype else x.to(dtype) for x, own in zip(tensors, types, strict=True)]
 
 
 @numpy_names
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors along a dimension that they have, in their common type."""
-    result = _joined(_pieces("cat", tensors), dim)
-    return formats.channels_last_if(all(map(formats.is_channels_last, tensors)), result)
-
-
-def _joined(pieces: list[Tensor], dim: int) -> Tensor:
+    pieces = _pieces("cat", tensors)
     model = next((x._shape for x in pieces if x._shape != (0,)), (0,))
     if not model:
         raise RuntimeError("cat: cannot join tensors with no dimensions; use stack")
-    axis, length, starts = arguments.axis("cat", dim, len(model)), 0, []
+    axis, length = arguments.axis("cat", dim, len(model)), 0
     before, after = model[:axis], model[axis + 1 :]
     for number, piece in enumerate(pieces):
         if (shape := piece._shape) == (0,):  # this joins anything
             pieces[number] = piece.reshape(shape := (*before, 0, *after))
         if len(shape) != len(model) or shape[:axis] != before or shape[axis + 1 :] != after:
             raise RuntimeError(f"cat: cannot join {model} and {shape} along dim {dim}")
-        starts.append(scalar(length))
         length += shape[axis]
-    return record(CAT, pieces[0].dtype, (*before, length, *after), (*pieces, *starts), axis)
+    result = _joined(pieces, (*before, length, *after), axis)
+    return formats.channels_last_if(all(map(formats.is_channels_last, tensors)), result)
 
 
 @numpy_names
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors of one shape along a new dimension, in their common type."""
-    first, *_ = pieces = _pieces("stack", tensors)
+    pieces = _pieces("stack", tensors)
+    shape = pieces[0]._shape
     for piece in pieces:
-        if piece.shape != first.shape:
-            raise RuntimeError(f"stack: the shapes {first.shape} and {piece.shape} differ")
-    axis = arguments.axis("stack", dim, first.ndim + 1)
-    if axis == first.ndim:
+        if piece._shape != shape:
+            raise RuntimeError(f"stack: the shapes {pieces[0].shape} and {piece.shape} differ")
+    axis = arguments.axis("stack", dim, len(shape) + 1)
+    if axis == len(shape) >= 3:  # with one more axis, they may have their channels last
         return cat([piece.unsqueeze(axis) for piece in pieces], axis)
     if all(map(formats.is_channels_last, pieces)):
-        return cat(pieces, axis).unflatten(axis, (len(pieces), first.shape[axis]))
-    return _joined([piece.unsqueeze(axis) for piece in pieces], axis)
+        return cat(pieces, axis).unflatten(axis, (len(pieces), shape[axis]))
+    return _joined(pieces, (*shape[:axis], len(pieces), *shape[axis:]), axis)
+
+
+def _joined(pieces: list[Tensor], shape: Dims, axis: int) -> Tensor:
+    """The pieces of a stack lack the axis."""
+    buffer, first = gathering.joined(pieces, shape, axis), pieces[0]
+    if buffer is None:
+        return publish(*_node_for(pieces, shape, axis))
+    if mode.enabled and any(map(handle.requires_grad, pieces)):
+        node, history = _node_for(pieces, shape, axis)
+        node.settle(buffer)
+    else:
+        node, history = pending.computed(buffer, first.dtype, shape, first._device), None
+    budget.watch_memory()
+    return handle.wrap(node, history)
+
+
+def _node_for(pieces: list[Tensor], shape: Dims, axis: int) -> tuple[Pending, History | None]:
+    if len(pieces[0]._shape) < len(shape):
+        pieces = [piece.unsqueeze(axis) for piece in pieces]
+    starts = itertools.accumulate([piece._shape[axis] for piece in pieces[:-1]], initial=0)
+    return build(CAT, pieces[0].dtype, shape, (*pieces, *map(scalar, starts)), axis)
 
 
 def pad(input: Tensor, pad: Sequence[int], *, value: float | None = None) -> Tensor:

@@ -15,6 +15,7 @@ from aakaar.ir.loops import (
     Instruction,
     Intrinsic,
     Let,
+    Locate,
     Loop,
     Memory,
     Program,
@@ -69,6 +70,8 @@ def _describe(statement: Statement) -> str:
             return f"store to {memory.name}[{offset}]"
         case Assign(accumulator):
             return f"assignment to {accumulator}"
+        case Locate(memory):
+            return f"location of {memory.name}"
         case Loop(counter):
             return f"loop over {counter}"
         case While(condition):
@@ -145,6 +148,9 @@ class _Verifier:
                     self.define(accumulator)
                     self.accumulators.add(accumulator.name)
                 self.use(accumulator, as_accumulator=True)
+            case Locate(memory, address):
+                self.use_as(address, int64, 1)
+                self.memories.add(memory)
             case Loop(counter, trips, _, body):
                 self.use_as(trips, int64, 1)
                 self.block(body, counter)

@@ -120,12 +120,17 @@ def pad_sequence(
     given = [arguments.tensor_argument(name, x) for x in sequences]
     if not given:
         raise RuntimeError(f"{name}: the list of sequences is empty")
-    longest, rows = max(map(len, given)), []
-    for x in given:
-        ends = (longest - len(x), 0) if padding_side == "left" else (0, longest - len(x))
-        amounts = (0, 0) * (x.ndim - 1) + ends
-        rows.append(joining.padded(x.to(given[0].dtype), amounts, padding_value))
-    return joining.stack(rows, 0 if batch_first else 1)
+    first, lengths = given[0], np.array([len(x) for x in given])
+    if misfit := next((x.shape for x in given if x._shape[1:] != first._shape[1:]), None):
+        raise RuntimeError(f"{name}: the shapes {first.shape} and {misfit} differ after dim 0")
+    dtype, row = first.dtype, np.full((1, *first._shape[1:]), padding_value)
+    padding = creation.tensor(row, dtype=dtype, device=first.device)
+    rows = joining.cat([padding, *(x if x.dtype is dtype else x.to(dtype) for x in given)])
+    steps = np.arange(longest := lengths.max())[:, None]
+    if padding_side == "left":
+        steps = steps - (longest - lengths)
+    places = np.where((steps >= 0) & (steps < lengths), 1 + lengths.cumsum() - lengths + steps, 0)
+    return rows[creation.tensor(places.T.copy() if batch_first else places, device=first.device)]
 
 
 def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:

@@ -1,0 +1,106 @@
+"""A cat or a stack of many tensors that are in memory is one copy, from a table."""
+
+import numpy as np
+import pytest
+from engine.harness import counted, given, threads
+
+import aakaar
+from aakaar.nn.utils.rnn import pad_sequence
+from support.reference import assert_equal, counting, make, read, sample
+
+LENGTHS = (3, 0, 1, 17, 2, 5, 1, 70, 4, 9)
+
+
+def ragged(shape, axis, lengths=LENGTHS, dtype="float32"):
+    shapes = [(*shape[:axis], length, *shape[axis:]) for length in lengths]
+    return [sample(each, dtype, seed) for seed, each in enumerate(shapes)]
+
+
+@pytest.mark.parametrize("dtype", ["bool", "bfloat16", "float32", "int64"])
+@pytest.mark.parametrize(("shape", "axis"), [((), 0), ((67,), 0), ((90,), 1), ((3, 23), 1)])
+def test_ragged_pieces_are_joined_by_one_kernel(shape, axis, dtype):
+    arrays = ragged(shape, axis, dtype=dtype)
+    pieces = [make(x, dtype) for x in arrays]
+    with counted() as growth:
+        whole = aakaar.cat(pieces, axis).realize()
+    assert (growth.kernels_run, growth.plans_built) == (1, 0)
+    assert_equal(whole, np.concatenate(arrays, axis), dtype)
+
+
+def test_another_count_and_other_lengths_compile_nothing():
+    aakaar.cat([make(x) for x in ragged((4,), 0)]).realize()
+    arrays = ragged((2, 300), 1, range(1, 40))
+    with counted() as growth, threads(3):
+        assert_equal(aakaar.cat([make(x) for x in arrays], 1), np.concatenate(arrays, 1))
+    assert (growth.kernels_compiled, growth.plans_built) == (0, 0)
+
+
+VIEWS = {
+    "rows": lambda x, n: x[n],
+    "columns": lambda x, n: x[:, n],
+    "last": lambda x, n: x[..., n],
+    "elements": lambda x, n: x[n, 1, 2],
+    "corner": lambda x, n: x[n, 1:, :5],
+    "reversed": lambda x, n: x[n, ::-1],
+    "stepped": lambda x, n: x[::2, n, ::3],
+    "transposed": lambda x, n: x[n].T,
+}
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+@pytest.mark.parametrize("view", VIEWS)
+def test_views_are_stacked(view, axis):
+    array, order = counting(10, 11, 12), [7, 0, 3, 3, 9, 1, 2, 8, 4]
+    tensor = make(array)
+    found, expected = ([VIEWS[view](x, n) for n in order] for x in (tensor, array))
+    assert_equal(aakaar.stack(found, axis), np.stack(expected, axis))
+
+
+def test_expanded_pieces_are_filled_out():
+    rows = [given(5, seed=n) for n in range(9)]
+    expected = np.concatenate([np.tile(read(row), (n, 1)) for n, row in enumerate(rows)])
+    assert_equal(aakaar.cat([row.expand(n, 5) for n, row in enumerate(rows)]), expected)
+
+
+def test_a_later_write_to_a_piece_does_not_reach_the_result():
+    arrays = [np.full(2, n, np.float32) for n in range(12)]
+    pieces = [aakaar.from_numpy(x) for x in arrays]
+    whole = aakaar.stack(pieces)
+    arrays[0][:], pieces[1][:] = -1, -1
+    assert_equal(whole[:, 0], np.arange(12))
+
+
+def test_pending_and_promoted_pieces_join_those_in_memory():
+    arrays = ragged((2,), 0)
+    pieces = [make(x) for x in arrays]
+    pieces[3], pieces[4] = pieces[3] * 2, pieces[4].double()
+    arrays[3] = arrays[3] * 2
+    assert_equal(aakaar.cat(pieces), np.concatenate(arrays), "float64")
+
+
+def test_gradients_reach_each_piece_and_the_bases_of_views():
+    base = make(counting(9, 2), requires_grad=True)
+    leaves = [make(np.ones((n, 2)), requires_grad=True) for n in (1, 3)]
+    whole = aakaar.cat([*leaves, *base.split(1)[::-1]])
+    weights = counting(13, 2)
+    (whole * make(weights)).sum().backward()
+    assert_equal(leaves[1].grad, weights[1:4])
+    assert_equal(base.grad, weights[:3:-1])
+
+
+def test_a_jitted_join_reads_each_calls_pieces():
+    join = aakaar.jit(aakaar.stack)
+    for seed in range(3):
+        arrays = list(sample((9, 2), seed=seed))
+        assert_equal(join([make(x) for x in arrays]), arrays)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_many_sequences_are_padded(torch, batch_first, side):
+    arrays = ragged((3,), 0)
+    theirs = [torch.tensor(x, dtype=torch.float32) for x in arrays]
+    expected = torch.nn.utils.rnn.pad_sequence(theirs, batch_first, -1.5, side)
+    found = pad_sequence([make(x) for x in arrays], batch_first, -1.5, side)
+    assert_equal(found, expected.numpy(), "float32")
+    assert found.stride() == expected.stride()
