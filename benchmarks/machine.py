@@ -58,6 +58,14 @@ def return_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+def keep_freed_memory() -> None:
+    """Or else a library that allocates its results would mostly be timed taking page faults."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mapped_blocks = -1, -4  # as malloc.h numbers them
+        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
+        ctypes.CDLL(None).mallopt(most_mapped_blocks, 0)
+
+
 def _processor() -> str:
     with suppress(OSError, KeyError):
         lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
