@@ -274,12 +274,11 @@ def test_a_turn_costs_a_row_and_is_counted(device):
     for length in (10, 20, 30):
         with counted() as work[length], aakaar.profile() as profile:
             function(*rnn_inputs(length))
-    assert work[30].kernels_run == 30 * len(function.plan.launches) == 60
+    assert work[30].kernels_run == 1 + 30 * 2  # the weight is packed once
     moved = [each.bytes_moved for each in work.values()]
     assert moved[2] - moved[1] == moved[1] - moved[0]
-    assert {(x.name, x.shape, x.calls) for x in profile.kernels} == {
-        ("copy", "", 1),
-        ("loop1", "30 turns", 1),
+    assert {("copy", "", 1), ("loop2", "30 turns", 1)} < {
+        (x.name, x.shape, x.calls) for x in profile.kernels
     }
     assert sum(x.bytes_moved for x in profile.kernels) == moved[2]
 
@@ -291,7 +290,7 @@ def test_a_report_lists_a_loops_kernels_and_no_unwanted_gradient(tmp_path):
         return gradients_of([h], {last: h})
 
     report = Report(ir.Function.trace(body, RNN_TYPES), "cpu", 0, settings.current.options)
-    assert [x.turns for x in report.kernels if "matmul" in x.ops] == [5] * 3
+    assert [x.turns for x in report.kernels if "matmul" in x.ops] == [5] * 2
     assert "(5 turns)" in repr(report) and "\nfor scalar0 < t:\n  launch" in report.dump("plan")
     assert "cluster2" in report.dump("dot") and "a0=%" in report.dump("fused")
     report.save_html(tmp_path / "page.html")

@@ -5,15 +5,14 @@ import re
 from engine.harness import given
 
 import aakaar
-from aakaar import ir, optim
+from aakaar import nn, optim
 from aakaar.engine.trace import Trace
 from aakaar.ir import ops
-from aakaar.ir.dtypes import int64
 from aakaar.ir.ops import COMPOSITES
 from aakaar.nn import functional as F
 from aakaar.rules.attention import ATTENTION_GRADIENTS
 from aakaar.rules.convolution import CONVOLUTION_WEIGHT
-from aakaar.rules.loops import scan
+from aakaar.rules.loops import DETACH
 from aakaar.rules.reductions import RECURRENCE, SQUARED_DEVIATIONS
 from aakaar.rules.registry import expansion
 from support.reference import make
@@ -41,6 +40,7 @@ def programs():
     yield from (x.view(-1) + 1, x.t() + 1, x[:1].expand(3, 12) + 1, F.pad(x, (1, 1)), x[labels])
     yield from (x @ y, F.linear(x, y), F.cross_entropy(x, labels))
     yield from (F.layer_norm(x, (12,)), F.layer_norm(x, (12,), y[0], y[1]), F.rms_norm(x, (12,)))
+    yield from (nn.GRUCell(12, 2)(x), nn.GRU(12, 2)(x)[0])
     target = x.clone()
     target[1:] = 0
     yield target
@@ -84,11 +84,9 @@ def test_every_op_is_reachable(monkeypatch):
     for result in programs():
         report = aakaar.explain(result)
         found.update(re.findall(r"\] = (\w+)", report.dump("graph") + report.dump("optimized")))
-    counting = ir.Function.trace(lambda x: scan(lambda h: h + 1, [x], count=2), [(int64, ())])
-    found.update(node.op.label for node in counting.nodes)  # no tensor op makes a loop
     # An extent needs a size symbol, which only a plan for varying sizes has.
     # Autodiff makes gradients of weights and of attention, and a recurrence, which it then expands.
-    # Only expansions sum squared deviations.
+    # Only expansions sum squared deviations. Only a loop's body detaches.
     # An example is gone by the time that vmap returns.
     # A tuple only carries a rule's results within a pass.
     unseen = (
@@ -97,6 +95,7 @@ def test_every_op_is_reachable(monkeypatch):
         ATTENTION_GRADIENTS,
         RECURRENCE,
         SQUARED_DEVIATIONS,
+        DETACH,
         ops.EXAMPLE,
         ops.TUPLE,
     )

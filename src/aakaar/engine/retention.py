@@ -78,7 +78,6 @@ def retain(trace: Trace, keep_all: bool = False) -> Retention:
     outside = trace.outside_references()
     by_user = _user_references(trace, outside, operands)
     keep_all = keep_all or any(node.state & SEEN or node.op in _KEEPING_ALL for node in nodes)
-    tuples = {operands[number][0] for number in trace.numbers(ops.RESULT)}  # which have no value
     oversized, large_bases = Sizer(trace).find_bulky(nodes)
 
     costly, has_data = [False] * len(nodes), [False] * len(nodes)
@@ -89,7 +88,7 @@ def retain(trace: Trace, keep_all: bool = False) -> Retention:
 
     def is_worth_keeping(number: int) -> bool:
         node = nodes[number]
-        if node.op.kind in _FREE or number in tuples:
+        if node.op.kind in _FREE or hasattr(node, "results"):  # a tuple has no value
             return False
         if by_user[number] > 0:
             wanted = keep_all or costly[number] or not has_data[number]

@@ -8,10 +8,12 @@ from aakaar.engine.pending import Pending
 from aakaar.ir import ops
 from aakaar.ir.ops import Op
 from aakaar.rules.launches import LAUNCH
+from aakaar.rules.loops import LOOP
+from aakaar.rules.recurrent import RECUR
 from aakaar.runtime.references import LISTED_ONLY, raw_counts
 
 _END = -1  # closes a node's operands in the list of edges
-_BACKWARD = ops.BACKWARD
+_SHARING = frozenset({ops.BACKWARD, LAUNCH, LOOP, RECUR})  # whose results share their work
 
 
 def _walk(roots: Iterable[Pending]) -> tuple[list[Pending], int, tuple[int, ...]]:
@@ -27,7 +29,7 @@ def _walk(roots: Iterable[Pending]) -> tuple[list[Pending], int, tuple[int, ...]
                 count += 1
             edges.append(number)
         edges.append(_END)
-        if node.op is _BACKWARD or node.op is LAUNCH:  # its results share their work
+        if node.op in _SHARING:
             for reference in node.results:
                 result = reference()
                 if result is not None and result not in numbers and result.buffer is None:

@@ -1,6 +1,6 @@
-"""Recurrent networks: each kind's step, a cell that takes one, and a layer that takes them all.
+"""Recurrent networks: a cell takes one step, and a layer is a loop over them all.
 
-A layer is unrolled, so each new sequence length is a new graph.
+`rules/recurrent.py` has the steps' formulas.
 """
 
 from __future__ import annotations
@@ -9,10 +9,12 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from aakaar.frontend.core import arguments
+from aakaar.frontend.core.capture import record
 from aakaar.frontend.core.devices import Device
 from aakaar.frontend.core.layout import Dims
+from aakaar.frontend.core.tuples import record_several
 from aakaar.frontend.ops import creation, joining
-from aakaar.frontend.ops.products import linear
+from aakaar.frontend.ops.products import allows_tf32, check_types, linear
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import DType
 from aakaar.nn import init
@@ -20,17 +22,18 @@ from aakaar.nn.dropout import dropout
 from aakaar.nn.module import Module
 from aakaar.nn.parameter import blank
 from aakaar.nn.utils.rnn import PackedSequence, pad_packed_sequence
+from aakaar.rules.recurrent import CELLS, RECUR, STEP, Part, Recurrent, recur_shapes
 
 State = tuple[Tensor, ...]
 """The hidden values, and for an LSTM the cell's."""
+
+_IN_ORDER_OF_USE = ("weight_ih", "bias_ih", "weight_hh", "bias_hh", "weight_hr")
 
 
 class _Recurrent(Module):
     """Holds sets of weights, each under PyTorch's names and a suffix."""
 
-    _gate_count: int
-    _combine_gates: Callable[[Tensor, Tensor, State], State]
-    """The next state, from the projections of the input and of the hidden values."""
+    _cell: str  # the kind of step
     _shown = ("input_size", "hidden_size")
     _has_cell = False
     input_size: int
@@ -41,28 +44,23 @@ class _Recurrent(Module):
     def _add_weights(self, suffix: str, inputs: int, device: Device, dtype: DType | None) -> None:
         if inputs < 1 or self.hidden_size < 1:
             raise ValueError(f"{type(self).__name__}: input_size and hidden_size must be positive")
-        rows = self._gate_count * self.hidden_size
+        for name, shape in self._weight_shapes(inputs).items():
+            self.register_parameter(name + suffix, blank(shape, device, dtype))
+
+    def _weight_shapes(self, inputs: int) -> dict[str, Dims]:
+        rows = CELLS[self._cell].gates * self.hidden_size
         outputs = self.proj_size or self.hidden_size
         shapes: dict[str, Dims] = {"weight_ih": (rows, inputs), "weight_hh": (rows, outputs)}
         if self.bias:
             shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)}
         if self.proj_size:
             shapes["weight_hr"] = (self.proj_size, self.hidden_size)
-        for name, shape in shapes.items():
-            self.register_parameter(name + suffix, blank(shape, device, dtype))
+        return shapes
 
     def reset_parameters(self) -> None:
         """Draw every parameter uniformly from within 1 / sqrt(hidden_size) of 0."""
         for parameter in self.parameters():
             init.uniform_(parameter, -(self.hidden_size**-0.5), self.hidden_size**-0.5)
-
-    def _apply_weights(self, x: Tensor, which: str) -> Tensor:
-        return linear(x, getattr(self, f"weight_{which}"), getattr(self, f"bias_{which}", None))
-
-    def _next_state(self, projected: Tensor, state: State, suffix: str) -> State:
-        fed_back = self._apply_weights(state[0], f"hh{suffix}")
-        hidden, *rest = self._combine_gates(projected, fed_back, state)
-        return (self._apply_weights(hidden, f"hr{suffix}") if self.proj_size else hidden, *rest)
 
     def _check_features(self, input: Tensor, ranks: tuple[int, ...]) -> None:
         name = type(self).__name__
@@ -95,7 +93,6 @@ class _Recurrent(Module):
 
 
 class _Plain(_Recurrent):
-    _gate_count = 1
     nonlinearity: str
 
     def _set_nonlinearity(self, nonlinearity: str) -> None:
@@ -104,31 +101,23 @@ class _Plain(_Recurrent):
             raise ValueError(f"{name}: nonlinearity must be 'tanh' or 'relu', not {nonlinearity!r}")
         self.nonlinearity = nonlinearity
 
-    def _combine_gates(self, input: Tensor, hidden: Tensor, state: State) -> State:
-        total = input + hidden
-        return (total.tanh() if self.nonlinearity == "tanh" else total.relu(),)
+    @property
+    def _cell(self) -> str:  # type: ignore[override]
+        return self.nonlinearity
 
 
 class _LongShortTerm(_Recurrent):
-    _gate_count, _has_cell = 4, True
-
-    def _combine_gates(self, input: Tensor, hidden: Tensor, state: State) -> State:
-        admit, keep, candidate, show = (input + hidden).chunk(4, -1)
-        cell = keep.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
-        return show.sigmoid() * cell.tanh(), cell
+    _cell, _has_cell = "lstm", True
 
 
 class _Gated(_Recurrent):
-    _gate_count = 3
-
-    def _combine_gates(self, input: Tensor, hidden: Tensor, state: State) -> State:
-        inputs, hiddens = input.chunk(3, -1), hidden.chunk(3, -1)
-        reset, keep = ((inputs[n] + hiddens[n]).sigmoid() for n in (0, 1))
-        candidate = (inputs[2] + reset * hiddens[2]).tanh()
-        return (candidate + keep * (state[0] - candidate),)
+    _cell = "gru"
 
 
 class _Cell(_Recurrent):
+    weight_ih: Tensor
+    weight_hh: Tensor
+
     def __init__(
         self,
         input_size: int,
@@ -145,7 +134,14 @@ class _Cell(_Recurrent):
         """The state after one step from `hx`, or from zeros. An LSTM's is (hidden, cell)."""
         self._check_features(input, (1, 2))
         state = self._state_or_zeros(input, hx, input.shape[:-1])
-        return self._delivered(self._next_state(self._apply_weights(input, "ih"), state, ""))
+        projected = linear(input, self.weight_ih, getattr(self, "bias_ih", None))
+        fed_back = linear(state[0], self.weight_hh, getattr(self, "bias_hh", None))
+        last, operands = state[-1], (projected, fed_back, state[-1])
+        dtype = check_types(type(self).__name__, *operands)
+        parts = (Part(self._cell, number) for number in range(len(state)))
+        return self._delivered(
+            tuple([record(STEP, dtype, last._shape, operands, x) for x in parts])
+        )
 
 
 class RNNCell(_Plain, _Cell):
@@ -311,19 +307,32 @@ class _Layers(_Recurrent):
     def _run_direction(
         self, x: Tensor, state: State, suffix: str, is_running: Tensor | None
     ) -> tuple[Tensor, State]:
-        order, hiddens = -1 if suffix.endswith("reverse") else 1, []
-        steps = list(enumerate(self._apply_weights(x, f"ih{suffix}").unbind()))
-        for step, projected in steps[::order]:
-            before, state = state, self._next_state(projected, state, suffix)
-            if is_running is not None:
-                pairs = zip(state, before, strict=True)
-                state = tuple(new.where(is_running[step], old) for new, old in pairs)
-            hiddens.append(state[0])
-        return joining.stack(hiddens[::order]), state
+        weights = self._weights(suffix, x.shape[-1])
+        dtype, count = check_types(type(self).__name__, x, *state, *weights), 1 + self.bias
+        mask = [] if is_running is None else [is_running]
+        operands = (x, *weights[:count], *state, *mask, *weights[count:])
+        is_reversed = suffix.endswith("reverse")
+        how = Recurrent(self._cell, is_reversed, bool(mask), bool(self.bias), allows_tf32(dtype))
+        shapes = recur_shapes(CELLS[self._cell], x._shape[0], [part._shape for part in state])
+        types = [(dtype, shape) for shape in shapes]
+        *end, hiddens = record_several(RECUR, types, operands, how, shown=len(state) + 1)
+        return hiddens, tuple(end)
+
+    def _weights(self, suffix: str, inputs: int) -> list[Tensor]:
+        """In the order of their use. They may have been replaced since they were made."""
+        shapes, weights = self._weight_shapes(inputs), []
+        for name in filter(shapes.__contains__, _IN_ORDER_OF_USE):
+            weights.append(weight := getattr(self, name + suffix))
+            if weight._shape != shapes[name]:
+                raise RuntimeError(
+                    f"{type(self).__name__}: {name}{suffix} must have the shape {shapes[name]}, "
+                    f"not {weight.shape}"
+                )
+        return weights
 
 
 class RNN(_Plain, _Layers):
-    """Layers of `RNNCell` over a sequence, unrolled, so each new length builds a plan.
+    """Layers of `RNNCell` over a sequence. One plan serves every length.
 
     The arguments after `nonlinearity` are those of `LSTM`, from `bias` on.
     """
@@ -342,8 +351,8 @@ class RNN(_Plain, _Layers):
 
 
 class LSTM(_LongShortTerm, _Layers):
-    """Layers of `LSTMCell` over a sequence, unrolled, so each new length builds a plan."""
+    """Layers of `LSTMCell` over a sequence. One plan serves every length."""
 
 
 class GRU(_Gated, _Layers):
-    """Layers of `GRUCell` over a sequence, unrolled, so each new length builds a plan."""
+    """Layers of `GRUCell` over a sequence. One plan serves every length."""

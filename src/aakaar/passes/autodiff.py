@@ -18,7 +18,8 @@ from aakaar.ir.function import Function
 from aakaar.ir.graph import Node, Origin, ancestors, hand_on
 from aakaar.ir.ops import Kind
 from aakaar.ir.primitives import is_tuple, types_of
-from aakaar.rules.loops import LOOP, loop_vjp
+from aakaar.passes.loop_gradients import loop_vjp
+from aakaar.rules.loops import LOOP, has_gradient
 from aakaar.rules.reductions import sum_to
 from aakaar.rules.registry import Gradients, derivative, expand, formula
 from aakaar.rules.tape import TapeEntry
@@ -45,12 +46,12 @@ def _play_tape(request: Node) -> Node:
         if entry.op is ops.INPUT:
             leaves.append(totals.get(number) or values[entry.values[0]])
             continue
-        out, *operands = (values[position] for position in entry.values)
+        out, *others = (values[position] for position in entry.values)
+        operands, saved = others[: len(entry.parents)], others[len(entry.parents) :]
         forward = Node(entry.op, out.dtype, out.shape, tuple(operands), entry.attribute)
         totals.setdefault(number, out)  # for a further root
-        _accumulate(
-            totals, entry.parents, forward, _pull_back(forward, out, _of(totals, number, forward))
-        )
+        grads, held = _of(totals, number, forward), build.tuple_of(saved) if saved else out
+        _accumulate(totals, entry.parents, forward, _pull_back(forward, held, grads))
         if out.origin is not None:
             made = (totals[parent] for parent in entry.parents if parent in totals)
             hand_on(Origin(entry.op, out.origin.lines, is_gradient=True), made)
@@ -113,9 +114,7 @@ def gradients_of(sources: Sequence[Node], seeds: Mapping[Node, Node]) -> Gradien
     inside = ancestors(seeds, stop=sources)
     active = {x for x in sources if x.dtype.is_floating_point}
     for node in inside:
-        if (node.dtype.is_floating_point or is_tuple(node)) and not active.isdisjoint(
-            node.operands
-        ):
+        if has_gradient(node) and not active.isdisjoint(node.operands):
             active.add(node)
     for node in reversed(inside):
         if node in active and any(grads := _of(totals, node, node)):
@@ -127,18 +126,15 @@ def gradients_of(sources: Sequence[Node], seeds: Mapping[Node, Node]) -> Gradien
 derivative[LOOP] = partial(loop_vjp, gradients_of)
 
 
-def pull_back(forward: Node, out: Node, grad: Node, wanted: Sequence[bool]) -> Gradients:
+def pull_back(forward: Node, out: Node, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
     """The gradients of the wanted operands of one op, in ops that can be transformed again.
 
-    For an op with several results, `grad` is the `tuple_of` their gradients.
+    `grads` has the gradient of each of its results, or None.
     """
     if forward.op in formula:
-        gradients = _pull_back_through(formula[forward.op], forward, build.results(grad))
+        gradients = _pull_back_through(formula[forward.op], forward, grads)
     else:
-        gradients = _pull_back(forward, out, build.results(grad))
+        gradients = _pull_back(forward, out, grads)
     totals: Totals = {}
     _accumulate(totals, [n if x else None for n, x in enumerate(wanted)], forward, gradients)
-    if forward.op is ops.RESULT:
-        parts = enumerate(build.results(forward.operands[0]))
-        return [build.tuple_of(totals.get((0, n)) or build.zeros_like(x) for n, x in parts)]
     return [totals.get(n) for n in range(len(wanted))]

@@ -1,4 +1,4 @@
-"""Replace every composite by primitives.
+"""Replace every composite by primitives, and a loop of one turn by that turn.
 
 %1 = softmax %0 ; 1    ->    %1 = reduce %0 ; maximum from -inf axis=1
                              %2 = exp (%0 - %1)
@@ -13,13 +13,14 @@ from aakaar.ir.function import Function
 from aakaar.ir.graph import Node
 from aakaar.ir.ops import COMPOSITES, RESULT
 from aakaar.ir.target import ReductionOrder, Target
+from aakaar.rules.loops import only_turn, runs_once
 from aakaar.rules.reduction_order import reducing_in
 from aakaar.rules.registry import expand
 
 
 def decompose(function: Function, order: ReductionOrder = Target.reduction_order) -> Function:
     with reducing_in(order):
-        while any(node.op.kind in COMPOSITES for node in function.nodes):
+        while any(node.op.kind in COMPOSITES or runs_once(node) for node in function.nodes):
             function = function.rewrite(_expand_once)
     return function
 
@@ -27,4 +28,6 @@ def decompose(function: Function, order: ReductionOrder = Target.reduction_order
 def _expand_once(node: Node) -> Node:
     if node.op is RESULT:
         return untupled(node)
+    if runs_once(node):
+        return only_turn(node)
     return expand(node) if node.op.kind in COMPOSITES else node

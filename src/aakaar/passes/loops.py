@@ -1,4 +1,5 @@
-"""Drop what a loop does not need, and write one turn of it as a function of whole buffers.
+"""Drop what a loop does not need, pack its weights before it, and write one turn of it as a
+function of whole buffers.
 
     loop h xs ; {                     turn(h, ys, xs, counter):
       %2 = h + x             ->         %2 = h + (slice xs counter)
@@ -15,9 +16,15 @@ from collections import defaultdict
 from aakaar.ir import build, ops
 from aakaar.ir.dtypes import int64
 from aakaar.ir.function import Function
-from aakaar.ir.graph import Node, constant
+from aakaar.ir.graph import PREPARED, Node, constant
 from aakaar.ir.primitives import types_of
-from aakaar.rules.loops import LOOP, Loop, count_of, scan
+from aakaar.ir.target import Target
+from aakaar.passes.simplify import simplify
+from aakaar.rules.loops import LOOP, Loop, count_of, rebuilt, scan
+from aakaar.rules.products import CONTRACT, LINEAR, MATMUL, in_panels
+from aakaar.rules.registry import expand
+
+_VIEWS = (ops.RESHAPE, ops.PERMUTE, ops.CAST, ops.COPY)
 
 
 def loops_in(function: Function) -> list[Node]:
@@ -28,6 +35,7 @@ def prune_loops(function: Function) -> Function:
     """Dead code elimination for loops' results and operands, such as unwanted gradients."""
     if not loops_in(function):
         return function
+    function = simplify(function)  # equal loops would differ once each had only its own results
     live, used = set(function.outputs), defaultdict[Node, set[int]](set)
     kept: dict[Node, tuple[set[int], set[int]]] = {}
     for node in filter(live.__contains__, reversed(function.nodes)):
@@ -63,6 +71,46 @@ def _pruned(loop: Node, results: set[int], read: set[int]) -> Node:
     for number, result in zip(sorted(results), made, strict=True):
         parts[number], result.origin, result.operands[0].origin = result, loop.origin, loop.origin
     return build.tuple_of(parts)
+
+
+def pack_invariants(function: Function, target: Target) -> Function:
+    """Put each matrix that all turns multiply by into panels once, so that no turn packs it."""
+    if not (target.prepacks and loops_in(function)):
+        return function
+    return function.rewrite(lambda node: _with_panels(node) if node.op is LOOP else node)
+
+
+def _with_panels(loop: Node) -> Node:
+    how: Loop = loop.attribute
+    body, first = how.body, how.carried + how.scanned
+    while any(x.op in (LINEAR, MATMUL) for x in body.nodes):
+        body = body.rewrite(lambda x: expand(x) if x.op in (LINEAR, MATMUL) else x)
+    viewed: set[Node] = set()  # the invariants, and their views
+    panels: dict[Node, Node] = {}  # for a matrix, the same read from its panels
+
+    def rule(node: Node) -> Node:
+        is_view = node.op in _VIEWS and viewed.issuperset(node.operands)
+        if is_view or (node.op is ops.INPUT and node.attribute >= first):
+            viewed.add(node)
+        if node.op is not CONTRACT or (matrix := node.operands[1]) not in viewed:
+            return node
+        if matrix.rank != 2 or not all(isinstance(extent, int) for extent in matrix.shape):
+            return node
+        return node.with_operands([node.operands[0], panels.setdefault(matrix, in_panels(matrix))])
+
+    body = body.rewrite(rule)
+    copies = [x for x in body.nodes if x.op is ops.COPY and x.attribute is PREPARED]
+    if not copies:
+        return loop
+    inputs = [x for x in body.nodes if x.op is ops.INPUT]
+    packed = rebuilt(copies, {x: loop.operands[x.attribute] for x in inputs})
+
+    def turn(*given: Node) -> list[Node]:
+        hoisted = dict(zip(copies, given[len(body.inputs) :], strict=True))
+        return rebuilt(body.outputs, hoisted | {x: given[x.attribute] for x in inputs})
+
+    carried, scanned, invariant = how.split([*loop.operands, *packed])
+    return scan(turn, carried, scanned, invariant, how.reverse)[0].operands[0]
 
 
 def one_turn(loop: Node, outer: Function) -> Function:

@@ -21,17 +21,11 @@ def push_forward(forward: Node, out: Node, tangents: Sequence[Node | None]) -> N
 
     The tangent of a tuple is a tuple.
     """
-    if forward.op is ops.RESULT:
-        return (
-            build.untupled(forward.with_operands([tangents[0]]))
-            if tangents[0]
-            else build.zeros_like(out)
-        )
     if forward.op.is_linear:
         return _applied_to(forward, tangents)
     grads = [build.zeros_like(x) for x in build.results(out)]  # no tangent reads them
     wanted = [tangent is not None for tangent in tangents]
-    gradients = pull_back(forward, out, build.tuple_of(grads), wanted)
+    gradients = pull_back(forward, out, grads, wanted)
     seeds = {
         build.like(ops.COPY, gradient): tangent  # two operands may share one gradient
         for gradient, tangent in zip(gradients, tangents, strict=True)

@@ -12,6 +12,7 @@ from aakaar.rules import loops as loops
 from aakaar.rules import normalization as normalization
 from aakaar.rules import optimizers as optimizers
 from aakaar.rules import products as products
+from aakaar.rules import recurrent as recurrent
 from aakaar.rules import reductions as reductions
 from aakaar.rules import sorting as sorting
 from aakaar.rules import tape as tape

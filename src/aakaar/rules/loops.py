@@ -10,7 +10,7 @@ scans an empty tensor of that length.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -35,7 +35,7 @@ from aakaar.ir.primitives import (
 from aakaar.ir.requirements import InvalidIR, require, within
 from aakaar.ir.sizes import hint
 from aakaar.rules.batch import Batch, batching
-from aakaar.rules.registry import Gradients, expand
+from aakaar.rules.registry import expand, expansion, formula
 
 T = TypeVar("T")
 
@@ -66,6 +66,7 @@ class Loop(NamedTuple):
 
 
 LOOP = Op("loop", Kind.ANCHOR, Loop, is_custom_call=True)  # *carried, *scanned, *invariant
+DETACH = Op("detach", Kind.POINTWISE_COMPOSITE, stops_gradient=True)  # as a body has no history
 
 
 def scan(
@@ -101,6 +102,18 @@ def scan(
 def count_of(loop: Node) -> Index:
     first_scanned: Node = loop.operands[loop.attribute.carried]
     return first_scanned.shape[0]
+
+
+def runs_once(node: Node) -> bool:
+    return node.op is LOOP and count_of(node) == 1
+
+
+def only_turn(loop: Node) -> Node:
+    """The results of a loop that runs once, with no loop."""
+    how: Loop = loop.attribute
+    carried, scanned, invariant = how.split(loop.operands)
+    made = how.body.inline(*carried, *(build.reshape(x, x.shape[1:]) for x in scanned), *invariant)
+    return build.tuple_of(map(build.reshape, made, (x.shape for x in types_of(loop))))
 
 
 def _stacked(loop: Node, rows: Iterable[Node | TensorType]) -> list[TensorType]:
@@ -166,58 +179,28 @@ def _loop_in_numpy(loop: Node, *operands: Array) -> list[Array]:
     return [from_storage(x, type.dtype) for x, type in zip([*carries, *stacks], types, strict=True)]
 
 
-def _has_gradient(x: Node) -> bool:
-    return x.dtype.is_floating_point or is_tuple(x)
+def has_gradient(x: Node) -> bool:
+    return (x.dtype.is_floating_point or is_tuple(x)) and not x.op.stops_gradient
 
 
-def loop_vjp(
-    gradients_of: Callable[[Sequence[Node], dict[Node, Node]], Gradients],
-    grads: Gradients,
-    outs: Sequence[Node],
-    how: Loop,
-    *nodes: Node,
-) -> Gradients:
-    """Run again to stack what each turn starts from, and then go back through the body's VJP.
+def rebuilt(outputs: Iterable[Node], given: Mapping[Node, Node]) -> list[Node]:
+    """The outputs, built again with other nodes in place of some that they are made from."""
+    outputs, made = list(outputs), dict(given)
+    for node in ancestors(outputs, stop=given):
+        made[node] = node.with_operands(made[x] for x in node.operands)
+    return [made[x] for x in outputs]
 
-    Autodiff, which lies above the rules, registers it and hands in its `gradients_of`.
-    """
-    body = how.body
-    operands = [build.cast(x, type.dtype) for x, type in zip(nodes, body.inputs, strict=True)]
-    carried, scanned, invariant = how.split(operands)
-    history = scan(
-        lambda *given: (*body.inline(*given)[: how.carried], *given[: how.carried]),
-        *(carried, scanned, invariant, how.reverse),
-    )[how.carried :]
 
-    # A result that no gradient reaches gets no seed: zero times its derivative might be NaN.
-    given = (n for n, grad in enumerate(grads) if grad and _has_gradient(outs[n]))
-    seeded, reached = how.needs(given, _has_gradient)
-    seeds = {
-        n: build.cast(grads[n] or build.zeros_like(outs[n]), body.outputs[n].dtype)
-        for n in sorted(seeded)
-    }
-    flowing, stacked = [n for n in seeds if n < how.carried], [n for n in seeds if n >= how.carried]
-    _, sliced, summed = ([n for n in x if n in reached] for x in how.split(range(len(operands))))
+@formula(LOOP)
+def _loop_of_formulas(loop: Node) -> Node:
+    how: Loop = loop.attribute
+    body = how.body.rewrite(lambda x: formula[x.op](x) if x.op in formula else x)
+    return build.several(LOOP, *loop.operands, attribute=how._replace(body=body))
 
-    def turn(*parameters: Node) -> list[Node]:
-        taken = iter(parameters)
-        parts = (flowing, summed, stacked, range(len(operands)))
-        later, totals, rows, inputs = ({n: next(taken) for n in part} for part in parts)
-        sources = list(inputs.values())
-        outputs = body.inline(*sources)  # copies keep them apart, should one be returned twice
-        copies = {build.like(ops.COPY, outputs[n]): grad for n, grad in (later | rows).items()}
-        pairs = zip(gradients_of(sources, copies), sources, strict=True)
-        found = [grad or build.zeros_like(x) for grad, x in pairs]
-        sums = [total + build.widen(found[n]) for n, total in totals.items()]
-        return [*(found[n] for n in flowing), *sums, *(found[n] for n in sliced)]
 
-    starts = [*(seeds[n] for n in flowing), *(build.zeros_like(nodes[n]) for n in summed)]
-    read = how.needs(seeded)[1]  # any other carry would be seeded in the next derivative
-    states = (x if n in read else build.zeros_like(x) for n, x in enumerate(history))
-    rows = [*(seeds[n] for n in stacked), *states, *scanned]
-    results = scan(turn, starts, rows, invariant, not how.reverse)
-    gradients = dict(zip([*flowing, *summed, *sliced], results, strict=True))
-    return [gradients.get(n) for n in range(len(operands))]
+@expansion(DETACH)
+def _detach(node: Node, x: Node) -> Node:
+    return x
 
 
 def _swapped(x: Node) -> Node:

@@ -27,6 +27,7 @@ def _result_shape(node: Node, maker: Node) -> Shape:
 class TapeEntry(NamedTuple):
     """One recorded op. `values` are its result and then its operands, as positions among the
     backward node's operands. `parents` has, for each operand, the entry that made it, or None.
+    The values of an op with several results may end with those, as its own node keeps none.
 
     A tape is a tuple of the ops to differentiate, the root first. A leaf is an entry whose op is
     INPUT. An entry that is no other's parent is a further root, whose result stands for its
@@ -42,7 +43,9 @@ class TapeEntry(NamedTuple):
 @result_types(ops.BACKWARD)
 def _leaf_types(request: Node) -> list[TensorType]:
     entries = list(map(TapeEntry._make, request.attribute))
-    places = {parent: n for x in entries for parent, n in zip(x.parents, x.values[1:], strict=True)}
+    places = {
+        parent: n for x in entries for parent, n in zip(x.parents, x.values[1:], strict=False)
+    }
     places[0] = 0
     leaves = (n for n, entry in enumerate(entries) if entry.op is ops.INPUT)
     return [

@@ -22,8 +22,10 @@ from aakaar.ir.dtypes import DType
 from aakaar.ir.function import Function
 from aakaar.ir.graph import Node, TensorType
 from aakaar.ir.ops import Op
+from aakaar.ir.primitives import is_tuple, types_of
 from aakaar.passes import autodiff, tangents
 from aakaar.rules.batch import Batch
+from aakaar.rules.loops import has_gradient
 
 Value = tuple[Pending, History | None]
 Flags = tuple[bool, ...]
@@ -97,7 +99,7 @@ class TracedRule:
         histories: list[History | None] = []
         for (model, numbers), node in zip(self._function.equations, nodes, strict=True):
             op, parents = model.op, tuple([histories[n] for n in numbers])
-            if any(parents) and model.dtype.is_floating_point and not op.stops_gradient:
+            if any(parents) and has_gradient(model):
                 histories.append(History(node, parents))
             else:
                 histories.append(inputs[model.attribute] if op is ops.INPUT else None)
@@ -109,33 +111,47 @@ class TracedRule:
         return [(nodes[n], histories[n]) for n in self.results]
 
 
+def _result_types(call: Call) -> Sequence[TensorType]:
+    return types_of(call.on([Node(ops.INPUT, *type) for type in call.inputs]))
+
+
+def _with_result(call: Call, inputs: Sequence[Node], out: Node) -> tuple[Node, Node]:
+    """The op and its value. A tuple has none at hand, and so is computed where it is needed."""
+    forward = call.on(inputs)
+    return forward, forward if is_tuple(forward) else out
+
+
 @functools.lru_cache(maxsize=_REMEMBERED)
-def for_gradients(call: Call, wanted: Flags) -> TracedRule:
-    """From the inputs, the result and its gradient, to the gradients of the wanted operands."""
+def for_gradients(call: Call, wanted: Flags, seeded: tuple[int, ...]) -> TracedRule:
+    """From the inputs, the result and the gradients of the `seeded` results, to the gradients of
+    the wanted operands."""
+    count, types = len(call.inputs), _result_types(call)
 
     def vjp(*given: Node) -> Iterable[Node]:
-        *inputs, out, grad = given
-        return filter(None, autodiff.pull_back(call.on(inputs), out, grad, wanted))
+        grads = [*map(dict(zip(seeded, given[count + 1 :], strict=True)).get, range(len(types)))]
+        forward, out = _with_result(call, given[:count], given[count])
+        return filter(None, autodiff.pull_back(forward, out, grads, wanted))
 
-    return TracedRule(vjp, [*call.inputs, call.out, call.out])
+    return TracedRule(vjp, [*call.inputs, call.out, *(types[n] for n in seeded)])
 
 
 @functools.lru_cache(maxsize=_REMEMBERED)
 def for_tangent(call: Call, has_tangent: Flags) -> TracedRule:
-    """From the inputs, the result and the tangents that the operands have, to its tangent."""
+    """From the inputs, the result and the tangents that the operands have, to each result's."""
     count = len(call.inputs)
 
     def jvp(*given: Node) -> Iterable[Node]:
         rest = iter(given[count + 1 :])
         own = [next(rest) if has else None for has in has_tangent]
-        return [tangents.push_forward(call.on(given[:count]), given[count], own)]
+        forward, out = _with_result(call, given[:count], given[count])
+        return build.results(tangents.push_forward(forward, out, own))
 
     return TracedRule(jvp, [*call.inputs, call.out, *itertools.compress(call.inputs, has_tangent)])
 
 
 @functools.lru_cache(maxsize=_REMEMBERED)
 def for_batch(call: Call, differing: Flags, size: int) -> TracedRule:
-    """From the inputs, of which those that differ have a batch, to the result for a batch."""
+    """From the inputs, of which those that differ have a batch, to each result for a batch."""
 
     def batched(*given: Node) -> Iterable[Node]:
         pairs = zip(given, differing, strict=True)
@@ -143,7 +159,7 @@ def for_batch(call: Call, differing: Flags, size: int) -> TracedRule:
             Node(ops.EXAMPLE, x.dtype, x.shape[1:]) if differs else x: x for x, differs in pairs
         }
         forms = {example: x for example, x in examples.items() if example is not x}
-        return [Batch(size, forms).of(call.on(list(examples)))]
+        return build.results(Batch(size, forms).of(call.on(list(examples))))
 
     pairs = zip(call.inputs, differing, strict=True)
     return TracedRule(

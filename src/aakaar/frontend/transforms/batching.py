@@ -120,6 +120,7 @@ class VmapTrace(nesting.Vmap):
         self._batches: dict[Pending, Pending] = {}
         self._made: dict[Pending, tuple[apply_rule.TracedRule, list[Pending], list[Pending]]] = {}
         self.histories: dict[History, History] = {}  # for an example's, that of its batch
+        self._tracked: dict[History | None, list[History]] = {}  # the same, for each of its results
 
     @scope
     def entered(self) -> Iterator[None]:
@@ -177,6 +178,10 @@ class VmapTrace(nesting.Vmap):
                 waiting += [(node, parts), *((x, None) for x in parts[1])]
                 continue
             call, inputs = parts
+            if node.op is ops.RESULT:
+                rule, nodes, _ = self._made[inputs[0]]
+                self._batches[node] = nodes[rule.results[node.attribute]]
+                continue
             rule = apply_rule.for_batch(call, tuple(map(self.differs, inputs)), self.size)
             nodes = rule.follow([self._batches.get(x, x) for x in inputs], node.device)
             self._batches[node] = batch = nodes[rule.results[0]]
@@ -214,10 +219,14 @@ class VmapTrace(nesting.Vmap):
         [result] = _result(history)
         if isinstance(history, GradientBoundary):
             return _Batched(history, self, self._batches[result])
+        if history.op is ops.RESULT:
+            return self._tracked[history.parents[0]][int(history.attribute)]
         rule, nodes, inputs = self._made[result]
         parents = [self._pair(*x)[1] for x in itertools.zip_longest(inputs, history.parents)]
+        tracked = rule.track(nodes, parents)
         # The batch requires grad as the example does, even if none of the rule's ops is tracked.
-        return rule.track(nodes, parents)[rule.results[0]] or origin(nodes[rule.results[0]], None)
+        self._tracked[history] = [tracked[n] or origin(nodes[n], None) for n in rule.results]
+        return self._tracked[history][0]
 
     def _pair(self, node: Pending, history: History | None) -> apply_rule.Value:
         """A value and its history for the batch. An untracked write can set the two apart."""

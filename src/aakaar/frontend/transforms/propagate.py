@@ -68,18 +68,19 @@ def add(totals: Totals, found: Iterable[tuple[History, Tensor]]) -> None:
 
 def _inputs(history: History) -> tuple[apply_rule.Call, list[apply_rule.Value]]:
     """An op's call, and what its rules start from: its inputs and then its result."""
-    out, *operands = history.values
+    out, *operands = history.values[: 1 + len(history.parents)]
     call, inputs = apply_rule.call_of(history.op, history.attribute, out, operands)
     return call, [*itertools.zip_longest(inputs, history.parents), (out, history)]
 
 
 def pull_back(
-    history: History, grad: Tensor, wanted: Collection[History | None]
+    history: History, grads: dict[int, Tensor], wanted: Collection[History | None]
 ) -> list[tuple[History, Tensor]]:
-    """The gradients of those of one op's parents that are wanted."""
+    """The gradients of one op's wanted parents, given those of its results, by their numbers."""
     call, inputs = _inputs(history)
-    rule = apply_rule.for_gradients(call, tuple([x in wanted for x in history.parents]))
-    found = rule.capture([*inputs, current(grad)], history.values[0].device, mode.enabled)
+    rule = apply_rule.for_gradients(call, tuple([x in wanted for x in history.parents]), (*grads,))
+    inputs += map(current, grads.values())
+    found = rule.capture(inputs, history.values[0].device, mode.enabled)
     parents = [x for x in history.parents if x in wanted]
     return [(x, wrap(*value)) for x, value in zip(parents, found, strict=True) if x]
 
@@ -94,6 +95,7 @@ def backwards(seeds: Totals, path: list[History], targets: Collection[History]) 
         backpropagation.finish_previous_pass()
     found: Totals = {}
     segment: list[History] = []
+    results: dict[History | None, list[History]] = defaultdict(list)  # of each op with several
     for history in reversed(path):
         if history in targets or isinstance(history, GradientBoundary):
             _request(segment, totals, wanted)
@@ -106,10 +108,14 @@ def backwards(seeds: Totals, path: list[History], targets: Collection[History]) 
                 }
                 with nesting.transforming(mode.enabled):
                     add(totals, (x for x in history.pull_back(totals) if x[0] in wanted))
+        elif history.op is ops.RESULT:  # it waits for its op, so that no segment ends between them
+            results[history.parents[0]].append(history)
         elif is_requested:
-            segment.append(history)
+            segment += [*results.get(history, ()), history]
         elif history in totals:
-            add(totals, pull_back(history, totals.pop(history), wanted))
+            add(totals, pull_back(history, {0: totals.pop(history)}, wanted))
+        elif grads := {x.attribute: totals.pop(x) for x in results.get(history, ()) if x in totals}:
+            add(totals, pull_back(history, grads, wanted))
     _request(segment, totals, wanted)
     return found | {target: totals[target] for target in targets if target in totals}
 
@@ -125,7 +131,7 @@ def _request(segment: list[History], totals: Totals, wanted: Collection[History]
             if op not in reached:
                 continue
             twins[op] = op.twin()
-            for parent, value in zip(op.parents, op.values[1:], strict=True):
+            for parent, value in zip(op.parents, op.values[1:], strict=False):
                 if parent and parent in inside:
                     reached.add(parent)
                 elif parent and parent in wanted and parent not in ends:
@@ -178,7 +184,11 @@ def _by_device(histories: Iterable[History]) -> list[list[History]]:
 def forwards(seeds: Totals, path: list[History]) -> Totals:
     """The tangent of everything on a path from the seeds."""
     tangents = dict(seeds)
+    made: dict[History | None, list[apply_rule.Value]] = {}  # for each result of an op
     for history in path:
+        if history.op is ops.RESULT and history.parents[0] in made:
+            tangents[history] = wrap(*made[history.parents[0]][history.attribute])
+            continue
         given = [tangents.get(parent) if parent else None for parent in parents_of(history)]
         if all(tangent is None for tangent in given):
             continue
@@ -191,6 +201,6 @@ def forwards(seeds: Totals, path: list[History]) -> Totals:
         call, inputs = _inputs(history)
         inputs += [current(tangent) for tangent in given if tangent is not None]
         rule = apply_rule.for_tangent(call, tuple([tangent is not None for tangent in given]))
-        [value] = rule.capture(inputs, history.values[0].device, mode.enabled)
-        tangents[history] = wrap(*value)
+        made[history] = rule.capture(inputs, history.values[0].device, mode.enabled)
+        tangents[history] = wrap(*made[history][0])
     return tangents

@@ -108,7 +108,7 @@ class _Input:
         _, history = replay(steps, current(self.tensor)[0], start) if steps else (None, start)
         while history is not start:
             assert history is not None
-            [(history, gradient)] = propagate.pull_back(history, gradient, history.parents[:1])
+            [(history, gradient)] = propagate.pull_back(history, {0: gradient}, history.parents[:1])
         return gradient
 
 
