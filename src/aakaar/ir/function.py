@@ -92,8 +92,9 @@ class Function:
     def rewrite(self, rule: Callable[[Node], Node]) -> Function:
         """Replace each node by `rule(node)`, whose operands have been replaced already."""
         replaced: dict[Node, Node] = {}
+        replacement = replaced.__getitem__
         for node in self.nodes:
-            replaced[node] = new = rule(node.with_operands(replaced[x] for x in node.operands))
+            replaced[node] = new = rule(node.with_operands(map(replacement, node.operands)))
             if node.origin is not None:
                 hand_on(node.origin, (new, *new.operands))
         return self.returning(replaced[output] for output in self.outputs)

@@ -182,6 +182,8 @@ def exact(value: Number, dtype: DType) -> Number:
 
 def broadcast_shape(*shapes: Shape) -> Shape:
     """The shape that `shapes` broadcast to, given that they do."""
+    if len(ranked := set(shapes) - {()}) < 2:
+        return ranked.pop() if ranked else ()
     columns = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
     return tuple(next((n for n in column if n != 1), 1) for column in columns)[::-1]
 
@@ -189,10 +191,9 @@ def broadcast_shape(*shapes: Shape) -> Shape:
 def elementwise(op: Op, *operands: Node | Number) -> Node:
     """Apply `op`. Numbers take the type of the nodes beside them."""
     typed = operands[1:] if op is ops.WHERE else operands
-    dtype = next(x.dtype for x in typed if isinstance(x, Node))
-    nodes = tuple(x if isinstance(x, Node) else constant(exact(x, dtype), dtype) for x in operands)
-    shape = broadcast_shape(*(node.shape for node in nodes))
-    return Node(op, op.gives or dtype, shape, nodes)
+    [dtype, *_] = [x.dtype for x in typed if isinstance(x, Node)]
+    nodes = [x if isinstance(x, Node) else constant(exact(x, dtype), dtype) for x in operands]
+    return Node(op, op.gives or dtype, broadcast_shape(*[x.shape for x in nodes]), tuple(nodes))
 
 
 def ancestors(
@@ -209,7 +210,7 @@ def ancestors(
             if operand not in seen:
                 seen.add(operand)
                 found.append(operand)
-    return sorted(found, key=lambda node: node.serial)
+    return sorted(found, key=operator.attrgetter("serial"))
 
 
 def hand_on(origin: Origin, nodes: Iterable[Node]) -> None:

@@ -17,7 +17,6 @@ import functools
 import itertools
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from enum import Enum
 from typing import Any, NamedTuple
 
 from aakaar.ir.combiner import Combiner
@@ -26,6 +25,7 @@ from aakaar.ir.index import Index, atoms, counter, flatten, product, stride, sub
 from aakaar.ir.ops import Op
 from aakaar.ir.primitives import Convention
 from aakaar.ir.sizes import Shape, format_shape
+from aakaar.ir.tags import Tag
 
 ROW = "row"
 PANEL = 16  # a CPU's product reads weights in place if they lie in blocks of this many columns
@@ -81,7 +81,7 @@ Term = Load | Scalar | Literal | Position | Apply
 Numbering = Sequence[int] | Mapping[int, int]
 
 
-class Action(Enum):
+class Action(Tag):
     """What a stage does with its results. The last loop of a reduction or a scan is its axis."""
 
     MAP = "map"
@@ -260,7 +260,7 @@ def inputs_of(term: Term) -> frozenset[str]:
     return frozenset()
 
 
-class Form(Enum):
+class Form(Tag):
     """The shape of a whole kernel. A back end has a schedule for each."""
 
     MAP = "map"  # stages share one loop, i0
@@ -273,7 +273,7 @@ class Form(Enum):
     HORIZONTAL = "horizontal"  # the stages of its members, which are independent kernels
 
 
-class Role(Enum):
+class Role(Tag):
     INPUT = "input"
     OUTPUT = "output"
     LOCAL = "local"  # written and read inside the kernel alone
@@ -295,6 +295,11 @@ class _KernelFields(NamedTuple):
 
 class Kernel(_KernelFields):
     """Kernels that print alike compute alike, so the text serves as a key, and is kept."""
+
+    @functools.cached_property
+    def numbers(self) -> dict[Role, list[int]]:
+        """Its buffers, by their roles."""
+        return {role: [n for n, x in enumerate(self.buffers) if x.role is role] for role in Role}
 
     @property
     def work(self) -> Index:

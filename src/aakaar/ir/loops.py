@@ -22,12 +22,12 @@ decisions are made by now: an emitter translates each statement as it stands.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from enum import Enum
 from typing import Any, NamedTuple
 
 from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.index import Index
 from aakaar.ir.ops import Op
+from aakaar.ir.tags import Tag
 
 THREADS = "threads"  # the size symbol that is bound to the number of threads a kernel runs on
 POLL_INTERVAL = 1 << 22  # operations on elements, after which a CPU thread polls for Ctrl-C
@@ -47,7 +47,7 @@ class Value(NamedTuple):
         return self.dtype.name if self.lanes == 1 else f"{self.dtype.name}x{self.lanes}"
 
 
-class Space(Enum):
+class Space(Tag):
     INPUT = "input"  # does not change while it is being read
     OUTPUT = "output"
     SCRATCH = "scratch"  # private to a CPU thread or a GPU block
@@ -67,7 +67,7 @@ class Memory(NamedTuple):
         return self.space not in (Space.SCRATCH, Space.SHARED)
 
 
-class Instruction(Enum):
+class Instruction(Tag):
     """Operations that have no counterpart in the graph."""
 
     LOAD = "load"  # offset, [mask] ; memory. Consecutive elements; masked lanes are zero

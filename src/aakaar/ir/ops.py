@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection
-from enum import Enum, auto
+from enum import auto
 from typing import Any, Generic, NamedTuple, NewType, TypeVar
 
 from aakaar.ir.dtypes import Category, DType, Number, bool_, int64
 from aakaar.ir.index import Index
+from aakaar.ir.tags import Tag
 
 R = TypeVar("R")
 
@@ -43,7 +44,7 @@ FLOATS, INTEGERS = (Category.FLOAT,), (Category.INTEGER,)
 NUMBERS, BITS = (*INTEGERS, *FLOATS), (Category.BOOL, *INTEGERS)
 
 
-class Kind(Enum):
+class Kind(Tag):
     SOURCE = auto()  # has no operands
     ELEMENTWISE = auto()  # operands broadcast against each other
     VIEW = auto()  # re-indexes its first operand and computes nothing

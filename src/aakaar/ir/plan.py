@@ -13,15 +13,15 @@ steps may only prepack weights, and a run that finds their results kept skips th
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from enum import Enum
 from typing import NamedTuple
 
 from aakaar.ir.dtypes import Number
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import Kernel
+from aakaar.ir.tags import Tag
 
 
-class Area(Enum):
+class Area(Tag):
     INPUT = "input"
     OUTPUT = "output"
     ARENA = "arena"

@@ -7,10 +7,11 @@ return (%2 + %1) (permute %2)      return (%2 + %1) (copy (permute %2))
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 
 from aakaar.ir import build, ops
-from aakaar.ir import index as ix
 from aakaar.ir.function import Function
 from aakaar.ir.graph import DENSE, Node
 from aakaar.ir.ops import Kind
@@ -61,9 +62,8 @@ def is_snapshot(node: Node) -> bool:
 def _doublings(node: Node) -> float:
     """How much a view lengthens the offsets of whatever is read through it."""
     if node.op is ops.RESHAPE:  # each axis that it merges away repeats the offset, in a division
-        old, new = (
-            {ix.product(x.shape[:n]) for n in range(x.rank + 1)} for x in (node.operands[0], node)
-        )
+        shapes = node.operands[0].shape, node.shape
+        old, new = ({*itertools.accumulate(x, operator.mul, initial=1)} for x in shapes)
         return math.log2(1 + len(old - new))
     return 0.5 if node.op in (ops.PAD, ops.GATHER) else 0  # these only nest it
 
@@ -76,7 +76,8 @@ def cut_tangled_views(function: Function) -> Function:
         if node.op is ops.PLACE or (node.op.kind is Kind.VIEW and node.operands[0] not in tangles):
             continue  # where a write goes has no value to store
         operands = () if node.op.kind is Kind.ANCHOR else node.operands
-        before, own = max([tangles[x] for x in operands], default=0), _doublings(node)
+        before = max(map(tangles.__getitem__, operands)) if operands else 0
+        own = _doublings(node) if node.op.kind is Kind.VIEW else 0
         if before and own and before + own > MOST_TANGLED:
             before = 0
             cuts.add(node)
@@ -94,7 +95,8 @@ def cut_tangled_views(function: Function) -> Function:
 def take_snapshots(function: Function) -> Function:
     """Copy out each small view of a tensor that is then written, so the write need not wait for
     the view's users, nor copy the whole tensor for them."""
-    bases = {storage(node.operands[0]) for node in function.nodes if node.op is ops.UPDATE}
+    written = (storage(node.operands[0]) for node in function.nodes if node.op is ops.UPDATE)
+    bases = {base for base in written if hint(base.size) >= WORTH_A_SNAPSHOT}
     if not bases:
         return function
     replaced: dict[Node, Node] = {}
@@ -104,10 +106,10 @@ def take_snapshots(function: Function) -> Function:
         beneath = node
         while beneath.op in _NARROWING:
             beneath = beneath.operands[0]
-        return beneath in bases and hint(beneath.size) >= max(4 * hint(node.size), WORTH_A_SNAPSHOT)
+        return beneath in bases and hint(beneath.size) >= 4 * hint(node.size)
 
     def read(x: Node) -> Node:
-        if x not in snapshots and is_small_view(x):
+        if x.op in _NARROWING and x not in snapshots and is_small_view(x):
             snapshots[x] = build.like(ops.COPY, replaced[x], attribute=SNAPSHOT)
         return snapshots.get(x, replaced[x])
 
@@ -121,19 +123,31 @@ def take_snapshots(function: Function) -> Function:
 def give_memory(function: Function) -> Function:
     """Add copies, so that each output, base of an update and operand of a custom call is dense."""
 
+    def lacks_memory(node: Node) -> bool:
+        numbers = dense_operands(node) if node.op.kind is Kind.ANCHOR else ()
+        return any(not _has_memory(storage(node.operands[number])) for number in numbers)
+
     def rule(node: Node) -> Node:
+        if not lacks_memory(node):
+            return node
         operands = list(node.operands)
         for number in dense_operands(node):
             held = storage(operands[number])
             while is_alias(held):  # which has no memory but its operand's
                 held = storage(held.operands[0])
                 operands[number] = build.reshape(held, operands[number].shape)
-            if not (is_computed(held) or held.op is ops.INPUT):
+            if not _has_memory(held):
                 operands[number] = build.like(ops.COPY, operands[number])
-        return node.with_operands(operands) if dense_operands(node) else node
+        return node.with_operands(operands)
 
+    if any(map(lacks_memory, function.nodes)):
+        function = function.rewrite(rule)
     outputs: dict[Node, None] = {}
-    for output in map(storage, function.rewrite(rule).outputs):
+    for output in map(storage, function.outputs):
         is_own = is_computed(output) and output not in outputs
         outputs[output if is_own else build.like(ops.COPY, output)] = None
-    return function.returning(outputs)
+    return function if tuple(outputs) == function.outputs else function.returning(outputs)
+
+
+def _has_memory(node: Node) -> bool:
+    return node.op is ops.INPUT or (is_computed(node) and not is_alias(node))

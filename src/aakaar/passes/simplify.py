@@ -21,9 +21,10 @@ from aakaar.rules.combining import REDUCE, SCAN
 
 def simplify(function: Function) -> Function:
     seen: dict[object, Node] = {}
+    has_empties = any(0 in node.shape for node in function.nodes)
 
     def rule(node: Node) -> Node:
-        node = _without_empties(node) or _simpler(node)
+        node = (has_empties and _without_empties(node)) or _simpler(node)
         key = (node.op, node.dtype, node.shape, node.operands, node.attribute_key)
         return seen.setdefault(key, node)
 

@@ -52,8 +52,7 @@ class Group(NamedTuple):
         return maker_of(self.buffers[stage.buffer]) if stage.call else None
 
     def nodes(self, role: Role) -> list[Node]:
-        pairs = zip(self.buffers, self.kernel.buffers, strict=True)
-        return [node for node, operand in pairs if operand.role is role]
+        return [self.buffers[number] for number in self.kernel.numbers[role]]
 
 
 def fuse(

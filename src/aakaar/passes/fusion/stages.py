@@ -79,7 +79,7 @@ class Stages:
     def _cost(self, node: Node) -> int:
         beneath = self._beneath.get(node, node)
         own = 1 if beneath in self.chosen else self._costs[beneath]
-        if self._narrowest(node) in self.chosen:
+        if self._limits.saves_traffic and self._narrowest(node) in self.chosen:
             own = 1  # widening a half is a part of loading it
         return own + (self._costs[node] if beneath is not node else 0)
 
@@ -99,33 +99,36 @@ class Stages:
             self._shared.discard(node)
 
     def _visit(self, node: Node) -> None:
-        operands = list(dict.fromkeys(node.operands))
+        if node.op.kind is Kind.SOURCE:
+            self._costs[node] = int(node.op in (ops.INPUT, ops.IOTA))
+            return
+        operands = dict.fromkeys(node.operands)
         for operand in operands:
             if self._repeats(node, operand) and not self._is_worth_repeating(operand):
                 self._choose(self._narrowest(operand))
-        if any(x in self.chosen or x in self._late for x in operands):
+        if not (self.chosen.isdisjoint(operands) and self._late.isdisjoint(operands)):
             self._late.add(node)
 
-        if node.op.kind is Kind.SOURCE:
-            self._costs[node] = int(node.op in (ops.INPUT, ops.IOTA))
-        elif node.op.kind is Kind.VIEW or is_alias(node):
+        if node.op.kind is Kind.VIEW or is_alias(node):
             viewed = node.operands[0]
             if node.op is ops.COPY:
                 self._choose(self._halves.get(viewed, viewed))
             self._beneath[node] = self._beneath.get(viewed, viewed)
             inherited = self._costs[viewed] if viewed in self._beneath else 0
-            self._costs[node] = inherited + sum(self._cost(x) for x in node.operands[1:])
+            self._costs[node] = inherited + sum(map(self._cost, node.operands[1:]))
         elif node.op.kind is Kind.ELEMENTWISE:
-            if sum(map(self._cost, operands)) > LARGEST_STAGE:
+            if (total := sum(map(self._cost, operands))) > LARGEST_STAGE:
                 self._choose(max(operands, key=self._cost))
-            self._costs[node] = node.op.cost + sum(map(self._cost, operands))
+                total = sum(map(self._cost, operands))
+            self._costs[node] = node.op.cost + total
         else:
             self._visit_anchor(node)
 
-        held = self._narrowest(node)
-        if self._is_worth_sharing(node) and is_computed(held) and held not in self.chosen:
-            self.chosen.add(held)
-            self._shared.add(held)
+        if len(self.users[node]) > 1 and self._is_worth_sharing(node):
+            held = self._narrowest(node)
+            if is_computed(held) and held not in self.chosen:
+                self.chosen.add(held)
+                self._shared.add(held)
 
     def _is_worth_repeating(self, node: Node) -> bool:
         """Not if it is costly, nor if it can join a map of inputs, as a shift does its scale."""
@@ -136,7 +139,7 @@ class Stages:
 
     def _is_worth_sharing(self, node: Node) -> bool:
         users = self.users[node]
-        if len(users) < 2 or self._cost(node) <= REPEATABLE or is_tuple(node):
+        if self._cost(node) <= REPEATABLE or is_tuple(node):
             return False
         if self._limits.saves_traffic and self._cost(node) <= self._most_to_repeat(node):
             return False
@@ -160,6 +163,8 @@ class Stages:
     @staticmethod
     def _repeats(node: Node, operand: Node) -> bool:
         """Whether `node` would compute each element of `operand` many times."""
+        if operand.op.kind is Kind.SOURCE:
+            return False  # which takes no computing
         if node.op is CONTRACT:
             return True
         if node.op in ATTENDS:
@@ -196,7 +201,9 @@ class Stages:
         """Undo a stage whose users all read it, at one position, in one other stage."""
         homes: dict[Node, Node | None] = {}
         totals: dict[Node, int] = {}
-        for node in reversed(function.nodes):
+        for node in reversed(function.nodes if self._shared else ()):
+            if not node.operands:
+                continue
             found = {homes[user] if _aligned(user, node) else None for user in self.users[node]}
             home = found.pop() if len(found) == 1 else None
             if node in self._shared and home is not None:

@@ -11,11 +11,12 @@ Other temporaries share the slots of an arena by liveness, or alias outputs that
 
 from __future__ import annotations
 
+import bisect
 import heapq
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 from aakaar.ir import ops
 from aakaar.ir.function import Function
@@ -29,6 +30,8 @@ from aakaar.passes.planning.loops import embed_loop
 from aakaar.passes.planning.prepacking import Prepacking
 from aakaar.rules.launches import GRID
 from aakaar.rules.loops import LOOP
+
+T = TypeVar("T")
 
 ROOMIEST = 4  # a small temporary must not take a large slot, which the next large one would miss
 WORTH_ALIASING = 1 << 16  # bytes
@@ -91,12 +94,11 @@ def plan_memory(
     fresh = {x: live[x] for x in outputs if x in live and x not in donors}
     aliased = {} if is_turn else _alias_outputs(temporaries, fresh)
     arena = _place_temporaries(temporaries, aliased, locations)
+    locations |= {x: Location(Area.INPUT, x.attribute) for x in function.nodes if x.op is ops.INPUT}
     names: dict[str, str] = {}
 
     def locate(node: Node) -> Location:
-        if node.op is ops.INPUT:
-            return Location(Area.INPUT, node.attribute)
-        return locations[reusers.get(node, node)]
+        return locations[node if node.op is ops.INPUT else reusers.get(node, node)]
 
     def name(kernel: Kernel) -> str:
         return names.setdefault(str(kernel), f"{kernel.form.value}{len(names)}")
@@ -112,8 +114,8 @@ def plan_memory(
         if (call := group.call) and call.op is LOOP:
             steps += embed_loop(group, turns[call], len(function.scalars), locate, name, arena)
             continue
-        local = group.nodes(Role.LOCAL)
-        buffers = tuple(locate(node) for node in group.buffers if node not in local)
+        local = set(group.nodes(Role.LOCAL))
+        buffers = tuple([locate(node) for node in group.buffers if node not in local])
         scalars = tuple(node.attribute for node in group.scalars)
         steps.append(Launch(name(group.kernel), group.kernel, buffers, scalars, _check(group)))
     results = tuple(Output(_nbytes(node), donors.get(node)) for node in outputs)
@@ -128,58 +130,92 @@ def _reuse_in_place(
     """For each buffer that is overwritten in place, the last node to live in its memory."""
     last_read = {node: time for time, group in enumerate(groups) for node in _reads(group)}
     reusers: dict[Node, Node] = {}
+    candidates: dict[str, dict[int, list[int]]] = {}  # by a kernel's text
+
+    def may_lie_under(group: Group) -> Iterator[tuple[Node, list[Node]]]:
+        """Each result, and the buffers that it could overwrite, inputs first."""
+        if group.call and group.call.op is LOOP:
+            return  # it may lead back to an input, and a GPU's copies go on after a failed check
+        if (text := str(group.kernel)) not in candidates:
+            candidates[text] = _read_where_written(group.kernel)
+        # A custom call may read its inputs anywhere.
+        read = set(group.nodes(Role.INPUT) if group.kernel.form is Form.CUSTOM else ())
+        for number, alike in candidates[text].items():
+            if base := group.bases.get(result := group.buffers[number]):
+                yield result, [] if base in read else [base]
+            else:
+                nodes = (group.buffers[n] for n in alike)
+                yield result, sorted(nodes, key=lambda node: node.op is not ops.INPUT)
+
     for time, group in reversed(list(enumerate(groups))):
         members = group.members or (group,)  # which run in no order, so only a sole reader counts
-        readers = Counter(node for member in members for node in set(_reads(member)))
-        for member, result in ((x, y) for x in members for y in x.nodes(Role.OUTPUT)):
+        readers = Counter(node for member in group.members for node in set(_reads(member)))
+        for result, olds in itertools.chain.from_iterable(map(may_lie_under, members)):
             last = reusers.get(result, result)
-            for old in _may_lie_under(member, result):
+            for old in olds:
                 is_input = old.op is ops.INPUT
                 free = may_donate(old.attribute, last, time) if is_input else old not in final
-                if free and last_read[old] == time and readers[old] == 1 and old not in reusers:
+                if free and last_read[old] == time and readers[old] <= 1 and old not in reusers:
                     reusers[old] = last
                     break
     return reusers
 
 
-def _may_lie_under(group: Group, result: Node) -> list[Node]:
-    base = group.bases.get(result)
-    if group.call and group.call.op is LOOP:
-        return []  # it may lead back to an input, and a GPU's copies go on after a failed check
-    if group.kernel.form is Form.CUSTOM:  # it may read its inputs anywhere
-        return [base] if base and base not in group.nodes(Role.INPUT) else []
-    return [base] if base else _read_where_written(group, result)
-
-
-def _read_where_written(group: Group, result: Node) -> list[Node]:
-    """What the kernel reads only at the element of `result` that it is making, inputs first."""
-    kernel = group.kernel
-    number = group.buffers.index(result)
-    [maker] = (stage for stage in kernel.stages if number in stage.outputs)
+def _read_where_written(kernel: Kernel) -> dict[int, list[int]]:
+    """For each output, the inputs that are read only at the element of it that is being made."""
+    found: dict[int, list[int]] = {number: [] for number in kernel.numbers[Role.OUTPUT]}
+    if kernel.form is Form.CUSTOM:
+        return found
+    readers: dict[int, set[int]] = defaultdict(set)  # the positions of stages
+    moved = set()
+    for position, stage in enumerate(kernel.stages):
+        for load in stage.loads():
+            readers[load.buffer].add(position)
+            if stage.action is not Action.MAP or load.offset != stage.offset:
+                moved.add(load.buffer)
+    inputs = [number for number in kernel.numbers[Role.INPUT] if number not in moved]
     in_passes = kernel.form is Form.ROWS  # so another stage may read after the maker has written
-    if maker.action is not Action.MAP or (in_passes and not maker.extents):
-        return []
-    moved = {
-        group.buffers[load.buffer]
-        for stage in kernel.stages
-        for load in stage.loads()
-        if stage.action is not Action.MAP
-        or load.offset != stage.offset
-        or (in_passes and stage is not maker)
-    }
-    alike = (n for n in group.nodes(Role.INPUT) if (n.size, n.dtype) == (result.size, result.dtype))
-    return sorted(
-        (node for node in alike if node not in moved), key=lambda n: n.op is not ops.INPUT
-    )
+    for position, maker in enumerate(kernel.stages):
+        is_map = maker.action is Action.MAP and bool(maker.extents or not in_passes)
+        if is_map and maker.buffer in found:
+            wanted = kernel.buffers[maker.buffer]._replace(role=Role.INPUT)
+            alike = (number for number in inputs if kernel.buffers[number] == wanted)
+            found[maker.buffer] = [n for n in alike if not in_passes or readers[n] == {position}]
+    return found
 
 
 def _liveness(groups: Sequence[Group], reusers: dict[Node, Node]) -> Liveness:
-    live: Liveness = {}
+    first: dict[Node, int] = {}
+    last: dict[Node, int] = {}
     for time, group in enumerate(groups):
-        for node in (reusers.get(x, x) for x in (*_reads(group), *group.nodes(Role.OUTPUT))):
-            if node.op is not ops.INPUT:
-                live[node] = LiveRange(live[node].first if node in live else time, time)
-    return live
+        for used in (*_reads(group), *group.nodes(Role.OUTPUT)):
+            if (node := reusers.get(used, used)).op is not ops.INPUT:
+                first.setdefault(node, time)
+                last[node] = time
+    return {node: LiveRange(time, last[node]) for node, time in first.items()}
+
+
+class _BySize(Generic[T]):
+    """Free pieces of memory. Of those that have one size, the last to come is the first to go."""
+
+    def __init__(self) -> None:
+        self._sizes: list[int] = []  # in order
+        self._pieces: list[T] = []
+
+    def add(self, size: int, piece: T) -> None:
+        place = bisect.bisect(self._sizes, size)
+        self._sizes.insert(place, size)
+        self._pieces.insert(place, piece)
+
+    def around(self, size: int) -> list[int]:
+        """The least size above this one, and then the greatest that is not, if there are such."""
+        place = bisect.bisect(self._sizes, size)
+        return self._sizes[max(place - 1, 0) : place + 1][::-1]
+
+    def take(self, size: int) -> T:
+        place = bisect.bisect(self._sizes, size) - 1
+        del self._sizes[place]
+        return self._pieces.pop(place)
 
 
 def _busiest_time(live: Liveness) -> int:
@@ -201,16 +237,15 @@ def _alias_outputs(temporaries: Liveness, outputs: Liveness) -> dict[Node, Node]
     peak = _busiest_time(large)
     living = [node for node, span in large.items() if span.first <= peak <= span.last]
     living.sort(key=lambda node: -large[node].last)
-    dead: dict[int, list[Node]] = defaultdict(list)  # by their size
+    dead = _BySize[Node]()
     aliased = {}
     for output in sorted(outputs, key=lambda node: outputs[node].first):
         while living and large[living[-1]].last < outputs[output].first:
-            dead[hint(_nbytes(living[-1]))].append(living.pop())
+            dead.add(hint(_nbytes(living[-1])), living.pop())
         room = hint(_nbytes(output))
-        for size in sorted(dead, reverse=True) if room >= WORTH_ALIASING else ():
-            while dead[size] and size <= room:
-                aliased[dead[size].pop()] = output
-                room -= size
+        while fitting := [size for size in dead.around(room) if size <= room]:
+            aliased[dead.take(*fitting)] = output
+            room -= fitting[0]
     return aliased
 
 
@@ -218,27 +253,26 @@ def _place_temporaries(
     live: Liveness, aliased: Collection[Node], locations: dict[Node, Location]
 ) -> list[tuple[Index, ...]]:
     """Add arena locations to `locations`, and return the sizes that each slot must hold."""
-    slots: list[list[Index]] = []
-    vacant: dict[int, list[int]] = defaultdict(list)  # by their size
-    occupied: list[tuple[int, int]] = []  # a heap of slots, by their tenants' last times
+    slots: list[dict[Index, None]] = []
+    vacant = _BySize[int]()
+    occupied: list[tuple[int, int, int]] = []  # a heap of (last time, slot, size)
     for node, span in live.items():
+        need = _nbytes(node)
         if node in aliased:  # it has a slot to itself
             locations[node] = Location(Area.ARENA, len(slots))
-            slots.append([_nbytes(node)])
+            slots.append({need: None})
             continue
         while occupied and occupied[0][0] < span.first:
-            slot = heapq.heappop(occupied)[1]
-            vacant[max(map(hint, slots[slot]))].append(slot)
-        need = _nbytes(node)
+            _, slot, room = heapq.heappop(occupied)
+            vacant.add(room, slot)
         wanted = hint(need)
-        fitting = [room for room, free in vacant.items() if free and room <= ROOMIEST * wanted]
-        if fitting:
-            slot = vacant[min(fitting, key=lambda room: abs(room - wanted))].pop()
+        if fitting := [room for room in vacant.around(wanted) if room <= ROOMIEST * wanted]:
+            room = min(fitting, key=lambda room: abs(room - wanted))
+            slot = vacant.take(room)
         else:
-            slot = len(slots)
-            slots.append([])
-        if need not in slots[slot]:
-            slots[slot].append(need)
+            room, slot = 0, len(slots)
+            slots.append({})
+        slots[slot][need] = None
         locations[node] = Location(Area.ARENA, slot)
-        heapq.heappush(occupied, (span.last, slot))
+        heapq.heappush(occupied, (span.last, slot, max(room, wanted)))
     return list(map(tuple, slots))
