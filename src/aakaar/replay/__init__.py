@@ -18,6 +18,7 @@ Guards:
 - bytecode: which names a line uses
 - names: follows those names through globals, cells, attributes and classes
 - watch: guards the values that they lead to
+- lookups, excerpts: find the uses that only look into a large container, and guard just those parts
 - known: the kinds of value, and the code in C or of our own, that are known to be safe
 - versions, tensors: guard a class; and a tensor's type, layout, aliases and gradient
 - places: the parts of Python's objects, and how to read and write each

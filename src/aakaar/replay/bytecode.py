@@ -12,9 +12,10 @@ import sys
 from collections import defaultdict
 from enum import IntFlag, auto
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from aakaar.replay.known import REFLECTIVE_NAMES
+from aakaar.replay.lookups import Lookup, lookups_after
 
 
 class Use(IntFlag):
@@ -25,7 +26,26 @@ class Use(IntFlag):
     TALLIED = auto()  # name[0] += 1, or with any other constant key and integer
     APPENDED = auto()  # name.append(...)
     EVIDENT = auto()  # getattr(x, "other"), "{}".format and type(self), which hide nothing
+    INDEXED = auto()  # name[key], len(name) and the other lookups that would be a READ
+    QUERIED = auto()  # name.get(key), name.shape: those that would be QUALIFIED
     READ = auto()  # anything else, assignment included
+
+
+LOOKUPS = Use.INDEXED | Use.QUERIED
+
+
+class Load(NamedTuple):
+    """One of a name whose value is only looked into."""
+
+    token: str
+    name: str
+    lookups: list[Lookup]
+
+
+class Reading(NamedTuple):
+    lines: dict[int, Line]  # by number, each that uses a name
+    loads: dict[int, Load]  # by offset
+    looked_into: set[str]  # the local variables that have no other use
 
 
 class Line:
@@ -63,11 +83,19 @@ def _token(instruction: dis.Instruction) -> str:
     return "local" if name in _LOCALS else name
 
 
+def _variables(argument: Any) -> set[str]:
+    """From Python 3.13, one instruction may use two."""
+    return set(argument) if type(argument) is tuple else {argument}
+
+
 class _Reader:
     def __init__(self, code: CodeType) -> None:
         self._code, self._instructions = code, list[dis.Instruction]()
         self._joins: set[int] = set()  # where paths meet, so the operand may come from either
+        self._offsets: dict[int, list[int]] = defaultdict(list)  # of each, and of its prefixes
         for instruction in dis.get_instructions(code):
+            if instruction.opname == "EXTENDED_ARG" or instruction.opname not in _NOISE:
+                self._offsets[len(self._instructions)].append(instruction.offset)
             if instruction.is_jump_target:
                 self._joins.add(len(self._instructions))
             if instruction.opname not in _NOISE:
@@ -75,15 +103,31 @@ class _Reader:
         self._tokens = [*map(_token, self._instructions), "", "", ""]
         self._values: list[Any] = [*(x.argval for x in self._instructions), None, None, None]
         self._counted: set[int] = set()  # the stores that belong to `name += 1`
+        self._pairs = list(zip(self._tokens, self._values, strict=True))
+        self._loads: dict[int, Load] = {}
 
-    def lines(self) -> dict[int, Line]:
+    def read(self) -> Reading:
         lines: dict[int, Line] = defaultdict(Line)
+        looked_into = set(self._code.co_varnames) - set(self._code.co_cellvars)
         for at, instruction in enumerate(self._instructions):
             token, name = self._tokens[at], self._values[at]
             if token in _NAMING or token in _TABLES or token in ("LOAD_BUILD_CLASS", "MATCH_CLASS"):
                 number = instruction.positions and instruction.positions.lineno
                 self._add(lines[number or self._code.co_firstlineno], at, token, name)
-        return dict(lines)
+            elif "FAST" in instruction.opname and (names := looked_into & _variables(name)):
+                looked_into -= set() if token == "local" and self._is_lookup(at) else names
+        loads = {
+            offset: load
+            for at, load in self._loads.items()
+            if load.token != "local" or load.name in looked_into
+            for offset in self._offsets[at]
+        }
+        return Reading(dict(lines), loads, looked_into)
+
+    def _is_lookup(self, at: int) -> bool:
+        if lookups := lookups_after(self._pairs, at, self._joins):
+            self._loads[at] = Load(*self._pairs[at], lookups)
+        return bool(lookups)
 
     def _add(self, line: Line, at: int, token: str, name: Any) -> None:
         table = _TABLES.get(token)
@@ -116,6 +160,8 @@ class _Reader:
             return Use.TALLIED
         if after[0] == "LOAD_METHOD" and values[at + 1] == "append":
             return Use.APPENDED
+        if token != "LOAD_SUPER_ATTR" and self._is_lookup(at):
+            return Use.QUERIED if after[0] in ("LOAD_ATTR", "LOAD_METHOD") else Use.INDEXED
         following = at + 1 + ((after[0], values[at + 1], after[1]) == ("COPY", 1, "LOAD_ATTR"))
         if tokens[following] not in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
             return Use.READ
@@ -145,6 +191,5 @@ class _Reader:
 
 
 @functools.lru_cache(maxsize=4096)
-def lines_of(code: CodeType) -> dict[int, Line]:
-    """By number, each line that uses a name."""
-    return _Reader(code).lines()
+def reading_of(code: CodeType) -> Reading:
+    return _Reader(code).read()

@@ -74,7 +74,7 @@ class Effects:
     def repeat_changes(self) -> None:
         watch = self._watch
         for held, before, line in watch.buffers:
-            if places.fingerprint(held.value) != before:
+            if not before.matches(held.value):
                 raise Unreplayable(f"it changes the array {held.path}", line)
         for found in watch.tensors.found:
             self._repeat_on_tensor(found)

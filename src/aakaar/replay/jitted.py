@@ -30,7 +30,7 @@ MOST_RECORDINGS = 32  # of one function
 # A recording costs many plain calls. Each spends a credit and each replay earns one; a function
 # that has none left runs plainly, and is recorded ever more rarely.
 MOST_CREDIT = 12
-LONGEST_PAUSE = 256  # calls
+LONGEST_PAUSE = 4096  # calls
 
 _CHAINED = {"train", "eval", "requires_grad_", "apply", "to", "cpu", "cuda", "gpu"}  # return self
 _CHAINED |= {"float", "double", "half", "bfloat16"}
@@ -54,7 +54,7 @@ class _Recordings:
         self._credit = MOST_CREDIT
         self._pause = self._misses_to_wait = 0
         self._obstacle: tuple[str, str] | None = None  # that stopped the last recording, and where
-        self._has_warned = False
+        self._has_warned = self._is_costly = False  # the second, of the last recording's guards
         self._calls = 0
         self._changes: object = None  # that the last recording found
 
@@ -106,6 +106,8 @@ class _Recordings:
             self._pause = self._misses_to_wait = min(2 * self._pause + 1, LONGEST_PAUSE)
             return True
         self._misses_to_wait -= 1
+        if self._is_costly:
+            return False
         if self._obstacle or difference is None:
             self._fall_back(*self._obstacle or ("no recording could be kept", user_line()))
         elif self.is_strict or not difference.path.startswith("the shape of"):
@@ -119,9 +121,11 @@ class _Recordings:
 
         confirm_all()  # or an earlier call's error could be caught inside this one
         start, before, self._obstacle = time.perf_counter(), self._obstacle, None
+        self._is_costly = False
         calls, had_company = self._calls, _has_company()
         traces_scalars = bool(difference and difference.is_float)
-        recorder = Recorder(self._name, functools.partial(self._meet, before), traces_scalars)
+        on_obstacle = functools.partial(self._meet, before)
+        recorder = Recorder(self._name, on_obstacle, traces_scalars, self.is_strict)
         result, replay, obstacle, changes, work = recorder.record(self._function, args, kwargs)
         # Changes are found by comparing, which takes in another thread's. Those seldom repeat.
         if changes and (had_company or _has_company()):
@@ -133,6 +137,7 @@ class _Recordings:
                 self._replays = [replay, *self._replays][:MOST_RECORDINGS]
             reason = f"jit recorded {self._name}"
             reason += f", as {difference.path} changed" if difference else ""
+            reason += f", but {obstacle.reason}" if obstacle and obstacle.is_costly else ""
             end = time.perf_counter()
             timeline.announce(timeline.Build(user_line(), reason, bool(difference), start, end))
         while work:
@@ -148,6 +153,9 @@ class _Recordings:
             self._fall_back(*self._obstacle)
         if self._obstacle == before and not obstacle.may_pass:
             self._credit = 0
+        if obstacle.is_costly:
+            self._is_costly, self._credit = True, 0
+            self._pause = self._misses_to_wait = LONGEST_PAUSE
 
     def _fail(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A check has failed, and nothing has changed. The function raises the error itself."""

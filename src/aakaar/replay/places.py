@@ -29,9 +29,26 @@ class _Absent(enum.Enum):
 ABSENT = _Absent.ABSENT
 
 
-def fingerprint(buffer: Any) -> tuple[Any, ...]:
-    values = np.asarray(buffer)
-    return values.dtype, values.shape, values.strides, values.flags.writeable, values.tobytes()
+class Fingerprint(NamedTuple):
+    """All that there is to an array."""
+
+    layout: tuple[Any, ...]
+    data: bytes
+
+    @classmethod
+    def of(cls, buffer: Any) -> Fingerprint:
+        values = np.asarray(buffer)
+        layout = values.dtype, values.shape, values.strides, values.flags.writeable
+        return cls(layout, values.tobytes())
+
+    def matches(self, buffer: Any) -> bool:
+        """This copies nothing that is dense, and stops at the first byte that differs."""
+        values = np.asarray(buffer)
+        flags = values.flags
+        if (values.dtype, values.shape, values.strides, flags.writeable) != self.layout:
+            return False
+        is_dense = flags.c_contiguous and values.dtype.kind not in "mM"  # dates are no buffers
+        return self.data.startswith(values.data if is_dense else values.tobytes())
 
 
 def collection_of(value: Any) -> type | None:
@@ -127,6 +144,11 @@ class Place:
     use: Use = Use.NONE
     is_guarded: bool = False
     counter: str | None = None  # its register, if all that the call does with it is count
+
+    @property
+    def variable(self) -> str:
+        """The name by which code loads it."""
+        return self.path if self.access is CELL else self.name
 
 
 @dataclass(eq=False)

@@ -11,6 +11,8 @@ import types
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from aakaar.engine import cells, interrupts
 from aakaar.engine.execution import compute, postponed
 from aakaar.engine.pending import Pending
@@ -24,7 +26,10 @@ from aakaar.frontend.ops.randomness import Generator
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import ops
 from aakaar.replay import places, tensors
+from aakaar.replay.bytecode import reading_of
 from aakaar.replay.effects import Effects
+from aakaar.replay.excerpts import CALL_SAVING, is_large
+from aakaar.replay.known import Trust, trust_in
 from aakaar.replay.script import Held, Replay, Script, Unreplayable, listed
 from aakaar.replay.subgraph import Lineage
 from aakaar.replay.tracer import Tracer
@@ -58,17 +63,31 @@ def _parameter_names(function: Any) -> tuple[str, ...]:
     return names[isinstance(function, types.MethodType) :]
 
 
+def _is_only_looked_into(argument: Held, function: Any) -> bool:
+    """A list that is short enough to guard is, so that its floats may vary."""
+    function = function.__func__ if type(function) is types.MethodType else function
+    if type(function) is not types.FunctionType or not is_large(argument.value):
+        return False
+    is_traced = trust_in(function.__globals__.get("__name__")) is Trust.NONE
+    is_long = type(argument.value) is np.ndarray or len(argument.value) > CALL_SAVING
+    return is_traced and is_long and argument.path in reading_of(function.__code__).looked_into
+
+
 class Recorder:
     """Also the front end's `jit_hooks.Hooks`."""
 
     def __init__(
-        self, name: str, on_obstacle: Callable[[Unreplayable], None], traces_scalars: bool
+        self,
+        name: str,
+        on_obstacle: Callable[[Unreplayable], None],
+        traces_scalars: bool,
+        is_strict: bool,
     ) -> None:
         """`on_obstacle` is called from the line at which the recording stops, and may raise."""
         self._name, self._on_obstacle = name, on_obstacle
         self._script = Script()
-        self._watch = Watch(self._script, sys._getframe(1), traces_scalars)
-        self._tracer = Tracer(self._watch.names, self._attempt)
+        self._watch = Watch(self._script, sys._getframe(1), traces_scalars, weighs=not is_strict)
+        self._tracer = Tracer(self._watch.names, self._watch.excerpts, self._attempt)
         self._work = Work(self._script, self._watch.tensors.owners, self._watch.tensors.exposed)
         self._schedules: Schedules | None = None
         self._obstacle: Unreplayable | None = None
@@ -96,7 +115,7 @@ class Recorder:
         inputs = [node for node in self._work.inputs if node.op is not ops.INPUT] if roots else []
         # Let go of the old values, so that those that nothing else holds can be overwritten.
         watch = self._watch
-        for part in (watch.names, watch.tensors, watch, self._work, self):
+        for part in (watch.names, watch.tensors, watch.excerpts, watch, self._work, self):
             vars(part).clear()
         return Outcome(result, replay, obstacle, changes, [inputs, roots])
 
@@ -144,10 +163,13 @@ class Recorder:
         callee, positional, keywords = script.unpack("r0", 3)
         script.require(f"len({positional}) == {len(args)}", "the number of arguments")
         names = dict(enumerate(_parameter_names(function)))
-        traced = [
-            watch.visit(Held(args[n], register, names.get(n, f"args[{n}]")), traces_floats=True)
-            for n, register in enumerate(script.unpack(positional, len(args)))
-        ]
+        traced = list(args)
+        for n, register in enumerate(script.unpack(positional, len(args))):
+            held = Held(args[n], register, names.get(n, f"args[{n}]"))
+            if _is_only_looked_into(held, function):
+                watch.excerpts.add(held, held.path)
+            else:
+                traced[n] = watch.visit(held, traces_floats=True)
         watch.visit(Held(kwargs, keywords, "kwargs"), traces_floats=True)
         script.require(f"{script.call(_modes)} == {script.constant(self._modes)}", _MODES)
         watch.names.add_class(Tensor)
@@ -256,6 +278,7 @@ class Recorder:
             self._work.run_as_plan(effects, held, [*changes, returned])
         else:
             numbers = self._work.run_as_graph(effects, held, made)
+        self._watch.excerpts.require_saving(self._work.node_count)
         for register, expression in effects.leaves:
             script.do(f"{register} = {expression}")
         if made:

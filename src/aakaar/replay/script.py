@@ -53,9 +53,20 @@ Replay = Callable[[Any], tuple[Any] | Difference | None]
 class Unreplayable(Exception):
     """Says, after the word "because", why a call cannot be replayed."""
 
+    is_costly = False
+
     def __init__(self, reason: str, line: str | None = None, may_pass: bool = False) -> None:
         """What `may_pass`, such as an import, is seldom done twice and so is no cause to warn."""
         self.reason, self.line, self.may_pass = reason, line or own_line(), may_pass
+
+
+class TooCostly(Unreplayable):
+    """The call is quicker undecorated, which is no cause to warn."""
+
+    is_costly = True
+
+    def __init__(self, path: str) -> None:
+        super().__init__(f"guarding {path} would cost more than a replay saves", may_pass=True)
 
 
 class Held(NamedTuple):
@@ -74,6 +85,8 @@ def same(a: Any, b: Any) -> bool:
         return False
     if type(a) is tuple:
         return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(same, a, b)))
+    if isinstance(a, float | np.floating) and a == b != 0:
+        return True
     if isinstance(a, float | complex | np.inexact):
         return repr(a) == repr(b)
     return bool(a == b)

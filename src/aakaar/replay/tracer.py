@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
-from aakaar.replay.bytecode import Line, lines_of
+from aakaar.replay.bytecode import Line, Load, reading_of
+from aakaar.replay.excerpts import Excerpts
 from aakaar.replay.known import Trust, is_library, package_of, trust_in
 from aakaar.replay.names import Names
 from aakaar.replay.script import Unreplayable
@@ -22,12 +23,13 @@ _WARNERS = ("warnings", "_py_warnings")
 
 
 class Tracer:
-    def __init__(self, names: Names, attempt: Callable[..., Any]) -> None:
+    def __init__(self, names: Names, excerpts: Excerpts, attempt: Callable[..., Any]) -> None:
         """`attempt(function, *arguments)` runs a part of the recording, which may give up."""
-        self._names, self._attempt = names, attempt
+        self._names, self._excerpts, self._attempt = names, excerpts, attempt
         self._trusted: dict[int, CodeType] = {}  # by id, as hashing code is slow
         self._waiting: dict[tuple[int, int], dict[int, Line]] = {}  # by code and its globals
-        self._is_muted = False
+        self._loads: dict[int, dict[int, Load]] = {}  # by their code's id
+        self._is_muted = self._saw_instructions = False
         self._is_on = self._collects = False
         self._before: Any = None
         self._on_call = self._call  # one object, by which to know it again
@@ -36,6 +38,9 @@ class Tracer:
         self._before, self._collects, self._is_on = sys.gettrace(), gc.isenabled(), True
         try:
             gc.disable()  # whose callbacks and finalizers would pass for parts of the call
+            frame = sys._getframe()  # Python 3.12 has no such events until they have been asked for
+            frame.f_trace_opcodes, frame.f_trace_opcodes = True, frame.f_trace_opcodes
+            del frame
             sys.settrace(self._on_call)
             self._attempt(self._require_events)
             result = function(*args, **kwargs)
@@ -49,7 +54,8 @@ class Tracer:
 
     def _require_events(self) -> None:
         """None come inside a debugger's own trace function, or after an error in ours."""
-        if not self._trusted or sys.gettrace() is not self._on_call:
+        is_blind = any(self._loads.values()) and not self._saw_instructions
+        if not self._trusted or sys.gettrace() is not self._on_call or is_blind:
             raise Unreplayable("its lines could not be traced")
 
     def stop(self) -> None:
@@ -91,7 +97,9 @@ class Tracer:
         if not is_reached:
             return self._enter_unreached(frame)
         if (key := (id(code), id(frame.f_globals))) not in self._waiting:
-            self._waiting[key] = dict(lines_of(code))
+            lines, self._loads[id(code)], _ = reading_of(code)
+            self._waiting[key] = dict(lines)
+        frame.f_trace_opcodes = bool(self._loads[id(code)])
         for number in (code.co_firstlineno, frame.f_lineno):
             if number in self._waiting[key]:
                 names.run_line(self._waiting[key].pop(number), frame)
@@ -122,7 +130,13 @@ class Tracer:
         return self._unmute
 
     def _line(self, frame: FrameType, event: str, raised: Any) -> Any:
-        if event == "line" and self._is_on:
+        if event == "opcode" and self._is_on:
+            self._saw_instructions = True
+            if self._excerpts.containers and (
+                load := self._loads[id(frame.f_code)].get(frame.f_lasti)
+            ):
+                self._attempt(self._excerpts.before, load, frame)
+        elif event == "line" and self._is_on:
             waiting = self._waiting[id(frame.f_code), id(frame.f_globals)]
             if line := waiting.pop(frame.f_lineno, None):
                 self._attempt(self._names.run_line, line, frame)

@@ -20,7 +20,8 @@ from aakaar.frontend.tensor_class import Tensor
 from aakaar.nn.module import Module
 from aakaar.optim.optimizer import Optimizer
 from aakaar.replay import known, places
-from aakaar.replay.bytecode import Use
+from aakaar.replay.bytecode import LOOKUPS, Use
+from aakaar.replay.excerpts import Excerpts, cost_of, is_large
 from aakaar.replay.known import MAPPINGS, Trust
 from aakaar.replay.names import Names
 from aakaar.replay.places import ABSENT, FIXED, ITEM, SLOT, Collection, Namespace, Place
@@ -70,10 +71,13 @@ def _log_type(value: Any, use: Use) -> type | None:
 
 
 class Watch:
-    def __init__(self, script: Script, caller: types.FrameType, traces_scalars: bool) -> None:
+    def __init__(
+        self, script: Script, caller: types.FrameType, traces_scalars: bool, weighs: bool
+    ) -> None:
         self.script, self._caller, self.traces_scalars = script, caller, traces_scalars
         self.tensors = Tensors(self, script)
         self.names = Names(self, script)
+        self.excerpts = Excerpts(self, weighs)
         self.known: dict[int, Held] = {}  # whatever can change, by id
         self.places: list[Place] = []
         self.collections: list[Collection] = []
@@ -90,14 +94,16 @@ class Watch:
     def part(self, value: Any, expression: str, path: str) -> Held:
         return Held(value, self.script.load(expression), path)
 
-    def meet(self, held: Held, is_unique: bool = False) -> bool:
+    def meet(self, held: Held, is_unique: bool = False, is_marked: bool = True) -> bool:
         """Whether the object is new to the walk. If not, a replay must meet it twice too."""
         own = self.fixed(held.value, held.path) if is_unique else held
         first = self.known.setdefault(id(held.value), own)
         if first.register != held.register:
             self.script.require(f"{held.register} is {first.register}", held.path)
         if first is own and not is_unique:
-            self._distinct.append((type(held.value), _marks(held.value), held.register))
+            self._distinct.append(
+                (type(held.value), is_marked and _marks(held.value), held.register)
+            )
         return first is own
 
     def require_type(self, held: Held) -> None:
@@ -132,6 +138,7 @@ class Watch:
     def _visit_tuple(self, held: Held, traces_floats: bool) -> Any:
         self._require_transparent(held)
         self.require_type(held)
+        self.excerpts.spend(cost_of(held.value, tuple), held.path)
         items = self._visit_items(held, tuple, traces_floats)
         if type(held.value) is not tuple:
             self._visit_attributes(held, is_held=True)
@@ -165,9 +172,9 @@ class Watch:
             self._visit_collection(held, base, traces_floats)
         elif kind in known.BUFFERS:
             self.tensors.exposed.add_array(held)
-            self.buffers.append((held, before := places.fingerprint(value), self.script.line))
-            now = self.script.call(places.fingerprint, register)
-            self.script.require(f"{now} == {self.script.constant(before)}", path)
+            self.excerpts.spend(cost_of(value, kind), path)
+            self.buffers.append((held, before := places.Fingerprint.of(value), self.script.line))
+            self.script.require(self.script.call(before.matches, register), path)
         elif kind is types.FunctionType:
             self._visit_function(held)
         elif issubclass(kind, weakref.ref):
@@ -193,11 +200,13 @@ class Watch:
             self.names.reflect()
         if value is locals or value is vars:
             self.names.read_all_cells()
+            self.excerpts.guard_whole()
         if value is type and self.traces_scalars:
             raise Unreplayable("it looks at types on a new branch", may_pass=True)
         self._sees_types |= value is type
 
     def _visit_collection(self, held: Held, base: type, traces_floats: bool) -> None:
+        self.excerpts.spend(cost_of(held.value, base), held.path)
         before = places.contents(base, held.value)
         log = self.logs.get(id(held.value))
         if log and not places.are_identical(log[0].before, before):
@@ -291,21 +300,31 @@ class Watch:
         if place.use == Use.COUNTED and type(value) is int:
             self.require_type(held)
             place.counter = held.register
-        elif base := _log_type(value, place.use):
-            self.require_type(held)
-            self.names.add_class(type(value))
-            log = Collection(held, base, places.contents(base, value))
-            log, first_use = self.logs.setdefault(id(value), (log, place.use))
-            script.require(f"{held.register} is {log.held.register}", place.path)
-            if first_use != place.use:
-                self.visit(held)
+        elif not place.use & ~LOOKUPS and is_large(value):
+            self.excerpts.add(held, place.variable)
+        elif base := _log_type(value, place.use & ~LOOKUPS):
+            self._visit_log(held, base, place.use & ~LOOKUPS)
+            if place.use & LOOKUPS:
+                self.excerpts.add(held, place.variable)
         elif place.use == Use.EVIDENT and any(value is x for x in (getattr, hasattr, type)):
             script.require(f"{held.register} is {script.constant(value)}", place.path)
             self.names.probes |= value is not type
         else:
-            is_held = bool(place.use & Use.READ)
+            is_held = bool(place.use & (Use.READ | Use.INDEXED))
             place.is_guarded, place.counter = is_held, None
             self.visit(held, traces_floats, is_held)
+
+    def _visit_log(self, held: Held, base: type, use: Use) -> None:
+        self.require_type(held)
+        self.names.add_class(type(held.value))
+        if use == Use.TALLIED:
+            self.excerpts.spend(cost_of(held.value, base), held.path)
+        log = Collection(held, base, places.contents(base, held.value))
+        log, first_use = self.logs.setdefault(id(held.value), (log, use))
+        if log.held.register != held.register:
+            self.script.require(f"{held.register} is {log.held.register}", held.path)
+        if first_use != use:
+            self.visit(held)
 
     def _read(self, place: Place) -> Held:
         value, script = place.before, self.script
@@ -320,10 +339,11 @@ class Watch:
     def finish(self) -> None:
         """Add the guards that depend on all that was found."""
         self.names.finish()
-        for key, (log, _) in self.logs.items():
-            if key not in self.known or self.known[key].register != log.held.register:
-                self.meet(log.held)
-        unmarked = {type(log.held.value) for log, _ in self.logs.values()}  # items are unguarded
+        unread = [*(log.held for log, _ in self.logs.values()), *self.excerpts.containers.values()]
+        unread = [held for held in unread if type(held.value) is not tuple]  # which cannot change
+        unmarked = {type(held.value) for held in unread}  # as their items are unguarded
+        for held in unread:
+            self.meet(held, is_marked=False)
         lookalikes = defaultdict(list)
         for kind, marks, register in self._distinct:
             lookalikes[kind, None if kind in unmarked else marks].append(register)
@@ -344,9 +364,13 @@ class Watch:
     def pin_traced_scalars(self) -> None:
         """Take them out of all that was found, and out of the frames of the running call."""
         seen = set(self.known)
-        for collection in (*self.collections, *(log for log, _ in self.logs.values())):
+        seen.update(self.excerpts.containers, self.logs)
+        for collection in self.collections:
             seen.discard(id(collection.held.value))
             places.without_traced(collection.held.value, seen)
+        for log, use in self.logs.values():
+            for n in range(len(log.before), len(log.held.value)) if use == Use.APPENDED else ():
+                log.held.value[n] = places.without_traced(log.held.value[n], seen)
         for place in self.places:
             now = place.access.get(place.holder.value, place.name)
             if now is not place.before and (pinned := places.without_traced(now, seen)) is not now:

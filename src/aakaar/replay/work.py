@@ -61,6 +61,7 @@ class Work:
         self.uploads: set[Pending] = set()  # made from data, which is the same in every replay
         self.inputs: list[Pending] = []  # of the plan
         self.has_first_step = False  # of an optimizer
+        self.node_count = 0  # in all the graphs that a replay runs
 
     def ask(self, roots: Sequence[Pending]) -> None:
         self._rehearse_checks(roots)
@@ -176,6 +177,7 @@ class Work:
         """A replay's lists of these inputs and of the traced scalars."""
         # What undoes an optimizer's first step is tied to that optimizer.
         self.has_first_step |= any(node.undo for node in part.nodes)
+        self.node_count += len(part.nodes)
         nodes = [f"{self._owner(node)}._node" for node in inputs]
         traced = (x.number for x in part.scalars if type(x.number) is TracedScalar)
         return [listed(nodes), listed(map(self._script.number, traced))]

@@ -1,0 +1,170 @@
+"""Beside a large container, a call is guarded by the parts that it reads, or runs undecorated."""
+
+import collections
+import types
+
+import numpy as np
+import pytest
+from replay.twin_runs import Runs, compare, given, runs
+
+import aakaar
+
+SIZE = 400_000  # so that guarding all of it would cost more than a replay saves
+
+
+def _table():
+    return np.arange(SIZE * 2.0).reshape(SIZE, 2)
+
+
+def _set(key, value):
+    return lambda data: data.__setitem__(key, value)
+
+
+def _rows():
+    return list(range(SIZE))
+
+
+def _words():
+    return dict.fromkeys(map(str, range(5000)), 1)
+
+
+def _resize(data):
+    data.shape = (SIZE * 2, 1)
+
+
+# What is made, an expression, a change that it does not see, and one that it does.
+READS = [
+    (_table, "float(data[0, 0])", _set((0, 1), 9), _set((0, 0), 9)),
+    (_table, "float(data[i][1])", _set((4, 1), 9), _set((3, 1), 9)),
+    (_table, "aakaar.tensor(data[i : i + 2]).sum()", _set(5, 0), _set(4, 0)),
+    (_table, "float(data[positions].sum())", _set(2, 0), _set(7, 0)),
+    (_table, "data.shape[1]", _set(0, 9), _resize),
+    (_rows, "len(data)", _set(0, 9), list.pop),
+    (_rows, "data[-1]", _set(0, 9), list.pop),
+    (_rows, "data[(i * 7) % len(data)]", _set(0, 9), _set(21, 9)),
+    (_rows, "data[state.position]", _set(0, 9), _set(5, 9)),
+    (_rows, "sum(data[:3])", _set(3, 9), _set(2, 9)),
+    (_rows, "2 if data else 3", list.pop, list.clear),
+    (lambda: {"train": _rows()}, "data['train'][i]", _set("test", 9), _set("train", [9] * 4)),
+    (_words, "sum([data[w] for w in words])", _set("3", 9), _set("2", 9)),
+    (_words, "data.get('new', 5)", _set("other", 9), _set("new", 9)),
+    (_words, "sum(w in data for w in words)", _set("2", 9), lambda data: data.pop("2")),
+    (lambda: set(_rows()), "i in data", lambda data: data.add(-1), lambda data: data.remove(3)),
+]
+
+
+@pytest.mark.parametrize(("make", "source", "unseen", "seen"), READS, ids=[x[1] for x in READS])
+def test_only_what_is_read_is_guarded(make, source, unseen, seen):
+    def scenario(jit):
+        state, positions = types.SimpleNamespace(position=5), np.array([1, 7])
+        variables = {"aakaar": aakaar, "data": make(), "state": state, "positions": positions}
+        f = jit(eval(f"lambda x, i: x * ({source})", variables | {"words": ["1", "2"]}))
+        for change in (len, len, unseen, seen, len):
+            change(variables["data"])
+            yield f(given(3), 3)
+
+    assert compare(scenario) == 2
+
+
+@runs(2)
+def test_in_an_attribute_and_a_closure(jit):
+    class Model(aakaar.nn.Module):
+        def forward(self, x):
+            return x * float(self.table[1, 1]) + rows[2]
+
+    model, rows = Model(), _rows()
+    model.table = _table()
+    f = jit(model)
+    yield f(given(3))
+    model.table, rows = _table(), _rows()
+    yield f(given(3))
+    model.table[1, 1] = 0
+    yield f(given(3))
+
+
+def test_in_an_argument():
+    calls = Runs()
+
+    @aakaar.jit
+    def f(x, table):
+        calls.add()
+        return x * float(table[0, 1])
+
+    x, table = given(3), _table()
+    for value in (1, 1, 1, 4):
+        table[0, 1], table[1] = value, table[1] + 1
+        assert f(x, table).tolist() == (x * value).tolist()
+    assert len(calls) == 2
+
+
+@pytest.mark.parametrize(
+    "source", ["float(data.sum())", "float(data[abs(sum([1]))][0])", "float([data][0][1, 0])"]
+)
+def test_a_call_that_may_read_all_of_it_runs_undecorated_without_a_warning(source):
+    def scenario(jit):
+        data = _table()
+        f = jit(eval(f"lambda x: x * {source}", {"data": data}))
+        for n in range(3):
+            data[1, 0] = n // 2
+            yield f(given(3))
+
+    assert compare(scenario) == 3
+
+
+def test_a_strict_function_guards_all_of_it():
+    data, calls = _table(), Runs()
+    f = aakaar.jit(lambda x: calls.add() or x + float(data.max()), strict=True)
+    f(given(1))
+    f(given(1))
+    data[5, 0] = 1e9
+    assert f(aakaar.zeros(1)).item() == 1e9 and len(calls) == 2
+
+
+@runs(3, warns="it changes the array")
+def test_a_write_through_a_part_is_not_lost(jit):
+    data = _table()
+
+    @jit
+    def f(x):
+        row = data[2]
+        row += 1
+        return x * float(data[2, 0])
+
+    yield from (f(given(3)) for _ in range(3))
+
+
+@runs(3)
+def test_a_default_that_is_added_is_added_again(jit):
+    data = collections.defaultdict(int, dict.fromkeys(range(100), 1))
+    f = jit(lambda x: x * data[-1])
+    for _ in range(3):
+        yield f(given(3)), dict(data)
+        data[-len(data)] = data.pop(-1)
+
+
+@runs(1)
+def test_a_history_is_added_to_and_its_latest_items_read(jit):
+    history = [given(3, seed=n) for n in range(100)]
+
+    @jit
+    def f(x):
+        history.append(x * 2)
+        return history[-1] + history[-2]
+
+    yield from (f(given(3, seed=n)) for n in range(4))
+    yield history[-5:], len(history)
+
+
+@runs(2)
+def test_two_containers_that_become_one_are_noticed(jit):
+    read, written = list(range(100)), list(range(100))
+
+    @jit
+    def f(x):
+        written[0] = 7
+        return x * read[0]
+
+    yield f(given(3))
+    written[0] = 0
+    read = written
+    yield f(given(3))
