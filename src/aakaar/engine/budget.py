@@ -6,7 +6,7 @@ import operator
 from collections.abc import Sequence
 
 from aakaar.engine import cells
-from aakaar.engine.execution import compute
+from aakaar.engine.execution import compute, postponed
 from aakaar.engine.pending import Pending, user_line
 from aakaar.engine.trace import Trace
 from aakaar.ir import ops
@@ -27,6 +27,10 @@ def cut_long_chain(node: Pending) -> None:
     """Capture calls this from depth LONG. A loop is cut where it was cut before, so that each
     piece is the same graph."""
     if (node.depth < TOO_LONG and not _places) or node.level:
+        return
+    if postponed.defer is not None:  # `jit` keeps the graph whole, so it stays as deep as it is
+        if node.depth >= TOO_LONG:
+            compute([node])
         return
     place = (user_line(), node.op)
     if node.depth >= TOO_LONG or place in _places:
