@@ -64,19 +64,21 @@ def _compute_on(device: int, roots: Sequence[Pending], keep_all: bool) -> None:
             _run(waiting, keep_all)
     except MemoryError as error:
         error.__traceback__ = error.__context__ = None  # whose frames hold the buffers
-        _give_up_any_step(waiting)
+        give_up_any_step(waiting)
         raise
 
 
-def _give_up_any_step(roots: list[Pending]) -> None:
+def give_up_any_step(roots: list[Pending], is_of_step: bool = False) -> None:
     """Undo an optimizer's step that does not fit in memory, or its parameters could never be read.
 
     Other writes that were to run with it, such as a running mean, are undone if they do not fit
-    alone. Without a step, everything stays pending and can be asked for again.
+    alone. Without a step, everything stays pending and can be asked for again. `is_of_step` says
+    that the roots are the gradients for a step that is yet to be recorded.
     """
     trace = Trace(roots)
     nodes = [trace.nodes[number] for number in trace.order()]
-    if not (step := {node for node in nodes if node.op.kind is Kind.OPTIMIZER}):
+    step = {node for node in nodes if node.op.kind is Kind.OPTIMIZER}
+    if not (step or is_of_step):
         return
     undo(step | {node for node in nodes if node.op is ops.BACKWARD}, roots)
     writes = [node for node in reversed(nodes) if node.state & WRITE and node.op is not ops.COPY]

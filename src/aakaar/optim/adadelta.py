@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from aakaar.frontend.core import arguments
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import computed_as
-from aakaar.optim.optimizer import Optimizer, Params, advance, directions
-from aakaar.optim.options import LATER_OPTIONS, Group, Option, Pairs, in_type, setting
+from aakaar.optim.optimizer import Optimizer, Params
+from aakaar.optim.options import LATER_OPTIONS, Group, Option, in_type, setting
+from aakaar.optim.updates import Rule, State, advance, direction_of
 from aakaar.rules.optimizers import AVERAGE, DESCEND, INCREMENT
 
 
@@ -52,11 +54,11 @@ class Adadelta(Optimizer):
     def state_names(self, group: Group) -> list[str]:
         return ["step", "square_avg", "acc_delta"]
 
-    def _record_updates(self, group: Group, pairs: Pairs) -> None:
+    def _update_rule(self, group: Group) -> Rule:
         rate, decay, gain = map(setting, (group["lr"], group["rho"], 1 - group["rho"]))
-        names = self.state_names(group)
-        for parameter, grad in directions(group, pairs):
-            state, wide = self.state_of(parameter, names), computed_as(parameter.dtype)
+
+        def rule(parameter: Tensor, grad: Tensor, state: State) -> None:
+            grad, wide = direction_of(group, parameter, grad), computed_as(parameter.dtype)
             advance(INCREMENT, state["step"])
             advance(AVERAGE, state["square_avg"], grad, decay, gain, attribute=2)
             steps, grads = (
@@ -66,3 +68,5 @@ class Adadelta(Optimizer):
             direction = steps / grads * grad
             advance(AVERAGE, state["acc_delta"], direction, decay, gain, attribute=2)
             advance(DESCEND, parameter, direction, rate)
+
+        return rule

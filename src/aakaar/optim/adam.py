@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from aakaar.frontend.core import arguments
-from aakaar.optim.optimizer import Optimizer, Params, advance
-from aakaar.optim.options import LATER_OPTIONS, Group, Option, Pairs, is_on, scaled, setting
+from aakaar.frontend.tensor_class import Tensor
+from aakaar.optim.optimizer import Optimizer, Params
+from aakaar.optim.options import LATER_OPTIONS, Group, Option, is_on, scaled, setting
+from aakaar.optim.updates import Rule, State, advance
 from aakaar.rules.optimizers import ADAM, AVERAGE, DESCEND, INCREMENT
 
 
@@ -69,14 +71,14 @@ class Adam(Optimizer):
     def state_names(self, group: Group) -> list[str]:
         return ["step", "exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if group["amsgrad"] else [])]
 
-    def _record_updates(self, group: Group, pairs: Pairs) -> None:
+    def _update_rule(self, group: Group) -> Rule:
         rate, epsilon, decay = setting(group["lr"]), setting(group["eps"]), group["weight_decay"]
         beta1, beta2 = map(setting, group["betas"])
         gain1, gain2 = (setting(1 - beta) for beta in group["betas"])
-        shrinkage, names = setting(group["lr"] * decay), self.state_names(group)
+        shrinkage = setting(group["lr"] * decay)
         decays, decouples = is_on(decay), group["decoupled_weight_decay"]
-        for parameter, grad in pairs:
-            state = self.state_of(parameter, names)
+
+        def rule(parameter: Tensor, grad: Tensor, state: State) -> None:
             step, mean, square = state["step"], state["exp_avg"], state["exp_avg_sq"]
             grad = -grad if group["maximize"] else grad
             if decays and decouples:
@@ -89,6 +91,8 @@ class Adam(Optimizer):
             if group["amsgrad"]:
                 square = state["max_exp_avg_sq"].copy_(state["max_exp_avg_sq"].maximum(square))
             advance(ADAM, parameter, mean, square, step, rate, beta1, beta2, epsilon)
+
+        return rule
 
 
 class AdamW(Adam):

@@ -6,26 +6,25 @@ import copy
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar
 
 from aakaar.compiler.backends import backend_for
-from aakaar.engine import budget, cells, interrupts
-from aakaar.engine.execution import compute
-from aakaar.engine.pending import WRITE, Pending
-from aakaar.frontend.core import arguments, gradients, handle, jit_hooks, realization, writes
-from aakaar.frontend.core.capture import build
+from aakaar.compiler.collector import collector_paused
+from aakaar.engine import budget, cells, interrupts, pending
+from aakaar.engine.execution import compute, give_up_any_step
+from aakaar.engine.pending import WRITE
+from aakaar.frontend.core import arguments, gradients, handle, jit_hooks, realization, views
 from aakaar.frontend.core.history import enable_grad, no_grad
 from aakaar.frontend.core.layout import Dims, overlaps
 from aakaar.frontend.core.write_through import one_step
-from aakaar.frontend.ops import creation
+from aakaar.frontend.ops import creation, foreach
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import DType, computed_as, float64
-from aakaar.ir.ops import Op
 from aakaar.optim import options
-from aakaar.optim.options import Group, Option, Pair, Pairs, setting
-from aakaar.rules.optimizers import AVERAGE
+from aakaar.optim.options import Group, Pairs
+from aakaar.optim.updates import Rule, on_rows
 from aakaar.runtime.turns import confirm_all, lock
 
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
@@ -36,41 +35,14 @@ def zero_grad_all(params: Iterable[Tensor]) -> None:
     gradients.clear(params)
 
 
-def advance(op: Op, target: Tensor, *operands: Tensor | Pending, attribute: Any = None) -> None:
-    """Replace `target` by one of the optimizer ops applied to it."""
-    node, _ = build(op, target.dtype, target.shape, (target, *operands), attribute)
-    writes.install(target, node)
-
-
-def directions(group: Group, pairs: Iterable[Pair]) -> Iterable[Pair]:
-    """Each parameter with its gradient, after `maximize` and weight decay."""
-    if group["maximize"]:
-        pairs = ((parameter, -grad) for parameter, grad in pairs)
-    if options.is_on(decay := group["weight_decay"]):
-        pairs = ((parameter, grad + options.scaled(parameter, decay)) for parameter, grad in pairs)
-    return pairs
-
-
-def accelerated(
-    velocity: Tensor, direction: Tensor, momentum: Tensor | Pending, gain: Option
-) -> Tensor:
-    """Add a direction to the momentum buffer, and give the direction to descend in."""
-    if not isinstance(momentum, Tensor):
-        advance(AVERAGE, velocity, direction, momentum, setting(gain), attribute=1)
-        return velocity
-    is_on = momentum != 0  # while it is 0, the buffer is neither used nor changed
-    decay, share = momentum.where(is_on, 1), is_on.to(float64) * gain
-    advance(AVERAGE, velocity, direction, decay, share, attribute=1)
-    return velocity.where(is_on, direction)
-
-
 def _first_value(name: str, parameter: Tensor) -> Tensor:
     """Zeros that are in memory already, so that the first step is the same plan as the second."""
-    if name == "step":
-        zeros = creation.zeros((), dtype=float64, device=parameter.device)
-    else:
+    shape, dtype = ((), float64) if name == "step" else (parameter._shape, parameter.dtype)
+    if shape and views.is_permuted(parameter):
         zeros = creation.zeros_like(parameter)
-    owner = handle.rooted(zeros).source
+    else:
+        zeros = handle.wrap(pending.constant(0.0, dtype, shape, parameter._device))
+    owner = handle.owner_of(zeros)
     with lock, suppress(MemoryError):  # which the step then meets again, and is undone whole
         owner._node.settle(backend_for(owner._device).zeros(owner._node.nbytes))
         if hooks := jit_hooks.current.hooks:
@@ -115,7 +87,7 @@ def _with_gradients(group: Group) -> Pairs:
 class Optimizer:
     """`param_groups` may be changed between steps. A subclass defines `update` or `step`.
 
-    PyTorch's `foreach`, `fused` and `capturable` change nothing: a step is always one fused plan.
+    PyTorch's `foreach`, `fused` and `capturable` change nothing: a step is always fused.
     """
 
     _later_options: ClassVar[Group] = {}  # what an older saved group may lack, and what that means
@@ -334,9 +306,27 @@ class Optimizer:
         """Record the update of one group's parameters, each paired with its gradient."""
         raise NotImplementedError(f"{type(self).__name__} defines neither update() nor step()")
 
-    def _record_updates(self, group: Group, pairs: Pairs) -> None:
-        """Built-in optimizers replace this, which leaves their subclasses the name `update`."""
-        self.update(group, pairs)
+    def _update_rule(self, group: Group) -> Rule:
+        """Built-in optimizers define this, which leaves their subclasses the name `update`."""
+        raise NotImplementedError
+
+    def _first_options(self, group: Group) -> Group:
+        """The options for a parameter that has no state yet."""
+        return group
+
+    def _batches(self, group: Group, pairs: Pairs) -> Iterator[foreach.Batch]:
+        names, first = self.state_names(group), self._first_options(group)
+        new = [] if first is group else [x for x in pairs if names[0] not in self.state[x[0]]]
+        old = [x for x in pairs if names[0] in self.state[x[0]]] if new else pairs
+        for settings, share in ((first, new), (group, old)):
+            if share:
+                parameters, grads = zip(*share, strict=True)
+                states = [self.state_of(x, names) for x in parameters] if names else []
+                columns = [parameters, *([x[name] for x in states] for name in names), grads]
+                counters = [n for n, name in enumerate(names, 1) if name == "step"]
+                yield foreach.Batch(
+                    on_rows(self._update_rule(settings), names), columns, 1, counters
+                )
 
     def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor | None:
         """Run the forward pass, the backward pass and the update, as far as they are pending.
@@ -351,16 +341,51 @@ class Optimizer:
         budget.watch_memory()
         confirm_all()
         known, name = len(self.state), type(self).__name__
+        is_built_in = type(self)._update_rule is not Optimizer._update_rule
         # Once recorded whole, the step can only run whole.
         with interrupts.deferred(), no_grad(), one_step():
             work = []
             for group in self.param_groups:
                 work += options.by_device(name, group, self._ready_pairs(group))
-            for group, pairs in work:
-                self._record_updates(group, pairs)
-            for parameter in list(self.state)[known:] if len(self.state) > known else ():
-                node = handle.rooted(parameter).source._node
-                if node.state & WRITE:  # a first step that is undone leaves no state behind
-                    node.undo = functools.partial(self.state.pop, parameter, None)
-        compute(cells.written.pending())
+            is_many = is_built_in and foreach.takes_table(sum(len(pairs) for _, pairs in work))
+            if not is_many:
+                self._record(work, is_built_in, known)
+        if is_many:
+            self._run_from_tables(work, known)
+        else:
+            compute(cells.written.pending())
         return loss
+
+    def _record(self, work: list[tuple[Group, Pairs]], is_built_in: bool, known: int) -> None:
+        """`known` parameters had state before this step."""
+        for group, pairs in work:
+            if not is_built_in:
+                self.update(group, pairs)
+                continue
+            for batch in self._batches(group, pairs):
+                batch.record()
+        for parameter in list(self.state)[known:] if len(self.state) > known else ():
+            node = handle.rooted(parameter).source._node
+            if node.state & WRITE:  # a first step that is undone leaves no state behind
+                node.undo = functools.partial(self.state.pop, parameter, None)
+
+    @collector_paused()
+    def _run_from_tables(self, work: list[tuple[Group, Pairs]], known: int) -> None:
+        """All that can fail a check runs before the first update."""
+        grads = [handle.owner_of(grad)._node for _, pairs in work for _, grad in pairs]
+        roots = [*cells.written.pending(), *(x for x in grads if x.buffer is None)]
+        del grads
+        try:
+            compute(roots)
+        except MemoryError:
+            with lock:
+                give_up_any_step(roots, is_of_step=True)
+            raise
+        del roots  # or the parameters among them would be copied
+        with interrupts.deferred(), no_grad():
+            try:
+                foreach.update_each([x for part in work for x in self._batches(*part)])
+            except BaseException:
+                for parameter in list(self.state)[known:]:
+                    del self.state[parameter]
+                raise

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from aakaar.frontend.core import arguments
+from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import computed_as
-from aakaar.optim.optimizer import Optimizer, Params, accelerated, advance, directions
-from aakaar.optim.options import LATER_OPTIONS, Group, Option, Pairs, in_type, is_on, setting
+from aakaar.optim.optimizer import Optimizer, Params
+from aakaar.optim.options import LATER_OPTIONS, Group, Option, in_type, is_on, setting
+from aakaar.optim.updates import Rule, State, accelerated, advance, direction_of
 from aakaar.rules.optimizers import AVERAGE, DESCEND, INCREMENT
 
 
@@ -48,11 +50,12 @@ class RMSprop(Optimizer):
         wanted = {"momentum_buffer": is_on(group["momentum"]), "grad_avg": group["centered"]}
         return ["step", "square_avg", *(name for name, is_wanted in wanted.items() if is_wanted)]
 
-    def _record_updates(self, group: Group, pairs: Pairs) -> None:
+    def _update_rule(self, group: Group) -> Rule:
         rate, decay, gain = map(setting, (group["lr"], group["alpha"], 1 - group["alpha"]))
-        names, inertia = self.state_names(group), setting(group["momentum"])
-        for parameter, grad in directions(group, pairs):
-            state, wide = self.state_of(parameter, names), computed_as(parameter.dtype)
+        inertia = setting(group["momentum"])
+
+        def rule(parameter: Tensor, grad: Tensor, state: State) -> None:
+            grad, wide = direction_of(group, parameter, grad), computed_as(parameter.dtype)
             advance(INCREMENT, state["step"])
             advance(AVERAGE, state["square_avg"], grad, decay, gain, attribute=2)
             spread = state["square_avg"].to(wide)
@@ -64,3 +67,5 @@ class RMSprop(Optimizer):
             if is_on(group["momentum"]):
                 direction = accelerated(state["momentum_buffer"], direction, inertia, 1)
             advance(DESCEND, parameter, direction, rate)
+
+        return rule

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from aakaar.frontend.core import arguments
-from aakaar.optim.optimizer import Optimizer, Params, accelerated, advance, directions
-from aakaar.optim.options import LATER_OPTIONS, Group, Option, Pairs, is_on, scaled, setting
+from aakaar.frontend.tensor_class import Tensor
+from aakaar.optim.optimizer import Optimizer, Params
+from aakaar.optim.options import LATER_OPTIONS, Group, Option, is_on, scaled, setting
+from aakaar.optim.updates import Rule, State, accelerated, advance, direction_of
 from aakaar.rules.optimizers import DESCEND
 
 
@@ -53,14 +55,20 @@ class SGD(Optimizer):
     def state_names(self, group: Group) -> list[str]:
         return ["momentum_buffer"] if is_on(group["momentum"]) else []
 
-    def _record_updates(self, group: Group, pairs: Pairs) -> None:
+    def _first_options(self, group: Group) -> Group:
+        """The first direction is taken whole."""
+        is_damped = is_on(group["momentum"]) and is_on(group["dampening"])
+        return group | {"dampening": 0} if is_damped else group
+
+    def _update_rule(self, group: Group) -> Rule:
         rate, momentum, nesterov = setting(group["lr"]), group["momentum"], group["nesterov"]
-        accelerates, inertia = is_on(momentum), setting(momentum)
-        for parameter, direction in directions(group, pairs):
+        accelerates, inertia, gain = is_on(momentum), setting(momentum), 1 - group["dampening"]
+
+        def rule(parameter: Tensor, grad: Tensor, state: State) -> None:
+            direction = direction_of(group, parameter, grad)
             if accelerates:
-                is_first = "momentum_buffer" not in self.state[parameter]
-                gain = 1 if is_first else 1 - group["dampening"]  # the first is taken whole
-                velocity = self.state_of(parameter, ["momentum_buffer"])["momentum_buffer"]
-                velocity = accelerated(velocity, direction, inertia, gain)
+                velocity = accelerated(state["momentum_buffer"], direction, inertia, gain)
                 direction = direction + scaled(velocity, momentum) if nesterov else velocity
             advance(DESCEND, parameter, direction, rate)
+
+        return rule
