@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -53,9 +53,8 @@ class Batch(NamedTuple):
     read: int = 0
     counters: Collection[int] = ()
 
-    def record(self, rows: Sequence[int] | None = None) -> None:
-        columns = self.columns if rows is None else ([x[n] for n in rows] for x in self.columns)
-        for row in zip(*columns, strict=True):
+    def record(self) -> None:
+        for row in zip(*self.columns, strict=True):
             self.update(*row)
 
 
@@ -134,9 +133,9 @@ def _claim(owners: Sequence[Tensor]) -> None:
         exposure.note_write(node)
 
 
-def _sorted_rows(batch: Batch, owners: Columns) -> dict[object, list[int]]:
+def _sorted_rows(batch: Batch, owners: Columns) -> Mapping[object, Sequence[int]]:
     """The rows of each set of types and devices, and under None those that no table can take."""
-    traits: list[list[Any]] = []  # in which rows differ
+    traits: list[list[Any]] = []
     first = list(map(_order_in_memory, batch.columns[0]))
     misfits = {n for n, owner in enumerate(owners[0]) if 0 in owner._node.shape}
     for number, (column, own) in enumerate(zip(batch.columns, owners, strict=True)):
@@ -147,14 +146,18 @@ def _sorted_rows(batch: Batch, owners: Columns) -> dict[object, list[int]]:
         nodes = [x._node for x in own]
         exposed = [n for n, node in enumerate(nodes) if node.exposure]
         misfits.update(n for n in exposed if exposure.is_exposed(own[n]))
-        for trait in ([x.dtype for x in nodes], [x.device for x in nodes]):
-            traits += [trait] * (trait.count(trait[0]) < len(trait))
+        traits += [x.dtype for x in nodes], [x.device for x in nodes]
+    traits = [trait for trait in traits if len(set(trait)) > 1]
     if not (traits or misfits):
-        return {(): list(range(len(first)))}
+        return {(): range(len(first))}
     rows = defaultdict[object, list[int]](list)
     for n in range(len(first)):
         rows[None if n in misfits else tuple([trait[n] for trait in traits])].append(n)
     return rows
+
+
+def _taken(columns: Columns, rows: Sequence[int]) -> Columns:
+    return columns if len(rows) == len(columns[0]) else [[x[n] for n in rows] for x in columns]
 
 
 def _are_apart(batches: Sequence[Batch], owners: Sequence[Columns]) -> bool:
@@ -184,18 +187,19 @@ def update_each(batches: Sequence[Batch]) -> None:
     owners = [[list(map(owner_of, column)) for column in batch.columns] for batch in batches]
     _compute([column for columns in owners for column in columns])
     with interrupts.deferred(), turns.lock, no_grad():
-        jobs, held, left = list[Job](), list[Pending](), list[tuple[Batch, list[int] | None]]()
+        jobs, held, left = list[Job](), list[Pending](), list[Batch]()
         are_apart = _are_apart(batches, owners)
         for batch, columns in zip(batches, owners, strict=True):
-            for kind, rows in _sorted_rows(batch, columns).items() if are_apart else [(None, None)]:
+            kinds = _sorted_rows(batch, columns) if are_apart else {None: range(len(columns[0]))}
+            for kind, rows in kinds.items():
                 if kind is None:
-                    left.append((batch, rows))
+                    left.append(batch._replace(columns=_taken(batch.columns, rows)))
                 else:
-                    jobs += _updating(batch, [[x[n] for n in rows] for x in columns], held)
+                    jobs += _updating(batch, _taken(columns, rows), held)
         if left:  # which may still run out of memory, and so go first
             with one_step():
-                for batch, rows in left:
-                    batch.record(rows)
+                for batch in left:
+                    batch.record()
             compute(cells.written.pending())
         for job in jobs:
             job()
