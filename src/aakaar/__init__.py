@@ -97,6 +97,7 @@ if _typing.TYPE_CHECKING:
     from aakaar import func as func
     from aakaar.func import grad as grad
     from aakaar.func import jvp as jvp
+    from aakaar.func import scan as scan
     from aakaar.func import value_and_grad as value_and_grad
     from aakaar.func import vmap as vmap
 
@@ -112,7 +113,7 @@ _namespaces.publish(
     *("cuda", "language", "linalg", "nn", "optim", "utils"),
     deferred=(
         *("accelerator", "autograd", "backends", "distributed", "distributions", "func"),
-        *("func.grad", "func.jvp", "func.value_and_grad", "func.vmap"),
+        *("func.grad", "func.jvp", "func.scan", "func.value_and_grad", "func.vmap"),
     ),
     _Extremes=_tensor_class.Extremes,
     _Range=_statistics.Range,

@@ -80,6 +80,7 @@ def test_transforms_give_what_pytorch_gives(torch, kind, transform):
 def test_new_lengths_and_batches_build_no_plan():
     start_cold()
     model = nn.GRU(4, 8)
+    aakaar.realize(*model.parameters())
 
     def step(length, batch):
         model.zero_grad()

@@ -9,6 +9,7 @@ from aakaar.func.differentiation import vjp as vjp
 from aakaar.func.jacobians import hessian as hessian
 from aakaar.func.jacobians import jacfwd as jacfwd
 from aakaar.func.jacobians import jacrev as jacrev
+from aakaar.func.loops import scan as scan
 from aakaar.func.modules import functional_call as functional_call
 from aakaar.func.modules import stack_module_state as stack_module_state
 from aakaar.func.vectorization import vmap as vmap

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from aakaar.engine.pending import Pending, user_line
+from aakaar.frontend.core.handle import owner_of
 from aakaar.runtime.signals import scope
 
 if TYPE_CHECKING:
@@ -18,7 +19,13 @@ if TYPE_CHECKING:
 
 
 class Vmap:
-    """What ordinary ops ask of a `vmap` that is running."""
+    """What ordinary ops ask of a running `vmap`, or `scan`, whose turns are examples too."""
+
+    def check_target(self, old: Pending) -> None:
+        """Refuse any write to the tensor that has this value, if it must not change at all."""
+
+    def check_read(self, node: Pending) -> None:
+        """Refuse to read an example, if there is more to say than that it is one."""
 
     def check_write(self, old: Pending, new: Pending) -> None:
         """Refuse to replace a tensor's value, if that would carry an example out of the call."""
@@ -61,10 +68,12 @@ def refuse_example(tensor: Tensor) -> None:
     """The tensor's values are about to be read."""
     if not is_example(tensor):
         return
+    for vmap in current.vmaps:
+        vmap.check_read(owner_of(tensor)._node)
     if not current.vmaps:
         raise RuntimeError(
-            "vmap: this tensor stood for every example inside a vmapped function, and has no "
-            "values outside it; return it from the function instead"
+            "vmap: this tensor stood for every example inside a vmapped function, or for every "
+            "turn inside a scan, and has no values outside it; return it from the function instead"
         )
     raise RuntimeError(
         f"vmap: cannot read a tensor that differs between examples (at {user_line()}). item(), "

@@ -40,6 +40,8 @@ def write(
     add: bool = False,
 ) -> Tensor:
     """Store `value`, of the right type and shape, in `target` or in the part that `steps` pick."""
+    for vmap in nesting.current.vmaps:
+        vmap.check_target(handle.owner_of(target)._node)
     view = handle.view_of(target)
     if mode.enabled and isinstance(view.source._history, Leaf):
         raise RuntimeError(

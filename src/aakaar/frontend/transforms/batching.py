@@ -39,7 +39,9 @@ if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
 
 RANDOMNESS = ("error", "same", "different")
-_levels = itertools.count(1)  # a call inside another is later, and so has a higher level
+next_level = itertools.count(
+    1
+).__next__  # a call inside another is later, and so has a higher level
 
 
 class _Entrance(GradientBoundary):
@@ -114,7 +116,7 @@ class _Batched(GradientBoundary):
 class VmapTrace(nesting.Vmap):
     def __init__(self, size: int, randomness: str) -> None:
         self.size, self._randomness = size, randomness
-        self._level = next(_levels)
+        self._level = next_level()
         self._older = set(cells.all_pending())  # values of tensors from outside the call
         self._start = now()  # later history is the call's
         self._batches: dict[Pending, Pending] = {}
@@ -241,12 +243,14 @@ class VmapTrace(nesting.Vmap):
 
     # What ordinary ops ask
 
+    def is_from_outside(self, value: Pending) -> bool:
+        """Whether the tensor with this value was made before the call, or is an argument."""
+        while value.state & WRITE and value not in self._older:
+            value = value.operands[0]
+        return value.op in (ops.INPUT, ops.EXAMPLE) or value in self._older
+
     def check_write(self, old: Pending, new: Pending) -> None:
-        if not self.differs(new) or self.differs(old):
-            return
-        while old.state & WRITE and old not in self._older:
-            old = old.operands[0]
-        if old.op in (ops.INPUT, ops.EXAMPLE) or old in self._older:
+        if self.differs(new) and not self.differs(old) and self.is_from_outside(old):
             raise RuntimeError(
                 "vmap: cannot write values that differ between examples into a tensor that they "
                 f"all share (at {user_line()}), such as batch norm's running statistics. Write to "
