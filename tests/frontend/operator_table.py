@@ -69,7 +69,7 @@ DERIVED = {
     "isin": ["t.isin(j, c([1, 3]))"],
     "where": ["t.where(m)", "t.where(m, x, y)"],
     **each("prod nansum nanmean median", *WHOLE_OR_ALONG),
-    **each("cumprod cummax cummin", "t.{}(x, -1)", "t.{}(x * m, 0)"),
+    **each("cumprod cummax cummin logcumsumexp", "t.{}(x, -1)", "t.{}(x * m, 0)"),
     "logsumexp": [form.format("logsumexp") for form in ALONG],
     "count_nonzero": ["t.count_nonzero(m, -1)"],
     "aminmax": ["t.aminmax(i, dim=-1)"],

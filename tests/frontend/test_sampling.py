@@ -38,6 +38,26 @@ def test_randperm_is_a_permutation_that_follows_the_seed():
     assert sorted(first) == list(range(50))
 
 
+def test_a_long_randperm_is_the_same_on_every_device():
+    for length in (1025, 4096, 5003):
+        drawn = read(create(aakaar.randperm, length, generator=aakaar.Generator()))
+        assert sorted(drawn) == list(range(length))
+        assert (drawn == aakaar.randperm(length, generator=aakaar.Generator()).numpy()).all()
+
+
+@pytest.mark.cpu_only
+def test_a_long_randperm_leaves_no_trace_of_its_grid():
+    """Each gap between two elements is as likely as any other, wherever they began."""
+    length, draws = 1025, 1000
+    each = aakaar.func.vmap(lambda _: aakaar.randperm(length), randomness="different")
+    drawn = read(each(aakaar.zeros(draws)))
+    pairs = [(drawn, np.arange(length))] + [(drawn[:, n:], drawn[:, :-n]) for n in (1, 32, 33)]
+    for a, b in pairs:
+        counts = np.bincount((a - b).ravel() % length)[1:]
+        chi_squared = ((counts - counts.mean()) ** 2).sum() / counts.mean()
+        assert abs(chi_squared - length) < 5 * np.sqrt(2 * length)
+
+
 def test_bernoulli_follows_each_probability():
     means = read(aakaar.bernoulli(make([0, 0.3, 1]).expand(COUNT, 3))).mean(0)
     assert (means[0], means[1], means[2]) == (0, pytest.approx(0.3, abs=0.015), 1)

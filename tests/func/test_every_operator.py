@@ -61,6 +61,9 @@ LAYERS = {
 TABLE = OPERATORS | LAYERS
 TABLE["index_add"] = OPERATORS["index_add"][:1]  # the other is for a tensor with no dimensions
 TABLE["norm"] = [x.replace("(x * m)", "x") for x in OPERATORS["norm"]]  # at 0, PyTorch gives NaN
+TABLE["logcumsumexp"] = [  # PyTorch's own second derivative is NaN
+    "x.logcumsumexp(1) if t.__name__ == 'aakaar' else x.exp().cumsum(1).log()"
+]
 # Their shapes depend on the values of the inputs.
 RAGGED = {
     *("t.where(m)", "t.nonzero(m)", "t.argwhere(x)", "x.masked_select(m)", "x[m]", "one_hot(j)"),

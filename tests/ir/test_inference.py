@@ -23,7 +23,7 @@ from aakaar.rules.creation import FULL, LINSPACE
 from aakaar.rules.normalization import LAYER_NORM, SOFTMAX
 from aakaar.rules.products import CONTRACT, LINEAR, MATMUL
 from aakaar.rules.reductions import ARGMAX, SUM
-from aakaar.rules.sorting import ARGSORT
+from aakaar.rules.sorting import MEDIAN
 from aakaar.rules.writes import CAT
 
 
@@ -83,7 +83,7 @@ REFUSED = {
     "convolve: is not defined on bool": (CONVOLVE, [of(2, 2, 3, 3, dtype=bool_)] * 2, STRIDED),
     "has a step or groups below 1": (CONVOLVE, [IMAGE, FILTERS], STRIDED._replace(stride=(0, 1))),
     "has no element to point at": (ARGMAX, [of(0)], (0,)),
-    "2 masks are too few": (ARGSORT, [X, ZERO, ZERO], False),
+    "has no element to select": (MEDIAN, [of(0)], 0),
     "takes only nodes": (ops.ADD, [X, 1.0], None),
     "cannot apply a weight of (3, 4)": (LINEAR, [X, of(3, 4)], False),
     "does not convolve (5, 6, 5, 5)": (CONVOLVE, [PLACES, FILTERS], STRIDED),

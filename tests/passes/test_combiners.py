@@ -19,8 +19,9 @@ from aakaar.passes.decompose import decompose
 from aakaar.rules.batch import Batch
 from aakaar.rules.combining import scan
 from aakaar.rules.reduction_order import reduce_axes
-from aakaar.rules.reductions import CUMPROD, PROD, reduce, reduced_shape
+from aakaar.rules.reductions import PROD, reduce, reduced_shape
 from aakaar.rules.registry import expansion
+from aakaar.rules.scans import CUMPROD
 from support import reference
 from support.regions import run, traced
 

@@ -13,8 +13,9 @@ from aakaar.nn import functional as F
 from aakaar.rules.attention import ATTENTION_GRADIENTS
 from aakaar.rules.convolution import CONVOLUTION_WEIGHT
 from aakaar.rules.loops import DETACH
-from aakaar.rules.reductions import RECURRENCE, SQUARED_DEVIATIONS
+from aakaar.rules.reductions import SQUARED_DEVIATIONS
 from aakaar.rules.registry import expansion
+from aakaar.rules.scans import RECURRENCE
 from support.reference import make
 
 UNARY = "neg abs floor ceil round trunc sign sqrt rsqrt exp log log1p tanh erf sin cos relu sigmoid"
@@ -22,7 +23,7 @@ BINARY = "add sub mul div fmod remainder floor_divide pow maximum minimum eq ne 
 UNARY += " expm1 log2 logit erfc erfinv tan asin acos sinh cosh asinh acosh atanh"
 BINARY += " logaddexp xlogy atan2 hypot"
 ALONG_A_DIM = "argsort sum mean var amax amin argmax argmin cumsum softmax log_softmax"
-ALONG_A_DIM += " prod cumprod"
+ALONG_A_DIM += " prod cumprod logcumsumexp"
 
 
 def programs():
@@ -33,6 +34,9 @@ def programs():
     yield from (getattr(x, name)(1) for name in ALONG_A_DIM.split())
     yield from (f(x) for f in (F.leaky_relu, F.silu, F.gelu, F.softplus))
     yield from (x.max(1).values, x.min(1).values, x**3, x.clamp(0, 1), x.double(), x.clone())
+    yield from (f(x, 1).indices for f in (aakaar.cummax, aakaar.cummin, aakaar.median))
+    yield from (x.median(), x.kthvalue(2).indices, aakaar.searchsorted(x, y), aakaar.randperm(2000))
+    yield from (aakaar.zeros(1 << 18).argsort(), aakaar.ones(1 << 15).nonzero())
     yield from (x.lerp(y, 0.25), x.nan_to_num(), x.signbit())
     yield from (~whole, whole & 1, whole | 1, whole ^ 1, aakaar.where(x > 0, x, y))
     yield from (aakaar.full((3,), 2.0), aakaar.arange(3), aakaar.linspace(0, 1, 3))

@@ -285,6 +285,7 @@ t.cdist({x}, {y} + 0.125, 1)
 F.normalize({x} + 0.125, dim={d})
 {F ~ t}.cosine_similarity({x} + 0.125, {y} + 0.125, {d})
 {x}.clamp(-1, 1).{prod ~ cumprod}({d})
+{x}.logcumsumexp({d})
 {x}.std({d})
 t.std_mean({x}, {d})[0]
 """

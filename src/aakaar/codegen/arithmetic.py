@@ -15,6 +15,7 @@ from aakaar.ir.ops import TRANSCENDENTALS, Op
 
 _ON_BOOLS = {ops.ADD: ops.OR, ops.MAXIMUM: ops.OR, ops.MUL: ops.AND, ops.MINIMUM: ops.AND}
 _EXACT = (ops.NEG, ops.ABS, ops.FLOOR, ops.ROUND)  # a half stays a half
+_QUIET_NANS = {float32: (int32, 0x7FC << 20), dtypes.float64: (int64, 0x7FF8 << 48)}
 _PHILOX_MULTIPLIER, _PHILOX_KEY_STEP, _LOW_HALF = 0xD256D193, 0x9E3779B9, 0xFFFFFFFF
 
 
@@ -63,6 +64,13 @@ class Arithmetic:
             return self._from_float16(b.cast(stored, int32))
         return b.cast(stored, dtype)
 
+    def ordinal(self, x: Value) -> Value:
+        """In the integers that are as wide as the float."""
+        b, (dtype, nan) = self.b, _QUIET_NANS[x.dtype]
+        bits = b.bitcast(x, dtype)
+        signed = b.select(b.less(bits, 0), b.sub(dtypes.limits(dtype)[0], bits), bits)
+        return b.select(b.apply(ops.NE, x, x), nan, signed)
+
     def _compute(self, op: Op, dtype: DType, *operands: Value) -> Value:
         b, x = self.b, operands[0]
         if op is ops.CAST:
@@ -71,6 +79,8 @@ class Arithmetic:
             return b.cast(x, dtype)
         if op is ops.PHILOX:
             return self._philox(*operands)
+        if op is ops.ORDINAL:
+            return b.cast(self.ordinal(x), int64)
         if op is ops.SIGNBIT:
             return b.less(b.bitcast(x, int32 if x.dtype is float32 else int64), 0)
         if x.dtype.is_floating_point and op is ops.FMOD:

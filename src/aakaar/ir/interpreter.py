@@ -178,6 +178,11 @@ def _shift_right(x: Array, count: Array) -> Array:
     return np.asarray(x.astype(unsigned) >> count.astype(unsigned))
 
 
+def _ordinal(x: Array) -> Array:
+    size = np.where(np.isnan(x), np.nan, np.abs(x)).view(f"i{x.itemsize}")
+    return np.where(x < 0, -size, size)
+
+
 def _philox(counter: Array, key: Array) -> Array:
     mask = 0xFFFFFFFF
     counter, key = counter.astype(np.uint64), key.astype(np.uint64)
@@ -223,6 +228,7 @@ _ELEMENTWISE: dict[Op, Callable[..., object]] = {
     ops.LT: np.less,
     ops.LE: np.less_equal,
     ops.SIGNBIT: np.signbit,
+    ops.ORDINAL: _ordinal,
     ops.WHERE: np.where,
     ops.FMA: lambda a, b, c: a * b + c,
     ops.PHILOX: _philox,

@@ -155,6 +155,8 @@ NE = _binary("ne", gives=bool_)
 LT = _binary("lt", gives=bool_)
 LE = _binary("le", gives=bool_)
 SIGNBIT = _unary("signbit", domain=FLOATS, gives=bool_)  # of a float, NaN included
+# An integer that sorts as the float does, with equal zeros and NaN last. A float32's fits an int32
+ORDINAL = _unary("ordinal", domain=FLOATS, gives=int64, cost=4)
 WHERE = _ternary("where")  # condition, then, otherwise
 FMA = _ternary("fma")  # a * b + c, in one rounding where the target can
 PHILOX = _binary("philox", domain=INTEGERS, cost=16)  # counter, key: Philox-2x32-10's 64 bits

@@ -35,7 +35,10 @@ class ReductionOrder(NamedTuple):
     longest_lone_row: int = 1 << 17  # where rows are too few to share among threads
     row_block: int = 1 << 13
     most_column_blocks: int = 256  # whose results are reduced at once
-    longest_lone_scan: int | None = None
+    longest_lone_scan: int = 1 << 17
+    scans_in_order: bool = True  # a line that is not cut into blocks, from first to last
+    longest_sorted_line: int = 1 << 17  # that one task sorts. No bit depends on this or the next
+    radix_block: int = 1 << 13  # elements of a longer line that a task takes
     has_welford: bool = False  # a variance down columns takes one pass, and not two
     sees_through_maps: bool = False  # to the order in memory of what they read
     merges_axes: bool = False  # neighbouring axes are reduced as one, and not only long columns

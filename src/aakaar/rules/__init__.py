@@ -11,9 +11,13 @@ from aakaar.rules import launches as launches
 from aakaar.rules import loops as loops
 from aakaar.rules import normalization as normalization
 from aakaar.rules import optimizers as optimizers
+from aakaar.rules import permutations as permutations
 from aakaar.rules import products as products
+from aakaar.rules import radix as radix
 from aakaar.rules import recurrent as recurrent
 from aakaar.rules import reductions as reductions
+from aakaar.rules import scans as scans
+from aakaar.rules import searching as searching
 from aakaar.rules import sorting as sorting
 from aakaar.rules import tape as tape
 from aakaar.rules import views as views

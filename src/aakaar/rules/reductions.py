@@ -1,4 +1,4 @@
-"""Reductions over axes, and scans along one. Each is a composite that expands to a `Combiner`.
+"""Reductions over axes. Each is a composite that expands to a `Combiner`.
 
 A reduction's shape says whether it keeps its axes.
 """
@@ -9,21 +9,20 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from aakaar.ir import build, ops
-from aakaar.ir import index as ix
 from aakaar.ir.build import cast, like, reshape, where
 from aakaar.ir.combiner import Combiner, adding, by_op, greatest, least
-from aakaar.ir.dtypes import DType, bool_, float64, int32, int64
+from aakaar.ir.dtypes import DType, int32, int64
 from aakaar.ir.graph import Node, constant, elementwise
+from aakaar.ir.index import Index
 from aakaar.ir.kernel import SHORT
-from aakaar.ir.ops import FLOATS, Axes, Axis, Kind, Op
+from aakaar.ir.ops import FLOATS, Axes, Kind, Op
 from aakaar.ir.primitives import shape_rule
 from aakaar.ir.requirements import require, require_alike, require_broadcast, require_count
 from aakaar.ir.sizes import Shape, at_most, fixed, hint
-from aakaar.rules.combining import scan
-from aakaar.rules.reduction_order import FEW_ROWS, current_order, is_row, reduce_axes
+from aakaar.rules.reduction_order import current_order, is_row, reduce_axes
 from aakaar.rules.registry import Gradients, derivative, expansion
 
 SUM = Op("sum", Kind.COMPOSITE, Axes, is_linear=True)
@@ -37,11 +36,6 @@ MIN = Op("min", Kind.COMPOSITE, Axes)  # one axis
 ARGMAX = Op("argmax", Kind.COMPOSITE, Axes, gives=int64)  # one axis
 ARGMIN = Op("argmin", Kind.COMPOSITE, Axes, gives=int64)  # one axis
 PROD = Op("prod", Kind.COMPOSITE, Axes)  # one axis
-
-CUMSUM = Op("cumsum", Kind.COMPOSITE, Axis, is_linear=True)
-CUMPROD = Op("cumprod", Kind.COMPOSITE, Axis)
-# a, b: y[0] = b[0], and y[i] = a[i] * y[i - 1] + b[i]
-RECURRENCE = Op("recurrence", Kind.COMPOSITE, Axis, shown_as="cumprod")
 
 
 @shape_rule(SUM, MEAN, VAR, SQUARED_DEVIATIONS, AMAX, AMIN, MAX, MIN, ARGMAX, ARGMIN, PROD)
@@ -147,11 +141,15 @@ def _shared_extreme_vjp(grad: Node, out: Node, axes: Axes, x: Node) -> Gradients
     return (_kept(grad, x, axes) / reduce(SUM, hits, axes) * hits,)
 
 
+def position_type(length: Index) -> DType:
+    """int32 where that fits, so that a vector holds as many positions as values."""
+    return int32 if at_most(length, (1 << 31) - 1) else int64
+
+
 @derivative(MAX, MIN)
 def _first_extreme_vjp(grad: Node, out: Node, axes: Axes, x: Node) -> Gradients:
-    """Positions are int32 where they fit, so that a vector holds as many of them as of values."""
     [axis] = axes
-    dtype = int32 if at_most(x.shape[axis], (1 << 31) - 1) else int64
+    dtype = position_type(x.shape[axis])
     first = _first_position(x, _kept(out, x, axes), axis, dtype)
     return (
         where(cast(build.positions(x.shape, axis), dtype).equals(first), _kept(grad, x, axes), 0),
@@ -175,33 +173,6 @@ def _argument(node: Node, x: Node) -> Node:
     return reshape(_first_position(x, extreme, axis, node.dtype), node.shape)
 
 
-@expansion(CUMSUM)
-def _cumsum(node: Node, x: Node) -> Node:
-    """Floats accumulate in float64, as a running sum is one long chain of roundings.
-
-    Where a few long lines would leave threads idle, each block of them is scanned alone, and is
-    then given the total of those before it.
-    """
-    axis, order = node.attribute, current_order()
-    combiner = adding(wide := float64 if x.dtype.is_floating_point else x.dtype)
-    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    longest, block = order.longest_lone_scan, order.row_block
-    if not longest or at_most(length, longest) or not at_most(ix.product(before + after), FEW_ROWS):
-        return scan(combiner, axis, x)[0]
-    count = ix.ceil_divide(length, block)
-    blocks = reshape(build.shifted(x, axis, 0, count * block), (*before, count, block, *after))
-    [within] = scan(combiner, axis + 1, blocks)
-    totals = cast(build.narrow(within, axis + 1, build.extent(block - 1), 1), wide)
-    sums = cast(within, wide) + _delayed(scan(combiner, axis, totals)[0], axis)
-    line = reshape(sums, (*before, count * block, *after))
-    return build.narrow(line, axis, build.extent(0), length)
-
-
-@derivative(CUMSUM)
-def _cumsum_vjp(grad: Node, out: Node, axis: Axis, x: Node) -> Gradients:
-    return (build.flip(like(CUMSUM, build.flip(grad, axis), attribute=axis), axis),)
-
-
 _ORDINARY, _ZERO, _NOT_FINITE = range(3)  # kinds of factor
 
 
@@ -221,22 +192,29 @@ def _is_short_and_symbolic(shape: Shape, axis: int) -> bool:
     return not isinstance(shape[axis], int) and at_most(shape[axis], SHORT) and is_row(shape, axis)
 
 
-@expansion(PROD, CUMPROD)
-def _product(node: Node, x: Node) -> Node:
-    """Finite factors with a zero among them give zero, even if the others alone overflow."""
-    if node.op is PROD and _is_short_and_symbolic(x.shape, *node.attribute):
-        x = _padded_with_ones(x, *node.attribute)  # so that it is written out, and not a loop
-    combiner = _multiplying(x.dtype)
-    combine = functools.partial(reduce_axes if node.op is PROD else scan, combiner, node.attribute)
+def multiplied(combine: Callable[..., Sequence[Node]], x: Node) -> Node:
+    """The products that `combine` makes, given a combiner and its operands, in any order.
+
+    Finite factors with a zero among them give zero, even if the others alone overflow.
+    """
     if not x.dtype.is_floating_point:
-        return reshape(combine(x)[0], node.shape)
-    if node.op is PROD and x.shape[node.attribute[0]] == 2:  # too few for that, and so far quicker
-        return reshape(operator.mul(*_halves(x, *node.attribute)), node.shape)
+        return combine(_multiplying(x.dtype), x)[0]
     kinds = where(like(ops.ABS, x) < math.inf, cast(x.equals(0), int32), _NOT_FINITE)
-    product, kind = combine(x, kinds)
-    product = where(product.differs(product) & kind.equals(_ZERO), 0, product)
+    product, kind = combine(_multiplying(x.dtype), x, kinds)
+    return where(product.differs(product) & kind.equals(_ZERO), 0, product)
+
+
+@expansion(PROD)
+def _product(node: Node, x: Node) -> Node:
+    [axis], is_float = node.attribute, x.dtype.is_floating_point
+    if _is_short_and_symbolic(x.shape, axis):
+        x = _padded_with_ones(x, axis)  # so that it is written out, and not a loop
+    if is_float and x.shape[axis] == 2:  # too few to overflow before a zero, and so far quicker
+        return reshape(operator.mul(*_halves(x, axis)), node.shape)
+    product = multiplied(lambda combiner, *values: reduce_axes(combiner, [axis], *values), x)
     # Stored, or else a reshape would set the two results apart, and a short axis be read for each.
-    return product if product.shape == node.shape else reshape(build.dense(product), node.shape)
+    is_stored = is_float and product.shape != node.shape
+    return reshape(build.dense(product) if is_stored else product, node.shape)
 
 
 def _halves(x: Node, axis: int) -> list[Node]:
@@ -268,43 +246,3 @@ def _prod_vjp(grad: Node, out: Node, axes: Axes, x: Node) -> Gradients:
     [axis] = axes
     scaled = _times_the_others(_kept(grad, x, axes), _padded_with_ones(x, axis), axis)
     return (build.narrow(scaled, axis, build.extent(0), x.shape[axis]),)
-
-
-def _delayed(x: Node, axis: int) -> Node:
-    """Each element's predecessor, and zero for the first."""
-    return build.shifted(x, axis, 1, x.shape[axis])
-
-
-def _product_before(x: Node, axis: int) -> Node:
-    """No gradient divides by a factor, so all are right at zeros, to any order."""
-    earlier = _delayed(like(CUMPROD, x, attribute=axis), axis)
-    return where(build.positions(x.shape, axis).equals(0), 1, earlier)
-
-
-def _carried_back(grad: Node, factors: Node, axis: int) -> Node:
-    """y[i] = grad[i] + factors[i + 1] * y[i + 1]."""
-    later = _delayed(build.flip(factors, axis), axis)
-    return build.flip(like(RECURRENCE, later, build.flip(grad, axis), attribute=axis), axis)
-
-
-@derivative(CUMPROD)
-def _cumprod_vjp(grad: Node, out: Node, axis: Axis, x: Node) -> Gradients:
-    return (_product_before(x, axis) * _carried_back(grad, x, axis),)
-
-
-@expansion(RECURRENCE)
-def _recurrence(node: Node, a: Node, b: Node) -> Node:
-    """A flag marks the identity, whose zero would make NaN of an infinite factor."""
-
-    def join(a: Node, b: Node, is_real: Node, c: Node, d: Node, flag: Node) -> tuple[Node, ...]:
-        return a * c, where(is_real, c * b + d, d), is_real | flag
-
-    combiner = Combiner("recurrence", join, (a.dtype, 1), (a.dtype, 0), (bool_, False))
-    flags = constant(True, bool_, a.shape)
-    return scan(combiner, node.attribute, a, build.expand(b, a.shape), flags)[1]
-
-
-@derivative(RECURRENCE)
-def _recurrence_vjp(grad: Node, out: Node, axis: Axis, a: Node, b: Node) -> Gradients:
-    of_b = _carried_back(grad, a, axis)
-    return where(build.positions(a.shape, axis).equals(0), 0, of_b * _delayed(out, axis)), of_b

@@ -18,6 +18,7 @@ inline float4 make_float4(float x, float y, float z, float w) { return {x, y, z,
 
 template <int Pending> void cp_async_wait() { shim::wait_for_copies(Pending); }
 template <int Pending> void wgmma_wait(CALLER_LINE) { shim::wait_for_wgmmas(Pending, line); }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline void barrier_anywhere() { __syncthreads(0); }
 inline void any_in_warp(bool& flag, CALLER_LINE) {
   for (int bit = 1; bit < 32; bit *= 2) flag |= __shfl_xor_sync(~0u, int(flag), bit, 32, line);

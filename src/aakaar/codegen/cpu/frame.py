@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 from aakaar.codegen.arithmetic import Arithmetic
 from aakaar.codegen.builder import Builder, constant
 from aakaar.codegen.cpu import vector_math
 from aakaar.codegen.cpu.target import CpuTarget
 from aakaar.codegen.frame import Frame
+from aakaar.codegen.spans import Span, sweep
 from aakaar.ir import index as ix
 from aakaar.ir import ops
 from aakaar.ir.dtypes import DType, float16, float32, float64, int16, int32, int64, uint8
@@ -18,6 +20,7 @@ from aakaar.ir.loops import Memory, Space, Value
 from aakaar.ir.ops import Op, Table
 
 WIDEST_SHUFFLED_STRIDE = 4
+PIECE = 1024  # elements of a line that a task of `spans` takes
 
 schedule: Table[None] = Table()  # of each custom call. It takes the frame and the `Call`
 
@@ -70,6 +73,14 @@ class CpuFrame(Frame):
         self.target = target
         if kernel.stages[0].is_check:
             self.status = self.b.memory("status", Space.STATUS, int64)
+
+    def spans(self, lines: Index, length: Index, lanes: int) -> Iterator[tuple[Index, Span]]:
+        """Yield each line, and spans that cover it, within the parallel loop."""
+        pieces = ix.ceil_divide(length, PIECE)
+        with self.tasks(lines * pieces) as task:
+            line, piece = self.b.unravel(task, (lines, pieces))
+            for span in sweep(self.b, piece * PIECE, length, lanes, PIECE):
+                yield line, span
 
     def load_run_if(
         self, guard: Value, memory: Memory, first: Index, lanes: int, mask: Value | None

@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 from aakaar.codegen.cpu.frame import CpuFrame, schedule
 from aakaar.codegen.cpu.gemm import schedule_contraction
-from aakaar.codegen.cpu.maps import schedule_columns, schedule_map, schedule_scan
+from aakaar.codegen.cpu.maps import schedule_columns, schedule_map
 from aakaar.codegen.cpu.polling import add_polls
 from aakaar.codegen.cpu.rows import schedule_rows
+from aakaar.codegen.cpu.scans import schedule_scan
 from aakaar.codegen.cpu.target import CpuTarget
 from aakaar.ir.kernel import Form, Kernel
 from aakaar.ir.loops import Program

@@ -1,4 +1,4 @@
-"""Schedules for kernels whose columns are independent: maps, column reductions and scans.
+"""Schedules for kernels whose columns are independent: maps and column reductions.
 
 Each task takes one tile of one row, and vectors run along the tile.
 """
@@ -97,17 +97,3 @@ def schedule_columns(frame: CpuFrame) -> None:
         for span in sweep(b, left, width, vector_lanes(frame, [], 1), tile):
             pairs, at = zip(reductions, totals, strict=True), span.start - left
             frame.finish_columns(row, span, (frame.load_all(*x, at, span.lanes) for x in pairs))
-
-
-def schedule_scan(frame: CpuFrame) -> None:
-    """Each lane goes down its own column, in order."""
-    b, [stage] = frame.b, frame.kernel.stages
-    width, length = stage.extents
-    lanes = vector_lanes(frame, [stage]) if stage.stores_densely else 1
-    with _tiles(frame, lanes) as (row, left):
-        for span in sweep(b, left, width, lanes, lanes):
-            totals = Totals(frame, stage, span.lanes)
-            with b.loop(length) as step:
-                points = Points(frame, stage, [row, span, step])
-                totals.add(frame.scanned(points))
-                frame.store_scanned(points, totals.read())

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal, overload
 
-from aakaar.frontend.core import arguments
+import numpy as np
+
+from aakaar.engine.pending import CPU
+from aakaar.frontend.core import arguments, realization
+from aakaar.frontend.core.capture import record
 from aakaar.frontend.ops import creation, joining, splitting
 from aakaar.frontend.ops.inplace import in_place
 from aakaar.ir import dtypes
+from aakaar.rules.searching import COMPACT, COMPACTED_BLOCK
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
@@ -15,15 +20,22 @@ if TYPE_CHECKING:
 __all__ = ["argwhere", "bincount", "masked_scatter", "masked_select", "nonzero", "unique"]
 
 
+FEW = 1 << 14  # elements of a CPU tensor that NumPy gets through before two plans could start
+
+
 def _flat_positions(input: Tensor) -> Tensor:
-    flags = input.detach().realize().reshape(-1) != 0
+    flat = input.detach().realize().reshape(-1)
+    if flat._device == CPU and flat.numel() <= FEW:
+        return creation.tensor(
+            np.flatnonzero(flat.to_numpy()), dtype=dtypes.int64, device=input.device
+        )
+    flags = flat.bool()
     if not flags.numel():
         return flags.long()
-    so_far = flags.cumsum(0)
-    count = int(so_far[-1])
-    slots = (so_far - 1).where(flags, count)  # the zeros all go to one extra slot
-    everywhere = creation.arange(flags.numel(), device=input.device)
-    return slots.new_zeros(count + 1).scatter(0, slots, everywhere)[:count]
+    blocks = joining.padded(flags, (0, -flags.numel() % COMPACTED_BLOCK), False)
+    ends = blocks.view(-1, COMPACTED_BLOCK).sum(1, dtype=dtypes.int32).cumsum(0)
+    realization.realize(flags, ends)
+    return record(COMPACT, dtypes.int64, (int(ends[-1]),), (flags, ends))
 
 
 @overload

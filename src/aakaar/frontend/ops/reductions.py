@@ -15,7 +15,8 @@ from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 from aakaar.ir.ops import Op
 from aakaar.rules.normalization import LOG_SOFTMAX, SOFTMAX
-from aakaar.rules.reductions import AMAX, AMIN, ARGMAX, ARGMIN, CUMSUM, MAX, MEAN, MIN, SUM, VAR
+from aakaar.rules.reductions import AMAX, AMIN, ARGMAX, ARGMIN, MAX, MEAN, MIN, SUM, VAR
+from aakaar.rules.scans import CUMSUM
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Extremes, Tensor

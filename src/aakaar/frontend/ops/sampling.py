@@ -6,12 +6,23 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from aakaar.frontend.core import arguments, checks, formats, handle, limits, rounding, writes
+from aakaar.frontend.core import (
+    arguments,
+    checks,
+    devices,
+    formats,
+    handle,
+    limits,
+    rounding,
+    writes,
+)
+from aakaar.frontend.core.capture import record
 from aakaar.frontend.core.devices import Device
 from aakaar.frontend.core.limits import finfo
 from aakaar.frontend.ops import creation, randomness, sorting
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
+from aakaar.rules.permutations import RANDPERM
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
@@ -96,7 +107,8 @@ def randperm(n: int, *, dtype: DType | None = None, device: Device = None) -> Te
     limits.check_fits("randperm", shape[0] - 1, dtype)
     if dtype.is_floating_point and shape[0] - 1 > 2 / finfo(dtype).eps:
         raise RuntimeError(f"randperm: {dtype.name} cannot hold every integer below {n}")
-    return sorting.argsort(_uniform(shape, device)).to(dtype)
+    words = randomness.reserve(shape[0], devices.resolve(device))
+    return record(RANDPERM, dtypes.int64, shape, words).to(dtype)
 
 
 def _coins(name: str, input: Tensor, p: Tensor | float) -> Tensor:

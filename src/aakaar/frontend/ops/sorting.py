@@ -2,61 +2,27 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING, NamedTuple, overload
 
 from aakaar.engine.pending import Pending
 from aakaar.frontend.core import arguments, formats
 from aakaar.frontend.core.capture import record, scalar
-from aakaar.frontend.ops import creation, indexing, joining, promotion
+from aakaar.frontend.ops import creation, indexing, promotion
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import Number
-from aakaar.rules.sorting import ARGSORT
+from aakaar.ir.ops import Op
+from aakaar.rules.searching import SEARCHSORTED
+from aakaar.rules.sorting import ARGKTH, ARGMEDIAN, ARGSORT, MEDIAN, Sorting
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
 
 __all__ = ["argsort", "bucketize", "kthvalue", "median", "searchsorted", "sort", "topk"]
 
-LONGEST_RANKED = 256  # up to this length, comparing every pair beats a network
-
 
 class Selection(NamedTuple):
     values: Tensor
     indices: Tensor
-
-
-def _order(rows: Tensor, descending: bool) -> Tensor:
-    """The positions that sort the last dimension."""
-    length = rows.shape[-1]
-    levels = range((length - 1).bit_length() if length > LONGEST_RANKED else 0)
-    masks = [*((2 << n) - 1 for n in levels), *(1 << n for n in levels)]
-    operands: list[Tensor | Pending] = [rows, *map(scalar, masks)]
-    return record(ARGSORT, dtypes.int64, rows.shape, operands, bool(descending))
-
-
-def _first(rows: Tensor, count: int, descending: bool) -> Tensor:
-    """The start of `_order`. It lies in the `count` best blocks, so only those are sorted."""
-    *batch, length = rows.shape
-    width = math.isqrt(length // max(count, 1))
-    if length <= LONGEST_RANKED or width < 4 or not count:
-        return _order(rows, descending)[..., :count]
-    low, high = dtypes.limits(rows.dtype)
-    worst = low if descending else math.nan if rows.is_floating_point() else high
-    padded = joining.padded(rows, (0, -length % width), worst)
-    blocks = padded.unflatten(-1, (-(-length // width), width))
-    if descending:
-        best = blocks.amax(-1)
-    else:
-        best = blocks.masked_fill(blocks.isnan(), high).amin(-1)
-        best = best.masked_fill(blocks.isnan().all(-1), worst)
-    chosen = _order(best, descending)[..., :count]
-    last = len(batch)
-    chosen = indexing.picked(chosen, last, _order(chosen, False))  # which keeps ties in order
-    within = creation.arange(width, device=rows.device)
-    candidates = (chosen.unsqueeze(-1) * width + within).flatten(-2)
-    winners = _order(indexing.picked(padded, last, candidates), descending)[..., :count]
-    return indexing.picked(candidates, last, winners)
 
 
 def _select(name: str, input: Tensor, dim: int, count: int | None, descending: bool) -> Selection:
@@ -67,8 +33,8 @@ def _select(name: str, input: Tensor, dim: int, count: int | None, descending: b
         raise RuntimeError(f"{name}: k={count} is out of range for dim {dim} of {input.shape}")
     if not input.shape:
         return Selection(input.clone(), input.new_zeros((), dtype=dtypes.int64))
-    order = _first(input.detach().movedim(axis, -1), count, descending)
-    order = formats.row_major(order.movedim(-1, axis)).contiguous()
+    shape = (*input.shape[:axis], count, *input.shape[axis + 1 :])
+    order = record(ARGSORT, dtypes.int64, shape, (input,), Sorting(axis, bool(descending)))
     return Selection(indexing.picked(input, axis, order), order)
 
 
@@ -94,13 +60,15 @@ def topk(
     return _select("topk", input, dim, k, largest)
 
 
-def _nth(input: Tensor, axis: int, position: Tensor, keepdim: bool) -> Selection:
-    values, indices = (x.gather(axis, position) for x in sort(input, axis))
-    return (
-        Selection(values, indices)
-        if keepdim
-        else Selection(values.squeeze(axis), indices.squeeze(axis))
-    )
+def _nth(op: Op, input: Tensor, axis: int, keepdim: bool, *rank: Pending) -> Selection:
+    if not input.shape:
+        return Selection(input.clone(), input.new_zeros((), dtype=dtypes.int64))
+    shape = (*input.shape[:axis], 1, *input.shape[axis + 1 :])
+    indices = record(op, dtypes.int64, shape, (input, *rank), axis)
+    values = indexing.picked(input, axis, indices)
+    if keepdim:
+        return Selection(values, indices)
+    return Selection(values.squeeze(axis), indices.squeeze(axis))
 
 
 def _nonempty_axis(name: str, input: Tensor, dim: int) -> tuple[int, int]:
@@ -115,8 +83,7 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Sel
     axis, length = _nonempty_axis("kthvalue", input, dim)
     if not 1 <= k <= length:
         raise RuntimeError(f"kthvalue: k={k} is out of range for dim {dim} of {input.shape}")
-    shape = [1 if n == axis else extent for n, extent in enumerate(input.shape)]
-    return _nth(input, axis, input.new_full(shape, k - 1, dtype=dtypes.int64), keepdim)
+    return _nth(ARGKTH, input, axis, keepdim, scalar(arguments.integer("kthvalue", k) - 1))
 
 
 @overload
@@ -126,15 +93,10 @@ def median(input: Tensor, dim: int, keepdim: bool = False) -> Selection: ...
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor | Selection:
     """The middle value of all, or along `dim` with its index: the lower of two, or any NaN."""
     if dim is not None:
-        axis, length = _nonempty_axis("median", input, dim)
-        numbers = (input == input).sum(axis, True)
-        return _nth(input, axis, numbers.masked_fill(numbers == length, (length - 1) // 2), keepdim)
+        return _nth(ARGMEDIAN, input, _nonempty_axis("median", input, dim)[0], keepdim)
     if not arguments.tensor_argument("median", input).numel():
         return arguments.floating("median", input).mean()
-    middle = median(input.detach().reshape(-1), 0).values
-    is_middle = (input == middle) | input.isnan()
-    lowest = dtypes.limits(input.dtype)[0]
-    return input.where(is_middle, lowest).amax()  # so that equal elements share the gradient
+    return record(MEDIAN, input.dtype, (1,), (input.reshape(-1),), 0).reshape(())
 
 
 def searchsorted(
@@ -154,13 +116,9 @@ def searchsorted(
     shape = wanted.shape
     if not rows.shape or (rows.ndim > 1 and rows.shape[:-1] != shape[:-1]):
         raise RuntimeError(f"searchsorted: cannot search {rows.shape} for {shape}")
-    wanted, length = wanted.reshape(-1) if rows.ndim == 1 else wanted, rows.shape[-1]
-    found = wanted.new_zeros(wanted.shape, dtype=dtypes.int64)
-    for level in reversed(range(length.bit_length())):
-        further = found + (1 << level)
-        probe = indexing.picked(rows, rows.ndim - 1, further.clamp_max(length) - 1)
-        is_beyond = probe > wanted if right or side == "right" else probe >= wanted
-        found = found.where(is_beyond | (further > length), further)
+    operands = rows.to(dtype), wanted.reshape(-1) if rows.ndim == 1 else wanted
+    is_right = bool(right) or side == "right"
+    found = record(SEARCHSORTED, dtypes.int64, tuple(operands[1].shape), operands, is_right)
     return formats.row_major(found.reshape(shape).to(dtypes.int32 if out_int32 else dtypes.int64))
 
 

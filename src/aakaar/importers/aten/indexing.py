@@ -22,7 +22,7 @@ from aakaar.ir.dtypes import bool_, int64, uint8
 from aakaar.ir.graph import Node, broadcast_shape, constant, elementwise
 from aakaar.ir.index import Index, product
 from aakaar.rules.arithmetic import FLOOR_DIVIDE
-from aakaar.rules.reductions import CUMSUM
+from aakaar.rules.scans import CUMSUM
 
 
 def in_range(index: Node, length: Index, wraps: bool = False) -> Node:

@@ -18,7 +18,7 @@ from aakaar.ir.build import cast, reshape, widen
 from aakaar.ir.dtypes import bool_
 from aakaar.ir.graph import Node
 from aakaar.ir.ops import Op
-from aakaar.rules import reductions
+from aakaar.rules import reductions, scans
 from aakaar.rules.reductions import reduce
 
 Dims = Sequence[int] | int | None
@@ -114,5 +114,5 @@ def _scan(op: Op, call: Call, x: Node, dim: int, *_: object) -> Node:
     return build.like(op, x, attribute=axis_of(x, dim)) if x.rank else x
 
 
-lowering("cumsum")(partial(_scan, reductions.CUMSUM))
-lowering("cumprod")(partial(_scan, reductions.CUMPROD))
+lowering("cumsum")(partial(_scan, scans.CUMSUM))
+lowering("cumprod")(partial(_scan, scans.CUMPROD))

@@ -110,8 +110,7 @@ class ConcatDataset(Dataset[T_co]):
 def shuffled(count: int, seed: int | None = None, generator: Generator | None = None) -> list[int]:
     """A permutation that depends on `seed` alone, or else on the generator's state."""
     draw: Callable[..., Tensor] = randomness.rand
-    keys = draw(count, dtype=float64, seed=seed, generator=generator).numpy()
-    order: list[int] = keys.argsort(kind="stable").tolist()
+    order: list[int] = draw(count, dtype=float64, seed=seed, generator=generator).argsort().tolist()
     return order
 
 

@@ -1,0 +1,193 @@
+"""Sort each line in a thread's scratch: a few keys by counting ranks, and more by radix.
+
+Where only the start of the order is wanted, the line is first filtered. Its elements are dealt
+into twice as many groups as are wanted, and the groups' minima sorted. The last wanted of those is
+a bound that enough keys meet, and few more.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from aakaar.codegen.builder import constant
+from aakaar.codegen.cpu.frame import CpuFrame, schedule
+from aakaar.codegen.ordering import digit_of, increment, key_of, key_type
+from aakaar.codegen.spans import Span, filled, fold, sweep
+from aakaar.ir import ops
+from aakaar.ir.dtypes import int32, int64, limits
+from aakaar.ir.index import Index, ceil_divide, provably_at_most, round_up
+from aakaar.ir.kernel import Call
+from aakaar.ir.loops import Value
+from aakaar.rules.radix import DIGIT_BITS, RADIX
+from aakaar.rules.sorting import FEW, SORT_LINES
+
+MOST_RANKED = 96  # keys, up to which comparing every pair beats clearing and adding up counts
+
+
+@schedule(SORT_LINES)
+def _schedule_sort(frame: CpuFrame, call: Call) -> None:
+    sorter = _Sorter(frame, call)
+    with frame.tasks(call.result_shapes[0][0]) as line:
+        sorter.sort_line(line)
+
+
+class _Sorter:
+    """Keys and positions each have two halves of scratch. They start in the first."""
+
+    def __init__(self, frame: CpuFrame, call: Call) -> None:
+        self.frame, self.b, self.descending = frame, frame.b, call.attribute
+        [self.rows], [self.out] = frame.operands(), frame.results()
+        [(_, self.length)], [(_, self.wanted)] = call.operand_shapes, call.result_shapes
+        self.dtype, self.lanes = key_type(self.rows), frame.target.lanes(int32)
+        self.half = round_up(self.length, self.lanes) + 2 * self.lanes  # vectors overrun the end
+        self.keys = self.b.scratch("keys", self.dtype, 2 * self.half)
+        self.positions = self.b.scratch("positions", int32, 2 * self.half)
+        self.counts = self.b.scratch("counts", int32, RADIX)
+
+    def sort_line(self, line: Index) -> None:
+        b, count = self.b, self.length
+        enough = FEW * self.wanted + 2 * self.lanes  # so that there is an element for each group
+        if provably_at_most(self.length, enough):
+            self._take_all(line)
+        else:
+            taken = b.accumulator(b.index(self.length))
+            for is_filtered in self._ways(enough, self.length):
+                if is_filtered:
+                    b.assign(taken, self._take_within(line, self._bound(line)))
+                else:
+                    self._take_all(line)
+            count = b.as_index(b.read(taken), 0, self.length)
+        start = self._sort(count)
+        for span in sweep(b, 0, self.wanted, self.lanes):
+            found = b.cast(b.load(self.positions, b.index(start + span.start), span.lanes), int64)
+            b.store(self.out, b.index(line * self.wanted + span.start), found, span.mask)
+
+    def _ways(self, small: Index, large: Index) -> Iterator[bool]:
+        """Whether `small <= large`: once if that is known, or else in both branches."""
+        if provably_at_most(small, large):
+            return iter([True])
+        if provably_at_most(large + 1, small):
+            return iter([False])
+        return self.b.both_ways(self.b.apply(ops.LE, self.b.index(small), self.b.index(large)))
+
+    def _keys_at(self, line: Index, span: Span) -> Value:
+        x = self.b.load(
+            self.rows, self.b.index(line * self.length + span.start), span.lanes, span.mask
+        )
+        return key_of(self.frame, x, self.descending)
+
+    def _numbers(self, first: Index) -> Value:
+        b = self.b
+        return b.add(b.cast(b.index(first), int32), b.lane_numbers(self.lanes, int32))
+
+    def _take_all(self, line: Index) -> None:
+        b = self.b
+        for span in sweep(b, 0, self.length, self.lanes):
+            keys = filled(b, self._keys_at(line, span), span, self.lanes, 0)
+            b.store(self.keys, b.index(span.start), keys)
+            b.store(self.positions, b.index(span.start), self._numbers(span.start))
+
+    def _bound(self, line: Index) -> Value:
+        b, lanes = self.b, 2 * self.lanes
+        vectors = ceil_divide(2 * self.wanted, lanes)
+        with b.loop(vectors) as n:
+            b.store(
+                self.keys, b.index(n * lanes), constant(limits(self.dtype)[1], self.dtype, lanes)
+            )
+        with b.loop(self.length // (vectors * lanes)) as deal, b.loop(vectors) as n:
+            keys = self._keys_at(line, Span((deal * vectors + n) * lanes, lanes))
+            at = b.index(n * lanes)
+            b.store(self.keys, at, b.apply(ops.MINIMUM, b.load(self.keys, at, lanes), keys))
+        return b.load(self.keys, b.index(self._sort(vectors * lanes) + self.wanted - 1))
+
+    def _take_within(self, line: Index, bound: Value) -> Value:
+        """Take the keys up to `bound`, and say how many. Once it has enough, ties come too late."""
+        b, lanes = self.b, 2 * self.lanes
+        below = b.sub(b.apply(ops.MAXIMUM, bound, limits(self.dtype)[0] + 1), 1)
+        taken, limits_now = b.accumulator(constant(0, int64)), b.accumulator(bound)
+        for span in sweep(b, 0, self.length, lanes):
+            keys, limit = self._keys_at(line, span), b.read(limits_now)
+            with b.when(b.any(b.apply(ops.LE, keys, limit))):
+                b.store(self.keys, b.index(self.half), keys)
+                with b.loop(b.least(span.lanes, self.length - span.start)) as lane:
+                    key, at = b.load(self.keys, b.index(self.half + lane)), b.read(taken)
+                    b.store(self.keys, at, key)
+                    b.store(self.positions, at, b.cast(b.index(span.start + lane), int32))
+                    b.assign(taken, b.add(at, b.cast(b.apply(ops.LE, key, limit), int64)))
+                is_short = b.less(b.read(taken), b.index(self.wanted))
+                b.assign(limits_now, b.select(is_short, bound, below))
+        return b.read(taken)
+
+    def _sort(self, count: Index) -> Index:
+        """Sort the first `count` keys with their positions, and say where they then start."""
+        b = self.b
+        start = b.accumulator(b.index(self.half))
+        for is_few in self._ways(count, MOST_RANKED):
+            if is_few:
+                self._sort_by_rank(count)
+            else:
+                b.assign(start, self._sort_by_radix(count))
+        return b.as_index(b.read(start), 0, self.half)
+
+    def _move(self, source: Index, target: Value) -> None:
+        for memory in (self.keys, self.positions):
+            self.b.store(memory, target, self.b.load(memory, self.b.index(source)))
+
+    def _sort_by_rank(self, count: Index) -> None:
+        b, lanes = self.b, self.lanes
+        with b.loop(ceil_divide(count, lanes)) as n:
+            mine = b.load(self.keys, b.index(n * lanes), lanes)
+            ranks = b.accumulator(constant(0, int32, lanes))
+            with b.loop(count) as other:
+                key = b.load(self.keys, b.index(other))
+                is_earlier = b.less(b.cast(b.index(other), int32), self._numbers(n * lanes))
+                is_ahead = b.apply(
+                    ops.OR, b.less(key, mine), b.and_(b.equal(key, mine), is_earlier)
+                )
+                b.assign(ranks, b.add(b.read(ranks), b.cast(is_ahead, int32)))
+            b.store(self.counts, b.index(n * lanes), b.read(ranks))
+        with b.loop(count) as n:
+            rank = b.cast(b.load(self.counts, b.index(n)), int64)
+            self._move(n, b.add(rank, b.index(self.half)))
+
+    def _varying_bits(self, count: Index) -> Value:
+        b, lanes = self.b, self.lanes
+        first = b.load(self.keys, b.index(0))
+        b.store(self.keys, b.index(count), b.splat(first, lanes))
+        varying = b.accumulator(constant(0, self.dtype, lanes))
+        with b.loop(ceil_divide(count, lanes)) as n:
+            changes = b.apply(ops.XOR, b.load(self.keys, b.index(n * lanes), lanes), first)
+            b.assign(varying, b.apply(ops.OR, b.read(varying), changes))
+        return fold(b, [b.read(varying)], lambda x, y: [b.apply(ops.OR, *x, *y)])[0]
+
+    def _sort_by_radix(self, count: Index) -> Value:
+        """From the lowest digit, leaving out those in which all keys agree."""
+        b, varying = self.b, self._varying_bits(count)
+        start = b.accumulator(constant(0, int64))
+        with b.loop(self.dtype.itemsize) as place:
+            shift = b.cast(b.index(place * DIGIT_BITS), self.dtype)
+            with b.when(b.apply(ops.NE, digit_of(b, varying, shift), 0)):
+                source = b.as_index(b.read(start), 0, self.half)
+                self._distribute(count, shift, source)
+                b.assign(start, b.index(self.half - source))
+        return b.read(start)
+
+    def _distribute(self, count: Index, shift: Value, source: Index) -> None:
+        """One pass, from the half at `source` to the other."""
+        b = self.b
+
+        def take_slot(at: Index) -> Value:
+            unsigned = b.apply(ops.XOR, b.load(self.keys, b.index(at)), limits(self.dtype)[0])
+            return increment(b, self.counts, b.cast(digit_of(b, unsigned, shift), int64))
+
+        for span in sweep(b, 0, RADIX, 4 * self.lanes):
+            b.store(self.counts, b.index(span.start), constant(0, int32, span.lanes))
+        with b.loop(count) as n:
+            take_slot(source + n)
+        total = b.accumulator(b.cast(b.index(self.half - source), int32))
+        with b.loop(RADIX) as digit:
+            before, size = b.read(total), b.load(self.counts, b.index(digit))
+            b.store(self.counts, b.index(digit), before)
+            b.assign(total, b.add(before, size))
+        with b.loop(count) as n:
+            self._move(source + n, b.cast(take_slot(source + n), int64))
