@@ -28,7 +28,7 @@ EXCUSED = {
         as_tensor from_numpy from_dlpack __array__ __dlpack__ __dlpack_device__ save load""",
     "it moves to a GPU, which test_on_gpu.py covers": "cuda gpu",
     "PyTorch has none to compare with": """
-        cross_entropy_from_probs leaky_relu value_and_grad zero_grad_all""",
+        cross_entropy_from_probs leaky_relu scan value_and_grad zero_grad_all""",
     "it is a base class, or serves one": "Optimizer LRScheduler stack_module_state",
     "it runs, inspects or configures programs": """
         realize synchronize jit compile explain profile stats options inference_mode is_grad_enabled

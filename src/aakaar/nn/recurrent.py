@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -21,7 +22,8 @@ from aakaar.nn import init
 from aakaar.nn.dropout import dropout
 from aakaar.nn.module import Module
 from aakaar.nn.parameter import blank
-from aakaar.nn.utils.rnn import PackedSequence, pad_packed_sequence
+from aakaar.nn.utils.packing import Packing
+from aakaar.nn.utils.rnn import PackedSequence
 from aakaar.rules.recurrent import CELLS, RECUR, STEP, Part, Recurrent, recur_shapes
 
 State = tuple[Tensor, ...]
@@ -259,12 +261,12 @@ class _Layers(_Recurrent):
         """The last layer's hidden values at each step, and every layer's final state."""
         if isinstance(input, PackedSequence):
             data, batch_sizes, order, back = input
-            longest_first = PackedSequence(data, batch_sizes)
-            x, lengths = pad_packed_sequence(longest_first)
-            is_running = (creation.arange(len(x))[:, None] < lengths).unsqueeze(-1).to(x.device)
+            packing = Packing.of(type(self).__name__, data, batch_sizes, None)  # longest first
             starts = self._sorted_state(data, hx, batch_sizes, order)
+            is_running = creation.tensor(packing.is_running[..., None], device=data.device)
+            x = packing.padded(data, len(is_running), 0.0)
             x, state = self._run_layers(x, starts, is_running)
-            packed = input._replace(data=longest_first._refilled(x).data)
+            packed = input._replace(data=packing.packed(x))
             return packed, self.permute_hidden(self._delivered(state), back)
         self._check_features(input, (2, 3))
         time, is_batched = int(self.batch_first), input.ndim == 3
@@ -274,10 +276,11 @@ class _Layers(_Recurrent):
         if not is_batched and hx is not None:
             given = self._state_or_zeros(input, hx, self._leading(x, None)[:1])
             hx = self._delivered(tuple(part.unsqueeze(1) for part in given))
-        x, state = self._run_layers(x.movedim(time, 0), self._sorted_state(x, hx, None, None), None)
+        starts = self._sorted_state(x, hx, None, None)
+        x, state = self._run_layers(x.transpose(0, 1) if time else x, starts, None)
         if not is_batched:
             x, state, time = x.squeeze(1), tuple(part.squeeze(1) for part in state), 0
-        return x.movedim(0, time), self.permute_hidden(self._delivered(state), None)
+        return x.transpose(0, 1) if time else x, self.permute_hidden(self._delivered(state), None)
 
     def _sorted_state(
         self, input: Tensor, hx: Any, batch_sizes: Tensor | None, order: Tensor | None
@@ -290,33 +293,34 @@ class _Layers(_Recurrent):
         return self._state_parts(self.permute_hidden(hx, order))
 
     def _run_layers(
-        self, x: Tensor, starts: State, is_running: Tensor | None
+        self, x: Tensor, state: State, is_running: Tensor | None
     ) -> tuple[Tensor, State]:
         """The steps are along dim 0. A sequence keeps its state where it is not running."""
-        ends: list[State] = []
+        numbers = itertools.count()
         for layer in range(self.num_layers):
-            x, outputs = dropout(x, self.dropout, self.training and layer > 0), []
+            if layer and self.training and self.dropout:
+                x = dropout(x, self.dropout)
+            outputs = []
             for suffix in self._suffixes(layer):
-                start = tuple(part[len(ends)] for part in starts)
-                output, end = self._run_direction(x, start, suffix, is_running)
+                output, state = self._run_pass(x, state, next(numbers), suffix, is_running)
                 outputs.append(output)
-                ends.append(end)
-            x = joining.cat(outputs, -1)
-        return x, tuple(map(joining.stack, zip(*ends, strict=True)))
+            x = joining.cat(outputs, -1) if self.bidirectional else output
+        return x, state
 
-    def _run_direction(
-        self, x: Tensor, state: State, suffix: str, is_running: Tensor | None
+    def _run_pass(
+        self, x: Tensor, state: State, number: int, suffix: str, is_running: Tensor | None
     ) -> tuple[Tensor, State]:
-        weights = self._weights(suffix, x.shape[-1])
-        dtype, count = check_types(type(self).__name__, x, *state, *weights), 1 + self.bias
+        """One layer in one direction, which takes and replaces the row `number` of the state."""
+        weights, is_biased = self._weights(suffix, x._shape[-1]), bool(self.bias)
+        dtype = check_types(type(self).__name__, x, *state, *weights)
         mask = [] if is_running is None else [is_running]
-        operands = (x, *weights[:count], *state, *mask, *weights[count:])
-        is_reversed = suffix.endswith("reverse")
-        how = Recurrent(self._cell, is_reversed, bool(mask), bool(self.bias), allows_tf32(dtype))
+        operands = (x, *weights[: 1 + is_biased], *state, *mask, *weights[1 + is_biased :])
+        is_reversed, tf32 = suffix.endswith("reverse"), allows_tf32(dtype)
+        how = Recurrent(self._cell, number, is_reversed, bool(mask), is_biased, tf32)
         shapes = recur_shapes(CELLS[self._cell], x._shape[0], [part._shape for part in state])
         types = [(dtype, shape) for shape in shapes]
-        *end, hiddens = record_several(RECUR, types, operands, how, shown=len(state) + 1)
-        return hiddens, tuple(end)
+        *after, hiddens = record_several(RECUR, types, operands, how, shown=len(state) + 1)
+        return hiddens, tuple(after)
 
     def _weights(self, suffix: str, inputs: int) -> list[Tensor]:
         """In the order of their use. They may have been replaced since they were made."""

@@ -16,14 +16,17 @@ from collections import defaultdict
 from aakaar.ir import build, ops
 from aakaar.ir.dtypes import int64
 from aakaar.ir.function import Function
-from aakaar.ir.graph import PREPARED, Node, constant
+from aakaar.ir.graph import PREPARED, Node, ancestors, constant
+from aakaar.ir.index import product
 from aakaar.ir.primitives import types_of
+from aakaar.ir.sizes import at_most
 from aakaar.ir.target import Target
 from aakaar.passes.simplify import simplify
 from aakaar.rules.loops import LOOP, Loop, count_of, rebuilt, scan
-from aakaar.rules.products import CONTRACT, LINEAR, MATMUL, in_panels
+from aakaar.rules.products import LINEAR, MATMUL, in_panels, is_transposed
 from aakaar.rules.registry import expand
 
+CACHED_MATRIX = 1 << 17  # elements that stay in a core's own cache from turn to turn
 _VIEWS = (ops.RESHAPE, ops.PERMUTE, ops.CAST, ops.COPY)
 
 
@@ -74,32 +77,37 @@ def _pruned(loop: Node, results: set[int], read: set[int]) -> Node:
 
 
 def pack_invariants(function: Function, target: Target) -> Function:
-    """Put each matrix that all turns multiply by into panels once, so that no turn packs it."""
+    """Pack each matrix that all the turns multiply by before the loop, so that no turn does."""
     if not (target.prepacks and loops_in(function)):
         return function
-    return function.rewrite(lambda node: _with_panels(node) if node.op is LOOP else node)
+    return function.rewrite(lambda node: _with_packed(node) if node.op is LOOP else node)
 
 
-def _with_panels(loop: Node) -> Node:
+def _packed(left: Node, matrix: Node) -> Node:
+    """The matrix, read from a prepared copy if one suits its product with `left` better."""
+    if product(left.shape[:-1]) == 1:  # a vector adds up dense rows sooner than it sums along them
+        is_better = is_transposed(matrix) and at_most(matrix.size, CACHED_MATRIX)
+        return build.prepared(matrix) if is_better else matrix
+    is_fixed = all(isinstance(extent, int) and extent > 1 for extent in matrix.shape)
+    return in_panels(matrix) if is_fixed else matrix
+
+
+def _with_packed(loop: Node) -> Node:
     how: Loop = loop.attribute
-    body, first = how.body, how.carried + how.scanned
-    while any(x.op in (LINEAR, MATMUL) for x in body.nodes):
-        body = body.rewrite(lambda x: expand(x) if x.op in (LINEAR, MATMUL) else x)
     viewed: set[Node] = set()  # the invariants, and their views
-    panels: dict[Node, Node] = {}  # for a matrix, the same read from its panels
+    copies: list[Node] = []
 
     def rule(node: Node) -> Node:
         is_view = node.op in _VIEWS and viewed.issuperset(node.operands)
-        if is_view or (node.op is ops.INPUT and node.attribute >= first):
+        if is_view or (node.op is ops.INPUT and node.attribute >= how.carried + how.scanned):
             viewed.add(node)
-        if node.op is not CONTRACT or (matrix := node.operands[1]) not in viewed:
+        if node.op is not MATMUL or node.operands[1] not in viewed or node.operands[1].rank != 2:
             return node
-        if matrix.rank != 2 or not all(isinstance(extent, int) for extent in matrix.shape):
-            return node
-        return node.with_operands([node.operands[0], panels.setdefault(matrix, in_panels(matrix))])
+        matrix = _packed(*node.operands)
+        copies.extend(x for x in ancestors([matrix], node.operands) if x.attribute is PREPARED)
+        return node.with_operands([node.operands[0], matrix])
 
-    body = body.rewrite(rule)
-    copies = [x for x in body.nodes if x.op is ops.COPY and x.attribute is PREPARED]
+    body = how.body.rewrite(lambda x: expand(x) if x.op is LINEAR else x).rewrite(rule)
     if not copies:
         return loop
     inputs = [x for x in body.nodes if x.op is ops.INPUT]

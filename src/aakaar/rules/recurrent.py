@@ -45,6 +45,7 @@ class Part(NamedTuple):
 
 class Recurrent(NamedTuple):
     cell: str
+    number: int  # of this pass among a network's layers and directions, and so its row of the state
     reverse: bool
     masked: bool  # it is told which sequences are running, and the others keep their state
     biased: bool
@@ -53,8 +54,9 @@ class Recurrent(NamedTuple):
 
 GATES = Op("gates", Kind.COMPOSITE, int)  # x, a gate's like. So many equal parts of the last axis
 STEP = Op("step", Kind.COMPOSITE, Part, domain=FLOATS)  # projected, fed_back, the state's last part
-# x, weight, [bias], *state, [is running], weight, [bias], [projection]. Its results are the last
-# state and then, for each step, the hidden values, the state that it starts from, and what it saves
+# x, weight, [bias], *state, [is running], weight, [bias], [projection]. Its results are the state
+# with its own row replaced and then, for each step, the hidden values, the state before, and what
+# the step saves
 RECUR = Op("recur", Kind.COMPOSITE, Recurrent, domain=FLOATS, is_product=True)
 
 
@@ -137,8 +139,8 @@ def _step(node: Node, *operands: Node) -> Node:
 
 def recur_shapes(cell: Cell, length: Index, state: Sequence[Shape]) -> list[Shape]:
     """Of the results, given those of the state's parts."""
-    rows = [state[0], *state, *[state[-1]] * cell.saved]
-    return [*state, *((length, *row) for row in rows)]
+    stacks = [(length, *part[1:]) for part in state]
+    return [*state, stacks[0], *stacks, *[stacks[-1]] * cell.saved]
 
 
 class _Operands(NamedTuple):
@@ -171,7 +173,8 @@ def _check_recur(node: Node, *operands: Node) -> None:
     x, inward, state, _, weights = _Operands.of(how, operands)
     require(len(weights) - how.biased in (1, 2), f"has {len(operands)} operands")
     require_alike(x, *inward, *state, *weights)
-    (batch, width), hidden = sizes_of(state[-1]), sizes_of(state[0])[1]
+    (passes, batch, width), hidden = sizes_of(state[-1]), sizes_of(state[0])[2]
+    require(how.number < passes, f"the state has no row {how.number}")
     rows = CELLS[how.cell].gates * width
     require(x.rank == 3 and sizes_of(x)[1] == batch, "the input does not fit the state")
     matrices = [(rows, sizes_of(x)[2]), (rows, hidden)]
@@ -183,6 +186,14 @@ def _check_recur(node: Node, *operands: Node) -> None:
 def _with_fixed_widths(x: Node, count: int) -> Node:
     """Two models' widths would become symbols, and lose the relations between them."""
     return reshape(x, (*x.shape[:-count], *map(fixed, x.shape[-count:])))
+
+
+def _own_row(how: Recurrent, part: Node) -> Node:
+    return reshape(build.narrow(part, 0, extent(how.number), 1), part.shape[1:])
+
+
+def _with_own_row(how: Recurrent, part: Node, row: Node) -> Node:
+    return where(build.positions(part.shape, 0).equals(how.number), row, part)
 
 
 def _as_loop(how: Recurrent, given: _Operands) -> Node:
@@ -204,7 +215,7 @@ def _as_loop(how: Recurrent, given: _Operands) -> Node:
             state = [where(is_running, new, old) for new, old in zip(state, before, strict=True)]
         return [*state, state[0], *before, *saved]
 
-    carried = [_with_fixed_widths(part, 1) for part in given.state]
+    carried = [_with_fixed_widths(_own_row(how, part), 1) for part in given.state]
     scanned = [_with_fixed_widths(linear(given.x, *given.inward), 1), *given.mask]
     invariant = [_with_fixed_widths(x, x.rank) for x in given.weights]
     return scan(turn, carried, scanned, invariant, how.reverse)[0].operands[0]
@@ -212,7 +223,10 @@ def _as_loop(how: Recurrent, given: _Operands) -> Node:
 
 @expansion(RECUR)
 def _recur(node: Node, *operands: Node) -> Node:
-    made = build.results(_as_loop(node.attribute, _Operands.of(node.attribute, operands)))
+    given = _Operands.of(how := node.attribute, operands)
+    made = [*build.results(_as_loop(how, given))]
+    for n, part in enumerate(given.state):
+        made[n] = _with_own_row(how, part, made[n])
     return build.tuple_of(map(reshape, made, (x.shape for x in types_of(node))))
 
 
@@ -221,7 +235,11 @@ def _recur_vjp(grads: Gradients, outs: Sequence[Node], how: Recurrent, *nodes: N
     """The loop's own, from the results at hand, and then that of the input's product."""
     given = _Operands.of(how, nodes)
     loop, parts = _as_loop(how, given), len(given.state)
-    found = [*derivative[LOOP](grads, outs, loop.attribute, *loop.operands)]
+    seeds = [*(grad and _own_row(how, grad) for grad in grads[:parts]), *grads[parts:]]
+    made = [*(_own_row(how, out) for out in outs[:parts]), *outs[parts:]]
+    found = [*derivative[LOOP](seeds, made, loop.attribute, *loop.operands)]
+    for n, part in enumerate(given.state):
+        found[n] = _with_own_row(how, grads[n] or build.zeros_like(part), found[n])
     grad = build.as_matrix(found.pop(parts))
     of_x = reshape(matmul(grad, given.inward[0], how.tf32), given.x.shape)
     of_weight = matmul(build.transpose(grad), build.as_matrix(given.x), how.tf32)

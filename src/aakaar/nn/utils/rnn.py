@@ -11,8 +11,8 @@ from aakaar.frontend.core import arguments
 from aakaar.frontend.namespaces import publish_definitions
 from aakaar.frontend.ops import creation, joining
 from aakaar.frontend.tensor_class import Tensor
-from aakaar.ir.arrays import Array
 from aakaar.ir.dtypes import int64
+from aakaar.nn.utils.packing import Packing
 
 
 class _Fields(NamedTuple):
@@ -45,19 +45,6 @@ class PackedSequence(_Fields):
         indices = (x if x is None else x.to(data.device) for x in self[2:])
         return PackedSequence(data, self.batch_sizes, *indices)
 
-    def _refilled(self, padded: Tensor) -> PackedSequence:
-        """The rows of a (steps, sequences, ...) tensor, for sequences as long as these."""
-        places = _places(self.batch_sizes, self.sorted_indices, padded)
-        return self._replace(data=padded.flatten(0, 1).index_select(0, places))
-
-
-def _places(batch_sizes: Tensor, order: Tensor | None, like: Tensor) -> Tensor:
-    """For each packed row, its position among the (step, sequence) pairs of the padded batch."""
-    sizes: Array = batch_sizes.to_numpy()
-    steps, ranks = np.nonzero(np.arange(sizes[0]) < sizes[:, None])
-    firsts, columns = (creation.tensor(x, device=like.device) for x in (steps * sizes[0], ranks))
-    return firsts + (columns if order is None else order[columns])
-
 
 def pack_padded_sequence(
     input: Tensor,
@@ -69,19 +56,19 @@ def pack_padded_sequence(
     name, counts = "pack_padded_sequence", creation.as_tensor(lengths, int64).to_numpy()
     if arguments.tensor_argument(name, input).ndim < 2 or not counts.size:
         raise RuntimeError(f"{name}: expected steps and sequences, not a tensor of {input.shape}")
-    padded = input.transpose(0, 1) if batch_first else input
-    steps, batch = padded.shape[:2]
+    steps, batch = input.shape[1::-1] if batch_first else input.shape[:2]
     if counts.shape != (batch,) or counts.min() < 1 or counts.max() > steps:
         raise RuntimeError(
             f"{name}: expected {batch} lengths from 1 to {steps}, not {counts.tolist()}"
         )
     if enforce_sorted and (np.diff(counts) > 0).any():
         raise RuntimeError(f"{name}: the lengths must not increase, unless enforce_sorted=False")
-    sizes = (counts > np.arange(counts.max())[:, None]).sum(1)
     order = np.argsort(-counts, kind="stable")
+    is_running = counts[order] > np.arange(counts.max())[:, None]
+    data = Packing(is_running, order).packed(input, batch_first)
     orders = () if enforce_sorted else (order, order.argsort())
     indices = (creation.tensor(x, device=input.device) for x in orders)
-    return PackedSequence(input, creation.tensor(sizes), *indices)._refilled(padded)
+    return PackedSequence(data, creation.tensor(is_running.sum(1)), *indices)
 
 
 def pad_packed_sequence(
@@ -91,20 +78,16 @@ def pad_packed_sequence(
     total_length: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The padded batch, in its first order, and the lengths."""
-    data, batch_sizes, order, back = sequence
-    sizes = batch_sizes.to_numpy()
-    steps, batch = len(sizes) if total_length is None else total_length, int(sizes[0])
-    if steps < len(sizes):
-        raise ValueError(
-            f"pad_packed_sequence: total_length is {steps}, but a sequence has {len(sizes)} steps"
-        )
-    padded = data.new_full((steps * batch, *data.shape[1:]), padding_value)
-    padded = padded.index_copy(0, _places(batch_sizes, order, data), data)
-    padded = padded.unflatten(0, (steps, batch))
-    lengths = (sizes > np.arange(batch)[:, None]).sum(1)
-    if batch_first:  # PyTorch copies the transpose only to put the batch back in order
-        padded = padded.transpose(0, 1) if back is None else padded.transpose(0, 1).contiguous()
-    return padded, creation.tensor(lengths if back is None else lengths[back.to_numpy()])
+    name, back = "pad_packed_sequence", sequence.unsorted_indices
+    packing = Packing.of(name, *sequence[:3])
+    longest, lengths = len(packing.is_running), packing.is_running.sum(0)
+    if (steps := longest if total_length is None else total_length) < longest:
+        raise ValueError(f"{name}: total_length is {steps}, but a sequence has {longest} steps")
+    if back is not None:
+        padded = packing.padded(sequence.data, steps, padding_value, batch_first)
+        return padded, creation.tensor(lengths[back.to_numpy()])
+    padded = packing.padded(sequence.data, steps, padding_value)  # in PyTorch's strides
+    return padded.transpose(0, 1) if batch_first else padded, creation.tensor(lengths)
 
 
 def pad_sequence(
