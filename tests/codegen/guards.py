@@ -170,7 +170,7 @@ class _Executable(BoundPlan):
                 scratch.append(memory)
 
         pointers = [placed[key][1] for key in order] + [status_address] * (step.check is not None)
-        sizes = [symbols[name] for name in function.symbols]
+        sizes = [symbols.get(name, name) for name in function.symbols]
         words = [np.array(pointers, np.int64), *scalars, np.array(sizes, np.int64)]
         arguments = sandbox.put(ARGUMENTS_SLOT, b"".join(map(bytes, words)))
         tasks = ix.evaluate(function.tasks, symbols)

@@ -104,3 +104,10 @@ def test_many_sequences_are_padded(torch, batch_first, side):
     found = pad_sequence([make(x) for x in arrays], batch_first, -1.5, side)
     assert_equal(found, expected.numpy(), "float32")
     assert found.stride() == expected.stride()
+
+
+def test_a_split_takes_more_sizes_than_a_tensor_has_dimensions():
+    sizes = [n % 3 for n in range(100)]
+    pieces = make(counting(sum(sizes))).split(sizes)
+    assert [len(x) for x in pieces] == sizes
+    assert_equal(aakaar.cat(pieces), counting(sum(sizes)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from aakaar.compiler.backend import Backend
@@ -14,6 +14,7 @@ from aakaar.ir.kernel import Kernel
 from aakaar.ir.loops import Program
 from aakaar.ir.plan import Plan
 from aakaar.ir.summaries import title
+from aakaar.passes.families import find_families
 from aakaar.runtime.bound import LoadedKernel
 from aakaar.runtime.counters import counters
 from aakaar.runtime.timeline import phase
@@ -42,24 +43,37 @@ def compile_kernel(kernel: Kernel, backend: Backend, options: Options) -> tuple[
 @collector_paused()
 def link(plan: Plan, backend: Backend, options: Options) -> dict[str, LoadedKernel]:
     """The machine code for each of the kernels' names."""
-    kernels: dict[str, LoadedKernel] = {}
-    started: deque[tuple[str, object, Program, Callable[[], tuple[Any, bool]]]] = deque()
+    kernels = {launch.name: launch.kernel for launch in plan.launches}
+    members = find_families(kernels, backend.target, backend.tuning)
+    kernels |= {name: member.general for name, member in members.items()}
+    keys = {name: (str(x), backend, backend.tuning(x)) for name, x in kernels.items()}
+    loaded = _load({keys[name]: kernel for name, kernel in kernels.items()}, backend, options)
+    return {
+        name: loaded[key].with_sizes(members[name].sizes) if name in members else loaded[key]
+        for name, key in keys.items()
+    }
+
+
+def _load(
+    kernels: Mapping[Hashable, Kernel], backend: Backend, options: Options
+) -> dict[Hashable, LoadedKernel]:
+    loaded: dict[Hashable, LoadedKernel] = {}
+    started: deque[tuple[Hashable, Program, Callable[[], tuple[Any, bool]]]] = deque()
 
     def finish_oldest() -> None:
-        name, key, program, wait = started.popleft()
+        key, program, wait = started.popleft()
         code, was_compiled = wait()
         counters.kernels_compiled += was_compiled
-        kernels[name] = _kernels.put(key, LoadedKernel.of(program, code))
+        loaded[key] = _kernels.put(key, LoadedKernel.of(program, code))
 
-    for name, kernel in {launch.name: launch.kernel for launch in plan.launches}.items():
-        key = (str(kernel), backend, backend.tuning(kernel))
-        if (loaded := _kernels.get(key)) is not None:
-            kernels[name] = loaded
+    for key, kernel in kernels.items():
+        if (found := _kernels.get(key)) is not None:
+            loaded[key] = found
             continue
         program, source = compile_kernel(kernel, backend, options)
         if len(started) >= UNDER_WAY * get_num_threads():
             finish_oldest()
-        started.append((name, key, program, backend.load_soon(source, title(kernel))))
+        started.append((key, program, backend.load_soon(source, title(kernel))))
     while started:
         finish_oldest()
-    return kernels
+    return loaded

@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 from aakaar.ir.dtypes import Number
-from aakaar.ir.index import Index, evaluate
+from aakaar.ir.index import Index, Symbol, evaluate, of, substitute
 from aakaar.ir.kernel import Kernel
 from aakaar.ir.loops import THREADS, Program
 from aakaar.ir.plan import (
@@ -47,7 +47,7 @@ class LoadedKernel(NamedTuple):
     """A kernel's loaded code, and what its loop program asks of a launch."""
 
     code: Any
-    symbols: tuple[str, ...]
+    symbols: tuple[Word, ...]  # each one's name, or its value if the plan has no such symbol
     tasks: Index
     scratch_bytes: Index
     block_threads: int
@@ -58,6 +58,15 @@ class LoadedKernel(NamedTuple):
         symbols = tuple(symbol.name for symbol in program.symbols)
         block = program.block_threads, program.shared_bytes
         return cls(code, symbols, program.tasks, program.scratch_bytes, *block)
+
+    def with_sizes(self, sizes: Mapping[str, int | Symbol]) -> LoadedKernel:
+        """The same code, with numbers or other symbols for some of its symbols."""
+        values = {name: x if isinstance(x, int) else of(x) for name, x in sizes.items()}
+        return self._replace(
+            symbols=tuple(sizes.get(x, x) if isinstance(x, str) else x for x in self.symbols),
+            tasks=substitute(self.tasks, values),
+            scratch_bytes=substitute(self.scratch_bytes, values),
+        )
 
 
 class Signature(NamedTuple):

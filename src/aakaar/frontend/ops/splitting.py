@@ -32,7 +32,9 @@ def split(
 ) -> tuple[Tensor, ...]:
     """Views along `dim`: of one size and then what is left, or of each size in a list."""
     extent, whole = _extent("split", tensor, dim), handle.view_of(tensor)
-    sizes = arguments.shape_argument("split", (split_size_or_sections,))
+    sizes = arguments.integers("split", (split_size_or_sections,))
+    if any(size < 0 for size in sizes):
+        raise RuntimeError(f"split: the sizes {sizes} include a negative size")
     if not isinstance(split_size_or_sections, tuple | list) and sizes[0]:
         count, rest = divmod(extent, sizes[0])
         sizes = sizes * count + (rest,) * (rest > 0 or not count)
