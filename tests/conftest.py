@@ -30,6 +30,9 @@ def pytest_addoption(parser):
         help="run the gpu tests on an emulated CUDA driver, in both warp orders",
     )
     parser.addoption(
+        "--op-by-op", action="store_true", help="run every graph from plans of one op each"
+    )
+    parser.addoption(
         "--guard", choices=NAMED, help="run CPU kernels for this target, between guard pages"
     )
     parser.addoption(
@@ -94,14 +97,15 @@ def device(request, monkeypatch):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_cache_and_verifiers(tmp_path_factory):
+def _private_cache_and_verifiers(tmp_path_factory, pytestconfig):
     this_run = tmp_path_factory.getbasetemp()
     if "PYTEST_XDIST_WORKER" in os.environ:  # workers share it, so that a kernel compiles once
         this_run = this_run.parent
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AAKAAR_CACHE_DIR", str(this_run / "kernels"))
         patch.delenv("AAKAAR_DEBUG", raising=False)
-        patch.setattr(type(settings.current), "options", settings.Options(verify=True))
+        options = settings.Options(verify=True, op_by_op=pytestconfig.getoption("op_by_op") or None)
+        patch.setattr(type(settings.current), "options", options)
         yield
 
 

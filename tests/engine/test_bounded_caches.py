@@ -6,7 +6,7 @@ from engine.harness import counted, given
 
 from aakaar.compiler import linking
 from aakaar.compiler.bounded import BoundedCache
-from aakaar.engine import plans
+from aakaar.engine import plans, variants
 from aakaar.runtime.cpu.toolchain import Library
 from support.reference import assert_equal, read
 
@@ -35,7 +35,7 @@ def linked_kernels():
 
 
 def test_evicted_plans_let_go_of_their_code_and_are_built_again(monkeypatch):
-    for module in (plans, linking):
+    for module in (plans, variants, linking):
         for name in [name for name, x in vars(module).items() if isinstance(x, BoundedCache)]:
             monkeypatch.setattr(module, name, BoundedCache(2))
     x = given(5, dtype="int32")

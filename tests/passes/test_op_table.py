@@ -16,6 +16,7 @@ from aakaar.rules.loops import DETACH
 from aakaar.rules.reductions import SQUARED_DEVIATIONS
 from aakaar.rules.registry import expansion
 from aakaar.rules.scans import RECURRENCE
+from aakaar.rules.views import STORED
 from support.reference import make
 
 UNARY = "neg abs floor ceil round trunc sign sqrt rsqrt exp log log1p tanh erf sin cos relu sigmoid"
@@ -91,6 +92,7 @@ def test_every_op_is_reachable(monkeypatch):
     # An extent needs a size symbol, which only a plan for varying sizes has.
     # Autodiff makes gradients of weights and of attention, and a recurrence, which it then expands.
     # Only expansions sum squared deviations. Only a loop's body detaches.
+    # Only passes say how a value is stored.
     # An example is gone by the time that vmap returns.
     # A tuple only carries a rule's results within a pass.
     unseen = (
@@ -100,6 +102,7 @@ def test_every_op_is_reachable(monkeypatch):
         RECURRENCE,
         SQUARED_DEVIATIONS,
         DETACH,
+        STORED,
         ops.EXAMPLE,
         ops.TUPLE,
     )

@@ -14,6 +14,7 @@ from aakaar.ir.plan import Plan
 from aakaar.ir.target import Target
 from aakaar.runtime.bound import BoundPlan, LoadedKernel, Signature
 from aakaar.runtime.cpu.team import Team
+from aakaar.runtime.linked import Linkage, LinkedPlan
 
 
 class Backend(ABC):
@@ -52,6 +53,10 @@ class Backend(ABC):
     def bind(
         self, plan: Plan, kernels: Mapping[str, LoadedKernel], signature: Signature, team: Team
     ) -> BoundPlan: ...
+
+    def link(self, linkage: Linkage) -> BoundPlan:
+        """One plan that calls others of this back end."""
+        return LinkedPlan(linkage)
 
     def run_on(self, stream: int, run: Callable[[], list[Strided]]) -> list[Strided]:
         """Make a call whose work is ordered as if it were on another library's stream."""

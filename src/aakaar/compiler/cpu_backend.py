@@ -8,6 +8,7 @@ from typing import Any
 from aakaar.codegen.cpu import emitter, lowering
 from aakaar.codegen.cpu.target import CpuTarget
 from aakaar.compiler.backend import Backend
+from aakaar.compiler.settings import get_num_threads
 from aakaar.ir.arrays import Array
 from aakaar.ir.kernel import Kernel
 from aakaar.ir.loops import Program
@@ -16,7 +17,9 @@ from aakaar.runtime.bound import BoundPlan, LoadedKernel, Signature
 from aakaar.runtime.buffers import Buffer, capacity_for
 from aakaar.runtime.cpu import code, runner, toolchain
 from aakaar.runtime.cpu.executable import Executable
+from aakaar.runtime.cpu.linked import LinkedExecutable
 from aakaar.runtime.cpu.team import Team
+from aakaar.runtime.linked import Linkage
 
 
 class CpuBackend(Backend):
@@ -50,6 +53,9 @@ class CpuBackend(Backend):
 
     def allocate(self, nbytes: int) -> Buffer:
         return Buffer(capacity_for(nbytes))
+
+    def link(self, linkage: Linkage) -> BoundPlan:
+        return LinkedExecutable(linkage, Team(get_num_threads()))
 
     def store(self, array: Array) -> Buffer:
         buffer = Buffer(capacity_for(array.nbytes))

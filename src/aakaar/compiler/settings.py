@@ -15,6 +15,7 @@ class Options(NamedTuple):
     check_nan: bool = False
     interpret: bool = False  # run the reference interpreter in place of generated code
     verify: bool = False  # check each IR that a pass or a schedule gives
+    op_by_op: bool | None = None  # for every graph or for none, if not as `tiering` decides
     deterministic: bool = False  # set by `options_for` alone
     donates_in_pairs: bool = False  # a donated input goes only to the output at its own position
     tf32_products: bool = False  # read by an importer, whose graph does not say

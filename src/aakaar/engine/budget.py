@@ -51,7 +51,7 @@ def _refresh_depths(root: Pending) -> None:
     if node.depth >= below:
         return  # the deepest chain is all still pending
     trace = Trace([root])
-    for node in map(trace.nodes.__getitem__, trace.order()):
+    for node in map(trace.nodes.__getitem__, trace.order):
         if node.operands:
             node.depth = max(map(_depth, node.operands)) + (node.op.kind is not Kind.VIEW)
 
@@ -94,7 +94,7 @@ def watch_memory() -> None:
 
 def _hoarders() -> list[Pending]:
     trace = Trace(cells.all_pending())
-    nodes, outside = trace.nodes, trace.outside_references()
+    nodes, outside = trace.nodes, trace.outside_references
     orphans = {n: nodes[n].nbytes for n in trace.numbers(ops.INPUT) if outside[n] == 0}
     if sum(orphans.values()) < GROWTH_BYTES // 2:
         return []

@@ -9,9 +9,10 @@ from functools import partial
 
 from aakaar.compiler import settings
 from aakaar.engine import cells, interrupts
+from aakaar.engine.binding import Binding
 from aakaar.engine.failures import Unconfirmed, fail, undo
 from aakaar.engine.pending import CPU, SEEN, WRITE, Pending
-from aakaar.engine.plans import Binding, bind
+from aakaar.engine.plans import bind
 from aakaar.engine.trace import Trace
 from aakaar.ir import ops
 from aakaar.ir.ops import Kind
@@ -76,7 +77,7 @@ def give_up_any_step(roots: list[Pending], is_of_step: bool = False) -> None:
     that the roots are the gradients for a step that is yet to be recorded.
     """
     trace = Trace(roots)
-    nodes = [trace.nodes[number] for number in trace.order()]
+    nodes = [trace.nodes[number] for number in trace.order]
     step = {node for node in nodes if node.op.kind is Kind.OPTIMIZER}
     if not (step or is_of_step):
         return

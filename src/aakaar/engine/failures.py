@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from aakaar.engine import cells, pending
+from aakaar.engine.binding import Binding
 from aakaar.engine.pending import FAILED, RETURNED, WRITE, Pending
-from aakaar.engine.plans import Binding
 from aakaar.engine.trace import Trace
 from aakaar.ir import ops
 from aakaar.ir.ops import Kind
@@ -28,7 +28,7 @@ def undo(causes: set[Pending], roots: Iterable[Pending]) -> None:
     that depends on them raises again if it is read.
     """
     trace = Trace([*roots, *cells.all_pending()])
-    nodes = [trace.nodes[number] for number in trace.order()]
+    nodes = [trace.nodes[number] for number in trace.order]
     spoiled = _dependents(causes, nodes)
     if any(node.op.kind is Kind.OPTIMIZER for node in spoiled):
         spoiled = _dependents(causes | {n for n in nodes if n.op.kind is Kind.OPTIMIZER}, nodes)

@@ -12,7 +12,7 @@ from aakaar.ir.function import Function
 from aakaar.ir.graph import Node
 from aakaar.rules.launches import GRID
 
-_LABELLED = (ops.CHECK, GRID)
+LABELLED = (ops.CHECK, GRID)
 
 
 class Abstraction(NamedTuple):
@@ -37,7 +37,7 @@ def abstract(
     """The function that computes these nodes. Going depth first keeps related work together."""
     made: dict[Pending, Node] = {}
     inputs, scalars, checks = list[Pending](), list[Pending](), list[Pending]()
-    numbered = {ops.INPUT: inputs, ops.SCALAR: scalars, **dict.fromkeys(_LABELLED, checks)}
+    numbered = {ops.INPUT: inputs, ops.SCALAR: scalars, **dict.fromkeys(LABELLED, checks)}
     waiting = [(output, False) for output in reversed(outputs)]
     while waiting:
         node, is_ready = waiting.pop()

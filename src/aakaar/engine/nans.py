@@ -17,10 +17,10 @@ from aakaar.compiler import settings
 from aakaar.compiler.backends import backend_for
 from aakaar.compiler.compiled import CompiledFunction
 from aakaar.compiler.pipeline import to_primitives
+from aakaar.engine.binding import Binding
 from aakaar.engine.failures import undo
 from aakaar.engine.functions import Abstraction, abstract
 from aakaar.engine.pending import Pending
-from aakaar.engine.plans import Binding
 from aakaar.ir import build, ops
 from aakaar.ir.arrays import from_storage, storage_type
 from aakaar.ir.dtypes import float32, int32

@@ -46,7 +46,7 @@ class Sizer:
     """Finds the bulky nodes of any trace that has this one's structure, without another walk."""
 
     def __init__(self, trace: Trace) -> None:
-        nodes, operands, outside = trace.nodes, trace.operands(), trace.outside_references()
+        nodes, operands, outside = trace.nodes, trace.operands, trace.outside_references
         self._real, self._held = [], []  # the size of a real tensor is not a broadcast's doing
         for number, node in enumerate(nodes):
             if number < trace.root_count or node.op.creates or node.op.kind in _COSTLY:
@@ -64,7 +64,9 @@ class Sizer:
         )
 
 
-def _user_references(trace: Trace, outside: list[int], operands: list[list[int]]) -> list[int]:
+def _user_references(
+    trace: Trace, outside: list[int], operands: Sequence[Sequence[int]]
+) -> list[int]:
     counts = list(outside)
     for number, node in enumerate(trace.nodes):
         if node.state & SAVED:
@@ -73,12 +75,12 @@ def _user_references(trace: Trace, outside: list[int], operands: list[list[int]]
     return counts
 
 
-def retain(trace: Trace, keep_all: bool = False) -> Retention:
-    nodes, operands, order = trace.nodes, trace.operands(), trace.order()
-    outside = trace.outside_references()
+def retain(trace: Trace, keep_all: bool = False, bulky: Bulky | None = None) -> Retention:
+    nodes, operands, order = trace.nodes, trace.operands, trace.order
+    outside = trace.outside_references
     by_user = _user_references(trace, outside, operands)
     keep_all = keep_all or any(node.state & SEEN or node.op in _KEEPING_ALL for node in nodes)
-    oversized, large_bases = Sizer(trace).find_bulky(nodes)
+    oversized, large_bases = bulky or Sizer(trace).find_bulky(nodes)
 
     costly, has_data = [False] * len(nodes), [False] * len(nodes)
     for number in order:

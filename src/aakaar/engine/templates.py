@@ -13,6 +13,7 @@ A template is a guess, and is checked against every size of each graph that woul
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -26,6 +27,7 @@ Shapes = tuple[tuple[int, ...], ...]  # of each node of a graph
 Series = tuple[int, ...]  # one size, in each run
 
 
+@functools.lru_cache(maxsize=4096)
 def structure_of(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple([min(extent, 2) for extent in shape])
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
+from functools import cached_property
 
 from aakaar.engine.pending import Pending
 from aakaar.ir import ops
@@ -46,63 +47,66 @@ class Trace:
     results are worth keeping, and which inputs may be overwritten.
     """
 
-    __slots__ = ("edges", "nodes", "references", "root_count", "shapes", "structure")
-
     def __init__(self, roots: Iterable[Pending]) -> None:
         self.nodes, self.root_count, self.edges = _walk(roots)
         self.references = raw_counts(self.nodes)
         self.shapes = tuple([node.shape for node in self.nodes])
+        self.ops = tuple([node.op for node in self.nodes])
         # By columns: a tuple for each node would set off the garbage collector.
         self.structure: Hashable = (
             self.root_count,
             self.edges,
             self.references,
-            tuple([node.op for node in self.nodes]),
+            self.ops,
             tuple([node.dtype for node in self.nodes]),
             tuple([node.attribute for node in self.nodes]),
             tuple([node.state for node in self.nodes]),
         )
 
     def numbers(self, op: Op) -> list[int]:
-        return [number for number, node in enumerate(self.nodes) if node.op is op]
+        if op not in self._kinds:
+            return []
+        return [number for number, own in enumerate(self.ops) if own is op]
 
-    def operands(self) -> list[list[int]]:
-        lists: list[list[int]] = [[]]
-        for edge in self.edges:
-            if edge == _END:
-                lists.append([])
-            else:
-                lists[-1].append(edge)
-        return lists[:-1]
+    @cached_property
+    def _kinds(self) -> set[Op]:
+        return set(self.ops)
 
+    @cached_property
+    def operands(self) -> list[tuple[int, ...]]:
+        edges, start, lists = self.edges, 0, []
+        for _ in self.nodes:
+            end = edges.index(_END, start)
+            lists.append(edges[start:end])
+            start = end + 1
+        return lists
+
+    @cached_property
     def outside_references(self) -> list[int]:
         """How many references each node has from anything but the nodes of this trace."""
-        counts = [count - LISTED_ONLY for count in self.references]
+        counts = [count - LISTED_ONLY for count in self.references] + [0]
         for edge in self.edges:
-            if edge != _END:
-                counts[edge] -= 1
-        return counts
+            counts[edge] -= 1  # each _END goes to the spare count
+        return counts[:-1]
 
+    @cached_property
     def order(self) -> list[int]:
         """Every node after its operands, depth first, which keeps related work together."""
-        remaining = [iter(operands) for operands in self.operands()]
-        entered = [False] * len(self.nodes)
-        order = []
-        for root in range(len(self.nodes)):
-            path = [] if entered[root] else [root]
-            entered[root] = True
-            while path:
-                operand = next((n for n in remaining[path[-1]] if not entered[n]), None)
-                if operand is None:
-                    order.append(path.pop())
-                else:
-                    entered[operand] = True
-                    path.append(operand)
+        operands, is_entered, order = self.operands, [False] * len(self.nodes), []
+        waiting = list(reversed(range(len(self.nodes))))
+        while waiting:
+            number = waiting.pop()
+            if number < 0:
+                order.append(~number)
+            elif not is_entered[number]:
+                is_entered[number] = True
+                waiting.append(~number)
+                waiting += operands[number][::-1]
         return order
 
     def totals(self, weights: Mapping[int, int]) -> list[int]:
         """For each node, the weights of the nodes that it needs, counted once a path but capped."""
-        totals, operands, cap = [0] * len(self.nodes), self.operands(), sum(weights.values())
-        for n in self.order():
+        totals, operands, cap = [0] * len(self.nodes), self.operands, sum(weights.values())
+        for n in self.order:
             totals[n] = min(cap, weights.get(n, 0) + sum(totals[x] for x in set(operands[n])))
         return totals

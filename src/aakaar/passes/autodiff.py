@@ -22,7 +22,7 @@ from aakaar.passes.loop_gradients import loop_vjp
 from aakaar.rules.loops import LOOP, has_gradient
 from aakaar.rules.reductions import sum_to
 from aakaar.rules.registry import Gradients, derivative, expand, formula
-from aakaar.rules.tape import TapeEntry
+from aakaar.rules.tape import TapeEntry, much_sliced
 
 # The gradients so far, each by what stands for its value: a node, or a position on a tape. A result
 # of a tuple goes by the pair of that and its number.
@@ -41,7 +41,7 @@ def _play_tape(request: Node) -> Node:
     """The gradient of each leaf on the tape, in the tape's order."""
     values = request.operands
     totals: Totals = {0: values[0]}
-    leaves = []
+    leaves, sliced = [], much_sliced(request.attribute)
     for number, entry in enumerate(map(TapeEntry._make, request.attribute)):
         if entry.op is ops.INPUT:
             leaves.append(totals.get(number) or values[entry.values[0]])
@@ -50,8 +50,13 @@ def _play_tape(request: Node) -> Node:
         operands, saved = others[: len(entry.parents)], others[len(entry.parents) :]
         forward = Node(entry.op, out.dtype, out.shape, tuple(operands), entry.attribute)
         totals.setdefault(number, out)  # for a further root
-        grads, held = _of(totals, number, forward), build.tuple_of(saved) if saved else out
-        _accumulate(totals, entry.parents, forward, _pull_back(forward, held, grads))
+        if entry.op is ops.SLICE and (parent := entry.parents[0]) in sliced:
+            total = totals.get(parent) or build.zeros_like(operands[0])
+            target = build.viewed(build.place(total), [forward])
+            totals[parent] = build.update(total, target, totals[number], add=True)
+        else:
+            grads, held = _of(totals, number, forward), build.tuple_of(saved) if saved else out
+            _accumulate(totals, entry.parents, forward, _pull_back(forward, held, grads))
         if out.origin is not None:
             made = (totals[parent] for parent in entry.parents if parent in totals)
             hand_on(Origin(entry.op, out.origin.lines, is_gradient=True), made)

@@ -28,6 +28,7 @@ from aakaar.rules.convolution import (
     channels_first,
     channels_last,
 )
+from aakaar.rules.views import AS_RESULT, STORED
 from aakaar.rules.writes import CAT
 
 _CONVOLUTIONS = (CONVOLVE, CONVOLVE_TRANSPOSED)
@@ -57,9 +58,19 @@ def _folds_tokens(node: Node) -> bool:
 
 
 def keep_channels_last(function: Function, target: Target) -> Function:
-    if not any(node.op.attribute is Convolution for node in function.nodes):
-        return function
-    moved: dict[Node, Node] = {}  # the same values with the channels last
+    return _moved(function, target)[0]
+
+
+def outputs_with_channels_last(function: Function, target: Target) -> list[bool]:
+    function, moved = _moved(function, target)
+    return [output in moved for output in function.outputs]
+
+
+def _moved(function: Function, target: Target) -> tuple[Function, dict[Node, Node]]:
+    """With the function comes, for some of its nodes, the same value with the channels last."""
+    moved: dict[Node, Node] = {}
+    if not any(x.op.attribute is Convolution or x.op is STORED for x in function.nodes):
+        return function, moved
 
     def rule(node: Node) -> Node:
         if node.op.attribute is Convolution:
@@ -67,7 +78,11 @@ def keep_channels_last(function: Function, target: Target) -> Function:
             how = node.attribute._replace(target=target, tf32=tf32)
             node = Node(node.op, node.dtype, node.shape, node.operands, how)
         if node.op in _CONVOLUTIONS:
-            moved[node] = channels_last(node)
+            image = build.like(STORED, channels_last(node), attribute=AS_RESULT)
+            node = channels_first(image)
+            moved[node] = image
+        elif node.op is STORED and node.attribute != AS_RESULT:
+            return node.operands[0]
         elif _holds_channels_last(node):
             moved[node] = node.operands[0]  # the program itself keeps the channels last
         elif _folds_tokens(node):
@@ -86,7 +101,7 @@ def keep_channels_last(function: Function, target: Target) -> Function:
             return node.with_operands([build.dense(node.operands[0])])
         return node
 
-    return function.rewrite(rule)
+    return function.rewrite(rule), moved
 
 
 def _with_channels_last(node: Node, moved: MutableMapping[Node, Node]) -> Node | None:

@@ -5,6 +5,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from aakaar.ir import ops
@@ -13,6 +15,8 @@ from aakaar.ir.ops import Op
 from aakaar.ir.primitives import is_tuple, result_types, shape_rule, types_of
 from aakaar.ir.requirements import require, require_type
 from aakaar.ir.sizes import Shape
+
+FEW_SLICES = 8
 
 
 @shape_rule(ops.RESULT)
@@ -38,6 +42,15 @@ class TapeEntry(NamedTuple):
     attribute: Any
     values: tuple[int, ...]
     parents: tuple[int | None, ...]
+
+
+def much_sliced(tape: Iterable[tuple[Any, ...]]) -> set[int]:
+    """The entries of which many slices are taken, as by a loop over a tensor's rows.
+
+    Their slices' gradients are added in place, since each would take a whole tensor to pad.
+    """
+    counts = Counter([parents[0] for op, _, _, parents in tape if op is ops.SLICE])
+    return {entry for entry, count in counts.items() if count > FEW_SLICES}
 
 
 @result_types(ops.BACKWARD)

@@ -27,6 +27,9 @@ from aakaar.rules.batch import Batch, batching, folded, on_whole_operands, point
 from aakaar.rules.registry import Gradients, derivative, expansion
 
 PICK = Op("pick", Kind.COMPOSITE, Axis, is_linear=True)  # x, positions. Gathers one element a row
+# x. Hides the views that made x from the rules that look at how an operand lies in memory
+STORED = Op("stored", Kind.COMPOSITE, str, is_linear=True)
+AS_INPUT, AS_RESULT, CHANNELS_LAST = "input", "result", "channels last"  # how x is stored
 
 
 @shape_rule(ops.RESHAPE)
@@ -169,6 +172,11 @@ def _gather_batched(batch: Batch, node: Node, x: Node, at: Node) -> Node:
         return batch.same_op(node, batch.forms[x], batch.whole(at))
     axis: int = node.attribute
     return unfolded(build.gather(x, axis, folded(batch.forms[at], axis)), axis, batch, at.shape)
+
+
+@expansion(STORED)
+def _stored(node: Node, x: Node) -> Node:
+    return x
 
 
 @expansion(PICK)

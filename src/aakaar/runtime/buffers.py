@@ -102,7 +102,7 @@ class Buffer:
     Each buffer has a finalizer of its own that runs no Python, in which a Ctrl-C would be lost.
     """
 
-    __slots__ = ("__del__", "address", "block", "capacity", "prepared")
+    __slots__ = ("__del__", "__weakref__", "address", "block", "capacity", "prepared")
 
     def __init__(self, capacity: int) -> None:
         """`capacity` comes from `capacity_for`."""

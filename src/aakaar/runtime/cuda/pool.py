@@ -33,7 +33,7 @@ LEAST_BOUND = 32 << 20  # bytes, as the driver's heap grows in steps of this siz
 class DeviceBuffer:
     """Memory that returns to its GPU's pool when the last reference goes."""
 
-    __slots__ = ("__del__", "address", "capacity", "gpu")
+    __slots__ = ("__del__", "__weakref__", "address", "capacity", "gpu")
 
     def __init__(self, pool: Pool, address: int, capacity: int) -> None:
         self.address = address
@@ -45,7 +45,7 @@ class DeviceBuffer:
 class BorrowedOnDevice:
     """Another library's memory, which `owner` keeps alive. Its address is aligned as ours are."""
 
-    __slots__ = ("address", "is_writable", "owner")
+    __slots__ = ("__weakref__", "address", "is_writable", "owner")
 
     def __init__(self, address: int, owner: object, is_writable: bool) -> None:
         self.address, self.owner, self.is_writable = address, owner, is_writable

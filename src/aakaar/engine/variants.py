@@ -1,0 +1,67 @@
+"""The compiled forms of a function: the first for its own sizes, and later ones with symbols."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, cast
+
+from aakaar.compiler import settings
+from aakaar.compiler.backends import backend_for
+from aakaar.compiler.bounded import BoundedCache
+from aakaar.compiler.compiled import CompiledFunction
+from aakaar.compiler.pipeline import to_primitives
+from aakaar.engine import builds
+from aakaar.engine.templates import Shapes, Template, structure_of
+from aakaar.ir import ops
+from aakaar.ir.function import Function
+from aakaar.runtime.bound import BoundPlan
+
+CACHED_NODES = 200_000  # in each of the engine's caches
+ENTRY_WEIGHT = 100  # what an entry costs beyond its nodes
+PLANS_PER_STRUCTURE = 16
+
+
+class Variant(NamedTuple):
+    shapes: Shapes  # that it was compiled for
+    template: Template
+    compiled: CompiledFunction
+
+    def bound_for(self, shapes: Shapes) -> BoundPlan | None:
+        sizes = self.template.match(shapes)
+        if sizes is None or not self.compiled.admits(sizes):
+            return None
+        return self.compiled.bind(sizes)
+
+
+_structures: BoundedCache[list[Variant]] = BoundedCache(CACHED_NODES)
+
+
+def forget_variants() -> None:
+    _structures.clear()
+
+
+def compiled_for(function: Function, device: int) -> tuple[BoundPlan, Variant | None]:
+    """For a function with no size symbols. One that returns with other sizes is given some."""
+    options, shapes = settings.options_for(device), cast("Shapes", function.shapes)
+    if options.interpret and not device:
+        from aakaar.runtime.reference import Interpretation
+
+        return Interpretation(to_primitives(function, options)), None
+    backend = backend_for(device)
+    key = (function.structure, tuple(map(structure_of, shapes)), options, backend)
+    variants = _structures.get(key) or []
+    for variant in variants:
+        if plan := variant.bound_for(shapes):
+            return plan, variant
+    build = builds.begin(function, device, options)
+    if options.check_nan:  # a rehearsal must overwrite nothing
+        function = function.donating(())
+    equations = enumerate(function.equations)
+    reshapes = [(n, operands[0]) for n, (node, operands) in equations if node.op is ops.RESHAPE]
+    template = Template([*(variant.shapes for variant in variants), shapes], reshapes)
+    general = function.reshaped(template.shapes) if variants else function
+    variant = Variant(shapes, template, CompiledFunction(general, backend, options))
+    _structures.put(key, [*variants, variant][-PLANS_PER_STRUCTURE:], len(shapes) + ENTRY_WEIGHT)
+    builds.finish(build)
+    plan = variant.bound_for(shapes)
+    assert plan is not None
+    return plan, variant
