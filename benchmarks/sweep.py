@@ -1,6 +1,7 @@
 """Time every public op beside PyTorch, at a small, a large and a changing size."""
 
 import argparse
+import gc
 import json
 import statistics
 import sys
@@ -68,6 +69,7 @@ def main() -> int:
     parser.add_argument("--save", type=Path, help="append each row's figures, as a line of JSON")
     options = parser.parse_args()
     machine.keep_freed_memory()
+    gc.freeze()  # or a collection would now and then walk all of PyTorch inside a timed call
     if options.cpu_time:
         torch.set_num_threads(1)
         aakaar.set_num_threads(1)

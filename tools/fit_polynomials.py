@@ -1,10 +1,12 @@
-"""Derive the coefficients in aakaar/codegen/cpu/vector_math.py, and print them as Python.
+"""Derive the coefficients of aakaar's elementary functions, and print them as Python.
 
 Each fit minimizes the worst relative error of the function that the polynomial is a part of.
+Those that are evaluated in float64 may instead interpolate in mpmath, which comes with PyTorch.
 """
 
 import math
 
+import mpmath
 import numpy as np
 
 POINTS = 2000  # even, so that none falls on the middle of an interval, where some targets are 0/0
@@ -40,6 +42,25 @@ def fit(name, x, wanted, weight, terms, dtype=np.float32):
     print(f"_{name} = ({', '.join(map(str, coefficients))})  # error {np.abs(left).max():.1e}")
 
 
+def interpolate(name, function, low, high, terms):
+    """Print the polynomial, lowest power first, that meets `function` at Chebyshev's nodes."""
+    with mpmath.workdps(40):
+        coefficients, error = mpmath.chebyfit(function, [low, high], terms, error=True)
+    print(f"_{name} = {tuple(map(float, reversed(coefficients)))}  # error {float(error):.1e}")
+
+
+def scaled_erfc(t):
+    """exp(x**2) erfc(x), where t = (x - 3) / (x + 3)."""
+    x = 3 * (1 + t) / (1 - t)
+    return mpmath.exp(x * x) * mpmath.erfc(x)
+
+
+def erfinv_over_x(v):
+    """Where v = sqrt(4 - log(1 - x**2)) - 3.25."""
+    x = mpmath.sqrt(-mpmath.expm1(4 - (v + 3.25) ** 2))
+    return mpmath.erfinv(x) / x if x else mpmath.sqrt(mpmath.pi) / 2
+
+
 def main():
     r = points(-0.3466, 0.3466)  # ln(2) / 2
     fit("EXP", r, np.expm1(r) / r, r / np.exp(r), 5)
@@ -64,6 +85,10 @@ def main():
 
     r = points(-0.5, 0.5)
     fit("EXP2", r, np.expm1(r * math.log(2)) / r, r / np.exp2(r), 6, np.float64)
+
+    interpolate("SCALED_ERFC", scaled_erfc, -0.5, 1 / 3, 15)  # x from 1 to 6
+    interpolate("ERFC", lambda t: scaled_erfc(t) * 6 / (1 - t), -1, 0.542, 10)  # times x + 3
+    interpolate("ERFINV", erfinv_over_x, -1.25, 1.22, 17)  # as far as a float32 below 1 goes
 
 
 if __name__ == "__main__":

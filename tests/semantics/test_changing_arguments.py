@@ -33,6 +33,12 @@ VARYING = {
     "divisor": (lambda x, k: x.long() % k, lambda a, k: a % k),
     "row": (lambda x, k: x[k] + 1, lambda a, k: a[k] + 1),
     "window": (lambda x, k: x[k : k + 4].sum(0), lambda a, k: a[k : k + 4].sum(0)),
+    "shift": (lambda x, k: x.roll(k, 0), lambda a, k: np.roll(a, k, 0)),
+    "diagonal": (lambda x, k: x.triu(-k), lambda a, k: np.triu(a, -k)),
+    "border": (
+        lambda x, k: F.pad(x.t(), (k, 30 - k), "reflect"),
+        lambda a, k: np.pad(a.T, ((0, 0), (k, 30 - k)), "reflect"),
+    ),
     "arange": (
         lambda x, k: x + create(aakaar.arange, k, k + 3),
         lambda a, k: a + np.arange(k, k + 3),
@@ -49,6 +55,20 @@ def test_a_new_scalar_is_used_and_builds_nothing(name):
     before = work_done()
     for k in range(5, 30):
         assert_equal(function(x, k), reference(a, k))
+    assert work_done() == before
+
+
+@pytest.mark.parametrize("places", [1, 3])
+def test_a_pooling_window_that_follows_the_length_builds_nothing(places):
+    start_cold()
+    for taps in range(10, 20):
+        if taps == 13:
+            before = work_done()
+        a = sample((2, 5, places * taps))
+        x = make(a, requires_grad=True)
+        F.avg_pool1d(x, taps).sum().backward()
+        assert_close(x.grad, np.full_like(a, 1 / taps))
+        assert_equal(F.max_pool1d(x.detach(), taps), a.reshape(2, 5, places, taps).max(3))
     assert work_done() == before
 
 

@@ -108,6 +108,10 @@ class Frame:
         b = self.b
         return b.assemble([b.load(memory, b.index(first + step * n)) for n in range(lanes)])
 
+    def load_gathered(self, memory: Memory, offsets: Value, mask: Value | None) -> Value:
+        """At positions that were loaded or computed. The first lane exists."""
+        return self.b.load(memory, offsets, offsets.lanes, mask)
+
     def store_run(self, memory: Memory, first: Index, value: Value, mask: Value | None) -> None:
         self.b.store(memory, self.b.index(first), value, mask)
 
@@ -116,6 +120,9 @@ class Frame:
         old = arithmetic.unpack(self.load_run(memory, first, span.lanes, span.mask), stage.dtype)
         total = arithmetic.pack(arithmetic.apply(ops.ADD, stage.dtype, (old, value)), stage.dtype)
         self.store_run(memory, first, total, span.mask)
+
+    def apply(self, points: Points, term: Apply) -> Value:
+        return self.arithmetic.apply(term.op, term.dtype, [points.value(x) for x in term.operands])
 
     def failure_code(self) -> Value:
         return constant(1, dtypes.int64)
@@ -267,8 +274,8 @@ class Points:
     def _compute(self, number: int) -> Value:
         arithmetic = self.frame.arithmetic
         match term := self.stage.terms[number]:
-            case Apply(dtype, op, operands):
-                return arithmetic.apply(op, dtype, [self.value(x) for x in operands])
+            case Apply():
+                return self.frame.apply(self, term)
             case Literal(dtype, value):
                 return arithmetic.literal(value, dtype)
             case Scalar(dtype, slot):
@@ -323,6 +330,8 @@ class Points:
         if not varying:
             assert mask is not None
             return b.select(mask, b.load(memory, b.index(offset), 1, b.any(mask)), 0)
+        if guard is None and varying != {self.lane_name}:
+            return self.frame.load_gathered(memory, b.index(offset), mask)
         if step is None or (step != 1 and mask is not None):
             return b.load(memory, b.index(offset), lanes, mask)
         first = ix.substitute(offset, {self.lane_name: 0})

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from aakaar.frontend.core import arguments, formats
+from aakaar.frontend.core.capture import record, scalar
 from aakaar.frontend.ops import joining
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.nn.module import Module
 from aakaar.nn.windows import PerDim, check_rank
-
-BORDER_MODES = ("reflect", "replicate", "circular")
+from aakaar.rules.positions import BORDER_MODES, EXTEND, Border
 
 
 def pad(
@@ -29,32 +29,25 @@ def pad(
     if len(amounts) not in (2, 4, 6):
         raise RuntimeError(f"pad: mode {mode!r} takes 1, 2 or 3 pairs, not {amounts}")
     check_rank("pad", input, len(amounts) // 2)
-    removed = [min(amount, 0) for amount in amounts]
-    x = joining.padded(input, removed) if mode == "circular" else input  # it wraps what is left
-    for n in range(len(amounts) // 2):
-        x = _bordered(x, x.ndim - 1 - n, max(amounts[2 * n], 0), max(amounts[2 * n + 1], 0), mode)
-    if mode == "circular":
-        return formats.row_major(x)
-    return formats.like_image(joining.padded(x, removed), input)
+    if mode == "circular":  # it wraps what is left
+        x = joining.padded(input, [min(amount, 0) for amount in amounts])
+        return formats.row_major(_bordered(x, [max(amount, 0) for amount in amounts], mode))
+    return formats.like_image(_bordered(input, amounts, mode), input)
 
 
-def _bordered(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
-    length = x.shape[axis]
-    if not length or (mode != "replicate" and max(before, after) > length - (mode == "reflect")):
-        raise RuntimeError(
-            f"pad: dim {axis} of {x.shape} is too short for {mode!r} by {before} and {after}"
-        )
-    if mode == "circular":
-        first, last = x.narrow(axis, length - before, before), x.narrow(axis, 0, after)
-    elif mode == "reflect":
-        first = x.narrow(axis, 1, before).flip(axis)
-        last = x.narrow(axis, length - 1 - after, after).flip(axis)
-    else:
-        first, last = (
-            x.narrow(axis, edge, 1).expand(*x.shape[:axis], count, *x.shape[axis + 1 :])
-            for edge, count in ((0, before), (length - 1, after))
-        )
-    return joining.cat([first, x, last], axis)
+def _bordered(x: Tensor, amounts: Sequence[int], mode: str) -> Tensor:
+    for axis, before, after in zip(
+        reversed(range(x.ndim)), amounts[::2], amounts[1::2], strict=False
+    ):
+        length = x.shape[axis]
+        is_short = mode != "replicate" and max(before, after) > length - (mode == "reflect")
+        if not length or is_short or before + length + after < 0:
+            raise RuntimeError(
+                f"pad: dim {axis} of {x.shape} is too short for {mode!r} by {before} and {after}"
+            )
+        shape = (*x.shape[:axis], before + length + after, *x.shape[axis + 1 :])
+        x = record(EXTEND, x.dtype, shape, (x, scalar(before)), Border(axis, mode))
+    return x
 
 
 class _Pad(Module):

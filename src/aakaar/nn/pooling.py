@@ -1,7 +1,8 @@
-"""Pooling. Each function works on one dimension after another, the last first."""
+"""Pooling. Each function works on one dimension after another."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from aakaar.frontend.core import arguments, formats
@@ -128,7 +129,9 @@ def _adaptive_pool(count: int, input: Tensor, output_size: OutputSize, averages:
     if 0 in lengths:
         raise RuntimeError(f"{name}: cannot pool the empty dimensions of {input.shape}")
     x = widened(name, input)
-    for axis, size in reversed(list(enumerate(sizes, x.ndim - count))):
+    # The outer dimensions shrink by whole vectors. But the first of a tie is first by rows.
+    steps = list(enumerate(sizes, x.ndim - count))
+    for axis, size in steps if averages else reversed(steps):
         length = x.shape[axis]
         if length % size == 0:
             cells = x.reshape(*x.shape[:axis], size, length // size, *x.shape[axis + 1 :])
@@ -137,11 +140,11 @@ def _adaptive_pool(count: int, input: Tensor, output_size: OutputSize, averages:
         cell = creation.arange(size, device=x.device)[:, None]
         starts, ends = cell * length // size, ((cell + 1) * length + size - 1) // size
         positions = starts + creation.arange(length // size + 2, device=x.device)
-        cells = taken(x, axis, positions.minimum(ends - 1))  # a short cell repeats its last
+        spread = (..., *[None] * (x.ndim - axis - 1))
+        cells = taken(x, axis, positions.clamp(max=length - 1))
+        cells = logic.where((positions < ends)[spread], cells, 0 if averages else -math.inf)
         if averages:
-            spread = (..., *[None] * (x.ndim - axis - 1))
-            total = logic.where((positions < ends)[spread], cells, 0).sum(axis + 1)
-            x = total / (ends - starts)[:, 0][spread]
+            x = cells.sum(axis + 1) / (ends - starts)[:, 0][spread]
         else:
             x = cells.max(axis + 1).values
     follows = count < 3 or (averages and sizes == (1, 1, 1))

@@ -47,6 +47,8 @@ def interpolate(
         size = [math.floor(n * factor) for n, factor in zip(lengths, given, strict=True)]
         factors = factors if recompute_scale_factor else given
     sizes = per_dim(name, "size", size or 0, rank)
+    if 0 in lengths:
+        raise RuntimeError(f"{name}: cannot resize the empty dimensions of {input.shape}")
     if mode == "area":
         return adaptive_avg_pool(rank, input, sizes)
     x = widened(name, input) if mode in smooth else input
@@ -56,7 +58,7 @@ def interpolate(
         at = positions_along(x, axis, new).to(x.dtype if mode in smooth else dtypes.float32)
         if mode not in smooth:
             source = (at if mode == "nearest" else at + 0.5) * (1 / factor if factor else old / new)
-            x = taken(x, axis, source.long().clamp(max=old - 1).reshape(-1))
+            x = taken(x, axis, source.long().clamp(0, old - 1).reshape(-1))
             continue
         if mode == linear and new == old:  # a neighbour's weight of zero would spread a NaN
             x = x.clone()
@@ -83,7 +85,7 @@ def _ignores_factor(mode: str, x: Tensor, old: int, new: int) -> bool:
 
 def _linear_at(x: Tensor, axis: int, low: Tensor, share: Tensor) -> Tensor:
     last = x.shape[axis] - 1
-    below, above = (taken(x, axis, n.clamp(max=last).reshape(-1)) for n in (low, low + 1))
+    below, above = (taken(x, axis, n.clamp(0, last).reshape(-1)) for n in (low, low + 1))
     return below * (1 - share) + above * share
 
 

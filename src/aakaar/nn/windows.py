@@ -7,15 +7,19 @@ from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec
 
 from aakaar.frontend.core import arguments
-from aakaar.frontend.core.capture import through
+from aakaar.frontend.core.capture import record, scalar, through
 from aakaar.frontend.core.handle import Step
 from aakaar.frontend.core.layout import Dims
-from aakaar.frontend.ops import creation
+from aakaar.frontend.ops import creation, indexing
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import ops
+from aakaar.ir.graph import DENSE
 
 PerDim = int | Sequence[int]
 P = ParamSpec("P")
+
+# A window's stride is part of a plan's key, and a longer one is likely to follow the input's size.
+LONGEST_FIXED_STRIDE = 8
 
 
 def in_each_rank(function: Callable[Concatenate[int, P], Tensor]) -> list[Callable[P, Tensor]]:
@@ -59,11 +63,19 @@ def place_count(name: str, padded: int, taps: int, stride: int, dilation: int) -
 def windowed(x: Tensor, axis: int, places: int, taps: int, stride: int, dilation: int) -> Tensor:
     """`x` with `axis` made into two: which window, and which of its elements."""
     shape = (*x.shape[:axis], places, taps, *x.shape[axis + 1 :])
+    if dilation == 1 and (places == 1 or stride == taps > LONGEST_FIXED_STRIDE):
+        covered = (*x.shape[:axis], places * taps, *x.shape[axis + 1 :])
+        cut = Step(ops.SLICE, covered, ops.slicing(axis, 1), scalar(0))
+        return through(x, [cut, Step(ops.RESHAPE, shape)])
     return through(x, [Step(ops.WINDOW, shape, ops.window(axis, stride, dilation))])
 
 
 def taken(x: Tensor, axis: int, positions: Tensor) -> Tensor:
-    return x[(*[slice(None)] * axis, positions)]
+    """As indexing `axis` by `positions`, with no check: they must be in range."""
+    before, after, count = x.shape[:axis], x.shape[axis + 1 :], positions.numel()
+    stored = record(ops.COPY, positions.dtype, positions.shape, (positions,), DENSE)
+    spread = stored.reshape(count, *[1] * len(after)).expand(*before, count, *after)
+    return indexing.picked(x, axis, spread).view(*before, *positions.shape, *after)
 
 
 def positions_along(x: Tensor, axis: int, count: int) -> Tensor:

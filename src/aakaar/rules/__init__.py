@@ -12,6 +12,7 @@ from aakaar.rules import loops as loops
 from aakaar.rules import normalization as normalization
 from aakaar.rules import optimizers as optimizers
 from aakaar.rules import permutations as permutations
+from aakaar.rules import positions as positions
 from aakaar.rules import products as products
 from aakaar.rules import radix as radix
 from aakaar.rules import recurrent as recurrent

@@ -72,7 +72,7 @@ def _expand_shape(node: Node, x: Node) -> Shape:
 batching(ops.EXPAND)(pointwise)
 
 
-def _resized(node: Node, axis: int, count: int = 1) -> Shape:
+def resized(node: Node, axis: int, count: int = 1) -> Shape:
     """The first operand's shape, but with `count` of the node's own extents in place of `axis`."""
     shape = node.operands[0].shape
     require(len(given(node)) == len(shape) + count - 1, f"the result has the rank {node.rank}")
@@ -81,7 +81,7 @@ def _resized(node: Node, axis: int, count: int = 1) -> Shape:
 
 @shape_rule(ops.SLICE)
 def _slice_shape(node: Node, x: Node, start: Node) -> Shape:
-    (axis, step), shape = node.attribute, _resized(node, node.attribute.axis)
+    (axis, step), shape = node.attribute, resized(node, node.attribute.axis)
     at, length, whole = known_start(start), hint(shape[axis]), hint(x.shape[axis])
     fits = step and (not length or abs(step) * (length - 1) < whole)
     require(fits, f"{length} steps of {step} do not fit in {whole}")
@@ -103,7 +103,7 @@ def _slice_vjp(grad: Node, out: Node, along: ops.Slicing, x: Node, start: Node) 
 @shape_rule(ops.PAD)
 def _pad_shape(node: Node, x: Node, start: Node) -> Shape:
     require_shape("the start", start, (), int64)
-    return _resized(node, node.attribute)
+    return resized(node, node.attribute)
 
 
 @derivative(ops.PAD)
@@ -113,7 +113,7 @@ def _pad_vjp(grad: Node, out: Node, axis: Axis, x: Node, start: Node) -> Gradien
 
 @shape_rule(ops.WINDOW)
 def _window_shape(node: Node, x: Node) -> Shape:
-    (axis, stride, dilation), shape = node.attribute, _resized(node, node.attribute.axis, 2)
+    (axis, stride, dilation), shape = node.attribute, resized(node, node.attribute.axis, 2)
     require(min(stride, dilation) > 0, f"{node.attribute} has a step that is not positive")
     reach = hint((shape[axis] - 1) * stride + (shape[axis + 1] - 1) * dilation)
     require(reach < hint(x.shape[axis]), f"reaches {reach} along an axis of {x.shape[axis]}")

@@ -7,15 +7,16 @@ from collections.abc import Iterator
 
 from aakaar.codegen.arithmetic import Arithmetic
 from aakaar.codegen.builder import Builder, constant
-from aakaar.codegen.cpu import vector_math
+from aakaar.codegen.cpu import double_math, vector_math
+from aakaar.codegen.cpu.ramps import compare_ramps
 from aakaar.codegen.cpu.target import CpuTarget
-from aakaar.codegen.frame import Frame
+from aakaar.codegen.frame import Frame, Points
 from aakaar.codegen.spans import Span, sweep
 from aakaar.ir import index as ix
 from aakaar.ir import ops
 from aakaar.ir.dtypes import DType, float16, float32, float64, int16, int32, int64, uint8
 from aakaar.ir.index import Index
-from aakaar.ir.kernel import Kernel
+from aakaar.ir.kernel import Apply, Kernel
 from aakaar.ir.loops import Memory, Space, Value
 from aakaar.ir.ops import Op, Table
 
@@ -31,9 +32,9 @@ class CpuArithmetic(Arithmetic):
         self.target = target
 
     def transcendental(self, op: Op, *operands: Value) -> Value:
-        if operands[0].dtype is float32:
-            return vector_math.transcendental(self.b, self.target, op, *operands)
-        return super().transcendental(op, *operands)
+        functions = vector_math if operands[0].dtype is float32 else double_math
+        value: Value = functions.transcendental(self.b, self.target, op, *operands)
+        return value
 
     def fmod(self, a: Value, divisor: Value) -> Value:
         """For float32, float64 gives the exact remainder of any quotient below 2**24."""
@@ -91,6 +92,20 @@ class CpuFrame(Frame):
             return super().load_run_if(guard, memory, first, lanes, mask)
         start = b.as_index(b.select(guard, b.index(first), 0), 0, ix.bounds(first)[1])
         return b.select(guard, self.load_run(memory, start, lanes, None), constant(0, memory.dtype))
+
+    def apply(self, points: Points, term: Apply) -> Value:
+        quick = compare_ramps(points, term) if term.op in ops.COMPARISONS else None
+        return quick or super().apply(points, term)
+
+    def load_gathered(self, memory: Memory, offsets: Value, mask: Value | None) -> Value:
+        """Those of a roll or a border are mostly consecutive, and one load then takes them all."""
+        b, lanes = self.b, offsets.lanes
+        first = b.shuffle(offsets, offsets, [0])
+        strays = b.apply(ops.NE, b.sub(offsets, b.lane_numbers(lanes)), first)
+        found = b.accumulator(constant(0, memory.dtype, lanes))
+        for is_apart in b.both_ways(b.any(strays if mask is None else b.and_(strays, mask))):
+            b.assign(found, b.load(memory, offsets if is_apart else first, lanes, mask))
+        return b.read(found)
 
     def load_strided(self, memory: Memory, first: Index, step: Index, lanes: int) -> Value:
         if not isinstance(step, int) or abs(step) > WIDEST_SHUFFLED_STRIDE:

@@ -10,9 +10,14 @@ from aakaar.codegen.cpu.maps import schedule_columns, schedule_map
 from aakaar.codegen.cpu.polling import add_polls
 from aakaar.codegen.cpu.rows import schedule_rows
 from aakaar.codegen.cpu.scans import schedule_scan
+from aakaar.codegen.cpu.scatter import schedule_scatter
 from aakaar.codegen.cpu.target import CpuTarget
-from aakaar.ir.kernel import Form, Kernel
+from aakaar.ir.kernel import Action, Form, Kernel
 from aakaar.ir.loops import Program
+
+
+def _schedule_map(frame: CpuFrame) -> None:
+    (schedule_scatter if frame.stages(Action.SCATTER) else schedule_map)(frame)
 
 
 def _schedule_attention(frame: CpuFrame) -> None:
@@ -23,7 +28,7 @@ def _schedule_attention(frame: CpuFrame) -> None:
 
 
 _SCHEDULES: dict[Form, Callable[[CpuFrame], None]] = {
-    Form.MAP: schedule_map,
+    Form.MAP: _schedule_map,
     Form.ROWS: schedule_rows,
     Form.COLUMNS: schedule_columns,
     Form.CONTRACT: schedule_contraction,

@@ -12,7 +12,7 @@ from aakaar.codegen.arithmetic import stored_as
 from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.transposing import schedule_transposing, transposing_height
 from aakaar.codegen.frame import Points, Totals
-from aakaar.codegen.spans import sweep
+from aakaar.codegen.spans import Span, sweep
 from aakaar.ir.index import Index, ceil_divide
 from aakaar.ir.kernel import PLAIN_STORES, Action, Stage, loop_name
 from aakaar.ir.sizes import is_below
@@ -21,6 +21,8 @@ MAP_TILE = 4096
 CACHE_LINE_ELEMENTS = 16
 ROWS_AT_ONCE = 8  # streams that the hardware prefetcher follows; also the first level of a sum
 HEAVY = 48  # a loop body of this cost keeps the CPU busy with one register a value
+LIGHT = 15  # one of this cost takes less time for a point than a masked store does
+FEW_LANES = 4
 
 
 def vector_lanes(frame: CpuFrame, stages: list[Stage], registers: int = 2) -> int:
@@ -29,20 +31,39 @@ def vector_lanes(frame: CpuFrame, stages: list[Stage], registers: int = 2) -> in
     return lanes if sum(stage.cost for stage in stages) > HEAVY else lanes * registers
 
 
+def map_spans(
+    frame: CpuFrame,
+    stages: list[Stage],
+    start: Index,
+    end: Index,
+    lanes: int,
+    most: int | None = None,
+) -> Iterator[Span]:
+    """As `sweep`, but where masks are slow, a light body ends with a few points at a time.
+
+    A plan for any width also serves rows of 3, which are all tail.
+    """
+    b, is_light = frame.b, sum(stage.cost for stage in stages) <= LIGHT
+    if frame.target.has_masks or not is_light or isinstance((end - start) % lanes, int):
+        yield from sweep(b, start, end, lanes, most)
+        return
+    left = end - start if most is None else b.least(most, end - start)
+    for width in sorted({lanes, min(lanes, FEW_LANES), 1}, reverse=True):
+        with b.loop(left // width) as step:
+            yield Span(start + step * width, width)
+        start, left = start + left // width * width, left % width
+
+
 @contextmanager
 def _tiles(frame: CpuFrame, tile: int, downwards: bool = False) -> Iterator[tuple[Index, Index]]:
     """Loop over tiles, along rows or else down columns, yielding the row and the first column."""
     b, stage = frame.b, frame.kernel.stages[0]
     tiles = ceil_divide(stage.extents[0], tile)
-    in_order = stage.action is Action.SCATTER
-    with (
-        frame.tasks(1 if in_order else stage.rows * tiles) as task,
-        b.loop(stage.rows * tiles if in_order else 1) as turn,
-    ):
+    with frame.tasks(stage.rows * tiles) as task:
         if downwards:
-            column, row = (task + turn) // stage.rows, (task + turn) % stage.rows
+            column, row = task // stage.rows, task % stage.rows
         else:
-            row, column = (task + turn) // tiles, (task + turn) % tiles
+            row, column = task // tiles, task % tiles
         yield b.named(row, stage.rows - 1), b.named(column, tiles - 1) * tile
 
 
@@ -61,7 +82,7 @@ def schedule_map(frame: CpuFrame) -> None:
     downwards = stages[0].action in PLAIN_STORES and any(map(_transposes, stages))
     tile = max(lanes, CACHE_LINE_ELEMENTS) if downwards else MAP_TILE
     with _tiles(frame, tile, downwards) as (row, left):
-        for span in sweep(frame.b, left, stages[0].extents[0], lanes, tile):
+        for span in map_spans(frame, stages, left, stages[0].extents[0], lanes, tile):
             frame.run_maps(stages, [row], span, {})
 
 

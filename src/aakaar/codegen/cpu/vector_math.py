@@ -58,7 +58,7 @@ def transcendental(b: Builder, target: CpuTarget, op: Op, *operands: Value) -> V
 def _exp(b: Builder, x: Value) -> Value:
     """exp(x) = 2**n exp(r), where x = n ln(2) + r."""
     # At the low end `rest` is exactly 0, so a masked score of -inf meets no slow subnormal.
-    r = x = _clamp(b, x, -191 * _LN2, 89.0)
+    r = x = clamp(b, x, -191 * _LN2, 89.0)
     rounder = _ROUNDER + 2 * 127  # with the exponent biases of two factors
     rounded = b.fma(x, 1 / _LN2, rounder)
     n = b.sub(rounded, rounder)
@@ -67,8 +67,8 @@ def _exp(b: Builder, x: Value) -> Value:
     # 2**n may be beyond float32 when the result is not, so it comes as two factors.
     negative = b.less(b.bitcast(x, int32), 0)
     first = b.select(negative, constant(2.0**-64, float32), 2.0**64)
-    rest = b.bitcast(b.sub(_low_bits_to(b, rounded, 23), b.bitcast(first, int32)), float32)
-    return b.mul(b.mul(_polynomial(b, r, (1.0, *_EXP)), first), rest)
+    rest = b.bitcast(b.sub(low_bits_to(b, rounded, 23), b.bitcast(first, int32)), float32)
+    return b.mul(b.mul(polynomial(b, r, (1.0, *_EXP)), first), rest)
 
 
 def exp_of_nonpositive(b: Builder, x: Value) -> Value:
@@ -80,8 +80,8 @@ def exp_of_nonpositive(b: Builder, x: Value) -> Value:
     rounder = _ROUNDER + 127
     rounded = b.fma(x, 1 / _LN2, rounder)
     r = b.fma(b.sub(rounded, rounder), -_LN2, x)
-    power = b.bitcast(_low_bits_to(b, rounded, 23), float32)
-    return b.mul(_polynomial(b, r, (1.0, *_EXP)), power)
+    power = b.bitcast(low_bits_to(b, rounded, 23), float32)
+    return b.mul(polynomial(b, r, (1.0, *_EXP)), power)
 
 
 def _log(b: Builder, x: Value) -> Value:
@@ -91,7 +91,7 @@ def _log(b: Builder, x: Value) -> Value:
     s = b.apply(ops.DIV, f, b.add(mantissa, 1.0))
     square = b.mul(s, s)
     # 2 s = f - s f, and f is exact: the rounding of s reaches only the smaller term.
-    tail = b.fma(square, _polynomial(b, square, _LOG), b.apply(ops.NEG, f))
+    tail = b.fma(square, polynomial(b, square, _LOG), b.apply(ops.NEG, f))
     result = b.fma(exponent, _LN2 / 2**23, b.fma(s, tail, f))
     return b.select(b.less(x, 0.0), math.nan, result)
 
@@ -108,8 +108,8 @@ def _tanh(b: Builder, x: Value) -> Value:
     # ln(2) in one part will do: tanh flattens faster than the error grows.
     r = b.fma(b.sub(rounded, rounder), -_LN2 / 2, size)
     square = b.mul(r, r)
-    u = b.fma(square, _polynomial(b, square, _COTH), b.sub(1.0, r))
-    power = b.bitcast(_low_bits_to(b, rounded, 23), float32)
+    u = b.fma(square, polynomial(b, square, _COTH), b.sub(1.0, r))
+    power = b.bitcast(low_bits_to(b, rounded, 23), float32)
     hu = b.fma(power, r, b.mul(b.fma(power, 0.5, -0.5), u))
     sign = b.and_(b.bitcast(x, int32), _SIGN_BIT)
     return _flip(b, b.apply(ops.DIV, hu, b.add(hu, u)), sign)
@@ -121,8 +121,8 @@ def _erf(b: Builder, x: Value) -> Value:
     The quotient cannot pass 1, and the nearer it comes the less an error in w matters, so one
     polynomial serves the whole range.
     """
-    x = _clamp(b, x, -4.0, 4.0)  # at the ends w**2 swamps the 1, and the quotient is exactly 1
-    w = b.fma(x, _polynomial(b, b.mul(x, x), _ERF), x)
+    x = clamp(b, x, -4.0, 4.0)  # at the ends w**2 swamps the 1, and the quotient is exactly 1
+    w = b.fma(x, polynomial(b, b.mul(x, x), _ERF), x)
     return b.apply(ops.DIV, w, b.apply(ops.SQRT, b.fma(w, w, 1.0)))
 
 
@@ -130,7 +130,7 @@ def _sin(b: Builder, target: CpuTarget, x: Value) -> Value:
     """sin(x) = (-1)**n sin(x - n pi)."""
     rounded = b.fma(x, 1 / math.pi, _ROUNDER)
     sine = _shifted_sine(b, target, x, b.sub(rounded, _ROUNDER))
-    return _libm_where_huge(b, "sinf", x, _flip(b, sine, _low_bits_to(b, rounded, 31)))
+    return libm_beyond(b, _REDUCIBLE, "sinf", x, _flip(b, sine, low_bits_to(b, rounded, 31)))
 
 
 def _cos(b: Builder, target: CpuTarget, x: Value) -> Value:
@@ -138,13 +138,13 @@ def _cos(b: Builder, target: CpuTarget, x: Value) -> Value:
     size = b.apply(ops.ABS, x)
     rounded = b.add(b.fma(size, 1 / math.pi, 0.5), _ROUNDER)
     sine = _shifted_sine(b, target, size, b.sub(b.sub(rounded, _ROUNDER), 0.5))
-    return _libm_where_huge(b, "cosf", x, _flip(b, sine, _low_bits_to(b, rounded, 31)))
+    return libm_beyond(b, _REDUCIBLE, "cosf", x, _flip(b, sine, low_bits_to(b, rounded, 31)))
 
 
 def _pow(b: Builder, x: Value, y: Value) -> Value:
     """|x|**y = 2**(y log2|x|), in float64 because the power magnifies the logarithm's error."""
     # Every y beyond this is even, and takes every |x| but 1 to 0 or infinity. It fits an int32.
-    y = _clamp(b, y, -2e9, 2e9)
+    y = clamp(b, y, -2e9, 2e9)
     logarithm = _wide_log2(b, b.apply(ops.ABS, x))
     size = b.cast(_wide_exp2(b, b.mul(b.cast(y, float64), logarithm)), float32)
 
@@ -163,17 +163,17 @@ def _wide_log2(b: Builder, x: Value) -> Value:
     """The float64 log2 of a float32: e + 2 atanh((m - 1) / (m + 1)) / ln(2), for x = 2**e m."""
     mantissa, exponent = (b.cast(part, float64) for part in _split(b, x))
     s = b.apply(ops.DIV, b.sub(mantissa, 1.0), b.add(mantissa, 1.0))
-    return b.fma(exponent, 2.0**-23, b.mul(s, _polynomial(b, b.mul(s, s), _LOG2)))
+    return b.fma(exponent, 2.0**-23, b.mul(s, polynomial(b, b.mul(s, s), _LOG2)))
 
 
 def _wide_exp2(b: Builder, x: Value) -> Value:
     """2**x = 2**n 2**(x - n) in float64, so close that a result which float32 holds is exact."""
-    x = _clamp(b, x, -200.0, 200.0)
+    x = clamp(b, x, -200.0, 200.0)
     rounder = _WIDE_ROUNDER + 1023
     rounded = b.add(x, rounder)
     r = b.sub(x, b.sub(rounded, rounder))
-    power = b.bitcast(_low_bits_to(b, rounded, 52), float64)
-    return b.mul(_polynomial(b, r, (1.0, *_EXP2)), power)
+    power = b.bitcast(low_bits_to(b, rounded, 52), float64)
+    return b.mul(polynomial(b, r, (1.0, *_EXP2)), power)
 
 
 def _split(b: Builder, x: Value) -> tuple[Value, Value]:
@@ -199,32 +199,32 @@ def _shifted_sine(b: Builder, target: CpuTarget, x: Value, n: Value) -> Value:
         r = b.fma(n, -part, r)
     r = b.cast(r, float32)
     # The constant term of 0.0 is not idle: it makes sin(-0.0) come out as -0.0.
-    sine = b.fma(r, _polynomial(b, b.mul(r, r), (0.0, *_SIN)), r)
-    return _clamp(b, sine, -1.0, 1.0)  # rounding can lift a peak past 1
+    sine = b.fma(r, polynomial(b, b.mul(r, r), (0.0, *_SIN)), r)
+    return clamp(b, sine, -1.0, 1.0)  # rounding can lift a peak past 1
 
 
-def _libm_where_huge(b: Builder, function: str, x: Value, usual: Value) -> Value:
+def libm_beyond(b: Builder, limit: float, function: str, x: Value, usual: Value) -> Value:
     """Replace the lanes of `usual` whose argument needs more digits of pi than we carry."""
-    huge = b.less(_REDUCIBLE, b.apply(ops.ABS, x))
+    huge = b.less(limit, b.apply(ops.ABS, x))
     result = b.accumulator(usual)
     with b.when(b.any(huge)):
         b.assign(result, b.select(huge, b.call(function, x), usual))
     return b.read(result)
 
 
-def _polynomial(b: Builder, x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(b: Builder, x: Value, coefficients: Sequence[float]) -> Value:
     total = constant(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         total = b.fma(total, x, coefficient)
     return total
 
 
-def _clamp(b: Builder, x: Value, low: float, high: float) -> Value:
+def clamp(b: Builder, x: Value, low: float, high: float) -> Value:
     """Keeps NaN. With the constant first, each bound is one instruction."""
     return b.apply(ops.MINIMUM, high, b.apply(ops.MAXIMUM, low, x))
 
 
-def _low_bits_to(b: Builder, rounded: Value, position: int) -> Value:
+def low_bits_to(b: Builder, rounded: Value, position: int) -> Value:
     """Move the integer that a rounder left in the low bits up to an exponent field or a sign."""
     bits = b.bitcast(rounded, int32 if rounded.dtype is float32 else int64)
     return b.apply(ops.SHIFT_LEFT, bits, position)

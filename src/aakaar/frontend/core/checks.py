@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from aakaar.engine.pending import DeferredError, Pending, user_line
-from aakaar.frontend.core.capture import build
+from aakaar.frontend.core.capture import build, scalar
 from aakaar.frontend.core.handle import wrap
 from aakaar.ir import dtypes, ops
+from aakaar.rules.positions import FROM_START, IS_WITHIN
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
@@ -32,10 +33,16 @@ def in_range(
         raise error(f"{name}: the {what} must be int64 or int32, not {index.dtype.name}")
     if size == 0 and index.numel():
         raise error(f"{name}: any {what} is out of range for size 0")
-    index = index.long()
-    ok = (index >= (-size if wraps else 0)) & (index < size)
-    safe = _checked(index, ok, error, f"{name}: {what} {{}} is out of range for size {size}")
-    return (safe + size).where(safe < 0, safe) if wraps else safe
+    view, shape = index._view, index._shape
+    if view is not None and 0 in view.strides:  # what is only repeated is checked once
+        own = (slice(1) if stride == 0 else slice(None) for stride in view.strides)
+        index = index[tuple(own)]
+    index, bound = index.long(), scalar(size)
+    ok = wrap(build(IS_WITHIN, dtypes.bool_, index._shape, (index, bound), wraps)[0])
+    index = _checked(index, ok, error, f"{name}: {what} {{}} is out of range for size {size}")
+    if wraps:
+        index = wrap(build(FROM_START, dtypes.int64, index._shape, (index, bound))[0])
+    return index if index._shape == shape else index.expand(shape)
 
 
 def nonzero_divisor(name: str, divisor: Tensor | Pending) -> Tensor | Pending:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from aakaar.engine.pending import CPU
+from aakaar.engine.pending import CPU, placeholder
 from aakaar.frontend.core import arguments, default_type, devices, formats, handle, layout, limits
 from aakaar.frontend.core.capture import record, scalar
 from aakaar.frontend.core.default_type import get_default_dtype
@@ -17,7 +17,7 @@ from aakaar.frontend.core.layout import Dims
 from aakaar.frontend.core.spelling import size_by_name
 from aakaar.frontend.core.traced_scalar import TracedScalar, bare
 from aakaar.frontend.interop import exchange, intake, sharing, transfers
-from aakaar.ir import dtypes
+from aakaar.ir import dtypes, ops
 from aakaar.ir.arrays import Array, storage_type, to_storage
 from aakaar.ir.dtypes import DType, Number
 from aakaar.rules.creation import ARANGE, FULL, LINSPACE
@@ -198,6 +198,7 @@ def arange(
     requires_grad: bool = False,
 ) -> Tensor:
     """`start`, `start + step` and so on, short of `end`. A single number is the end."""
+    counts_up = end is None and step == 1
     given = (0, start, step) if end is None else (start, end, step)
     start, end, step = numbers = [arguments.number("arange", value) for value in given]
     if step == 0 or not all(map(math.isfinite, numbers)) or (end - start) * step < 0:
@@ -210,12 +211,11 @@ def arange(
         return arange(int(start), int(end), int(step), device=device, requires_grad=requires_grad)
     count = -int((start - end) // step) if is_whole else math.ceil((end - start) / step)
     exact = dtypes.float64 if dtype.is_floating_point and not is_whole else dtypes.int64
-    result = record(
-        ARANGE,
-        dtype,
-        limits.check_shape("arange", (count,)),
-        (scalar(start, exact, devices.resolve(device)), scalar(step, exact)),
-    )
+    shape, where = limits.check_shape("arange", (count,)), devices.resolve(device)
+    if counts_up and dtype is dtypes.int64:  # so a kernel knows that these are positions
+        result = record(ops.COPY, dtype, shape, (placeholder(ops.IOTA, dtype, shape, where),))
+    else:
+        result = record(ARANGE, dtype, shape, (scalar(start, exact, where), scalar(step, exact)))
     return as_leaf(result, requires_grad)
 
 

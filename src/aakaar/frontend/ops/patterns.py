@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 from aakaar.frontend.core import arguments, checks, formats, handle, views
 from aakaar.frontend.core.arguments import Dim
-from aakaar.frontend.core.capture import through
+from aakaar.frontend.core.capture import record, scalar, through
 from aakaar.frontend.core.handle import Step
 from aakaar.frontend.ops import creation, indexing, joining, sorting, splitting
 from aakaar.frontend.ops.inplace import in_place
 from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import Number
+from aakaar.rules.positions import ROLL
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
@@ -21,6 +22,8 @@ __all__ = [
     "diag", "diag_embed", "hstack", "repeat_interleave", "roll", "tile", "trace", "tril", "triu",
     "vstack",
 ]  # fmt: skip
+
+_BEYOND_ANY_COLUMN = 1 << 62  # and yet a row can be added to it
 
 
 def repeat(
@@ -97,8 +100,7 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: Dim = None) -> Tensor
     for amount, dim in zip(amounts, along, strict=True):
         axis = arguments.axis("roll", dim, len(shape))
         extent = shape[axis] or 1
-        back = indexing.coordinates(input, axis) - amount % extent
-        rolled = indexing.picked(input, axis, back.where(back >= 0, back + extent).expand(shape))
+        rolled = record(ROLL, input.dtype, input._shape, (input, scalar(amount % extent)), axis)
         if views.is_permuted(input):  # PyTorch joins two slices, and so lays it out as `cat` does
             pieces = input.tensor_split([extent - amount % extent], axis)
             rolled = formats.channels_last_if(all(map(formats.is_channels_last, pieces)), rolled)
@@ -106,28 +108,33 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: Dim = None) -> Tensor
     return input
 
 
-def _above_diagonal(name: str, input: Tensor) -> Tensor:
+def _columns_and_diagonal(name: str, input: Tensor, diagonal: int) -> tuple[Tensor, Tensor]:
+    """Each element's column, and the one in which its row meets a diagonal."""
     rank = arguments.tensor_argument(name, input).ndim
     if rank < 2:
         raise RuntimeError(f"{name}: expected at least 2 dimensions, not {input.shape}")
-    return indexing.coordinates(input, rank - 1) - indexing.coordinates(input, rank - 2)
+    meeting = indexing.coordinates(input, rank - 2) + min(diagonal, _BEYOND_ANY_COLUMN)
+    return indexing.coordinates(input, rank - 1), meeting
 
 
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """A copy with zeros above a diagonal of each matrix. Diagonal 1 is just above the main one."""
-    return input.masked_fill(_above_diagonal("tril", input) > diagonal, 0)
+    columns, meeting = _columns_and_diagonal("tril", input, diagonal)
+    return input.masked_fill(columns > meeting, 0)
 
 
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """A copy with zeros below a diagonal of each matrix. Diagonal 1 is just above the main one."""
-    return input.masked_fill(_above_diagonal("triu", input) < diagonal, 0)
+    columns, meeting = _columns_and_diagonal("triu", input, diagonal)
+    return input.masked_fill(columns < meeting, 0)
 
 
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Matrices in `dim1` and `dim2`, with the last dimension of `input` on a diagonal of each."""
     padded = joining.padded(input, (max(offset, 0), max(-offset, 0)))
     square = padded.unsqueeze(-2).expand(*padded.shape, padded.shape[-1])
-    square = square.masked_fill(_above_diagonal("diag_embed", square) != offset, 0)
+    columns, meeting = _columns_and_diagonal("diag_embed", square, offset)
+    square = square.masked_fill(columns != meeting, 0)
     return formats.row_major(square.movedim((-2, -1), (dim1, dim2)))
 
 
