@@ -15,6 +15,7 @@ from aakaar.runtime.counters import bytes_in_use
 from aakaar.runtime.turns import lock
 
 LONG, TOO_LONG = 512, 1024  # depths of pending work
+RUN_OF_WRITES = 8
 GROWTH_BYTES = 64 << 20
 REMEMBERED_PLACES = 256
 
@@ -54,6 +55,19 @@ def _refresh_depths(root: Pending) -> None:
     for node in map(trace.nodes.__getitem__, trace.order):
         if node.operands:
             node.depth = max(map(_depth, node.operands)) + (node.op.kind is not Kind.VIEW)
+
+
+def cut_run_of_writes(root: Pending) -> None:
+    """Compute a tensor that a loop is filling in, so that the rest of the loop can write in place.
+
+    A model that writes to its cache in each layer is left whole.
+    """
+    node, count = root, 0
+    while count <= RUN_OF_WRITES and node.op is ops.UPDATE and (operands := node.operands):
+        node, count = operands[0], count + 1
+    del node  # or its memory could not be donated
+    if count == RUN_OF_WRITES and not root.level and not _follows_product(root):
+        compute([root])
 
 
 def cut_feedback(tokens: Pending) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 from collections.abc import Callable, Iterator
 from types import FunctionType
@@ -14,7 +15,7 @@ from aakaar.engine.cells import Cell
 from aakaar.frontend import namespaces
 from aakaar.frontend.core import devices, gradients, handle, realization, views
 from aakaar.frontend.core.default_type import get_default_dtype
-from aakaar.frontend.core.handle import View
+from aakaar.frontend.core.handle import View, owner_of
 from aakaar.frontend.core.history import History, Leaf
 from aakaar.frontend.core.layout import Dims
 from aakaar.frontend.core.sizes import ElementCount, Size, element_count
@@ -46,10 +47,12 @@ from aakaar.frontend.ops import (
     statistics,
 )
 from aakaar.frontend.ops.inplace import in_place
+from aakaar.frontend.ops.promotion import alike
 from aakaar.frontend.transforms import backward_method
-from aakaar.ir import dtypes
+from aakaar.ir import dtypes, ops
 from aakaar.ir.arrays import Array
 from aakaar.ir.dtypes import DType
+from aakaar.ir.ops import Op
 
 if TYPE_CHECKING:
     from aakaar.frontend.ops.promotion import Operand
@@ -59,10 +62,20 @@ if TYPE_CHECKING:
 T = TypeVar("T", bound=type)
 
 
-def _operator(function: Callable[[Any, Any], Tensor], reflected: bool = False) -> Operator:
-    """An operator, which leaves an operand of an unknown type its own turn."""
+def _operator(
+    function: Callable[[Any, Any], Tensor], op: Op | None = None, reflected: bool = False
+) -> Operator:
+    """An operator, which leaves an operand of an unknown type its own turn.
+
+    `op` is all that the function comes to for operands that are alike.
+    """
+    name, floating, is_swapped = function.__name__, op is ops.DIV, reflected and op is not ops.MUL
 
     def method(self: Tensor, other: Operand) -> Any:
+        if op is not None:
+            a, b = (other, self) if is_swapped else (self, other)
+            if (result := alike(name, op, a, b, floating)) is not None:
+                return result
         if not isinstance(other, _OPERANDS):
             if not isinstance(other, np.ndarray):
                 return NotImplemented
@@ -77,9 +90,11 @@ def _operator(function: Callable[[Any, Any], Tensor], reflected: bool = False) -
     return method
 
 
-def _operators(function: Callable[[Any, Any], Tensor]) -> tuple[Operator, Operator, Operator]:
+def _operators(
+    function: Callable[[Any, Any], Tensor], op: Op | None = None
+) -> tuple[Operator, Operator, Operator]:
     """The plain, the reflected and the in-place one."""
-    return _operator(function), _operator(function, True), _operator(in_place(function))
+    return _operator(function, op), _operator(function, op, True), _operator(in_place(function, op))
 
 
 def _matmul(a: Tensor | Array, b: Tensor | Array) -> Tensor:
@@ -140,10 +155,11 @@ class Tensor(Cell, _Ops):
     A tensor either owns a node or is a view of one that does.
     """
 
-    __slots__ = ("__dict__", "_history", "_leaf", "_successor", "_view")
+    __slots__ = ("__dict__", "_history", "_leaf", "_small_writes", "_successor", "_view")
     _view: View | None
     _history: History | None
     _leaf: Leaf
+    _small_writes: builtins.int  # see eager.store
     _successor: list[Tensor]  # see handle.Link
 
     __array_priority__ = property(array_operands.priority)  # so that `array + tensor` comes here
@@ -177,9 +193,7 @@ class Tensor(Cell, _Ops):
     @property
     def dtype(self) -> DType:
         """The type of the elements."""
-        while (view := self._view) is not None:
-            self = view.source
-        return self._node.dtype
+        return (self if self._view is None else owner_of(self))._node.dtype
 
     @property
     def device(self) -> devices.device:
@@ -188,9 +202,7 @@ class Tensor(Cell, _Ops):
 
     @property
     def _device(self) -> builtins.int:
-        while (view := self._view) is not None:
-            self = view.source
-        return self._node.device
+        return (self if self._view is None else owner_of(self))._node.device
 
     @property
     def is_cuda(self) -> builtins.bool:
@@ -325,10 +337,10 @@ class Tensor(Cell, _Ops):
 
     # Operators
 
-    __add__, __radd__, __iadd__ = _operators(arithmetic.add)
-    __sub__, __rsub__, __isub__ = _operators(arithmetic.sub)
-    __mul__, __rmul__, __imul__ = _operators(arithmetic.mul)
-    __truediv__, __rtruediv__, __itruediv__ = _operators(arithmetic.div)
+    __add__, __radd__, __iadd__ = _operators(arithmetic.add, ops.ADD)
+    __sub__, __rsub__, __isub__ = _operators(arithmetic.sub, ops.SUB)
+    __mul__, __rmul__, __imul__ = _operators(arithmetic.mul, ops.MUL)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(arithmetic.div, ops.DIV)
     __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(arithmetic.floor_divide)
     __mod__, __rmod__, __imod__ = _operators(arithmetic.remainder)
     __pow__, __rpow__, __ipow__ = _operators(arithmetic.pow)
@@ -365,18 +377,18 @@ class Tensor(Cell, _Ops):
     __cuda_array_interface__ = property(exchange.cuda_array_interface)
 
     def __len__(self) -> builtins.int:
-        if not self.shape:
+        if not (shape := self._shape):
             raise TypeError("len: the tensor has no dimensions")
-        return self.shape[0]
+        return shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
-        return (indexing.getitem(self, row) for row in range(len(self)))
+        return map(functools.partial(indexing.getitem, self), range(len(self)))
 
     def __contains__(self, value: Operand) -> builtins.bool:
         return builtins.bool(reductions.any(logic.eq(self, value)))
 
     def __bool__(self) -> builtins.bool:
-        if self.numel() != 1:
+        if self._shape and self.numel() != 1:
             raise RuntimeError(f"bool: a tensor of {self.shape} is ambiguous; use any() or all()")
         return builtins.bool(self.item())
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +18,11 @@ Array = np.ndarray[Any, np.dtype[Any]]
 _STORAGE_TYPES = {
     dtype: np.dtype("uint16" if dtype is dtypes.bfloat16 else dtype.name) for dtype in dtypes.ALL
 }
+STORED_AS = {kind: dtype for dtype, kind in _STORAGE_TYPES.items() if dtype is not dtypes.bfloat16}
+
+# `quiet.copy().run(f)` keeps NumPy from warning, in a tenth of the time that `errstate` takes.
+quiet = contextvars.Context()
+quiet.run(np.seterr, all="ignore")
 
 
 def storage_type(dtype: DType) -> np.dtype[Any]:
@@ -32,14 +38,17 @@ def to_storage(array: ArrayLike, dtype: DType) -> Array:
     values = np.asarray(array)
     if dtype is not dtypes.bfloat16 and values.dtype == storage_type(dtype):
         return values
-    with np.errstate(all="ignore"):
-        if dtype.is_half:
-            values = values.astype(np.float32, copy=False)
-        elif dtype.category is dtypes.Category.INTEGER and values.dtype.kind == "f":
-            values = values.astype(np.int64)
-        if dtype is dtypes.bfloat16:
-            return _round_to_bfloat16(values)
-        return values.astype(storage_type(dtype))
+    return quiet.copy().run(_converted, values, dtype)
+
+
+def _converted(values: Array, dtype: DType) -> Array:
+    if dtype.is_half:
+        values = values.astype(np.float32, copy=False)
+    elif not dtype.is_floating_point and dtype is not dtypes.bool_ and values.dtype.kind == "f":
+        values = values.astype(np.int64)
+    if dtype is dtypes.bfloat16:
+        return _round_to_bfloat16(values)
+    return values.astype(storage_type(dtype))
 
 
 def from_storage(array: Array, dtype: DType) -> Array:

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from aakaar.ir.arrays import Array
-from aakaar.runtime.buffers import Buffer, pool
+from aakaar.runtime.buffers import Block, Buffer, pool
+from aakaar.runtime.immediate import Immediate
 from aakaar.runtime.references import other_references
 
 GPU_ALIGNMENT = 32  # bytes, of the widest load that a kernel makes from the start of a buffer
@@ -72,29 +73,46 @@ def _allocator(array: Array) -> tuple[Any, bool]:
         elif type(link).__name__ == "DummyArray":  # from NumPy's stride tricks
             link = link.base
         else:
-            is_countable = type(link) in (Buffer, bytes, bytearray)
+            is_countable = type(link) in (Buffer, Immediate, bytes, bytearray)
             return link if is_countable else array, is_countable
 
 
 class Borrowed(Buffer):
     """A stretch of an array's memory. It has no spare room, and may not be aligned."""
 
-    __slots__ = ("allocator", "is_countable", "is_writable", "pin")
+    __slots__ = ("_block", "_memory", "allocator", "is_countable", "is_writable", "pin")
 
     def __init__(self, array: Array, nbytes: int) -> None:
         """The stretch starts at the array's first element."""
-        address = array.__array_interface__["data"][0]
-        self.allocator, self.is_countable = _allocator(array)
+        self.allocator, self.is_countable = allocator, _ = _allocator(array)
         # While it has a view, a bytearray cannot be resized.
-        self.pin = memoryview(self.allocator) if type(self.allocator) is bytearray else None
-        self.address, self.capacity, self.prepared = address, nbytes, None
-        self.is_writable = array.flags.writeable
-        memory = array_at(address, _BYTE, (nbytes,), (1,), self.allocator, self.is_writable)
-        self.block, self.__del__ = (memory, address), _nothing
+        self.pin = memoryview(allocator) if type(allocator) is bytearray else None
+        self.capacity, self.prepared, self.__del__ = nbytes, None, _nothing
+        flags = array.flags
+        self.is_writable = flags.writeable
+        memory = array.ravel() if flags.c_contiguous else None
+        if memory is None or memory.base is not allocator:
+            address = array.__array_interface__["data"][0]
+            memory = array_at(address, _BYTE, (nbytes,), (1,), allocator, flags.writeable)
+        self._memory = self._elements = memory  # with one reference to the allocator
+        self._block: Block | None = None
+
+    @property
+    def block(self) -> Block:  # type: ignore[override]
+        """NumPy is slow to tell an address, and a few elements are read without one."""
+        if self._block is None:
+            address, size = self._memory.__array_interface__["data"][0], (self.capacity,)
+            memory = array_at(address, _BYTE, size, (1,), self._memory, self.is_writable)
+            self._block = memory, address
+        return self._block
+
+    @property
+    def address(self) -> int:  # type: ignore[override]
+        return self.block[1]
 
     def is_shared(self) -> bool:
         """Whether anything but this buffer may reach the memory."""
-        own = 1 + (self.pin is not None)  # the block's base
+        own = 1 + (self.pin is not None)  # that of `_memory`
         return not self.is_countable or other_references(self, "allocator") > own
 
     def can_be_kept(self, itemsize: int) -> bool:

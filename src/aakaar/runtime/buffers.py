@@ -102,7 +102,7 @@ class Buffer:
     Each buffer has a finalizer of its own that runs no Python, in which a Ctrl-C would be lost.
     """
 
-    __slots__ = ("__del__", "__weakref__", "address", "block", "capacity", "prepared")
+    __slots__ = ("__del__", "__weakref__", "_elements", "address", "block", "capacity", "prepared")
 
     def __init__(self, capacity: int) -> None:
         """`capacity` comes from `capacity_for`."""
@@ -116,10 +116,18 @@ class Buffer:
         self.block, self.address = block, block[1]
         self.prepared: Shelf | None = None  # what has been made from its values
         self.capacity = capacity
+        self._elements: Array | None = None
         self.__del__: Callable[[], None] = partial(pool.freed.append, block)
         pool.taken_bytes += capacity
         if pool.taken_bytes > pool.peak_bytes:
             pool.peak_bytes = pool.taken_bytes
+
+    def elements(self, dtype: np.dtype[Any]) -> Array:
+        """All of it as a vector, which is kept for reuse. It must not outlive the buffer."""
+        found = self._elements
+        if found is None or found.dtype is not dtype:
+            found = self._elements = self.array(dtype, (self.capacity // dtype.itemsize,))
+        return found
 
     def array(
         self,

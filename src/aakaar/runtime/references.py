@@ -26,6 +26,15 @@ def other_references(owner: object, name: str) -> int:
     return sys.getrefcount(getattr(owner, name)) - 2
 
 
+def holds_alone(owner: Any) -> bool:
+    """Whether just this tensor holds its node, which is computed, and just that its buffer."""
+    return (
+        sys.getrefcount(owner._node) == 2
+        and owner._node.buffer is not None
+        and sys.getrefcount(owner._node.buffer) == 2
+    )
+
+
 def has_lone_gradient(leaf: Any) -> bool:
     """Whether just the leaf and a replay's register hold its gradient, and just that its node."""
     return sys.getrefcount(leaf.grad) == 3 and sys.getrefcount(leaf.grad._node) == 2

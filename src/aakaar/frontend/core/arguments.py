@@ -102,7 +102,11 @@ def axis(name: str, dim: int, rank: int) -> int:
 
 def axes(name: str, dim: Dim, rank: int) -> Dims:
     """Sorted axes. None, or an empty list, means all."""
-    dims = dim if isinstance(dim, tuple | list) else () if dim is None else (dim,)
+    if dim is None:
+        return tuple(range(rank))
+    if type(dim) is int and rank:
+        return (axis(name, dim, rank),)
+    dims = dim if isinstance(dim, tuple | list) else (dim,)
     found = sorted([axis(name, d, rank) for d in dims])
     if len(set(found)) != len(found):
         raise RuntimeError(f"{name}: dim {dim} names a dimension more than once")

@@ -53,13 +53,10 @@ class Exposure:
     or a loop that uses one row and exports another would copy every row in every turn.
     """
 
-    __slots__ = ("debt", "last", "loan", "place")
-
-    def __init__(self) -> None:
-        self.debt = 0
-        self.loan: object = None  # to a consumer that never says when it has finished
-        self.last: weakref.ref[Pending] | None = None  # the last large snapshot
-        self.place: object = None  # which part that was of
+    debt = 0
+    loan: object = None  # to a consumer that never says when it has finished
+    last: weakref.ref[Pending] | None = None  # the last large snapshot
+    place: object = None  # which part that was of
 
 
 class _Step(threading.local):

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from aakaar.frontend.core import handle, layout, views
 from aakaar.frontend.core.capture import through
+from aakaar.frontend.core.handle import View
 from aakaar.frontend.core.layout import Dims
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
@@ -33,7 +34,8 @@ def in_order(tensor: Tensor, order: Dims) -> Tensor:
 def with_strides(dense: Tensor, strides: Dims) -> Tensor:
     """The view with `strides` of a tensor whose axes are in their order in memory."""
     view = views.permuted(handle.view_of(dense), layout.inverse(layout.order_of(strides)))
-    return views.finished(dense, view._replace(strides=strides))
+    view = View(view.link, view.steps, view.shape, strides, view.offset, view.path)
+    return views.finished(dense, view)
 
 
 def laid_out(result: Tensor, strides: Dims | None) -> Tensor:

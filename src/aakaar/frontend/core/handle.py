@@ -49,21 +49,36 @@ class Step(NamedTuple):
 ViewPath = tuple["ViewPath | None", Step, int]
 
 
-class View(NamedTuple):
+class View:
     """How a tensor aliases another. Strides and offset are in elements of the owner's memory.
 
     The source owns the memory, or is a detached alias of the owner. A detached alias shares values
     with its source but has a gradient history of its own. `steps` lead from the source, and are
-    merged where they can be; `path` has them as the user took them.
+    merged where they can be; `path` has them as the user took them. A view is never changed.
     """
 
-    link: Link
-    steps: tuple[Step, ...]
-    shape: Dims
-    strides: Dims
-    offset: int
-    path: ViewPath | None = None
-    is_detached: bool = False
+    __slots__ = ("is_detached", "link", "offset", "path", "shape", "steps", "strides")
+
+    def __init__(
+        self,
+        link: Link,
+        steps: tuple[Step, ...],
+        shape: Dims,
+        strides: Dims,
+        offset: int,
+        path: ViewPath | None = None,
+        is_detached: bool = False,
+    ) -> None:
+        self.link = link
+        self.steps = steps
+        self.shape = shape
+        self.strides = strides
+        self.offset = offset
+        self.path = path
+        self.is_detached = is_detached
+
+    def _replace(self, **changes: Any) -> View:
+        return View(**{name: getattr(self, name) for name in View.__slots__} | changes)
 
     @property
     def source(self) -> Tensor:
@@ -98,7 +113,9 @@ def alias(view: View) -> Tensor:
 def owner_of(tensor: Tensor) -> Tensor:
     """The tensor that owns this one's memory."""
     while (view := tensor._view) is not None:
-        tensor = view.source
+        tensor, successor = view.link  # as `view.source`, without the cost of a call
+        if successor:
+            tensor = successor[0]
     return tensor
 
 
@@ -136,7 +153,9 @@ def rooted(tensor: Tensor) -> View:
     view = view_of(tensor)
     if (outer := view.source._view) is None:
         return view
-    return View(outer.link, outer.steps + view.steps, *view[2:])
+    return View(
+        outer.link, outer.steps + view.steps, view.shape, view.strides, view.offset, view.path
+    )
 
 
 def requires_grad(tensor: Tensor) -> bool:

@@ -42,8 +42,8 @@ def unexpanded(tensor: Tensor) -> Tensor:
 
 
 def _detached(tensor: Tensor) -> View:
-    link, steps, shape, strides, offset, _, _ = rooted(tensor)
-    return View(link, steps, shape, strides, offset, None, True)
+    view = rooted(tensor)
+    return View(view.link, view.steps, view.shape, view.strides, view.offset, None, True)
 
 
 def rebind(tensor: Tensor, data: Tensor) -> None:
@@ -60,15 +60,16 @@ def rebind(tensor: Tensor, data: Tensor) -> None:
 
 def relinked(view: View) -> View:
     """Without the tensor that a stand-in has replaced, which by holding it would hold itself."""
-    return View(link_to(view.source), *view[1:])
+    return view._replace(link=link_to(view.source))
 
 
 def finished(input: Tensor, view: View) -> Tensor:
     """A tensor for a view that was taken from `input`, and is a new one even if it took no step."""
-    if view.path is None or view is input._view:
-        view = View(*view[:5], _view_path(view, Step(ops.RESHAPE, view.shape)))
+    if view is input._view or (type(view) is View and view.path is None):
+        path = _view_path(view, Step(ops.RESHAPE, view.shape))
+        view = View(view.link, view.steps, view.shape, view.strides, view.offset, path)
     tensor = alias(view)
-    return detach(tensor) if not mode.enabled and view.source._history is not None else tensor
+    return tensor if mode.enabled or view.source._history is None else detach(tensor)
 
 
 def _view_path(view: View, step: Step) -> ViewPath:

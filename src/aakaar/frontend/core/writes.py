@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from aakaar.engine import cells, interrupts
 from aakaar.engine.budget import LONG, cut_long_chain
 from aakaar.engine.pending import WRITE, Pending
-from aakaar.frontend.core import handle, layout, nesting, write_through
+from aakaar.frontend.core import eager, handle, layout, nesting, write_through
 from aakaar.frontend.core.capture import current, updated
 from aakaar.frontend.core.handle import Step, View, wrap
 from aakaar.frontend.core.history import Leaf, mode, no_grad
@@ -43,6 +43,8 @@ def write(
     for vmap in nesting.current.vmaps:
         vmap.check_target(handle.owner_of(target)._node)
     view = handle.view_of(target)
+    if not steps and not add and eager.store(view, value):
+        return target
     if mode.enabled and isinstance(view.source._history, Leaf):
         raise RuntimeError(
             f"{name}: cannot change in place a leaf that requires grad, or a view of one; "
@@ -52,6 +54,8 @@ def write(
         _check_overlapping(name, view, is_defined=bool(steps) or math.prod(value.shape) == 1)
     with lock:  # or of two threads that write to different parts, one could undo the other's
         _store(target, view, value, steps, add)
+    if not steps:
+        eager.note_captured_write(view)
     return target
 
 

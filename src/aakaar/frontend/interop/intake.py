@@ -15,7 +15,7 @@ from aakaar.frontend.core import default_type, handle, limits
 from aakaar.frontend.core.default_type import get_default_dtype
 from aakaar.frontend.core.traced_scalar import bare
 from aakaar.ir import dtypes
-from aakaar.ir.arrays import Array
+from aakaar.ir.arrays import STORED_AS, Array, storage_type, to_storage
 from aakaar.ir.dtypes import DType
 
 # NumPy's types by name, which leaves out the byte order. Unsigned integers that we lack widen.
@@ -45,6 +45,29 @@ def read(name: str, data: object, dtype: DType | None = None) -> tuple[Array, DT
     if array.dtype.kind == "O":
         array = array.astype(np.int64 if dtype.category is dtypes.Category.INTEGER else np.float64)
     return array, dtype
+
+
+def read_plain(data: Any, dtype: DType | None) -> tuple[Array, DType] | None:
+    """As `read` and in storage form, for what a loop gives at each turn. None for anything else."""
+    kind = type(data)
+    if kind is np.ndarray or isinstance(data, np.generic):
+        own = STORED_AS.get(data.dtype)
+        if own is None or (kind is np.ndarray and not data.flags.c_contiguous):
+            return None
+        if dtype is None or dtype is own:
+            return data, own
+        return (to_storage(data, dtype), dtype) if dtype.is_floating_point else None
+    kinds = set(map(type, data)) if kind is list or kind is tuple else {kind}
+    if kinds == {float} or kinds == {float, int}:
+        dtype = dtype or get_default_dtype()
+        array = np.array(data) if dtype.is_floating_point else None
+        return (
+            None if array is None or array.dtype.kind != "f" else (to_storage(array, dtype), dtype)
+        )
+    if kinds == {int} and dtype in (None, dtypes.int64):
+        array = np.array(data)
+        return (array, dtypes.int64) if array.dtype == storage_type(dtypes.int64) else None
+    return None
 
 
 def array_type(name: str, array: Array | np.generic, wanted: DType | None) -> DType:

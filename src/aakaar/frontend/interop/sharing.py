@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from aakaar.engine.pending import CPU, Pending
-from aakaar.frontend.core import exposure, handle, jit_hooks, limits, nesting, views
+from aakaar.frontend.core import exposure, handle, jit_hooks, layout, limits, nesting, views
 from aakaar.frontend.core.handle import View, alias, link_to, wrap
+from aakaar.frontend.core.layout import Dims
 from aakaar.frontend.interop import intake, transfers
 from aakaar.frontend.interop.strided import Part, part_of
-from aakaar.ir.arrays import Array, storage_type
+from aakaar.ir.arrays import STORED_AS, Array, storage_type
 from aakaar.ir.dtypes import DType, bfloat16
 from aakaar.runtime import turns
 from aakaar.runtime.borrowed import Borrowed, array_at
@@ -22,14 +23,24 @@ if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
 
 
-def over(buffer: object, dtype: DType, part: Part, device: int) -> Tensor:
-    """A tensor over borrowed memory, which ends where `part` does."""
-    is_plain = part.is_all_of(part.shape)
-    whole = part.shape if is_plain else (part.bounds[1],)
-    owner = wrap(exposure.exposed_node(buffer, dtype, whole, device))
+def _owner(buffer: object, dtype: DType, shape: Dims, device: int) -> Tensor:
+    owner = wrap(exposure.exposed_node(buffer, dtype, shape, device))
     if hooks := jit_hooks.current.hooks:
         hooks.uploaded(owner)
-    return owner if is_plain else part_of(owner, part)
+    return owner
+
+
+def over(buffer: object, dtype: DType, part: Part, device: int) -> Tensor:
+    """A tensor over borrowed memory, which ends where `part` does."""
+    if part.is_all_of(part.shape):
+        return _owner(buffer, dtype, part.shape, device)
+    return part_of(_owner(buffer, dtype, (part.bounds[1],), device), part)
+
+
+@layout.remembered
+def _dense_steps(shape: Dims, itemsize: int) -> Dims | None:
+    """In bytes. An empty array has no memory to share."""
+    return None if 0 in shape else tuple([n * itemsize for n in layout.dense_strides(shape)])
 
 
 def borrow(array: Array, dtype: DType) -> Tensor | None:
@@ -44,6 +55,9 @@ def borrow(array: Array, dtype: DType) -> Tensor | None:
 
 def from_array(name: str, array: Array) -> Tensor | None:
     """A tensor over an array's memory, or None if the array has to be converted."""
+    dtype = STORED_AS.get(array.dtype) if type(array) is np.ndarray else None
+    if dtype and array.strides == _dense_steps(array.shape, array.itemsize):  # the commonest
+        return _owner(Borrowed(array, array.nbytes), dtype, array.shape, CPU)
     if array.dtype.kind not in "biuf" or array.itemsize > 8:
         return None
     dtype = intake.array_type(name, array, None)

@@ -241,10 +241,10 @@ divide = div
 
 
 class Methods:
-    add, add_ = add, in_place(add)
-    sub, sub_ = sub, in_place(sub)
-    mul, mul_ = mul, in_place(mul)
-    div, div_ = div, in_place(div)
+    add, add_ = add, in_place(add, ops.ADD)
+    sub, sub_ = sub, in_place(sub, ops.SUB)
+    mul, mul_ = mul, in_place(mul, ops.MUL)
+    div, div_ = div, in_place(div, ops.DIV)
     true_divide, true_divide_ = true_divide, in_place(true_divide)
     floor_divide, floor_divide_ = floor_divide, in_place(floor_divide)
     remainder, remainder_ = remainder, in_place(remainder)

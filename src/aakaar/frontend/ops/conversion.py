@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from aakaar.frontend.core import arguments, devices, handle
+from aakaar.frontend.core import arguments, devices, elements, handle
 from aakaar.frontend.core.devices import Device
 from aakaar.frontend.core.history import mode
 from aakaar.frontend.interop import sharing, transfers
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
 
 _TYPED = (DType, type)  # such as float32, or Python's float
+# For each of NumPy's scalars, Python's type, which is ten times as quick as its own `item`.
+_NUMBERS = {kind.type: type(kind.type().item()) for kind in elements.TYPES.values()}
 
 
 def destination(first: Device | DType | Tensor, dtype: DType | None) -> tuple[Device, DType | None]:
@@ -47,6 +49,8 @@ def to(
     Returns the tensor itself if nothing has to change, unless `copy` is set. A move to another
     device computes the tensor now.
     """
+    if type(device) is DType and dtype is None and not copy:  # the commonest
+        return input if device is input.dtype else pointwise("to", ops.CAST, device, (input,))
     if isinstance(dtype, bool):  # `to(dtype, non_blocking, copy)`, which has no device
         copy = non_blocking or copy
     device, dtype = destination(device, dtype)
@@ -98,14 +102,18 @@ def as_array(input: Tensor, dtype: Any = None, copy: bool | None = None) -> Arra
 
 def tolist(input: Tensor) -> Any:
     """Compute the values now, and give them as nested lists, or with no dimensions as a number."""
-    return to_numpy(input).tolist()
+    values = elements.read(input)
+    return (to_numpy(input) if values is None else values).tolist()
 
 
 def item(input: Tensor) -> Any:
     """Compute the only element now, and give it as a Python number."""
-    if math.prod(input.shape) != 1:
+    values = elements.read(input)
+    if as_number := _NUMBERS.get(type(values)):
+        return as_number(values)
+    if math.prod(input._shape) != 1:
         raise RuntimeError(f"item: a tensor of {input.shape} is not a single number")
-    return to_numpy(input).item()
+    return (to_numpy(input) if values is None else values).item()
 
 
 def describe(input: Tensor) -> str:

@@ -49,7 +49,9 @@ def tensor(
     dtype = (
         None if dtype is None else arguments.dtype_argument("tensor", dtype, get_default_dtype())
     )
-    if isinstance(data, handle.Tensor):
+    if (plain := intake.read_plain(data, dtype)) is not None:
+        result = transfers.from_host(*plain, devices.resolve(device))
+    elif isinstance(data, handle.Tensor):
         result = data.detach().to(device, dtype, copy=True)
     elif type(data) is TracedScalar and type(bare(data)) is float:  # a jitted function's argument
         result = _filled("tensor", (), cast(float, data), dtype, device)
@@ -84,7 +86,9 @@ def from_numpy(array: Array, requires_grad: bool = False, *, device: Device = No
     """A tensor that shares the array's memory. An array that PyTorch would refuse is copied."""
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, not {type(array).__name__}")
-    return as_leaf(_shared("from_numpy", array, None, device), requires_grad)
+    shared = sharing.from_array("from_numpy", array) if device is None else None
+    result = _shared("from_numpy", array, None, device) if shared is None else shared
+    return result.requires_grad_() if requires_grad else result
 
 
 def _filled(

@@ -15,6 +15,7 @@ from aakaar.frontend.core import (
     capture,
     checks,
     devices,
+    eager,
     formats,
     handle,
     layout,
@@ -24,9 +25,10 @@ from aakaar.frontend.core import (
     writes,
 )
 from aakaar.frontend.core.capture import current, publish, through
-from aakaar.frontend.core.handle import Step, View
+from aakaar.frontend.core.handle import Step, View, alias, owner_of
 from aakaar.frontend.core.history import mode
 from aakaar.frontend.core.layout import Dims
+from aakaar.frontend.core.picking import pick
 from aakaar.frontend.ops import creation, dynamic_shape, inplace
 from aakaar.ir import dtypes, ops
 
@@ -38,15 +40,19 @@ __all__ = ["gather", "index_select", "scatter", "scatter_add"]
 
 
 _NOT_POSITIONS = (list, tuple, range, np.ndarray, slice, NoneType, EllipsisType)
+_DATA = (bool, np.bool_, list, tuple, range, np.ndarray)
+_INTEGER = dtypes.Category.INTEGER
 _BASIC = frozenset({int, slice, NoneType, EllipsisType})
 
 
 def _item(item: Any) -> Any:
-    if isinstance(item, bool | np.bool_ | list | tuple | range | np.ndarray):
+    if type(item) in _BASIC:
+        return item
+    if isinstance(item, _DATA):
         item = creation.tensor(item)
         item = item if item.numel() else item.long()
     if isinstance(item, handle.Tensor):
-        is_number = not item.shape and item.dtype.category is dtypes.Category.INTEGER
+        is_number = not item._shape and item.dtype.category is _INTEGER
         return item.item() if is_number and not nesting.is_example(item) else item
     if item is None or item is Ellipsis or isinstance(item, slice):
         return item
@@ -68,6 +74,8 @@ def _parse(input: Tensor, key: Any) -> tuple[View, dict[int, Tensor]]:
     kinds = list(map(type, items))
     if not _BASIC.issuperset(kinds):
         items = list(map(_item, items))
+        if (element := pick(input, tuple(items))) is not None:
+            return element, {}
         flags = [i for i in items if isinstance(i, handle.Tensor) and i.dtype is dtypes.bool_]
         extra = sum(mask.ndim - 1 for mask in flags)
     view, ellipses = handle.view_of(input), kinds.count(EllipsisType)
@@ -182,7 +190,9 @@ def tensor_steps(
 
 
 def getitem(input: Tensor, key: Any) -> Tensor:
-    view, tensors = _parse(input, key)
+    if (element := pick(input, key)) is not None and mode.enabled:
+        return alias(element)
+    view, tensors = (element, {}) if element else _parse(input, key)
     part = views.finished(input, view)
     if not tensors:
         return part
@@ -207,24 +217,30 @@ def _indexed_strides(input: Tensor, tensors: dict[int, Tensor], shape: Dims) -> 
     return layout.following(shape, tuple(operands))
 
 
-def _is_same_place(a: Tensor, b: Tensor) -> bool:
+def _is_same_place(view: View, tensor: Tensor) -> bool:
     """Whether the two alias element for element and, if it matters, share their history."""
-    if a._shape != b._shape:
+    other = tensor._view
+    if view.offset != (0 if other is None else other.offset) or view.shape != tensor._shape:
         return False
-    x, y = map(handle.view_of if mode.enabled else handle.rooted, (a, b))
-    return x.source is y.source and (x.strides, x.offset) == (y.strides, y.offset)
+    other = handle.view_of(tensor)
+    if view.source is other.source:
+        return view.strides == other.strides
+    is_shared = not mode.enabled and owner_of(view.source) is owner_of(tensor)
+    return is_shared and view.strides == other.strides
 
 
 def setitem(input: Tensor, key: Any, value: Operand) -> None:
-    view, tensors = _parse(input, key)
+    view, tensors = (element, {}) if (element := pick(input, key)) else _parse(input, key)
+    if not tensors and isinstance(value, handle.Tensor):
+        if _is_same_place(view, value):  # `x[i] += 1` ends by assigning x[i] to itself
+            return
+        if (not view.shape or eager.is_piece(value)) and eager.store(view, value):
+            return
     part = views.finished(input, view)
     if isinstance(value, list | tuple):
         value = creation.tensor(value, dtype=input.dtype)
     if not tensors:
-        # `x[i] += 1` ends by assigning x[i] to itself.
-        if isinstance(value, handle.Tensor) and _is_same_place(part, value):
-            return
-        if not getattr(value, "shape", ()):
+        if part._shape and not getattr(value, "shape", ()):
             part.fill_(value)
         else:
             writes.write("index", part, inplace.fitted("index", value, part, part._shape))

@@ -6,12 +6,14 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Concatenate, ParamSpec
 
+from aakaar.engine import pending
 from aakaar.engine.execution import compute
 from aakaar.engine.pending import Pending
-from aakaar.frontend.core import arguments, devices, gradients, handle, nesting, views
+from aakaar.frontend.core import arguments, devices, eager, gradients, handle, nesting, views
 from aakaar.frontend.core.history import Leaf, mode, no_grad
 from aakaar.frontend.core.writes import write
 from aakaar.frontend.ops import promotion
+from aakaar.ir.ops import Op
 from aakaar.rules.creation import FULL
 
 if TYPE_CHECKING:
@@ -51,6 +53,8 @@ def _is_leaf_alias(tensor: Tensor) -> bool:
 
 def fitted(name: str, value: object, target: Tensor, shape: tuple[int, ...]) -> Tensor | Pending:
     """`value` in the type of `target`, and checked to broadcast to `shape`."""
+    if type(value) is float and (dtype := target.dtype).is_floating_point:
+        return pending.scalar(value, dtype)
     operand = promotion.operand(name, value)
     if isinstance(operand, int | float):
         return promotion.stored(name, operand, target.dtype)
@@ -59,7 +63,9 @@ def fitted(name: str, value: object, target: Tensor, shape: tuple[int, ...]) -> 
         operand = operand.reshape(operand.shape[extra:])
     if arguments.broadcast(name, shape, operand._shape) != shape:
         raise RuntimeError(f"{name}: cannot write {operand.shape} into {shape}")
-    return operand.to(None if operand._device == target._device else target.device, target.dtype)
+    if operand._device == target._device:
+        return operand.to(target.dtype)
+    return operand.to(target.device, target.dtype)
 
 
 def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
@@ -85,13 +91,15 @@ def zero_(input: Tensor) -> Tensor:
 
 
 def in_place(
-    function: Callable[Concatenate[Tensor, P], Tensor],
+    function: Callable[Concatenate[Tensor, P], Tensor], op: Op | None = None
 ) -> Callable[Concatenate[Tensor, P], Tensor]:
-    """The form of an op that stores its result in its first argument."""
+    """The form of an op that stores its result in its first argument. `op` is an operator's."""
     name = function.__name__ + "_"
 
     @functools.wraps(function)
     def method(input: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
+        if op and len(args) == 1 and not kwargs and eager.operate_in_place(op, input, args[0]):
+            return input
         if input._view is None and input._node.op is FULL and not nesting.current.vmaps:
             compute([input._node])  # or a loop that accumulates here would differ in its first turn
         result = function(input, *args, **kwargs)
@@ -101,7 +109,7 @@ def in_place(
             raise RuntimeError(
                 f"{name}: cannot store a {result.dtype.name} result in {input.dtype.name}"
             )
-        if result.shape != input.shape:
+        if result._shape != input._shape:
             raise RuntimeError(f"{name}: cannot store a result of {result.shape} in {input.shape}")
         return write(name, input, result.to(input.dtype))
 

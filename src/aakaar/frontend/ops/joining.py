@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from aakaar.engine import budget, pending
 from aakaar.engine.pending import Pending
-from aakaar.frontend.core import arguments, formats, gathering, handle, layout, views
+from aakaar.frontend.core import arguments, eager, formats, gathering, handle, layout, views
 from aakaar.frontend.core.capture import build, publish, record, scalar
 from aakaar.frontend.core.history import History, mode
 from aakaar.frontend.core.layout import Dims
@@ -81,6 +81,9 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         if piece._shape != shape:
             raise RuntimeError(f"stack: the shapes {pieces[0].shape} and {piece.shape} differ")
     axis = arguments.axis("stack", dim, len(shape) + 1)
+    is_eager = axis == 0 and eager.is_piece(pieces[0]) and not formats.is_channels_last(pieces[0])
+    if is_eager and (result := eager.stacked(pieces)) is not None:
+        return result
     if axis == len(shape) >= 3:  # with one more axis, they may have their channels last
         return cat([piece.unsqueeze(axis) for piece in pieces], axis)
     if all(map(formats.is_channels_last, pieces)):

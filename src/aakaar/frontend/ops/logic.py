@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, overload
 from aakaar.frontend.core import arguments, formats
 from aakaar.frontend.ops import promotion
 from aakaar.frontend.ops.inplace import in_place
-from aakaar.frontend.ops.promotion import pointwise, unified
+from aakaar.frontend.ops.promotion import alike, pointwise, unified
 from aakaar.ir import ops
 from aakaar.ir.dtypes import bool_
 from aakaar.ir.ops import Op
@@ -26,10 +26,14 @@ __all__ = [
 
 
 def _compare(name: str, op: Op, a: Operand, b: Operand) -> Tensor:
+    if (result := alike(name, op, a, b)) is not None:
+        return result
     return pointwise(name, op, bool_, unified(name, a, b)[1])
 
 
 def _compare_reversed(name: str, op: Op, a: Operand, b: Operand) -> Tensor:
+    if (result := alike(name, op, b, a)) is not None:
+        return result
     _, operands = unified(name, a, b)
     return formats.as_one_op(pointwise(name, op, bool_, operands[::-1]), *operands)
 

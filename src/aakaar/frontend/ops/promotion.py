@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from aakaar.engine import pending
 from aakaar.engine.pending import Pending
-from aakaar.frontend.core import arguments, formats, handle, layout, views
+from aakaar.frontend.core import arguments, eager, formats, handle, layout, views
 from aakaar.frontend.core.capture import record, scalar
 from aakaar.frontend.core.default_type import get_default_dtype, number_type
+from aakaar.frontend.core.handle import owner_of
 from aakaar.frontend.core.layout import Dims
 from aakaar.frontend.core.limits import check_fits
 from aakaar.frontend.ops import creation
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 
     Operand: TypeAlias = Tensor | Number | np.generic | NDArray[Any]
 
+_BOOL = dtypes.bool_
 _COPIES = frozenset({ops.COPY, ops.CAST, NAN_TO_NUM})
 # To PyTorch a number is an operand, which has a say in the result's strides, except in these.
 _WITH_PARAMETERS = frozenset({CLAMP, ops.POW, LEAKY_RELU, SOFTPLUS, ATAN2})
@@ -90,12 +93,20 @@ def pointwise(
             is_permuted = is_permuted or (value._view is not None and views.is_permuted(value))
     strides = _strides(op, shape, operands) if is_permuted else None
     if strides is None:
-        return record(op, dtype, shape, operands, attribute)
+        return _applied(op, dtype, shape, operands, attribute)
     # The result follows its operands' layout, so compute it in that order and view it in this.
     order = layout.order_of(strides)
     turned = [x if isinstance(x, Pending) else formats.in_order(x, order) for x in operands]
-    result = record(op, dtype, tuple(shape[axis] for axis in order), turned, attribute)
+    result = _applied(op, dtype, tuple(shape[axis] for axis in order), turned, attribute)
     return formats.with_strides(result, strides)
+
+
+def _applied(
+    op: Op, dtype: DType, shape: Dims, operands: Sequence[Tensor | Pending], attribute: Any
+) -> Tensor:
+    if (result := eager.elementwise(op, dtype, shape, operands, attribute)) is not None:
+        return result
+    return record(op, dtype, shape, operands, attribute)
 
 
 def _strides(op: Op, shape: Dims, operands: Sequence[Tensor | Pending]) -> Dims | None:
@@ -115,15 +126,42 @@ def unified(
     return dtype, [converted(value, dtype) for value in operands]
 
 
+def alike(name: str, op: Op, a: Any, b: Any, floating: bool = False) -> Tensor | None:
+    """The op, in the commonest cases: those that need no promotion and no change of layout."""
+    tensor, other = (a, b) if isinstance(a, handle.Tensor) else (b, a)
+    if not isinstance(tensor, handle.Tensor):
+        return None
+    view = tensor._view
+    node = tensor._node if view is None else owner_of(tensor)._node
+    dtype, shape = node.dtype, node.shape if view is None else view.shape
+    gives, is_plain = op.gives or dtype, view is None and node.buffer is None
+    if not is_plain and (result := eager.operate(op, gives, a, b)) is not None:
+        return result
+    if dtype.is_half or dtype is _BOOL or (floating and not dtype.is_floating_point):
+        return None
+    if view is not None and layout.is_permuted(shape, view.strides):
+        return None
+    if isinstance(other, handle.Tensor):
+        view = other._view
+        node = other._node if view is None else owner_of(other)._node
+        own = node.shape if view is None else view.shape
+        if node.dtype is not dtype or (view is not None and layout.is_permuted(own, view.strides)):
+            return None
+        shape = shape if own == shape else arguments.broadcast(name, shape, own)
+        is_plain = is_plain and view is None and node.buffer is None
+    elif type(other) is float and dtype.is_floating_point:
+        other = pending.scalar(other, dtype)
+    elif type(other) is int and -(1 << 63) <= other < 1 << 63:
+        other = scalar(other, dtype)
+    else:
+        return None
+    operands = (tensor, other) if tensor is a else (other, tensor)
+    return (record if is_plain else _applied)(op, gives, shape, operands, None)
+
+
 def binary(name: str, op: Op, a: Operand, b: Operand, floating: bool = False) -> Tensor:
-    if isinstance(a, handle.Tensor) and a._view is None and a._node.dtype is dtypes.float32:
-        shape = a._node.shape  # the commonest cases need no promotion and no change of layout
-        if type(b) is float:
-            return record(op, dtypes.float32, shape, (a, scalar(b, dtypes.float32)))
-        if isinstance(b, handle.Tensor) and b._view is None and b._node.dtype is dtypes.float32:
-            return record(
-                op, dtypes.float32, arguments.broadcast(name, shape, b._node.shape), (a, b)
-            )
+    if (result := alike(name, op, a, b, floating)) is not None:
+        return result
     if isinstance(a, handle.Tensor) and isinstance(b, handle.Tensor) and b._shape:
         dtype = a.dtype
         if b.dtype is dtype and (dtype.is_floating_point or not floating):

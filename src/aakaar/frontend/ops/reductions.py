@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, overload
 
 from aakaar.engine.pending import Pending
-from aakaar.frontend.core import arguments, handle
+from aakaar.frontend.core import arguments, eager, handle, layout
 from aakaar.frontend.core.arguments import Dim
 from aakaar.frontend.core.capture import record, scalar, through
 from aakaar.frontend.core.layout import Dims
@@ -27,17 +27,25 @@ __all__ = [
 ]  # fmt: skip
 
 
+@layout.remembered
+def _reduced(shape: Dims, axes: Dims, keepdim: bool) -> Dims:
+    if keepdim:
+        return tuple([1 if axis in axes else extent for axis, extent in enumerate(shape)])
+    return tuple([extent for axis, extent in enumerate(shape) if axis not in axes])
+
+
 def _reduce(name: str, op: Op, input: Tensor, dim: Dim, keepdim: bool, *more: Pending) -> Tensor:
-    shape: Dims = arguments.tensor_argument(name, input).shape
+    shape: Dims = arguments.tensor_argument(name, input)._shape
     axes = arguments.axes(name, dim, len(shape))
-    if op not in (SUM, MEAN, VAR) and 0 in (shape[axis] for axis in axes):
+    if op not in (SUM, MEAN, VAR) and 0 in shape and 0 in (shape[axis] for axis in axes):
         error = RuntimeError if dim is None and op in (AMAX, AMIN) else IndexError
         raise error(f"{name}: cannot reduce an empty dimension of {shape}")
-    if keepdim:
-        shape = tuple([1 if axis in axes else extent for axis, extent in enumerate(shape)])
-    else:
-        shape = tuple([extent for axis, extent in enumerate(shape) if axis not in axes])
-    return record(op, op.gives or input.dtype, shape, (input, *more), axes)
+    shape = _reduced(shape, axes, bool(keepdim))
+    dtype = op.gives or input.dtype
+    is_eager = not shape and eager.is_piece(input)
+    if is_eager and (result := eager.reduction(op, dtype, input)) is not None:
+        return result
+    return record(op, dtype, shape, (input, *more), axes)
 
 
 def _floating_as(name: str, input: Tensor, dtype: DType | None) -> Tensor:
@@ -137,12 +145,12 @@ def amin(input: Tensor, dim: Dim = None, keepdim: bool = False) -> Tensor:
 
 
 def _along_one(name: str, op: Op, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
-    shape = arguments.tensor_argument(name, input).shape
+    shape = arguments.tensor_argument(name, input)._shape
     if dim is not None:
         dim = arguments.axis(name, dim, len(shape))
     if dim is not None and shape:
         return _reduce(name, op, input, dim, keepdim)
-    flat = _reduce(name, op, input.reshape(-1), 0, False)
+    flat = _reduce(name, op, input if len(shape) == 1 else input.reshape(-1), 0, False)
     return flat.reshape((1,) * len(shape)) if keepdim else flat
 
 

@@ -83,7 +83,7 @@ class _Input:
         view = tensor._view
         base = (tensor if view is None or view.is_detached else view.source)._history
         assert base is not None
-        self.tensor, self.base, self.view_path = tensor, base, view and view.path
+        self.tensor, self.base, self.view_path = tensor, base, view.path if view else None
         self.points: dict[History, list[Step]] = {} if self.view_path else {base: []}
 
     def find_uses(self, uses: list[History]) -> None:
