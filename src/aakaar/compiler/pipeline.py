@@ -24,7 +24,7 @@ from aakaar.passes.determinism import put_in_order
 from aakaar.passes.freezing import hoist_frozen, pack_frozen, prepared_once
 from aakaar.passes.fusion.fuse import Group, fuse
 from aakaar.passes.fusion.horizontal import fuse_horizontally
-from aakaar.passes.loops import loops_in, one_turn, pack_invariants, prune_loops
+from aakaar.passes.loops import hoist_invariants, loops_in, one_turn, prune_loops
 from aakaar.passes.planning.memory import plan_memory
 from aakaar.passes.planning.prepacking import prepack_first
 from aakaar.passes.products import prepare_products
@@ -65,7 +65,7 @@ class Compilation(NamedTuple):
 
 def _compile(function: Function, target: Target, options: Options, is_turn: bool) -> Compilation:
     for_target = partial(prepare_products, target=target, deterministic=options.deterministic)
-    passes = [*expansions(target), partial(pack_invariants, target=target), for_target]
+    passes = [*expansions(target), partial(hoist_invariants, target=target), for_target]
     function = run_passes(function, [*passes, *OPTIMIZATIONS], options)
     groups = fuse(function, target.fusion_limits, options.fuse, prepared_once(function))
     groups, prepacking = prepack_first(function, groups)

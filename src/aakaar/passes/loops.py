@@ -16,18 +16,18 @@ from collections import defaultdict
 from aakaar.ir import build, ops
 from aakaar.ir.dtypes import int64
 from aakaar.ir.function import Function
-from aakaar.ir.graph import PREPARED, Node, ancestors, constant
+from aakaar.ir.graph import Node, constant
 from aakaar.ir.index import product
 from aakaar.ir.primitives import types_of
 from aakaar.ir.sizes import at_most
 from aakaar.ir.target import Target
+from aakaar.passes.decompose import decompose
 from aakaar.passes.simplify import simplify
 from aakaar.rules.loops import LOOP, Loop, count_of, rebuilt, scan
 from aakaar.rules.products import LINEAR, MATMUL, in_panels, is_transposed
 from aakaar.rules.registry import expand
 
 CACHED_MATRIX = 1 << 17  # elements that stay in a core's own cache from turn to turn
-_VIEWS = (ops.RESHAPE, ops.PERMUTE, ops.CAST, ops.COPY)
 
 
 def loops_in(function: Function) -> list[Node]:
@@ -76,11 +76,12 @@ def _pruned(loop: Node, results: set[int], read: set[int]) -> Node:
     return build.tuple_of(parts)
 
 
-def pack_invariants(function: Function, target: Target) -> Function:
-    """Pack each matrix that all the turns multiply by before the loop, so that no turn does."""
-    if not (target.prepacks and loops_in(function)):
+def hoist_invariants(function: Function, target: Target) -> Function:
+    """Loop-invariant code motion for what a body stores, such as the panels of its weights."""
+    if not loops_in(function):
         return function
-    return function.rewrite(lambda node: _with_packed(node) if node.op is LOOP else node)
+    function = function.rewrite(lambda x: _hoisted(x, target.prepacks) if x.op is LOOP else x)
+    return decompose(function, target.reduction_order)  # a body still has its composites
 
 
 def _packed(left: Node, matrix: Node) -> Node:
@@ -92,32 +93,41 @@ def _packed(left: Node, matrix: Node) -> Node:
     return in_panels(matrix) if is_fixed else matrix
 
 
-def _with_packed(loop: Node) -> Node:
+def _varying(how: Loop, body: Function) -> set[Node]:
+    found: set[Node] = set()
+    for x in body.nodes:
+        is_source = x.op is ops.INPUT and x.attribute < how.carried + how.scanned
+        if is_source or not found.isdisjoint(x.operands):
+            found.add(x)
+    return found
+
+
+def _reading_packed(how: Loop) -> Function:
+    body = how.body.rewrite(lambda x: expand(x) if x.op is LINEAR else x)
+    made, varying = dict[Node, Node](), _varying(how, body)
+    for x in body.nodes:
+        operands = [made[operand] for operand in x.operands]
+        if x.op is MATMUL and x.operands[1] not in varying and x.operands[1].rank == 2:
+            operands[1] = _packed(*operands)
+        made[x] = x.with_operands(operands)
+    return body.returning(made[output] for output in body.outputs)
+
+
+def _hoisted(loop: Node, packs: bool) -> Node:
     how: Loop = loop.attribute
-    viewed: set[Node] = set()  # the invariants, and their views
-    copies: list[Node] = []
-
-    def rule(node: Node) -> Node:
-        is_view = node.op in _VIEWS and viewed.issuperset(node.operands)
-        if is_view or (node.op is ops.INPUT and node.attribute >= how.carried + how.scanned):
-            viewed.add(node)
-        if node.op is not MATMUL or node.operands[1] not in viewed or node.operands[1].rank != 2:
-            return node
-        matrix = _packed(*node.operands)
-        copies.extend(x for x in ancestors([matrix], node.operands) if x.attribute is PREPARED)
-        return node.with_operands([node.operands[0], matrix])
-
-    body = how.body.rewrite(lambda x: expand(x) if x.op is LINEAR else x).rewrite(rule)
+    body = _reading_packed(how) if packs else how.body
+    varying = _varying(how, body)
+    copies = [x for x in body.nodes if x.op is ops.COPY and x.attribute and x not in varying]
     if not copies:
         return loop
     inputs = [x for x in body.nodes if x.op is ops.INPUT]
-    packed = rebuilt(copies, {x: loop.operands[x.attribute] for x in inputs})
+    stored = rebuilt(copies, {x: loop.operands[x.attribute] for x in inputs})
 
     def turn(*given: Node) -> list[Node]:
-        hoisted = dict(zip(copies, given[len(body.inputs) :], strict=True))
-        return rebuilt(body.outputs, hoisted | {x: given[x.attribute] for x in inputs})
+        outside = dict(zip(copies, given[len(body.inputs) :], strict=True))
+        return rebuilt(body.outputs, outside | {x: given[x.attribute] for x in inputs})
 
-    carried, scanned, invariant = how.split([*loop.operands, *packed])
+    carried, scanned, invariant = how.split([*loop.operands, *stored])
     return scan(turn, carried, scanned, invariant, how.reverse)[0].operands[0]
 
 

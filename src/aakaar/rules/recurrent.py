@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from aakaar.ir import build, ops
 from aakaar.ir.build import extent, like, reshape, where
-from aakaar.ir.graph import Node, TensorType
+from aakaar.ir.graph import Node, TensorType, constant
 from aakaar.ir.index import Index
 from aakaar.ir.ops import FLOATS, Kind, Op
 from aakaar.ir.primitives import result_types, shape_rule, types_of
@@ -30,12 +30,12 @@ class Step(NamedTuple):
 
 
 class Cell(NamedTuple):
-    """A kind of step. It also takes the last part of the state, whose shape each of its own has."""
+    """A kind of step. Its third operand is the last part of the state."""
 
     step: Callable[[Node, Node, Node], Step]
     gates: int
     parts: int  # of the state
-    saved: int
+    saved: tuple[int, ...]  # the width of each, in gates
 
 
 class Part(NamedTuple):
@@ -95,15 +95,19 @@ def _plain(activation: Op) -> Cell:
     def step(projected: Node, fed_back: Node, hidden: Node) -> Step:
         return Step([like(activation, projected + fed_back)], [])
 
-    return Cell(step, gates=1, parts=1, saved=0)
+    return Cell(step, gates=1, parts=1, saved=())
 
 
 def _lstm(projected: Node, fed_back: Node, cell: Node) -> Step:
-    activations = (SIGMOID, SIGMOID, ops.TANH, SIGMOID)
-    gates = [*map(like, activations, _gates(projected + fed_back, 4, cell))]
-    admit, keep, candidate, show = gates
+    """A sigmoid is tanh(x / 2) / 2 + 1 / 2. So all the gates take one map, as an epilogue."""
+    column, width = build.iota(projected.shape[-1:]), cell.shape[-1]
+    is_candidate = (column >= extent(2 * width)) & (column < extent(3 * width))
+    scale = build.dense(where(is_candidate, constant(1, cell.dtype), 0.5))
+    squashed = like(ops.TANH, (projected + fed_back) * scale)
+    admit, keep, candidate, show = _gates(squashed, 4, cell)
+    admit, keep, show = (build.fma(x, 0.5, 0.5) for x in (admit, keep, show))
     cell = build.fma(keep, cell, admit * candidate)
-    return Step([show * like(ops.TANH, cell), cell], gates)
+    return Step([show * like(ops.TANH, cell), cell], [squashed])
 
 
 def _gru(projected: Node, fed_back: Node, hidden: Node) -> Step:
@@ -117,8 +121,8 @@ def _gru(projected: Node, fed_back: Node, hidden: Node) -> Step:
 CELLS = {
     "tanh": _plain(ops.TANH),
     "relu": _plain(RELU),
-    "lstm": Cell(_lstm, gates=4, parts=2, saved=4),
-    "gru": Cell(_gru, gates=3, parts=1, saved=4),
+    "lstm": Cell(_lstm, gates=4, parts=2, saved=(4,)),
+    "gru": Cell(_gru, gates=3, parts=1, saved=(1, 1, 1, 1)),
 }
 
 
@@ -140,7 +144,8 @@ def _step(node: Node, *operands: Node) -> Node:
 def recur_shapes(cell: Cell, length: Index, state: Sequence[Shape]) -> list[Shape]:
     """Of the results, given those of the state's parts."""
     stacks = [(length, *part[1:]) for part in state]
-    return [*state, stacks[0], *stacks, *[stacks[-1]] * cell.saved]
+    *leading, width = stacks[-1]
+    return [*state, stacks[0], *stacks, *((*leading, count * width) for count in cell.saved)]
 
 
 class _Operands(NamedTuple):
