@@ -126,8 +126,13 @@ class _Emitter:
         name, entry = loop.counter.name, self.label
         first, end = ("%first", "%end") if loop.parallel else ("0", self.name(loop.trips))
         self.spelling[name] = f"%{name}"
-        self.go_on_if(name, self.let(f"icmp slt i64 {first}, {end}"))
-        with self.looping(name, loop.body) as phis:
+        # No pass of LLVM's would drop a test of constants, which then costs a register.
+        may_skip = loop.parallel or (loop.trips.constant or 0) < 1
+        if may_skip:
+            self.go_on_if(name, self.let(f"icmp slt i64 {first}, {end}"))
+        else:
+            self.do(f"br label %{name}.body")
+        with self.looping(name, loop.body, may_skip) as phis:
             following = self.let(f"add nuw nsw i64 %{name}, 1")
             self.go_on_if(name, self.let(f"icmp ne i64 {following}, {end}"))
             phis.append(f"%{name} = phi i64 [{first}, %{entry}], [{following}, %{self.label}]")
@@ -135,14 +140,14 @@ class _Emitter:
     def repeat(self, loop: loops.While) -> None:
         name = f"while{next(self.numbers)}"
         self.go_on_if(name, self.name(loop.condition))
-        with self.looping(name, loop.body):
+        with self.looping(name, loop.body, may_skip=True):
             self.go_on_if(name, self.name(loop.condition))
 
     def go_on_if(self, name: str, condition: str) -> None:
         self.do(f"br i1 {condition}, label %{name}.body, label %{name}.done")
 
     @contextmanager
-    def looping(self, name: str, body: list[Statement]) -> Iterator[list[str]]:
+    def looping(self, name: str, body: list[Statement], may_skip: bool) -> Iterator[list[str]]:
         """Write a loop's body. The caller ends it, and may add to the phi nodes at its top."""
         entry, before, phis = self.label, self.carried(body), list[str]()
         self.start(f"{name}.body")
@@ -156,7 +161,8 @@ class _Emitter:
             phis.append(f"%{acc.name}.{name} = phi {text.type_of(acc)} {sources}")
         self.lines[top:top] = ["  " + phi for phi in phis]
         self.start(f"{name}.done")
-        self.merge(before, entry, last)
+        if may_skip:
+            self.merge(before, entry, last)
 
     def branch(self, branch: loops.If) -> None:
         name, entry, before = f"if{next(self.numbers)}", self.label, self.carried(branch.body)
