@@ -167,8 +167,9 @@ class Builder:
         if memory.space is not Space.INPUT:
             return self._here(op, memory.dtype, lanes, operands, memory)
         # A load may be out of bounds outside its `if`, and a vector one outside a loop of no trips.
-        depths = range(len(self._blocks))
-        floor = max(d for d in depths if d == 0 or lanes > 1 or self._blocks[d].conditional)
+        floor = len(self._blocks) - 1
+        while floor and lanes == 1 and not self._blocks[floor].conditional:
+            floor -= 1
         return self._shared(op, memory.dtype, lanes, operands, memory, floor)
 
     def store(self, memory: Memory, offset: Value, value: Value, mask: Value | None = None) -> None:
@@ -193,10 +194,10 @@ class Builder:
     def apply(self, op: Op, *operands: Operand) -> Value:
         """Numbers take the type of the values beside them, and scalars spread to their lanes."""
         typed = operands[1:] if op is ops.WHERE else operands
-        dtype = next(x.dtype for x in typed if isinstance(x, Value))
+        [dtype, *_] = [x.dtype for x in typed if isinstance(x, Value)]
         values = [x if isinstance(x, Value) else constant(x, dtype) for x in operands]
-        lanes = max(value.lanes for value in values)
-        spread = tuple(self.splat(value, lanes) for value in values)
+        lanes = max([value.lanes for value in values])
+        spread = tuple([x if x.lanes == lanes else self.splat(x, lanes) for x in values])
         return self._shared(op, bool_ if op in COMPARISONS else dtype, lanes, spread)
 
     def add(self, a: Operand, b: Operand) -> Value:
@@ -247,7 +248,7 @@ class Builder:
         if x.lanes == lanes:
             return x
         if x.constant is not None:
-            return x._replace(lanes=lanes)
+            return Value(x.name, x.dtype, lanes, x.constant)
         return self._shared(Instruction.SPLAT, x.dtype, lanes, (x,))
 
     def assemble(self, values: Sequence[Value]) -> Value:
@@ -324,8 +325,9 @@ class Builder:
         return total
 
     def _on_indices(self, op: Instruction, a: Value, b: Value) -> Value:
-        lanes = max(a.lanes, b.lanes)
-        return self._shared(op, int64, lanes, (self.splat(a, lanes), self.splat(b, lanes)))
+        if a.lanes != b.lanes:
+            a, b = (self.splat(x, max(a.lanes, b.lanes)) for x in (a, b))
+        return self._shared(op, int64, a.lanes, (a, b))
 
     def _monomial(self, atoms: ix.Monomial, coefficient: int) -> Value:
         if known := self._monomials.get((atoms, coefficient)):
@@ -393,7 +395,10 @@ class Builder:
         floor: int = 0,
     ) -> Value:
         """Emit a pure value, or find it, as far out as its operands and `floor` allow."""
-        depth = max([floor, *map(self._depth, operands)])
+        depth = floor
+        for operand in operands:
+            if (own := self._depths.get(operand.name, 0)) > depth:
+                depth = own
         block = self._blocks[depth]
         key = (op, dtype, lanes, operands, attribute)
         result = block.known.get(key)

@@ -42,6 +42,7 @@ class _Emitter:
         self.lines: list[str] = []
         self.declarations: dict[str, str] = {}
         self.spelling: dict[str, str] = {}  # of each value, and of what each accumulator holds now
+        self.literals: dict[Value, str] = {}
         self.assignments: dict[int, list[Value]] = {}  # by a block's id
         self.label = "entry"
         self.numbers = itertools.count()
@@ -59,17 +60,20 @@ class _Emitter:
         self.label = label
 
     def name(self, value: Value) -> str:
-        if value.constant is not None:
-            return text.literal(value.constant, value.dtype, value.lanes)
-        return self.spelling[value.name]
+        if value.constant is None:
+            return self.spelling[value.name]
+        if value not in self.literals:
+            self.literals[value] = text.literal(value.constant, value.dtype, value.lanes)
+        return self.literals[value]
 
     def typed(self, value: Value) -> str:
-        return f"{text.type_of(value)} {self.name(value)}"
+        return f"{text.type_name(value.dtype, value.lanes)} {self.name(value)}"
 
     def call(self, result: str, function: str, *arguments: tuple[str, str]) -> str:
-        types = ", ".join(kind for kind, _ in arguments)
-        self.declarations[function] = f"declare {result} @{function}({types})"
-        return f"call {result} @{function}({', '.join(' '.join(pair) for pair in arguments)})"
+        if function not in self.declarations:
+            types = ", ".join(kind for kind, _ in arguments)
+            self.declarations[function] = f"declare {result} @{function}({types})"
+        return f"call {result} @{function}({', '.join(map(' '.join, arguments))})"
 
     def arguments(self, program: Program) -> None:
         passed = [(memory.name, "ptr") for memory in program.memories if memory.is_argument]
@@ -86,10 +90,10 @@ class _Emitter:
     def block(self, body: list[Statement]) -> None:
         for statement in body:
             match statement:
-                case Let(result):
-                    self.spelling[result.name] = self.value(statement)
-                case loops.Assign(accumulator, value):
-                    self.spelling[accumulator.name] = self.name(value)
+                case Let():
+                    self.spelling[statement.result.name] = self.value(statement)
+                case loops.Assign():
+                    self.spelling[statement.accumulator.name] = self.name(statement.value)
                 case loops.Store():
                     self.store(statement)
                 case loops.Locate(memory, address):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import struct
 from collections.abc import Sequence
 
@@ -44,20 +45,24 @@ FLOAT_INTRINSICS: dict[Op | Instruction, str] = {
 }
 
 
+@functools.cache
 def binary(op: Op | Instruction, dtype: DType) -> str:
     return BINARY[op][0 if dtype.is_floating_point else 1 if dtype.is_signed else 2]
 
 
+@functools.cache
 def padded(lanes: int) -> int:
     """A value is held in a power of two of lanes, as LLVM takes other lengths lane by lane."""
     return 1 << (lanes - 1).bit_length()
 
 
+@functools.cache
 def type_name(dtype: DType, lanes: int = 1) -> str:
     element = "i1" if dtype is dtypes.bool_ else _FLOATS.get(dtype.name, f"i{8 * dtype.itemsize}")
     return element if lanes == 1 else f"<{padded(lanes)} x {element}>"
 
 
+@functools.cache
 def suffix(dtype: DType, lanes: int) -> str:
     """The part of an intrinsic's name that says which overload is meant."""
     element = f"f{8 * dtype.itemsize}" if dtype.is_floating_point else type_name(dtype)
