@@ -10,7 +10,7 @@ from aakaar.compiler.backend import Backend
 from aakaar.compiler.bounded import BoundedCache
 from aakaar.compiler.collector import collector_paused
 from aakaar.compiler.settings import Options, get_num_threads
-from aakaar.ir.kernel import Kernel
+from aakaar.ir.kernel import Form, Kernel
 from aakaar.ir.loops import Program
 from aakaar.ir.plan import Plan
 from aakaar.ir.summaries import title
@@ -21,6 +21,7 @@ from aakaar.runtime.timeline import phase
 
 CACHED_KERNELS = 2048
 UNDER_WAY = 2  # kernels for each thread, so that a long one leaves no core idle
+_QUICK_FORMS = (Form.MAP, Form.ROWS, Form.COLUMNS, Form.SCAN)
 
 _kernels: BoundedCache[LoadedKernel] = BoundedCache(CACHED_KERNELS)
 
@@ -66,7 +67,8 @@ def _load(
         counters.kernels_compiled += was_compiled
         loaded[key] = _kernels.put(key, LoadedKernel.of(program, code))
 
-    for key, kernel in kernels.items():
+    # The slowest to compile go first, so that the threads finish together.
+    for key, kernel in sorted(kernels.items(), key=lambda pair: pair[1].form in _QUICK_FORMS):
         if (found := _kernels.get(key)) is not None:
             loaded[key] = found
             continue

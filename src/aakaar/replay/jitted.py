@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import threading
 import time
 import types
@@ -10,10 +11,11 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast, overload
 
+from aakaar.compiler.backends import backend_for
 from aakaar.engine import budget, interrupts, origins
 from aakaar.engine.cells import all_pending
 from aakaar.engine.execution import compute
-from aakaar.engine.pending import user_line, warn_user
+from aakaar.engine.pending import CPU, user_line, warn_user
 from aakaar.frontend.core import jit_hooks, nesting
 from aakaar.nn.module import Module
 from aakaar.runtime import timeline
@@ -174,6 +176,14 @@ class _Recordings:
             warn_user(f"jit: {self._name} runs as if it were undecorated, {why}", RuntimeWarning)
 
 
+@functools.cache
+def _get_ready() -> None:
+    """What any first call needs. The plan runner compiles on another thread, during the import."""
+    with lock:
+        backend_for(CPU).prepare()
+    importlib.import_module("aakaar.replay.recorder")
+
+
 class Jitted:
     """Attributes are the function's, to read and to set, so that recordings guard them."""
 
@@ -297,4 +307,5 @@ def jit(function: Any = ..., *, strict: bool = False) -> Any:
         if function._recordings.is_strict or not strict:
             return function
         function = function.__wrapped__
+    _get_ready()
     return (JittedModule if isinstance(function, Module) else Jitted)(function, strict)
