@@ -17,7 +17,7 @@ import aakaar.language as ol
 from aakaar import ir
 from aakaar.compiler import compile
 from aakaar.rules.loops import scan
-from aakaar.runtime.cpu.runner import Runner
+from aakaar.runtime.turns import unlocked
 
 F = aakaar.nn.functional
 
@@ -35,7 +35,7 @@ def once_running(action):
         seen = 0
         while seen < 3:
             time.sleep(0.005)
-            seen = seen + 1 if sys._current_frames()[main].f_code is Runner.run.__code__ else 0
+            seen = seen + 1 if sys._current_frames()[main].f_code is unlocked.__code__ else 0
         action()
 
     threading.Thread(target=act, daemon=True).start()

@@ -103,19 +103,25 @@ class CompiledFunction:
 
         A donated input may be overwritten. A failed check raises CheckFailed, and changes nothing.
         """
+        with lock:
+            return self._run(inputs, scalars, sizes)
+
+    def _run(
+        self, inputs: Sequence[Strided], scalars: Sequence[Number], sizes: Mapping[str, int]
+    ) -> list[Strided]:
+        """Hold the lock, and only once, or it is not let go of while the kernels run."""
         arguments.require_counts(self.function, len(inputs), len(scalars))
         numbers = [*map(exact, scalars, self.function.scalars)]
         donated = arguments.safely_donated(self.function, inputs)
         buffers = [x.buffer for x in inputs]
         key = (tuple([x[1:] for x in inputs]), *sizes.items(), donated, settings.get_num_threads())
-        with lock:
-            confirm(self.backend.device)
-            plan, shapes, spans = self._calls.get(key) or self._calls.put(
-                key, self._fit(inputs, sizes, donated)
-            )
-            arguments.require_room(buffers, spans)
-            outputs = plan.output_buffers(buffers)
-            plan.execute(buffers + outputs, numbers)
+        confirm(self.backend.device)
+        plan, shapes, spans = self._calls.get(key) or self._calls.put(
+            key, self._fit(inputs, sizes, donated)
+        )
+        arguments.require_room(buffers, spans)
+        outputs = plan.output_buffers(buffers)
+        plan.execute(buffers + outputs, numbers)
         return [Strided(x, s, dense_strides(s)) for x, s in zip(outputs, shapes, strict=True)]
 
     def run_on(
@@ -131,7 +137,7 @@ class CompiledFunction:
         That stream may use the outputs at once, and may still be using them when they are dropped.
         """
         with lock:
-            return self.backend.run_on(stream, lambda: self.run(inputs, scalars, **sizes))
+            return self.backend.run_on(stream, lambda: self._run(inputs, scalars, sizes))
 
     def __call__(self, /, *given: Array | Number, **sizes: int) -> list[Array]:
         """Run on an array for each input and then a number for each scalar.
@@ -143,7 +149,7 @@ class CompiledFunction:
         scalars: Any = given[count:]
         with lock:
             inputs = [self._input(position, given[position]) for position in range(count)]
-            outputs = self.run(inputs, scalars, **sizes)
+            outputs = self._run(inputs, scalars, sizes)
             return [
                 arguments.as_array(x, output.dtype, self.backend)
                 for x, output in zip(outputs, function.outputs, strict=True)

@@ -28,14 +28,15 @@ from aakaar.ir.plan import Area
 from aakaar.ir.sizes import symbol
 from aakaar.runtime.bound import ALIGNMENT
 from aakaar.runtime.counters import counters
+from aakaar.runtime.turns import Claims
 
 CACHED_FUNCTIONS = 256
 _LENGTH = "s0"
 
 
-def _run(jobs: Sequence[Job], _temporaries: object) -> None:
+def _run(jobs: Sequence[Job], _temporaries: object, claims: Claims = tuple) -> None:
     for job in jobs:
-        job()
+        job(claims=claims)
 
 
 class _Variant:

@@ -26,7 +26,7 @@ from aakaar.runtime.counters import counters
 from aakaar.runtime.cpu.team import Team
 
 Column = Array | int  # a word for each entry, or the one that they all have
-Job = Callable[[], object]  # launches a kernel, and allocates nothing
+Job = Callable[..., object]  # launches a kernel, and allocates nothing. It may be given `claims`
 
 
 def evaluate_all(size: Index, columns: Mapping[str, Any]) -> Array:

@@ -102,8 +102,8 @@ def watch_memory() -> None:
         with lock:
             _baseline = in_use
             hoarders = _hoarders()
-            for _ in range(len(hoarders)):  # one at a time, so that each graph has been seen before
-                compute([hoarders.pop()], keep_all=True)
+        for _ in range(len(hoarders)):  # one at a time, so that each graph has been seen before
+            compute([hoarders.pop()], keep_all=True)
 
 
 def _hoarders() -> list[Pending]:
@@ -116,9 +116,9 @@ def _hoarders() -> list[Pending]:
     return [node for node, retained in pairs if retained > 2 * node.nbytes][::-1]
 
 
-def realize(roots: Sequence[Pending]) -> None:
+def realize(roots: Sequence[Pending], holds_lock: bool = False) -> None:
     for root in roots:
         if root.op is not ops.INPUT or root.device:  # a GPU may still have a failure to report
-            compute(roots)
+            compute(roots, holds_lock=holds_lock)
             watch_memory()
             return

@@ -17,9 +17,8 @@ from aakaar.engine.trace import Trace
 from aakaar.ir import ops
 from aakaar.ir.ops import Kind
 from aakaar.ir.plan import CheckFailed
-from aakaar.runtime.bound import Checks
 from aakaar.runtime.counters import gpus
-from aakaar.runtime.turns import confirm, confirm_all, lock, unconfirmed
+from aakaar.runtime.turns import Checks, confirm, confirm_all, flights, lock, unconfirmed, wait_for
 
 
 class _Postponed(threading.local):
@@ -41,31 +40,41 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_leave_gpus_to_the_parent)
 
 
-def compute(roots: Sequence[Pending], keep_all: bool = False) -> None:
-    """Give each root its buffer. With `keep_all`, do so too for whatever is held on the way."""
+def compute(roots: Sequence[Pending], keep_all: bool = False, holds_lock: bool = False) -> None:
+    """Give each root its buffer. With `keep_all`, do so too for whatever is held on the way.
+
+    A caller that `holds_lock` lends it to other threads while the kernels run.
+    """
     if postponed.defer is not None and postponed.defer(roots):
         return
+    work = _compute if holds_lock else _lock_and_compute
     if interrupts.has_own_handler():  # which could ask for these nodes while they are half made
-        interrupts.call_before_own_handlers(_compute, roots, keep_all)
+        interrupts.call_before_own_handlers(work, roots, keep_all)
     else:
+        work(roots, keep_all)
+
+
+def _lock_and_compute(roots: Sequence[Pending], keep_all: bool) -> None:
+    with lock:
         _compute(roots, keep_all)
 
 
 def _compute(roots: Sequence[Pending], keep_all: bool) -> None:
-    with lock:
-        for device in sorted({root.device for root in roots}):
-            _compute_on(device, roots, keep_all)
+    for device in sorted({root.device for root in roots}):
+        while not _compute_on(device, roots, keep_all):
+            pass
 
 
-def _compute_on(device: int, roots: Sequence[Pending], keep_all: bool) -> None:
+def _compute_on(device: int, roots: Sequence[Pending], keep_all: bool) -> bool:
+    """False if it has had to wait for another thread, which may have computed any of them."""
     confirm(device)
     waiting = [x for x in roots if x.device == device and x.op is not ops.INPUT and not x.level]
     try:
-        if waiting:
-            _run(waiting, keep_all)
+        return not waiting or _run(waiting, keep_all)
     except MemoryError as error:
         error.__traceback__ = error.__context__ = None  # whose frames hold the buffers
-        give_up_any_step(waiting)
+        with lock:
+            give_up_any_step(waiting)
         raise
 
 
@@ -87,7 +96,7 @@ def give_up_any_step(roots: list[Pending], is_of_step: bool = False) -> None:
     while writes:
         write = writes.pop()
         try:
-            if write.op is not ops.INPUT:
+            while write.op is not ops.INPUT:
                 _run([write], keep_all=False)
         except MemoryError:
             undo({write}, roots)
@@ -97,11 +106,13 @@ def wait_for_gpus() -> None:
     with lock:
         confirm_all()
         for gpu in gpus:
-            gpu.synchronize()
+            gpu.wait()
 
 
-def _run(roots: list[Pending], keep_all: bool, unpin: bool = True) -> None:
+def _run(roots: list[Pending], keep_all: bool, unpin: bool = True) -> bool:
     trace = Trace(roots)
+    if flights and wait_for(trace.nodes):
+        return False
     binding = bind(trace, keep_all)
     nodes = trace.nodes
     if unpin and binding.retention.pinned and (readers := _small_readers(nodes, binding)):
@@ -110,24 +121,29 @@ def _run(roots: list[Pending], keep_all: bool, unpin: bool = True) -> None:
     if settings.current.options.check_nan:
         from aakaar.engine.nans import rehearse
 
-        rehearse(roots, nodes, binding)
+        with lock:
+            rehearse(roots, nodes, binding)
 
     plan = binding.plan
     inputs = [nodes[number].buffer for number in binding.inputs]
     scalars = [nodes[number].number for number in binding.scalars]
     outputs = plan.output_buffers(inputs)
     settle = partial(_settle, nodes, binding, outputs)
+    claims = partial(map, nodes.__getitem__, binding.retention.outputs)
     try:
         if nodes[0].device:
-            plan.execute(inputs + outputs, scalars, settle, partial(_confirm_later, nodes, binding))
+            later = partial(_confirm_later, nodes, binding)
+            plan.execute(inputs + outputs, scalars, settle, claims, later)
         else:
-            plan.execute(inputs + outputs, scalars, settle)
+            plan.execute(inputs + outputs, scalars, settle, claims)
     except CheckFailed as failure:
         raise fail(nodes[binding.checks[failure.label]], failure, roots) from None
+    return True
 
 
 def _confirm_later(nodes: list[Pending], binding: Binding, checks: Checks) -> None:
-    unconfirmed[nodes[0].device] = Unconfirmed(checks, nodes, binding).confirm
+    checks.recover = Unconfirmed(checks.recover, nodes, binding).recover
+    unconfirmed[checks.device] = checks
 
 
 def _settle(nodes: list[Pending], binding: Binding, outputs: list[object]) -> None:

@@ -13,6 +13,7 @@ from aakaar.ir import ops
 from aakaar.ir.ops import Kind
 from aakaar.ir.plan import CheckFailed
 from aakaar.rules.creation import FULL
+from aakaar.runtime.turns import land
 
 
 def fail(check: Pending, failure: CheckFailed, roots: Iterable[Pending]) -> Exception:
@@ -27,11 +28,9 @@ def undo(causes: set[Pending], roots: Iterable[Pending]) -> None:
     An optimizer's step is undone whole, and a backward pass adds to no gradient. Any other tensor
     that depends on them raises again if it is read.
     """
-    trace = Trace([*roots, *cells.all_pending()])
-    nodes = [trace.nodes[number] for number in trace.order]
-    spoiled = _dependents(causes, nodes)
-    if any(node.op.kind is Kind.OPTIMIZER for node in spoiled):
-        spoiled = _dependents(causes | {n for n in nodes if n.op.kind is Kind.OPTIMIZER}, nodes)
+    spoiled = _spoiled(causes, roots := [*roots])
+    while land(spoiled):  # another thread's plan has computed some of them, or has failed too
+        spoiled = _spoiled(causes, roots)
     for node, can_be_undone in spoiled.items():
         if can_be_undone:
             if node.undo is not None:
@@ -43,6 +42,15 @@ def undo(causes: set[Pending], roots: Iterable[Pending]) -> None:
         if node.is_gradient and not node.state & RETURNED:
             zero = pending.scalar(0.0, node.dtype)
             node.op, node.operands, node.attribute = FULL, (zero,), None
+
+
+def _spoiled(causes: set[Pending], roots: list[Pending]) -> dict[Pending, bool]:
+    trace = Trace([*roots, *cells.all_pending()])
+    nodes = [trace.nodes[number] for number in trace.order]
+    spoiled = _dependents(causes, nodes)
+    if any(node.op.kind is Kind.OPTIMIZER for node in spoiled):
+        spoiled = _dependents(causes | {n for n in nodes if n.op.kind is Kind.OPTIMIZER}, nodes)
+    return spoiled
 
 
 def _dependents(causes: set[Pending], nodes: list[Pending]) -> dict[Pending, bool]:
@@ -63,19 +71,20 @@ class Unconfirmed:
     simply become pending again.
     """
 
-    def __init__(self, confirm: Callable[[], None], nodes: list[Pending], binding: Binding) -> None:
-        self._confirm, self._nodes, self._checks = confirm, nodes, binding.checks
+    def __init__(
+        self, resume: Callable[[CheckFailed], CheckFailed], nodes: list[Pending], binding: Binding
+    ) -> None:
+        """`resume` lets the GPU run kernels again."""
+        self._resume, self._nodes, self._checks = resume, nodes, binding.checks
         self._before: list[tuple[Any, ...]] = [
             (node, node.op, node.operands, node.attribute, node.undo, node.depth, node.state)
             for node in map(nodes.__getitem__, binding.retention.outputs)
         ]
 
-    def confirm(self) -> None:
-        try:
-            self._confirm()
-        except CheckFailed as failure:
-            for node, *fields in self._before:
-                node.op, node.operands, node.attribute, node.undo, node.depth, node.state = fields
-                node.buffer = None
-            check = self._nodes[self._checks[failure.label]]
-            raise fail(check, failure, (x[0] for x in self._before)) from None
+    def recover(self, failure: CheckFailed) -> Exception:
+        failure = self._resume(failure)
+        for node, *fields in self._before:
+            node.op, node.operands, node.attribute, node.undo, node.depth, node.state = fields
+            node.buffer = None
+        check = self._nodes[self._checks[failure.label]]
+        return fail(check, failure, (x[0] for x in self._before))

@@ -103,6 +103,7 @@ class Effects:
 
     def _repeat_on_tensor(self, found: Found) -> None:
         (tensor, register, path), script = found.held, self._script
+        counts = len(script.actions), len(self.writes)
         if taken := self._watch.tensors.exposed.taken.get(tensor):
             self.writes.append((taken.register, taken.snapshot, tensor._node))
             script.do(script.call(store_back, register, taken.register))
@@ -118,11 +119,14 @@ class Effects:
             self.writes.append((register, found.node, tensor._node))
         if tensor._history is not found.history:
             script.do(f"{register}._history = {self.history(tensor._history)}")
+        if counts != (len(script.actions), len(self.writes)):
+            script.changed[register] = None
 
     def _repeat_on_place(self, place: Place) -> None:
         now, script = place.access.get(place.holder.value, place.name), self._script
         if now is place.before:
             return
+        script.changed[place.holder.register] = None
         if place.counter:
             value = f"{place.counter} + {script.constant(now - place.before)}"
         else:
@@ -143,6 +147,7 @@ class Effects:
         if not hasattr(base, "clear"):
             raise Unreplayable(f"it changes what {path} shows")
         self.changes.append((path, len(now) - len(before)))
+        self._script.changed[register] = None
         self._fill(base, register, now, places.filler(base, before, now))
 
     def _repeat_on_log(self, log: Collection) -> None:

@@ -68,6 +68,7 @@ class _Recordings:
         with lock:
             outcome, difference, nearest = self._try_replays((self._function, args, kwargs))
         if outcome:
+            budget.watch_memory()
             return outcome[0]
         if outcome is None:
             return self._fail(args, kwargs)
@@ -82,12 +83,12 @@ class _Recordings:
     def _try_replays(self, call: Any) -> tuple[tuple[Any, ...] | None, Difference | None, object]:
         """The result in a tuple, None for a failure, or () with the nearest miss and its replay."""
         difference, nearest = None, None
-        for position, replay in enumerate(self._replays):
-            outcome = replay(call)
+        for replay in (replays := self._replays):
+            while (outcome := replay(call)) is True:
+                pass
             if type(outcome) is tuple:
-                if position or self._credit < MOST_CREDIT:
-                    self._reward(position)
-                budget.watch_memory()
+                if replay is not replays[0] or self._credit < MOST_CREDIT:
+                    self._reward(replay)
                 return outcome, None, None
             if outcome is None:
                 return None, None, None
@@ -95,8 +96,9 @@ class _Recordings:
                 difference, nearest = cast("Difference", outcome), replay
         return (), difference, nearest
 
-    def _reward(self, position: int) -> None:
-        self._replays.insert(0, self._replays.pop(position))
+    def _reward(self, replay: Replay) -> None:
+        """A new list, since another thread may be going through the old one."""
+        self._replays = sorted(self._replays, key=lambda each: each is not replay)
         self._credit = min(self._credit + 1, MOST_CREDIT)
         self._pause, self._obstacle = 0, None
 

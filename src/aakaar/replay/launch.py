@@ -25,7 +25,7 @@ from aakaar.replay.subgraph import Subgraph
 from aakaar.runtime.borrowed import Borrowed
 from aakaar.runtime.bound import BoundPlan
 from aakaar.runtime.references import LISTED_ONLY, has_lone_gradient, raw_counts
-from aakaar.runtime.turns import confirm, confirm_all
+from aakaar.runtime.turns import confirm_all, flights, wait_until_usable
 
 MOST_PLANS = 16  # of one recording
 SMALL_BYTES = 1024  # of a buffer that is worth keeping from one call to the next
@@ -38,6 +38,13 @@ def _all_computed(nodes: list[Pending]) -> bool:
         if node.op is not _INPUT:
             return False
     return True
+
+
+def _make_usable(nodes: list[Pending], device: int) -> None:
+    wait_until_usable(nodes, device)
+    while not _all_computed(nodes) and any(x.buffer is None and not x.level for x in nodes):
+        compute(nodes, holds_lock=True)
+        wait_until_usable(nodes, device)
 
 
 def checks_pass(checks: list[Pending]) -> bool:
@@ -63,7 +70,7 @@ class GraphLaunch:
     ) -> list[Pending] | None:
         """None means that a check failed."""
         if self._checks:
-            compute(inputs)  # whose failures are not the call's own
+            compute(inputs, holds_lock=True)  # whose failures are not the call's own
             confirm_all()
         nodes = self._subgraph.copy(inputs, numbers)
         if self._checks and not checks_pass([nodes[n] for n in self._checks]):
@@ -77,7 +84,7 @@ class GraphLaunch:
         roots = [nodes[n] for n in self._roots]
         nodes.clear()
         if must_compute:
-            compute(roots)
+            compute(roots, holds_lock=True)
         for root in roots:
             if root.depth >= budget.LONG:
                 budget.cut_long_chain(root)
@@ -118,6 +125,7 @@ class _Bound(NamedTuple):
     stores: list[tuple[int, int]]  # each target that gets another node, and that node
     swaps: list[tuple[list[Pending], int, int]]  # where to keep a new node, with which buffer
     results: list[int]
+    overwritten: list[int]  # the nodes that another thread could pick up, and that change
 
 
 def _commit(bound: _Bound, nodes: list[Pending], buffers: list[Any], targets: list[Tensor]) -> None:
@@ -125,6 +133,10 @@ def _commit(bound: _Bound, nodes: list[Pending], buffers: list[Any], targets: li
         nodes[n].buffer = buffers[slot]
     for target, n in bound.stores:
         targets[target]._node = nodes[n]
+
+
+def _claims(bound: _Bound, nodes: list[Pending], targets: list[Tensor]) -> list[object]:
+    return [*targets, *(nodes[n] for n in bound.overwritten)]
 
 
 def _lone_gradient(leaf: Any) -> Pending | None:
@@ -171,15 +183,13 @@ class PlanLaunch:
         self, nodes: list[Pending], traced: list[Any], targets: list[Tensor], leaves: list[Any]
     ) -> list[Pending] | None:
         """`nodes` has the inputs. None means that a check failed."""
-        if self._device:
-            confirm(self._device)
-        if not _all_computed(nodes):
-            compute(nodes)
+        if flights or self._device or not _all_computed(nodes):
+            _make_usable(nodes, self._device)
         counts = raw_counts(itertools.compress(nodes, self._is_replaced))
         options = settings.options_for(self._device) if self._device else settings.current.options
         key = (options, settings.get_num_threads(), counts)
         bound = self._plans.get(key) or self._bind(key, counts)
-        plan, new, sources, moves, stores, swaps, results = bound
+        plan, new, sources, moves, stores, swaps, results, overwritten = bound
         for dtype, shape, capacity, reused, leaf, idle in new:
             node = None if leaf is None else _lone_gradient(leaves[leaf])
             if node is None and idle:
@@ -190,8 +200,9 @@ class PlanLaunch:
             nodes.append(node)
         buffers = [nodes[n].buffer for n in sources]
         commit = partial(_commit, bound, nodes, buffers, targets) if moves or stores else None
+        claims = partial(_claims, bound, nodes, targets) if targets or overwritten else tuple
         try:
-            plan.execute(buffers, self._subgraph.numbers_with(traced), commit)
+            plan.execute(buffers, self._subgraph.numbers_with(traced), commit, claims)
         except CheckFailed:
             return None
         for idle, n, slot in swaps:
@@ -209,7 +220,7 @@ class PlanLaunch:
         leaves = {n - first: leaf for leaf, n in enumerate(self._gradients)}
         early = plan.early_outputs()  # a failed check must find old gradients whole
         overwritten = {reused for reused, _ in plan.outputs}
-        bound = _Bound(plan, [], list(range(len(function.inputs))), [], [], [], [])
+        bound = _Bound(plan, [], list(range(len(function.inputs))), [], [], [], [], [*donated])
         nodes, taken = list(range(first)), set()
         for output, (reused, capacity) in enumerate(plan.outputs):
             n, old = first + len(bound.new), kept.get(output)
@@ -219,6 +230,7 @@ class PlanLaunch:
                 is_free = reused is None and old is None and output not in early
                 if (leaf := leaves.get(output) if is_free else None) is not None:
                     taken.add(output)
+                    bound.overwritten.append(n)
                 bound.new.append(_New(*function.outputs[output].type, capacity, reused, leaf, []))
             if old is not None and old != n:
                 bound.moves.append((old, len(bound.buffers)))

@@ -249,6 +249,18 @@ class Recorder:
 
     # The script's actions
 
+    def _reserve_draws(self) -> None:
+        """Before the plan, during which another thread may draw."""
+        script = self._script
+        for generator, count in self._draws.items():
+            stream, drawn, end = (
+                script.constant(generator),
+                script.constant(count),
+                script.register(),
+            )
+            script.do(f"{end} = {stream}.counter = {stream}.counter + {drawn}")
+            script.on_failure.append(f"{stream}.counter -= {drawn} * ({stream}.counter == {end})")
+
     def _write_script(self, result: Any) -> tuple[Replay, list[Pending], list[Any]]:
         """The replay, the nodes that it would have computed, and its changes."""
         script = self._script
@@ -268,6 +280,7 @@ class Recorder:
         copies = {history: f"made[{n}]" for n, history in enumerate(made, len(given))}
         effects.mark_uses(copies)
         changes = script.set_aside_actions()
+        self._reserve_draws()
 
         # In the order of asking, which is the same whether an optimizer's state is new or old.
         kept = dict.fromkeys([*(new for _, _, new in effects.writes), *effects.values])
@@ -286,8 +299,6 @@ class Recorder:
             script.do(f"made = {script.call(lineage.copy, listed(registers), 'nodes')}")
             for history, register in effects.histories.items():
                 script.do(f"{register} = {copies[history]}")
-        for generator, count in self._draws.items():
-            script.do(f"{script.constant(generator)}.counter += {script.constant(count)}")
         for change in changes:
             script.do(change)
         if self._schedules:

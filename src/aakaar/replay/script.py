@@ -33,6 +33,7 @@ from aakaar.engine.pending import PACKAGE, Pending
 from aakaar.frontend.core.traced_scalar import TracedScalar, bare, itself, pinned
 from aakaar.ir.dtypes import coerce
 from aakaar.replay.known import own_line
+from aakaar.runtime.turns import Flight, flights, wait_for
 
 MOST_LINES = 200_000
 FEW_OBJECTS = 6  # so few that comparing each pair is quicker than making a set
@@ -46,8 +47,9 @@ class Difference(NamedTuple):
     is_float: bool = False  # that could be traced, and all else is the same
 
 
-# It gives the result in a plain tuple, or what differs, or None if a check failed.
-Replay = Callable[[Any], tuple[Any] | Difference | None]
+# It gives the result in a plain tuple, or what differs, or None if a check failed. True says that
+# it has waited for another thread, which may have changed what the guards saw.
+Replay = Callable[[Any], tuple[Any] | Difference | bool | None]
 
 
 class Unreplayable(Exception):
@@ -106,6 +108,8 @@ class Script:
         self.carriers: list[Pending] = []
         self._questions: list[str] = []
         self.actions: list[str] = []
+        self.changed: dict[str, None] = {}  # the registers of the objects that they change
+        self.on_failure: list[str] = []  # what takes back the actions that come before the plan
         self._constants: dict[str, Any] = {}
         self._names: dict[int, str] = {}  # of the constants, by id
         self._shapes: dict[tuple[int, ...], tuple[int, ...]] = {}
@@ -185,6 +189,10 @@ class Script:
     def do(self, statement: str) -> None:
         self.actions.append(statement)
 
+    def fail_if_none(self, register: str) -> None:
+        """That is what a launch gives when a check has failed."""
+        self.do(f"if {register} is None: {'; '.join([*self.on_failure, 'return None'])}")
+
     def let(self, expression: str) -> str:
         """An action's result."""
         register = self.register()
@@ -237,10 +245,26 @@ class Script:
             f"        return {unknown}",
             "    node = None",  # which the guards use, and which must not count as a holder
             f"    with {self.call(context)}:" if context else "    if True:",
-            *(f"        {line}" for line in self.actions),
+            *(f"        {line}" for line in self._claiming(self.actions)),
         ]
         # A copy of the code, because the interpreter specializes it to one set of globals.
         return types.FunctionType(_compiled("\n".join(lines)).replace(), self._constants)
+
+    def _claiming(self, actions: list[str]) -> list[str]:
+        """Other threads run during the plan, and must not change what the actions will."""
+        if not self.changed:
+            return actions
+        flying = self.constant(flights)
+        return [
+            f"changed = {listed(self.changed)}",
+            f"if {flying} and {self.call(wait_for, 'changed')}: return True",
+            f"with (flight := {self.call(Flight, 'changed.copy')}):",
+            "    try:",
+            f"        {flying}[flight] = None",
+            *(f"        {line}" for line in actions),
+            "    finally:",
+            f"        del {flying}[flight]",
+        ]
 
 
 def is_constant(register: str) -> bool:

@@ -145,7 +145,7 @@ class Work:
         gradients = [numbers[node] for node in donors.values()]
         launch = PlanLaunch(Subgraph(part), len(self.inputs), writes, results, gradients)
         script.do(f"nodes = {script.call(launch.__call__, *operands, listed(donors))}")
-        script.do("if nodes is None: return None")
+        script.fail_if_none("nodes")
         script.do(f"{listed(effects.values.values())} = nodes")
 
     def run_as_graph(
@@ -161,7 +161,7 @@ class Work:
         launch = GraphLaunch(Subgraph(part), roots, written, self._checks(part))
         script.do(f"launch = {script.constant(launch)}")
         script.do(f"nodes = launch({', '.join(operands)})")
-        script.do("if nodes is None: return None")
+        script.fail_if_none("nodes")
         for node, register in effects.values.items():
             script.do(f"{register} = nodes[{numbers[node]}]")
         return numbers
@@ -196,7 +196,7 @@ class Work:
             operands = self._operands(part, part.inputs)
             launch = GraphLaunch(Subgraph(part), [len(part.nodes) - 1], [], self._checks(part))
             register = script.let(script.call(launch.fetch, *operands, script.constant(how)))
-            script.do(f"if {register} is None: return None")
+            script.fail_if_none(register)
         else:
             self._require_upload(node)
             return script.constant(wrap(node))

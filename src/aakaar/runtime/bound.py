@@ -21,7 +21,6 @@ from aakaar.ir.kernel import Kernel
 from aakaar.ir.loops import THREADS, Program
 from aakaar.ir.plan import (
     Area,
-    CheckFailed,
     Copy,
     Launch,
     Location,
@@ -33,13 +32,13 @@ from aakaar.ir.plan import (
 )
 from aakaar.runtime.buffers import Buffer, capacity_for
 from aakaar.runtime.counters import counters
+from aakaar.runtime.turns import Checks, Claims, Flight, flights
 
 ZERO_SLOT, STATUS_SLOT, ARENA_SLOT, CONTEXT_SLOTS = 0, 1, 2, 5
 ALIGNMENT = 256  # of each part of the arena
 
 Word = int | str  # a number, or the name of a blank
 Argument = tuple[Word, Word]  # slot and addend
-Checks = Callable[[], None]  # waits for a run's checks, and raises a failure
 P = TypeVar("P", bound="BoundPlan")
 
 
@@ -144,24 +143,33 @@ class BoundPlan:
         buffers: Sequence[Any],
         scalars: Sequence[Number],
         commit: Callable[[], object] | None = None,
+        claims: Claims = tuple,
         on_checks: Callable[[Checks], object] = operator.call,
     ) -> None:
-        """Run on the inputs' and then the outputs' buffers, and call `commit`.
+        """Run on the inputs' and then the outputs' buffers, and call `commit`. Hold the lock.
 
+        Other threads go on meanwhile, but wait for the commit if they want what it `claims`.
         That is called even on an interruption, if inputs have been overwritten, and so maybe twice.
         A failed check raises CheckFailed, and has changed no input. On a GPU it is raised by what
-        `on_checks` is given, which may be called later.
+        `on_checks` is given, which may be left for later.
         """
-        outcome: list[int] = []
-        try:
-            if checks := self.run(buffers, scalars, outcome):
+        if commit is None and claims is tuple:
+            if checks := self.run(buffers, scalars, []):
                 on_checks(checks)
-            if commit:
-                commit()
-        except BaseException as error:
-            if commit and outcome == [0] and not isinstance(error, CheckFailed):
-                commit()
-            raise
+            return self.count_run()
+        flight = Flight(claims, commit)
+        flight.outcome = []
+        with flight:
+            try:
+                flights[flight] = None
+                if checks := self.run(buffers, scalars, flight.outcome):
+                    on_checks(checks)
+                flight.land()
+            except BaseException:
+                flight.land()
+                raise
+            finally:
+                flights.pop(flight, None)
         self.count_run()
 
     def count_run(self) -> None:
@@ -172,7 +180,8 @@ class BoundPlan:
         self, buffers: Sequence[Any], scalars: Sequence[Number], outcome: list[int]
     ) -> Checks | None:
         """Start the steps on the inputs and then the outputs. Put 0 in `outcome` once they have
-        all begun. Ctrl-C stops a CPU's plan, unless that has overwritten an input."""
+        all begun, or another number if they stop, with no need of the lock in between. Ctrl-C stops
+        a CPU's plan, unless that has overwritten an input."""
         raise NotImplementedError
 
     def resized(self: P, sizes: Mapping[str, int]) -> P:

@@ -12,6 +12,7 @@ from aakaar.ir.plan import CheckFailed, Output, Plan
 from aakaar.runtime.bound import BoundPlan, Signature
 from aakaar.runtime.buffers import capacity_for
 from aakaar.runtime.signals import deferred
+from aakaar.runtime.turns import lock
 
 
 class Linkage(NamedTuple):
@@ -58,12 +59,13 @@ class LinkedPlan(BoundPlan):
             else scalars[slot - len(addresses)]
             for slot, offset in self.linkage.arguments.tolist()
         )
-        for number in range(first):
-            self._call(number, arguments)
-        with deferred():
-            for number in range(first, len(callees)):
+        with lock:  # a second time, or another thread could come between two calls
+            for number in range(first):
                 self._call(number, arguments)
-            outcome.append(0)
+            with deferred():
+                for number in range(first, len(callees)):
+                    self._call(number, arguments)
+                outcome.append(0)
 
     def _call(self, number: int, arguments: Iterator[Any]) -> None:
         callee = self.linkage.callees[number]

@@ -35,8 +35,12 @@ class Lock(_thread.RLock):  # type: ignore[misc]
 
     __slots__ = ()
 
+    # Reading an attribute, unlike a call, lets no handler run afterwards.
+    is_mine = property(_thread.RLock._is_owned)  # type: ignore[attr-defined]
+    released = property(_thread.RLock.release)
+
     if sys.version_info >= (3, 14):  # which looks for signals after an `__enter__` written in C
-        _acquired = property(_thread.RLock.acquire)  # but not after reading an attribute
+        _acquired = property(_thread.RLock.acquire)
 
         def __enter__(self) -> bool:
             return self._acquired

@@ -22,7 +22,7 @@ from aakaar.rules.creation import FULL
 from aakaar.runtime.buffers import Buffer, capacity_for
 from aakaar.runtime.immediate import Immediate
 from aakaar.runtime.references import holds_alone
-from aakaar.runtime.turns import confirm, lock
+from aakaar.runtime.turns import flights, lock, wait_for, wait_until_usable
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
@@ -61,6 +61,9 @@ def read(tensor: Tensor) -> Values | None:
         source, successor = view.link
         node = (source if source._view is None and not successor else owner_of(tensor))._node
         shape = view.shape
+    if flights:
+        with lock:
+            wait_for([node])
     buffer = node.buffer
     if buffer is None or node.device or _jit.hooks:
         return None
@@ -81,6 +84,8 @@ def write(owner: Tensor, view: View | None, values: Values) -> bool:
     if owner._node.device:
         return view is not None and _upload(owner, view, values)
     with lock:
+        if flights:
+            wait_for([owner, owner._node])
         is_free = holds_alone(owner) and owner._node.exposure is None
         if not is_free and not _made_writable(owner):
             return False
@@ -104,7 +109,7 @@ def _upload(owner: Tensor, view: View, values: Values) -> bool:
     ):
         return False
     with lock:
-        confirm(owner._node.device)  # until then, the last plan holds its results
+        wait_until_usable([owner], owner._node.device)  # the last plan holds its results till then
         if not holds_alone(owner) or owner._node.exposure is not None:
             return False
         node, data = owner._node, np.full(view.shape, values).reshape(-1).view(np.uint8)

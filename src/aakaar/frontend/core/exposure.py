@@ -124,10 +124,10 @@ def _exchanged(owner: Tensor) -> Pending:
     Another thread's op takes no lock, so who needs the old node can be counted only afterwards.
     """
     while True:
-        budget.realize([old := owner._node])
-        turns.confirm(old.device)
+        budget.realize([old := owner._node], holds_lock=True)
+        turns.wait_until_usable([owner, old], old.device)
         node = exposed_node(old.buffer, old.dtype, old.shape, old.device)
-        if owner._node is old:
+        if owner._node is old and old.buffer is not None:
             owner._node = node
             return old
 
@@ -192,7 +192,7 @@ def run_at_once(roots: Sequence[Pending]) -> None:
     """Compute before anything that another library does later, on a GPU too."""
     gpus = {root.device for root in roots if root.device}
     with turns.lock:
-        execution.compute(roots)
+        execution.compute(roots, holds_lock=True)
         for device in gpus:
             turns.confirm(device)
             gpu_of(device).neighbours.precede()

@@ -71,9 +71,9 @@ def joined(pieces: Sequence[Tensor], shape: Dims, axis: int) -> Any | None:
                 return None
             widths[n], source_steps[n], target_steps[n] = block
     with turns.lock:
+        turns.wait_until_usable(nodes, device)
         if not _is_readable(nodes, device):
             return None
-        turns.confirm(device)
         addresses = addresses_of([node.buffer for node in nodes])
         if views:
             addresses[[n for n, _ in views]] += [int(x.offset) * itemsize for _, x in views]

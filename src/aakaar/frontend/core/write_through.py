@@ -70,7 +70,7 @@ def _store_with_numpy(target: Tensor, value: Tensor | Pending) -> bool:
         return False
     else:
         source = handle.rooted(value)
-        exposure.run_at_once([node := source.source._node])
+        turns.unlocked(exposure.run_at_once, [node := source.source._node])
         if not target.numel():
             return True
         values = exposure.array_of(node, source)

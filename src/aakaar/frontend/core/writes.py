@@ -13,7 +13,7 @@ from aakaar.frontend.core import eager, handle, layout, nesting, write_through
 from aakaar.frontend.core.capture import current, updated
 from aakaar.frontend.core.handle import Step, View, wrap
 from aakaar.frontend.core.history import Leaf, mode, no_grad
-from aakaar.runtime.turns import lock
+from aakaar.runtime.turns import flights, lock, wait_for
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
@@ -54,6 +54,7 @@ def write(
         _check_overlapping(name, view, is_defined=bool(steps) or math.prod(value.shape) == 1)
     with lock:  # or of two threads that write to different parts, one could undo the other's
         _store(target, view, value, steps, add)
+    _cut_if_long(handle.owner_of(target)._node)
     if not steps:
         eager.note_captured_write(view)
     return target
@@ -65,6 +66,8 @@ def _store(
     root = view.source
     outer = root._view
     owner = root if outer is None else outer.source
+    if flights:
+        wait_for([owner])
     if owner._node.exposure is not None:
         is_partial = bool(steps) or target.numel() < owner.numel()
         if write_through.is_needed(owner, is_partial):
@@ -74,22 +77,32 @@ def _store(
         # Stored whole, this alias's other elements would put old values back over the new.
         with no_grad():
             node, _ = updated(outer.source, (*outer.steps, *view.steps, *steps), value, add)
-        install(outer.source, node)
+        _install(outer.source, node)
     else:
-        install(root, node)
+        _install(root, node)
     if history is not None:
         root._history = history
 
 
 def install(root: Tensor, node: Pending) -> None:
     """Give an owner or a detached alias the value `node`, whose first operand is the old one."""
+    _install(root, node)
+    _cut_if_long(handle.owner_of(root)._node)
+
+
+def _cut_if_long(node: Pending) -> None:
+    if node.depth >= LONG:
+        cut_long_chain(node)
+
+
+def _install(root: Tensor, node: Pending) -> None:
     view = root._view
     owner = root if view is None else view.source
     if owner._node.exposure is not None and write_through.is_needed(owner):
         with interrupts.deferred(), write_through.one_step():
             write_through.take(owner)
             node.operands = (current(root)[0], *node.operands[1:])
-            return install(root, node)
+            return _install(root, node)
     node.state |= WRITE
     if view is not None and view.steps:
         with no_grad():
@@ -100,5 +113,3 @@ def install(root: Tensor, node: Pending) -> None:
             vmap.check_write(owner._node, node)
     owner._node = node
     cells.written.add(owner)
-    if node.depth >= LONG:
-        cut_long_chain(node)

@@ -94,7 +94,7 @@ def lend(tensor: Tensor, stream: int | None = None) -> Array:
             gpu = exposure.gpu_of(node.device)
             holder = gpu.neighbours.lend(node.buffer)
             if stream is None:
-                gpu.synchronize()
+                gpu.wait()
             else:
                 gpu.neighbours.precede(stream)
     address = node.buffer.address + int(view.offset) * element.itemsize

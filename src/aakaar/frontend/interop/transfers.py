@@ -70,8 +70,11 @@ def _in_row_major_order(array: Array) -> Array:
 
 def _make_readable(node: pending.Pending) -> None:
     """Hold the lock."""
-    budget.realize([node])
-    turns.confirm(node.device)
+    while True:
+        budget.realize([node], holds_lock=True)
+        turns.wait_until_usable([node], node.device)
+        if node.buffer is not None:
+            break
     if node.device and node.exposure is not None:
         exposure.gpu_of(node.device).neighbours.follow()
 

@@ -78,10 +78,14 @@ def _order_in_memory(tensor: Tensor) -> object:
 
 
 def _compute(owners: Columns) -> None:
-    waiting = [x for column in owners for x in column if x._node.buffer is None]
-    if waiting:
-        compute([*cells.written.pending(), *(x._node for x in waiting)])
-    turns.confirm_all()
+    """Hold the lock. On return they are all computed, and no other thread is changing them."""
+    every = [x for column in owners for x in column]
+    while True:
+        turns.confirm_all()
+        if waiting := [x for x in every if x._node.buffer is None and not x._node.level]:
+            compute([*cells.written.pending(), *(x._node for x in waiting)], holds_lock=True)
+        elif not (turns.flights and turns.wait_for([*every, *(x._node for x in every)])):
+            return
 
 
 def _stand_in(owner: Tensor, is_counter: bool = False) -> Pending:
@@ -185,24 +189,38 @@ def update_each(batches: Sequence[Batch]) -> None:
             batch.record()
         return
     owners = [[list(map(owner_of, column)) for column in batch.columns] for batch in batches]
-    _compute([column for columns in owners for column in columns])
-    with interrupts.deferred(), turns.lock, no_grad():
-        jobs, held, left = list[Job](), list[Pending](), list[Batch]()
-        are_apart = _are_apart(batches, owners)
-        for batch, columns in zip(batches, owners, strict=True):
-            kinds = _sorted_rows(batch, columns) if are_apart else {None: range(len(columns[0]))}
-            for kind, rows in kinds.items():
-                if kind is None:
-                    left.append(batch._replace(columns=_taken(batch.columns, rows)))
-                else:
-                    jobs += _updating(batch, _taken(columns, rows), held)
-        if left:  # which may still run out of memory, and so go first
-            with one_step():
-                for batch in left:
-                    batch.record()
-            compute(cells.written.pending())
-        for job in jobs:
-            job()
+    with turns.lock:
+        _compute([column for columns in owners for column in columns])
+        with interrupts.deferred(), no_grad():
+            _update_from_tables(batches, owners)
+
+
+def _prepare(batches: Sequence[Batch], owners: Sequence[Columns], held: list[Pending]) -> list[Job]:
+    """The rows that no table can take are updated here."""
+    jobs, left = list[Job](), list[Batch]()
+    are_apart = _are_apart(batches, owners)
+    for batch, columns in zip(batches, owners, strict=True):
+        kinds = _sorted_rows(batch, columns) if are_apart else {None: range(len(columns[0]))}
+        for kind, rows in kinds.items():
+            if kind is None:
+                left.append(batch._replace(columns=_taken(batch.columns, rows)))
+            else:
+                jobs += _updating(batch, _taken(columns, rows), held)
+    if left:  # which may still run out of memory, and so go first
+        with one_step():
+            for batch in left:
+                batch.record()
+        compute(cells.written.pending())
+    return jobs
+
+
+def _update_from_tables(batches: Sequence[Batch], owners: Sequence[Columns]) -> None:
+    held: list[Pending] = []
+    with turns.lock:  # a second time, as nothing is claimed yet
+        jobs = _prepare(batches, owners, held)
+    every = [x for columns in owners for column in columns for x in column]
+    claims = [*every, *(x._node for x in every)].copy
+    turns.claiming(claims, lambda: [job(claims=claims) for job in jobs])
 
 
 def total_of(
@@ -240,10 +258,10 @@ def _reduced(
     [kind, *others] = _sorted_rows(Batch(reduce, [tensors]), [owners])
     if kind is None or others:
         return None
-    _compute([owners])
     with turns.lock:
+        _compute([owners])
         result = current(reduce(wrap(stand_in := _stand_in(owners[0]))))[0]
-        itemsize, held = result.dtype.itemsize, list[Pending]()
+        itemsize, held = result.dtype.itemsize, [x._node for x in owners]
         buffer = backend_for(result.device).zeros(length * itemsize)
         places = buffer.address + itemsize * np.arange(len(tensors))
         for job in _jobs([stand_in], [result], [owners], [places], held):

@@ -14,7 +14,7 @@ from aakaar.frontend.core.gradients import gradient_of
 from aakaar.frontend.core.handle import wrap
 from aakaar.frontend.core.history import End, GradientBoundary, History, Leaf, enable_grad, no_grad
 from aakaar.ir import ops
-from aakaar.runtime.turns import lock
+from aakaar.runtime.turns import flights, lock, wait_for
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
@@ -67,6 +67,8 @@ def deliver(gradients: dict[End, Tensor], is_tracked: bool = False) -> None:
     """Add to the leaves' gradients. Tracked ones replace them, so as to keep their history."""
     leaves = [leaf for leaf in gradients if isinstance(leaf, Leaf) and leaf.is_active]
     with lock:  # other threads may be adding to the same gradients
+        if flights:
+            wait_for(leaves)
         for leaf in leaves:
             _accumulate(leaf, gradients[leaf], is_tracked)
     for owner, observe in list(observers.items()) if observers else ():

@@ -23,7 +23,6 @@ from aakaar.runtime.bound import (
     ZERO_SLOT,
     Argument,
     BoundPlan,
-    Checks,
     LoadedKernel,
     Signature,
     Word,
@@ -36,7 +35,7 @@ from aakaar.runtime.cuda.graph import Graph, Node
 from aakaar.runtime.cuda.stopwatch import timed
 from aakaar.runtime.signals import deferred
 from aakaar.runtime.timeline import listeners
-from aakaar.runtime.turns import confirm
+from aakaar.runtime.turns import Checks, Claims, confirm
 
 BLOCKS_PER_MULTIPROCESSOR = 64  # in the grid; beyond that, each block takes several tasks
 BLOCKS_WITH_SCRATCH = 4  # fewer where each needs global memory of its own
@@ -72,12 +71,21 @@ def _status(gpu: Gpu) -> DeviceBuffer:
     return status
 
 
-def _confirm(gpu: Gpu, checked: Event) -> None:
-    words, address = np.empty(2, np.int64), _status(gpu).address
-    gpu.download_after(checked, words.view(np.uint8), address)
-    if words[0]:
+def checks_before(checked: Event, gpu: Gpu, outcome: list[int]) -> Checks:
+    """Those of the kernels that were queued before an event. A failure is noted in `outcome`."""
+    address = _status(gpu).address
+
+    def read() -> CheckFailed | None:
+        words = np.empty(2, np.int64)
+        gpu.download_after(checked, words.view(np.uint8), address)
+        return CheckFailed(int(words[0]) - 1, int(words[1])) if words[0] else None
+
+    def recover(failure: CheckFailed) -> Exception:
+        outcome[:] = [failure.label + 1]
         gpu.clear(address, STATUS_BYTES)  # queued behind the kernels that the flag must stop
-        raise CheckFailed(int(words[0]) - 1, int(words[1]))
+        return failure
+
+    return Checks(gpu.index + 1, read, recover)
 
 
 class CudaExecutable(BoundPlan):
@@ -226,22 +234,22 @@ class CudaExecutable(BoundPlan):
         buffers: Sequence[Any],
         scalars: Sequence[Number],
         commit: Callable[[], object] | None = None,
+        claims: Claims = tuple,
         on_checks: Callable[[Checks], object] = operator.call,
     ) -> None:
         with deferred():  # or a plan could be queued in part, or without its results being noted
-            BoundPlan.execute(self, buffers, scalars, commit, on_checks)
+            BoundPlan.execute(self, buffers, scalars, commit, claims, on_checks)
 
     def run(
         self, buffers: Sequence[DeviceBuffer], scalars: Sequence[Number], outcome: list[int]
     ) -> Checks | None:
-        """If the plan has checks, returns a function that waits for them and raises a failure."""
         with self._gpu.current():
             # The stream is ordered, so the arena may go back to the pool as soon as this returns.
             capacity = self.arena_capacity
             arena = self._gpu.pool.allocate_briefly(capacity) if capacity else None
             checked = self._queue(buffers, arena.address if arena else 0, scalars)
             outcome.append(0)
-        return None if checked is None else functools.partial(_confirm, self._gpu, checked)
+        return None if checked is None else checks_before(checked, self._gpu, outcome)
 
     def execute_on(
         self, stream: int, buffers: Sequence[Any], arena: int, scalars: Sequence[Number]
@@ -259,7 +267,7 @@ class CudaExecutable(BoundPlan):
             finally:
                 gpu.neighbours.precede(stream)
             if checked is not None:
-                _confirm(gpu, checked)
+                checks_before(checked, gpu, [])()
         self.count_run()
 
     def _queue(self, buffers: Sequence[Any], arena: int, scalars: Sequence[Number]) -> Event | None:

@@ -1,8 +1,8 @@
 """A GPU as the rest of the runtime sees it: one ordered stream of work, and a pool of memory.
 
-Callers take turns, under `turns.lock`. Finalizers run in any thread and at any moment, so
-they only put a handle on a list, which a later call deals with. They run no Python, in which a
-Ctrl-C would be lost.
+Callers hold `turns.lock`, which `wait` and `download` let go of. Finalizers run in any thread and
+at any moment, so they only put a handle on a list, which a later call deals with. They run no
+Python, in which a Ctrl-C would be lost.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from aakaar.runtime.cuda.errors import CudaError, OutOfMemoryError
 from aakaar.runtime.cuda.neighbours import Neighbours
 from aakaar.runtime.cuda.pool import DeviceBuffer, Pool
 from aakaar.runtime.cuda.staging import Staging
+from aakaar.runtime.turns import unlocked
 
 __all__ = ["DeviceBuffer", "Event", "Gpu", "Module", "device_count", "gpu", "opened"]
 
@@ -57,6 +58,13 @@ class _GraphParts:
     def __init__(self, template: Handle, kept: object) -> None:
         self.template, self.kept = template, kept
         self.instance: Handle | None = None
+
+
+def _taken(items: list[T]) -> list[T]:
+    """Empty a list to which a finalizer may be appending."""
+    taken = items[:]
+    del items[: len(taken)]
+    return taken
 
 
 class Gpu:
@@ -154,8 +162,7 @@ class Gpu:
         """Fill a run of bytes, after all the work queued so far."""
         with self._context:
             if array.nbytes:
-                self.staging.download(array, address)
-                self._release_dropped()
+                self._after_all_work(self.staging.download, array, address)
 
     def event(self, timed: bool = False) -> Event:
         """One that is yet to be recorded. The context must be current."""
@@ -182,17 +189,28 @@ class Gpu:
                 self.driver.download(address_of(array), address, array.nbytes, self._side_stream)
                 self.driver.wait_for_stream(self._side_stream)
 
-    def synchronize(self) -> None:
+    def wait(self) -> None:
+        """Wait for the work that has been queued so far. Other threads may queue more meanwhile."""
         with self._context:
-            self.driver.wait_for_stream(self._stream)
-            self._release_dropped()
+            self._after_all_work(unlocked, self.driver.wait_for_stream, self._stream)
 
-    def _release_dropped(self) -> None:
-        """The stream must be empty."""
-        while self._dropped_graphs:
-            self._destroy(self._dropped_graphs.pop())
-        while self._dropped_modules:
-            self.driver.unload(self._dropped_modules.pop())
+    def synchronize(self) -> None:
+        """Wait until the stream is empty, and keep the lock, as in the middle of a plan."""
+        with self._context:
+            self._after_all_work(self.driver.wait_for_stream, self._stream)
+
+    def _after_all_work(self, wait: Callable[..., object], *arguments: Any) -> None:
+        """Call `wait`, and then release what had been dropped before, which no work now uses."""
+        graphs, modules = _taken(self._dropped_graphs), _taken(self._dropped_modules)
+        try:
+            wait(*arguments)
+            while graphs:
+                self._destroy(graphs.pop())
+            while modules:
+                self.driver.unload(modules.pop())
+        finally:
+            self._dropped_graphs += graphs
+            self._dropped_modules += modules
 
     def _destroy(self, graph: _GraphParts) -> None:
         if graph.instance is not None:

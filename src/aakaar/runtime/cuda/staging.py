@@ -19,6 +19,7 @@ from aakaar.runtime.borrowed import array_at
 from aakaar.runtime.cuda.driver import Driver, Handle, address_of
 from aakaar.runtime.cuda.errors import OutOfMemoryError
 from aakaar.runtime.cuda.pool import Pool
+from aakaar.runtime.turns import unlocked
 
 CHUNK_BYTES = 4 << 20
 MOST_CHUNKS = 64
@@ -106,24 +107,31 @@ class Staging:
         self._driver.upload(address, chunk.address + start, len(array), self._stream)
 
     def download(self, array: Array, address: int) -> None:
-        """Fill a run of bytes. While the host empties one chunk, the GPU fills the next."""
-        driver = self._driver
+        """Fill a run of bytes, after all the work queued so far. It lets go of the lock."""
         if len(array) <= SMALL_BYTES:
-            driver.download(address_of(array), address, len(array), self._stream)
-            return driver.wait_for_stream(self._stream)
+            return unlocked(self._download_small, array, address)
         chunks = [self._take()]
         try:
             chunks.append(self._take())
-            for turn, start in enumerate(range(0, len(array) + CHUNK_BYTES, CHUNK_BYTES)):
-                driver.wait_for_stream(self._stream)
-                if nbytes := len(array[start : start + CHUNK_BYTES]):
-                    driver.download(chunks[turn % 2].address, address + start, nbytes, self._stream)
-                if turn:
-                    piece = array[start - CHUNK_BYTES : start]
-                    piece[:] = chunks[1 - turn % 2].bytes[: len(piece)]
+            unlocked(self._download_through, chunks, array, address)
         finally:
             for chunk in chunks:
                 self._retire(chunk)
+
+    def _download_small(self, array: Array, address: int) -> None:
+        self._driver.download(address_of(array), address, len(array), self._stream)
+        self._driver.wait_for_stream(self._stream)
+
+    def _download_through(self, chunks: list[_Chunk], array: Array, address: int) -> None:
+        """While the host empties one chunk, the GPU fills the other."""
+        driver = self._driver
+        for turn, start in enumerate(range(0, len(array) + CHUNK_BYTES, CHUNK_BYTES)):
+            driver.wait_for_stream(self._stream)
+            if nbytes := len(array[start : start + CHUNK_BYTES]):
+                driver.download(chunks[turn % 2].address, address + start, nbytes, self._stream)
+            if turn:
+                piece = array[start - CHUNK_BYTES : start]
+                piece[:] = chunks[1 - turn % 2].bytes[: len(piece)]
 
     def trim(self) -> None:
         """Free the ring. The main stream must be idle."""
