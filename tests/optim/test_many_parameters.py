@@ -8,7 +8,7 @@ import aakaar
 from aakaar import nn, optim
 from aakaar.compiler.cpu_backend import CpuBackend
 from aakaar.frontend.ops import foreach
-from support.reference import assert_close, assert_equal, make, read, sample
+from support.reference import assert_close, assert_equal, dtype_of, make, read, sample
 
 SHAPES = [(3, 19), (), (1,), (5000,), (3, 19)]
 SETTINGS = [
@@ -39,7 +39,7 @@ def leaves(shapes=SHAPES, dtype="float32"):
 
 def give_gradients(parameters, seed=0):
     for n, x in enumerate(parameters):
-        x.grad = make(sample(x.shape, seed=100 * seed + n)).to(x.dtype)
+        x.grad = make(sample(x.shape, seed=100 * seed + n), dtype_of(x))
 
 
 def descend(optimizer, parameters):
@@ -70,12 +70,36 @@ def test_groups_types_and_tensor_options_are_kept_apart(both_ways):
     both_ways(program)
 
 
+@pytest.mark.parametrize(("name", "dtype"), [("SGD", "float16"), ("AdamW", "float32")])
+def test_groups_with_rates_and_decays_of_their_own_share_a_table(both_ways, name, dtype):
+    def optimizer_of(x):
+        rates = [{"lr": 0.1 / n, "weight_decay": n % 3 * 0.17} for n in range(1, len(x) + 1)]
+        groups = [own | {"params": [p]} for own, p in zip(rates, x, strict=True)]
+        return getattr(optim, name)(groups)
+
+    both_ways(lambda: descend(optimizer_of(x := leaves([(70,)] * 6, dtype)), x))
+    give_gradients(x := leaves([(70,)] * 40, dtype))
+    with counted() as growth:
+        optimizer_of(x).step()
+    assert growth.kernels_run <= 8
+
+
 def test_views_and_parameters_that_share_memory_are_updated_in_turn(both_ways):
     def program():
         base, other = make(sample((4, 6))), make(sample((3, 4), seed=1))
         x = [nn.Parameter(view) for view in (base[1], other.T, make([1.0, 2.0]))]
         twins = [nn.Parameter(base), nn.Parameter(base)]
         return descend(optim.SGD(x, 0.1, 0.5), x) + descend(optim.SGD(twins, 0.1), twins)
+
+    both_ways(program)
+
+
+def test_stretches_of_one_vector_are_updated_where_they_lie(both_ways):
+    def program():
+        x, vector = leaves([(8,), (2, 8), (3,)]), make(sample(27))
+        nn.utils.vector_to_parameters(vector, x)
+        before = vector * 2
+        return [*descend(optim.SGD(x, 0.1, 0.5), x), vector, before]
 
     both_ways(program)
 
@@ -183,6 +207,6 @@ def test_clipping_gives_the_same_bits_under_jit(monkeypatch, power):
 def test_many_gradients_are_clipped_by_value():
     parameters = many()
     before = [read(x.grad) for x in parameters]
-    nn.utils.clip_grad_value_(parameters, 1)
+    nn.utils.clip_grad_value_(parameters, make([1]))
     for parameter, values in zip(parameters, before, strict=True):
         assert_equal(parameter.grad, values.clip(-1, 1))

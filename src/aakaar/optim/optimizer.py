@@ -6,7 +6,7 @@ import copy
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -20,11 +20,13 @@ from aakaar.frontend.core.history import enable_grad, no_grad
 from aakaar.frontend.core.layout import Dims, overlaps
 from aakaar.frontend.core.write_through import one_step
 from aakaar.frontend.ops import creation, foreach
+from aakaar.frontend.ops.foreach import Batch
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import DType, computed_as, float64
 from aakaar.optim import options
+from aakaar.optim.batches import Rows, batch_of, merged
 from aakaar.optim.options import Group, Pairs
-from aakaar.optim.updates import Rule, on_rows
+from aakaar.optim.updates import Rule
 from aakaar.runtime.turns import confirm_all, lock
 
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
@@ -314,19 +316,16 @@ class Optimizer:
         """The options for a parameter that has no state yet."""
         return group
 
-    def _batches(self, group: Group, pairs: Pairs) -> Iterator[foreach.Batch]:
+    def _batches(self, group: Group, rows: Rows, own: Sequence[str] = ()) -> Iterator[Batch]:
+        """A row has a parameter, its gradient, and its values of the `own` options."""
         names, first = self.state_names(group), self._first_options(group)
-        new = [] if first is group else [x for x in pairs if names[0] not in self.state[x[0]]]
-        old = [x for x in pairs if names[0] in self.state[x[0]]] if new else pairs
+        new = [] if first is group else [x for x in rows if names[0] not in self.state[x[0]]]
+        old = [x for x in rows if names[0] in self.state[x[0]]] if new else rows
         for settings, share in ((first, new), (group, old)):
             if share:
-                parameters, grads = zip(*share, strict=True)
-                states = [self.state_of(x, names) for x in parameters] if names else []
-                columns = [parameters, *([x[name] for x in states] for name in names), grads]
-                counters = [n for n, name in enumerate(names, 1) if name == "step"]
-                yield foreach.Batch(
-                    on_rows(self._update_rule(settings), names), columns, 1, counters
-                )
+                states = [self.state_of(row[0], names) for row in share] if names else []
+                columns = {name: [state[name] for state in states] for name in names}
+                yield batch_of(self._update_rule, settings, own, share, columns)
 
     def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor | None:
         """Run the forward pass, the backward pass and the update, as far as they are pending.
@@ -384,7 +383,8 @@ class Optimizer:
         del roots  # or the parameters among them would be copied
         with interrupts.deferred(), no_grad():
             try:
-                foreach.update_each([x for part in work for x in self._batches(*part)])
+                parts = merged(work, self.defaults, self.state_names)
+                foreach.update_each([x for part in parts for x in self._batches(*part)])
             except BaseException:
                 for parameter in list(self.state)[known:]:
                     del self.state[parameter]

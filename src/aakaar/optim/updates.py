@@ -18,11 +18,6 @@ State = Mapping[str, Tensor]
 Rule = Callable[[Tensor, Tensor, State], None]  # from a parameter and its gradient. Elementwise
 
 
-def on_rows(rule: Rule, names: list[str]) -> Callable[..., None]:
-    """The rule, given a parameter, then the entries of its state, and then its gradient."""
-    return lambda parameter, *rest: rule(parameter, rest[-1], dict(zip(names, rest, strict=False)))
-
-
 def advance(op: Op, target: Tensor, *operands: Tensor | Pending, attribute: Any = None) -> None:
     """Replace `target` by one of the optimizer ops applied to it."""
     node, _ = build(op, target.dtype, target._shape, (target, *operands), attribute)

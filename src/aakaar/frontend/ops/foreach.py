@@ -7,55 +7,56 @@ on them all from a table. Either way gives the same bits.
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from aakaar.compiler import settings
 from aakaar.compiler.backends import backend_for
 from aakaar.compiler.foreach import jobs_for
-from aakaar.compiler.tables import Job, addresses_of
+from aakaar.compiler.tables import Job
 from aakaar.engine import cells, interrupts, pending
 from aakaar.engine.execution import compute
 from aakaar.engine.functions import abstract
 from aakaar.engine.pending import Pending
-from aakaar.frontend.core import exposure, handle, jit_hooks, layout, nesting
+from aakaar.frontend.core import jit_hooks, nesting
 from aakaar.frontend.core.capture import current
-from aakaar.frontend.core.handle import owner_of, wrap
+from aakaar.frontend.core.columns import Column, flattened, overlap, share_owners, sorted_rows
+from aakaar.frontend.core.handle import wrap
 from aakaar.frontend.core.history import no_grad
 from aakaar.frontend.core.write_through import one_step
 from aakaar.ir import ops
 from aakaar.ir.arrays import Array
 from aakaar.runtime import turns
-from aakaar.runtime.references import LISTED_ONLY, raw_counts
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
 
-Columns: TypeAlias = "Sequence[Sequence[Tensor]]"
-
 FEW = 32  # tensors
-_ALONE = LISTED_ONLY + 1  # the count of a node that only its tensor holds
-_REORDERING = (ops.RESHAPE, ops.PERMUTE)
 
 
 class Batch(NamedTuple):
     """`update` takes a tensor from each column, and changes all but the last `read` in place.
 
-    Those of a row have one shape, but for the columns in `counters`, which have no dimensions.
+    Those of a row have one shape, but for the columns in `scalars`, which have no dimensions.
     """
 
     update: Callable[..., object]
-    columns: Columns
+    columns: Sequence[Sequence[Tensor]]
     read: int = 0
-    counters: Collection[int] = ()
+    scalars: Collection[int] = ()
 
     def record(self) -> None:
         for row in zip(*self.columns, strict=True):
             self.update(*row)
+
+    def located(self) -> list[Column]:
+        written = len(self.columns) - self.read
+        return [
+            Column.of(tensors, is_written=n < written, is_scalar=n in self.scalars)
+            for n, tensors in enumerate(self.columns)
+        ]
 
 
 def takes_table(count: int) -> bool:
@@ -65,33 +66,26 @@ def takes_table(count: int) -> bool:
     return not (settings.current.options.check_nan or settings.current.options.interpret)
 
 
-def _order_in_memory(tensor: Tensor) -> object:
-    """Equal for tensors whose elements lie alike. None unless it covers all of its owner."""
-    if (view := tensor._view) is None:
-        return tensor._node.shape
-    if view.steps or not view.is_detached:
-        if not all(step.op in _REORDERING for step in handle.rooted(tensor).steps):
-            return None
-        if not layout.is_dense(view.shape, view.strides):
-            return view.shape, view.strides
-    return view.shape
+def _memory_of(columns: Sequence[Column]) -> list[object]:
+    """What a thread claims, or waits for, to use them."""
+    owners = [x for column in columns for x in column.owners]
+    return [*owners, *(x._node for x in owners)]
 
 
-def _compute(owners: Columns) -> None:
+def _compute(columns: Sequence[Column]) -> None:
     """Hold the lock. On return they are all computed, and no other thread is changing them."""
-    every = [x for column in owners for x in column]
+    every = [x for column in columns for x in column.owners]
     while True:
         turns.confirm_all()
         if waiting := [x for x in every if x._node.buffer is None and not x._node.level]:
             compute([*cells.written.pending(), *(x._node for x in waiting)], holds_lock=True)
-        elif not (turns.flights and turns.wait_for([*every, *(x._node for x in every)])):
+        elif not (turns.flights and turns.wait_for(_memory_of(columns))):
             return
 
 
-def _stand_in(owner: Tensor, is_counter: bool = False) -> Pending:
+def _stand_in(column: Column) -> Pending:
     """As an example of `vmap`'s, it is never computed, and nor is whatever is made from it."""
-    node = owner._node
-    shape = (1,) if is_counter else (1, 2)
+    node, shape = column.owners[0]._node, (1,) if column.is_scalar else (1, 2)
     return pending.example(pending.placeholder(ops.EXAMPLE, node.dtype, shape, node.device), 1)
 
 
@@ -101,85 +95,33 @@ def _is_given(node: Pending) -> bool:
     return is_shared or node.op is ops.EXAMPLE
 
 
-def _jobs(
-    stand_ins: list[Pending],
-    results: list[Pending],
-    owners: Columns,
-    places: Sequence[Array] | None,
-    held: list[Pending],
-) -> list[Job]:
-    """The results go to `places`, or else over the first columns. `held` must outlive the jobs."""
-    found, count = abstract([*stand_ins, *results], _is_given), len(stand_ins)
-    function = found.function.returning(found.function.outputs[count:])
-    if shared := found.inputs[count:]:
-        compute(shared)
-        held += shared
-    inputs = [addresses_of([x._node.buffer for x in column]) for column in owners]
-    inputs += [np.full(len(inputs[0]), node.buffer.address) for node in shared]
-    if places is None:
-        function, places = function.donating(range(len(results))), inputs[: len(results)]
-    lengths = np.array([math.prod(x._node.shape) for x in owners[0]], np.int64)
-    numbers = [node.number for node in found.scalars]
-    return jobs_for(function, stand_ins[0].device, lengths, inputs, places, numbers)
+class _Formula:
+    """What one row's results are made from. It must outlive its jobs."""
 
+    def __init__(self, stand_ins: list[Pending], results: list[Pending]) -> None:
+        found, count = abstract([*stand_ins, *results], _is_given), len(stand_ins)
+        self._function = found.function.returning(found.function.outputs[count:])
+        self._device, self._numbers = stand_ins[0].device, [x.number for x in found.scalars]
+        self._shared = found.inputs[count:]
+        assert not any(node.shape for node in self._shared)
+        if self._shared:
+            compute(self._shared)
 
-def _claim(owners: Sequence[Tensor]) -> None:
-    """Make each one's memory free to be overwritten. Whatever needs the old value keeps that."""
-    nodes = [x._node for x in owners]
-    counts = raw_counts(nodes)
-    for owner, node, count in zip(owners, nodes, counts, strict=True):
-        if count > _ALONE:
-            owner._node = pending.computed(
-                exposure.copy_of(node), node.dtype, node.shape, node.device
-            )
-        elif not node.device:
-            node.buffer.prepared = None
-        exposure.note_write(node)
+    @classmethod
+    def of_update(cls, update: Callable[..., object], columns: Sequence[Column]) -> _Formula:
+        stand_ins = list(map(_stand_in, columns))
+        update(*(row := list(map(wrap, stand_ins))))
+        return cls(stand_ins, [x._node for x, y in zip(row, columns, strict=True) if y.is_written])
 
-
-def _sorted_rows(batch: Batch, owners: Columns) -> Mapping[object, Sequence[int]]:
-    """The rows of each set of types and devices, and under None those that no table can take."""
-    traits: list[list[Any]] = []
-    first = list(map(_order_in_memory, batch.columns[0]))
-    misfits = {n for n, owner in enumerate(owners[0]) if 0 in owner._node.shape}
-    for number, (column, own) in enumerate(zip(batch.columns, owners, strict=True)):
-        orders = list(map(_order_in_memory, column)) if number else first
-        wanted = [()] * len(first) if number in batch.counters else first
-        if orders != wanted or None in orders:
-            misfits.update(n for n, x in enumerate(orders) if x is None or x != wanted[n])
-        nodes = [x._node for x in own]
-        exposed = [n for n, node in enumerate(nodes) if node.exposure]
-        misfits.update(n for n in exposed if exposure.is_exposed(own[n]))
-        traits += [x.dtype for x in nodes], [x.device for x in nodes]
-    traits = [trait for trait in traits if len(set(trait)) > 1]
-    if not (traits or misfits):
-        return {(): range(len(first))}
-    rows = defaultdict[object, list[int]](list)
-    for n in range(len(first)):
-        rows[None if n in misfits else tuple([trait[n] for trait in traits])].append(n)
-    return rows
-
-
-def _taken(columns: Columns, rows: Sequence[int]) -> Columns:
-    return columns if len(rows) == len(columns[0]) else [[x[n] for n in rows] for x in columns]
-
-
-def _are_apart(batches: Sequence[Batch], owners: Sequence[Columns]) -> bool:
-    """Whether no memory that is written is met twice, so that the order of rows cannot matter."""
-    written, read = list[int](), list[int]()
-    for batch, columns in zip(batches, owners, strict=True):
-        for number, column in enumerate(reversed(columns)):
-            (read if number < batch.read else written).extend(map(id, column))
-    return len(distinct := set(written)) == len(written) and distinct.isdisjoint(read)
-
-
-def _updating(batch: Batch, owners: Columns, held: list[Pending]) -> list[Job]:
-    stand_ins = [_stand_in(column[0], n in batch.counters) for n, column in enumerate(owners)]
-    batch.update(*(row := list(map(wrap, stand_ins))))
-    written = len(owners) - batch.read
-    for column in owners[:written]:
-        _claim(column)
-    return _jobs(stand_ins, [x._node for x in row[:written]], owners, None, held)
+    def jobs(self, columns: Sequence[Column], places: Sequence[Array] = ()) -> list[Job]:
+        """The results go to `places`, or else over the columns that are written."""
+        written = [column for column in columns if column.is_written]
+        for column in written:
+            column.claim()
+        lengths, inputs = columns[0].lengths(), [column.addresses() for column in columns]
+        inputs += [np.full(len(lengths), node.buffer.address) for node in self._shared]
+        function, outputs = self._function.donating(range(len(written))), inputs[: len(written)]
+        return jobs_for(function, self._device, lengths, inputs, places or outputs, self._numbers)
 
 
 def update_each(batches: Sequence[Batch]) -> None:
@@ -188,39 +130,42 @@ def update_each(batches: Sequence[Batch]) -> None:
         for batch in batches:
             batch.record()
         return
-    owners = [[list(map(owner_of, column)) for column in batch.columns] for batch in batches]
+    located = [batch.located() for batch in batches]
+    every = [column for columns in located for column in columns]
     with turns.lock:
-        _compute([column for columns in owners for column in columns])
+        _compute(every)
         with interrupts.deferred(), no_grad():
-            _update_from_tables(batches, owners)
+            with turns.lock:  # a second time, as nothing is claimed yet
+                tables, left = _divided(batches, located)
+                jobs = [job for formula, columns in tables for job in formula.jobs(columns)]
+                _update_with_nodes(left)  # which may still run out of memory, and so goes first
+            claims = _memory_of(every).copy
+            turns.claiming(claims, lambda: [job(claims=claims) for job in jobs])
 
 
-def _prepare(batches: Sequence[Batch], owners: Sequence[Columns], held: list[Pending]) -> list[Job]:
-    """The rows that no table can take are updated here."""
-    jobs, left = list[Job](), list[Batch]()
-    are_apart = _are_apart(batches, owners)
-    for batch, columns in zip(batches, owners, strict=True):
-        kinds = _sorted_rows(batch, columns) if are_apart else {None: range(len(columns[0]))}
-        for kind, rows in kinds.items():
+def _divided(
+    batches: Sequence[Batch], located: Sequence[list[Column]]
+) -> tuple[list[tuple[_Formula, list[Column]]], Sequence[Batch]]:
+    """The rows of each table, and those that none can take."""
+    tables, left = [], []
+    for batch, columns in zip(batches, located, strict=True):
+        for kind, rows in sorted_rows(columns).items():
+            taken = [column.taken(rows) for column in columns]
             if kind is None:
-                left.append(batch._replace(columns=_taken(batch.columns, rows)))
+                left.append(batch._replace(columns=[column.tensors for column in taken]))
             else:
-                jobs += _updating(batch, _taken(columns, rows), held)
-    if left:  # which may still run out of memory, and so go first
+                tables.append((_Formula.of_update(batch.update, taken), taken))
+    every = [column for columns in located for column in columns]
+    may_depend_on_order = share_owners(every) and (left or overlap(every))
+    return ([], batches) if may_depend_on_order else (tables, left)
+
+
+def _update_with_nodes(batches: Sequence[Batch]) -> None:
+    if batches:
         with one_step():
-            for batch in left:
+            for batch in batches:
                 batch.record()
         compute(cells.written.pending())
-    return jobs
-
-
-def _update_from_tables(batches: Sequence[Batch], owners: Sequence[Columns]) -> None:
-    held: list[Pending] = []
-    with turns.lock:  # a second time, as nothing is claimed yet
-        jobs = _prepare(batches, owners, held)
-    every = [x for columns in owners for column in columns for x in column]
-    claims = [*every, *(x._node for x in every)].copy
-    turns.claiming(claims, lambda: [job(claims=claims) for job in jobs])
 
 
 def total_of(
@@ -238,32 +183,26 @@ def total_of(
             vector, half = combine(vector[:half], vector[half:]), half // 2
         return vector.view(()).clone()
     home = tensors[0].device
-    terms = [reduce(_flattened(x) if len(tensors) > FEW else x).to(home) for x in tensors]
+    terms = [reduce(flattened(x) if len(tensors) > FEW else x).to(home) for x in tensors]
     while half:
         low, high = terms[:half], terms[half:]
         terms, half = [*map(combine, low, high), *low[len(high) :]], half // 2
     return terms[0]
 
 
-def _flattened(tensor: Tensor) -> Tensor:
-    """As a table would find its elements."""
-    return (tensor if _order_in_memory(tensor) is None else owner_of(tensor).detach()).reshape(-1)
-
-
 def _reduced(
     reduce: Callable[[Tensor], Tensor], tensors: Sequence[Tensor], length: int
 ) -> Tensor | None:
     """A vector of each one's result, and then zeros. None unless one table takes them all."""
-    owners = list(map(owner_of, tensors))
-    [kind, *others] = _sorted_rows(Batch(reduce, [tensors]), [owners])
-    if kind is None or others:
-        return None
     with turns.lock:
-        _compute([owners])
-        result = current(reduce(wrap(stand_in := _stand_in(owners[0]))))[0]
-        itemsize, held = result.dtype.itemsize, [x._node for x in owners]
+        _compute(columns := [Column.of(tensors)])
+        _held = _memory_of(columns)  # so that no other thread's plan overwrites it
+        [kind, *others] = sorted_rows(columns)
+        if kind is None or others:
+            return None
+        result = current(reduce(wrap(stand_in := _stand_in(columns[0]))))[0]
+        formula, itemsize = _Formula([stand_in], [result]), result.dtype.itemsize
         buffer = backend_for(result.device).zeros(length * itemsize)
-        places = buffer.address + itemsize * np.arange(len(tensors))
-        for job in _jobs([stand_in], [result], [owners], [places], held):
+        for job in formula.jobs(columns, [buffer.address + itemsize * np.arange(len(tensors))]):
             job()
     return wrap(pending.computed(buffer, result.dtype, (length,), result.device))

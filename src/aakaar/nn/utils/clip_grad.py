@@ -42,7 +42,7 @@ def clip_grad_norm_(
         norm = norm.pow(1 / power)
     if error_if_nonfinite and not math.isfinite(norm.item()):
         raise RuntimeError(f"{name}: the gradients' norm is {norm.item()}, so it cannot be clipped")
-    scale = (max_norm / (norm + 1e-6)).clamp(max=1.0)
+    scale = (max_norm / (norm + 1e-6)).clamp(max=1.0).reshape(())
     update_each([Batch(lambda x: x.copy_(widened(name, x) * scale.to(x.device)), [grads])])
     return norm.to(grads[0].dtype) if len({grad.dtype for grad in grads}) == 1 else norm
 
@@ -52,4 +52,5 @@ def clip_grad_value_(
 ) -> None:
     """Limit each element of the gradients to within `clip_value` of zero."""
     grads = _gradients("clip_grad_value_", parameters)
-    update_each([Batch(lambda x: x.clamp_(-clip_value, clip_value), [grads])])
+    limit = clip_value.reshape(()) if isinstance(clip_value, Tensor) else clip_value
+    update_each([Batch(lambda x: x.clamp_(-limit, limit), [grads])])
