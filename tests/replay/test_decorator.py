@@ -89,7 +89,7 @@ def test_strict_stops_before_the_line_and_cannot_be_caught_inside(capsys):
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("argument", [int, given], ids=["value", "shape"])
 def test_strict_refuses_what_keeps_changing(argument):
-    f = aakaar.jit(aakaar.jit(lambda x, n: x * 2), strict=True)
+    f = aakaar.jit(aakaar.jit(lambda x, n: x * len(str(getattr(n, "shape", n)))), strict=True)
     with pytest.raises(RuntimeError, match="n keeps changing"):
         for n in range(2, 2 * jitted.MOST_CREDIT):
             f(given(2), argument(n))
@@ -181,7 +181,7 @@ def test_realizing_inside_is_allowed(jit):
 
 @pytest.mark.cpu_only
 def test_recordings_are_bounded():
-    f, x = aakaar.jit(lambda x, n: x * n), make([1], "int64")
+    f, x = aakaar.jit(lambda x, n: x * int(n)), make([1], "int64")
     for n in range(2 * jitted.MOST_RECORDINGS):
         assert [f(x, n).item() for _ in range(2)] == [n, n]
     assert len(f._recordings._replays) == jitted.MOST_RECORDINGS

@@ -64,15 +64,17 @@ def instantiate(
     inputs: Sequence[Pending],
     scalars: Sequence[Pending],
     devices: Iterable[int],
+    shapes: Iterable[Any] = (),
 ) -> list[Pending]:
     """A pending node for each of the function's, on each of `devices` in turn.
 
+    They have `shapes` in place of the function's, if those are given.
     This checks no argument and makes no tensor, so it is several times quicker than capture.
     """
     nodes: list[Pending] = []
-    for (node, numbers), device in zip(function.equations, devices, strict=False):
+    sizes: Iterable[Any] = shapes or function.shapes
+    for (node, numbers), device, shape in zip(function.equations, devices, sizes, strict=False):
         op = node.op
-        shape: Any = node.shape
         if op is ops.INPUT or op is ops.SCALAR:
             nodes.append((inputs if op is ops.INPUT else scalars)[node.attribute])
         elif op is ops.RESULT:

@@ -173,14 +173,18 @@ class ErrorMaker(Protocol):
 
 
 class DeferredError(NamedTuple):
-    """What to raise when a check fails. `{}` in the message stands for the bad value."""
+    """What to raise when a check fails. `{}` in the message stands for the bad value.
+
+    A second stands for `bound`, which is left out of the text so that `jit` may vary it.
+    """
 
     error: type[Exception]
     message: str
     origin: str
+    bound: int = 0
 
     def exception(self, value: Number) -> Exception:
-        return self.error(f"{self.message.format(value)} (built at {self.origin})")
+        return self.error(f"{self.message.format(value, self.bound)} (built at {self.origin})")
 
 
 def user_line() -> str:

@@ -31,7 +31,6 @@ from aakaar.engine.variants import (
     forget_variants,
 )
 from aakaar.ir.function import Function
-from aakaar.runtime.bound import BoundPlan
 from aakaar.runtime.counters import counters
 
 Entry = tuple[Binding, tiering.Heat | None]  # with a heat, for as long as it runs op by op
@@ -115,8 +114,3 @@ def bind(trace: Trace, keep_all: bool) -> Binding:
     if heat is not None:
         heat.note_run(binding.plan, was_linked=is_new)
     return binding
-
-
-def plan_for(function: Function, device: int) -> BoundPlan:
-    """For a function with no size symbols. One that returns with other sizes is given some."""
-    return compiled_for(with_frozen_filters(function), device)[0]

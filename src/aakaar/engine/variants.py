@@ -65,3 +65,21 @@ def compiled_for(function: Function, device: int) -> tuple[BoundPlan, Variant | 
     plan = variant.bound_for(shapes)
     assert plan is not None
     return plan, variant
+
+
+class Resizable:
+    """The plans of a function that has no size symbols, for its own shapes or for others."""
+
+    def __init__(self, function: Function, device: int) -> None:
+        self._function, self._device = function, device
+        self._variants: list[Variant] = []
+
+    def plan_for(self, shapes: Shapes) -> BoundPlan:
+        for variant in self._variants:
+            if plan := variant.bound_for(shapes):
+                return plan
+        is_own = shapes == self._function.shapes
+        function = self._function if is_own else self._function.reshaped(shapes)
+        plan, found = compiled_for(function, self._device)
+        self._variants = [found, *self._variants][:PLANS_PER_STRUCTURE] if found else []
+        return plan

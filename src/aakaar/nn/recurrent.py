@@ -252,8 +252,8 @@ class _Layers(_Recurrent):
 
     def _leading(self, input: Tensor, batch_sizes: Tensor | None) -> Dims:
         """The numbers of passes and of sequences, with which a state's shape begins."""
-        count = input.shape[not self.batch_first] if batch_sizes is None else batch_sizes[0]
-        return self.num_layers * (1 + self.bidirectional), int(count)
+        count = input.shape[not self.batch_first] if batch_sizes is None else int(batch_sizes[0])
+        return self.num_layers * (1 + self.bidirectional), count
 
     def forward(
         self, input: Tensor | PackedSequence, hx: Tensor | State | None = None

@@ -191,5 +191,14 @@ class _Reader:
 
 
 @functools.lru_cache(maxsize=4096)
+def method_at(code: CodeType, offset: int) -> str | None:
+    """The name that this instruction loads, if that is only to be called."""
+    own = next(
+        x for x in dis.get_instructions(code) if x.offset >= offset and x.opname not in _NOISE
+    )
+    return own.argval if _token(own) == "LOAD_METHOD" else None
+
+
+@functools.lru_cache(maxsize=4096)
 def reading_of(code: CodeType) -> Reading:
     return _Reader(code).read()

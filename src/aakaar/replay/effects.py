@@ -16,16 +16,18 @@ import numpy as np
 
 from aakaar.engine import pending
 from aakaar.engine.pending import Pending
+from aakaar.engine.trace import Trace
 from aakaar.frontend.core import exposure, views
 from aakaar.frontend.core.capture import scalar
 from aakaar.frontend.core.handle import Step, View, ViewPath, link_to, wrap
 from aakaar.frontend.core.history import History, Leaf, TransferBackward, age, parents_of
 from aakaar.frontend.core.layout import Dims
-from aakaar.frontend.core.traced_scalar import TracedScalar
+from aakaar.frontend.core.sizes import Size
+from aakaar.frontend.core.traced_scalar import TracedScalar, all_pinned
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import ops
 from aakaar.ir.dtypes import float32
-from aakaar.replay import known, places
+from aakaar.replay import known, places, stand_ins
 from aakaar.replay.bytecode import Use
 from aakaar.replay.exposed import store_back
 from aakaar.replay.known import Trust
@@ -49,6 +51,12 @@ def _new_leaf(like: Tensor, is_active: bool, strides: Dims | None) -> Leaf:
     leaf = Leaf(like)
     leaf.is_active, leaf.strides = is_active, strides
     return leaf
+
+
+def _pin_graph_of(positions: Pending | None) -> None:
+    """Those of a long step are made from its start and its length, and every replay shares them."""
+    for node in Trace([positions]).nodes if positions else ():
+        all_pinned((node.shape, getattr(node, "number", None)))
 
 
 def _freed(history: History) -> History:
@@ -180,6 +188,8 @@ class Effects:
         script = self._script
         if type(value) is TracedScalar:
             return script.number(value)
+        if type(value) is Size and stand_ins.are_in(value):
+            return script.call(Size, script.number(tuple(value)))
         if held := self._watch.known.get(id(value)):
             return held.register
         if type(value) is str and " at 0x" in value:  # guards let a like object stand in for one
@@ -260,8 +270,8 @@ class Effects:
             View,
             script.call(link_to, self.build(view.source)),
             f"({''.join(f'{self._step(step)}, ' for step in view.steps)})",
-            script.constant(view.shape),
-            script.constant(view.strides),
+            script.number(view.shape),
+            script.number(view.strides),
             script.number(view.offset),
             self._view_path(view.path),
             script.constant(view.is_detached),
@@ -298,9 +308,13 @@ class Effects:
             own = script.call(scalar, script.number(argument.number))
         elif argument in self._watch.tensors.owners:
             own = f"{self._watch.tensors.owners[argument]}._node"
+        elif stand_ins.are_in(step.shape) and (argument is None or argument.op is ops.SCALAR):
+            own = script.constant(argument)
         else:
+            _pin_graph_of(argument)
             return script.constant(step)
-        return script.call(Step, *map(script.constant, step[:3]), own)
+        op, attribute = script.constant(step.op), script.constant(step.attribute)
+        return script.call(Step, op, script.number(step.shape), attribute, own)
 
     def history(self, history: History | None) -> str:
         if history is not None and self._is_spent(history):
@@ -329,7 +343,8 @@ class Effects:
         if id(history) not in self._built:
             if not isinstance(history, Leaf) or not self._is_new(history):
                 raise Unreplayable("it uses a tensor that is out of reach")
-            like = wrap(pending.computed(None, history.dtype, history.shape, history.device))
+            shape = all_pinned(history.shape)
+            like = wrap(pending.computed(None, history.dtype, shape, history.device))
             register = f"leaf{len(self.leaves)}"
             self._built[id(history)] = history, register
             fields = like, history.is_active, history.strides

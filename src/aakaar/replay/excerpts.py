@@ -130,7 +130,7 @@ class Excerpts:
         """What the line will get, and how a replay finds its own, if that depends on the state."""
         (container, register, _), script = held, self._watch.script
         kind, question = type(container), lookup.question
-        key = lookups.evaluate(lookup.key, frame) if lookup.key else None
+        key: Any = lookups.evaluate(lookup.key, frame) if lookup.key else None
         log, use = self._watch.logs.get(id(container), (None, Use.NONE))
         if question is Question.TYPE:
             return None, None

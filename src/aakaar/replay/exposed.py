@@ -22,6 +22,7 @@ from aakaar.frontend.core.traced_scalar import bare
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.arrays import storage_type
 from aakaar.replay.script import Held, Script, Unreplayable, listed
+from aakaar.replay.sizes import Sizes
 
 
 def in_place(owner: Tensor) -> Tensor:
@@ -44,8 +45,12 @@ def store_back(owner: Tensor, written: Tensor) -> None:
     exposure.give_back([(written, owner._node)])
 
 
+def _all_bare(numbers: Any) -> Any:
+    return tuple(map(bare, numbers)) if isinstance(numbers, tuple) else bare(numbers)
+
+
 def _span(memory: Any) -> tuple[int, int]:
-    if type(memory) is Pending:
+    if isinstance(memory, Pending):
         return memory.buffer.address, memory.buffer.address + memory.nbytes
     return byte_bounds(np.asarray(memory))
 
@@ -67,8 +72,8 @@ class Taken(NamedTuple):
 
 
 class Exposed:
-    def __init__(self, script: Script) -> None:
-        self._script = script
+    def __init__(self, script: Script, sizes: Sizes) -> None:
+        self._script, self._sizes = script, sizes
         self._owners: dict[Tensor, tuple[Held, Pending]] = {}  # with the memory of each
         self._wholes: dict[Tensor, Pending] = {}
         self._arrays: list[Held] = []  # that the call can use
@@ -89,11 +94,17 @@ class Exposed:
     def _require_apart(self, written: Collection[Tensor]) -> None:
         memory = {owner: node for owner, (_, node) in self._owners.items()}
         arrays = [held.value for held in self._arrays] if memory else []
-        if not _are_apart([memory.pop(owner) for owner in written], [*memory.values()], arrays):
+        with self._sizes.hidden():
+            are_apart = _are_apart([*map(memory.pop, written)], [*memory.values()], arrays)
+        if not are_apart:
             raise Unreplayable("the memory that it shares is read-only, or is reached in two ways")
 
     def fetched(self, owner: Tensor, how: Callable[..., Tensor], *operands: Any) -> Pending:
-        script, node = self._script, how(owner, *map(bare, operands))._node
+        """The result has the shape that is first among `operands`, or else the owner's."""
+        script, numbers = self._script, [*map(_all_bare, operands)]
+        with self._sizes.hidden():
+            node = how(owner, *numbers)._node
+        self._sizes.show(node, shape=operands[0] if operands else owner._shape)
         arguments = self._owners[owner][0].register, *map(script.number, operands)
         self.snapshots[node] = script.register(), script.call(how, *arguments)
         return node

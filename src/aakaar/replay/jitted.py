@@ -24,6 +24,7 @@ from aakaar.runtime.turns import confirm_all, lock
 
 if TYPE_CHECKING:
     from aakaar.replay.script import Difference, Replay, Unreplayable
+    from aakaar.replay.sizes import Variation
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -58,6 +59,7 @@ class _Recordings:
         self._obstacle: tuple[str, str] | None = None  # that stopped the last recording, and where
         self._has_warned = self._is_costly = False  # the second, of the last recording's guards
         self._calls = 0
+        self._variation: Variation | None = None
         self._changes: object = None  # that the last recording found
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -122,6 +124,7 @@ class _Recordings:
         self, args: tuple[Any, ...], kwargs: dict[str, Any], difference: Difference | None
     ) -> Any:
         from aakaar.replay.recorder import Recorder  # `import aakaar` need not wait for it
+        from aakaar.replay.sizes import Variation
 
         confirm_all()  # or an earlier call's error could be caught inside this one
         start, before, self._obstacle = time.perf_counter(), self._obstacle, None
@@ -129,7 +132,10 @@ class _Recordings:
         calls, had_company = self._calls, _has_company()
         traces_scalars = bool(difference and difference.is_float)
         on_obstacle = functools.partial(self._meet, before)
-        recorder = Recorder(self._name, on_obstacle, traces_scalars, self.is_strict)
+        self._variation = self._variation or Variation()
+        recorder = Recorder(
+            self._name, on_obstacle, self._variation, traces_scalars, self.is_strict
+        )
         result, replay, obstacle, changes, work = recorder.record(self._function, args, kwargs)
         # Changes are found by comparing, which takes in another thread's. Those seldom repeat.
         if changes and (had_company or _has_company()):

@@ -10,6 +10,7 @@ import array
 import collections
 import functools
 import itertools
+import math
 import operator
 import os
 import pathlib
@@ -164,6 +165,21 @@ _PURE_CLASSES = {
     *(operator.itemgetter, np.dtype),
 }
 _ARRAY_FUNCTION = type(np.sum)
+
+# These can tell a traced size from an int, or would refuse it.
+TELL_INTS = (type, pow, collections.deque, itertools.permutations, math.ldexp)
+# So can these modules, which make or run graphs, and the interpreter, of what these methods return.
+_TAKING_INTS = (
+    *_modules("aakaar", "engine.functions ir.function ir.graph language"),
+    *_modules("aakaar.frontend", "transforms.apply_rule"),
+)
+_CONVERSIONS = ("__index__", "__int__", "__float__", "__complex__", "__hash__")
+
+
+def takes_only_ints(code: types.CodeType, module: object) -> bool:
+    is_conversion = code.co_name in _CONVERSIONS and trust_in(module) is Trust.NONE
+    return is_conversion or f"{module}.".startswith(_TAKING_INTS)
+
 
 # These read or write attributes by names that the code need not spell out.
 REFLECTIVE: set[Any] = {getattr, hasattr, setattr, delattr, vars, dir}

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 from aakaar.compiler import settings
 from aakaar.engine import budget, cells
 from aakaar.engine.execution import compute
+from aakaar.engine.filters import with_frozen_filters
 from aakaar.engine.pending import Pending, computed
-from aakaar.engine.plans import plan_for
+from aakaar.engine.variants import Resizable
 from aakaar.frontend.core.handle import wrap
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import ops
@@ -27,7 +28,7 @@ from aakaar.runtime.bound import BoundPlan
 from aakaar.runtime.references import LISTED_ONLY, has_lone_gradient, raw_counts
 from aakaar.runtime.turns import confirm_all, flights, wait_until_usable
 
-MOST_PLANS = 16  # of one recording
+MOST_PLANS = 256  # of one recording, which has one for each set of sizes
 SMALL_BYTES = 1024  # of a buffer that is worth keeping from one call to the next
 _ALONE = LISTED_ONLY + 1  # the count of a node that only its tensor holds
 _INPUT = ops.INPUT
@@ -176,8 +177,9 @@ class PlanLaunch:
         self._results, self._gradients = results, gradients
         olds = {write.old for write in writes}
         self._is_replaced = [n in olds for n in range(input_count)]
-        self._device = subgraph.devices[-1]
+        self._device, self._first_size = subgraph.devices[-1], len(subgraph.traced)
         self._plans: dict[Any, _Bound] = {}
+        self._functions: dict[Any, Resizable] = {}  # for each pattern of donations
 
     def __call__(
         self, nodes: list[Pending], traced: list[Any], targets: list[Tensor], leaves: list[Any]
@@ -187,8 +189,8 @@ class PlanLaunch:
             _make_usable(nodes, self._device)
         counts = raw_counts(itertools.compress(nodes, self._is_replaced))
         options = settings.options_for(self._device) if self._device else settings.current.options
-        key = (options, settings.get_num_threads(), counts)
-        bound = self._plans.get(key) or self._bind(key, counts)
+        key = (options, settings.get_num_threads(), counts, *traced[self._first_size :])
+        bound = self._plans.get(key) or self._bind(key, counts, traced)
         plan, new, sources, moves, stores, swaps, results, overwritten = bound
         for dtype, shape, capacity, reused, leaf, idle in new:
             node = None if leaf is None else _lone_gradient(leaves[leaf])
@@ -210,11 +212,15 @@ class PlanLaunch:
             idle.append(nodes[n])
         return [nodes[n] for n in results]
 
-    def _bind(self, key: object, counts: tuple[int, ...]) -> _Bound:
+    def _bind(self, key: tuple[Any, ...], counts: tuple[int, ...], traced: list[Any]) -> _Bound:
         function, first = self._subgraph.function, len(self._is_replaced)
         replaced = itertools.compress(itertools.count(), self._is_replaced)
         donated = {n for n, count in zip(replaced, counts, strict=True) if count == _ALONE}
-        plan = plan_for(function.donating(donated), self._device)
+        if (pattern := (key[0], *sorted(donated))) not in self._functions:
+            donating = with_frozen_filters(function.donating(donated))
+            self._functions[pattern] = Resizable(donating, self._device)
+        shapes = self._subgraph.shapes_with(traced)
+        plan, positions = self._functions[pattern].plan_for(shapes), function.output_positions
         # By output: the node that a target keeps, and the leaf whose old gradient may be taken.
         kept = {b - first: a for a, b in self._writes if a in donated and b >= first}
         leaves = {n - first: leaf for leaf, n in enumerate(self._gradients)}
@@ -231,7 +237,8 @@ class PlanLaunch:
                 if (leaf := leaves.get(output) if is_free else None) is not None:
                     taken.add(output)
                     bound.overwritten.append(n)
-                bound.new.append(_New(*function.outputs[output].type, capacity, reused, leaf, []))
+                dtype, shape = function.outputs[output].dtype, shapes[positions[output]]
+                bound.new.append(_New(dtype, shape, capacity, reused, leaf, []))
             if old is not None and old != n:
                 bound.moves.append((old, len(bound.buffers)))
                 if reused is None and old not in overwritten and capacity <= SMALL_BYTES:
@@ -242,5 +249,6 @@ class PlanLaunch:
         bound.results.extend(nodes[n] for n in self._results)
         if len(self._plans) >= MOST_PLANS:
             self._plans.clear()
+            self._functions = {pattern: self._functions[pattern]}
         self._plans[key] = bound._replace(plan=plan.overwriting(taken))
         return self._plans[key]

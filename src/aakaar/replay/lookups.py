@@ -117,7 +117,7 @@ def variable(frame: types.FrameType, token: str, name: str) -> Any:
 
 
 def _attribute(owner: Any, name: str) -> Any:
-    kind = type(owner)
+    kind: Any = type(owner)
     if kind is np.ndarray and name in _LAYOUT:
         return getattr(owner, name)
     is_plain = kind.__getattribute__ is object.__getattribute__ or kind is types.SimpleNamespace

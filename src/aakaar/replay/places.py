@@ -237,11 +237,11 @@ def without_traced(value: Any, seen: set[int]) -> Any:
     return value
 
 
-def pin_variables(frame: types.FrameType, seen: set[int]) -> None:
+def pin_variables(frame: types.FrameType, clean: Callable[[Any], Any]) -> None:
     """Take the traced scalars out of a running frame."""
     variables = frame.f_locals
     for name, value in list(variables.items()):
-        if (cleaned := without_traced(value, seen)) is not value:
+        if (cleaned := clean(value)) is not value:
             variables[name] = cleaned
     if sys.version_info < (3, 13):  # where `f_locals` is a copy
         ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)

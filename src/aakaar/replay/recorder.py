@@ -6,6 +6,7 @@ could not guard or repeat, the work so far is done, and the call goes on as if i
 
 from __future__ import annotations
 
+import gc
 import sys
 import types
 from collections.abc import Callable, Sequence
@@ -20,17 +21,19 @@ from aakaar.frontend.core import determinism, jit_hooks
 from aakaar.frontend.core.default_type import get_default_dtype
 from aakaar.frontend.core.handle import Step, View
 from aakaar.frontend.core.history import History, Leaf, age, mode, now, parents_of
+from aakaar.frontend.core.traced_scalar import TracedScalar, bare, pinned
 from aakaar.frontend.interop import transfers
 from aakaar.frontend.ops import products
 from aakaar.frontend.ops.randomness import Generator
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import ops
 from aakaar.replay import places, tensors
-from aakaar.replay.bytecode import reading_of
+from aakaar.replay.bytecode import method_at, reading_of
 from aakaar.replay.effects import Effects
 from aakaar.replay.excerpts import CALL_SAVING, is_large
 from aakaar.replay.known import Trust, trust_in
 from aakaar.replay.script import Held, Replay, Script, Unreplayable, listed
+from aakaar.replay.sizes import Sizes, Variation
 from aakaar.replay.subgraph import Lineage
 from aakaar.replay.tracer import Tracer
 from aakaar.replay.watch import Watch
@@ -41,6 +44,8 @@ if TYPE_CHECKING:
     from aakaar.replay.schedules import Schedules
 
 _MODES = "grad mode, the default dtype, or a switch for TF32 or determinism"
+
+_SIZE = vars(Tensor)["size"].fget.__code__
 
 
 class Outcome(NamedTuple):
@@ -80,24 +85,31 @@ class Recorder:
         self,
         name: str,
         on_obstacle: Callable[[Unreplayable], None],
+        variation: Variation,
         traces_scalars: bool,
         is_strict: bool,
     ) -> None:
         """`on_obstacle` is called from the line at which the recording stops, and may raise."""
         self._name, self._on_obstacle = name, on_obstacle
         self._script = Script()
-        self._watch = Watch(self._script, sys._getframe(1), traces_scalars, weighs=not is_strict)
-        self._tracer = Tracer(self._watch.names, self._watch.excerpts, self._attempt)
-        self._work = Work(self._script, self._watch.tensors.owners, self._watch.tensors.exposed)
+        self._sizes = Sizes(self._script, variation)
+        self._watch = Watch(
+            self._script, sys._getframe(1), self._sizes, traces_scalars, weighs=not is_strict
+        )
+        self._tracer = Tracer(self._watch, self._attempt)
+        self._work = Work(
+            self._script, self._watch.tensors.owners, self._watch.tensors.exposed, self._sizes
+        )
         self._schedules: Schedules | None = None
         self._obstacle: Unreplayable | None = None
         self._modes = _modes()
         self._draws: dict[Generator, int] = {}
-        self._start = now()
+        self._start, self._collects = now(), gc.isenabled()
 
     def record(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Outcome:
         written = None
         try:
+            gc.disable()  # whose callbacks and finalizers would pass for parts of the call
             args = self._attempt(self._visit_call, function, args, kwargs) or args
             if self._obstacle:
                 result = function(*args, **kwargs)
@@ -121,11 +133,16 @@ class Recorder:
 
     def _close(self) -> None:
         postponed.defer = None
+        has_sizes = self._script.traces_sizes
+        self._sizes.close()
         self._script.close()
         if self._schedules:
             self._schedules.close()
         self._watch.tensors.restore()
-        self._watch.pin_traced_scalars()
+        self._watch.pin_traced_scalars(has_sizes)
+        if self._collects:
+            self._collects = False
+            gc.enable()
         self._watch.tensors.exposed.give_back()
 
     def _attempt(self, part: Callable[..., Any], *arguments: Any) -> Any:
@@ -168,6 +185,8 @@ class Recorder:
             held = Held(args[n], register, names.get(n, f"args[{n}]"))
             if _is_only_looked_into(held, function):
                 watch.excerpts.add(held, held.path)
+            elif watch.has_varied(held.value, held.path):
+                traced[n] = self._sizes.traced(held)
             else:
                 traced[n] = watch.visit(held, traces_floats=True)
         watch.visit(Held(kwargs, keywords, "kwargs"), traces_floats=True)
@@ -204,12 +223,24 @@ class Recorder:
             raise Unreplayable("its scheduler draws random numbers")
         script, stream = self._script, self._script.constant(generator)
         before = self._draws.get(generator, 0)
-        start = f"{stream}.counter + {script.constant(before)}"
+        start = f"{stream}.counter + {script.number(before)}"
         self._draws[generator] = before + count
         return (
             script.traced(self._watch.part(counter, start, "the generator")),
             script.traced(self._watch.part(key, f"{stream}.key", "the generator")),
         )
+
+    def counted(self, count: Any) -> Any:
+        """`x.size(0)` makes no use of the count, and so does not depend on it."""
+        if type(count) is not TracedScalar:
+            return count
+        frame = sys._getframe()
+        while frame.f_code is not _SIZE and frame.f_back:
+            frame = frame.f_back
+        with self._tracer.muted():
+            user = frame.f_back
+            is_called = user is not None and method_at(user.f_code, user.f_lasti) == "size"
+        return bare(count) if is_called else pinned(count)
 
     def needs_gradient(self, tensor: Tensor) -> None:
         if held := self._watch.known.get(id(tensor)):
@@ -253,11 +284,7 @@ class Recorder:
         """Before the plan, during which another thread may draw."""
         script = self._script
         for generator, count in self._draws.items():
-            stream, drawn, end = (
-                script.constant(generator),
-                script.constant(count),
-                script.register(),
-            )
+            stream, drawn, end = script.constant(generator), script.number(count), script.register()
             script.do(f"{end} = {stream}.counter = {stream}.counter + {drawn}")
             script.on_failure.append(f"{stream}.counter -= {drawn} * ({stream}.counter == {end})")
 

@@ -48,7 +48,7 @@ class Schedules:
         self._was_used = False
         self._written: dict[Tensor, Pending] = {}  # options that are tensors, with their new values
         self._state: list[Any] | None = None  # when the program's code first ran in a step
-        self.is_open, self.is_stepping = True, False
+        self.is_open, self.is_stepping, self.traces_sizes = True, False, False
         self.carriers: list[Pending] = []
 
     def close(self) -> None:

@@ -23,20 +23,28 @@ import functools
 import itertools
 import operator
 import re
+import threading
 import types
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aakaar.engine.pending import PACKAGE, Pending
-from aakaar.frontend.core.traced_scalar import TracedScalar, bare, itself, pinned
+from aakaar.frontend.core.traced_scalar import TracedScalar, all_pinned, bare, itself, pinned
 from aakaar.ir.dtypes import coerce
+from aakaar.replay import stand_ins
 from aakaar.replay.known import own_line
 from aakaar.runtime.turns import Flight, flights, wait_for
 
-MOST_LINES = 200_000
+MOST_LINES, MOST_DERIVED = 200_000, 10_000
 FEW_OBJECTS = 6  # so few that comparing each pair is quicker than making a set
+
+_COMPARISONS: dict[Any, str] = {operator.eq: "==", operator.ne: "!=", operator.lt: "<"}
+_COMPARISONS |= {operator.le: "<=", operator.gt: ">", operator.ge: ">="}
+_ARITHMETIC: dict[Any, str] = {operator.add: "+", operator.sub: "-", operator.mul: "*"}
+_ARITHMETIC |= {operator.truediv: "/", operator.floordiv: "//", operator.mod: "%"}
+_IDENTITIES: dict[Any, int] = {operator.add: 0, operator.mul: 1}
 
 
 class Difference(NamedTuple):
@@ -94,6 +102,14 @@ def same(a: Any, b: Any) -> bool:
     return bool(a == b)
 
 
+def _unchanged_by(function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
+    """The traced int in `n + 0` or `1 * n`, of which strides and offsets have many. Or None."""
+    for traced, other in (operands, operands[::-1]) if function in _IDENTITIES else ():
+        if type(other) is type(bare(traced)) is int and other == _IDENTITIES[function]:
+            return traced
+    return None
+
+
 @functools.lru_cache(maxsize=16)
 def _compiled(text: str) -> types.CodeType:
     module = compile(text, f"{PACKAGE}<jit>", "exec")
@@ -102,7 +118,11 @@ def _compiled(text: str) -> types.CodeType:
 
 class Script:
     def __init__(self) -> None:
-        self.is_open = True
+        self._thread: int | None = threading.get_ident()
+        self.traces_sizes = False
+        self.scalars: list[TracedScalar] = []
+        self._derived: dict[str, TracedScalar] = {}  # by register
+        self._equal: dict[str, str] = {}  # what to use for a register, by the guards so far
         self.line = own_line()  # that the guards being written are for
         self.guards_floats = False  # as the last guards do
         self.carriers: list[Pending] = []
@@ -112,24 +132,30 @@ class Script:
         self.on_failure: list[str] = []  # what takes back the actions that come before the plan
         self._constants: dict[str, Any] = {}
         self._names: dict[int, str] = {}  # of the constants, by id
-        self._shapes: dict[tuple[int, ...], tuple[int, ...]] = {}
+        self._integers: dict[Any, Any] = {}  # one object for each int, and each tuple of them
         self._differences: dict[Difference, Difference] = {}
         self._asked: dict[str, str] = {}
         self._paths: dict[str, str] = {}  # of the traced scalars, by register
         self._count = itertools.count(1)
+
+    @property
+    def is_open(self) -> bool:
+        """To another thread, a traced scalar is just a number."""
+        return self._thread == threading.get_ident()
 
     def close(self) -> None:
         """Let go of everything, since a traced scalar that has strayed still refers to this."""
         for scalar in self.carriers:
             scalar.number = bare(scalar.number)
         vars(self).clear()
-        self.is_open, self.carriers = False, []
+        self._thread, self.traces_sizes, self.carriers = None, False, []
 
     def constant(self, value: Any) -> str:
         if value is None or type(value) is bool:
             return repr(value)
-        if type(value) is tuple and all(type(x) is int for x in value):
-            value = self._shapes.setdefault(value, value)  # so that guards touch less memory
+        value = all_pinned(value) if self.traces_sizes and stand_ins.are_in(value) else value
+        if type(value) is int or (type(value) is tuple and all(type(x) is int for x in value)):
+            value = self._integers.setdefault(value, value)
         if id(value) not in self._names:
             self._names[id(value)] = name = f"c{len(self._constants)}"
             self._constants[name] = value
@@ -207,31 +233,63 @@ class Script:
 
     def traced(self, held: Held) -> TracedScalar:
         self._paths[held.register] = held.path
-        return TracedScalar(held.value, held.register, self)
+        self.scalars.append(scalar := TracedScalar(held.value, held.register, self))
+        return scalar
 
     def number(self, value: Any) -> str:
-        is_mine = type(value) is TracedScalar and value._ledger is self
-        return value._register if is_mine else self.constant(pinned(value))
+        """An expression for a number or a tuple of them, which may be traced."""
+        if type(value) is tuple and stand_ins.are_in(value):
+            return f"({''.join(f'{self.number(item)}, ' for item in value)})"
+        if type(value) is not TracedScalar or value._ledger is not self:
+            return self.constant(pinned(value))
+        register = value._register
+        while register in self._equal:
+            register = self._equal[register]
+        return register
 
-    def _applied(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> tuple[str, str]:
-        registers = [self.number(operand) for operand in operands]
-        path = next(self._paths[x] for x in registers if x in self._paths)
-        return registers[0] if function is itself else self.call(function, *registers), path
+    def _operands(self, operands: tuple[Any, ...]) -> list[str]:
+        """A long loop over a traced number is not worth following, and is tied to its value."""
+        is_long = len(self._questions) > MOST_LINES // 2 or len(self._derived) > MOST_DERIVED
+        return [self.number(pinned(x) if is_long else x) for x in operands]
 
-    def derived(
-        self, function: Callable[..., Any], operands: tuple[Any, ...], value: Any
-    ) -> TracedScalar:
+    def _path_of(self, registers: list[str]) -> str | None:
+        """None if they are all constants."""
+        return next((self._paths[x] for x in registers if x in self._paths), None)
+
+    def derived(self, function: Callable[..., Any], operands: tuple[Any, ...], value: Any) -> Any:
         if function is coerce and type(value) is type(bare(operands[0])) is float:
-            return cast(TracedScalar, operands[0])
-        expression, path = self._applied(function, operands)
-        register = self.load(expression)
-        if function is operator.pow:  # which may give a complex number
+            return operands[0]
+        registers = self._operands(operands)
+        if (path := self._path_of(registers)) is None:
+            return value
+        if type(value) is int and (same_number := _unchanged_by(function, operands)) is not None:
+            return same_number
+        register = self.load(self._applied(function, registers))
+        if function is operator.pow:  # which may give a float of ints, or a complex number
             self.require(f"type({register}) is {self.constant(type(value))}", path)
-        return self.traced(Held(value, register, path))
+        if register not in self._derived:
+            self._derived[register] = self.traced(Held(value, register, path))
+        return self._derived[register]
 
     def decided(self, function: Callable[..., Any], operands: tuple[Any, ...], value: Any) -> None:
-        expression, path = self._applied(function, operands)
-        self.require_same(expression, value, path)
+        registers = [self.number(operands[0])] if function is itself else self._operands(operands)
+        are_ints = all(type(bare(x)) is int for x in operands)
+        is_evident = are_ints and function in _COMPARISONS and registers[0] == registers[1]
+        if is_evident or (path := self._path_of(registers)) is None:
+            return
+        if are_ints and function in (itself, operator.index, int):
+            function, registers, value = operator.eq, [*registers, self.constant(value)], True
+        if function not in _COMPARISONS:
+            return self.require_same(self._applied(function, registers), value, path)
+        self.require(f"{'' if value else 'not '}{self._applied(function, registers)}", path)
+        if are_ints and (function, value) in ((operator.eq, True), (operator.ne, False)):
+            older, newer = sorted(registers, key=lambda x: (not is_constant(x), int(x[1:])))
+            self._equal[newer] = older  # so that each layer's arithmetic is that of the last
+
+    def _applied(self, function: Callable[..., Any], registers: list[str]) -> str:
+        if symbol := _COMPARISONS.get(function) or _ARITHMETIC.get(function):
+            return f" {symbol} ".join(registers)
+        return registers[0] if function is itself else self.call(function, *registers)
 
     def finished(self, context: Callable[[], Any] | None = None) -> Replay:
         """The actions run inside `context`, if there is one."""

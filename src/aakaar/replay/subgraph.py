@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from aakaar.engine import pending
@@ -11,21 +11,65 @@ from aakaar.engine.functions import Abstraction, instantiate
 from aakaar.engine.pending import Pending
 from aakaar.frontend.core.handle import wrap
 from aakaar.frontend.core.history import History, TransferBackward
-from aakaar.frontend.core.traced_scalar import TracedScalar, bare
+from aakaar.frontend.core.layout import Dims
+from aakaar.frontend.core.traced_scalar import TracedScalar, all_pinned, bare
+from aakaar.replay import stand_ins
+
+
+def _sizes_in(found: Abstraction) -> list[Any]:
+    extents: Iterable[Any] = (extent for shape in found.function.shapes for extent in shape)
+    return list({id(x): x for x in extents if type(x) is TracedScalar}.values())
+
+
+def traced_in(found: Abstraction) -> list[Any]:
+    numbers = [node.number for node in found.scalars if type(node.number) is TracedScalar]
+    return numbers + _sizes_in(found)
+
+
+class _Shapes:
+    """Those of a graph, of which few are different, as positions among its sizes."""
+
+    def __init__(self, shapes: Sequence[Sequence[Any]], traced: list[Any]) -> None:
+        self._fixed = list(
+            {x: None for shape in shapes for x in shape if type(x) is not TracedScalar}
+        )
+        by_value = {extent: n for n, extent in enumerate(self._fixed)}
+        by_id = {id(extent): n for n, extent in enumerate(traced, len(self._fixed))}
+        kinds: dict[Dims, int] = {}
+        positions = (
+            tuple([by_id[id(x)] if id(x) in by_id else by_value[x] for x in shape])
+            for shape in shapes
+        )
+        self._kinds = [kinds.setdefault(each, len(kinds)) for each in positions]
+        self._distinct = list(kinds)
+
+    def at(self, sizes: Sequence[int]) -> tuple[Dims, ...]:
+        extent = [*self._fixed, *sizes].__getitem__
+        distinct = [(*map(extent, positions),) for positions in self._distinct]
+        return (*map(distinct.__getitem__, self._kinds),)
 
 
 class Subgraph:
-    """A function, with what its pending nodes knew beyond it. It holds none of them."""
+    """A function, with what its pending nodes knew beyond it. It holds none of them.
+
+    A replay gives it the numbers that `traced_in` lists: those of its scalars, and then its sizes.
+    """
 
     def __init__(self, found: Abstraction) -> None:
-        self.function = found.function
+        for node, copy in zip(found.nodes, found.function.nodes, strict=True):
+            if stand_ins.are_in(copy.attribute):  # a number that is part of an op cannot vary
+                node.attribute = copy.attribute = all_pinned(copy.attribute)
+        self.function, self._shapes = found.function, None
+        if sizes := _sizes_in(found):
+            self._shapes = _Shapes(found.function.shapes, sizes)
+            self.function = found.function.reshaped(self._shapes.at([*map(bare, sizes)]))
         self.numbers = [bare(node.number) for node in found.scalars]
         self.traced = [n for n, x in enumerate(found.scalars) if type(x.number) is TracedScalar]
         self.devices = [node.device for node in found.nodes]
         self._scalars = [(node.dtype, node.device) for node in found.scalars]
         inputs = set(found.inputs)
         made = {node: n for n, node in enumerate(found.nodes) if node not in inputs}
-        hash(tuple(x.attribute for x in made))  # which pins any traced scalar that is part of an op
+        hash(tuple(x.attribute for x in made))  # which pins those in attributes of other types
         self._states = [(n, node.state) for node, n in made.items() if node.state]
         self._errors = [(made[node], node.error) for node in found.checks]
         self._products = [n for node, n in made.items() if getattr(node, "unrun", None)]
@@ -45,11 +89,17 @@ class Subgraph:
             numbers[slot] = traced[n]
         return numbers
 
+    def shapes_with(self, traced: Sequence[Any]) -> Any:
+        """The function's `shapes`, given the traced numbers."""
+        if self._shapes is None or not traced:
+            return self.function.shapes
+        return self._shapes.at(traced[len(self.traced) :])
+
     def copy(self, inputs: Sequence[Pending], traced: Sequence[Any] = ()) -> list[Pending]:
         """A node for each of the function's."""
         pairs = zip(self.numbers_with(traced), self._scalars, strict=True)
         scalars = [pending.scalar(number, dtype, device) for number, (dtype, device) in pairs]
-        nodes = instantiate(self.function, inputs, scalars, self.devices)
+        nodes = instantiate(self.function, inputs, scalars, self.devices, self.shapes_with(traced))
         for n, state in self._states:
             nodes[n].state = state
         for n, error in self._errors:
@@ -71,7 +121,8 @@ class Lineage:
         self._entries: list[tuple[Any, list[int]]] = []
         for history in made:
             if isinstance(history, TransferBackward):
-                like = wrap(pending.computed(None, history.dtype, history.shape, history.device))
+                shape = all_pinned(history.shape)
+                like = wrap(pending.computed(None, history.dtype, shape, history.device))
                 self._entries.append(((like, history.source_device), [order[history.source]]))
             else:
                 parents = [order[parent] for parent in history.parents]

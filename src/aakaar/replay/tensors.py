@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from aakaar.engine.pending import Pending
 from aakaar.frontend.core import exposure, gradients, handle, views
 from aakaar.frontend.core.capture import scalar
-from aakaar.frontend.core.handle import View, link_to, wrap
+from aakaar.frontend.core.handle import Step, View, link_to, wrap
 from aakaar.frontend.core.history import History, Leaf
-from aakaar.frontend.core.traced_scalar import bare
+from aakaar.frontend.core.layout import Dims
+from aakaar.frontend.core.sizes import Size
+from aakaar.frontend.core.traced_scalar import all_pinned, bare
 from aakaar.ir import ops
+from aakaar.replay import stand_ins
 from aakaar.replay.bytecode import Use
 from aakaar.replay.exposed import Exposed
 from aakaar.replay.places import SLOT, Access, Place
@@ -41,7 +44,7 @@ class Tensors:
     def __init__(self, watch: Watch, script: Script) -> None:
         self._watch, self._script = watch, script
         self.found: list[Found] = []
-        self.exposed = Exposed(script)
+        self.exposed = Exposed(script, watch.sizes)
         self._unwatched: dict[Leaf, Held] = {}
         self.owners: dict[Pending, str] = {}  # for each value, the register of a tensor that has it
 
@@ -58,14 +61,15 @@ class Tensors:
         if history is None:
             self._script.require(f"{register}._history is None", path)
         else:
-            self._visit_history(self._watch.part(history, f"{register}._history", path), held.path)
+            self._visit_history(self._watch.part(history, f"{register}._history", path), held)
 
     def _visit_owner(self, held: Held) -> Pending:
         (tensor, register, path), script = held, self._script
         node: Pending = tensor._node
-        is_exposed, shape = exposure.is_exposed(tensor), script.constant(node.shape)
+        is_exposed, sizes = exposure.is_exposed(tensor), self._watch.sizes
         script.require(f"{register}._view is None", f"the layout of {path}")
-        script.require(f"(node := {register}._node).shape == {shape}", f"the shape of {path}")
+        shape = sizes.dims(node.shape, f"(node := {register}._node).shape", f"the shape of {path}")
+        sizes.show(node, shape=shape)
         now = script.call(exposure.is_exposed, register)
         script.require(
             f"node.dtype is {script.constant(node.dtype)} and node.device == {node.device} and "
@@ -85,35 +89,47 @@ class Tensors:
         view: View = tensor._view
         at, layout = script.load(f"{register}._view"), f"the layout of {path}"
         script.require(f"{at} is not None", layout)
-        script.require(f"{at}.shape == {script.constant(view.shape)}", f"the shape of {path}")
+        sizes, of_shape = self._watch.sizes, f"the shape of {path}"
+        shape = sizes.dims(view.shape, f"{at}.shape", of_shape)
         script.require(
             f"{at}.is_detached is {view.is_detached} and len({at}.steps) == {len(view.steps)} "
             f"and ({at}.path is None) is {view.path is None}",
             layout,
         )
         self._watch.visit(self._watch.part(view.source, f"{at}.source", f"the base of {path}"))
-        script.require(f"{at}.strides == {script.constant(view.strides)}", layout)
+        strides = sizes.dims(view.strides, f"{at}.strides", f"{of_shape} or its strides")
         if view.path is not None:
             self._watch.meet(self._watch.part(view.path, f"{at}.path", layout))
             if handle.requires_grad(tensor):
                 is_retained = f"{script.call(_is_retained, register)} is {_is_retained(tensor)}"
                 script.require(is_retained, f"whether {path} retains its gradient")
-        steps, registers = [], script.unpack(f"{at}.steps", len(view.steps))
-        for step, own in zip(view.steps, registers, strict=True):
-            script.require(f"{own}[:3] == {script.constant(step[:3])}", layout)
-            if step.op is ops.SLICE:
-                assert step.argument
-                start = self._traced(step.argument.number, f"{own}.argument.number", layout)
-                step = step._replace(argument=scalar(start))
-            elif (positions := step.argument) is not None:
-                owner = script.load(script.call(wrap, f"{own}.argument"))
-                if (first := self.owners.setdefault(positions, owner)) != owner:
-                    script.require(f"{owner}._node is {first}._node", layout)
-            steps.append(step)
-        if not steps:
-            return view
-        offset = self._traced(view.offset, f"{at}.offset", layout)
-        return view._replace(steps=tuple(steps), offset=offset)
+                if not view.steps:  # its uses take the step in its path, with the sizes there
+                    all_pinned(shape)
+        registers = script.unpack(f"{at}.steps", len(view.steps))
+        steps = [self._visit_step(Held(*x, path)) for x in zip(view.steps, registers, strict=True)]
+        if steps:
+            offset = self._traced(view.offset, f"{at}.offset", layout)
+            pairs = zip(view.steps, steps, strict=True)
+            untraced = tuple(old._replace(argument=new.argument) for old, new in pairs)
+            view = view._replace(steps=untraced, offset=offset)
+        sizes.show(view, shape=shape, strides=strides, steps=tuple(steps))
+        return view
+
+    def _visit_step(self, held: Held) -> Step:
+        (step, register, path), script = held, self._script
+        layout, kind = f"the layout of {path}", script.constant((step.op, step.attribute))
+        script.require(f"{register}[:3:2] == {kind}", layout)
+        of_shape = f"the shape of a view that {path} was taken through"
+        shape = self._watch.sizes.dims(step.shape, f"{register}.shape", of_shape)
+        if step.op is ops.SLICE:
+            start = self._traced(step.argument.number, f"{register}.argument.number", layout)
+            return Step(step.op, shape, step.attribute, scalar(start))
+        if (positions := step.argument) is not None:
+            owner = script.load(script.call(wrap, f"{register}.argument"))
+            if (first := self.owners.setdefault(positions, owner)) != owner:
+                script.require(f"{owner}._node is {first}._node", layout)
+            shape = all_pinned(shape)  # which is that of the positions
+        return Step(step.op, shape, step.attribute, positions)
 
     def require_no_descendant(self, held: Held) -> None:
         """The steps from one given view to another are not traced, so a replay must have none."""
@@ -130,13 +146,22 @@ class Tensors:
     def _traced(self, value: Any, expression: str, path: str) -> Any:
         return self._script.traced(self._watch.part(bare(value), expression, path))
 
-    def _visit_history(self, held: Held, owner: str) -> None:
+    def _visit_history(self, held: Held, owner: Held) -> None:
         if self._watch.meet(held):
             self._watch.require_type(held)
             if isinstance(leaf := held.value, Leaf):
                 active = Place(held, IS_ACTIVE, "is_active", leaf.is_active, held.path)
                 self._watch.use(active, Use.READ)
-                self._unwatched[leaf] = held._replace(path=f"{owner}.grad")
+                self._unwatched[leaf] = held._replace(path=f"{owner.path}.grad")
+                if self._script.traces_sizes and stand_ins.are_in(owner.value._shape):
+                    self._trace_leaf(held, owner.value._shape)
+
+    def _trace_leaf(self, held: Held, shape: Dims) -> None:
+        """It has a copy of its tensor's shape, which a gradient gets."""
+        (leaf, register, path), script = held, self._script
+        if [*map(bare, leaf.shape)] == [*map(bare, shape)]:
+            leaf.shape = Size(shape)
+        script.require(f"{register}.shape == {script.number(tuple(leaf.shape))}", path)
 
     def visit_gradient(self, held: Held) -> None:
         """A tensor may have a gradient though it does not require one."""
@@ -145,7 +170,7 @@ class Tensors:
         expression = f"{register}._leaf"
         if tensor._history is not leaf:  # so a replay's tensor may not have one yet
             expression = self._script.call(gradients.leaf_of, register)
-        self._visit_history(self._watch.part(leaf, expression, f"{path}.grad"), path)
+        self._visit_history(self._watch.part(leaf, expression, f"{path}.grad"), held)
         self.visit_leaf(leaf)
 
     def visit_leaf(self, leaf: Leaf) -> None:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import abc
-import gc
 import sys
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
 from aakaar.replay.bytecode import Line, Load, reading_of
-from aakaar.replay.excerpts import Excerpts
-from aakaar.replay.known import Trust, is_library, package_of, trust_in
-from aakaar.replay.names import Names
+from aakaar.replay.known import Trust, is_library, package_of, takes_only_ints, trust_in
 from aakaar.replay.script import Unreplayable
+from aakaar.replay.watch import Watch
 from aakaar.runtime.signals import scope
 
 _IMPORTERS = ("importlib", "_frozen_importlib", "_frozen_importlib_external")
@@ -23,21 +21,21 @@ _WARNERS = ("warnings", "_py_warnings")
 
 
 class Tracer:
-    def __init__(self, names: Names, excerpts: Excerpts, attempt: Callable[..., Any]) -> None:
+    def __init__(self, watch: Watch, attempt: Callable[..., Any]) -> None:
         """`attempt(function, *arguments)` runs a part of the recording, which may give up."""
-        self._names, self._excerpts, self._attempt = names, excerpts, attempt
+        self._names, self._excerpts, self._sizes = watch.names, watch.excerpts, watch.sizes
+        self._attempt = attempt
         self._trusted: dict[int, CodeType] = {}  # by id, as hashing code is slow
         self._waiting: dict[tuple[int, int], dict[int, Line]] = {}  # by code and its globals
         self._loads: dict[int, dict[int, Load]] = {}  # by their code's id
         self._is_muted = self._saw_instructions = False
-        self._is_on = self._collects = False
+        self._is_on = False
         self._before: Any = None
         self._on_call = self._call  # one object, by which to know it again
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-        self._before, self._collects, self._is_on = sys.gettrace(), gc.isenabled(), True
+        self._before, self._is_on = sys.gettrace(), True
         try:
-            gc.disable()  # whose callbacks and finalizers would pass for parts of the call
             frame = sys._getframe()  # Python 3.12 has no such events until they have been asked for
             frame.f_trace_opcodes, frame.f_trace_opcodes = True, frame.f_trace_opcodes
             del frame
@@ -62,8 +60,6 @@ class Tracer:
         if self._is_on:
             self._is_on = False
             sys.settrace(self._before)
-            if self._collects:
-                gc.enable()
 
     @scope
     def muted(self) -> Iterator[None]:
@@ -83,6 +79,8 @@ class Tracer:
         """The trace function for a frame that is starting, if it needs one."""
         code, names = frame.f_code, self._names
         trust = trust_in(frame.f_globals.get("__name__"))
+        if takes_only_ints(code, frame.f_globals.get("__name__")):
+            self._sizes.require_ints(f"it runs {code.co_qualname} on a new branch")
         is_reached = names.enter(code)
         if trust is not Trust.NONE:
             self._trusted[id(code)] = code

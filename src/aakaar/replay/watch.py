@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from aakaar.frontend.core.traced_scalar import TracedScalar
+from aakaar.frontend.core.traced_scalar import TracedScalar, pinned
 from aakaar.frontend.namespaces import defining_module
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.nn.module import Module
@@ -24,10 +24,12 @@ from aakaar.replay.bytecode import LOOKUPS, Use
 from aakaar.replay.excerpts import Excerpts, cost_of, is_large
 from aakaar.replay.known import MAPPINGS, Trust
 from aakaar.replay.names import Names
-from aakaar.replay.places import ABSENT, FIXED, ITEM, SLOT, Collection, Namespace, Place
+from aakaar.replay.places import ABSENT, CELL, FIXED, ITEM, SLOT, Collection, Namespace, Place
 from aakaar.replay.script import Held, Script, Unreplayable, is_constant
+from aakaar.replay.sizes import Sizes
 from aakaar.replay.tensors import Tensors
 
+FEW_ITEMS = 16  # of a collection whose ints may be sizes, and not data
 _FLOATS = (float, np.floating)
 _UNTRACED = ("types", "numpy")  # whose classes' methods read attributes unseen
 
@@ -72,9 +74,15 @@ def _log_type(value: Any, use: Use) -> type | None:
 
 class Watch:
     def __init__(
-        self, script: Script, caller: types.FrameType, traces_scalars: bool, weighs: bool
+        self,
+        script: Script,
+        caller: types.FrameType,
+        sizes: Sizes,
+        traces_scalars: bool,
+        weighs: bool,
     ) -> None:
         self.script, self._caller, self.traces_scalars = script, caller, traces_scalars
+        self.sizes = sizes
         self.tensors = Tensors(self, script)
         self.names = Names(self, script)
         self.excerpts = Excerpts(self, weighs)
@@ -139,7 +147,7 @@ class Watch:
         self._require_transparent(held)
         self.require_type(held)
         self.excerpts.spend(cost_of(held.value, tuple), held.path)
-        items = self._visit_items(held, tuple, traces_floats)
+        items = self._visit_items(held, tuple, traces_floats, traces_floats)
         if type(held.value) is not tuple:
             self._visit_attributes(held, is_held=True)
         if places.are_identical(items, places.contents(tuple, held.value)):
@@ -204,6 +212,8 @@ class Watch:
         if value is type and self.traces_scalars:
             raise Unreplayable("it looks at types on a new branch", may_pass=True)
         self._sees_types |= value is type
+        if any(value is each for each in known.TELL_INTS):
+            self.sizes.require_ints(f"it uses {value.__name__} on a new branch")
 
     def _visit_collection(self, held: Held, base: type, traces_floats: bool) -> None:
         self.excerpts.spend(cost_of(held.value, base), held.path)
@@ -211,12 +221,15 @@ class Watch:
         log = self.logs.get(id(held.value))
         if log and not places.are_identical(log[0].before, before):
             raise Unreplayable(f"it both reads and adds to {held.path}")
-        items = self._visit_items(held, base, traces_floats and base in (list, dict))
+        is_plain = base in (list, dict)
+        items = self._visit_items(held, base, traces_floats and is_plain, is_plain and not log)
         if not places.are_identical(items, before):
             places.replace_values(base, held.value, items)
         self.collections.append(Collection(held, base, tuple(items)))
 
-    def _visit_items(self, held: Held, base: type, traces_floats: bool) -> list[Any]:
+    def _visit_items(
+        self, held: Held, base: type, traces_floats: bool, traces_ints: bool
+    ) -> list[Any]:
         (value, register, path), script = held, self.script
         items = list(places.contents(base, value))
         labels: list[Any] = list(range(len(items)))
@@ -236,14 +249,28 @@ class Watch:
         if base in MAPPINGS:
             labels[count:] = [repr(k) if type(k) in (str, int) else "..." for k in items[:count]]
         has_floats = traces_floats and any(isinstance(x, (tuple, *_FLOATS)) for x in items)
-        if not has_floats and len(items) > first and known.is_atom(rest := tuple(items[first:])):
+        values = range(len(items) - count, len(items)) if traces_ints and count <= FEW_ITEMS else ()
+        sizes = [n for n in values if self.has_varied(items[n], f"{path}[{labels[n]}]")]
+        if (
+            not (has_floats or sizes)
+            and len(items) > first
+            and known.is_atom(rest := tuple(items[first:]))
+        ):
             script.require_same(script.load(f"(*{source},)"), rest, path)
             return items
         for n, item in enumerate(script.unpack(source, len(items) - first), first):
             is_value = n >= count or base not in MAPPINGS
             part = Held(items[n], item, f"{path}[{labels[n]}]")
-            items[n] = self.visit(part, traces_floats and is_value)
+            items[n] = (
+                self.sizes.traced(part)
+                if n in sizes
+                else self.visit(part, traces_floats and is_value)
+            )
         return items
+
+    def has_varied(self, value: Any, path: str) -> bool:
+        """Whether it is an int that is to be traced. Ask once in a recording."""
+        return type(value) is int and bool(self.sizes.varying((value,), path))
 
     def _visit_function(self, held: Held) -> None:
         function, register, path = held
@@ -309,10 +336,22 @@ class Watch:
         elif place.use == Use.EVIDENT and any(value is x for x in (getattr, hasattr, type)):
             script.require(f"{held.register} is {script.constant(value)}", place.path)
             self.names.probes |= value is not type
+        elif place.use & Use.READ and self._may_trace(place) and self.has_varied(value, place.path):
+            now, traced = place.access.get(place.holder.value, place.name), self.sizes.traced(held)
+            place.access.put(place.holder.value, place.name, traced + (now - value))
+            place.is_guarded, place.counter, place.before = True, None, traced
         else:
             is_held = bool(place.use & (Use.READ | Use.INDEXED))
             place.is_guarded, place.counter = is_held, None
             self.visit(held, traces_floats, is_held)
+
+    def _may_trace(self, place: Place) -> bool:
+        """Whether a stand-in can be put there, as the call has at most counted with it so far."""
+        if type(place.before) is not int or place.access not in (ITEM, SLOT, CELL):
+            return False
+        return (
+            bool(place.counter) or place.access.get(place.holder.value, place.name) is place.before
+        )
 
     def _visit_log(self, held: Held, base: type, use: Use) -> None:
         self.require_type(held)
@@ -361,7 +400,7 @@ class Watch:
         if steps_schedule and not self.traces_scalars:  # only tracing shows if rates are used
             self.script.require("False", "the rate")
 
-    def pin_traced_scalars(self) -> None:
+    def pin_traced_scalars(self, has_sizes: bool) -> None:
         """Take them out of all that was found, and out of the frames of the running call."""
         seen = set(self.known)
         seen.update(self.excerpts.containers, self.logs)
@@ -373,10 +412,15 @@ class Watch:
                 log.held.value[n] = places.without_traced(log.held.value[n], seen)
         for place in self.places:
             now = place.access.get(place.holder.value, place.name)
-            if now is not place.before and (pinned := places.without_traced(now, seen)) is not now:
-                place.access.put(place.holder.value, place.name, pinned)
-        frame: types.FrameType | None = sys._getframe() if self.traces_scalars else None
+            is_new = now is not place.before or type(now) is TracedScalar
+            if is_new and (bare := places.without_traced(now, seen)) is not now:
+                place.access.put(place.holder.value, place.name, bare)
+        frame: types.FrameType | None = (
+            sys._getframe(1) if self.traces_scalars or has_sizes else None
+        )
         while frame is not None and frame is not self._caller:
-            if known.trust_in(frame.f_globals.get("__name__")) is not Trust.CORE:
-                places.pin_variables(frame, seen)
+            is_ours = known.trust_in(frame.f_globals.get("__name__")) is Trust.CORE
+            places.pin_variables(
+                frame, pinned if is_ours else lambda x: places.without_traced(x, seen)
+            )
             frame = frame.f_back

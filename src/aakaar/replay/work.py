@@ -14,7 +14,7 @@ from aakaar.frontend.core import exposure
 from aakaar.frontend.core.capture import current
 from aakaar.frontend.core.handle import Step, View, replay, wrap
 from aakaar.frontend.core.history import History
-from aakaar.frontend.core.traced_scalar import TracedScalar
+from aakaar.frontend.core.traced_scalar import all_pinned
 from aakaar.frontend.interop import transfers
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import ops
@@ -22,7 +22,8 @@ from aakaar.replay.effects import Effects
 from aakaar.replay.exposed import Exposed, in_place
 from aakaar.replay.launch import GraphLaunch, PlanLaunch, Write, checks_pass
 from aakaar.replay.script import Script, Unreplayable, listed, registers_in
-from aakaar.replay.subgraph import Subgraph
+from aakaar.replay.sizes import Sizes
+from aakaar.replay.subgraph import Subgraph, traced_in
 from aakaar.rules.launches import LAUNCH
 from aakaar.runtime.signals import scope
 
@@ -49,9 +50,12 @@ def _settled(tensor: Tensor) -> Tensor:
 
 
 class Work:
-    def __init__(self, script: Script, owners: dict[Pending, str], exposed: Exposed) -> None:
+    def __init__(
+        self, script: Script, owners: dict[Pending, str], exposed: Exposed, sizes: Sizes
+    ) -> None:
         """`owners` gets the register of each value that the call finds in a tensor."""
         self._script, self._owners, self._exposed = script, owners, exposed
+        self._sizes = sizes
         self.older = set(cells.all_pending())
         self._fetches: dict[Pending, tuple[Pending, Fetch]] = {}  # each one's source, and how
         self._fetched: dict[Pending, str] = {}  # their registers, and those of snapshots
@@ -90,7 +94,7 @@ class Work:
         for node, copy in zip(part.nodes, copies, strict=True):
             if node.op not in (ops.BACKWARD, LAUNCH):  # whose copies have only some results
                 self._copies[node] = copy
-        with _at_once():
+        with _at_once(), self._sizes.hidden():
             if not checks_pass([self._copies[check] for check in checks]):
                 raise Unreplayable("it fails a check", may_pass=True)
 
@@ -121,8 +125,10 @@ class Work:
     def _fetch(self, source: Pending, how: Fetch) -> Tensor:
         self._rehearse_checks([source])
         part = abstract([source])
-        with _at_once():
-            result = how(wrap(Subgraph(part).copy(part.inputs)[-1]))
+        copy = Subgraph(part).copy(part.inputs)[-1]
+        with _at_once(), self._sizes.hidden():
+            result = how(wrap(copy))
+        self._sizes.show(result._node, shape=source.shape)
         self._fetches[result._node] = source, how
         return result
 
@@ -155,6 +161,7 @@ class Work:
         saved = [history.values[0] for history in made if history.values]
         part = abstract([*held, *saved], self.is_input)
         numbers = {node: n for n, node in enumerate(part.nodes)}
+        all_pinned([x.error for x in part.checks if x not in self._needed])  # a copy may raise them
         operands = [*self._operands(part, part.inputs), self._targets(effects)]
         written = [numbers[new] for _, _, new in effects.writes]
         roots = [numbers[node] for node in held]
@@ -179,8 +186,7 @@ class Work:
         self.has_first_step |= any(node.undo for node in part.nodes)
         self.node_count += len(part.nodes)
         nodes = [f"{self._owner(node)}._node" for node in inputs]
-        traced = (x.number for x in part.scalars if type(x.number) is TracedScalar)
-        return [listed(nodes), listed(map(self._script.number, traced))]
+        return [listed(nodes), listed(map(self._script.number, traced_in(part)))]
 
     def _owner(self, node: Pending) -> str:
         """The register of a tensor that has a replay's version of an input."""

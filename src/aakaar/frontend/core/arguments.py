@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from aakaar.frontend.core import handle, limits
 from aakaar.frontend.core.layout import Dims
+from aakaar.frontend.core.traced_scalar import as_index, pinned
 from aakaar.ir.dtypes import DType, Number, bool_, float64, int64
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def number(name: str, value: object) -> Number:
 
 def integer(name: str, value: Any) -> int:
     try:
-        return operator.index(value)
+        return as_index(value)
     except TypeError:
         raise TypeError(f"{name}: expected an integer, not {type(value).__name__}") from None
 
@@ -94,7 +94,7 @@ def shape_argument(name: str, values: Sequence[Any]) -> Dims:
 
 def axis(name: str, dim: int, rank: int) -> int:
     """A tensor with no dimensions accepts 0 and -1, as in PyTorch."""
-    dim, count = dim if type(dim) is int else integer(name, dim), rank or 1
+    dim, count = dim if type(dim) is int else pinned(integer(name, dim)), rank or 1
     if not -count <= dim < count:
         raise IndexError(f"{name}: dim {dim} is out of range: expected {-count} to {count - 1}")
     return dim % count

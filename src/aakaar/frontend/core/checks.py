@@ -14,9 +14,11 @@ if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
 
 
-def _checked(value: Tensor, ok: Tensor, error: type[Exception], message: str) -> Tensor:
+def _checked(
+    value: Tensor, ok: Tensor, error: type[Exception], message: str, bound: int = 0
+) -> Tensor:
     node, _ = build(ops.CHECK, value.dtype, value.shape, (value, ok))
-    node.error = DeferredError(error, message, user_line())
+    node.error = DeferredError(error, message, user_line(), bound)
     return wrap(node)
 
 
@@ -39,7 +41,7 @@ def in_range(
         index = index[tuple(own)]
     index, bound = index.long(), scalar(size)
     ok = wrap(build(IS_WITHIN, dtypes.bool_, index._shape, (index, bound), wraps)[0])
-    index = _checked(index, ok, error, f"{name}: {what} {{}} is out of range for size {size}")
+    index = _checked(index, ok, error, f"{name}: {what} {{}} is out of range for size {{}}", size)
     if wraps:
         index = wrap(build(FROM_START, dtypes.int64, index._shape, (index, bound))[0])
     return index if index._shape == shape else index.expand(shape)

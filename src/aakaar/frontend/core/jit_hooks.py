@@ -32,6 +32,9 @@ class Hooks(Protocol):
     def drew(self, generator: Generator, counter: int, key: int, count: int) -> tuple[Any, Any]:
         """The counter and key to use for `count` draws from a device's default generator."""
 
+    def counted(self, count: int) -> int:
+        """A real int for `x.size`, of a number of elements that may be traced."""
+
     def needs_gradient(self, tensor: Tensor) -> None:
         """The tensor's `grad` is about to be read or changed."""
 

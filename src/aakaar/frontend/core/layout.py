@@ -184,12 +184,12 @@ def kept_strides(shape: Dims, strides: Dims) -> Dims | None:
 def elementwise_strides(shape: Dims, operands: tuple[tuple[Dims, Dims], ...]) -> Dims | None:
     """A result's strides, from each operand's shape and strides, or None if they are row-major."""
     if all(own == shape for own, _ in operands):  # these cases settle the strides of axes of 1
-        first, *_ = layouts = {strides for _, strides in operands}
+        first, *others = layouts = [strides for _, strides in operands]
         if all(is_dense(shape, strides) for strides in layouts):
             return None
         if len(shape) == 4 and all(is_packed_channels_last(shape, x) for x in layouts):
             return channels_last_strides(shape)
-        if len(layouts) == 1 and is_packed(shape, first):
+        if all(x == first for x in others) and is_packed(shape, first):
             return first
     return following(shape, tuple(broadcast_strides(*operand, shape) for operand in operands))
 

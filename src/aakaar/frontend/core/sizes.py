@@ -6,7 +6,7 @@ import functools
 import math
 from typing import Any, SupportsIndex, overload
 
-from aakaar.frontend.core import arguments
+from aakaar.frontend.core import arguments, jit_hooks
 
 
 class Size(tuple[int, ...]):
@@ -33,7 +33,8 @@ class ElementCount(int):
     _shape: Size
 
     def __new__(cls, shape: Size) -> ElementCount:
-        count = super().__new__(cls, math.prod(shape))
+        total, hooks = math.prod(shape), jit_hooks.current.hooks
+        count = super().__new__(cls, hooks.counted(total) if hooks else total)
         count._shape = shape
         return count
 

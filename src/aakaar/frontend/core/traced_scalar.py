@@ -6,6 +6,7 @@ bare value has to ask, and the replay is then tied to the answer.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar, cast
@@ -21,8 +22,11 @@ _NUMBERS = (int, float, np.number)
 class Ledger(Protocol):
     """Where the uses of traced scalars are written down."""
 
-    is_open: bool
+    traces_sizes: bool  # so that a traced int may be part of a shape
     carriers: list[Pending]  # the scalars whose numbers are to be made bare when it closes
+
+    @property
+    def is_open(self) -> bool: ...
 
     def derived(self, function: Callable[..., Any], operands: tuple[Any, ...], value: Any) -> Any:
         """`value` came from applying `function`, and is to stay traced."""
@@ -37,9 +41,20 @@ def bare(value: Any) -> Any:
 
 
 def _ledger(operands: tuple[Any, ...]) -> Ledger | None:
-    return next(
-        (x._ledger for x in operands if type(x) is TracedScalar and x._ledger.is_open), None
-    )
+    for operand in operands:
+        if type(operand) is TracedScalar and operand._ledger.is_open:
+            return operand._ledger
+    return None
+
+
+def _in_sizes(value: Any) -> bool:
+    return (ledger := _ledger((value,))) is not None and ledger.traces_sizes
+
+
+def as_index(value: Any) -> int:
+    """As `operator.index`, but a size that `jit` is tracing stays traced."""
+    is_size = type(value) is TracedScalar and type(value._value) is int and _in_sizes(value)
+    return cast(int, value) if is_size else operator.index(value)
 
 
 def derive(function: Callable[..., T], *operands: Any) -> T:
@@ -71,15 +86,22 @@ def pinned(value: Any) -> Any:
     return decide(itself, value) if type(value) is TracedScalar else value
 
 
-def _all_pinned(value: Any) -> Any:
-    return type(value)(map(_all_pinned, value)) if type(value) in (list, tuple) else pinned(value)
+def all_pinned(value: Any) -> Any:
+    """The same, for each number in lists and tuples."""
+    kind = type(value)
+    if kind is list:
+        return list(map(all_pinned, value))
+    if not issubclass(kind, tuple):
+        return pinned(value)
+    items = list(map(all_pinned, value))
+    return value if all(map(operator.is_, items, value)) else tuple.__new__(kind, items)
 
 
 def _binary(how: Callable[..., Any], function: Callable[..., Any], reflected: bool = False) -> Any:
     def method(self: TracedScalar, other: Any) -> Any:
         if isinstance(other, _NUMBERS):
             return how(function, other, self) if reflected else how(function, self, other)
-        if hasattr(other, "_view"):  # a tensor, which keeps the number traced
+        if other is None or hasattr(other, "_view"):  # a tensor keeps the number traced
             return NotImplemented
         return function(other, pinned(self)) if reflected else function(pinned(self), other)
 
@@ -92,6 +114,10 @@ def _arithmetic(function: Callable[..., Any]) -> tuple[Any, Any]:
 
 def _unary(how: Callable[..., Any], function: Callable[..., Any]) -> Any:
     return lambda self, *arguments: how(function, self, *arguments)
+
+
+def _rounding(function: Callable[[Any], int]) -> Any:
+    return lambda self: (derive if _in_sizes(self) else decide)(function, self)
 
 
 def _on_value(name: str) -> Any:
@@ -117,9 +143,14 @@ class TracedScalar:
     __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv)
     __mod__, __rmod__ = _arithmetic(operator.mod)
     __pow__, __rpow__ = _arithmetic(operator.pow)
-    __divmod__, __rdivmod__ = _binary(decide, divmod), _binary(decide, divmod, reflected=True)
+    __and__, __rand__ = _arithmetic(operator.and_)
+    __or__, __ror__ = _arithmetic(operator.or_)
+    __xor__, __rxor__ = _arithmetic(operator.xor)
+    __lshift__, __rlshift__ = _arithmetic(operator.lshift)
+    __rshift__, __rrshift__ = _arithmetic(operator.rshift)
     __neg__, __pos__ = _unary(derive, operator.neg), _unary(derive, operator.pos)
-    __abs__ = _unary(derive, abs)
+    __abs__, __invert__ = _unary(derive, abs), _unary(derive, operator.invert)
+    __floor__, __ceil__ = _rounding(math.floor), _rounding(math.ceil)
 
     __eq__, __ne__ = _binary(decide, operator.eq), _binary(decide, operator.ne)
     __lt__, __le__ = _binary(decide, operator.lt), _binary(decide, operator.le)
@@ -128,9 +159,14 @@ class TracedScalar:
     __round__, __index__ = _unary(decide, round), _unary(decide, operator.index)
 
     __float__, __hash__ = _on_value("__float__"), _on_value("__hash__")
-    __floor__, __ceil__ = _on_value("__floor__"), _on_value("__ceil__")
     __trunc__, __format__ = _on_value("__trunc__"), _on_value("__format__")
     __repr__, __str__ = _on_value("__repr__"), _on_value("__str__")
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(pinned(self), dtype)
@@ -140,7 +176,7 @@ class TracedScalar:
         return getattr(ufunc, method)(*map(pinned, inputs), **keywords)
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
-        return function(*_all_pinned(args), **{k: _all_pinned(x) for k, x in keywords.items()})
+        return function(*all_pinned(args), **{k: all_pinned(x) for k, x in keywords.items()})
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return itself, (pinned(self),)

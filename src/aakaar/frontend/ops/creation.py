@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from aakaar.frontend.core.default_type import get_default_dtype
 from aakaar.frontend.core.devices import Device
 from aakaar.frontend.core.layout import Dims
 from aakaar.frontend.core.spelling import size_by_name
-from aakaar.frontend.core.traced_scalar import TracedScalar, bare
+from aakaar.frontend.core.traced_scalar import TracedScalar, as_index
 from aakaar.frontend.interop import exchange, intake, sharing, transfers
 from aakaar.ir import dtypes, ops
 from aakaar.ir.arrays import Array, storage_type, to_storage
@@ -42,6 +42,15 @@ def _copied(name: str, data: object, dtype: DType | None, device: Device) -> Ten
     return transfers.from_host_in_order(to_storage(array, dtype), dtype, devices.resolve(device))
 
 
+def _traced_number(data: Any) -> tuple[Dims, Number] | None:
+    """The shape and the number of data such as `[[position]]`, if `jit` is tracing that."""
+    rank = 0
+    while type(data) is list and len(data) == 1 and rank < limits.MOST_DIMENSIONS:
+        data, rank = data[0], rank + 1
+    is_traced = type(data) is TracedScalar and data.__class__ in (int, float)
+    return ((1,) * rank, data) if is_traced else None
+
+
 def tensor(
     data: Any, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
@@ -53,8 +62,8 @@ def tensor(
         result = transfers.from_host(*plain, devices.resolve(device))
     elif isinstance(data, handle.Tensor):
         result = data.detach().to(device, dtype, copy=True)
-    elif type(data) is TracedScalar and type(bare(data)) is float:  # a jitted function's argument
-        result = _filled("tensor", (), cast(float, data), dtype, device)
+    elif traced := _traced_number(data):
+        result = _filled("tensor", *traced, dtype, device)
     elif exchange.is_foreign(data):
         result = exchange.take("tensor", data, device, copy=True).to(device, dtype)
     else:
@@ -205,15 +214,15 @@ def arange(
     counts_up = end is None and step == 1
     given = (0, start, step) if end is None else (start, end, step)
     start, end, step = numbers = [arguments.number("arange", value) for value in given]
-    if step == 0 or not all(map(math.isfinite, numbers)) or (end - start) * step < 0:
-        raise RuntimeError(f"arange: cannot go from {start} to {end} in steps of {step}")
     is_whole = not any(isinstance(value, float) for value in numbers)
+    if step == 0 or not (is_whole or all(map(math.isfinite, numbers))) or (end - start) * step < 0:
+        raise RuntimeError(f"arange: cannot go from {start} to {end} in steps of {step}")
     dtype = arguments.dtype_argument(
         "arange", dtype, dtypes.int64 if is_whole else get_default_dtype()
     )
     if dtype is dtypes.int64 and not is_whole:  # PyTorch drops the fractions before it counts
         return arange(int(start), int(end), int(step), device=device, requires_grad=requires_grad)
-    count = -int((start - end) // step) if is_whole else math.ceil((end - start) / step)
+    count = -as_index((start - end) // step) if is_whole else math.ceil((end - start) / step)
     exact = dtypes.float64 if dtype.is_floating_point and not is_whole else dtypes.int64
     shape, where = limits.check_shape("arange", (count,)), devices.resolve(device)
     if counts_up and dtype is dtypes.int64:  # so a kernel knows that these are positions

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from types import EllipsisType, NoneType
 from typing import TYPE_CHECKING, Any
@@ -29,6 +30,7 @@ from aakaar.frontend.core.handle import Step, View, alias, owner_of
 from aakaar.frontend.core.history import mode
 from aakaar.frontend.core.layout import Dims
 from aakaar.frontend.core.picking import pick
+from aakaar.frontend.core.traced_scalar import as_index
 from aakaar.frontend.ops import creation, dynamic_shape, inplace
 from aakaar.ir import dtypes, ops
 
@@ -58,7 +60,7 @@ def _item(item: Any) -> Any:
         return item
     if not hasattr(item, "__index__"):
         raise IndexError(f"index: expected integers, slices, None, ... or tensors, not {item!r}")
-    return item.__index__()
+    return as_index(item)
 
 
 def _items(key: Any) -> Sequence[Any]:
@@ -66,6 +68,23 @@ def _items(key: Any) -> Sequence[Any]:
     if isinstance(key, list) and len(key) < 32:
         return key if any(isinstance(i, (handle.Tensor, *_NOT_POSITIONS)) for i in key) else (key,)
     return key if isinstance(key, tuple) else (key,)
+
+
+def _clamped(given: Any, size: int, low: int, high: int) -> int:
+    position = given if type(given) is int else as_index(given)
+    return max(position + size, low) if position < 0 else high if position > high else position
+
+
+def _span(item: slice, size: int) -> tuple[int, int, int]:
+    """Its start, length and step. `slice.indices` would tie a recording of `jit` to these sizes."""
+    if not (step := 1 if item.step is None else operator.index(item.step)):
+        raise ValueError("slice step cannot be zero")
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+    start, stop = (low, high) if step > 0 else (high, low)
+    start = start if item.start is None else _clamped(item.start, size, low, high)
+    stop = stop if item.stop is None else _clamped(item.stop, size, low, high)
+    length = stop - start if step == 1 else -((start - stop) // step)
+    return start, length if length > 0 else 0, step
 
 
 def _parse(input: Tensor, key: Any) -> tuple[View, dict[int, Tensor]]:
@@ -90,8 +109,7 @@ def _parse(input: Tensor, key: Any) -> tuple[View, dict[int, Tensor]]:
     for item in items:
         if type(item) is slice:
             if not (item.start is item.stop is None and item.step in (None, 1)):
-                span = range(*item.indices(view.shape[axis]))
-                view = views.sliced(view, axis, span.start, len(span), span.step)
+                view = views.sliced(view, axis, *_span(item, view.shape[axis]))
             kept.append(axis)
             axis += 1
         elif isinstance(item, int):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING
 
 from aakaar.frontend.core import arguments, layout
@@ -65,13 +66,16 @@ def check_types(name: str, first: Tensor, *others: Tensor) -> dtypes.DType:
 @layout.remembered
 def _product_shape(name: str, a: Dims, b: Dims) -> Dims:
     """The result's shape, with a vector on the left taken as a row and on the right as a column."""
-    problem = f"{name}: cannot multiply {a} by {b}"
+    problem = functools.partial("{}: cannot multiply {} by {}".format, name, a, b)
     if not a or not b:
-        raise RuntimeError(f"{problem}: both need at least one dimension")
+        raise RuntimeError(f"{problem()}: both need at least one dimension")
     (rows, depth), (inner, columns) = (1, *a)[-2:], b[-2:] if len(b) > 1 else (*b, 1)
     if depth != inner:
-        raise RuntimeError(f"{problem}: inner sizes {depth} and {inner} differ")
-    return (*arguments.broadcast(problem, a[:-2], b[:-2]), rows, columns)
+        raise RuntimeError(f"{problem()}: inner sizes {depth} and {inner} differ")
+    try:
+        return (*arguments.broadcast("", a[:-2], b[:-2]), rows, columns)
+    except RuntimeError as error:
+        raise RuntimeError(f"{problem()}{error}") from None
 
 
 def _product(name: str, a: Tensor, b: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ from aakaar.frontend.core.default_type import get_default_dtype
 from aakaar.frontend.core.devices import Device
 from aakaar.frontend.core.limits import finfo
 from aakaar.frontend.core.spelling import Function, size_by_name
-from aakaar.frontend.core.traced_scalar import derive
+from aakaar.frontend.core.traced_scalar import bare, derive
 from aakaar.frontend.ops.creation import Extents, as_leaf, device_or_that_of, tensor
 from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import DType
@@ -194,7 +194,7 @@ def reserve(count: int, device: int = CPU, seed: int | None = None) -> list[Pend
     vmaps, total = nesting.current.vmaps if seed is None else (), count
     for vmap in vmaps:
         total *= vmap.draws()
-    words = generator._reserve(total)
+    words = generator._reserve(bare(total))
     if own is None and (hooks := jit_hooks.current.hooks):
         words = hooks.drew(generator, *words, total)
     counter, key = [scalar(word, device=device) for word in words]

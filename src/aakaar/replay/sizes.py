@@ -1,0 +1,110 @@
+"""Trace the sizes and integers that have varied between recordings, so that one serves them all.
+
+    recording 1:  x is [32, 64]     guard:  shape == (32, 64)
+    recording 2:  x is [48, 64]     guards: n, m = shape;  m == 64;  n != 1;  ...
+
+Each is a `TracedScalar` while the call runs, in its variable or in its tensor's shape. So all the
+code that uses it, the program's and the ops', writes its arithmetic into the script, and each
+branch that it takes becomes a guard. Code that needs a real int, such as `range`, makes the guard
+that the size is the same. Nothing is inferred from what recordings have in common.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from aakaar.frontend.core.layout import Dims
+from aakaar.frontend.core.traced_scalar import bare
+from aakaar.replay import stand_ins
+from aakaar.replay.script import Held, Script, Unreplayable
+from aakaar.runtime.signals import scope
+
+MOST_REMEMBERED = 100_000  # shapes and integers, of one function
+
+_turn = threading.Lock()  # of the one recording that may trace sizes
+
+
+class Variation:
+    """What a function's recordings have found at each path. A size that has varied is None."""
+
+    def __init__(self) -> None:
+        self.found: dict[tuple[str, int], tuple[int | None, ...]] = {}
+        self.needs_ints = False  # as the last recording did, so the next one traces no sizes
+
+
+class Sizes:
+    def __init__(self, script: Script, variation: Variation) -> None:
+        self._script, self._variation = script, variation
+        self._may_trace, variation.needs_ints = not variation.needs_ints, False
+        self._counts: Counter[str] = Counter()  # of each path, which several values may have
+        self._overlay = stand_ins.Overlay()
+        if len(variation.found) > MOST_REMEMBERED:
+            variation.found.clear()
+
+    def varying(self, dims: Dims, path: str) -> list[int]:
+        """Which of these sizes to trace. Ask once in a recording."""
+        self._counts[path] += 1
+        key, found = (path, self._counts[path]), self._variation.found
+        if (before := found.setdefault(key, dims)) == dims:
+            return []
+        before = before if len(before) == len(dims) else dims
+        found[key] = tuple([n if n == m else None for n, m in zip(before, dims, strict=True)])
+        axes = [axis for axis, extent in enumerate(found[key]) if extent is None]
+        return axes if axes and self._begin() else []
+
+    def _begin(self) -> bool:
+        if self._may_trace and not self._script.traces_sizes and _turn.acquire(blocking=False):
+            self._script.traces_sizes = True
+            self._overlay.begin()
+        return self._script.traces_sizes
+
+    def traced(self, held: Held) -> Any:
+        self._script.require(f"type({held.register}) is int", held.path)
+        return self._script.traced(held)
+
+    def dims(self, dims: Dims, expression: str, path: str) -> Dims:
+        """Guard a shape or strides. Returns them as the call is to see them."""
+        script, dims = self._script, tuple(map(bare, dims))
+        if not (axes := self.varying(dims, path)):
+            script.require(f"{expression} == {script.constant(dims)}", path)
+            return dims
+        whole, seen = script.load(expression), list[Any](dims)
+        script.require(f"len({whole}) == {len(dims)}", path)
+        for axis, register in enumerate(script.unpack(whole, len(dims))):
+            if axis in axes:
+                seen[axis] = script.traced(Held(dims[axis], register, path))
+            else:
+                script.require(f"{register} == {script.constant(dims[axis])}", path)
+        return tuple(seen)
+
+    def show(self, holder: object, **fields: Any) -> None:
+        """Give a node or a view other fields, which only the recorded call sees."""
+        if self._script.traces_sizes and stand_ins.are_in(tuple(fields.values())):
+            self._overlay.add(holder, fields)
+
+    @scope
+    def hidden(self) -> Iterator[None]:
+        """For work that is done in the middle of the call, on the real sizes."""
+        was_shown = self._overlay.set_shown(False)
+        try:
+            yield
+        finally:
+            self._overlay.set_shown(was_shown)
+
+    def require_ints(self, reason: str) -> None:
+        """The call is about to run code that could tell a traced size from an int."""
+        self._may_trace, self._variation.needs_ints = False, True
+        if self._script.traces_sizes:
+            raise Unreplayable(reason, may_pass=True)
+
+    def close(self) -> None:
+        """Before the script is closed."""
+        if self._script.traces_sizes:
+            self._script.traces_sizes = False
+            try:
+                self._overlay.end(self._script.scalars)
+            finally:
+                _turn.release()
