@@ -111,3 +111,25 @@ def test_a_split_takes_more_sizes_than_a_tensor_has_dimensions():
     pieces = make(counting(sum(sizes))).split(sizes)
     assert [len(x) for x in pieces] == sizes
     assert_equal(aakaar.cat(pieces), counting(sum(sizes)))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_pending_pieces_and_their_gradients_take_no_new_plan_at_new_lengths(axis):
+    def check(lengths):
+        arrays = [x.round() for x in ragged((3,), axis, lengths)]
+        leaves = [make(x, requires_grad=n != 2) for n, x in enumerate(arrays)]
+        whole = aakaar.cat([leaves[0], *(x * 2 for x in leaves), leaves[3].flip(axis)], axis)
+        weights = counting(*whole.shape)
+        whole.backward(make(weights))
+        expected = [arrays[0], *(x * 2 for x in arrays), np.flip(arrays[3], axis)]
+        parts = np.split(weights, np.cumsum([x.shape[axis] for x in expected]), axis)
+        assert_equal(leaves[0].grad, parts[0] + 2 * parts[1])
+        assert_equal(leaves[1].grad, parts[2])
+        assert_equal(leaves[3].grad, 2 * parts[4] + np.flip(parts[-2], axis))
+        assert_equal(whole, np.concatenate(expected, axis))
+
+    check(LENGTHS)
+    check((4, 0, 5, 6, *LENGTHS))
+    with counted() as growth:
+        check((7, 0, 8, 33, *LENGTHS, 12, 13))
+    assert growth.plans_built == 0

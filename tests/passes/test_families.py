@@ -6,7 +6,7 @@ from engine.harness import assert_same_bits, bits, counted, given, start_cold
 
 import aakaar
 from aakaar import ir
-from aakaar.compiler import compile, linking
+from aakaar.compiler import compile, linking, settings
 from aakaar.ir.dtypes import float32
 from aakaar.passes import families
 from support.reference import assert_equal, read
@@ -30,10 +30,8 @@ def lowered(monkeypatch):
 
 
 def fused(function, *arguments):
-    """What its plan gives."""
-    jitted = aakaar.jit(function)
-    jitted(*arguments)
-    return jitted(*arguments)
+    with settings.overridden(op_by_op=False):
+        return aakaar.jit(function)(*arguments)
 
 
 def test_maps_and_reductions_of_many_shapes_keep_their_bits(lowered, monkeypatch):

@@ -8,19 +8,20 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from aakaar.codegen import blocks
 from aakaar.compiler import settings
 from aakaar.compiler.backends import backend_for
-from aakaar.compiler.tables import Column, Job, TableKernel, addresses_of
+from aakaar.compiler.tables import Column, Job, TableKernel
 from aakaar.ir import dtypes
 from aakaar.ir.arrays import Array
 from aakaar.ir.index import counter
 from aakaar.ir.kernel import ROW, Action, Form, Kernel, Load, Operand, Role, Stage
 from aakaar.ir.sizes import Dims, symbol
+from aakaar.runtime.bound import BoundPlan
 
 _BITS = {x.itemsize: x for x in (dtypes.uint8, dtypes.int16, dtypes.int32, dtypes.int64)}
 
@@ -43,46 +44,28 @@ def _copier(device: int, itemsize: int) -> TableKernel:
     return TableKernel(Kernel(Form.MAP, ends, (), (stage,)), program, backend_for(device), verify)
 
 
+def _sizes(sources: Blocks, targets: Blocks, elements: Array, widths: Column) -> dict[str, Column]:
+    return dict(zip(blocks.SIZES, (elements, widths, sources.steps, targets.steps), strict=True))
+
+
 def copying(
     sources: Blocks, targets: Blocks, elements: Array, widths: Column, itemsize: int, device: int
 ) -> Job:
     """Each block has so many `elements`, in rows of its width. No two targets overlap."""
-    sizes = zip(blocks.SIZES, (elements, widths, sources.steps, targets.steps), strict=True)
     ends = sources.addresses, targets.addresses
-    return _copier(device, itemsize).job(len(elements), ends, dict(sizes))
+    return _copier(device, itemsize).job(ends, _sizes(sources, targets, elements, widths))
 
 
-class _Parts:
-    """The parts of a dense tensor that are its pieces along an axis."""
+def of_pieces(
+    shapes: Sequence[Dims], taken: list[int], axis: int, itemsize: int, device: int, joins: bool
+) -> tuple[BoundPlan, Array]:
+    """What copies some of a concatenation's dense pieces into the whole, or else out of it.
 
-    def __init__(self, shapes: Sequence[Dims], axis: int) -> None:
-        inner = math.prod(shapes[0][axis + 1 :])
-        self.widths = np.array([shape[axis] for shape in shapes], np.int64) * inner
-        self.elements = self.widths * math.prod(shapes[0][:axis])
-
-    def apart(self, buffers: Sequence[Any]) -> Blocks:
-        return Blocks(addresses_of(buffers), self.widths)
-
-    def within(self, whole: Any, itemsize: int) -> Blocks:
-        ends = self.widths.cumsum()
-        return Blocks(whole.address + (ends - self.widths) * itemsize, int(ends[-1]))
-
-
-def concatenate(
-    buffers: Sequence[Any], shapes: Sequence[Dims], axis: int, itemsize: int, device: int
-) -> Any:
-    """A new buffer with dense tensors of these shapes end to end along an axis."""
-    parts = _Parts(shapes, axis)
-    whole = backend_for(device).allocate(int(parts.elements.sum()) * itemsize)
-    ends = parts.apart(buffers), parts.within(whole, itemsize)
-    copying(*ends, parts.elements, parts.widths, itemsize, device)()
-    return whole
-
-
-def split(whole: Any, shapes: Sequence[Dims], axis: int, itemsize: int, device: int) -> list[Any]:
-    """The opposite of `concatenate`: a new buffer for each piece."""
-    parts = _Parts(shapes, axis)
-    buffers = list(map(backend_for(device).allocate, (parts.elements * itemsize).tolist()))
-    ends = parts.within(whole, itemsize), parts.apart(buffers)
-    copying(*ends, parts.elements, parts.widths, itemsize, device)()
-    return buffers
+    The table's addresses are only offsets so far, each from the start of its buffer.
+    """
+    every = np.array([shape[axis] for shape in shapes], np.int64) * math.prod(shapes[0][axis + 1 :])
+    widths, starts = every[taken], (every.cumsum() - every)[taken]
+    ends = Blocks(np.zeros_like(starts), widths), Blocks(starts * itemsize, int(every.sum()))
+    sources, targets = ends if joins else ends[::-1]
+    sizes = _sizes(sources, targets, widths * math.prod(shapes[0][:axis]), widths)
+    return _copier(device, itemsize).tabulated((sources.addresses, targets.addresses), sizes)

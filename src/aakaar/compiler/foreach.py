@@ -88,7 +88,6 @@ class _Variant:
         areas = {Area.INPUT: inputs, Area.OUTPUT: outputs, Area.ARENA: arena}
         launches = [
             kernel.job(
-                len(lengths),
                 [areas[area][number] for area, number in launch.buffers],
                 sizes,
                 [scalars[number] for number in launch.scalars],

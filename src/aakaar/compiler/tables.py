@@ -55,11 +55,18 @@ class TableKernel:
 
     def job(
         self,
-        count: int,
         addresses: Sequence[Column],
         sizes: Mapping[str, Column],
         scalars: Sequence[Number] = (),
     ) -> Job:
+        bound, table = self.tabulated(addresses, sizes)
+        return partial(bound.execute, [self._backend.store(table)], scalars)
+
+    def tabulated(
+        self, addresses: Sequence[Column], sizes: Mapping[str, Column]
+    ) -> tuple[BoundPlan, Array]:
+        """A plan whose one input is a table, and that table. The first size is not one number."""
+        count = np.size(next(iter(sizes.values())))
         totals = {name: int(np.add.reduce(column)) for name, column in sizes.items()}
         sizes = {**sizes, THREADS: get_num_threads()}
         columns = [*addresses, *(sizes[each.name] for each in self._program.symbols)]
@@ -69,8 +76,7 @@ class TableKernel:
         table[:, 0] = evaluate_all(self._program.tasks, sizes)
         ends = table[:, 0].cumsum()
         table[0, 0], table[1:, 0] = 0, ends[:-1]
-        bound = self._bind(totals | {ENTRIES: count, TASKS: int(ends[-1])})
-        return partial(bound.execute, [self._backend.store(table)], scalars)
+        return self._bind(totals | {ENTRIES: count, TASKS: int(ends[-1])}), table
 
     def _bind(self, sizes: Mapping[str, int]) -> BoundPlan:
         team = Team(get_num_threads())

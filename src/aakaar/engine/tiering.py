@@ -19,6 +19,7 @@ from aakaar.compiler.bounded import BoundedCache
 from aakaar.engine.pending import PACKAGE
 from aakaar.engine.trace import Trace
 from aakaar.ir import ops
+from aakaar.rules.writes import CAT
 from aakaar.runtime.bound import BoundPlan
 
 # Rough costs, in microseconds.
@@ -30,6 +31,7 @@ ALLOWANCE = 400_000  # what it may spend on compiling, if that is more
 FREE_STRANGERS = 64  # graphs from one place that share no memory with any before them
 HUGE = 10_000  # ops
 UNROLLED_OPS, UNROLLED_USES = 200, 8  # in a graph, and of one weight by its products
+MANY_PIECES, OPS_A_PIECE = 8, 16  # in a concatenation that is most of its graph
 REMEMBERED_SITES, REMEMBERED_FRAMES = 1024, 16
 
 
@@ -96,6 +98,15 @@ def _is_unrolled(trace: Trace) -> bool:
     return max(uses.values(), default=0) >= UNROLLED_USES
 
 
+def _most_pieces(trace: Trace) -> int:
+    """In a concatenation that it makes, or whose gradient it takes."""
+    nodes = trace.nodes
+    counts = [len(nodes[number].operands) for number in trace.numbers(CAT)]
+    for number in trace.numbers(ops.BACKWARD):
+        counts += [len(parents) for op, _, _, parents in nodes[number].attribute if op is CAT]
+    return max(counts, default=0) // 2
+
+
 class Heat:
     """What is known of one graph, whatever its sizes, while some of those have no plan."""
 
@@ -111,6 +122,7 @@ class Heat:
         self._is_costly = not self._series[0].keeps_changing and (
             self._ops > HUGE or (self._ops > UNROLLED_OPS and _is_unrolled(trace))
         )
+        self._is_join = _most_pieces(trace) > max(MANY_PIECES, self._ops // OPS_A_PIECE)
         self._count(graphs=1, spent=self._compile_cost * self._is_costly)
 
     def _count(self, graphs: int, spent: int) -> None:
@@ -121,6 +133,8 @@ class Heat:
     def is_cold(self) -> bool:
         if self._forced is not None:
             return self._forced
+        if self._is_join:  # fusion saves it little
+            return self._lost < self._compile_cost
         series = self._series[0]
         if not (self._is_costly or series.keeps_changing):
             return False

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from aakaar.ir.arrays import Array
 from aakaar.ir.dtypes import Number
@@ -16,7 +18,7 @@ from aakaar.runtime.turns import lock
 
 
 class Linkage(NamedTuple):
-    """The plan's slots are its inputs, its outputs, an arena and its scalars."""
+    """The plan's slots are its inputs, its outputs, an arena, its tables and its scalars."""
 
     callees: Sequence[Any]  # of each call
     arguments: Array  # of all calls, end to end: for each a slot, and an offset from its address
@@ -25,6 +27,7 @@ class Linkage(NamedTuple):
     arena_bytes: int
     outputs: Sequence[Output]
     signature: Signature
+    tables: Sequence[Callable[[Array], Any]] = ()  # each makes a buffer, from the earlier slots
 
 
 class _Part:
@@ -47,12 +50,18 @@ class LinkedPlan(BoundPlan):
         self.kernel_count = sum([callee.kernel_count for callee in linkage.callees])
         self.bytes_moved = sum([callee.bytes_moved for callee in linkage.callees])
 
+    def addresses_of(self, buffers: Sequence[Any]) -> tuple[list[int], list[Any]]:
+        """Those of the slots up to the arena, and of new tables, which must outlive the run."""
+        addresses = [buffer.address for buffer in buffers]
+        tables = [fill(np.array(addresses)) for fill in self.linkage.tables]
+        return addresses + [table.address for table in tables], tables
+
     def run(self, buffers: Sequence[Any], scalars: Sequence[Number], outcome: list[int]) -> None:
         callees, first = self.linkage.callees, self.linkage.first_overwrite
         for output in buffers[self.linkage.signature.input_count :]:
             output.prepared = None
         arena = self.allocate(self.arena_capacity)
-        addresses = [buffer.address for buffer in (*buffers, arena)]
+        addresses, _tables = self.addresses_of([*buffers, arena])
         arguments = (
             _Part(addresses[slot] + offset)
             if slot < len(addresses)

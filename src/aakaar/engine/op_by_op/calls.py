@@ -13,16 +13,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from aakaar.engine.op_by_op.expressions import Expression
 from aakaar.engine.op_by_op.subroutines import Subroutine, Subroutines
 from aakaar.ir import dtypes, ops
+from aakaar.ir.arrays import Array
 from aakaar.ir.dtypes import DType
+from aakaar.ir.index import round_up
 from aakaar.ir.ops import Op
 from aakaar.ir.sizes import Dims
+from aakaar.runtime.bound import ALIGNMENT
+from aakaar.runtime.buffers import capacity_for
 
 Numbers = tuple[int, ...]
+
+
+class Table(NamedTuple):
+    """A kernel's table, in which the addresses of some values are still to be added."""
+
+    number: int
+    words: Array
+    values: Sequence[Sequence[int]]  # the numbers for each column of addresses
 
 
 class Calls:
@@ -34,6 +46,8 @@ class Calls:
         # Each call's callee, and the numbers of its leaves and then of its outputs.
         self.callees: list[Subroutine] = []
         self.numbers: list[Numbers] = []
+        self.tables: list[Table] = []
+        self.device = subroutines.device
 
     def add(self, expression: Expression, leaves: Numbers = ()) -> int:
         self.expressions.append(expression)
@@ -74,6 +88,20 @@ class Calls:
         x = self.expressions[number]
         flat = self.table[ops.RESHAPE, x.dtype, (math.prod(x.shape),), None, x]
         return self.call(flat, self.leaves[number])[0]
+
+    def dense(self, number: int) -> int:
+        """As `stored`, unless there is such a buffer already."""
+        return self.leaves[number][0] if self.expressions[number].is_buffer else self.stored(number)
+
+    def buffer(self, dtype: DType, shape: Dims) -> int:
+        """A new value, for a call to fill."""
+        expression = self.table.buffer(dtype, shape)
+        if not expression.capacity:
+            nbytes = math.prod(shape) * dtype.itemsize
+            expression.capacity = capacity_for(
+                round_up(nbytes, ALIGNMENT) if self.device else nbytes
+            )
+        return self.add(expression, (len(self.leaves),))
 
     def zeros(self, dtype: DType, shape: Dims) -> int:
         return self.add(self.table.constant(dtypes.coerce(0, dtype), dtype, shape))

@@ -71,7 +71,7 @@ class Expressions(dict[tuple[Any, ...], Expression]):
     """Each by its op, dtype, shape, attribute and operands. One that is missing is made."""
 
     def __init__(self, has_convolution: bool) -> None:
-        self._has_convolution = has_convolution
+        self.has_convolution = has_convolution
 
     def __missing__(self, key: tuple[Any, ...]) -> Expression:
         self[key] = made = Expression(*key)
@@ -84,12 +84,12 @@ class Expressions(dict[tuple[Any, ...], Expression]):
     def buffer(self, dtype: DType, shape: Dims, how: str = AS_RESULT) -> Expression:
         """Beside a convolution, `passes/channels.py` needs to know where a buffer comes from."""
         values = self[ops.INPUT, dtype, shape, None]
-        return self[STORED, dtype, shape, how, values] if self._has_convolution else values
+        return self[STORED, dtype, shape, how, values] if self.has_convolution else values
 
     def source(self, op: Op, dtype: DType, shape: Dims, attribute: Any) -> Expression:
         if op is ops.CONSTANT:
             return self.constant(attribute, dtype, shape)
-        if op is ops.INPUT and self._has_convolution:
+        if op is ops.INPUT and self.has_convolution:
             return self.buffer(dtype, shape, AS_INPUT)
         return self[op, dtype, shape, None]
 

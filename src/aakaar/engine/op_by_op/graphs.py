@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from aakaar.engine.op_by_op import joins
 from aakaar.engine.op_by_op.calls import Calls
 from aakaar.engine.op_by_op.expressions import NUMBERED
 from aakaar.engine.trace import Trace
@@ -59,11 +60,23 @@ def _pieces(operands: Sequence[int]) -> list[tuple[int, int]]:
 
 
 def _concatenate(calls: Calls, shape: Dims, axis: int, operands: Sequence[int]) -> int:
-    """Write the pieces one by one, so that any number of them take the same plans."""
+    """Any number of pieces take the same plans. Written one by one, they keep channels last."""
+    if 0 not in shape and not calls.table.has_convolution:
+        return joins.concatenated(calls, shape, axis, operands[: len(operands) // 2])
     whole, how = calls.zeros(calls.expressions[operands[0]].dtype, shape), ops.slicing(axis, 1)
     for piece, start in _pieces(operands):
         whole = calls.written(whole, how, start, piece, add=False)
     return whole
+
+
+def _parts(
+    calls: Calls, grad: int, axis: int, operands: Sequence[int], wanted: list[int]
+) -> list[int]:
+    """The gradients of a concatenation's `wanted` pieces."""
+    if not calls.table.has_convolution:
+        return joins.parted(calls, grad, axis, operands[: len(operands) // 2], wanted)
+    pieces, how = _pieces(operands), ops.slicing(axis, 1)
+    return [calls.sliced(grad, how, pieces[n][1], pieces[n][0]) for n in wanted]
 
 
 def _play_tape(calls: Calls, tape: Sequence[Any], values: Sequence[int]) -> list[int]:
@@ -87,10 +100,11 @@ def _play_tape(calls: Calls, tape: Sequence[Any], values: Sequence[int]) -> list
             total = totals[parent] if parent in totals else calls.zeros(whole.dtype, whole.shape)
             totals[parent] = calls.written(total, attribute, given[2], grad, add=True)
         elif op is CAT and len(parents) > 2 * FEW_PIECES:
-            how = ops.slicing(attribute, 1)
-            for (piece, start), parent in zip(_pieces(given[1:]), parents, strict=False):
-                if parent is not None:
-                    accumulate(totals, parent, calls.sliced(grad, how, start, piece))
+            wanted = [n for n, parent in enumerate(parents) if parent is not None]
+            for n, part in zip(
+                wanted, _parts(calls, grad, attribute, given[1:], wanted), strict=True
+            ):
+                accumulate(totals, parents[n], part)
         else:
             grads, seeded = (grad,), ()
             if number in seeds:

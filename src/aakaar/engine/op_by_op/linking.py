@@ -7,18 +7,20 @@ A value takes a place at its last use, and gives it back where it is made.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 
 import numpy as np
 
 from aakaar.compiler import settings
 from aakaar.compiler.backends import backend_for
 from aakaar.engine.binding import Binding
-from aakaar.engine.op_by_op.calls import Calls, Numbers
+from aakaar.engine.op_by_op.calls import Calls, Numbers, Table
 from aakaar.engine.op_by_op.graphs import add_trace
 from aakaar.engine.op_by_op.subroutines import Subroutine, Subroutines
 from aakaar.engine.retention import Retention
 from aakaar.engine.trace import Trace
 from aakaar.ir import ops
+from aakaar.ir.arrays import Array
 from aakaar.ir.plan import Output
 from aakaar.rules.convolution import Convolution
 from aakaar.runtime.bound import Signature
@@ -77,7 +79,8 @@ class _Placement:
         self._calls, self._donated = calls, donated
         self._first_output, self._arena = len(inputs), len(inputs) + len(outputs)
         self._slots = dict(zip([*inputs, *outputs], range(self._arena), strict=True))
-        self._slots |= {number: slot for slot, number in enumerate(scalars, self._arena + 1)}
+        others = [*(table.number for table in calls.tables), *scalars]
+        self._slots |= {number: slot for slot, number in enumerate(others, self._arena + 1)}
         self._offsets = dict.fromkeys(outputs, 0)  # of the values that a later call reads
         self._arena_bytes = 0
         self.reused: dict[int, int] = {}  # the input whose memory an output's slot has
@@ -150,4 +153,19 @@ class _Placement:
             self._arena_bytes,
             outputs,
             signature,
+            [_filler(table, places, self._calls.device) for table in self._calls.tables],
         )
+
+
+def _filler(table: Table, places: Array, device: int) -> Callable[[Array], object]:
+    """What makes a table's buffer for one run, given the address in each slot."""
+    slots, offsets = places[np.array(table.values)].T
+    columns = slice(1, 1 + len(table.values))
+    table.words[:, columns] += offsets
+
+    def filled(addresses: Array) -> object:
+        words = table.words.copy()
+        words[:, columns] += addresses[slots]
+        return backend_for(device).store(words)
+
+    return filled

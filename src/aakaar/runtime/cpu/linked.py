@@ -28,6 +28,7 @@ class LinkedExecutable(LinkedPlan):
         self._scratch_bytes = max(x.arena_bytes for x in callees.values())
         self._is_shared = any(x.is_shared for x in callees.values())
         words = CONTEXT_SLOTS + signature.input_count + len(linkage.outputs) + 1
+        words += len(linkage.tables)
         scalars = "".join(["d" if is_float else "q" for is_float in signature.scalar_is_float])
         room = max(x.room_words for x in callees.values())
         self._room_slot = words + len(scalars)
@@ -45,7 +46,8 @@ class LinkedExecutable(LinkedPlan):
         for output in buffers[self.linkage.signature.input_count :]:
             output.prepared = None
         arena = Buffer(self.arena_capacity)
-        words = (self._room_slot, *[x.address for x in buffers], arena.address, *scalars)
+        addresses, _tables = self.addresses_of([*buffers, arena])
+        words = (self._room_slot, *addresses, *scalars)
         try:
             failure = runner(self._team).run(
                 self._steps, self.pack_frame, words, self._scratch_bytes, self._is_shared, outcome
