@@ -14,10 +14,11 @@ import torch
 import aakaar
 import machine
 from aakaar.bench.table import format_ratio, format_seconds, format_table
+from aakaar.engine.plans import forget_plans
 from every_op import calls
 from every_op.trials import Trials
 
-COLUMNS = ("small", "together", "large", "backward", "changing")
+COLUMNS = ("small", "together", "large", "backward", "changing", "grown")
 FLOOR = 0.5  # of PyTorch's speed
 
 
@@ -37,6 +38,7 @@ def measure(row, columns, trials):
     """Each column's figure, or else what went wrong."""
     figures = {}
     for column in columns:
+        forget_plans()  # or a plan for any size, made for another cell, might serve this one
         try:
             figures[column] = getattr(trials, column)(row)
         except Exception as error:  # one row's failure must not lose the others' figures

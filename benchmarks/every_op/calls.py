@@ -174,7 +174,7 @@ RANDOM = [
 PRODUCTS = _rows("""
     x @ tall; x.mm(tall); x.t().matmul(state); state.addmm(x, tall); x.mv(v); u @ x; u.addmv(x, v)
     flat.dot(flat); x[:128].inner(y); u.outer(v); points @ w(3, 3); points.t() @ points2
-    cube.bmm(cube.mT); cube[..., :20].baddbmm(cube, cube.mT); query @ key.mT; cube.mT @ cube
+    cube.bmm(cube.mT); w(20, 20).baddbmm(cube, cube.mT); query @ key.mT; cube.mT @ cube
     flat[: R * C // 16 * 16].view(-1, 4, 4) @ flat[: R * C // 16 * 16].view(-1, 4, 4)
     t.tensordot(image, w(32, 24), ([1], [0])); t.einsum("bhid,bhjd->bhij", query, key)
     t.einsum("ij,ij->i", x, y); t.einsum("bchw,bdhw->bcd", image, image2)
@@ -241,6 +241,48 @@ LAYERS = [
     """),
 ]
 
+# Common ops on uncommon shapes and strides.
+SHAPES = _rows("""
+    x.t().softmax(1); F.layer_norm(x.t(), (R,)); x.t().exp() + y.t(); x.t() + x.t().contiguous()
+    x[:, ::2] + y[:, ::2]; points[:, 0] * points[:, 1]; points[:, :2].contiguous(); x.t().argmax(1)
+    F.layer_norm(image.permute(0, 2, 3, 1), (32,)); F.layer_norm(signal.mT, (32,))
+    F.layer_norm(flat[: R * C // 8 * 8].view(-1, 8), (8,)); (image * image2).sum(1)
+    (image.permute(0, 2, 3, 1) * w(32)).sum(3); F.linear(image.permute(0, 2, 3, 1), w(32, 32))
+    F.linear(signal.mT, w(4, 32)); (points[:R, None] - points2[: C // 4]).norm(dim=2)
+    (state[:, None, :16] * state[: C // 16, :16]).tanh().sum(2); points.t().contiguous().softmax(0)
+    points.t().var(1); points.mean(0, True) - points; F.normalize(points); points.log_softmax(1)
+    F.batch_norm(points, None, None, training=True); F.batch_norm(signal, None, None, training=True)
+    F.batch_norm(photo, None, None, training=True); F.group_norm(image, 1); photo.std((0, 2, 3))
+    pixels.float().mean(3); pixels.sum((1, 2)); pixels.flip(2); pixels[:, ::2, ::2].clone()
+    pixels[..., [2, 1, 0]]; photo[:, [2, 1, 0]]; photo.transpose(2, 3).contiguous()
+    volume.permute(0, 4, 3, 2, 1).contiguous(); volume.sum((2, 4)); cube.cumsum(1); cube.mean(1)
+    flat.softmax(0); flat.argmax(); flat.logsumexp(0); F.layer_norm(flat, (R * C,)); flat.flip(0)
+    flat[:: R // 4].clone(); flat.unfold(0, 16, 4).amax(1); flat[: R * 100].unfold(0, 100, 1).std(1)
+    flat[: R * C // 9 * 9].view(-1, 3, 3) @ points[: R * C // 9, :, None]
+    flat[: R * C // 64 * 64].view(-1, 8, 8).bmm(flat[: R * C // 64 * 64].view(-1, 8, 8).mT)
+    state[:, None] @ state[..., None]; state[..., :32, None] * state[:, None, :32]; x[:2] @ y.t()
+    x[:, :2] @ y[:2]; x[:8] @ tall; x.t()[:8] @ x[:, :8]; F.linear(xbf[:1], ybf); xbf.mv(ybf[0])
+    t.einsum("bi,ij,bj->b", state, w(128, 128), state); t.einsum("bii->b", cube[..., :6, :6])
+    t.einsum("bhid,ijd->bhij", query, cube[: 2 * S, :, :48].expand(2 * S, 20, 48))
+    F.scaled_dot_product_attention(query[..., :1, :], key, value)
+    F.scaled_dot_product_attention(query[..., :8], key[..., :8], value[..., :8])
+    F.scaled_dot_product_attention(*[image.view(-1, 4, S, S)[..., :6, :16]] * 3)
+    F.conv2d(image[:1, :, :4, :4].repeat(1, 8, 1, 1), w(256, 256, 3, 3), padding=1)
+    F.conv2d(image, w(32, 32, 3, 3), dilation=8); F.conv2d(image, w(16, 32, 7, 1))
+    F.conv2d(image, w(32, 1, 7, 7), groups=32); F.conv2d(image, w(1, 32, 3, 3))
+    F.conv2d(photo[:, :2], w(1, 2, 7, 7), padding=3); F.conv2d(photo, w(3, 3, 3, 3))
+    F.conv2d(photo[:, :1], w(8, 1, 5, 5)); F.conv2d(tokens[:, None], w(100, 1, 4, 128))
+    F.conv1d(tokens.mT, w(128, 128, 5)); F.conv1d(flat[None, None], w(256, 1, 256), stride=128)
+    F.conv_transpose2d(image, w(32, 1, 4, 4), stride=2, groups=32)
+    F.conv_transpose2d(image, w(32, 1, 4, 4), stride=2); F.max_pool2d(photo, 15, 1, 7)
+    F.avg_pool2d(photo, 11, 1)
+    F.max_pool2d(image.permute(0, 2, 3, 1).contiguous().movedim(3, 1), 2)
+    F.embedding(words % 2, w(2, 256)); F.embedding(words[:1], w(50000, 64)); x[rows][:, columns]
+    x[rows[:, None], columns]; image[:, :, rows[:S] % S]; cube[rows[: R // 4] % 4, :, 1]
+    points.gather(1, nodes[:, None] % 3); t.where(a, 1.0, 0.0); t.where(i > 9, i, j); (i == j).sum()
+    (a & b).float().mean(); (x > 0).all(1); (i8 // 3).long(); (i32 << 3) ^ j32; i.float().sqrt()
+""")
+
 # An argument follows the size, and so changes with it.
 ARGUMENTS = _rows("""
     F.max_pool1d(signal, S * 32); F.avg_pool2d(image, S); F.avg_pool1d(signal, S)
@@ -270,6 +312,7 @@ GROUPS = {
     "convolutions": CONVOLUTIONS,
     "resizing": RESIZING,
     "layers": LAYERS,
+    "shapes": SHAPES,
     "arguments": ARGUMENTS,
 }
 ROWS = [row for rows in GROUPS.values() for row in rows]

@@ -17,6 +17,7 @@ class Size(NamedTuple):
 
 
 SMALL = Size(20, 24, 2, 8)
+ALSO_SMALL = Size(28, 36, 3, 10)
 LARGE = Size(1000, 1024, 8, 64)
 # No two extents are ever equal, and none returns.
 CHANGING = [Size(700 + 26 * n, 1020 - 18 * n, 5 + n, 64 - 3 * n) for n in range(9)]

@@ -124,6 +124,11 @@ class Trials(NamedTuple):
     def large(self, row):
         return self._steady(row, [call.forward for [call] in _in_both(row, [operands.LARGE])])
 
+    def grown(self, row):
+        for call in _in_both(row, [operands.SMALL, operands.ALSO_SMALL])[1]:
+            call.forward()
+        return self.large(row)
+
     def backward(self, row):
         if calls.ops_in(row) & calls.NO_GRADIENT:
             return None

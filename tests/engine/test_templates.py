@@ -41,3 +41,11 @@ def test_a_reshape_relates_the_sizes_that_it_merges(first, second, expected):
 
 def test_zero_and_one_are_structure_and_not_sizes():
     assert structure_of((0, 1, 5)) == structure_of((0, 1, 9)) != structure_of((0, 2, 9))
+
+
+def test_a_large_tensor_of_short_rows_keeps_their_width_out_of_the_symbols():
+    any_width = Template([((50, 60),), ((70, 80),)])
+    assert any_width.match(((100, 3),)) and any_width.match(((100_000, 5),))
+    assert any_width.match(((100_000, 3),)) is None
+    assert structure_of((100_000, 3)) == structure_of((50_000, 3)) != structure_of((100_000, 2))
+    assert Template([((50_000, 3),), ((70_000, 3),)]).match(((100_000, 3),))

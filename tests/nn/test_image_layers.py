@@ -116,6 +116,7 @@ def test_misuse_is_refused(call, error, words):
         "x.unfold(2, 2, 2).unfold(-2, 3, 1)",
         "torch.cdist(x, x[0, 0, :3] * 2)",
         "torch.cdist(x[0, 0], x[0, 0], p=1)",
+        "torch.cdist(x[0, 0].repeat(9, 9), x[0].repeat(1, 1, 9) + 0.5)",
     ],
 )
 def test_a_function_matches_pytorch(torch, expression):

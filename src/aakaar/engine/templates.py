@@ -8,7 +8,8 @@ their product. Any other is a symbol of its own, such as a cache's length and th
 image's width before and after a stride: no plan needs those relations, so none can be refuted.
 
 A template is a guess, and is checked against every size of each graph that would use it. Sizes of
-0 and 1 change what an op means, so they belong to the structure and never become symbols.
+0 and 1 change what an op means, so they belong to the structure and never become symbols. Nor do
+the short rows of a large tensor of points or pixels, whose loops a symbol would slow severalfold.
 """
 
 from __future__ import annotations
@@ -26,10 +27,17 @@ from aakaar.ir.sizes import Shape
 Shapes = tuple[tuple[int, ...], ...]  # of each node of a graph
 Series = tuple[int, ...]  # one size, in each run
 
+NARROW, WORTH_A_PLAN = 4, 1 << 15  # elements in a row, and in all
+
 
 @functools.lru_cache(maxsize=4096)
 def structure_of(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple([min(extent, 2) for extent in shape])
+    structure = tuple([min(extent, 2) for extent in shape])
+    return (*structure, -shape[-1]) if shape and _is_narrow(shape) else structure
+
+
+def _is_narrow(shape: tuple[int, ...]) -> bool:
+    return shape[-1] <= NARROW and math.prod(shape) >= WORTH_A_PLAN
 
 
 class Template:
@@ -58,6 +66,7 @@ class Template:
         self._kinds = [kinds[axes] for axes in nodes]
         self._distinct = [tuple(map(meaning, axes)) for axes in kinds]
         self._varying = [kind for shape, kind in kinds.items() if any(map(_varies, shape))]
+        self._of_any_width = [nodes.index(axes) for axes in kinds if axes and _varies(axes[-1])]
 
     @property
     def shapes(self) -> list[Shape]:
@@ -73,7 +82,10 @@ class Template:
         expected = self._distinct.copy()
         for kind in self._varying:
             expected[kind] = tuple([ix.evaluate(extent, values) for extent in expected[kind]])
-        return values if tuple(map(expected.__getitem__, self._kinds)) == shapes else None
+        fits = tuple(map(expected.__getitem__, self._kinds)) == shapes
+        return (
+            values if fits and not any(_is_narrow(shapes[n]) for n in self._of_any_width) else None
+        )
 
 
 def _varies(series: Series) -> bool:

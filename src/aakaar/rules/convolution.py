@@ -14,7 +14,7 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from aakaar.ir import build
+from aakaar.ir import build, ops
 from aakaar.ir.build import cast, extent, permute, reshape
 from aakaar.ir.dtypes import bool_
 from aakaar.ir.graph import Node
@@ -186,15 +186,50 @@ def _taps_first(weight: Node) -> Node:
     return permute(reshape(weight, (channels, *taps)), (*range(1, len(taps) + 1), 0))
 
 
-def _finished(node: Node, result: Node, bias: Node | None) -> Node:
+def _multiplier(how: Convolution, weight: Node, outputs: Index) -> int:
+    """How many filters each channel has to itself, if it is best taken as that many channels."""
+    (filters, *rest), groups = weight.shape, how.groups
+    if not depthwise.suits(how.target, (groups, *rest), groups) or at_most(filters, groups):
+        return 1
+    return 1 if direct.suits(how.target, weight, groups, outputs) else fixed(filters) // groups
+
+
+def _as_depthwise(node: Node, multiplier: int, x: Node, other: Node, *bias: Node) -> Node:
+    """The same op with a group for each filter, and so a copy of a channel for each of its own."""
+    how = node.attribute._replace(groups=node.attribute.groups * multiplier)
+    if node.op is not CONVOLVE_TRANSPOSED:
+        *pixels, channels = (image := channels_last(x)).shape
+        copies = build.expand(reshape(image, (*image.shape, 1)), (*image.shape, multiplier))
+        x = channels_first(reshape(copies, (*pixels, channels * multiplier)))
+        return Node(node.op, node.dtype, node.shape, (x, other, *bias), how)
+    shape = build.replace_axis(node.shape, 1, x.shape[1])
+    each = channels_last(Node(node.op, x.dtype, shape, (x, other), how))
+    total = reduce(SUM, _by_group(each, each.rank - 1, node.shape[1]), [each.rank])
+    return _finished(node, reshape(total, total.shape[:-1]), *bias)
+
+
+def _mixes_planes(x: Node, how: Convolution, weight: Node) -> bool:
+    """Whether it makes a few channels from planes, which then need not be transposed."""
+    keeps_places = set(how.stride) == {1} and not any(map(any, how.padding))
+    is_planar = keeps_places and x.op is not ops.PERMUTE and _is_pointwise(how, weight)
+    return is_planar and at_most(weight.shape[0], FEW_CHANNELS)
+
+
+def _finished(node: Node, result: Node, bias: Node | None = None) -> Node:
     return channels_first(cast(result if bias is None else result + bias, node.dtype))
 
 
 @expansion(CONVOLVE)
 def _convolve(node: Node, x: Node, weight: Node, bias: Node | None = None) -> Node:
     how, image, places = node.attribute, channels_last(x), node.shape[2:]
+    if (multiplier := _multiplier(how, weight, node.shape[1])) > 1:
+        return _as_depthwise(node, multiplier, *node.operands)
     if depthwise.suits(how.target, weight.shape, how.groups):
         result = depthwise.correlate(image, _taps_first(weight), _slidings(how), places)
+    elif _mixes_planes(x, how, weight):
+        planes = reshape(x, (*x.shape[:2], product(places)))
+        mixed = matmul(reshape(weight, weight.shape[:2]), planes)
+        result = channels_last(reshape(mixed, node.shape))
     elif _is_pointwise(how, weight):
         matrix = build.transpose(reshape(weight, weight.shape[:2]))
         result = _pointwise(image, matrix, how, places)
@@ -210,6 +245,8 @@ def _convolve(node: Node, x: Node, weight: Node, bias: Node | None = None) -> No
 def _convolve_transposed(node: Node, x: Node, weight: Node, bias: Node | None = None) -> Node:
     """It is a convolution with mirrored filters, on an image whose pixels are a stride apart."""
     how: Convolution = node.attribute
+    if (multiplier := _multiplier(how, weight, node.shape[1])) > 1:
+        return _as_depthwise(node, multiplier, *node.operands)
     image, outputs, lengths = channels_last(x), node.shape[1], node.shape[2:]
     taps, mirrored = [*map(fixed, weight.shape[2:])], weight
     slidings = list(map(Sliding.transposed, _slidings(how), taps))
@@ -268,6 +305,8 @@ def _over_places(left: Node, right: Node, how: Convolution, batch: Index, places
 def _convolution_weight(node: Node, x: Node, grad: Node) -> Node:
     how, (_, inputs, *taps), places = node.attribute, node.shape, grad.shape[2:]
     batch, groups, count = x.shape[0], how.groups, len(places)
+    if (multiplier := _multiplier(how, node, node.shape[0])) > 1:
+        return _as_depthwise(node, multiplier, x, grad)
     first, x, grad = x, channels_last(x), channels_last(grad)
     if depthwise.suits(how.target, node.shape, groups):
         total = depthwise.filters_gradient(x, grad, _slidings(how), tuple(taps))

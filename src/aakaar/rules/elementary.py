@@ -230,7 +230,9 @@ def _erfinv(node: Node, x: Node) -> Node:
     if x.dtype is float64:
         return _double_erfinv(x)
     wide = cast(x, float64)
-    ratio = _polynomial(sqrt(4 - log(1 - wide * wide)) - 3.25, _ERFINV)
+    v = sqrt(4 - log(1 - wide * wide)) - 3.25
+    even, odd = (_polynomial(v * v, _ERFINV[n::2]) for n in range(2))  # two chains, side by side
+    ratio = fma(v, odd, even)
     return where(_abs(x).equals(1), x * math.inf, cast(wide * ratio, x.dtype))
 
 

@@ -7,6 +7,7 @@ series, except in the tail of erf.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from aakaar.codegen.builder import Builder, constant
 from aakaar.codegen.cpu.target import CpuTarget
@@ -57,7 +58,7 @@ def _reduced_expm1(b: Builder, x: Value, bias: int) -> tuple[Value, Value]:
     r, n = x, b.sub(rounded, _ROUNDER + bias)
     for part in _LN2_PARTS:
         r = b.fma(n, -part, r)
-    return b.fma(b.mul(r, r), polynomial(b, r, _EXP), r), low_bits_to(b, rounded, _FRACTION_BITS)
+    return b.fma(b.mul(r, r), _polynomial(b, r, _EXP), r), low_bits_to(b, rounded, _FRACTION_BITS)
 
 
 def _exp(b: Builder, x: Value) -> Value:
@@ -82,7 +83,7 @@ def _log(b: Builder, x: Value) -> Value:
     bias = b.select(is_subnormal, constant(_ROUNDER + _BIAS + 64, float64), _ROUNDER + _BIAS)
     e, s = b.sub(rounded, bias), b.apply(ops.DIV, f, b.add(f, 2.0))
     square = b.mul(s, s)
-    tail = b.fma(square, polynomial(b, square, _ATANH), b.apply(ops.NEG, f))
+    tail = b.fma(square, _polynomial(b, square, _ATANH), b.apply(ops.NEG, f))
     result = b.fma(e, _LN2_PARTS[0], b.add(f, b.fma(s, tail, b.mul(e, _LN2_PARTS[1]))))
     result = b.select(b.less(x, math.inf), b.select(b.equal(x, 0.0), -math.inf, result), x)
     return b.select(b.less(x, 0.0), math.nan, result)
@@ -101,10 +102,10 @@ def _erf(b: Builder, x: Value) -> Value:
     """From 1 on, erf(x) = 1 - exp(-x**2) q(t), where t = (x - 3) / (x + 3)."""
     size = b.apply(ops.MINIMUM, 6.0, b.apply(ops.ABS, x))
     square, t = b.mul(size, size), b.apply(ops.DIV, b.sub(size, 3.0), b.add(size, 3.0))
-    near = b.fma(size, polynomial(b, square, [_ERF[0] - 1, *_ERF[1:]]), size)
+    near = b.fma(size, _polynomial(b, square, [_ERF[0] - 1, *_ERF[1:]]), size)
     growth, exponent = _reduced_expm1(b, b.apply(ops.NEG, square), _BIAS)
     power = b.bitcast(exponent, float64)
-    far = b.sub(1.0, b.mul(b.fma(power, growth, power), polynomial(b, t, _SCALED_ERFC)))
+    far = b.sub(1.0, b.mul(b.fma(power, growth, power), _polynomial(b, t, _SCALED_ERFC)))
     return _flip(b, b.select(b.less(size, 1.0), near, far), b.bitcast(x, int64))
 
 
@@ -116,12 +117,18 @@ def _sine(b: Builder, op: Op, x: Value) -> Value:
     for part in _HALF_PI_PARTS:
         r = b.fma(b.sub(quadrant, rounder), -part, r)
     square = b.mul(r, r)
-    sine = b.fma(b.mul(r, square), polynomial(b, square, _SIN), r)
-    cosine = b.fma(square, polynomial(b, square, _COS), 1.0)
+    sine = b.fma(b.mul(r, square), _polynomial(b, square, _SIN), r)
+    cosine = b.fma(square, _polynomial(b, square, _COS), 1.0)
     result = b.select(b.less(low_bits_to(b, quadrant, 63), 0), cosine, sine)
     result = _flip(b, result, low_bits_to(b, quadrant, 62))
     result = _flip(b, result, b.bitcast(x, int64)) if op is ops.SIN else result
     return libm_beyond(b, _REDUCIBLE, op.label, x, result)
+
+
+def _polynomial(b: Builder, x: Value, coefficients: Sequence[float]) -> Value:
+    """The terms after the first make two chains, since one would keep the multipliers waiting."""
+    odd, even = (polynomial(b, b.mul(x, x), coefficients[n::2]) for n in (1, 2))
+    return b.fma(b.fma(even, x, odd), x, coefficients[0])
 
 
 def _flip(b: Builder, x: Value, bits: Value) -> Value:

@@ -20,6 +20,8 @@ __all__ = [
     "std_mean",
 ]  # fmt: skip
 
+_FEW = 25  # rows, or elements in each, whose distances are as quickly found one by one
+
 
 class Range(NamedTuple):
     min: Tensor
@@ -123,12 +125,33 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     return norm(input - other, p)
 
 
-def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
-    """The distance from each row of `x1` to each row of `x2`."""
+def cdist(
+    x1: Tensor,
+    x2: Tensor,
+    p: float = 2.0,
+    compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
+) -> Tensor:
+    """The distance from each row of `x1` to each row of `x2`.
+
+    As in PyTorch, Euclidean distances between many long rows come from a matrix product, in which
+    small ones lose digits, unless `compute_mode` is "donot_use_mm_for_euclid_dist".
+    """
     left, right = (arguments.floating("cdist", x).shape for x in (x1, x2))
     if len(left) < 2 or len(right) < 2 or left[-1] != right[-1] or p < 0:
         raise RuntimeError(f"cdist: no {p}-distance between the rows of {left} and {right}")
-    return norms.vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
+    multiplies = {
+        "use_mm_for_euclid_dist_if_necessary": min(left[-1], max(left[-2], right[-2])) > _FEW,
+        "use_mm_for_euclid_dist": True,
+        "donot_use_mm_for_euclid_dist": False,
+    }
+    if compute_mode not in multiplies:
+        raise ValueError(f"cdist: compute_mode must be in {[*multiplies]}, not {compute_mode!r}")
+    if p != 2 or not multiplies[compute_mode]:
+        return norms.vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
+    dtype, (a, b) = widened("cdist", x1, x2)
+    squares = a.square().sum(-1, True) + b.square().sum(-1, True).mT - 2 * (a @ b.mT)
+    is_zero = squares <= 0  # where the gradient is zero too
+    return squares.masked_fill(is_zero, 1).sqrt().masked_fill(is_zero, 0).to(dtype)
 
 
 class Methods:
