@@ -94,14 +94,17 @@ def test_new_lengths_and_batches_build_no_plan():
 
 
 @pytest.mark.parametrize("is_read_first", [False, True])
-def test_training_takes_one_loop_each_way_with_one_product_in_each(is_read_first):
-    model = nn.LSTM(4, 8)
-    loss = model(given(5, 3, 4))[0].sum()
-    if is_read_first:
-        loss.item()
+@pytest.mark.parametrize("decorator", [lambda function: function, aakaar.jit])
+def test_training_takes_one_loop_each_way_with_one_product_in_each(decorator, is_read_first):
+    model, x = nn.LSTM(4, 8), given(5, 3, 4)
+    forward = decorator(lambda x: model(x)[0].sum())
+    for _ in range(3):
+        loss = forward(x)
+        if is_read_first:
+            loss.item()
     loss.backward()
     report = aakaar.explain(loss, *(x.grad for x in model.parameters()))
-    turns = [x.turns for x in report.kernels if "matmul" in x.ops]
+    turns = [x.turns for x in report.kernels if "contract" in x.name]
     assert turns.count(5) == 2 - is_read_first
 
 
@@ -120,3 +123,18 @@ def test_jit_gives_the_plain_gradients():
     jitted, x = aakaar.jit(plain), given(5, 3, 4)
     for _ in range(3):
         np.testing.assert_array_equal(gradient(jitted), gradient(plain))
+
+
+def test_jit_replays_a_decoder_whose_tokens_are_checked():
+    embedding, model = nn.Embedding(4, 3), nn.GRU(3, 4)
+
+    @aakaar.no_grad()
+    def decode(token, state=None):
+        for _ in range(3):
+            scores, state = model(embedding(token), state)
+            token = scores.argmax(-1)
+        return state
+
+    jitted = aakaar.jit(decode)
+    for token in (aakaar.tensor([n]) for n in range(3)):
+        np.testing.assert_array_equal(read(jitted(token)), read(decode(token)))

@@ -46,7 +46,7 @@ def programs():
     yield from (x.roll(1, 0), F.pad(x, (1, 1), "reflect"), aakaar.arange(1, 3))
     yield from (x @ y, F.linear(x, y), F.cross_entropy(x, labels))
     yield from (F.layer_norm(x, (12,)), F.layer_norm(x, (12,), y[0], y[1]), F.rms_norm(x, (12,)))
-    yield from (nn.GRUCell(12, 2)(x), nn.GRU(12, 2)(x)[0])
+    yield from (nn.GRUCell(12, 2)(x), nn.LSTMCell(12, 2)(x)[0], nn.GRU(12, 2)(x)[0])
     target = x.clone()
     target[1:] = 0
     yield target

@@ -6,15 +6,11 @@ from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 
 from aakaar.engine.pending import Pending
-from aakaar.ir import ops
 from aakaar.ir.ops import Op
-from aakaar.rules.launches import LAUNCH
-from aakaar.rules.loops import LOOP
-from aakaar.rules.recurrent import RECUR
+from aakaar.ir.primitives import result_types
 from aakaar.runtime.references import LISTED_ONLY, raw_counts
 
 _END = -1  # closes a node's operands in the list of edges
-_SHARING = frozenset({ops.BACKWARD, LAUNCH, LOOP, RECUR})  # whose results share their work
 
 
 def _walk(roots: Iterable[Pending]) -> tuple[list[Pending], int, tuple[int, ...]]:
@@ -30,8 +26,8 @@ def _walk(roots: Iterable[Pending]) -> tuple[list[Pending], int, tuple[int, ...]
                 count += 1
             edges.append(number)
         edges.append(_END)
-        if node.op in _SHARING:
-            for reference in node.results:
+        if node.op in result_types:  # its results, if it has several, share their work
+            for reference in getattr(node, "results", ()):
                 result = reference()
                 if result is not None and result not in numbers and result.buffer is None:
                     numbers[result] = count

@@ -24,7 +24,7 @@ from aakaar.nn.module import Module
 from aakaar.nn.parameter import blank
 from aakaar.nn.utils.packing import Packing
 from aakaar.nn.utils.rnn import PackedSequence
-from aakaar.rules.recurrent import CELLS, RECUR, STEP, Part, Recurrent, recur_shapes
+from aakaar.rules.recurrent import CELLS, LSTM_STEP, RECUR, STEP, Recurrent, recur_shapes
 
 State = tuple[Tensor, ...]
 """The hidden values, and for an LSTM the cell's."""
@@ -139,11 +139,13 @@ class _Cell(_Recurrent):
         projected = linear(input, self.weight_ih, getattr(self, "bias_ih", None))
         fed_back = linear(state[0], self.weight_hh, getattr(self, "bias_hh", None))
         last, operands = state[-1], (projected, fed_back, state[-1])
-        dtype = check_types(type(self).__name__, *operands)
-        parts = (Part(self._cell, number) for number in range(len(state)))
-        return self._delivered(
-            tuple([record(STEP, dtype, last._shape, operands, x) for x in parts])
-        )
+        dtype, shape = check_types(type(self).__name__, *operands), last._shape
+        gates = CELLS[self._cell].gates * self.hidden_size
+        if not projected._shape[-1] == fed_back._shape[-1] == gates:
+            raise RuntimeError(f"{type(self).__name__}: the weights must have {gates} rows")
+        if self._has_cell:
+            return tuple(record_several(LSTM_STEP, [(dtype, shape)] * 2, operands, None, shown=2))
+        return record(STEP, dtype, shape, operands, self._cell)
 
 
 class RNNCell(_Plain, _Cell):

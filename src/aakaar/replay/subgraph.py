@@ -126,12 +126,15 @@ class Lineage:
                 self._entries.append(((like, history.source_device), [order[history.source]]))
             else:
                 parents = [order[parent] for parent in history.parents]
-                self._entries.append((numbers[history.values[0]], parents))
+                values = [numbers[x] for x in (history.values[0], *history.kept_results)]
+                self._entries.append((values, parents))
 
     def copy(self, given: list[Any], nodes: list[Pending]) -> list[History]:
         for what, parents in self._entries:
-            if type(what) is int:
-                given.append(History(nodes[what], tuple([given[n] for n in parents])))
+            if type(what) is list:
+                given.append(History(nodes[what[0]], tuple([given[n] for n in parents])))
+                for n in what[1:]:
+                    given[-1].values += (nodes[n],)
             else:
                 given.append(TransferBackward(what[0], given[parents[0]], what[1]))
         return given

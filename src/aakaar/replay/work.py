@@ -92,7 +92,7 @@ class Work:
         part = abstract(checks, lambda x: x.op is ops.INPUT or x in self._copies)
         copies = Subgraph(part).copy([self._copies.get(x, x) for x in part.inputs])
         for node, copy in zip(part.nodes, copies, strict=True):
-            if node.op not in (ops.BACKWARD, LAUNCH):  # whose copies have only some results
+            if not hasattr(node, "results"):  # or its copy would have only some of them
                 self._copies[node] = copy
         with _at_once(), self._sizes.hidden():
             if not checks_pass([self._copies[check] for check in checks]):
@@ -158,7 +158,7 @@ class Work:
         self, effects: Effects, held: list[Pending], made: list[History]
     ) -> dict[Pending, int]:
         script = self._script
-        saved = [history.values[0] for history in made if history.values]
+        saved = [x for each in made for x in (*each.values[:1], *each.kept_results)]
         part = abstract([*held, *saved], self.is_input)
         numbers = {node: n for n, node in enumerate(part.nodes)}
         all_pinned([x.error for x in part.checks if x not in self._needed])  # a copy may raise them

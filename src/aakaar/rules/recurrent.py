@@ -38,11 +38,6 @@ class Cell(NamedTuple):
     saved: tuple[int, ...]  # the width of each, in gates
 
 
-class Part(NamedTuple):
-    cell: str
-    number: int  # among the parts of the state
-
-
 class Recurrent(NamedTuple):
     cell: str
     number: int  # of this pass among a network's layers and directions, and so its row of the state
@@ -53,7 +48,8 @@ class Recurrent(NamedTuple):
 
 
 GATES = Op("gates", Kind.COMPOSITE, int)  # x, a gate's like. So many equal parts of the last axis
-STEP = Op("step", Kind.COMPOSITE, Part, domain=FLOATS)  # projected, fed_back, the state's last part
+STEP = Op("step", Kind.COMPOSITE, str, domain=FLOATS)  # projected, fed_back, hidden. Names its cell
+LSTM_STEP = Op("lstm_step", Kind.COMPOSITE, domain=FLOATS)  # projected, fed_back, cell
 # x, weight, [bias], *state, [is running], weight, [bias], [projection]. Its results are the state
 # with its own row replaced and then, for each step, the hidden values, the state before, and what
 # the step saves
@@ -126,19 +122,28 @@ CELLS = {
 }
 
 
-@shape_rule(STEP)
-def _step_shape(node: Node, projected: Node, fed_back: Node, state: Node) -> Shape:
+@shape_rule(STEP, LSTM_STEP)
+def _step_shape(node: Node, projected: Node, fed_back: Node, state: Node) -> Shape | None:
     require_alike(projected, fed_back, state)
     *leading, width = sizes_of(state)
-    gates = (*leading, CELLS[node.attribute.cell].gates * width)
+    gates = (*leading, CELLS[node.attribute or "lstm"].gates * width)
     require(sizes_of(projected) == sizes_of(fed_back) == gates, f"the products must be {gates}")
-    return state.shape
+    return state.shape if node.op is STEP else None
 
 
 @expansion(STEP)
 def _step(node: Node, *operands: Node) -> Node:
-    how: Part = node.attribute
-    return CELLS[how.cell].step(*operands).state[how.number]
+    return CELLS[node.attribute].step(*operands).state[0]
+
+
+@result_types(LSTM_STEP)
+def _hidden_and_cell(node: Node) -> list[TensorType]:
+    return [node.operands[-1].type] * 2
+
+
+@expansion(LSTM_STEP)
+def _lstm_step(node: Node, *operands: Node) -> Node:
+    return build.tuple_of(_lstm(*operands).state)
 
 
 def recur_shapes(cell: Cell, length: Index, state: Sequence[Shape]) -> list[Shape]:

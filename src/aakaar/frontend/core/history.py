@@ -51,6 +51,11 @@ class History:
         return twin
 
     @property
+    def kept_results(self) -> tuple[Pending, ...]:
+        """Of an op with several, whose own node has no value. They follow its operands."""
+        return self.values[1 + len(self.parents) :]
+
+    @property
     def is_freed(self) -> bool:
         return not self.values and self.op is not ops.INPUT
 
