@@ -65,7 +65,7 @@ class Compilation(NamedTuple):
 
 def _compile(function: Function, target: Target, options: Options, is_turn: bool) -> Compilation:
     for_target = partial(prepare_products, target=target, deterministic=options.deterministic)
-    passes = [*expansions(target), partial(hoist_invariants, target=target), for_target]
+    passes: list[Pass] = [*expansions(target), partial(hoist_invariants, target=target), for_target]
     function = run_passes(function, [*passes, *OPTIMIZATIONS], options)
     groups = fuse(function, target.fusion_limits, options.fuse, prepared_once(function))
     groups, prepacking = prepack_first(function, groups)

@@ -40,6 +40,15 @@ def _only_moves(x: Node) -> bool:
     return x.op in (ops.RESHAPE, ops.PERMUTE) or (x.op is ops.COPY and x.attribute is None)
 
 
+def _added(total: Node, x: Node) -> Node:
+    """The gradient of a gather is a scatter into zeros, which would cost the whole table a turn."""
+    if x.op is ops.UPDATE and x.attribute and x.dtype is total.dtype:
+        base, *rest = x.operands
+        if base.op is ops.CONSTANT and base.attribute == 0:
+            return x.with_operands([total, *rest])
+    return total + build.widen(x)
+
+
 class _Gathered:
     """What the backward loop must gather of its turns' values, to make results from afterwards."""
 
@@ -116,7 +125,7 @@ def loop_vjp(
     afterwards |= {n: gathered.total(of_turn[n]) for n in summed}
 
     flowing = [n for n in seeds if n < how.carried]
-    sums = [total + build.widen(x) for x, total in gathered.totals.items()]
+    sums = [_added(total, x) for x, total in gathered.totals.items()]
     made = [*(of_turn[n] for n in flowing), *sums, *gathered.stacks]
     carried = {blanks[n]: seeds[n] for n in flowing}
     carried |= {total: build.zeros_like(total) for total in gathered.totals.values()}

@@ -8,7 +8,7 @@ holds no sizes, and the batch may be a symbol too.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from aakaar.ir import build, ops
 from aakaar.ir.build import extent, like, reshape, where
@@ -22,6 +22,8 @@ from aakaar.rules.activations import RELU, SIGMOID
 from aakaar.rules.loops import LOOP, scan
 from aakaar.rules.products import LINEAR, matmul
 from aakaar.rules.registry import Gradients, derivative, expansion
+
+Extent = TypeVar("Extent", int, Index)
 
 
 class Step(NamedTuple):
@@ -146,7 +148,9 @@ def _lstm_step(node: Node, *operands: Node) -> Node:
     return build.tuple_of(_lstm(*operands).state)
 
 
-def recur_shapes(cell: Cell, length: Index, state: Sequence[Shape]) -> list[Shape]:
+def recur_shapes(
+    cell: Cell, length: Extent, state: Sequence[tuple[Extent, ...]]
+) -> list[tuple[Extent, ...]]:
     """Of the results, given those of the state's parts."""
     stacks = [(length, *part[1:]) for part in state]
     *leading, width = stacks[-1]
@@ -247,7 +251,8 @@ def _recur_vjp(grads: Gradients, outs: Sequence[Node], how: Recurrent, *nodes: N
     loop, parts = _as_loop(how, given), len(given.state)
     seeds = [*(grad and _own_row(how, grad) for grad in grads[:parts]), *grads[parts:]]
     made = [*(_own_row(how, out) for out in outs[:parts]), *outs[parts:]]
-    found = [*derivative[LOOP](seeds, made, loop.attribute, *loop.operands)]
+    gradients = derivative[LOOP](seeds, made, loop.attribute, *loop.operands)
+    found = [grad or build.zeros_like(x) for grad, x in zip(gradients, loop.operands, strict=True)]
     for n, part in enumerate(given.state):
         found[n] = _with_own_row(how, grads[n] or build.zeros_like(part), found[n])
     grad = build.as_matrix(found.pop(parts))

@@ -23,6 +23,7 @@ from aakaar.ir.function import Function
 from aakaar.ir.graph import Node, TensorType
 from aakaar.ir.ops import Op
 from aakaar.ir.primitives import is_tuple, types_of
+from aakaar.ir.requirements import hints
 from aakaar.passes import autodiff, tangents
 from aakaar.rules.batch import Batch
 from aakaar.rules.loops import has_gradient
@@ -111,8 +112,9 @@ class TracedRule:
         return [(nodes[n], histories[n]) for n in self.results]
 
 
-def _result_types(call: Call) -> Sequence[TensorType]:
-    return types_of(call.on([Node(ops.INPUT, *type) for type in call.inputs]))
+def _result_types(call: Call) -> list[tuple[DType, Dims]]:
+    node = call.on([Node(ops.INPUT, *type) for type in call.inputs])
+    return [(dtype, hints(shape)) for dtype, shape in types_of(node)]
 
 
 def _with_result(call: Call, inputs: Sequence[Node], out: Node) -> tuple[Node, Node]:
