@@ -39,7 +39,7 @@ def test_randperm_is_a_permutation_that_follows_the_seed():
 
 
 def test_a_long_randperm_is_the_same_on_every_device():
-    for length in (1025, 4096, 5003):
+    for length in (1025, 4096, 70_003):
         drawn = read(create(aakaar.randperm, length, generator=aakaar.Generator()))
         assert sorted(drawn) == list(range(length))
         assert (drawn == aakaar.randperm(length, generator=aakaar.Generator()).numpy()).all()

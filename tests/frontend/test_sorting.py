@@ -116,6 +116,11 @@ def test_a_search_meets_nans_as_pytorch_does(torch):
     assert_equal(aakaar.searchsorted(make(lines), make(wanted), right=True), expected.numpy())
 
 
+def test_isin_among_many_finds_no_nan_and_no_absent_infinity():
+    elements, tests = with_ties((9, 30)), np.append(np.arange(-20.0, 20), [NAN] * 50)
+    assert_equal(aakaar.isin(make(elements), make(tests)), np.isin(elements, tests))
+
+
 def test_nonzero_of_many_blocks():
-    flags = np.random.default_rng(0).random(20_003) < np.linspace(-0.5, 1.5, 20_003)
-    assert_equal(make(flags, "bool").nonzero()[:, 0], np.flatnonzero(flags))
+    flags = np.random.default_rng(0).random((83, 241)) < np.linspace(-0.5, 1.5, 83)[:, None]
+    assert_equal(make(flags, "bool").nonzero(), np.argwhere(flags))

@@ -16,6 +16,7 @@ from aakaar.rules.loops import DETACH
 from aakaar.rules.reductions import SQUARED_DEVIATIONS
 from aakaar.rules.registry import expansion
 from aakaar.rules.scans import RECURRENCE
+from aakaar.rules.searching import COUNT_TRUE
 from aakaar.rules.views import STORED
 from support.reference import make
 
@@ -94,6 +95,7 @@ def test_every_op_is_reachable(monkeypatch):
     # Autodiff makes gradients of weights and of attention, and a recurrence, which it then expands.
     # Only expansions sum squared deviations. Only a loop's body detaches.
     # Only passes say how a value is stored.
+    # The flags of `nonzero` are counted at once.
     # An example is gone by the time that vmap returns.
     # A tuple only carries a rule's results within a pass.
     unseen = (
@@ -101,6 +103,7 @@ def test_every_op_is_reachable(monkeypatch):
         CONVOLUTION_WEIGHT,
         ATTENTION_GRADIENTS,
         RECURRENCE,
+        COUNT_TRUE,
         SQUARED_DEVIATIONS,
         DETACH,
         STORED,

@@ -332,9 +332,14 @@ class Points:
             return b.select(mask, b.load(memory, b.index(offset), 1, b.any(mask)), 0)
         if guard is None and varying != {self.lane_name}:
             return self.frame.load_gathered(memory, b.index(offset), mask)
-        if step is None or (step != 1 and mask is not None):
+        if step is None or (step not in (1, -1) and mask is not None):
             return b.load(memory, b.index(offset), lanes, mask)
         first = ix.substitute(offset, {self.lane_name: 0})
+        if step == -1 and mask is not None:  # a masked run is far quicker than a gather
+            mask, backwards = b.splat(mask, lanes), range(lanes)[::-1]
+            mask = b.shuffle(mask, mask, backwards)
+            run = b.load(memory, b.index(first - lanes + 1), lanes, mask)
+            return b.shuffle(run, run, backwards)
         if step == 1:
             return self.frame.load_run(memory, first, lanes, mask)
         return self.frame.load_strided(memory, first, step, lanes)

@@ -12,7 +12,14 @@ from aakaar.ir.dtypes import DType, bool_, float32, int32, int64
 from aakaar.ir.index import Index
 from aakaar.ir.kernel import Call
 from aakaar.ir.loops import Memory, Value
-from aakaar.rules.permutations import HASH_BITS, HASH_SHIFT, MULTIPLIERS, ROUNDS
+from aakaar.rules.permutations import (
+    HASH_BITS,
+    HASH_SHIFT,
+    LONG,
+    MULTIPLIERS,
+    ROUNDS,
+    ROUNDS_IF_LONG,
+)
 from aakaar.rules.radix import RADIX
 
 
@@ -84,6 +91,8 @@ class Feistel:
             b.assign(bits, more)
             b.assign(goes_on, b.less(1, b.apply(ops.SHIFT_RIGHT, length, b.add(more, more))))
         self.bits = b.read(bits)  # of a column's number
+        rounds = b.select(b.less(length, LONG), constant(ROUNDS, int64), ROUNDS_IF_LONG)
+        self.rounds = b.as_index(rounds, ROUNDS_IF_LONG, ROUNDS)
         self.height, self.rest = self._cell(length)
         self.width = b.cast(b.apply(ops.SHIFT_LEFT, 1, self.bits), int32)
 
@@ -106,7 +115,7 @@ class Feistel:
         b = self.b
         first = b.add(b.index(span.start), b.lane_numbers(span.lanes))
         rows, columns = map(b.accumulator, self._cell(first))
-        with b.loop(ROUNDS) as turn:
+        with b.loop(self.rounds) as turn:
             at = (line * ROUNDS + turn) * 2
             across, down = (b.load(self.words, b.index(at + n)) for n in range(2))
             row = b.read(rows)

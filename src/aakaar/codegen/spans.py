@@ -60,6 +60,23 @@ def masked_spans(b: Builder, first: Index, end: Index, lanes: int) -> Iterator[S
         yield Span(first, lanes, None if is_whole else b.less(b.lane_numbers(lanes), left))
 
 
+def batches(b: Builder, count: Index, size: int = 4) -> Iterator[list[Index]]:
+    """Yield inside loops that count to `count`: `size` numbers at a time, and then one at a time.
+
+    For scalar code whose stores go where its loads say. A processor may make each load wait for
+    the addresses of all earlier stores, so a batch should make its loads before any store.
+    """
+    with b.loop(count // size) as step:
+        yield [step * size + n for n in range(size)]
+    if count % size != 0:
+        with b.loop(count % size) as step:
+            yield [count // size * size + step]
+
+
+def lanes_of(b: Builder, value: Value) -> Values:
+    return [b.shuffle(value, value, [lane]) for lane in range(value.lanes)]
+
+
 def filled(b: Builder, value: Value, span: Span, lanes: int, fill: Number) -> Value:
     """`value` as `lanes` lanes, of which those outside the span hold `fill`."""
     value = b.splat(value, span.lanes)
@@ -87,13 +104,13 @@ def extreme_where(b: Builder, op: Op, flags: Value, values: Value) -> Value:
 
 
 def transposed(b: Builder, rows: list[Value]) -> list[Value]:
-    """Transpose a square of vectors by swapping the off-diagonal blocks of each size in turn."""
-    rows, lanes = list(rows), len(rows)
+    """Transpose each square of some vectors, by swapping its off-diagonal blocks of each size."""
+    rows, lanes = list(rows), rows[0].lanes
     size = 1
-    while size < lanes:
+    while size < len(rows):
         upper = [lanes + lane - size if lane & size else lane for lane in range(lanes)]
         lower = [lanes + lane if lane & size else lane + size for lane in range(lanes)]
-        for top in (row for row in range(lanes) if not row & size):
+        for top in (row for row in range(len(rows)) if not row & size):
             pair = rows[top], rows[top + size]
             rows[top], rows[top + size] = b.shuffle(*pair, upper), b.shuffle(*pair, lower)
         size *= 2

@@ -22,8 +22,10 @@ from aakaar.rules.batch import Batch, batching
 from aakaar.rules.registry import expansion
 from aakaar.rules.sorting import ARGSORT, Sorting
 
-LONGEST_SORTED = 1 << 10  # a smaller grid would need more rounds
-ROUNDS = 5
+# Two elements keep their distance only if they share a row in every round. The chance of that falls
+# as a power of the grid's side, so a small grid takes more rounds, and a tiny one is not used.
+LONGEST_SORTED, LONG = 1 << 10, 1 << 16
+ROUNDS, ROUNDS_IF_LONG = 6, 4
 MULTIPLIERS = 0x7FEB352D, 0x2C1B3C6D  # odd, and known to mix well round a shift of 15
 HASH_SHIFT, HASH_BITS = 15, 24  # as many bits as a float32 holds
 
@@ -85,7 +87,8 @@ def _feistel_in_numpy(node: Node, words: Array) -> list[Array]:
     width = 1 << length.bit_length() // 2
     height, rest = divmod(length, width)
     row, column = np.divmod(np.arange(length), width)
-    for across, down in words.view(np.uint32).T.reshape(ROUNDS, 2, -1, 1):
+    rounds = ROUNDS if length < LONG else ROUNDS_IF_LONG
+    for across, down in words.view(np.uint32).T.reshape(ROUNDS, 2, -1, 1)[:rounds]:
         column = _turned(column, row, across, np.where(row < height, width, rest))
         row = _turned(row, column, down, height + (column < rest))
     return [row * width + column]

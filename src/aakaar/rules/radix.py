@@ -21,7 +21,7 @@ from aakaar.ir.build import cast, gather, like, reshape, where
 from aakaar.ir.combiner import by_op
 from aakaar.ir.dtypes import int64, limits
 from aakaar.ir.graph import Node, TensorType, constant, elementwise
-from aakaar.ir.index import ceil_divide
+from aakaar.ir.index import ceil_divide, lesser
 from aakaar.ir.inference import apply
 from aakaar.ir.ops import INTEGERS, Kind, Op
 from aakaar.ir.primitives import Convention, convention, reference, result_types, shape_rule
@@ -104,9 +104,8 @@ def radix_select(keys: Node, rank: Node) -> Node:
     width, blocks = current_order().radix_block, counts.shape[2]
     ties = gather(counts, 1, build.expand(reshape(digit, (lines, 1, 1)), (lines, 1, blocks)))
     block, rank = _locate(reshape(ties, (lines, blocks)), rank)
-    within = elementwise(
-        ops.MINIMUM, block * width + build.iota((width,)), build.extent(length - 1)
-    )
+    within = block * width + build.iota((lesser(length, width),))
+    within = elementwise(ops.MINIMUM, within, build.extent(length - 1))
     return block * width + _locate(gather(keys, 1, within).equals(prefix), rank)[0]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from aakaar.ir import build
 from aakaar.ir.arrays import Array
 from aakaar.ir.build import cast, reshape
+from aakaar.ir.combiner import adding
 from aakaar.ir.dtypes import bool_, int32, int64
 from aakaar.ir.graph import Node, constant
 from aakaar.ir.index import ceil_divide
@@ -15,14 +16,18 @@ from aakaar.ir.primitives import Convention, convention, reference, shape_rule
 from aakaar.ir.requirements import require, require_alike, require_shape
 from aakaar.ir.sizes import Shape, hint
 from aakaar.rules.batch import Batch, batching
+from aakaar.rules.combining import REDUCE, Reduction, combined
 from aakaar.rules.registry import expansion
+from aakaar.rules.scans import CUMSUM
 
 COMPACTED_BLOCK = 1 << 11
 
 # sorted lines, and lines of what to look for in each. With the flag, ties are passed over
 SEARCHSORTED = Op("searchsorted", Kind.COMPOSITE, bool, gives=int64)
 SEARCH = Op("search", Kind.ANCHOR, bool, gives=int64, is_custom_call=True)  # the same, of matrices
-# flags, and how many are true up to the end of each block. The positions of those
+# A vector of flags. How many are true up to the end of each block
+COUNT_TRUE = Op("count_true", Kind.COMPOSITE, gives=int64, shown_as="nonzero")
+# flags, and those counts. The positions of the true ones
 COMPACT = Op("compact", Kind.ANCHOR, gives=int64, is_custom_call=True, shown_as="nonzero")
 
 
@@ -68,6 +73,19 @@ def _search_in_numpy(node: Node, rows: Array, wanted: Array) -> list[Array]:
         is_before = (low < high) & ~(probe > wanted if node.attribute else probe >= wanted)
         low, high = np.where(is_before, middle + 1, low), np.where(is_before, high, middle)
     return [low]
+
+
+@shape_rule(COUNT_TRUE)
+def _counts_shape(node: Node, flags: Node) -> Shape:
+    require_shape("the flags", flags, (flags.size,), bool_)
+    return (ceil_divide(flags.size, COMPACTED_BLOCK),)
+
+
+@expansion(COUNT_TRUE)
+def _count_true(node: Node, flags: Node) -> Node:
+    by_blocks = Reduction(adding(int32), 0, COMPACTED_BLOCK)
+    [counts] = combined(REDUCE, [cast(flags, int32)], by_blocks)
+    return reshape(build.like(CUMSUM, cast(counts, int64), attribute=0), node.shape)
 
 
 @shape_rule(COMPACT)

@@ -6,7 +6,7 @@ result, and the length of a line alone chooses among them:
                     up to the target's longest        longer
     argsort         sort_lines                        radix sort
     its first few   sort_lines, which may filter      sort only the groups with the least minima
-    kth, median     a sort, up to 4,096               radix selection
+    kth, median     a sort, up to 1,024               radix selection
 """
 
 from __future__ import annotations
@@ -32,8 +32,8 @@ from aakaar.rules.reduction_order import current_order
 from aakaar.rules.reductions import AMIN, SUM, reduce
 from aakaar.rules.registry import Gradients, derivative, expansion
 
-FEW = 16  # a line is filtered before it is sorted, if it is this many times as long as the result
-LONGEST_SORTED_TO_SELECT = 1 << 12
+FEW = 8  # a line is filtered before it is sorted, if it is this many times as long as the result
+LONGEST_SORTED_TO_SELECT = 1 << 10
 
 
 class Sorting(NamedTuple):
@@ -81,7 +81,7 @@ def _first_of_best_groups(rows: Node, count: Index, descending: bool) -> Node:
     """They lie in the `count` groups of neighbours whose minima come first."""
     lines, length = rows.shape
     width = 1 << (hint(length) // hint(count)).bit_length() // 2  # which balances the two sorts
-    at_least(length - 2 * width * count, 0)
+    at_least(length - 2 * width * count, 0)  # a guard: both must be shorter than the line
     groups, end = ceil_divide(length, width), build.extent(length)
 
     def padded_keys(x: Node, positions: Node) -> Node:
@@ -102,7 +102,7 @@ def _ranked(rows: Node, rank: Node) -> Node:
     """The position of the element with this rank in each row."""
     lines, length = rows.shape
     rank = build.expand(rank, (lines, 1))
-    if at_most(length, min(LONGEST_SORTED_TO_SELECT, current_order().longest_sorted_line)):
+    if at_most(length, LONGEST_SORTED_TO_SELECT):
         return gather(_first(rows, length), 1, rank)
     return radix_select(keys_of(rows), rank)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from aakaar.codegen.builder import constant
 from aakaar.codegen.cpu.frame import CpuFrame, schedule
 from aakaar.codegen.ordering import digit_of, increment
-from aakaar.codegen.spans import filled, sweep
+from aakaar.codegen.spans import filled, lanes_of, sweep
 from aakaar.ir import ops
 from aakaar.ir.dtypes import int32, int64
 from aakaar.ir.kernel import Call
@@ -24,7 +24,7 @@ LANES = 16
 def _schedule_counts(frame: CpuFrame, call: Call) -> None:
     b, [keys, shifts, *prefixes], [out] = frame.b, frame.operands(), frame.results()
     (lines, length), [(_, _, blocks)] = call.operand_shapes[0], call.result_shapes
-    counts, slots = b.scratch("counts", int32, COPIES * STRIDE), b.scratch("slots", int32, LANES)
+    counts = b.scratch("counts", int32, COPIES * STRIDE)
     shift = b.load(shifts, b.index(0))
     with frame.tasks(lines * blocks) as task:
         line, block = b.unravel(task, (lines, blocks))
@@ -42,10 +42,8 @@ def _schedule_counts(frame: CpuFrame, call: Call) -> None:
                     digits = b.select(has_prefix, digits, RADIX)
                 digits = filled(b, b.cast(digits, int32), span, LANES, RADIX)
                 with b.when(b.any(b.less(digits, RADIX))):
-                    b.store(slots, b.index(0), digits)
-                    for lane in range(LANES):
-                        digit = b.cast(b.load(slots, b.index(lane)), int64)
-                        increment(b, counts, b.add(digit, lane % COPIES * STRIDE))
+                    for lane, digit in enumerate(lanes_of(b, digits)):
+                        increment(b, counts, b.add(b.cast(digit, int64), lane % COPIES * STRIDE))
         with b.loop(RADIX) as n:
             first, *others = (b.load(counts, b.index(c * STRIDE + n)) for c in range(COPIES))
             for other in others:

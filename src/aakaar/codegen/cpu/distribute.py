@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from aakaar.codegen.cpu.frame import CpuFrame, schedule
 from aakaar.codegen.ordering import digit_of, increment
+from aakaar.codegen.spans import batches
 from aakaar.ir import ops
 from aakaar.ir.dtypes import int64
 from aakaar.ir.index import ceil_divide
@@ -24,10 +25,11 @@ def _schedule_distribute(frame: CpuFrame, call: Call) -> None:
             earlier = b.less(0, b.index(slot))
             start = b.load(ends, b.index(line * RADIX * blocks + slot - 1), 1, earlier)
             b.store(cursors, b.index(digit), b.add(b.cast(start, int64), b.index(line * length)))
-        with b.loop(b.least(width, length - block * width)) as n:
-            moved = [
-                b.load(x, b.index(line * length + block * width + n)) for x in (keys, positions)
-            ]
-            place = increment(b, cursors, b.cast(digit_of(b, moved[0], shift), int64))
-            for target, value in zip(targets, moved, strict=True):
-                b.store(target, place, value)
+        first = line * length + block * width
+        for batch in batches(b, b.least(width, length - block * width)):
+            moved = [[b.load(x, b.index(first + n)) for n in batch] for x in (keys, positions)]
+            digits = (b.cast(digit_of(b, key, shift), int64) for key in moved[0])
+            places = [increment(b, cursors, digit) for digit in digits]
+            for target, values in zip(targets, moved, strict=True):
+                for place, value in zip(places, values, strict=True):
+                    b.store(target, place, value)

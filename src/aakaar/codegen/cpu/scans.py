@@ -1,25 +1,26 @@
 """The schedule for scans. Each lane takes a line in order, so no bit depends on the vectors.
 
-Down columns, neighbouring lines fill a vector as they lie. Along rows, a task computes a chunk of
-each of a few lines into scratch, transposes it square by square as it scans, and then stores it.
+Down columns, neighbouring lines fill a vector as they lie. Along rows, a task takes a vector of
+each of a few lines, and transposes its squares to scan them, and back again.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 
-from aakaar.codegen.arithmetic import stored_as
+from aakaar.codegen.builder import Builder
 from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.maps import vector_lanes
 from aakaar.codegen.frame import Points, Totals
-from aakaar.codegen.spans import WIDEST_SQUARE, sweep, transposed
-from aakaar.ir.dtypes import computed_as
-from aakaar.ir.index import Index, ceil_divide
+from aakaar.codegen.spans import filled, sweep, transposed
+from aakaar.ir.dtypes import DType, computed_as
+from aakaar.ir.index import ceil_divide, round_up
 from aakaar.ir.kernel import Stage
+from aakaar.ir.loops import Value
 from aakaar.ir.sizes import is_below
 
-CHUNK = 256
-FEW_LINES = 3  # under this many, a line at a time is quicker than a square that is mostly empty
+SIDE = 4  # lines that go abreast. Their squares of float32 are transposed within 128 bits
+FEW_LINES = 3  # under this many, a line at a time is quicker than a square that is mostly repeats
 
 
 def schedule_scan(frame: CpuFrame) -> None:
@@ -42,43 +43,45 @@ def _scan_columns(frame: CpuFrame, stage: Stage) -> None:
 
 def _scan_rows(frame: CpuFrame, stage: Stage) -> None:
     b, (width, length) = frame.b, stage.extents
-    lines, dtypes = stage.rows * width, list(map(computed_as, frame.result_types(stage)))
-    lanes = min(map(frame.target.lanes, dtypes))
-    side = 1 if is_below(lines, FEW_LINES) else min(lanes, WIDEST_SQUARE)
-    staged = [b.scratch(f"staged{n}", stored_as(x), side * CHUNK) for n, x in enumerate(dtypes)]
-
-    def spans(first: Index, start: Index) -> Iterator[tuple[Points, Index]]:
-        """Yield in loops over a chunk of each line: some points, and their place in scratch."""
-        with b.loop(b.least(side, lines - first)) as n:
-            row, column = b.unravel(first + n, (stage.rows, width))
-            for span in sweep(b, start, length, lanes, CHUNK):
-                yield Points(frame, stage, [row, column, span]), n * CHUNK + span.start - start
-
-    def scan_square(totals: Totals, left: Index) -> None:
-        places = [b.index(n * CHUNK + left) for n in range(side)]
-        squares = [transposed(b, [b.load(x, at, side) for at in places]) for x in staged]
-        running = [totals.read()]
-        for column in zip(*squares, strict=True):
-            wide = [b.cast(x, total.dtype) for x, total in zip(column, running[0], strict=True)]
-            running.append(frame.combine(stage, running[-1], wide))
-        totals.assign(running[-1])
-        for n, (memory, buffer) in enumerate(zip(staged, stage.outputs, strict=True)):
-            if buffer in frame.memories:
-                columns = [b.cast(results[n], memory.dtype) for results in running[1:]]
-                for at, value in zip(places, transposed(b, columns), strict=True):
-                    b.store(memory, at, value)
-
-    with frame.tasks(ceil_divide(lines, side)) as task:
+    count = stage.rows * width
+    side = 1 if is_below(count, FEW_LINES) else SIDE
+    lanes = 2 * SIDE if vector_lanes(frame, [stage], 1) > SIDE else SIDE
+    with frame.tasks(ceil_divide(count, side)) as task:
+        # The last line fills any spare places. All load before any stores, so it may be in place.
+        numbers = (b.least(task * side + n, count - 1) for n in range(side))
+        lines = [b.unravel(number, (stage.rows, width)) for number in numbers]
         totals = Totals(frame, stage, side)
-        with b.loop(ceil_divide(length, CHUNK)) as chunk:
-            start = chunk * CHUNK
-            for points, at in spans(task * side, start):
-                for memory, value in zip(staged, points.results(), strict=True):
-                    b.store(
-                        memory, b.index(at), b.splat(b.cast(value, memory.dtype), points.span.lanes)
-                    )
-            with b.loop(ceil_divide(b.least(CHUNK, length - start), side)) as square:
-                scan_square(totals, square * side)
-            for points, at in spans(task * side, start):
-                results = [b.load(x, b.index(at), points.span.lanes) for x in staged]
-                frame.store_scanned(points, results)
+        for span in sweep(b, 0, length, lanes):
+            _scan_span(frame, totals, [Points(frame, stage, [*line, span]) for line in lines])
+
+
+def _scan_span(frame: CpuFrame, totals: Totals, lines: list[Points]) -> None:
+    b, span, side = frame.b, lines[0].span, len(lines)
+    lanes = round_up(span.lanes, side)
+
+    def columns(rows: Sequence[Value]) -> list[Value]:
+        turned = transposed(b, [filled(b, x, span._replace(mask=None), lanes, 0) for x in rows])
+        squares = (range(at, at + side) for at in range(0, lanes, side))
+        return [b.shuffle(x, x, square) for square in squares for x in turned]
+
+    def rows(columns: Sequence[Value], dtype: DType) -> list[Value]:
+        narrow = [b.cast(x, computed_as(dtype)) for x in columns]
+        turned = transposed(b, [_joined(b, narrow[n::side]) for n in range(side)])
+        return [b.shuffle(x, x, range(span.lanes)) for x in turned]
+
+    running = [totals.read()]
+    for column in zip(*map(columns, zip(*(x.results() for x in lines), strict=True)), strict=True):
+        wide = [b.cast(x, total.dtype) for x, total in zip(column, running[0], strict=True)]
+        running.append(frame.combine(totals.stage, running[-1], wide))
+    totals.assign(running[-1])
+    results = map(rows, zip(*running[1:], strict=True), frame.result_types(totals.stage))
+    for points, values in zip(lines, zip(*results, strict=True), strict=True):
+        points.store(*values)
+
+
+def _joined(b: Builder, parts: list[Value]) -> Value:
+    if len(parts) == 1:
+        return parts[0]
+    if parts[0].lanes == 1:
+        return b.assemble(parts)
+    return b.shuffle(parts[0], parts[1], range(2 * parts[0].lanes))

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from aakaar.codegen.builder import constant
 from aakaar.codegen.cpu.frame import CpuFrame, schedule
 from aakaar.codegen.ordering import digit_of, increment, key_of, key_type
-from aakaar.codegen.spans import Span, filled, fold, sweep
+from aakaar.codegen.spans import Span, batches, filled, fold, sweep
 from aakaar.ir import ops
 from aakaar.ir.dtypes import int32, int64, limits
 from aakaar.ir.index import Index, ceil_divide, provably_at_most, round_up
@@ -42,6 +42,7 @@ class _Sorter:
         self.half = round_up(self.length, self.lanes) + 2 * self.lanes  # vectors overrun the end
         self.keys = self.b.scratch("keys", self.dtype, 2 * self.half)
         self.positions = self.b.scratch("positions", int32, 2 * self.half)
+        self.ranks = self.b.scratch("ranks", int32, self.half)
         self.counts = self.b.scratch("counts", int32, RADIX)
 
     def sort_line(self, line: Index) -> None:
@@ -129,15 +130,18 @@ class _Sorter:
                 b.assign(start, self._sort_by_radix(count))
         return b.as_index(b.read(start), 0, self.half)
 
-    def _move(self, source: Index, target: Value) -> None:
+    def _move(self, sources: list[Index], targets: list[Value]) -> None:
+        b = self.b
         for memory in (self.keys, self.positions):
-            self.b.store(memory, target, self.b.load(memory, self.b.index(source)))
+            moved = [b.load(memory, b.index(source)) for source in sources]
+            for target, value in zip(targets, moved, strict=True):
+                b.store(memory, b.cast(target, int64), value)
 
     def _sort_by_rank(self, count: Index) -> None:
         b, lanes = self.b, self.lanes
         with b.loop(ceil_divide(count, lanes)) as n:
             mine = b.load(self.keys, b.index(n * lanes), lanes)
-            ranks = b.accumulator(constant(0, int32, lanes))
+            ranks = b.accumulator(b.splat(b.cast(b.index(self.half), int32), lanes))
             with b.loop(count) as other:
                 key = b.load(self.keys, b.index(other))
                 is_earlier = b.less(b.cast(b.index(other), int32), self._numbers(n * lanes))
@@ -145,10 +149,9 @@ class _Sorter:
                     ops.OR, b.less(key, mine), b.and_(b.equal(key, mine), is_earlier)
                 )
                 b.assign(ranks, b.add(b.read(ranks), b.cast(is_ahead, int32)))
-            b.store(self.counts, b.index(n * lanes), b.read(ranks))
-        with b.loop(count) as n:
-            rank = b.cast(b.load(self.counts, b.index(n)), int64)
-            self._move(n, b.add(rank, b.index(self.half)))
+            b.store(self.ranks, b.index(n * lanes), b.read(ranks))
+        for batch in batches(b, count):
+            self._move(batch, [b.load(self.ranks, b.index(n)) for n in batch])
 
     def _varying_bits(self, count: Index) -> Value:
         b, lanes = self.b, self.lanes
@@ -176,18 +179,31 @@ class _Sorter:
         """One pass, from the half at `source` to the other."""
         b = self.b
 
-        def take_slot(at: Index) -> Value:
-            unsigned = b.apply(ops.XOR, b.load(self.keys, b.index(at)), limits(self.dtype)[0])
-            return increment(b, self.counts, b.cast(digit_of(b, unsigned, shift), int64))
+        def digit(n: Index) -> Value:
+            key = b.load(self.keys, b.index(source + n))
+            return b.cast(digit_of(b, b.apply(ops.XOR, key, limits(self.dtype)[0]), shift), int64)
 
         for span in sweep(b, 0, RADIX, 4 * self.lanes):
             b.store(self.counts, b.index(span.start), constant(0, int32, span.lanes))
-        with b.loop(count) as n:
-            take_slot(source + n)
-        total = b.accumulator(b.cast(b.index(self.half - source), int32))
-        with b.loop(RADIX) as digit:
-            before, size = b.read(total), b.load(self.counts, b.index(digit))
-            b.store(self.counts, b.index(digit), before)
-            b.assign(total, b.add(before, size))
-        with b.loop(count) as n:
-            self._move(source + n, b.cast(take_slot(source + n), int64))
+        for batch in batches(b, count):
+            for n, own in zip(batch, [digit(n) for n in batch], strict=True):
+                b.store(self.ranks, b.index(n), increment(b, self.counts, own))
+        self._add_up_counts(self.half - source)
+        for batch in batches(b, count):
+            slots = [
+                b.add(b.load(self.counts, digit(n)), b.load(self.ranks, b.index(n))) for n in batch
+            ]
+            self._move([source + n for n in batch], slots)
+
+    def _add_up_counts(self, start: Index) -> None:
+        """Replace each by the sum of those before it, and `start`."""
+        b, lanes = self.b, self.lanes
+        total = b.accumulator(b.splat(b.cast(b.index(start), int32), lanes))
+        for span in sweep(b, 0, RADIX, lanes):
+            sums = counts = b.load(self.counts, b.index(span.start), lanes)
+            for far in (1 << level for level in range(lanes.bit_length() - 1)):
+                picks = range(lanes - far, 2 * lanes - far)
+                sums = b.add(sums, b.shuffle(constant(0, int32, lanes), sums, picks))
+            before = b.read(total)
+            b.store(self.counts, b.index(span.start), b.add(before, b.sub(sums, counts)))
+            b.assign(total, b.add(before, b.shuffle(sums, sums, [lanes - 1] * lanes)))

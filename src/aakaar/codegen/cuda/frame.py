@@ -11,7 +11,7 @@ from aakaar.codegen.builder import Builder, constant
 from aakaar.codegen.cuda.arithmetic import CudaArithmetic
 from aakaar.codegen.cuda.target import BLOCK, QUAD, SHARED_BYTES, VECTOR_BYTES, WARP, CudaTarget
 from aakaar.codegen.frame import Frame
-from aakaar.codegen.spans import Span, Values
+from aakaar.codegen.spans import Span, Values, lanes_of
 from aakaar.ir import index as ix
 from aakaar.ir import ops
 from aakaar.ir.dtypes import DType, float32, int16, int32, int64
@@ -182,9 +182,6 @@ class CudaFrame(Frame):
                 part = value if each == lanes else b.shuffle(value, value, range(n, n + each))
                 b.store(memory, b.index(first + n), part)
 
-    def lanes_of(self, value: Value) -> Values:
-        return [self.b.shuffle(value, value, [lane]) for lane in range(value.lanes)]
-
     def joined(self, parts: Values) -> Value:
         """A power of two of values with equal lanes, laid end to end."""
         while len(parts) > 1:
@@ -202,7 +199,7 @@ class CudaFrame(Frame):
         """`values` as another thread of the warp holds them. All 32 must ask together."""
         b = self.b
         if values[0].lanes > 1:
-            each = [self.exchange(self.lanes_of(x), lane) for x in values]
+            each = [self.exchange(lanes_of(b, x), lane) for x in values]
             return list(map(b.assemble, each))
         wide = (x if x.dtype.itemsize >= 4 else b.cast(x, int32) for x in values)
         return [b.cast(b.exchange(x, lane), own.dtype) for x, own in zip(wide, values, strict=True)]
@@ -214,7 +211,7 @@ class CudaFrame(Frame):
             return [self.b.call(_EXTREMES[op], *a, *b)]
         if counts := _counts(stage):  # the compiler cannot see that their lanes are equal
             a, b = (
-                [self.lanes_of(x)[0] if n in counts else x for n, x in enumerate(each)]
+                [lanes_of(self.b, x)[0] if n in counts else x for n, x in enumerate(each)]
                 for each in (a, b)
             )
         return super().combine(stage, a, b)

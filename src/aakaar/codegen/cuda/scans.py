@@ -10,7 +10,7 @@ from aakaar.codegen.cuda import turns
 from aakaar.codegen.cuda.frame import CudaFrame
 from aakaar.codegen.cuda.target import LARGEST_BLOCK, QUAD, WARP
 from aakaar.codegen.frame import Points, Totals
-from aakaar.codegen.spans import Span, Values
+from aakaar.codegen.spans import Span, Values, lanes_of
 from aakaar.ir.index import Index, ceil_divide
 from aakaar.ir.kernel import Stage
 from aakaar.ir.loops import Memory, Value
@@ -72,7 +72,7 @@ def _choose_team(frame: CudaFrame, stage: Stage) -> tuple[int, int, int]:
 
 def _by_lane(frame: CudaFrame, point: Points) -> list[Values]:
     spread = (frame.b.splat(x, point.span.lanes) for x in frame.scanned(point))
-    return list(map(list, zip(*map(frame.lanes_of, spread), strict=True)))
+    return list(map(list, zip(*(lanes_of(frame.b, x) for x in spread), strict=True)))
 
 
 def _chosen(frame: CudaFrame, condition: Value, then: Values, otherwise: Values) -> Values:

@@ -17,7 +17,7 @@ from aakaar.codegen.cuda.frame import CudaFrame
 from aakaar.codegen.cuda.target import BLOCK, SHARED_BYTES, VECTOR_BYTES, WARP
 from aakaar.codegen.cuda.turns import Piece
 from aakaar.codegen.frame import Points
-from aakaar.codegen.spans import Span
+from aakaar.codegen.spans import Span, lanes_of
 from aakaar.ir import index as ix
 from aakaar.ir.dtypes import DType, int32
 from aakaar.ir.index import Index, ceil_divide
@@ -163,7 +163,7 @@ def _fill(
             for vector, value in zip(vectors, loaded, strict=True):
                 words = b.cast(frame.arithmetic.pack(value, load.dtype), tile.dtype)
                 first = vector.line * (down.size + 1) + vector.place
-                for lane, word in enumerate(frame.lanes_of(b.splat(words, lanes))):
+                for lane, word in enumerate(lanes_of(b, b.splat(words, lanes))):
                     b.store(tile, b.index(first + lane), word)
 
 

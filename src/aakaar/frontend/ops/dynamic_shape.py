@@ -8,11 +8,14 @@ import numpy as np
 
 from aakaar.engine.pending import CPU
 from aakaar.frontend.core import arguments, realization
-from aakaar.frontend.core.capture import record
+from aakaar.frontend.core.capture import current, record, through
+from aakaar.frontend.core.handle import Step
+from aakaar.frontend.interop import transfers
 from aakaar.frontend.ops import creation, joining, splitting
 from aakaar.frontend.ops.inplace import in_place
-from aakaar.ir import dtypes
-from aakaar.rules.searching import COMPACT, COMPACTED_BLOCK
+from aakaar.ir import dtypes, ops
+from aakaar.ir.arrays import Array
+from aakaar.rules.searching import COMPACT, COMPACTED_BLOCK, COUNT_TRUE
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
@@ -23,19 +26,31 @@ __all__ = ["argwhere", "bincount", "masked_scatter", "masked_select", "nonzero",
 FEW = 1 << 14  # elements of a CPU tensor that NumPy gets through before two plans could start
 
 
+def _is_small(input: Tensor) -> bool:
+    return input._device == CPU and input.numel() <= FEW
+
+
+def _uploaded(positions: Array) -> Tensor:
+    return transfers.from_host(np.ascontiguousarray(positions, np.int64), dtypes.int64, CPU)
+
+
 def _flat_positions(input: Tensor) -> Tensor:
-    flat = input.detach().realize().reshape(-1)
-    if flat._device == CPU and flat.numel() <= FEW:
-        return creation.tensor(
-            np.flatnonzero(flat.to_numpy()), dtype=dtypes.int64, device=input.device
-        )
-    flags = flat.bool()
+    if _is_small(input):
+        return _uploaded(np.flatnonzero(input.to_numpy()))
+    flags = input.detach().realize().reshape(-1).bool()
     if not flags.numel():
         return flags.long()
-    blocks = joining.padded(flags, (0, -flags.numel() % COMPACTED_BLOCK), False)
-    ends = blocks.view(-1, COMPACTED_BLOCK).sum(1, dtype=dtypes.int32).cumsum(0)
+    ends = record(COUNT_TRUE, dtypes.int64, (-(-flags.numel() // COMPACTED_BLOCK),), (flags,))
     realization.realize(flags, ends)
     return record(COMPACT, dtypes.int64, (int(ends[-1]),), (flags, ends))
+
+
+def _coordinates(input: Tensor, axis: int, flat: Tensor) -> Tensor:
+    """Read through views, whose offsets take no more than an unsigned division."""
+    extent, shape = input.shape[axis], input.shape
+    line = creation.arange(extent, device=input.device).view(extent, *[1] * (len(shape) - axis - 1))
+    picking = Step(ops.GATHER, tuple(flat.shape), 0, current(flat)[0])
+    return through(line.expand(shape), [Step(ops.RESHAPE, (input.numel(),)), picking])
 
 
 @overload
@@ -47,12 +62,13 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, 
 
     The input is computed now.
     """
-    flat, shape = _flat_positions(arguments.tensor_argument("nonzero", input)), input.shape
-    columns = []
-    for extent in reversed(shape[1:]):
-        columns.append(flat % (extent or 1))
-        flat = flat // (extent or 1)
-    columns = [flat, *reversed(columns)]
+    shape = arguments.tensor_argument("nonzero", input).shape
+    if shape and _is_small(input):
+        found = input.to_numpy().nonzero()
+        return tuple(map(_uploaded, found)) if as_tuple else _uploaded(np.array(found)).t()
+    columns = [flat := _flat_positions(input)]
+    if len(shape) > 1:
+        columns = [_coordinates(input, axis, flat) for axis in range(len(shape))]
     if as_tuple:
         return tuple(columns)
     return joining.stack(columns).t() if shape else flat.new_zeros(len(flat), 0)

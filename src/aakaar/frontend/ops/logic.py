@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "allclose", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "eq", "equal", "ge",
-    "greater", "greater_equal", "gt", "isclose", "isfinite", "isin", "isinf", "isnan", "le", "less",
+    "greater", "greater_equal", "gt", "isclose", "isfinite", "isinf", "isnan", "le", "less",
     "less_equal", "logical_and", "logical_not", "logical_or", "logical_xor", "lt", "masked_fill",
     "ne", "not_equal", "where",
 ]  # fmt: skip
@@ -180,13 +180,6 @@ def allclose(
 ) -> bool:
     """Whether `isclose` holds everywhere, as a Python bool. It is computed now."""
     return bool(isclose(input, other, rtol, atol, equal_nan).all())
-
-
-def isin(elements: Tensor, test_elements: Tensor | float, *, invert: bool = False) -> Tensor:
-    """True where an element is among `test_elements`. It compares every pair, so keep those few."""
-    tests = test_elements if isinstance(test_elements, int | float) else test_elements.reshape(-1)
-    found = eq(arguments.tensor_argument("isin", elements).unsqueeze(-1), tests).any(-1)
-    return ~found if invert else found
 
 
 def equal(input: Tensor, other: Tensor) -> bool:

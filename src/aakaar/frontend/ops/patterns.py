@@ -9,7 +9,7 @@ from aakaar.frontend.core import arguments, checks, formats, handle, views
 from aakaar.frontend.core.arguments import Dim
 from aakaar.frontend.core.capture import record, scalar, through
 from aakaar.frontend.core.handle import Step
-from aakaar.frontend.ops import creation, indexing, joining, sorting, splitting
+from aakaar.frontend.ops import creation, indexing, joining, splitting
 from aakaar.frontend.ops.inplace import in_place
 from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import Number
@@ -77,13 +77,14 @@ def repeat_interleave(
     counts = repeats.to(x.device).expand(extent)
     total = int(counts.sum()) if output_size is None else output_size
     message = f"{name}: the counts must not be negative, and must add up to the output's size"
-    if total <= 0 and (total or counts.any()):
+    if (total <= 0 or not extent) and (total or counts.any()):
         raise RuntimeError(message)
-    sources = sorting.searchsorted(
-        counts.cumsum(0), creation.arange(total, device=x.device), right=True
-    )
-    is_valid = (counts >= 0).all() & (counts.sum() == total)
-    return x.index_select(axis, checks.required(sources, is_valid.expand(total), message))
+    ends = counts.cumsum(0)
+    is_valid = (counts >= 0) & (counts.sum() == total)
+    # A place's source is how many runs have ended by then.
+    ends = checks.required(ends, is_valid, message)
+    marks = ends.new_zeros(total + 1).scatter_add(0, ends.clamp(0, total), creation.ones_like(ends))
+    return x.index_select(axis, marks[:total].cumsum(0))
 
 
 def roll(input: Tensor, shifts: int | Sequence[int], dims: Dim = None) -> Tensor:

@@ -17,7 +17,9 @@ from aakaar.rules.sorting import ARGKTH, ARGMEDIAN, ARGSORT, MEDIAN, Sorting
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
 
-__all__ = ["argsort", "bucketize", "kthvalue", "median", "searchsorted", "sort", "topk"]
+__all__ = ["argsort", "bucketize", "isin", "kthvalue", "median", "searchsorted", "sort", "topk"]
+
+MOST_COMPARED = 32  # values that `isin` compares each element with, rather than searching them
 
 
 class Selection(NamedTuple):
@@ -129,6 +131,21 @@ def bucketize(
     if arguments.tensor_argument("bucketize", boundaries).ndim != 1:
         raise RuntimeError(f"bucketize: the boundaries must be a vector, not {boundaries.shape}")
     return searchsorted(boundaries, input, out_int32=out_int32, right=right)
+
+
+def isin(elements: Tensor, test_elements: Tensor | float, *, invert: bool = False) -> Tensor:
+    """True where an element is among `test_elements`."""
+    arguments.tensor_argument("isin", elements)
+    tests = test_elements if isinstance(test_elements, int | float) else test_elements.reshape(-1)
+    if isinstance(tests, int | float) or tests.numel() <= MOST_COMPARED:
+        found = (elements.unsqueeze(-1) == tests).any(-1)
+    else:
+        dtype = dtypes.promote(elements.dtype, tests.dtype)
+        wanted, tests = elements.detach().to(dtype), sort(tests.detach().to(dtype)).values
+        numbers = tests.where(tests == tests, dtypes.limits(dtype)[1])  # a NaN would mislead it
+        places = searchsorted(numbers[:-1], wanted).reshape(-1)
+        found = indexing.picked(tests, 0, places).reshape(wanted.shape) == wanted
+    return ~found if invert else found
 
 
 class Methods:

@@ -67,6 +67,10 @@ class Call(ABC):
         """Whether a product may round its factors."""
 
     @abstractmethod
+    def is_used(self, result: int) -> bool:
+        """Whether the graph reads this one of several results."""
+
+    @abstractmethod
     def memory_order(self) -> tuple[int, ...]:
         """The first result's axes, from the outermost in eager's memory."""
 

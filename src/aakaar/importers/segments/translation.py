@@ -127,6 +127,12 @@ class _Call(Call):
         result = next(filter(None, self._metas))
         return cuda.allows_tf32(self._node, result, self._translation.options)
 
+    def is_used(self, result: int) -> bool:
+        return any(
+            user.target is not operator.getitem or (user.args[1] == result and user.users)
+            for user in self._node.users
+        )
+
     def memory_order(self) -> tuple[int, ...]:
         return memory_order(*self._metas[0].layout(self._translation.sizes.values))
 
