@@ -31,7 +31,8 @@ def lowered(monkeypatch):
 
 def fused(function, *arguments):
     with settings.overridden(op_by_op=False):
-        return aakaar.jit(function)(*arguments)
+        aakaar.realize(*(results := function(*arguments)))
+    return results
 
 
 def test_maps_and_reductions_of_many_shapes_keep_their_bits(lowered, monkeypatch):
@@ -51,14 +52,14 @@ def test_maps_and_reductions_of_many_shapes_keep_their_bits(lowered, monkeypatch
 def test_ragged_pieces_and_their_gradients_share_kernels(lowered, axis):
     def program(pieces):
         whole = aakaar.cat([x * 2 for x in pieces], axis)
-        return whole.detach(), aakaar.autograd.grad((whole * whole).sum(), pieces)
+        return whole, *aakaar.autograd.grad((whole * whole).sum(), pieces)
 
     pieces = [given(*(n, 3)[:: 1 - 2 * axis], seed=n).requires_grad_() for n in range(9, 39)]
-    whole, grads = fused(program, pieces)
+    whole, *grads = fused(program, pieces)
     assert_equal(whole, np.concatenate([2 * read(x) for x in pieces], axis))
     for grad, piece in zip(grads, pieces, strict=True):
         assert_equal(grad, 8 * read(piece))
-    assert len(lowered) <= 10
+    assert len(lowered) <= 4
 
 
 @pytest.mark.each_device
