@@ -1,4 +1,4 @@
-"""The CPU's short cuts for positions: narrow comparisons, runs in a gather, and shared scatters."""
+"""The CPU's short cuts for positions: in comparisons, gathers, scatters and transposed rows."""
 
 import operator
 
@@ -7,7 +7,8 @@ import pytest
 from engine.harness import assert_same_bits, bits, counted, given, start_cold, threads
 
 import aakaar
-from support.reference import assert_close, assert_equal, counting, make, read
+from aakaar.nn import functional as F
+from support.reference import assert_close, assert_equal, counting, layer_norm, make, read, sample
 
 
 @pytest.mark.parametrize("compare", [operator.lt, operator.ge, operator.eq])
@@ -52,3 +53,10 @@ def test_an_expanded_index_is_checked_before_it_is_expanded():
     assert growth.bytes_moved < 2.1 * x.nbytes
     with pytest.raises(RuntimeError, match="index 64 is out of range"):
         read(x.gather(0, (at + 1)[:, None].expand(64, 256)))
+
+
+def test_rows_that_lie_across_memory_are_normalized_at_any_size():
+    start_cold()
+    for shape in [(2, 19, 41), (3, 33, 20), (2, 9, 5), (2, 3, 70)]:
+        a = sample(shape)
+        assert_close(F.layer_norm(make(a).mT, shape[1:2]), layer_norm(a.swapaxes(1, 2)), atol=1e-5)

@@ -52,7 +52,8 @@ class Frame:
             if buffer.role is not Role.LOCAL:
                 space = Space.INPUT if buffer.role is Role.INPUT else Space.OUTPUT
                 self.memories[number] = b.memory(f"b{number}", space, stored_as(buffer.dtype))
-        self.dense_copies: dict[tuple[Load, tuple[Index, ...]], Memory] = {}  # by load and loops
+        # By load and loops: scratch that holds the current row's values in order, and from where.
+        self.dense_copies: dict[tuple[Load, tuple[Index, ...]], tuple[Memory, Index]] = {}
         self.row_starts: dict[int, Index] = {}  # where in its memory a local buffer's row lies
         self.scalars = [
             b.scalar(dtypes.float64 if dtype.is_floating_point else dtypes.int64)
@@ -310,7 +311,8 @@ class Points:
             value = self.registers[load.buffer]
             return value if guard is None else b.select(guard, value, 0)
         if copy := self.frame.dense_copies.get((load, self.stage.extents)):
-            stored = self._read(copy, self.located(self.stage.flat_position), None)
+            memory, start = copy
+            stored = self._read(memory, start + self.located(self.stage.flat_position), None)
         else:
             memory = self.frame.memories[load.buffer]
             stored = self._read(memory, self._address(load.buffer, load.offset), guard)

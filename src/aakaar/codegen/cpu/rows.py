@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from aakaar.codegen.arithmetic import stored_as
 from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.maps import vector_lanes
+from aakaar.codegen.cpu.transposing import each_row
 from aakaar.codegen.frame import Points, Registers, Totals
 from aakaar.codegen.row_passes import into_passes, kept_between
 from aakaar.codegen.spans import Span, Values, filled, fold, sweep
@@ -39,7 +40,7 @@ def schedule_rows(frame: CpuFrame) -> None:
         frame.memories[buffer] = b.scratch(f"b{buffer}", dtype, frame.row_length(stage))
     for stage in frame.kernel.stages:
         _copy_shared_strided_inputs(frame, stage)
-    with frame.tasks(frame.kernel.stages[0].rows) as row:
+    with each_row(frame) as row:
         registers: Registers = {}
         for stages, streams in zip(passes, _streams(frame, passes), strict=True):
             _Pass(frame, stages, row, registers, streams).run()
@@ -64,7 +65,7 @@ def _copy_shared_strided_inputs(frame: CpuFrame, stage: Stage) -> None:
                 points = Points(frame, stage, [0, *at])
                 value = frame.arithmetic.pack(points.value(number), load.dtype)
                 b.store(copy, b.index(points.located(stage.flat_position)), value)
-            frame.dense_copies[load, stage.extents] = copy
+            frame.dense_copies[load, stage.extents] = copy, 0
 
 
 def _streams(frame: CpuFrame, passes: list[Pass]) -> list[Streams]:

@@ -1,11 +1,17 @@
-"""The schedule for maps that read an operand across the grain, as a change of layout does.
+"""Read an operand across the grain, as a change of layout does.
 
 for each task: a block of rows by a tile of columns
     read that operand down its columns, and turn it square by square into scratch
     run the maps along each row
+
+A kernel that works row by row does the same, with whole rows in place of a tile.
 """
 
 from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from aakaar.codegen.arithmetic import stored_as
 from aakaar.codegen.cpu.frame import CpuFrame
@@ -15,11 +21,14 @@ from aakaar.codegen.spans import WIDEST_SQUARE, filled, sweep, transposed
 from aakaar.ir import index as ix
 from aakaar.ir.index import Index, ceil_divide
 from aakaar.ir.kernel import PLAIN_STORES, ROW, Load, Role, Stage, inputs_of, loop_name
+from aakaar.ir.loops import Memory
 from aakaar.ir.sizes import hint, is_below
 
 SIDE = WIDEST_SQUARE
 BLOCK = 8192  # elements, which stay in L1 or near it
 WIDEST = 256
+ROWS_A_LINE = 16  # that read the same cache lines
+LONGEST = 1 << 13  # row of which that many stay in L2
 DOWN, ACROSS = map(loop_name, range(2))
 
 
@@ -48,16 +57,10 @@ def _crossing(frame: CpuFrame, stage: Stage) -> list[int]:
     ]
 
 
-def transposing_height(frame: CpuFrame) -> Index | None:
-    """If the schedule suits, how many rows in turn read neighbours in memory."""
-    stages = frame.kernel.stages
-    rows, [width] = stages[0].rows, stages[0].extents
-    if stages[0].action not in PLAIN_STORES or not stages[0].stores_densely:
-        return None
-    if is_below(width, SIDE) or is_below(rows, SIDE):
-        return None
-    offsets = [load.offset for stage in stages for load in stage.loads()]
-    if all(ix.stride(offset, loop_name(0)) in (0, 1) for offset in offsets):
+def _height(frame: CpuFrame, stages: list[Stage]) -> Index | None:
+    """If any of these stages crosses, how many rows in turn read neighbours in memory."""
+    rows, offsets = stages[0].rows, [load.offset for stage in stages for load in stage.loads()]
+    if is_below(rows, SIDE) or all(ix.stride(x, loop_name(0)) in (0, 1) for x in offsets):
         return None
     row = ix.counter(ROW, rows)
     atoms = (atom for offset in offsets for atom in ix.atoms(offset))
@@ -65,6 +68,73 @@ def transposing_height(frame: CpuFrame) -> Index | None:
     height = min((n for n in (rows, *parts) if rows % n == 0), key=hint)
     suits = any(_crossing(frame, _with_inner_rows(stage, height)) for stage in stages)
     return height if suits and not is_below(height, SIDE) else None
+
+
+def transposing_height(frame: CpuFrame) -> Index | None:
+    """That of a kernel of maps, if `schedule_transposing` suits it."""
+    first, *_ = stages = list(frame.kernel.stages)
+    suits = first.action in PLAIN_STORES and first.stores_densely
+    return _height(frame, stages) if suits and not is_below(first.extents[0], SIDE) else None
+
+
+class _Block(NamedTuple):
+    """Up to so many rows from `top`, and columns from `left`."""
+
+    outer: Index
+    top: Index
+    rows: int
+    left: Index
+    columns: Index
+
+
+def _turn(
+    frame: CpuFrame, stage: Stage, number: int, block: _Block, copy: Memory, pitch: Index
+) -> None:
+    """Copy a block of a crossing term. `copy` has room for whole squares."""
+    b, (height, width), dtype = frame.b, stage.extents, stage.terms[number].dtype
+    with b.loop(ceil_divide(b.least(block.columns, width - block.left), SIDE)) as square:
+        lines = [clamped(b, block.left + square * SIDE + n, width, SIDE) for n in range(SIDE)]
+        for span in sweep(b, block.top, height, SIDE, block.rows):
+            values = (Points(frame, stage, [block.outer, span, x]).value(number) for x in lines)
+            runs = [filled(b, frame.arithmetic.pack(x, dtype), span, SIDE, 0) for x in values]
+            for n, run in enumerate(transposed(b, runs)):
+                b.store(copy, b.index((span.start - block.top + n) * pitch + square * SIDE), run)
+
+
+@contextmanager
+def each_row(frame: CpuFrame) -> Iterator[Index]:
+    """The parallel loop of a kernel that works row by row. What crosses is found in scratch."""
+    b, rows = frame.b, frame.kernel.stages[0].rows
+    stages = [
+        stage
+        for stage in frame.kernel.stages
+        if len(stage.extents) == 1 and not stage.limit and SIDE <= hint(*stage.extents) <= LONGEST
+    ]
+    if not stages or (height := _height(frame, stages)) is None:
+        with frame.tasks(rows) as row:
+            yield row
+        return
+    crossing = {}
+    for stage in stages:
+        for number in _crossing(frame, inner := _with_inner_rows(stage, height)):
+            load = stage.terms[number]
+            if isinstance(load, Load) and inputs_of(load) <= {ROW, loop_name(0)}:
+                crossing[load, stage.extents] = inner, number
+    pitches = {key: ix.round_up(*key[1], SIDE) + 2 * SIDE for key in crossing}
+    copies = {
+        key: b.scratch(f"turned{n}", stored_as(key[0].dtype), ROWS_A_LINE * pitches[key])
+        for n, key in enumerate(crossing)
+    }
+    grid = (rows // height, ceil_divide(height, ROWS_A_LINE))
+    with frame.tasks(ix.product(grid)) as task:
+        outer, down = b.unravel(task, grid)
+        top = down * ROWS_A_LINE
+        for key, (stage, number) in crossing.items():
+            block = _Block(outer, top, ROWS_A_LINE, 0, stage.extents[1])
+            _turn(frame, stage, number, block, copies[key], pitches[key])
+        with b.loop(b.least(ROWS_A_LINE, height - top)) as step:
+            frame.dense_copies |= {key: (copies[key], step * pitches[key]) for key in crossing}
+            yield b.named(outer * height + top + step, rows - 1)
 
 
 def schedule_transposing(frame: CpuFrame, height: Index, lanes: int) -> None:
@@ -84,18 +154,10 @@ def schedule_transposing(frame: CpuFrame, height: Index, lanes: int) -> None:
     with frame.tasks(ix.product(grid)) as task:
         outer, down, across = b.unravel(task, grid)
         top, left = down * rows, across * columns
-        with b.loop(ceil_divide(b.least(columns, width - left), SIDE)) as square:
-            lines = [clamped(b, left + square * SIDE + n, width, SIDE) for n in range(SIDE)]
-            for span in sweep(b, top, height, SIDE, rows):
-                for stage in stages:
-                    points = [Points(frame, stage, [outer, span, line]) for line in lines]
-                    for number in _crossing(frame, stage):
-                        dtype = stage.terms[number].dtype
-                        runs = (frame.arithmetic.pack(p.value(number), dtype) for p in points)
-                        turned = transposed(b, [filled(b, run, span, SIDE, 0) for run in runs])
-                        for n, run in enumerate(turned):
-                            at = (span.start - top + n) * pitch + square * SIDE
-                            b.store(copies[stage.buffer, number], b.index(at), run)
+        for stage in stages:
+            for number in _crossing(frame, stage):
+                block = _Block(outer, top, rows, left, columns)
+                _turn(frame, stage, number, block, copies[stage.buffer, number], pitch)
 
         with b.loop(b.least(rows, height - top)) as step:
             row = b.named(top + step, height - 1)

@@ -20,6 +20,7 @@ from aakaar.ir import dtypes, ops
 from aakaar.rules.writes import CAT
 
 if TYPE_CHECKING:
+    from aakaar.engine.pending import Pending
     from aakaar.frontend.tensor_class import Tensor
 
 __all__ = ["cat", "clone", "concat", "concatenate", "flip", "stack"]
@@ -129,9 +130,19 @@ def padded(input: Tensor, amounts: Sequence[int], value: float | None = None) ->
         raise RuntimeError(
             f"pad: {amounts} is not a pair for each of the last dimensions of {input.shape}"
         )
+    starts = [scalar(max(before, 0)) for before in amounts[::2]]
+    result = _among_zeros(input, amounts, starts)
+    if value is None or (value == 0 and str(value) != "-0.0"):
+        return result
+    ones = creation.ones(input.shape, dtype=dtypes.bool_, device=input.device)
+    return logic.masked_fill(result, ~_among_zeros(ones, amounts, starts), value)
+
+
+def _among_zeros(input: Tensor, amounts: Sequence[int], starts: Sequence[Pending]) -> Tensor:
+    """Two pads with the same `starts` share their guards."""
     result = input
-    for axis, before, after in zip(
-        reversed(range(input.ndim)), amounts[::2], amounts[1::2], strict=False
+    for axis, before, after, start in zip(
+        reversed(range(input.ndim)), amounts[::2], amounts[1::2], starts, strict=False
     ):
         kept = input.shape[axis] + min(before, 0) + min(after, 0)
         if kept < 0:
@@ -142,12 +153,8 @@ def padded(input: Tensor, amounts: Sequence[int], value: float | None = None) ->
             *result.shape[axis + 1 :],
         )
         part = result if min(before, after) >= 0 else result.narrow(axis, max(-before, 0), kept)
-        result = record(ops.PAD, input.dtype, shape, (part, scalar(max(before, 0))), axis)
-    result = record(ops.COPY, input.dtype, result.shape, (result,))
-    if value is None or (value == 0 and str(value) != "-0.0"):
-        return result
-    inside = padded(creation.ones(input.shape, dtype=dtypes.bool_, device=input.device), amounts)
-    return logic.masked_fill(result, ~inside, value)
+        result = record(ops.PAD, input.dtype, shape, (part, start), axis)
+    return record(ops.COPY, input.dtype, result.shape, (result,))
 
 
 concat = concatenate = cat
