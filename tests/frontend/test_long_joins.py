@@ -133,3 +133,16 @@ def test_pending_pieces_and_their_gradients_take_no_new_plan_at_new_lengths(axis
     with counted() as growth:
         check((7, 0, 8, 33, *LENGTHS, 12, 13))
     assert growth.plans_built == 0
+
+
+def test_a_list_of_lone_numbers_is_computed_as_one_graph():
+    x = make(counting(12, 2), requires_grad=True)
+    rows = [[row.sum(), make(2**40 + n, "int64") > 0, 0.5] for n, row in enumerate(x)]
+    expected = [[4 * n + 1, 1, 0.5] for n in range(12)]
+    with counted() as growth:
+        assert_equal(aakaar.tensor(rows), expected, "float32")
+    assert growth.plans_built <= 1
+    assert aakaar.tensor([make(2**53 + n, "int64") for n in (1, 3)]).tolist() == [
+        2**53 + 1,
+        2**53 + 3,
+    ]

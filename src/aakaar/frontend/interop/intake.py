@@ -7,16 +7,19 @@ import itertools
 import numbers
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from aakaar.frontend.core import default_type, handle, limits
+from aakaar.frontend.core import default_type, handle, limits, realization
 from aakaar.frontend.core.default_type import get_default_dtype
 from aakaar.frontend.core.traced_scalar import bare
 from aakaar.ir import dtypes
 from aakaar.ir.arrays import STORED_AS, Array, storage_type, to_storage
 from aakaar.ir.dtypes import DType
+
+if TYPE_CHECKING:
+    from aakaar.frontend.tensor_class import Tensor
 
 # NumPy's types by name, which leaves out the byte order. Unsigned integers that we lack widen.
 _TYPES = dtypes.BY_NAME | {"uint16": dtypes.int32, "uint32": dtypes.int64, "uint64": dtypes.int64}
@@ -35,7 +38,11 @@ def read(name: str, data: object, dtype: DType | None = None) -> tuple[Array, DT
     if hasattr(data, "__array__") and not isinstance(data, np.ndarray | np.generic):
         return read(name, np.asarray(data), dtype)
     nested = data.tolist() if isinstance(data, np.ndarray) else data
-    found = _leaf_types(name, nested, dtype)
+    tensors: list[Tensor] = []
+    found = _leaf_types(name, nested, dtype, tensors)
+    if len(tensors) > 1:
+        realization.realize(*tensors)  # as one graph
+        nested = _with_numbers(nested)
     dtype = dtype or functools.reduce(dtypes.promote, found or [get_default_dtype()])
     array = _stacked(name, nested)
     if dtype.category is dtypes.Category.INTEGER:
@@ -92,8 +99,11 @@ def _is_nesting(kind: type) -> bool:
     return issubclass(kind, Sequence) and not issubclass(kind, str | bytes | memoryview)
 
 
-def _leaf_types(name: str, data: object, wanted: DType | None) -> set[DType]:
-    """Go down a level at a time, so that plain numbers are sorted by type at the speed of C."""
+def _leaf_types(name: str, data: object, wanted: DType | None, tensors: list[Tensor]) -> set[DType]:
+    """Go down a level at a time, so that plain numbers are sorted by type at the speed of C.
+
+    The tensors on the way are added to `tensors`.
+    """
     found: set[DType] = set()
     rows: list[Any] = [(data,)]
     for _ in range(limits.MOST_DIMENSIONS + 1):
@@ -106,8 +116,16 @@ def _leaf_types(name: str, data: object, wanted: DType | None) -> set[DType]:
         items, nestings = list(itertools.chain.from_iterable(rows)), set(filter(_is_nesting, kinds))
         if others := kinds - nestings:
             found.update(_leaf_type(name, item, wanted) for item in items if type(item) in others)
+            tensors += [item for item in items if isinstance(item, handle.Tensor)]
         rows = list({id(item): item for item in items if type(item) in nestings}.values())
     raise ValueError(f"{name}: the sequences are nested more than {limits.MOST_DIMENSIONS} deep")
+
+
+def _with_numbers(data: Any) -> Any:
+    """With a number for each tensor that has no dimensions, which is quicker than an array."""
+    if isinstance(data, handle.Tensor):
+        return data if data._shape else data.item()
+    return list(map(_with_numbers, data)) if isinstance(data, list | tuple) else data
 
 
 def _leaf_type(name: str, item: object, wanted: DType | None) -> DType:

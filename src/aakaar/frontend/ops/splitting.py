@@ -77,7 +77,9 @@ def tensor_split(
 
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """A view of each slice along `dim`, without that dimension."""
-    return tuple(input.select(dim, n) for n in range(_extent("unbind", input, dim)))
+    positions = range(_extent("unbind", input, dim))
+    before = (slice(None),) * (dim % input.ndim)
+    return tuple([input[(*before, n) if before else n] for n in positions])
 
 
 @layout.remembered
