@@ -39,6 +39,7 @@ def programs():
     yield from (f(x, 1).indices for f in (aakaar.cummax, aakaar.cummin, aakaar.median))
     yield from (x.median(), x.kthvalue(2).indices, aakaar.searchsorted(x, y), aakaar.randperm(2000))
     yield from (aakaar.zeros(1 << 18).argsort(), aakaar.ones(1 << 15).nonzero())
+    yield x.abs().multinomial(2, replacement=True)
     yield from (x.lerp(y, 0.25), x.nan_to_num(), x.signbit())
     yield from (~whole, whole & 1, whole | 1, whole ^ 1, aakaar.where(x > 0, x, y))
     yield from (aakaar.full((3,), 2.0), aakaar.arange(3), aakaar.linspace(0, 1, 3))

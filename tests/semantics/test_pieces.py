@@ -192,3 +192,13 @@ def test_check_nan_sees_an_op_on_elements():
     x = make([0, 1])
     with pytest.raises(FloatingPointError, match="div"), aakaar.options(check_nan=True):
         (x[0] / x[0]).item()
+
+
+def test_rows_are_read_and_swapped_by_lists_of_positions():
+    x = make(counting(3, 2))
+    before = x[[2, -3]]
+    x[[0, 2]] = x[[2, 0]]
+    x[[1, 1]] = before
+    assert (before.tolist(), x.tolist()) == ([[4, 5], [0, 1]], [[4, 5], [0, 1], [0, 1]])
+    with pytest.raises(IndexError, match="3 is out of range"):
+        x[[0, 3]].tolist()

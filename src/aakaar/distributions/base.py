@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from aakaar.frontend.core import checks
+from aakaar.frontend.core.capture import scalar
 from aakaar.frontend.core.default_type import get_default_dtype
 from aakaar.frontend.core.history import no_grad
 from aakaar.frontend.core.limits import finfo
 from aakaar.frontend.core.sizes import Size
 from aakaar.frontend.ops import creation, promotion, splitting
 from aakaar.frontend.tensor_class import Tensor
-from aakaar.ir import dtypes
+from aakaar.ir import ops
 
 Shape = Sequence[int]
+_limits = functools.cache(finfo)
 
 
 def broadcast(*values: Tensor | float) -> tuple[Tensor, ...]:
@@ -32,13 +35,13 @@ def either(name: str, probs: Tensor | float | None, logits: Tensor | float | Non
     given = [x for x in (probs, logits) if x is not None]
     if len(given) != 1:
         raise ValueError(f"{name}: give either probs or logits")
-    [x] = broadcast(*given)
+    x = given[0] if isinstance(given[0], Tensor) else broadcast(*given)[0]
     return x.to(promotion.as_floating(x.dtype))
 
 
 def inside(probs: Tensor) -> Tensor:
     """Away from 0 and 1, so that the logits are finite."""
-    eps = finfo(probs.dtype).eps
+    eps = _limits(probs.dtype).eps
     return probs.clamp(eps, 1 - eps)
 
 
@@ -61,8 +64,9 @@ class Distribution:
         """`x`, which raises ValueError when it is computed unless `ok` holds everywhere."""
         if not self._validate_args:
             return x
-        one, message = ok.new_ones((), dtype=dtypes.int32), f"{type(self).__name__}: {rule}"
-        return x * checks.required(one, ok.all(), message, ValueError)
+        ok = ok if ok._shape == x._shape else ok.all()
+        passed = checks.required(ok, ok, f"{type(self).__name__}: {rule}", ValueError)
+        return promotion.pointwise("where", ops.WHERE, x.dtype, (passed, x, scalar(0, x.dtype)))
 
     def _extended_shape(self, sample_shape: Shape = ()) -> Size:
         return Size((*sample_shape, *self.batch_shape, *self.event_shape))

@@ -6,7 +6,7 @@ import math
 
 from aakaar.distributions.base import Distribution, Shape, either, inside
 from aakaar.frontend.core.limits import finfo
-from aakaar.frontend.ops import splitting
+from aakaar.frontend.ops import sampling, splitting
 from aakaar.frontend.tensor_class import Tensor
 
 
@@ -20,12 +20,12 @@ class Categorical(Distribution):
         validate_args: bool | None = None,
     ) -> None:
         x = either("Categorical", probs, logits)
-        if not x.shape:
+        if not x._shape:
             raise ValueError("Categorical: the parameters need a dimension for the choices")
-        super().__init__(x.shape[:-1], (), validate_args)
+        super().__init__(x._shape[:-1], (), validate_args)
         if probs is None:
             x = x.log_softmax(-1)
-            self.logits = self._checked(x, ~x.isnan(), "the logits must not give NaN")
+            self.logits = self._checked(x, x == x, "the logits must not give NaN")
             self.probs = self.logits.softmax(-1)
         else:
             x = x / x.sum(-1, keepdim=True)
@@ -33,15 +33,19 @@ class Categorical(Distribution):
             self.logits = inside(self.probs).log()
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
-        rows = self.probs.reshape(-1, self.probs.shape[-1])
-        drawn = rows.multinomial(math.prod(sample_shape), replacement=True)
+        if (count := math.prod(sample_shape)) == 1 and self.probs.numel():
+            return sampling.chosen(self.probs, 1).view(self._extended_shape(sample_shape))
+        drawn = self.probs.reshape(-1, self.probs.shape[-1]).multinomial(count, replacement=True)
         return drawn.T.reshape(self._extended_shape(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
         if value.is_floating_point():
             value = self._checked(value, value == value.trunc(), "the value must be whole")
-        positions, logits = splitting.broadcast_tensors(value.long().unsqueeze(-1), self.logits)
-        return logits.gather(-1, positions[..., :1]).squeeze(-1)
+        positions, logits = value.long().unsqueeze(-1), self.logits
+        if value._shape != logits._shape[:-1]:
+            positions, logits = splitting.broadcast_tensors(positions, logits)
+            positions = positions[..., :1]
+        return logits.gather(-1, positions).view(positions._shape[:-1])
 
     def entropy(self) -> Tensor:
         return -(self.logits.clamp(min=finfo(self.logits.dtype).min) * self.probs).sum(-1)

@@ -31,6 +31,7 @@ CPU = 0  # a device is a number: GPU n is n + 1
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 _VIEW = Kind.VIEW  # the attributes of an Enum are slow to read
+_INPUT, _SCALAR = ops.INPUT, ops.SCALAR
 
 observers: list[Callable[[Pending], None]] = []  # shown each new node
 
@@ -41,6 +42,7 @@ class Pending:
     __slots__ = (
         *("__weakref__", "op", "dtype", "shape", "operands", "attribute", "device", "depth"),
         *("level", "state", "exposure", "undo", "buffer", "number", "error", "results", "unrun"),
+        "version",
     )
 
     op: Op
@@ -61,6 +63,7 @@ class Pending:
     error: ErrorMaker  # of a CHECK or a GRID
     results: list[ref[Pending]]  # of a node that has several: what is computed together with it
     unrun: ref[Pending] | None  # of a product, until it runs. See `count_if_dropped`
+    version: object  # what stands for its contents, until they are overwritten where they lie
 
     @property
     def nbytes(self) -> int:
@@ -108,19 +111,38 @@ def apply(
     node.state = 0
     node.buffer = node.exposure = node.undo = None
     if observers:
-        for observe in observers[:]:
-            observe(node)
+        _show(node)
     return node
 
 
+def _source(op: Op, dtype: DType, shape: Dims, device: int) -> Pending:
+    """As `apply` with no operands. Most nodes are these."""
+    node = Pending()
+    node.op = op
+    node.dtype = dtype
+    node.shape = shape
+    node.operands = ()
+    node.device = device
+    node.depth = node.level = node.state = 0
+    node.attribute = node.buffer = node.exposure = node.undo = None
+    if observers:
+        _show(node)
+    return node
+
+
+def _show(node: Pending) -> None:
+    for observe in observers[:]:
+        observe(node)
+
+
 def computed(buffer: object, dtype: DType, shape: Dims, device: int = CPU) -> Pending:
-    node = apply(ops.INPUT, dtype, shape, (), None, device)
+    node = _source(_INPUT, dtype, shape, device)
     node.buffer = buffer
     return node
 
 
 def scalar(number: object, dtype: DType, device: int = CPU) -> Pending:
-    node = apply(ops.SCALAR, dtype, (), (), None, device)
+    node = _source(_SCALAR, dtype, (), device)
     node.number = number
     return node
 

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from aakaar.ir.arrays import Array
-from aakaar.runtime.buffers import Block, Buffer, pool
+from aakaar.runtime.buffers import Buffer, pool
 from aakaar.runtime.immediate import Immediate
 from aakaar.runtime.references import other_references
+from aakaar.runtime.turns import lock
 
 GPU_ALIGNMENT = 32  # bytes, of the widest load that a kernel makes from the start of a buffer
 _BYTE = np.dtype(np.uint8)
@@ -78,41 +79,47 @@ def _allocator(array: Array) -> tuple[Any, bool]:
 
 
 class Borrowed(Buffer):
-    """A stretch of an array's memory. It has no spare room, and may not be aligned."""
+    """A stretch of an array's memory. It has no spare room, and may not be aligned.
 
-    __slots__ = ("_block", "_memory", "allocator", "is_countable", "is_writable", "pin")
+    Many are read once and dropped, so all but `values` is worked out when it is first asked for.
+    """
+
+    __slots__ = ("allocator", "is_countable", "is_writable", "pin", "values")
+    allocator: Any
+    is_countable: bool
+    is_writable: bool
+    pin: memoryview | None
 
     def __init__(self, array: Array, nbytes: int) -> None:
         """The stretch starts at the array's first element."""
-        self.allocator, self.is_countable = allocator, _ = _allocator(array)
+        self.values: Array | None = array.view()  # of which no one else can change the shape
+        self.capacity, self.__del__ = nbytes, _nothing
+        self.prepared = self._elements = None
+
+    def __getattr__(self, name: str) -> Any:
+        with lock:
+            if (array := self.values) is not None:
+                self._take(array)
+        return object.__getattribute__(self, name)
+
+    def _take(self, array: Array) -> None:
+        address, is_writable = array.__array_interface__["data"][0], array.flags.writeable
+        allocator, is_countable = _allocator(array)
         # While it has a view, a bytearray cannot be resized.
-        self.pin = memoryview(allocator) if type(allocator) is bytearray else None
-        self.capacity, self.prepared, self.__del__ = nbytes, None, _nothing
-        flags = array.flags
-        self.is_writable = flags.writeable
-        memory = array.ravel() if flags.c_contiguous else None
-        if memory is None or memory.base is not allocator:
-            address = array.__array_interface__["data"][0]
-            memory = array_at(address, _BYTE, (nbytes,), (1,), allocator, flags.writeable)
-        self._memory = self._elements = memory  # with one reference to the allocator
-        self._block: Block | None = None
+        pin = memoryview(allocator) if type(allocator) is bytearray else None
+        memory = array_at(address, _BYTE, (self.capacity,), (1,), allocator, is_writable)
+        self.allocator, self.is_countable, self.pin = allocator, is_countable, pin
+        self.block, self.address, self.is_writable = (memory, address), address, is_writable
+        self.values = None
 
-    @property
-    def block(self) -> Block:  # type: ignore[override]
-        """NumPy is slow to tell an address, and a few elements are read without one."""
-        if self._block is None:
-            address, size = self._memory.__array_interface__["data"][0], (self.capacity,)
-            memory = array_at(address, _BYTE, size, (1,), self._memory, self.is_writable)
-            self._block = memory, address
-        return self._block
-
-    @property
-    def address(self) -> int:  # type: ignore[override]
-        return self.block[1]
+    def elements(self, dtype: np.dtype[Any]) -> Array:
+        values = self.values
+        is_at_hand = values is not None and values.dtype is dtype and values.flags.c_contiguous
+        return values.ravel() if values is not None and is_at_hand else super().elements(dtype)
 
     def is_shared(self) -> bool:
         """Whether anything but this buffer may reach the memory."""
-        own = 1 + (self.pin is not None)  # that of `_memory`
+        own = 1 + (self.pin is not None)  # the block's base
         return not self.is_countable or other_references(self, "allocator") > own
 
     def can_be_kept(self, itemsize: int) -> bool:

@@ -104,6 +104,8 @@ class Buffer:
 
     __slots__ = ("__del__", "__weakref__", "_elements", "address", "block", "capacity", "prepared")
 
+    values: Any = None  # NumPy's form of it, for a kind of buffer that starts out as that
+
     def __init__(self, capacity: int) -> None:
         """`capacity` comes from `capacity_for`."""
         if pool.freed:

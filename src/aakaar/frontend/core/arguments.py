@@ -58,6 +58,8 @@ def dtype_argument(name: str, dtype: object, default: DType) -> DType:
 
 def number(name: str, value: object) -> Number:
     """A Python number, from one of Python's or NumPy's, or from a tensor with no dimensions."""
+    if type(value) is float:
+        return value
     if isinstance(value, np.generic) or (isinstance(value, handle.Tensor) and not value.shape):
         value = float(value) if isinstance(value, np.longdouble) else value.item()
     if not isinstance(value, int | float):
@@ -87,7 +89,7 @@ def integers(name: str, values: Sequence[Any], by_keyword: Sequence[Any] | None 
 
 def shape_argument(name: str, values: Sequence[Any]) -> Dims:
     shape = integers(name, values)
-    if any(extent < 0 for extent in shape):
+    if shape and min(shape) < 0:
         raise RuntimeError(f"{name}: the shape {shape} has a negative size")
     return limits.check_shape(name, shape)
 

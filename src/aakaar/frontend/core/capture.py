@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _SCALAR = ops.SCALAR
 _TRACED: type = TracedScalar
+_LIMIT = 1 << 63
 _register = cells.created.add
 
 
@@ -34,6 +35,8 @@ def scalar(value: Number, dtype: DType = int64, device: int = CPU) -> Pending:
 
     It suits any device, so `device` matters only to an op that has no other operand.
     """
+    if type(value) is int and dtype is int64 and -_LIMIT <= value < _LIMIT:  # such as a position
+        return pending.scalar(value, dtype, device)
     if type(value) is _TRACED:
         return carrier(pending.scalar(derive(coerce, value, dtype), dtype, device))
     return pending.scalar(coerce(value, dtype), dtype, device)

@@ -59,5 +59,5 @@ def nonzero_divisor(name: str, divisor: Tensor | Pending) -> Tensor | Pending:
 def required(
     value: Tensor, ok: Tensor, message: str, error: type[Exception] = RuntimeError
 ) -> Tensor:
-    """An integer tensor that fails when it is computed, unless `ok`, of its shape, holds."""
+    """Integers or bools that fail when they are computed, unless `ok`, of their shape, holds."""
     return _checked(value, ok, error, message)

@@ -24,13 +24,13 @@ from aakaar.frontend.core.elements import TYPES, Values
 from aakaar.frontend.core.handle import View, owner_of, requires_grad, wrap
 from aakaar.frontend.core.history import mode
 from aakaar.frontend.core.layout import Dims
-from aakaar.frontend.core.picking import Picked
+from aakaar.frontend.core.picking import Picked, pick
+from aakaar.frontend.core.views import is_permuted
 from aakaar.ir import ops
-from aakaar.ir.arrays import quiet
+from aakaar.ir.arrays import STORED_AS, quiet
 from aakaar.ir.dtypes import DType
 from aakaar.ir.ops import Op
 from aakaar.rules.creation import FULL
-from aakaar.runtime.borrowed import Borrowed
 from aakaar.runtime.buffers import Buffer, capacity_for
 from aakaar.runtime.immediate import Immediate
 
@@ -44,12 +44,13 @@ DEEPEST = 3  # of the pending work in an operand that is done here too
 _jit = jit_hooks.current
 
 
-def _is_small(buffer: Any) -> bool:
-    if type(buffer) is Immediate:
-        return buffer.values is not None
-    if type(buffer) is Borrowed:  # such as a row of a dataset's array
-        return SMALL_SHARE * buffer.capacity <= getattr(buffer.allocator, "nbytes", 0)
-    return False
+def _is_small(node: Pending) -> bool:
+    """Whether it is a result made here, or NumPy's small part of a larger array."""
+    if node.device or (values := node.buffer.values) is None:
+        return False
+    if type(node.buffer) is Immediate:
+        return True
+    return bool(SMALL_SHARE * values.size <= getattr(values.base, "size", 0))
 
 
 def _is_small_part(view: View, owner: Tensor) -> bool:
@@ -61,12 +62,12 @@ def _is_small_part(view: View, owner: Tensor) -> bool:
 def is_piece(tensor: Tensor) -> bool:
     if (view := tensor._view) is None:
         node = tensor._node
-        return node.buffer is not None and (not node.shape or _is_small(node.buffer))
+        return node.buffer is not None and (not node.shape or _is_small(node))
     owner = owner_of(tensor)
     node = owner._node
     if type(view) is Picked:
         return node.buffer is not None or node.op is FULL
-    return node.buffer is not None and (_is_small(node.buffer) or _is_small_part(view, owner))
+    return node.buffer is not None and (_is_small(node) or _is_small_part(view, owner))
 
 
 def _leads(operand: Tensor, shape: Dims) -> bool:
@@ -113,13 +114,20 @@ def _evaluated(node: Pending, shape: Dims, depth: int) -> Values | None:
 def _result(values: Values | None, dtype: DType) -> Tensor | None:
     if values is None:
         return None
+    if values.shape and not values.flags.c_contiguous:
+        values = values.copy()
     return wrap(pending.computed(Immediate(values), dtype, values.shape))
 
 
 def elementwise(
-    op: Op, dtype: DType, shape: Dims, operands: Sequence[Tensor | Pending], attribute: Any
+    op: Op,
+    dtype: DType,
+    shape: Dims,
+    operands: Sequence[Tensor | Pending],
+    attribute: Any,
+    order: Dims = (),
 ) -> Tensor | None:
-    """For operands of the right types."""
+    """For operands of the right types. With `order`, the result's axes are permuted so."""
     if op not in exact.ELEMENTWISE:
         return None
     for x in operands:
@@ -136,7 +144,8 @@ def elementwise(
         given.append(_values_of(x))
         if given[-1] is None:
             return None
-    return _result(quiet.copy().run(exact.apply, op, dtype, attribute, given), dtype)
+    values = quiet.copy().run(exact.apply, op, dtype, attribute, given)
+    return _result(values.transpose(order) if order and values is not None else values, dtype)
 
 
 def reduction(op: Op, dtype: DType, tensor: Tensor) -> Tensor | None:
@@ -156,11 +165,37 @@ def stacked(pieces: Sequence[Tensor]) -> Tensor | None:
         if _is_tracked(piece) or (values := elements.read(piece)) is None:
             return None
         rows.append(values)
-    buffer = Buffer(capacity_for(len(rows) * rows[0].nbytes))
-    shape = (len(rows), *rows[0].shape)
-    buffer.array(rows[0].dtype, shape)[...] = rows
+    buffer, shape = Buffer(capacity_for(len(rows) * rows[0].nbytes)), (len(rows), *rows[0].shape)
+    whole = buffer.array(rows[0].dtype, shape)
+    for position, values in enumerate(rows):
+        whole[position] = values
     budget.watch_memory()
     return wrap(pending.computed(buffer, pieces[0].dtype, shape))
+
+
+def _is_few_rows(tensor: Tensor, key: Any) -> bool:
+    if type(key) is not list or set(map(type, key)) != {int} or not (shape := tensor._shape):
+        return False
+    is_small = 0 < len(key) * math.prod(shape[1:]) <= MOST_ELEMENTS
+    return is_small and not (observers or _is_tracked(tensor) or is_permuted(tensor))
+
+
+def gathered(tensor: Tensor, key: Any) -> Tensor | None:
+    """`x[[i, j]]`."""
+    return _result(elements.rows(tensor, key), tensor.dtype) if _is_few_rows(tensor, key) else None
+
+
+def scatter(tensor: Tensor, key: Any, value: Any) -> bool:
+    """`x[[i, j]] = piece`, a row at a time."""
+    if not (isinstance(value, handle.Tensor) and _is_few_rows(tensor, key)) or tensor._device:
+        return False
+    values, places = _plain(value), [pick(tensor, position) for position in key]
+    if values is None or values.shape != (len(key), *tensor._shape[1:]) or None in places:
+        return False
+    if values.dtype is not TYPES.get(tensor.dtype) or not tensor.is_contiguous():
+        return False
+    owner, pairs = owner_of(tensor), zip(places, values.copy(), strict=True)
+    return all(elements.write(owner, place, row) for place, row in pairs)
 
 
 def store(view: View, value: Tensor | Pending) -> bool:
@@ -202,6 +237,13 @@ def note_captured_write(view: View) -> None:
 # The operators, on the commonest pieces. These do what the functions above would, in half the time.
 
 
+_OPERATORS = {
+    (op, kind): function
+    for op, function in exact.OPERATORS.items()
+    for kind in ("f" if op is ops.DIV else "fiu")
+}
+
+
 @layout.remembered
 def _is_row(shape: Dims, strides: Dims) -> bool:
     return math.prod(shape) <= MOST_ELEMENTS and strides == layout.dense_strides(shape)
@@ -210,38 +252,43 @@ def _is_row(shape: Dims, strides: Dims) -> bool:
 def _plain(tensor: Tensor) -> Values | None:
     if (view := tensor._view) is None:
         node = tensor._node
-        is_plain = tensor._history is None and (not node.shape or type(node.buffer) is Immediate)
-    else:
-        is_plain = type(view) is Picked and view.source._history is None
-        is_plain = is_plain and (not view.shape or _is_row(view.shape, view.strides))
-    return elements.read(tensor) if is_plain else None
+        if node.buffer is None or tensor._history is not None:
+            return None
+        return elements.read(tensor) if not node.shape or _is_small(node) else None
+    if type(view) is not Picked or view.source._history is not None:
+        return None
+    return elements.read(tensor) if not view.shape or _is_row(view.shape, view.strides) else None
+
+
+def _fits(number: Any, kind: np.dtype[Any]) -> bool:
+    """Whether NumPy takes it as that type just as PyTorch does, and with no warning."""
+    if type(number) is float:
+        return kind.kind == "f" and -1e38 < number < 1e38
+    return type(number) is int and (
+        0 <= number < 128 or (kind.itemsize > 2 and abs(number) < 1 << 24)
+    )
 
 
 def _operated(op: Op, a: Any, b: Any) -> Values | None:
-    """NumPy gives a Python number the other operand's type, as PyTorch does."""
     x = _plain(a) if isinstance(a, handle.Tensor) else a
-    if x is None or observers or (function := exact.OPERATORS.get(op)) is None:
+    if x is None or (y := _plain(b) if isinstance(b, handle.Tensor) else b) is None:
         return None
-    if (y := _plain(b) if isinstance(b, handle.Tensor) else b) is None:
-        return None
+    typed, other = (y, x) if x is a else (x, y)
     if x is a or y is b:
-        number, kind = (x, y.dtype.kind) if x is a else (y, x.dtype.kind)
-        if not (type(number) is int and 0 <= number < 128) and not (
-            type(number) is float and kind == "f"
-        ):
-            return None
-    elif x.dtype is not y.dtype or (x.shape != y.shape and x.shape and y.shape):
-        return None
+        is_alike = _fits(other, typed.dtype)
     else:
-        kind = x.dtype.kind
-    if kind != "f" and (kind == "b" or op is ops.DIV):
+        is_alike = x.dtype is y.dtype and (x.shape == y.shape or not x.shape or not y.shape)
+    function = _OPERATORS.get((op, typed.dtype.kind)) if is_alike else None
+    if function is None or observers or typed.size > MOST_ELEMENTS:
         return None
     return quiet.copy().run(function, x, y)
 
 
-def operate(op: Op, dtype: DType, a: Any, b: Any) -> Tensor | None:
-    """`dtype` is the result's, if the operands need no promotion. One of them is a tensor."""
-    return _result(_operated(op, a, b), dtype)
+def operate(op: Op, a: Any, b: Any) -> Tensor | None:
+    """One of the operands is a tensor, and the other may be anything."""
+    if (values := _operated(op, a, b)) is None:
+        return None
+    return wrap(pending.computed(Immediate(values), STORED_AS[values.dtype], values.shape))
 
 
 def operate_in_place(op: Op, target: Tensor, other: Any) -> bool:
@@ -249,3 +296,30 @@ def operate_in_place(op: Op, target: Tensor, other: Any) -> bool:
     if values is None or values.shape != target._shape:
         return False
     return elements.write(owner_of(target), target._view, values)
+
+
+def assign(view: Picked, value: Any) -> bool:
+    """`x[i] = value`."""
+    source, successor = view.link
+    if successor or source._view is not None or source._history is not None or observers:
+        return False
+    kind, shape = TYPES.get(source._node.dtype), view.shape
+    if not isinstance(value, handle.Tensor):
+        values = value if kind is not None and not shape and _fits(value, kind) else None
+    elif (own := value._view) is None:  # what is exposed would be copied now in any case
+        is_exposed = value._node.exposure is not None and value._history is None
+        values = elements.read(value) if is_exposed else _plain(value)
+    elif own.offset == view.offset and own.link[0] is source:  # as at the end of `x[i] += 1`
+        return (
+            own.link[1] is successor
+            and (own.shape, own.strides) == (shape, view.strides)
+            and not own.is_detached
+        )
+    else:
+        values = _plain(value)
+    if values is None or (
+        values is not value and (values.dtype is not kind or values.shape != shape)
+    ):
+        return False
+    is_row = not shape or view.strides == (1,) or _is_row(shape, view.strides)
+    return is_row and elements.write(source, view, values)

@@ -13,21 +13,20 @@ import numpy as np
 
 from aakaar.engine import pending
 from aakaar.engine.pending import FAILED, Pending
-from aakaar.frontend.core import exposure, jit_hooks, layout
+from aakaar.frontend.core import exposure, handle, jit_hooks, layout
 from aakaar.frontend.core.handle import View, owner_of
 from aakaar.frontend.core.layout import Dims
 from aakaar.ir import dtypes, ops
 from aakaar.ir.arrays import Array, storage_type
 from aakaar.rules.creation import FULL
 from aakaar.runtime.buffers import Buffer, capacity_for
-from aakaar.runtime.immediate import Immediate
 from aakaar.runtime.references import holds_alone
 from aakaar.runtime.turns import flights, lock, wait_for, wait_until_usable
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
 
-Values = Any  # a NumPy scalar if there are no dimensions, and otherwise a row-major array
+Values = Any  # a NumPy scalar if there are no dimensions, and otherwise an array
 
 MOST_COPIED = 1 << 16  # elements. A kernel would share more among threads
 MOST_FILLED = 1 << 22
@@ -67,14 +66,28 @@ def read(tensor: Tensor) -> Values | None:
     buffer = node.buffer
     if buffer is None or node.device or _jit.hooks:
         return None
-    if view is None and type(buffer) is Immediate and (values := buffer.values) is not None:
-        return values
     if (kind := TYPES.get(node.dtype)) is None or (node.exposure and exposure.step.taken):
         return None
+    if view is None and (values := buffer.values) is not None and values.shape == shape:
+        return values
     if not shape:
         return buffer.elements(kind)[0 if view is None else view.offset]
     part = _part(buffer.elements(kind), shape, view)
-    return None if part is None else part.copy()  # while `node` keeps the memory from other uses
+    return None if part is None else part.copy("K")  # while `node` keeps the memory from other uses
+
+
+def rows(tensor: Tensor, positions: list[int]) -> Array | None:
+    """`tensor[positions]`, if they are all in range."""
+    view, node = handle.rooted(tensor), owner_of(tensor)._node
+    if flights:
+        with lock:
+            wait_for([node])
+    kind = TYPES.get(node.dtype)
+    if node.buffer is None or node.device or kind is None or _jit.hooks or exposure.step.taken:
+        return None
+    if not -view.shape[0] <= min(positions) <= max(positions) < view.shape[0]:
+        return None
+    return np.ascontiguousarray(exposure.array_of(node, view)[positions])
 
 
 def write(owner: Tensor, view: View | None, values: Values) -> bool:
@@ -94,6 +107,8 @@ def write(owner: Tensor, view: View | None, values: Values) -> bool:
         memory, node.buffer.prepared = node.buffer.elements(TYPES[node.dtype]), None
         if not shape:
             memory[0 if view is None else view.offset] = values
+        elif view is not None and view.strides == (1,) and shape[0] <= MOST_COPIED:
+            memory[view.offset : view.offset + shape[0]] = values
         elif (part := _part(memory, shape, view)) is not None:
             part[...] = values
         else:
@@ -112,9 +127,9 @@ def _upload(owner: Tensor, view: View, values: Values) -> bool:
         wait_until_usable([owner], owner._node.device)  # the last plan holds its results till then
         if not holds_alone(owner) or owner._node.exposure is not None:
             return False
-        node, data = owner._node, np.full(view.shape, values).reshape(-1).view(np.uint8)
+        node, data = owner._node, np.full(view.shape, values, TYPES[owner._node.dtype])
         address = node.buffer.address + view.offset * node.dtype.itemsize
-        exposure.gpu_of(node.device).upload(address, data)
+        exposure.gpu_of(node.device).upload(address, data.reshape(-1).view(np.uint8))
         exposure.note_write(node)
     return True
 

@@ -90,7 +90,7 @@ ELEMENTWISE: dict[Op, Callable[..., Any]] = OPERATORS | {
     RELU: lambda x: _choice(np.maximum, x, x.dtype.type(0)),
     CLAMP: _clamp,
     ops.WHERE: _where,
-    ops.COPY: lambda x: x.copy(),
+    ops.COPY: lambda x: x.copy("K"),
     ops.CAST: _cast,
 }
 

@@ -42,8 +42,6 @@ if TYPE_CHECKING:
 SMALL_BYTES = 1 << 15  # that are copied in less time than it takes to avoid copying them
 COMPARED_AT_ONCE = 1 << 17  # elements
 
-_versions: weakref.WeakKeyDictionary[Pending, object] = weakref.WeakKeyDictionary()
-
 
 class Exposure:
     """What an exposed node keeps.
@@ -113,8 +111,7 @@ def expose(owner: Tensor) -> Pending:
         raise
     if not node.device:
         node.buffer.prepared = None
-    if _versions and old in _versions:
-        _versions[node] = _versions[old]
+    node.version = getattr(old, "version", None)
     return node
 
 
@@ -166,12 +163,14 @@ def _reclaim(node: Pending) -> None:
 
 def version(tensor: Tensor) -> object:
     """An object that stays the same until the tensor's memory is written to by an op."""
-    return _versions.setdefault(owner_of(tensor)._node, object())
+    node = owner_of(tensor)._node
+    if getattr(node, "version", None) is None:
+        node.version = object()
+    return node.version
 
 
 def note_write(node: Pending) -> None:
-    if _versions:
-        _versions.pop(node, None)
+    node.version = None
 
 
 # Reading

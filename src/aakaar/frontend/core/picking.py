@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
 
 class Picked(View):
-    __slots__ = ("_before", "_positions", "_stepped")
-    _before: View | None  # what it was picked from, unless that is all of the source
-    _positions: tuple[int, ...]
+    __slots__ = ("_before", "_key", "_stepped")
+    _before: View | Dims  # what it was picked from, or the shape if that is all of the source
+    _key: int | tuple[int, ...]
     _stepped: View | None
     is_detached = False
     __init__ = object.__init__  # `pick` fills it in
@@ -33,8 +33,10 @@ class Picked(View):
         return (self._stepped or self._take_steps()).path
 
     def _take_steps(self) -> View:
-        view = self._before or view_of(self.source)
-        for axis, position in enumerate(self._positions):
+        view = self._before
+        if not isinstance(view, View):
+            view = View(self.link, (), view, layout.dense_strides(view), 0)
+        for axis, position in enumerate(self._key if isinstance(self._key, tuple) else [self._key]):
             view = views.sliced(view, axis, position % view.shape[axis], 1)
         self._stepped = views.reshaped(view, self.shape, self.strides)
         return self._stepped
@@ -42,25 +44,27 @@ class Picked(View):
 
 def pick(tensor: Tensor, key: Any) -> Picked | None:
     """None unless `key` is an int or a tuple of them, and in range."""
-    positions = (key,) if type(key) is int else key
-    if type(positions) is not tuple:
-        return None
     if (before := tensor._view) is None:
         link, shape, offset = link_to(tensor), tensor._node.shape, 0
         strides: Dims = layout.dense_strides(shape) if len(shape) > 1 else (1,)
     else:
         before = view_of(tensor) if before.is_detached else before
         link, shape, strides, offset = before.link, before.shape, before.strides, before.offset
-    rank, axis = len(shape), 0
-    for position in positions:
-        if type(position) is not int or axis == rank or not -shape[axis] <= position < shape[axis]:
+    if type(key) is int:
+        if not shape or not -shape[0] <= key < shape[0]:
             return None
-        offset += position % shape[axis] * strides[axis]
-        axis += 1
-    if not axis or type(offset) is not int:  # `jit` is tracing it
+        offset, count = offset + key % shape[0] * strides[0], 1
+    elif type(key) is tuple and 0 < (count := len(key)) <= len(shape):
+        for axis, position in enumerate(key):
+            if type(position) is not int or not -shape[axis] <= position < shape[axis]:
+                return None
+            offset += position % shape[axis] * strides[axis]
+    else:
+        return None
+    if type(offset) is not int:  # `jit` is tracing it
         return None
     view: Picked = Picked()
-    view.shape, view.strides = ((), ()) if axis == rank else (shape[axis:], strides[axis:])
     view.link, view.offset = link, offset
-    view._before, view._positions, view._stepped = before, positions, None
+    view.shape, view.strides = shape[count:], strides[count:]
+    view._before, view._key, view._stepped = before or shape, key, None
     return view

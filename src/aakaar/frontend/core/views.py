@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, overload
 
 from aakaar.engine import cells, pending
@@ -21,9 +22,11 @@ if TYPE_CHECKING:
 
 LARGEST_FIXED_STEP = 8  # a slice's step beyond this is a kernel's argument, and not a constant
 LONGEST_PATH = 256  # of a view that needs no gradient, so that `x = x[1:]` holds flat memory
+_step = functools.partial(tuple.__new__, Step)  # twice as quick as the class
 _NOTHING = pending.computed(None, int64, (0,))
 # An Enum's attributes are slow.
 _SLICE, _PERMUTE, _GATHER, _WINDOW = ops.SLICE, ops.PERMUTE, ops.GATHER, ops.WINDOW
+_RESHAPE = ops.RESHAPE
 
 
 def is_permuted(tensor: Tensor) -> bool:
@@ -106,8 +109,8 @@ def extended(view: View, step: Step, strides: Dims, offset: int) -> View:
 def _with_slice(steps: tuple[Step, ...], new: Step) -> tuple[Step, ...]:
     """Slices of different axes commute, so look back past them for one of the same axis."""
     axis, inner = new.attribute
-    for number, old in reversed(list(enumerate(steps))):
-        if old.op is not _SLICE:
+    for number in reversed(range(len(steps))):
+        if (old := steps[number]).op is not _SLICE:
             break
         if old.attribute.axis == axis:
             assert old.argument and new.argument
@@ -122,17 +125,24 @@ def _with_slice(steps: tuple[Step, ...], new: Step) -> tuple[Step, ...]:
     return (*steps, new)
 
 
+@layout.remembered
+def _slice_layout(
+    shape: Dims, strides: Dims, axis: int, length: int, step: int
+) -> tuple[Dims, Dims]:
+    if step != 1:
+        strides = (*strides[:axis], strides[axis] * step, *strides[axis + 1 :])
+    return (*shape[:axis], length, *shape[axis + 1 :]), strides
+
+
 def sliced(view: View, axis: int, start: int, length: int, step: int = 1) -> View:
     """A slice of the whole axis is a step too, so that one that grows to fill it keeps its plan."""
     if length == view.shape[axis] <= 1 and step == 1:
         return view
     start = start if length else 0
-    shape, strides = (*view.shape[:axis], length, *view.shape[axis + 1 :]), view.strides
-    if step != 1:
-        strides = (*strides[:axis], strides[axis] * step, *strides[axis + 1 :])
+    shape, strides = _slice_layout(view.shape, view.strides, axis, length, step)
     step = step if length > 1 else 1
-    if abs(step) <= LARGEST_FIXED_STEP:
-        picking = Step(_SLICE, shape, slicing(axis, step), scalar(start))
+    if -LARGEST_FIXED_STEP <= step <= LARGEST_FIXED_STEP:
+        picking = _step((_SLICE, shape, slicing(axis, step), scalar(start)))
     else:
         device = view.source._device
         line = (length, *[1] * (len(shape) - axis - 1))
@@ -158,7 +168,7 @@ def reshaped(view: View, shape: Dims, strides: Dims) -> View:
     return (
         view
         if shape == view.shape
-        else extended(view, Step(ops.RESHAPE, shape), strides, view.offset)
+        else extended(view, _step((_RESHAPE, shape, None, None)), strides, view.offset)
     )
 
 

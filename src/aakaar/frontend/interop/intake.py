@@ -15,7 +15,7 @@ from aakaar.frontend.core import default_type, handle, limits, realization
 from aakaar.frontend.core.default_type import get_default_dtype
 from aakaar.frontend.core.traced_scalar import bare
 from aakaar.ir import dtypes
-from aakaar.ir.arrays import STORED_AS, Array, storage_type, to_storage
+from aakaar.ir.arrays import STORED_AS, Array, quiet, storage_type, to_storage
 from aakaar.ir.dtypes import DType
 
 if TYPE_CHECKING:
@@ -67,10 +67,9 @@ def read_plain(data: Any, dtype: DType | None) -> tuple[Array, DType] | None:
     kinds = set(map(type, data)) if kind is list or kind is tuple else {kind}
     if kinds == {float} or kinds == {float, int}:
         dtype = dtype or get_default_dtype()
-        array = np.array(data) if dtype.is_floating_point else None
-        return (
-            None if array is None or array.dtype.kind != "f" else (to_storage(array, dtype), dtype)
-        )
+        if not dtype.is_floating_point or dtype.is_half:
+            return None
+        return quiet.copy().run(np.array, data, storage_type(dtype)), dtype
     if kinds == {int} and dtype in (None, dtypes.int64):
         array = np.array(data)
         return (array, dtypes.int64) if array.dtype == storage_type(dtypes.int64) else None

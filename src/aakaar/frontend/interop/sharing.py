@@ -56,8 +56,8 @@ def borrow(array: Array, dtype: DType) -> Tensor | None:
 def from_array(name: str, array: Array) -> Tensor | None:
     """A tensor over an array's memory, or None if the array has to be converted."""
     dtype = STORED_AS.get(array.dtype) if type(array) is np.ndarray else None
-    if dtype and array.strides == _dense_steps(array.shape, array.itemsize):  # the commonest
-        return _owner(Borrowed(array, array.nbytes), dtype, array.shape, CPU)
+    if dtype and array.strides == _dense_steps(shape := array.shape, dtype.itemsize):
+        return _owner(Borrowed(array, array.nbytes), dtype, shape, CPU)
     if array.dtype.kind not in "biuf" or array.itemsize > 8:
         return None
     dtype = intake.array_type(name, array, None)

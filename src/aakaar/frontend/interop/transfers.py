@@ -21,6 +21,7 @@ from aakaar.ir.arrays import Array, storage_type
 from aakaar.ir.dtypes import DType
 from aakaar.runtime import turns
 from aakaar.runtime.buffers import Buffer, capacity_for
+from aakaar.runtime.immediate import Immediate
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
@@ -33,6 +34,8 @@ SPARSE, SMALL_BYTES = 4, 1 << 16
 
 def from_host(stored: Array, dtype: DType, device: int) -> Tensor:
     """A tensor with a copy of an array that is in storage form."""
+    if not device and not stored.shape:
+        return adopted(Immediate(stored[()]), dtype, (), device)
     with turns.lock:
         try:
             buffer = backend_for(device).store(stored)
@@ -55,7 +58,8 @@ def adopted(buffer: object, dtype: DType, shape: tuple[int, ...], device: int) -
     tensor = wrap(pending.computed(buffer, dtype, shape, device))
     if hooks := jit_hooks.current.hooks:
         hooks.uploaded(tensor)
-    budget.watch_memory()
+    if shape:
+        budget.watch_memory()
     return tensor
 
 

@@ -8,7 +8,7 @@ from aakaar.frontend.core import arguments, checks, formats, handle
 from aakaar.frontend.core.capture import scalar
 from aakaar.frontend.ops import promotion
 from aakaar.frontend.ops.inplace import in_place
-from aakaar.frontend.ops.promotion import binary, converted, pointwise, unary, unified
+from aakaar.frontend.ops.promotion import alike, binary, converted, pointwise, unary, unified
 from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import Number
 from aakaar.ir.ops import Op
@@ -69,6 +69,9 @@ def mul(input: Operand, other: Operand) -> Tensor:
 
 def _dividing(name: str, op: Op, input: Operand, other: Operand) -> Tensor:
     """A division that keeps integers as integers, and so can meet a zero."""
+    is_safe = type(other) is int and other > 0 and getattr(input, "dtype", None) is dtypes.int64
+    if is_safe and op is not ops.DIV and (result := alike(name, op, input, other)) is not None:
+        return result
     dtype = promotion.result_type(promotion.operand(name, input), promotion.operand(name, other))
     if dtype.is_floating_point:
         return binary(name, op, input, other)
@@ -120,6 +123,9 @@ def fmod(input: Operand, other: Operand) -> Tensor:
 
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """`input ** exponent`. An integer tensor cannot be raised to a negative Python int."""
+    is_square = type(exponent) is int and exponent == 2  # the commonest
+    if is_square and isinstance(input, handle.Tensor) and input.dtype.is_floating_point:
+        return unary("pow", WHOLE_POWER, input, attribute=2)
     power = promotion.operand("pow", exponent)
     dtype, operands = unified("pow", input, power)
     if dtype is dtypes.bool_:
@@ -211,10 +217,13 @@ def minimum(input: Operand, other: Operand) -> Tensor:
 
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """`minimum(maximum(input, min), max)`. One of the bounds may be left out."""
+    own = arguments.tensor_argument("clamp", input).dtype
+    if type(min) is float and type(max) is float and own.is_floating_point:  # the commonest case
+        return pointwise("clamp", CLAMP, own, (input, scalar(min, own), scalar(max, own)))
     given = [promotion.operand("clamp", bound) for bound in (min, max) if bound is not None]
     if not given:
         raise RuntimeError("clamp: give min, max or both")
-    dtype = promotion.result_type(arguments.tensor_argument("clamp", input), *given)
+    dtype = promotion.result_type(input, *given)
     bounds = [
         scalar(limit, dtype) if bound is None else promotion.stored("clamp", bound, dtype)
         for bound, limit in zip((min, max), dtypes.limits(dtype), strict=True)

@@ -29,7 +29,7 @@ from aakaar.frontend.core.capture import current, publish, through
 from aakaar.frontend.core.handle import Step, View, alias, owner_of
 from aakaar.frontend.core.history import mode
 from aakaar.frontend.core.layout import Dims
-from aakaar.frontend.core.picking import pick
+from aakaar.frontend.core.picking import Picked, pick
 from aakaar.frontend.core.traced_scalar import as_index
 from aakaar.frontend.ops import creation, dynamic_shape, inplace
 from aakaar.ir import dtypes, ops
@@ -87,9 +87,17 @@ def _span(item: slice, size: int) -> tuple[int, int, int]:
     return start, length if length > 0 else 0, step
 
 
+def _sliced(view: View, axis: int, item: slice) -> View:
+    if item.start is item.stop is None and item.step in (None, 1):
+        return view
+    return views.sliced(view, axis, *_span(item, view.shape[axis]))
+
+
 def _parse(input: Tensor, key: Any) -> tuple[View, dict[int, Tensor]]:
     """What the numbers, slices and Nones select, and the index tensors by its axes."""
-    items, extra = _items(key), 0
+    if type(key) is slice and input._shape:  # the commonest, which needs none of what follows
+        return _sliced(handle.view_of(input), 0, key), {}
+    items, extra = key if type(key) is tuple else _items(key), 0
     kinds = list(map(type, items))
     if not _BASIC.issuperset(kinds):
         items = list(map(_item, items))
@@ -108,8 +116,7 @@ def _parse(input: Tensor, key: Any) -> tuple[View, dict[int, Tensor]]:
     kept: list[int | None] = []
     for item in items:
         if type(item) is slice:
-            if not (item.start is item.stop is None and item.step in (None, 1)):
-                view = views.sliced(view, axis, *_span(item, view.shape[axis]))
+            view = _sliced(view, axis, item)
             kept.append(axis)
             axis += 1
         elif isinstance(item, int):
@@ -122,7 +129,8 @@ def _parse(input: Tensor, key: Any) -> tuple[View, dict[int, Tensor]]:
         else:
             count = skipped
             if item is not Ellipsis:
-                tensors[len(kept)] = item.to(input.device) if item._device == CPU else item
+                is_behind = item._device == CPU != input._device
+                tensors[len(kept)] = item.to(input.device) if is_behind else item
                 count = item.ndim if item.dtype is dtypes.bool_ else 1
                 if count == 0:  # True or False picks from a new dimension of 1
                     tensors[len(kept)] = tensors[len(kept)].reshape(1)
@@ -198,22 +206,25 @@ def tensor_steps(
         steps.append(Step(ops.PERMUTE, tuple(shape[axis] for axis in order), order))
         before, after = (), steps[0].shape[len(axes) :]
     count = math.prod(picked)
-    positions = flat.reshape(count, *[1] * len(after)).expand(*before, count, *after)
-    return [
-        *steps,
-        Step(ops.RESHAPE, (*before, math.prod(shape[axis] for axis in axes), *after)),
-        _gathering(name, input, len(before), positions),
-        Step(ops.RESHAPE, (*before, *picked, *after)),
-    ]
+    positions = flat
+    if before or after or len(picked) != 1:
+        positions = flat.reshape(count, *[1] * len(after)).expand(*before, count, *after)
+    if len(axes) > 1:
+        steps.append(Step(ops.RESHAPE, (*before, math.prod(shape[axis] for axis in axes), *after)))
+    steps.append(_gathering(name, input, len(before), positions))
+    return steps if len(picked) == 1 else [*steps, Step(ops.RESHAPE, (*before, *picked, *after))]
 
 
 def getitem(input: Tensor, key: Any) -> Tensor:
-    if (element := pick(input, key)) is not None and mode.enabled:
-        return alias(element)
-    view, tensors = (element, {}) if element else _parse(input, key)
-    part = views.finished(input, view)
+    if type(key) is not slice and (element := pick(input, key)) is not None:
+        return alias(element) if mode.enabled else views.finished(input, element)
+    if type(key) is list and (rows := eager.gathered(input, key)) is not None:
+        return rows
+    view, tensors = _parse(input, key)
     if not tensors:
-        return part
+        return views.finished(input, view)
+    is_whole = input._view is None and not view.steps
+    part = input if is_whole else views.finished(input, view)
     tensors = _without_masks("index", part._shape, tensors)
     result = through(part, tensor_steps("index", part, tensors))
     if views.is_permuted(part) or any(map(views.is_permuted, tensors.values())):
@@ -248,12 +259,16 @@ def _is_same_place(view: View, tensor: Tensor) -> bool:
 
 
 def setitem(input: Tensor, key: Any, value: Operand) -> None:
-    view, tensors = (element, {}) if (element := pick(input, key)) else _parse(input, key)
-    if not tensors and isinstance(value, handle.Tensor):
-        if _is_same_place(view, value):  # `x[i] += 1` ends by assigning x[i] to itself
-            return
-        if (not view.shape or eager.is_piece(value)) and eager.store(view, value):
-            return
+    element = pick(input, key)
+    if element is not None and eager.assign(element, value):
+        return
+    if type(key) is list and eager.scatter(input, key, value):
+        return
+    view, tensors = (element, {}) if element else _parse(input, key)
+    if not tensors and isinstance(value, handle.Tensor) and _is_same_place(view, value):
+        return  # `x[i] += 1` ends by assigning x[i] to itself
+    if view is not element and type(view) is Picked and eager.assign(view, value):
+        return
     part = views.finished(input, view)
     if isinstance(value, list | tuple):
         value = creation.tensor(value, dtype=input.dtype)
@@ -296,10 +311,12 @@ def _along_steps(name: str, input: Tensor, dim: int, index: Tensor) -> list[Step
             f"{name}: an index of {index.shape} does not fit {input.shape}: it needs as many "
             f"dimensions, and may be larger only along dim {dim}"
         )
-    positions = checks.in_range(name, index, shape[axis], error=RuntimeError).reshape(asked)
+    positions = checks.in_range(name, index, shape[axis], error=RuntimeError)
+    if input._shape and index._shape:
+        return [_gathering(name, input, axis, positions)]
     return [
         Step(ops.RESHAPE, shape),
-        _gathering(name, input, axis, positions),
+        _gathering(name, input, axis, positions.reshape(asked)),
         Step(ops.RESHAPE, index.shape),
     ]
 

@@ -9,18 +9,20 @@ import numpy as np
 
 from aakaar.engine import pending
 from aakaar.engine.pending import Pending
-from aakaar.frontend.core import arguments, eager, formats, handle, layout, views
+from aakaar.frontend.core import arguments, eager, formats, handle, layout
 from aakaar.frontend.core.capture import record, scalar
 from aakaar.frontend.core.default_type import get_default_dtype, number_type
 from aakaar.frontend.core.handle import owner_of
 from aakaar.frontend.core.layout import Dims
 from aakaar.frontend.core.limits import check_fits
+from aakaar.frontend.core.picking import Picked
 from aakaar.frontend.ops import creation
 from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import DType, Number
 from aakaar.ir.ops import Op
 from aakaar.rules.activations import LEAKY_RELU, SOFTPLUS
 from aakaar.rules.arithmetic import CLAMP, FLOOR_DIVIDE, NAN_TO_NUM
+from aakaar.rules.creation import FULL
 from aakaar.rules.elementary import ATAN2
 
 if TYPE_CHECKING:
@@ -89,15 +91,21 @@ def pointwise(
     is_permuted = False
     for value in operands:
         if not isinstance(value, Pending):
-            shape = arguments.broadcast(name, shape, value._shape) if shape else value._shape
-            is_permuted = is_permuted or (value._view is not None and views.is_permuted(value))
+            view = value._view
+            own = value._node.shape if view is None else view.shape
+            shape = arguments.broadcast(name, shape, own) if shape else own
+            is_permuted = is_permuted or (
+                view is not None and layout.is_permuted(own, view.strides)
+            )
     strides = _strides(op, shape, operands) if is_permuted else None
     if strides is None:
         return _applied(op, dtype, shape, operands, attribute)
     # The result follows its operands' layout, so compute it in that order and view it in this.
     order = layout.order_of(strides)
+    if (dense := eager.elementwise(op, dtype, shape, operands, attribute, order)) is not None:
+        return formats.with_strides(dense, strides)
     turned = [x if isinstance(x, Pending) else formats.in_order(x, order) for x in operands]
-    result = _applied(op, dtype, tuple(shape[axis] for axis in order), turned, attribute)
+    result = record(op, dtype, tuple(shape[axis] for axis in order), turned, attribute)
     return formats.with_strides(result, strides)
 
 
@@ -132,11 +140,12 @@ def alike(name: str, op: Op, a: Any, b: Any, floating: bool = False) -> Tensor |
     if not isinstance(tensor, handle.Tensor):
         return None
     view = tensor._view
+    may_be_piece = tensor._node.buffer is not None if view is None else type(view) is Picked
+    if may_be_piece and (result := eager.operate(op, a, b)) is not None:
+        return result
     node = tensor._node if view is None else owner_of(tensor)._node
     dtype, shape = node.dtype, node.shape if view is None else view.shape
-    gives, is_plain = op.gives or dtype, view is None and node.buffer is None
-    if not is_plain and (result := eager.operate(op, gives, a, b)) is not None:
-        return result
+    is_plain = node.buffer is None and node.op is not FULL
     if dtype.is_half or dtype is _BOOL or (floating and not dtype.is_floating_point):
         return None
     if view is not None and layout.is_permuted(shape, view.strides):
@@ -148,7 +157,7 @@ def alike(name: str, op: Op, a: Any, b: Any, floating: bool = False) -> Tensor |
         if node.dtype is not dtype or (view is not None and layout.is_permuted(own, view.strides)):
             return None
         shape = shape if own == shape else arguments.broadcast(name, shape, own)
-        is_plain = is_plain and view is None and node.buffer is None
+        is_plain = is_plain and node.buffer is None and node.op is not FULL
     elif type(other) is float and dtype.is_floating_point:
         other = pending.scalar(other, dtype)
     elif type(other) is int and -(1 << 63) <= other < 1 << 63:
@@ -156,7 +165,7 @@ def alike(name: str, op: Op, a: Any, b: Any, floating: bool = False) -> Tensor |
     else:
         return None
     operands = (tensor, other) if tensor is a else (other, tensor)
-    return (record if is_plain else _applied)(op, gives, shape, operands, None)
+    return (record if is_plain else _applied)(op, op.gives or dtype, shape, operands, None)
 
 
 def binary(name: str, op: Op, a: Operand, b: Operand, floating: bool = False) -> Tensor:
@@ -176,6 +185,10 @@ def binary(name: str, op: Op, a: Operand, b: Operand, floating: bool = False) ->
 
 def unary(name: str, op: Op, input: Tensor, *numbers: Number, attribute: Any = None) -> Tensor:
     """A function with floating-point results. `numbers` are its parameters."""
+    if not numbers and isinstance(input, handle.Tensor) and input._view is None:
+        node = input._node
+        if node.buffer is None and node.dtype.is_floating_point:  # the commonest case
+            return record(op, node.dtype, node.shape, (input,), attribute)
     dtype = as_floating(arguments.tensor_argument(name, input).dtype)
     parameters = [scalar(arguments.number(name, n), dtypes.computed_as(dtype)) for n in numbers]
     return pointwise(name, op, dtype, (converted(input, dtype), *parameters), attribute)

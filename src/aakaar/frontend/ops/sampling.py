@@ -19,10 +19,11 @@ from aakaar.frontend.core import (
 from aakaar.frontend.core.capture import record
 from aakaar.frontend.core.devices import Device
 from aakaar.frontend.core.limits import finfo
-from aakaar.frontend.ops import creation, randomness, sorting
+from aakaar.frontend.ops import creation, randomness
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 from aakaar.rules.permutations import RANDPERM
+from aakaar.rules.sampling import CHOOSE
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
@@ -173,25 +174,33 @@ def normal(
     return formats.row_major(draw * std + mean)
 
 
+_BAD_WEIGHTS = "multinomial: the weights must be finite, not negative and not all zero"
+
+
+def chosen(weights: Tensor, count: int) -> Tensor:
+    """`count` positions in each line of weights, drawn with replacement."""
+    draws = _uniform((*weights._shape[:-1], count), weights.device)
+    drawn = record(CHOOSE, dtypes.int64, draws._shape, (weights, draws))
+    return checks.required(drawn, drawn >= 0, _BAD_WEIGHTS)
+
+
 @randomness.takes_generator
 def multinomial(input: Tensor, num_samples: int, replacement: bool = False) -> Tensor:
     """Positions in each row, drawn in proportion to its weights."""
-    weights = arguments.floating("multinomial", input).detach().double()
-    if weights.ndim not in (1, 2) or not weights.shape[-1]:
+    shape = arguments.floating("multinomial", input)._shape
+    if len(shape) not in (1, 2) or not shape[-1]:
         raise RuntimeError(f"multinomial: expected a row of weights, or rows, not {input.shape}")
-    if num_samples < 1 or (num_samples > weights.shape[-1] and not replacement):
+    if num_samples < 1 or (num_samples > shape[-1] and not replacement):
         raise RuntimeError(f"multinomial: cannot draw {num_samples} samples from {input.shape}")
     if replacement:
-        totals = weights.cumsum(-1)
-        points = _uniform((*weights.shape[:-1], num_samples), input.device) * totals[..., -1:]
-        drawn = sorting.searchsorted(totals, points, right=True)
-    else:  # a race: each position waits an exponential time, at the rate of its weight
-        speeds = weights / -_uniform(weights.shape, input.device).log()
-        drawn = speeds.argmax(-1, True) if num_samples == 1 else speeds.topk(num_samples).indices
+        return chosen(input, num_samples)
+    # A race: each position waits an exponential time, at the rate of its weight.
+    weights = input.detach().double()
+    speeds = weights / -_uniform(shape, input.device).log()
+    drawn = speeds.argmax(-1, True) if num_samples == 1 else speeds.topk(num_samples).indices
     total = weights.sum(-1, True)
-    is_valid = (weights.amin(-1, True) >= 0) & (total > 0) & total.isfinite()
-    message = "multinomial: the weights must be finite, not negative and not all zero"
-    return checks.required(drawn, is_valid.expand(drawn.shape), message)
+    is_valid = (weights.amin(-1, True) >= 0) & (total > 0) & (total < math.inf)
+    return checks.required(drawn, is_valid.expand(drawn.shape), _BAD_WEIGHTS)
 
 
 class Methods:
