@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from aakaar.frontend.core import arguments
 from aakaar.frontend.core.capture import record
@@ -320,7 +320,7 @@ class _Layers(_Recurrent):
         is_reversed, tf32 = suffix.endswith("reverse"), allows_tf32(dtype)
         how = Recurrent(self._cell, number, is_reversed, bool(mask), is_biased, tf32)
         shapes = recur_shapes(CELLS[self._cell], x._shape[0], [part._shape for part in state])
-        types = [(dtype, shape) for shape in shapes]
+        types = [(dtype, cast(Dims, shape)) for shape in shapes]
         *after, hiddens = record_several(RECUR, types, operands, how, shown=len(state) + 1)
         return hiddens, tuple(after)
 

@@ -8,7 +8,7 @@ holds no sizes, and the batch may be a symbol too.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from aakaar.ir import build, ops
 from aakaar.ir.build import extent, like, reshape, where
@@ -22,8 +22,6 @@ from aakaar.rules.activations import RELU, SIGMOID
 from aakaar.rules.loops import LOOP, scan
 from aakaar.rules.products import LINEAR, matmul
 from aakaar.rules.registry import Gradients, derivative, expansion
-
-Extent = TypeVar("Extent", int, Index)
 
 
 class Step(NamedTuple):
@@ -148,9 +146,7 @@ def _lstm_step(node: Node, *operands: Node) -> Node:
     return build.tuple_of(_lstm(*operands).state)
 
 
-def recur_shapes(
-    cell: Cell, length: Extent, state: Sequence[tuple[Extent, ...]]
-) -> list[tuple[Extent, ...]]:
+def recur_shapes(cell: Cell, length: Index, state: Sequence[Shape]) -> list[Shape]:
     """Of the results, given those of the state's parts."""
     stacks = [(length, *part[1:]) for part in state]
     *leading, width = stacks[-1]
