@@ -227,6 +227,7 @@ class Doubling(aakaar.autograd.Function):
         (lambda h, x, outer: (h if x.sum() > 0 else -h, None), RuntimeError, "cannot read"),
         (lambda h, x, outer: (h, outer.add_(1)), RuntimeError, "did not make"),
         (lambda h, x, outer: (h, outer[:1].copy_(x[:1])), RuntimeError, "did not make"),
+        (lambda h, x, outer: (h, outer[0].add_(1)), RuntimeError, "did not make"),
         (lambda h, x, outer: (h.add_(x), None), RuntimeError, "did not make"),
         (lambda h, x, outer: (h.double(), None), TypeError, r"float32 of \(2,\).* float64"),
         (lambda h, x, outer: (h[:1], None), TypeError, "keep its type and shape"),

@@ -4,6 +4,7 @@ import pytest
 
 import aakaar
 from aakaar import Tensor, nn
+from aakaar.nn.utils.rnn import PackedSequence, pad_packed_sequence
 from support.reference import make, read, sample
 from support.twins import assert_agree, layer
 
@@ -12,6 +13,15 @@ on_cpu = pytest.mark.cpu_only
 
 def with_pair(model, x, hidden, cell):
     return model(x, (hidden, cell))
+
+
+def with_weight(model, name, x):
+    setattr(model, name, nn.Parameter(x.flatten(0, -2)))
+    return model(x)
+
+
+def packed(data, *fields):
+    return PackedSequence(data, *map(aakaar.tensor, fields))
 
 
 def test_an_lstm_matches_pytorch(torch):
@@ -59,6 +69,15 @@ def test_dropout_falls_between_layers_and_only_in_training():
         (lambda x: nn.GRU(3, 3)(x, x[:1, :1]), RuntimeError, "state must have"),
         (lambda x: nn.GRU(3, 3)(x[:0]), RuntimeError, "no steps"),
         (lambda x: nn.GRUCell(3, 3)(x), RuntimeError, "1 or 2 dimensions"),
+        (lambda x: with_weight(nn.GRU(3, 3), "weight_hh_l0", x), RuntimeError, r"shape \(9, 3\)"),
+        (lambda x: with_weight(nn.GRUCell(3, 3, False), "weight_hh", x[0]), RuntimeError, "9 rows"),
+        (lambda x: nn.GRU(3, 3)(packed(x[0], [3, 3])), RuntimeError, "do not fit data"),
+        (lambda x: nn.GRU(3, 3)(packed(x[0], [2, 3])), RuntimeError, "do not fit data"),
+        (
+            lambda x: pad_packed_sequence(packed(x[0], [3, 2], [0, 1, 3])),
+            RuntimeError,
+            "must order",
+        ),
         (lambda x: nn.GRU(3, 3, proj_size=2), ValueError, "proj_size"),
         (lambda x: nn.RNN(3, 3, nonlinearity="gelu"), ValueError, "nonlinearity"),
     ],

@@ -138,3 +138,18 @@ def test_jit_replays_a_decoder_whose_tokens_are_checked():
     jitted = aakaar.jit(decode)
     for token in (aakaar.tensor([n]) for n in range(3)):
         np.testing.assert_array_equal(read(jitted(token)), read(decode(token)))
+
+
+def test_new_sets_of_lengths_are_packed_and_padded_by_the_same_plan():
+    def round_trip(*lengths):
+        x = given(max(lengths), len(lengths), 2)
+        packed = nn.utils.rnn.pack_padded_sequence(x, lengths, enforce_sorted=False)
+        is_running = np.arange(len(x))[:, None, None] < np.array(lengths)[:, None]
+        padded = nn.utils.rnn.pad_packed_sequence(packed)[0]
+        np.testing.assert_array_equal(read(padded), np.where(is_running, read(x), 0))
+
+    start_cold()
+    round_trip(3, 5, 1), round_trip(2, 6, 6, 3)
+    with counted() as growth:
+        round_trip(9, 1), round_trip(1, 2, 3, 4, 5, 6, 7)
+    assert growth.plans_built == 0

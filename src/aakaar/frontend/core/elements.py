@@ -13,7 +13,7 @@ import numpy as np
 
 from aakaar.engine import pending
 from aakaar.engine.pending import FAILED, Pending
-from aakaar.frontend.core import exposure, handle, jit_hooks, layout
+from aakaar.frontend.core import exposure, handle, jit_hooks, layout, nesting
 from aakaar.frontend.core.handle import View, owner_of
 from aakaar.frontend.core.layout import Dims
 from aakaar.ir import dtypes, ops
@@ -92,7 +92,7 @@ def rows(tensor: Tensor, positions: list[int]) -> Array | None:
 
 def write(owner: Tensor, view: View | None, values: Values) -> bool:
     """Store values of the owner's type in it, or in a view that does not overlap itself."""
-    if _jit.hooks:
+    if _jit.hooks or nesting.current.vmaps:  # which must see each write, and whose tensor it is to
         return False
     if owner._node.device:
         return view is not None and _upload(owner, view, values)
