@@ -42,6 +42,7 @@ class _Family:
     def __init__(self, trace: Trace) -> None:
         self._sizer = Sizer(trace)
         self._members: list[tuple[Bulky, Variant, list[int], Binding]] = []
+        self._retained: tuple[Bulky, Retention] | None = None
         self._heats: BoundedCache[tiering.Heat] = BoundedCache(4 * PLANS_PER_STRUCTURE)
 
     @collector_paused()
@@ -51,9 +52,12 @@ class _Family:
             shapes = map(trace.shapes.__getitem__, order)
             if their_bulky == bulky and (plan := variant.bound_for(tuple(shapes))):
                 return binding._replace(plan=plan), None
-        retention = retain(trace, keep_all, bulky)
+        if self._retained is None or self._retained[0] != bulky:
+            self._retained = bulky, retain(trace, keep_all, bulky)
+        retention = self._retained[1]
         key = hash(tuple(map(structure_of, trace.shapes)))  # a collision would cost only time
         heat = self._heats.get(key) or self._heats.put(key, tiering.Heat(trace))
+        heat.note_sizes(trace)
         if heat.is_cold():
             return link(trace, retention), heat
         function, order, inputs, scalars, checks = retained_function(

@@ -75,26 +75,34 @@ def _user_references(
     return counts
 
 
+def _cheap(trace: Trace) -> set[int]:
+    """The nodes that are made from some input, with no costly op on the way."""
+    costly, has_data = set[int](), set(trace.numbers(ops.INPUT))
+    for number in trace.order:
+        operands = trace.operands[number]
+        if trace.ops[number].kind in _COSTLY or not costly.isdisjoint(operands):
+            costly.add(number)
+        if not has_data.isdisjoint(operands):
+            has_data.add(number)
+    return has_data - costly
+
+
 def retain(trace: Trace, keep_all: bool = False, bulky: Bulky | None = None) -> Retention:
     nodes, operands, order = trace.nodes, trace.operands, trace.order
     outside = trace.outside_references
     by_user = _user_references(trace, outside, operands)
-    keep_all = keep_all or any(node.state & SEEN or node.op in _KEEPING_ALL for node in nodes)
+    keep_all = keep_all or any(map(trace.numbers, _KEEPING_ALL))
+    keep_all = keep_all or any(node.state & SEEN for node in nodes)
     oversized, large_bases = bulky or Sizer(trace).find_bulky(nodes)
 
-    costly, has_data = [False] * len(nodes), [False] * len(nodes)
-    for number in order:
-        op = nodes[number].op
-        costly[number] = op.kind in _COSTLY or any(costly[x] for x in operands[number])
-        has_data[number] = op is ops.INPUT or any(has_data[x] for x in operands[number])
+    cheap = set() if keep_all else _cheap(trace)
 
     def is_worth_keeping(number: int) -> bool:
         node = nodes[number]
         if node.op.kind in _FREE or hasattr(node, "results"):  # a tuple has no value
             return False
         if by_user[number] > 0:
-            wanted = keep_all or costly[number] or not has_data[number]
-            return wanted and number not in oversized
+            return number not in cheap and number not in oversized
         if node.state & SAVED and node.state & SEEN:
             return number not in oversized
         return node.op.is_product or (node.op.kind in _COSTLY and not node.state & SAVED)
@@ -103,7 +111,7 @@ def retain(trace: Trace, keep_all: bool = False, bulky: Bulky | None = None) -> 
     passed = [number for number, node in enumerate(nodes) if node.op.is_product]
     reachable = [count > 0 for count in outside]
     for number in reversed(order):
-        if number < trace.root_count or not reachable[number]:
+        if not reachable[number] or number < trace.root_count or not operands[number]:
             continue
         if is_worth_keeping(number):
             outputs.append(number)

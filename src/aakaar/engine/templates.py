@@ -73,7 +73,8 @@ class Template:
         return [self._distinct[kind] for kind in self._kinds]
 
     def match(self, shapes: Shapes) -> dict[str, int] | None:
-        """The symbols' values, if these shapes fit the template."""
+        """The symbols' values, if these shapes fit the template, or the start of it that has all
+        its symbols."""
         values = {}
         for name, (number, axis) in self._sources.items():
             if axis >= len(shapes[number]) or shapes[number][axis] < 2:
@@ -82,10 +83,10 @@ class Template:
         expected = self._distinct.copy()
         for kind in self._varying:
             expected[kind] = tuple([ix.evaluate(extent, values) for extent in expected[kind]])
-        fits = tuple(map(expected.__getitem__, self._kinds)) == shapes
-        return (
-            values if fits and not any(_is_narrow(shapes[n]) for n in self._of_any_width) else None
-        )
+        found = tuple(map(expected.__getitem__, self._kinds))
+        if found[: len(shapes)] != shapes or any(_is_narrow(found[n]) for n in self._of_any_width):
+            return None
+        return values
 
 
 def _varies(series: Series) -> bool:

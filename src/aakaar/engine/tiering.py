@@ -29,6 +29,8 @@ LINK_OP, RUN_KERNEL, MOVE_BYTE = 6, 0.1, 0.00005  # what a run loses by not bein
 FREE_GRAPHS = 3  # that a series compiles at once: a first step, the later ones, and a last batch
 ALLOWANCE = 400_000  # what it may spend on compiling, if that is more
 FREE_STRANGERS = 64  # graphs from one place that share no memory with any before them
+FEW_VARYING = 5  # sizes of a graph's inputs
+MOST_DOUBLINGS = 32  # of the returns that make a graph hot, one for each graph beyond the free
 HUGE = 10_000  # ops
 UNROLLED_OPS, UNROLLED_USES = 200, 8  # in a graph, and of one weight by its products
 MANY_PIECES, OPS_A_PIECE = 8, 16  # in a concatenation that is most of its graph
@@ -48,7 +50,7 @@ class _Series:
 
 
 class _Site:
-    """A line that asks for work, and the calls that have led to it."""
+    """A line that asks for work, and the functions that have led to it."""
 
     def __init__(self) -> None:
         self._readers: weakref.WeakKeyDictionary[object, _Series] = weakref.WeakKeyDictionary()
@@ -68,12 +70,13 @@ forget_sites = _sites.clear
 
 
 def _series_for(trace: Trace) -> list[_Series]:
-    """Count a new graph in the series that it belongs to, of which the first decides for it."""
+    """Those that a new graph belongs to, from the widest."""
     frame: FrameType | None = sys._getframe()
     stack: list[tuple[str, int]] = []
     while frame and len(stack) < REMEMBERED_FRAMES:
         if not frame.f_code.co_filename.startswith(PACKAGE):
-            stack.append((frame.f_code.co_filename, frame.f_lineno))
+            code = frame.f_code  # a warm-up and a timed loop may call one step from two lines
+            stack.append((code.co_filename, code.co_firstlineno if stack else frame.f_lineno))
         frame = frame.f_back
     site = _sites.get(key := tuple(stack)) or _sites.put(key, _Site())
     if known := site.series_of(trace):
@@ -82,7 +85,7 @@ def _series_for(trace: Trace) -> list[_Series]:
 
 
 def _is_unrolled(trace: Trace) -> bool:
-    """Whether one input, as it is or through views, is a factor of many products."""
+    """Whether one weight, as it is or through views, is a factor of many products."""
     nodes = trace.nodes
     products = {node: node.operands for node in nodes if node.op.is_product}
     for request in (nodes[number] for number in trace.numbers(ops.BACKWARD)):
@@ -91,10 +94,10 @@ def _is_unrolled(trace: Trace) -> bool:
                 result, *factors = (request.operands[n] for n in positions)
                 products[result] = tuple(factors)
     uses: Counter[object] = Counter()
-    for x in (x for operands in products.values() for x in operands[:2]):
+    for side, x in (pair for operands in products.values() for pair in enumerate(operands[:2])):
         while x.op in (ops.PERMUTE, ops.RESHAPE, ops.CAST):
             x = x.operands[0]
-        uses[x] += x.op is ops.INPUT
+        uses[x] += side or x.op is ops.INPUT  # a computed left factor is no weight
     return max(uses.values(), default=0) >= UNROLLED_USES
 
 
@@ -115,11 +118,13 @@ class Heat:
         self._ops = len(nodes) + sum(len(nodes[n].attribute) for n in trace.numbers(ops.BACKWARD))
         self._compile_cost = COMPILE_PLAN + COMPILE_OP * self._ops
         self._runs, self._lost, self._plans = 0, 0.0, 0
+        self._inputs, self._is_ragged = trace.numbers(ops.INPUT), False
+        self._shapes = [trace.shapes[number] for number in self._inputs]
         options = settings.options_for(nodes[0].device)
         # On a GPU, fusion may change the order of a sum.
         may_wait = not (options.check_nan or options.interpret or options.deterministic)
         self._forced = options.op_by_op if may_wait else False
-        self._is_costly = not self._series[0].keeps_changing and (
+        self._is_costly = not self._series[-1].keeps_changing and (
             self._ops > HUGE or (self._ops > UNROLLED_OPS and _is_unrolled(trace))
         )
         self._is_join = _most_pieces(trace) > max(MANY_PIECES, self._ops // OPS_A_PIECE)
@@ -130,15 +135,27 @@ class Heat:
             series.excess += graphs
             series.spent += spent
 
+    def note_sizes(self, trace: Trace) -> None:
+        """Where many sizes vary on their own, some will often be 0, 1 or equal to another, and each
+        such case would be one more graph."""
+        if self._is_ragged:
+            return
+        pairs = zip(self._shapes, map(trace.shapes.__getitem__, self._inputs), strict=True)
+        changes = {x for old, new in pairs if old != new for x in zip(old, new, strict=True)}
+        if sum(old != new for old, new in changes) > FEW_VARYING:
+            self._is_ragged = True
+            self._count(graphs=MOST_DOUBLINGS, spent=ALLOWANCE)
+
     def is_cold(self) -> bool:
         if self._forced is not None:
             return self._forced
         if self._is_join:  # fusion saves it little
             return self._lost < self._compile_cost
-        series = self._series[0]
-        if not (self._is_costly or series.keeps_changing):
+        excesses = [series.excess for series in self._series if series.keeps_changing]
+        if not (self._is_costly or excesses):
             return False
-        return self._runs < 2 ** min(max(series.excess, 0), 32) and self._lost < self._compile_cost
+        returns = 1 << min(max(excesses, default=0), MOST_DOUBLINGS)
+        return self._runs < returns and self._lost < self._compile_cost
 
     def note_run(self, plan: BoundPlan, was_linked: bool) -> None:
         self._runs += 1

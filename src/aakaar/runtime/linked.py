@@ -58,8 +58,6 @@ class LinkedPlan(BoundPlan):
 
     def run(self, buffers: Sequence[Any], scalars: Sequence[Number], outcome: list[int]) -> None:
         callees, first = self.linkage.callees, self.linkage.first_overwrite
-        for output in buffers[self.linkage.signature.input_count :]:
-            output.prepared = None
         arena = self.allocate(self.arena_capacity)
         addresses, _tables = self.addresses_of([*buffers, arena])
         arguments = (

@@ -7,16 +7,16 @@ The leaves stand for buffers and numbers, but do not say which.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from aakaar.engine.functions import LABELLED
-from aakaar.engine.templates import structure_of
-from aakaar.ir import ops
+from aakaar.ir import build, ops
 from aakaar.ir.dtypes import DType
 from aakaar.ir.function import Function
 from aakaar.ir.graph import Node
 from aakaar.ir.ops import Op
+from aakaar.ir.primitives import result_types
 from aakaar.ir.sizes import Dims
 from aakaar.rules.views import AS_INPUT, AS_RESULT, CHANNELS_LAST, STORED
 
@@ -43,15 +43,18 @@ class Expression:
             waiting += found[-1].operands
         return reversed(found)
 
-    def structure(self) -> Hashable:
-        """All but its sizes."""
-        return tuple(
-            (x.op, x.dtype, structure_of(x.shape), x.attribute, len(x.operands))
-            for x in self.walk()
-        )
+    def result_types(self) -> Sequence[tuple[DType, Any]]:
+        if self.op is ops.BACKWARD:
+            _, _, values, parents = next(x for x in self.attribute if x[0] is not ops.RESULT)
+            pairs = zip(values[1:], parents, strict=False)
+            wanted = [self.operands[n] for n, parent in pairs if parent is not None]
+            return [(x.dtype, x.shape) for x in wanted]
+        if self.op in result_types:
+            return [x.type for x in self.as_function().outputs]
+        return [(self.dtype, self.shape)]
 
     def as_function(self) -> Function:
-        """Its one output may be a tuple."""
+        """Its nodes begin with those of `walk`, and it has an output for each result."""
         made: list[Node] = []
         inputs, scalars, checks = list[Node](), list[Node](), list[Node]()
         numbered = {ops.INPUT: inputs, ops.SCALAR: scalars, **dict.fromkeys(LABELLED, checks)}
@@ -64,7 +67,9 @@ class Expression:
             elif x.op is ops.CONSTANT:
                 node.attribute = x.attribute[0]
             made[first:] = [node]
-        return Function([x.type for x in inputs], [x.dtype for x in scalars], made)
+        return Function(
+            [x.type for x in inputs], [x.dtype for x in scalars], build.results(made[0])
+        )
 
 
 class Expressions(dict[tuple[Any, ...], Expression]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -9,64 +10,16 @@ from typing import Any, NamedTuple
 from aakaar.compiler.backends import backend_for
 from aakaar.engine.functions import LABELLED
 from aakaar.engine.op_by_op.expressions import NUMBERED, Expression, Expressions
-from aakaar.engine.variants import compiled_for
-from aakaar.ir import build, ops
-from aakaar.ir.function import Function
-from aakaar.ir.graph import Node
+from aakaar.engine.op_by_op.layouts import Alias, Layout, layouts_of
+from aakaar.engine.templates import structure_of
+from aakaar.engine.variants import Variant, compiled_for
+from aakaar.ir import ops
 from aakaar.ir.index import round_up
-from aakaar.ir.ops import Kind, Op
+from aakaar.ir.ops import Kind
 from aakaar.ir.plan import Area, Plan, locations_in, may_fail
-from aakaar.ir.sizes import hint
-from aakaar.passes.autodiff import differentiate
-from aakaar.passes.channels import outputs_with_channels_last
-from aakaar.rules.products import is_transposed
-from aakaar.rules.views import CHANNELS_LAST, STORED
+from aakaar.ir.primitives import result_types
 from aakaar.runtime.bound import ALIGNMENT
 from aakaar.runtime.buffers import capacity_for
-
-Order = tuple[int, ...]
-
-
-class Layout(NamedTuple):
-    """How one result is to be stored, so that its users see what they would in the whole graph."""
-
-    permutations: tuple[Order, ...] = ()  # that it ends in, from the last
-    has_channels_last: bool = False  # beneath those
-    is_transposed: bool = False  # beneath those, through a cast or a copy
-
-    def orders(self, rank: int) -> list[Order]:
-        """The permutations that lead from the buffer to the result, from the last."""
-        if self.has_channels_last:
-            return [*self.permutations, (0, rank - 1, *range(1, rank - 1))]
-        swap = (*range(rank - 2), rank - 1, rank - 2)
-        return [*self.permutations, *[swap] * self.is_transposed]
-
-    def store(self, result: Node) -> Node:
-        for order in self.orders(result.rank):
-            result = build.permute(result, [order.index(axis) for axis in range(result.rank)])
-        return result
-
-    def read(self, table: Expressions, stored: Node) -> Expression:
-        shape: Any = stored.shape
-        orders = self.orders(stored.rank)
-        if self.has_channels_last:
-            x = table.permuted(table[ops.INPUT, stored.dtype, shape, None], orders.pop())
-            x = table[STORED, x.dtype, x.shape, CHANNELS_LAST, x]
-        elif self.is_transposed:
-            x = table.permuted(table.buffer(stored.dtype, shape), orders.pop())
-            x = table[ops.COPY, x.dtype, x.shape, None, x]
-        else:
-            x = table.buffer(stored.dtype, shape)
-        for order in reversed(orders):
-            x = table.permuted(x, order)
-        return x
-
-
-class Alias(NamedTuple):
-    """A gradient that is the one that came in, or a view of it, and so takes no kernel."""
-
-    op: Op | None
-    attribute: Any
 
 
 class Subroutine(NamedTuple):
@@ -82,84 +35,74 @@ class Subroutine(NamedTuple):
     overwrites: bool = False  # its output takes the place of its first leaf
 
 
+class _Family(NamedTuple):
+    """What expressions share that differ only in their sizes."""
+
+    layouts: list[Layout | Alias]
+    compiled: list[tuple[Variant, Subroutine]]
+
+
 class Subroutines(dict[Expression, Subroutine]):
     """Those of one device and one set of options. One that is missing is found or compiled."""
 
     def __init__(self, device: int, has_convolution: bool) -> None:
         self.device, self.expressions = device, Expressions(has_convolution)
-        self._layouts: dict[Hashable, list[Layout | Alias]] = {}
+        self._families: dict[Hashable, _Family] = {}
 
     def __missing__(self, expression: Expression) -> Subroutine:
-        function = expression.as_function()
-        function = function.returning(build.results(function.outputs[0]))
-        structure = expression.structure()
-        if (layouts := self._layouts.get(structure)) is None:
-            layouts = self._layouts[structure] = self._lay_out(function, expression)
-        results: list[tuple[Expression, bool]] = []
-        outputs: list[Node] = []
-        for layout, result in zip(layouts, function.outputs, strict=True):
-            if isinstance(layout, Alias):
-                results.append((self._aliased(layout, expression.operands[0], result), False))
+        parts = list(expression.walk())
+        key = tuple(
+            [(x.op, x.dtype, structure_of(x.shape), x.attribute, len(x.operands)) for x in parts]
+        )
+        if (family := self._families.get(key)) is None:
+            layouts = layouts_of(expression.as_function(), backend_for(self.device).target)
+            family = self._families[key] = _Family(layouts, [])
+        results = self._results(expression, family.layouts)
+        found = Subroutine(results)
+        if any(is_output for _, is_output in results):
+            shapes = tuple([x.shape for x in parts])
+            for variant, other in family.compiled:
+                if plan := variant.bound_for(shapes):
+                    found = Subroutine(results, plan, *other[2:])
+                    break
             else:
-                stored = layout.store(result)
-                read = layout.read(self.expressions, stored)
-                read.capacity = self._capacity(hint(stored.size) * stored.dtype.itemsize)
-                results.append((read, True))
-                outputs.append(stored)
-        made = self[expression] = self._compiled(expression, function.returning(outputs), results)
-        return made
-
-    def _capacity(self, nbytes: int) -> int:
-        return capacity_for(round_up(nbytes or 1, ALIGNMENT) if self.device else nbytes)
-
-    def _aliased(self, alias: Alias, gradient: Expression, result: Node) -> Expression:
-        shape: Any = result.shape
-        if alias.op is None:
-            return gradient
-        return self.expressions.view(alias.op, shape, alias.attribute, gradient)
-
-    def _lay_out(self, function: Function, expression: Expression) -> list[Layout | Alias]:
-        if expression.op is ops.RESHAPE:  # which is asked for only to make a view dense
-            return [Layout()]
-        found: list[Layout | Alias] = []
-        seed = None
-        if expression.op is ops.BACKWARD:
-            seed = function.outputs[0].operands[0].operands[0]
-            function = differentiate(function.returning([*function.outputs, seed]))
-            *results, seed = function.outputs
-        else:
-            results = list(function.outputs)
-        peeled = [_without_permutations(x) for x in results]
-        cores, target = function.returning(x for x, _ in peeled), backend_for(self.device).target
-        moved = outputs_with_channels_last(cores, target)
-        for result, (core, orders), is_moved in zip(results, peeled, moved, strict=True):
-            if result is seed:
-                found.append(Alias(None, None))
-            elif result.op.kind is Kind.VIEW and result.operands == (seed,):
-                found.append(Alias(result.op, result.attribute))
-            else:
-                found.append(Layout(orders, is_moved, core.rank > 1 and is_transposed(core)))
+                found = self._compiled(expression, family, results)
+        self[expression] = found
         return found
 
+    def _results(
+        self, expression: Expression, layouts: list[Layout | Alias]
+    ) -> list[tuple[Expression, bool]]:
+        results = []
+        for layout, (dtype, shape) in zip(layouts, expression.result_types(), strict=True):
+            if isinstance(layout, Alias):
+                x = layout.result(self.expressions, expression.operands[0], shape)
+            else:
+                x = layout.result(self.expressions, dtype, shape)
+                nbytes = math.prod(shape) * dtype.itemsize
+                x.capacity = capacity_for(
+                    round_up(nbytes or 1, ALIGNMENT) if self.device else nbytes
+                )
+            results.append((x, isinstance(layout, Layout)))
+        return results
+
     def _compiled(
-        self,
-        expression: Expression,
-        function: Function,
-        results: list[tuple[Expression, bool]],
+        self, expression: Expression, family: _Family, results: list[tuple[Expression, bool]]
     ) -> Subroutine:
-        if not function.outputs:
-            return Subroutine(results)
+        function = expression.as_function()
+        pairs = zip(family.layouts, function.outputs, strict=True)
+        function = function.returning(how.stored(x) for how, x in pairs if isinstance(how, Layout))
         updates = expression.op is ops.UPDATE or expression.op.kind is Kind.OPTIMIZER
         if updates and expression.operands[0].is_buffer and results[0][0].is_buffer:
             function = function.donating([0])
-        bound = compiled_for(function, self.device)[0]
+        bound, variant = compiled_for(function, self.device)
         leaves = [x.op for x in expression.walk() if x.op in NUMBERED]
         inputs, scalars, checks = (
             [n for n, op in enumerate(leaves) if op in kinds]
             for kinds in ([ops.INPUT], [ops.SCALAR], LABELLED)
         )
         outputs = range(len(leaves), len(leaves) + len(function.outputs))
-        return Subroutine(
+        made = Subroutine(
             results,
             bound,
             _picker([*inputs, *outputs, *scalars]),
@@ -168,14 +111,10 @@ class Subroutines(dict[Expression, Subroutine]):
             checks if any(map(may_fail, bound.plan.steps)) else (),
             bound.plan.outputs[0].reuses is not None,
         )
-
-
-def _without_permutations(x: Node) -> tuple[Node, tuple[Order, ...]]:
-    orders = []
-    while x.op is ops.PERMUTE:
-        orders.append(x.attribute)
-        x = x.operands[0]
-    return x, tuple(orders)
+        # A tuple's results may have sizes that the expression does not show.
+        if variant and (expression.op is ops.BACKWARD or expression.op not in result_types):
+            family.compiled.insert(0, (variant, made))
+        return made
 
 
 def _inputs_read(plan: Plan) -> list[int]:

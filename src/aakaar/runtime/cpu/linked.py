@@ -41,10 +41,10 @@ class LinkedExecutable(LinkedPlan):
         self._steps = self._table.ctypes.data
 
     def run(self, buffers: Sequence[Buffer], scalars: Sequence[Number], outcome: list[int]) -> None:
-        if listeners:  # to whom each callee reports
-            return super().run(buffers, scalars, outcome)
         for output in buffers[self.linkage.signature.input_count :]:
             output.prepared = None
+        if listeners:  # to whom each callee reports
+            return super().run(buffers, scalars, outcome)
         arena = Buffer(self.arena_capacity)
         addresses, _tables = self.addresses_of([*buffers, arena])
         words = (self._room_slot, *addresses, *scalars)
