@@ -44,6 +44,18 @@ def test_a_product_with_a_vector_sees_a_transposition_through_a_copy():
         assert_same_bits(bits(apart), bits(fused))
 
 
+@pytest.mark.cpu_only
+def test_a_long_concatenation_keeps_the_channels_last():
+    images, weight = given(2, 4, 9, 9), given(8, 4, 1, 1, seed=1)
+
+    def totals():
+        features = F.conv2d(images, weight)
+        return [aakaar.cat([features * n for n in range(1, 7)], 1).sum((0, 2, 3))]
+
+    for fused, apart in both_ways(totals):
+        assert_same_bits(bits(apart), bits(fused))
+
+
 @pytest.mark.slow
 def test_a_training_step_of_a_loop_over_rows_agrees(device):
     def trained():
@@ -68,6 +80,15 @@ def test_the_gradients_of_many_slices_are_added_in_place():
         gradient = read(x.grad)
     assert gradient.tolist() == [[n] * 256 for n in range(40)]
     assert work.bytes_moved < 20 * gradient.nbytes
+
+
+def test_a_reshape_that_did_nothing_at_one_size_does_something_at_another():
+    for rows, columns in ((50, 50), (50, 60)):
+        x, weights = given(rows, columns).requires_grad_(), given(columns, rows, seed=1)
+        with op_by_op():
+            (x.tanh().reshape(columns, rows) * weights).sum().backward()
+            expected = read(weights).reshape(rows, columns) * (1 - np.tanh(read(x)) ** 2)
+            np.testing.assert_allclose(read(x.grad), expected, atol=1e-6)
 
 
 def test_a_write_to_a_tensor_that_nothing_else_holds_costs_only_the_slice():

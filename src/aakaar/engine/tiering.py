@@ -128,7 +128,7 @@ class Heat:
             self._ops > HUGE or (self._ops > UNROLLED_OPS and _is_unrolled(trace))
         )
         self._is_join = _most_pieces(trace) > max(MANY_PIECES, self._ops // OPS_A_PIECE)
-        self._count(graphs=1, spent=self._compile_cost * self._is_costly)
+        self._count(graphs=1 + self._is_costly, spent=self._compile_cost * self._is_costly)
 
     def _count(self, graphs: int, spent: int) -> None:
         for series in self._series:

@@ -18,6 +18,7 @@ from aakaar.engine.pending import WRITE
 from aakaar.frontend.core import arguments, gradients, handle, jit_hooks, realization, views
 from aakaar.frontend.core.history import enable_grad, no_grad
 from aakaar.frontend.core.layout import Dims, overlaps
+from aakaar.frontend.core.realization import realize
 from aakaar.frontend.core.write_through import one_step
 from aakaar.frontend.ops import creation, foreach
 from aakaar.frontend.ops.foreach import Batch
@@ -143,6 +144,7 @@ class Optimizer:
             taken.add(parameter)
         filled["params"] = params
         self._check_options(param_group | filled)
+        realize(*params)  # or the first step's graph would have their initializers, and be another
         param_group.update(filled)
         self.param_groups.append(param_group)
 

@@ -106,11 +106,8 @@ class Calls:
     def zeros(self, dtype: DType, shape: Dims) -> int:
         return self.add(self.table.constant(dtypes.coerce(0, dtype), dtype, shape))
 
-    def sliced(self, whole: int, how: ops.Slicing, start: int, like: int) -> int:
-        part = self.expressions[like]
-        return self.add(*self.joined(ops.SLICE, part.dtype, part.shape, how, (whole, start)))
-
-    def written(self, whole: int, how: ops.Slicing, start: int, part: int, add: bool) -> int:
-        base = self.expressions[whole]
+    def added_to_slice(self, whole: int, how: ops.Slicing, start: int, part: int) -> int:
+        base, shape = self.expressions[whole], self.expressions[part].shape
         place = self.add(self.table[ops.PLACE, base.dtype, base.shape, None])
-        return self.apply(ops.UPDATE, add, whole, self.sliced(place, how, start, part), part)
+        target = self.add(*self.joined(ops.SLICE, base.dtype, shape, how, (place, start)))
+        return self.apply(ops.UPDATE, True, whole, target, part)

@@ -14,7 +14,6 @@ from aakaar.engine.trace import Trace
 from aakaar.ir import ops
 from aakaar.ir.ops import Kind, Op
 from aakaar.ir.primitives import result_types
-from aakaar.ir.sizes import Dims
 from aakaar.rules.tape import much_sliced
 from aakaar.rules.writes import CAT
 
@@ -44,8 +43,8 @@ def add_trace(calls: Calls, trace: Trace) -> None:
             if (maker := operands[0]) not in results:
                 results[maker] = calls.call(expressions[maker], leaves[maker])
             made = results[maker][attribute]
-        elif op is CAT and len(operands) > 2 * FEW_PIECES:
-            made = _concatenate(calls, shape, attribute, operands)
+        elif op is CAT and 0 not in shape and _takes_table(calls, operands, operands):
+            made = joins.concatenated(calls, shape, attribute, operands[: len(operands) // 2])
         else:
             expression, own = calls.joined(op, dtype, shape, attribute, operands)
             if op.kind is _VIEW or (op in result_types and hasattr(node, "results")):
@@ -55,28 +54,14 @@ def add_trace(calls: Calls, trace: Trace) -> None:
         expressions[number], leaves[number] = expressions[made], leaves[made]
 
 
-def _pieces(operands: Sequence[int]) -> list[tuple[int, int]]:
-    return list(zip(operands, operands[len(operands) // 2 :], strict=False))
-
-
-def _concatenate(calls: Calls, shape: Dims, axis: int, operands: Sequence[int]) -> int:
-    """Any number of pieces take the same plans. Written one by one, they keep channels last."""
-    if 0 not in shape and not calls.table.has_convolution:
-        return joins.concatenated(calls, shape, axis, operands[: len(operands) // 2])
-    whole, how = calls.zeros(calls.expressions[operands[0]].dtype, shape), ops.slicing(axis, 1)
-    for piece, start in _pieces(operands):
-        whole = calls.written(whole, how, start, piece, add=False)
-    return whole
-
-
-def _parts(
-    calls: Calls, grad: int, axis: int, operands: Sequence[int], wanted: list[int]
-) -> list[int]:
-    """The gradients of a concatenation's `wanted` pieces."""
+def _takes_table(calls: Calls, cat_operands: Sequence[int], copied: Sequence[int]) -> bool:
+    """A table copies in row-major order, so channels that may be last need the op's own plan."""
+    if len(cat_operands) <= 2 * FEW_PIECES:
+        return False
     if not calls.table.has_convolution:
-        return joins.parted(calls, grad, axis, operands[: len(operands) // 2], wanted)
-    pieces, how = _pieces(operands), ops.slicing(axis, 1)
-    return [calls.sliced(grad, how, pieces[n][1], pieces[n][0]) for n in wanted]
+        return True
+    parts = (x for number in copied for x in calls.expressions[number].walk())
+    return not any(x.op is ops.PERMUTE and len(x.shape) > 2 for x in parts)
 
 
 def _play_tape(calls: Calls, tape: Sequence[Any], values: Sequence[int]) -> list[int]:
@@ -98,12 +83,11 @@ def _play_tape(calls: Calls, tape: Sequence[Any], values: Sequence[int]) -> list
         elif op is ops.SLICE and (parent := parents[0]) in sliced:
             whole = calls.expressions[given[1]]
             total = totals[parent] if parent in totals else calls.zeros(whole.dtype, whole.shape)
-            totals[parent] = calls.written(total, attribute, given[2], grad, add=True)
-        elif op is CAT and len(parents) > 2 * FEW_PIECES:
+            totals[parent] = calls.added_to_slice(total, attribute, given[2], grad)
+        elif op is CAT and _takes_table(calls, given[1:], [grad]):
             wanted = [n for n, parent in enumerate(parents) if parent is not None]
-            for n, part in zip(
-                wanted, _parts(calls, grad, attribute, given[1:], wanted), strict=True
-            ):
+            pieces = joins.parted(calls, grad, attribute, given[1 : 1 + len(parents) // 2], wanted)
+            for n, part in zip(wanted, pieces, strict=True):
                 accumulate(totals, parents[n], part)
         else:
             grads, seeded = (grad,), ()

@@ -36,7 +36,7 @@ class Subroutine(NamedTuple):
 
 
 class _Family(NamedTuple):
-    """What expressions share that differ only in their sizes."""
+    """What expressions share that differ only in their sizes, if the same ones are equal."""
 
     layouts: list[Layout | Alias]
     compiled: list[tuple[Variant, Subroutine]]
@@ -51,8 +51,13 @@ class Subroutines(dict[Expression, Subroutine]):
 
     def __missing__(self, expression: Expression) -> Subroutine:
         parts = list(expression.walk())
-        key = tuple(
-            [(x.op, x.dtype, structure_of(x.shape), x.attribute, len(x.operands)) for x in parts]
+        shapes = tuple([x.shape for x in parts])
+        sizes = sum(shapes, ())
+        key = (
+            *[(x.op, x.dtype, structure_of(x.shape), x.attribute, len(x.operands)) for x in parts],
+            *map(
+                sizes.index, sizes
+            ),  # which are equal, as a rule may skip a view that does nothing
         )
         if (family := self._families.get(key)) is None:
             layouts = layouts_of(expression.as_function(), backend_for(self.device).target)
@@ -60,7 +65,6 @@ class Subroutines(dict[Expression, Subroutine]):
         results = self._results(expression, family.layouts)
         found = Subroutine(results)
         if any(is_output for _, is_output in results):
-            shapes = tuple([x.shape for x in parts])
             for variant, other in family.compiled:
                 if plan := variant.bound_for(shapes):
                     found = Subroutine(results, plan, *other[2:])
