@@ -27,6 +27,15 @@ def test_a_freed_block_serves_a_near_size_and_a_live_one_does_not():
     assert another.block is not block
 
 
+def test_an_arena_takes_a_larger_spare_block_and_only_its_own_size_counts(monkeypatch):
+    gc.collect()
+    buffers.pool.trim()
+    block = Buffer(1 << 20).block
+    monkeypatch.setattr(buffers.pool, "peak_bytes", before := buffers.pool.bytes_in_use)
+    assert buffers.arena_for(1 << 18).block is block
+    assert buffers.pool.peak_bytes == before + (1 << 18)
+
+
 def test_a_repeated_computation_takes_no_fresh_memory(monkeypatch):
     x, fresh, taken = given(50, 50), Pool.fresh, []
     (x @ x @ x).realize()

@@ -141,3 +141,18 @@ class Buffer:
         """A NumPy view, with `strides` and `offset` in elements. It must not outlive the buffer."""
         steps = None if strides is None else tuple(step * dtype.itemsize for step in strides)
         return np.ndarray(shape, dtype, self.block[0], offset * dtype.itemsize, steps)
+
+
+def arena_for(capacity: int) -> Buffer:
+    """Memory for one run, which any larger spare block can be: it is given straight back.
+
+    Otherwise sizes that vary would each want a block of their own, and crowd each other out.
+    """
+    pool.collect()
+    if pool.spare.get(capacity):
+        return Buffer(capacity)
+    larger = (size for size, blocks in [*pool.spare.items()] if blocks and size > capacity)
+    peak = max(pool.peak_bytes, pool.taken_bytes + capacity)  # the rest of the block is not in use
+    arena = Buffer(min(larger, default=capacity))
+    pool.peak_bytes = peak
+    return arena

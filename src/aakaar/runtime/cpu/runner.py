@@ -35,7 +35,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aakaar.ir.dtypes import Number
-from aakaar.runtime.buffers import ALIGNMENT, Buffer
+from aakaar.runtime.buffers import ALIGNMENT, arena_for
 from aakaar.runtime.cpu import clock, code, toolchain
 from aakaar.runtime.cpu.team import OpenMP, Team
 from aakaar.runtime.turns import unlocked
@@ -197,7 +197,7 @@ class Runner:
         `words` are the frame's from the room's slot on, and `arena_bytes` is from `capacity_for`.
         `is_shared` says that a launch has more than one chunk.
         """
-        arena = Buffer(arena_bytes) if arena_bytes > SMALL_ARENA else None
+        arena = arena_for(arena_bytes) if arena_bytes > SMALL_ARENA else None
         seat = self._free_seats.pop() if self._free_seats else self._new_seat()
         try:
             if is_shared and self._unstarted:
