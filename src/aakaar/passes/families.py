@@ -51,7 +51,9 @@ class _Generalizer:
 
     def __init__(self, kernel: Kernel, varying: Iterable[int]) -> None:
         self._kernel, extents = kernel, _extents(kernel)
-        self._meanings: dict[Size, Index] = {x: x if type(x) is int else ix.of(x) for x in extents}
+        self._meanings: dict[Size, Index] = {
+            x: x if isinstance(x, int) else ix.of(x) for x in extents
+        }
         for n in varying:
             x = extents[n]
             self._meanings[x] = ix.of(Symbol(_name(n), x if isinstance(x, int) else x.hint))

@@ -30,7 +30,7 @@ _ALONE = LISTED_ONLY + 1  # the count of a node that only its tensor holds
 
 
 @layout.remembered
-def _order(shape: Dims, strides: Dims) -> object:
+def _order(shape: Dims, strides: Dims) -> tuple[object, ...] | None:
     """Equal where elements lie alike. None if they leave gaps, or overlap."""
     if layout.is_dense(shape, strides):
         return shape
@@ -69,7 +69,8 @@ class Column(NamedTuple):
     def addresses(self) -> Array:
         """They are computed, and of one type."""
         starts = addresses_of([x._node.buffer for x in self.owners])
-        return starts + np.array(self.offsets()) * self.owners[0]._node.dtype.itemsize
+        starts += np.array(self.offsets()) * self.owners[0]._node.dtype.itemsize
+        return starts
 
     def claim(self) -> None:
         """Make their memory free to be overwritten. Whatever needs an old value keeps a buffer."""
