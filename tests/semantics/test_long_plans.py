@@ -38,4 +38,4 @@ def test_only_a_kernel_whose_tasks_may_be_long_polls():
     x = given(64)
     assert not polls(x.expand(1 << 30, 64).exp().softmax(1))
     assert not polls(x.expand(64, 64) @ given(64, 64))
-    assert polls(x[:1].expand(1 << 30).cumsum(0))
+    assert polls(x[:1].expand(1 << 30).cumprod(0))
