@@ -121,6 +121,20 @@ def test_isin_among_many_finds_no_nan_and_no_absent_infinity():
     assert_equal(aakaar.isin(make(elements), make(tests)), np.isin(elements, tests))
 
 
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("length", [300, 20_000])
+def test_unique_and_bincount_agree_with_pytorch_on_the_host_and_in_kernels(torch, length):
+    values = sample(length, "int64", low=0, high=50)
+    expected = torch.tensor(values).unique(return_inverse=True, return_counts=True)
+    for actual, wanted in zip(
+        make(values, "bfloat16").unique(True, True, True), expected, strict=True
+    ):
+        assert_equal(actual, wanted.numpy())
+    assert_equal(make(values, "int16").bincount(minlength=60), np.bincount(values, minlength=60))
+    with pytest.raises(RuntimeError, match="no negative integer, but found -1"):
+        make(values - 1, "int64").bincount()
+
+
 def test_nonzero_of_many_blocks():
     flags = np.random.default_rng(0).random((83, 241)) < np.linspace(-0.5, 1.5, 83)[:, None]
     assert_equal(make(flags, "bool").nonzero(), np.argwhere(flags))

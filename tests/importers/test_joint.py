@@ -27,7 +27,7 @@ class ReadsMemoryGoingBack(torch.autograd.Function):
     @staticmethod
     def backward(context, grad):
         [x] = context.saved_tensors
-        return in_memory_order(x, grad) + x.flatten().sort().values.view(x.shape)
+        return in_memory_order(x, grad) + x.flatten().topk(x.numel()).indices.view(x.shape)
 
 
 def saved_by(run, *inputs):

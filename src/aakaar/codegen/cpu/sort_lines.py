@@ -1,8 +1,8 @@
 """Sort each line in a thread's scratch: a few keys by counting ranks, and more by radix.
 
 Where only the start of the order is wanted, the line is first filtered. Its elements are dealt
-into twice as many groups as are wanted, and the groups' minima sorted. The last wanted of those is
-a bound that enough keys meet, and few more.
+into twice as many groups as are wanted, and the best of each are sorted. The last wanted of
+those is a bound that enough elements meet, and few more.
 """
 
 from __future__ import annotations
@@ -12,15 +12,16 @@ from collections.abc import Iterator
 from aakaar.codegen.builder import constant
 from aakaar.codegen.cpu.frame import CpuFrame, schedule
 from aakaar.codegen.ordering import digit_of, increment, key_of, key_type
-from aakaar.codegen.spans import Span, batches, filled, fold, sweep
+from aakaar.codegen.spans import batches, filled, fold, sweep
 from aakaar.ir import ops
 from aakaar.ir.dtypes import int32, int64, limits
 from aakaar.ir.index import Index, ceil_divide, provably_at_most, round_up
 from aakaar.ir.kernel import Call
-from aakaar.ir.loops import Value
+from aakaar.ir.loops import Memory, Value
 from aakaar.rules.radix import DIGIT_BITS, RADIX
 from aakaar.rules.sorting import FEW, SORT_LINES
 
+DEALS_AT_ONCE = 8  # whose best stay in registers
 MOST_RANKED = 96  # keys, up to which comparing every pair beats clearing and adding up counts
 
 
@@ -42,22 +43,23 @@ class _Sorter:
         self.half = round_up(self.length, self.lanes) + 2 * self.lanes  # vectors overrun the end
         self.keys = self.b.scratch("keys", self.dtype, 2 * self.half)
         self.positions = self.b.scratch("positions", int32, 2 * self.half)
+        self.best = self.b.scratch("best", self.rows.dtype, 2 * (self.wanted + self.lanes))
         self.ranks = self.b.scratch("ranks", int32, self.half)
         self.counts = self.b.scratch("counts", int32, RADIX)
 
     def sort_line(self, line: Index) -> None:
-        b, count = self.b, self.length
+        b, count, first = self.b, self.length, line * self.length
         enough = FEW * self.wanted + 2 * self.lanes  # so that there is an element for each group
         if provably_at_most(self.length, enough):
-            self._take_all(line)
+            self._take_all(self.rows, first, count)
         else:
-            taken = b.accumulator(b.index(self.length))
-            for is_filtered in self._ways(enough, self.length):
+            taken = b.accumulator(b.index(count))
+            for is_filtered in self._ways(enough, count):
                 if is_filtered:
-                    b.assign(taken, self._take_within(line, self._bound(line)))
+                    b.assign(taken, self._take_within(first, self._bound(first)))
                 else:
-                    self._take_all(line)
-            count = b.as_index(b.read(taken), 0, self.length)
+                    self._take_all(self.rows, first, count)
+            count = b.as_index(b.read(taken), 0, count)
         start = self._sort(count)
         for span in sweep(b, 0, self.wanted, self.lanes):
             found = b.cast(b.load(self.positions, b.index(start + span.start), span.lanes), int64)
@@ -71,53 +73,76 @@ class _Sorter:
             return iter([False])
         return self.b.both_ways(self.b.apply(ops.LE, self.b.index(small), self.b.index(large)))
 
-    def _keys_at(self, line: Index, span: Span) -> Value:
-        x = self.b.load(
-            self.rows, self.b.index(line * self.length + span.start), span.lanes, span.mask
-        )
+    def _key(self, x: Value) -> Value:
         return key_of(self.frame, x, self.descending)
+
+    def _precedes(self, x: Value, y: Value) -> Value:
+        """Quicker than comparing keys, but false if either is a NaN."""
+        return self.b.less(y, x) if self.descending else self.b.less(x, y)
 
     def _numbers(self, first: Index) -> Value:
         b = self.b
         return b.add(b.cast(b.index(first), int32), b.lane_numbers(self.lanes, int32))
 
-    def _take_all(self, line: Index) -> None:
+    def _take_all(self, values: Memory, first: Index, count: Index) -> None:
         b = self.b
-        for span in sweep(b, 0, self.length, self.lanes):
-            keys = filled(b, self._keys_at(line, span), span, self.lanes, 0)
-            b.store(self.keys, b.index(span.start), keys)
+        for span in sweep(b, 0, count, self.lanes):
+            x = b.load(values, b.index(first + span.start), span.lanes, span.mask)
+            b.store(self.keys, b.index(span.start), filled(b, self._key(x), span, self.lanes, 0))
             b.store(self.positions, b.index(span.start), self._numbers(span.start))
 
-    def _bound(self, line: Index) -> Value:
+    def _bound(self, first: Index) -> Value:
+        """Any element of each group would give a valid bound, so a NaN may do as it likes."""
         b, lanes = self.b, 2 * self.lanes
         vectors = ceil_divide(2 * self.wanted, lanes)
-        with b.loop(vectors) as n:
-            b.store(
-                self.keys, b.index(n * lanes), constant(limits(self.dtype)[1], self.dtype, lanes)
-            )
-        with b.loop(self.length // (vectors * lanes)) as deal, b.loop(vectors) as n:
-            keys = self._keys_at(line, Span((deal * vectors + n) * lanes, lanes))
-            at = b.index(n * lanes)
-            b.store(self.keys, at, b.apply(ops.MINIMUM, b.load(self.keys, at, lanes), keys))
-        return b.load(self.keys, b.index(self._sort(vectors * lanes) + self.wanted - 1))
+        deals = self.length // (vectors * lanes)
 
-    def _take_within(self, line: Index, bound: Value) -> Value:
+        def dealt(deal: Index, n: Index) -> Value:
+            return b.load(self.rows, b.index(first + (deal * vectors + n) * lanes), lanes)
+
+        with b.loop(vectors) as n:
+            b.store(self.best, b.index(n * lanes), dealt(0, n))
+        with b.loop(ceil_divide(deals, DEALS_AT_ONCE)) as group, b.loop(vectors) as n:
+            best = b.accumulator(b.load(self.best, b.index(n * lanes), lanes))
+            with b.loop(b.least(DEALS_AT_ONCE, deals - group * DEALS_AT_ONCE)) as step:
+                x, so_far = dealt(group * DEALS_AT_ONCE + step, n), b.read(best)
+                b.assign(best, b.select(self._precedes(x, so_far), x, so_far))
+            b.store(self.best, b.index(n * lanes), b.read(best))
+        self._take_all(self.best, 0, vectors * lanes)
+        last = b.load(self.positions, b.index(self._sort(vectors * lanes) + self.wanted - 1))
+        return b.load(self.best, b.cast(last, int64))
+
+    def _take_within(self, first: Index, bound: Value) -> Value:
         """Take the keys up to `bound`, and say how many. Once it has enough, ties come too late."""
-        b, lanes = self.b, 2 * self.lanes
-        below = b.sub(b.apply(ops.MAXIMUM, bound, limits(self.dtype)[0] + 1), 1)
-        taken, limits_now = b.accumulator(constant(0, int64)), b.accumulator(bound)
-        for span in sweep(b, 0, self.length, lanes):
-            keys, limit = self._keys_at(line, span), b.read(limits_now)
-            with b.when(b.any(b.apply(ops.LE, keys, limit))):
-                b.store(self.keys, b.index(self.half), keys)
-                with b.loop(b.least(span.lanes, self.length - span.start)) as lane:
-                    key, at = b.load(self.keys, b.index(self.half + lane)), b.read(taken)
-                    b.store(self.keys, at, key)
-                    b.store(self.positions, at, b.cast(b.index(span.start + lane), int32))
-                    b.assign(taken, b.add(at, b.cast(b.apply(ops.LE, key, limit), int64)))
-                is_short = b.less(b.read(taken), b.index(self.wanted))
-                b.assign(limits_now, b.select(is_short, bound, below))
+        b, last = self.b, self._key(bound)
+        below = b.sub(b.apply(ops.MAXIMUM, last, limits(self.dtype)[0] + 1), 1)
+        taken = b.accumulator(constant(0, int64))
+        for span in sweep(b, 0, self.length, 2 * self.lanes):
+            x = b.load(self.rows, b.index(first + span.start), span.lanes, span.mask)
+            with b.when(b.any(b.not_(self._precedes(bound, x)))):
+                keys = self._key(x)
+                limit = b.select(b.less(b.read(taken), b.index(self.wanted)), last, below)
+                is_taken = b.apply(ops.LE, keys, limit)
+                is_taken = is_taken if span.mask is None else b.and_(is_taken, span.mask)
+                with b.when(b.any(is_taken)):
+                    self._append(taken, keys, is_taken, span.start)
         return b.read(taken)
+
+    def _append(self, count: Value, keys: Value, flags: Value, first: Index) -> None:
+        """With no branch: each key is stored, and then kept or not."""
+        b, spare = self.b, self.half
+        b.store(self.keys, b.index(spare), keys)
+        b.store(self.ranks, b.index(0), b.cast(flags, int32))
+        for batch in batches(b, keys.lanes):
+            loaded = [
+                (b.load(self.keys, b.index(spare + n)), b.load(self.ranks, b.index(n)))
+                for n in batch
+            ]
+            for n, (key, flag) in zip(batch, loaded, strict=True):
+                at = b.read(count)
+                b.store(self.keys, at, key)
+                b.store(self.positions, at, b.cast(b.index(first + n), int32))
+                b.assign(count, b.add(at, b.cast(flag, int64)))
 
     def _sort(self, count: Index) -> Index:
         """Sort the first `count` keys with their positions, and say where they then start."""

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Literal, overload
 import numpy as np
 
 from aakaar.engine.pending import CPU
-from aakaar.frontend.core import arguments, realization
-from aakaar.frontend.core.capture import current, record, through
+from aakaar.frontend.core import arguments, devices, realization
+from aakaar.frontend.core.capture import current, publish, record, through, updated
 from aakaar.frontend.core.handle import Step
 from aakaar.frontend.interop import transfers
 from aakaar.frontend.ops import creation, joining, splitting
 from aakaar.frontend.ops.inplace import in_place
 from aakaar.ir import dtypes, ops
-from aakaar.ir.arrays import Array
+from aakaar.ir.arrays import Array, to_storage
 from aakaar.rules.searching import COMPACT, COMPACTED_BLOCK, COUNT_TRUE
 
 if TYPE_CHECKING:
@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 
 __all__ = ["argwhere", "bincount", "masked_scatter", "masked_select", "nonzero", "unique"]
 
+# Elements of a CPU tensor that NumPy gets through before two plans could start.
+FEW, FEW_TO_SORT = 1 << 14, 1 << 11
 
-FEW = 1 << 14  # elements of a CPU tensor that NumPy gets through before two plans could start
 
-
-def _is_small(input: Tensor) -> bool:
-    return input._device == CPU and input.numel() <= FEW
+def _is_small(input: Tensor, most: int = FEW) -> bool:
+    return input._device == CPU and input.numel() <= most
 
 
 def _uploaded(positions: Array) -> Tensor:
@@ -98,6 +98,22 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return input.reshape(-1).scatter(0, positions, values).reshape(input.shape)
 
 
+def _unique_in_numpy(flat: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Asking for the first positions makes its sort stable."""
+    values, _, inverse, counts = np.unique(flat.to_numpy(), True, True, True, equal_nan=False)
+    distinct = transfers.from_host(to_storage(values, flat.dtype), flat.dtype, CPU)
+    return distinct, _uploaded(inverse), _uploaded(counts)
+
+
+def _unique_by_sorting(flat: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    values, order = flat.sort()
+    is_first = creation.ones_like(values, dtype=dtypes.bool_)
+    is_first[1:] = values[1:] != values[:-1]
+    starts = _flat_positions(is_first)
+    inverse = order.scatter(0, order, is_first.cumsum(0) - 1)
+    return values[starts], inverse, joining.pad(starts, (0, 1), value=len(values)).diff()
+
+
 def unique(
     input: Tensor,
     sorted: bool = True,
@@ -110,16 +126,22 @@ def unique(
     The input is computed now, the result does not require grad, and `dim` is refused.
     """
     arguments.refuse("unique", dim=dim)
-    values, order = arguments.tensor_argument("unique", input).detach().reshape(-1).sort()
-    is_first = creation.ones_like(values, dtype=dtypes.bool_)
-    is_first[1:] = values[1:] != values[:-1]
-    starts = _flat_positions(is_first)
-    results = [values[starts]]
-    if return_inverse:
-        results.append(order.scatter(0, order, is_first.cumsum(0) - 1).reshape(input.shape))
-    if return_counts:
-        results.append(joining.pad(starts, (0, 1), value=len(values)).diff())
-    return tuple(results) if len(results) > 1 else results[0]
+    flat = arguments.tensor_argument("unique", input).detach().reshape(-1)
+    find = _unique_in_numpy if _is_small(flat, FEW_TO_SORT) else _unique_by_sorting
+    values, inverse, counts = find(flat)
+    if not return_inverse:
+        return (values, counts) if return_counts else values
+    inverse = inverse.reshape(input.shape)
+    return (values, inverse, counts) if return_counts else (values, inverse)
+
+
+def _range_of(integers: Tensor) -> tuple[int, int]:
+    if _is_small(integers):
+        array = integers.to_numpy()
+        return int(array.min()), int(array.max())
+    least, greatest = integers.amin(), integers.amax()
+    realization.realize(least, greatest)
+    return int(least), int(greatest)
 
 
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
@@ -129,14 +151,22 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     )
     if input.ndim != 1 or not is_whole or minlength < 0:
         raise RuntimeError("bincount: expected a vector of integers, and no negative minlength")
-    if weights is None:
-        weights = input.new_ones(input.shape, dtype=dtypes.int64)
-    elif weights.shape != input.shape:
+    if weights is not None and weights.shape != input.shape:
         raise RuntimeError(f"bincount: weights of {weights.shape} do not match {input.shape}")
+    least, greatest = _range_of(input) if len(input) else (0, -1)
+    if least < 0:
+        raise RuntimeError(f"bincount: expected no negative integer, but found {least}")
+    if weights is None and _is_small(input) and greatest < FEW:
+        return _uploaded(np.bincount(input.to_numpy(), minlength=minlength))
+    if weights is None:
+        weights = input.new_ones((), dtype=dtypes.int64)
     elif weights.dtype is not dtypes.float32:
         weights = weights.double()
-    length = max(int(input.max()) + 1 if len(input) else 0, minlength)
-    return weights.new_zeros(length).scatter_add(0, input.long(), weights)
+    if weights._device != input._device:
+        raise devices.mismatch("bincount", input._device, weights._device)
+    bins = Step(ops.GATHER, tuple(input.shape), 0, current(input.long())[0])
+    totals = weights.new_zeros(max(greatest + 1, minlength))
+    return publish(*updated(totals, [bins], weights, add=True)) if len(input) else totals
 
 
 class Methods:
