@@ -81,7 +81,7 @@ def hoist_invariants(function: Function, target: Target) -> Function:
     if not loops_in(function):
         return function
     function = function.rewrite(lambda x: _hoisted(x, target.prepacks) if x.op is LOOP else x)
-    return decompose(function, target.reduction_order)  # a body still has its composites
+    return decompose(function, target.reduction_order)  # what leaves a body may be a composite
 
 
 def _packed(left: Node, matrix: Node) -> Node:

@@ -7,6 +7,7 @@ holds no sizes, and the batch may be a symbol too.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from aakaar.ir.graph import Node, TensorType, constant
 from aakaar.ir.index import Index
 from aakaar.ir.ops import FLOATS, Kind, Op
 from aakaar.ir.primitives import result_types, shape_rule, types_of
-from aakaar.ir.requirements import require, require_alike, sizes_of
+from aakaar.ir.requirements import require, require_alike, require_shape, sizes_of
 from aakaar.ir.sizes import Shape, fixed
 from aakaar.rules.activations import RELU, SIGMOID
 from aakaar.rules.loops import LOOP, scan
@@ -47,7 +48,7 @@ class Recurrent(NamedTuple):
     tf32: bool
 
 
-GATES = Op("gates", Kind.COMPOSITE, int)  # x, a gate's like. So many equal parts of the last axis
+GATES = Op("gates", Kind.COMPOSITE, int)  # x, zeros like a gate. The last axis in equal parts
 STEP = Op("step", Kind.COMPOSITE, str, domain=FLOATS)  # projected, fed_back, hidden. Names its cell
 LSTM_STEP = Op("lstm_step", Kind.COMPOSITE, domain=FLOATS)  # projected, fed_back, cell
 # x, weight, [bias], *state, [is running], weight, [bias], [projection]. Its results are the state
@@ -165,9 +166,8 @@ class _Operands(NamedTuple):
         state = 2 + how.biased
         mask = state + CELLS[how.cell].parts
         weights = mask + how.masked
-        return cls(
-            nodes[0], nodes[1:state], nodes[state:mask], nodes[mask:weights], nodes[weights:]
-        )
+        ends = (1, state, mask, weights, len(nodes))
+        return cls(nodes[0], *(nodes[start:end] for start, end in itertools.pairwise(ends)))
 
 
 @result_types(RECUR)
@@ -187,10 +187,8 @@ def _check_recur(node: Node, *operands: Node) -> None:
     require(how.number < passes, f"the state has no row {how.number}")
     rows = CELLS[how.cell].gates * width
     require(x.rank == 3 and sizes_of(x)[1] == batch, "the input does not fit the state")
-    matrices = [(rows, sizes_of(x)[2]), (rows, hidden)]
-    require(
-        [*map(sizes_of, (inward[0], weights[0]))] == matrices, f"the weights are not {matrices}"
-    )
+    require_shape("the input's weight", inward[0], (rows, x.shape[2]))
+    require_shape("the state's weight", weights[0], (rows, hidden))
 
 
 def _with_fixed_widths(x: Node, count: int) -> Node:
