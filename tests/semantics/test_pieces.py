@@ -202,3 +202,29 @@ def test_rows_are_read_and_swapped_by_lists_of_positions():
     assert (before.tolist(), x.tolist()) == ([[4, 5], [0, 1]], [[4, 5], [0, 1], [0, 1]])
     with pytest.raises(IndexError, match="3 is out of range"):
         x[[0, 3]].tolist()
+
+
+def test_vmap_may_write_examples_to_what_it_has_made_from_pieces():
+    table = make(counting(12, 2))
+
+    def function(example):
+        row, out, rows = table[1] * 2, create(aakaar.zeros, 12), aakaar.stack(list(table))
+        for position in range(11):
+            out[position] = position
+        row += example
+        out[11] = rows[0, 0] = example
+        return row.sum() + out.sum() + rows[0, 0]
+
+    assert_equal(aakaar.vmap(function)(make([1, 2])), [69, 73])
+
+
+def test_scan_refuses_a_write_to_an_element_from_outside():
+    counts = make([0, 0])
+
+    def turn(carry, x):
+        counts[0] += 1
+        return carry + x, carry
+
+    with pytest.raises(RuntimeError, match="did not make"):
+        aakaar.scan(turn, make(0), make([1, 2]))
+    assert_equal(counts, [0, 0])

@@ -19,7 +19,10 @@ def _walk(roots: Iterable[Pending]) -> tuple[list[Pending], int, tuple[int, ...]
     numbers = dict(zip(nodes, range(root_count), strict=True))
     edges, count = [], root_count
     for node in nodes:
-        for operand in node.operands:
+        if not (operands := node.operands):  # as most have none
+            edges.append(_END)
+            continue
+        for operand in operands:
             number = numbers.setdefault(operand, count)
             if number == count:
                 nodes.append(operand)

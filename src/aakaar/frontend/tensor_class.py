@@ -159,7 +159,7 @@ class Tensor(Cell, _Ops):
     _view: View | None
     _history: History | None
     _leaf: Leaf
-    _small_writes: builtins.int  # see eager.store
+    _small_writes: builtins.int  # see eager_writes.py
     _successor: list[Tensor]  # see handle.Link
 
     __array_priority__ = property(array_operands.priority)  # so that `array + tensor` comes here

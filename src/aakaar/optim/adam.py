@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from aakaar.frontend.core import arguments
+from aakaar.frontend.core.writes import advance
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.optim.optimizer import Optimizer, Params
 from aakaar.optim.options import LATER_OPTIONS, Group, Option, is_on, scaled, setting
-from aakaar.optim.updates import Rule, State, advance
+from aakaar.optim.updates import Rule, State
 from aakaar.rules.optimizers import ADAM, AVERAGE, DESCEND, INCREMENT
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from aakaar.frontend.core import arguments
+from aakaar.frontend.core.writes import advance
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import computed_as
 from aakaar.optim.optimizer import Optimizer, Params
 from aakaar.optim.options import LATER_OPTIONS, Group, Option, in_type, is_on, setting
-from aakaar.optim.updates import Rule, State, accelerated, advance, direction_of
+from aakaar.optim.updates import Rule, State, accelerated, direction_of
 from aakaar.rules.optimizers import AVERAGE, DESCEND, INCREMENT
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from aakaar.frontend.core import arguments
+from aakaar.frontend.core.writes import advance
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.optim.optimizer import Optimizer, Params
 from aakaar.optim.options import LATER_OPTIONS, Group, Option, is_on, scaled, setting
-from aakaar.optim.updates import Rule, State, accelerated, advance, direction_of
+from aakaar.optim.updates import Rule, State, accelerated, direction_of
 from aakaar.rules.optimizers import DESCEND
 
 

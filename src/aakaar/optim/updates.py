@@ -3,25 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from aakaar.engine.pending import Pending
-from aakaar.frontend.core import writes
-from aakaar.frontend.core.capture import build
+from aakaar.frontend.core.writes import advance
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import float64
-from aakaar.ir.ops import Op
 from aakaar.optim.options import Group, Option, is_on, scaled, setting
 from aakaar.rules.optimizers import AVERAGE
 
 State = Mapping[str, Tensor]
 Rule = Callable[[Tensor, Tensor, State], None]  # from a parameter and its gradient. Elementwise
-
-
-def advance(op: Op, target: Tensor, *operands: Tensor | Pending, attribute: Any = None) -> None:
-    """Replace `target` by one of the optimizer ops applied to it."""
-    node, _ = build(op, target.dtype, target._shape, (target, *operands), attribute)
-    writes.install(target, node)
 
 
 def direction_of(group: Group, parameter: Tensor, grad: Tensor) -> Tensor:

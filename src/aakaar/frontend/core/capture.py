@@ -97,8 +97,10 @@ def build(
     for operand in operands:
         if isinstance(operand, Pending):
             node, parent = operand, None
-        elif operand._view is None:
+        elif (view := operand._view) is None:
             node, parent = operand._node, operand._history
+        elif view.is_detached and not view.steps and not view.link[1]:  # as a parameter is
+            node, parent = view.link[0]._node, operand._history
         else:
             node, parent = current(operand)
         nodes.append(node)

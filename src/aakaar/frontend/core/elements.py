@@ -1,7 +1,7 @@
 """Read and write a few elements of a computed tensor where they lie, with no graph and no plan.
 
-Each function may decline, and its caller then takes the general way. They all do while `jit`
-records, since a replay repeats only what is in the graph.
+Each function may decline, and its caller then takes the general way. `read` does while `jit`
+records, which has to know of it. The others are called only after asking `pieces.must_capture`.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import numpy as np
 
 from aakaar.engine import pending
 from aakaar.engine.pending import FAILED, Pending
-from aakaar.frontend.core import exposure, handle, jit_hooks, layout, nesting
+from aakaar.frontend.core import exposure, handle, jit_hooks, layout
 from aakaar.frontend.core.handle import View, owner_of
 from aakaar.frontend.core.layout import Dims
 from aakaar.ir import dtypes, ops
@@ -83,7 +83,7 @@ def rows(tensor: Tensor, positions: list[int]) -> Array | None:
         with lock:
             wait_for([node])
     kind = TYPES.get(node.dtype)
-    if node.buffer is None or node.device or kind is None or _jit.hooks or exposure.step.taken:
+    if node.buffer is None or node.device or kind is None or exposure.step.taken:
         return None
     if not -view.shape[0] <= min(positions) <= max(positions) < view.shape[0]:
         return None
@@ -92,8 +92,6 @@ def rows(tensor: Tensor, positions: list[int]) -> Array | None:
 
 def write(owner: Tensor, view: View | None, values: Values) -> bool:
     """Store values of the owner's type in it, or in a view that does not overlap itself."""
-    if _jit.hooks or nesting.current.vmaps:  # which must see each write, and whose tensor it is to
-        return False
     if owner._node.device:
         return view is not None and _upload(owner, view, values)
     with lock:
@@ -105,6 +103,7 @@ def write(owner: Tensor, view: View | None, values: Values) -> bool:
         node = owner._node
         shape = node.shape if view is None else view.shape
         memory, node.buffer.prepared = node.buffer.elements(TYPES[node.dtype]), None
+        exposure.note_write(node)
         if not shape:
             memory[0 if view is None else view.offset] = values
         elif view is not None and view.strides == (1,) and shape[0] <= MOST_COPIED:
@@ -113,15 +112,13 @@ def write(owner: Tensor, view: View | None, values: Values) -> bool:
             part[...] = values
         else:
             return False
-        exposure.note_write(node)
     return True
 
 
 def _upload(owner: Tensor, view: View, values: Values) -> bool:
     """Queue one copy to a GPU, which takes its turn among the kernels."""
-    if not 0 < math.prod(view.shape) <= MOST_COPIED or not layout.is_dense(
-        view.shape, view.strides
-    ):
+    is_small = 0 < math.prod(view.shape) <= MOST_COPIED
+    if not is_small or not layout.is_dense(view.shape, view.strides):
         return False
     with lock:
         wait_until_usable([owner], owner._node.device)  # the last plan holds its results till then

@@ -112,5 +112,5 @@ REDUCTIONS: dict[Op, Callable[[Array], Any]] = {
     AMIN: functools.partial(_extreme, np.ndarray.argmin),
     ARGMAX: lambda x: np.int64(x.argmax()),
     ARGMIN: lambda x: np.int64(x.argmin()),
-    SUM: lambda x: None if x.dtype.kind == "f" else np.add.reduce(x, dtype=x.dtype),
+    SUM: lambda x: np.add.reduce(x, dtype=x.dtype),  # not of floats
 }

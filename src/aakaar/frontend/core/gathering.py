@@ -15,7 +15,7 @@ from aakaar.compiler import blocks
 from aakaar.compiler.backends import backend_for
 from aakaar.compiler.tables import addresses_of
 from aakaar.engine.pending import Pending
-from aakaar.frontend.core import exposure, jit_hooks, layout
+from aakaar.frontend.core import exposure, jit_hooks, layout, nesting
 from aakaar.frontend.core.handle import owner_of
 from aakaar.frontend.core.layout import Dims
 from aakaar.runtime import turns
@@ -54,7 +54,7 @@ def joined(pieces: Sequence[Tensor], shape: Dims, axis: int) -> Any | None:
 
     None if they are few, or if one is pending or has more strides than a block does.
     """
-    if len(pieces) <= FEW or 0 in shape or jit_hooks.current.hooks:
+    if len(pieces) <= FEW or 0 in shape or jit_hooks.current.hooks or nesting.current.vmaps:
         return None
     views = [(n, view) for n, x in enumerate(pieces) if (view := x._view) is not None]
     nodes = [x._node for x in (map(owner_of, pieces) if views else pieces)]

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from aakaar.engine import cells, interrupts
+from aakaar.engine import cells, interrupts, pending
 from aakaar.engine.budget import LONG, cut_long_chain
 from aakaar.engine.pending import WRITE, Pending
-from aakaar.frontend.core import eager, handle, layout, nesting, write_through
-from aakaar.frontend.core.capture import current, updated
+from aakaar.frontend.core import eager_writes, handle, layout, nesting, write_through
+from aakaar.frontend.core.capture import build, current, updated
 from aakaar.frontend.core.handle import Step, View, wrap
 from aakaar.frontend.core.history import Leaf, mode, no_grad
+from aakaar.ir.ops import Op
 from aakaar.runtime.turns import flights, lock, wait_for
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def write(
     for vmap in nesting.current.vmaps:
         vmap.check_target(handle.owner_of(target)._node)
     view = handle.view_of(target)
-    if not steps and not add and eager.store(view, value):
+    if not steps and not add and eager_writes.store(view, value):
         return target
     if mode.enabled and isinstance(view.source._history, Leaf):
         raise RuntimeError(
@@ -56,7 +57,7 @@ def write(
         _store(target, view, value, steps, add)
     _cut_if_long(handle.owner_of(target)._node)
     if not steps:
-        eager.note_captured_write(view)
+        eager_writes.note_captured(view)
     return target
 
 
@@ -88,6 +89,36 @@ def install(root: Tensor, node: Pending) -> None:
     """Give an owner or a detached alias the value `node`, whose first operand is the old one."""
     _install(root, node)
     _cut_if_long(handle.owner_of(root)._node)
+
+
+def advance(op: Op, target: Tensor, *operands: Tensor | Pending, attribute: Any = None) -> None:
+    """Replace `target` by one of the optimizer ops applied to it, with no gradient history."""
+    if (nodes := _plain_nodes((target, *operands))) is None:
+        node, _ = build(op, target.dtype, target._shape, (target, *operands), attribute)
+        return install(target, node)
+    owner = target if target._view is None else target._view.link[0]
+    node = pending.apply(op, nodes[0].dtype, nodes[0].shape, nodes, attribute)
+    node.state, owner._node = WRITE, node
+    cells.written.add(owner)
+    _cut_if_long(node)
+
+
+def _plain_nodes(operands: Sequence[Tensor | Pending]) -> tuple[Pending, ...] | None:
+    """Their nodes, if each is all of an ordinary tensor on the CPU. A small step is mostly such."""
+    nodes = []
+    for x in operands:
+        if isinstance(x, Pending):
+            node = x
+        elif (view := x._view) is None:
+            node = x._node
+        elif view.is_detached and not view.steps and not view.link[1]:
+            node = view.link[0]._node
+        else:
+            return None
+        if node.exposure is not None or node.device or node.level:
+            return None
+        nodes.append(node)
+    return tuple(nodes)
 
 
 def _cut_if_long(node: Pending) -> None:

@@ -17,6 +17,7 @@ from aakaar.frontend.core import (
     checks,
     devices,
     eager,
+    eager_writes,
     formats,
     handle,
     layout,
@@ -260,14 +261,14 @@ def _is_same_place(view: View, tensor: Tensor) -> bool:
 
 def setitem(input: Tensor, key: Any, value: Operand) -> None:
     element = pick(input, key)
-    if element is not None and eager.assign(element, value):
+    if element is not None and eager_writes.assign(element, value):
         return
-    if type(key) is list and eager.scatter(input, key, value):
+    if type(key) is list and eager_writes.scatter(input, key, value):
         return
     view, tensors = (element, {}) if element else _parse(input, key)
     if not tensors and isinstance(value, handle.Tensor) and _is_same_place(view, value):
         return  # `x[i] += 1` ends by assigning x[i] to itself
-    if view is not element and type(view) is Picked and eager.assign(view, value):
+    if element is None and isinstance(view, Picked) and eager_writes.assign(view, value):
         return
     part = views.finished(input, view)
     if isinstance(value, list | tuple):

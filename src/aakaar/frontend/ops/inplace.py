@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Concatenate, ParamSpec
 from aakaar.engine import pending
 from aakaar.engine.execution import compute
 from aakaar.engine.pending import Pending
-from aakaar.frontend.core import arguments, devices, eager, gradients, handle, nesting, views
+from aakaar.frontend.core import arguments, devices, eager_writes, gradients, handle, nesting, views
 from aakaar.frontend.core.history import Leaf, mode, no_grad
 from aakaar.frontend.core.writes import write
 from aakaar.frontend.ops import promotion
@@ -98,7 +98,7 @@ def in_place(
 
     @functools.wraps(function)
     def method(input: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
-        if op and len(args) == 1 and not kwargs and eager.operate_in_place(op, input, args[0]):
+        if op and len(args) == 1 and not kwargs and eager_writes.operate(op, input, args[0]):
             return input
         if input._view is None and input._node.op is FULL and not nesting.current.vmaps:
             compute([input._node])  # or a loop that accumulates here would differ in its first turn

@@ -13,6 +13,7 @@ from aakaar.frontend.core import arguments, eager, formats, gathering, handle, l
 from aakaar.frontend.core.capture import build, publish, record, scalar
 from aakaar.frontend.core.history import History, mode
 from aakaar.frontend.core.layout import Dims
+from aakaar.frontend.core.pieces import is_piece
 from aakaar.frontend.core.spelling import numpy_names
 from aakaar.frontend.ops import creation, logic
 from aakaar.frontend.ops.promotion import pointwise
@@ -82,7 +83,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         if piece._shape != shape:
             raise RuntimeError(f"stack: the shapes {pieces[0].shape} and {piece.shape} differ")
     axis = arguments.axis("stack", dim, len(shape) + 1)
-    is_eager = axis == 0 and eager.is_piece(pieces[0]) and not formats.is_channels_last(pieces[0])
+    is_eager = axis == 0 and is_piece(pieces[0]) and not formats.is_channels_last(pieces[0])
     if is_eager and (result := eager.stacked(pieces)) is not None:
         return result
     if axis == len(shape) >= 3:  # with one more axis, they may have their channels last

@@ -9,6 +9,7 @@ from aakaar.frontend.core import arguments, eager, handle, layout
 from aakaar.frontend.core.arguments import Dim
 from aakaar.frontend.core.capture import record, scalar, through
 from aakaar.frontend.core.layout import Dims
+from aakaar.frontend.core.pieces import is_piece
 from aakaar.frontend.core.spelling import numpy_names
 from aakaar.frontend.ops import arithmetic
 from aakaar.ir import dtypes
@@ -42,7 +43,7 @@ def _reduce(name: str, op: Op, input: Tensor, dim: Dim, keepdim: bool, *more: Pe
         raise error(f"{name}: cannot reduce an empty dimension of {shape}")
     shape = _reduced(shape, axes, bool(keepdim))
     dtype = op.gives or input.dtype
-    is_eager = not shape and eager.is_piece(input)
+    is_eager = not shape and is_piece(input)
     if is_eager and (result := eager.reduction(op, dtype, input)) is not None:
         return result
     return record(op, dtype, shape, (input, *more), axes)
