@@ -11,11 +11,16 @@ _QUOTA_FILES = {"cgroup2": ("cpu.max",), "cgroup": ("cpu.cfs_quota_us", "cpu.cfs
 
 
 def default_threads() -> int:
-    """`AAKAAR_NUM_THREADS`, or else the cores that affinity and the cgroups' quotas allow."""
+    """`AAKAAR_NUM_THREADS`, or else one for each core."""
     if asked := os.environ.get("AAKAAR_NUM_THREADS"):
         if not asked.strip().isdecimal() or int(asked) < 1:
             raise ValueError(f"AAKAAR_NUM_THREADS must be a positive integer, not {asked!r}")
         return int(asked)
+    return available()
+
+
+def available() -> int:
+    """The cores that affinity and the cgroups' quotas allow."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, _quota() or cores or 1)
 

@@ -16,12 +16,14 @@ declare i32 @acquire_lock(ptr, i32)
 declare void @release_lock(ptr)
 declare i32 @yield_core()
 
+@cores = internal global i64 1
 @callers = internal global i64 0, align 128 ; the threads that are running a plan
 @crowd = internal global i64 1, align 128 ; the most callers that there have lately been at once
 @crowd.until = internal global i64 0, align 128
 
-; In a forked child, which has none of its parent's other threads.
-define void @forget_callers() nounwind {
+; At the start, and in a forked child, which has none of its parent's other threads.
+define void @reset(i64 %cores) nounwind {
+  store i64 %cores, ptr @cores
   store i64 0, ptr @callers
   store i64 1, ptr @crowd
   ret void
@@ -31,15 +33,13 @@ define void @forget_callers() nounwind {
 ; requests needs its core between two plans too.
 define internal i64 @count_crowd() nounwind noinline {
 entry:
-  %stamp = alloca i64
   %callers = load atomic i64, ptr @callers monotonic, align 8
   %crowd = load atomic i64, ptr @crowd monotonic, align 8
   %either = or i64 %callers, %crowd
   %is_alone = icmp eq i64 %either, 1
   br i1 %is_alone, label %keep, label %compare
 compare:
-  READ_CLOCK
-  %now = load i64, ptr %stamp
+  %now = call i64 @now()
   %until = load atomic i64, ptr @crowd.until monotonic, align 8
   %is_stale = icmp sgt i64 %now, %until
   %is_as_large = icmp uge i64 %callers, %crowd
@@ -60,11 +60,13 @@ keep:
 ; A caller comes, and learns the crowd.
 define internal i64 @arrive() nounwind {
   atomicrmw add ptr @callers, i64 1 monotonic
+  call void @pass_on()
   %crowd = call i64 @count_crowd()
   ret i64 %crowd
 }
 
 define internal void @leave() nounwind {
+  call void @take_over()
   atomicrmw sub ptr @callers, i64 1 monotonic
   ret void
 }

@@ -1,7 +1,7 @@
 """The native loop that runs a whole plan in one call, and the threads that help it.
 
-Its code is in runner.ll. pool.ll shares a step among threads, watch.ll looks for Ctrl-C, and
-openmp.ll borrows another library's threads. It is given two tables of words:
+Its code is in runner.ll. pool.ll shares a step among threads, relay.ll hands the GIL on, watch.ll
+looks for Ctrl-C, and openmp.ll borrows another library's threads. It is given two tables of words:
 
     frame  = 0, status, arena, seat, the room's slot, buffers, scalars, counters, room
     steps  = (launch | call | jump)*, 0, 0
@@ -36,7 +36,7 @@ import numpy as np
 
 from aakaar.ir.dtypes import Number
 from aakaar.runtime.buffers import ALIGNMENT, arena_for
-from aakaar.runtime.cpu import clock, code, toolchain
+from aakaar.runtime.cpu import clock, code, cores, toolchain
 from aakaar.runtime.cpu.team import OpenMP, Team
 from aakaar.runtime.turns import unlocked
 
@@ -44,7 +44,7 @@ SMALL_ARENA = 1 << 16  # bytes. Plans that need no more use their seat's, and so
 CALL = 1  # the first word of a call
 _STOPPED = -1  # what a run gives if Ctrl-C has stopped it
 _POINTER = ctypes.c_void_p
-_SOURCES = ("runner.ll", "pool.ll", "watch.ll", "openmp.ll")
+_SOURCES = ("runner.ll", "pool.ll", "relay.ll", "watch.ll", "openmp.ll")
 _NEXT_WORD, _WORKERS_WORD, _OPENMP_WORD, _WATCH_WORD, _STATUS_WORD = 1, 40, 41, 48, 64  # of a seat
 _SEAT_WORDS = 67
 _AWAKE, _ASLEEP, _DISMISSED = range(3)  # a worker's modes
@@ -121,10 +121,15 @@ def _library() -> toolchain.Library:
     except BaseException:
         prepare.cache_clear()  # a wait that was interrupted cannot be taken up again
         raise
-    exports = ["run", "run_as_region", "serve", "copy", "poll", "forget_callers"]
+    exports = ["run", "run_as_region", "serve", "copy", "poll", "reset"]
     library = toolchain.Library(object_code, exports, imports)
     _python_function("Py_IncRef", None, ctypes.py_object)(library)  # workers outlive the modules
+    _reset(library)
     return library
+
+
+def _reset(library: toolchain.Library) -> None:
+    ctypes.CFUNCTYPE(None, ctypes.c_int64)(library.address("reset"))(cores.available())
 
 
 class Failure(NamedTuple):
@@ -249,7 +254,7 @@ def _forget_workers() -> None:
     _is_forked = True
     runner.cache_clear()
     if _library.cache_info().currsize:
-        ctypes.CFUNCTYPE(None)(_library().address("forget_callers"))()
+        _reset(_library())
 
 
 if hasattr(os, "register_at_fork"):

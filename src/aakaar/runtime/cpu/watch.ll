@@ -17,6 +17,14 @@ declare i32 @PyOS_InterruptOccurred()
 declare ULONG @PyThread_get_thread_ident()
 DECLARE_CLOCK
 
+; In nanoseconds.
+define internal i64 @now() nounwind {
+  %stamp = alloca i64
+  READ_CLOCK
+  %now = load i64, ptr %stamp
+  ret i64 %now
+}
+
 ; Only the main thread sees signals.
 define internal i1 @may_look(ptr %watch) nounwind {
   %committed.at = getelementptr i64, ptr %watch, i64 2
@@ -56,12 +64,10 @@ answer:
 ; Ask Python five times a second. That takes the GIL, for which a busy thread makes us wait 5 ms.
 define internal void @look(ptr %watch) nounwind {
 entry:
-  %stamp = alloca i64
   %may_look = call i1 @may_look(ptr %watch)
   br i1 %may_look, label %read, label %exit
 read:
-  READ_CLOCK
-  %now = load i64, ptr %stamp
+  %now = call i64 @now()
   %due.at = getelementptr i64, ptr %watch, i64 4
   %due = load i64, ptr %due.at
   %is_first = icmp eq i64 %due, 0
