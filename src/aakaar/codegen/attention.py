@@ -8,15 +8,18 @@
                 result.T = result.T * fade + values.T @ weights
 
 With queries in the lanes, a softmax needs no work across lanes. The backward pass takes a whole
-head as its task, so that no two tasks add to one gradient. Every matrix lies in scratch, padded so
-that a product has no ragged edge, and a `Team` says how its threads share each step.
+head as its task, so that no two tasks add to one gradient. With fewer heads than threads, a task
+owns the gradients of some keys and some queries, and most scores are computed twice. Every matrix
+lies in scratch, padded so that a product has no ragged edge, and a `Team` says how its threads
+share each step.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, Protocol
 
 from aakaar.codegen.builder import Builder, constant
@@ -53,6 +56,7 @@ class Team(Protocol):
     keys: int  # in a block; a multiple of the tile's rows
     panel: int  # queries; a multiple of the tile's columns
     chunk: int  # queries; a multiple of the panel
+    cuts: Index  # of a chunk going forward, and of a head going backward. They change no bit
     mask: Mask | None  # if there is a bias, and the team has a quicker way than score by score
 
     def exp(self, x: Value) -> Value:
@@ -258,11 +262,12 @@ class _Forward(_Pass):
 
     def run(self) -> None:
         b, team = self.b, self.team
-        chunks = ceil_divide(self.length, team.chunk)
+        size = ceil_divide(team.chunk // team.panel, team.cuts) * team.panel
+        chunks = ceil_divide(self.length, size)
         with self.frame.tasks(self.stage.rows * chunks) as task:
             head, chunk = b.unravel(task, (self.stage.rows, chunks))
-            start = chunk * team.chunk
-            count = b.least(team.chunk, self.length - start)
+            start = chunk * size
+            count = b.least(team.chunk, b.least(size, self.length - start))
             self.clear_all()
             self.fill(self.peaks, team.chunk // team.panel, -math.inf)
             with b.loop(ceil_divide(count, team.panel)) as panel:
@@ -354,7 +359,9 @@ class _Backward(_Pass):
 
     def run(self) -> None:
         b, team = self.b, self.team
-        with self.frame.tasks(self.stage.rows) as head:
+        blocks = ceil_divide(self.keys, team.keys)
+        with self.frame.tasks(self.stage.rows * team.cuts) as task:
+            head, self.part = b.unravel(task, (self.stage.rows, team.cuts))
             self.clear_all()
             for which, rows, columns in (
                 (QUERY, self.query_rows, self.queries),
@@ -365,24 +372,34 @@ class _Backward(_Pass):
                     into = columns.below(panel * self.pitch)
                     self.transpose(rows.below(panel * team.panel), team.panel, self.features, into)
 
-            with b.loop(ceil_divide(self.keys, team.keys)) as block:
+            with b.loop(blocks) as block:
                 first = block * team.keys
                 keys = b.least(team.keys, self.keys - first)
                 self.fetch(KEY, head, first, keys, self.key)
                 self.fetch(VALUE, head, first, keys, self.value)
                 for scores in self.blocks(head, 0, self.length, first, keys):
-                    self.pull_back(head, scores)
-                for which, gradient in ((KEY, self.of_key), (VALUE, self.of_value)):
-                    self.deliver(gradient, which, head, first, keys)
-                    self.fill(gradient, team.keys)
+                    with self.when_owned(block, scores.panel):
+                        self.pull_back(head, block, scores)
+                with self.when_owned(block):
+                    for which, gradient in ((KEY, self.of_key), (VALUE, self.of_value)):
+                        self.deliver(gradient, which, head, first, keys)
+                        self.fill(gradient, team.keys)
 
-            with b.loop(self.panels) as panel:
-                source = self.of_queries.below(panel * self.pitch)
-                into = self.query_rows.below(panel * team.panel)
-                self.transpose(source, self.features, team.panel, into)
-            self.deliver(self.query_rows, QUERY, head, 0, self.length)
+            with b.loop(self.panels) as panel, self.when_owned(panel):
+                source, first = self.of_queries.below(panel * self.pitch), panel * team.panel
+                self.transpose(source, self.features, team.panel, self.query_rows)
+                count = b.least(team.panel, self.length - first)
+                self.deliver(self.query_rows, QUERY, head, first, count)
 
-    def pull_back(self, head: Index, scores: ScoreBlock) -> None:
+    def when_owned(self, *numbers: Index) -> AbstractContextManager[None]:
+        """If any of these blocks of keys or panels of queries is the task's. Tasks take turns."""
+        b, cuts = self.b, self.team.cuts
+        if cuts == 1:
+            return nullcontext()
+        tests = (b.equal(b.index(number % cuts), b.index(self.part)) for number in numbers)
+        return b.when(functools.reduce(functools.partial(b.apply, ops.OR), tests))
+
+    def pull_back(self, head: Index, block: Index, scores: ScoreBlock) -> None:
         b, team, first, line = self.b, self.team, scores.first_query, scores.panel * self.pitch
         sizes: Sizes = (scores.keys, self.features, team.panel)
         self.score(head, scores, self.queries.below(line))
@@ -403,7 +420,9 @@ class _Backward(_Pass):
                 self.store(matrix, scores.keys + j, span, constant(0, self.stage.dtype))
 
         sizes = (scores.keys, b.least(team.panel, self.length - first), self.features)
-        self.multiply(self.weights, self.gradient_rows.below(first), sizes, self.of_value, True)
-        self.multiply(self.slopes, self.query_rows.below(first), sizes, self.of_key, True)
+        with self.when_owned(block):
+            self.multiply(self.weights, self.gradient_rows.below(first), sizes, self.of_value, True)
+            self.multiply(self.slopes, self.query_rows.below(first), sizes, self.of_key, True)
         sizes = (self.features, scores.keys, team.panel)
-        self.multiply(self.key.T, self.slopes, sizes, self.of_queries.below(line), True)
+        with self.when_owned(scores.panel):
+            self.multiply(self.key.T, self.slopes, sizes, self.of_queries.below(line), True)

@@ -30,7 +30,7 @@ from aakaar.rules.stencils import Sliding, Stencil, as_image, as_plane, under_ea
 FEW_CHANNELS = 7  # too few to fill a vector
 NARROWEST = 4  # vector. A group's outputs must be a multiple of it
 MOST_TAPS = 1024
-SHARED_WEIGHTS, MOST_PARTS = 1 << 18, 16  # so many weights, in all parts, make enough tasks
+SHARED_WEIGHTS, MOST_PARTS = 1 << 18, 64  # so many weights, in all parts, make enough tasks
 
 
 class Direct(NamedTuple):

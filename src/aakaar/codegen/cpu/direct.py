@@ -22,7 +22,7 @@ from aakaar.codegen.builder import Builder, constant
 from aakaar.codegen.cpu.box import Box, even_part
 from aakaar.codegen.cpu.frame import CpuFrame, schedule
 from aakaar.codegen.cpu.maps import vector_lanes
-from aakaar.codegen.cpu.tiles import THREAD_COUNT, Range, choose_tile, clamped, share
+from aakaar.codegen.cpu.tiles import THREAD_COUNT, Range, choose_tile, clamped, cuts_for, share
 from aakaar.codegen.cpu.weights import Weight
 from aakaar.codegen.spans import WIDEST_SQUARE, sweep
 from aakaar.ir import index as ix
@@ -137,9 +137,11 @@ class _Direct:
     def tasks(self) -> Iterator[tuple[list[Range], Range]]:
         totals, most = (*self.cells, self.units), (*self.most, self.most_units)
         parts: list[Index] = [*map(ceil_divide, totals, most)]
+        axis = self.axis_to_cut()
         if hint(ix.product(parts)) < FEW_TASKS:
-            axis = self.axis_to_cut()
             parts[axis] = round_up(parts[axis], THREAD_COUNT)
+        else:
+            parts[axis] *= cuts_for(self.frame.kernel, ix.product(parts))
         with self.frame.tasks(ix.product(parts)) as task:
             shares = zip(totals, ix.unflatten(task, parts), parts, most, strict=True)
             *cells, units = (share(self.b, *each) for each in shares)

@@ -19,7 +19,7 @@ from contextlib import nullcontext
 from aakaar.codegen.builder import constant
 from aakaar.codegen.cpu.box import Box, even_part
 from aakaar.codegen.cpu.frame import CpuFrame, schedule
-from aakaar.codegen.cpu.tiles import Range, choose_tile, share
+from aakaar.codegen.cpu.tiles import Range, choose_tile, cuts_for, share
 from aakaar.codegen.microkernel import Factors, multiply
 from aakaar.codegen.spans import WIDEST_SQUARE, filled, sweep, transposed
 from aakaar.ir import index as ix
@@ -68,11 +68,13 @@ class _WeightGradient:
     def run(self) -> None:
         b, width, cells = self.b, self.tile.columns, self.shape[:3]
         boxes = [*map(ceil_divide, cells, self.most)]
-        blocks = ceil_divide(self.inputs, self.block), ceil_divide(self.panels, self.most_panels)
-        grid = (self.parts, self.how.groups, *blocks)
+        outer = self.parts, self.how.groups, ceil_divide(self.inputs, self.block)
+        fewest = ceil_divide(self.panels, self.most_panels)
+        wanted = fewest * cuts_for(self.frame.kernel, ix.product(outer) * fewest)
+        grid = (*outer, ix.lesser(wanted, self.panels))
         with self.frame.tasks(ix.product(grid)) as task:
             part, group, down, across = b.unravel(task, grid)
-            panels = share(b, self.panels, across, blocks[1], self.most_panels)
+            panels = share(b, self.panels, across, grid[3], self.most_panels)
             with b.loop(panels.length * (self.plane // width)) as row:
                 b.store(self.sums, b.index(row * width), constant(0, self.dtype, width))
             mine = share(b, total := ix.product(boxes), part, self.parts, total)

@@ -26,7 +26,17 @@ from typing import NamedTuple
 
 from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.packing import PREFETCH_STEPS, UNCACHED, Factor, Panels, Part, Strips
-from aakaar.codegen.cpu.tiles import THREAD_COUNT, Range, choose_tile, clamped, share, unrolling
+from aakaar.codegen.cpu.tiles import (
+    LARGE_WORK,
+    MANY_THREADS,
+    THREAD_COUNT,
+    Range,
+    choose_tile,
+    clamped,
+    cuts_for,
+    share,
+    unrolling,
+)
 from aakaar.codegen.microkernel import Cells, Factors, multiply
 from aakaar.codegen.spans import WIDEST_SQUARE, Span, sweep, transposed
 from aakaar.ir import index as ix
@@ -42,6 +52,8 @@ FEW_ROWS = 128  # beside which packing the panels is a large share of the work
 FEW_PANELS, FEW_BATCHES = 4, 8  # too few to share out evenly
 FEW_STRIPS = 4
 SHALLOW, CHEAP_EPILOGUE = 128, 16  # a depth, and a cost
+# What a task spends on a row or a column, as the number of columns or rows that it could multiply.
+READING, PACKING_STRIPS, PACKING_PANELS = 8, 32, 16
 STRIPS_PER_GROUP = 8  # what is transposed is taken this wide, to use whole cache lines
 
 
@@ -250,13 +262,9 @@ class _Contraction:
         """Cut the result into even blocks, as many as divide evenly among the threads."""
         down = ceil_divide(self.units, self.most_units)
         across = ceil_divide(self.panels, self.most_panels)
-        if hint(self.stage.rows) < FEW_BATCHES:
-            # Each cut packs one operand again. Strips that are read in place cost nothing.
-            wide = hint(self.columns) * (1 if self.left.factor.is_read_in_place else 0.25)
-            if hint(self.rows) > 2 * wide or hint(self.panels) < FEW_PANELS:
-                down = round_up(down, THREAD_COUNT)
-            else:
-                across = round_up(across, THREAD_COUNT)
+        is_batched = hint(self.stage.rows) >= FEW_BATCHES
+        pieces = cuts_for(self.frame.kernel, self.stage.rows) if is_batched else THREAD_COUNT
+        down, across = map(round_up, (down, across), self.grid(pieces))
         with self.frame.tasks(self.stage.rows * down * across) as task:
             # A thread takes neighbouring tasks, which should share a part of the larger operand.
             if hint(self.rows) < hint(self.columns):
@@ -269,6 +277,27 @@ class _Contraction:
                 Range(first * self.unit, units * self.unit),
                 share(self.b, self.panels, block_column, across, self.most_panels),
             )
+
+    def grid(self, pieces: Index) -> tuple[Index, Index]:
+        """Cuts down and across that make so many pieces, or a few less.
+
+        Each cut fetches one operand again. So one axis takes the first few, and both the rest.
+        """
+        row_cost = READING if self.left.factor.is_read_in_place else PACKING_STRIPS
+        is_tall = hint(self.rows) * row_cost > hint(self.columns) * PACKING_PANELS
+        step = 1 if is_tall or hint(self.panels) < FEW_PANELS else -1
+
+        def time(first: int) -> int:
+            down, across = (first, MANY_THREADS // first)[::step]
+            rows = ceil_divide(hint(self.units), down) * self.unit * self.tile.rows
+            columns = ceil_divide(hint(self.panels), across) * self.tile.columns
+            return hint(rows * columns + rows * row_cost + columns * PACKING_PANELS)
+
+        second: Index = 1
+        if hint(self.frame.kernel.work) >= LARGE_WORK:
+            second = ceil_divide(pieces, min((64, 32, 16, 8, 4, 2), key=time))
+        down, across = (pieces // second, second)[::step]
+        return down, across
 
     def slid(self, top: Index) -> Index | None:
         """Where a group's rows start, if a ragged one can slide back over the one before.

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 from aakaar.codegen.arithmetic import stored_as
 from aakaar.codegen.cpu.frame import CpuFrame
+from aakaar.codegen.cpu.tiles import cuts_for
 from aakaar.codegen.cpu.transposing import schedule_transposing, transposing_height
 from aakaar.codegen.frame import Points, Totals
 from aakaar.codegen.spans import Span, sweep
@@ -20,6 +21,7 @@ from aakaar.ir.sizes import is_below
 MAP_TILE = 4096
 CACHE_LINE_ELEMENTS = 16
 ROWS_AT_ONCE = 8  # streams that the hardware prefetcher follows; also the first level of a sum
+NARROWEST_COLUMNS = 256  # of a task. Shorter runs are read at half the speed
 HEAVY = 48  # a loop body of this cost keeps the CPU busy with one register a value
 LIGHT = 15  # one of this cost takes less time for a point than a masked store does
 FEW_LANES = 4
@@ -55,7 +57,7 @@ def map_spans(
 
 
 @contextmanager
-def _tiles(frame: CpuFrame, tile: int, downwards: bool = False) -> Iterator[tuple[Index, Index]]:
+def _tiles(frame: CpuFrame, tile: Index, downwards: bool = False) -> Iterator[tuple[Index, Index]]:
     """Loop over tiles, along rows or else down columns, yielding the row and the first column."""
     b, stage = frame.b, frame.kernel.stages[0]
     tiles = ceil_divide(stage.extents[0], tile)
@@ -86,17 +88,29 @@ def schedule_map(frame: CpuFrame) -> None:
             frame.run_maps(stages, [row], span, {})
 
 
+def _narrowed(frame: CpuFrame, tile: int) -> Index:
+    """A tile of columns that gives all the threads work."""
+    stage = frame.kernel.stages[0]
+    width = stage.extents[0]
+    cuts = cuts_for(frame.kernel, stage.rows * ceil_divide(width, tile))
+    used = min(tile, width) if isinstance(width, int) else tile
+    if cuts == 1 or used <= NARROWEST_COLUMNS:
+        return tile
+    return ceil_divide(ceil_divide(used, NARROWEST_COLUMNS), cuts) * NARROWEST_COLUMNS
+
+
 def schedule_columns(frame: CpuFrame) -> None:
     """Reduce a few rows at a time in registers, and add each result to a row of totals."""
     b, reductions = frame.b, frame.stages(Action.REDUCE_COLUMN)
     first, count = reductions[0], sum(len(stage.outputs) for stage in reductions)
     lanes = vector_lanes(frame, reductions, 4 // min(count, 2))
-    width = first.extents[0]
-    tile = 256 if is_below(first.rows, 8) else 1024
+    width, buffers = first.extents[0], frame.kernel.buffers
+    widest = NARROWEST_COLUMNS if is_below(first.rows, 8) else 1024
     totals = [
-        [b.scratch(f"total{n}", stored_as(frame.kernel.buffers[n].dtype), tile) for n in x.outputs]
+        [b.scratch(f"total{n}", stored_as(buffers[n].dtype), widest) for n in x.outputs]
         for x in reductions
     ]
+    tile = _narrowed(frame, widest)
     with _tiles(frame, tile) as (row, left):
         length, _ = frame.reduced_range(first, [row, 0])
         with b.loop(ceil_divide(b.least(tile, width - left), lanes)) as step:

@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from aakaar.codegen.attention import BIAS, Mask, is_given
 from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.masks import CpuMask
-from aakaar.codegen.cpu.tiles import choose_tile
+from aakaar.codegen.cpu.tiles import THREAD_COUNT, choose_tile, cuts_for
 from aakaar.codegen.cpu.vector_math import exp_of_nonpositive
 from aakaar.codegen.spans import WIDEST_SQUARE, Span, sweep
+from aakaar.ir import index as ix
 from aakaar.ir import ops
 from aakaar.ir.dtypes import float32
 from aakaar.ir.index import Index, ceil_divide, round_up
@@ -43,6 +44,10 @@ class CpuTeam:
         typical = length if isinstance(length, int) else max(hint(length), CHUNK // 2)
         most = 2 * CHUNK if hint(stage.rows) * typical >= MANY_QUERIES else CHUNK
         self.chunk = round_up(ceil_divide(typical, ceil_divide(typical, most)), self.panel)
+        tasks = stage.rows * ceil_divide(length, self.chunk) if is_forward else stage.rows
+        self.cuts = cuts_for(frame.kernel, tasks, each=4 if stage.causal else 2)
+        if self.cuts != 1 and not is_forward:  # where a cut adds much work, only for idle threads
+            self.cuts = THREAD_COUNT // ix.lesser(tasks, THREAD_COUNT)
 
     def exp(self, x: Value) -> Value:
         if x.dtype is float32:

@@ -10,10 +10,14 @@ from aakaar.codegen.cpu.target import CpuTarget
 from aakaar.codegen.microkernel import Tile
 from aakaar.ir import index as ix
 from aakaar.ir.dtypes import DType
-from aakaar.ir.index import Index
+from aakaar.ir.index import Index, ceil_divide
+from aakaar.ir.kernel import Kernel
 from aakaar.ir.loops import THREADS
+from aakaar.ir.sizes import hint
 
 THREAD_COUNT = ix.of(ix.Symbol(THREADS, 1))
+MANY_THREADS = 64  # that a choice is made for, if it cannot wait for their number
+LARGE_WORK = 1 << 20  # from which a kernel is worth the arithmetic of cutting it further
 TALLEST_TILE = 8  # each row also takes a register for its address, or on NEON for its element
 BUSY = 11  # sums in flight that keep the multipliers from waiting
 STEP_FLOATS = 224  # multiplications a turn of the loop, so that counting costs little beside them
@@ -59,6 +63,13 @@ def unrolling(tile: Tile) -> int:
     """How many steps of the depth one turn of the loop takes. It divides any block of the depth."""
     wanted = -(-STEP_FLOATS // (tile.rows * tile.columns))
     return wanted if wanted <= 2 else 4
+
+
+def cuts_for(kernel: Kernel, tasks: Index, each: int = 2) -> Index:
+    """Into how many pieces to cut each of these tasks, so that `each` go to a thread."""
+    if hint(kernel.work) < LARGE_WORK or hint(tasks) >= 4 * MANY_THREADS:
+        return 1
+    return THREAD_COUNT if tasks == 1 else ceil_divide(each * THREAD_COUNT, tasks)
 
 
 def share(b: Builder, total: Index, part: Index, parts: Index, most: Index) -> Range:

@@ -18,6 +18,7 @@ from aakaar.ir.loops import Memory, Value
 class CudaTeam:
     tile = Tile(rows=QUAD, vectors=1, lanes=QUAD)
     keys = 32
+    cuts: Index = 1
     mask: Mask | None = None
     panel = chunk = 128  # so that the scores have a tile for each thread
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import copy
+import math
 import struct
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -31,7 +32,16 @@ from aakaar.runtime.timeline import listeners
 
 SHARED_WORK = 1 << 17  # a kernel with less work than this runs on the calling thread alone
 CHUNKS_PER_THREAD = 8  # so that a thread that is slowed down leaves its share to the others
-MOST_CHUNKS = 1 << 31  # the runner counts them in half a word
+MOST_CHUNKS = 1 << 30  # the runner counts them in half a word
+LEAST_SHARE = 1 << 13  # of the work, for which it pays to bring in another thread
+CLAIM_WORK = 1 << 10  # what claiming a chunk costs, with many threads at it
+
+
+def _team_and_chunks(work: int, threads: int) -> tuple[int, int]:
+    """Threads claim chunks one at a time, so n chunks take `n * CLAIM_WORK + work / n` at least."""
+    team = min(threads, work // LEAST_SHARE)
+    best = max(math.isqrt(work // CLAIM_WORK), SHARED_WORK // LEAST_SHARE, team)
+    return team, team * min(best // team, CHUNKS_PER_THREAD)
 
 
 class _Job(NamedTuple):
@@ -45,7 +55,7 @@ class _Job(NamedTuple):
 class _Share(NamedTuple):
     """How a job is shared among threads: the words for it in a step."""
 
-    team: Word  # how many threads take part
+    team: Word  # how many threads its tasks are cut for
     tasks: Word
     chunks: Word
     scratch_bytes: Word
@@ -141,17 +151,19 @@ class Executable(BoundPlan):
         super().fit(sizes)
         symbols, most_scratch, self._is_shared = dict(sizes), 0, False
         blanks: dict[Word, int] = dict(sizes.items())
+        threads = self._team.threads  # any of which may take a chunk
         for turns, name in self._turns.items():
             blanks[name] = self.size(turns)
         for job, names in self._jobs.items():
             work = self.size(job.work)
-            team = symbols[THREADS] = self._team.threads if work >= SHARED_WORK else 1
+            team, chunks = _team_and_chunks(work, threads) if work >= SHARED_WORK else (1, 1)
+            symbols[THREADS] = team
             tasks, scratch = evaluate(job.tasks, symbols), self.size(job.scratch_bytes)
-            chunks = 1 if team == 1 else min(tasks, team * CHUNKS_PER_THREAD)
+            chunks = min(tasks, chunks) if team > 1 else 1
             if work > chunks * POLL_INTERVAL:  # the runner polls for Ctrl-C after each
                 chunks = min(tasks, work // POLL_INTERVAL, MOST_CHUNKS)
             blanks.update(zip(names, (team, tasks, chunks, scratch), strict=True))
-            most_scratch = max(most_scratch, team * scratch)
+            most_scratch = max(most_scratch, scratch * (threads if chunks > 1 else 1))
             self._is_shared |= chunks > 1
         self._arena_capacity = self.lay_out_arena(most_scratch, blanks)
         self._table = array.array("q", fill_blanks(self._words, blanks))

@@ -4,6 +4,32 @@
 ;
 ; Words 41 to 43 of the seat are `GOMP_parallel`, `omp_get_thread_num` and the team's size.
 
+; Give each of a seat's workers a new mode, and wake those that sleep.
+define internal void @set_modes(ptr %seat, i64 %mode) nounwind noinline {
+entry:
+  %workers.at = getelementptr i64, ptr %seat, i64 40
+  %workers = load ptr, ptr %workers.at
+  br label %next
+next:
+  %entry.at = phi ptr [%workers, %entry], [%rest, %set], [%rest, %release]
+  %rest = getelementptr ptr, ptr %entry.at, i64 1
+  %worker = load ptr, ptr %entry.at
+  %finished = icmp eq ptr %worker, null
+  br i1 %finished, label %exit, label %set
+set:
+  %mode.at = getelementptr i64, ptr %worker, i64 3
+  %before = atomicrmw xchg ptr %mode.at, i64 %mode seq_cst
+  %was_asleep = icmp eq i64 %before, ASLEEP
+  br i1 %was_asleep, label %release, label %next
+release:
+  %lock.at = getelementptr i64, ptr %worker, i64 2
+  %lock = load ptr, ptr %lock.at
+  call void @release_lock(ptr %lock)
+  br label %next
+exit:
+  ret void
+}
+
 ; What each thread of the region does. Thread 0 is the caller, and so is the one that sees Ctrl-C.
 define internal void @take_part(ptr %region.at) nounwind {
 entry:
@@ -21,7 +47,7 @@ lead:
   %result = call i64 @start(ptr %steps, ptr %frame)
   %result.at = getelementptr i64, ptr %region.at, i64 3
   store i64 %result, ptr %result.at
-  call void @wake(ptr %seat, i64 1, i64 DISMISSED)
+  call void @set_modes(ptr %seat, i64 DISMISSED)
   ret void
 help:
   %workers = extractvalue { ptr, ptr, ptr } %team, 0
@@ -52,7 +78,7 @@ open:
   %region.1 = insertvalue { ptr, ptr, ptr } %region.0, ptr %frame, 1
   %region.2 = insertvalue { ptr, ptr, ptr } %region.1, ptr %seat, 2
   store { ptr, ptr, ptr } %region.2, ptr %region.at
-  call void @wake(ptr %seat, i64 1, i64 AWAKE) ; the last region left them dismissed
+  call void @set_modes(ptr %seat, i64 AWAKE) ; the last region left them dismissed
   call void %parallel(ptr @take_part, ptr %region.at, i32 %threads, i32 0)
   %result.at = getelementptr i64, ptr %region.at, i64 3
   %result.shared = load i64, ptr %result.at

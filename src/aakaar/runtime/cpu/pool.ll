@@ -15,6 +15,7 @@
 declare i32 @acquire_lock(ptr, i32)
 declare void @release_lock(ptr)
 declare i32 @yield_core()
+declare i64 @llvm.smax.i64(i64, i64)
 
 @cores = internal global i64 1
 @callers = internal global i64 0, align 128 ; the threads that are running a plan
@@ -71,26 +72,39 @@ define internal void @leave() nounwind {
   ret void
 }
 
+define internal i64 @count_chunks(i64 %range) nounwind {
+  %front = and i64 %range, 4294967295
+  %back = ashr i64 %range, 32
+  %count = sub i64 %back, %front
+  ret i64 %count
+}
+
 ; Claim and run one chunk, or return false. Even threads take from the front and odd ones from the
 ; back, so that a thread meets the same data from kernel to kernel. The job is read only after a
 ; claim, when it cannot end, so a thread that is slow to arrive holds nobody up.
-define internal i1 @work(ptr %seat, i64 %thread) nounwind noinline {
+define internal i1 @work(ptr %seat, i64 %thread, i1 %has_slept) nounwind noinline {
 entry:
   %odd = trunc i64 %thread to i1
-  br label %look
-look:
-  %range = load atomic i64, ptr %seat acquire, align 8
-  %front = and i64 %range, 4294967295
-  %back = lshr i64 %range, 32
-  %left = icmp ult i64 %front, %back
-  br i1 %left, label %claim, label %idle
-claim:
+  %seen = load atomic i64, ptr %seat monotonic, align 8
+  %seen.count = call i64 @count_chunks(i64 %seen)
+  %has_any = icmp sgt i64 %seen.count, 0
+  br i1 %has_any, label %claim, label %idle
+claim: ; by adding, which never has to be tried again. A thread that is too late leaves less than none
   %change = select i1 %odd, i64 -4294967296, i64 1
-  %rest = add i64 %range, %change
-  %swap = cmpxchg ptr %seat, i64 %range, i64 %rest acq_rel acquire
-  %won = extractvalue { i64, i1 } %swap, 1
-  br i1 %won, label %run, label %look
+  %range = atomicrmw add ptr %seat, i64 %change acq_rel
+  %count = call i64 @count_chunks(i64 %range)
+  %won = icmp sgt i64 %count, 0
+  br i1 %won, label %claimed, label %idle
+claimed:
+  %has_more = icmp sgt i64 %count, 1
+  %wakes = and i1 %has_slept, %has_more
+  br i1 %wakes, label %wake, label %run
+wake:
+  call void @wake(ptr %seat)
+  br label %run
 run:
+  %front = and i64 %range, 4294967295
+  %back = ashr i64 %range, 32
   %last = sub i64 %back, 1
   %chunk = select i1 %odd, i64 %last, i64 %front
   %job.at = getelementptr i64, ptr %seat, i64 32
@@ -137,6 +151,7 @@ entry:
   br label %round
 round:
   %spins = phi i64 [0, %entry], [0, %finish], [%more, %wait], [0, %sleep]
+  %has_slept = phi i1 [false, %entry], [false, %finish], [false, %wait], [true, %sleep]
   %mode = load atomic i64, ptr %mode.at monotonic, align 8
   %is_dismissed = icmp eq i64 %mode, DISMISSED
   br i1 %is_dismissed, label %exit, label %count
@@ -147,7 +162,7 @@ count:
 visit:
   %seat = phi ptr [%first, %count], [%next, %visit]
   %had_worked = phi i1 [false, %count], [%has_worked, %visit]
-  %worked = call i1 @work(ptr %seat, i64 %thread)
+  %worked = call i1 @work(ptr %seat, i64 %thread, i1 %has_slept)
   %has_worked = or i1 %had_worked, %worked
   %next.at = getelementptr i64, ptr %seat, i64 1
   %next = load atomic ptr, ptr %next.at acquire, align 8
@@ -171,14 +186,16 @@ exit:
   ret void
 }
 
-; Give a new mode to each of a seat's workers that has a core in this crowd, and wake it if it sleeps.
-define internal void @wake(ptr %seat, i64 %crowd, i64 %mode) nounwind noinline {
+; Wake two of a seat's workers, if so many sleep that have a core. Each that finds work wakes two more.
+define internal void @wake(ptr %seat) nounwind noinline {
 entry:
+  %crowd = load atomic i64, ptr @crowd monotonic, align 8
   %workers.at = getelementptr i64, ptr %seat, i64 40
   %workers = load ptr, ptr %workers.at
   br label %next
 next:
   %entry.at = phi ptr [%workers, %entry], [%rest, %test], [%rest, %set], [%rest, %release]
+  %is_second = phi i1 [false, %entry], [%is_second, %test], [%is_second, %set], [true, %release]
   %rest = getelementptr ptr, ptr %entry.at, i64 1
   %worker = load ptr, ptr %entry.at
   %finished = icmp eq ptr %worker, null
@@ -191,17 +208,17 @@ count: ; the later ones need a smaller crowd still
 test: ; a write would take the cache line from a worker that spins on it
   %mode.at = getelementptr i64, ptr %worker, i64 3
   %seen = load atomic i64, ptr %mode.at seq_cst, align 8
-  %is_same = icmp eq i64 %seen, %mode
-  br i1 %is_same, label %next, label %set
+  %is_asleep = icmp eq i64 %seen, ASLEEP
+  br i1 %is_asleep, label %set, label %next
 set:
-  %before = atomicrmw xchg ptr %mode.at, i64 %mode seq_cst
-  %was_asleep = icmp eq i64 %before, ASLEEP
+  %swap = cmpxchg ptr %mode.at, i64 ASLEEP, i64 AWAKE seq_cst seq_cst
+  %was_asleep = extractvalue { i64, i1 } %swap, 1
   br i1 %was_asleep, label %release, label %next
 release:
   %lock.at = getelementptr i64, ptr %worker, i64 2
   %lock = load ptr, ptr %lock.at
   call void @release_lock(ptr %lock)
-  br label %next
+  br i1 %is_second, label %exit, label %next
 exit:
   ret void
 }
@@ -218,11 +235,11 @@ entry:
   br label %muster
 muster:
   %crowd.new = phi i64 [%crowd.first, %entry], [%crowd.now, %recount]
-  call void @wake(ptr %seat, i64 %crowd.new, i64 AWAKE)
+  call void @wake(ptr %seat)
   br label %help
 help:
   %crowd = phi i64 [%crowd.new, %muster], [%crowd.now, %recount]
-  %worked = call i1 @work(ptr %seat, i64 0)
+  %worked = call i1 @work(ptr %seat, i64 0, i1 false)
   br i1 %worked, label %between, label %join
 between:
   %stops = call i1 @poll(ptr %watch)
@@ -233,9 +250,8 @@ recount: ; a caller that has left has freed a core
   br i1 %has_shrunk, label %muster, label %help
 cancel: ; the chunks that nobody has claimed count as done
   %unclaimed = atomicrmw xchg ptr %seat, i64 0 seq_cst
-  %front = and i64 %unclaimed, 4294967295
-  %back = lshr i64 %unclaimed, 32
-  %dropped = sub i64 %back, %front
+  %left = call i64 @count_chunks(i64 %unclaimed)
+  %dropped = call i64 @llvm.smax.i64(i64 %left, i64 0)
   atomicrmw add ptr %done.at, i64 %dropped monotonic
   br label %join
 join:
