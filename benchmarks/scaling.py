@@ -33,9 +33,7 @@ from suite.kinds import Inference
 from suite.workloads import SUITE
 
 RUNS = 3  # of which each piece's best counts
-LARGE_SECONDS = (
-    2e-4  # a kernel that takes less gains little from many threads, and is not listed
-)
+LARGE_SECONDS = 2e-4  # a kernel that takes less gains little from many threads, and is not listed
 
 _Kernel = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)
 

@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 import pytest
-from engine.harness import counted, given, start_cold
+from engine.harness import counted, given, start_cold, threads
 from replay.twin_runs import Runs
 
 import aakaar
@@ -42,6 +42,19 @@ def test_every_launch_is_counted_and_the_result_is_right():
     assert sum(kernel.calls for kernel in profile.kernels) == work.kernels_run
     assert all(kernel.seconds > 0 for kernel in profile.kernels)
     assert profile.kernel_seconds < profile.seconds
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_pieces_and_the_serial_share_are_shown(count):
+    large, small = given(512, 512), given(40, 50)
+    with threads(count), aakaar.profile() as profile:
+        large.exp().realize(), small.exp().realize()
+    by_size = sorted(profile.kernels, key=lambda kernel: kernel.bytes_moved)
+    assert by_size[0].pieces == 1
+    assert by_size[1].pieces >= 3 if count == 3 else by_size[1].pieces == 1
+    serial = by_size[0].seconds if count == 3 else profile.kernel_seconds
+    assert profile.serial_seconds == pytest.approx(serial)
+    assert f"serial: {serial / profile.kernel_seconds:.1%}" in profile.table()
 
 
 @pytest.mark.each_device

@@ -39,7 +39,7 @@ def write_trace(
     for steps, times in runs:
         if len(times) > 1:
             add(steps[0].kernel.device, "plan", f"plan {steps[0].kernel.plan}", times[0], times[-1])
-        for (kernel, nbytes, flops), start, end in zip(steps, times, times[1:], strict=False):
+        for (kernel, nbytes, flops, _), start, end in zip(steps, times, times[1:], strict=False):
             details = {"ops": counted(kernel.ops), "bytes": nbytes, "flops": flops}
             add(kernel.device, "kernel", kernel.name, start, end, **details)
     names = [

@@ -31,8 +31,9 @@ class KernelProfile:
     def __init__(self, plan: int, name: str, ops: list[str], shape: str, device: str) -> None:
         self.plan, self.name, self.ops, self.device = plan, name, ops, device
         self.shape = shape  # the extents of its loops, when it first ran
+        self.pieces: int | None = None  # that a CPU's threads shared, when it first ran
         self.calls = self.bytes_moved = self.flops = 0
-        self.seconds = 0.0
+        self.seconds = self.serial_seconds = 0.0
 
     @property
     def bytes_per_second(self) -> float:
@@ -52,6 +53,19 @@ class Step(NamedTuple):
     kernel: KernelProfile
     bytes_moved: int
     flops: int
+    serial_share: float
+
+
+def _sharing(step: plans.Step, bound: BoundPlan) -> tuple[int | None, float]:
+    """The pieces of its largest kernel, and the share of its work that one thread does alone."""
+    parts = [
+        (bound.size(runs * (x.kernel.work if isinstance(x, Launch) else x.nbytes // 4)) or 1, x)
+        for x, runs in plans.walk([step])
+        if isinstance(x, Launch | Copy)
+    ]
+    serial = sum(work for work, x in parts if bound.pieces(x) == 1)
+    _, largest = max(parts, key=lambda part: part[0])
+    return bound.pieces(largest), serial / sum(work for work, _ in parts)
 
 
 class Profile(Scope):
@@ -101,9 +115,11 @@ class Profile(Scope):
         while len(self._unread) > leaving:
             run = self._unread.popleft()
             steps, times = self._steps_of(run)[run.skipped :], run.times()
-            for (kernel, nbytes, flops), start, end in zip(steps, times, times[1:], strict=False):
+            for step, start, end in zip(steps, times, times[1:], strict=False):
+                kernel, nbytes, flops, serial_share = step
                 kernel.calls += 1
                 kernel.seconds += end - start
+                kernel.serial_seconds += serial_share * (end - start)
                 kernel.bytes_moved += nbytes
                 kernel.flops += flops
             if self._launches < TRACED_LAUNCHES:
@@ -130,7 +146,8 @@ class Profile(Scope):
             name, shape = f"loop{position}", f"{size(step.turns)} turns"
         work = plans.bytes_moved([step], size), sum(size(x.kernel.flops * n) for x, n in launches)
         fresh = KernelProfile(number, name, ops, shape, run.device)
-        return Step(self._kernels.setdefault((number, name), fresh), *work)
+        fresh.pieces, serial_share = _sharing(step, run.bound)
+        return Step(self._kernels.setdefault((number, name), fresh), *work, serial_share)
 
     @property
     def kernels(self) -> list[KernelProfile]:
@@ -148,6 +165,11 @@ class Profile(Scope):
     def kernel_seconds(self) -> float:
         """The time spent in kernels, added up over all devices."""
         return sum(kernel.seconds for kernel in self.kernels)
+
+    @property
+    def serial_seconds(self) -> float:
+        """The part of `kernel_seconds` in a CPU's kernels that were not shared among threads."""
+        return sum(kernel.serial_seconds for kernel in self.kernels)
 
     @property
     def compile_seconds(self) -> float:
@@ -178,26 +200,32 @@ class Profile(Scope):
         kernels, total = self.kernels, self.kernel_seconds or 1.0
         if not kernels:
             return "no kernel ran: work is lazy, so realize or read its results inside the block"
-        heads = "plan kernel ops shape calls total share each GB/s mem% GFLOP/s peak%"
+        heads = "plan kernel ops shape pieces calls total share each GB/s mem% GFLOP/s peak%"
         rows = [heads.split()]
         for k in kernels[:limit]:
             best = self.ceilings(k.device)
-            row = [str(k.plan), k.name, counted(k.ops), k.shape, str(k.calls), duration(k.seconds)]
-            row += [f"{k.seconds / total:.1%}", duration(k.seconds / k.calls)]
+            row = [str(k.plan), k.name, counted(k.ops), k.shape, str(k.pieces or "-"), str(k.calls)]
+            row += [duration(k.seconds), f"{k.seconds / total:.1%}", duration(k.seconds / k.calls)]
             for rate, ceiling in zip((k.bytes_per_second, k.flops_per_second), best, strict=True):
                 row += [f"{rate / 1e9:.1f}", f"{rate / ceiling:.0%}"] if rate else ["-", "-"]
             rows.append(row)
         if rest := kernels[len(rows) - 1 :]:
             seconds = sum(k.seconds for k in rest)
-            row = ["", f"{len(rest)} more", "", "", str(sum(k.calls for k in rest))]
+            row = ["", f"{len(rest)} more", "", "", "", str(sum(k.calls for k in rest))]
             rows.append([*row, duration(seconds), f"{seconds / total:.1%}", *[""] * 5])
-        return format_table(rows, right_aligned=(0, *range(4, 12)), widest=32)
+        return format_table(rows, right_aligned=(0, *range(4, 13)), widest=32)
 
     def _totals(self) -> Iterator[str]:
         yield (
             f"{duration(self.seconds)} in all: {duration(self.kernel_seconds)} in kernels, "
             f"{duration(self.compile_seconds)} compiling"
         )
+        if on_cpu := sum(k.seconds for k in self.kernels if k.pieces):
+            outside = max(self.seconds - self.kernel_seconds, 0)
+            yield (
+                f"serial: {self.serial_seconds / on_cpu:.1%} of the time in the CPU's kernels, "
+                f"{(self.serial_seconds + outside) / self.seconds:.1%} with the time outside them"
+            )
         if self.builds:
             phases: dict[str, float] = {}
             for name, start, end in self._phases:

@@ -220,6 +220,10 @@ class BoundPlan:
         """The same plan, for outputs that hold a tensor's values: once begun on, it finishes."""
         return self
 
+    def pieces(self, step: Launch | Copy) -> int | None:
+        """How many a step is cut into for a CPU's threads to share. None on any other device."""
+        return None
+
     def size(self, size: Index) -> int:
         return evaluate(size, self.sizes)
 

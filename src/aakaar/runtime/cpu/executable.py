@@ -85,6 +85,7 @@ class Executable(BoundPlan):
         self._input_count = signature.input_count
         self._labels: dict[int, int] = {}  # of each check, by the word at which its step ends
         self._turns: dict[Index, Word] = {}  # the blank for each loop's count
+        self._start_of: dict[int, int] = {}  # each step's words, by its id
         self._room_words = 1  # the most arguments of any step
         self._starts = [self._add_step(step, shares) for step in plan.steps]
         self._words += (0, 0)
@@ -99,7 +100,7 @@ class Executable(BoundPlan):
 
     def _add_step(self, step: Step, shares: Mapping[str, _Share]) -> int:
         """Returns where its words start."""
-        start = len(self._words)
+        start = self._start_of[id(step)] = len(self._words)
         if isinstance(step, Loop):
             for inner in step.steps:
                 self._add_step(inner, shares)
@@ -181,6 +182,9 @@ class Executable(BoundPlan):
         steps, count = self._full_table.buffer_info()[0], self._first_counter - CONTEXT_SLOTS
         head = CALL, int(overwrites), steps, self._counter_count, count
         return Subroutine(head, self._frame_words, self._arena_capacity, self._is_shared)
+
+    def pieces(self, step: Launch | Copy) -> int:
+        return self._full_table[self._start_of[id(step)] + 3] if self._team.threads > 1 else 1
 
     def error(self, step: int, value: int) -> CheckFailed:
         """For the check whose step ends at this word."""
