@@ -46,6 +46,8 @@ def programs():
     yield from (aakaar.rand(3, seed=0), aakaar.randn(3, seed=0), aakaar.cat([x, y]))
     yield from (x.view(-1) + 1, x.t() + 1, x[:1].expand(3, 12) + 1, F.pad(x, (1, 1)), x[labels])
     yield from (x.roll(1, 0), F.pad(x, (1, 1), "reflect"), aakaar.arange(1, 3))
+    yield from (F.interpolate(x[None], 5), x.norm(), F.huber_loss(x, y))
+    yield from (F.adaptive_avg_pool1d(x, 5), F.adaptive_max_pool1d(x, 5))
     yield from (x @ y, F.linear(x, y), F.cross_entropy(x, labels))
     yield from (F.layer_norm(x, (12,)), F.layer_norm(x, (12,), y[0], y[1]), F.rms_norm(x, (12,)))
     yield from (nn.GRUCell(12, 2)(x), nn.LSTMCell(12, 2)(x)[0], nn.GRU(12, 2)(x)[0])

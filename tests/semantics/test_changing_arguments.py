@@ -72,6 +72,18 @@ def test_a_pooling_window_that_follows_the_length_builds_nothing(places):
     assert work_done() == before
 
 
+def test_adaptive_pooling_builds_nothing_for_a_length_that_it_divides():
+    start_cold()
+    for length in (13, 17, 19, 12, 16, 14):
+        if length == 12:
+            before = work_done()
+        a = sample((2, 3, length))
+        ends = [(n * length // 4, -(-(n + 1) * length // 4)) for n in range(4)]
+        expected = np.stack([a[..., start:end].mean(2) for start, end in ends], 2)
+        assert_close(F.adaptive_avg_pool1d(make(a), 4), expected)
+    assert work_done() == before
+
+
 def test_a_new_draw_builds_nothing():
     read(create(aakaar.randn, 50))
     before = work_done()

@@ -7,11 +7,13 @@ import warnings
 from aakaar.frontend.core import arguments, checks, formats
 from aakaar.frontend.core.capture import record
 from aakaar.frontend.ops import logic
+from aakaar.frontend.ops.promotion import unary
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import dtypes
 from aakaar.nn.activations import logsigmoid
 from aakaar.nn.precision import widened
 from aakaar.nn.similarity import pairwise_distance
+from aakaar.rules.activations import HUBER
 from aakaar.rules.views import PICK
 
 
@@ -46,9 +48,7 @@ def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor
 
 
 def _huber(name: str, error: Tensor, delta: float) -> Tensor:
-    error = widened(name, error)
-    near = ~(error.abs() >= delta)  # so that a NaN reaches the gradient
-    return logic.where(near, 0.5 * error.where(near, 0).square(), delta * (error.abs() - delta / 2))
+    return unary(name, HUBER, widened(name, error), delta)
 
 
 def huber_loss(

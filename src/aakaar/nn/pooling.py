@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from aakaar.frontend.core import arguments, formats
-from aakaar.frontend.ops import creation, joining, logic
+from aakaar.frontend.core.capture import record
+from aakaar.frontend.ops import indexing, joining
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import dtypes
 from aakaar.nn.precision import widened
@@ -16,10 +16,10 @@ from aakaar.nn.windows import (
     in_each_rank,
     per_dim,
     place_count,
-    positions_along,
-    taken,
     windowed,
 )
+from aakaar.rules.reductions import MAX, MEAN
+from aakaar.rules.resizing import BIN_MAX, BIN_MEAN
 
 OutputSize = int | Sequence[int | None]
 
@@ -72,6 +72,11 @@ def _laid_out(result: Tensor, input: Tensor, count: int, follows: bool) -> Tenso
     return formats.channels_last_if(follows and formats.is_channels_last(input), result)
 
 
+def _greatest(x: Tensor, axis: int) -> Tensor:
+    """As `x.max(axis).values`, with no indices to capture."""
+    return record(MAX, x.dtype, x.shape[:axis] + x.shape[axis + 1 :], (x,), (axis,))
+
+
 def max_pool(
     count: int,
     input: Tensor,
@@ -87,7 +92,7 @@ def max_pool(
     arguments.refuse(name, return_indices=return_indices)
     for axis, geometry in _geometries(name, x, count, kernel_size, stride, padding, dilation):
         lowest = dtypes.limits(x.dtype)[0]
-        x = _windows(name, x, axis, geometry, ceil_mode, lowest).max(axis + 1).values
+        x = _greatest(_windows(name, x, axis, geometry, ceil_mode, lowest), axis + 1)
     if count == 3 == input.ndim - 1 and not input.is_contiguous():
         is_last = input.movedim(0, -1).is_contiguous()  # only this pooling minds, without a batch
         return formats.channels_last_if(is_last, x.unsqueeze(0)).squeeze(0)
@@ -113,8 +118,11 @@ def avg_pool(
     for axis, geometry in _geometries(name, x, count, kernel_size, stride, padding, 1):
         (size, step, margin, _), length = geometry, x.shape[axis]
         x = _windows(name, x, axis, geometry, ceil_mode, 0).sum(axis + 1)
-        starts = positions_along(x, axis, x.shape[axis]) * step - margin
-        counted = margin if count_include_pad else 0
+        if not ceil_mode and (count_include_pad or not margin):
+            counts = size * counts
+            continue
+        places = indexing.coordinates(x, axis)
+        starts, counted = places * step - margin, margin if count_include_pad else 0
         counts = ((starts + size).clamp(max=length + counted) - starts.clamp(min=-counted)) * counts
     return _laid_out((x / (divisor_override or counts)).to(input.dtype), input, count, count < 3)
 
@@ -131,22 +139,12 @@ def _adaptive_pool(count: int, input: Tensor, output_size: OutputSize, averages:
     x = widened(name, input)
     # The outer dimensions shrink by whole vectors. But the first of a tie is first by rows.
     steps = list(enumerate(sizes, x.ndim - count))
-    for axis, size in steps if averages else reversed(steps):
-        length = x.shape[axis]
-        if length % size == 0:
-            cells = x.reshape(*x.shape[:axis], size, length // size, *x.shape[axis + 1 :])
-            x = cells.mean(axis + 1) if averages else cells.max(axis + 1).values
-            continue
-        cell = creation.arange(size, device=x.device)[:, None]
-        starts, ends = cell * length // size, ((cell + 1) * length + size - 1) // size
-        positions = starts + creation.arange(length // size + 2, device=x.device)
-        spread = (..., *[None] * (x.ndim - axis - 1))
-        cells = taken(x, axis, positions.clamp(max=length - 1))
-        cells = logic.where((positions < ends)[spread], cells, 0 if averages else -math.inf)
-        if averages:
-            x = cells.sum(axis + 1) / (ends - starts)[:, 0][spread]
-        else:
-            x = cells.max(axis + 1).values
+    for axis, size in steps if averages and max(sizes) > 1 else reversed(steps):
+        shape = (*x.shape[:axis], size, *x.shape[axis + 1 :])
+        if size == 1:
+            x = record(MEAN if averages else MAX, x.dtype, shape, (x,), (axis,))
+        else:  # even if it divides the length, so that one plan serves all lengths
+            x = record(BIN_MEAN if averages else BIN_MAX, x.dtype, shape, (x,), axis)
     follows = count < 3 or (averages and sizes == (1, 1, 1))
     return _laid_out(x.to(input.dtype), input, count, follows)
 

@@ -6,12 +6,14 @@ import math
 from collections.abc import Sequence
 
 from aakaar.frontend.core import arguments, formats
+from aakaar.frontend.core.capture import record, scalar
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import dtypes
 from aakaar.nn.module import Module
 from aakaar.nn.pooling import adaptive_avg_pool
 from aakaar.nn.precision import widened
-from aakaar.nn.windows import PerDim, per_dim, positions_along, taken
+from aakaar.nn.windows import PerDim, per_dim
+from aakaar.rules.resizing import RESAMPLE, Sampling
 
 
 def interpolate(
@@ -53,26 +55,8 @@ def interpolate(
         return adaptive_avg_pool(rank, input, sizes)
     x = widened(name, input) if mode in smooth else input
     for axis, (new, factor) in reversed(list(enumerate(zip(sizes, factors, strict=True), 2))):
-        old = x.shape[axis]
-        factor = None if _ignores_factor(mode, x, old, new) else factor
-        at = positions_along(x, axis, new).to(x.dtype if mode in smooth else dtypes.float32)
-        if mode not in smooth:
-            source = (at if mode == "nearest" else at + 0.5) * (1 / factor if factor else old / new)
-            x = taken(x, axis, source.long().clamp(0, old - 1).reshape(-1))
-            continue
-        if mode == linear and new == old:  # a neighbour's weight of zero would spread a NaN
-            x = x.clone()
-            continue
-        # The position is a fraction, since as one number its error would grow with the length.
-        if align_corners:
-            top, bottom = at * (old - 1), float(max(new - 1, 1))
-        else:
-            span, bottom = (1, factor) if factor else (old, new)
-            top = (at + 0.5) * span - bottom / 2
-        top = top.clamp(min=0) if mode == linear else top
-        low = (top / bottom).floor()
-        between = _linear_at if mode == linear else _cubic_at
-        x = between(x, axis, low.long(), (top - low * bottom) / bottom)
+        factor = None if _ignores_factor(mode, x, x.shape[axis], new) else factor
+        x = _resampled(x, axis, new, factor, mode, bool(align_corners))
     return formats.like_image(x.to(input.dtype), input)
 
 
@@ -83,24 +67,20 @@ def _ignores_factor(mode: str, x: Tensor, old: int, new: int) -> bool:
     return mode.endswith("linear") and new == old
 
 
-def _linear_at(x: Tensor, axis: int, low: Tensor, share: Tensor) -> Tensor:
-    last = x.shape[axis] - 1
-    below, above = (taken(x, axis, n.clamp(0, last).reshape(-1)) for n in (low, low + 1))
-    return below * (1 - share) + above * share
-
-
-def _cubic_at(x: Tensor, axis: int, low: Tensor, share: Tensor) -> Tensor:
-    """Keys' cubic convolution over four neighbours, with PyTorch's coefficient of -0.75."""
-    terms = []
-    for offset in (-1, 0, 1, 2):
-        gap = (share - offset).abs()
-        if offset in (0, 1):
-            weight = (1.25 * gap - 2.25) * gap * gap + 1
-        else:
-            weight = -0.75 * (gap - 1) * (gap - 2).square()
-        positions = (low + offset).clamp(0, x.shape[axis] - 1)
-        terms.append(taken(x, axis, positions.reshape(-1)) * weight)
-    return sum(terms[1:], terms[0])
+def _resampled(
+    x: Tensor, axis: int, new: int, factor: float | None, mode: str, align_corners: bool
+) -> Tensor:
+    old, shape = x.shape[axis], (*x.shape[:axis], new, *x.shape[axis + 1 :])
+    if mode.startswith("nearest"):
+        step = scalar(1 / factor if factor else old / new, dtypes.float32)
+        return record(RESAMPLE, x.dtype, shape, (x, step), Sampling(axis, 1, mode != "nearest"))
+    if mode != "bicubic" and new == old:  # a neighbour's weight of zero would spread a NaN
+        return x.clone()
+    span, parts = (1, factor) if factor else (old, new)
+    if align_corners:
+        span, parts = old - 1, max(new - 1, 1)
+    how = Sampling(axis, 4 if mode == "bicubic" else 2, not align_corners)
+    return record(RESAMPLE, x.dtype, shape, (x, scalar(span, x.dtype), scalar(parts, x.dtype)), how)
 
 
 class Upsample(Module):

@@ -7,13 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec
 
 from aakaar.frontend.core import arguments
-from aakaar.frontend.core.capture import record, scalar, through
+from aakaar.frontend.core.capture import scalar, through
 from aakaar.frontend.core.handle import Step
 from aakaar.frontend.core.layout import Dims
-from aakaar.frontend.ops import creation, indexing
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import ops
-from aakaar.ir.graph import DENSE
 
 PerDim = int | Sequence[int]
 P = ParamSpec("P")
@@ -68,16 +66,3 @@ def windowed(x: Tensor, axis: int, places: int, taps: int, stride: int, dilation
         cut = Step(ops.SLICE, covered, ops.slicing(axis, 1), scalar(0))
         return through(x, [cut, Step(ops.RESHAPE, shape)])
     return through(x, [Step(ops.WINDOW, shape, ops.window(axis, stride, dilation))])
-
-
-def taken(x: Tensor, axis: int, positions: Tensor) -> Tensor:
-    """As indexing `axis` by `positions`, with no check: they must be in range."""
-    before, after, count = x.shape[:axis], x.shape[axis + 1 :], positions.numel()
-    stored = record(ops.COPY, positions.dtype, positions.shape, (positions,), DENSE)
-    spread = stored.reshape(count, *[1] * len(after)).expand(*before, count, *after)
-    return indexing.picked(x, axis, spread).view(*before, *positions.shape, *after)
-
-
-def positions_along(x: Tensor, axis: int, count: int) -> Tensor:
-    """0, 1, 2 ... in a shape that broadcasts along `axis` of `x`."""
-    return creation.arange(count, device=x.device).reshape(count, *[1] * (x.ndim - axis - 1))

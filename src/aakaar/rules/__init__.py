@@ -17,6 +17,7 @@ from aakaar.rules import products as products
 from aakaar.rules import radix as radix
 from aakaar.rules import recurrent as recurrent
 from aakaar.rules import reductions as reductions
+from aakaar.rules import resizing as resizing
 from aakaar.rules import sampling as sampling
 from aakaar.rules import scans as scans
 from aakaar.rules import searching as searching

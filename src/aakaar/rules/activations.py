@@ -17,6 +17,7 @@ SIGMOID = Op("sigmoid", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
 SILU = Op("silu", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
 GELU = Op("gelu", Kind.POINTWISE_COMPOSITE, bool, domain=FLOATS)  # whether to approximate with tanh
 SOFTPLUS = Op("softplus", Kind.POINTWISE_COMPOSITE, domain=FLOATS)  # x, beta, threshold
+HUBER = Op("huber", Kind.POINTWISE_COMPOSITE, domain=FLOATS)  # error, delta
 
 
 @expansion(RELU)
@@ -96,3 +97,15 @@ def _softplus(node: Node, x: Node, beta: Node, threshold: Node) -> Node:
 def _softplus_vjp(grad: Node, out: Node, x: Node, beta: Node, threshold: Node) -> Gradients:
     scaled = x * beta
     return (where(scaled > threshold, grad, grad * like(SIGMOID, scaled)),)
+
+
+@expansion(HUBER)
+def _huber(node: Node, error: Node, delta: Node) -> Node:
+    size = like(ops.ABS, error)
+    return where(size >= delta, delta * (size - delta / 2), 0.5 * (error * error))
+
+
+@derivative(HUBER)
+def _huber_vjp(grad: Node, out: Node, error: Node, delta: Node) -> Gradients:
+    """A NaN reaches the gradient."""
+    return (grad * where(error >= delta, delta, where(error <= -delta, -delta, error)),)

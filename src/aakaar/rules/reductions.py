@@ -29,6 +29,7 @@ SUM = Op("sum", Kind.COMPOSITE, Axes, is_linear=True)
 MEAN = Op("mean", Kind.COMPOSITE, Axes, domain=FLOATS, is_linear=True)
 VAR = Op("var", Kind.COMPOSITE, Axes, domain=FLOATS)  # x, correction
 SQUARED_DEVIATIONS = Op("squared_deviations", Kind.COMPOSITE, Axes, domain=FLOATS)  # their sum
+NORM = Op("norm", Kind.COMPOSITE, Axes, domain=FLOATS)  # Euclidean. At zero its gradient is zero
 AMAX = Op("amax", Kind.COMPOSITE, Axes)  # ties share the gradient
 AMIN = Op("amin", Kind.COMPOSITE, Axes)
 MAX = Op("max", Kind.COMPOSITE, Axes)  # one axis. The first of a tie takes the gradient
@@ -38,7 +39,7 @@ ARGMIN = Op("argmin", Kind.COMPOSITE, Axes, gives=int64)  # one axis
 PROD = Op("prod", Kind.COMPOSITE, Axes)  # one axis
 
 
-@shape_rule(SUM, MEAN, VAR, SQUARED_DEVIATIONS, AMAX, AMIN, MAX, MIN, ARGMAX, ARGMIN, PROD)
+@shape_rule(SUM, MEAN, VAR, SQUARED_DEVIATIONS, NORM, AMAX, AMIN, MAX, MIN, ARGMAX, ARGMIN, PROD)
 def reduced_shape(node: Node, x: Node, *others: Node) -> Shape:
     require_alike(x, *others)
     if node.op in (ARGMAX, ARGMIN, PROD):
@@ -133,6 +134,17 @@ def _var(node: Node, x: Node, correction: Node) -> Node:
 def _var_vjp(grad: Node, out: Node, axes: Axes, x: Node, correction: Node) -> Gradients:
     scale = 2 * _kept(grad, x, axes) / degrees_of_freedom(x, correction, axes)
     return (scale * centered(x, axes),)
+
+
+@expansion(NORM)
+def _norm(node: Node, x: Node) -> Node:
+    return reshape(build.sqrt(reduce(SUM, x * x, node.attribute)), node.shape)
+
+
+@derivative(NORM)
+def _norm_vjp(grad: Node, out: Node, axes: Axes, x: Node) -> Gradients:
+    is_zero = out.equals(0)
+    return (_kept(where(is_zero, 0, grad) / where(is_zero, 1, out), x, axes) * x,)
 
 
 @derivative(AMAX, AMIN)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from aakaar.frontend.core import arguments
 from aakaar.frontend.core.arguments import Dim
+from aakaar.frontend.ops import reductions
 from aakaar.frontend.ops.promotion import widened
 from aakaar.ir.dtypes import DType
 
@@ -35,10 +36,9 @@ def vector_norm(
     if math.isinf(ord):
         return (x.abs().amax if ord > 0 else x.abs().amin)(axes, keepdim).to(dtype)
     if ord == 2:
-        powers = x * x
-    else:
-        powers = x.abs().masked_fill(x == 0, 1) ** ord
-        powers = powers.masked_fill(x == 0, 0 if ord > 0 else math.inf)
+        return reductions.euclidean_norm(x, axes, keepdim).to(dtype)
+    powers = x.abs().masked_fill(x == 0, 1) ** ord
+    powers = powers.masked_fill(x == 0, 0 if ord > 0 else math.inf)
     total = powers.sum(axes, keepdim)
     is_zero = total == (0 if ord > 0 else math.inf)
     return (total.masked_fill(is_zero, 1) ** (1 / ord)).masked_fill(is_zero, 0).to(dtype)

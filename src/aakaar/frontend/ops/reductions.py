@@ -16,7 +16,7 @@ from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 from aakaar.ir.ops import Op
 from aakaar.rules.normalization import LOG_SOFTMAX, SOFTMAX
-from aakaar.rules.reductions import AMAX, AMIN, ARGMAX, ARGMIN, MAX, MEAN, MIN, SUM, VAR
+from aakaar.rules.reductions import AMAX, AMIN, ARGMAX, ARGMIN, MAX, MEAN, MIN, NORM, SUM, VAR
 from aakaar.rules.scans import CUMSUM
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def _reduced(shape: Dims, axes: Dims, keepdim: bool) -> Dims:
 def _reduce(name: str, op: Op, input: Tensor, dim: Dim, keepdim: bool, *more: Pending) -> Tensor:
     shape: Dims = arguments.tensor_argument(name, input)._shape
     axes = arguments.axes(name, dim, len(shape))
-    if op not in (SUM, MEAN, VAR) and 0 in shape and 0 in (shape[axis] for axis in axes):
+    if op not in (SUM, MEAN, VAR, NORM) and 0 in shape and 0 in (shape[axis] for axis in axes):
         error = RuntimeError if dim is None and op in (AMAX, AMIN) else IndexError
         raise error(f"{name}: cannot reduce an empty dimension of {shape}")
     shape = _reduced(shape, axes, bool(keepdim))
@@ -47,6 +47,10 @@ def _reduce(name: str, op: Op, input: Tensor, dim: Dim, keepdim: bool, *more: Pe
     if is_eager and (result := eager.reduction(op, dtype, input)) is not None:
         return result
     return record(op, dtype, shape, (input, *more), axes)
+
+
+def euclidean_norm(input: Tensor, dim: Dim, keepdim: bool) -> Tensor:
+    return _reduce("norm", NORM, input, dim, keepdim)
 
 
 def _floating_as(name: str, input: Tensor, dtype: DType | None) -> Tensor:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from functools import partial
 
-from aakaar.importers.aten.indexing import taken
 from aakaar.importers.aten.pooling import greatest, over_members
 from aakaar.importers.aten.registry import Call, gradient_of, lowering, refuse
-from aakaar.ir import build, ops
-from aakaar.ir.build import cast, extent, reshape, where, widen
+from aakaar.ir.build import cast, extent, reshape, widen
 from aakaar.ir.dtypes import Number
-from aakaar.ir.graph import Node, elementwise
+from aakaar.ir.graph import Node
 from aakaar.ir.index import Index
 from aakaar.ir.sizes import Shape, fixed
 from aakaar.rules.reductions import SUM
+from aakaar.rules.resizing import bins
 
 
 def _bins(x: Node, axis: int, count: Index, fill: Number) -> tuple[Node, Node]:
@@ -22,22 +21,15 @@ def _bins(x: Node, axis: int, count: Index, fill: Number) -> tuple[Node, Node]:
     if count == 1 or fixed(length) % fixed(count) == 0:
         width = length if count == 1 else fixed(length) // fixed(count)
         return reshape(x, (*before, count, width, *after)), extent(width)
-    total, parts = fixed(length), fixed(count)
-    widest = max(-(-(n + 1) * total // parts) - n * total // parts for n in range(parts))
-    bin, member = (build.positions((count, widest), n) for n in range(2))
-    start, end = bin * total / parts, ((bin + 1) * total + (parts - 1)) / parts
-    members = taken(x, axis, elementwise(ops.MINIMUM, start + member, total - 1))
-    ones = (1,) * len(after)
-    is_member = reshape(start + member < end, (count, widest, *ones))
-    return where(is_member, members, fill), reshape(end - start, (count, *ones))
+    return bins(x, axis, count, fill)
 
 
 def _averaged(x: Node, count: int, result: Shape) -> Node:
     refuse(0 in x.shape or 0 in result, "it is empty")
     refuse(not x.dtype.is_floating_point, "its input is integral")
     for axis in range(x.rank - count, x.rank):
-        bins, sizes = _bins(x, axis, result[axis], 0)
-        x = over_members(SUM, bins, axis) / cast(sizes, x.dtype)
+        members, sizes = _bins(x, axis, result[axis], 0)
+        x = over_members(SUM, members, axis) / cast(sizes, x.dtype)
     return x
 
 
