@@ -274,10 +274,11 @@ def test_a_turn_costs_a_row_and_is_counted(device):
     for length in (10, 20, 30):
         with counted() as work[length], aakaar.profile() as profile:
             function(*rnn_inputs(length))
-    assert work[30].kernels_run == 1 + 30 * 2  # the weight is packed once
+    before = int(device == "cpu")  # the kernel that packs the weight
+    assert work[30].kernels_run == before + 30 * 2
     moved = [each.bytes_moved for each in work.values()]
     assert moved[2] - moved[1] == moved[1] - moved[0]
-    assert {("copy", "", 1), ("loop2", "30 turns", 1)} < {
+    assert {("copy", "", 1), (f"loop{before + 1}", "30 turns", 1)} <= {
         (x.name, x.shape, x.calls) for x in profile.kernels
     }
     assert sum(x.bytes_moved for x in profile.kernels) == moved[2]
