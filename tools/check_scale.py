@@ -1,6 +1,6 @@
 """Check what is too large or too long for the test suite. It takes minutes, and 8 GiB of memory.
 
-    python tools/check_scale.py [large] [steps] [shapes] [compile]
+    python tools/check_scale.py [large] [steps] [shapes] [compile] [layers] [tangles]
 
 Each check runs in a process of its own, with an empty kernel cache. It needs Linux.
 """
@@ -13,15 +13,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import aakaar
 from aakaar import nn
+from aakaar.compiler import settings
 
 FLAT_MIB = 4  # what the allocator may add while memory counts as flat
 LINEAR = 2  # how much more a node may cost in a graph ten times as large
+MOST_TANGLE_SECONDS = 3
 
 
 def expect(what: str, found: object, wanted: object) -> None:
@@ -131,19 +134,80 @@ def products(nodes: int) -> list[aakaar.Tensor]:
     return [aakaar.stack([((x * (n + 0.5)) @ x).relu().exp().sum() for n in range(nodes // 6)])]
 
 
+def terms(nodes: int) -> list[aakaar.Tensor]:
+    return [aakaar.stack([aakaar.tensor([n + 0.5]).square() for n in range(nodes // 4)]).sum()]
+
+
+def one_weight(nodes: int) -> list[aakaar.Tensor]:
+    weight, x = aakaar.rand(8, 8).realize().requires_grad_(), aakaar.rand(8, 8).realize()
+    aakaar.stack([((x * (n + 0.5)) @ weight).tanh() for n in range(nodes // 10)]).sum().backward()
+    return [weight.grad]
+
+
+def seconds(work: Callable[[], object]) -> float:
+    """Of the processor, on all threads, with every graph compiled whole."""
+    start = time.process_time()
+    with settings.overridden(op_by_op=False):
+        work()
+    return time.process_time() - start
+
+
 def compile_time() -> None:
     """The processor time to capture and compile a node is alike at 10,000 and 100,000 nodes."""
-    for program in (chain, outputs, gradient, products):
-        costs = []
-        for nodes in (1_000, 10_000, 100_000):  # the first warms up
-            start = time.process_time()
-            aakaar.realize(*program(nodes))
-            costs.append((time.process_time() - start) / nodes * 1e6)
+    for program in (chain, outputs, gradient, products, terms, one_weight):
+        costs = [
+            seconds(lambda program=program, n=n: aakaar.realize(*program(n))) / n * 1e6
+            for n in (1_000, 10_000, 100_000)  # the first warms up
+        ]
         print(f"  {program.__name__}: {costs[1]:.0f} and {costs[2]:.0f} us a node")
         expect("linear", costs[2] < LINEAR * costs[1], True)
 
 
-CHECKS = {"large": large, "steps": steps, "shapes": shapes, "compile": compile_time}
+def two_steps(depth: int) -> None:
+    model = nn.Sequential(*(nn.TransformerEncoderLayer(32, 4, 64) for _ in range(depth)))
+    optimizer, x = aakaar.optim.Adam(model.parameters()), aakaar.randn(16, 2, 32).realize()
+    for _ in range(2):
+        optimizer.zero_grad()
+        model(x).square().mean().backward()
+        optimizer.step()
+
+
+def layers() -> None:
+    """Two training steps of ten times the layers take at most twelve times as long to compile."""
+    costs = [seconds(partial(two_steps, depth)) for depth in (2, 20, 200)]  # the first warms up
+    print(f"  {costs[1]:.1f} s for 20 transformer layers, and {costs[2]:.1f} s for 200")
+    expect("linear", costs[2] < 12 * costs[1], True)
+
+
+def tangle(seed: int) -> None:
+    rng = np.random.default_rng(seed)
+    leaf = aakaar.rand(3, 5, 7, 4).realize().requires_grad_()
+    x = leaf * 2
+    for _ in range(30):
+        x = x.permute(*rng.permutation(4).tolist()).reshape(*rng.permutation(x.shape).tolist())
+        if seed % 3 == 0:
+            x = x - x.transpose(0, 2).reshape(x.shape)
+        elif seed % 3 == 1:
+            x[1:] += 1
+    x.square().sum().backward()
+    aakaar.realize(x, leaf.grad)
+
+
+def tangles() -> None:
+    """Thirty random steps of permuting, reshaping and writing compile, with their gradient."""
+    costs = [seconds(partial(tangle, seed)) for seed in range(9)]
+    print(f"  {min(costs):.1f} s to {max(costs):.1f} s of the processor")
+    expect("quick", max(costs) < MOST_TANGLE_SECONDS, True)
+
+
+CHECKS = {
+    "large": large,
+    "steps": steps,
+    "shapes": shapes,
+    "compile": compile_time,
+    "layers": layers,
+    "tangles": tangles,
+}
 
 
 def main() -> int:

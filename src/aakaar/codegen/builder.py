@@ -18,10 +18,11 @@ from typing import Any
 
 from aakaar.ir import index as ix
 from aakaar.ir import loops, ops
-from aakaar.ir.dtypes import DType, Number, bool_, coerce, int64
+from aakaar.ir.dtypes import DType, Number, bool_, coerce, int32, int64
 from aakaar.ir.index import Index
 from aakaar.ir.loops import Instruction, Let, Memory, Program, Space, Statement, Value
 from aakaar.ir.ops import COMPARISONS, Op
+from aakaar.ir.sizes import is_below
 
 Operand = Value | Number
 SCRATCH_ALIGNMENT = 64
@@ -324,10 +325,10 @@ class Builder:
             total = self._on_indices(Instruction.OFFSET, total, part)
         return total
 
-    def _on_indices(self, op: Instruction, a: Value, b: Value) -> Value:
+    def _on_indices(self, op: Instruction, a: Value, b: Value, attribute: Any = None) -> Value:
         if a.lanes != b.lanes:
             a, b = (self.splat(x, max(a.lanes, b.lanes)) for x in (a, b))
-        return self._shared(op, int64, a.lanes, (a, b))
+        return self._shared(op, int64, a.lanes, (a, b), attribute)
 
     def _monomial(self, atoms: ix.Monomial, coefficient: int) -> Value:
         if known := self._monomials.get((atoms, coefficient)):
@@ -352,7 +353,9 @@ class Builder:
         dividend, divisor = self.index(atom.dividend), self.index(atom.divisor)
         if ix.provably_at_most(0, atom.dividend):
             op = Instruction.MODULUS if atom.is_remainder else Instruction.QUOTIENT
-            return self._on_indices(op, dividend, divisor)
+            ends = ix.bounds(atom.dividend)[1], atom.divisor
+            is_narrow = dividend.lanes > 1 and all(is_below(end, 1 << 31) for end in ends)
+            return self._on_indices(op, dividend, divisor, int32 if is_narrow else None)
         left = self.apply(ops.FMOD, dividend, divisor)
         negative = self.less(left, 0)
         if atom.is_remainder:

@@ -44,7 +44,12 @@ class CpuBackend(Backend):
 
     def load_soon(self, source: str, name: str) -> Callable[[], tuple[Any, bool]]:
         wait, is_new = code.fetch_soon(source, name, optimize=True)
-        return lambda: (toolchain.Library(wait(), ["kernel"]), is_new)
+
+        def finish() -> tuple[Any, bool]:
+            runner.library()  # a process's first kernel is still compiling, so this costs no time
+            return toolchain.Library(wait(), ["kernel"]), is_new
+
+        return finish
 
     def bind(
         self, plan: Plan, kernels: Mapping[str, LoadedKernel], signature: Signature, team: Team

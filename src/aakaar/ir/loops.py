@@ -81,7 +81,7 @@ class Instruction(Tag):
     ANY = "any"
     OFFSET = "offset"  # a sum of indices, which unlike the user's integers cannot overflow
     SCALE = "scale"  # their product
-    QUOTIENT = "quotient"  # of a non-negative index by a positive one
+    QUOTIENT = "quotient"  # of a non-negative index by a positive one [; a type that holds both]
     MODULUS = "modulus"
     CALL = "call"  # ; a C math function, applied to each lane
     PREFETCH = "prefetch"  # offset ; memory. Has no result worth using, and never faults

@@ -25,7 +25,9 @@ NARROWEST_ATOMIC = 4  # bytes. A narrower type has no atomic add, so it is alway
 
 
 def put_in_order(groups: Sequence[Group], deterministic: bool) -> list[Group]:
-    return [group._replace(kernel=_ordered(group.kernel, deterministic)) for group in groups]
+    distinct = {id(group.kernel): group.kernel for group in groups}
+    ordered = {key: _ordered(kernel, deterministic) for key, kernel in distinct.items()}
+    return [group._replace(kernel=ordered[id(group.kernel)]) for group in groups]
 
 
 def _ordered(kernel: Kernel, deterministic: bool) -> Kernel:

@@ -9,6 +9,9 @@ These passes only mark the copies, and change no bit. `planning/prepacking.py` r
 
 from __future__ import annotations
 
+import operator
+from functools import reduce
+
 from aakaar.ir import build, ops
 from aakaar.ir.function import Function
 from aakaar.ir.graph import PREPARED, Node, ancestors
@@ -34,32 +37,37 @@ class Frozen:
 
     def __init__(self, function: Function) -> None:
         self._function = function
-        self._sources: dict[Node, frozenset[int] | None] = {}
+        self._sources: dict[Node, int | None] = {}
 
     def __contains__(self, node: Node) -> bool:
         return bool(self._function.frozen and self.sources(node))
 
-    def sources(self, node: Node) -> frozenset[int] | None:
-        """The frozen inputs that it is made from, or None if it may differ from call to call."""
+    def sources(self, node: Node) -> int | None:
+        """A bit for each frozen input that it is made from, or None if it may differ by call."""
         known = self._sources
         if node not in known:
             for x in ancestors([node], operands_of=lambda x: set(x.operands).difference(known)):
                 known[x] = self._find(x)
         return known[node]
 
-    def _find(self, node: Node) -> frozenset[int] | None:
+    def _find(self, node: Node) -> int | None:
         if node.op in (ops.SCALAR, ops.EXTENT) or node.op.is_custom_call:
             return None
         if not all(isinstance(extent, int) for extent in node.shape):
             return None
         if node.op is ops.INPUT:
-            return frozenset([node.attribute]) if node.attribute in self._function.frozen else None
+            return 1 << int(node.attribute) if node.attribute in self._function.frozen else None
         found = [each for x in node.operands if (each := self._sources[x]) is not None]
-        return frozenset().union(*found) if len(found) == len(node.operands) else None
+        return reduce(operator.or_, found, 0) if len(found) == len(node.operands) else None
 
-    def source_bytes(self, node: Node) -> int:
-        inputs = (self._function.inputs[n] for n in self.sources(node) or ())
-        return sum(_nbytes(Node(ops.INPUT, *type)) for type in inputs)
+    def has_source_bytes(self, node: Node, nbytes: int) -> bool:
+        """Whether the inputs that it is made from have at least so many."""
+        sources = self.sources(node) or 0
+        while sources and nbytes > 0:
+            position = sources.bit_length() - 1
+            sources ^= 1 << position
+            nbytes -= _nbytes(Node(ops.INPUT, *self._function.inputs[position]))
+        return nbytes <= 0
 
 
 def _nbytes(node: Node) -> int:
@@ -100,7 +108,7 @@ def pack_frozen(function: Function) -> Function:
         left, right = node.operands
         if right not in packed and right in frozen and not _is_prepared(_beneath(right)):
             narrow = before_widening(right) or right
-            if _nbytes(narrow) <= min(frozen.source_bytes(right), room):
+            if _nbytes(narrow) <= room and frozen.has_source_bytes(right, _nbytes(narrow)):
                 room -= _nbytes(narrow)
                 packed[right] = build.cast(in_panels(narrow), right.dtype)
         return node.with_operands((left, packed.get(right, right)))
@@ -143,5 +151,5 @@ def _is_worth_keeping(node: Node, frozen: Frozen) -> bool:
         return False
     is_stored = node.op.kind is not Kind.ELEMENTWISE or node.op is ops.COPY
     is_costly = is_stored or node.op.cost >= REPEATABLE
-    allowed = max(frozen.source_bytes(node), COSTLY_BYTES if is_costly else SMALL_BYTES)
-    return _nbytes(node) <= allowed
+    is_small = _nbytes(node) <= (COSTLY_BYTES if is_costly else SMALL_BYTES)
+    return is_small or frozen.has_source_bytes(node, _nbytes(node))

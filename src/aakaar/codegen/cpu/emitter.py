@@ -306,6 +306,8 @@ class _Emitter:
         result, op, operands = let.result, let.op, let.operands
         if op in text.BINARY:
             a, b = operands
+            if let.attribute:
+                return self.narrowed(text.binary(op, a.dtype), let.attribute, a, b)
             return self.let(f"{text.binary(op, a.dtype)} {self.typed(a)}, {self.name(b)}")
         if isinstance(op, Op):
             return self.arithmetic(op, result, operands)
@@ -344,6 +346,14 @@ class _Emitter:
                 self.do(self.call("void", "llvm.prefetch.p0", address, read, nearness, data))
                 return "false"
         return self.each_lane(let.attribute, result, operands)
+
+    def narrowed(self, instruction: str, dtype: DType, a: Value, b: Value) -> str:
+        """LLVM divides 64 bits lane by lane, which is slow both to compile and to run."""
+        kind = text.type_name(dtype, a.lanes)
+        assert b.constant is not None
+        divisor = text.literal(b.constant, dtype, b.lanes)
+        narrow = self.let(f"{instruction} {kind} {self.cast(a, dtype)}, {divisor}")
+        return self.let(f"zext {kind} {narrow} to {text.type_of(a)}")
 
     def arithmetic(self, op: Op, result: Value, operands: tuple[Value, ...]) -> str:
         x, kind, is_float = operands[0], text.type_of(result), result.dtype.is_floating_point

@@ -55,8 +55,8 @@ def write_bodies(function: Function, stages: Stages) -> list[Instance]:
         if node not in stages.chosen or node in written:  # as a result is, with its maker
             continue
         written.update(results := stages.results(node))
-        key, nodes = structure(node, results, stages.chosen)
-        if found := known.get(key):
+        wiring, nodes = structure(node, results, stages.chosen)
+        if found := known.get(key := (wiring, node in stages.written_out)):
             body, buffers, scalars = found
             new = [Instance(body, [nodes[n] for n in buffers], [nodes[n] for n in scalars])]
         elif len(new := _write(node, results, nodes, stages)) == 1:

@@ -16,6 +16,7 @@ from aakaar.passes.fusion import regrid
 from aakaar.passes.fusion.calls import bases_of
 from aakaar.passes.fusion.instances import Body, Instance
 
+MOST_DIVISIONS = 48  # in a kernel's offsets. Each takes as long to compile as ten other ops
 _FORMS = {
     Action.REDUCE_ROW: Form.ROWS,
     Action.REDUCE_COLUMN: Form.COLUMNS,
@@ -58,7 +59,7 @@ class Cluster:
         self.instances: list[Instance] = []
         self.sizes: dict[Node, Index] = {}  # of its results
         self.bases: dict[Node, Node] = {}
-        self.points, self._cost = self.first.points, 0
+        self.points, self._cost, self._divisions = self.first.points, 0, 0
         self._rows = self.first.row_counts  # those that suit every stage
         stage = self.first.stage
         self._is_product = stage.action in _PRODUCT_LOOPS or stage.has_epilogue
@@ -74,6 +75,7 @@ class Cluster:
         self.sizes |= dict.fromkeys(results, body.size)
         self.bases |= bases_of(results)
         self._cost += body.cost
+        self._divisions += body.divisions
         if hint(body.points) > hint(self.points):
             self.points = body.points
 
@@ -86,7 +88,8 @@ class Cluster:
             return _LONERS[first.action]
         if body.action in _PRODUCT_LOOPS:
             return "a matrix product needs its operands whole"
-        if self._cost + body.cost > self._limits.largest_kernel:
+        is_tangled = body.divisions and self._divisions + body.divisions > MOST_DIVISIONS
+        if is_tangled or self._cost + body.cost > self._limits.largest_kernel:
             return "the kernel is full"
         inside = {n: self.sizes[buffers[n]] for n in body.read if buffers[n] in self.sizes}
         if body.action is Action.REDUCE_COLUMN:

@@ -84,6 +84,7 @@ class _Schedule:
         self.launches: list[Group] = []
         self.held: dict[bool, dict[int, int]] = {False: {}, True: {}}  # by whether it is large
         self._held_bytes = {False: 0, True: 0}
+        self._held_and_ready: dict[bool, set[int]] = {False: set(), True: set()}
         self._groups, self._footprint = groups, footprint
         self._footprints: dict[str, Footprint | None] = {}
         self._codes = [str(x.kernel) if self._is_light(x) else "" for x in groups]
@@ -102,6 +103,9 @@ class _Schedule:
 
     def _note_if_ready(self, number: int) -> None:
         if self._codes[number] and not self._needs[number]:
+            for is_large, held in self.held.items():
+                if number in held:
+                    self._held_and_ready[is_large].add(number)
             group = self._groups[number]
             if _bytes([*group.nodes(Role.INPUT), *group.nodes(Role.OUTPUT)]) <= SMALL_BYTES:
                 self._small_and_ready[self._codes[number]][number] = None
@@ -118,9 +122,10 @@ class _Schedule:
         is_large = held > SMALL_BYTES
         self.held[is_large][number] = held
         self._held_bytes[is_large] += held
+        if not self._needs[number]:
+            self._held_and_ready[is_large].add(number)
         while self._held_bytes[is_large] > MOST_HELD_BYTES:
-            waiting = self.held[is_large]
-            self.run([other for other in waiting if not self._needs[other]] or waiting)
+            self.run(self._held_and_ready[is_large] or self.held[is_large])
 
     def run(self, wanted: Collection[int]) -> None:
         """Launch these kernels, which are waiting, after those that they need."""
@@ -141,7 +146,7 @@ class _Schedule:
     def _packed(self, due: list[int]) -> list[list[int]]:
         """The launches that run these kernels, with any others that there is room for."""
         codes = dict.fromkeys(self._codes[number] for number in due)
-        riders = [number for number in self.held[True] if not self._needs[number]]
+        riders = sorted(self._held_and_ready[True])
         for code in codes:
             riders += itertools.islice(self._small_and_ready[code], MOST_WORDS)
         due.sort(key=self._codes.__getitem__)
@@ -174,6 +179,7 @@ class _Schedule:
             self._small_and_ready[self._codes[number]].pop(number, None)
             for is_large, held in self.held.items():
                 self._held_bytes[is_large] -= held.pop(number, 0)
+                self._held_and_ready[is_large].discard(number)
             for follower in self._followers[number]:
                 self._needs[follower].remove(number)
                 self._note_if_ready(follower)

@@ -29,6 +29,8 @@ class Body:
         self.size = ix.product(stage.call.result_shapes[0] if stage.call else stage.free_extents)
         self.read = list(dict.fromkeys(load.buffer for load in self.loads))
         self.read_where_written = {x.buffer for x in self.loads if x.offset == stage.offset}
+        found = (atom for index in stage.indices() for atom in ix.atoms(index))
+        self.divisions = len({x for x in found if isinstance(x, ix.Division) and x.variables})
         self._in_rows: dict[Index, Stage] = {}
         self._stays: dict[tuple[int, Index, Index], bool] = {}
 

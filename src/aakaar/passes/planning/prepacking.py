@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
+from itertools import chain, count
 from typing import NamedTuple
 
 from aakaar.ir import ops
@@ -54,8 +55,9 @@ def _derived(function: Function, groups: Sequence[Group]) -> dict[Node, _Derivat
         reads, made = _reads(group), group.nodes(Role.OUTPUT)
         if all(x in derived for x in reads) and outputs.isdisjoint(made) and _is_fixed(group):
             origins = [derived[x] for x in reads]
-            sources = tuple(dict.fromkeys(n for each in origins for n in each.sources))
-            wiring = [(each.key, [*map(sources.index, each.sources)]) for each in origins]
+            sources = tuple(dict.fromkeys(chain.from_iterable(each.sources for each in origins)))
+            places = dict(zip(sources, count()))
+            wiring = [(each.key, [*map(places.get, each.sources)]) for each in origins]
             for number, node in enumerate(made):
                 text = f"{group.kernel} {wiring} {number}"
                 derived[node] = _Derivation(sources, hashlib.sha256(text.encode()).hexdigest())

@@ -104,7 +104,7 @@ def prepare() -> Callable[[], bytes]:
 
 
 @functools.cache
-def _library() -> toolchain.Library:
+def library() -> toolchain.Library:
     if sys.platform == "win32":
         yield_core = ctypes.windll.kernel32.SwitchToThread
     else:
@@ -122,10 +122,10 @@ def _library() -> toolchain.Library:
         prepare.cache_clear()  # a wait that was interrupted cannot be taken up again
         raise
     exports = ["run", "run_as_region", "serve", "copy", "poll", "reset"]
-    library = toolchain.Library(object_code, exports, imports)
-    _python_function("Py_IncRef", None, ctypes.py_object)(library)  # workers outlive the modules
+    linked = toolchain.Library(object_code, exports, imports)
+    _python_function("Py_IncRef", None, ctypes.py_object)(linked)  # workers outlive the modules
     _reset(library)
-    return library
+    return linked
 
 
 def _reset(library: toolchain.Library) -> None:
@@ -148,7 +148,7 @@ class _Seat:
         self.words = (ctypes.c_int64 * _SEAT_WORDS).from_address(self.address)
         self.words[_OPENMP_WORD : _OPENMP_WORD + 3] = [*(openmp or (0, 0)), threads]
         self.words[_WATCH_WORD : _WATCH_WORD + 8] = [
-            _library().address("poll"),
+            library().address("poll"),
             *[0] * 4,
             threading.main_thread().ident or 0,
             id(_get_handler),
@@ -178,11 +178,11 @@ class Runner:
         self._threads = team.threads
         # GNU's runtime would wait for ever for the threads that a fork has left behind.
         self._openmp = None if _is_forked or team.threads == 1 else team.openmp
-        self.copy_function = _library().address("copy")
+        self.copy_function = library().address("copy")
         entry = ctypes.CFUNCTYPE(ctypes.c_int64, _POINTER, _POINTER)
-        self.call = entry(_library().address("run"))
+        self.call = entry(library().address("run"))
         # For a plan that has work for the others.
-        self.call_shared = entry(_library().address("run_as_region")) if self._openmp else self.call
+        self.call_shared = entry(library().address("run_as_region")) if self._openmp else self.call
         self._free_seats: list[_Seat] = []
         self._last_seat: _Seat | None = None  # that our own workers serve
         self._unstarted: list[int] = []  # their records
@@ -240,7 +240,7 @@ class Runner:
         """If a thread fails to start, others take its share."""
         start = _python_function("PyThread_start_new_thread", ctypes.c_ulong, _POINTER, _POINTER)
         while self._unstarted:
-            start(_library().address("serve"), self._unstarted.pop())
+            start(library().address("serve"), self._unstarted.pop())
 
 
 @functools.cache
@@ -253,8 +253,8 @@ def _forget_workers() -> None:
     global _is_forked
     _is_forked = True
     runner.cache_clear()
-    if _library.cache_info().currsize:
-        _reset(_library())
+    if library.cache_info().currsize:
+        _reset(library())
 
 
 if hasattr(os, "register_at_fork"):
