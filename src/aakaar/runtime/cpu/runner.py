@@ -124,12 +124,12 @@ def library() -> toolchain.Library:
     exports = ["run", "run_as_region", "serve", "copy", "poll", "reset"]
     linked = toolchain.Library(object_code, exports, imports)
     _python_function("Py_IncRef", None, ctypes.py_object)(linked)  # workers outlive the modules
-    _reset(library)
+    _reset(linked)
     return linked
 
 
-def _reset(library: toolchain.Library) -> None:
-    ctypes.CFUNCTYPE(None, ctypes.c_int64)(library.address("reset"))(cores.available())
+def _reset(linked: toolchain.Library) -> None:
+    ctypes.CFUNCTYPE(None, ctypes.c_int64)(linked.address("reset"))(cores.available())
 
 
 class Failure(NamedTuple):
