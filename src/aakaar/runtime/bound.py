@@ -117,10 +117,7 @@ class BoundPlan:
         self._first_counter, self._counter_count = self._first_scalar + len(scalars), len(depths)
         self._frame_format = f"{self._first_scalar}q{scalars}{8 * len(depths)}x"
         self.pack_frame = struct.Struct(self._frame_format).pack
-        self.argument_counts = (
-            self._first_prepared - CONTEXT_SLOTS,
-            len(scalars),
-        )  # buffers, scalars
+        self.buffer_count = signature.input_count + len(plan.outputs)
         self._slot_names = [f"arena{number}" for number in range(len(plan.arena))]
         self._aliases = dict(plan.aliases)
         self._fixed_bytes: Index = 0

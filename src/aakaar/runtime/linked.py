@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,17 +10,20 @@ import numpy as np
 from aakaar.ir.arrays import Array
 from aakaar.ir.dtypes import Number
 from aakaar.ir.plan import CheckFailed, Output, Plan
-from aakaar.runtime.bound import BoundPlan, Signature
+from aakaar.runtime.bound import CONTEXT_SLOTS, BoundPlan, Signature
 from aakaar.runtime.buffers import capacity_for
 from aakaar.runtime.signals import deferred
 from aakaar.runtime.turns import lock
 
+Place = tuple[int, int]  # a slot of the frame, and an offset from the address in that
+
 
 class Linkage(NamedTuple):
-    """The plan's slots are its inputs, its outputs, an arena, its tables and its scalars."""
+    """After the context, the slots are the plan's inputs, outputs, arena, tables and scalars."""
 
     callees: Sequence[Any]  # of each call
-    arguments: Array  # of all calls, end to end: for each a slot, and an offset from its address
+    arguments: Sequence[Sequence[int]]  # of each call: its buffers and then its scalars, by number
+    places: Sequence[Place]  # of each number
     labels: Mapping[int, Sequence[int]]  # for each call that has checks, what the plan calls them
     first_overwrite: int  # the first call to overwrite an input. It comes after the last check
     arena_bytes: int
@@ -47,8 +49,9 @@ class LinkedPlan(BoundPlan):
         self.fit({})
         self.linkage, self.arena_capacity = linkage, capacity_for(linkage.arena_bytes)
         self.allocate = linkage.callees[0].allocate
-        self.kernel_count = sum([callee.kernel_count for callee in linkage.callees])
-        self.bytes_moved = sum([callee.bytes_moved for callee in linkage.callees])
+        for callee in linkage.callees:
+            self.kernel_count += callee.kernel_count
+            self.bytes_moved += callee.bytes_moved
 
     def addresses_of(self, buffers: Sequence[Any]) -> tuple[list[int], list[Any]]:
         """Those of the slots up to the arena, and of new tables, which must outlive the run."""
@@ -60,23 +63,21 @@ class LinkedPlan(BoundPlan):
         callees, first = self.linkage.callees, self.linkage.first_overwrite
         arena = self.allocate(self.arena_capacity)
         addresses, _tables = self.addresses_of([*buffers, arena])
-        arguments = (
-            _Part(addresses[slot] + offset)
-            if slot < len(addresses)
-            else scalars[slot - len(addresses)]
-            for slot, offset in self.linkage.arguments.tolist()
-        )
+        frame = [*[0] * CONTEXT_SLOTS, *addresses, *scalars]
         with lock:  # a second time, or another thread could come between two calls
             for number in range(first):
-                self._call(number, arguments)
+                self._call(number, frame)
             with deferred():
                 for number in range(first, len(callees)):
-                    self._call(number, arguments)
+                    self._call(number, frame)
                 outcome.append(0)
 
-    def _call(self, number: int, arguments: Iterator[Any]) -> None:
+    def _call(self, number: int, frame: Sequence[Any]) -> None:
         callee = self.linkage.callees[number]
-        parts, scalars = (list(itertools.islice(arguments, n)) for n in callee.argument_counts)
+        count = callee.buffer_count
+        places = [self.linkage.places[n] for n in self.linkage.arguments[number]]
+        parts = [_Part(frame[slot] + offset) for slot, offset in places[:count]]
+        scalars = [frame[slot] for slot, _ in places[count:]]
         try:
             if checks := callee.run(parts, scalars, []):
                 checks()

@@ -7,7 +7,7 @@ A value takes a place at its last use, and gives it back where it is made.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -16,15 +16,15 @@ from aakaar.compiler.backends import backend_for
 from aakaar.engine.binding import Binding
 from aakaar.engine.op_by_op.calls import Calls, Numbers, Table
 from aakaar.engine.op_by_op.graphs import add_trace
-from aakaar.engine.op_by_op.subroutines import Subroutine, Subroutines
+from aakaar.engine.op_by_op.subroutines import Subroutines
 from aakaar.engine.retention import Retention
 from aakaar.engine.trace import Trace
 from aakaar.ir import ops
 from aakaar.ir.arrays import Array
 from aakaar.ir.plan import Output
 from aakaar.rules.convolution import Convolution
-from aakaar.runtime.bound import Signature
-from aakaar.runtime.linked import Linkage
+from aakaar.runtime.bound import CONTEXT_SLOTS, BoundPlan, Signature
+from aakaar.runtime.linked import Linkage, Place
 
 MOST_EXPRESSIONS = 50_000
 
@@ -57,8 +57,8 @@ def link(trace: Trace, retention: Retention) -> Binding:
     placement = _Placement(calls, inputs, [*outputs], scalars, retention.donated)
     placement.place_all()
     results = [
-        Output(nodes[number].nbytes, placement.reused.get(slot))
-        for slot, number in enumerate(retention.outputs, len(inputs))
+        Output(nodes[number].nbytes, placement.reused.get(output))
+        for output, number in enumerate(retention.outputs)
     ]
     signature = Signature({}, len(inputs), [nodes[n].dtype.is_floating_point for n in scalars])
     plan = backend_for(nodes[0].device).link(placement.linkage(results, signature))
@@ -66,8 +66,6 @@ def link(trace: Trace, retention: Retention) -> Binding:
 
 
 class _Placement:
-    """A value's place is a slot of the plan, and an offset from the address in that."""
-
     def __init__(
         self,
         calls: Calls,
@@ -77,77 +75,74 @@ class _Placement:
         donated: frozenset[int],
     ) -> None:
         self._calls, self._donated = calls, donated
-        self._first_output, self._arena = len(inputs), len(inputs) + len(outputs)
-        self._slots = dict(zip([*inputs, *outputs], range(self._arena), strict=True))
+        self._first_output = CONTEXT_SLOTS + len(inputs)
+        self._arena, self._arena_bytes = self._first_output + len(outputs), 0
         others = [*(table.number for table in calls.tables), *scalars]
-        self._slots |= {number: slot for slot, number in enumerate(others, self._arena + 1)}
-        self._offsets = dict.fromkeys(outputs, 0)  # of the values that a later call reads
-        self._arena_bytes = 0
-        self.reused: dict[int, int] = {}  # the input whose memory an output's slot has
+        slots = [
+            *enumerate([*inputs, *outputs], CONTEXT_SLOTS),
+            *enumerate(others, self._arena + 1),
+        ]
+        self._given = {number: (slot, 0) for slot, number in slots}
+        self._live = {number: self._given[number] for number in outputs}  # a later call reads them
+        self.reused: dict[int, int] = {}  # the input whose memory an output has
         # These are in the order of placing, which is the reverse of running.
-        self._callees: list[Subroutine] = []
-        self._numbers: list[Numbers] = []
+        self._callees: list[BoundPlan] = []
+        self._arguments: list[Sequence[int]] = []
         self._first_overwrite = 0  # how many calls are left when an input is first overwritten
         self._labels: dict[int, list[int]] = {}  # of the checks, for each call that has some
 
     def place_all(self) -> None:
         callees, waiting = self._calls.callees, self._calls.numbers
-        expressions, slots, offsets = self._calls.expressions, self._slots, self._offsets
-        free: dict[int, list[int]] = defaultdict(list)  # offsets, by capacity
+        expressions, given, live = self._calls.expressions, self._given, self._live
+        free: dict[int, list[Place]] = defaultdict(list)  # by capacity
         while callees:
             callee, numbers = callees.pop(), waiting.pop()
             made = numbers[callee.first_output :]
-            if made[0] not in offsets and offsets.keys().isdisjoint(made):
+            if made[0] not in live and live.keys().isdisjoint(made):
                 continue
             if callee.overwrites:
                 numbers, made = self._with_base_placed(numbers), ()
             for position in callee.uses:
-                if (number := numbers[position]) not in offsets:
-                    if number in slots:
-                        offsets[number] = 0
+                if (number := numbers[position]) not in live:
+                    if number in given:
+                        live[number] = given[number]
                     elif spare := free[expressions[number].capacity]:
-                        offsets[number] = spare.pop()
+                        live[number] = spare.pop()
                     else:
-                        offsets[number] = self._arena_bytes
+                        live[number] = self._arena, self._arena_bytes
                         self._arena_bytes += expressions[number].capacity
             for number in made:
-                if number not in slots:
-                    free[expressions[number].capacity].append(offsets[number])
+                if live[number][0] == self._arena:
+                    free[expressions[number].capacity].append(live[number])
             if callee.checks:
                 self._labels[len(self._callees)] = [numbers[n] for n in callee.checks]
-            self._callees.append(callee)
-            self._numbers.append(numbers)
+            self._callees.append(callee.plan)
+            self._arguments.append(callee.arguments(numbers))
 
     def _with_base_placed(self, numbers: Numbers) -> Numbers:
         """Put what a call overwrites where its result is to be.
 
         If it is still needed, or is not ours to overwrite, a copy of it is put there.
         """
-        base, result = numbers[0], numbers[-1]
-        is_spent = base not in self._offsets and numbers.count(base) == 1
-        if is_spent and base in self._donated and result in self._slots and not self._labels:
-            self.reused[self._slots[result]] = self._slots[base]
-            self._first_overwrite, self._offsets[base] = len(self._callees) + 1, 0
-            return numbers
-        if base in self._slots or not is_spent:
+        base, result, slot = numbers[0], numbers[-1], self._live[numbers[-1]][0]
+        is_spent = base not in self._live and numbers.count(base) == 1
+        if is_spent and base in self._donated and slot != self._arena and not self._labels:
+            self.reused[slot - self._first_output] = self._given[base][0] - CONTEXT_SLOTS
+            self._first_overwrite = len(self._callees) + 1
+        elif base in self._given or not is_spent:
             base = self._calls.stored(self._calls.add(self._calls.expressions[result], (base,)))
-        self._offsets[base] = self._offsets[result]
-        if result in self._slots:
-            self._slots[base] = self._slots[result]
+        self._live[base] = self._live[result]
         return (base, *numbers[1:])
 
     def linkage(self, outputs: list[Output], signature: Signature) -> Linkage:
-        callees, last = self._callees[::-1], len(self._callees) - 1
-        places = np.zeros((len(self._calls.leaves), 2), np.int64)
-        places[:, 0] = self._arena
-        for column, known in enumerate((self._slots, self._offsets)):
-            places[list(known), column] = list(known.values())
-        passed: list[int] = []
-        for callee, numbers in zip(callees, reversed(self._numbers), strict=True):
-            passed += callee.arguments(numbers)
+        places = [(self._arena, 0)] * len(self._calls.leaves)  # for those that no kernel reads
+        for number, place in (self._live | self._given).items():
+            places[number] = place
+        last = len(self._callees) - 1
         return Linkage(
-            [callee.plan for callee in callees],
-            places[passed],
+            self._callees[::-1],
+            self._arguments[::-1],
+            places,
             {last - call: labels for call, labels in self._labels.items()},
             last + 1 - self._first_overwrite,
             self._arena_bytes,
@@ -157,10 +152,10 @@ class _Placement:
         )
 
 
-def _filler(table: Table, places: Array, device: int) -> Callable[[Array], object]:
+def _filler(table: Table, places: list[Place], device: int) -> Callable[[Array], object]:
     """What makes a table's buffer for one run, given the address in each slot."""
-    slots, offsets = places[np.array(table.values)].T
-    columns = slice(1, 1 + len(table.values))
+    slots, offsets = np.array([[places[n] for n in column] for column in table.values]).T
+    columns, slots = slice(1, 1 + len(table.values)), slots - CONTEXT_SLOTS
     table.words[:, columns] += offsets
 
     def filled(addresses: Array) -> object:
