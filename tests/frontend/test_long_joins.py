@@ -101,9 +101,17 @@ def test_many_sequences_are_padded(torch, batch_first, side):
     arrays = ragged((3,), 0)
     theirs = [torch.tensor(x, dtype=torch.float32) for x in arrays]
     expected = torch.nn.utils.rnn.pad_sequence(theirs, batch_first, -1.5, side)
-    found = pad_sequence([make(x) for x in arrays], batch_first, -1.5, side)
-    assert_equal(found, expected.numpy(), "float32")
-    assert found.stride() == expected.stride()
+    for is_tracked in (True, False):
+        sequences = [make(x, requires_grad=is_tracked) for x in arrays]
+        with counted() as growth:
+            found = pad_sequence(sequences, batch_first, -1.5, side).realize()
+        assert_equal(found, expected.numpy(), "float32")
+        assert (found.stride(), found.requires_grad) == (expected.stride(), is_tracked)
+    assert (growth.kernels_run, growth.plans_built) == (2, 0)
+
+
+def test_sequences_that_are_all_empty_are_padded_to_nothing():
+    assert pad_sequence([make(np.zeros((0, 2)))] * 9).shape == (0, 9, 2)
 
 
 def test_a_split_takes_more_sizes_than_a_tensor_has_dimensions():

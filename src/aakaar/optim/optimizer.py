@@ -370,7 +370,6 @@ class Optimizer:
             if node.state & WRITE:  # a first step that is undone leaves no state behind
                 node.undo = functools.partial(self.state.pop, parameter, None)
 
-    @collector_paused()
     def _run_from_tables(self, work: list[tuple[Group, Pairs]], known: int) -> None:
         """All that can fail a check runs before the first update."""
         grads = [handle.owner_of(grad)._node for _, pairs in work for _, grad in pairs]
@@ -383,7 +382,7 @@ class Optimizer:
                 give_up_any_step(roots, is_of_step=True)
             raise
         del roots  # or the parameters among them would be copied
-        with interrupts.deferred(), no_grad():
+        with interrupts.deferred(), no_grad(), collector_paused():
             try:
                 parts = merged(work, self.defaults, self.state_names)
                 foreach.update_each([x for part in parts for x in self._batches(*part)])

@@ -14,10 +14,12 @@ import numpy as np
 from aakaar.compiler import blocks
 from aakaar.compiler.backends import backend_for
 from aakaar.compiler.tables import addresses_of
+from aakaar.engine import pending
 from aakaar.engine.pending import Pending
 from aakaar.frontend.core import exposure, jit_hooks, layout, nesting
 from aakaar.frontend.core.handle import owner_of
 from aakaar.frontend.core.layout import Dims
+from aakaar.ir.arrays import Array
 from aakaar.runtime import turns
 
 if TYPE_CHECKING:
@@ -83,3 +85,25 @@ def joined(pieces: Sequence[Tensor], shape: Dims, axis: int) -> Any | None:
         elements = parts * math.prod(shape[:axis])
         blocks.copying(sources, targets, elements, widths, itemsize, device)()
     return whole
+
+
+def padded(rows: Pending, lengths: Array, starts: Array, batch_first: bool) -> Pending:
+    """Lay sequences side by side, each from its step in `starts`, and padded at one end.
+
+    `rows` is computed, and nothing else can reach it. It has the padding, and then each sequence.
+    """
+    count, longest, width = len(lengths), int(lengths.max()), math.prod(rows.shape[1:])
+    apart, onwards = (longest, 1) if batch_first else (1, count)  # sequences and steps, in rows
+    firsts = np.append(1 + lengths.cumsum() - lengths, np.zeros_like(lengths))
+    steps = np.append(starts, np.where(starts, 0, lengths))  # of each sequence, then of its padding
+    places = np.tile(np.arange(count) * apart, 2) + steps * onwards
+    elements, itemsize = np.append(lengths, longest - lengths) * width, rows.dtype.itemsize
+    with turns.lock:
+        turns.wait_until_usable([rows], rows.device)
+        whole = backend_for(rows.device).allocate(count * longest * width * itemsize)
+        addresses = rows.buffer.address + firsts * width * itemsize
+        sources = blocks.Blocks(addresses, np.repeat((width, 0), count))
+        targets = blocks.Blocks(whole.address + places * width * itemsize, onwards * width)
+        blocks.copying(sources, targets, elements, width, itemsize, rows.device)()
+    shape = (count, longest) if batch_first else (longest, count)
+    return pending.computed(whole, rows.dtype, (*shape, *rows.shape[1:]), rows.device)

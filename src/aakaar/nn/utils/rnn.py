@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from aakaar.frontend.core import arguments
+from aakaar.frontend.core import arguments, gathering, handle
 from aakaar.frontend.namespaces import publish_definitions
 from aakaar.frontend.ops import creation, joining
 from aakaar.frontend.tensor_class import Tensor
@@ -109,9 +109,12 @@ def pad_sequence(
     dtype, row = first.dtype, np.full((1, *first._shape[1:]), padding_value)
     padding = creation.tensor(row, dtype=dtype, device=first.device)
     rows = joining.cat([padding, *(x if x.dtype is dtype else x.to(dtype) for x in given)])
-    steps = np.arange(longest := lengths.max())[:, None]
-    if padding_side == "left":
-        steps = steps - (longest - lengths)
+    longest = lengths.max()
+    starts = (longest - lengths) * (padding_side == "left")
+    is_copied = rows._view is None and rows._node.buffer is not None
+    if is_copied and longest and rows.numel() and not rows.requires_grad:
+        return handle.wrap(gathering.padded(rows._node, lengths, starts, batch_first))
+    steps = np.arange(longest)[:, None] - starts
     places = np.where((steps >= 0) & (steps < lengths), 1 + lengths.cumsum() - lengths + steps, 0)
     return rows[creation.tensor(places.T.copy() if batch_first else places, device=first.device)]
 
