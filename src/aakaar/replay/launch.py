@@ -6,8 +6,8 @@ the call writes to. They give the targets their new values, and return the nodes
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -30,20 +30,19 @@ from aakaar.runtime.turns import confirm_all, flights, wait_until_usable
 
 MOST_PLANS = 256  # of one recording, which has one for each set of sizes
 SMALL_BYTES = 1024  # of a buffer that is worth keeping from one call to the next
-_ALONE = LISTED_ONLY + 1  # the count of a node that only its tensor holds
-_INPUT = ops.INPUT
+_ALONE = LISTED_ONLY + 2  # the count of a node that only its tensor and the inputs hold
 
 
-def _all_computed(nodes: list[Pending]) -> bool:
-    for node in nodes:  # noqa: SIM110 (a generator is several times slower)
-        if node.op is not _INPUT:
-            return False
-    return True
+def _picker(positions: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    """What takes these items of a list, in a fraction of the time of a loop."""
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
 def _make_usable(nodes: list[Pending], device: int) -> None:
     wait_until_usable(nodes, device)
-    while not _all_computed(nodes) and any(x.buffer is None and not x.level for x in nodes):
+    while any(x.op is not ops.INPUT and not x.level for x in nodes):
         compute(nodes, holds_lock=True)
         wait_until_usable(nodes, device)
 
@@ -121,15 +120,15 @@ class _Bound(NamedTuple):
 
     plan: BoundPlan
     new: list[_New]
-    buffers: list[int]  # the plan's inputs, and then its outputs
+    buffers: Callable[[list[Any]], Sequence[Any]]  # the plan's inputs, and then its outputs
     moves: list[tuple[int, int]]  # each input that gets another of the buffers, and which
     stores: list[tuple[int, int]]  # each target that gets another node, and that node
     swaps: list[tuple[list[Pending], int, int]]  # where to keep a new node, with which buffer
-    results: list[int]
+    results: Callable[[list[Pending]], Sequence[Pending]]
     overwritten: list[int]  # the nodes that another thread could pick up, and that change
 
 
-def _commit(bound: _Bound, nodes: list[Pending], buffers: list[Any], targets: list[Tensor]) -> None:
+def _commit(bound: _Bound, nodes: list[Pending], buffers: Sequence[Any], targets: list[Tensor]) -> None:
     for n, slot in bound.moves:
         nodes[n].buffer = buffers[slot]
     for target, n in bound.stores:
@@ -148,7 +147,7 @@ def _lone_gradient(leaf: Any) -> Pending | None:
     if not has_lone_gradient(leaf):
         return None
     node: Pending = leaf.grad._node
-    is_ours = node.op is _INPUT and node.exposure is None and type(node.buffer) is not Borrowed
+    is_ours = node.buffer and node.exposure is None and type(node.buffer) is not Borrowed
     return node if is_ours else None
 
 
@@ -167,55 +166,62 @@ class PlanLaunch:
         writes: list[Write],
         results: list[int],
         gradients: list[int],
+        is_claimed: bool,
     ) -> None:
         """Values go by position: the inputs, the function's first, and then its outputs.
 
         A call makes `writes` to its targets and returns `results`. Those in `gradients` are meant
-        for its leaves, in that order.
+        for its leaves, in that order. With `is_claimed`, the script has a flight of its own.
         """
         self._subgraph, self._writes = subgraph, writes
         self._results, self._gradients = results, gradients
         olds = {write.old for write in writes}
-        self._is_replaced = [n in olds for n in range(input_count)]
+        self._input_count, self._own_flights = input_count, int(is_claimed)
+        self._replaced = [n for n in range(input_count) if n in olds]
+        self._pick_replaced = _picker(self._replaced)
         self._device, self._first_size = subgraph.devices[-1], len(subgraph.traced)
         self._plans: dict[Any, _Bound] = {}
         self._functions: dict[Any, Resizable] = {}  # for each pattern of donations
 
     def __call__(
         self, nodes: list[Pending], traced: list[Any], targets: list[Tensor], leaves: list[Any]
-    ) -> list[Pending] | None:
+    ) -> Sequence[Pending] | None:
         """`nodes` has the inputs. None means that a check failed."""
-        if flights or self._device or not _all_computed(nodes):
-            _make_usable(nodes, self._device)
-        counts = raw_counts(itertools.compress(nodes, self._is_replaced))
-        options = settings.options_for(self._device) if self._device else settings.current.options
+        device, buffers = self._device, [node.buffer for node in nodes]
+        if device or len(flights) > self._own_flights or not all(buffers):
+            _make_usable(nodes, device)
+            buffers = [node.buffer for node in nodes]
+        counts = raw_counts(self._pick_replaced(nodes)) if targets else ()
+        options = settings.options_for(device) if device else settings.current.options
         key = (options, settings.get_num_threads(), counts, *traced[self._first_size :])
         bound = self._plans.get(key) or self._bind(key, counts, traced)
-        plan, new, sources, moves, stores, swaps, results, overwritten = bound
+        plan, new, pick_buffers, moves, stores, swaps, pick_results, overwritten = bound
         for dtype, shape, capacity, reused, leaf, idle in new:
             node = None if leaf is None else _lone_gradient(leaves[leaf])
             if node is None and idle:
                 node = idle.pop()
             elif node is None:
-                buffer = plan.allocate(capacity) if reused is None else nodes[reused].buffer
-                node = computed(buffer, dtype, shape, self._device)
+                buffer = plan.allocate(capacity) if reused is None else buffers[reused]
+                node = computed(buffer, dtype, shape, device)
             nodes.append(node)
-        buffers = [nodes[n].buffer for n in sources]
-        commit = partial(_commit, bound, nodes, buffers, targets) if moves or stores else None
+            buffers.append(node.buffer)
+        given = pick_buffers(buffers)
+        commit = partial(_commit, bound, nodes, given, targets) if moves or stores else None
         claims = partial(_claims, bound, nodes, targets) if targets or overwritten else tuple
+        numbers = self._subgraph.numbers_with(traced) if traced else self._subgraph.numbers
         try:
-            plan.execute(buffers, self._subgraph.numbers_with(traced), commit, claims)
+            plan.execute(given, numbers, commit, claims)
         except CheckFailed:
             return None
         for idle, n, slot in swaps:
-            nodes[n].buffer = buffers[slot]
+            nodes[n].buffer = given[slot]
             idle.append(nodes[n])
-        return [nodes[n] for n in results]
+        return pick_results(nodes)
 
     def _bind(self, key: tuple[Any, ...], counts: tuple[int, ...], traced: list[Any]) -> _Bound:
-        function, first = self._subgraph.function, len(self._is_replaced)
-        replaced = itertools.compress(itertools.count(), self._is_replaced)
-        donated = {n for n, count in zip(replaced, counts, strict=True) if count == _ALONE}
+        function, first = self._subgraph.function, self._input_count
+        pairs = zip(self._replaced, counts, strict=True)
+        donated = {n for n, count in pairs if count == _ALONE}
         if (pattern := (key[0], *sorted(donated))) not in self._functions:
             donating = with_frozen_filters(function.donating(donated))
             self._functions[pattern] = Resizable(donating, self._device)
@@ -226,29 +232,29 @@ class PlanLaunch:
         leaves = {n - first: leaf for leaf, n in enumerate(self._gradients)}
         early = plan.early_outputs()  # a failed check must find old gradients whole
         overwritten = {reused for reused, _ in plan.outputs}
-        bound = _Bound(plan, [], list(range(len(function.inputs))), [], [], [], [], [*donated])
-        nodes, taken = list(range(first)), set()
+        new, moves, swaps = list[_New](), [], []
+        nodes, buffers, taken = list(range(first)), list(range(len(function.inputs))), {}
         for output, (reused, capacity) in enumerate(plan.outputs):
-            n, old = first + len(bound.new), kept.get(output)
+            n, old = first + len(new), kept.get(output)
             if reused is not None and old is not None:
                 n = reused
             else:
                 is_free = reused is None and old is None and output not in early
                 if (leaf := leaves.get(output) if is_free else None) is not None:
-                    taken.add(output)
-                    bound.overwritten.append(n)
+                    taken[output] = n
                 dtype, shape = function.outputs[output].dtype, shapes[positions[output]]
-                bound.new.append(_New(dtype, shape, capacity, reused, leaf, []))
+                new.append(_New(dtype, shape, capacity, reused, leaf, []))
             if old is not None and old != n:
-                bound.moves.append((old, len(bound.buffers)))
+                moves.append((old, len(buffers)))
                 if reused is None and old not in overwritten and capacity <= SMALL_BYTES:
-                    bound.swaps.append((bound.new[-1].idle, n, old))
-            bound.buffers.append(n)
+                    swaps.append((new[-1].idle, n, old))
+            buffers.append(n)
             nodes.append(n if old is None else old)
-        bound.stores.extend((n, nodes[b]) for n, (a, b) in enumerate(self._writes) if nodes[b] != a)
-        bound.results.extend(nodes[n] for n in self._results)
+        stores = [(n, nodes[b]) for n, (a, b) in enumerate(self._writes) if nodes[b] != a]
+        results, changing = _picker([nodes[n] for n in self._results]), [*donated, *taken.values()]
         if len(self._plans) >= MOST_PLANS:
             self._plans.clear()
             self._functions = {pattern: self._functions[pattern]}
-        self._plans[key] = bound._replace(plan=plan.overwriting(taken))
-        return self._plans[key]
+        plan = plan.overwriting(set(taken))
+        bound = _Bound(plan, new, _picker(buffers), moves, stores, swaps, results, changing)
+        return self._plans.setdefault(key, bound)

@@ -132,7 +132,7 @@ class Script:
         self.on_failure: list[str] = []  # what takes back the actions that come before the plan
         self._constants: dict[str, Any] = {}
         self._names: dict[int, str] = {}  # of the constants, by id
-        self._integers: dict[Any, Any] = {}  # one object for each int, and each tuple of them
+        self._integers: dict[int, int] = {}  # one object for each
         self._differences: dict[Difference, Difference] = {}
         self._asked: dict[str, str] = {}
         self._paths: dict[str, str] = {}  # of the traced scalars, by register
@@ -154,8 +154,7 @@ class Script:
         if value is None or type(value) is bool:
             return repr(value)
         value = all_pinned(value) if self.traces_sizes and stand_ins.are_in(value) else value
-        if type(value) is int or (type(value) is tuple and all(type(x) is int for x in value)):
-            value = self._integers.setdefault(value, value)
+        value = self._integers.setdefault(value, value) if type(value) is int else value
         if id(value) not in self._names:
             self._names[id(value)] = name = f"c{len(self._constants)}"
             self._constants[name] = value

@@ -65,11 +65,12 @@ class Sizes:
         self._script.require(f"type({held.register}) is int", held.path)
         return self._script.traced(held)
 
-    def dims(self, dims: Dims, expression: str, path: str) -> Dims:
+    def dims(self, given: Dims, expression: str, path: str) -> Dims:
         """Guard a shape or strides. Returns them as the call is to see them."""
-        script, dims = self._script, tuple(map(bare, dims))
+        script, dims = self._script, tuple(map(bare, given))
         if not (axes := self.varying(dims, path)):
-            script.require(f"{expression} == {script.constant(dims)}", path)
+            own = script.constant(given) if not stand_ins.are_in(given) else script.constant(dims)
+            script.require(f"(dims := {expression}) is {own} or dims == {own}", path)
             return dims
         whole, seen = script.load(expression), list[Any](dims)
         script.require(f"len({whole}) == {len(dims)}", path)

@@ -236,11 +236,14 @@ class Watch:
         source = script.call(places.contents, script.constant(base), register)
         if type(value) in (list, tuple):
             source = register
+        elif type(value) in (defaultdict, Counter):
+            source = script.load(f"(*{register}, *{register}.values())")
         elif type(value) is not dict:
             source = script.load(source)
         count = len(items) // 2 if base in MAPPINGS else len(items)
         if type(value) is dict and all(type(key) is str for key in value):
-            script.require(f"[*{register}] == {script.constant(items[:count])}", path)
+            keys = f"[*{register}] == {script.constant(items[:count])}"
+            script.require(keys if count else f"not {register}", path)
             first, source = count, f"{register}.values()"
         else:
             first = 0

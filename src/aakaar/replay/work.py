@@ -149,7 +149,8 @@ class Work:
         ]
         results = [numbers[node] for node in effects.values]
         gradients = [numbers[node] for node in donors.values()]
-        launch = PlanLaunch(Subgraph(part), len(self.inputs), writes, results, gradients)
+        count, is_claimed = len(self.inputs), bool(script.changed)
+        launch = PlanLaunch(Subgraph(part), count, writes, results, gradients, is_claimed)
         script.do(f"nodes = {script.call(launch.__call__, *operands, listed(donors))}")
         script.fail_if_none("nodes")
         script.do(f"{listed(effects.values.values())} = nodes")

@@ -38,7 +38,7 @@ class Immediate:
 
     @property
     def address(self) -> int:
-        return self._stored().address
+        return (self._buffer if self.values is None else self._stored()).address
 
     @property
     def block(self) -> Block:
