@@ -23,7 +23,7 @@ from aakaar.runtime.background import THREAD_NAME
 from aakaar.runtime.turns import confirm_all, lock
 
 if TYPE_CHECKING:
-    from aakaar.replay.script import Difference, Replay, Unreplayable
+    from aakaar.replay.script import Difference, Replay, Source, Unreplayable
     from aakaar.replay.sizes import Variation
 
 P = ParamSpec("P")
@@ -54,6 +54,7 @@ class _Recordings:
         if self._name == "_call_impl":  # of a module that is compiled in place
             self._name = type(getattr(function, "__self__", function)).__name__
         self._replays: list[Replay] = []  # the last to be used comes first
+        self._sources: list[Source] = []  # of those that are yet to be tried
         self._credit = MOST_CREDIT
         self._pause = self._misses_to_wait = 0
         self._obstacle: tuple[str, str] | None = None  # that stopped the last recording, and where
@@ -85,6 +86,8 @@ class _Recordings:
     def _try_replays(self, call: Any) -> tuple[tuple[Any, ...] | None, Difference | None, object]:
         """The result in a tuple, None for a failure, or () with the nearest miss and its replay."""
         difference, nearest = None, None
+        if self._sources:
+            self._compile()
         for replay in (replays := self._replays):
             while (outcome := replay(call)) is True:
                 pass
@@ -97,6 +100,14 @@ class _Recordings:
             if difference is None or cast("Difference", outcome).is_float:
                 difference, nearest = cast("Difference", outcome), replay
         return (), difference, nearest
+
+    def _compile(self) -> None:
+        sources, self._sources = self._sources, []
+        try:
+            made = [source.compile() for source in sources]
+        except (SyntaxError, MemoryError, RecursionError):
+            return self._fall_back("what it returns or stores is nested too deeply", user_line())
+        self._replays = [*made, *self._replays][:MOST_RECORDINGS]
 
     def _reward(self, replay: Replay) -> None:
         """A new list, since another thread may be going through the old one."""
@@ -136,15 +147,14 @@ class _Recordings:
         recorder = Recorder(
             self._name, on_obstacle, self._variation, traces_scalars, self.is_strict
         )
-        result, replay, obstacle, changes, work = recorder.record(self._function, args, kwargs)
+        result, source, obstacle, changes, work = recorder.record(self._function, args, kwargs)
         # Changes are found by comparing, which takes in another thread's. Those seldom repeat.
         if changes and (had_company or _has_company()):
             if changes != self._changes or calls != self._calls:
-                replay, self._obstacle = None, ("other threads change its state", user_line())
+                source, self._obstacle = None, ("other threads change its state", user_line())
             self._changes = changes
         with lock:
-            if replay is not None:
-                self._replays = [replay, *self._replays][:MOST_RECORDINGS]
+            self._sources += [source] if source else []
             reason = f"jit recorded {self._name}"
             reason += f", as {difference.path} changed" if difference else ""
             reason += f", but {obstacle.reason}" if obstacle and obstacle.is_costly else ""

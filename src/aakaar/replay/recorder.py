@@ -32,7 +32,7 @@ from aakaar.replay.bytecode import method_at, reading_of
 from aakaar.replay.effects import Effects
 from aakaar.replay.excerpts import CALL_SAVING, is_large
 from aakaar.replay.known import Trust, trust_in
-from aakaar.replay.script import Held, Replay, Script, Unreplayable, listed
+from aakaar.replay.script import Held, Script, Source, Unreplayable, listed
 from aakaar.replay.sizes import Sizes, Variation
 from aakaar.replay.subgraph import Lineage
 from aakaar.replay.tracer import Tracer
@@ -50,7 +50,7 @@ _SIZE = vars(Tensor)["size"].fget.__code__
 
 class Outcome(NamedTuple):
     result: Any
-    replay: Replay | None
+    source: Source | None
     obstacle: Unreplayable | None
     changes: list[tuple[str, object]]  # that the replay makes to Python's state, in brief
     to_compute: list[list[Pending]]  # in turn, as in a replay: the inputs, and then the results
@@ -121,15 +121,15 @@ class Recorder:
                     written = self._attempt(self._write_script, result)
         finally:
             self._close()
-        replay, roots, changes = written or (None, [], [])
+        source, roots, changes = written or (None, [], [])
         result = places.without_traced(result, set(self._watch.known))
-        replay, obstacle = None if self._work.has_first_step else replay, self._obstacle
+        source, obstacle = None if self._work.has_first_step else source, self._obstacle
         inputs = [node for node in self._work.inputs if node.op is not ops.INPUT] if roots else []
         # Let go of the old values, so that those that nothing else holds can be overwritten.
         watch = self._watch
         for part in (watch.names, watch.tensors, watch.excerpts, watch, self._work, self):
             vars(part).clear()
-        return Outcome(result, replay, obstacle, changes, [inputs, roots])
+        return Outcome(result, source, obstacle, changes, [inputs, roots])
 
     def _close(self) -> None:
         postponed.defer = None
@@ -288,8 +288,8 @@ class Recorder:
             script.do(f"{end} = {stream}.counter = {stream}.counter + {drawn}")
             script.on_failure.append(f"{stream}.counter -= {drawn} * ({stream}.counter == {end})")
 
-    def _write_script(self, result: Any) -> tuple[Replay, list[Pending], list[Any]]:
-        """The replay, the nodes that it would have computed, and its changes."""
+    def _write_script(self, result: Any) -> tuple[Source, list[Pending], list[Any]]:
+        """The script, the nodes that it would have computed, and its changes."""
         script = self._script
         if _modes() != self._modes:
             raise Unreplayable(f"it changes {_MODES}, and does not change it back")

@@ -116,6 +116,17 @@ def _compiled(text: str) -> types.CodeType:
     return next(code for code in module.co_consts if isinstance(code, types.CodeType))
 
 
+class Source(NamedTuple):
+    """A script that is compiled only if there is another call, as that is half a recording's cost."""
+
+    text: str
+    constants: dict[str, Any]
+
+    def compile(self) -> Replay:
+        # A copy of the code, because the interpreter specializes it to one set of globals.
+        return types.FunctionType(_compiled(self.text).replace(), self.constants)
+
+
 class Script:
     def __init__(self) -> None:
         self._thread: int | None = threading.get_ident()
@@ -290,7 +301,7 @@ class Script:
             return f" {symbol} ".join(registers)
         return registers[0] if function is itself else self.call(function, *registers)
 
-    def finished(self, context: Callable[[], Any] | None = None) -> Replay:
+    def finished(self, context: Callable[[], Any] | None = None) -> Source:
         """The actions run inside `context`, if there is one."""
         self.guards_floats = False
         unknown = self._difference("something that it reads")
@@ -304,8 +315,7 @@ class Script:
             f"    with {self.call(context)}:" if context else "    if True:",
             *(f"        {line}" for line in self._claiming(self.actions)),
         ]
-        # A copy of the code, because the interpreter specializes it to one set of globals.
-        return types.FunctionType(_compiled("\n".join(lines)).replace(), self._constants)
+        return Source("\n".join(lines), self._constants)
 
     def _claiming(self, actions: list[str]) -> list[str]:
         """Other threads run during the plan, and must not change what the actions will."""
