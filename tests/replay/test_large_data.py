@@ -149,7 +149,7 @@ def test_a_history_is_added_to_and_its_latest_items_read(jit):
     @jit
     def f(x):
         history.append(x * 2)
-        return history[-1] + history[-2]
+        return history[-1] + history[-2] * history[1] + aakaar.stack(history[-4:]).sum(0)
 
     yield from (f(given(3, seed=n)) for n in range(4))
     yield history[-5:], len(history)

@@ -104,6 +104,13 @@ def test_sizes_that_were_equal_may_part(source):
     assert compare(scenario) == 3
 
 
+@pytest.mark.usefixtures("_interpreted")
+@runs(2)
+def test_numpys_integers_and_shapes_as_arguments(jit):
+    f = jit(lambda x, n, shape: (x[n : 2 * n] * n + x[n], aakaar.ones(shape), n + 1, shape))
+    yield from (f(given(40), n, given(int(n), 2).shape) for n in np.arange(5, 12))
+
+
 def test_a_size_that_does_not_fit_raises_as_it_does_undecorated():
     f = aakaar.jit(lambda x, y, i: (x + y)[i])
     for n in (4, 5, 6):

@@ -166,7 +166,16 @@ def _answer_of_log(log: Held, length: int, question: Question, key: Any) -> tupl
         return length, f"len({register})"
     if question is Question.TRUTH:
         return None, None
-    if question is not Question.ITEM or type(key) is not int or key >= length:
+    is_tail = type(key) is slice and key.stop is key.step is None
+    start, added = key.start if is_tail else key, len(items) - length
+    if (
+        question is not Question.ITEM
+        or type(start) is not int
+        or start >= (0 if is_tail else length)
+    ):
         raise UnknownKey
-    old_key = key if key >= 0 else key + len(items) - length
-    return (None, None) if key < 0 <= old_key else (items[key], f"{register}[{old_key}]")
+    if -added <= start < 0:
+        return None, None
+    if is_tail:
+        return items[start:length], f"{register}[{start + added}:]"
+    return items[start], f"{register}[{start if start >= 0 else start + added}]"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import itertools
 import threading
 import time
 import types
@@ -34,6 +35,7 @@ MOST_RECORDINGS = 32  # of one function
 # that has none left runs plainly, and is recorded ever more rarely.
 MOST_CREDIT = 12
 LONGEST_PAUSE = 4096  # calls
+LONG_PAUSE = 32  # after which the recordings that have never been replayed are not worth trying
 
 _CHAINED = {"train", "eval", "requires_grad_", "apply", "to", "cpu", "cuda", "gpu"}  # return self
 _CHAINED |= {"float", "double", "half", "bfloat16"}
@@ -55,6 +57,7 @@ class _Recordings:
             self._name = type(getattr(function, "__self__", function)).__name__
         self._replays: list[Replay] = []  # the last to be used comes first
         self._sources: list[Source] = []  # of those that are yet to be tried
+        self._unused: set[Replay] = set()  # those among them that have never been replayed
         self._credit = MOST_CREDIT
         self._pause = self._misses_to_wait = 0
         self._obstacle: tuple[str, str] | None = None  # that stopped the last recording, and where
@@ -92,7 +95,7 @@ class _Recordings:
             while (outcome := replay(call)) is True:
                 pass
             if type(outcome) is tuple:
-                if replay is not replays[0] or self._credit < MOST_CREDIT:
+                if replay is not replays[0] or self._credit < MOST_CREDIT or replay in self._unused:
                     self._reward(replay)
                 return outcome, None, None
             if outcome is None:
@@ -108,10 +111,12 @@ class _Recordings:
         except (SyntaxError, MemoryError, RecursionError):
             return self._fall_back("what it returns or stores is nested too deeply", user_line())
         self._replays = [*made, *self._replays][:MOST_RECORDINGS]
+        self._unused = self._unused.union(made).intersection(self._replays)
 
     def _reward(self, replay: Replay) -> None:
         """A new list, since another thread may be going through the old one."""
         self._replays = sorted(self._replays, key=lambda each: each is not replay)
+        self._unused.discard(replay)
         self._credit = min(self._credit + 1, MOST_CREDIT)
         self._pause, self._obstacle = 0, None
 
@@ -121,6 +126,11 @@ class _Recordings:
             return True
         if not self._misses_to_wait:
             self._pause = self._misses_to_wait = min(2 * self._pause + 1, LONGEST_PAUSE)
+            if self._pause > LONG_PAUSE:
+                with lock:
+                    self._replays = list(
+                        itertools.filterfalse(self._unused.__contains__, self._replays)
+                    )
             return True
         self._misses_to_wait -= 1
         if self._is_costly:

@@ -128,7 +128,9 @@ class _Bound(NamedTuple):
     overwritten: list[int]  # the nodes that another thread could pick up, and that change
 
 
-def _commit(bound: _Bound, nodes: list[Pending], buffers: Sequence[Any], targets: list[Tensor]) -> None:
+def _commit(
+    bound: _Bound, nodes: list[Pending], buffers: Sequence[Any], targets: list[Tensor]
+) -> None:
     for n, slot in bound.moves:
         nodes[n].buffer = buffers[slot]
     for target, n in bound.stores:

@@ -62,7 +62,8 @@ class Sizes:
         return self._script.traces_sizes
 
     def traced(self, held: Held) -> Any:
-        self._script.require(f"type({held.register}) is int", held.path)
+        kind = self._script.constant(type(held.value))
+        self._script.require(f"type({held.register}) is {kind}", held.path)
         return self._script.traced(held)
 
     def dims(self, given: Dims, expression: str, path: str) -> Dims:

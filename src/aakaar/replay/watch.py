@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from aakaar.frontend.core.sizes import Size
 from aakaar.frontend.core.traced_scalar import TracedScalar, pinned
 from aakaar.frontend.namespaces import defining_module
 from aakaar.frontend.tensor_class import Tensor
@@ -30,6 +31,7 @@ from aakaar.replay.sizes import Sizes
 from aakaar.replay.tensors import Tensors
 
 FEW_ITEMS = 16  # of a collection whose ints may be sizes, and not data
+_INTEGERS = (int, np.int32, np.int64)
 _FLOATS = (float, np.floating)
 _UNTRACED = ("types", "numpy")  # whose classes' methods read attributes unseen
 
@@ -132,7 +134,9 @@ class Watch:
             if self.traces_scalars:
                 return self.script.traced(held)
             self._floats.append(held)
-        elif value is ABSENT or (known.is_atom(value) and not (traces_floats and kind is tuple)):
+        elif value is ABSENT or (
+            known.is_atom(value) and not (traces_floats and kind in (tuple, Size))
+        ):
             if not is_constant(register):
                 self.script.require_same(register, value, path)
         elif issubclass(kind, tuple):
@@ -273,7 +277,7 @@ class Watch:
 
     def has_varied(self, value: Any, path: str) -> bool:
         """Whether it is an int that is to be traced. Ask once in a recording."""
-        return type(value) is int and bool(self.sizes.varying((value,), path))
+        return type(value) in _INTEGERS and bool(self.sizes.varying((int(value),), path))
 
     def _visit_function(self, held: Held) -> None:
         function, register, path = held
@@ -341,7 +345,9 @@ class Watch:
             self.names.probes |= value is not type
         elif place.use & Use.READ and self._may_trace(place) and self.has_varied(value, place.path):
             now, traced = place.access.get(place.holder.value, place.name), self.sizes.traced(held)
-            place.access.put(place.holder.value, place.name, traced + (now - value))
+            place.access.put(
+                place.holder.value, place.name, traced if now is value else traced + (now - value)
+            )
             place.is_guarded, place.counter, place.before = True, None, traced
         else:
             is_held = bool(place.use & (Use.READ | Use.INDEXED))
@@ -350,7 +356,7 @@ class Watch:
 
     def _may_trace(self, place: Place) -> bool:
         """Whether a stand-in can be put there, as the call has at most counted with it so far."""
-        if type(place.before) is not int or place.access not in (ITEM, SLOT, CELL):
+        if type(place.before) not in _INTEGERS or place.access not in (ITEM, SLOT, CELL):
             return False
         return (
             bool(place.counter) or place.access.get(place.holder.value, place.name) is place.before

@@ -48,13 +48,14 @@ def _ledger(operands: tuple[Any, ...]) -> Ledger | None:
 
 
 def _in_sizes(value: Any) -> bool:
-    return (ledger := _ledger((value,))) is not None and ledger.traces_sizes
+    return type(value) is TracedScalar and value._ledger.is_open and value._ledger.traces_sizes
 
 
 def as_index(value: Any) -> int:
     """As `operator.index`, but a size that `jit` is tracing stays traced."""
-    is_size = type(value) is TracedScalar and type(value._value) is int and _in_sizes(value)
-    return cast(int, value) if is_size else operator.index(value)
+    if not _in_sizes(value):
+        return operator.index(value)
+    return cast(int, value) if type(value._value) is int else derive(operator.index, value)
 
 
 def derive(function: Callable[..., T], *operands: Any) -> T:
