@@ -8,6 +8,7 @@ import pytest
 from replay.twin_runs import Runs, compare, given, runs
 
 import aakaar
+from aakaar.replay import excerpts, tensors
 
 SIZE = 400_000  # so that guarding all of it would cost more than a replay saves
 
@@ -168,3 +169,34 @@ def test_two_containers_that_become_one_are_noticed(jit):
     written[0] = 0
     read = written
     yield f(given(3))
+
+
+CHANGES = {
+    "values": lambda x: x + 1,
+    "shape": lambda x: x[:1].clone(),
+    "type": lambda x: x.double(),
+    "view": lambda x: x.repeat(2)[::2],
+    "history": lambda x: x.clone().requires_grad_(),
+    "attribute": lambda x: vars(y := x.clone()).update(clone=y.neg) or y,
+}
+
+
+@pytest.mark.parametrize("kind", [aakaar.Tensor.clone, aakaar.nn.Parameter])
+@pytest.mark.parametrize("change", CHANGES)
+def test_tensors_that_are_guarded_from_a_table(kind, change, interpreted, monkeypatch):
+    def scenario(jit):
+        parts = [kind(given(3, seed=n)) for n in range(3)]
+        f = jit(lambda: parts[0] + parts[1] + parts[2].clone() * parts[2].stride(0))
+        yield from (f(), f())
+        changed = CHANGES[change](parts[2].detach())
+        parts[2] = kind(changed) if kind is aakaar.nn.Parameter else changed
+        yield f()
+
+    monkeypatch.setattr(tensors, "FEW_TENSORS", 0)
+    with interpreted():
+        assert compare(scenario) == (1 if change == "values" else 2)
+
+
+def test_the_many_small_dicts_of_an_optimizer_are_not_taken_for_data():
+    state = {"step": given(1), "mean": given(1), "square": given(1), "most": given(1)}
+    assert excerpts.cost_of(state, dict) == 0

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 # Costs are in the time that it takes to compare one number of a list.
 BYTES_PER_UNIT, OBJECT_COST, LOOKUP_COST = 256, 20, 8
+FEW_ITEMS = 16  # which are taken to be structure, as an optimizer's state is, and not data
 LARGE = 64  # a container that costs more is looked into
 CALL_SAVING, NODE_SAVING = 2_000, 200  # what a replay saves in all, and for each op
 MOST_COST = 1 << 16  # beyond which a recording stops without waiting to see what it would save
@@ -39,12 +40,13 @@ def cost_of(container: Any, base: Any) -> int:
     """Of guarding it, to judge by its first item. A model's parts are free, as each saves an op."""
     if base in known.BUFFERS:
         return np.asarray(container).nbytes // BYTES_PER_UNIT
+    if (count := int(base.__len__(container))) <= FEW_ITEMS:
+        return 0
     is_mapping = issubclass(base, known.MAPPINGS)
     key = next(base.__iter__(container), None)
     item = next(iter(base.values(container)), None) if is_mapping else key
     if issubclass(type(item), Parameter | Module) or issubclass(type(key), Parameter):
         return 0
-    count: int = base.__len__(container)
     return count * ((1 if known.is_atom(item) else OBJECT_COST) + is_mapping)
 
 
@@ -53,7 +55,7 @@ def is_large(value: Any, depth: int = 2) -> bool:
     kind = type(value)
     if kind not in _CONTAINERS:
         return False
-    if (kind is np.ndarray or len(value) > LARGE // 4) and cost_of(value, kind) > LARGE:
+    if cost_of(value, kind) > LARGE:
         return True
     items = value.values() if kind in _MAPPINGS else value if kind in (list, tuple) else ()
     return bool(depth) and any(is_large(item, depth - 1) for item in items)

@@ -117,7 +117,7 @@ def _compiled(text: str) -> types.CodeType:
 
 
 class Source(NamedTuple):
-    """A script that is compiled only if there is another call, as that is half a recording's cost."""
+    """A script. Compiling it is half the cost of a recording, and waits for another call."""
 
     text: str
     constants: dict[str, Any]
@@ -198,7 +198,16 @@ class Script:
     def require(self, condition: str, path: str) -> None:
         if condition not in self._asked:
             self._asked[condition] = ""
-            self._ask(f"if not ({condition}): return {self._difference(path)}")
+            whole = f"({condition})" if " or " in condition or " and " in condition else condition
+            self._ask(f"if not {whole}: return {self._difference(path)}")
+
+    def require_no(self, difference: str) -> None:
+        """For an expression that itself says what differs."""
+        self._ask(f"if difference := {difference}: return difference")
+
+    def take_as_met(self, condition: str) -> None:
+        """Another guard is to imply it."""
+        self._asked[condition] = ""
 
     def _difference(self, path: str) -> str:
         difference = Difference(path, self.line, self.guards_floats)

@@ -55,6 +55,13 @@ class Sizes:
         axes = [axis for axis, extent in enumerate(found[key]) if extent is None]
         return axes if axes and self._begin() else []
 
+    def is_steady(self, dims: Dims, path: str) -> bool:
+        """Whether `varying` would find none. If so, this asks in its place."""
+        if self._script.traces_sizes and stand_ins.are_in(dims):
+            return False
+        is_steady = self._variation.found.get((path, self._counts[path] + 1), dims) == dims
+        return is_steady and not self.varying(dims, path)
+
     def _begin(self) -> bool:
         if self._may_trace and not self._script.traces_sizes and _turn.acquire(blocking=False):
             self._script.traces_sizes = True

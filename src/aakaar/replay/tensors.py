@@ -21,6 +21,7 @@ from aakaar.replay.bytecode import Use
 from aakaar.replay.exposed import Exposed
 from aakaar.replay.places import SLOT, Access, Place
 from aakaar.replay.script import Held, Script, Unreplayable
+from aakaar.replay.tables import FEW_TENSORS, Tables
 
 if TYPE_CHECKING:
     from aakaar.replay.watch import Watch
@@ -45,6 +46,7 @@ class Tensors:
         self._watch, self._script = watch, script
         self.found: list[Found] = []
         self.exposed = Exposed(script, watch.sizes)
+        self.tables = Tables(script)
         self._unwatched: dict[Leaf, Held] = {}
         self.owners: dict[Pending, str] = {}  # for each value, the register of a tensor that has it
 
@@ -53,6 +55,8 @@ class Tensors:
         node = None
         if tensor._view is None:
             node = self._visit_owner(held)
+        elif self._may_tabulate(held) and self._is_plain_alias(held):
+            self._visit_alias(held)
         else:
             tensor._view = self._visit_view(held)
         history = tensor._history
@@ -63,10 +67,38 @@ class Tensors:
         else:
             self._visit_history(self._watch.part(history, f"{register}._history", path), held)
 
+    def _may_tabulate(self, held: Held) -> bool:
+        return len(self.found) >= FEW_TENSORS and not vars(held.value)
+
+    def _is_plain_alias(self, held: Held) -> bool:
+        view = held.value._view
+        is_whole = view.is_detached and not view.steps and view.path is None
+        return is_whole and self._watch.sizes.is_steady(view.shape, f"the shape of {held.path}")
+
+    def _visit_alias(self, held: Held) -> None:
+        self.tables.add_alias(held)
+        source, expression = held.value._view.source, f"{held.register}._view.source"
+        self._watch.visit(self._watch.part(source, expression, f"the base of {held.path}"))
+
     def _visit_owner(self, held: Held) -> Pending:
-        (tensor, register, path), script = held, self._script
+        tensor, register, path = held
         node: Pending = tensor._node
         is_exposed, sizes = exposure.is_exposed(tensor), self._watch.sizes
+        is_plain = not is_exposed and tensor._history is None and self._may_tabulate(held)
+        if is_plain and sizes.is_steady(node.shape, f"the shape of {path}"):
+            self.tables.add_owner(held)
+        else:
+            self._guard_owner(held, is_exposed)
+        if is_exposed:
+            self.exposed.add(held)
+            return node
+        if (first := self.owners.setdefault(node, register)) != register:
+            self._script.require(f"{register}._node is {first}._node", path)
+        return node
+
+    def _guard_owner(self, held: Held, is_exposed: bool) -> None:
+        (tensor, register, path), script, sizes = held, self._script, self._watch.sizes
+        node = tensor._node
         script.require(f"{register}._view is None", f"the layout of {path}")
         shape = sizes.dims(node.shape, f"(node := {register}._node).shape", f"the shape of {path}")
         sizes.show(node, shape=shape)
@@ -76,12 +108,6 @@ class Tensors:
             + (now if is_exposed else f"(node.exposure is None or not {now})"),
             f"the type, device or sharing of {path}",
         )
-        if is_exposed:
-            self.exposed.add(held)
-            return node
-        if (first := self.owners.setdefault(node, register)) != register:
-            self._script.require(f"{register}._node is {first}._node", path)
-        return node
 
     def _visit_view(self, held: Held) -> View:
         """Where a view starts is traced, so that each batch sliced from one tensor is replayed."""
@@ -170,7 +196,11 @@ class Tensors:
         expression = f"{register}._leaf"
         if tensor._history is not leaf:  # so a replay's tensor may not have one yet
             expression = self._script.call(gradients.leaf_of, register)
-        self._visit_history(self._watch.part(leaf, expression, f"{path}.grad"), held)
+        is_new, path = id(leaf) not in self._watch.known, f"{path}.grad"
+        self._visit_history(
+            self._watch.part(leaf, expression, path) if is_new else Held(leaf, expression, path),
+            held,
+        )
         self.visit_leaf(leaf)
 
     def visit_leaf(self, leaf: Leaf) -> None:

@@ -22,7 +22,7 @@ from aakaar.nn.module import Module
 from aakaar.optim.optimizer import Optimizer
 from aakaar.replay import known, places
 from aakaar.replay.bytecode import LOOKUPS, Use
-from aakaar.replay.excerpts import Excerpts, cost_of, is_large
+from aakaar.replay.excerpts import FEW_ITEMS, Excerpts, cost_of, is_large
 from aakaar.replay.known import MAPPINGS, Trust
 from aakaar.replay.names import Names
 from aakaar.replay.places import ABSENT, CELL, FIXED, ITEM, SLOT, Collection, Namespace, Place
@@ -30,7 +30,6 @@ from aakaar.replay.script import Held, Script, Unreplayable, is_constant
 from aakaar.replay.sizes import Sizes
 from aakaar.replay.tensors import Tensors
 
-FEW_ITEMS = 16  # of a collection whose ints may be sizes, and not data
 _INTEGERS = (int, np.int32, np.int64)
 _FLOATS = (float, np.floating)
 _UNTRACED = ("types", "numpy")  # whose classes' methods read attributes unseen
@@ -382,11 +381,14 @@ class Watch:
         text = place.access.text if value is not ABSENT else ""
         read = text.format(*operands) if text else script.call(place.access.get, *operands)
         is_used_once = not known.is_atom(value) and value is not ABSENT and _is_unique(value)
+        is_used_once |= value is None or type(value) is bool
+        is_used_once |= id(value) in self.known and issubclass(type(value), Tensor)
         return Held(value, read, place.path) if is_used_once else self.part(value, read, place.path)
 
     def finish(self) -> None:
         """Add the guards that depend on all that was found."""
         self.names.finish()
+        self.tensors.tables.finish()
         unread = [*(log.held for log, _ in self.logs.values()), *self.excerpts.containers.values()]
         unread = [held for held in unread if type(held.value) is not tuple]  # which cannot change
         unmarked = {type(held.value) for held in unread}  # as their items are unguarded
