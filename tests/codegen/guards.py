@@ -26,7 +26,8 @@ from aakaar.codegen.builder import SCRATCH_ALIGNMENT, Builder
 from aakaar.codegen.cpu.target import NAMED
 from aakaar.compiler.backends import backend_for
 from aakaar.compiler.cpu_backend import CpuBackend
-from aakaar.engine import plans
+from aakaar.compiler.settings import overridden
+from aakaar.engine import plans, variants
 from aakaar.engine.pending import CPU
 from aakaar.ir import index as ix
 from aakaar.ir.kernel import Action, Form, Role
@@ -206,7 +207,8 @@ def guarded(name):
 
     plans.forget_plans()
     try:
-        with mock.patch.object(plans, "backend_for", chosen):
+        # The sandbox takes whole buffers, which the calls of a linked plan do not pass.
+        with mock.patch.object(variants, "backend_for", chosen), overridden(op_by_op=False):
             yield
     finally:
         plans.forget_plans()

@@ -45,7 +45,6 @@ class _Family:
         self._retained: tuple[Bulky, Retention] | None = None
         self._heats: BoundedCache[tiering.Heat] = BoundedCache(4 * PLANS_PER_STRUCTURE)
 
-    @collector_paused()
     def bind(self, trace: Trace, keep_all: bool) -> Entry:
         bulky = self._sizer.find_bulky(trace.nodes)
         for their_bulky, variant, order, binding in self._members:
@@ -112,7 +111,8 @@ def bind(trace: Trace, keep_all: bool) -> Binding:
     exact = (family, trace.shapes)
     entry = _bindings.get(exact)
     if is_new := entry is None or (entry[1] is not None and not entry[1].is_cold()):
-        entry = _bindings.put(exact, family.bind(trace, keep_all), weight)
+        with collector_paused():
+            entry = _bindings.put(exact, family.bind(trace, keep_all), weight)
     assert entry is not None
     binding, heat = entry
     if heat is not None:

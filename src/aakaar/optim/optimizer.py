@@ -352,7 +352,8 @@ class Optimizer:
             if not is_many:
                 self._record(work, is_built_in, known)
         if is_many:
-            self._run_from_tables(work, known)
+            with collector_paused():
+                self._run_from_tables(work, known)
         else:
             compute(cells.written.pending())
         return loss
