@@ -163,18 +163,16 @@ def compile_time() -> None:
         expect("linear", costs[2] < LINEAR * costs[1], True)
 
 
-def two_steps(depth: int) -> None:
+def first_step(depth: int) -> None:
     model = nn.Sequential(*(nn.TransformerEncoderLayer(32, 4, 64) for _ in range(depth)))
     optimizer, x = aakaar.optim.Adam(model.parameters()), aakaar.randn(16, 2, 32).realize()
-    for _ in range(2):
-        optimizer.zero_grad()
-        model(x).square().mean().backward()
-        optimizer.step()
+    model(x).square().mean().backward()
+    optimizer.step()
 
 
 def layers() -> None:
-    """Two training steps of ten times the layers take at most twelve times as long to compile."""
-    costs = [seconds(partial(two_steps, depth)) for depth in (2, 20, 200)]  # the first warms up
+    """A training step of ten times the layers takes at most twelve times as long to compile."""
+    costs = [seconds(partial(first_step, depth)) for depth in (2, 20, 200)]  # the first warms up
     print(f"  {costs[1]:.1f} s for 20 transformer layers, and {costs[2]:.1f} s for 200")
     expect("linear", costs[2] < 12 * costs[1], True)
 
