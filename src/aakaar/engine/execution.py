@@ -67,7 +67,8 @@ def _compute(roots: Sequence[Pending], keep_all: bool) -> None:
 
 def _compute_on(device: int, roots: Sequence[Pending], keep_all: bool) -> bool:
     """False if it has had to wait for another thread, which may have computed any of them."""
-    confirm(device)
+    if device:
+        confirm(device)
     waiting = [x for x in roots if x.device == device and x.op is not ops.INPUT and not x.level]
     try:
         return not waiting or _run(waiting, keep_all)

@@ -35,7 +35,7 @@ from aakaar.frontend.core.traced_scalar import TracedScalar, all_pinned, bare, i
 from aakaar.ir.dtypes import coerce
 from aakaar.replay import stand_ins
 from aakaar.replay.known import own_line
-from aakaar.runtime.turns import Flight, flights, wait_for
+from aakaar.runtime.turns import Flight, flights, has_company, wait_for
 
 MOST_LINES, MOST_DERIVED = 200_000, 10_000
 FEW_OBJECTS = 6  # so few that comparing each pair is quicker than making a set
@@ -332,14 +332,16 @@ class Script:
             return actions
         flying = self.constant(flights)
         return [
-            f"changed = {listed(self.changed)}",
-            f"if {flying} and {self.call(wait_for, 'changed')}: return True",
-            f"with (flight := {self.call(Flight, 'changed.copy')}):",
-            "    try:",
-            f"        {flying}[flight] = None",
-            *(f"        {line}" for line in actions),
-            "    finally:",
-            f"        del {flying}[flight]",
+            "flight = None",
+            f"if {self.call(has_company)} or {flying}:",
+            f"    changed = {listed(self.changed)}",
+            f"    if {flying} and {self.call(wait_for, 'changed')}: return True",
+            f"    flight = {self.call(Flight, 'changed.copy')}",
+            "try:",  # no signal comes between these lines, nor between the last two
+            f"    if flight: {flying}[flight] = None; flight.acquired",
+            *(f"    {line}" for line in actions),
+            "finally:",
+            f"    if flight: del {flying}[flight]; flight.released",
         ]
 
 

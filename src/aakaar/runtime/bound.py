@@ -32,7 +32,7 @@ from aakaar.ir.plan import (
 )
 from aakaar.runtime.buffers import Buffer, capacity_for
 from aakaar.runtime.counters import counters
-from aakaar.runtime.turns import Checks, Claims, Flight, flights
+from aakaar.runtime.turns import Checks, Claims, Flight, Unlocked, flights, has_company
 
 ZERO_SLOT, STATUS_SLOT, ARENA_SLOT, CONTEXT_SLOTS = 0, 1, 2, 5
 ALIGNMENT = 256  # of each part of the arena
@@ -150,12 +150,29 @@ class BoundPlan:
         A failed check raises CheckFailed, and has changed no input. On a GPU it is raised by what
         `on_checks` is given, which may be left for later.
         """
-        if commit is None and claims is tuple:
-            if checks := self.run(buffers, scalars, []):
+        is_shared = has_company()
+        if is_shared and (commit or claims is not tuple):
+            return self._execute_in_flight(buffers, scalars, Flight(claims, commit), on_checks)
+        outcome = Unlocked() if is_shared else []
+        try:
+            if checks := self.run(buffers, scalars, outcome):
                 on_checks(checks)
-            return self.count_run()
-        flight = Flight(claims, commit)
-        flight.outcome = []
+            if commit:
+                commit()
+        except BaseException:
+            if commit and outcome == [0]:
+                commit()
+            raise
+        self.count_run()
+
+    def _execute_in_flight(
+        self,
+        buffers: Sequence[Any],
+        scalars: Sequence[Number],
+        flight: Flight,
+        on_checks: Callable[[Checks], object],
+    ) -> None:
+        flight.outcome = Unlocked()
         with flight:
             try:
                 flights[flight] = None

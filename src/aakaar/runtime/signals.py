@@ -37,13 +37,13 @@ class Lock(_thread.RLock):  # type: ignore[misc]
 
     # Reading an attribute, unlike a call, lets no handler run afterwards.
     is_mine = property(_thread.RLock._is_owned)  # type: ignore[attr-defined]
+    acquired = property(_thread.RLock.acquire)
     released = property(_thread.RLock.release)
 
     if sys.version_info >= (3, 14):  # which looks for signals after an `__enter__` written in C
-        _acquired = property(_thread.RLock.acquire)
 
         def __enter__(self) -> bool:
-            return self._acquired
+            return self.acquired
 
 
 class deferred:

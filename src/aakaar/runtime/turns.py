@@ -10,8 +10,9 @@ writes is claimed by a `Flight`. Whoever is to read or change such a thing calls
 from __future__ import annotations
 
 import os
+import threading
 import time
-from _thread import get_ident
+from _thread import _count, get_ident
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar
 
@@ -24,6 +25,18 @@ POLL_SECONDS = 1e-4
 Claims = Callable[[], Iterable[object]]  # called only if another thread comes
 
 lock = Lock()
+_main_thread = threading.main_thread().ident
+
+
+def has_company() -> bool:
+    """If not, a run keeps the lock and claims nothing, which saves a few microseconds."""
+    return _count() > 0 or get_ident() != _main_thread
+
+
+class Unlocked(list[int]):
+    """The outcome of a run that is to let go of the lock."""
+
+    __slots__ = ()
 
 
 def unlocked(work: Callable[..., T], *arguments: Any) -> T:

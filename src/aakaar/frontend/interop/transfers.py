@@ -34,8 +34,9 @@ SPARSE, SMALL_BYTES = 4, 1 << 16
 
 def from_host(stored: Array, dtype: DType, device: int) -> Tensor:
     """A tensor with a copy of an array that is in storage form."""
-    if not device and not stored.shape:
-        return adopted(Immediate(stored[()]), dtype, (), device)
+    if not device:
+        buffer = backend_for(device).store(stored) if stored.shape else Immediate(stored[()])
+        return adopted(buffer, dtype, stored.shape, device)
     with turns.lock:
         try:
             buffer = backend_for(device).store(stored)

@@ -38,7 +38,7 @@ from aakaar.ir.dtypes import Number
 from aakaar.runtime.buffers import ALIGNMENT, arena_for
 from aakaar.runtime.cpu import clock, code, cores, toolchain
 from aakaar.runtime.cpu.team import OpenMP, Team
-from aakaar.runtime.turns import unlocked
+from aakaar.runtime.turns import Unlocked, unlocked
 
 SMALL_ARENA = 1 << 16  # bytes. Plans that need no more use their seat's, and so allocate none
 CALL = 1  # the first word of a call
@@ -198,7 +198,7 @@ class Runner:
     ) -> Failure | None:
         """Run the table at `steps`, and put 0 in `outcome` if it gets to the end.
 
-        Hold the lock, which is let go of meanwhile.
+        Hold the lock, which is let go of meanwhile if `outcome` is `Unlocked`.
         `words` are the frame's from the room's slot on, and `arena_bytes` is from `capacity_for`.
         `is_shared` says that a launch has more than one chunk.
         """
@@ -211,7 +211,11 @@ class Runner:
             frame = pack_frame(0, seat.status, scratch, seat.address, *words)
             call = self.call_shared if is_shared else self.call
             # No Python code, and so no signal handler, runs between the call and the append.
-            unlocked(outcome.extend, map(call, (steps,), (frame,)))
+            result = map(call, (steps,), (frame,))
+            if type(outcome) is Unlocked:
+                unlocked(outcome.extend, result)
+            else:
+                outcome.extend(result)
             if not outcome[0]:
                 return None
             if outcome[0] == _STOPPED:

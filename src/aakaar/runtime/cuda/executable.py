@@ -35,7 +35,7 @@ from aakaar.runtime.cuda.graph import Graph, Node
 from aakaar.runtime.cuda.stopwatch import timed
 from aakaar.runtime.signals import deferred
 from aakaar.runtime.timeline import listeners
-from aakaar.runtime.turns import Checks, Claims, confirm
+from aakaar.runtime.turns import Checks, Claims, Flight, confirm
 
 BLOCKS_PER_MULTIPROCESSOR = 64  # in the grid; beyond that, each block takes several tasks
 BLOCKS_WITH_SCRATCH = 4  # fewer where each needs global memory of its own
@@ -238,7 +238,7 @@ class CudaExecutable(BoundPlan):
         on_checks: Callable[[Checks], object] = operator.call,
     ) -> None:
         with deferred():  # or a plan could be queued in part, or without its results being noted
-            BoundPlan.execute(self, buffers, scalars, commit, claims, on_checks)
+            self._execute_in_flight(buffers, scalars, Flight(claims, commit), on_checks)
 
     def run(
         self, buffers: Sequence[DeviceBuffer], scalars: Sequence[Number], outcome: list[int]
