@@ -119,7 +119,7 @@ def test_a_write_leaves_the_old_value_to_those_that_still_read_it():
 
 def test_a_failed_check_names_its_own_op_and_overwrites_nothing():
     x, y = given(100, 64), given(100, 64, seed=1)
-    good, bad = make([1, 2] * 40, "int64"), make([1, 777] * 40, "int64")
+    good, bad = make([1, 2] * 40, "int64").abs().relu(), make([1, 777] * 40, "int64")
     before = read(x).copy()
     with op_by_op():
         x[:80] = y[good].tanh()

@@ -222,3 +222,18 @@ def test_a_long_step_reads_writes_and_passes_gradients(step):
 def test_scatter_add_of_halves_rounds_once(dtype, method):
     at, ones = make(np.zeros(4096), "int64"), make(np.ones(4096), dtype)
     assert_equal(getattr(make([0], dtype), method)(0, at, ones), [4096], dtype)
+
+
+@pytest.mark.cpu_only
+def test_a_few_computed_indices_are_checked_without_a_kernel():
+    values = np.arange(3000 * 4, dtype=np.float32).reshape(3000, 4)
+    chosen = np.array([[-3000, 2999, 0], [-1, 7, 7]] * 200, np.int32)
+    x, index = aakaar.tensor(values), aakaar.tensor(chosen)
+    rows = x[index.t()]
+    index[0, 0] = 5000  # too late to matter
+    assert len(aakaar.explain(rows).kernels) == 1
+    np.testing.assert_array_equal(rows.numpy(), values[chosen.T])
+    for bad in (3000, -3001):
+        index[0, 0] = bad
+        with pytest.raises(IndexError, match=f"index {bad} is out of range"):
+            x[index.realize()].realize()

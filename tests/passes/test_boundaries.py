@@ -30,7 +30,7 @@ def plus_its(function, x):
 
 PROGRAMS = {
     "it needs no other kernel's result": lambda: given(300, 24).sum(0) + given(24, 40).sum(1),
-    "a check runs before all that relies on it": lambda: given(5, 24)[make([1, 0], "int64")],
+    "a check runs before all that relies on it": lambda: given(5, 24)[aakaar.arange(2)],
     "a write to part of a tensor runs alone": lambda: written(slice(1, 3)),
     "a write through indices runs alone": lambda: written(make([1, 0], "int64")),
     "a scan runs alone": lambda: given(24, 24).cumsum(0) + 1,

@@ -30,7 +30,7 @@ ALONG_A_DIM += " prod cumprod logcumsumexp"
 
 def programs():
     x, y, whole = given(12, 12), given(12, 12, seed=1), given(12, dtype="int32")
-    labels = make(range(12), "int64")
+    labels = aakaar.arange(12)
     yield from (getattr(aakaar, name)(x) for name in UNARY.split())
     yield from (getattr(aakaar, name)(x, y) for name in BINARY.split())
     yield from (getattr(x, name)(1) for name in ALONG_A_DIM.split())

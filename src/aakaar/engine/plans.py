@@ -40,7 +40,7 @@ class _Family:
     """Traces that differ only in their sizes."""
 
     def __init__(self, trace: Trace) -> None:
-        self._sizer = Sizer(trace)
+        self._sizer, self._wiring = Sizer(trace), trace.wiring
         self._members: list[tuple[Bulky, Variant, list[int], Binding]] = []
         self._retained: tuple[Bulky, Retention] | None = None
         self._heats: BoundedCache[tiering.Heat] = BoundedCache(4 * PLANS_PER_STRUCTURE)
@@ -51,6 +51,7 @@ class _Family:
             shapes = map(trace.shapes.__getitem__, order)
             if their_bulky == bulky and (plan := variant.bound_for(tuple(shapes))):
                 return binding._replace(plan=plan), None
+        trace.wiring = self._wiring
         if self._retained is None or self._retained[0] != bulky:
             self._retained = bulky, retain(trace, keep_all, bulky)
         retention = self._retained[1]

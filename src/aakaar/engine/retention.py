@@ -78,8 +78,9 @@ def _user_references(
 def _cheap(trace: Trace) -> set[int]:
     """The nodes that are made from some input, with no costly op on the way."""
     costly, has_data = set[int](), set(trace.numbers(ops.INPUT))
-    for number in trace.order:
-        operands = trace.operands[number]
+    operands_of, order = trace.wiring
+    for number in order:
+        operands = operands_of[number]
         if trace.ops[number].kind in _COSTLY or not costly.isdisjoint(operands):
             costly.add(number)
         if not has_data.isdisjoint(operands):

@@ -19,6 +19,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from aakaar.ir import index as ix
 from aakaar.ir.index import Index
@@ -83,7 +84,7 @@ class Template:
         expected = self._distinct.copy()
         for kind in self._varying:
             expected[kind] = tuple([ix.evaluate(extent, values) for extent in expected[kind]])
-        found = tuple(map(expected.__getitem__, self._kinds))
+        found: Any = tuple(map(expected.__getitem__, self._kinds))
         if found[: len(shapes)] != shapes or any(_is_narrow(found[n]) for n in self._of_any_width):
             return None
         return values

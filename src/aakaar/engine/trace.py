@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 from aakaar.engine.pending import Pending
 from aakaar.ir.ops import Op
@@ -39,6 +40,29 @@ def _walk(roots: Iterable[Pending]) -> tuple[list[Pending], int, tuple[int, ...]
     return nodes, root_count, tuple(edges)
 
 
+class Wiring(NamedTuple):
+    operands: list[tuple[int, ...]]  # of each node
+    order: list[int]  # each node after its operands, depth first, to keep related work together
+
+    @classmethod
+    def of(cls, edges: tuple[int, ...], count: int) -> Wiring:
+        operands, start = [], 0
+        for _ in range(count):
+            end = edges.index(_END, start)
+            operands.append(edges[start:end])
+            start = end + 1
+        is_entered, order, waiting = [False] * count, [], list(reversed(range(count)))
+        while waiting:
+            number = waiting.pop()
+            if number < 0:
+                order.append(~number)
+            elif not is_entered[number]:
+                is_entered[number] = True
+                waiting.append(~number)
+                waiting += operands[number][::-1]
+        return cls(operands, order)
+
+
 class Trace:
     """The roots, and after them all that they need. A node goes by its position in `nodes`.
 
@@ -72,13 +96,17 @@ class Trace:
         return set(self.ops)
 
     @cached_property
+    def wiring(self) -> Wiring:
+        """Traces of one structure may be given the same."""
+        return Wiring.of(self.edges, len(self.nodes))
+
+    @property
     def operands(self) -> list[tuple[int, ...]]:
-        edges, start, lists = self.edges, 0, []
-        for _ in self.nodes:
-            end = edges.index(_END, start)
-            lists.append(edges[start:end])
-            start = end + 1
-        return lists
+        return self.wiring.operands
+
+    @property
+    def order(self) -> list[int]:
+        return self.wiring.order
 
     @cached_property
     def outside_references(self) -> list[int]:
@@ -87,21 +115,6 @@ class Trace:
         for edge in self.edges:
             counts[edge] -= 1  # each _END goes to the spare count
         return counts[:-1]
-
-    @cached_property
-    def order(self) -> list[int]:
-        """Every node after its operands, depth first, which keeps related work together."""
-        operands, is_entered, order = self.operands, [False] * len(self.nodes), []
-        waiting = list(reversed(range(len(self.nodes))))
-        while waiting:
-            number = waiting.pop()
-            if number < 0:
-                order.append(~number)
-            elif not is_entered[number]:
-                is_entered[number] = True
-                waiting.append(~number)
-                waiting += operands[number][::-1]
-        return order
 
     def totals(self, weights: Mapping[int, int]) -> list[int]:
         """For each node, the weights of the nodes that it needs, counted once a path but capped."""

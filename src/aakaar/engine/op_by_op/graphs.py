@@ -24,8 +24,9 @@ _VIEW, _SOURCE, _RESHAPE, _BACKWARD = Kind.VIEW, Kind.SOURCE, ops.RESHAPE, ops.B
 def add_trace(calls: Calls, trace: Trace) -> None:
     nodes, table, expressions, leaves = trace.nodes, calls.table, calls.expressions, calls.leaves
     results: dict[int, Sequence[int]] = {}  # of each tuple that is needed
-    for number in trace.order:
-        node, operands = nodes[number], trace.operands[number]
+    operands_of, order = trace.wiring
+    for number in order:
+        node, operands = nodes[number], operands_of[number]
         op, dtype, shape, attribute = node.op, node.dtype, node.shape, node.attribute
         if op.kind is _SOURCE:
             expressions[number] = table.source(op, dtype, shape, attribute)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from aakaar.engine.pending import DeferredError, Pending, user_line
+from aakaar.frontend.core import eager
 from aakaar.frontend.core.capture import build, scalar
 from aakaar.frontend.core.handle import wrap
 from aakaar.ir import dtypes, ops
@@ -39,6 +40,8 @@ def in_range(
     if view is not None and 0 in view.strides:  # what is only repeated is checked once
         own = (slice(1) if stride == 0 else slice(None) for stride in view.strides)
         index = index[tuple(own)]
+    if (known := eager.positions(index, size, wraps)) is not None:
+        return known if known._shape == shape else known.expand(shape)
     index, bound = index.long(), scalar(size)
     ok = wrap(build(IS_WITHIN, dtypes.bool_, index._shape, (index, bound), wraps)[0])
     index = _checked(index, ok, error, f"{name}: {what} {{}} is out of range for size {{}}", size)

@@ -20,7 +20,7 @@ from aakaar.frontend.core.layout import Dims
 from aakaar.frontend.core.pieces import MOST_ELEMENTS, is_tracked, must_capture, plain_values
 from aakaar.ir import ops
 from aakaar.ir.arrays import STORED_AS, quiet
-from aakaar.ir.dtypes import DType
+from aakaar.ir.dtypes import DType, int64
 from aakaar.ir.ops import Op
 from aakaar.rules.reductions import SUM
 from aakaar.runtime.buffers import Buffer, capacity_for
@@ -103,6 +103,20 @@ def reduction(op: Op, dtype: DType, piece: Tensor) -> Tensor | None:
     ) is None:
         return None
     return _result(exact.REDUCTIONS[op](values.ravel()), dtype)
+
+
+def positions(index: Tensor, size: int, wraps: bool) -> Tensor | None:
+    """A few indices as int64 counted from the start, if all are in range and so need no check."""
+    if must_capture() or not 0 < math.prod(index._shape) <= MOST_ELEMENTS:
+        return None
+    if (values := elements.read(index)) is None:
+        return None
+    found = np.array(values, np.int64, order="C")
+    if found.view(np.uint64).max() >= size:  # as a negative one is, without its sign
+        if not wraps or found.min() < -size or found.max() >= size:
+            return None
+        found %= size
+    return _result(found[()], int64)
 
 
 def stacked(tensors: Sequence[Tensor]) -> Tensor | None:
