@@ -13,7 +13,7 @@ from aakaar.compiler.backend import Backend
 from aakaar.compiler.backends import present_backend
 from aakaar.compiler.bounded import BoundedCache
 from aakaar.compiler.layouts import Strided
-from aakaar.compiler.linking import link
+from aakaar.compiler.linking import link_soon
 from aakaar.compiler.pipeline import build_plan
 from aakaar.ir.arrays import Array
 from aakaar.ir.dtypes import Number
@@ -65,7 +65,10 @@ class CompiledFunction:
     dense and row-major, a call first compiles a variant, which is kept.
     """
 
-    def __init__(self, function: Function, backend: Backend, options: settings.Options) -> None:
+    def __init__(
+        self, function: Function, backend: Backend, options: settings.Options, waits: bool = True
+    ) -> None:
+        """Unless it `waits`, its kernels go on compiling until it is first bound."""
         self.function, self.backend, self.options = function, backend, options
         function, self._names = with_own_symbols(function)
         backend.prepare()
@@ -73,7 +76,9 @@ class CompiledFunction:
         counters.plans_built += 1
         if os.environ.get("AAKAAR_DEBUG", "0") not in ("", "0"):
             print(f"aakaar: plan {counters.plans_built}\n{self.plan}\n", file=sys.stderr)
-        self._kernels = link(self.plan, backend, options)
+        self._linked = link_soon(self.plan, backend, options)
+        if waits:
+            self._linked()
         self._bound: dict[Team, BoundPlan] = {}
         self._calls: BoundedCache[_Call] = BoundedCache(REMEMBERED_CALLS)
         self._frozen: dict[int, tuple[object, Strided]] = {}  # the last array at each position
@@ -92,7 +97,7 @@ class CompiledFunction:
         if (bound := self._bound.get(team)) is None:
             floats = [dtype.is_floating_point for dtype in self.function.scalars]
             signature = Signature(sizes, len(self.function.inputs), floats)
-            bound = self.backend.bind(self.plan, self._kernels, signature, team)
+            bound = self.backend.bind(self.plan, self._linked(), signature, team)
             self._bound[team] = bound
         return bound if bound.sizes == sizes else bound.resized(sizes)
 

@@ -1,9 +1,8 @@
-"""Get the machine code for a plan's kernels. While some compile, Python lowers the next."""
+"""Get the machine code for plans' kernels. While some compile, Python lowers the next."""
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from aakaar.compiler.backend import Backend
@@ -23,11 +22,7 @@ CACHED_KERNELS = 2048
 UNDER_WAY = 2  # kernels for each thread, so that a long one leaves no core idle
 _QUICK_FORMS = (Form.MAP, Form.ROWS, Form.COLUMNS, Form.SCAN)
 
-_kernels: BoundedCache[LoadedKernel] = BoundedCache(CACHED_KERNELS)
-
-
-def forget_kernels() -> None:
-    _kernels.clear()
+Linked = dict[str, LoadedKernel]  # by the names that a plan gives its kernels
 
 
 @phase("lowering")
@@ -41,41 +36,58 @@ def compile_kernel(kernel: Kernel, backend: Backend, options: Options) -> tuple[
     return program, backend.emit(program)
 
 
-@collector_paused()
-def link(plan: Plan, backend: Backend, options: Options) -> dict[str, LoadedKernel]:
-    """The machine code for each of the kernels' names."""
+class _Code:
+    """A kernel's machine code, which begins to compile at once, on another thread."""
+
+    def __init__(self, kernel: Kernel, backend: Backend, options: Options) -> None:
+        self._kernel, self._backend, self._options = kernel, backend, options
+        self._loaded: LoadedKernel | None = None
+        self._start()
+
+    def _start(self) -> None:
+        program, source = compile_kernel(self._kernel, self._backend, self._options)
+        if len(_under_way) >= UNDER_WAY * get_num_threads():
+            next(iter(_under_way)).finish()
+        _under_way[self] = program, self._backend.load_soon(source, title(self._kernel))
+
+    def finish(self) -> LoadedKernel:
+        if self._loaded is None:
+            if self not in _under_way:  # a wait that was interrupted cannot be taken up again
+                self._start()
+            program, wait = _under_way.pop(self)
+            try:
+                code, was_compiled = wait()
+            except BaseException:
+                _under_way.clear()  # or the errors of its plan's other kernels would reach the next
+                raise
+            counters.kernels_compiled += was_compiled
+            self._loaded = LoadedKernel.of(program, code)
+        return self._loaded
+
+
+_kernels: BoundedCache[_Code] = BoundedCache(CACHED_KERNELS)
+_under_way: dict[_Code, tuple[Program, Callable[[], tuple[Any, bool]]]] = {}  # the oldest first
+
+
+def forget_kernels() -> None:
+    _kernels.clear()
+    _under_way.clear()
+
+
+def link_soon(plan: Plan, backend: Backend, options: Options) -> Callable[[], Linked]:
+    """Start on the plan's kernels, and return what waits for them. Hold the lock for both."""
     kernels = {launch.name: launch.kernel for launch in plan.launches}
     members = find_families(kernels, backend.target, backend.tuning)
     kernels |= {name: member.general for name, member in members.items()}
-    keys = {name: (str(x), backend, backend.tuning(x)) for name, x in kernels.items()}
-    loaded = _load({keys[name]: kernel for name, kernel in kernels.items()}, backend, options)
-    return {
-        name: loaded[key].with_sizes(members[name].sizes) if name in members else loaded[key]
-        for name, key in keys.items()
-    }
+    codes: dict[str, _Code] = {}
+    with collector_paused():
+        # The slowest to compile go first, so that the threads finish together.
+        for name, kernel in sorted(kernels.items(), key=lambda pair: pair[1].form in _QUICK_FORMS):
+            key = (str(kernel), backend, backend.tuning(kernel))
+            codes[name] = _kernels.get(key) or _kernels.put(key, _Code(kernel, backend, options))
 
+    def wait() -> Linked:
+        loaded = {name: code.finish() for name, code in codes.items()}
+        return loaded | {name: loaded[name].with_sizes(x.sizes) for name, x in members.items()}
 
-def _load(
-    kernels: Mapping[Hashable, Kernel], backend: Backend, options: Options
-) -> dict[Hashable, LoadedKernel]:
-    loaded: dict[Hashable, LoadedKernel] = {}
-    started: deque[tuple[Hashable, Program, Callable[[], tuple[Any, bool]]]] = deque()
-
-    def finish_oldest() -> None:
-        key, program, wait = started.popleft()
-        code, was_compiled = wait()
-        counters.kernels_compiled += was_compiled
-        loaded[key] = _kernels.put(key, LoadedKernel.of(program, code))
-
-    # The slowest to compile go first, so that the threads finish together.
-    for key, kernel in sorted(kernels.items(), key=lambda pair: pair[1].form in _QUICK_FORMS):
-        if (found := _kernels.get(key)) is not None:
-            loaded[key] = found
-            continue
-        program, source = compile_kernel(kernel, backend, options)
-        if len(started) >= UNDER_WAY * get_num_threads():
-            finish_oldest()
-        started.append((key, program, backend.load_soon(source, title(kernel))))
-    while started:
-        finish_oldest()
-    return loaded
+    return wait

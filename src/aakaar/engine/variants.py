@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple, cast
 
 from aakaar.compiler import settings
@@ -25,11 +26,14 @@ class Variant(NamedTuple):
     template: Template
     compiled: CompiledFunction
 
-    def bound_for(self, shapes: Shapes) -> BoundPlan | None:
+    def sizes_for(self, shapes: Shapes) -> Mapping[str, int] | None:
+        """The values of its symbols, if it serves these shapes."""
         sizes = self.template.match(shapes)
-        if sizes is None or not self.compiled.admits(sizes):
-            return None
-        return self.compiled.bind(sizes)
+        return sizes if sizes is not None and self.compiled.admits(sizes) else None
+
+    def bound_for(self, shapes: Shapes) -> BoundPlan | None:
+        sizes = self.sizes_for(shapes)
+        return None if sizes is None else self.compiled.bind(sizes)
 
 
 _structures: BoundedCache[list[Variant]] = BoundedCache(CACHED_NODES)
@@ -41,17 +45,26 @@ def forget_variants() -> None:
 
 def compiled_for(function: Function, device: int) -> tuple[BoundPlan, Variant | None]:
     """For a function with no size symbols. One that returns with other sizes is given some."""
-    options, shapes = settings.options_for(device), cast("Shapes", function.shapes)
+    options = settings.options_for(device)
     if options.interpret and not device:
         from aakaar.runtime.reference import Interpretation
 
         return Interpretation(to_primitives(function, options)), None
-    backend = backend_for(device)
+    variant, sizes = variant_for(function, device)
+    return variant.compiled.bind(sizes), variant
+
+
+def variant_for(
+    function: Function, device: int, waits: bool = True
+) -> tuple[Variant, Mapping[str, int]]:
+    """With the sizes to bind it at. Unless this `waits`, its kernels may still be compiling."""
+    options, backend = settings.options_for(device), backend_for(device)
+    shapes = cast("Shapes", function.shapes)
     key = (function.structure, tuple(map(structure_of, shapes)), options, backend)
     variants = _structures.get(key) or []
     for variant in variants:
-        if plan := variant.bound_for(shapes):
-            return plan, variant
+        if (sizes := variant.sizes_for(shapes)) is not None:
+            return variant, sizes
     build = builds.begin(function, device, options)
     if options.check_nan:  # a rehearsal must overwrite nothing
         function = function.donating(())
@@ -59,12 +72,12 @@ def compiled_for(function: Function, device: int) -> tuple[BoundPlan, Variant | 
     reshapes = [(n, operands[0]) for n, (node, operands) in equations if node.op is ops.RESHAPE]
     template = Template([*(variant.shapes for variant in variants), shapes], reshapes)
     general = function.reshaped(template.shapes) if variants else function
-    variant = Variant(shapes, template, CompiledFunction(general, backend, options))
+    variant = Variant(shapes, template, CompiledFunction(general, backend, options, waits))
     _structures.put(key, [*variants, variant][-PLANS_PER_STRUCTURE:], len(shapes) + ENTRY_WEIGHT)
     builds.finish(build)
-    plan = variant.bound_for(shapes)
-    assert plan is not None
-    return plan, variant
+    sizes = variant.sizes_for(shapes)
+    assert sizes is not None
+    return variant, sizes
 
 
 class Resizable:

@@ -50,5 +50,5 @@ def _copy(
     calls.tables.append(table := Table(calls.add(calls.expressions[whole]), words, ends))
     read, made = (own, [whole]) if is_joining else ([whole], own)
     uses = range(1, 2 + len(own))
-    calls.callees.append(Subroutine([], plan, _ONLY_THE_TABLE, 1 + len(read), uses))
+    calls.callees.append(Subroutine([], lambda: plan, _ONLY_THE_TABLE, 1 + len(read), uses))
     calls.numbers.append((table.number, *read, *made))

@@ -86,7 +86,7 @@ class _Placement:
         self._live = {number: self._given[number] for number in outputs}  # a later call reads them
         self.reused: dict[int, int] = {}  # the input whose memory an output has
         # These are in the order of placing, which is the reverse of running.
-        self._callees: list[BoundPlan] = []
+        self._callees: list[Callable[[], BoundPlan]] = []
         self._arguments: list[Sequence[int]] = []
         self._first_overwrite = 0  # how many calls are left when an input is first overwritten
         self._labels: dict[int, list[int]] = {}  # of the checks, for each call that has some
@@ -140,7 +140,7 @@ class _Placement:
             places[number] = place
         last = len(self._callees) - 1
         return Linkage(
-            self._callees[::-1],
+            [bound() for bound in reversed(self._callees)],
             self._arguments[::-1],
             places,
             {last - call: labels for call, labels in self._labels.items()},

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from aakaar.compiler.backends import backend_for
@@ -12,13 +13,13 @@ from aakaar.engine.functions import LABELLED
 from aakaar.engine.op_by_op.expressions import NUMBERED, Expression, Expressions
 from aakaar.engine.op_by_op.layouts import Alias, Layout, layouts_of
 from aakaar.engine.templates import structure_of
-from aakaar.engine.variants import Variant, compiled_for
+from aakaar.engine.variants import Variant, variant_for
 from aakaar.ir import ops
 from aakaar.ir.index import round_up
 from aakaar.ir.ops import Kind
 from aakaar.ir.plan import Area, Plan, locations_in, may_fail
 from aakaar.ir.primitives import result_types
-from aakaar.runtime.bound import ALIGNMENT
+from aakaar.runtime.bound import ALIGNMENT, BoundPlan
 from aakaar.runtime.buffers import capacity_for
 
 
@@ -26,7 +27,7 @@ class Subroutine(NamedTuple):
     """A call gives it a number for each leaf of its expression, and then one for each output."""
 
     results: list[tuple[Expression, bool]]  # each with whether it is an output, or else an alias
-    plan: Any = None  # a BoundPlan, if it has outputs
+    plan: Any = None  # if it has outputs, what gives its BoundPlan, once that has compiled
     arguments: Callable[[Sequence[int]], Sequence[int]] = tuple  # inputs, outputs, then scalars
     # These are positions among a call's numbers.
     first_output: int = 0
@@ -66,8 +67,8 @@ class Subroutines(dict[Expression, Subroutine]):
         found = Subroutine(results)
         if any(is_output for _, is_output in results):
             for variant, other in family.compiled:
-                if plan := variant.bound_for(shapes):
-                    found = Subroutine(results, plan, *other[2:])
+                if (values := variant.sizes_for(shapes)) is not None:
+                    found = Subroutine(results, _bound_later(variant, values), *other[2:])
                     break
             else:
                 found = self._compiled(expression, family, results)
@@ -99,7 +100,8 @@ class Subroutines(dict[Expression, Subroutine]):
         updates = expression.op is ops.UPDATE or expression.op.kind is Kind.OPTIMIZER
         if updates and expression.operands[0].is_buffer and results[0][0].is_buffer:
             function = function.donating([0])
-        bound, variant = compiled_for(function, self.device)
+        variant, sizes = variant_for(function, self.device, waits=False)
+        plan = variant.compiled.plan
         leaves = [x.op for x in expression.walk() if x.op in NUMBERED]
         inputs, scalars, checks = (
             [n for n, op in enumerate(leaves) if op in kinds]
@@ -108,17 +110,22 @@ class Subroutines(dict[Expression, Subroutine]):
         outputs = range(len(leaves), len(leaves) + len(function.outputs))
         made = Subroutine(
             results,
-            bound,
+            _bound_later(variant, sizes),
             _picker([*inputs, *outputs, *scalars]),
             len(leaves),
-            [*outputs, *(inputs[n] for n in _inputs_read(bound.plan))],
-            checks if any(map(may_fail, bound.plan.steps)) else (),
-            bound.plan.outputs[0].reuses is not None,
+            [*outputs, *(inputs[n] for n in _inputs_read(plan))],
+            checks if any(map(may_fail, plan.steps)) else (),
+            plan.outputs[0].reuses is not None,
         )
         # A tuple's results may have sizes that the expression does not show.
-        if variant and (expression.op is ops.BACKWARD or expression.op not in result_types):
+        if expression.op is ops.BACKWARD or expression.op not in result_types:
             family.compiled.insert(0, (variant, made))
         return made
+
+
+def _bound_later(variant: Variant, sizes: Mapping[str, int]) -> Callable[[], BoundPlan]:
+    """So that a graph's kernels compile side by side, none is waited for until all have begun."""
+    return functools.cache(lambda: variant.compiled.bind(sizes))
 
 
 def _inputs_read(plan: Plan) -> list[int]:
