@@ -84,6 +84,17 @@ def test_adaptive_pooling_builds_nothing_for_a_length_that_it_divides():
     assert work_done() == before
 
 
+def test_the_gradient_of_a_long_sliding_window_builds_nothing_for_another():
+    start_cold()
+    for taps in range(40, 46):
+        if taps == 43:
+            before = work_done()
+        x = make(sample((100,)), requires_grad=True)
+        x.unfold(0, taps, 1).sum().backward()
+        assert_equal(x.grad, np.convolve(np.ones(101 - taps), np.ones(taps)))
+    assert work_done() == before
+
+
 def test_a_new_draw_builds_nothing():
     read(create(aakaar.randn, 50))
     before = work_done()

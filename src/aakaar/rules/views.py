@@ -10,8 +10,8 @@ import math
 from aakaar.ir import build, ops
 from aakaar.ir.build import extent, given, permute, reshape, where
 from aakaar.ir.dtypes import int64
-from aakaar.ir.graph import Node
-from aakaar.ir.index import Index
+from aakaar.ir.graph import Node, constant
+from aakaar.ir.index import Index, ceil_divide
 from aakaar.ir.ops import Axis, Kind, Op
 from aakaar.ir.primitives import shape_rule
 from aakaar.ir.requirements import (
@@ -22,14 +22,17 @@ from aakaar.ir.requirements import (
     require_shape,
     sizes_of,
 )
-from aakaar.ir.sizes import Shape, fixed, hint
+from aakaar.ir.sizes import Shape, at_most, fixed, hint
 from aakaar.rules.batch import Batch, batching, folded, on_whole_operands, pointwise, unfolded
+from aakaar.rules.reductions import SUM, reduce
 from aakaar.rules.registry import Gradients, derivative, expansion
 
 PICK = Op("pick", Kind.COMPOSITE, Axis, is_linear=True)  # x, positions. Gathers one element a row
 # x. Hides the views that made x from the rules that look at how an operand lies in memory
 STORED = Op("stored", Kind.COMPOSITE, str, is_linear=True)
 AS_INPUT, AS_RESULT, CHANNELS_LAST = "input", "result", "channels last"  # how x is stored
+
+MOST_LAYERS = 32  # of overlapping windows, that are added up with nodes of their own
 
 
 @shape_rule(ops.RESHAPE)
@@ -128,19 +131,36 @@ def overlaid(windows: Node, axis: int, stride: int, dilation: int, length: Index
     head, (places, taps), tail = (
         windows.shape[part] for part in (slice(axis), slice(axis, axis + 2), slice(axis + 2, None))
     )
-    reach = fixed(taps) * dilation
+    has_few = at_most((taps - 1) * dilation, MOST_LAYERS * stride - 1)
+    reach = (fixed(taps) if has_few else taps) * dilation
     apart = build.shifted(reshape(windows, (*head, places, taps, 1, *tail)), axis + 2, 0, dilation)
-    layers = -(-(reach - dilation + 1) // stride)
+    layers = ceil_divide(reach - dilation + 1, stride)
     whole = build.shifted(
         reshape(apart, (*head, places, reach, *tail)), axis + 1, 0, layers * stride
     )
+    if not has_few:
+        return _sum_of_layers(reshape(whole, (*head, places, layers, stride, *tail)), axis, length)
     total = None
-    for start in range(0, layers * stride, stride):
+    for start in range(0, hint(layers) * stride, stride):
         layer = build.narrow(whole, axis + 1, extent(start), stride)
         layer = build.shifted(reshape(layer, (*head, places * stride, *tail)), axis, start, length)
         total = layer if total is None else total + layer
     assert total is not None
     return total
+
+
+def _sum_of_layers(x: Node, axis: int, length: Index) -> Node:
+    """Of (places, layers, stride) from `axis` on, in a number of nodes that they do not change."""
+    head, (places, layers, stride), tail = x.shape[:axis], x.shape[axis:][:3], x.shape[axis + 3 :]
+    count = ceil_divide(length, stride)
+    shape = (*head, layers, count, stride, *tail)
+    by_layer = permute(x, (*range(axis), axis + 1, axis, *range(axis + 2, x.rank)))
+    padded = build.pad(by_layer, axis + 1, extent(layers - 1), layers - 1 + places + count)
+    last = constant(0, int64, shape) + extent(layers - 1)
+    place = last + build.positions(shape, axis + 1) - build.positions(shape, axis)
+    terms = build.gather(padded, axis + 1, place)
+    total = reshape(reduce(SUM, terms, [axis]), (*head, count * stride, *tail))
+    return build.narrow(total, axis, extent(0), length)
 
 
 @derivative(ops.WINDOW)

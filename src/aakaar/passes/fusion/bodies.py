@@ -301,10 +301,21 @@ class _Writer:
 
     def position(self, node: Node, at: At, guard: int | None, low: Index, high: Index) -> Index:
         """An integer node's value as an index."""
+        if (known := self.affine(node, at)) is not None:
+            return known
+        return ix.variable(term_name(self.value(node, at, guard)), low, high)
+
+    def affine(self, node: Node, at: At) -> Index | None:
+        """Its value, if that is a sum of sizes and coordinates. A gather by it is a plain view."""
         if node.op in (ops.CONSTANT, ops.EXTENT):
             known: Index = node.attribute
             return known
-        return ix.variable(term_name(self.value(node, at, guard)), low, high)
+        if node.op is ops.IOTA:
+            return ix.flatten(at, node.shape)
+        if node.op not in (ops.ADD, ops.SUB) or node in self.stages.chosen:
+            return None
+        a, b = (self.affine(x, _broadcast(at, x)) for x in node.operands)
+        return None if a is None or b is None else a + b if node.op is ops.ADD else a - b
 
     def through(self, view: Node, at: At, guard: int | None) -> tuple[At, int | None]:
         """Where in its operand the view's element lies, and the guard that says if it does."""
