@@ -167,6 +167,8 @@ RANDOM = [
     t.rand(R, C); t.randn(R, C); t.randint(0, 100, (R, C)); t.rand_like(x); t.randn_like(x)
     t.randint_like(i, 100); t.randn(R, C, dtype=t.float64); t.normal(x, p); p.bernoulli()
     t.randperm(R * C // 4); p.multinomial(1); p.multinomial(8); p.multinomial(64, True)
+    t.nn.init.trunc_normal_(x.detach().clone()); t.nn.init.kaiming_normal_(x.detach().clone())
+    t.nn.init.orthogonal_(state.detach().clone())
     F.dropout(x); F.dropout1d(signal); F.dropout2d(image); F.dropout3d(volume)
     """),
 ]
@@ -275,7 +277,7 @@ SHAPES = _rows("""
     F.conv1d(tokens.mT, w(128, 128, 5)); F.conv1d(flat[None, None], w(256, 1, 256), stride=128)
     F.conv_transpose2d(image, w(32, 1, 4, 4), stride=2, groups=32)
     F.conv_transpose2d(image, w(32, 1, 4, 4), stride=2); F.max_pool2d(photo, 15, 1, 7)
-    F.avg_pool2d(photo, 11, 1)
+    F.avg_pool2d(photo, 11, 1); F.avg_pool1d(signal, 100, 1)
     F.max_pool2d(image.permute(0, 2, 3, 1).contiguous().movedim(3, 1), 2)
     F.embedding(words % 2, w(2, 256)); F.embedding(words[:1], w(50000, 64)); x[rows][:, columns]
     x[rows[:, None], columns]; image[:, :, rows[:S] % S]; cube[rows[: R // 4] % 4, :, 1]
@@ -287,7 +289,7 @@ SHAPES = _rows("""
 ARGUMENTS = _rows("""
     F.max_pool1d(signal, S * 32); F.avg_pool2d(image, S); F.avg_pool1d(signal, S)
     F.max_pool1d(signal, S, S // 2); F.adaptive_avg_pool1d(signal, S + 1)
-    x.unfold(1, S, S // 2) * 2
+    x.unfold(1, S, S // 2) * 2; x[:64].unfold(1, 2 * S, 1).mean(2)
     F.interpolate(image, (S + 9, S - 3)); F.interpolate(image, (S + 9, S - 3), mode="bilinear")
     F.interpolate(image, scale_factor=S / 50, mode="bicubic"); F.pad(x, (0, 1100 - C))
     F.pad(x, (S, 1100 - C), value=-1); F.pad(signal, (S, 2 * S), "reflect"); x.roll(R // 7, 1)

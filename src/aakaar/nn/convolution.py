@@ -15,10 +15,11 @@ from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.dtypes import DType, float32
 from aakaar.nn.linear import reset_uniformly
 from aakaar.nn.module import Module
-from aakaar.nn.padding import BORDER_MODES, pad
+from aakaar.nn.padding import pad
 from aakaar.nn.parameter import Parameter, blank
 from aakaar.nn.windows import PerDim, check_rank, in_each_rank, per_dim, place_count
 from aakaar.rules.convolution import CONVOLVE, CONVOLVE_TRANSPOSED, Convolution, spread_sizes
+from aakaar.rules.positions import BORDER_MODES
 
 
 def _padding(

@@ -81,4 +81,4 @@ def _extend(node: Node, x: Node, start: Node) -> Node:
         at = elementwise(ops.MINIMUM, elementwise(ops.MAXIMUM, at, 0), last)
     else:
         at = where(at < 0, at + last + 1, where(at > last, at - last - 1, at))
-    return build.gather(x, axis, build.expand(at, node.shape))
+    return build.gather(x, axis, build.expand(build.dense(at), node.shape))

@@ -11,12 +11,17 @@ from contextlib import contextmanager
 from aakaar.codegen.arithmetic import stored_as
 from aakaar.codegen.cpu.frame import CpuFrame
 from aakaar.codegen.cpu.tiles import cuts_for
-from aakaar.codegen.cpu.transposing import schedule_transposing, transposing_height
+from aakaar.codegen.cpu.transposing import (
+    inner_rows,
+    schedule_transposing,
+    transposing_height,
+    with_inner_rows,
+)
 from aakaar.codegen.frame import Points, Totals
 from aakaar.codegen.spans import Span, sweep
-from aakaar.ir.index import Index, ceil_divide
+from aakaar.ir.index import Index, ceil_divide, product
 from aakaar.ir.kernel import PLAIN_STORES, Action, Stage, loop_name
-from aakaar.ir.sizes import is_below
+from aakaar.ir.sizes import hint, is_below
 
 MAP_TILE = 4096
 CACHE_LINE_ELEMENTS = 16
@@ -25,6 +30,7 @@ NARROWEST_COLUMNS = 256  # of a task. Shorter runs are read at half the speed
 HEAVY = 48  # a loop body of this cost keeps the CPU busy with one register a value
 LIGHT = 15  # one of this cost takes less time for a point than a masked store does
 FEW_LANES = 4
+SHORT_ROW = 33
 
 
 def vector_lanes(frame: CpuFrame, stages: list[Stage], registers: int = 2) -> int:
@@ -81,11 +87,28 @@ def schedule_map(frame: CpuFrame) -> None:
     if (height := transposing_height(frame)) is not None:
         schedule_transposing(frame, height, lanes)
         return
+    if is_below(stages[0].extents[0], SHORT_ROW) and (run := inner_rows(stages)) != stages[0].rows:
+        _schedule_short_rows(frame, run, lanes)
+        return
     downwards = stages[0].action in PLAIN_STORES and any(map(_transposes, stages))
     tile = max(lanes, CACHE_LINE_ELEMENTS) if downwards else MAP_TILE
     with _tiles(frame, tile, downwards) as (row, left):
         for span in map_spans(frame, stages, left, stages[0].extents[0], lanes, tile):
             frame.run_maps(stages, [row], span, {})
+
+
+def _schedule_short_rows(frame: CpuFrame, height: Index, lanes: int) -> None:
+    """A task takes many, or else dividing to find each would take longer than its points."""
+    b, stages = frame.b, [with_inner_rows(stage, height) for stage in frame.kernel.stages]
+    width = stages[0].extents[1]
+    most = MAP_TILE // hint(width)
+    grid = (stages[0].rows, ceil_divide(height, most))
+    with frame.tasks(product(grid)) as task:
+        outer, part = b.unravel(task, grid)
+        with b.loop(b.least(most, height - part * most)) as step:
+            row = b.named(part * most + step, height - 1)
+            for span in sweep(b, 0, width, lanes):
+                frame.run_maps(stages, [outer, row], span, {})
 
 
 def _narrowed(frame: CpuFrame, tile: int) -> Index:

@@ -32,7 +32,7 @@ LONGEST = 1 << 13  # row of which that many stay in L2
 DOWN, ACROSS = map(loop_name, range(2))
 
 
-def _with_inner_rows(stage: Stage, height: Index) -> Stage:
+def with_inner_rows(stage: Stage, height: Index) -> Stage:
     """Take the fastest part of the row out of it, as a loop outside the columns."""
     rows, [width] = stage.rows // height, stage.extents
     row = ix.counter(ROW, rows) * height + ix.counter(DOWN, height)
@@ -57,16 +57,21 @@ def _crossing(frame: CpuFrame, stage: Stage) -> list[int]:
     ]
 
 
+def inner_rows(stages: list[Stage]) -> Index:
+    """The fastest part of the row: so many in turn need no division to find their offsets."""
+    rows, offsets = stages[0].rows, (index for stage in stages for index in stage.indices())
+    row, atoms = ix.counter(ROW, rows), (atom for offset in offsets for atom in ix.atoms(offset))
+    parts = [a.divisor for a in atoms if isinstance(a, ix.Division) and a.dividend == row]
+    return min((n for n in (rows, *parts) if rows % n == 0), key=hint)
+
+
 def _height(frame: CpuFrame, stages: list[Stage]) -> Index | None:
     """If any of these stages crosses, how many rows in turn read neighbours in memory."""
-    rows, offsets = stages[0].rows, [load.offset for stage in stages for load in stage.loads()]
-    if is_below(rows, SIDE) or all(ix.stride(x, loop_name(0)) in (0, 1) for x in offsets):
+    steps = (ix.stride(load.offset, loop_name(0)) for stage in stages for load in stage.loads())
+    if is_below(stages[0].rows, SIDE) or all(step in (0, 1) for step in steps):
         return None
-    row = ix.counter(ROW, rows)
-    atoms = (atom for offset in offsets for atom in ix.atoms(offset))
-    parts = [a.divisor for a in atoms if isinstance(a, ix.Division) and a.dividend == row]
-    height = min((n for n in (rows, *parts) if rows % n == 0), key=hint)
-    suits = any(_crossing(frame, _with_inner_rows(stage, height)) for stage in stages)
+    height = inner_rows(stages)
+    suits = any(_crossing(frame, with_inner_rows(stage, height)) for stage in stages)
     return height if suits and not is_below(height, SIDE) else None
 
 
@@ -116,11 +121,11 @@ def each_row(frame: CpuFrame) -> Iterator[Index]:
         return
     crossing = {}
     for stage in stages:
-        for number in _crossing(frame, inner := _with_inner_rows(stage, height)):
+        for number in _crossing(frame, inner := with_inner_rows(stage, height)):
             load = stage.terms[number]
             if isinstance(load, Load) and inputs_of(load) <= {ROW, loop_name(0)}:
                 crossing[load, stage.extents] = inner, number
-    pitches = {key: ix.round_up(*key[1], SIDE) + 2 * SIDE for key in crossing}
+    pitches = {key: ix.round_up(ix.product(key[1]), SIDE) + 2 * SIDE for key in crossing}
     copies = {
         key: b.scratch(f"turned{n}", stored_as(key[0].dtype), ROWS_A_LINE * pitches[key])
         for n, key in enumerate(crossing)
@@ -138,7 +143,7 @@ def each_row(frame: CpuFrame) -> Iterator[Index]:
 
 
 def schedule_transposing(frame: CpuFrame, height: Index, lanes: int) -> None:
-    b, stages = frame.b, [_with_inner_rows(stage, height) for stage in frame.kernel.stages]
+    b, stages = frame.b, [with_inner_rows(stage, height) for stage in frame.kernel.stages]
     width = stages[0].extents[1]
     unit = max(lanes, SIDE)
     columns = min(-(-hint(width) // unit) * unit, WIDEST)
