@@ -19,6 +19,7 @@ OPS = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv,
     "eq": operator.eq, "ne": operator.ne, "lt": operator.lt, "ge": operator.ge,
     "maximum": aakaar.maximum, "minimum": aakaar.minimum,
+    "tally": lambda a, b: a + (a < b) + True,
     "where": lambda a, b: aakaar.where(a > b, a, b),
     "plus a float": lambda a, b: a + 0.1, "times a large float": lambda a, b: 1e39 * a,
     "from an int": lambda a, b: 3 - a, "times a large int": lambda a, b: a * (2**24 + 1),

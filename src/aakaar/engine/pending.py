@@ -115,14 +115,29 @@ def apply(
     return node
 
 
-def _source(op: Op, dtype: DType, shape: Dims, device: int) -> Pending:
-    """As `apply` with no operands. Most nodes are these."""
+def computed(buffer: object, dtype: DType, shape: Dims, device: int = CPU) -> Pending:
+    """This and `scalar` make most nodes, and so are written out."""
     node = Pending()
-    node.op = op
+    node.op = _INPUT
     node.dtype = dtype
     node.shape = shape
     node.operands = ()
     node.device = device
+    node.buffer = buffer
+    node.depth = node.level = node.state = 0
+    node.attribute = node.exposure = node.undo = None
+    if observers:
+        _show(node)
+    return node
+
+
+def scalar(number: object, dtype: DType, device: int = CPU) -> Pending:
+    node = Pending()
+    node.op = _SCALAR
+    node.dtype = dtype
+    node.shape = node.operands = ()
+    node.device = device
+    node.number = number
     node.depth = node.level = node.state = 0
     node.attribute = node.buffer = node.exposure = node.undo = None
     if observers:
@@ -133,18 +148,6 @@ def _source(op: Op, dtype: DType, shape: Dims, device: int) -> Pending:
 def _show(node: Pending) -> None:
     for observe in observers[:]:
         observe(node)
-
-
-def computed(buffer: object, dtype: DType, shape: Dims, device: int = CPU) -> Pending:
-    node = _source(_INPUT, dtype, shape, device)
-    node.buffer = buffer
-    return node
-
-
-def scalar(number: object, dtype: DType, device: int = CPU) -> Pending:
-    node = _source(_SCALAR, dtype, (), device)
-    node.number = number
-    return node
 
 
 def constant(value: Number, dtype: DType, shape: Dims, device: int) -> Pending:

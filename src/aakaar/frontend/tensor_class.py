@@ -69,13 +69,11 @@ def _operator(
 
     `op` is all that the function comes to for operands that are alike.
     """
-    name, floating, is_swapped = function.__name__, op is ops.DIV, reflected and op is not ops.MUL
+    name, is_swapped = function.__name__, reflected and op is not ops.MUL
 
     def method(self: Tensor, other: Operand) -> Any:
-        if op is not None:
-            a, b = (other, self) if is_swapped else (self, other)
-            if (result := alike(name, op, a, b, floating)) is not None:
-                return result
+        if op is not None and (result := alike(name, op, self, other, is_swapped)) is not None:
+            return result
         if not isinstance(other, _OPERANDS):
             if not isinstance(other, np.ndarray):
                 return NotImplemented
@@ -160,7 +158,7 @@ class Tensor(Cell, _Ops):
     _history: History | None
     _leaf: Leaf
     _small_writes: builtins.int  # see eager_writes.py
-    _successor: list[Tensor]  # see handle.Link
+    _successor: list[Tensor] | None  # see handle.Link
 
     __array_priority__ = property(array_operands.priority)  # so that `array + tensor` comes here
 
@@ -174,7 +172,7 @@ class Tensor(Cell, _Ops):
     @classmethod
     def _alias_of(cls, other: Tensor) -> Self:
         tensor = object.__new__(cls)
-        tensor._view, tensor._history = handle.view_of(other), None
+        tensor._view, tensor._history, tensor._successor = handle.view_of(other), None, None
         return tensor
 
     def _paired_with(self, indices: Tensor) -> Extremes:
@@ -399,7 +397,7 @@ class Tensor(Cell, _Ops):
         return builtins.float(self.item())
 
     def __index__(self) -> builtins.int:
-        if self.dtype.is_floating_point or self.numel() != 1:
+        if self.dtype.is_floating_point or (self._shape and self.numel() != 1):
             raise TypeError("only an integer tensor of one element can be an index")
         return builtins.int(self.item())
 

@@ -39,6 +39,7 @@ from aakaar.replay.watch import Watch
 
 def _alias(kind: type[Tensor], view: View) -> Tensor:
     tensor = object.__new__(kind)
+    tensor._successor = None
     tensor._view, tensor._history = view, None
     return tensor
 
@@ -254,8 +255,6 @@ class Effects:
         self.tensors.append(tensor)
         if tensor._view is None:
             self.owners.append(register)
-        if hasattr(tensor, "_successor"):  # which saves a view the exception that would make it
-            script.do(f"{register}._successor = []")
         if tensor._history is not None:
             script.do(f"{register}._history = {self.history(tensor._history)}")
         leaf = getattr(tensor, "_leaf", None)

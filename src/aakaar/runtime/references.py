@@ -27,12 +27,11 @@ def other_references(owner: object, name: str) -> int:
 
 
 def holds_alone(owner: Any) -> bool:
-    """Whether just this tensor holds its node, which is computed, and just that its buffer."""
-    return (
-        sys.getrefcount(owner._node) == 2
-        and owner._node.buffer is not None
-        and sys.getrefcount(owner._node.buffer) == 2
-    )
+    """Whether just this tensor holds its node, and just that its buffer.
+
+    A node that is pending has None for a buffer, which far more than one holds.
+    """
+    return sys.getrefcount(owner._node) == 2 == sys.getrefcount(owner._node.buffer)
 
 
 def has_lone_gradient(leaf: Any) -> bool:

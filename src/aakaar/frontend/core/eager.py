@@ -13,7 +13,7 @@ import numpy as np
 
 from aakaar.engine import budget, pending
 from aakaar.engine.pending import Pending
-from aakaar.frontend.core import elements, exact, handle, pieces, views
+from aakaar.frontend.core import elements, exact, formats, handle, pieces, views
 from aakaar.frontend.core.elements import TYPES, Values
 from aakaar.frontend.core.handle import wrap
 from aakaar.frontend.core.layout import Dims
@@ -66,30 +66,25 @@ def elementwise(
     return _result(values.transpose(order) if order and values is not None else values, dtype)
 
 
-def operated(op: Op, a: Any, b: Any) -> Values | None:
-    """What `elementwise` would find for an operator on plain pieces, in half the time.
-
-    One of the operands is a tensor, and the other may be anything.
-    """
-    x = plain_values(a) if isinstance(a, handle.Tensor) else a
-    if x is None or (y := plain_values(b) if isinstance(b, handle.Tensor) else b) is None:
+def operated(op: Op, tensor: Tensor, other: Any, is_swapped: bool = False) -> Values | None:
+    """What `elementwise` would find for an operator on plain pieces, in half the time."""
+    if (x := plain_values(tensor)) is None:
         return None
-    kind = y.dtype if x is a else x.dtype
-    if x is a or y is b:
-        is_alike = pieces.fits(a if x is a else b, kind)
-    else:
-        is_alike = kind is y.dtype and (x.shape == y.shape or not x.shape or not y.shape)
-    function = exact.OPERATORS.get(op)
-    if not is_alike or function is None or must_capture():
+    kind = x.dtype
+    if isinstance(other, handle.Tensor):
+        if (y := plain_values(other)) is None or (x.shape != y.shape and x.shape and y.shape):
+            return None
+        if y.dtype is not kind and (y.dtype.kind != "b" or op is not ops.ADD):  # as in a tally
+            return None
+    elif not pieces.fits(y := other, kind) and (type(y) is not bool or op is not ops.ADD):
         return None
-    if kind.kind != "f" and (kind.kind == "b" or op is ops.DIV):
+    if (function := exact.OPERATORS[kind.kind].get(op)) is None or must_capture():
         return None
-    return quiet.copy().run(function, x, y)
+    return quiet.copy().run(function, y, x) if is_swapped else quiet.copy().run(function, x, y)
 
 
-def operate(op: Op, a: Any, b: Any) -> Tensor | None:
-    if (values := operated(op, a, b)) is None:
-        return None
+def result_of(values: Values) -> Tensor:
+    """For what `operated` gives."""
     return wrap(pending.computed(Immediate(values), STORED_AS[values.dtype], values.shape))
 
 
@@ -119,16 +114,23 @@ def positions(index: Tensor, size: int, wraps: bool) -> Tensor | None:
     return _result(found[()], int64)
 
 
-def stacked(tensors: Sequence[Tensor]) -> Tensor | None:
-    """Along a new first dimension, for tensors of one shape and type."""
-    shape, dtype, rows = (len(tensors), *tensors[0]._shape), tensors[0].dtype, []
-    if math.prod(shape[1:]) > MOST_ELEMENTS or must_capture():
+def stacked(tensors: Sequence[object]) -> Tensor | None:
+    """Along a new first dimension, if the first is a piece and the rest are like it."""
+    first, rows = tensors[0], []
+    if not isinstance(first, handle.Tensor) or not pieces.is_piece(first) or must_capture():
+        return None
+    dtype, kind, each = first.dtype, TYPES.get(first.dtype), first._shape
+    if math.prod(each) > MOST_ELEMENTS or formats.is_channels_last(first):
         return None
     for x in tensors:
-        may_be_tracked = x._view is not None or x._history is not None
-        if (may_be_tracked and is_tracked(x)) or (values := elements.read(x)) is None:
+        if not isinstance(x, handle.Tensor) or (values := elements.read(x)) is None:
+            return None
+        if values.dtype is not kind or values.shape != each:
+            return None
+        if dtype.is_floating_point and (x._view or x._history) and is_tracked(x):
             return None
         rows.append(values)
+    shape = (len(rows), *each)
     if math.prod(shape) <= MOST_ELEMENTS:
         return _result(np.array(rows), dtype)
     buffer = Buffer(capacity_for(len(rows) * rows[0].nbytes))

@@ -57,24 +57,25 @@ def note_captured(view: View) -> None:
 
 def assign(view: Picked, value: Any) -> bool:
     """`x[i] = value`."""
-    (source, successor), shape = view.link, view.shape
+    source, successor = view.link
     if successor or source._view is not None or source._history is not None or must_capture():
         return False
-    if (kind := TYPES.get(source._node.dtype)) is None:
-        return False
+    kind = TYPES.get(source._node.dtype)
     if not isinstance(value, handle.Tensor):
-        return not shape and pieces.fits(value, kind) and elements.write(source, view, value)
-    own = value._view
-    if own is None and value._node.exposure is not None and value._history is None:
-        values = elements.read(value)  # of which capture would take a copy now
-    elif own is not None and own.offset == view.offset and own.link[0] is source:
-        return False  # it may be the end of `x[i] += 1`
+        is_taken = kind is not None and not view.shape and pieces.fits(value, kind)
+        return is_taken and elements.write(source, view, value)
+    if (own := value._view) is None:
+        is_exposed = value._node.exposure and value._history is None  # capture would copy it now
+        values = elements.read(value) if is_exposed else plain_values(value)
+    elif own.offset == view.offset and own.link[0] is source:  # as at the end of `x[i] += 1`
+        is_same = own.shape == view.shape and own.strides == view.strides
+        return is_same and own.link[1] is successor and not own.is_detached
     else:
         values = plain_values(value)
-    if values is None or values.dtype is not kind or values.shape != shape:
+    if values is None or values.dtype is not kind or values.shape != view.shape:
         return False
-    is_row = not shape or view.strides == (1,) or pieces.is_row(shape, view.strides)
-    return is_row and elements.write(source, view, values)
+    is_apart = view.strides in ((), (1,)) or not layout.overlaps(view.shape, view.strides)
+    return is_apart and elements.write(source, view, values)
 
 
 def scatter(tensor: Tensor, key: list[Any], value: Any) -> bool:

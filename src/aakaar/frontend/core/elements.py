@@ -55,25 +55,26 @@ def read(tensor: Tensor) -> Values | None:
     """The values, which are to be used at once and left unchanged."""
     if (view := tensor._view) is None:
         node = tensor._node
-        shape = node.shape
     else:
         source, successor = view.link
         node = (source if source._view is None and not successor else owner_of(tensor))._node
-        shape = view.shape
     if flights:
         with lock:
             wait_for([node])
-    buffer = node.buffer
-    if buffer is None or node.device or _jit.hooks:
+    if (buffer := node.buffer) is None or node.device or node.dtype.is_half or _jit.hooks:
         return None
-    if (kind := TYPES.get(node.dtype)) is None or (node.exposure and exposure.step.taken):
+    if node.exposure and exposure.step.taken:
         return None
-    if view is None and (values := buffer.values) is not None and values.shape == shape:
-        return values
-    if not shape:
-        return buffer.elements(kind)[0 if view is None else view.offset]
-    part = _part(buffer.elements(kind), shape, view)
-    return None if part is None else part.copy("K")  # while `node` keeps the memory from other uses
+    if view is None:
+        if (values := buffer.values) is not None and values.shape == node.shape:
+            return values
+        if not node.shape:
+            return buffer.elements(TYPES[node.dtype])[0]
+    elif not view.shape:
+        return buffer.elements(TYPES[node.dtype])[view.offset]
+    part = _part(buffer.elements(TYPES[node.dtype]), (view or node).shape, view)
+    is_pooled = buffer.values is None  # so that once `node` has gone, another tensor may get it
+    return part.copy("K") if part is not None and is_pooled else part
 
 
 def rows(tensor: Tensor, positions: list[int]) -> Array | None:
@@ -97,13 +98,12 @@ def write(owner: Tensor, view: View | None, values: Values) -> bool:
     with lock:
         if flights:
             wait_for([owner, owner._node])
-        is_free = holds_alone(owner) and owner._node.exposure is None
-        if not is_free and not _made_writable(owner):
+        if not (holds_alone(owner) and owner._node.exposure is None) and not _made_writable(owner):
             return False
         node = owner._node
-        shape = node.shape if view is None else view.shape
-        memory, node.buffer.prepared = node.buffer.elements(TYPES[node.dtype]), None
-        exposure.note_write(node)
+        shape, buffer = node.shape if view is None else view.shape, node.buffer
+        memory = buffer.elements(TYPES[node.dtype])
+        buffer.prepared = node.version = None
         if not shape:
             memory[0 if view is None else view.offset] = values
         elif view is not None and view.strides == (1,) and shape[0] <= MOST_COPIED:

@@ -58,18 +58,23 @@ def _power(x: Any, exponent: int) -> Any:
     return power.copy() if exponent > 0 else 1 / power
 
 
-# These also take a Python number beside a NumPy value. DIV is only for floats.
-OPERATORS: dict[Op, Callable[..., Any]] = {
+_ARITHMETIC: dict[Op, Callable[..., Any]] = {
     ops.ADD: operator.add,
     ops.SUB: operator.sub,
     ops.MUL: operator.mul,
-    ops.DIV: operator.truediv,
     ops.EQ: operator.eq,
     ops.NE: operator.ne,
     ops.LT: operator.lt,
     ops.LE: operator.le,
 }
-ELEMENTWISE: dict[Op, Callable[..., Any]] = OPERATORS | {
+# By NumPy's letter for a kind of type. These also take a Python number as one operand.
+OPERATORS = {
+    "f": _ARITHMETIC | {ops.DIV: operator.truediv},
+    "i": _ARITHMETIC,
+    "u": _ARITHMETIC,
+    "b": {},
+}
+ELEMENTWISE: dict[Op, Callable[..., Any]] = _ARITHMETIC | {
     ops.DIV: lambda a, b: a / b if a.dtype.kind == "f" else None,
     FLOOR_DIVIDE: functools.partial(_of_integers, operator.floordiv),
     REMAINDER: functools.partial(_of_integers, operator.mod),

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from aakaar.runtime.cuda.gpu import Gpu
 
 SMALL_BYTES = 1 << 15  # that are copied in less time than it takes to avoid copying them
+FEW_BYTES = 1 << 10
 COMPARED_AT_ONCE = 1 << 17  # elements
 
 
@@ -52,6 +53,7 @@ class Exposure:
     """
 
     debt = 0
+    has_been_read = False
     loan: object = None  # to a consumer that never says when it has finished
     last: weakref.ref[Pending] | None = None  # the last large snapshot
     place: object = None  # which part that was of
@@ -224,12 +226,25 @@ def snapshot(tensor: Tensor) -> Pending | None:
 
     It costs no more than the elements that the tensor covers, nor than all of its storage.
     """
+    if tensor._view is None and (node := _first_snapshot(tensor._node)) is not None:
+        return node
     with turns.lock:
         view = handle.rooted(tensor)
         node = _recorded(view, ()) or _snapshot(view) if must_be_used_now(view.source) else None
     if step.taken is None:  # or part of the step could run alone
         budget.watch_memory()
     return node
+
+
+def _first_snapshot(node: Pending) -> Pending | None:
+    """A few bytes that may be read just once are copied sooner than their holders are counted."""
+    exposure, values = node.exposure, None if node.device else node.buffer.values
+    if exposure is None or values is None or exposure.has_been_read or values.shape != node.shape:
+        return None
+    if values.nbytes > FEW_BYTES or step.taken is not None or jit_hooks.current.hooks:
+        return None
+    exposure.has_been_read = True
+    return pending.computed(backend_for(pending.CPU).store(values), node.dtype, node.shape)
 
 
 def _snapshot(view: View) -> Pending:

@@ -87,11 +87,9 @@ class View:
 
 
 def link_to(tensor: Tensor) -> Link:
-    try:
-        return tensor, tensor._successor
-    except AttributeError:
-        tensor._successor = []
-        return tensor, tensor._successor
+    if (successor := tensor._successor) is None:
+        successor = tensor._successor = []
+    return tensor, successor
 
 
 def wrap(node: Pending, history: History | None = None) -> Tensor:
@@ -99,13 +97,13 @@ def wrap(node: Pending, history: History | None = None) -> Tensor:
     tensor = _new(Tensor)
     tensor._node = node
     tensor._history = history
-    tensor._view = None
+    tensor._view = tensor._successor = None
     return tensor
 
 
 def alias(view: View) -> Tensor:
     tensor = _new(Tensor)
-    tensor._history = None
+    tensor._history = tensor._successor = None
     tensor._view = view
     return tensor
 

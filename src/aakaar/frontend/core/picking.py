@@ -42,29 +42,43 @@ class Picked(View):
         return self._stepped
 
 
+@layout.remembered
+def _rows_of(shape: Dims) -> tuple[int, int, Dims, Dims]:
+    """Of a row-major tensor: their number, the step between them, and their shape and strides."""
+    strides = layout.dense_strides(shape)
+    return (shape[0], strides[0], shape[1:], strides[1:]) if shape else (0, 0, (), ())
+
+
 def pick(tensor: Tensor, key: Any) -> Picked | None:
     """None unless `key` is an int or a tuple of them, and in range."""
+    if type(key) is not int or tensor._view is not None:
+        return _pick_further(tensor, key) if type(key) is int or type(key) is tuple else None
+    view: Picked = Picked()
+    view._before = shape = tensor._node.shape
+    count, step, view.shape, view.strides = _rows_of(shape)
+    if not -count <= key < count:
+        return None
+    view.link, view.offset = link_to(tensor), key % count * step
+    view._key, view._stepped = key, None
+    return view if type(view.offset) is int else None  # or `jit` is tracing it
+
+
+def _pick_further(tensor: Tensor, key: int | tuple[Any, ...]) -> Picked | None:
     if (before := tensor._view) is None:
         link, shape, offset = link_to(tensor), tensor._node.shape, 0
-        strides: Dims = layout.dense_strides(shape) if len(shape) > 1 else (1,)
+        strides = layout.dense_strides(shape)
     else:
         before = view_of(tensor) if before.is_detached else before
         link, shape, strides, offset = before.link, before.shape, before.strides, before.offset
-    if type(key) is int:
-        if not shape or not -shape[0] <= key < shape[0]:
+    positions = key if isinstance(key, tuple) else (key,)
+    if not 0 < (count := len(positions)) <= len(shape):
+        return None
+    for axis, position in enumerate(positions):
+        if type(position) is not int or not -shape[axis] <= position < shape[axis]:
             return None
-        offset, count = offset + key % shape[0] * strides[0], 1
-    elif type(key) is tuple and 0 < (count := len(key)) <= len(shape):
-        for axis, position in enumerate(key):
-            if type(position) is not int or not -shape[axis] <= position < shape[axis]:
-                return None
-            offset += position % shape[axis] * strides[axis]
-    else:
-        return None
-    if type(offset) is not int:  # `jit` is tracing it
-        return None
+        offset += position % shape[axis] * strides[axis]
     view: Picked = Picked()
     view.link, view.offset = link, offset
     view.shape, view.strides = shape[count:], strides[count:]
     view._before, view._key, view._stepped = before or shape, key, None
-    return view
+    return view if type(offset) is int else None

@@ -34,9 +34,9 @@ DEEPEST = 3  # of the pending work that `values_of` does
 _jit, _nesting = jit_hooks.current, nesting.current
 
 
-def must_capture() -> bool:
+def must_capture() -> object:
     """Whether something needs to see each op as a node: `jit`, `vmap`, `scan` or an inspection."""
-    return bool(observers or _jit.hooks or _nesting.vmaps)
+    return _jit.hooks or _nesting.vmaps or observers
 
 
 def is_tracked(tensor: Tensor) -> bool:

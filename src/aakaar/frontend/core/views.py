@@ -52,7 +52,7 @@ def _detached(tensor: Tensor) -> View:
 def rebind(tensor: Tensor, data: Tensor) -> None:
     """Make `tensor` a detached alias of `data`. What aliased it before keeps its old memory."""
     stand_in = object.__new__(handle.Tensor)
-    stand_in._view, stand_in._history = tensor._view, tensor._history
+    stand_in._view, stand_in._history, stand_in._successor = tensor._view, tensor._history, None
     if tensor._view is None:
         stand_in._node, tensor._node = tensor._node, _NOTHING
         cells.written.add(stand_in)

@@ -65,6 +65,8 @@ def read_plain(data: Any, dtype: DType | None) -> tuple[Array, DType] | None:
             return data, own
         return (to_storage(data, dtype), dtype) if dtype.is_floating_point else None
     kinds = set(map(type, data)) if kind is list or kind is tuple else {kind}
+    if kinds == {handle.Tensor} and kind is not handle.Tensor and _are_numbers(data, dtype):
+        return np.array([x.item() for x in data], storage_type(data[0].dtype)), data[0].dtype
     if kinds == {float} or kinds == {float, int}:
         dtype = dtype or get_default_dtype()
         if not dtype.is_floating_point or dtype.is_half:
@@ -74,6 +76,11 @@ def read_plain(data: Any, dtype: DType | None) -> tuple[Array, DType] | None:
         array = np.array(data)
         return (array, dtypes.int64) if array.dtype == storage_type(dtypes.int64) else None
     return None
+
+
+def _are_numbers(tensors: Sequence[Any], wanted: DType | None) -> bool:
+    dtype = wanted or tensors[0].dtype
+    return not dtype.is_half and all(x.dtype is dtype and not x._shape for x in tensors)
 
 
 def array_type(name: str, array: Array | np.generic, wanted: DType | None) -> DType:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from aakaar.engine.pending import CPU, Pending
+from aakaar.engine.pending import CPU, Pending, computed
 from aakaar.frontend.core import exposure, handle, jit_hooks, layout, limits, nesting, views
+from aakaar.frontend.core.exposure import Exposure
 from aakaar.frontend.core.handle import View, alias, link_to, wrap
 from aakaar.frontend.core.layout import Dims
 from aakaar.frontend.interop import intake, transfers
@@ -24,7 +25,8 @@ if TYPE_CHECKING:
 
 
 def _owner(buffer: object, dtype: DType, shape: Dims, device: int) -> Tensor:
-    owner = wrap(exposure.exposed_node(buffer, dtype, shape, device))
+    owner = wrap(computed(buffer, dtype, shape, device))
+    owner._node.exposure = Exposure()
     if hooks := jit_hooks.current.hooks:
         hooks.uploaded(owner)
     return owner
@@ -55,8 +57,9 @@ def borrow(array: Array, dtype: DType) -> Tensor | None:
 
 def from_array(name: str, array: Array) -> Tensor | None:
     """A tensor over an array's memory, or None if the array has to be converted."""
-    dtype = STORED_AS.get(array.dtype) if type(array) is np.ndarray else None
-    if dtype and array.strides == _dense_steps(shape := array.shape, dtype.itemsize):
+    dtype, shape = STORED_AS.get(array.dtype) if type(array) is np.ndarray else None, array.shape
+    is_vector = dtype and array.strides == (dtype.itemsize,) and shape[0]
+    if dtype and (is_vector or array.strides == _dense_steps(shape, dtype.itemsize)):
         return _owner(Borrowed(array, array.nbytes), dtype, shape, CPU)
     if array.dtype.kind not in "biuf" or array.itemsize > 8:
         return None

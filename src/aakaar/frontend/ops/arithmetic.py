@@ -8,7 +8,7 @@ from aakaar.frontend.core import arguments, checks, formats, handle
 from aakaar.frontend.core.capture import scalar
 from aakaar.frontend.ops import promotion
 from aakaar.frontend.ops.inplace import in_place
-from aakaar.frontend.ops.promotion import alike, binary, converted, pointwise, unary, unified
+from aakaar.frontend.ops.promotion import binary, converted, pointwise, unary, unified
 from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import Number
 from aakaar.ir.ops import Op
@@ -69,9 +69,9 @@ def mul(input: Operand, other: Operand) -> Tensor:
 
 def _dividing(name: str, op: Op, input: Operand, other: Operand) -> Tensor:
     """A division that keeps integers as integers, and so can meet a zero."""
-    is_safe = type(other) is int and other > 0 and getattr(input, "dtype", None) is dtypes.int64
-    if is_safe and op is not ops.DIV and (result := alike(name, op, input, other)) is not None:
-        return result
+    is_long = isinstance(input, handle.Tensor) and input.dtype is dtypes.int64
+    if is_long and type(other) is int and 0 < other < 1 << 63:  # which needs no check
+        return binary(name, op, input, other)
     dtype = promotion.result_type(promotion.operand(name, input), promotion.operand(name, other))
     if dtype.is_floating_point:
         return binary(name, op, input, other)

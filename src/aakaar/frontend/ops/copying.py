@@ -32,7 +32,7 @@ def as_kind(kind: type[T], data: Tensor, requires_grad: bool) -> T:
     if kind is not type(data):
         view = views.detach(data)._view
         data = object.__new__(kind)
-        data._view, data._history = view, None
+        data._view, data._history, data._successor = view, None, None
     assert isinstance(data, kind)
     data.requires_grad = requires_grad
     return data

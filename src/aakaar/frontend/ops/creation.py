@@ -95,8 +95,8 @@ def from_numpy(array: Array, requires_grad: bool = False, *, device: Device = No
     """A tensor that shares the array's memory. An array that PyTorch would refuse is copied."""
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, not {type(array).__name__}")
-    shared = sharing.from_array("from_numpy", array) if device is None else None
-    result = _shared("from_numpy", array, None, device) if shared is None else shared
+    if device is not None or (result := sharing.from_array("from_numpy", array)) is None:
+        result = _shared("from_numpy", array, None, device)
     return result.requires_grad_() if requires_grad else result
 
 

@@ -22,12 +22,11 @@ from aakaar.frontend.core import (
     handle,
     layout,
     limits,
-    nesting,
     views,
     writes,
 )
 from aakaar.frontend.core.capture import current, publish, through
-from aakaar.frontend.core.handle import Step, View, alias, owner_of
+from aakaar.frontend.core.handle import Step, View, alias, owner_of, replay
 from aakaar.frontend.core.history import mode
 from aakaar.frontend.core.layout import Dims
 from aakaar.frontend.core.picking import Picked, pick
@@ -51,14 +50,13 @@ _BASIC = frozenset({int, slice, NoneType, EllipsisType})
 def _item(item: Any) -> Any:
     if type(item) in _BASIC:
         return item
-    if isinstance(item, _DATA):
+    if not isinstance(item, handle.Tensor) and isinstance(item, _DATA):
         item = creation.tensor(item)
         item = item if item.numel() else item.long()
     if isinstance(item, handle.Tensor):
-        is_number = not item._shape and item.dtype.category is _INTEGER
-        return item.item() if is_number and not nesting.is_example(item) else item
-    if item is None or item is Ellipsis or isinstance(item, slice):
-        return item
+        node = owner_of(item)._node
+        is_number = node.dtype.category is _INTEGER and not item._shape and not node.level
+        return item.item() if is_number else item
     if not hasattr(item, "__index__"):
         raise IndexError(f"index: expected integers, slices, None, ... or tensors, not {item!r}")
     return as_index(item)
@@ -96,16 +94,19 @@ def _sliced(view: View, axis: int, item: slice) -> View:
 
 def _parse(input: Tensor, key: Any) -> tuple[View, dict[int, Tensor]]:
     """What the numbers, slices and Nones select, and the index tensors by its axes."""
-    if type(key) is slice and input._shape:  # the commonest, which needs none of what follows
+    if type(key) is slice and input._shape:  # these two are the commonest
         return _sliced(handle.view_of(input), 0, key), {}
+    is_positions = isinstance(key, handle.Tensor) and key._shape and key.dtype is dtypes.int64
+    if is_positions and input._shape and key._device == input._device:
+        return handle.view_of(input), {0: key}
     items, extra = key if type(key) is tuple else _items(key), 0
-    kinds = list(map(type, items))
-    if not _BASIC.issuperset(kinds):
-        items = list(map(_item, items))
-        if (element := pick(input, tuple(items))) is not None:
+    if not _BASIC.issuperset(map(type, items)):
+        items = tuple(map(_item, items))
+        if (element := pick(input, items)) is not None:
             return element, {}
         flags = [i for i in items if isinstance(i, handle.Tensor) and i.dtype is dtypes.bool_]
         extra = sum(mask.ndim - 1 for mask in flags)
+    kinds = list(map(type, items))
     view, ellipses = handle.view_of(input), kinds.count(EllipsisType)
     rank = len(view.shape)
     skipped = rank - (len(items) + extra - kinds.count(NoneType) - ellipses)
@@ -158,7 +159,7 @@ def _keeping(shape: Dims, strides: Dims, axes: tuple[int | None, ...]) -> tuple[
 def _gathering(name: str, input: Tensor, axis: int, positions: Tensor) -> Step:
     if positions._device != input._device:
         raise devices.mismatch(name, input._device, positions._device)
-    return Step(ops.GATHER, positions.shape, axis, current(positions)[0])
+    return Step(ops.GATHER, positions._shape, axis, current(positions)[0])
 
 
 def coordinates(input: Tensor, axis: int) -> Tensor:
@@ -189,15 +190,15 @@ def tensor_steps(
     name: str, input: Tensor, tensors: dict[int, Tensor], wraps: bool = True
 ) -> list[Step]:
     """Index with tensors as NumPy does, by one gather along the indexed axes, merged."""
-    tensors = _without_masks(name, input.shape, tensors)
-    steps, axes, shape = [], list(tensors), input.shape
-    picked: Dims = ()
-    for index in tensors.values():
+    tensors = _without_masks(name, shape := input._shape, tensors)
+    steps, axes = [], list(tensors)
+    picked = tensors[axes[0]]._shape
+    for axis in axes[1:]:
         try:
-            picked = arguments.broadcast(name, picked, index.shape)
+            picked = arguments.broadcast(name, picked, tensors[axis]._shape)
         except RuntimeError as error:
             raise IndexError(str(error)) from None
-    flat, *rest = (checks.in_range(name, tensors[axis], shape[axis], wraps) for axis in axes)
+    flat, *rest = [checks.in_range(name, tensors[axis], shape[axis], wraps) for axis in axes]
     for axis, positions in zip(axes[1:], rest, strict=True):
         flat = flat * shape[axis] + positions
     before: Dims = shape[: axes[0]]
@@ -209,7 +210,9 @@ def tensor_steps(
     count = math.prod(picked)
     positions = flat
     if before or after or len(picked) != 1:
-        positions = flat.reshape(count, *[1] * len(after)).expand(*before, count, *after)
+        line = Step(ops.RESHAPE, (count, *[1] * len(after)))
+        spread = Step(ops.EXPAND, (*before, count, *after))
+        positions = handle.wrap(replay([line, spread], current(flat)[0], None)[0])
     if len(axes) > 1:
         steps.append(Step(ops.RESHAPE, (*before, math.prod(shape[axis] for axis in axes), *after)))
     steps.append(_gathering(name, input, len(before), positions))
@@ -217,7 +220,7 @@ def tensor_steps(
 
 
 def getitem(input: Tensor, key: Any) -> Tensor:
-    if type(key) is not slice and (element := pick(input, key)) is not None:
+    if (element := pick(input, key)) is not None:
         return alias(element) if mode.enabled else views.finished(input, element)
     if type(key) is list and (rows := eager.gathered(input, key)) is not None:
         return rows

@@ -13,7 +13,6 @@ from aakaar.frontend.core import arguments, eager, formats, gathering, handle, l
 from aakaar.frontend.core.capture import build, publish, record, scalar
 from aakaar.frontend.core.history import History, mode
 from aakaar.frontend.core.layout import Dims
-from aakaar.frontend.core.pieces import is_piece
 from aakaar.frontend.core.spelling import numpy_names
 from aakaar.frontend.ops import creation, logic
 from aakaar.frontend.ops.promotion import pointwise
@@ -77,15 +76,15 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 @numpy_names
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors of one shape along a new dimension, in their common type."""
+    is_first = type(dim) is int and dim == 0 and isinstance(tensors, list | tuple) and tensors
+    if is_first and (result := eager.stacked(tensors)) is not None:
+        return result
     pieces = _pieces("stack", tensors)
     shape = pieces[0]._shape
     for piece in pieces:
         if piece._shape != shape:
             raise RuntimeError(f"stack: the shapes {pieces[0].shape} and {piece.shape} differ")
     axis = arguments.axis("stack", dim, len(shape) + 1)
-    is_eager = axis == 0 and is_piece(pieces[0]) and not formats.is_channels_last(pieces[0])
-    if is_eager and (result := eager.stacked(pieces)) is not None:
-        return result
     if axis == len(shape) >= 3:  # with one more axis, they may have their channels last
         return cat([piece.unsqueeze(axis) for piece in pieces], axis)
     if all(map(formats.is_channels_last, pieces)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, overload
 
-from aakaar.frontend.core import arguments, formats
+from aakaar.frontend.core import arguments, formats, handle
 from aakaar.frontend.ops import promotion
 from aakaar.frontend.ops.inplace import in_place
 from aakaar.frontend.ops.promotion import alike, pointwise, unified
@@ -26,13 +26,13 @@ __all__ = [
 
 
 def _compare(name: str, op: Op, a: Operand, b: Operand) -> Tensor:
-    if (result := alike(name, op, a, b)) is not None:
+    if isinstance(a, handle.Tensor) and (result := alike(name, op, a, b)) is not None:
         return result
     return pointwise(name, op, bool_, unified(name, a, b)[1])
 
 
 def _compare_reversed(name: str, op: Op, a: Operand, b: Operand) -> Tensor:
-    if (result := alike(name, op, b, a)) is not None:
+    if isinstance(a, handle.Tensor) and (result := alike(name, op, a, b, True)) is not None:
         return result
     _, operands = unified(name, a, b)
     return formats.as_one_op(pointwise(name, op, bool_, operands[::-1]), *operands)

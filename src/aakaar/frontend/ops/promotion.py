@@ -134,27 +134,27 @@ def unified(
     return dtype, [converted(value, dtype) for value in operands]
 
 
-def alike(name: str, op: Op, a: Any, b: Any, floating: bool = False) -> Tensor | None:
-    """The op, in the commonest cases: those that need no promotion and no change of layout."""
-    tensor, other = (a, b) if isinstance(a, handle.Tensor) else (b, a)
-    if not isinstance(tensor, handle.Tensor):
-        return None
+def alike(name: str, op: Op, tensor: Tensor, other: Any, is_swapped: bool = False) -> Tensor | None:
+    """The op, in the commonest cases: those that need no promotion.
+
+    `other` is its second operand, unless they are swapped.
+    """
     view = tensor._view
     may_be_piece = tensor._node.buffer is not None if view is None else type(view) is Picked
-    if may_be_piece and (result := eager.operate(op, a, b)) is not None:
-        return result
+    if may_be_piece and (values := eager.operated(op, tensor, other, is_swapped)) is not None:
+        return eager.result_of(values)
     node = tensor._node if view is None else owner_of(tensor)._node
     dtype, shape = node.dtype, node.shape if view is None else view.shape
     is_plain = node.buffer is None and node.op is not FULL
-    if dtype.is_half or dtype is _BOOL or (floating and not dtype.is_floating_point):
+    if dtype.is_half or dtype is _BOOL or (op is ops.DIV and not dtype.is_floating_point):
         return None
-    if view is not None and layout.is_permuted(shape, view.strides):
-        return None
+    is_permuted = view is not None and layout.is_permuted(shape, view.strides)
     if isinstance(other, handle.Tensor):
         view = other._view
         node = other._node if view is None else owner_of(other)._node
         own = node.shape if view is None else view.shape
-        if node.dtype is not dtype or (view is not None and layout.is_permuted(own, view.strides)):
+        is_permuted = is_permuted or (view is not None and layout.is_permuted(own, view.strides))
+        if node.dtype is not dtype or is_permuted:
             return None
         shape = shape if own == shape else arguments.broadcast(name, shape, own)
         is_plain = is_plain and node.buffer is None and node.op is not FULL
@@ -164,17 +164,18 @@ def alike(name: str, op: Op, a: Any, b: Any, floating: bool = False) -> Tensor |
         other = scalar(other, dtype)
     else:
         return None
-    operands = (tensor, other) if tensor is a else (other, tensor)
+    operands = (other, tensor) if is_swapped else (tensor, other)
+    if is_permuted:
+        return pointwise(name, op, op.gives or dtype, operands)
     return (record if is_plain else _applied)(op, op.gives or dtype, shape, operands, None)
 
 
 def binary(name: str, op: Op, a: Operand, b: Operand, floating: bool = False) -> Tensor:
-    if (result := alike(name, op, a, b, floating)) is not None:
-        return result
-    if isinstance(a, handle.Tensor) and isinstance(b, handle.Tensor) and b._shape:
-        dtype = a.dtype
-        if b.dtype is dtype and (dtype.is_floating_point or not floating):
-            return pointwise(name, op, dtype, (a, b))
+    if isinstance(a, handle.Tensor) and (not floating or a.dtype.is_floating_point):
+        if (result := alike(name, op, a, b)) is not None:
+            return result
+        if isinstance(b, handle.Tensor) and b._shape and b.dtype is a.dtype:
+            return pointwise(name, op, a.dtype, (a, b))
     left, right = operand(name, a), operand(name, b)
     dtype = as_floating(result_type(left, right)) if floating else result_type(left, right)
     # As in PyTorch, a single number that scales a half is not rounded to a half first.
