@@ -50,7 +50,7 @@ def test_every_form_compiles_and_calls_only_libm(target):
         for kernel in aakaar.explain(program(), target=f"cpu:{target}").kernels:
             called |= undefined_symbols(toolchain.object_code(kernel.source, machine))
             assert called <= allowed, name
-    assert "erf" in called
+    assert "pow" in called
 
 
 # A fused multiply-add on whole registers.
@@ -62,7 +62,8 @@ def inner_loop(target, product):
 
 
 def inner_loop_in(report, target):
-    blocks = re.split(r"^\.LBB\w+:", report.dump("asm"), flags=re.M)
+    """A block ends at a label or at a jump, as what follows a loop may have no label."""
+    blocks = re.split(r"^\.LBB\w+:|^\t(?:j|b\.|cb)\w+\t.*", report.dump("asm"), flags=re.M)
     return max(blocks, key=lambda block: len(re.findall(VECTOR_FMA[target], block)))
 
 
@@ -74,7 +75,7 @@ def inner_loop_of_matmul(target, size):
 @pytest.mark.parametrize("target", VECTOR_FMA)
 def test_the_inner_loop_of_matmul_is_vector_fmas(target):
     loop = inner_loop_of_matmul(target, 1001)
-    instructions = re.findall(r"^\t[a-z]", re.split(r"\t(?:j|b\.|cb)\w+\t", loop)[0], flags=re.M)
+    instructions = re.findall(r"^\t[a-z]", loop, flags=re.M)
     assert len(re.findall(VECTOR_FMA[target], loop)) >= max(12, len(instructions) / 2)
 
 
