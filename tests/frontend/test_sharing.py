@@ -703,3 +703,10 @@ def test_what_pytorch_lets_an_array_do_with_a_tensor_still_works():
     total += x
     x += array
     assert [y.tolist() for y in (array, quotient, total, x)] == [[8, 8], [4, 4], [3, 3], [10, 10]]
+
+
+def test_threads_that_export_a_pending_tensor_together_get_the_same_memory():
+    for _ in range(20):
+        x, arrays = aakaar.zeros(1 << 20) + 1, []
+        on_four_threads(lambda _, x=x, arrays=arrays: arrays.append(x.numpy()), range(4))
+        assert len({array.ctypes.data for array in arrays}) == 1

@@ -97,9 +97,11 @@ def is_writable(node: Pending) -> bool:
 
 def expose(owner: Tensor) -> Pending:
     """Give an owner's value memory of its own, to be handed out before the lock is let go."""
-    if owner._node.exposure is not None and (is_writable(owner._node) or is_exposed(owner)):
-        return owner._node
-    held = [_exchanged(owner)]
+    held: list[Pending] = []
+    while not held:  # other threads go on while it is computed, and may expose or write to it
+        if owner._node.exposure is not None and (is_writable(owner._node) or is_exposed(owner)):
+            return owner._node
+        held = _exchanged(owner)
     node = owner._node
     try:
         # Beside the old node, the new one holds the buffer.
@@ -117,18 +119,18 @@ def expose(owner: Tensor) -> Pending:
     return node
 
 
-def _exchanged(owner: Tensor) -> Pending:
-    """Put an exposed node in place of an owner's computed one, and return that.
+def _exchanged(owner: Tensor) -> list[Pending]:
+    """Put an exposed node in place of an owner's computed one, and give that, or else nothing.
 
     Another thread's op takes no lock, so who needs the old node can be counted only afterwards.
     """
-    while True:
-        budget.realize([old := owner._node], holds_lock=True)
-        turns.wait_until_usable([owner, old], old.device)
-        node = exposed_node(old.buffer, old.dtype, old.shape, old.device)
-        if owner._node is old and old.buffer is not None:
-            owner._node = node
-            return old
+    budget.realize([old := owner._node], holds_lock=True)
+    turns.wait_until_usable([owner, old], old.device)
+    node = exposed_node(old.buffer, old.dtype, old.shape, old.device)
+    if owner._node is not old or old.buffer is None:
+        return []
+    owner._node = node
+    return [old]
 
 
 def is_exposed(owner: Tensor) -> bool:
