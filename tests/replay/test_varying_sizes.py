@@ -159,6 +159,13 @@ def test_a_backward_pass_that_comes_after_the_call(jit):
 
 
 @runs(2)
+def test_a_batch_that_is_moved_inside_the_call(jit):
+    weight = given(3, 4)
+    f = jit(lambda x: (x.to(weight.device) @ weight).cpu()[1:] * x.shape[0])
+    yield from (f(given(n, 3).cpu()) for n in (5, 7, 9, 6))
+
+
+@runs(2)
 def test_decoding_at_a_position_in_a_cache(jit):
     keys, mask = make(np.zeros((2, 32, 4))), make(np.tri(32))
 
