@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -33,23 +33,31 @@ class _Base:
         self.__array_interface__, self.owner = interface, owner
 
 
+@cache
+def _type_text(element: np.dtype[Any]) -> str:
+    return element.str
+
+
 def array_at(
     address: int,
     element: np.dtype[Any],
     shape: tuple[int, ...],
-    strides: tuple[int, ...],
+    strides: tuple[int, ...] | None,
     owner: object,
     is_writable: bool = True,
 ) -> Array:
-    """An array that keeps `owner` alive. On a GPU's memory, it can only be put in a capsule."""
+    """An array that keeps `owner` alive. On a GPU's memory, it can only be put in a capsule.
+
+    Without `strides` it is row-major.
+    """
     if 0 in shape:  # the address may then be null, which NumPy takes for no address at all
         return np.empty(shape, element)
     interface = {
         "version": 3,
         "data": (address, not is_writable),
-        "typestr": element.str,
+        "typestr": _type_text(element),
         "shape": shape,
-        "strides": tuple([stride * element.itemsize for stride in strides]),
+        "strides": strides and tuple([stride * element.itemsize for stride in strides]),
     }
     return np.asarray(_Base(interface, owner))
 

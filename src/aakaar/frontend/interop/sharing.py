@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -72,7 +71,7 @@ def from_array(name: str, array: Array) -> Tensor | None:
 
 def can_be_lent(tensor: Tensor) -> bool:
     """Few libraries take a negative stride."""
-    return min(tensor.stride(), default=0) >= 0
+    return tensor._view is None or min(tensor._view.strides, default=0) >= 0
 
 
 def is_like_numpy(tensor: Tensor) -> bool:
@@ -87,11 +86,11 @@ def lend(tensor: Tensor, stream: int | None = None) -> Array:
     """
     jit_hooks.reads_value()
     nesting.refuse_example(tensor)
-    view, element = handle.rooted(tensor), storage_type(tensor.dtype)
-    if not math.prod(view.shape):
-        return np.empty(view.shape, element)
+    view, shape, element = tensor._view, tensor._shape, storage_type(tensor.dtype)
+    if 0 in shape:
+        return np.empty(shape, element)
     with turns.lock:
-        node = exposure.expose(view.source)
+        node = exposure.expose(tensor if view is None else handle.owner_of(tensor))
         holder = node.buffer
         if node.device:
             gpu = exposure.gpu_of(node.device)
@@ -100,8 +99,9 @@ def lend(tensor: Tensor, stream: int | None = None) -> Array:
                 gpu.wait()
             else:
                 gpu.neighbours.precede(stream)
-    address = node.buffer.address + int(view.offset) * element.itemsize
-    return array_at(address, element, view.shape, view.strides, holder, exposure.is_writable(node))
+    offset, strides = (0, None) if view is None else (int(view.offset), view.strides)
+    address = node.buffer.address + offset * element.itemsize
+    return array_at(address, element, shape, strides, holder, exposure.is_writable(node))
 
 
 def watch(tensor: Tensor) -> Callable[[], bool]:
