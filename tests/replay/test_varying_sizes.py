@@ -239,6 +239,18 @@ def test_another_thread_sees_ints_in_a_tensor_that_is_being_recorded():
     assert type(seen[0][0]) is int and seen[0][1].item() == (x * 2).sum().item()
 
 
+def test_a_view_that_another_thread_asks_to_record_meanwhile_keeps_its_size():
+    data, variables = given(40, 3), {"__name__": "aakaar.replay.probe"}
+    views = {n: data[n : 2 * n] for n in (5, 7, 9)}
+    variables["thread"] = threading.Thread(target=aakaar.jit(lambda x: x + 1), args=[views[7]])
+    exec("def look(n):\n    if n == 7: thread.start(); thread.join()", variables)
+    look = variables["look"]
+    f = aakaar.jit(lambda x: look(x.shape[0]) or x * 2)
+    for n in (5, 7, 9):
+        assert f(views[n]).tolist() == (data[n : 2 * n] * 2).tolist()
+        assert views[n].shape == (n, 3)
+
+
 @pytest.mark.usefixtures("_interpreted")
 def test_a_transform_gets_real_sizes():
     _check("aakaar.func.vmap(lambda row: row * n)(x).sum(0)", SIZES[:5] * 2)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import itertools
+import sys
 import threading
 import time
 import types
@@ -47,6 +48,19 @@ def _has_company() -> bool:
     return sum(thread.name != THREAD_NAME for thread in threading.enumerate()) > 1
 
 
+_recording: set[int] = set()  # the thread that is
+
+
+def _takes_turn() -> bool:
+    """One thread records at a time, since it puts stand-ins in state that others may share."""
+    with lock:
+        others = _recording - {threading.get_ident()}
+        if others and not others.isdisjoint(sys._current_frames()):  # which a fork would change
+            return False
+        _recording.add(threading.get_ident())
+        return True
+
+
 class _Recordings:
     """Those of one function, and its credit for more."""
 
@@ -78,12 +92,13 @@ class _Recordings:
             return outcome[0]
         if outcome is None:
             return self._fail(args, kwargs)
-        if difference and difference.is_float:  # a recording with traced floats takes its place
-            with lock:
-                self._replays = list(filter(lambda replay: replay is not nearest, self._replays))
-            return self._record(args, kwargs, difference)
-        if self._may_record(difference):
-            return self._record(args, kwargs, difference)
+        is_float = difference is not None and difference.is_float
+        try:
+            if (is_float or self._is_due(difference)) and _takes_turn():
+                self._spend(nearest if is_float else None)
+                return self._record(args, kwargs, difference)
+        finally:
+            _recording.discard(threading.get_ident())
         return self._function(*args, **kwargs)
 
     def _try_replays(self, call: Any) -> tuple[tuple[Any, ...] | None, Difference | None, object]:
@@ -120,17 +135,19 @@ class _Recordings:
         self._credit = min(self._credit + 1, MOST_CREDIT)
         self._pause, self._obstacle = 0, None
 
-    def _may_record(self, difference: Difference | None) -> bool:
-        if self._credit:
+    def _spend(self, replaced: object) -> None:
+        """For a new recording. One with traced floats costs nothing, as it replaces another."""
+        dropped = {replaced}
+        if replaced is None and self._credit:
             self._credit -= 1
-            return True
-        if not self._misses_to_wait:
+        elif replaced is None:
             self._pause = self._misses_to_wait = min(2 * self._pause + 1, LONGEST_PAUSE)
-            if self._pause > LONG_PAUSE:
-                with lock:
-                    self._replays = list(
-                        itertools.filterfalse(self._unused.__contains__, self._replays)
-                    )
+            dropped.update(self._unused if self._pause > LONG_PAUSE else ())
+        with lock:
+            self._replays = list(itertools.filterfalse(dropped.__contains__, self._replays))
+
+    def _is_due(self, difference: Difference | None) -> bool:
+        if self._credit or self._misses_to_wait <= 0:
             return True
         self._misses_to_wait -= 1
         if self._is_costly:
@@ -170,6 +187,7 @@ class _Recordings:
             reason += f", but {obstacle.reason}" if obstacle and obstacle.is_costly else ""
             end = time.perf_counter()
             timeline.announce(timeline.Build(user_line(), reason, bool(difference), start, end))
+        _recording.discard(threading.get_ident())
         while work:
             compute(work.pop(0))
         confirm_all()
@@ -178,6 +196,7 @@ class _Recordings:
         return result
 
     def _meet(self, before: tuple[str, str] | None, obstacle: Unreplayable) -> None:
+        _recording.discard(threading.get_ident())
         self._obstacle = obstacle.reason, obstacle.line
         if self.is_strict and not obstacle.may_pass:
             self._fall_back(*self._obstacle)

@@ -11,7 +11,6 @@ that the size is the same. Nothing is inferred from what recordings have in comm
 
 from __future__ import annotations
 
-import threading
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -23,8 +22,6 @@ from aakaar.replay.script import Held, Script, Unreplayable
 from aakaar.runtime.signals import scope
 
 MOST_REMEMBERED = 100_000  # shapes and integers, of one function
-
-_turn = threading.Lock()  # of the one recording that may trace sizes
 
 
 class Variation:
@@ -63,7 +60,7 @@ class Sizes:
         return is_steady and not self.varying(dims, path)
 
     def _begin(self) -> bool:
-        if self._may_trace and not self._script.traces_sizes and _turn.acquire(blocking=False):
+        if self._may_trace and not self._script.traces_sizes:
             self._script.traces_sizes = True
             self._overlay.begin()
         return self._script.traces_sizes
@@ -113,7 +110,4 @@ class Sizes:
         """Before the script is closed."""
         if self._script.traces_sizes:
             self._script.traces_sizes = False
-            try:
-                self._overlay.end(self._script.scalars)
-            finally:
-                _turn.release()
+            self._overlay.end(self._script.scalars)

@@ -101,10 +101,15 @@ class Overlay:
 
 
 def _holders(ids: dict[int, Any], generation: int | None) -> list[Any]:
-    """No Python runs, so no other thread does. It could not finish a tuple that is listed here."""
+    """Another thread could not finish a tuple while it was listed here.
+
+    So the list is made, used and dropped within one call of C code, during which no other runs.
+    """
     objects, again = itertools.tee(itertools.chain.from_iterable(map(gc.get_objects, [generation])))
     held = map(functools.partial(map, id), map(gc.get_referents, again))
-    return list(itertools.compress(objects, map(operator.not_, map(ids.keys().isdisjoint, held))))
+    found = [itertools.compress(objects, map(operator.not_, map(ids.keys().isdisjoint, held)))]
+    del objects, again, held
+    return list(found.pop())
 
 
 def _replace_in(holder: Any, numbers: dict[int, Any]) -> None:
