@@ -20,6 +20,7 @@ Guards:
 - watch: guards the values that they lead to
 - lookups, excerpts: find the uses that only look into a large container, and guard just those parts
 - known: the kinds of value, and the code in C or of our own, that are known to be safe
+- identity: which objects may stand in for each other
 - versions, tensors, tables: guard a class; and a tensor's type, layout, aliases and gradient
 - sizes, stand_ins: trace the sizes and ints that vary, and keep their stand-ins from straying
 - places: the parts of Python's objects, and how to read and write each

@@ -132,7 +132,7 @@ class Effects:
             script.changed[register] = None
 
     def _repeat_on_place(self, place: Place) -> None:
-        now, script = place.access.get(place.holder.value, place.name), self._script
+        now, script = place.now, self._script
         if now is place.before:
             return
         script.changed[place.holder.register] = None

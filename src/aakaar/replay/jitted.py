@@ -170,10 +170,8 @@ class _Recordings:
         calls, had_company = self._calls, _has_company()
         traces_scalars = bool(difference and difference.is_float)
         on_obstacle = functools.partial(self._meet, before)
-        self._variation = self._variation or Variation()
-        recorder = Recorder(
-            self._name, on_obstacle, self._variation, traces_scalars, self.is_strict
-        )
+        self._variation = variation = self._variation or Variation()
+        recorder = Recorder(self._name, on_obstacle, variation, traces_scalars, self.is_strict)
         result, source, obstacle, changes, work = recorder.record(self._function, args, kwargs)
         # Changes are found by comparing, which takes in another thread's. Those seldom repeat.
         if changes and (had_company or _has_company()):

@@ -29,6 +29,7 @@ _LAYOUT = ("shape", "dtype", "ndim", "size")
 _OPERATORS = {0: operator.add, 2: operator.floordiv, 5: operator.mul}  # by BINARY_OP's argument
 _OPERATORS |= {6: operator.mod, 10: operator.sub}
 _FUNCTIONS = (int, str, min, max, abs)
+_INDEXED = (list, tuple, dict, np.ndarray)
 
 
 class Question(Enum):
@@ -132,12 +133,7 @@ def _apply(token: str, value: Any, operands: list[Any]) -> Any:
     if token == "LOAD_ATTR":
         return _attribute(operands[0], value)
     first, *rest = operands
-    is_container = type(operands[-1] if token == "CALL" else first) in (
-        list,
-        tuple,
-        dict,
-        np.ndarray,
-    )
+    is_container = type(operands[-1] if token == "CALL" else first) in _INDEXED
     if token == "CALL" and first is len and is_container:
         return len(*rest)
     if not all(map(is_plain_key, rest)):

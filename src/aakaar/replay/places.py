@@ -146,6 +146,13 @@ class Place:
     counter: str | None = None  # its register, if all that the call does with it is count
 
     @property
+    def now(self) -> Any:
+        return self.access.get(self.holder.value, self.name)
+
+    def put(self, value: Any) -> None:
+        self.access.put(self.holder.value, self.name, value)
+
+    @property
     def variable(self) -> str:
         """The name by which code loads it."""
         return self.path if self.access is CELL else self.name
@@ -237,11 +244,15 @@ def without_traced(value: Any, seen: set[int]) -> Any:
     return value
 
 
-def pin_variables(frame: types.FrameType, clean: Callable[[Any], Any]) -> None:
-    """Take the traced scalars out of a running frame."""
-    variables = frame.f_locals
-    for name, value in list(variables.items()):
-        if (cleaned := clean(value)) is not value:
-            variables[name] = cleaned
-    if sys.version_info < (3, 13):  # where `f_locals` is a copy
-        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
+def pin_variables(frame: types.FrameType | None, last: types.FrameType, seen: set[int]) -> None:
+    """Take the traced scalars out of the running frames, from this one up to `last`."""
+    while frame is not None and frame is not last:
+        variables = frame.f_locals
+        is_ours = known.trust_in(frame.f_globals.get("__name__")) is Trust.CORE
+        for name, value in list(variables.items()):
+            cleaned = pinned(value) if is_ours else without_traced(value, seen)
+            if cleaned is not value:
+                variables[name] = cleaned
+        if sys.version_info < (3, 13):  # where `f_locals` is a copy
+            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
+        frame = frame.f_back

@@ -91,15 +91,11 @@ class Recorder:
     ) -> None:
         """`on_obstacle` is called from the line at which the recording stops, and may raise."""
         self._name, self._on_obstacle = name, on_obstacle
-        self._script = Script()
-        self._sizes = Sizes(self._script, variation)
-        self._watch = Watch(
-            self._script, sys._getframe(1), self._sizes, traces_scalars, weighs=not is_strict
-        )
+        self._script = script = Script()
+        self._sizes = sizes = Sizes(script, variation)
+        self._watch = Watch(script, sys._getframe(1), sizes, traces_scalars, weighs=not is_strict)
         self._tracer = Tracer(self._watch, self._attempt)
-        self._work = Work(
-            self._script, self._watch.tensors.owners, self._watch.tensors.exposed, self._sizes
-        )
+        self._work = Work(script, self._watch.tensors.owners, self._watch.tensors.exposed, sizes)
         self._schedules: Schedules | None = None
         self._obstacle: Unreplayable | None = None
         self._modes = _modes()

@@ -127,7 +127,7 @@ class Schedules:
         own |= {id(vars(x).get("_schedulers")) for x in known if isinstance(x, _Scheduler)}
         own = own.union(*map(self._tensor_options, optimizers))
         for place in watch.places:
-            now = place.access.get(place.holder.value, place.name)
+            now = place.now
             is_code = callable(now) or isinstance(now, types.ModuleType | _Scheduler)
             state += [] if is_code or id(place.holder.value) in own else [now]
         for each in watch.names.namespaces:

@@ -74,7 +74,7 @@ class Sizes:
         """Guard a shape or strides. Returns them as the call is to see them."""
         script, dims = self._script, tuple(map(bare, given))
         if not (axes := self.varying(dims, path)):
-            own = script.constant(given) if not stand_ins.are_in(given) else script.constant(dims)
+            own = script.constant(dims if stand_ins.are_in(given) else given)
             script.require(f"(dims := {expression}) is {own} or dims == {own}", path)
             return dims
         whole, seen = script.load(expression), list[Any](dims)

@@ -30,17 +30,16 @@ class _Shapes:
     """Those of a graph, of which few are different, as positions among its sizes."""
 
     def __init__(self, shapes: Sequence[Sequence[Any]], traced: list[Any]) -> None:
-        self._fixed = list(
-            {x: None for shape in shapes for x in shape if type(x) is not TracedScalar}
-        )
+        fixed = (x for shape in shapes for x in shape if type(x) is not TracedScalar)
+        self._fixed = list(dict.fromkeys(fixed))
         by_value = {extent: n for n, extent in enumerate(self._fixed)}
         by_id = {id(extent): n for n, extent in enumerate(traced, len(self._fixed))}
+
+        def position(extent: Any) -> int:
+            return by_id[id(extent)] if id(extent) in by_id else by_value[extent]
+
         kinds: dict[Dims, int] = {}
-        positions = (
-            tuple([by_id[id(x)] if id(x) in by_id else by_value[x] for x in shape])
-            for shape in shapes
-        )
-        self._kinds = [kinds.setdefault(each, len(kinds)) for each in positions]
+        self._kinds = [kinds.setdefault((*map(position, x),), len(kinds)) for x in shapes]
         self._distinct = list(kinds)
 
     def at(self, sizes: Sequence[int]) -> tuple[Dims, ...]:

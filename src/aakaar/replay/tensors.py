@@ -196,11 +196,9 @@ class Tensors:
         expression = f"{register}._leaf"
         if tensor._history is not leaf:  # so a replay's tensor may not have one yet
             expression = self._script.call(gradients.leaf_of, register)
-        is_new, path = id(leaf) not in self._watch.known, f"{path}.grad"
-        self._visit_history(
-            self._watch.part(leaf, expression, path) if is_new else Held(leaf, expression, path),
-            held,
-        )
+        if id(leaf) not in self._watch.known:
+            expression = self._script.load(expression)
+        self._visit_history(Held(leaf, expression, f"{path}.grad"), held)
         self.visit_leaf(leaf)
 
     def visit_leaf(self, leaf: Leaf) -> None:

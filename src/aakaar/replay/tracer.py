@@ -130,9 +130,8 @@ class Tracer:
     def _line(self, frame: FrameType, event: str, raised: Any) -> Any:
         if event == "opcode" and self._is_on:
             self._saw_instructions = True
-            if self._excerpts.containers and (
-                load := self._loads[id(frame.f_code)].get(frame.f_lasti)
-            ):
+            load = self._loads[id(frame.f_code)].get(frame.f_lasti)
+            if load and self._excerpts.containers:
                 self._attempt(self._excerpts.before, load, frame)
         elif event == "line" and self._is_on:
             waiting = self._waiting[id(frame.f_code), id(frame.f_globals)]

@@ -15,12 +15,11 @@ from typing import Any
 import numpy as np
 
 from aakaar.frontend.core.sizes import Size
-from aakaar.frontend.core.traced_scalar import TracedScalar, pinned
-from aakaar.frontend.namespaces import defining_module
+from aakaar.frontend.core.traced_scalar import TracedScalar
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.nn.module import Module
 from aakaar.optim.optimizer import Optimizer
-from aakaar.replay import known, places
+from aakaar.replay import identity, known, places
 from aakaar.replay.bytecode import LOOKUPS, Use
 from aakaar.replay.excerpts import FEW_ITEMS, Excerpts, cost_of, is_large
 from aakaar.replay.known import MAPPINGS, Trust
@@ -30,35 +29,9 @@ from aakaar.replay.script import Held, Script, Unreplayable, is_constant
 from aakaar.replay.sizes import Sizes
 from aakaar.replay.tensors import Tensors
 
-_INTEGERS = (int, np.int32, np.int64)
+_INTEGERS, _TUPLES = (int, np.int32, np.int64), (tuple, Size)
 _FLOATS = (float, np.floating)
 _UNTRACED = ("types", "numpy")  # whose classes' methods read attributes unseen
-
-
-def _marks(value: Any) -> object:
-    """What sets an object apart from others of its type, given the guards on it."""
-    if type(value) not in (list, dict):
-        return id(value.__code__) if type(value) is types.FunctionType else None
-    items = places.contents(type(value), value)
-    return tuple([x if type(x) is str else isinstance(x, Tensor) and id(x) for x in items])
-
-
-def _is_ours(function: types.FunctionType) -> bool:
-    """Whether one of our modules defines it, so that a closure holds nothing of the program's."""
-    module = sys.modules.get(defining_module(function))
-    is_defined = module is not None and vars(module).get(function.__name__) is function
-    return is_defined and known.trust_of(function) is not Trust.NONE
-
-
-def _is_unique(value: Any) -> bool:
-    """Whether there is more to it than its guards show, so that only the same one will do."""
-    kind = type(value)
-    if kind is types.FunctionType:
-        return known.is_library(value.__globals__) and (not value.__closure__ or _is_ours(value))
-    if kind is types.BuiltinFunctionType:
-        return not known.is_bound(value)
-    is_transparent = kind in known.PARTS or kind in known.BUFFERS or issubclass(kind, Tensor)
-    return not is_transparent and not places.is_record(kind)
 
 
 def _log_type(value: Any, use: Use) -> type | None:
@@ -110,9 +83,8 @@ class Watch:
         if first.register != held.register:
             self.script.require(f"{held.register} is {first.register}", held.path)
         if first is own and not is_unique:
-            self._distinct.append(
-                (type(held.value), is_marked and _marks(held.value), held.register)
-            )
+            marks = identity.marks(held.value) if is_marked else None
+            self._distinct.append((type(held.value), marks, held.register))
         return first is own
 
     def require_type(self, held: Held) -> None:
@@ -133,14 +105,12 @@ class Watch:
             if self.traces_scalars:
                 return self.script.traced(held)
             self._floats.append(held)
-        elif value is ABSENT or (
-            known.is_atom(value) and not (traces_floats and kind in (tuple, Size))
-        ):
+        elif value is ABSENT or (known.is_atom(value) and not (traces_floats and kind in _TUPLES)):
             if not is_constant(register):
                 self.script.require_same(register, value, path)
         elif issubclass(kind, tuple):
             return self._visit_tuple(held, traces_floats)
-        elif self.meet(held, is_unique := _is_unique(value)):
+        elif self.meet(held, is_unique := identity.is_unique(value)):
             self._visit_new(self.known[id(value)] if is_unique else held, traces_floats)
         if is_held and (namespace := self._attributes.get(id(value))):
             self.names.hand_over(namespace)
@@ -197,7 +167,7 @@ class Watch:
                 self.use(Place(held, access, name, SLOT.get(value, name), path), Use.READ)
         if known.is_bound(value) and not is_constant(register):
             self.visit(self.part(value.__name__, f"{register}.__name__", path))
-        if kind is not types.FunctionType or not _is_unique(value):
+        if kind is not types.FunctionType or not identity.is_unique(value):
             self._visit_attributes(held, is_held=kind is not types.SimpleNamespace)
 
     def _visit_constant(self, held: Held) -> None:
@@ -257,21 +227,13 @@ class Watch:
         has_floats = traces_floats and any(isinstance(x, (tuple, *_FLOATS)) for x in items)
         values = range(len(items) - count, len(items)) if traces_ints and count <= FEW_ITEMS else ()
         sizes = [n for n in values if self.has_varied(items[n], f"{path}[{labels[n]}]")]
-        if (
-            not (has_floats or sizes)
-            and len(items) > first
-            and known.is_atom(rest := tuple(items[first:]))
-        ):
+        if not (has_floats or sizes) and (rest := tuple(items[first:])) and known.is_atom(rest):
             script.require_same(script.load(f"(*{source},)"), rest, path)
             return items
         for n, item in enumerate(script.unpack(source, len(items) - first), first):
-            is_value = n >= count or base not in MAPPINGS
+            traces = traces_floats and (n >= count or base not in MAPPINGS)
             part = Held(items[n], item, f"{path}[{labels[n]}]")
-            items[n] = (
-                self.sizes.traced(part)
-                if n in sizes
-                else self.visit(part, traces_floats and is_value)
-            )
+            items[n] = self.sizes.traced(part) if n in sizes else self.visit(part, traces)
         return items
 
     def has_varied(self, value: Any, path: str) -> bool:
@@ -281,7 +243,7 @@ class Watch:
     def _visit_function(self, held: Held) -> None:
         function, register, path = held
         is_traced = known.trust_in(function.__globals__.get("__name__")) is Trust.NONE
-        if not is_traced and _is_ours(function):
+        if not is_traced and identity.is_ours(function):
             return
         for name in ("__code__",) if is_constant(register) else ("__code__", "__globals__"):
             fixed = self.script.constant(getattr(function, name))
@@ -343,10 +305,8 @@ class Watch:
             script.require(f"{held.register} is {script.constant(value)}", place.path)
             self.names.probes |= value is not type
         elif place.use & Use.READ and self._may_trace(place) and self.has_varied(value, place.path):
-            now, traced = place.access.get(place.holder.value, place.name), self.sizes.traced(held)
-            place.access.put(
-                place.holder.value, place.name, traced if now is value else traced + (now - value)
-            )
+            now, traced = place.now, self.sizes.traced(held)
+            place.put(traced if now is value else traced + (now - value))
             place.is_guarded, place.counter, place.before = True, None, traced
         else:
             is_held = bool(place.use & (Use.READ | Use.INDEXED))
@@ -355,11 +315,8 @@ class Watch:
 
     def _may_trace(self, place: Place) -> bool:
         """Whether a stand-in can be put there, as the call has at most counted with it so far."""
-        if type(place.before) not in _INTEGERS or place.access not in (ITEM, SLOT, CELL):
-            return False
-        return (
-            bool(place.counter) or place.access.get(place.holder.value, place.name) is place.before
-        )
+        is_variable = type(place.before) in _INTEGERS and place.access in (ITEM, SLOT, CELL)
+        return is_variable and (bool(place.counter) or place.now is place.before)
 
     def _visit_log(self, held: Held, base: type, use: Use) -> None:
         self.require_type(held)
@@ -380,9 +337,11 @@ class Watch:
         operands = place.holder.register, script.constant(place.name)
         text = place.access.text if value is not ABSENT else ""
         read = text.format(*operands) if text else script.call(place.access.get, *operands)
-        is_used_once = not known.is_atom(value) and value is not ABSENT and _is_unique(value)
-        is_used_once |= value is None or type(value) is bool
-        is_used_once |= id(value) in self.known and issubclass(type(value), Tensor)
+        if known.is_atom(value) or value is ABSENT:
+            is_used_once = value is None or type(value) is bool
+        else:
+            is_met = id(value) in self.known and issubclass(type(value), Tensor)
+            is_used_once = is_met or identity.is_unique(value)
         return Held(value, read, place.path) if is_used_once else self.part(value, read, place.path)
 
     def finish(self) -> None:
@@ -422,16 +381,8 @@ class Watch:
             for n in range(len(log.before), len(log.held.value)) if use == Use.APPENDED else ():
                 log.held.value[n] = places.without_traced(log.held.value[n], seen)
         for place in self.places:
-            now = place.access.get(place.holder.value, place.name)
-            is_new = now is not place.before or type(now) is TracedScalar
+            is_new = (now := place.now) is not place.before or type(now) is TracedScalar
             if is_new and (bare := places.without_traced(now, seen)) is not now:
-                place.access.put(place.holder.value, place.name, bare)
-        frame: types.FrameType | None = (
-            sys._getframe(1) if self.traces_scalars or has_sizes else None
-        )
-        while frame is not None and frame is not self._caller:
-            is_ours = known.trust_in(frame.f_globals.get("__name__")) is Trust.CORE
-            places.pin_variables(
-                frame, pinned if is_ours else lambda x: places.without_traced(x, seen)
-            )
-            frame = frame.f_back
+                place.put(bare)
+        if self.traces_scalars or has_sizes:
+            places.pin_variables(sys._getframe(1), self._caller, seen)
