@@ -210,3 +210,13 @@ def test_many_gradients_are_clipped_by_value():
     nn.utils.clip_grad_value_(parameters, make([1]))
     for parameter, values in zip(parameters, before, strict=True):
         assert_equal(parameter.grad, values.clip(-1, 1))
+
+
+def test_a_gradient_with_no_dimensions_is_clipped_in_its_own_type(both_ways):
+    def program():
+        parameters = [*leaves([()] * 8), *leaves([(3,)], "float64")]
+        give_gradients(parameters)
+        nn.utils.clip_grad_norm_(parameters, 0.1)
+        return [x.grad for x in parameters]
+
+    both_ways(program)

@@ -43,7 +43,12 @@ def clip_grad_norm_(
     if error_if_nonfinite and not math.isfinite(norm.item()):
         raise RuntimeError(f"{name}: the gradients' norm is {norm.item()}, so it cannot be clipped")
     scale = (max_norm / (norm + 1e-6)).clamp(max=1.0).reshape(())
-    update_each([Batch(lambda x: x.copy_(widened(name, x) * scale.to(x.device)), [grads])])
+
+    def clip(grad: Tensor) -> None:
+        wide = widened(name, grad)
+        grad.copy_(wide * scale.to(wide))  # or a gradient with no dimensions could be promoted
+
+    update_each([Batch(clip, [grads])])
     return norm.to(grads[0].dtype) if len({grad.dtype for grad in grads}) == 1 else norm
 
 
