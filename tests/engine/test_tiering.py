@@ -8,7 +8,7 @@ from engine.harness import counted, given, start_cold
 
 import aakaar
 from aakaar import nn, optim
-from aakaar.engine import tiering
+from aakaar.engine import retention, tiering
 from support.reference import read
 
 
@@ -43,6 +43,16 @@ def test_a_graph_among_many_is_fused_once_waiting_has_cost_as_much(monkeypatch):
     x = given(2000, dtype="int32")
     found = [chain(x, length)[0] for length in (*range(6, 30), *[4] * 4)]
     assert found[-4:] == [4, 4, 4, 1]
+
+
+def test_a_huge_broadcast_is_never_stored(monkeypatch):
+    monkeypatch.setattr(retention, "HUGE_BROADCAST", 40 * 40 - 1)
+    x, found = given(40, dtype="int32"), []
+    for length in range(1, 6):
+        with counted() as work:
+            read(sum([x[:, None] - x] * length).amax(1))
+        found.append(work.kernels_run)
+    assert found == [1] * 5
 
 
 def test_graphs_of_other_tensors_are_no_series(monkeypatch):

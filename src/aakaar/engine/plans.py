@@ -58,7 +58,7 @@ class _Family:
         key = hash(tuple(map(structure_of, trace.shapes)))  # a collision would cost only time
         heat = self._heats.get(key) or self._heats.put(key, tiering.Heat(trace))
         heat.note_sizes(trace)
-        if heat.is_cold():
+        if heat.is_cold() and not self._sizer.has_huge_broadcast(trace.nodes):
             return link(trace, retention), heat
         function, order, inputs, scalars, checks = retained_function(
             trace, retention, bool(builds.watchers)

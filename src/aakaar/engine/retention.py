@@ -23,6 +23,7 @@ from aakaar.ir import ops
 from aakaar.ir.ops import Kind
 
 COSTLY_COPY = 1 << 20  # bytes
+HUGE_BROADCAST = 1 << 25  # elements
 _COSTLY = (Kind.ANCHOR, Kind.COMPOSITE, Kind.OPTIMIZER)
 _FREE = (Kind.SOURCE, Kind.VIEW)
 _KEEPING_ALL = (ops.BACKWARD, ops.UPDATE)
@@ -56,8 +57,17 @@ class Sizer:
         bases = (operands[number][0] for number in trace.numbers(ops.UPDATE))
         self._bases = [number for number in bases if nodes[number].op is ops.INPUT]
 
+    def _largest_real(self, nodes: Sequence[Pending]) -> int:
+        """In elements."""
+        return max(map(math.prod, {nodes[number].shape for number in self._real}))
+
+    def has_huge_broadcast(self, nodes: Sequence[Pending]) -> bool:
+        """Whether storing every result would take far more memory than fusing them does."""
+        largest = max(map(math.prod, {x.shape for x in nodes if x.op.kind not in _FREE}), default=0)
+        return largest > HUGE_BROADCAST and largest > self._largest_real(nodes)
+
     def find_bulky(self, nodes: Sequence[Pending]) -> Bulky:
-        largest = max(map(math.prod, {nodes[number].shape for number in self._real}))
+        largest = self._largest_real(nodes)
         return Bulky(
             tuple([n for n in self._held if math.prod(nodes[n].shape) > largest]),
             tuple([n for n in self._bases if nodes[n].nbytes >= COSTLY_COPY]),
