@@ -47,6 +47,7 @@ ON_THE_CPU = [
     case("conv1d", (2, 3, 9), (12, 1, 3), (12,), stride=2, groups=3),
     case("conv_transpose1d", (2, 6, 9), (6, 1, 3), (2,), padding=1, groups=2),
     case("conv2d", IMAGE, (1, 4, 1, 1), (1,)),
+    case("max_pool2d", (2, 2, 31, 33), kernel_size=(11, 6), stride=(9, 10), dilation=(1, 2)),
     case("conv2d", (2, 2, 45, 4), (3, 2, 40, 2), padding=1),
     case("conv2d", IMAGE, (3, 4, 9, 11), padding="valid"),
     case("conv2d", (1, 120, 19, 23), (13, 120, 3, 3), padding=(0, 2)),

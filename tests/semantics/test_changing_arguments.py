@@ -58,17 +58,19 @@ def test_a_new_scalar_is_used_and_builds_nothing(name):
     assert work_done() == before
 
 
-@pytest.mark.parametrize("places", [1, 3])
-def test_a_pooling_window_that_follows_the_length_builds_nothing(places):
+@pytest.mark.parametrize(("places", "overlap"), [(1, 0), (3, 0), (3, 1)])
+def test_a_pooling_window_that_follows_the_length_builds_nothing(places, overlap):
     start_cold()
     for taps in range(10, 20):
         if taps == 13:
             before = work_done()
-        a = sample((2, 5, places * taps))
+        stride = taps - overlap
+        a = sample((2, 5, places * stride + overlap))
+        at = np.arange(places)[:, None] * stride + np.arange(taps)
         x = make(a, requires_grad=True)
-        F.avg_pool1d(x, taps).sum().backward()
-        assert_close(x.grad, np.full_like(a, 1 / taps))
-        assert_equal(F.max_pool1d(x.detach(), taps), a.reshape(2, 5, places, taps).max(3))
+        F.avg_pool1d(x, taps, stride).sum().backward()
+        assert_close(x.grad, np.broadcast_to(np.bincount(at.ravel()) / taps, a.shape))
+        assert_equal(F.max_pool1d(x.detach(), taps, stride), a[..., at].max(3))
     assert work_done() == before
 
 

@@ -7,11 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec
 
 from aakaar.frontend.core import arguments
-from aakaar.frontend.core.capture import scalar, through
+from aakaar.frontend.core.capture import record, scalar, through
 from aakaar.frontend.core.handle import Step
 from aakaar.frontend.core.layout import Dims
+from aakaar.frontend.ops import creation, indexing
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import ops
+from aakaar.ir.graph import DENSE
 
 PerDim = int | Sequence[int]
 P = ParamSpec("P")
@@ -65,4 +67,10 @@ def windowed(x: Tensor, axis: int, places: int, taps: int, stride: int, dilation
         covered = (*x.shape[:axis], places * taps, *x.shape[axis + 1 :])
         cut = Step(ops.SLICE, covered, ops.slicing(axis, 1), scalar(0))
         return through(x, [cut, Step(ops.RESHAPE, shape)])
+    if stride > LONGEST_FIXED_STRIDE:
+        starts, offsets = (creation.arange(n, device=x.device) for n in (places, taps))
+        at = (starts[:, None] * stride + offsets * dilation).view(-1, *[1] * (x.ndim - axis - 1))
+        at = record(ops.COPY, at.dtype, at.shape, (at,), DENSE)  # and not found again for each row
+        spread = at.expand(*x.shape[:axis], places * taps, *x.shape[axis + 1 :])
+        return indexing.picked(x, axis, spread).view(shape)
     return through(x, [Step(ops.WINDOW, shape, ops.window(axis, stride, dilation))])
