@@ -9,7 +9,7 @@ import pytest
 from engine.harness import counted
 
 import aakaar
-from support.reference import assert_equal, counting, create, make, read
+from support.reference import assert_equal, counting, create, make, read, sample
 
 on_cpu = pytest.mark.cpu_only
 
@@ -19,6 +19,9 @@ OPS = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv,
     "eq": operator.eq, "ne": operator.ne, "lt": operator.lt, "ge": operator.ge,
     "maximum": aakaar.maximum, "minimum": aakaar.minimum,
+    "exp": lambda a, b: a.exp(), "softplus": lambda a, b: aakaar.nn.functional.softplus(a * 1.0, 2),
+    "mixed": lambda a, b: (a.int() - b.double()) / (a > 0),
+    "times NumPy's float": lambda a, b: a * np.float64(0.1),
     "tally": lambda a, b: a + (a < b) + True,
     "where": lambda a, b: aakaar.where(a > b, a, b),
     "plus a float": lambda a, b: a + 0.1, "times a large float": lambda a, b: 1e39 * a,
@@ -63,6 +66,14 @@ def test_reductions_of_rows_have_the_bits_of_kernels(name):
     x = make(list(itertools.product([0.0, -0.0, 2.0, math.nan], repeat=3)))
     expected = read(getattr(x, name)(1))
     assert bits(np.stack([read(getattr(row, name)()) for row in x])) == bits(expected)
+
+
+@on_cpu
+def test_sums_of_rows_and_columns_have_the_bits_of_a_pending_graph():
+    x = make(sample((100, 77)) ** 9)
+    for part in (lambda x: x[3], lambda x: x[:, 5], lambda x: x[8].view(7, 11).t()):
+        for reduce in (aakaar.sum, aakaar.var, aakaar.norm):
+            assert reduce(part(x)).item() == reduce(part(x * 1)).item()
 
 
 @on_cpu

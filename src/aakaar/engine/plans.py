@@ -18,6 +18,7 @@ from aakaar.engine import builds, tiering
 from aakaar.engine.binding import Binding
 from aakaar.engine.filters import with_frozen_filters
 from aakaar.engine.functions import abstract
+from aakaar.engine.one_op import forget_calls
 from aakaar.engine.op_by_op.linking import forget_subroutines, link
 from aakaar.engine.retention import Bulky, Retention, Sizer, retain
 from aakaar.engine.templates import structure_of
@@ -83,6 +84,7 @@ def forget_plans() -> None:
     _bindings.clear()
     forget_variants()
     forget_subroutines()
+    forget_calls()
     tiering.forget_sites()
 
 

@@ -1,6 +1,6 @@
-"""Do an op on pieces at once, with NumPy. Each function gives None if it is to be captured.
+"""Do an op on pieces at once. Each function gives None if it is to be captured after all.
 
-No result may show which way it was made, so only the ops of `exact` are done here.
+No result may show which way it was made. So NumPy does only what is `exact`, and a kernel the rest.
 """
 
 from __future__ import annotations
@@ -11,23 +11,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from aakaar.engine import budget, pending
+from aakaar.engine import budget, one_op, pending
 from aakaar.engine.pending import Pending
 from aakaar.frontend.core import elements, exact, formats, handle, pieces, views
+from aakaar.frontend.core.default_type import get_default_dtype
 from aakaar.frontend.core.elements import TYPES, Values
 from aakaar.frontend.core.handle import wrap
 from aakaar.frontend.core.layout import Dims
 from aakaar.frontend.core.pieces import MOST_ELEMENTS, is_tracked, must_capture, plain_values
-from aakaar.ir import ops
+from aakaar.ir import dtypes, ops
 from aakaar.ir.arrays import STORED_AS, quiet
 from aakaar.ir.dtypes import DType, int64
 from aakaar.ir.ops import Op
-from aakaar.rules.reductions import SUM
 from aakaar.runtime.buffers import Buffer, capacity_for
 from aakaar.runtime.immediate import Immediate
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
+
+
+_NUMPY_NUMBERS = (np.float64, np.float32, np.int64)
 
 
 def _result(values: Values | None, dtype: DType) -> Tensor | None:
@@ -47,14 +50,35 @@ def elementwise(
     order: Dims = (),
 ) -> Tensor | None:
     """For operands of the right types. With `order`, the result's axes are permuted so."""
-    if op not in exact.ELEMENTWISE:
-        return None
     for x in operands:
         if not isinstance(x, Pending) and pieces.leads(x, shape):
             break
     else:
         return None
-    if not 0 < math.prod(shape) <= MOST_ELEMENTS or dtype not in TYPES or must_capture():
+    if not 0 < math.prod(shape) <= MOST_ELEMENTS or (given := _given(dtype, operands)) is None:
+        return None
+    values = quiet.copy().run(exact.apply, op, dtype, attribute, given)
+    if values is None:
+        values = _by_kernel(op, dtype, shape, operands, given, attribute)
+    return _result(values.transpose(order) if order else values, dtype)
+
+
+def reduction(
+    op: Op, dtype: DType, operands: Sequence[Tensor | Pending], axes: Dims
+) -> Tensor | None:
+    """Of all the elements of a piece, which is the first operand, to no dimensions."""
+    count = math.prod(operands[0].shape)
+    if not 0 < count <= MOST_ELEMENTS or (given := _given(dtype, operands)) is None:
+        return None
+    values = exact.reduce(op, given[0].ravel())
+    return _result(
+        _by_kernel(op, dtype, (), operands, given, axes) if values is None else values, dtype
+    )
+
+
+def _given(dtype: DType, operands: Sequence[Tensor | Pending]) -> list[Values] | None:
+    """The operands' values, if all are at hand and a result of this type needs no history."""
+    if dtype not in TYPES or must_capture():
         return None
     given = []
     for x in operands:
@@ -62,42 +86,58 @@ def elementwise(
         if needs_history or (values := pieces.values_of(x)) is None:
             return None
         given.append(values)
-    values = quiet.copy().run(exact.apply, op, dtype, attribute, given)
-    return _result(values.transpose(order) if order and values is not None else values, dtype)
+    return given
+
+
+def _by_kernel(
+    op: Op,
+    dtype: DType,
+    shape: Dims,
+    operands: Sequence[Tensor | Pending],
+    given: list[Values],
+    attribute: Any,
+) -> Values:
+    pairs = zip(operands, given, strict=True)
+    mixed = [x if isinstance(x, Pending) and x.op is ops.SCALAR else values for x, values in pairs]
+    return one_op.run(op, dtype, shape, mixed, attribute)
 
 
 def operated(op: Op, tensor: Tensor, other: Any, is_swapped: bool = False) -> Values | None:
     """What `elementwise` would find for an operator on plain pieces, in half the time."""
     if (x := plain_values(tensor)) is None:
         return None
-    kind = x.dtype
     if isinstance(other, handle.Tensor):
         if (y := plain_values(other)) is None or (x.shape != y.shape and x.shape and y.shape):
             return None
-        if y.dtype is not kind and (y.dtype.kind != "b" or op is not ops.ADD):  # as in a tally
+        is_alike = y.dtype is x.dtype
+    else:
+        is_alike = pieces.fits(y := other, x.dtype)
+    if not is_alike:
+        if (pair := _promoted(op, x, y, isinstance(other, handle.Tensor))) is None:
             return None
-    elif not pieces.fits(y := other, kind) and (type(y) is not bool or op is not ops.ADD):
-        return None
+        x, y = pair
+    kind = x.dtype
     if (function := exact.OPERATORS[kind.kind].get(op)) is None or must_capture():
         return None
     return quiet.copy().run(function, y, x) if is_swapped else quiet.copy().run(function, x, y)
 
 
+def _promoted(op: Op, x: Values, y: Any, is_tensor: bool) -> tuple[Values, Any] | None:
+    """Operands of different categories take the type of the higher."""
+    if not is_tensor:
+        y = y.item() if type(y) in _NUMPY_NUMBERS else y
+        if type(y) is float and x.dtype.kind in "iu" and get_default_dtype() is dtypes.float32:
+            x = x.astype(np.float32)
+        return (x, y) if pieces.fits(y, x.dtype) or (type(y) is bool and op is ops.ADD) else None
+    first, second = STORED_AS[x.dtype].category, STORED_AS[y.dtype].category
+    if first == second or (op is ops.SUB and not min(first, second)):
+        return None
+    return (x, y.astype(x.dtype)) if first > second else (x.astype(y.dtype), y)
+
+
 def result_of(values: Values) -> Tensor:
     """For what `operated` gives."""
     return wrap(pending.computed(Immediate(values), STORED_AS[values.dtype], values.shape))
-
-
-def reduction(op: Op, dtype: DType, piece: Tensor) -> Tensor | None:
-    """Of all its elements, to no dimensions."""
-    is_exact = op in exact.REDUCTIONS and not (op is SUM and dtype.is_floating_point)
-    if not is_exact or math.prod(piece._shape) > MOST_ELEMENTS or must_capture():
-        return None
-    if (dtype.is_floating_point and is_tracked(piece)) or (
-        values := pieces.values_of(piece)
-    ) is None:
-        return None
-    return _result(exact.REDUCTIONS[op](values.ravel()), dtype)
 
 
 def positions(index: Tensor, size: int, wraps: bool) -> Tensor | None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from aakaar.engine import budget
 from aakaar.engine.pending import Pending
 from aakaar.frontend.core import eager, elements, handle, layout, pieces
@@ -62,11 +64,17 @@ def assign(view: Picked, value: Any) -> bool:
         return False
     kind = TYPES.get(source._node.dtype)
     if not isinstance(value, handle.Tensor):
-        is_taken = kind is not None and not view.shape and pieces.fits(value, kind)
+        value = float(value) if type(value) is np.float64 else value
+        is_taken = (
+            kind is not None
+            and not view.shape
+            and (pieces.fits(value, kind) or type(value) is bool)
+        )
         return is_taken and elements.write(source, view, value)
     if (own := value._view) is None:
-        is_exposed = value._node.exposure and value._history is None  # capture would copy it now
-        values = elements.read(value) if is_exposed else plain_values(value)
+        # Capture would take a copy of an exposed value now.
+        is_wanted = value._history is None and (value._node.exposure or _is_filling(view, source))
+        values = elements.read(value) if is_wanted else plain_values(value)
     elif own.offset == view.offset and own.link[0] is source:  # as at the end of `x[i] += 1`
         is_same = own.shape == view.shape and own.strides == view.strides
         return is_same and own.link[1] is successor and not own.is_detached
@@ -96,4 +104,6 @@ def operate(op: Op, target: Tensor, other: Any) -> bool:
     values = eager.operated(op, target, other)
     if values is None or values.shape != target._shape:
         return False
-    return elements.write(owner_of(target), target._view, values)
+    owner = owner_of(target)
+    is_alike = values.dtype is TYPES[owner._node.dtype]
+    return is_alike and elements.write(owner, target._view, values)

@@ -101,6 +101,8 @@ ELEMENTWISE: dict[Op, Callable[..., Any]] = _ARITHMETIC | {
 
 
 def apply(op: Op, dtype: DType, attribute: Any, operands: Sequence[Any]) -> Any:
+    if op not in ELEMENTWISE:
+        return None
     if op is ops.CAST or op is WHOLE_POWER:
         return ELEMENTWISE[op](*operands, dtype if op is ops.CAST else attribute)
     return ELEMENTWISE[op](*operands)
@@ -111,11 +113,14 @@ def _extreme(position: Callable[[Array], Any], x: Array) -> Any:
     return None if not found and _has_negative_zero(x) else found
 
 
-# Each takes a vector.
-REDUCTIONS: dict[Op, Callable[[Array], Any]] = {
+_REDUCTIONS: dict[Op, Callable[[Array], Any]] = {
     AMAX: functools.partial(_extreme, np.ndarray.argmax),
     AMIN: functools.partial(_extreme, np.ndarray.argmin),
     ARGMAX: lambda x: np.int64(x.argmax()),
     ARGMIN: lambda x: np.int64(x.argmin()),
-    SUM: lambda x: np.add.reduce(x, dtype=x.dtype),  # not of floats
+    SUM: lambda x: None if x.dtype.kind == "f" else np.add.reduce(x, dtype=x.dtype),
 }
+
+
+def reduce(op: Op, vector: Array) -> Any:
+    return _REDUCTIONS[op](vector) if op in _REDUCTIONS else None

@@ -63,6 +63,10 @@ def pick(tensor: Tensor, key: Any) -> Picked | None:
     return view if type(view.offset) is int else None  # or `jit` is tracing it
 
 
+def _is_whole(item: object) -> bool:
+    return type(item) is slice and item.start is item.stop is item.step is None
+
+
 def _pick_further(tensor: Tensor, key: int | tuple[Any, ...]) -> Picked | None:
     if (before := tensor._view) is None:
         link, shape, offset = link_to(tensor), tensor._node.shape, 0
@@ -73,6 +77,8 @@ def _pick_further(tensor: Tensor, key: int | tuple[Any, ...]) -> Picked | None:
     positions = key if isinstance(key, tuple) else (key,)
     if not 0 < (count := len(positions)) <= len(shape):
         return None
+    while type(positions[-1]) is not int and count > 1 and _is_whole(positions[-1]):
+        positions, count = positions[:-1], count - 1  # `x[i, :]` is `x[i]`
     for axis, position in enumerate(positions):
         if type(position) is not int or not -shape[axis] <= position < shape[axis]:
             return None
@@ -80,5 +86,5 @@ def _pick_further(tensor: Tensor, key: int | tuple[Any, ...]) -> Picked | None:
     view: Picked = Picked()
     view.link, view.offset = link, offset
     view.shape, view.strides = shape[count:], strides[count:]
-    view._before, view._key, view._stepped = before or shape, key, None
+    view._before, view._key, view._stepped = before or shape, positions, None
     return view if type(offset) is int else None
