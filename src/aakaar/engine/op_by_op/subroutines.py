@@ -54,11 +54,10 @@ class Subroutines(dict[Expression, Subroutine]):
         parts = list(expression.walk())
         shapes = tuple([x.shape for x in parts])
         sizes = sum(shapes, ())
+        equalities = map(sizes.index, sizes)  # as a rule may skip a view that does nothing
         key = (
             *[(x.op, x.dtype, structure_of(x.shape), x.attribute, len(x.operands)) for x in parts],
-            *map(
-                sizes.index, sizes
-            ),  # which are equal, as a rule may skip a view that does nothing
+            *equalities,
         )
         if (family := self._families.get(key)) is None:
             layouts = layouts_of(expression.as_function(), backend_for(self.device).target)

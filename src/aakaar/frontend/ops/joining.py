@@ -20,7 +20,6 @@ from aakaar.ir import dtypes, ops
 from aakaar.rules.writes import CAT
 
 if TYPE_CHECKING:
-    from aakaar.engine.pending import Pending
     from aakaar.frontend.tensor_class import Tensor
 
 __all__ = ["cat", "clone", "concat", "concatenate", "flip", "stack"]
