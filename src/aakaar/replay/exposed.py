@@ -6,6 +6,7 @@ That is right only while the call has no other way to its memory.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -30,9 +31,13 @@ def in_place(owner: Tensor) -> Tensor:
 
 
 def _whole(owner: Tensor) -> Tensor:
-    node = exposure.unexposed(owner._node)
-    node.buffer = exposure.copy_of(node)
-    return wrap(node)
+    node = owner._node
+    if node.device:
+        buffer = exposure.copy_of(node)
+    else:
+        values = node.buffer.elements(storage_type(node.dtype))
+        buffer = backend_for(CPU).store(values[: math.prod(node.shape)])
+    return wrap(pending.computed(buffer, node.dtype, node.shape, node.device))
 
 
 def _part(owner: Tensor, shape: Dims, strides: Dims, offset: int) -> Tensor:

@@ -103,6 +103,8 @@ class Tensors:
         shape = sizes.dims(node.shape, f"(node := {register}._node).shape", f"the shape of {path}")
         sizes.show(node, shape=shape)
         now = script.call(exposure.is_exposed, register)
+        if is_exposed and not node.device and node.buffer.capacity <= exposure.SMALL_BYTES:
+            now = "node.exposure is not None"  # a snapshot is quicker than asking who holds it
         script.require(
             f"node.dtype is {script.constant(node.dtype)} and node.device == {node.device} and "
             + (now if is_exposed else f"(node.exposure is None or not {now})"),
@@ -117,12 +119,11 @@ class Tensors:
         script.require(f"{at} is not None", layout)
         sizes, of_shape = self._watch.sizes, f"the shape of {path}"
         shape = sizes.dims(view.shape, f"{at}.shape", of_shape)
-        script.require(
-            f"{at}.is_detached is {view.is_detached} and len({at}.steps) == {len(view.steps)} "
-            f"and ({at}.path is None) is {view.path is None}",
-            layout,
-        )
-        self._watch.visit(self._watch.part(view.source, f"{at}.source", f"the base of {path}"))
+        count = f"len({at}.steps) == {len(view.steps)}" if view.steps else f"not {at}.steps"
+        has_path = f"{at}.path is {'None' if view.path is None else 'not None'}"
+        script.require(f"{at}.is_detached is {view.is_detached} and {count} and {has_path}", layout)
+        source = f"{at}.source if (link := {at}.link)[1] else link[0]"  # which saves a call
+        self._watch.visit(self._watch.part(view.source, source, f"the base of {path}"))
         strides = sizes.dims(view.strides, f"{at}.strides", f"{of_shape} or its strides")
         if view.path is not None:
             self._watch.meet(self._watch.part(view.path, f"{at}.path", layout))
