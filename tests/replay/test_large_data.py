@@ -156,6 +156,20 @@ def test_a_history_is_added_to_and_its_latest_items_read(jit):
     yield history[-5:], len(history)
 
 
+@runs(1)
+def test_a_list_that_is_added_to_and_read_on_one_line(jit):
+    history = [given(3, seed=n) for n in range(100)]
+    f = jit(lambda x: history.append(x * 2) or history[-2] + x)
+    yield from (f(given(3, seed=n)) for n in range(3))
+
+
+@runs(1)
+def test_a_key_that_cannot_be_worked_out_ahead_guards_all_of_it(jit):
+    rows = list(range(100))
+    f = jit(lambda x: x * rows[round(2.2)])
+    yield from (f(given(3, seed=n)) for n in range(3))
+
+
 @runs(2)
 def test_two_containers_that_become_one_are_noticed(jit):
     read, written = list(range(100)), list(range(100))

@@ -11,11 +11,15 @@ from aakaar.frontend.tensor_class import Tensor
 from aakaar.replay import known, places
 from aakaar.replay.known import Trust
 
+MOST_MARKS = 1024  # beyond which a list is known by its length, as it may never be guarded
+
 
 def marks(value: Any) -> object:
     """What sets an object apart from others of its type, given the guards on it."""
     if type(value) not in (list, dict):
         return id(value.__code__) if type(value) is types.FunctionType else None
+    if len(value) > MOST_MARKS:
+        return len(value)
     items = places.contents(type(value), value)
     return tuple([x if type(x) is str else isinstance(x, Tensor) and id(x) for x in items])
 

@@ -335,6 +335,8 @@ def jit(function: Any = ..., *, strict: bool = False) -> Any:
 
     - tensors' values, gradients and optimizer state, wherever the tensors are kept;
     - float arguments and `param_groups` entries, unless they take a branch the other way;
+    - sizes and ints, once they have varied, unless they take a branch the other way or are given
+      to code that needs a real int, such as `range`;
     - the random generator, which gives the same stream as without `jit`.
 
     A replay repeats in-place writes, assignments and changes to containers. A call that does

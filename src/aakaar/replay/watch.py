@@ -352,7 +352,8 @@ class Watch:
         unread = [held for held in unread if type(held.value) is not tuple]  # which cannot change
         unmarked = {type(held.value) for held in unread}  # as their items are unguarded
         for held in unread:
-            self.meet(held, is_marked=False)
+            if self.known.get(id(held.value)) is not held:
+                self.meet(held, is_marked=False)
         lookalikes = defaultdict(list)
         for kind, marks, register in self._distinct:
             lookalikes[kind, None if kind in unmarked else marks].append(register)
