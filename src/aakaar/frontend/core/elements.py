@@ -21,7 +21,7 @@ from aakaar.ir.arrays import Array, storage_type
 from aakaar.rules.creation import FULL
 from aakaar.runtime.buffers import Buffer, capacity_for
 from aakaar.runtime.references import holds_alone
-from aakaar.runtime.turns import flights, lock, wait_for, wait_until_usable
+from aakaar.runtime.turns import flights, lock, unconfirmed, wait_for
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
@@ -121,8 +121,9 @@ def _upload(owner: Tensor, view: View, values: Values) -> bool:
     if not is_small or not layout.is_dense(view.shape, view.strides):
         return False
     with lock:
-        wait_until_usable([owner], owner._node.device)  # the last plan holds its results till then
-        if not holds_alone(owner) or owner._node.exposure is not None:
+        wait_for([owner, owner._node])
+        may_fail = owner._node.device in unconfirmed  # a write neither waits for that nor raises it
+        if may_fail or not holds_alone(owner) or owner._node.exposure is not None:
             return False
         node, data = owner._node, np.full(view.shape, values, TYPES[owner._node.dtype])
         address = node.buffer.address + view.offset * node.dtype.itemsize

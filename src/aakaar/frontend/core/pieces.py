@@ -65,7 +65,7 @@ def is_piece(tensor: Tensor) -> bool:
     owner = owner_of(tensor)
     if (node := owner._node).buffer is None:
         return type(view) is Picked and node.op is FULL
-    return is_small_part(view, owner) or _holds_piece(node)
+    return node.shape != () and (is_small_part(view, owner) or _holds_piece(node))
 
 
 def leads(operand: Tensor, shape: Dims) -> bool:
