@@ -33,14 +33,15 @@ from aakaar.runtime.timeline import listeners
 SHARED_WORK = 1 << 17  # a kernel with less work than this runs on the calling thread alone
 CHUNKS_PER_THREAD = 8  # so that a thread that is slowed down leaves its share to the others
 MOST_CHUNKS = 1 << 30  # the runner counts them in half a word
+FEWEST_CHUNKS = 16  # of a kernel that is shared, if it has so many tasks
 LEAST_SHARE = 1 << 13  # of the work, for which it pays to bring in another thread
 CLAIM_WORK = 1 << 10  # what claiming a chunk costs, with many threads at it
 
 
 def _team_and_chunks(work: int, threads: int) -> tuple[int, int]:
     """Threads claim chunks one at a time, so n chunks take `n * CLAIM_WORK + work / n` at least."""
-    team = min(threads, work // LEAST_SHARE)
-    best = max(math.isqrt(work // CLAIM_WORK), SHARED_WORK // LEAST_SHARE, team)
+    team = min(threads, max(work // LEAST_SHARE, FEWEST_CHUNKS))
+    best = max(math.isqrt(work // CLAIM_WORK), FEWEST_CHUNKS, team)
     return team, team * min(best // team, CHUNKS_PER_THREAD)
 
 
