@@ -206,6 +206,16 @@ def test_check_nan_sees_an_op_on_elements():
         (x[0] / x[0]).item()
 
 
+def test_a_position_may_be_numpys_or_a_tensor_and_is_read_at_once():
+    x, at = make(counting(3, 2)), make([2, -1], "int64")
+    row, element = x[at[0], :], x[np.int64(1), at[1]]
+    at[0] = 0
+    x[at[0], np.int32(1)] += 10
+    assert (row.exp().log().round().tolist(), element.item(), x[0].tolist()) == ([4, 5], 3, [0, 11])
+    with pytest.raises(IndexError, match="3 is out of range"):
+        x[np.int64(3)]
+
+
 def test_rows_are_read_and_swapped_by_lists_of_positions():
     x = make(counting(3, 2))
     before = x[[2, -3]]
@@ -240,3 +250,14 @@ def test_scan_refuses_a_write_to_an_element_from_outside():
     with pytest.raises(RuntimeError, match="did not make"):
         aakaar.scan(turn, make(0), make([1, 2]))
     assert_equal(counts, [0, 0])
+
+
+def test_a_running_total_leaves_its_earlier_values_to_those_who_took_them():
+    total, taken = create(aakaar.tensor, 0.0), []
+    alias = total.detach()
+    for element in make([1, 2, 4]):
+        total += element
+        taken += [total * 1, total + make([0, 0])]
+        total += element
+    assert [x.sum().item() for x in taken] == [1, 2, 4, 8, 10, 20]
+    assert alias.item() == 14

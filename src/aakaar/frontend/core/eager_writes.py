@@ -65,12 +65,9 @@ def assign(view: Picked, value: Any) -> bool:
     kind = TYPES.get(source._node.dtype)
     if not isinstance(value, handle.Tensor):
         value = float(value) if type(value) is np.float64 else value
-        is_taken = (
-            kind is not None
-            and not view.shape
-            and (pieces.fits(value, kind) or type(value) is bool)
-        )
-        return is_taken and elements.write(source, view, value)
+        if kind is None or view.shape or not (pieces.fits(value, kind) or type(value) is bool):
+            return False
+        return elements.write(source, view, value)
     if (own := value._view) is None:
         # Capture would take a copy of an exposed value now.
         is_wanted = value._history is None and (value._node.exposure or _is_filling(view, source))

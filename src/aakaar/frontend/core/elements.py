@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from aakaar.engine import pending
+from aakaar.engine import budget, pending
 from aakaar.engine.pending import FAILED, Pending
 from aakaar.frontend.core import exposure, handle, jit_hooks, layout
 from aakaar.frontend.core.handle import View, owner_of
@@ -77,6 +77,15 @@ def read(tensor: Tensor) -> Values | None:
     return part.copy("K") if part is not None and is_pooled else part
 
 
+def read_pending(tensor: Tensor) -> Values | None:
+    """As `read`, after computing the tensor if that is all that is lacking."""
+    node = owner_of(tensor)._node
+    if node.buffer is not None or node.device or node.level or _jit.hooks:
+        return None
+    budget.realize([node])
+    return read(tensor)
+
+
 def rows(tensor: Tensor, positions: list[int]) -> Array | None:
     """`tensor[positions]`, if they are all in range."""
     view, node = handle.rooted(tensor), owner_of(tensor)._node
@@ -102,8 +111,11 @@ def write(owner: Tensor, view: View | None, values: Values) -> bool:
             return False
         node = owner._node
         shape, buffer = node.shape if view is None else view.shape, node.buffer
-        memory = buffer.elements(TYPES[node.dtype])
         buffer.prepared = node.version = None
+        if view is None and type(buffer.values) is type(values) is not np.ndarray:
+            buffer.values = values  # a running total, which no kernel has needed yet
+            return True
+        memory = buffer.elements(TYPES[node.dtype])
         if not shape:
             memory[0 if view is None else view.offset] = values
         elif view is not None and view.strides == (1,) and shape[0] <= MOST_COPIED:

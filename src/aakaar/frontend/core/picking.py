@@ -8,7 +8,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from aakaar.frontend.core import layout, views
+import numpy as np
+
+from aakaar.frontend.core import elements, handle, layout, views
 from aakaar.frontend.core.handle import Step, View, ViewPath, link_to, view_of
 from aakaar.frontend.core.layout import Dims
 
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 class Picked(View):
     __slots__ = ("_before", "_key", "_stepped")
     _before: View | Dims  # what it was picked from, or the shape if that is all of the source
-    _key: int | tuple[int, ...]
+    _key: int | list[int]
     _stepped: View | None
     is_detached = False
     __init__ = object.__init__  # `pick` fills it in
@@ -36,7 +38,7 @@ class Picked(View):
         view = self._before
         if not isinstance(view, View):
             view = View(self.link, (), view, layout.dense_strides(view), 0)
-        for axis, position in enumerate(self._key if isinstance(self._key, tuple) else [self._key]):
+        for axis, position in enumerate(self._key if isinstance(self._key, list) else [self._key]):
             view = views.sliced(view, axis, position % view.shape[axis], 1)
         self._stepped = views.reshaped(view, self.shape, self.strides)
         return self._stepped
@@ -50,9 +52,11 @@ def _rows_of(shape: Dims) -> tuple[int, int, Dims, Dims]:
 
 
 def pick(tensor: Tensor, key: Any) -> Picked | None:
-    """None unless `key` is an int or a tuple of them, and in range."""
+    """None unless `key` is an integer or a tuple of them, and in range."""
     if type(key) is not int or tensor._view is not None:
-        return _pick_further(tensor, key) if type(key) is int or type(key) is tuple else None
+        if type(key) is slice:
+            return None
+        return _pick_further(tensor, key if type(key) is tuple else (key,))
     view: Picked = Picked()
     view._before = shape = tensor._node.shape
     count, step, view.shape, view.strides = _rows_of(shape)
@@ -63,28 +67,38 @@ def pick(tensor: Tensor, key: Any) -> Picked | None:
     return view if type(view.offset) is int else None  # or `jit` is tracing it
 
 
+def _position(item: Any) -> int | None:
+    """For NumPy's integers, and for integer tensors with no dimensions that are computed."""
+    if isinstance(item, handle.Tensor):
+        item = None if item._shape else elements.read(item)
+    return int(item) if isinstance(item, np.integer) else None
+
+
 def _is_whole(item: object) -> bool:
     return type(item) is slice and item.start is item.stop is item.step is None
 
 
-def _pick_further(tensor: Tensor, key: int | tuple[Any, ...]) -> Picked | None:
+def _pick_further(tensor: Tensor, key: tuple[Any, ...]) -> Picked | None:
     if (before := tensor._view) is None:
         link, shape, offset = link_to(tensor), tensor._node.shape, 0
         strides = layout.dense_strides(shape)
     else:
         before = view_of(tensor) if before.is_detached else before
         link, shape, strides, offset = before.link, before.shape, before.strides, before.offset
-    positions = key if isinstance(key, tuple) else (key,)
-    if not 0 < (count := len(positions)) <= len(shape):
+    if not 0 < len(key) <= len(shape):
         return None
-    while type(positions[-1]) is not int and count > 1 and _is_whole(positions[-1]):
-        positions, count = positions[:-1], count - 1  # `x[i, :]` is `x[i]`
-    for axis, position in enumerate(positions):
-        if type(position) is not int or not -shape[axis] <= position < shape[axis]:
+    positions = []
+    for axis, item in enumerate(key):
+        if (position := item if type(item) is int else _position(item)) is None:
+            if axis and all(map(_is_whole, key[axis:])):  # `x[i, :]` is `x[i]`
+                break
             return None
-        offset += position % shape[axis] * strides[axis]
+        if not -(extent := shape[axis]) <= position < extent:
+            return None
+        offset += position % extent * strides[axis]
+        positions.append(position)
     view: Picked = Picked()
     view.link, view.offset = link, offset
-    view.shape, view.strides = shape[count:], strides[count:]
+    view.shape, view.strides = shape[len(positions) :], strides[len(positions) :]
     view._before, view._key, view._stepped = before or shape, positions, None
     return view if type(offset) is int else None

@@ -113,6 +113,7 @@ def item(input: Tensor) -> Any:
         return as_number(values)
     if math.prod(input._shape) != 1:
         raise RuntimeError(f"item: a tensor of {input.shape} is not a single number")
+    values = elements.read_pending(input) if values is None else values
     return (to_numpy(input) if values is None else values).item()
 
 

@@ -29,7 +29,7 @@ from aakaar.frontend.core.capture import current, publish, through
 from aakaar.frontend.core.handle import Step, View, alias, owner_of, replay
 from aakaar.frontend.core.history import mode
 from aakaar.frontend.core.layout import Dims
-from aakaar.frontend.core.picking import Picked, pick
+from aakaar.frontend.core.picking import pick
 from aakaar.frontend.core.traced_scalar import as_index
 from aakaar.frontend.ops import creation, dynamic_shape, inplace
 from aakaar.ir import dtypes, ops
@@ -101,9 +101,7 @@ def _parse(input: Tensor, key: Any) -> tuple[View, dict[int, Tensor]]:
         return handle.view_of(input), {0: key}
     items, extra = key if type(key) is tuple else _items(key), 0
     if not _BASIC.issuperset(map(type, items)):
-        items = tuple(map(_item, items))
-        if (element := pick(input, items)) is not None:
-            return element, {}
+        items = list(map(_item, items))
         flags = [i for i in items if isinstance(i, handle.Tensor) and i.dtype is dtypes.bool_]
         extra = sum(mask.ndim - 1 for mask in flags)
     kinds = list(map(type, items))
@@ -271,8 +269,6 @@ def setitem(input: Tensor, key: Any, value: Operand) -> None:
     view, tensors = (element, {}) if element else _parse(input, key)
     if not tensors and isinstance(value, handle.Tensor) and _is_same_place(view, value):
         return  # `x[i] += 1` ends by assigning x[i] to itself
-    if element is None and isinstance(view, Picked) and eager_writes.assign(view, value):
-        return
     part = views.finished(input, view)
     if isinstance(value, list | tuple):
         value = creation.tensor(value, dtype=input.dtype)
