@@ -22,7 +22,7 @@ from support.reference import make
 
 UNARY = "neg abs floor ceil round trunc sign sqrt rsqrt exp log log1p tanh erf sin cos relu sigmoid"
 BINARY = "add sub mul div fmod remainder floor_divide pow maximum minimum eq ne lt le"
-UNARY += " expm1 log2 logit erfc erfinv tan asin acos sinh cosh asinh acosh atanh"
+UNARY += " exp2 expm1 log2 logit erfc erfinv tan asin acos sinh cosh asinh acosh atanh"
 BINARY += " logaddexp xlogy atan2 hypot"
 ALONG_A_DIM = "argsort sum mean var amax amin argmax argmin cumsum softmax log_softmax"
 ALONG_A_DIM += " prod cumprod logcumsumexp"

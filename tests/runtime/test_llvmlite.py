@@ -149,3 +149,7 @@ def test_code_for_windows_keeps_its_calling_convention_and_probes_the_stack(wind
     assembly = toolchain.assembly(f'target triple = "{windows.triple}"{source}', windows)
     assert re.search(r"movq\s+%rcx, %rax", assembly)
     assert re.search(r"movabsq\s+\$__chkstk", assembly)
+
+
+def test_no_kernel_may_mix_sse4a_with_avx():
+    assert "+sse4a" not in toolchain.host().features

@@ -7,6 +7,7 @@ from aakaar.rules import combining as combining
 from aakaar.rules import convolution as convolution
 from aakaar.rules import creation as creation
 from aakaar.rules import elementary as elementary
+from aakaar.rules import error_functions as error_functions
 from aakaar.rules import launches as launches
 from aakaar.rules import loops as loops
 from aakaar.rules import normalization as normalization

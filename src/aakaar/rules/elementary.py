@@ -11,7 +11,7 @@ import math
 from collections.abc import Sequence
 
 from aakaar.ir import ops
-from aakaar.ir.build import cast, exp, fma, like, log, sqrt, where
+from aakaar.ir.build import exp, fma, like, log, sqrt, where
 from aakaar.ir.dtypes import float64
 from aakaar.ir.graph import Node, constant, elementwise
 from aakaar.ir.ops import FLOATS, Kind, Op
@@ -19,13 +19,12 @@ from aakaar.rules.registry import Gradients, derivative, expansion
 
 RSQRT = Op("rsqrt", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
 LOG1P = Op("log1p", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
+EXP2 = Op("exp2", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
 EXPM1 = Op("expm1", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
 LOGARITHM = Op("logarithm", Kind.POINTWISE_COMPOSITE, int, domain=FLOATS)  # to that base
 LOGADDEXP = Op("logaddexp", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
 XLOGY = Op("xlogy", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
 LOGIT = Op("logit", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
-ERFC = Op("erfc", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
-ERFINV = Op("erfinv", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
 TAN = Op("tan", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
 ATAN2 = Op("atan2", Kind.POINTWISE_COMPOSITE, domain=FLOATS)  # y, x
 ASIN = Op("asin", Kind.POINTWISE_COMPOSITE, domain=FLOATS)
@@ -75,18 +74,6 @@ def _cos_vjp(grad: Node, out: Node, x: Node) -> Gradients:
 
 _HUGE = 2.0**28  # beyond this, x * x + 1 is x * x in every type
 
-# From tools/fit_polynomials.py, lowest power first.
-# fmt: off
-_ERFC = (1.0740069063179503, -0.8833944605430606, 0.590228417822546, -0.31046663443950046,
-         0.11952727615582219, -0.026836443368106346, -0.0012169179716427674, 0.0030775713950630316,
-         -0.0004996733486552313, -0.00033402892919747986)
-_ERFINV = (2.396715704740739, 1.2512629773272184, -0.06931619901424076, -0.00551868122868143,
-           0.03283117771838028, -0.028885317890179497, 0.011043419474962379, 0.0032067529841485706,
-           -0.007042776729300434, 0.003944883638665817, 0.0003986283948630144,
-           -0.0021395278221823166, 0.0008684163811199007, 0.0004854946979973133,
-           -0.0003548025315294847, -4.4477520623332376e-05, 4.850963817808183e-05)
-# fmt: on
-
 
 def _abs(x: Node) -> Node:
     return like(ops.ABS, x)
@@ -97,12 +84,12 @@ def _is_negative(x: Node) -> Node:
     return (x < 0) | (1 / x < 0)
 
 
-def _signed_as(x: Node, size: Node) -> Node:
+def signed_as(x: Node, size: Node) -> Node:
     """An odd function's value at `x`, from its value at `abs(x)`."""
     return where(x.equals(0), x, where(x < 0, -size, size))
 
 
-def _polynomial(x: Node, coefficients: Sequence[float]) -> Node:
+def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
     total = constant(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         total = fma(total, x, coefficient)
@@ -131,11 +118,21 @@ def _log1p_vjp(grad: Node, out: Node, x: Node) -> Gradients:
     return (grad / (x + 1),)
 
 
+@expansion(EXP2)
+def _exp2(node: Node, x: Node) -> Node:
+    return elementwise(ops.POW, 2, x)
+
+
+@derivative(EXP2)
+def _exp2_vjp(grad: Node, out: Node, x: Node) -> Gradients:
+    return (grad * (out * math.log(2)),)
+
+
 @expansion(EXPM1)
 def _expm1(node: Node, x: Node) -> Node:
     """Up to log(3), taking 1 from exp(x) would lower its exponent, and so double its error."""
     terms = range(1, 21 if x.dtype is float64 else 12)
-    series = x * _polynomial(x, [1 / math.factorial(n) for n in terms])
+    series = x * polynomial(x, [1 / math.factorial(n) for n in terms])
     return where((x > -0.7) & (x < 1.1), series, exp(x) - 1)
 
 
@@ -192,69 +189,6 @@ def _logit_vjp(grad: Node, out: Node, x: Node) -> Gradients:
     return (where((x < 0) | (x > 1), math.nan, grad / (x * (1 - x))),)
 
 
-@expansion(ERFC)
-def _erfc(node: Node, x: Node) -> Node:
-    """Below float64, a polynomial in (x - 3) / (x + 3), times exp(-x**2) / (x + 3)."""
-    if x.dtype is float64:
-        return _double_erfc(x)
-    size = cast(elementwise(ops.MINIMUM, 10.1, _abs(x)), float64)
-    inverse = 1 / (size + 3)
-    tail = _polynomial(fma(inverse, -6, 1), _ERFC) * inverse * exp(-size * size)
-    return cast(where(x < 0, 2 - tail, tail), x.dtype)
-
-
-def _double_erfc(x: Node) -> Node:
-    """In the tail, the trapezoid rule on an integral for erfc, with a term for its pole.
-
-    The rule's error is exp(-(pi / step) ** 2).
-    """
-    far, step = elementwise(ops.MINIMUM, x, 30), 0.5
-    square, total = far * far, constant(0, float64)
-    for n in range(12, 0, -1):
-        total = total + math.exp(-((n * step) ** 2)) / (square + (n * step) ** 2)
-    scaled = far * (2 * step / math.pi) * (total + 0.5 / square)
-    coarse = like(ops.ROUND, far * 64) * (1 / 64)  # its square is exact
-    tail = scaled * exp((coarse - far) * (coarse + far)) * exp(-(coarse * coarse))
-    pole = where(far < math.pi / step, 2 / (1 - exp(far * (math.tau / step))), 0)
-    return where(x < 0.46, 1 - like(ops.ERF, x), tail + pole)
-
-
-@derivative(ERFC)
-def _erfc_vjp(grad: Node, out: Node, x: Node) -> Gradients:
-    return (grad * (-2 / math.sqrt(math.pi) * exp(-(x * x))),)
-
-
-@expansion(ERFINV)
-def _erfinv(node: Node, x: Node) -> Node:
-    """Below float64, x times a polynomial in sqrt(4 - log(1 - x**2))."""
-    if x.dtype is float64:
-        return _double_erfinv(x)
-    wide = cast(x, float64)
-    v = sqrt(4 - log(1 - wide * wide)) - 3.25
-    even, odd = (_polynomial(v * v, _ERFINV[n::2]) for n in range(2))  # two chains, side by side
-    ratio = fma(v, odd, even)
-    return where(_abs(x).equals(1), x * math.inf, cast(wide * ratio, x.dtype))
-
-
-def _double_erfinv(x: Node) -> Node:
-    """Winitzki's estimate, good to 0.2%, and then Halley's method, which triples the digits."""
-    size, shape = _abs(x), 0.147
-    gap = log((1 - size) * (1 + size))
-    middle = 2 / (math.pi * shape) + gap * 0.5
-    root = sqrt(_abs(sqrt(middle * middle - gap * (1 / shape)) - middle))
-    root = where(size < 0.1, size * (math.sqrt(math.pi) / 2), root)  # where the estimate cancels
-    for _ in range(3):
-        excess = where(size < 0.5, like(ops.ERF, root) - size, (1 - size) - like(ERFC, root))
-        newton = excess * (math.sqrt(math.pi) / 2) * exp(root * root)
-        root = root - newton / (1 + root * newton)
-    return _signed_as(x, where(size.equals(1), math.inf, root))
-
-
-@derivative(ERFINV)
-def _erfinv_vjp(grad: Node, out: Node, x: Node) -> Gradients:
-    return (grad * (math.sqrt(math.pi) / 2 * exp(out * out)),)
-
-
 @expansion(TAN)
 def _tan(node: Node, x: Node) -> Node:
     return like(ops.SIN, x) / like(ops.COS, x)
@@ -274,7 +208,7 @@ def _atan2(node: Node, y: Node, x: Node) -> Node:
     is_wide = ratio > math.tan(math.pi / 8)
     near = where(is_wide, (ratio - 1) / (ratio + 1), ratio)
     terms = range(21 if y.dtype is float64 else 10)
-    angle = near * _polynomial(near * near, [(-1) ** n / (2 * n + 1) for n in terms])
+    angle = near * polynomial(near * near, [(-1) ** n / (2 * n + 1) for n in terms])
     angle = where(is_wide, angle + math.pi / 4, angle)
     angle = where(rise > run, math.pi / 2 - angle, angle)
     angle = where(_is_negative(x), math.pi - angle, angle)
@@ -298,14 +232,14 @@ def _folded_arcsine(x: Node) -> Node:
     square = where(size < 0.5, x * x, (1 - size) * 0.5)
     sine = where(size < 0.5, size, sqrt(square))
     terms = range(1, 25 if x.dtype is float64 else 11)
-    series = _polynomial(square, [math.comb(2 * n, n) / 4**n / (2 * n + 1) for n in terms])
+    series = polynomial(square, [math.comb(2 * n, n) / 4**n / (2 * n + 1) for n in terms])
     return fma(sine * square, series, sine)
 
 
 @expansion(ASIN)
 def _asin(node: Node, x: Node) -> Node:
     angle = _folded_arcsine(x)
-    return _signed_as(x, where(_abs(x) < 0.5, angle, math.pi / 2 - 2 * angle))
+    return signed_as(x, where(_abs(x) < 0.5, angle, math.pi / 2 - 2 * angle))
 
 
 @derivative(ASIN)
@@ -317,7 +251,7 @@ def _asin_vjp(grad: Node, out: Node, x: Node) -> Gradients:
 def _acos(node: Node, x: Node) -> Node:
     angle = _folded_arcsine(x)
     steep = where(x < 0, math.pi - 2 * angle, 2 * angle)
-    return where(_abs(x) < 0.5, math.pi / 2 - _signed_as(x, angle), steep)
+    return where(_abs(x) < 0.5, math.pi / 2 - signed_as(x, angle), steep)
 
 
 @derivative(ACOS)
@@ -350,9 +284,9 @@ def _half_exp(x: Node) -> Node:
 def _sinh(node: Node, x: Node) -> Node:
     size = _abs(x)
     terms = range(3, 27 if x.dtype is float64 else 17, 2)
-    series = fma(size * x * x, _polynomial(x * x, [1 / math.factorial(n) for n in terms]), size)
+    series = fma(size * x * x, polynomial(x * x, [1 / math.factorial(n) for n in terms]), size)
     half = _half_exp(size)
-    return _signed_as(x, where(size < 2, series, half - 0.25 / half))
+    return signed_as(x, where(size < 2, series, half - 0.25 / half))
 
 
 @derivative(SINH)
@@ -375,7 +309,7 @@ def _cosh_vjp(grad: Node, out: Node, x: Node) -> Gradients:
 def _asinh(node: Node, x: Node) -> Node:
     size = _abs(x)
     near = like(LOG1P, size + x * x / (1 + sqrt(fma(x, x, 1))))
-    return _signed_as(x, where(size < _HUGE, near, log(size) + math.log(2)))
+    return signed_as(x, where(size < _HUGE, near, log(size) + math.log(2)))
 
 
 @derivative(ASINH)
@@ -398,7 +332,7 @@ def _acosh_vjp(grad: Node, out: Node, x: Node) -> Gradients:
 def _atanh(node: Node, x: Node) -> Node:
     size = _abs(x)
     value = 0.5 * like(LOG1P, 2 * size / (1 - size))
-    return where(size > 1, math.nan, _signed_as(x, value))
+    return where(size > 1, math.nan, signed_as(x, value))
 
 
 @derivative(ATANH)

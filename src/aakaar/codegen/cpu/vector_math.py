@@ -143,6 +143,8 @@ def _cos(b: Builder, target: CpuTarget, x: Value) -> Value:
 
 def _pow(b: Builder, x: Value, y: Value) -> Value:
     """|x|**y = 2**(y log2|x|), in float64 because the power magnifies the logarithm's error."""
+    if x.constant == 2:
+        return b.cast(_wide_exp2(b, b.cast(y, float64)), float32)
     # Every y beyond this is even, and takes every |x| but 1 to 0 or infinity. It fits an int32.
     y = clamp(b, y, -2e9, 2e9)
     logarithm = _wide_log2(b, b.apply(ops.ABS, x))

@@ -18,8 +18,7 @@ from aakaar.rules.elementary import (
     ATAN2,
     ATANH,
     COSH,
-    ERFC,
-    ERFINV,
+    EXP2,
     EXPM1,
     HYPOT,
     LOG1P,
@@ -30,6 +29,7 @@ from aakaar.rules.elementary import (
     TAN,
     XLOGY,
 )
+from aakaar.rules.error_functions import ERFC, ERFINV
 
 if TYPE_CHECKING:
     from aakaar.frontend.ops.promotion import Operand
@@ -220,7 +220,7 @@ def atan(input: Tensor) -> Tensor:
 
 def exp2(input: Tensor) -> Tensor:
     """`2 ** input`, in floating point."""
-    return binary("exp2", ops.POW, 2.0, arguments.tensor_argument("exp2", input))
+    return unary("exp2", EXP2, input)
 
 
 def log2(input: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from aakaar.ir.build import like, where
 from aakaar.ir.dtypes import bool_
 from aakaar.ir.graph import Node, elementwise
 from aakaar.ir.ops import Op
-from aakaar.rules import arithmetic, elementary
+from aakaar.rules import arithmetic, elementary, error_functions
 
 _SAME_MEANING = {
     ops.NEG: ["neg"],
@@ -30,8 +30,8 @@ _SAME_MEANING = {
     elementary.EXPM1: ["expm1"],
     elementary.LOGADDEXP: ["logaddexp"],
     elementary.XLOGY: ["xlogy.Tensor", "xlogy.Scalar_Self", "xlogy.Scalar_Other"],
-    elementary.ERFC: ["erfc"],
-    elementary.ERFINV: ["erfinv"],
+    error_functions.ERFC: ["erfc"],
+    error_functions.ERFINV: ["erfinv"],
     elementary.TAN: ["tan"],
     elementary.ATAN2: ["atan2"],
     elementary.ASIN: ["asin"],

@@ -38,6 +38,8 @@ def host() -> Machine:
             features = llvm.get_host_cpu_features().flatten()
         except RuntimeError:  # LLVM cannot ask every system; the baseline is always right
             features = ""
+        # SSE4a's shuffles have no AVX form, and among AVX code each stalls for hundreds of cycles.
+        features = features.replace("+sse4a", "-sse4a")
         machine = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
     # The linker overflows a relocation in COFF objects. The suffix changes only the format, and
     # not the calling convention or the stack probes.
