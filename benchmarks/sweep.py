@@ -18,7 +18,8 @@ from aakaar.engine.plans import forget_plans
 from every_op import calls
 from every_op.trials import Trials
 
-COLUMNS = ("small", "together", "large", "backward", "changing", "grown")
+USUAL = ("small", "large", "backward", "changing")
+COLUMNS = (*USUAL, "together", "grown")
 FLOOR = 0.5  # of PyTorch's speed
 
 
@@ -66,7 +67,7 @@ def format_summary(results, columns):
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"ops, or groups: {', '.join(calls.GROUPS)}")
-    parser.add_argument("--sizes", nargs="+", choices=COLUMNS, default=COLUMNS)
+    parser.add_argument("--sizes", nargs="+", choices=COLUMNS, default=USUAL)
     parser.add_argument("--cpu-time", action="store_true", help="on one thread, for a busy machine")
     parser.add_argument("--save", type=Path, help="append each row's figures, as a line of JSON")
     options = parser.parse_args()

@@ -102,7 +102,7 @@ REDUCTIONS = [
 
 ORDER = _rows("""
     x.sort(dim=1, stable=True).values; across.argsort(1); flat.sort(stable=True).values
-    x.topk(5).values; x.median()
+    x.topk(5).values; x.median(); x.logcumsumexp(1)
     x.median(1).values; x.kthvalue(3).values; x.cumsum(1); x.cumsum(0); flat.cumsum(0); i.cumsum(1)
     (x / 99 + 1).cumprod(1); x.cummax(1); x.cummin(0); i.unique(); a.nonzero(); a.argwhere()
     x.masked_select(a); x[a]; x[keep]; x.masked_scatter(a, y); nodes.bincount()
