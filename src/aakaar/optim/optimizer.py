@@ -144,7 +144,8 @@ class Optimizer:
             taken.add(parameter)
         filled["params"] = params
         self._check_options(param_group | filled)
-        realize(*params)  # or the first step's graph would have their initializers, and be another
+        # Or the first step's graph would hold their initializers, and differ from the later ones.
+        realize(*(x for x in params if handle.owner_of(x)._node.buffer is None))
         param_group.update(filled)
         self.param_groups.append(param_group)
 
