@@ -71,9 +71,9 @@ def test_reductions_of_rows_have_the_bits_of_kernels(name):
 @on_cpu
 def test_sums_of_rows_and_columns_have_the_bits_of_a_pending_graph():
     x = make(sample((100, 77)) ** 9)
-    for part in (lambda x: x[3], lambda x: x[:, 5], lambda x: x[8].view(7, 11).t()):
-        for reduce in (aakaar.sum, aakaar.var, aakaar.norm):
-            assert reduce(part(x)).item() == reduce(part(x * 1)).item()
+    for part in (lambda x, i: x[i], lambda x, i: x[:, i], lambda x, i: x[i].view(7, 11).t()):
+        for reduce, i in itertools.product((aakaar.sum, aakaar.var, aakaar.norm), range(8)):
+            assert reduce(part(x, i)).item() == reduce(part(x * 1, i)).item()
 
 
 @on_cpu
@@ -152,6 +152,19 @@ def test_pieces_share_memory_with_numpy_both_ways():
 
 
 @on_cpu
+@pytest.mark.parametrize("rows", [3, 64])
+def test_a_column_of_shared_memory_is_read_whole_before_the_row_that_it_crosses_is_written(rows):
+    array = np.arange(3.0 * rows).reshape(rows, 3)
+    x = aakaar.from_numpy(array)
+    x[1] = x[:3, 2]
+    x[:3, 1] = x[0]
+    assert array[:3].tolist() == [[0, 0, 2], [2, 1, 8], [6, 2, 8]]
+    array[:3] = np.arange(9).reshape(3, 3)
+    x[:3, 2] = x[1]
+    assert array[:3, 2].tolist() == [3, 4, 5]
+
+
+@on_cpu
 def test_a_read_only_array_is_left_alone():
     array = np.ones(3, np.float32)
     array.flags.writeable = False
@@ -224,6 +237,13 @@ def test_rows_are_read_and_swapped_by_lists_of_positions():
     assert (before.tolist(), x.tolist()) == ([[4, 5], [0, 1]], [[4, 5], [0, 1], [0, 1]])
     with pytest.raises(IndexError, match="3 is out of range"):
         x[[0, 3]].tolist()
+
+
+def test_a_piece_is_written_to_a_row_in_the_order_of_its_positions():
+    x = make(counting(3, 3))
+    x[1][[2, 0, 1]] = x[0]
+    x[2, make([1, 2, 0], "int64")] = x[0]
+    assert x.tolist() == [[0, 1, 2], [1, 2, 0], [2, 0, 1]]
 
 
 def test_vmap_may_write_examples_to_what_it_has_made_from_pieces():

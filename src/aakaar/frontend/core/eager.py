@@ -64,16 +64,16 @@ def elementwise(
 
 
 def reduction(
-    op: Op, dtype: DType, operands: Sequence[Tensor | Pending], axes: Dims
+    op: Op, dtype: DType, piece: Tensor, numbers: Sequence[Pending], axes: Dims
 ) -> Tensor | None:
-    """Of all the elements of a piece, which is the first operand, to no dimensions."""
-    count = math.prod(operands[0].shape)
-    if not 0 < count <= MOST_ELEMENTS or (given := _given(dtype, operands)) is None:
+    """Of all the elements of a piece, to no dimensions. `numbers` are the op's other operands."""
+    operands = piece, *numbers
+    if not 0 < piece.numel() <= MOST_ELEMENTS or (given := _given(dtype, operands)) is None:
         return None
     values = exact.reduce(op, given[0].ravel())
-    return _result(
-        _by_kernel(op, dtype, (), operands, given, axes) if values is None else values, dtype
-    )
+    if values is None and not views.is_permuted(piece):  # a plan would add in the order of memory
+        values = _by_kernel(op, dtype, (), operands, given, axes)
+    return _result(values, dtype)
 
 
 def _given(dtype: DType, operands: Sequence[Tensor | Pending]) -> list[Values] | None:

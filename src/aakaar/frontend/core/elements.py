@@ -116,6 +116,8 @@ def write(owner: Tensor, view: View | None, values: Values) -> bool:
             buffer.values = values  # a running total, which no kernel has needed yet
             return True
         memory = buffer.elements(TYPES[node.dtype])
+        if shape and values.base is not None:  # NumPy misses an overlap of vectors that cross
+            values = values.copy()
         if not shape:
             memory[0 if view is None else view.offset] = values
         elif view is not None and view.strides == (1,) and shape[0] <= MOST_COPIED:

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from aakaar.engine.pending import Pending
 from aakaar.frontend.core import capture, exposure, handle, jit_hooks, nesting
 from aakaar.frontend.core.capture import current
@@ -76,7 +78,9 @@ def _store_with_numpy(target: Tensor, value: Tensor | Pending) -> bool:
         values = exposure.array_of(node, source)
     if target.numel():
         place = handle.rooted(target)
-        exposure.array_of(place.source._node, place)[...] = values
+        memory = exposure.array_of(place.source._node, place)
+        # NumPy's assignment misses an overlap of vectors that cross.
+        memory[...] = values.copy() if np.may_share_memory(memory, values) else values
     return True
 
 

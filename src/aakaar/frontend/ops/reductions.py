@@ -44,7 +44,7 @@ def _reduce(name: str, op: Op, input: Tensor, dim: Dim, keepdim: bool, *more: Pe
     shape = _reduced(shape, axes, bool(keepdim))
     dtype = op.gives or input.dtype
     is_eager = not shape and is_piece(input)
-    if is_eager and (result := eager.reduction(op, dtype, (input, *more), axes)) is not None:
+    if is_eager and (result := eager.reduction(op, dtype, input, more, axes)) is not None:
         return result
     return record(op, dtype, shape, (input, *more), axes)
 
