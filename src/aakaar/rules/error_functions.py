@@ -65,11 +65,10 @@ def _erfinv(node: Node, x: Node) -> Node:
     """Below float64, x times a polynomial in sqrt(4 - log(1 - x**2))."""
     if x.dtype is float64:
         return _double_erfinv(x)
-    wide = cast(x, float64)
-    v = sqrt(4 - log(1 - wide * wide)) - 3.25
+    v = sqrt(4 - cast(log((1 - x) * (1 + x)), float64)) - 3.25
     even, odd = (polynomial(v * v, _ERFINV[n::2]) for n in range(2))  # two chains, side by side
     ratio = fma(v, odd, even)
-    return where(like(ops.ABS, x).equals(1), x * math.inf, cast(wide * ratio, x.dtype))
+    return where(like(ops.ABS, x).equals(1), x * math.inf, cast(cast(x, float64) * ratio, x.dtype))
 
 
 def _double_erfinv(x: Node) -> Node:
