@@ -67,6 +67,19 @@ def test_only_what_is_read_is_guarded(make, source, unseen, seen):
     assert compare(scenario) == 2
 
 
+@pytest.mark.parametrize("source", ["sum(data[-3:])", "data.append(1) or sum(data[-3:])"])
+def test_ints_in_a_slice_that_keep_changing_are_never_stale(source, interpreted):
+    def scenario(jit):
+        data = list(range(100))
+        f = jit(eval(f"lambda x: x * ({source})", {"data": data}))
+        for n in range(4):
+            data[-1] = n
+            yield f(given(3))
+
+    with interpreted():
+        assert compare(scenario) == 4
+
+
 @runs(2)
 def test_in_an_attribute_and_a_closure(jit):
     class Model(aakaar.nn.Module):

@@ -3,7 +3,9 @@
 import collections
 import gc
 import itertools
+import json
 import math
+import sys
 import threading
 import types
 
@@ -13,6 +15,7 @@ from replay.twin_runs import compare, given, runs
 
 import aakaar
 from aakaar import nn
+from aakaar.engine import pending
 from aakaar.frontend.core.traced_scalar import TracedScalar
 from aakaar.nn import functional
 from support.reference import create, make
@@ -86,6 +89,7 @@ def test_shapes_follow_the_sizes(source):
         "x * float(np.arange(n).sum() + np.ones(k).sum() + np.sqrt(n) + np.prod(x.shape))",
         "x * (len(collections.deque(range(9), maxlen=n)) + pow(2, n, 7) + math.ldexp(1, n % 4))",
         "x * len(list(itertools.islice(range(9), n))) + len('%d' % k)",
+        "x * int.bit_length(n) + float.is_integer(n / 2)",
         "[row * 2 for row in x][:9], x.split(4), x.chunk(3)",
     ],
 )
@@ -220,9 +224,87 @@ def test_a_recording_that_stops_halfway_goes_on_with_ints(jit):
         yield results, later and later()
 
 
+@pytest.mark.usefixtures("_interpreted")
+@pytest.mark.parametrize("numbers", [(5, 7, 9, 7, 8), (5.0, 7.0, 9.0, 7.0, 8.0)], ids=str)
+def test_an_error_that_is_caught_is_tied_to_the_number_that_raised_it(numbers):
+    def scaled(x, n):
+        try:
+            return x * (10 // (n - 7))
+        except ZeroDivisionError:
+            return x
+
+    def scenario(jit):
+        f = jit(scaled)
+        yield from (f(given(3), n) for n in numbers)
+
+    compare(scenario)
+
+
+@pytest.mark.usefixtures("_interpreted")
+@runs(3)
+def test_a_size_that_is_kept_to_be_called_later(jit):
+    f = jit(lambda x: x.size)
+    yield from (f(given(*shape))() for shape in ((2, 6), (3, 4), (4, 3)))
+
+
+@pytest.mark.usefixtures("_interpreted")
+@runs(3, warns="it reads a tensor's value")
+def test_a_call_that_always_stops_is_given_no_stand_ins(jit):
+    f = jit(lambda x: json.dumps([x.shape[0], x.shape, x.sum().item()]))
+    yield from (f(given(n)) for n in (5, 7, 9))
+
+
+@pytest.mark.usefixtures("_interpreted")
+@runs(2, warns="it reads a tensor's value")
+def test_what_an_unfinished_line_holds_gets_ints(jit):
+    @jit
+    def f(x, state):
+        state.count, state.shape = x.shape[0], x.shape
+        return x[1:].T, x.new_ones(x.shape, requires_grad=x.shape[0] > 6 and x.sum().item() < 99)
+
+    for n in (5, 7):
+        x, state = given(n, 3, requires_grad=True), types.SimpleNamespace()
+        view, ones = f(x, state)
+        yield vars(state), ones, [*view.shape], aakaar.autograd.grad(view[1:].sum(), [x, view])
+        assert {type(extent) for extent in (*view.shape, *ones.shape, *x._history.shape)} == {int}
+
+
+@pytest.mark.usefixtures("_interpreted")
+def test_an_error_holds_ints():
+    f = aakaar.jit(lambda x: x * {(5,): 2}[x.shape])
+    f(given(5))
+    with pytest.raises(KeyError) as raised:
+        f(given(7))
+    assert type(raised.value.args[0][0]) is int
+
+
+@pytest.mark.usefixtures("_interpreted")
+@pytest.mark.parametrize("where", ["_end", "remove", "give_ints", "pin_variables", "stop"])
+def test_ctrl_c_while_a_recording_ends_leaves_no_stand_in(where):
+    state, x, is_ending = types.SimpleNamespace(count=1, view=None), given(7, 3), []
+
+    @aakaar.jit
+    def f(y):
+        state.view = y[state.count :]
+
+    def interrupt(frame, event, _):
+        is_ending.extend([True] * (frame.f_code.co_name == "_end"))
+        if is_ending and (event, frame.f_code.co_name) == ("call", where):
+            raise KeyboardInterrupt
+
+    f(given(5, 3))
+    state.count = 2
+    with pytest.raises(KeyboardInterrupt):
+        sys.setprofile(interrupt)  # which the error takes away again
+        f(x)
+    assert {type(n) for n in (*x.shape, *state.view.shape, state.count)} == {int}
+    assert gc.isenabled() and not pending.observers
+
+
 def test_no_stand_in_outlasts_its_recording(device):
     kept = []
-    f = aakaar.jit(lambda x: kept.append((y := x.T[:, 1:] * 2, y.shape)) or y[None])
+    f = aakaar.jit(lambda x: kept.append((y := x.T[:, 1:] * 2, y.shape)) or y[None, :, index][0])
+    index = make([1, 2], "int64")
     results = [f(given(n, 3, requires_grad=True)) for n in (5, 7)]
     gc.collect()
     assert results and not any(type(x) is TracedScalar for x in gc.get_objects())

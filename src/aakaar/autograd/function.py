@@ -186,7 +186,7 @@ def _fitted(what: str, grad: object, kind: End) -> Tensor:
 
 
 class _Output(GradientBoundary):
-    __slots__ = ("__weakref__", "call", "number")
+    __slots__ = ("call", "number")
 
     def __init__(self, tensor: Tensor, call: _Call, number: int) -> None:
         super().__init__(tensor, current(tensor)[0])

@@ -73,4 +73,4 @@ def windowed(x: Tensor, axis: int, places: int, taps: int, stride: int, dilation
         at = record(ops.COPY, at.dtype, at.shape, (at,), DENSE)  # and not found again for each row
         spread = at.expand(*x.shape[:axis], places * taps, *x.shape[axis + 1 :])
         return indexing.picked(x, axis, spread).view(shape)
-    return through(x, [Step(ops.WINDOW, shape, ops.window(axis, stride, dilation))])
+    return through(x, [Step(ops.WINDOW, shape, ops.window(axis, int(stride), int(dilation)))])

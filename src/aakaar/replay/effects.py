@@ -23,11 +23,11 @@ from aakaar.frontend.core.handle import Step, View, ViewPath, link_to, wrap
 from aakaar.frontend.core.history import History, Leaf, TransferBackward, age, parents_of
 from aakaar.frontend.core.layout import Dims
 from aakaar.frontend.core.sizes import Size
-from aakaar.frontend.core.traced_scalar import TracedScalar, all_pinned
+from aakaar.frontend.core.traced_scalar import TracedScalar, all_pinned, any_traced
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir import ops
 from aakaar.ir.dtypes import float32
-from aakaar.replay import known, places, stand_ins
+from aakaar.replay import known, places
 from aakaar.replay.bytecode import Use
 from aakaar.replay.exposed import store_back
 from aakaar.replay.known import Trust
@@ -189,7 +189,7 @@ class Effects:
         script = self._script
         if type(value) is TracedScalar:
             return script.number(value)
-        if type(value) is Size and stand_ins.are_in(value):
+        if type(value) is Size and any_traced(value):
             return script.call(Size, script.number(tuple(value)))
         if held := self._watch.known.get(id(value)):
             return held.register
@@ -292,7 +292,7 @@ class Effects:
         register, made = self._made_part(path)
         for link in made:
             count = f"{register}[2] + 1" if register else "1"
-            register = self._remember(link, f"({register}, {self._step(link[1])}, {count})")
+            register = self._remember(link, f"[{register}, {self._step(link[1])}, {count}]")
         return register or "None"
 
     def mark_uses(self, made: dict[History, str]) -> None:
@@ -307,7 +307,7 @@ class Effects:
             own = script.call(scalar, script.number(argument.number))
         elif argument in self._watch.tensors.owners:
             own = f"{self._watch.tensors.owners[argument]}._node"
-        elif stand_ins.are_in(step.shape) and (argument is None or argument.op is ops.SCALAR):
+        elif any_traced(step.shape) and (argument is None or argument.op is ops.SCALAR):
             own = script.constant(argument)
         else:
             _pin_graph_of(argument)

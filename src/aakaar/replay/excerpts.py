@@ -152,6 +152,8 @@ class Excerpts:
             if question is Question.ITEM and key not in container:  # so a default may be added
                 raise UnknownKey
             return container.get(key, ABSENT), f"{register}.get({name}, {script.constant(ABSENT)})"
+        if question is Question.ITEM and kind is list and type(key) is slice:
+            return _slice(container[key], f"{register}[{name}]")
         if question is Question.ITEM:
             return container[key], f"{register}[{name}]"
         if question is Question.CONTAINS and kind in (*_MAPPINGS, *_SETS):
@@ -159,6 +161,11 @@ class Excerpts:
         if question is Question.LAYOUT and kind is np.ndarray:
             return getattr(container, key), f"getattr({register}, {name})"
         raise UnknownKey
+
+
+def _slice(items: list[Any], expression: str) -> tuple[Any, str]:
+    """As a tuple, whose ints are never traced. The line makes its own list, with no stand-ins."""
+    return tuple(items), f"(*{expression},)"
 
 
 def _answer_of_log(log: Held, length: int, question: Question, key: Any) -> tuple[Any, str | None]:
@@ -179,5 +186,5 @@ def _answer_of_log(log: Held, length: int, question: Question, key: Any) -> tupl
     if -added <= start < 0:
         return None, None
     if is_tail:
-        return items[start:length], f"{register}[{start + added}:]"
+        return _slice(items[start:length], f"{register}[{start + added}:]")
     return items[start], f"{register}[{start if start >= 0 else start + added}]"

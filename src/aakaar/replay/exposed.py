@@ -19,7 +19,7 @@ from aakaar.engine.pending import CPU, Pending
 from aakaar.frontend.core import exposure
 from aakaar.frontend.core.handle import View, wrap
 from aakaar.frontend.core.layout import Dims
-from aakaar.frontend.core.traced_scalar import bare
+from aakaar.frontend.core.traced_scalar import all_bare
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.ir.arrays import storage_type
 from aakaar.replay.script import Held, Script, Unreplayable, listed
@@ -48,10 +48,6 @@ def _part(owner: Tensor, shape: Dims, strides: Dims, offset: int) -> Tensor:
 
 def store_back(owner: Tensor, written: Tensor) -> None:
     exposure.give_back([(written, owner._node)])
-
-
-def _all_bare(numbers: Any) -> Any:
-    return tuple(map(bare, numbers)) if isinstance(numbers, tuple) else bare(numbers)
 
 
 def _span(memory: Any) -> tuple[int, int]:
@@ -106,7 +102,7 @@ class Exposed:
 
     def fetched(self, owner: Tensor, how: Callable[..., Tensor], *operands: Any) -> Pending:
         """The result has the shape that is first among `operands`, or else the owner's."""
-        script, numbers = self._script, [*map(_all_bare, operands)]
+        script, numbers = self._script, all_bare(operands)
         with self._sizes.hidden():
             node = how(owner, *numbers)._node
         self._sizes.show(node, shape=operands[0] if operands else owner._shape)

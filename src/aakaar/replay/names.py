@@ -19,7 +19,7 @@ from aakaar.frontend.namespaces import defining_module
 from aakaar.replay import known
 from aakaar.replay.bytecode import Line, Use
 from aakaar.replay.known import Trust
-from aakaar.replay.places import ABSENT, CELL, FIXED, ITEM, Namespace, Place
+from aakaar.replay.places import ABSENT, CELL, FIXED, ITEM, Namespace, Place, without_traced
 from aakaar.replay.script import Held, Script, Unreplayable
 from aakaar.replay.versions import Version
 
@@ -286,6 +286,13 @@ class Names:
                 self._finish(namespace, self._missing_attributes(namespace))
         for namespace in self._variables.values():
             self._finish(namespace, namespace.absent)
+
+    def pin_new_variables(self, seen: set[int]) -> None:
+        """These have no place until `finish`, which a recording that stops does not reach."""
+        for namespace in (*self.namespaces, *self._variables.values()):
+            now = namespace.holder.value if namespace.access is ITEM else {}
+            for name in now.keys() - namespace.before.keys():
+                ITEM.put(now, name, without_traced(ITEM.get(now, name), seen))
 
     def _missing_attributes(self, namespace: Namespace) -> set[str]:
         """An instance's could come to hide its class's. A module's matter only to a probe."""

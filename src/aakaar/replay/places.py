@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aakaar.frontend.core.traced_scalar import TracedScalar, pinned
+from aakaar.frontend.core.traced_scalar import TracedScalar, any_traced, pinned
 from aakaar.frontend.tensor_class import Tensor
 from aakaar.replay import known
 from aakaar.replay.bytecode import Use
@@ -225,8 +225,10 @@ def without_traced(value: Any, seen: set[int]) -> Any:
     kind = type(value)
     if kind is TracedScalar:
         return pinned(value)
-    if known.is_atom(value) or id(value) in seen:
+    if (known.is_atom(value) and not any_traced(value)) or id(value) in seen:
         return value
+    if kind is slice and any_traced(bounds := (value.start, value.stop, value.step)):
+        return slice(*without_traced(bounds, seen))
     if (base := collection_of(value)) is not tuple:
         seen.add(id(value))
     if base in (tuple, list, deque, dict, OrderedDict, set):
@@ -236,21 +238,32 @@ def without_traced(value: Any, seen: set[int]) -> Any:
             value = tuple.__new__(kind, cleaned)
         elif not are_identical(items, cleaned):
             filler(base, items, cleaned)(base, value, cleaned)
-    if issubclass(kind, Tensor) or (kind not in COLLECTIONS and is_record(kind)):
-        without_traced(SLOT.get(value, "__dict__"), seen)
-        for name in slots_of(kind):
-            if (cleaned := without_traced(old := SLOT.get(value, name), seen)) is not old:
-                SLOT.put(value, name, cleaned)
+    for holder, name in _attributes_of(value):
+        if (cleaned := without_traced(old := SLOT.get(holder, name), seen)) is not old:
+            SLOT.put(holder, name, cleaned)
     return value
+
+
+def _attributes_of(value: Any) -> list[tuple[Any, str]]:
+    """Those in which a call may have put a number, each with its holder."""
+    kind = type(value)
+    if kind is types.FunctionType:
+        cells = [(cell, "cell_contents") for cell in value.__closure__ or ()]
+        return [(value, "__defaults__"), (value, "__kwdefaults__"), *cells]
+    if issubclass(kind, BaseException):
+        return [(value, "args"), (value, "__dict__")]
+    if issubclass(kind, Tensor) or (kind not in COLLECTIONS and is_record(kind)):
+        return [(value, name) for name in ("__dict__", *slots_of(kind))]
+    return []
 
 
 def pin_variables(frame: types.FrameType | None, last: types.FrameType, seen: set[int]) -> None:
     """Take the traced scalars out of the running frames, from this one up to `last`."""
     while frame is not None and frame is not last:
         variables = frame.f_locals
-        is_ours = known.trust_in(frame.f_globals.get("__name__")) is Trust.CORE
+        is_recorder = frame.f_globals.get("__package__") == __package__
         for name, value in list(variables.items()):
-            cleaned = pinned(value) if is_ours else without_traced(value, seen)
+            cleaned = pinned(value) if is_recorder else without_traced(value, seen)
             if cleaned is not value:
                 variables[name] = cleaned
         if sys.version_info < (3, 13):  # where `f_locals` is a copy

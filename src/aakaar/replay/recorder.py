@@ -21,7 +21,7 @@ from aakaar.frontend.core import determinism, jit_hooks
 from aakaar.frontend.core.default_type import get_default_dtype
 from aakaar.frontend.core.handle import Step, View
 from aakaar.frontend.core.history import History, Leaf, age, mode, now, parents_of
-from aakaar.frontend.core.traced_scalar import TracedScalar, bare, pinned
+from aakaar.frontend.core.traced_scalar import all_pinned, any_traced
 from aakaar.frontend.interop import transfers
 from aakaar.frontend.ops import products
 from aakaar.frontend.ops.randomness import Generator
@@ -103,7 +103,7 @@ class Recorder:
         self._start, self._collects = now(), gc.isenabled()
 
     def record(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Outcome:
-        written = None
+        written = error = None
         try:
             gc.disable()  # whose callbacks and finalizers would pass for parts of the call
             args = self._attempt(self._visit_call, function, args, kwargs) or args
@@ -115,8 +115,16 @@ class Recorder:
                     result = self._tracer.run(function, args, kwargs)
                 with lock:
                     written = self._attempt(self._write_script, result)
+        except BaseException as raised:
+            error = raised
+            raise
         finally:
-            self._close()
+            try:
+                self._end(error)
+            except BaseException:  # from Ctrl-C, which must leave no stand-in in place
+                self._end(error)
+                raise
+            error = None  # whose traceback holds this frame
         source, roots, changes = written or (None, [], [])
         result = places.without_traced(result, set(self._watch.known))
         source, obstacle = None if self._work.has_first_step else source, self._obstacle
@@ -127,15 +135,19 @@ class Recorder:
             vars(part).clear()
         return Outcome(result, source, obstacle, changes, [inputs, roots])
 
+    def _end(self, error: BaseException | None) -> None:
+        self._close()
+        self._sizes.inventory.stop()
+        places.without_traced(error, set(self._watch.known))
+
     def _close(self) -> None:
         postponed.defer = None
-        has_sizes = self._script.traces_sizes
         self._sizes.close()
         self._script.close()
         if self._schedules:
             self._schedules.close()
         self._watch.tensors.restore()
-        self._watch.pin_traced_scalars(has_sizes)
+        self._watch.pin_traced_scalars()
         if self._collects:
             self._collects = False
             gc.enable()
@@ -163,6 +175,8 @@ class Recorder:
         if self._obstacle is None:
             self._obstacle, jit_hooks.current.hooks = obstacle, None
             self._tracer.stop()
+            if not obstacle.may_pass:  # a stand-in that is part of an unfinished line would stray
+                self._sizes.keep_ints()
             self._close()
             compute(self._work.abandon())
             self._on_obstacle(obstacle)
@@ -226,17 +240,17 @@ class Recorder:
             script.traced(self._watch.part(key, f"{stream}.key", "the generator")),
         )
 
-    def counted(self, count: Any) -> Any:
+    def counted(self, shape: Any) -> Any:
         """`x.size(0)` makes no use of the count, and so does not depend on it."""
-        if type(count) is not TracedScalar:
-            return count
+        if not any_traced(shape):
+            return shape
         frame = sys._getframe()
         while frame.f_code is not _SIZE and frame.f_back:
             frame = frame.f_back
         with self._tracer.muted():
             user = frame.f_back
             is_called = user is not None and method_at(user.f_code, user.f_lasti) == "size"
-        return bare(count) if is_called else pinned(count)
+        return shape if is_called else all_pinned(shape)
 
     def needs_gradient(self, tensor: Tensor) -> None:
         if held := self._watch.known.get(id(tensor)):

@@ -31,9 +31,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aakaar.engine.pending import PACKAGE, Pending
-from aakaar.frontend.core.traced_scalar import TracedScalar, all_pinned, bare, itself, pinned
+from aakaar.frontend.core.traced_scalar import (
+    TracedScalar,
+    all_pinned,
+    any_traced,
+    bare,
+    itself,
+    pinned,
+)
 from aakaar.ir.dtypes import coerce
-from aakaar.replay import stand_ins
 from aakaar.replay.known import own_line
 from aakaar.runtime.turns import Flight, flights, has_company, wait_for
 
@@ -131,7 +137,6 @@ class Script:
     def __init__(self) -> None:
         self._thread: int | None = threading.get_ident()
         self.traces_sizes = False
-        self.scalars: list[TracedScalar] = []
         self._derived: dict[str, TracedScalar] = {}  # by register
         self._equal: dict[str, str] = {}  # what to use for a register, by the guards so far
         self.line = own_line()  # that the guards being written are for
@@ -158,13 +163,12 @@ class Script:
         """Let go of everything, since a traced scalar that has strayed still refers to this."""
         for scalar in self.carriers:
             scalar.number = bare(scalar.number)
-        vars(self).clear()
-        self._thread, self.traces_sizes, self.carriers = None, False, []
+        self.__dict__ = {"_thread": None, "traces_sizes": False, "carriers": []}
 
     def constant(self, value: Any) -> str:
         if value is None or type(value) is bool:
             return repr(value)
-        value = all_pinned(value) if self.traces_sizes and stand_ins.are_in(value) else value
+        value = all_pinned(value) if self.traces_sizes and any_traced(value) else value
         value = self._integers.setdefault(value, value) if type(value) is int else value
         if id(value) not in self._names:
             self._names[id(value)] = name = f"c{len(self._constants)}"
@@ -252,12 +256,11 @@ class Script:
 
     def traced(self, held: Held) -> TracedScalar:
         self._paths[held.register] = held.path
-        self.scalars.append(scalar := TracedScalar(held.value, held.register, self))
-        return scalar
+        return TracedScalar(held.value, held.register, self)
 
     def number(self, value: Any) -> str:
         """An expression for a number or a tuple of them, which may be traced."""
-        if type(value) is tuple and stand_ins.are_in(value):
+        if type(value) is tuple and any_traced(value):
             return f"({''.join(f'{self.number(item)}, ' for item in value)})"
         if type(value) is not TracedScalar or value._ledger is not self:
             return self.constant(pinned(value))

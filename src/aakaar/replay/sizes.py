@@ -16,9 +16,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from aakaar.frontend.core.layout import Dims
-from aakaar.frontend.core.traced_scalar import bare
-from aakaar.replay import stand_ins
+from aakaar.frontend.core.traced_scalar import any_traced, bare
 from aakaar.replay.script import Held, Script, Unreplayable
+from aakaar.replay.stand_ins import Inventory, Overlay
 from aakaar.runtime.signals import scope
 
 MOST_REMEMBERED = 100_000  # shapes and integers, of one function
@@ -37,7 +37,8 @@ class Sizes:
         self._script, self._variation = script, variation
         self._may_trace, variation.needs_ints = not variation.needs_ints, False
         self._counts: Counter[str] = Counter()  # of each path, which several values may have
-        self._overlay = stand_ins.Overlay()
+        self._overlay, self.inventory = Overlay(), Inventory(script)
+        self.were_traced = False
         if len(variation.found) > MOST_REMEMBERED:
             variation.found.clear()
 
@@ -54,15 +55,16 @@ class Sizes:
 
     def is_steady(self, dims: Dims, path: str) -> bool:
         """Whether `varying` would find none. If so, this asks in its place."""
-        if self._script.traces_sizes and stand_ins.are_in(dims):
+        if self._script.traces_sizes and any_traced(dims):
             return False
         is_steady = self._variation.found.get((path, self._counts[path] + 1), dims) == dims
         return is_steady and not self.varying(dims, path)
 
     def _begin(self) -> bool:
         if self._may_trace and not self._script.traces_sizes:
-            self._script.traces_sizes = True
-            self._overlay.begin()
+            self._script.traces_sizes = self.were_traced = True
+            self._overlay.set_shown(True)
+            self.inventory.start()
         return self._script.traces_sizes
 
     def traced(self, held: Held) -> Any:
@@ -74,7 +76,7 @@ class Sizes:
         """Guard a shape or strides. Returns them as the call is to see them."""
         script, dims = self._script, tuple(map(bare, given))
         if not (axes := self.varying(dims, path)):
-            own = script.constant(dims if stand_ins.are_in(given) else given)
+            own = script.constant(dims if any_traced(given) else given)
             script.require(f"(dims := {expression}) is {own} or dims == {own}", path)
             return dims
         whole, seen = script.load(expression), list[Any](dims)
@@ -87,8 +89,8 @@ class Sizes:
         return tuple(seen)
 
     def show(self, holder: object, **fields: Any) -> None:
-        """Give a node or a view other fields, which only the recorded call sees."""
-        if self._script.traces_sizes and stand_ins.are_in(tuple(fields.values())):
+        """Give a node, a view or a leaf other fields, which only the recorded call sees."""
+        if self._script.traces_sizes and any_traced(tuple(fields.values())):
             self._overlay.add(holder, fields)
 
     @scope
@@ -102,12 +104,15 @@ class Sizes:
 
     def require_ints(self, reason: str) -> None:
         """The call is about to run code that could tell a traced size from an int."""
-        self._may_trace, self._variation.needs_ints = False, True
+        self.keep_ints()
         if self._script.traces_sizes:
             raise Unreplayable(reason, may_pass=True)
 
+    def keep_ints(self) -> None:
+        """Begin no tracing in this recording or the next."""
+        self._may_trace, self._variation.needs_ints = False, True
+
     def close(self) -> None:
-        """Before the script is closed."""
-        if self._script.traces_sizes:
-            self._script.traces_sizes = False
-            self._overlay.end(self._script.scalars)
+        self._script.traces_sizes = False
+        self._overlay.remove()
+        self.inventory.give_ints()

@@ -1,29 +1,25 @@
-"""Put traced sizes where the ops will find them, and take every one out again afterwards.
+"""Put traced sizes where the ops will find them, and take them out again afterwards.
 
-The ops are written for ints, and know nothing of this. Three things make it safe to give them
-stand-ins: other threads go on seeing ints, no cache keeps one, and none outlasts the recording.
+The ops are written for ints, and copy what they find into the nodes, views and history that they
+make. Those are listed as they are made, and get ints when the tracing ends. Other threads see ints
+throughout. The ops' caches keep out of it themselves: see `layout.remembered`.
 """
 
 from __future__ import annotations
 
-import ctypes
 import functools
-import gc
-import itertools
-import operator
-import sys
 import threading
-import types
-from collections.abc import Callable, Iterable
+import weakref
 from typing import Any
 
+from aakaar.engine import pending
 from aakaar.engine.pending import Pending
-from aakaar.frontend.core.handle import View
-from aakaar.frontend.core.history import History
-from aakaar.frontend.core.traced_scalar import TracedScalar, bare
+from aakaar.frontend.core import jit_hooks
+from aakaar.frontend.core.handle import View, ViewPath
+from aakaar.frontend.core.history import End
+from aakaar.frontend.core.traced_scalar import Ledger, all_bare, all_pinned, any_traced
 
-_MEMOIZING = ("aakaar.frontend.", "aakaar.ir.sizes")
-_MEMOIZED = type(functools.cache(len))
+_FIELDS = ("shape", "strides", "offset", "steps", "error")  # that may hold a size
 
 
 class _Shown(threading.local):
@@ -34,14 +30,10 @@ class _Shown(threading.local):
 _shown = _Shown()
 
 
-def are_in(value: Any) -> bool:
-    """Whether it is a traced scalar, or a tuple with one at any depth."""
-    kind = type(value)
-    return kind is TracedScalar or (issubclass(kind, tuple) and any(map(are_in, value)))
-
-
 @functools.cache
 def _overlaid(kind: type, names: tuple[str, ...]) -> type:
+    """A subclass in which these slots can differ between threads, so `kind` pays nothing for it."""
+
     def field(name: str) -> property:
         slot = getattr(kind, name)
         return property(lambda x: _shown.fields.get((id(x), name)) or slot.__get__(x), slot.__set__)
@@ -49,33 +41,12 @@ def _overlaid(kind: type, names: tuple[str, ...]) -> type:
     return type(kind.__name__, (kind,), {"__slots__": (), **{x: field(x) for x in names}})
 
 
-def _bypassing(memoized: Any) -> Callable[..., Any]:
-    """A cache would hash the sizes, and hide the comparisons that the answer rests on."""
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return (memoized.__wrapped__ if are_in(args) else memoized)(*args, **kwargs)
-
-    return call
-
-
-def _collections() -> int:
-    return sum(generation["collections"] for generation in gc.get_stats())
-
-
 class Overlay:
+    """The traced sizes of what is older than the call, which only its thread sees."""
+
     def __init__(self) -> None:
         self._fields: dict[tuple[int, str], Any] = {}
         self._holders: dict[int, tuple[Any, type]] = {}
-        self._memoized: list[tuple[dict[str, Any], str, Any]] = []
-        self._collections = 0
-
-    def begin(self) -> None:
-        self._collections, _shown.fields = _collections(), self._fields
-        modules = [x for name, x in list(sys.modules.items()) if name.startswith(_MEMOIZING)]
-        for variables in map(vars, modules):
-            for name in [name for name, x in list(variables.items()) if type(x) is _MEMOIZED]:
-                self._memoized.append((variables, name, variables[name]))
-                variables[name] = _bypassing(variables[name])
 
     def add(self, holder: Any, fields: dict[str, Any]) -> None:
         _, kind = self._holders.setdefault(id(holder), (holder, type(holder)))
@@ -87,49 +58,53 @@ class Overlay:
         _shown.fields = self._fields if is_shown else {}
         return was_shown
 
-    def end(self, scalars: Iterable[TracedScalar]) -> None:
-        for variables, name, memoized in self._memoized:
-            variables[name] = memoized
+    def remove(self) -> None:
+        self._fields.clear()
         for holder, kind in self._holders.values():
             holder.__class__ = kind
-        for part in (self._fields, self._holders, self._memoized):
-            part.clear()
-        # What holds one was made since `begin`, and so is young unless there has been a collection.
-        numbers = {id(scalar): bare(scalar) for scalar in scalars}
-        for holder in _holders(numbers, 0 if _collections() == self._collections else None):
-            _replace_in(holder, numbers)
+        self._holders.clear()
 
 
-def _holders(ids: dict[int, Any], generation: int | None) -> list[Any]:
-    """Another thread could not finish a tuple while it was listed here.
+class Inventory:
+    """What the call has made that has a shape.
 
-    So the list is made, used and dropped within one call of C code, during which no other runs.
+    A recording may stop in the middle of an op, which goes on with the stand-ins that it has in
+    hand. So from then until the call returns, each new thing is given ints at once.
     """
-    objects, again = itertools.tee(itertools.chain.from_iterable(map(gc.get_objects, [generation])))
-    held = map(functools.partial(map, id), map(gc.get_referents, again))
-    found = [itertools.compress(objects, map(operator.not_, map(ids.keys().isdisjoint, held)))]
-    del objects, again, held
-    return list(found.pop())
 
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._made: list[weakref.ref[Pending | View | End]] = []
+        self._paths: list[ViewPath] = []  # which history keeps after their views have gone
 
-def _replace_in(holder: Any, numbers: dict[int, Any]) -> None:
-    """A shape is shared by nodes, views and history, so its tuple is changed where it lies.
+    def start(self) -> None:
+        pending.observers.append(self._add)
+        jit_hooks.size_observers.append(self._add)
 
-    That cannot be told from its having held the number all along, which is equal and hashes alike.
-    """
-    kind = type(holder)
-    if issubclass(kind, tuple):
-        first = id(holder) + tuple.__basicsize__
-        items = (ctypes.c_void_p * tuple.__len__(holder)).from_address(first)
-        for n, address in enumerate(items):
-            if address in numbers:
-                ctypes.pythonapi.Py_IncRef(ctypes.py_object(numbers[address]))
-                items[n] = id(numbers[address])
-                ctypes.pythonapi.Py_DecRef(ctypes.c_void_p(address))
-    elif kind in (list, dict):
-        for key, item in list(enumerate(holder) if kind is list else holder.items()):
-            holder[key] = numbers.get(id(item), item)
-    elif issubclass(kind, Pending | View | History | types.CellType):
-        for name in ("attribute", "offset", "cell_contents"):
-            if id(value := getattr(holder, name, None)) in numbers:
-                setattr(holder, name, numbers[id(value)])
+    def stop(self) -> None:
+        if self._add in jit_hooks.size_observers:
+            jit_hooks.size_observers.remove(self._add)
+        if self._add in pending.observers:
+            pending.observers.remove(self._add)
+
+    def _add(self, made: Pending | View | End) -> None:
+        path = made.path if isinstance(made, View) else None
+        if isinstance(made, Pending) and any_traced(made.attribute):
+            made.attribute = all_pinned(made.attribute)  # a number that is part of an op is fixed
+        if self._ledger.is_open and self._ledger.traces_sizes:
+            self._made.append(weakref.ref(made))
+            self._paths += [path] if path else []
+        else:
+            self._give_ints([made], [path] if path else [])
+
+    def give_ints(self) -> None:
+        self._give_ints([reference() for reference in self._made], self._paths)
+        self._made, self._paths = [], []
+
+    def _give_ints(self, holders: list[Any], paths: list[ViewPath]) -> None:
+        for holder in holders:
+            for name in _FIELDS:
+                if any_traced(value := getattr(holder, name, None)):
+                    setattr(holder, name, all_bare(value, self._ledger))
+        for path in paths:
+            path[1] = all_bare(path[1], self._ledger)

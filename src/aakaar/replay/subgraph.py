@@ -12,8 +12,7 @@ from aakaar.engine.pending import Pending
 from aakaar.frontend.core.handle import wrap
 from aakaar.frontend.core.history import History, TransferBackward
 from aakaar.frontend.core.layout import Dims
-from aakaar.frontend.core.traced_scalar import TracedScalar, all_pinned, bare
-from aakaar.replay import stand_ins
+from aakaar.frontend.core.traced_scalar import TracedScalar, all_bare, all_pinned, bare
 
 
 def _sizes_in(found: Abstraction) -> list[Any]:
@@ -55,9 +54,6 @@ class Subgraph:
     """
 
     def __init__(self, found: Abstraction) -> None:
-        for node, copy in zip(found.nodes, found.function.nodes, strict=True):
-            if stand_ins.are_in(copy.attribute):  # a number that is part of an op cannot vary
-                node.attribute = copy.attribute = all_pinned(copy.attribute)
         self.function, self._shapes = found.function, None
         if sizes := _sizes_in(found):
             self._shapes = _Shapes(found.function.shapes, sizes)
@@ -68,9 +64,9 @@ class Subgraph:
         self._scalars = [(node.dtype, node.device) for node in found.scalars]
         inputs = set(found.inputs)
         made = {node: n for n, node in enumerate(found.nodes) if node not in inputs}
-        hash(tuple(x.attribute for x in made))  # which pins those in attributes of other types
+        hash(tuple(x.attribute for x in made))  # which pins any traced scalar in them
         self._states = [(n, node.state) for node, n in made.items() if node.state]
-        self._errors = [(made[node], node.error) for node in found.checks]
+        self._errors = [(made[node], all_bare(node.error)) for node in found.checks]
         self._products = [n for node, n in made.items() if getattr(node, "unrun", None)]
         self._companions = [  # what is computed with a node, besides its own results
             (n, made[other])

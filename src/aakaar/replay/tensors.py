@@ -14,9 +14,8 @@ from aakaar.frontend.core.handle import Step, View, link_to, wrap
 from aakaar.frontend.core.history import History, Leaf
 from aakaar.frontend.core.layout import Dims
 from aakaar.frontend.core.sizes import Size
-from aakaar.frontend.core.traced_scalar import all_pinned, bare
+from aakaar.frontend.core.traced_scalar import all_pinned, any_traced, bare
 from aakaar.ir import ops
-from aakaar.replay import stand_ins
 from aakaar.replay.bytecode import Use
 from aakaar.replay.exposed import Exposed
 from aakaar.replay.places import SLOT, Access, Place
@@ -180,14 +179,14 @@ class Tensors:
                 active = Place(held, IS_ACTIVE, "is_active", leaf.is_active, held.path)
                 self._watch.use(active, Use.READ)
                 self._unwatched[leaf] = held._replace(path=f"{owner.path}.grad")
-                if self._script.traces_sizes and stand_ins.are_in(owner.value._shape):
+                if self._script.traces_sizes and any_traced(owner.value._shape):
                     self._trace_leaf(held, owner.value._shape)
 
     def _trace_leaf(self, held: Held, shape: Dims) -> None:
         """It has a copy of its tensor's shape, which a gradient gets."""
         (leaf, register, path), script = held, self._script
         if [*map(bare, leaf.shape)] == [*map(bare, shape)]:
-            leaf.shape = Size(shape)
+            self._watch.sizes.show(leaf, shape=Size(shape))
         script.require(f"{register}.shape == {script.number(tuple(leaf.shape))}", path)
 
     def visit_gradient(self, held: Held) -> None:

@@ -286,6 +286,9 @@ class Watch:
         value, script = place.before, self.script
         if not callable(value) and not hasattr(type(value), "__get__"):
             use &= ~(Use.CALLED | Use.EVIDENT)  # the method is some other object's
+        if use & Use.QUALIFIED and (value is int or value is float):  # as in `int.bit_length(n)`
+            self._sees_types = True
+            self.sizes.require_ints(f"it uses a method of {value.__name__} on a new branch")
         if place.is_guarded or not use & ~place.use:
             return
         if not place.use and place.access is not FIXED:
@@ -371,7 +374,7 @@ class Watch:
         if steps_schedule and not self.traces_scalars:  # only tracing shows if rates are used
             self.script.require("False", "the rate")
 
-    def pin_traced_scalars(self, has_sizes: bool) -> None:
+    def pin_traced_scalars(self) -> None:
         """Take them out of all that was found, and out of the frames of the running call."""
         seen = set(self.known)
         seen.update(self.excerpts.containers, self.logs)
@@ -385,5 +388,6 @@ class Watch:
             is_new = (now := place.now) is not place.before or type(now) is TracedScalar
             if is_new and (bare := places.without_traced(now, seen)) is not now:
                 place.put(bare)
-        if self.traces_scalars or has_sizes:
+        if self.traces_scalars or self.sizes.were_traced:
+            self.names.pin_new_variables(seen)
             places.pin_variables(sys._getframe(1), self._caller, seen)

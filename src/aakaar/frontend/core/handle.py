@@ -14,6 +14,7 @@ from aakaar.engine import pending
 from aakaar.engine.pending import Pending
 from aakaar.frontend.core import layout
 from aakaar.frontend.core.history import History
+from aakaar.frontend.core.jit_hooks import show_sizes, size_observers
 from aakaar.frontend.core.layout import Dims
 from aakaar.ir.ops import Op
 
@@ -46,7 +47,10 @@ class Step(NamedTuple):
 
 # How a view was taken: the path of the view before it, the step from there, and how many steps
 # that makes. Its identity is the view's, which tells apart two views of the same elements.
-ViewPath = tuple["ViewPath | None", Step, int]
+# So it is a list, in which `jit` can replace a step that has traced sizes.
+ViewPath = list[Any]
+
+_VIEW_FIELDS = ("is_detached", "link", "offset", "path", "shape", "steps", "strides")
 
 
 class View:
@@ -57,7 +61,7 @@ class View:
     merged where they can be; `path` has them as the user took them. A view is never changed.
     """
 
-    __slots__ = ("is_detached", "link", "offset", "path", "shape", "steps", "strides")
+    __slots__ = ("__weakref__", *_VIEW_FIELDS)
 
     def __init__(
         self,
@@ -76,9 +80,11 @@ class View:
         self.offset = offset
         self.path = path
         self.is_detached = is_detached
+        if size_observers:
+            show_sizes(self)
 
     def _replace(self, **changes: Any) -> View:
-        return View(**{name: getattr(self, name) for name in View.__slots__} | changes)
+        return View(**{name: getattr(self, name) for name in _VIEW_FIELDS} | changes)
 
     @property
     def source(self) -> Tensor:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 from aakaar.engine import pending
 from aakaar.engine.pending import PACKAGE, SAVED, Pending, user_line
-from aakaar.frontend.core import devices
+from aakaar.frontend.core import devices, jit_hooks
 from aakaar.ir import ops
 from aakaar.ir.ops import Op
 from aakaar.runtime.signals import Scope
@@ -69,12 +69,13 @@ class History:
 class End(History):
     """Where one backward request stops, and gives a result."""
 
-    __slots__ = ("device", "dtype", "shape")
+    __slots__ = ("__weakref__", "device", "dtype", "shape")
 
     def __init__(self, tensor: Tensor) -> None:
         self.op, self.attribute, self.values, self.parents = ops.INPUT, None, (), ()
         self.serial = -next(_serials)  # ends come last on a tape
         self.dtype, self.shape, self.device = tensor.dtype, tensor.shape, tensor._device
+        jit_hooks.show_sizes(self)
 
 
 class Leaf(End):

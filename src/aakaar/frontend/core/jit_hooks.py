@@ -32,8 +32,8 @@ class Hooks(Protocol):
     def drew(self, generator: Generator, counter: int, key: int, count: int) -> tuple[Any, Any]:
         """The counter and key to use for `count` draws from a device's default generator."""
 
-    def counted(self, count: int) -> int:
-        """A real int for `x.size`, of a number of elements that may be traced."""
+    def counted(self, shape: Any) -> Any:
+        """The shape for `x.size` to keep. That is a real int, though the sizes may be traced."""
 
     def needs_gradient(self, tensor: Tensor) -> None:
         """The tensor's `grad` is about to be read or changed."""
@@ -59,6 +59,14 @@ class _Current(threading.local):
 
 
 current = _Current()
+
+# Empty unless some call has traced sizes. Each is shown every new view and end of history.
+size_observers: list[Callable[[Any], None]] = []
+
+
+def show_sizes(made: object) -> None:
+    for observe in size_observers[:]:
+        observe(made)
 
 
 @scope

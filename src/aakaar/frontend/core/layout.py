@@ -5,19 +5,32 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from aakaar.frontend.core.jit_hooks import size_observers
+from aakaar.frontend.core.traced_scalar import any_traced
+from aakaar.ir import sizes
 from aakaar.ir.sizes import Dims as Dims
-from aakaar.ir.sizes import dense_strides as dense_strides
 
 F = TypeVar("F", bound=Callable[..., object])
 
 
 def remembered(function: F) -> F:
-    """Keep a function's answers: a program asks about the same few shapes in every step."""
-    return cast(F, functools.lru_cache(maxsize=4096)(function))
+    """Keep a function's answers: a program asks about the same few shapes in every step.
+
+    Not for sizes that `jit` is tracing, since it must see the comparisons that an answer rests on.
+    """
+    cached = functools.lru_cache(maxsize=4096)(function)
+
+    def answer(*args: Any) -> object:
+        return function(*args) if size_observers and any_traced(args) else cached(*args)
+
+    return cast(F, answer)
+
+
+dense_strides = remembered(sizes.dense_strides.__wrapped__)
 
 
 @remembered

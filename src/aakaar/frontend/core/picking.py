@@ -12,6 +12,7 @@ import numpy as np
 
 from aakaar.frontend.core import elements, handle, layout, views
 from aakaar.frontend.core.handle import Step, View, ViewPath, link_to, view_of
+from aakaar.frontend.core.jit_hooks import size_observers
 from aakaar.frontend.core.layout import Dims
 
 if TYPE_CHECKING:
@@ -53,6 +54,8 @@ def _rows_of(shape: Dims) -> tuple[int, int, Dims, Dims]:
 
 def pick(tensor: Tensor, key: Any) -> Picked | None:
     """None unless `key` is an integer or a tuple of them, and in range."""
+    if size_observers:  # which would not be shown this view
+        return None
     if type(key) is not int or tensor._view is not None:
         if type(key) is slice:
             return None
@@ -64,7 +67,7 @@ def pick(tensor: Tensor, key: Any) -> Picked | None:
         return None
     view.link, view.offset = link_to(tensor), key % count * step
     view._key, view._stepped = key, None
-    return view if type(view.offset) is int else None  # or `jit` is tracing it
+    return view
 
 
 def _position(item: Any) -> int | None:
@@ -101,4 +104,4 @@ def _pick_further(tensor: Tensor, key: tuple[Any, ...]) -> Picked | None:
     view.link, view.offset = link, offset
     view.shape, view.strides = shape[len(positions) :], strides[len(positions) :]
     view._before, view._key, view._stepped = before or shape, positions, None
-    return view if type(offset) is int else None
+    return view if type(offset) is int else None  # or it is traced

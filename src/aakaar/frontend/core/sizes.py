@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any, SupportsIndex, overload
 
-from aakaar.frontend.core import arguments, jit_hooks
+from aakaar.frontend.core import arguments, jit_hooks, layout
+from aakaar.frontend.core.traced_scalar import bare
 
 
 class Size(tuple[int, ...]):
@@ -33,8 +33,8 @@ class ElementCount(int):
     _shape: Size
 
     def __new__(cls, shape: Size) -> ElementCount:
-        total, hooks = math.prod(shape), jit_hooks.current.hooks
-        count = super().__new__(cls, hooks.counted(total) if hooks else total)
+        shape = hooks.counted(shape) if (hooks := jit_hooks.current.hooks) else shape
+        count = super().__new__(cls, math.prod(map(bare, shape)))
         count._shape = shape
         return count
 
@@ -54,6 +54,6 @@ class ElementCount(int):
         return extent
 
 
-@functools.lru_cache(maxsize=1024)
+@layout.remembered
 def element_count(shape: tuple[int, ...]) -> ElementCount:
     return ElementCount(Size(shape))

@@ -40,6 +40,21 @@ def bare(value: Any) -> Any:
     return value._value if type(value) is TracedScalar else value
 
 
+def any_traced(value: Any) -> bool:
+    """Whether it is a traced scalar, or a tuple with one at any depth."""
+    kind = type(value)
+    return kind is TracedScalar or (issubclass(kind, tuple) and any(map(any_traced, value)))
+
+
+def all_bare(value: Any, ledger: Ledger | None = None) -> Any:
+    """As `bare`, for each number in tuples, or only for those of one ledger."""
+    if type(value) is TracedScalar:
+        return value._value if ledger in (None, value._ledger) else value
+    if not any_traced(value):
+        return value
+    return tuple.__new__(type(value), [all_bare(item, ledger) for item in value])
+
+
 def _ledger(operands: tuple[Any, ...]) -> Ledger | None:
     for operand in operands:
         if type(operand) is TracedScalar and operand._ledger.is_open:
@@ -58,15 +73,23 @@ def as_index(value: Any) -> int:
     return cast(int, value) if type(value._value) is int else derive(operator.index, value)
 
 
+def _applied(function: Callable[..., T], operands: tuple[Any, ...]) -> T:
+    try:
+        return function(*map(bare, operands))
+    except Exception:  # which the call may catch, and which other numbers might not raise
+        all_pinned(operands)
+        raise
+
+
 def derive(function: Callable[..., T], *operands: Any) -> T:
     """Apply a function, so that the result is traced if an operand is."""
-    value, ledger = function(*map(bare, operands)), _ledger(operands)
+    value, ledger = _applied(function, operands), _ledger(operands)
     return value if ledger is None else cast(T, ledger.derived(function, operands, value))
 
 
 def decide(function: Callable[..., T], *operands: Any) -> T:
     """Apply a function, and tie a replay to getting the same result."""
-    value, ledger = function(*map(bare, operands)), _ledger(operands)
+    value, ledger = _applied(function, operands), _ledger(operands)
     if ledger is not None:
         ledger.decided(function, operands, value)
     return value

@@ -78,8 +78,8 @@ def finished(input: Tensor, view: View) -> Tensor:
 def _view_path(view: View, step: Step) -> ViewPath:
     before = view.path
     if before is None or (before[2] >= LONGEST_PATH and view.source._history is None):
-        return None, step, 1
-    return before, step, before[2] + 1
+        return [None, step, 1]
+    return [before, step, before[2] + 1]
 
 
 def steps_between(ancestor: ViewPath, path: ViewPath | None) -> list[Step] | None:
@@ -142,7 +142,8 @@ def sliced(view: View, axis: int, start: int, length: int, step: int = 1) -> Vie
     shape, strides = _slice_layout(view.shape, view.strides, axis, length, step)
     step = step if length > 1 else 1
     if -LARGEST_FIXED_STEP <= step <= LARGEST_FIXED_STEP:
-        picking = _step((_SLICE, shape, slicing(axis, step), scalar(start)))
+        how = slicing(axis, int(step))  # whose cache must keep no traced size
+        picking = _step((_SLICE, shape, how, scalar(start)))
     else:
         device = view.source._device
         line = (length, *[1] * (len(shape) - axis - 1))
@@ -160,7 +161,7 @@ def windowed(view: View, axis: int, size: int, step: int) -> View:
     strides = (*view.strides[:axis], step * stride, *view.strides[axis:])
     if not size:
         return reshaped(sliced(view, axis, 0, 0), shape, strides)
-    cutting = Step(_WINDOW, shape, window(axis, step if places > 1 else 1, 1))
+    cutting = Step(_WINDOW, shape, window(axis, int(step) if places > 1 else 1, 1))
     return extended(view, cutting, strides, view.offset)
 
 
