@@ -80,12 +80,13 @@ def test_views_and_writes_at_positions_have_their_gradients():
 def test_selections_and_searches_break_ties_as_in_eager():
     def each(x):
         selections = x.median(1), x.median(), x.topk(3).values, x.kthvalue(2).values, x.cummin(1)
-        return selections, torch.searchsorted(x.sort().values, x), torch.bucketize(x, x[0, :1])
+        searches = torch.searchsorted(x.sort().values, x), torch.bucketize(x, x[0, :1])
+        return selections, searches, x.argsort(stable=True)
 
     x = torch.randint(5, (3, 200), generator=torch.Generator().manual_seed(0)).float()
     x[1, [7, 90]] = math.nan
     assert_all_ours(each, x)
-    assert_as_eager(lambda x: x.topk(50).indices + 1, x)
+    assert_as_eager(lambda x: (x.topk(50).indices + 1, x.argsort() + 1), x)
 
 
 @pytest.mark.slow

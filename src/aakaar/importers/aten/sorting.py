@@ -10,11 +10,12 @@ from aakaar.ir.dtypes import int64
 from aakaar.ir.graph import Node
 from aakaar.ir.index import Index
 from aakaar.ir.ops import Op
-from aakaar.ir.sizes import at_least
+from aakaar.ir.sizes import at_least, at_most
 from aakaar.rules.scans import ARGCUMMAX, ARGCUMMIN
 from aakaar.rules.searching import SEARCHSORTED
 from aakaar.rules.sorting import ARGKTH, ARGMEDIAN, ARGSORT, Sorting
 
+ALWAYS_STABLE = 16  # elements, up to which PyTorch's CPU sorts by insertion
 _TIES = "its indices are used, and PyTorch's among ties follow no order"
 
 
@@ -27,20 +28,17 @@ def _picked(call: Call, x: Node, axis: int, positions: Node) -> list[Node]:
     return [build.reshape(y, call.shape) for y in (build.gather(x, axis, positions), positions)]
 
 
-@lowering("sort")
-def _sort(call: Call, x: Node, dim: int, is_descending: bool) -> list[Node]:
-    """Ties keep their order, as they always do on PyTorch's CPU."""
-    axis = _axis(x, dim)
-    return _picked(
-        call, x, axis, Node(ARGSORT, int64, call.shape, (x,), Sorting(axis, is_descending))
-    )
-
-
 @lowering("sort.stable")
-def _stable_sort(
-    call: Call, x: Node, is_stable: object, dim: int, is_descending: bool
-) -> list[Node]:
-    return _sort(call, x, dim, is_descending)
+def _sort(call: Call, x: Node, is_stable: bool | None, dim: int, is_descending: bool) -> list[Node]:
+    axis = _axis(x, dim)
+    refuse(not is_stable and call.is_used(1) and not at_most(x.shape[axis], ALWAYS_STABLE), _TIES)
+    order = Node(ARGSORT, int64, call.shape, (x,), Sorting(axis, is_descending))
+    return _picked(call, x, axis, order)
+
+
+@lowering("sort")
+def _unstable_sort(call: Call, x: Node, dim: int, is_descending: bool) -> list[Node]:
+    return _sort(call, x, False, dim, is_descending)
 
 
 @lowering("topk")
@@ -48,7 +46,7 @@ def _topk(call: Call, x: Node, k: Index, dim: int, is_largest: bool, is_sorted: 
     refuse(call.is_used(1), _TIES)
     refuse(not is_sorted, "PyTorch's unsorted values follow no order")
     refuse(not at_least(x.shape[_axis(x, dim)] - k, 0), "k is out of range")
-    return _sort(call, x, dim, is_largest)
+    return _sort(call, x, False, dim, is_largest)
 
 
 def _selected(op: Op, call: Call, x: Node, axis: int, *rank: Node) -> list[Node]:
