@@ -81,6 +81,10 @@ def test_multinomial_draws_in_proportion():
 
 
 @pytest.mark.cpu_only
+def test_multinomial_stays_among_its_weights_however_small_they_are():
+    assert make([0, 5e-324, 0], "float64").multinomial(20, replacement=True).tolist() == [1] * 20
+
+
 def test_multinomial_without_replacement_draws_from_what_is_left():
     draws = make([1, 0, 1, 2]).expand(COUNT, 4).multinomial(2)
     assert (draws[:, 0] != draws[:, 1]).all()

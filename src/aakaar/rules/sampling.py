@@ -33,6 +33,8 @@ def _choose(node: Node, weights: Node, draws: Node) -> Node:
     weights, axis = cast(weights, float64), weights.rank - 1
     totals = like(CUMSUM, weights, attribute=axis)
     total = build.narrow(totals, axis, build.extent(weights.shape[axis] - 1), 1)
-    found = Node(SEARCHSORTED, int64, node.shape, (totals, draws * total), True)
+    points = draws * total
+    points = where(points < total, points, 0)  # a subnormal product may round up to the total
+    found = Node(SEARCHSORTED, int64, node.shape, (totals, points), True)
     is_valid = (reduce(AMIN, weights, [axis]) >= 0) & (total > 0) & (total < math.inf)
     return where(is_valid, found, -1)
