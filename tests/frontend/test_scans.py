@@ -31,3 +31,10 @@ def test_a_long_running_extreme_takes_the_last_of_its_ties(torch):
 def test_logcumsumexp_neither_overflows_nor_underflows(torch):
     values = [[-INF, -INF, -1000, -999, 0, 1000, 999], [5, -1000, INF, 1, INF, NAN, 0]]
     assert_close(make(values).logcumsumexp(1), torch.tensor(values).logcumsumexp(1).numpy())
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_width_that_varies_is_scanned_to_its_end(axis):
+    for width in (20, 31, 3, 5, 7, 13):
+        values = sample((6, width), "int32")
+        assert_equal(make(values, "int32").cumsum(axis), values.cumsum(axis))

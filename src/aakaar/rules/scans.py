@@ -37,9 +37,8 @@ def _shared_scan(combiner: Combiner, axis: int, *values: Node) -> tuple[Node, ..
     then combined with the total of those before it."""
     order, shape = current_order(), values[0].shape
     before, length, after = shape[:axis], shape[axis], shape[axis + 1 :]
-    if at_most(length, order.longest_lone_scan) or not at_most(
-        ix.product(before + after), FEW_ROWS
-    ):
+    lines = ix.product(before + after)
+    if at_most(length, order.longest_lone_scan) or not at_most(lines, FEW_ROWS):
         return scan(combiner, axis, *values)
     block = order.row_block
     count = ix.ceil_divide(length, block)
@@ -58,10 +57,9 @@ def _shared_scan(combiner: Combiner, axis: int, *values: Node) -> tuple[Node, ..
     def compute(node: Node, operands: list[Node]) -> Node:
         return elementwise(node.op, *operands) if operands else node
 
-    lines = (
-        reshape(x, (*before, count * block, *after)) for x in combiner.apply(earlier, wide, compute)
-    )
-    return tuple(build.narrow(x, axis, build.extent(0), length) for x in lines)
+    blocks = combiner.apply(earlier, wide, compute)
+    joined = (reshape(x, (*before, count * block, *after)) for x in blocks)
+    return tuple(build.narrow(x, axis, build.extent(0), length) for x in joined)
 
 
 def _delayed(x: Node, axis: int, first: float = 0) -> Node:

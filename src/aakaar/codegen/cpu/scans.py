@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 from aakaar.codegen.builder import Builder
 from aakaar.codegen.cpu.frame import CpuFrame
-from aakaar.codegen.cpu.maps import vector_lanes
+from aakaar.codegen.cpu.maps import map_spans, vector_lanes
 from aakaar.codegen.frame import Points, Totals
-from aakaar.codegen.spans import filled, sweep, transposed
+from aakaar.codegen.spans import filled, transposed
 from aakaar.ir.dtypes import DType, computed_as
 from aakaar.ir.index import ceil_divide, round_up
 from aakaar.ir.kernel import Stage
@@ -33,7 +33,7 @@ def _scan_columns(frame: CpuFrame, stage: Stage) -> None:
     tiles = ceil_divide(width, lanes)
     with frame.tasks(stage.rows * tiles) as task:
         row, tile = b.unravel(task, (stage.rows, tiles))
-        for span in sweep(b, tile * lanes, width, lanes, lanes):
+        for span in map_spans(frame, [stage], tile * lanes, width, lanes, lanes):
             totals = Totals(frame, stage, span.lanes)
             with b.loop(length) as step:
                 points = Points(frame, stage, [row, span, step])
@@ -51,7 +51,7 @@ def _scan_rows(frame: CpuFrame, stage: Stage) -> None:
         numbers = (b.least(task * side + n, count - 1) for n in range(side))
         lines = [b.unravel(number, (stage.rows, width)) for number in numbers]
         totals = Totals(frame, stage, side)
-        for span in sweep(b, 0, length, lanes):
+        for span in map_spans(frame, [stage], 0, length, lanes):
             _scan_span(frame, totals, [Points(frame, stage, [*line, span]) for line in lines])
 
 
@@ -73,7 +73,7 @@ def _scan_span(frame: CpuFrame, totals: Totals, lines: list[Points]) -> None:
     for column in zip(*map(columns, zip(*(x.results() for x in lines), strict=True)), strict=True):
         wide = [b.cast(x, total.dtype) for x, total in zip(column, running[0], strict=True)]
         running.append(frame.combine(totals.stage, running[-1], wide))
-    totals.assign(running[-1])
+    totals.assign(running[span.lanes])
     results = map(rows, zip(*running[1:], strict=True), frame.result_types(totals.stage))
     for points, values in zip(lines, zip(*results, strict=True), strict=True):
         points.store(*values)

@@ -116,14 +116,11 @@ def write(owner: Tensor, view: View | None, values: Values) -> bool:
             buffer.values = values  # a running total, which no kernel has needed yet
             return True
         memory = buffer.elements(TYPES[node.dtype])
-        if shape and values.base is not None:  # NumPy misses an overlap of vectors that cross
-            values = values.copy()
         if not shape:
             memory[0 if view is None else view.offset] = values
-        elif view is not None and view.strides == (1,) and shape[0] <= MOST_COPIED:
-            memory[view.offset : view.offset + shape[0]] = values
         elif (part := _part(memory, shape, view)) is not None:
-            part[...] = values
+            # NumPy's assignment misses an overlap of vectors that cross.
+            part[...] = values if values.base is None else values.copy()
         else:
             return False
     return True

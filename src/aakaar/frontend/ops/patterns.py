@@ -14,6 +14,7 @@ from aakaar.frontend.ops.inplace import in_place
 from aakaar.ir import dtypes, ops
 from aakaar.ir.dtypes import Number
 from aakaar.rules.positions import ROLL
+from aakaar.rules.reductions import position_type
 
 if TYPE_CHECKING:
     from aakaar.frontend.tensor_class import Tensor
@@ -74,17 +75,22 @@ def repeat_interleave(
         return through(copies, [Step(ops.RESHAPE, (*before, extent * count, *after))])
     if repeats.shape not in ((), (1,), (extent,)) or repeats.is_floating_point():
         raise RuntimeError(f"{name}: expected one integer count, or {extent}, not {repeats.shape}")
-    counts = repeats.to(x.device).expand(extent)
-    total = int(counts.sum()) if output_size is None else output_size
-    message = f"{name}: the counts must not be negative, and must add up to the output's size"
+    sources = _runs(repeats.to(x.device).expand(extent), output_size)
+    spread = sources.view(*sources.shape, *[1] * len(after)).expand(*before, *sources.shape, *after)
+    return indexing.picked(x, axis, spread)
+
+
+def _runs(counts: Tensor, total: int | None) -> Tensor:
+    """Each position, as many times as its count. Even bad counts give none out of range."""
+    [extent], total = counts.shape, int(counts.sum()) if total is None else total
+    message = "repeat_interleave: the counts must not be negative, and must add up to output_size"
     if (total <= 0 or not extent) and (total or counts.any()):
         raise RuntimeError(message)
-    ends = counts.cumsum(0)
-    is_valid = (counts >= 0) & (counts.sum() == total)
+    ends = checks.required(counts.cumsum(0), (counts >= 0) & (counts.sum() == total), message)
     # A place's source is how many runs have ended by then.
-    ends = checks.required(ends, is_valid, message)
-    marks = ends.new_zeros(total + 1).scatter_add(0, ends.clamp(0, total), creation.ones_like(ends))
-    return x.index_select(axis, marks[:total].cumsum(0))
+    ones = creation.ones_like(ends, dtype=position_type(extent))
+    marks = ones.new_zeros(total + 1).scatter_add(0, ends.clamp(0, total), ones)
+    return marks[:total].cumsum(0, dtype=ones.dtype).clamp(max=extent - 1).long()
 
 
 def roll(input: Tensor, shifts: int | Sequence[int], dims: Dim = None) -> Tensor:

@@ -8,7 +8,7 @@ from aakaar.frontend.core import arguments
 from aakaar.frontend.core.capture import record
 from aakaar.frontend.core.spelling import numpy_names
 from aakaar.frontend.ops import indexing
-from aakaar.frontend.ops.sorting import Selection
+from aakaar.frontend.ops.sorting import Selection, only_element
 from aakaar.ir import dtypes
 from aakaar.ir.dtypes import DType
 from aakaar.ir.ops import Op
@@ -67,7 +67,7 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
 def _running(op: Op, input: Tensor, dim: int) -> Selection:
     axis = arguments.axis(op.shown_as, dim, arguments.tensor_argument(op.shown_as, input).ndim)
     if not input.shape:
-        return Selection(input.clone(), input.new_zeros((), dtype=dtypes.int64))
+        return only_element(input)
     indices = record(op, dtypes.int64, tuple(input.shape), (input,), axis)
     return Selection(indexing.picked(input, axis, indices), indices)
 

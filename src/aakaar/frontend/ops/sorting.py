@@ -27,6 +27,11 @@ class Selection(NamedTuple):
     indices: Tensor
 
 
+def only_element(input: Tensor) -> Selection:
+    """What any selection gives for a tensor with no dimensions."""
+    return Selection(input.clone(), input.new_zeros((), dtype=dtypes.int64))
+
+
 def _select(name: str, input: Tensor, dim: int, count: int | None, descending: bool) -> Selection:
     axis = arguments.axis(name, dim, arguments.tensor_argument(name, input).ndim)
     length = input.shape[axis] if input.shape else 1
@@ -34,7 +39,7 @@ def _select(name: str, input: Tensor, dim: int, count: int | None, descending: b
     if not 0 <= count <= length:
         raise RuntimeError(f"{name}: k={count} is out of range for dim {dim} of {input.shape}")
     if not input.shape:
-        return Selection(input.clone(), input.new_zeros((), dtype=dtypes.int64))
+        return only_element(input)
     shape = (*input.shape[:axis], count, *input.shape[axis + 1 :])
     order = record(ARGSORT, dtypes.int64, shape, (input,), Sorting(axis, bool(descending)))
     return Selection(indexing.picked(input, axis, order), order)
@@ -64,7 +69,7 @@ def topk(
 
 def _nth(op: Op, input: Tensor, axis: int, keepdim: bool, *rank: Pending) -> Selection:
     if not input.shape:
-        return Selection(input.clone(), input.new_zeros((), dtype=dtypes.int64))
+        return only_element(input)
     shape = (*input.shape[:axis], 1, *input.shape[axis + 1 :])
     indices = record(op, dtypes.int64, shape, (input, *rank), axis)
     values = indexing.picked(input, axis, indices)
