@@ -67,7 +67,7 @@ def reduction(
     op: Op, dtype: DType, piece: Tensor, numbers: Sequence[Pending], axes: Dims
 ) -> Tensor | None:
     """Of all the elements of a piece, to no dimensions. `numbers` are the op's other operands."""
-    operands = piece, *numbers
+    operands: list[Tensor | Pending] = [piece, *numbers]
     if not 0 < piece.numel() <= MOST_ELEMENTS or (given := _given(dtype, operands)) is None:
         return None
     values = exact.reduce(op, given[0].ravel())
