@@ -30,7 +30,7 @@ def _words():
 
 
 def _resize(data):
-    data.shape = (SIZE * 2, 1)
+    data.resize((SIZE * 2, 1))
 
 
 # What is made, an expression, a change that it does not see, and one that it does.
@@ -109,6 +109,23 @@ def test_in_an_argument():
         table[0, 1], table[1] = value, table[1] + 1
         assert f(x, table).tolist() == (x * value).tolist()
     assert len(calls) == 2
+
+
+@pytest.mark.parametrize("source", ["rows[order[i]]", "sum([rows[i] for i in (i, order[i])])"])
+def test_in_arguments_that_are_loaded_together(source, interpreted):
+    """Not by `compare`, whose wrapper would be the function that has the arguments."""
+
+    def scenario(jit):
+        rows, order = list(range(3000)), list(range(1, 3001))
+        f = jit(eval(f"lambda x, rows, order, i: x * {source}"))
+        for change in (len, len, _set(4, 9), _set(3, 7)):
+            for data in (rows, order):
+                change(data)
+                yield f(given(3), rows, order, 3)
+
+    with interpreted():
+        expected, found = ([x.tolist() for x in scenario(jit)] for jit in (lambda f: f, aakaar.jit))
+    assert found == expected
 
 
 @pytest.mark.parametrize(

@@ -244,6 +244,12 @@ HIDDEN_STATE = {
     "record_of_a_table": _record_of_a_table,
     "foreign_tensor": _foreign_tensor,
 }
+# One for each of the four values, but for these, where the int comes to be traced.
+RECORDINGS = dict.fromkeys(("cell", "attribute", "property", "slot", "namespace", "module"), 2)
+RECORDINGS |= dict.fromkeys(("layer", "of_a_tensor", "of_a_function", "computed_name", "vars"), 2)
+RECORDINGS |= dict.fromkeys(("aliased_getattr", "enum_member", "decorated", "nested_jit"), 2)
+RECORDINGS |= {"bound_builtin": 2, "weak_reference": 2, "equality_in_c": 3, "lazy_module": 3}
+RECORDINGS |= {"missing_attribute": 3, "missing_from_a_tensor": 3}
 
 
 @pytest.mark.parametrize("kind", STATE | HIDDEN_STATE)
@@ -257,7 +263,7 @@ def test_a_change_of_state_is_seen(kind):
         yield f(given(4))
 
     if kind in STATE:
-        assert compare(scenario) <= 4  # fewer where the int comes to be traced
+        assert compare(scenario) == RECORDINGS.get(kind, 4)
     else:
         assert compare(scenario, warns="as if it were undecorated") == 7
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import re
 import sys
 from collections import defaultdict
 from enum import IntFlag, auto
@@ -44,7 +45,7 @@ class Load(NamedTuple):
 
 class Reading(NamedTuple):
     lines: dict[int, Line]  # by number, each that uses a name
-    loads: dict[int, Load]  # by offset
+    loads: dict[int, list[Load]]  # by offset
     looked_into: set[str]  # the local variables that have no other use
 
 
@@ -83,9 +84,13 @@ def _token(instruction: dis.Instruction) -> str:
     return "local" if name in _LOCALS else name
 
 
-def _variables(argument: Any) -> set[str]:
-    """From Python 3.13, one instruction may use two."""
-    return set(argument) if type(argument) is tuple else {argument}
+def _parts(instruction: dis.Instruction) -> list[dis.Instruction]:
+    """From Python 3.13, one instruction may use two variables."""
+    names = re.findall(r"[A-Z]+_FAST(?:_BORROW)?", instruction.opname)
+    if len(names) < 2:
+        return [instruction]
+    pairs = zip(names, instruction.argval, strict=True)
+    return [instruction._replace(opname=name, argval=variable) for name, variable in pairs]
 
 
 class _Reader:
@@ -94,12 +99,13 @@ class _Reader:
         self._joins: set[int] = set()  # where paths meet, so the operand may come from either
         self._offsets: dict[int, list[int]] = defaultdict(list)  # of each, and of its prefixes
         for instruction in dis.get_instructions(code):
-            if instruction.opname == "EXTENDED_ARG" or instruction.opname not in _NOISE:
+            if instruction.opname == "EXTENDED_ARG":
                 self._offsets[len(self._instructions)].append(instruction.offset)
             if instruction.is_jump_target:
                 self._joins.add(len(self._instructions))
-            if instruction.opname not in _NOISE:
-                self._instructions.append(instruction)
+            for part in _parts(instruction) if instruction.opname not in _NOISE else ():
+                self._offsets[len(self._instructions)].append(instruction.offset)
+                self._instructions.append(part)
         self._tokens = [*map(_token, self._instructions), "", "", ""]
         self._values: list[Any] = [*(x.argval for x in self._instructions), None, None, None]
         self._counted: set[int] = set()  # the stores that belong to `name += 1`
@@ -114,15 +120,21 @@ class _Reader:
             if token in _NAMING or token in _TABLES or token in ("LOAD_BUILD_CLASS", "MATCH_CLASS"):
                 number = instruction.positions and instruction.positions.lineno
                 self._add(lines[number or self._code.co_firstlineno], at, token, name)
-            elif "FAST" in instruction.opname and (names := looked_into & _variables(name)):
-                looked_into -= set() if token == "local" and self._is_lookup(at) else names
-        loads = {
-            offset: load
-            for at, load in self._loads.items()
-            if load.token != "local" or load.name in looked_into
-            for offset in self._offsets[at]
-        }
-        return Reading(dict(lines), loads, looked_into)
+            elif "FAST" in instruction.opname and name in looked_into:
+                is_load = token == "local" and not self._comes_with_store(at)
+                if not (is_load and self._is_lookup(at)):
+                    looked_into.remove(name)
+        loads = defaultdict(list)
+        for at, load in self._loads.items():
+            if load.token != "local" or load.name in looked_into:
+                for offset in self._offsets[at]:
+                    loads[offset].append(load)
+        return Reading(dict(lines), dict(loads), looked_into)
+
+    def _comes_with_store(self, at: int) -> bool:
+        """The tracer is shown such a load before the store, which may be of its key."""
+        before, load = self._instructions[at - 1], self._instructions[at]
+        return before.offset == load.offset and before.opname == "STORE_FAST"
 
     def _is_lookup(self, at: int) -> bool:
         if lookups := lookups_after(self._pairs, at, self._joins):

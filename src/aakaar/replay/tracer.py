@@ -27,9 +27,9 @@ class Tracer:
         self._attempt = attempt
         self._trusted: dict[int, CodeType] = {}  # by id, as hashing code is slow
         self._waiting: dict[tuple[int, int], dict[int, Line]] = {}  # by code and its globals
-        self._loads: dict[int, dict[int, Load]] = {}  # by their code's id
-        self._is_muted = self._saw_instructions = False
-        self._is_on = False
+        self._loads: dict[int, dict[int, list[Load]]] = {}  # by their code's id
+        self._is_muted = self._is_on = False
+        self._awaits_instruction = self._missed_instructions = False
         self._before: Any = None
         self._on_call = self._call  # one object, by which to know it again
 
@@ -51,8 +51,12 @@ class Tracer:
                 sys.settrace(self._before)
 
     def _require_events(self) -> None:
-        """None come inside a debugger's own trace function, or after an error in ours."""
-        is_blind = any(self._loads.values()) and not self._saw_instructions
+        """None come inside a debugger's own trace function, or after an error in ours.
+
+        From Python 3.12, those of instructions may be lost beside a profiler.
+        """
+        has_missed = self._awaits_instruction or self._missed_instructions
+        is_blind = has_missed and self._excerpts.containers
         if not self._trusted or sys.gettrace() is not self._on_call or is_blind:
             raise Unreplayable("its lines could not be traced")
 
@@ -97,6 +101,7 @@ class Tracer:
         if (key := (id(code), id(frame.f_globals))) not in self._waiting:
             lines, self._loads[id(code)], _ = reading_of(code)
             self._waiting[key] = dict(lines)
+        frame.f_trace = self._line  # from Python 3.13, the next line does nothing without it
         frame.f_trace_opcodes = bool(self._loads[id(code)])
         for number in (code.co_firstlineno, frame.f_lineno):
             if number in self._waiting[key]:
@@ -129,11 +134,13 @@ class Tracer:
 
     def _line(self, frame: FrameType, event: str, raised: Any) -> Any:
         if event == "opcode" and self._is_on:
-            self._saw_instructions = True
-            load = self._loads[id(frame.f_code)].get(frame.f_lasti)
-            if load and self._excerpts.containers:
-                self._attempt(self._excerpts.before, load, frame)
+            self._awaits_instruction = False
+            if self._excerpts.containers:
+                for load in self._loads[id(frame.f_code)].get(frame.f_lasti, ()):
+                    self._attempt(self._excerpts.before, load, frame)
         elif event == "line" and self._is_on:
+            self._missed_instructions |= self._awaits_instruction  # of the line before
+            self._awaits_instruction = frame.f_trace_opcodes
             waiting = self._waiting[id(frame.f_code), id(frame.f_globals)]
             if line := waiting.pop(frame.f_lineno, None):
                 self._attempt(self._names.run_line, line, frame)
