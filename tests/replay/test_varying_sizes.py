@@ -51,7 +51,7 @@ GENERAL = {
     "x.sum(0) * min(n, 64)": 4,
     "x.sum(0) * (k**-0.5 + math.ceil(n / 8) + (n >> 1 & 3) + divmod(k, 3)[1])": 3,
     "(n, k, [x.shape], {'rows': x.size(0)}, x.size(), x.numel(), x.stride(), n > 8)": 4,
-    "x.sum(0) + aakaar.tensor([k]) + aakaar.tensor(n)": 3,
+    "x.sum(0) + aakaar.tensor([k], device=x.device) + aakaar.tensor(n)": 3,
 }
 
 
