@@ -682,6 +682,18 @@ def test_what_another_thread_changes_during_a_recording_is_not_repeated():
     assert collections.Counter(log) == {"own": 5, "other": 1}
 
 
+@pytest.mark.parametrize("write", [lambda w, _: w.data.add_(1), lambda _, sgd: sgd.step()])
+def test_what_another_thread_writes_during_a_recording_is_not_repeated(write):
+    go, w = threading.Event(), nn.Parameter(aakaar.zeros(4))
+    w.grad, sgd = -aakaar.ones(4), aakaar.optim.SGD([w], lr=1)
+    thread = threading.Thread(target=lambda: go.wait() and write(w, sgd))
+    variables = {"__name__": "aakaar.replay.probe", "go": go, "thread": thread}
+    unseen = eval("lambda: go.set() or thread.join()", variables)
+    thread.start()
+    f = aakaar.jit(lambda: unseen() or w.detach() * 2, strict=True)
+    assert [f().tolist() for _ in range(4)] == [[2] * 4] * 4
+
+
 def test_numpy_and_warnings_obey_their_settings():
     logarithm = aakaar.jit(lambda: np.log(np.zeros(1)))
     loss = aakaar.jit(lambda: nn.functional.mse_loss(aakaar.ones(2, 2), aakaar.ones(2)))

@@ -112,6 +112,13 @@ def test_a_tensor_that_a_replay_overwrites_is_read_after_it(read):
         assert read(x) == [4] * 3
 
 
+def test_a_tensor_that_a_replay_overwrites_is_copied_into_an_array_after_it():
+    x, array = make(np.zeros(100_000)).realize(), np.zeros(100_000, np.float32)
+    with stalled(warm(lambda: x.add_(1))):
+        aakaar.from_numpy(array).copy_(x)
+    assert set(array) == {4}
+
+
 @pytest.mark.parametrize("is_held", [False, True])
 def test_a_write_during_a_replay_comes_after_it(is_held):
     x = make(np.zeros(3)).realize()
@@ -120,6 +127,16 @@ def test_a_write_during_a_replay_comes_after_it(is_held):
     with stalled(step):
         x[1] = -1
     assert x.tolist() == [4, -1, 4]
+
+
+def test_a_backward_pass_during_a_replay_of_another_adds_to_its_gradient():
+    w = make(np.zeros(3), requires_grad=True)
+    w.grad = make(np.zeros(3))
+    step = warm(lambda: w.sum().backward())
+    _old = w.grad.clone()
+    with stalled(step):
+        w.sum().backward()
+    assert w.grad.tolist() == [5] * 3
 
 
 def test_replays_that_change_the_same_state_take_turns_and_others_do_not():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from threading import get_ident
 from weakref import ref
 
 from aakaar.engine.pending import FAILED, Pending
@@ -53,6 +54,18 @@ class WeakList:
 
 created = WeakList()
 written = WeakList()
+# For each thread that is recording a call: the ids of the cells that the others have written to.
+written_by_others: dict[int, set[int]] = {}
+
+
+def write(cell: Cell, node: Pending) -> None:
+    """Give the cell a pending value."""
+    if written_by_others:
+        for thread, ids in [*written_by_others.items()]:
+            if thread != get_ident():
+                ids.add(id(cell))
+    cell._node = node
+    written.add(cell)
 
 
 def all_pending() -> list[Pending]:

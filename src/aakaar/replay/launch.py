@@ -76,8 +76,7 @@ class GraphLaunch:
         if self._checks and not checks_pass([nodes[n] for n in self._checks]):
             return None
         for target, n in zip(targets, self._written, strict=True):
-            target._node = nodes[n]
-            cells.written.add(target)
+            cells.write(target, nodes[n])
         return nodes
 
     def finish(self, nodes: list[Pending], must_compute: bool) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 import sys
+import threading
 import types
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -105,6 +106,7 @@ class Recorder:
     def record(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Outcome:
         written = error = None
         try:
+            cells.written_by_others[threading.get_ident()] = set()
             gc.disable()  # whose callbacks and finalizers would pass for parts of the call
             args = self._attempt(self._visit_call, function, args, kwargs) or args
             if self._obstacle:
@@ -142,6 +144,7 @@ class Recorder:
 
     def _close(self) -> None:
         postponed.defer = None
+        cells.written_by_others.pop(threading.get_ident(), None)
         self._sizes.close()
         self._script.close()
         if self._schedules:
@@ -301,6 +304,7 @@ class Recorder:
     def _write_script(self, result: Any) -> tuple[Source, list[Pending], list[Any]]:
         """The script, the nodes that it would have computed, and its changes."""
         script = self._script
+        self._watch.tensors.require_none_of(cells.written_by_others[threading.get_ident()])
         if _modes() != self._modes:
             raise Unreplayable(f"it changes {_MODES}, and does not change it back")
         if self._schedules:

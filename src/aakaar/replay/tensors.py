@@ -209,6 +209,12 @@ class Tensors:
             self._watch.use(Place(held, access, "grad", grad, held.path), Use.READ)
             self._watch.use(Place(held, STRIDES, "strides", leaf.strides, held.path), Use.READ)
 
+    def require_none_of(self, written: set[int]) -> None:
+        """Another thread's write would pass for the call's own, and every replay would make it."""
+        for held, *_ in self.found if written else ():
+            if id(held.value) in written:
+                raise Unreplayable(f"another thread writes to {held.path}", may_pass=True)
+
     def restore(self) -> None:
         for found in self.found:
             make_bare(found.held.value)

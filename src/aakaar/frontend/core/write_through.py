@@ -73,6 +73,7 @@ def _store_with_numpy(target: Tensor, value: Tensor | Pending) -> bool:
     else:
         source = handle.rooted(value)
         turns.unlocked(exposure.run_at_once, [node := source.source._node])
+        turns.wait_for([node])
         if not target.numel():
             return True
         values = exposure.array_of(node, source)

@@ -98,8 +98,8 @@ def advance(op: Op, target: Tensor, *operands: Tensor | Pending, attribute: Any 
         return install(target, node)
     owner = target if target._view is None else target._view.link[0]
     node = pending.apply(op, nodes[0].dtype, nodes[0].shape, nodes, attribute)
-    node.state, owner._node = WRITE, node
-    cells.written.add(owner)
+    node.state = WRITE
+    cells.write(owner, node)
     _cut_if_long(node)
 
 
@@ -142,5 +142,4 @@ def _install(root: Tensor, node: Pending) -> None:
     if node.level:
         for vmap in nesting.current.vmaps:
             vmap.check_write(owner._node, node)
-    owner._node = node
-    cells.written.add(owner)
+    cells.write(owner, node)

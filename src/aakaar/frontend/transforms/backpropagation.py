@@ -11,7 +11,7 @@ from aakaar.engine import budget, cells, pending
 from aakaar.engine.pending import SAVED, Pending
 from aakaar.frontend.core import formats, jit_hooks, writes
 from aakaar.frontend.core.gradients import gradient_of
-from aakaar.frontend.core.handle import wrap
+from aakaar.frontend.core.handle import owner_of, wrap
 from aakaar.frontend.core.history import End, GradientBoundary, History, Leaf, enable_grad, no_grad
 from aakaar.ir import ops
 from aakaar.runtime.turns import flights, lock, wait_for
@@ -63,12 +63,17 @@ def free(ancestry: Iterable[History]) -> None:
             history.free()
 
 
+def _with_gradients(leaves: list[Leaf]) -> list[object]:
+    """A replay claims a leaf to give it a new gradient, and the gradient itself to add to that."""
+    return [*leaves, *(owner_of(leaf.grad) for leaf in leaves if leaf.grad is not None)]
+
+
 def deliver(gradients: dict[End, Tensor], is_tracked: bool = False) -> None:
     """Add to the leaves' gradients. Tracked ones replace them, so as to keep their history."""
     leaves = [leaf for leaf in gradients if isinstance(leaf, Leaf) and leaf.is_active]
     with lock:  # other threads may be adding to the same gradients
-        if flights:
-            wait_for(leaves)
+        while flights and wait_for(_with_gradients(leaves)):
+            pass
         for leaf in leaves:
             _accumulate(leaf, gradients[leaf], is_tracked)
     for owner, observe in list(observers.items()) if observers else ():
