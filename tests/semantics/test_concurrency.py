@@ -1,5 +1,6 @@
 """Python threads and forked children."""
 
+import gc
 import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -84,6 +85,19 @@ def test_a_thread_that_copies_a_tensor_during_a_replay_gets_that_step(function, 
         step(a, b)
     step(a, b), step(a, b)
     assert copies[0].tolist() == [after] * 40
+
+
+@pytest.mark.cpu_only
+def test_the_collector_stays_on_when_another_threads_pause_ends_as_ours_begins(monkeypatch):
+    w = make([1.0], requires_grad=True)
+    w.sum().backward()
+    for work in (aakaar.optim.SGD([w], lr=1).step, aakaar.jit(lambda: w * 2)):
+        with monkeypatch.context() as patch:
+            patch.setattr(gc, "isenabled", lambda: False)
+            work()
+        is_on = gc.isenabled()
+        gc.enable()
+        assert is_on
 
 
 def test_grad_mode_belongs_to_its_thread():

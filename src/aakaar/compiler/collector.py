@@ -16,7 +16,8 @@ from aakaar.runtime.signals import scope
 def collector_paused() -> Iterator[None]:
     was_enabled = gc.isenabled()
     try:
-        gc.disable()
+        if was_enabled:  # or else another thread's pause may have ended since
+            gc.disable()
         yield
     finally:
         if was_enabled:

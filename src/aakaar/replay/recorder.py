@@ -107,7 +107,8 @@ class Recorder:
         written = error = None
         try:
             cells.written_by_others[threading.get_ident()] = set()
-            gc.disable()  # whose callbacks and finalizers would pass for parts of the call
+            if self._collects:
+                gc.disable()  # whose callbacks and finalizers would pass for parts of the call
             args = self._attempt(self._visit_call, function, args, kwargs) or args
             if self._obstacle:
                 result = function(*args, **kwargs)
