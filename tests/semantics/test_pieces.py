@@ -228,6 +228,7 @@ def test_a_position_may_be_numpys_or_a_tensor_and_is_read_at_once():
         x[np.int64(3)]
 
 
+@pytest.mark.cpu_only  # on a GPU, either of two writes to one place may be the last
 def test_rows_are_read_and_swapped_by_lists_of_positions():
     x = make(counting(3, 2))
     before = x[[2, -3]]

@@ -120,7 +120,8 @@ def write(owner: Tensor, view: View | None, values: Values) -> bool:
             memory[0 if view is None else view.offset] = values
         elif (part := _part(memory, shape, view)) is not None:
             # NumPy's assignment misses an overlap of vectors that cross.
-            part[...] = values if values.base is None else values.copy()
+            is_apart = node.exposure is None and buffer.values is None
+            part[...] = values if is_apart else values.copy()
         else:
             return False
     return True

@@ -6,6 +6,7 @@ view knows at once where it lies, and makes the steps that a graph needs when it
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class Picked(View):
         return self._stepped
 
 
-@layout.remembered
+@functools.lru_cache(maxsize=4096)  # `pick` sees no traced size
 def _rows_of(shape: Dims) -> tuple[int, int, Dims, Dims]:
     """Of a row-major tensor: their number, the step between them, and their shape and strides."""
     strides = layout.dense_strides(shape)

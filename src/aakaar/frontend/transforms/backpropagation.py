@@ -68,12 +68,16 @@ def _with_gradients(leaves: list[Leaf]) -> list[object]:
     return [*leaves, *(owner_of(leaf.grad) for leaf in leaves if leaf.grad is not None)]
 
 
+def _wait_for_gradients(leaves: list[Leaf]) -> None:
+    while flights and wait_for(_with_gradients(leaves)):
+        pass
+
+
 def deliver(gradients: dict[End, Tensor], is_tracked: bool = False) -> None:
     """Add to the leaves' gradients. Tracked ones replace them, so as to keep their history."""
     leaves = [leaf for leaf in gradients if isinstance(leaf, Leaf) and leaf.is_active]
     with lock:  # other threads may be adding to the same gradients
-        while flights and wait_for(_with_gradients(leaves)):
-            pass
+        _wait_for_gradients(leaves)
         for leaf in leaves:
             _accumulate(leaf, gradients[leaf], is_tracked)
     for owner, observe in list(observers.items()) if observers else ():
