@@ -110,7 +110,9 @@ class _Pass:
         self.tile, [self.stage] = team.tile, self.frame.kernel.stages
         self.length, self.keys, self.features = self.stage.extents
         # The features are the rows of some products, and going backward the columns of others.
-        unit = self.tile.lanes if self.stage.action is Action.ATTEND else self.tile.columns
+        # A masked tail, which any symbolic number of them has, is also stored as a whole span.
+        is_tight = self.stage.action is Action.ATTEND and isinstance(self.features, int)
+        unit = self.tile.lanes if is_tight else self.tile.columns
         self.pitch = round_up(round_up(self.features, self.tile.rows), unit)
         self.padded: list[tuple[Matrix, Index]] = []
         self.weights = self.matrix("weights", team.keys, team.panel, is_padded=False)
