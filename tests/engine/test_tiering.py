@@ -55,6 +55,22 @@ def test_a_huge_broadcast_is_never_stored(monkeypatch):
     assert found == [1] * 5
 
 
+def test_a_graph_among_many_is_fused_once_it_is_the_only_one():
+    x = given(2000, dtype="int32")
+    found = [chain(x, length)[0] for length in (*range(6, 30), *[4] * 10)]
+    assert found[-10:] == [4] * 8 + [1, 1]
+
+
+def test_a_second_model_with_other_sizes_is_fused_at_once():
+    def kernels(first):
+        pieces = [given(first + n, dtype="int32") for n in range(7)]
+        with counted() as work:
+            aakaar.realize(*(-(x + x).abs() for x in pieces))
+        return work.kernels_run
+
+    assert [kernels(first) for first in (5000, 6000, 7000)] == [7] * 3
+
+
 def test_graphs_of_other_tensors_are_no_series(monkeypatch):
     monkeypatch.setattr(tiering, "FREE_STRANGERS", 6)
     found = [chain(given(2000, dtype="int32"), length)[0] for length in range(2, 10)]

@@ -31,6 +31,7 @@ ALLOWANCE = 400_000  # what it may spend on compiling, if that is more
 FREE_STRANGERS = 64  # graphs from one place that share no memory with any before them
 FEW_VARYING = 5  # sizes of a graph's inputs
 MOST_DOUBLINGS = 32  # of the returns that make a graph hot, one for each graph beyond the free
+STREAK = 8  # runs of one graph in a row, which show that a series has stopped changing
 HUGE = 10_000  # ops
 UNROLLED_OPS, UNROLLED_USES = 200, 8  # in a graph, and of one weight by its products
 MANY_PIECES, OPS_A_PIECE = 8, 16  # in a concatenation that is most of its graph
@@ -43,6 +44,7 @@ class _Series:
     def __init__(self, free: int) -> None:
         self.excess = -free  # how many different ones there have been, beyond the free
         self.spent = 0  # on compiling them
+        self.last, self.streak = 0, 0  # the id of the plan that last ran op by op, and how often
 
     @property
     def keeps_changing(self) -> bool:
@@ -117,9 +119,10 @@ class Heat:
         nodes, self._series = trace.nodes, _series_for(trace)
         self._ops = len(nodes) + sum(len(nodes[n].attribute) for n in trace.numbers(ops.BACKWARD))
         self._compile_cost = COMPILE_PLAN + COMPILE_OP * self._ops
-        self._runs, self._lost, self._plans = 0, 0.0, 0
+        self._runs, self._lost, self._plans, self._plan = 0, 0.0, 0, 0
         self._inputs, self._is_ragged = trace.numbers(ops.INPUT), False
         self._shapes = [trace.shapes[number] for number in self._inputs]
+        self._buffers = [weakref.ref(nodes[number].buffer) for number in self._inputs]
         options = settings.options_for(nodes[0].device)
         # On a GPU, fusion may change the order of a sum.
         may_wait = not (options.check_nan or options.interpret or options.deterministic)
@@ -137,8 +140,11 @@ class Heat:
 
     def note_sizes(self, trace: Trace) -> None:
         """Where many sizes vary on their own, some will often be 0, 1 or equal to another, and each
-        such case would be one more graph."""
-        if self._is_ragged:
+        such case would be one more graph. Other sizes of other tensors are just another model."""
+        buffers = (trace.nodes[number].buffer for number in self._inputs)
+        if self._is_ragged or not any(
+            old() is x for old, x in zip(self._buffers, buffers, strict=True)
+        ):
             return
         pairs = zip(self._shapes, map(trace.shapes.__getitem__, self._inputs), strict=True)
         changes = {x for old, new in pairs if old != new for x in zip(old, new, strict=True)}
@@ -149,6 +155,8 @@ class Heat:
     def is_cold(self) -> bool:
         if self._forced is not None:
             return self._forced
+        if self._series[-1].streak >= STREAK and self._series[-1].last == self._plan:
+            return False
         if self._is_join:  # fusion saves it little
             return self._lost < self._compile_cost
         excesses = [series.excess for series in self._series if series.keeps_changing]
@@ -158,13 +166,16 @@ class Heat:
         return self._runs < returns and self._lost < self._compile_cost
 
     def note_run(self, plan: BoundPlan, was_linked: bool) -> None:
+        series, self._plan = self._series[-1], id(plan)
+        is_repeat = series.last == self._plan and not was_linked
+        series.last, series.streak = self._plan, series.streak * is_repeat + 1
         self._runs += 1
         self._lost += RUN_KERNEL * plan.kernel_count + MOVE_BYTE * plan.bytes_moved
         self._lost += LINK_OP * self._ops * was_linked
 
     def note_compiled(self) -> None:
         """The second plan is the one with symbols. Each after that counts as another graph."""
-        self._plans += 1
+        self._plans, self._plan = self._plans + 1, 0
         self._count(graphs=self._plans > 2, spent=self._compile_cost)
         if self._plans > 1:
             self._runs, self._lost, self._is_costly = 0, 0.0, False
