@@ -4,10 +4,11 @@ import random
 
 import numpy as np
 import pytest
-from engine.harness import counted, given, start_cold
+from engine.harness import assert_same_bits, bits, counted, given, start_cold
 
 import aakaar
 from aakaar import nn, optim
+from aakaar.compiler import settings
 from aakaar.engine import retention, tiering
 from support.reference import read
 
@@ -102,16 +103,23 @@ def test_many_sizes_that_vary_on_their_own_compile_nothing_new():
 
 @pytest.mark.slow
 def test_a_cell_in_a_loop_of_varying_length_compiles_nothing_new():
-    cell = nn.RNNCell(4, 4)
-    optimizer, built = optim.SGD(cell.parameters(), lr=0.1), []
-    for length in range(30, 36):
-        state = aakaar.zeros(2, 4)
-        with counted() as work:
-            for x in given(length, 2, 4):
-                state = cell(x, state)
-            state.sum().backward()
-            optimizer.step()
-            optimizer.zero_grad()
-        built.append(work.plans_built)
+    def trained():
+        aakaar.manual_seed(0)
+        cell = nn.RNNCell(4, 4)
+        optimizer, built = optim.SGD(cell.parameters(), lr=0.1), []
+        for length in range(30, 36):
+            state = aakaar.zeros(2, 4)
+            with counted() as work:
+                for x in given(length, 2, 4):
+                    state = cell(x, state)
+                state.sum().backward()
+                optimizer.step()
+                optimizer.zero_grad()
+            built.append(work.plans_built)
+        return built, bits(cell.weight_hh)
+
+    built, weights = trained()
     assert built[0] > 3  # it is unrolled, and so not compiled whole even once
     assert built[2:] == [0] * 4
+    with settings.overridden(op_by_op=False):
+        assert_same_bits(weights, trained()[1])

@@ -60,6 +60,7 @@ class _Family:
         heat = self._heats.get(key) or self._heats.put(key, tiering.Heat(trace))
         heat.note_sizes(trace)
         if heat.is_cold() and not self._sizer.has_huge_broadcast(trace.nodes):
+            counters.plans_linked += 1
             return link(trace, retention), heat
         function, order, inputs, scalars, checks = retained_function(
             trace, retention, bool(builds.watchers)

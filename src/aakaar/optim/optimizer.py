@@ -28,9 +28,12 @@ from aakaar.optim import options
 from aakaar.optim.batches import Rows, batch_of, merged
 from aakaar.optim.options import Group, Pairs
 from aakaar.optim.updates import Rule
+from aakaar.runtime.counters import counters
 from aakaar.runtime.turns import confirm_all, lock
 
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
+
+CHANGING_STEPS = 4  # with a new graph that runs op by op, after which the update is kept out of it
 
 
 def zero_grad_all(params: Iterable[Tensor]) -> None:
@@ -51,6 +54,19 @@ def _first_value(name: str, parameter: Tensor) -> Tensor:
         if hooks := jit_hooks.current.hooks:
             hooks.uploaded(owner)
     return zeros
+
+
+def _compute_gradients(grads: list[Tensor | None]) -> None:
+    """With the pending writes. If they do not fit, they are undone as a whole step would be."""
+    roots = cells.written.pending()
+    nodes = (handle.owner_of(grad)._node for grad in grads if grad is not None)
+    roots += (node for node in nodes if node.buffer is None)
+    try:
+        compute(roots)
+    except MemoryError:
+        with lock:
+            give_up_any_step(roots, is_of_step=True)
+        raise
 
 
 def _fits(value: Any, shape: Dims, dtype: DType, device: int) -> bool:
@@ -95,6 +111,7 @@ class Optimizer:
 
     _later_options: ClassVar[Group] = {}  # what an older saved group may lack, and what that means
     _listed_state: tuple[str, ...] = ()  # the entries that `_init_group` has a list for, in order
+    _changing_steps = 0
 
     def __init__(self, params: Params, defaults: Group) -> None:
         name = type(self).__name__
@@ -342,6 +359,9 @@ class Optimizer:
         # Whatever earlier work has left to raise comes first, so an error means no step was taken.
         budget.watch_memory()
         confirm_all()
+        linked = counters.plans_linked
+        if self._changing_steps >= CHANGING_STEPS:  # the update alone repeats, so its plan is kept
+            _compute_gradients([x.grad for x in self._grouped_parameters()])
         known, name = len(self.state), type(self).__name__
         is_built_in = type(self)._update_rule is not Optimizer._update_rule
         # Once recorded whole, the step can only run whole.
@@ -357,6 +377,8 @@ class Optimizer:
                 self._run_from_tables(work, known)
         else:
             compute(cells.written.pending())
+        if counters.plans_linked > linked and self._changing_steps < CHANGING_STEPS:
+            self._changing_steps += 1
         return loss
 
     def _record(self, work: list[tuple[Group, Pairs]], is_built_in: bool, known: int) -> None:
@@ -374,16 +396,7 @@ class Optimizer:
 
     def _run_from_tables(self, work: list[tuple[Group, Pairs]], known: int) -> None:
         """All that can fail a check runs before the first update."""
-        grads = [handle.owner_of(grad)._node for _, pairs in work for _, grad in pairs]
-        roots = [*cells.written.pending(), *(x for x in grads if x.buffer is None)]
-        del grads
-        try:
-            compute(roots)
-        except MemoryError:
-            with lock:
-                give_up_any_step(roots, is_of_step=True)
-            raise
-        del roots  # or the parameters among them would be copied
+        _compute_gradients([grad for _, pairs in work for _, grad in pairs])
         with interrupts.deferred(), no_grad(), collector_paused():
             try:
                 parts = merged(work, self.defaults, self.state_names)

@@ -14,6 +14,7 @@ class _Counters:
     kernels_compiled = 0
     kernels_run = 0
     plans_built = 0
+    plans_linked = 0  # from plans of one op each
     bytes_moved = 0
 
 
